@@ -1,0 +1,65 @@
+"""Components are declared once. Parsing, checking, the schema, the reference pages and a test come from that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from fanfold.base.diagnostics import unknown
+from fanfold.base.spans import Span
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+
+
+class Example(Struct, frozen=True):
+    """Shown in the reference and run as a test: `source` (settings or an expression) on `given` gives `gives`."""
+
+    source: str
+    gives: Any
+    given: Any = None
+
+
+class Declaration(Struct, frozen=True):
+    name: str
+    target: Any
+    """A `Settings` class or a function. Its docstring is the description."""
+    examples: tuple[Example, ...]
+    aliases: tuple[str, ...]
+    options: dict[str, Any]
+    """Whatever else the catalog's owner needs to know of its entries."""
+
+    @property
+    def description(self) -> str:
+        return " ".join((self.options.get("doc") or self.target.__doc__ or "").split())
+
+
+class Catalog:
+    """The components of one kind. Call it as a decorator to declare one."""
+
+    def __init__(self, kind: str, *, cure: str | None = None) -> None:
+        self.kind = kind
+        self._cure = cure
+        self._entries: dict[str, Declaration] = {}
+
+    def __call__(
+        self, name: str, *examples: Example, aliases: tuple[str, ...] = (), **options: Any
+    ) -> Callable[[Target], Target]:
+        def declare(target: Target) -> Target:
+            declaration = Declaration(name, target, examples, aliases, options)
+            self._entries.update(dict.fromkeys((name, *aliases), declaration))
+            return target
+
+        return declare
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[Declaration]:
+        return (entry for name, entry in self._entries.items() if name == entry.name)
+
+    def find(self, name: str, span: Span | None) -> Declaration:
+        if name not in self._entries:
+            raise unknown(self.kind, name, self._entries, span, self._cure)
+        return self._entries[name]

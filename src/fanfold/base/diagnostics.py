@@ -1,0 +1,93 @@
+"""Faults found while loading a flow: the place, the cause and the cure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from msgspec import Struct
+
+from fanfold.base.secrets import mask
+from fanfold.base.spans import Span
+
+_EXCERPT_WIDTH = 120
+
+
+class Diagnostic(Struct, frozen=True):
+    message: str
+    span: Span | None = None
+    cure: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{self.span}: {self.message}", excerpt(self.span)] if self.span else [self.message]
+        if self.cure:
+            lines.append(f"  help: {self.cure}")
+        return mask("\n".join(lines))
+
+
+class FlowError(Exception):
+    """The flow is invalid, and nothing ran."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+def fault(message: str, span: Span | None, cure: str | None = None) -> FlowError:
+    return FlowError(Diagnostic(message, span, cure))
+
+
+def unknown(kind: str, name: str, known: Iterable[str], span: Span | None, cure: str | None = None) -> FlowError:
+    return fault(f"unknown {kind} `{name}`", span, suggestion(name, known) or cure)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(name, list(known), n=1, cutoff=0.7)
+    return f"did you mean `{nearest[0]}`?" if nearest else None
+
+
+class Faults:
+    """Collects faults so that one pass reports them all. Leaving the `with` block raises them together."""
+
+    def __init__(self) -> None:
+        self._found: list[Diagnostic] = []
+
+    def add(self, error: FlowError) -> None:
+        self._found.extend(found for found in error.diagnostics if found not in self._found)
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except FlowError as error:
+            self.add(error)
+
+    def __enter__(self) -> Faults:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, FlowError):
+            self.add(error)
+        elif error is not None:
+            return
+        if self._found:
+            raise FlowError(*self._found) from None
+
+
+def excerpt(span: Span) -> str:
+    """The span's first line, underlined."""
+    span = span.in_file()
+    text, column = span.source.text, span.column - 1
+    line = text[span.start - column :].partition("\n")[0].rstrip("\r").replace("\t", " ")
+    # Masking comes before cutting, which could leave half a secret.
+    column, line = len(mask(line[:column])), mask(line)
+    cut = max(0, column - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
+    line, column = line[cut : cut + _EXCERPT_WIDTH], column - cut
+    underline = "^" * max(1, min(span.end - span.start, len(line) - column))
+    gutter = f"{span.line:>4}"
+    return f"{gutter} | {line}\n{' ' * len(gutter)} | {' ' * column}{underline}"

@@ -1,0 +1,144 @@
+"""YAML whose strings, lists and maps remember where they are written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from fanfold.base import limits
+from fanfold.base.diagnostics import fault
+from fanfold.base.spans import Source, Span, Text
+
+_Loader = yaml.CSafeLoader
+_TAG = "tag:yaml.org,2002:"
+_CORE_BOOLEANS = re.compile("true|false|True|False|TRUE|FALSE")
+_BARE_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+
+class Map(dict[str, Any]):
+    """A YAML mapping. Its keys are `Text`."""
+
+    span: Span
+    spans: dict[str, Span]
+    """Where each value is written."""
+
+
+class List(list[Any]):
+    span: Span
+    spans: list[Span]
+
+
+def span_of(value: object, otherwise: Span) -> Span:
+    """Numbers, booleans and null carry no place of their own."""
+    return value.span if isinstance(value, Map | List | Text) else otherwise
+
+
+def plain(value: Any) -> Any:
+    """The value without its places, as data for a run."""
+    if isinstance(value, dict):
+        return {str(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [plain(entry) for entry in value]
+    return str(value) if isinstance(value, str) else value
+
+
+def read_yaml(source: Source, *, yaml_1_1: bool = False) -> Any:
+    """Dates stay text. `yes`, `on` and `1:30` do too, unless `yaml_1_1` is set."""
+    try:
+        _check_depth(source)
+        root = yaml.compose(source.text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        at = error.problem_mark.index if error.problem_mark else 0
+        cause = " ".join(part for part in (error.problem, error.context) if part)
+        tabbed = "\t" in source.text[source.text.rfind("\n", 0, at) + 1 : at + 1]
+        cure = "indent with spaces, not tabs" if tabbed else None
+        raise fault(f"invalid YAML: {cause}", source.span(at, at + 1), cure) from None
+    except yaml.reader.ReaderError as error:
+        at = len(source.text.encode(errors="replace")[: error.position].decode(errors="ignore"))
+        raise fault(f"invalid YAML: {error.reason}", source.span(at, at + 1)) from None
+    return None if root is None else _Builder(source, yaml_1_1).build(root, 0)
+
+
+def _check_depth(source: Source) -> None:
+    """libyaml's composer recurses in C, where too deep a file would crash the process."""
+    depth = 0
+    for event in yaml.parse(source.text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > limits.FLOW_DEPTH:
+            at = event.start_mark.index if event.start_mark else 0
+            raise fault(f"nested more than {limits.FLOW_DEPTH} levels deep", source.span(at, at + 1))
+
+
+class _Builder:
+    def __init__(self, source: Source, yaml_1_1: bool) -> None:
+        self._source = source
+        self._yaml_1_1 = yaml_1_1
+        self._values = 0
+        constructor = yaml.constructor.SafeConstructor()
+        self._scalars: dict[str, Callable[[Any], Any]] = {
+            "null": constructor.construct_yaml_null,
+            "bool": constructor.construct_yaml_bool,
+            "int": constructor.construct_yaml_int,
+            "float": constructor.construct_yaml_float,
+        }
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if self._values > limits.FLOW_VALUES or depth > limits.FLOW_DEPTH:
+            raise fault("aliases make this file too large or too deep", self._span(node))
+        if not node.tag.startswith(_TAG):
+            raise fault(f"unknown YAML tag `{node.tag}`", self._span(node), "quote a value that starts with `!`")
+        if isinstance(node, yaml.MappingNode):
+            return self._map(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            values = List(self.build(entry, depth + 1) for entry in node.value)
+            values.span, values.spans = self._span(node), [self._span(entry) for entry in node.value]
+            return values
+        return self._scalar(node)
+
+    def _span(self, node: yaml.Node) -> Span:
+        return Span(self._source, node.start_mark.index, node.end_mark.index)
+
+    def _scalar(self, node: Any) -> Any:
+        kind, text = node.tag.removeprefix(_TAG), node.value
+        if not self._yaml_1_1:
+            if not node.style and _BARE_EXPONENT.fullmatch(text):
+                return float(text)
+            if (kind == "bool" and not _CORE_BOOLEANS.fullmatch(text)) or ":" in text:
+                kind = "str"
+        if kind not in self._scalars:
+            return Text.at(text, self._span(node))
+        try:
+            return self._scalars[kind](node)
+        except (ValueError, LookupError):
+            raise fault(f"not a valid {kind}", self._span(node), "put it in quotes if it is text") from None
+
+    def _map(self, node: yaml.MappingNode, depth: int) -> Map:
+        values = Map()
+        values.span, values.spans = self._span(node), {}
+        written: set[str] = set()
+        for key_node, value_node in node.value:
+            value = self.build(value_node, depth + 1)
+            if key_node.tag == _TAG + "merge":
+                self._merge(values, value, self._span(value_node))
+                continue
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise fault("a key must be text", self._span(key_node), "quote a value that starts with `{`")
+            key = Text.at(key_node.value, self._span(key_node))
+            if key in written:
+                raise fault(f"`{key}` is given twice", key.span, "remove one, or check the indentation")
+            written.add(key)
+            values[key], values.spans[key] = value, self._span(value_node)
+        return values
+
+    @staticmethod
+    def _merge(values: Map, merged: object, span: Span) -> None:
+        for other in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(other, Map):
+                raise fault("`<<` takes a map or a list of maps", span)
+            for key in other:
+                if key not in values:
+                    values[key], values.spans[key] = other[key], other.spans[key]

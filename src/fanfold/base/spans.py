@@ -1,0 +1,87 @@
+"""Places in a flow file, including places inside an expression that the file embeds."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Source(Struct, frozen=True, eq=False):
+    """A file's text, or a YAML scalar's value together with the place where it is written."""
+
+    name: str
+    text: str
+    within: Span | None = None
+
+    def span(self, start: int = 0, end: int | None = None) -> Span:
+        return Span(self, start, len(self.text) if end is None else end)
+
+    def __repr__(self) -> str:
+        return f"Source({self.name!r})"
+
+
+class Span(Struct, frozen=True):
+    """The characters from `start` up to `end`."""
+
+    source: Source
+    start: int
+    end: int
+
+    def in_file(self) -> Span:
+        """The same characters, counted in the outermost file."""
+        outer = self.source.within
+        if outer is None:
+            return self
+        start = _align(self.source.text, self.start, outer)
+        end = _align(self.source.text, self.end - 1, outer) + 1 if self.end > self.start else start
+        return Span(outer.source, start, end).in_file()
+
+    @property
+    def line(self) -> int:
+        span = self.in_file()
+        return span.source.text.count("\n", 0, span.start) + 1
+
+    @property
+    def column(self) -> int:
+        span = self.in_file()
+        return span.start - span.source.text.rfind("\n", 0, span.start)
+
+    def contains(self, other: Span) -> bool:
+        outer, inner = self.in_file(), other.in_file()
+        return outer.source is inner.source and outer.start <= inner.start < outer.end
+
+    def __str__(self) -> str:
+        return f"{self.in_file().source.name}:{self.line}:{self.column}"
+
+
+def _align(value: str, offset: int, written: Span) -> int:
+    """Where `value[offset]` is written. Quotes, indentation and escapes are in the file but not in the value."""
+    text, position = written.source.text, written.start
+    if text.startswith(("|", ">"), position):
+        position = text.find("\n", position, written.end) + 1 or position
+    elif text.startswith(("'", '"'), position):
+        position += 1
+    found = position
+    for character in value[: offset + 1]:
+        if not character.isspace() and (at := text.find(character, position, written.end)) >= 0:
+            position = at + 1
+        found = max(position - 1, written.start) if not character.isspace() else position
+    return min(found if offset < len(value) else position, written.end)
+
+
+class Text(str):
+    """A string from a flow file that knows where it is written."""
+
+    span: Span
+
+    @classmethod
+    def at(cls, value: str, span: Span) -> Text:
+        text = cls(value)
+        text.span = span
+        return text
+
+
+def source_of(text: str) -> Source:
+    """The source that a parser reads. Its spans point into the flow file if the text came from one."""
+    if isinstance(text, Text):
+        return Source(text.span.source.name, str(text), text.span)
+    return Source("<expression>", text)

@@ -1,0 +1,75 @@
+"""What the compiler may assume of a function that a plan calls. It assumes nothing that is not declared here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec import Struct, structs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Guard = type | tuple[type, ...] | None
+
+
+class InlineForm(Struct, frozen=True):
+    template: str
+    guards: tuple[Guard, ...]
+    when: str | None
+    returns: type | None
+
+
+class Traits(Struct, frozen=True):
+    pure: bool = False
+    """Equal arguments give an equal result, which nobody will change in place: it may be computed once and shared."""
+    returns: type | None = None
+    """The exact type of every result."""
+    selects: bool = False
+    """`f(value, key)` gives that field of an object and looks at nothing else in it."""
+    forwards: bool = False
+    """Given an object or an array (or a `LazyArray`) first, it gives that back, or fails, without looking inside."""
+    forms: tuple[InlineForm, ...] = ()
+
+
+_NONE = Traits()
+_declared: dict[Callable[..., Any], Traits] = {}
+
+
+def traits_of(function: Callable[..., Any]) -> Traits:
+    try:
+        return _declared.get(function, _NONE)
+    except TypeError:
+        return _NONE  # A method of an unhashable object.
+
+
+def _declare(function: Function, **changes: Any) -> Function:
+    _declared[function] = structs.replace(traits_of(function), **changes)
+    return function
+
+
+def pure(function: Function) -> Function:
+    return _declare(function, pure=True)
+
+
+def selects(function: Function) -> Function:
+    return _declare(function, pure=True, selects=True)
+
+
+def forwards(function: Function) -> Function:
+    return _declare(function, pure=True, forwards=True)
+
+
+def returns(result: type) -> Callable[[Function], Function]:
+    return lambda function: _declare(function, returns=result)
+
+
+def inline(
+    template: str, *guards: Guard, when: str | None = None, returns: type | None = None
+) -> Callable[[Function], Function]:
+    """A Python expression that stands for the call where each argument has exactly its guard's type.
+
+    `@inline("{0}.get({1})", dict, str)` compiles to `a.get(b) if type(a) is dict and ... else f(a, b)`, less the
+    tests that the compiler can decide. There is one guard for each argument, None for any type, and `when` is a
+    further condition. The function alone holds the rules: a form must agree with it. The upper form is tried first.
+    """
+    form = InlineForm(template, guards, when, returns)
+    return lambda function: _declare(function, forms=(form, *traits_of(function).forms))

@@ -1,0 +1,203 @@
+"""Emits steps on batches.
+
+Between two barriers the steps fuse: an item lives in locals, and an `Expand` is a loop around all that follows it.
+Only a barrier makes Items and lists of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+
+from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
+from fanfold.compiler.scopes import Emitter
+from fanfold.compiler.splits import each_window
+from fanfold.compiler.steps import handling
+from fanfold.compiler.writer import Value
+from fanfold.plan.nodes import BODY, ERROR, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
+from fanfold.plan.walk import is_batch_step, walk
+from fanfold.runtime.items import Item
+from fanfold.runtime.places import Site
+
+Finish = Callable[[], None]
+"""Emits what happens to an item that has come through."""
+Feed = Callable[[Steps], AbstractContextManager[None]]
+"""Opens the scope of each item of one batch, for the steps that it is given."""
+
+
+@contextmanager
+def this_item(_: Steps) -> Iterator[None]:
+    """Feeds the item in scope, as a batch of one."""
+    yield
+
+
+def is_barrier(step: Step) -> bool:
+    return isinstance(step, Rebatch) or (isinstance(step, Each) and step.concurrency != 1)
+
+
+def emit_stages(steps: Steps, feed: Feed, out: Emitter, finish: Finish | None = None) -> str:
+    """Runs one batch through the steps. Without `finish`, gives the variable that holds the resulting batches."""
+    batches = None
+    while True:
+        cut = next((position for position, step in enumerate(steps) if is_barrier(step)), len(steps))
+        stage, last = steps[:cut], cut == len(steps)
+        if stage or batches is None or (last and finish):
+            batches = _emit_stage(stage, feed, batches, finish if last else None, out)
+        if last:
+            return batches
+        batches, steps = _emit_barrier(steps[cut], batches, out), steps[cut + 1 :]
+
+
+def _emit_stage(steps: Steps, feed: Feed, batches: str | None, finish: Finish | None, out: Emitter) -> str:
+    results = "" if finish else out.atom(Value("[]"), "batches").code
+    with _each_batch(batches, feed, out) as feed:
+        items = "" if finish else out.atom(Value("[]"), "items").code
+        with feed(steps):
+            _emit_fused(steps, finish or partial(_collect, items, out), out)
+        if not finish:
+            out.line(f"if {items}: {results}.append({items})")
+    return results
+
+
+@contextmanager
+def _each_batch(batches: str | None, first: Feed, out: Emitter) -> Iterator[Feed]:
+    if batches is None:
+        yield first
+        return
+    batch = out.fresh("batch")
+    with out.block(f"for {batch} in {batches}:"):
+        yield partial(each_item, batch, None, out)
+
+
+@contextmanager
+def each_item(batch: str, index_slot: str | None, out: Emitter, steps: Steps) -> Iterator[None]:
+    item, index = out.fresh("item"), out.fresh("index")
+    header = f"for {index}, {item} in enumerate({batch}):" if index_slot else f"for {item} in {batch}:"
+    with out.block(header), _item_scope(item, {index_slot: Value(index)} if index_slot else {}, steps, out):
+        yield
+
+
+@contextmanager
+def _item_scope(item: str, given: dict[str, Value], steps: Steps, out: Emitter) -> Iterator[None]:
+    fields = {
+        BODY: Value(f"{item}.body"),
+        METADATA: Value(f"{item}.metadata", type=dict),
+        ERROR: Value(f"{item}.error"),
+    }
+    with out.child_scope(steps, fields | given):
+        out.use_place(f"{item}.place")
+        yield
+
+
+def item_code(out: Emitter) -> str:
+    fields = [out.slot(slot).code for slot in (BODY, METADATA, ERROR)]
+    return f"{out.name_for(Item)}({', '.join(fields)}, {out.scope.place})"
+
+
+def _collect(items: str, out: Emitter) -> None:
+    out.line(f"{items}.append({item_code(out)})")
+
+
+def _emit_fused(steps: Steps, finish: Finish, out: Emitter) -> None:
+    cut = next((position for position, step in enumerate(steps) if is_batch_step(step)), len(steps))
+    emit_steps(steps[:cut], out)
+    if cut == len(steps):
+        finish()
+        return
+    step, rest = steps[cut], steps[cut + 1 :]
+    if isinstance(step, Expand):
+        children = emit_children(step, out)
+        out.line(f"{out.task}.succeeded += len({children}) - {out.scope.weight}")
+        feed: Feed = partial(_each_child, step, children, out)
+    else:
+        feed = partial(each_item, _emit_alone(step, out), None, out)
+    with feed(rest):
+        _emit_fused(rest, finish, out)
+
+
+def _emit_alone(step: Step, out: Emitter) -> str:
+    """Runs an `If` or an `Each` on the item as a batch of one, and gives the variable that holds the results."""
+    items = out.atom(Value("[]"), "items").code
+    collect = partial(_collect, items, out)
+    if isinstance(step, Each):
+        with out.child_scope(step.steps, {}):
+            emit_stages(step.steps, this_item, out, collect)
+        return items
+    assert isinstance(step, If)
+    for header, steps in ((f"if {emit_expr(step.test, out).code}:", step.then), ("else:", step.otherwise)):
+        with out.block(header):
+            emit_stages(steps, this_item, out, collect)
+    return items
+
+
+def emit_children(node: Expand, out: Emitter) -> str:
+    children = out.fresh("children")
+    with out.block("try:"), out.at(node.span):
+        out.line(f"{children} = {emit_expr(node.children, out).code}")
+    with handling(node.caught, out):
+        emit_steps(node.handler, out)
+        out.line(f"{children} = [{out.slot(BODY).code}]")
+    return children
+
+
+@contextmanager
+def _each_child(node: Expand, numbered: str, out: Emitter, steps: Steps) -> Iterator[None]:
+    index, element = out.fresh("index"), out.fresh("element")
+    place = out.child_place(Site("expand", node.name, span=node.span), index, element, without=[BODY])
+    with out.block(f"for {index}, {element} in enumerate({numbered}):"), out.child_scope(steps, {BODY: Value(element)}):
+        out.scope.place, out.scope.weight = place, "1"
+        yield
+
+
+@contextmanager
+def each_window_of(node: Expand, out: Emitter) -> Iterator[Feed]:
+    """Opens a loop in which each window of the children is a batch."""
+    children = emit_children(node, out)
+    out.line(f"{out.task}.succeeded -= 1")
+    with each_window(children, out, resumable=True) as numbered:
+        out.line(f"{out.task}.succeeded += len({numbered.partition(',')[0]})")
+        yield partial(_each_child, node, numbered, out)
+
+
+def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:
+    results, batch = out.atom(Value("[]"), "batches").code, out.fresh("batch")
+    if isinstance(step, Each):
+        from fanfold.runtime.concurrent import run_each
+
+        work = _emit_item_function(step.steps, out)
+        with out.block(f"for {batch} in {batches}:"):
+            run = f"await {out.name_for(run_each)}({out.task}, {step.concurrency}, {batch}, {work})"
+            out.line(f"{results} += filter(None, [{run}])")
+        return results
+    assert isinstance(step, Rebatch)
+    given = {step.batch: Value(batch, type=list)}
+    with (
+        out.block(f"for {batch} in {batches}:"),
+        out.child_scope([*step.steps, step.batches], given),
+        out.at(step.span),
+    ):
+        out.scope.place = f"{batch}[0].place"
+        emit_steps(step.steps, out)
+        parts = emit_atom(step.batches, out).code
+        if not any(isinstance(node, Block) for node in walk(step.steps)):  # The steps of a block count for themselves.
+            out.line(f"{out.task}.rebatched({batch}, {parts})")
+        out.line(f"{results} += filter(None, {parts})")
+    return results
+
+
+def _emit_item_function(steps: Steps, out: Emitter) -> str:
+    """A coroutine function from one Item to its results."""
+    name = out.fresh("each")
+    with out.function(name, ["item"], suspends=True) as (item,), _item_scope(item, {}, steps, out):
+        out.scope.end_item = "return []"
+        items = out.atom(Value("[]"), "items").code
+        emit_stages(steps, this_item, out, partial(_collect, items, out))
+        out.line(f"return {items}")
+    return name
+
+
+@emit_step.register(Block)
+def emit_block(node: Block, out: Emitter) -> None:
+    batch = emit_atom(node.batch, out).code
+    out.set_slot(node.into, Value(emit_stages(node.steps, partial(each_item, batch, node.index, out), out), type=list))

@@ -1,0 +1,107 @@
+"""Emits the functions that the runtime calls: an entry's steps over a block of records, and routines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from fanfold.compiler import expressions as expressions  # Registers its emitters.
+from fanfold.compiler.batches import Feed, each_item, each_window_of, emit_stages, item_code, this_item
+from fanfold.compiler.emit import emit_expr, emit_steps
+from fanfold.compiler.scopes import Emitter
+from fanfold.compiler.writer import Value
+from fanfold.plan.nodes import BODY, ERROR, METADATA, TASK, Expand, Expr, Steps
+from fanfold.runtime.catching import locate
+from fanfold.runtime.items import Item
+from fanfold.runtime.places import RECORD
+from fanfold.runtime.program import Form
+
+
+def emit_entry(steps: Steps, form: Form, out: Emitter) -> str:
+    name = out.fresh("run")
+    with (
+        out.function(name, ["task", "records"], suspends=out.suspension.suspends(steps)) as (task, records),
+        out.child_scope((), {}, {TASK: task}),
+    ):
+        delivered = out.atom(Value(f"{task}.delivered"), "delivered").code
+        with (_whole_batch if form.one_batch else _each_record)(records, steps, out) as feed:
+            _emit_delivery(steps, feed, form, delivered, out)
+    return name
+
+
+def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Emitter) -> None:
+    for position, step in enumerate(steps):
+        if isinstance(step, Expand) and step.streams:
+            emit_steps(steps[:position], out)
+            with each_window_of(step, out) as window:
+                _emit_delivery(steps[position + 1 :], window, form, delivered, out)
+            return
+    if form.bodies_only:
+        emit_stages(steps, feed, out, partial(_deliver_body, delivered, out))
+    else:
+        out.line(f"{delivered} += {emit_stages(steps, feed, out)}")
+
+
+def _deliver_body(delivered: str, out: Emitter) -> None:
+    error, deliver = out.slot(ERROR), f"{delivered}.append({out.slot(BODY).code})"
+    if error.constant is None:
+        out.line(deliver)
+    else:
+        out.line(f"if {error.code} is None: {deliver}")
+        out.line(f"else: {out.task}.hold_back({item_code(out)})")
+
+
+@contextmanager
+def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
+    position, body, metadata = out.fresh("position"), out.fresh("record"), out.fresh("metadata")
+    place = f"(None, {position}, {body}, {out.name_for(RECORD)}, {metadata})"
+    given = {BODY: Value(body), METADATA: Value(metadata, type=dict), ERROR: out.constant(None)}
+    with (
+        out.block(f"for {position}, {body}, {metadata} in {records}:"),
+        _guarded("1", place, out),
+        out.child_scope(steps, given) as scope,
+    ):
+        scope.place = place
+        yield this_item
+
+
+@contextmanager
+def _whole_batch(records: str, _: Steps, out: Emitter) -> Iterator[Feed]:
+    item = f"{out.name_for(Item)}(body, metadata, None, (None, position, body, {out.name_for(RECORD)}, metadata))"
+    batch = out.atom(Value(f"[{item} for position, body, metadata in {records}]"), "batch").code
+    with _guarded(f"len({batch})", f"{batch}[0].place", out):
+        yield partial(each_item, batch, None, out)
+
+
+@contextmanager
+def _guarded(size: str, place: str, out: Emitter) -> Iterator[None]:
+    """Counts records in, and fails them if an error gets this far."""
+    before, exception = out.atom(Value(f"{out.task}.succeeded"), "before").code, out.fresh("exception")
+    out.line(f"{out.task}.succeeded = {before} + {size}")
+    with out.block("try:"):
+        yield
+    with out.block(f"except Exception as {exception}:"):
+        out.line(f"{out.task}.fail_record({out.name_for(locate)}({exception}, {place}), {before})")
+
+
+def emit_value(value: Expr, out: Emitter) -> str:
+    name = out.fresh("evaluate")
+    with out.function(name, (), suspends=False), out.child_scope([value], {}):
+        out.line(f"return {emit_expr(value, out).code}")
+    return name
+
+
+def emit_routines(out: Emitter) -> None:
+    """Emits each routine that was invoked, and those that these invoke."""
+    emitted: set[str] = set()
+    while name := next((name for name in out.routines if name not in emitted), None):
+        emitted.add(name)
+        routine = out.suspension.routines[name]
+        hints, suspends = ["task", "place", *routine.parameters], out.suspension.suspends([routine])
+        with out.function(out.routines[name], hints, suspends=suspends) as (task, place, *variables):
+            parameters = {TASK: task, **dict(zip(routine.parameters, variables, strict=True))}
+            with out.child_scope([routine], {}, parameters) as scope, out.repeatedly():
+                scope.place = place
+                emit_steps(routine.steps, out)
+                out.line(f"return {emit_expr(routine.result, out).code}")

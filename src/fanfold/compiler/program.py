@@ -1,0 +1,92 @@
+"""From a plan to functions: the passes in their order, then Python source, compiled with a map of its lines."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.spans import Span
+from fanfold.compiler.entries import emit_entry, emit_routines, emit_value
+from fanfold.compiler.passes.hoist import Hoister
+from fanfold.compiler.passes.separate import separate
+from fanfold.compiler.passes.sequence import sequence
+from fanfold.compiler.scopes import Emitter
+from fanfold.compiler.suspension import Suspension
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import Expr, Node, Shared
+from fanfold.runtime.catching import LINE_MAP
+from fanfold.runtime.program import Code, Form
+from fanfold.runtime.streaming import StreamedPaths
+
+
+class Compiler:
+    """Compiles parts of one plan, which share its routines and its state."""
+
+    def __init__(self, plan: Plan | None = None) -> None:
+        self._plan = plan
+        self._shared: dict[str, Any] = {}
+        self._hoister = Hoister()
+        routines = plan.routines if plan else ()
+        self.suspension = Suspension(routines)
+        self.suspension = Suspension(self.optimise(routine) for routine in routines)
+
+    def optimise(self, node: Node) -> Any:
+        return self._hoister.hoist(sequence(separate(node), self.suspension))
+
+    def evaluate(self, value: Expr) -> Any:
+        """The value of an expression that needs no item, such as a source, a sink or a `Lambda`."""
+        function, _ = self.build(lambda out: emit_value(self.optimise(value), out))
+        return function()
+
+    def build(self, emit: Callable[[Emitter], str]) -> tuple[Any, str]:
+        """The function that `emit` writes and names, and all of the source."""
+        out = Emitter(self.suspension, self._shared)
+        try:
+            name = emit(out)
+            emit_routines(out)
+            source, spans = out.render()
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", SyntaxWarning)  # Such as `1 is None`, where a constant meets a guard.
+                code = compile(source, "<fanfold>", "exec")
+        except (RecursionError, SyntaxError) as error:
+            if isinstance(error, SyntaxError) and "too many" not in error.msg:
+                raise
+            raise fault("nested too deeply to compile", out.span, "split it into several steps") from None
+        out.namespace[LINE_MAP] = cache(lambda line: self._describe(spans[line - 1]))
+        exec(code, out.namespace)
+        return out.namespace[name], source
+
+    def _describe(self, span: Span | None) -> tuple[Span, str | None] | None:
+        return (span, self._plan.step_at(span) if self._plan else None) if span else None
+
+
+class CompiledEntry:
+    """A `runtime.program.Program`. Each form is compiled when it is first needed."""
+
+    def __init__(self, compiler: Compiler, entry: Entry) -> None:
+        self.compiler, self.entry = compiler, entry
+        self.name, self.concurrency = entry.name, entry.concurrency
+        self.needs_loop = compiler.suspension.waits(entry.steps)
+        self._codes: dict[Form, Code] = {}
+
+    @cached_property
+    def stateful(self) -> bool:
+        """Whether an item's result can depend on the items before it."""
+        return any(isinstance(node, Shared) for node in self.compiler.suspension.reached([self.entry], lambdas=True))
+
+    @cached_property
+    def streamed_paths(self) -> StreamedPaths:
+        return StreamedPaths()
+
+    def code(self, form: Form) -> Code:
+        if form not in self._codes:
+            self._codes[form] = self._compile(form)
+        return self._codes[form]
+
+    def _compile(self, form: Form) -> Code:
+        compiler, entry = self.compiler, Entry(self.name, self.entry.steps)
+        function, source = compiler.build(lambda out: emit_entry(compiler.optimise(entry).steps, form, out))
+        return Code(function, compiler.suspension.suspends(entry.steps), source)

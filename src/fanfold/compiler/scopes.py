@@ -1,0 +1,84 @@
+"""Slots compile to locals: a scope says which Python variable holds each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from fanfold.compiler.suspension import Suspension
+from fanfold.compiler.writer import Value, Writer
+from fanfold.plan.build import is_temporary
+from fanfold.plan.nodes import PLACE, TASK, Node
+from fanfold.plan.walk import slots_set
+from fanfold.runtime.places import Site, leaves
+
+
+class Scope:
+    def __init__(self, outer: Scope | None) -> None:
+        self.variables: dict[str, str] = dict(outer.variables) if outer else {}
+        self.place: str = outer.place if outer else "None"
+        """The code that gives PLACE. It is evaluated only where the place is needed."""
+        self.weight: str = outer.weight if outer else "1"
+        """The code that gives how many leaves the item counts for."""
+        self.end_item: str = "continue"
+        self.unsplit: str | None = None
+        """A variable that is 1 until the item has been replaced, in the counts, by the children of a split."""
+
+
+class Emitter(Writer):
+    """A writer that knows the slots in scope, and the plan's routines and shared state."""
+
+    def __init__(self, suspension: Suspension, shared: dict[str, Any]) -> None:
+        super().__init__()
+        self.suspension, self.shared = suspension, shared
+        self.scope = Scope(None)
+        self.routines: dict[str, str] = {}
+        self.repeating = False
+        """Whether one item can come past here more than once."""
+
+    @property
+    def task(self) -> str:
+        return self.scope.variables[TASK]
+
+    def slot(self, name: str) -> Value:
+        if name == PLACE:
+            return Value(self.scope.place)
+        variable = self.scope.variables.get(name)
+        return self.variable(variable) if variable else self.constant(None)
+
+    def set_slot(self, name: str, value: Value) -> None:
+        self.assign(self.scope.variables[name], value)
+
+    @contextmanager
+    def child_scope(
+        self, nodes: Iterable[Node], given: Mapping[str, Value], parameters: Mapping[str, str] | None = None
+    ) -> Iterator[Scope]:
+        """A scope with a variable of its own for each slot that is given or that the nodes set."""
+        inherited = {slot: self.slot(slot) for slot in slots_set(nodes) if slot not in (parameters or {})}
+        outer, scope = self.scope, Scope(self.scope)
+        scope.variables.update({slot: self.fresh(slot) for slot in {**given, **inherited}}, **(parameters or {}))
+        self.scope = scope
+        for slot, value in {**inherited, **given}.items():
+            if slot in given or not is_temporary(slot):
+                self.set_slot(slot, value)
+        yield scope
+        self.scope = outer
+
+    @contextmanager
+    def repeatedly(self) -> Iterator[None]:
+        outer, self.repeating = self.repeating, True
+        yield
+        self.repeating = outer
+
+    def child_place(self, site: Site, index: str, element: str, without: Iterable[str] = ()) -> str:
+        """The code for the place of this item's child. Its context is every named slot in scope."""
+        slots = tuple(slot for slot in self.scope.variables if not is_temporary(slot) and slot not in without)
+        named = self.name_for(Site(site.kind, site.name, slots, site.span))
+        return (
+            f"({', '.join([self.scope.place, index, element, named, *map(self.scope.variables.__getitem__, slots)])})"
+        )
+
+    def use_place(self, variable: str) -> None:
+        """The item comes from a batch, where it may have been merged from several."""
+        self.scope.place, self.scope.weight = variable, f"{self.name_for(leaves)}({variable})"

@@ -1,0 +1,103 @@
+"""Emits `Split`: a `for` loop, unless its items can overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, aclosing, contextmanager
+
+from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
+from fanfold.compiler.scopes import Emitter, Scope
+from fanfold.compiler.writer import Value
+from fanfold.plan.nodes import Split
+from fanfold.runtime.catching import caught
+from fanfold.runtime.gather import DROPPED, Outcomes
+from fanfold.runtime.places import ELEMENT, INDEX, Site
+
+
+@emit_step.register(Split)
+def emit_split(node: Split, out: Emitter) -> None:
+    with out.at(node.span):
+        elements = emit_atom(node.elements, out).code
+        collector = emit_atom(node.collector, out).code
+        outcomes = out.atom(Value(f"{out.name_for(Outcomes)}({collector})"), "outcomes").code
+        _replace_parent_in_counts(out)
+        if _overlaps(node, out):
+            _emit_concurrent(node, elements, outcomes, out)
+        else:
+            _emit_loop(node, elements, collector, outcomes, out)
+        out.set_slot(node.into, Value(outcomes, atomic=True))
+
+
+def _replace_parent_in_counts(out: Emitter) -> None:
+    """The first split of an item replaces it by its children; a later one adds to them."""
+    if not out.scope.unsplit:
+        out.scope.unsplit = "done"
+        out.line(f"{out.task}.succeeded -= 1")
+
+
+def _overlaps(node: Split, out: Emitter) -> bool:
+    policy = node.policy
+    if policy.interval or (node.streams and policy.timeout is not None):
+        return True
+    return (policy.concurrency != 1 or policy.timeout is not None) and out.suspension.waits([*node.steps, node.result])
+
+
+def _place(node: Split, index: str, element: str, out: Emitter) -> str:
+    return out.child_place(Site("split", node.name, span=node.span), index, element, without=[node.element])
+
+
+@contextmanager
+def _item_scope(node: Split, index: str, element: str, place: str, out: Emitter) -> Iterator[Scope]:
+    given = {node.element: Value(element), **({node.index: Value(index, type=int)} if node.index else {})}
+    with out.child_scope([*node.steps, node.result], given) as scope:
+        scope.place, scope.weight = place, "1"
+        yield scope
+
+
+def _emit_concurrent(node: Split, elements: str, outcomes: str, out: Emitter) -> None:
+    from fanfold.runtime.concurrent import ConcurrentSplit
+
+    work = out.fresh("item")
+    with (
+        out.function(work, ["place"], suspends=True) as (place,),
+        _item_scope(node, f"{place}[{INDEX}]", f"{place}[{ELEMENT}]", place, out) as scope,
+    ):
+        scope.end_item = f"return {out.name_for(DROPPED)}"
+        emit_steps(node.steps, out)
+        out.line(f"return {emit_expr(node.result, out).code}")
+    arguments = [out.task, out.name_for(node.policy), outcomes, _place(node, "None", "None", out), work]
+    out.line(f"await {out.name_for(ConcurrentSplit)}({', '.join(arguments)}).run({elements})")
+
+
+def _emit_loop(node: Split, elements: str, collector: str, outcomes: str, out: Emitter) -> None:
+    index, element, exception = out.fresh("index"), out.fresh("element"), out.fresh("exception")
+    policy, place = out.name_for(node.policy), _place(node, index, element, out)
+    out.line(f"{index} = -1")
+    with ExitStack() as windows:
+        numbered = windows.enter_context(each_window(elements, out, resumable=False)) if node.streams else elements
+        with out.block(f"for {index}, {element} in enumerate({numbered}):"):
+            with out.block("try:"), _item_scope(node, index, element, place, out) as scope:
+                scope.end_item = f"{outcomes}.dropped += 1; continue"
+                emit_steps(node.steps, out)
+                out.line(f"{collector}.append({emit_expr(node.result, out).code})")
+            with out.block(f"except Exception as {exception}:"):
+                out.line(f"if {outcomes}.fail({policy}, {index}, {out.name_for(caught)}({exception}, {place})): break")
+        if node.streams:
+            out.line(f"if {outcomes}.cause is not None: break")
+    out.line(f"{outcomes}.size = {index} + 1")
+    with out.block(f"if {outcomes}.failures:"):
+        out.line(f"{outcomes}.close({out.task}, {policy}, {elements}, {index} + 1)")
+    with out.block("else:"):
+        out.line(f"{out.task}.succeeded += {index} + 1")
+
+
+@contextmanager
+def each_window(elements: str, out: Emitter, *, resumable: bool) -> Iterator[str]:
+    """Opens a loop over a stream's windows, and gives the arguments with which to `enumerate` one."""
+    windows, start, window = out.fresh("windows"), out.fresh("start"), out.fresh("window")
+    stream = f"{out.task}.windows({elements}, resumable={resumable})"
+    with (
+        out.block(f"async with {out.name_for(aclosing)}({stream}) as {windows}:"),
+        out.block(f"async for {start}, {window} in {windows}:"),
+    ):
+        yield f"{window}, {start}"

@@ -1,0 +1,133 @@
+"""Emits the steps that act on one item."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
+from fanfold.compiler.scopes import Emitter
+from fanfold.compiler.writer import Value
+from fanfold.plan import nodes
+from fanfold.runtime.catching import caught
+from fanfold.runtime.clock import deadline
+from fanfold.runtime.effects import EffectSite
+
+
+@emit_step.register(nodes.Set)
+def emit_set(node: nodes.Set, out: Emitter) -> None:
+    value = emit_expr(node.value, out)
+    if node.slot is not None:
+        out.set_slot(node.slot, value)
+    elif not value.atomic:
+        out.line(value.code)
+
+
+@emit_step.register(nodes.Put)
+def emit_put(node: nodes.Put, out: Emitter) -> None:
+    key = emit_atom(node.key, out).code if node.key is not None else None
+    value, container = emit_expr(node.value, out).code, out.slot(node.slot)
+    out.line(f"{container.code}[{key}] = {value}" if key is not None else f"{container.code}.append({value})")
+    out.changed(container.code, in_place=True)
+    out.remember(container.code, container, ())
+
+
+@emit_step.register(nodes.If)
+def emit_if(node: nodes.If, out: Emitter) -> None:
+    test = emit_expr(node.test, out)
+    if test.is_constant:
+        emit_steps(node.then if test.constant else node.otherwise, out)
+        return
+    with out.block(f"if {test.code}:"):
+        emit_steps(node.then, out)
+    if node.otherwise:
+        with out.block("else:"):
+            emit_steps(node.otherwise, out)
+
+
+@emit_step.register(nodes.Loop)
+def emit_loop(node: nodes.Loop, out: Emitter) -> None:
+    with out.block("while True:"), out.repeatedly():
+        out.line(f"if not ({emit_expr(node.test, out).code}): break")
+        emit_steps(node.steps, out)
+
+
+@emit_step.register(nodes.For)
+def emit_for(node: nodes.For, out: Emitter) -> None:
+    elements, variable = emit_expr(node.elements, out), out.scope.variables[node.slot]
+    with out.block(f"for {variable} in {out.atom(elements).code}:"), out.repeatedly():
+        out.changed(variable)
+        emit_steps(node.steps, out)
+
+
+@emit_step.register(nodes.Try)
+def emit_try(node: nodes.Try, out: Emitter) -> None:
+    with out.block("try:"):
+        emit_steps(node.steps, out)
+    with handling(node.caught, out):
+        emit_steps(node.handler, out)
+
+
+@contextmanager
+def handling(slot: str | None, out: Emitter) -> Iterator[None]:
+    """Opens the `except` of a `try`, with the error in the slot."""
+    exception = out.fresh("exception")
+    with out.block(f"except Exception as {exception}:"):
+        if slot is not None:
+            out.set_slot(slot, Value(f"{out.name_for(caught)}({exception}, {out.scope.place})"))
+        yield
+
+
+@emit_step.register(nodes.Raise)
+def emit_raise(node: nodes.Raise, out: Emitter) -> None:
+    with out.at(node.span):
+        out.line(f"raise {emit_expr(node.error, out).code}")
+
+
+@emit_step.register(nodes.Drop)
+def emit_drop(_: nodes.Drop, out: Emitter) -> None:
+    out.line(f"{out.task}.drop({out.scope.weight})")
+    out.line(out.scope.end_item)
+
+
+@emit_step.register(nodes.Effect)
+def emit_effect(node: nodes.Effect, out: Emitter) -> None:
+    site = out.name_for(EffectSite(node.name, node.perform, out.repeating, node.span))
+    with out.at(node.span):
+        call = Value(f"await {out.task}.effect({site}, {out.scope.place}, {emit_expr(node.request, out).code})")
+        if node.slot is None:
+            out.line(call.code)
+        else:
+            out.set_slot(node.slot, call)
+
+
+@emit_step.register(nodes.Wait)
+def emit_wait(node: nodes.Wait, out: Emitter) -> None:
+    seconds = emit_expr(node.seconds, out).code
+    out.line(f"await {out.task}.session.{'back_off' if node.backoff else 'sleep'}({seconds})")
+
+
+@emit_step.register(nodes.Deadline)
+def emit_deadline(node: nodes.Deadline, out: Emitter) -> None:
+    if not out.suspension.waits(node.steps):
+        emit_steps(node.steps, out)
+        return
+    with out.at(node.span):
+        seconds = emit_expr(node.seconds, out).code
+        with out.block(f"async with {out.name_for(deadline)}({out.task}.session.clock, {seconds}):"):
+            emit_steps(node.steps, out)
+
+
+@emit_step.register(nodes.Fork)
+def emit_fork(node: nodes.Fork, out: Emitter) -> None:
+    """Only a fork whose effects can overlap is still one by now."""
+    from fanfold.runtime.concurrent import run_fork
+
+    positions = {branch.name: position for position, branch in enumerate(node.branches)}
+    branches = []
+    for branch in node.branches:
+        name = out.fresh(branch.name)
+        with out.function(name, (), suspends=True):
+            emit_steps(branch.steps, out)
+        branches.append(f"({name}, {[positions[earlier] for earlier in branch.after]})")
+    out.line(f"await {out.name_for(run_fork)}([{', '.join(branches)}])")

@@ -1,0 +1,1 @@
+"""Files, HTTP and Kafka: one implementation each, for every dialect."""

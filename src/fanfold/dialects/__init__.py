@@ -1,0 +1,49 @@
+"""Helix, pipeline and Tracecat: YAML to plan, with diagnostics. Each is imported only for a flow that needs it."""
+
+from __future__ import annotations
+
+import re
+from importlib import import_module
+
+from fanfold.base.diagnostics import FlowError, fault, suggestion
+from fanfold.base.located_yaml import read_yaml
+from fanfold.base.spans import Source
+from fanfold.dialects.options import LoadOptions
+from fanfold.plan.flow import Plan
+
+_TELLING_KEYS = {
+    "helix": ("workflows", "steps"),
+    "tracecat": ("actions", "definition"),
+    "pipeline": ("pipeline", "input", "output", "config", "processor_resources", "cache_resources", "buffer"),
+}
+DIALECTS = tuple(_TELLING_KEYS)
+_VARIABLE = re.compile(r"\$\{\w")
+
+
+def lower(source: Source, options: LoadOptions) -> Plan:
+    try:
+        plan: Plan = import_module(f"{__name__}.{recognise(source)}").lower(source, options)
+    except RecursionError:
+        raise fault("the flow is nested too deeply", source.span(0, 1)) from None
+    return plan
+
+
+def recognise(source: Source) -> str:
+    try:
+        document = read_yaml(source)
+    except FlowError:
+        if _VARIABLE.search(source.text):
+            return "pipeline"  # Only this dialect substitutes variables before the YAML is parsed.
+        raise
+    if isinstance(document, list):
+        return "tracecat"
+    keys = list(document) if isinstance(document, dict) else []
+    for dialect, telling in _TELLING_KEYS.items():
+        if any(key in telling for key in keys):
+            return dialect
+    known = [key for telling in _TELLING_KEYS.values() for key in telling]
+    for key in keys:
+        if cure := suggestion(key, known):
+            raise fault(f"unknown field `{key}`", key.span, cure)
+    cure = "a flow has `workflows` (Helix), `pipeline` (Benthos, Expanso) or `actions` (Tracecat) at its top"
+    raise fault("the file is empty" if document is None else "this is not a flow", source.span(0, 1), cure)

@@ -1,0 +1,29 @@
+"""What a dialect is told, beside the flow's text."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct, field
+
+from fanfold.plan.nodes import Expr
+
+
+class LoadOptions(Struct, frozen=True, kw_only=True):
+    evaluate: Callable[[Expr], Any]
+    """Compiles and evaluates an expression, such as a `Lambda`, for a flow that compiles text as it runs."""
+    folder: str = "."
+    """Where the flow file is."""
+    environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    input_replaced: bool = False
+    """The flow's own input will not be opened, so its variables need not be set."""
+    output_replaced: bool = False
+    pass_failed: bool = False
+    """Effects do not pass a failed item by."""
+    serve: bool = False
+    """`--listen` was given."""
+    action_folders: tuple[str, ...] = ()
+    secrets: Mapping[str, Mapping[str, str]] = {}
+    variables: Mapping[str, Any] = {}

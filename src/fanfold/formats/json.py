@@ -1,0 +1,60 @@
+"""JSON in and out, with every digit of a long integer kept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from fanfold.base.errors import ItemError
+
+_decode = msgspec.json.Decoder().decode
+
+
+def parse_json(text: bytes | str) -> Any:
+    try:
+        return _decode(text)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        raise ItemError(f"not valid JSON: {cause}", kind="input") from None
+    except RecursionError:
+        raise ItemError("the JSON is nested too deeply", kind="input") from None
+
+
+def _plain(value: Any) -> Any:
+    """A value of our own (a timestamp, a lazy array) says how it is written with a `__json__` method."""
+    if hasattr(value, "__json__"):
+        return value.__json__()
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+class BodyFormat:
+    """How a dialect's bodies become bytes. `bytes` are raw content and leave as they are."""
+
+    def __init__(self, *, sorted_keys: bool = False, raw_text: bool = False) -> None:
+        """With `raw_text` a string is written without quotes."""
+        order: Any = "deterministic" if sorted_keys else None
+        self._encoder = msgspec.json.Encoder(enc_hook=_plain, order=order, decimal_format="number")
+        self._raw_types = frozenset({bytes, str} if raw_text else {bytes})
+        self.json: Callable[[Any], bytes] = self._encoder.encode
+
+    def encode(self, body: Any) -> bytes:
+        if type(body) not in self._raw_types:
+            return self.json(body)
+        return body if isinstance(body, bytes) else str.encode(body)
+
+    def encode_lines(self, bodies: list[Any]) -> bytes:
+        """A line for each body. Raw content that already ends its line gets no second newline."""
+        if self._raw_types.isdisjoint(map(type, bodies)):
+            return self._encoder.encode_lines(bodies)
+        return b"".join([line if line.endswith(b"\n") else line + b"\n" for line in map(self.encode, bodies)])
+
+
+compact_json = BodyFormat().json
+sorted_json = BodyFormat(sorted_keys=True).json
+
+
+def copy_plain(value: Any) -> Any:
+    """A deep copy made of plain Python values, which its receiver may change."""
+    return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_plain)

@@ -1,0 +1,26 @@
+"""An array too large to hold, which stands in a document where the flow only splits it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+
+class LazyArray(ABC):
+    """A split accepts one wherever it accepts a list. No other function meets one."""
+
+    @abstractmethod
+    def windows(self) -> Iterator[list[Any]]:
+        """The elements, a few at a time. Raises Abort if the input breaks off."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """May take a pass over the input."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.windows())
+
+    def __json__(self) -> list[Any]:
+        return list(iter(self))

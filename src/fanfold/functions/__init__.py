@@ -1,0 +1,1 @@
+"""What expressions call. A language binds its own names and rules to these."""

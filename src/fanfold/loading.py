@@ -1,0 +1,70 @@
+"""From a file or a text to a flow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold import dialects
+from fanfold.base import limits
+from fanfold.base.diagnostics import fault
+from fanfold.base.spans import Source
+from fanfold.compiler.program import Compiler
+from fanfold.dialects.options import LoadOptions
+from fanfold.flow import Flow
+from fanfold.plan.flow import Plan
+from fanfold.runtime.clock import Clock
+from fanfold.runtime.session import RunOptions
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(limits.FLOW_FILE_BYTES + 1)
+    except OSError as error:
+        raise fault(f"cannot read {path}: {error.strerror}", None) from None
+    except UnicodeDecodeError as error:
+        raise fault(f"{path} is not UTF-8 (byte {error.start})", None, "save it as UTF-8") from None
+    if len(text) > limits.FLOW_FILE_BYTES:
+        raise fault(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", None)
+    return Source(os.fspath(path), text)
+
+
+def plan_of(source: Source, **options: Any) -> Plan:
+    """Takes the fields of `LoadOptions`."""
+    folder = os.path.dirname(source.name) or "."
+    return dialects.lower(
+        source, LoadOptions(evaluate=lambda value: Compiler().evaluate(value), folder=folder, **options)
+    )
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Flow:
+    return _load(read_source(path), **options)
+
+
+def loads(text: str, **options: Any) -> Flow:
+    return _load(Source("<flow>", text.removeprefix("\ufeff").replace("\r\n", "\n")), **options)
+
+
+def _load(
+    source: Source,
+    *,
+    actions: str | os.PathLike[str] | None = None,
+    secrets: Mapping[str, Mapping[str, str]] | None = None,
+    variables: Mapping[str, Any] | None = None,
+    clock: Clock | None = None,
+    concurrency: int | None = None,
+    rate: float | None = None,
+    pass_failed: bool = False,
+) -> Flow:
+    plan = plan_of(
+        source,
+        input_replaced=True,
+        output_replaced=True,
+        pass_failed=pass_failed,
+        action_folders=(os.fspath(actions),) if actions else (),
+        secrets=secrets or {},
+        variables=variables or {},
+    )
+    return Flow(plan, RunOptions(concurrency=concurrency, rate=rate, pass_failed=pass_failed), clock)

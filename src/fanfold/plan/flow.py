@@ -1,0 +1,65 @@
+"""A whole flow, as a dialect hands it to the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.spans import Span
+from fanfold.formats.json import BodyFormat
+from fanfold.plan.nodes import Expr, Node, Steps
+
+
+class Routine(Node, frozen=True):
+    """Steps that `Invoke` runs. They see their parameters and no slot of the caller's."""
+
+    name: str
+    parameters: tuple[str, ...]
+    steps: Steps
+    result: Expr
+
+
+class Entry(Node, frozen=True):
+    """One way into the flow. Each record starts as BODY and METADATA; what those hold at the end is delivered."""
+
+    name: str
+    steps: Steps
+    source: Expr | None = None
+    """Gives a `runtime.ports.Source`. Evaluated only when the flow runs from its own input."""
+    sink: Expr | None = None
+    """Gives a `runtime.ports.Sink`. Without one, results go nowhere unless the source replies with them."""
+    wrap_source: Expr | None = None
+    """Gives a function from Source to Source, applied to a replaced input too: its batching."""
+    wrap_sink: Expr | None = None
+    """Gives a function from Sink to Sink, applied to a replaced output too: its batching and processors."""
+    concurrency: int | None = None
+    """Records from the flow's own input that are at work at once; None for the run's window."""
+
+
+class StepInfo(Struct, frozen=True):
+    """A step as the user wrote it."""
+
+    name: str
+    """Its label or ref, else its place in the flow."""
+    kind: str
+    span: Span
+    parent: str | None = None
+    after: tuple[str, ...] | None = None
+    """The steps that it follows; None for the sibling written before it."""
+
+
+class Plan(Struct, frozen=True):
+    dialect: str
+    entries: tuple[Entry, ...]
+    bodies: BodyFormat
+    accept: Callable[[Any], Any]
+    """Turns what a caller gives (raw `bytes`, text as `str`, or a value) into a body."""
+    outline: tuple[StepInfo, ...] = ()
+    """Outer steps come before those inside them."""
+    routines: tuple[Routine, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def step_at(self, span: Span) -> str | None:
+        return next((step.name for step in reversed(self.outline) if step.span.contains(span)), None)

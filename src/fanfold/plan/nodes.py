@@ -1,0 +1,325 @@
+"""The nodes that every dialect and language lowers to.
+
+Steps read and write the named *slots* of an item's scope. A child (of `Expand`, `Split` or `Block`) and a `Lambda`
+have a scope of their own: they read outer slots, and what they write never reaches them. A slot that nothing has
+set is null. Values are shared freely, so nothing but `Put` changes one in place. Tests use Python's truthiness:
+a language with other rules wraps them in a call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from fanfold.base.spans import Span
+
+BODY = "body"
+METADATA = "metadata"
+"""A dict, replaced and never changed."""
+ERROR = "error"
+"""An ItemError that travels with the item, else null. An item that reaches the end with one is held back."""
+PLACE = "#place"
+"""Read only: which item this is (`runtime.places`)."""
+TASK = "#task"
+"""Read only: the `runtime.task.Task` that the item belongs to."""
+
+
+class Node(Struct, frozen=True, eq=False):
+    pass
+
+
+class Expr(Node, frozen=True):
+    pass
+
+
+class Step(Node, frozen=True):
+    pass
+
+
+Steps = tuple[Step, ...]
+
+
+# Expressions. Operands are evaluated from left to right.
+
+
+class Const(Expr, frozen=True):
+    value: Any
+
+
+class Slot(Expr, frozen=True):
+    name: str
+
+
+class Call(Expr, frozen=True):
+    """Calls a Python function, which may declare `base.traits`. Any Exception from it fails the item."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Expr, ...]
+    span: Span | None = None
+
+
+class Apply(Expr, frozen=True):
+    """Calls a function that is itself a value, such as a `Lambda`."""
+
+    function: Expr
+    arguments: tuple[Expr, ...]
+    span: Span | None = None
+
+
+class ListOf(Expr, frozen=True):
+    """A new list."""
+
+    elements: tuple[Expr, ...]
+
+
+class TupleOf(Expr, frozen=True):
+    elements: tuple[Expr, ...]
+
+
+class DictOf(Expr, frozen=True):
+    """A new dict. An entry without a key spreads a dict."""
+
+    entries: tuple[tuple[Expr | None, Expr], ...]
+
+
+class Cond(Expr, frozen=True):
+    test: Expr
+    then: Expr
+    otherwise: Expr
+
+
+class Do(Expr, frozen=True):
+    """Runs steps for the sake of a value. Outside a `Lambda`'s own slots, they may set only temporaries."""
+
+    steps: Steps
+    result: Expr
+
+
+class Lambda(Expr, frozen=True):
+    """A Python closure: it sees outer slots as they are when it is called.
+
+    Only one that `suspends` may hold effects. It is a coroutine function, and has `TASK` among its parameters.
+    """
+
+    parameters: tuple[str, ...]
+    body: Expr
+    suspends: bool = False
+
+
+class Cached(Expr, frozen=True):
+    """Evaluated when first needed, and again only after a slot that it reads was set. Equal keys share the value."""
+
+    key: str
+    value: Expr
+
+
+class Shared(Expr, frozen=True):
+    """State that spans items, such as a cache or a counter: made once for each key, for the life of the flow."""
+
+    key: str
+    make: Callable[[], Any]
+
+
+class Invoke(Expr, frozen=True):
+    """Runs the plan's `Routine` of that name, which may recurse or suspend."""
+
+    routine: str
+    arguments: tuple[Expr, ...]
+    name: str
+    """The calling step, which keeps the effects of two callers apart."""
+    span: Span | None = None
+
+
+# Steps on one item.
+
+
+class Set(Step, frozen=True):
+    """With no slot, evaluates the value for what that does."""
+
+    slot: str | None
+    value: Expr
+
+
+class Put(Step, frozen=True):
+    """`slot[key] = value` in place, or with no key an append. Nothing else may have seen the container."""
+
+    slot: str
+    key: Expr | None
+    value: Expr
+
+
+class If(Step, frozen=True):
+    """Batch steps inside it see the item as a batch of one."""
+
+    test: Expr
+    then: Steps
+    otherwise: Steps = ()
+
+
+class Loop(Step, frozen=True):
+    """Repeats the steps while the test holds. No `Drop` or batch step may be inside."""
+
+    test: Expr
+    steps: Steps
+
+
+class For(Step, frozen=True):
+    """Repeats the steps for each element, in the same scope. No `Drop` or batch step may be inside."""
+
+    slot: str
+    elements: Expr
+    steps: Steps
+
+
+class Try(Step, frozen=True):
+    """If the steps fail, puts the ItemError in the `caught` slot and runs the handler. No batch step may be inside."""
+
+    steps: Steps
+    caught: str | None
+    handler: Steps
+
+
+class Raise(Step, frozen=True):
+    error: Expr
+    span: Span | None = None
+
+
+class Drop(Step, frozen=True):
+    """Ends the item on purpose: it reaches no output and no gather."""
+
+
+class Effect(Step, frozen=True):
+    """`slot = await perform(call, request)`, where `call` is a `runtime.task.Call`.
+
+    It is journalled and can be mocked by `name`, so the request is a Struct or plain data, and the result plain
+    data. A failure is an ItemError.
+    """
+
+    slot: str | None
+    perform: Callable[[Any, Any], Awaitable[Any]]
+    request: Expr
+    name: str
+    """The step's label or ref, else its place in the flow."""
+    span: Span | None = None
+
+
+class Wait(Step, frozen=True):
+    seconds: Expr
+    backoff: bool = False
+    """A wait before another attempt, during which the item gives up its place in the window."""
+
+
+class Deadline(Step, frozen=True):
+    """Cancels the steps after that many seconds (null for never) with an ItemError of kind `timeout`."""
+
+    seconds: Expr
+    steps: Steps
+    span: Span | None = None
+
+
+class Branch(Node, frozen=True):
+    name: str
+    after: tuple[str, ...]
+    steps: Steps
+
+
+class Fork(Step, frozen=True):
+    """Starts each branch, in this scope, when those that it names have ended. One that fails cancels the others.
+
+    Branches are listed after those they name, and hold no `Drop`. Unless effects can overlap, it is a sequence.
+    """
+
+    branches: tuple[Branch, ...]
+
+
+class Policy(Struct, frozen=True):
+    """How a split runs its items, and what their failures mean."""
+
+    concurrency: int | None = 1
+    """Items at work at once; 0 for no limit. None is the run's window, in which a back-off frees its place."""
+    failures: Literal["raise", "record", "drop"] = "raise"
+    """The split fails with the lowest index's error; or it goes on, and the items count as failed or as dropped."""
+    stop: bool = False
+    """The first failure in time cancels the rest and fails the split."""
+    max_failures: int | None = None
+    """That many failures, counted in index order, cancel the rest and fail the split."""
+    max_share: float | None = None
+    """Likewise when failures so far, divided by items so far, reach this."""
+    timeout: float | None = None
+    """Seconds after which the split ends with the items that finished. The rest count as failed."""
+    interval: float | None = None
+    """The item at index i starts i times this many seconds after the first."""
+
+
+class Split(Step, frozen=True):
+    """Runs the steps on each element in a child scope, and gathers `result` from each, in index order.
+
+    `elements` gives a list or a `LazyArray`; with `streams`, any iterator or async iterator too. `collector` gives
+    the object whose `append` takes each result. `into` receives the `runtime.gather.Outcomes`. A slot that is set
+    before the split and read in or after it has a name and plain data, so that a retry can restore it.
+    """
+
+    name: str
+    elements: Expr
+    element: str
+    index: str | None
+    steps: Steps
+    result: Expr
+    into: str
+    policy: Policy = Policy()
+    collector: Expr = ListOf(())
+    streams: bool = False
+    span: Span | None = None
+
+
+# Steps on a batch. Only BODY, METADATA, ERROR and PLACE travel through these, as a `runtime.items.Item`.
+
+
+class Expand(Step, frozen=True):
+    """Replaces the item by a child for each body in a list or `LazyArray`, in the same batch.
+
+    If `children` fails, the handler runs as for `Try`, and the item goes on as it is.
+    """
+
+    name: str
+    children: Expr
+    caught: str | None
+    handler: Steps
+    span: Span | None = None
+    streams: bool = False
+    """Set by the compiler: the children go on a window at a time, and not as one batch."""
+
+
+class Each(Step, frozen=True):
+    """Runs the steps on every item as a batch of one. The results rejoin, in order, as one batch."""
+
+    steps: Steps
+    concurrency: int | None = 1
+    """As in `Policy`."""
+
+
+class Rebatch(Step, frozen=True):
+    """A barrier: puts the whole batch, a list of Items, in the slot `batch`, and runs the steps once.
+
+    `batches` then gives a list of batches, which go on separately. An empty batch vanishes.
+    """
+
+    name: str
+    batch: str
+    steps: Steps
+    batches: Expr
+    span: Span | None = None
+
+
+class Block(Step, frozen=True):
+    """Runs steps on a batch that is a value (a list of Items), and puts the resulting list of batches in a slot.
+
+    Up to the first barrier, the slot `index` holds each item's position in that batch.
+    """
+
+    batch: Expr
+    steps: Steps
+    into: str
+    index: str | None = None

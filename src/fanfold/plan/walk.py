@@ -1,0 +1,99 @@
+"""Questions about a tree of nodes, and the way to rewrite one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from msgspec.structs import astuple
+
+from fanfold.plan.nodes import (
+    Block,
+    Const,
+    Each,
+    Effect,
+    Expand,
+    For,
+    If,
+    Lambda,
+    Node,
+    Put,
+    Rebatch,
+    Set,
+    Slot,
+    Split,
+    Step,
+    Try,
+)
+
+N = TypeVar("N", bound=Node)
+
+
+def children(node: Node) -> list[Node]:
+    """The nodes directly inside, in the order of the fields."""
+    found: list[Node] = []
+    if not isinstance(node, Const | Slot):
+        _collect(astuple(node), found)
+    return found
+
+
+def _collect(values: tuple[Any, ...], found: list[Node]) -> None:
+    for value in values:
+        if isinstance(value, Node):
+            found.append(value)
+        elif type(value) is tuple:
+            _collect(value, found)
+
+
+def walk(nodes: Iterable[Node], inside: Callable[[Node], Iterable[Node]] = children) -> Iterator[Node]:
+    """Every node, each before those inside it."""
+    stack = [*nodes][::-1]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend([*inside(node)][::-1])
+
+
+def rebuild(node: N, change: Callable[[Any], Node]) -> N:
+    """The node with `change` applied to each node directly inside it."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, Node):
+            return change(value)
+        return tuple(map(changed, value)) if type(value) is tuple else value
+
+    return node if isinstance(node, Const | Slot) else type(node)(*map(changed, astuple(node)))
+
+
+def slots_read(nodes: Iterable[Node]) -> set[str]:
+    return {node.name if isinstance(node, Slot) else node.slot for node in walk(nodes) if isinstance(node, Slot | Put)}
+
+
+def slots_set(nodes: Iterable[Node]) -> list[str]:
+    """The slots that these nodes set in their own scope, in order."""
+    found: dict[str | None, None] = {}
+    for node in walk(nodes, _in_same_scope):
+        match node:
+            case Set(slot=slot) | For(slot=slot) | Effect(slot=slot):
+                found[slot] = None
+            case Try(caught=slot) | Expand(caught=slot) | Split(into=slot) | Block(into=slot):
+                found[slot] = None
+    return [slot for slot in found if slot is not None]
+
+
+def _in_same_scope(node: Node) -> list[Node]:
+    match node:
+        case Lambda() | Rebatch() | Each():
+            return []
+        case Split():
+            return [node.elements, node.collector]
+        case Block():
+            return [node.batch]
+    return children(node)
+
+
+def is_batch_step(step: Step) -> bool:
+    """Whether the step can turn one item into several, or needs the rest of the batch."""
+    if isinstance(step, If):
+        return any(map(is_batch_step, step.then + step.otherwise))
+    return isinstance(step, Expand | Each | Rebatch)

@@ -1,0 +1,1 @@
+"""What generated code runs on: windows, gathers, limits, deadlines and acknowledgement."""

@@ -1,0 +1,117 @@
+"""Drives one entry of a flow from its source to its sink.
+
+Without effects, each block of records runs in one call and nothing here needs an event loop. With them, records
+share a window, and are released in input order all the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import count, islice, repeat
+from typing import Any
+
+from fanfold.base.errors import Interrupted
+from fanfold.runtime.outlet import Finished, Outlet
+from fanfold.runtime.places import RECORD
+from fanfold.runtime.ports import Progress, Receipt, Records, Sink, Source
+from fanfold.runtime.program import Code, Form, Program, Record
+from fanfold.runtime.session import Session
+from fanfold.runtime.streaming import StreamedPaths
+from fanfold.runtime.tally import Tally
+from fanfold.runtime.task import Task
+
+
+class Engine:
+    """A `Feed` that runs one block at a time."""
+
+    def __init__(self, program: Program, source: Source, sink: Sink | None, session: Session, tally: Tally) -> None:
+        self.program, self.source, self.sink, self.session, self.tally = program, source, sink, session, tally
+        self.outlet = Outlet(program.name, sink, session, tally, keep_results=source.wants_results)
+        self.needs_loop = program.needs_loop or source.needs_loop or (sink is not None and sink.needs_loop)
+        self._resumed = session.recorder.progress(program.name)
+        self._cursor, self._cursor_position = self._resumed.cursor, self._resumed.cursor_position
+        self._position = self._cursor_position
+        self._codes: dict[tuple[bool, bool], Code] = {}
+
+    @property
+    def streamed_paths(self) -> StreamedPaths:
+        return self.program.streamed_paths
+
+    async def run(self) -> None:
+        if self.sink is not None:
+            await self.sink.open(self.session)
+        try:
+            await self._feed_all()
+        finally:
+            if self.sink is not None:
+                await self.sink.aclose()
+
+    async def _feed_all(self) -> None:
+        await self.source.run(self, self._resumed.cursor)
+        await self.drain()
+
+    async def push(self, records: Records) -> None:
+        if self.session.stopping:
+            raise Interrupted
+        if records.cursor is not None:
+            self._cursor, self._cursor_position = records.cursor, self._position
+        numbered = self._number(records)
+        settled = self._resumed.position - (self._position - len(records.bodies))
+        if settled >= len(records.bodies) > 0:
+            return
+        size = len(records.bodies) - max(settled, 0)
+        self.tally.unsettled += size
+        await self._run_block(records, islice(numbered, settled, None) if settled > 0 else numbered, size)
+
+    async def drain(self) -> None:
+        await self.outlet.drain()
+
+    async def request(self, records: Records) -> Receipt:
+        task = Task(self.session)
+        await self._process(task, records, self._number(records))
+        return await self.outlet.answer(task)
+
+    def _number(self, records: Records) -> Iterator[Record]:
+        start, metadata = self._position, records.metadata
+        self._position += len(records.bodies)
+        return zip(count(start), records.bodies, metadata if isinstance(metadata, list) else repeat(metadata))
+
+    def _progress(self, position: int, children: int = 0) -> Progress:
+        return Progress(self._cursor, self._cursor_position, position, children)
+
+    async def _run_block(self, records: Records, numbered: Iterable[Record], size: int) -> None:
+        task, progress = Task(self.session), self._progress(self._position)
+        if records.lazy:
+            task.on_flush = self._release_so_far
+            task.skipped_children = self._resumed.children if self._resumed.position == self._position - 1 else 0
+        await self._process(task, records, numbered)
+        await self.outlet.release(Finished(task, size, progress, records.acknowledge))
+
+    async def _release_so_far(self, task: Task, children: int | None) -> None:
+        """Lets the results of a streamed record leave while it is still being read."""
+        part = Task(self.session)
+        if children is not None:
+            part.absorb(task)
+            await self.outlet.release(Finished(part, 0, self._progress(self._position - 1, children)))
+        elif task.appends:
+            part.appends, task.appends = task.appends, {}
+            await self.outlet.release(Finished(part, 0, None))
+
+    async def _process(self, task: Task, records: Records, numbered: Iterable[Record]) -> None:
+        if records.error is not None:
+            for position, body, metadata in numbered:
+                records.error.place = (None, position, body, RECORD, metadata)
+                task.fail_record(records.error, task.succeeded)
+            return
+        code = self._code(records)
+        result: Any = code.function(task, numbered)
+        if code.suspends:
+            await result
+
+    def _code(self, records: Records) -> Code:
+        key = (records.one_batch, records.lazy)
+        if key not in self._codes:
+            self._codes[key] = self.program.code(
+                Form(bodies_only=self.outlet.bodies_only, one_batch=key[0], lazy=key[1])
+            )
+        return self._codes[key]

@@ -1,0 +1,37 @@
+"""An item as an object, which it becomes only where a batch is held or a sink needs more than bodies."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.errors import ItemError
+from fanfold.runtime.places import Place, Site, lineage
+
+
+class Item(Struct, frozen=True):
+    body: Any
+    metadata: dict[str, Any]
+    error: ItemError | None
+    place: Place
+
+
+Batch = list[Item]
+
+
+def merge(parts: Batch, body: Any, name: str) -> Item:
+    """The one item that the step `name` makes of several. It has the first's metadata, and fails if any part did."""
+    error = next((part.error for part in parts if part.error is not None), None)
+    return Item(body, parts[0].metadata, error, (parts[0].place, None, parts, Site("merge", name)))
+
+
+def rejoin(batch: Batch, *results: list[Batch]) -> Batch:
+    """What became of parts of a batch, as one batch in the order of the items that they came from."""
+    order = {id(item.place): position for position, item in enumerate(batch)}
+
+    def origin(item: Item) -> int:
+        return next(order[id(level)] for level in lineage(item.place) if id(level) in order)
+
+    return sorted(chain.from_iterable(chain.from_iterable(results)), key=origin)

@@ -1,0 +1,56 @@
+"""Which item is which, and what it would take to run it again.
+
+A place is the tuple `(parent place, index, element, site, *context)`: a tuple because generated code builds one
+for every item that fails, calls out or crosses a barrier. The element is the item as it was split, and the context
+holds its parent's slots, named by the site. A record's place has no parent, and its index is its position in the input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from fanfold.base.spans import Span
+
+Place = tuple[Any, ...]
+PARENT, INDEX, ELEMENT, SITE, CONTEXT = range(5)
+
+
+class Site(Struct, frozen=True):
+    """The step that made an item."""
+
+    kind: Literal["record", "expand", "split", "invoke", "merge", "copy"]
+    name: str
+    slots: tuple[str, ...] = ()
+    span: Span | None = None
+
+
+RECORD = Site("record", "", ("metadata",))
+
+
+def lineage(place: Place | None) -> Iterator[Place]:
+    """The place, then its parent, and so on up to the record."""
+    while place is not None:
+        yield place
+        place = place[PARENT]
+
+
+def index_path(place: Place | None) -> tuple[int, ...]:
+    """The record's position in the input, then the item's ordinal in each split."""
+    return tuple(level[INDEX] for level in lineage(place) if level[INDEX] is not None)[::-1]
+
+
+def context_of(place: Place) -> dict[str, Any]:
+    return dict(zip(place[SITE].slots, place[CONTEXT:], strict=True))
+
+
+def leaves(place: Place) -> int:
+    """How many items this one counts for: more than one if it was merged from several."""
+    return sum(leaves(part.place) for part in place[ELEMENT]) if place[SITE].kind == "merge" else 1
+
+
+def copied(place: Place, name: str, number: int) -> Place:
+    """The place of an item that the step `name` repeated or inserted, so that its effects are told apart."""
+    return (place, None, None, Site("copy", f"{name}#{number}"))

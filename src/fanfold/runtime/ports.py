@@ -1,0 +1,171 @@
+"""What a run is plugged into: sources, sinks and a recorder. Connectors and the journal implement these."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from fanfold.base.errors import ItemError
+from fanfold.runtime.items import Batch
+
+if TYPE_CHECKING:
+    from asyncio import Future
+
+    from fanfold.runtime.session import Session
+    from fanfold.runtime.streaming import StreamedPaths
+    from fanfold.runtime.task import Task
+
+
+class Receipt(Struct, frozen=True):
+    """How a block's records ended. All that they led to is delivered, dropped or on record as failed."""
+
+    error: ItemError | None
+    """The first failure that the flow neither handled nor tolerated."""
+    succeeded: int
+    failed: int
+    results: Batch
+    """What reached the end, if the source `wants_results`."""
+    reply: Batch | None
+    """What the flow set as `Task.reply`."""
+
+
+class Records(Struct):
+    """A block of records from a source. 16 to 64 KB of input is the fastest size."""
+
+    bodies: list[Any]
+    metadata: dict[str, Any] | list[dict[str, Any]] = {}
+    """One dict for all, or one for each."""
+    cursor: Any = None
+    """Plain data from which the source can start again at this block's first record; None if it cannot."""
+    error: ItemError | None = None
+    """The block's one record could not be read. It fails alone, and its body is what was found."""
+    one_batch: bool = False
+    """The records enter the flow together, and not each as a batch of one."""
+    lazy: bool = False
+    """The block's one record holds a `LazyArray` or is a stream. `push` returns when it has been read."""
+    acknowledge: Callable[[Receipt], None] | None = None
+    """Called, in the order of the pushes, once the records are settled."""
+
+
+class Feed(Protocol):
+    """The running flow, as a source sees it."""
+
+    @property
+    def session(self) -> Session: ...
+
+    @property
+    def streamed_paths(self) -> StreamedPaths:
+        """Where in a large JSON document a `LazyArray` may stand."""
+
+    async def push(self, records: Records) -> None:
+        """Results keep the order of the pushes. Waits while the flow or its sink is behind."""
+
+    async def drain(self) -> None:
+        """Waits until all that was pushed is settled."""
+
+    async def request(self, records: Records) -> Receipt:
+        """Runs the records now, beside any others, for a caller who waits and who is told of a failure."""
+
+
+class Source(ABC):
+    needs_loop = False
+    """Whether `run` ever waits for the event loop."""
+    endless = False
+    """A server or a consumer. Stopping it is its normal end, so work under way is finished first."""
+    wants_results = False
+    resumable = False
+    """Whether it gives the same records again when it is run again."""
+
+    def check(self) -> None:
+        """Raises UsageError if it cannot be read, before any output is touched."""
+        return
+
+    def files(self) -> Sequence[str]:
+        """The local files that it reads."""
+        return ()
+
+    @abstractmethod
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        """Feeds records, from the start or from a block's cursor, until the input ends. Raises Abort if it breaks."""
+
+    def stop(self) -> None:
+        """Makes an endless source take nothing new. Its `run` returns once it has answered for the rest."""
+        return
+
+
+class Sink(ABC):
+    needs_loop = False
+    takes_failed = False
+    """It routes on errors, so failed items are not held back from it."""
+
+    def files(self) -> Sequence[str]:
+        """The local files that it writes, as far as they are known beforehand."""
+        return ()
+
+    async def open(self, session: Session) -> None:
+        return
+
+    @abstractmethod
+    async def write(self, task: Task, batches: list[Batch]) -> Batch | Future[Batch]:
+        """Takes items, in order, waiting while it is behind. Raises Abort (or its future does) if it gives up.
+
+        The result is the items that it refused, each with its error. It is a future if confirmation comes later.
+        """
+
+    async def flush(self) -> None:
+        """Nothing more is coming for now, so what waits for a batch to fill must go."""
+        return
+
+    async def aclose(self) -> None:
+        return
+
+
+class BodySink(Sink):
+    """A sink that needs only bodies and confirms at once, so that no Item is made for it."""
+
+    @abstractmethod
+    def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]:
+        """Hands the bodies to the operating system. Gives the position and error of each that it cannot encode."""
+
+    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+        from msgspec.structs import replace
+
+        items = [item for batch in batches for item in batch]
+        return [replace(items[at], error=error) for at, error in self.write_bodies([item.body for item in items])]
+
+
+class Progress(Struct, frozen=True):
+    """How far an entry's input is settled."""
+
+    cursor: Any = None
+    cursor_position: int = 0
+    """The position of the record at the cursor."""
+    position: int = 0
+    """The position of the first record that is not settled."""
+    children: int = 0
+    """How many children of that record are, if it is streamed."""
+
+
+class Recorder:
+    """Where a run is put on record. This one, for a run without a journal, keeps nothing."""
+
+    keeps_failures = False
+    continues = False
+    """The run carries on earlier work, so an output file is appended to and not replaced."""
+    folder: str | None = None
+    """A private folder for state that outlives the run."""
+
+    def progress(self, entry: str) -> Progress:
+        return Progress()
+
+    def track(self, path: str) -> None:
+        """A sink says this before it first appends to a plain file, which a resume will cut back to its checkpoint."""
+
+    def settle(self, entry: str, task: Task, progress: Progress | None, *, durable: bool) -> None:
+        """With `durable`, the task's failures are stored when this returns. Raises Abort if they cannot be."""
+
+    def count(self, task: Task) -> None:
+        """Takes only the counts of a request that was answered with an error."""

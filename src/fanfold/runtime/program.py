@@ -1,0 +1,49 @@
+"""A compiled entry of a flow, as the runtime sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from fanfold.runtime.streaming import StreamedPaths
+from fanfold.runtime.task import Task
+
+Record = tuple[int, Any, dict[str, Any]]
+"""A position in the input, a body and its metadata."""
+
+
+class Form(Struct, frozen=True, kw_only=True):
+    """The same steps are compiled for what their driver needs, and no more."""
+
+    bodies_only: bool = False
+    """Deliver bodies and hold failed items back, rather than deliver batches of Items, failed ones included."""
+    one_batch: bool = False
+    """The records enter together."""
+    lazy: bool = False
+    """A record may hold a `LazyArray` on the streamed paths."""
+
+
+class Code(Struct, frozen=True):
+    function: Callable[[Task, Iterable[Record]], Any]
+    suspends: bool
+    """It is a coroutine function."""
+    source: str
+
+
+class Program(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def needs_loop(self) -> bool:
+        """Whether it has effects or waits."""
+
+    @property
+    def concurrency(self) -> int | None: ...
+
+    @property
+    def streamed_paths(self) -> StreamedPaths: ...
+
+    def code(self, form: Form) -> Code: ...

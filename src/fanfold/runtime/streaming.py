@@ -1,0 +1,16 @@
+"""What the compiler tells a reader of large documents."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from fanfold.base.diagnostics import Diagnostic
+
+
+class StreamedPaths(Struct, frozen=True):
+    arrays: frozenset[tuple[str, ...]] = frozenset()
+    """Paths of object keys at which the flow only splits what it finds. `()` is the document itself."""
+    read: frozenset[tuple[str, ...]] = frozenset({()})
+    """Paths whose whole value the flow may use. What is on no path of either kind can be left out."""
+    obstacle: Diagnostic | None = None
+    """The line that keeps a split from streaming."""

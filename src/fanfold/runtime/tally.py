@@ -1,0 +1,77 @@
+"""How a run is going: its counts, its failures grouped by cause, and when there are too many."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec import Struct
+
+from fanfold.base.errors import Abort, ItemError
+from fanfold.runtime.session import RunOptions
+from fanfold.runtime.task import Task
+
+SHARE_JUDGED_FROM = 10_000
+_SAMPLES = 3
+_MOST_CAUSES = 100
+_PARTICULARS = re.compile(r"""\"[^"]*"|'[^']*'|`[^`]*`|\w+://\S+|\d+""")
+
+
+class Counts(Struct):
+    succeeded: int = 0
+    failed: int = 0
+    dropped: int = 0
+    pending: int = 0
+
+    @property
+    def read(self) -> int:
+        return self.succeeded + self.failed + self.dropped + self.pending
+
+    def add(self, other: Counts | Task) -> None:
+        self.succeeded += other.succeeded
+        self.failed += other.failed
+        self.dropped += other.dropped
+        self.pending += other.pending
+
+
+class Cause(Struct):
+    count: int = 0
+    samples: list[ItemError] = []
+
+
+def cause_of(error: ItemError) -> str:
+    """What failures of one kind have in common: their step and their message without the item's own values."""
+    return f"{error.step} {error.status} {_PARTICULARS.sub('_', error.message[:200])}"
+
+
+class Tally:
+    def __init__(self, options: RunOptions) -> None:
+        self.counts = Counts()
+        self.unsettled = 0
+        """Records that were read and are still at work."""
+        self.causes: dict[str, Cause] = {}
+        self._options = options
+        self._failed_before = 0
+
+    def continue_from(self, counts: Counts) -> None:
+        """A resumed run gets a fresh allowance of failures."""
+        self.counts, self._failed_before = counts, counts.failed
+
+    def add(self, task: Task) -> None:
+        self.counts.add(task)
+        for error in task.failures:
+            key = cause_of(error)
+            cause = self.causes.setdefault(
+                key if key in self.causes or len(self.causes) < _MOST_CAUSES else "", Cause()
+            )
+            cause.count += 1
+            if len(cause.samples) < _SAMPLES:
+                cause.samples.append(error)
+
+    def check_failures(self) -> None:
+        options, counts = self._options, self.counts
+        failed = counts.failed - self._failed_before
+        if options.max_failures is not None and failed > options.max_failures:
+            raise Abort(f"more than {options.max_failures:,} items failed (--max-failures)")
+        share = options.max_failed_share
+        if share is not None and counts.read >= SHARE_JUDGED_FROM and failed > share * counts.read:
+            raise Abort(f"more than {share * 100:g}% of the items failed (--max-failures)")
