@@ -10,10 +10,23 @@ RECORD_BYTES = 1024 * MIB
 """One record that has to be held in memory whole."""
 REQUEST_BYTES = 16 * MIB
 RESPONSE_BYTES = 256 * MIB
-DECOMPRESSED_BYTES = 1024 * MIB
+DECOMPRESSED_BYTES = 512 * MIB
+"""What one value may decompress to. A stream has no limit."""
+CELL_CHARACTERS = 16_000_000
+TABLE_COLUMNS = 16_384  # As many as a spreadsheet opens.
+
+BLOCK_BYTES = 64 * 1024
+"""Input is read, decoded and written in blocks of this size, which is the fastest."""
+STREAMED_BYTES = 2 * MIB
+"""A JSON document or array over this size is streamed, if the flow allows it."""
 
 WINDOW = 64
 """Items at work at once, and calls open at once for one service, unless the flow or the run says otherwise."""
 REORDER_BUFFER = 16_384
 """Finished items that may wait behind a slow one."""
 LONGEST_RETRY_AFTER_SECONDS = 300
+
+
+def named(name: str, size: int) -> str:
+    """A limit on bytes, as an error names it."""
+    return f"the {name} limit of {size / MIB:,g} MiB"

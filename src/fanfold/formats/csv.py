@@ -1,0 +1,80 @@
+"""CSV text to rows and back. Cells stay text."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fanfold.base import limits
+from fanfold.base.errors import ItemError
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+BYTE_ORDER_MARK = "\ufeff"
+
+
+def row_reader(lines: Iterable[str], delimiter: str = ",", *, lazy_quotes: bool = False) -> Reader:
+    """With `lazy_quotes`, text may follow a closing quote, and the last quote may stay open."""
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ItemError(f"a CSV delimiter is one character, and no quote or line break; found {delimiter!r}")
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
+    return csv.reader(lines, delimiter=delimiter, strict=not lazy_quotes)
+
+
+def describe(error: csv.Error) -> str:
+    if "field limit" in str(error):
+        return f"a cell is over the cell size limit of {limits.CELL_CHARACTERS:,} characters; is a quote left open?"
+    return "a quote is never closed" if "end of data" in str(error) else "text follows a closing quote"
+
+
+def parse_rows(text: str | bytes, delimiter: str = ",", *, lazy_quotes: bool = False) -> list[list[str]]:
+    """Every row but blank lines, whatever its length."""
+    try:
+        lines = io.StringIO(
+            text.removeprefix(BYTE_ORDER_MARK) if isinstance(text, str) else text.decode("utf-8-sig"), ""
+        )
+    except UnicodeDecodeError as error:
+        raise ItemError(f"not valid CSV: byte {error.start:,} is not UTF-8", kind="input") from None
+    reader = row_reader(lines, delimiter, lazy_quotes=lazy_quotes)
+    try:
+        return list(filter(None, reader))
+    except csv.Error as error:
+        raise ItemError(f"not valid CSV: line {reader.line_num}: {describe(error)}", kind="input") from None
+
+
+def parse_csv(text: str | bytes, delimiter: str = ",", *, header: bool = True, lazy_quotes: bool = False) -> list[Any]:
+    """An object for each row below the header, or without one an array for each row. A ragged row fails it all."""
+    rows = parse_rows(text, delimiter, lazy_quotes=lazy_quotes)
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(rows[0]):
+            cause = f"row {number} has {len(row)} cells, and the first has {len(rows[0])}"
+            raise ItemError(f"not valid CSV: {cause}", kind="input")
+    return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]] if header else rows
+
+
+def write_rows(
+    rows: Iterable[Iterable[Any]], delimiter: str = ",", *, line_end: str = "\n", quote_all: bool = False
+) -> str:
+    """Null is an empty cell. A caller that wants other than Python's `str` of a value gives text."""
+    text = io.StringIO()
+    quoting: Any = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+    try:
+        writer = csv.writer(text, delimiter=delimiter, lineterminator="\r\n", quoting=quoting)
+    except (TypeError, ValueError):
+        raise ItemError(f"a CSV delimiter is one character; found {delimiter!r}") from None
+    if line_end == "\r\n":
+        writer.writerows(rows)
+        return text.getvalue()
+    for row in rows:  # The writer quotes only the line breaks that its own line end holds.
+        writer.writerow(row)
+        text.truncate(text.seek(text.tell() - 2))
+        text.write(line_end)
+    return text.getvalue()
+
+
+def columns_of(records: Iterable[Mapping[str, Any]]) -> Sequence[str]:
+    """Every key, in the order of first appearance."""
+    return list({name: None for record in records for name in record})
