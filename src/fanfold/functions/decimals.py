@@ -1,0 +1,163 @@
+"""Exact decimal arithmetic on ordinary Python numbers.
+
+A float stands for its shortest text. A result is an int if it is whole, a float if one stands for it exactly, and
+only otherwise a Decimal. Short numbers are computed as scaled integers: a decimal of at most 15 digits is always the
+shortest text of the float nearest to it.
+"""
+
+from __future__ import annotations
+
+import decimal
+import re
+from collections.abc import Callable
+from decimal import Decimal
+
+from fanfold.base.errors import ItemError
+
+Number = int | float | Decimal
+NUMBER_TYPES = frozenset({int, float, Decimal})
+MOST_DIGITS = 100_000
+"""Bounds what a short text or power can ask for, such as 1e999999999."""
+
+_SHORT = 10**15
+_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+_ROUNDED = decimal.Context(prec=34, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+_NUMERIC = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?")
+
+
+def exact(number: Number) -> Decimal:
+    result = Decimal(repr(number)) if type(number) is float else Decimal(number)
+    if not result.is_finite():
+        raise ItemError(f"{number} is not a finite number")
+    return result
+
+
+def simplest(number: Decimal) -> Number:
+    if number and abs(number.adjusted()) >= MOST_DIGITS:
+        raise _too_long()
+    if number == number.to_integral_value():
+        return int(number)
+    near = float(number)
+    return near if Decimal(repr(near)) == number else number
+
+
+def _too_long() -> ItemError:
+    return ItemError(f"the number would have more than {MOST_DIGITS:,} digits")
+
+
+def nearest(number: Number) -> int | float:
+    """An int if the number is whole, else the nearest float."""
+    if isinstance(number, int) or (isinstance(number, float) and not number.is_integer()):
+        return number
+    if is_whole(number):
+        return int(exact(number))
+    return float(number) if abs(number) < 1e308 else round_half_away(number)
+
+
+def is_whole(number: Number) -> bool:
+    if isinstance(number, Decimal):
+        return number == number.to_integral_value()
+    return isinstance(number, int) or number.is_integer()
+
+
+def parse_number(text: str) -> Number | None:
+    if len(text) < 19 and text.isascii() and text.isdigit():
+        return int(text)
+    return simplest(Decimal(text)) if _NUMERIC.fullmatch(text) else None
+
+
+def number_text(number: Number) -> str:
+    """With no exponent and no trailing zeros."""
+    if type(number) is int and -_SHORT < number < _SHORT:
+        return str(number)
+    if type(number) is float and 1e-4 <= abs(number) < 1e15:
+        return repr(number).removesuffix(".0")
+    return format(_EXACT.normalize(exact(number)), "f") if number else "0"
+
+
+def add(left: Number, right: Number) -> Number:
+    if type(left) is int and type(right) is int:
+        return left + right
+    if not isinstance(left, Decimal) and not isinstance(right, Decimal) and -4e8 < left < 4e8 and -4e8 < right < 4e8:
+        first, second = round(left * 1e6), round(right * 1e6)
+        if first / 1e6 == left and second / 1e6 == right:
+            total = first + second
+            return total / 1e6 if total % 1_000_000 else total // 1_000_000
+    return simplest(_EXACT.add(exact(left), exact(right)))
+
+
+def negate(number: Number) -> Number:
+    return number.copy_negate() if isinstance(number, Decimal) else -number
+
+
+def subtract(left: Number, right: Number) -> Number:
+    return add(left, negate(right))
+
+
+def multiply(left: Number, right: Number) -> Number:
+    if type(left) is int:
+        if type(right) is int:
+            return left * right
+        left, right = right, left
+    if type(left) is float and -1e9 < left < 1e9 and (scaled := round(left * 1e4)) / 1e4 == left:
+        if type(right) is int and -_SHORT < (product := scaled * right) < _SHORT:
+            return product / 1e4 if product % 10_000 else product // 10_000
+        if type(right) is float and -1e9 < right < 1e9 and (other := round(right * 1e4)) / 1e4 == right:
+            product = scaled * other
+            if -_SHORT < product < _SHORT:
+                return product / 1e8 if product % 100_000_000 else product // 100_000_000
+    return simplest(_EXACT.multiply(exact(left), exact(right)))
+
+
+def divide(left: Number, right: Number) -> Number:
+    """Keeps 34 digits, rounding half to even."""
+    return _divided(_ROUNDED.divide, left, right)
+
+
+def remainder(left: Number, right: Number) -> Number:
+    """Has the sign of the left."""
+    return _divided(_EXACT.remainder, left, right)
+
+
+def _divided(operation: Callable[[Decimal, Decimal], Decimal], left: Number, right: Number) -> Number:
+    if not right:
+        raise ItemError("division by zero")
+    return simplest(operation(exact(left), exact(right)))
+
+
+def power(base: Number, exponent: Number) -> Number:
+    """Exact for a whole exponent, as far as division is; otherwise to 34 digits."""
+    if not exponent:
+        return 1
+    if not base:
+        return 0 if exponent > 0 else divide(1, 0)
+    size, times = _EXACT.normalize(exact(base)), exact(exponent)
+    digits = max(len(size.as_tuple().digits), abs(size.adjusted()))
+    if size.copy_abs() != 1 and times.copy_abs() > MOST_DIGITS // digits:
+        raise _too_long()
+    if is_whole(exponent):
+        result = simplest(_EXACT.power(size, int(times.copy_abs())))
+        return result if exponent > 0 else divide(1, result)
+    if base < 0:
+        raise ItemError("a negative number has no fractional power")
+    return simplest(_ROUNDED.power(size, times))
+
+
+def square_root(number: Number) -> Number:
+    if number < 0:
+        raise ItemError("a negative number has no square root")
+    return simplest(_ROUNDED.sqrt(exact(number)))
+
+
+def to_places(number: Number, places: int) -> Decimal:
+    """Halves round away from zero."""
+    return exact(number).quantize(Decimal((0, (1,), -places)), decimal.ROUND_HALF_UP, _EXACT)
+
+
+def round_half_away(number: Number) -> int:
+    return number if isinstance(number, int) else int(to_places(number, 0))
+
+
+def comparable(number: Number) -> Number:
+    """A number that compares and hashes by its decimal value, among others that this function gave."""
+    return number if type(number) is int else exact(number)
