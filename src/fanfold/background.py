@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, Coroutine, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -38,3 +39,17 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         future.cancel()
+
+
+def iterate(stream: AsyncGenerator[T]) -> Iterator[T]:
+    """Takes from a stream that runs in the background."""
+
+    async def take() -> list[T]:
+        return [value] if (value := await anext(stream, None)) is not None else []
+
+    try:
+        while taken := wait_for(take()):
+            yield taken[0]
+    finally:
+        if not sys.is_finalizing():
+            wait_for(stream.aclose())

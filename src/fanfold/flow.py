@@ -2,72 +2,161 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Mapping
+from contextlib import aclosing
+from typing import Any, Self
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.plan.flow import Plan
 from fanfold.results import Failure, Message, Result, RunError
+from fanfold.runtime.catching import locate
 from fanfold.runtime.clock import Clock, DeadlinePassed, deadline, run_without_loop
-from fanfold.runtime.outlet import write_appends
+from fanfold.runtime.items import Item
+from fanfold.runtime.places import RECORD
 from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.task import Task
 
+Metadata = Mapping[str, Any] | None
+
 
 class Flow:
-    """Compiled once, and safe to run from many tasks or threads at once. Closing it closes its connections."""
+    """Compiled once, and safe to run from many tasks or threads at once. Closing it closes its connections.
+
+    A `bytes` body is raw content, a `str` is text, and anything else is a parsed value, which is never changed.
+    """
 
     def __init__(self, plan: Plan, options: RunOptions, clock: Clock | None = None) -> None:
         self.plan = plan
         self._options, self._clock = options, clock
         self._program = CompiledEntry(Compiler(plan), plan.entries[0])
         self._code = self._program.code(Form())
-        self._sessions: dict[object, Session] = {}
+        self._sessions: dict[Any, Session] = {}
 
-    def run(
-        self, body: Any = None, metadata: Mapping[str, Any] | None = None, *, timeout: float | None = None
-    ) -> Result:
-        """Runs one record through the flow's steps, without its own input and output."""
+    def run(self, body: Any = None, metadata: Metadata = None, *, timeout: float | None = None) -> Result:
+        """Runs one record through the flow's steps, without its own input and output. Raises RunError."""
         if not self._program.needs_loop and not hasattr(body, "__aiter__"):
             return run_without_loop(self._run(self._session(None), body, metadata))
         from fanfold.background import wait_for
 
         return wait_for(self.arun(body, metadata, timeout=timeout))
 
-    async def arun(
-        self, body: Any = None, metadata: Mapping[str, Any] | None = None, *, timeout: float | None = None
-    ) -> Result:
-        import asyncio
-
-        session = self._session(asyncio.get_running_loop())
+    async def arun(self, body: Any = None, metadata: Metadata = None, *, timeout: float | None = None) -> Result:
+        session = self._loop_session()
+        if timeout is None:
+            return await self._run(session, body, metadata)
         try:
             async with deadline(session.clock, timeout):
                 return await self._run(session, body, metadata)
         except DeadlinePassed as error:
             raise RunError(Failure.of(error)) from None
 
-    def _session(self, loop: object) -> Session:
-        if loop not in self._sessions:
-            self._sessions.setdefault(loop, Session(self._options, self._clock))
-        return self._sessions[loop]
+    def stream(self, bodies: Iterable[Any], metadata: Metadata = None) -> Iterator[Message]:
+        """The messages of many records, lazily and in order. A record that fails gives one message with its error."""
+        if self._program.needs_loop:
+            from fanfold.background import iterate
 
-    async def _run(self, session: Session, body: Any, metadata: Mapping[str, Any] | None) -> Result:
-        task = Task(session)
+            for messages in iterate(self._stream(bodies, metadata)):
+                yield from messages
+            return
+        session = self._session(None)
+        for position, body in enumerate(bodies):
+            yield from run_without_loop(self._messages(session, position, body, metadata))
+        run_without_loop(session.finish())
+
+    async def astream(
+        self, bodies: Iterable[Any] | AsyncIterable[Any], metadata: Metadata = None
+    ) -> AsyncGenerator[Message]:
+        async with aclosing(self._stream(bodies, metadata)) as lots:
+            async for messages in lots:
+                for message in messages:
+                    yield message
+
+    def close(self) -> None:
+        """Closes what the blocking calls opened. The flow can still be run afterwards."""
+        if session := self._sessions.pop(None, None):
+            run_without_loop(session.aclose())
+        if self._sessions:
+            from fanfold.background import background_loop, wait_for
+
+            if session := self._sessions.pop(background_loop(), None):
+                wait_for(session.aclose())
+
+    async def aclose(self) -> None:
+        import asyncio
+
+        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+            await session.aclose()
+        self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _loop_session(self) -> Session:
+        import asyncio
+
+        return self._session(asyncio.get_running_loop())
+
+    def _session(self, loop: Any) -> Session:
+        if loop not in self._sessions:
+            for closed in [other for other in list(self._sessions) if other is not None and other.is_closed()]:
+                self._sessions.pop(closed, None)
+            self._sessions.setdefault(loop, Session(self._options, self._clock))
+        return self._sessions[loop].for_run()
+
+    async def _run(self, session: Session, body: Any, metadata: Metadata) -> Result:
+        task, items = await self._process(session, 0, body, metadata, last=True)
+        failures = [Failure.of(error) for error in task.failures]
+        if task.failed_records and task.error is not None:
+            raise RunError(Failure.of(task.error), failures)
+        return Result([Message(item, self.plan.bodies) for item in items or task.reply or ()], failures)
+
+    async def _stream(
+        self, bodies: Iterable[Any] | AsyncIterable[Any], metadata: Metadata
+    ) -> AsyncGenerator[list[Message]]:
+        from fanfold.runtime.ordered import in_order
+
+        session = self._loop_session()
+        lots = in_order(lambda at, body: self._messages(session, at, body, metadata), bodies, self._options.window)
+        async with aclosing(lots):
+            async for lot in lots:
+                yield [message for messages in lot for message in messages]
+        await session.finish()
+
+    async def _messages(self, session: Session, position: int, body: Any, metadata: Metadata) -> list[Message]:
+        task, items = await self._process(session, position, body, metadata, last=False)
+        if task.failed_records and task.error is not None:
+            items = [Item(body, dict(metadata or {}), task.error, task.error.place)]
+        return [Message(item, self.plan.bodies) for item in items]
+
+    async def _process(
+        self, session: Session, position: int, body: Any, metadata: Metadata, *, last: bool
+    ) -> tuple[Task, list[Item]]:
+        task, given = Task(session), dict(metadata) if metadata else {}
         try:
-            running = self._code.function(task, [(0, self.plan.accept(body), dict(metadata or {}))])
+            running = self._code.function(task, ((position, self.plan.accept(body), given),))
             if self._code.suspends:
                 await running
-            write_appends(task)
-        except ItemError as error:
-            raise RunError(Failure.of(error)) from None
+            task.write_appends()
+            if last:
+                await session.finish()
+        except (ItemError, UnicodeError) as error:
+            task.fail_record(locate(error, (None, position, body, RECORD, given)), 0)
         except Abort as abort:
             raise RunError(Failure((), None, str(abort), "output")) from None
-        if task.error is not None:
-            raise RunError(Failure.of(task.error), [Failure.of(error) for error in task.failures])
         items = [item for batch in task.delivered for item in batch]
         for item in items:
             if item.error is not None:
                 task.hold_back(item)
-        return Result([Message(item, self.plan.bodies) for item in items], [Failure.of(e) for e in task.failures])
+        task.settled()
+        return task, items

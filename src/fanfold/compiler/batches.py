@@ -155,7 +155,7 @@ def each_window_of(node: Expand, out: Emitter) -> Iterator[Feed]:
     """Opens a loop in which each window of the children is a batch."""
     children = emit_children(node, out)
     out.line(f"{out.task}.succeeded -= 1")
-    with each_window(children, out, resumable=True) as numbered:
+    with each_window(children, out, resumable=True, multiple=node.streams) as numbered:
         out.line(f"{out.task}.succeeded += len({numbered.partition(',')[0]})")
         yield partial(_each_child, node, numbered, out)
 

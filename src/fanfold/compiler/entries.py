@@ -63,6 +63,7 @@ def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
         out.child_scope(steps, given) as scope,
     ):
         scope.place = place
+        out.begin_item(steps)
         yield this_item
 
 
@@ -98,10 +99,10 @@ def emit_routines(out: Emitter) -> None:
     while name := next((name for name in out.routines if name not in emitted), None):
         emitted.add(name)
         routine = out.suspension.routines[name]
-        hints, suspends = ["task", "place", *routine.parameters], out.suspension.suspends([routine])
-        with out.function(out.routines[name], hints, suspends=suspends) as (task, place, *variables):
+        hints, suspends = ["task", "place", "unsplit", *routine.parameters], out.suspension.suspends([routine])
+        with out.function(out.routines[name], hints, suspends=suspends) as (task, place, unsplit, *variables):
             parameters = {TASK: task, **dict(zip(routine.parameters, variables, strict=True))}
             with out.child_scope([routine], {}, parameters) as scope, out.repeatedly():
-                scope.place = place
+                scope.place, scope.unsplit = place, unsplit
                 emit_steps(routine.steps, out)
                 out.line(f"return {emit_expr(routine.result, out).code}")

@@ -107,10 +107,11 @@ def emit_apply(node: nodes.Apply, out: Emitter) -> Value:
 def emit_invoke(node: nodes.Invoke, out: Emitter) -> Value:
     with out.at(node.span):
         arguments = [emit_atom(argument, out).code for argument in node.arguments]
-        place = f"({out.scope.place}, None, None, {out.name_for(Site('invoke', node.name))})"
+        place = out.child_place(Site("invoke", node.name), "None", "None")
         if node.routine not in out.routines:
             out.routines[node.routine] = out.fresh(node.routine, out.module)
-        call = f"{out.routines[node.routine]}({', '.join([out.task, place, *arguments])})"
+        unsplit = out.take_unsplit() if out.splits([node]) else "0"
+        call = f"{out.routines[node.routine]}({', '.join([out.task, place, unsplit, *arguments])})"
         return out.atom(Value("await " * out.suspension.suspends([out.suspension.routines[node.routine]]) + call))
 
 
@@ -158,9 +159,11 @@ def emit_lambda(node: nodes.Lambda, out: Emitter) -> Value:
     name = out.fresh("function")
     with (
         out.function(name, node.parameters, suspends=node.suspends) as variables,
-        out.child_scope([node.body], {}, dict(zip(node.parameters, variables, strict=True))),
+        out.child_scope([node.body], {}, dict(zip(node.parameters, variables, strict=True))) as scope,
         out.repeatedly(),
     ):
+        if nodes.PLACE in node.parameters:
+            scope.place = scope.variables[nodes.PLACE]
         out.line(f"return {emit_expr(node.body, out).code}")
     return Value(name, atomic=True)
 

@@ -16,7 +16,7 @@ from fanfold.compiler.passes.sequence import sequence
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.suspension import Suspension
 from fanfold.plan.flow import Entry, Plan
-from fanfold.plan.nodes import Expr, Node, Shared
+from fanfold.plan.nodes import Expr, Node, Shared, Steps
 from fanfold.runtime.catching import LINE_MAP
 from fanfold.runtime.program import Code, Form
 from fanfold.runtime.streaming import StreamedPaths
@@ -78,8 +78,15 @@ class CompiledEntry:
         return any(isinstance(node, Shared) for node in self.compiler.suspension.reached([self.entry], lambdas=True))
 
     @cached_property
-    def streamed_paths(self) -> StreamedPaths:
-        return StreamedPaths()
+    def steps(self) -> Steps:
+        """After the passes."""
+        steps: Steps = self.compiler.optimise(Entry(self.name, self.entry.steps)).steps
+        return steps
+
+    def streamed_paths(self, *, delivers: bool) -> StreamedPaths:
+        from fanfold.compiler.passes.stream import find_streamed_paths
+
+        return find_streamed_paths(self.steps, delivers=delivers)
 
     def code(self, form: Form) -> Code:
         if form not in self._codes:
@@ -87,6 +94,10 @@ class CompiledEntry:
         return self._codes[form]
 
     def _compile(self, form: Form) -> Code:
-        compiler, entry = self.compiler, Entry(self.name, self.entry.steps)
-        function, source = compiler.build(lambda out: emit_entry(compiler.optimise(entry).steps, form, out))
-        return Code(function, compiler.suspension.suspends(entry.steps), source)
+        steps = self.steps
+        if form.lazy:
+            from fanfold.compiler.passes.stream import stream_splits
+
+            steps = stream_splits(steps)
+        function, source = self.compiler.build(lambda out: emit_entry(steps, form, out))
+        return Code(function, self.compiler.suspension.suspends(steps), source)

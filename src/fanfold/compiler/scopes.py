@@ -9,7 +9,7 @@ from typing import Any
 from fanfold.compiler.suspension import Suspension
 from fanfold.compiler.writer import Value, Writer
 from fanfold.plan.build import is_temporary
-from fanfold.plan.nodes import PLACE, TASK, Node
+from fanfold.plan.nodes import PLACE, TASK, Node, Split
 from fanfold.plan.walk import slots_set
 from fanfold.runtime.places import Site, leaves
 
@@ -22,7 +22,7 @@ class Scope:
         self.weight: str = outer.weight if outer else "1"
         """The code that gives how many leaves the item counts for."""
         self.end_item: str = "continue"
-        self.unsplit: str | None = None
+        self.unsplit: str | None = outer.unsplit if outer else None
         """A variable that is 1 until the item has been replaced, in the counts, by the children of a split."""
 
 
@@ -64,6 +64,23 @@ class Emitter(Writer):
                 self.set_slot(slot, value)
         yield scope
         self.scope = outer
+
+    def splits(self, nodes: Iterable[Node]) -> bool:
+        return any(isinstance(node, Split) for node in self.suspension.reached(nodes))
+
+    def begin_item(self, nodes: Iterable[Node]) -> None:
+        if self.splits(nodes):
+            self.scope.unsplit = self.fresh("unsplit")
+            self.assign(self.scope.unsplit, self.constant(1))
+
+    def take_unsplit(self) -> str:
+        """The first split of an item replaces it by its children in the counts; a later one adds to them."""
+        if self.scope.unsplit is None:
+            return "0"
+        weight = self.variable(self.scope.unsplit)
+        taken = weight if weight.is_constant else self.atom(Value(weight.code))
+        self.assign(self.scope.unsplit, self.constant(0))
+        return taken.code
 
     @contextmanager
     def repeatedly(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, aclosing, contextmanager
+from contextlib import aclosing, contextmanager
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter, Scope
@@ -20,19 +20,12 @@ def emit_split(node: Split, out: Emitter) -> None:
         elements = emit_atom(node.elements, out).code
         collector = emit_atom(node.collector, out).code
         outcomes = out.atom(Value(f"{out.name_for(Outcomes)}({collector})"), "outcomes").code
-        _replace_parent_in_counts(out)
+        out.line(f"{out.task}.succeeded -= {out.take_unsplit()}")
         if _overlaps(node, out):
             _emit_concurrent(node, elements, outcomes, out)
         else:
             _emit_loop(node, elements, collector, outcomes, out)
         out.set_slot(node.into, Value(outcomes, atomic=True))
-
-
-def _replace_parent_in_counts(out: Emitter) -> None:
-    """The first split of an item replaces it by its children; a later one adds to them."""
-    if not out.scope.unsplit:
-        out.scope.unsplit = "done"
-        out.line(f"{out.task}.succeeded -= 1")
 
 
 def _overlaps(node: Split, out: Emitter) -> bool:
@@ -51,6 +44,7 @@ def _item_scope(node: Split, index: str, element: str, place: str, out: Emitter)
     given = {node.element: Value(element), **({node.index: Value(index, type=int)} if node.index else {})}
     with out.child_scope([*node.steps, node.result], given) as scope:
         scope.place, scope.weight = place, "1"
+        out.begin_item(node.steps)
         yield scope
 
 
@@ -73,29 +67,44 @@ def _emit_loop(node: Split, elements: str, collector: str, outcomes: str, out: E
     index, element, exception = out.fresh("index"), out.fresh("element"), out.fresh("exception")
     policy, place = out.name_for(node.policy), _place(node, index, element, out)
     out.line(f"{index} = -1")
-    with ExitStack() as windows:
-        numbered = windows.enter_context(each_window(elements, out, resumable=False)) if node.streams else elements
-        with out.block(f"for {index}, {element} in enumerate({numbered}):"):
-            with out.block("try:"), _item_scope(node, index, element, place, out) as scope:
-                scope.end_item = f"{outcomes}.dropped += 1; continue"
-                emit_steps(node.steps, out)
-                out.line(f"{collector}.append({emit_expr(node.result, out).code})")
-            with out.block(f"except Exception as {exception}:"):
-                out.line(f"if {outcomes}.fail({policy}, {index}, {out.name_for(caught)}({exception}, {place})): break")
-        if node.streams:
-            out.line(f"if {outcomes}.cause is not None: break")
+    with (
+        _numbered(node, elements, outcomes, out) as numbered,
+        out.block(f"for {index}, {element} in enumerate({numbered}):"),
+    ):
+        with out.block("try:"), _item_scope(node, index, element, place, out) as scope:
+            scope.end_item = f"{outcomes}.drop({index}); continue"
+            emit_steps(node.steps, out)
+            out.line(f"{collector}.append({emit_expr(node.result, out).code})")
+        with out.block(f"except Exception as {exception}:"):
+            out.line(f"if {outcomes}.fail({policy}, {index}, {out.name_for(caught)}({exception}, {place})): break")
     out.line(f"{outcomes}.size = {index} + 1")
-    with out.block(f"if {outcomes}.failures:"):
-        out.line(f"{outcomes}.close({out.task}, {policy}, {elements}, {index} + 1)")
+    with out.block(f"if {outcomes}.failures or {out.task}.failures{f' or {outcomes}.cause' * node.streams}:"):
+        out.line(
+            f"{outcomes}.close({out.task}, {policy}, {elements}, {index} + 1, {_place(node, 'None', 'None', out)})"
+        )
     with out.block("else:"):
         out.line(f"{out.task}.succeeded += {index} + 1")
 
 
 @contextmanager
-def each_window(elements: str, out: Emitter, *, resumable: bool) -> Iterator[str]:
+def _numbered(node: Split, elements: str, outcomes: str, out: Emitter) -> Iterator[str]:
+    """Gives the arguments with which to `enumerate` the elements, inside a loop over windows if they stream."""
+    if not node.streams:
+        yield elements
+        return
+    exception = out.fresh("exception")
+    with out.block("try:"), each_window(elements, out, resumable=False) as numbered:
+        yield numbered
+        out.line(f"if {outcomes}.cause is not None: break")
+    with out.block(f"except Exception as {exception}:"):
+        out.line(f"{outcomes}.cause = {out.name_for(caught)}({exception}, {out.scope.place})")
+
+
+@contextmanager
+def each_window(elements: str, out: Emitter, *, resumable: bool, multiple: int = 1) -> Iterator[str]:
     """Opens a loop over a stream's windows, and gives the arguments with which to `enumerate` one."""
     windows, start, window = out.fresh("windows"), out.fresh("start"), out.fresh("window")
-    stream = f"{out.task}.windows({elements}, resumable={resumable})"
+    stream = f"{out.task}.windows({elements}, resumable={resumable}, multiple={multiple})"
     with (
         out.block(f"async with {out.name_for(aclosing)}({stream}) as {windows}:"),
         out.block(f"async for {start}, {window} in {windows}:"),

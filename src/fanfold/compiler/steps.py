@@ -104,7 +104,7 @@ def emit_effect(node: nodes.Effect, out: Emitter) -> None:
 @emit_step.register(nodes.Wait)
 def emit_wait(node: nodes.Wait, out: Emitter) -> None:
     seconds = emit_expr(node.seconds, out).code
-    out.line(f"await {out.task}.session.{'back_off' if node.backoff else 'sleep'}({seconds})")
+    out.line(f"await {out.task}.wait({seconds}, backoff={node.backoff})")
 
 
 @emit_step.register(nodes.Deadline)

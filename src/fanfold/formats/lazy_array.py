@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from itertools import chain
 from typing import Any
 
@@ -14,6 +14,11 @@ class LazyArray(ABC):
     @abstractmethod
     def windows(self) -> Iterator[list[Any]]:
         """The elements, a few at a time. Raises Abort if the input breaks off."""
+
+    async def awindows(self) -> AsyncIterator[list[Any]]:
+        """The same, without blocking an event loop that is running."""
+        for window in self.windows():
+            yield window
 
     @abstractmethod
     def __len__(self) -> int:

@@ -288,8 +288,8 @@ class Expand(Step, frozen=True):
     caught: str | None
     handler: Steps
     span: Span | None = None
-    streams: bool = False
-    """Set by the compiler: the children go on a window at a time, and not as one batch."""
+    streams: int = 0
+    """Set by the compiler: the children go on in windows that are multiples of this, and not as one batch."""
 
 
 class Each(Step, frozen=True):
@@ -311,6 +311,8 @@ class Rebatch(Step, frozen=True):
     steps: Steps
     batches: Expr
     span: Span | None = None
+    cuts_every: int | None = None
+    """It only cuts the batch into runs of this many items, so it need not see a huge one whole."""
 
 
 class Block(Step, frozen=True):

@@ -53,11 +53,13 @@ class ConcurrentSplit:
             pass
         except DeadlinePassed as expiry:
             self._time_out(elements, expiry)
+        except Exception as broken_stream:
+            outcomes.cause = caught(broken_stream, self._parent)
         outcomes.size = max(outcomes.size, window.started)
         ended = outcomes.size if outcomes.cause is None else window.started - len(self._running)
-        outcomes.close(self._task, self._policy, elements, ended)
+        outcomes.close(self._task, self._policy, elements, ended, self._place(None, None))
 
-    def _place(self, index: int, element: Any) -> Place:
+    def _place(self, index: int | None, element: Any) -> Place:
         return (self._parent, index, element, *self._site_and_context)
 
     async def _run_item(self, index: int, element: Any) -> Any:
@@ -76,7 +78,7 @@ class ConcurrentSplit:
 
     def _release(self, index: int, outcome: Any) -> None:
         if outcome is DROPPED:
-            self._outcomes.dropped += 1
+            self._outcomes.drop(index)
         elif not isinstance(outcome, ItemError):
             self._outcomes.values.append(outcome)
         elif self._outcomes.cause is not None or self._outcomes.fail(self._policy, index, outcome):

@@ -7,6 +7,7 @@ share a window, and are released in input order all the same.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import count, islice, repeat
 from typing import Any
 
@@ -27,26 +28,16 @@ class Engine:
     def __init__(self, program: Program, source: Source, sink: Sink | None, session: Session, tally: Tally) -> None:
         self.program, self.source, self.sink, self.session, self.tally = program, source, sink, session, tally
         self.outlet = Outlet(program.name, sink, session, tally, keep_results=source.wants_results)
-        self.needs_loop = program.needs_loop or source.needs_loop or (sink is not None and sink.needs_loop)
         self._resumed = session.recorder.progress(program.name)
         self._cursor, self._cursor_position = self._resumed.cursor, self._resumed.cursor_position
         self._position = self._cursor_position
         self._codes: dict[tuple[bool, bool], Code] = {}
 
-    @property
+    @cached_property
     def streamed_paths(self) -> StreamedPaths:
-        return self.program.streamed_paths
+        return self.program.streamed_paths(delivers=self.sink is not None or self.source.wants_results)
 
     async def run(self) -> None:
-        if self.sink is not None:
-            await self.sink.open(self.session)
-        try:
-            await self._feed_all()
-        finally:
-            if self.sink is not None:
-                await self.sink.aclose()
-
-    async def _feed_all(self) -> None:
         await self.source.run(self, self._resumed.cursor)
         await self.drain()
 

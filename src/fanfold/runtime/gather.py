@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
 from typing import Any
 
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.plan.nodes import Policy
+from fanfold.runtime.places import Place
 from fanfold.runtime.task import Task
 
 
@@ -28,6 +28,8 @@ class Outcomes(Struct):
     timed_out: list[Failed] = []
     """Items that the split's own timeout left unfinished."""
     dropped: int = 0
+    dropped_at: list[int] = []
+    """Their indexes, unless the collector keeps so little that the split is meant to run in flat memory."""
     cause: ItemError | None = None
     """The failure that ended the split early."""
 
@@ -44,14 +46,21 @@ class Outcomes(Struct):
             self.cause = error
         return self.cause is not None
 
+    def drop(self, index: int) -> None:
+        self.dropped += 1
+        if type(self.values) is list:
+            self.dropped_at.append(index)
+
     def time_out(self, index: int, error: ItemError) -> None:
         error.index = index
         self.timed_out.append(Failed(index, error, index - len(self.failures) - len(self.timed_out) - self.dropped))
 
-    def close(self, task: Task, policy: Policy, elements: object, ended: int) -> None:
+    def close(self, task: Task, policy: Policy, elements: object, ended: int, origin: Place) -> None:
         """Settles the counts after `ended` items, and raises if the failures fail the split."""
-        if self.cause is not None and isinstance(elements, Sized):
+        if self.cause is not None and type(elements) is list:
             self.size = len(elements)
+        if (self.failures or self.timed_out or task.failures) and task.session.recorder.keeps_failures:
+            task.gathers.append(Gathered(origin, self, policy, elements, len(task.delivered)))
         task.succeeded += self.size
         if self.cause is not None or (self.failures and policy.failures == "raise"):
             raise self._as_error(self.size - ended)
@@ -63,9 +72,22 @@ class Outcomes(Struct):
     def _as_error(self, unfinished: int) -> ItemError:
         errors = [failed.error for failed in (*self.failures, *self.timed_out)]
         error = self.cause or errors[0]
+        errors += [error] * (error not in errors)  # The stream itself failed.
         siblings = [inner for outer in errors for inner in outer.siblings or (outer,)]
         error.siblings, error.unfinished = siblings, unfinished + sum(each.unfinished for each in errors)
         return error
+
+
+class Gathered(Struct):
+    """A split that has closed, with what a retry would need of it."""
+
+    origin: Place
+    """The place of any of its children, with nothing for the index and the element."""
+    outcomes: Outcomes
+    policy: Policy
+    elements: object
+    result: int
+    """The position that its record's result has, or would have, among those that the task delivers."""
 
 
 DROPPED: Any = object()

@@ -18,7 +18,7 @@ _Work = tuple[Records, Iterable[Record], Finished]
 
 
 class LoopEngine(Engine):
-    async def _feed_all(self) -> None:
+    async def run(self) -> None:
         """The source, the releaser and a late failure of the sink are siblings: the first to fail ends the rest."""
         size = self.program.concurrency
         self._window = Window(self._work, self._queue, size or self.session.options.window, elastic=size is None)

@@ -75,16 +75,17 @@ class Outlet:
             self._session.recorder.settle(self._entry, task, None, durable=True)
         else:
             self._session.recorder.count(task)
-        self._tally.add(task)
+        self._tally.add(task, kept=task.error is None)
+        task.settled()
         return self._receipt(task)
 
     async def _write(self, task: Task) -> Batch | Future[Batch]:
         if task.appends:
-            write_appends(task)
+            task.write_appends()
         sink = self._sink
         if self.bodies_only:
             if isinstance(sink, BodySink) and task.delivered:
-                _write_bodies(task, sink, task.delivered)
+                task.write(sink, task.delivered)
             task.delivered.clear()
             return []
         if not self._passes_failed:
@@ -116,6 +117,8 @@ class Outlet:
         self._session.recorder.settle(self._entry, task, finished.progress, durable=finished.acknowledge is not None)
         self._tally.add(task)
         self._tally.unsettled -= finished.records
+        self._tally.records += finished.records
+        task.settled()
         if finished.acknowledge is not None:
             finished.acknowledge(self._receipt(task))
         if task.failed:
@@ -124,18 +127,6 @@ class Outlet:
     def _receipt(self, task: Task) -> Receipt:
         results = [item for batch in task.delivered for item in batch] if self._keep_results else []
         return Receipt(task.error, task.succeeded, task.failed, results, task.reply)
-
-
-def write_appends(task: Task) -> None:
-    for sink, bodies in task.appends.items():
-        _write_bodies(task, sink, bodies)
-    task.appends.clear()
-
-
-def _write_bodies(task: Task, sink: BodySink, bodies: list[object]) -> None:
-    for _, error in sink.write_bodies(bodies):
-        task.error = task.error or error
-        task.fail(error)
 
 
 def _without_failed(task: Task, batch: Batch) -> Batch:

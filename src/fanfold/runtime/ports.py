@@ -167,5 +167,12 @@ class Recorder:
     def settle(self, entry: str, task: Task, progress: Progress | None, *, durable: bool) -> None:
         """With `durable`, the task's failures are stored when this returns. Raises Abort if they cannot be."""
 
+    def recall(self, name: str) -> dict[str, Any]:
+        """The state that was remembered under this name before the run was resumed."""
+        return {}
+
+    def remember(self, name: str, key: str, value: Any) -> None:
+        """Stores plain data, or with None forgets it, by the time that the next source is acknowledged."""
+
     def count(self, task: Task) -> None:
         """Takes only the counts of a request that was answered with an error."""

@@ -44,6 +44,10 @@ class Program(Protocol):
     def concurrency(self) -> int | None: ...
 
     @property
-    def streamed_paths(self) -> StreamedPaths: ...
+    def stateful(self) -> bool:
+        """Whether an item's result can depend on the items before it."""
+
+    def streamed_paths(self, *, delivers: bool) -> StreamedPaths:
+        """`delivers` says whether anything takes the bodies that reach the end."""
 
     def code(self, form: Form) -> Code: ...

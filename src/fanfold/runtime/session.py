@@ -11,10 +11,13 @@ from fanfold.base import limits
 from fanfold.base.errors import Interrupted
 from fanfold.runtime.clock import Clock
 from fanfold.runtime.effects import Call, EffectSite, perform_directly
+from fanfold.runtime.log import log
 from fanfold.runtime.ports import Recorder
 
 if TYPE_CHECKING:
     from asyncio import Future
+
+    from fanfold.runtime.task import Task
 
 T = TypeVar("T")
 
@@ -46,14 +49,33 @@ class Session:
         """Every effect goes through this. The journal, mocks and dry runs wrap or replace it."""
         self.stopping = False
         self._resources: dict[Hashable, Any] = {}
+        self.settle_apart: Callable[[str, Task], None] = _settle_unrecorded
+        """Writes, records and counts a task of an entry that belongs to no record, such as a group that timed out."""
+        self._locals: dict[Hashable, Any] = {}
+        self._finishers: list[Callable[[], Awaitable[None]]] = []
         self._waits: set[Future[Any]] = set()
 
     def resource(self, key: Hashable, make: Callable[[], T]) -> T:
         """A connection, pool or open file, made on first use. Its `aclose`, if it has one, ends the session."""
-        found: T | None = self._resources.get(key)
-        if found is None:
-            found = self._resources[key] = make()
-        return found
+        return _made_once(self._resources, key, make)
+
+    def local(self, key: Hashable, make: Callable[[], T]) -> T:
+        """State that one run does not share with another on the same connections."""
+        return _made_once(self._locals, key, make)
+
+    def for_run(self) -> Session:
+        """A session for one call of the library, which shares this one's resources."""
+        session = Session.__new__(Session)
+        session.__dict__.update(self.__dict__, _locals={}, _finishers=[])
+        return session
+
+    def on_finish(self, callback: Callable[[], Awaitable[None]]) -> None:
+        """Called once, when the input has ended and before the sinks close."""
+        self._finishers.append(callback)
+
+    async def finish(self) -> None:
+        while self._finishers:
+            await self._finishers.pop(0)()
 
     async def aclose(self) -> None:
         if self._resources:
@@ -98,3 +120,16 @@ class Session:
 
         with place_lent():
             await self.sleep(seconds)
+
+
+def _made_once(made: dict[Hashable, Any], key: Hashable, make: Callable[[], T]) -> T:
+    found: T | None = made.get(key)
+    if found is None:
+        found = made[key] = make()
+    return found
+
+
+def _settle_unrecorded(_: str, task: Task) -> None:
+    task.write_appends()
+    for error in task.failures:
+        log("error", str(error))

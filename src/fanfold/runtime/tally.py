@@ -46,6 +46,9 @@ def cause_of(error: ItemError) -> str:
 class Tally:
     def __init__(self, options: RunOptions) -> None:
         self.counts = Counts()
+        self.records = self.failed_records = 0
+        self.refused = 0
+        """Failed items whose caller was told, so that they are not on record."""
         self.unsettled = 0
         """Records that were read and are still at work."""
         self.causes: dict[str, Cause] = {}
@@ -56,8 +59,12 @@ class Tally:
         """A resumed run gets a fresh allowance of failures."""
         self.counts, self._failed_before = counts, counts.failed
 
-    def add(self, task: Task) -> None:
+    def add(self, task: Task, *, kept: bool = True) -> None:
         self.counts.add(task)
+        if kept:
+            self.failed_records += task.failed_records
+        else:
+            self.refused += task.failed
         for error in task.failures:
             key = cause_of(error)
             cause = self.causes.setdefault(

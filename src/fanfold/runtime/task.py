@@ -13,6 +13,7 @@ from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.places import ELEMENT, SITE, Place, leaves
 
 if TYPE_CHECKING:
+    from fanfold.runtime.gather import Gathered
     from fanfold.runtime.ports import BodySink
     from fanfold.runtime.session import Session
 
@@ -28,7 +29,13 @@ class Task:
     """Takes what a long record has produced so far, and how many children that covers if it could resume there."""
     skipped_children = 0
     """Children of a streamed record that were settled before a resume."""
+    replaying = False
+    """Its records are settled, and run again only to rebuild the flow's state."""
+    answered_from_record = False
+    """Whether the call that ended last was."""
     dropped = failed = pending = 0
+    failed_records = 0
+    _observers: tuple[Callable[[list[ItemError]], None], ...] = ()
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -37,6 +44,8 @@ class Task:
         """Bodies or batches, as the program was compiled."""
         self.failures: list[ItemError] = []
         self.appends: dict[BodySink, list[Any]] = {}
+        self.gathers: list[Gathered] = []
+        """Splits that may have a failure beneath them, if the recorder keeps failures."""
 
     def effect(self, site: EffectSite, place: Place, request: Any) -> Awaitable[Any]:
         session = self.session
@@ -44,9 +53,32 @@ class Task:
             raise Interrupted
         return session.perform(site, Call(session, self, place), request)
 
+    async def wait(self, seconds: float, *, backoff: bool) -> None:
+        """A wait that the run has already been through before a resume is not repeated."""
+        if not (self.replaying or (backoff and self.answered_from_record)):
+            await (self.session.back_off if backoff else self.session.sleep)(seconds)
+
     def append(self, sink: BodySink, body: Any) -> None:
         """Queues a line for a file beside the flow's output. It is written, in input order, with the results."""
         self.appends.setdefault(sink, []).append(body)
+
+    def write_appends(self) -> None:
+        for sink, bodies in self.appends.items():
+            self.write(sink, bodies)
+        self.appends.clear()
+
+    def write(self, sink: BodySink, bodies: list[Any]) -> None:
+        for _, error in sink.write_bodies(bodies):
+            self.error = self.error or error
+            self.fail(error)
+
+    def on_settled(self, callback: Callable[[list[ItemError]], None]) -> None:
+        """Called once the results are confirmed and on record, with the failures. Never, if the run breaks off first."""
+        self._observers += (callback,)
+
+    def settled(self) -> None:
+        for observer in self._observers:
+            observer(self.failures)
 
     def drop(self, count: int) -> None:
         self.succeeded -= count
@@ -56,15 +88,19 @@ class Task:
         """Puts an error on record, with those of the split that it ended."""
         failures = error.siblings or (error,)
         self.failures.extend(failures)
+        failures[0].unfinished = error.unfinished
+        for other in failures[1:]:
+            other.unfinished = 0
         self.failed += len(failures)
-        self.pending += error.unfinished
-        self.succeeded -= len(failures) + error.unfinished
+        self.pending += failures[0].unfinished
+        self.succeeded -= len(failures) + failures[0].unfinished
 
     def fail_record(self, error: ItemError, succeeded_before: int) -> None:
         """Nothing of this record is delivered, so it is one failed item unless a split can say which failed."""
         if not error.siblings:
             self.succeeded = succeeded_before + 1
         self.error = self.error or error
+        self.failed_records += 1
         self.fail(error)
 
     def hold_back(self, item: Item) -> None:
@@ -74,9 +110,12 @@ class Task:
         weight = leaves(item.place)
         self.succeeded -= weight
         self.failed += weight
-        for error in _causes(item):
-            if not self.failures or self.failures[-1] is not error:
+        causes = list(dict.fromkeys(_causes(item)))
+        for error in causes:
+            if error.held is None:
+                error.held, error.weight = item.place, 0
                 self.failures.append(error)
+            error.weight += 1 if error is not causes[0] else weight - len(causes) + 1
 
     def rebatched(self, batch: Batch, batches: list[Batch]) -> None:
         """Counts the items that a step on the whole batch left out or added."""
@@ -86,11 +125,11 @@ class Task:
             self.succeeded += added
             self.dropped += max(0, -added)
 
-    async def windows(self, elements: Any, *, resumable: bool) -> AsyncGenerator[tuple[int, Any]]:
+    async def windows(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[tuple[int, Any]]:
         """Elements a few at a time, each lot with its first index. What one lot led to leaves before the next."""
         start = 0
         skipped = self.skipped_children if resumable else 0
-        async with aclosing(_lots(elements)) as lots:
+        async with aclosing(_lots(elements) if multiple == 1 else _multiples(elements, multiple)) as lots:
             async for window in lots:
                 if self.session.stopping:
                     raise Interrupted
@@ -103,6 +142,10 @@ class Task:
 
     def absorb(self, other: Task) -> None:
         """Takes over what another task left, which then starts afresh."""
+        for gathered in other.gathers:
+            gathered.result += len(self.delivered)
+        self.gathers += other.gathers
+        other.gathers.clear()
         self.delivered += other.delivered
         self.failures += other.failures
         for sink, bodies in other.appends.items():
@@ -112,7 +155,9 @@ class Task:
         self.failed += other.failed
         self.dropped += other.dropped
         self.pending += other.pending
-        other.succeeded = other.failed = other.dropped = other.pending = 0
+        self.failed_records += other.failed_records
+        self._observers, other._observers = self._observers + other._observers, ()
+        other.succeeded = other.failed = other.dropped = other.pending = other.failed_records = 0
         other.delivered.clear()
         other.failures.clear()
         other.appends.clear()
@@ -128,12 +173,23 @@ def _causes(item: Item) -> list[ItemError]:
     return errors
 
 
+async def _multiples(elements: Any, size: int) -> AsyncGenerator[list[Any]]:
+    held: list[Any] = []
+    async with aclosing(_lots(elements)) as lots:
+        async for lot in lots:
+            held += lot
+            if cut := len(held) - len(held) % size:
+                yield held[:cut]
+                del held[:cut]
+    yield held
+
+
 async def _lots(elements: Any) -> AsyncGenerator[list[Any]]:
     """A generator that is not read to its end is closed, not drained."""
     if type(elements) is list:
         yield elements
     elif isinstance(elements, LazyArray):
-        for window in elements.windows():
+        async for window in elements.awindows():
             yield window
     elif hasattr(elements, "__aiter__"):
         async with aclosing(elements) if hasattr(elements, "aclose") else nullcontext():

@@ -6,7 +6,7 @@ One slow item does not stall the others: outcomes wait behind it in a reorder bu
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -141,6 +141,12 @@ class Window:
         for worker in self._workers:
             if worker is not asyncio.current_task() and not worker.cancelling():
                 worker.cancel()
+
+
+async def run_together(*coroutines: Coroutine[Any, Any, Any]) -> None:
+    """Runs them all to their ends. The first to fail cancels the others."""
+    async with Window(lambda _, coroutine: coroutine, lambda *_: None, size=0) as window:
+        await window.feed(coroutines)
 
 
 @contextmanager

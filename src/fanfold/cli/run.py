@@ -1,0 +1,68 @@
+"""`fanfold run`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from fanfold.cli.running import FailureLimit, run_to_exit
+from fanfold.jobs.request import Request
+from fanfold.jobs.starting import start
+from fanfold.runtime.session import RunOptions
+
+
+@click.command("run")
+@click.argument("flow", type=click.Path())
+@click.option("-i", "--input", metavar="PATH", help="Read records from this file, glob or URL; - is standard input.")
+@click.option("--data", metavar="JSON", help="Run one record, given inline.")
+@click.option(
+    "--format",
+    type=click.Choice(["json", "jsonl", "csv", "tsv", "lines"]),
+    help="The input's format, if its name does not tell.",
+)
+@click.option("--encoding", metavar="NAME", help="The input's encoding, if it is not UTF-8.")
+@click.option("-o", "--output", metavar="PATH", help="Replace this file with the results; - is standard output.")
+@click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
+@click.option("--workflow", metavar="ID", help="The Helix workflow that gets the input (default: the first).")
+@click.option(
+    "--actions",
+    "action_folders",
+    type=click.Path(exists=True, file_okay=False),
+    multiple=True,
+    help="A folder of Tracecat action templates and child workflows.",
+)
+@click.option("--secrets", "secrets_file", type=click.Path(), help="A YAML or JSON file of Tracecat SECRETS.")
+@click.option("--vars", "variables_file", type=click.Path(), help="A YAML or JSON file of Tracecat VARS.")
+@click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Most calls open at once for each service.")
+@click.option(
+    "--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Most calls a second for each service."
+)
+@click.option("--max-failures", type=FailureLimit(), help="Abort, resumably, past this many failed items [100,000].")
+@click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
+@click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
+@click.option("--no-idempotency-key", is_flag=True, help="Send no Idempotency-Key header.")
+def command(
+    *,
+    listen: str | None,
+    concurrency: int | None,
+    rate: float | None,
+    max_failures: tuple[int | None, float | None] | None,
+    pass_failed: bool,
+    no_journal: bool,
+    no_idempotency_key: bool,
+    **request: Any,
+) -> None:
+    """Run a flow from its input to its output."""
+    count, share = max_failures or (None, None)
+    options = RunOptions(
+        listen=listen,
+        concurrency=concurrency,
+        rate=rate,
+        pass_failed=pass_failed,
+        max_failures=count,
+        max_failed_share=share,
+    )
+    run_to_exit(
+        start(Request(options=options, idempotency_keys=not no_idempotency_key, **request), journal=not no_journal)
+    )

@@ -1,0 +1,66 @@
+"""What the commands that run a job share: signals, logs and the exit."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from fanfold.base.errors import Interrupted
+from fanfold.cli.report import print_log, print_summary
+from fanfold.connectors.files import OutputClosed
+from fanfold.jobs.job import Job
+from fanfold.runtime.log import send_logs_to
+
+_BLOCKED_READ_SECONDS = 1.0
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+
+
+class FailureLimit(click.ParamType[tuple[int | None, float | None]]):
+    """A count or a share."""
+
+    name = "N|P%"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int | None, float | None]:
+        try:
+            number = float(value[:-1]) / 100 if value.endswith("%") else int(value.replace(",", ""))
+        except ValueError:
+            number = -1
+        if not number >= 0 or (isinstance(number, float) and number > 1):
+            self.fail(f"{value!r} is neither a count such as 500 nor a share such as 1%", param, ctx)
+        return (None, number) if isinstance(number, float) else (number, None)
+
+
+def run_to_exit(job: Job) -> NoReturn:
+    send_logs_to(print_log)
+    _stop_on_signals(job)
+    # Items make no cycles, so the collector would only walk them, and everything loaded so far, again and again.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    summary = job.run()
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    if isinstance(summary.reason, OutputClosed):  # As under `| head`, which has seen enough.
+        os._exit(0)
+    print_summary(summary)
+    sys.exit(summary.exit_code)
+
+
+def _stop_on_signals(job: Job) -> None:
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+        job.stop()
+        if not job.needs_loop and hasattr(signal, "setitimer"):
+            signal.signal(signal.SIGALRM, break_off)
+            signal.setitimer(signal.ITIMER_REAL, _BLOCKED_READ_SECONDS)
+
+    def break_off(*_: object) -> None:
+        """Without an event loop, only an exception ends a read or a write that is blocked."""
+        raise Interrupted
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)

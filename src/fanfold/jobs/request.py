@@ -1,0 +1,63 @@
+"""What was asked for: all that it takes to start a job, or to start it again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.located_yaml import plain, read_yaml
+from fanfold.base.settings import read_as
+from fanfold.base.spans import Source
+from fanfold.loading import plan_of, read_source
+from fanfold.plan.flow import Plan
+from fanfold.runtime.session import RunOptions
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """Plain data. It names the files that hold secrets, and holds none."""
+
+    flow: str
+    input: str | None = None
+    data: str | None = None
+    """One record, as JSON."""
+    format: str | None = None
+    encoding: str | None = None
+    output: str | None = None
+    workflow: str | None = None
+    action_folders: tuple[str, ...] = ()
+    secrets_file: str | None = None
+    variables_file: str | None = None
+    idempotency_keys: bool = True
+    options: RunOptions = RunOptions()
+
+    @property
+    def replaces_input(self) -> bool:
+        return self.input is not None or self.data is not None
+
+    def plan(self, source: Source) -> Plan:
+        return plan_of(
+            source,
+            input_replaced=self.replaces_input,
+            output_replaced=self.output is not None,
+            pass_failed=self.options.pass_failed,
+            serve=self.options.listen is not None,
+            action_folders=self.action_folders,
+            secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
+            variables=_read_map(self.variables_file, dict[str, Any]) if self.variables_file else {},
+        )
+
+
+def _read_map(path: str, shape: Any) -> Any:
+    source = read_source(path)
+    return plain(read_as(shape, read_yaml(source), source.span(0, 1)))
+
+
+def _read_secrets(path: str) -> Any:
+    from fanfold.base.diagnostics import FlowError, fault
+
+    try:
+        return _read_map(path, dict[str, dict[str, str]])
+    except FlowError as error:
+        found = error.diagnostics[0]  # An excerpt would show a secret.
+        raise fault(f"{found.span or path}: {found.message}", None, "secrets are `name: {KEY: value}`") from None

@@ -1,0 +1,93 @@
+"""Gives each entry of a flow its source and its sink: the flow's own, or those that the request puts in their place."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.diagnostics import suggestion
+from fanfold.base.errors import ItemError, UsageError
+from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.connectors import files
+from fanfold.formats.json import parse_json
+from fanfold.jobs.request import Request
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import Expr
+from fanfold.runtime.ports import Sink, Source
+from fanfold.runtime.program import Program
+
+
+class Line(Struct, frozen=True):
+    program: Program
+    source: Source
+    sink: Sink | None
+
+    @property
+    def needs_loop(self) -> bool:
+        return self.program.needs_loop or self.source.needs_loop or (self.sink is not None and self.sink.needs_loop)
+
+
+def wire(plan: Plan, request: Request) -> list[Line]:
+    compiler = Compiler(plan)
+    output = None if request.output is None else files.output_sink(request.output, plan.bodies)
+    return [
+        Line(CompiledEntry(compiler, entry), _source(entry, plan, request, compiler), _sink(entry, output, compiler))
+        for entry in _entries(plan, request)
+    ]
+
+
+def check_files(lines: list[Line], request: Request) -> None:
+    """Refuses what would fail or destroy data, before any output is touched."""
+    for line in lines:
+        line.source.check()
+    written = [path for line in lines if line.sink is not None for path in line.sink.files() if os.path.isfile(path)]
+    for path in [request.flow, *(path for line in lines for path in line.source.files())]:
+        if os.path.exists(path) and any(os.path.samefile(path, output) for output in written):
+            raise UsageError(f"{path} is both read and written; give the output another path")
+
+
+def _entries(plan: Plan, request: Request) -> list[Entry]:
+    names = [entry.name for entry in plan.entries]
+    if request.workflow is not None and request.workflow not in names:
+        cure = suggestion(request.workflow, names) or f"the flow has {', '.join(names)}"
+        raise UsageError(f"no workflow is called `{request.workflow}`; {cure}")
+    if request.input is not None and request.data is not None:
+        raise UsageError("give --input or --data, not both")
+    named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
+    if request.replaces_input:
+        return [Entry(named[0].name, named[0].steps, **_ends_of(named[0]))]
+    if triggered := [entry for entry in named if entry.source is not None]:
+        return triggered
+    raise UsageError("this flow has no input of its own; give it one with --input FILE or --data JSON")
+
+
+def _ends_of(entry: Entry) -> dict[str, Any]:
+    """Records from a replaced input share the run's window, whatever the flow says of its own input."""
+    return {"sink": entry.sink, "wrap_source": entry.wrap_source, "wrap_sink": entry.wrap_sink}
+
+
+def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> Source:
+    source: Source
+    if request.input is not None:
+        source = files.input_source(request.input, request.format, request.encoding, plan.accept)
+    elif request.data is not None:
+        try:
+            source = files.ValuesSource([parse_json(request.data)])
+        except ItemError as error:
+            raise UsageError(f"--data is {error}") from None
+    else:
+        assert entry.source is not None
+        source = compiler.evaluate(entry.source)
+    source = _wrapped(source, entry.wrap_source, compiler)
+    return source
+
+
+def _sink(entry: Entry, output: Sink | None, compiler: Compiler) -> Sink | None:
+    sink: Sink | None = output or (None if entry.sink is None else compiler.evaluate(entry.sink))
+    return sink and _wrapped(sink, entry.wrap_sink, compiler)
+
+
+def _wrapped(port: Any, wrapper: Expr | None, compiler: Compiler) -> Any:
+    return port if wrapper is None else compiler.evaluate(wrapper)(port)

@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import settings
+from support.cli import start
+from support.service import Service
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fanfold_home(tmp_path_factory, monkeypatch):
+    """No test touches the user's own journal."""
+    home = tmp_path_factory.mktemp("home") / "fanfold"
+    monkeypatch.setenv("FANFOLD_HOME", str(home))
+    return home
+
+
+@pytest.fixture
+def service():
+    with Service() as running:
+        yield running
+
+
+@pytest.fixture
+def started():
+    """Starts the command in the background, and kills what is left of it after the test."""
+    processes = []
+
+    def start_process(*arguments, **options):
+        processes.append(start(*arguments, **options))
+        return processes[-1]
+
+    yield start_process
+    for process in processes:
+        with process:
+            process.kill()
