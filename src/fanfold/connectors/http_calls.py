@@ -1,0 +1,262 @@
+"""Makes a call: each attempt and each redirect passes its service's gate, and holds its slot only while it is open."""
+
+from __future__ import annotations
+
+import re
+from asyncio import CancelledError
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from urllib.parse import unquote, urljoin, urlsplit
+
+from msgspec.structs import replace
+from pyqwest import Headers, Request, Response
+
+from fanfold.base import limits
+from fanfold.base.errors import ItemError
+from fanfold.base.secrets import mask
+from fanfold.connectors.http_client import HopelessCall, HttpReply, HttpRequest, Retry
+from fanfold.connectors.http_pool import TRANSPORT_ERRORS, Pool, Timeouts, Watch, transport_error
+from fanfold.connectors.urls import basic_auth, check_header
+from fanfold.runtime.gates import Gate, gates_of, limiter_for
+from fanfold.runtime.retries import retry_after_seconds
+from fanfold.runtime.session import Session
+
+_ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_BUSY = frozenset({429, 503})
+_FOR_ANY_HOST = frozenset({"accept", "accept-language", "content-type", "content-encoding", "user-agent"})
+"""Any other header may be a credential, whatever it is called."""
+_EXCERPT_BYTES = 200
+
+
+class Caller:
+    """A session's HTTP client."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._gates = gates_of(session)
+        self._pool = Pool(self._gates.most_open)
+        self._timeouts = Timeouts(session.clock)
+
+    async def aclose(self) -> None:
+        self._timeouts.close()
+        self._pool.close()
+
+    async def send(self, request: HttpRequest, idempotency_key: str | None = None) -> HttpReply:
+        options, attempts = request.options, 1
+        while True:
+            try:
+                reply = await self._exchange(request, idempotency_key)
+                if reply["status"] in _REDIRECTS and options.redirects:
+                    reply = await self._follow(request, reply, idempotency_key)
+                if reply["status"] in options.accept:
+                    return reply
+                error, asked = _refusal(request, reply)
+                if not options.fail_on_status and not _may_retry(options.retry, error, attempts):
+                    return reply
+            except ItemError as failure:
+                error, asked = failure, None
+            error.attempts = attempts
+            if not _may_retry(options.retry, error, attempts):
+                raise error
+            await self._session.back_off(_delay(options.retry, error) if asked is None else asked)
+            attempts += 1
+
+    @asynccontextmanager
+    async def stream(self, request: HttpRequest) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The body of a reply as it arrives. The timeout and the slot cover only the wait for its headers."""
+        opened: list[Response] = []
+        try:
+            reply = await self._exchange(request, None, opened)
+            if request.options.redirects:
+                reply = await self._follow(request, reply, None, opened)
+            if not opened:
+                raise _refusal(request, reply)[0]
+            yield _chunks(request, opened[0])
+        finally:
+            for response in opened:
+                await response.aclose()
+
+    async def _follow(
+        self, request: HttpRequest, reply: HttpReply, key: str | None, opened: list[Response] | None = None
+    ) -> HttpReply:
+        hop, left = request, request.options.redirects
+        while reply["status"] in _REDIRECTS and "location" in reply["headers"]:
+            if not left:
+                raise HopelessCall(f"{_name(request)} was redirected too often", kind="http", status=reply["status"])
+            hop, left = _redirected(hop, reply), left - 1
+            reply = await self._exchange(hop, key, opened)
+        return reply
+
+    async def _exchange(self, request: HttpRequest, key: str | None, opened: list[Response] | None = None) -> HttpReply:
+        """One request and its reply. With `opened`, an accepted response is put there unread."""
+        options = request.options
+        service, credentials = _service(_ORIGIN.match(request.url)[0])  # type: ignore[index]
+        outgoing = _outgoing(request, key, credentials)
+        gate = self._gates[service]
+        limiter = limiter_for(self._session, options.rate_limit) if options.rate_limit else None
+        if not gate.try_enter(limiter):
+            await gate.enter(limiter)
+        watch = self._timeouts.start(options.timeout)
+        try:
+            watch.future = self._pool.transport(service, gate.open, options).execute(outgoing)
+            response = await watch.future
+            status = response.status
+            headers = _reply_headers(response.headers, options.reply_headers or status >= 300)
+            if status in _BUSY:
+                _pause(gate, headers)
+            if opened is not None and status in options.accept:
+                opened.append(response)
+                return {"status": status, "headers": headers, "body": b""}
+            return {"status": status, "headers": headers, "body": await _read(request, response, watch)}
+        except CancelledError:
+            if not watch.timed_out():
+                raise
+            raise ItemError(f"{_name(request)} timed out after {options.timeout:g} s", kind="timeout") from None
+        except TRANSPORT_ERRORS as error:
+            raise transport_error(_name(request), error) from None
+        finally:
+            watch.end()
+            gate.leave()
+
+
+@lru_cache(maxsize=1024)
+def _service(origin: str) -> tuple[str, str | None]:
+    """The scheme, host and port of a URL's beginning, and an `Authorization` header if it names a user."""
+    try:
+        parts = urlsplit(origin)
+        port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    except ValueError as error:
+        raise HopelessCall(f"`{origin[:200]}` is not a valid address: {error}", kind="target") from None
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        found = f", not `{origin[:200]}`" if origin else ""
+        raise HopelessCall(f"a URL must start with http:// or https:// and a host{found}", kind="target")
+    user = None if parts.username is None else basic_auth(unquote(parts.username), unquote(parts.password or ""))
+    return f"{parts.scheme}://{parts.hostname}:{port}", user
+
+
+def _service_of(url: str) -> str:
+    return _service(_ORIGIN.match(url)[0])[0]  # type: ignore[index]
+
+
+def _outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> Request:
+    headers, url = Headers(), request.url
+    if key is not None:
+        headers["idempotency-key"] = key
+    if credentials is not None:
+        headers["authorization"], url = credentials, _without_user(url)
+    try:
+        for name, value in request.headers.items():
+            headers[name] = value
+        return Request(request.method, url, headers, request.body)
+    except ValueError as error:
+        raise _invalid(request, error) from None
+
+
+def _invalid(request: HttpRequest, error: ValueError) -> ItemError:
+    """The library's own message would quote the header's value, which may be a secret."""
+    try:
+        for name, value in request.headers.items():
+            check_header(name, value)
+    except ItemError as cause:
+        return HopelessCall(cause.message, kind="target")
+    return HopelessCall(f"{_name(request)} cannot be sent: {error}", kind="target")
+
+
+def _without_user(url: str) -> str:
+    return re.sub(r"^([^/]*//)[^/\\?#]*@", r"\1", url)
+
+
+def _name(request: HttpRequest) -> str:
+    """The query is left out: it often holds a key."""
+    return f"{request.method} {_without_user(request.url).partition('?')[0][:300]}"
+
+
+def _reply_headers(headers: Headers, everything: bool) -> dict[str, str]:
+    if everything:
+        return {name: ", ".join(headers.getall(name)) for name in headers}
+    content_type = headers.get("content-type")
+    return {} if content_type is None else {"content-type": content_type}
+
+
+async def _read(request: HttpRequest, response: Response, watch: Watch) -> bytes:
+    """Stops at the declared length, which saves asking the transport's thread for the end of the body."""
+    declared = response.headers.get("content-length")
+    expected = int(declared) if declared and declared.isdigit() and request.method != "HEAD" else None
+    content, chunks, size = response.content, [], 0
+    try:
+        while size != expected:
+            if (expected or size) > limits.RESPONSE_BYTES or size > limits.RESPONSE_BYTES:
+                limit = f"the response size limit of {limits.RESPONSE_BYTES // limits.MIB} MiB"
+                raise HopelessCall(f"the reply to {_name(request)} is over {limit}", kind="http")
+            chunk = await watch.on(content.__anext__())
+            chunks.append(chunk)
+            size += len(chunk)
+    except StopAsyncIteration:
+        pass
+    except BaseException:
+        await response.aclose()  # The error's traceback would otherwise keep the socket open.
+        raise
+    return b"".join(chunks)
+
+
+async def _chunks(request: HttpRequest, response: Response) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in response.content:
+            yield bytes(chunk)
+    except TRANSPORT_ERRORS as error:
+        raise transport_error(_name(request), error) from None
+
+
+def _redirected(request: HttpRequest, reply: HttpReply) -> HttpRequest:
+    try:
+        url = urljoin(request.url, reply["headers"]["location"])
+    except ValueError:
+        raise HopelessCall(f"{_name(request)} was redirected to an invalid URL", kind="http") from None
+    old, new = _service_of(request.url), _service_of(url)
+    if new not in (old, re.sub("^http:(.*):80$", r"https:\1:443", old)):
+        request = replace(request, headers={n: v for n, v in request.headers.items() if n.lower() in _FOR_ANY_HOST})
+    if (reply["status"] == 303 and request.method != "HEAD") or (reply["status"] < 303 and request.method == "POST"):
+        headers = {name: value for name, value in request.headers.items() if not name.lower().startswith("content-")}
+        request = replace(request, method="GET", headers=headers, body=None)
+    return replace(request, url=url)
+
+
+def _asked_wait(headers: dict[str, str]) -> float | None:
+    return retry_after_seconds(headers["retry-after"]) if "retry-after" in headers else None
+
+
+def _pause(gate: Gate, headers: dict[str, str]) -> None:
+    seconds = _asked_wait(headers)
+    if seconds and seconds <= limits.LONGEST_RETRY_AFTER_SECONDS:
+        gate.pause(seconds)
+
+
+def _refusal(request: HttpRequest, reply: HttpReply) -> tuple[ItemError, float | None]:
+    """The error for a status that is not accepted, and the wait that the reply asks for."""
+    status, asked = reply["status"], _asked_wait(reply["headers"])
+    message = f"{_name(request)} answered {status}"
+    if asked is not None and asked > limits.LONGEST_RETRY_AFTER_SECONDS:
+        message += f" with a Retry-After of {asked:.0f} s, over the limit of {limits.LONGEST_RETRY_AFTER_SECONDS} s"
+        return HopelessCall(message, kind="http", status=status), None
+    excerpt = _excerpt(reply["body"])
+    return ItemError(f"{message}: {excerpt}" if excerpt else message, kind="http", status=status), asked
+
+
+def _excerpt(body: bytes) -> str:
+    """Masking comes before cutting, which could leave half a secret."""
+    text = mask(body[: 32 * _EXCERPT_BYTES].decode(errors="replace"))[:_EXCERPT_BYTES]
+    return "".join(filter(str.isprintable, " ".join(text.split())))
+
+
+def _may_retry(retry: Retry, error: ItemError, attempts: int) -> bool:
+    if attempts > retry.times or isinstance(error, HopelessCall):
+        return False
+    return error.status is None or (
+        error.status not in retry.never_on and (retry.on is None or error.status in retry.on)
+    )
+
+
+def _delay(retry: Retry, error: ItemError) -> float:
+    return retry.backoff.delay(error.attempts if retry.grows_on is None or error.status in retry.grows_on else 1)

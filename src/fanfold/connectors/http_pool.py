@@ -1,0 +1,136 @@
+"""What open calls share: pyqwest's connection pools, and one timer for all their timeouts."""
+
+from __future__ import annotations
+
+import re
+from asyncio import current_task
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import pyqwest
+from msgspec import Struct
+
+from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.http_client import HopelessCall, HttpOptions
+from fanfold.connectors.tls import Tls
+from fanfold.runtime.clock import Clock, Timer
+
+T = TypeVar("T")
+_NEVER = float("inf")
+
+TRANSPORT_ERRORS = (
+    OSError,
+    RuntimeError,
+    pyqwest.DecodingError,
+    pyqwest.ReadError,
+    pyqwest.RemoteProtocolError,
+    pyqwest.WriteError,
+)
+
+
+def transport_error(call: str, error: Exception) -> ItemError:
+    cause = re.sub(r"^.*? for url \(\S*\): |client error \(\w+\): ", "", str(error))
+    return ItemError(f"{call} failed: {cause}", kind="timeout" if isinstance(error, TimeoutError) else "target")
+
+
+class Pool:
+    """Keeps connections for reuse. The library bounds idle ones only for each host, so this bounds their sum."""
+
+    def __init__(self, most_idle: int) -> None:
+        self._most_idle = most_idle
+        self._transports: dict[tuple[Tls | None, str | None], pyqwest.HTTPTransport] = {}
+        self._peaks: dict[str, int] = {}
+        """The most calls that were open at once to each service, which is how many connections it may have."""
+        self._connections = 0
+
+    def transport(self, service: str, open_calls: int, options: HttpOptions) -> pyqwest.HTTPTransport:
+        if open_calls > self._peaks.get(service, 0):
+            if self._connections >= self._most_idle:
+                self.close()
+            self._peaks[service] = self._peaks.get(service, 0) + 1
+            self._connections += 1
+        key = (options.tls, options.proxy)
+        return self._transports.get(key) or self._transports.setdefault(key, self._connect(*key))
+
+    def close(self) -> None:
+        """Idle connections close now, and the others when their calls end."""
+        self._transports.clear()
+        self._peaks.clear()
+        self._connections = 0
+
+    def _connect(self, tls: Tls | None, proxy: str | None) -> pyqwest.HTTPTransport:
+        tls = tls or Tls()
+        if not tls.verify:
+            cure = "trust the server's certificate authority instead, in the flow or with SSL_CERT_FILE"
+            raise HopelessCall(f"TLS verification cannot be turned off; {cure}", kind="target")
+        try:
+            return pyqwest.HTTPTransport(
+                tls_ca_cert=tls.roots.read() if tls.roots else None,
+                tls_include_system_certs=tls.roots is None,
+                tls_cert=tls.certificate.read() if tls.certificate else None,
+                tls_key=tls.key.read() if tls.key else None,
+                proxy=proxy,
+                pool_max_idle_per_host=self._most_idle,
+                use_system_dns=True,
+                follow_redirects=False,
+                enable_otel=False,
+            )
+        except (ValueError, RuntimeError) as error:
+            raise Abort(f"the TLS or proxy settings of an HTTP call are not usable: {error}") from None
+
+
+class Watch(Struct, eq=False):
+    """An open call, which is ended at its deadline by cancelling the future that it waits for."""
+
+    deadline: float
+    watched: set[Watch]
+    future: Any = None
+    expired: bool = False
+
+    def on(self, future: Awaitable[T]) -> Awaitable[T]:
+        self.future = future
+        if self.expired:  # It expired between two waits.
+            self.future.cancel()
+        return future
+
+    def timed_out(self) -> bool:
+        """Whether a cancellation came from the deadline alone."""
+        task = current_task()
+        return self.expired and not (task and task.cancelling())
+
+    def end(self) -> None:
+        self.watched.discard(self)
+
+
+class Timeouts:
+    """Nearly every call ends in time, so a timer for each would be set only to be cancelled."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._watched: set[Watch] = set()
+        self._timer: Timer | None = None
+        self._due = _NEVER
+
+    def start(self, seconds: float | None) -> Watch:
+        watch = Watch(self._clock.now() + seconds if seconds else _NEVER, self._watched)
+        self._watched.add(watch)
+        if watch.deadline < self._due:
+            self._wake_at(watch.deadline)
+        return watch
+
+    def close(self) -> None:
+        self._wake_at(_NEVER)
+
+    def _wake_at(self, due: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._due = due
+        self._timer = None if due == _NEVER else self._clock.call_later(due - self._clock.now(), self._expire)
+
+    def _expire(self) -> None:
+        now = max(self._clock.now(), self._due)
+        for watch in [watch for watch in self._watched if watch.deadline <= now]:
+            watch.expired = True
+            watch.end()
+            watch.future.cancel()
+        self._wake_at(min((watch.deadline for watch in self._watched), default=_NEVER))

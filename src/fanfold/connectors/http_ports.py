@@ -1,0 +1,184 @@
+"""HTTP calls as a flow's output, and as its input."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any
+
+from fanfold.base import limits
+from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.http_client import HttpReply, HttpRequest, caller_of, send
+from fanfold.connectors.refusals import refused
+from fanfold.runtime.effects import EffectSite
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.log import log
+from fanfold.runtime.ports import Feed, Records, Sink, Source
+from fanfold.runtime.retries import Backoff
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from fanfold.runtime.session import Session
+    from fanfold.runtime.task import Task
+
+_RECONNECT = Backoff(1, longest=30)
+
+
+class HttpSink(Sink):
+    """A call for each item, or for each batch. A failed call refuses its items with an error of kind `output`."""
+
+    needs_loop = True
+
+    def __init__(
+        self,
+        name: str,
+        request: Callable[[Batch], HttpRequest],
+        *,
+        whole_batches: bool = False,
+        most_open: int = limits.WINDOW,
+        answer: Callable[[Item, HttpReply], Item] | None = None,
+    ) -> None:
+        """`request` gets one item unless `whole_batches`. What `answer` makes of each reply joins `Task.reply`."""
+        self._site = EffectSite(name, send, repeats=True)
+        self._request, self._answer = request, answer
+        self._whole_batches, self._most_open = whole_batches, most_open
+        self._calls: set[asyncio.Task[Any]] = set()
+
+    async def open(self, session: Session) -> None:
+        import asyncio
+
+        self._slots = asyncio.Semaphore(self._most_open)
+
+    async def write(self, task: Task, batches: list[Batch]) -> asyncio.Future[Batch]:
+        import asyncio
+
+        lots = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
+        calls = []
+        for lot in lots:
+            await self._slots.acquire()
+            calls.append(self._own(asyncio.create_task(self._call(task, lot))))
+        return self._own(asyncio.create_task(self._confirm(task, lots, calls)))
+
+    async def aclose(self) -> None:
+        import asyncio
+
+        for call in self._calls:
+            call.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
+
+    def _own(self, call: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        return call
+
+    async def _call(self, task: Task, lot: Batch) -> Any:
+        try:
+            return await task.effect(self._site, lot[0].place, self._request(lot))
+        finally:
+            self._slots.release()
+
+    async def _confirm(self, task: Task, lots: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
+        import asyncio
+
+        failed: Batch = []
+        for lot, outcome in zip(lots, await asyncio.gather(*calls, return_exceptions=True), strict=True):
+            if isinstance(outcome, Exception):
+                failed += [refused(item, self._site.name, outcome) for item in lot]
+            elif isinstance(outcome, BaseException):
+                raise outcome
+            elif self._answer is not None:
+                task.reply = [*(task.reply or ()), self._answer(lot[0], outcome)]
+        return failed
+
+
+class _Repeated(Source):
+    """Calls again and again until it is stopped. A failed call is logged, and made again after a wait."""
+
+    needs_loop = endless = True
+    _reading: asyncio.Task[None] | None = None
+    _pushing = _stopped = False
+
+    def __init__(self, request: Callable[[], HttpRequest]) -> None:
+        self._request = request
+        self._failures = 0
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        import asyncio
+
+        self._reading = asyncio.create_task(self._repeat(feed))
+        try:
+            await self._reading
+        except asyncio.CancelledError:
+            owner = asyncio.current_task()
+            if owner is not None and owner.cancelling():
+                raise
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._reading is not None and not self._pushing:
+            self._reading.cancel()
+
+    async def _repeat(self, feed: Feed) -> None:
+        while not self._stopped:
+            try:
+                await self._read(feed)
+            except ItemError as error:
+                self._failures += 1
+                log("warning", f"the HTTP input failed and will call again: {error}")
+                if not self._stopped:
+                    await feed.session.sleep(_RECONNECT.delay(self._failures))
+
+    async def _push(self, feed: Feed, records: Records) -> None:
+        self._pushing, self._failures = True, 0
+        try:
+            await feed.push(records)
+        finally:
+            self._pushing = False
+
+    @abstractmethod
+    async def _read(self, feed: Feed) -> None: ...
+
+
+class HttpPoll(_Repeated):
+    """Each reply becomes records, or with None nothing. The request's `rate_limit` sets the pace."""
+
+    def __init__(self, request: Callable[[], HttpRequest], records: Callable[[HttpReply], Records | None]) -> None:
+        super().__init__(request)
+        self._records = records
+
+    async def _read(self, feed: Feed) -> None:
+        records = self._records(await caller_of(feed.session).send(self._request()))
+        if records is not None:
+            await self._push(feed, records)
+
+
+class HttpStream(_Repeated):
+    """A reply that stays open. `scan` makes records of its body as that arrives."""
+
+    def __init__(
+        self,
+        request: Callable[[], HttpRequest],
+        scan: Callable[[AsyncIterator[bytes]], AsyncIterator[Records]],
+        *,
+        reconnect: bool = True,
+    ) -> None:
+        super().__init__(request)
+        self._scan, self._reconnect = scan, reconnect
+        self.endless = reconnect
+
+    async def _read(self, feed: Feed) -> None:
+        try:
+            async with caller_of(feed.session).stream(self._request()) as chunks:
+                async for records in self._scan(chunks):
+                    await self._push(feed, records)
+                    if self._stopped:
+                        return
+        except ItemError as error:
+            if self._reconnect:
+                raise
+            raise Abort(f"the HTTP input broke off: {error}") from None
+        if self._reconnect:
+            await feed.session.sleep(_RECONNECT.first)
+        else:
+            self._stopped = True

@@ -1,0 +1,152 @@
+"""Serving HTTP. A dialect subclasses `HttpServer` to say how requests become records and receipts become replies."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from fanfold.base import limits
+from fanfold.base.errors import ItemError, UsageError
+from fanfold.runtime.gates import RateLimit
+from fanfold.runtime.ports import Feed, Receipt, Records, Source
+
+if TYPE_CHECKING:
+    from fanfold.connectors.http_endpoint import Endpoint
+
+LOOPBACK = "127.0.0.1"
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    """Routes with the same host and port share a listener, which also answers `/ready` and `/ping`."""
+
+    path: str
+    """`{name}` stands for one segment. With `subtree`, any path that starts with it."""
+    port: int
+    host: str | None = None
+    """None for 127.0.0.1."""
+    methods: tuple[str, ...] | None = None
+    """None for all."""
+    subtree: bool = False
+    timeout: float | None = None
+    """Seconds after which the request's work is cancelled and it gets 504."""
+    max_body: int | None = limits.REQUEST_BYTES
+    max_in_flight: int = 1024
+    rate_limit: RateLimit | None = None
+    """Requests beyond it get 429."""
+    stream: bool = False
+    """The body is not read beforehand: see `ServerRequest.chunks`."""
+    cancel_on_disconnect: bool = False
+
+
+class ServerRequest(Struct):
+    method: str
+    path: str
+    parameters: dict[str, str]
+    """The path's `{name}` segments."""
+    raw_query: bytes
+    raw_headers: list[tuple[bytes, bytes]]
+    """Names are in lower case."""
+    client: str
+    """Its IP address."""
+    body: bytes = b""
+    chunks: AsyncIterator[bytes] | None = None
+    """The body as it arrives, on a route that streams."""
+
+    def header(self, name: bytes) -> str:
+        """The first value of a header, named in lower case, or the empty string."""
+        for found, value in self.raw_headers:
+            if found == name:
+                return value.decode(errors="replace")
+        return ""
+
+    def headers(self) -> dict[str, str]:
+        """The first value of each header, under a name cased like `Content-Type`."""
+        return {name.title().decode(): value.decode(errors="replace") for name, value in reversed(self.raw_headers)}
+
+    def query(self) -> dict[str, str]:
+        """The first value of each parameter."""
+        if not self.raw_query:
+            return {}
+        from urllib.parse import parse_qsl
+
+        return dict(reversed(parse_qsl(self.raw_query.decode(errors="replace"), keep_blank_values=True)))
+
+    def cookies(self) -> dict[str, str]:
+        pairs = (pair.strip().partition("=") for pair in self.header(b"cookie").split(";"))
+        return {name: value.strip('"') for name, equals, value in pairs if equals}
+
+
+class Reply(Struct, frozen=True):
+    status: int
+    body: bytes = b""
+    headers: Sequence[tuple[str, str]] = ()
+
+
+class HttpServer(Source):
+    """Serves one route. A request is answered when the flow has settled all that came of it."""
+
+    needs_loop = endless = True
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._endpoint: Endpoint | None = None
+        self._stopped = False
+
+    @abstractmethod
+    async def records(self, request: ServerRequest, feed: Feed) -> Records:
+        """An ItemError from here is answered with 400. See `multipart.decode_multipart` for a batch."""
+
+    @abstractmethod
+    def reply(self, receipt: Receipt) -> Reply:
+        """It must not be 2xx if the receipt has an error. That error is logged for it."""
+
+    def refusal(self, status: int, message: str) -> Reply:
+        """For 400, 404, 405, 408, 413, 429, 500, 503 and 504. `Allow` and `Retry-After` are added to it."""
+        return Reply(status, message.encode() + b"\n", (("content-type", "text/plain; charset=utf-8"),))
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        from fanfold.connectors.http_endpoint import Endpoint
+
+        if not self._stopped:
+            self._endpoint = Endpoint(self, feed)
+            await self._endpoint.serve()
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._endpoint is not None:
+            self._endpoint.stop()
+
+
+def parse_address(text: str) -> tuple[str | None, int]:
+    """The host, if there is one, and the port of `[HOST:]PORT`. Raises ValueError."""
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise ValueError(f"`{text}` is not an address such as 8080 or 0.0.0.0:8080")
+    return host.strip("[]") or None, int(port)
+
+
+def address_of(route: Route, listen: str | None) -> tuple[str, int]:
+    """A bare port in `listen` keeps the host that the flow names."""
+    try:
+        host, port = parse_address(listen) if listen else (None, route.port)
+    except ValueError as error:
+        raise UsageError(f"--listen: {error}") from None
+    return host or route.host or LOOPBACK, port
+
+
+async def lines_of(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """The lines that each chunk completes, without their line ends."""
+    rest = bytearray()
+    async for chunk in chunks:
+        end = chunk.rfind(b"\n") + 1
+        if end:
+            yield [line.removesuffix(b"\r") for line in b"".join((rest, chunk[: end - 1])).split(b"\n")]
+            rest.clear()
+        rest += chunk[end:]
+        if len(rest) > limits.RESPONSE_BYTES:
+            raise ItemError(f"a line is over the limit of {limits.RESPONSE_BYTES // limits.MIB} MiB", kind="input")
+    if rest:
+        yield [bytes(rest)]

@@ -1,0 +1,90 @@
+"""Kafka as a flow's input, as its output, and as a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.connectors.kafka.settings import KafkaMessage, KafkaRecord, KafkaSend, ProducerOptions, Subscription
+from fanfold.connectors.refusals import refused
+from fanfold.runtime.effects import Call
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.ports import Feed, Sink, Source
+
+if TYPE_CHECKING:
+    from asyncio import Future
+
+    from fanfold.connectors.kafka.consumer import Member
+    from fanfold.connectors.kafka.producer import Producer
+    from fanfold.runtime.session import Session
+    from fanfold.runtime.task import Task
+
+
+def _require_library(error: type[BaseException]) -> None:
+    if find_spec("confluent_kafka") is None:
+        raise error("this flow uses Kafka, which needs an extra: pip install 'fanfold[kafka]'")
+
+
+class KafkaSource(Source):
+    """A member of a consumer group. An offset is committed once all earlier records of its partition are settled."""
+
+    needs_loop = endless = True
+
+    def __init__(self, subscription: Subscription, read: Callable[[KafkaRecord], tuple[Any, dict[str, Any]]]) -> None:
+        """`read` gives a record's body and metadata. If it raises an ItemError, that record fails alone."""
+        self._subscription, self._read = subscription, read
+        self._member: Member | None = None
+        self._stopped = False
+
+    def check(self) -> None:
+        _require_library(UsageError)
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        self.check()
+        from fanfold.connectors.kafka.consumer import Member
+
+        if not self._stopped:
+            self._member = Member(self._subscription, self._read, feed)
+            await self._member.run()
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._member is not None:
+            self._member.stop()
+
+
+class KafkaSink(Sink):
+    """A record for each item. One that the broker does not confirm is refused with an error of kind `output`."""
+
+    needs_loop = True
+
+    def __init__(self, name: str, options: ProducerOptions, message: Callable[[Item], KafkaMessage]) -> None:
+        self._name, self._options, self._message = name, options, message
+
+    async def open(self, session: Session) -> None:
+        _require_library(UsageError)
+        self._producer = _producer_of(session, self._options)
+
+    async def write(self, task: Task, batches: list[Batch]) -> Future[Batch]:
+        items = [item for batch in batches for item in batch]
+        return await self._producer.send(items, self._message, lambda item, error: refused(item, self._name, error))
+
+
+async def produce(call: Call, request: KafkaSend) -> None:
+    """The function of an `Effect`: sends one record and waits for the broker. Fails as `target` or `timeout`."""
+    producer = _producer_of(call.session, request.options)
+    errors = await (await producer.send([request], lambda _: request.message, lambda _, error: error))
+    if errors:
+        raise errors[0]
+
+
+def _producer_of(session: Session, options: ProducerOptions) -> Producer:
+    def connect() -> Producer:
+        _require_library(Abort)
+        from fanfold.connectors.kafka.producer import Producer
+
+        return Producer(options)
+
+    return session.resource(options, connect)

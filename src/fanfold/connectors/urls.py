@@ -1,0 +1,180 @@
+"""URLs and headers that data cannot reshape. Where each value stands in a URL is decided when the flow loads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import ItemError
+from fanfold.base.spans import Span
+from fanfold.base.traits import inline, pure, returns
+from fanfold.plan.build import call
+from fanfold.plan.nodes import Const, Expr
+
+Scalar = str | bytes | int
+_VALUE = "\0"  # Stands for a value while the shape of a URL is read.
+_PLAIN_WORD = "{0}.isalnum() and {0}.isascii()"
+_RAW_CURE = "if it is meant as a part of the URL, end its expression in `raw_url`"
+
+
+class UrlValue(Struct, frozen=True):
+    """A value placed in a URL. Its expression gives a str, bytes or an int; the dialect makes text of the rest."""
+
+    value: Expr
+    form: Literal["data", "encoded", "raw"] = "data"
+    """`encoded` if the expression ends in a URL encoder, `raw` if it ends in `raw_url`."""
+    span: Span | None = None
+
+
+def url_expression(parts: Sequence[str | UrlValue]) -> Expr:
+    """The URL that the literal text and the values make. Raises FlowError for a value inside the scheme."""
+    parts = [part for part in parts if part != ""]
+    shape = "".join(part.replace(_VALUE, "?") if isinstance(part, str) else _VALUE for part in parts)
+    pieces: list[Expr] = []
+    at = 0
+    for part in parts:
+        if isinstance(part, str):
+            pieces.append(Const(str(part)))
+        elif at and part.form != "raw" and re.fullmatch(f"{_VALUE}[^/?#]*", shape[:at]):
+            pieces = [call(_after_base, _joined(pieces), _placed(part, _path_encoder(part)), span=part.span)]
+        else:
+            pieces.append(_placed(part, _encoder(part, shape[:at], shape[at + 1 :])))
+        at += len(part) if isinstance(part, str) else 1
+    url = _joined(pieces)
+    return call(_without_dot_segments, url) if _may_form_dots(shape) else url
+
+
+def _encoder(part: UrlValue, before: str, after: str) -> Callable[[Any], str]:
+    if not before or part.form == "raw":
+        return _as_text
+    if "?" in before or "#" in before:
+        return query_value if part.form == "data" else _as_text
+    if "/" not in before:
+        raise fault("a value cannot be a part of a URL's scheme", part.span, "start the URL with http:// or https://")
+    if not re.fullmatch("[^/]*://[^/]*", before):
+        return _path_encoder(part)
+    if re.match("[^/?#]*@", after):
+        return query_value if part.form == "data" else _as_text
+    return _host
+
+
+def _path_encoder(part: UrlValue) -> Callable[[Any], str]:
+    return path_segment if part.form == "data" else _encoded_segment
+
+
+def _placed(part: UrlValue, encoder: Callable[[Any], str]) -> Expr:
+    return call(encoder, part.value, span=part.span)
+
+
+def _may_form_dots(shape: str) -> bool:
+    """Whether empty values could leave a segment such as `{name}.{extension}` as `.` or `..`."""
+    segments = re.split("[?#]", shape)[0].split("/")[1:]
+    return any(set(segment) == {_VALUE, "."} for segment in segments)
+
+
+def _joined(pieces: list[Expr]) -> Expr:
+    return pieces[0] if len(pieces) == 1 else call(_joiner(len(pieces)), *pieces)
+
+
+@cache
+def _joiner(count: int) -> Callable[..., str]:
+    def join(*pieces: str) -> str:
+        return "".join(pieces)
+
+    template = " + ".join(f"{{{position}}}" for position in range(count)) or "''"
+    return pure(returns(str)(inline(template, *[None] * count)(join)))
+
+
+@pure
+@returns(str)
+@inline("{0}", str)
+def _as_text(value: Scalar) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+@pure
+@returns(str)
+@inline("{0}", str, when=_PLAIN_WORD)
+@inline("str({0})", int)
+def query_value(value: Scalar) -> str:
+    """The value with all but `A-Za-z0-9-._~` percent-encoded."""
+    if isinstance(value, bytes) and value.isalnum():
+        return value.decode()
+    from urllib.parse import quote
+
+    return quote(value if isinstance(value, bytes) else str(value), safe="")
+
+
+@pure
+@returns(str)
+@inline("{0}", str, when=_PLAIN_WORD)
+@inline("{0}.decode()", bytes, when="{0}.isalnum()")
+@inline("str({0})", int)
+def path_segment(value: Scalar) -> str:
+    return _encoded_segment(query_value(value))
+
+
+ENCODERS = (path_segment, query_value)
+"""A call of one of these in a plan is a place where a value is percent-encoded."""
+
+
+@pure
+@returns(str)
+def _encoded_segment(value: Scalar) -> str:
+    text = _as_text(value)
+    return _without_dot_segments(text) if "." in text or "%2" in text else text
+
+
+@pure
+@returns(str)
+def _without_dot_segments(url: str) -> str:
+    if re.search(r"(?:^|/)(?:\.|%2[eE]){1,2}(?:/|$)", re.split("[?#]", url)[0]):
+        raise ItemError("`.` and `..` cannot be placed in the path of a URL", kind="target")
+    return url
+
+
+@pure
+@returns(str)
+def _host(value: Scalar) -> str:
+    text = _as_text(value)
+    if not re.fullmatch(r"(?:[\w.-]*|\[[0-9A-Fa-f:.]+\])(?::[0-9]+)?", text):
+        raise ItemError(f"`{text[:100]}` is not a host or port; {_RAW_CURE}", kind="target")
+    return text
+
+
+@pure
+@returns(str)
+def _after_base(base: str, encoded: str) -> str:
+    """Only now is it known whether the base ends in its host, which the value must then not extend."""
+    if re.fullmatch("[^/]*://[^/?#]*", base) and encoded and not (base.endswith(":") and encoded.isdigit()):
+        raise ItemError(f"a value right after `{base}` would change its host; {_RAW_CURE}", kind="target")
+    return base + encoded
+
+
+def with_query(url: str, parameters: Sequence[tuple[str, str]]) -> str:
+    """The URL with the parameters after any that it has."""
+    if not parameters:
+        return url
+    url = url.partition("#")[0]
+    query = "&".join(f"{query_value(name)}={query_value(value)}" for name, value in parameters)
+    return url + ("" if url.endswith(("?", "&")) else "&" if "?" in url else "?") + query
+
+
+def check_header(name: str, value: str) -> None:
+    """The HTTP client and server call this on all that they send."""
+    if not re.fullmatch(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+", name):
+        raise ItemError(f"{name[:100]!r} is not a valid header name", kind="target")
+    if not value.isprintable() and re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
+        raise ItemError(f"the value of the header `{name}` holds a line break or control character", kind="target")
+
+
+def basic_auth(username: str, password: str) -> str:
+    """The value of an `Authorization` header."""
+    from base64 import b64encode
+
+    return "Basic " + b64encode(f"{username}:{password}".encode()).decode()
