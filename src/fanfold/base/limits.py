@@ -6,7 +6,7 @@ FLOW_FILE_BYTES = 16 * MIB
 FLOW_VALUES = 1_000_000  # YAML aliases can multiply a small file.
 FLOW_DEPTH = 200
 
-RECORD_BYTES = 1024 * MIB
+RECORD_BYTES = 512 * MIB
 """One record that has to be held in memory whole."""
 REQUEST_BYTES = 16 * MIB
 RESPONSE_BYTES = 256 * MIB

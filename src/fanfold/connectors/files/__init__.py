@@ -1,0 +1,49 @@
+"""Files, standard input and standard output, for every dialect and for `--input` and `--output`."""
+
+from fanfold.connectors.files.computed import ComputedFileSink, FileWrite, write_file
+from fanfold.connectors.files.opening import STANDARD_STREAM
+from fanfold.connectors.files.scanners import (
+    Chunker,
+    CsvRows,
+    Decompress,
+    JsonArray,
+    JsonDocuments,
+    Lines,
+    LineStream,
+    Matches,
+    Scanner,
+    SkipBom,
+    TarEntries,
+    ToTheEnd,
+)
+from fanfold.connectors.files.sinks import LINES, Codec, FileSink, OutputClosed, appender, output_sink
+from fanfold.connectors.files.sources import INPUT_FORMATS, FileSource, ValuesSource, input_source
+
+__all__ = [
+    "INPUT_FORMATS",
+    "LINES",
+    "STANDARD_STREAM",
+    "Chunker",
+    "Codec",
+    "ComputedFileSink",
+    "CsvRows",
+    "Decompress",
+    "FileSink",
+    "FileSource",
+    "FileWrite",
+    "JsonArray",
+    "JsonDocuments",
+    "LineStream",
+    "Lines",
+    "Matches",
+    "OutputClosed",
+    "Scanner",
+    "SkipBom",
+    "TarEntries",
+    "ToTheEnd",
+    "ValuesSource",
+    "appender",
+    "input_source",
+    "output_sink",
+    "write_file",
+]

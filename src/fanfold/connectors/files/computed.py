@@ -1,0 +1,96 @@
+"""Writing to a path that is computed from data. `formats.paths.fill_path` keeps the data from reshaping it."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.errors import ItemError
+from fanfold.connectors.files.opening import STANDARD_STREAM, is_plain_file, reason
+from fanfold.connectors.files.sinks import (
+    LINES,
+    UNWRITABLE,
+    Codec,
+    open_output,
+    replace_file,
+    unwritable,
+    write_all,
+    writing,
+)
+from fanfold.formats.json import BodyFormat
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.ports import Sink
+
+if TYPE_CHECKING:
+    from fanfold.runtime.effects import Call
+    from fanfold.runtime.task import Task
+
+_FAULTS_OF_THE_DISK = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EPIPE})
+
+
+class FileWrite(Struct, frozen=True):
+    path: str
+    content: bytes
+    replace: bool = False
+
+
+async def write_file(_: Call, request: FileWrite) -> None:
+    """An effect. The journal remembers the call, so a resume does not cut the file back."""
+    _write(request, lambda _: None)
+
+
+def _write(request: FileWrite, track: Callable[[str], None]) -> None:
+    """A path that cannot be used fails its item. A disk that cannot be written ends the run."""
+    path = f"./{STANDARD_STREAM}" if request.path == STANDARD_STREAM else request.path
+    with writing(path):
+        try:
+            if request.replace:
+                replace_file(path, [request.content])
+                return
+            with open_output(path, "ab") as file:
+                track(path)
+                write_all(file, request.content)
+        except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_DISK:
+                raise
+            raise ItemError(f"cannot write {path[:200]!r}: {reason(error)}", kind="target") from None
+
+
+class ComputedFileSink(Sink):
+    """Each file is opened once for a block, so any number of them can be written."""
+
+    def __init__(self, path_of: Callable[[Item, Batch, int], str], bodies: BodyFormat, codec: Codec = LINES) -> None:
+        """`path_of` is given an item, its batch and its index there."""
+        self._path_of, self._bodies, self._codec = path_of, bodies, codec
+        self._tracked: set[str] = set()
+
+    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+        def track(path: str) -> None:
+            if path not in self._tracked and is_plain_file(path):
+                self._tracked.add(path)
+                task.session.recorder.track(path)
+
+        files, refused = self._by_path(batches)
+        for path, entries in files.items():
+            content = entries[-1][1] if self._codec.replace else b"".join([content for _, content in entries])
+            try:
+                _write(FileWrite(path, content, self._codec.replace), track)
+            except ItemError as error:
+                refused += [replace(item, error=ItemError(error.message, kind=error.kind)) for item, _ in entries]
+        return refused
+
+    def _by_path(self, batches: list[Batch]) -> tuple[dict[str, list[tuple[Item, bytes]]], Batch]:
+        files: dict[str, list[tuple[Item, bytes]]] = {}
+        refused = []
+        for batch in batches:
+            for index, item in enumerate(batch):
+                try:
+                    content = self._codec.frame(self._bodies.encode(item.body))
+                    files.setdefault(self._path_of(item, batch, index), []).append((item, content))
+                except UNWRITABLE as error:
+                    refused.append(replace(item, error=unwritable(error)))
+        return files, refused

@@ -1,0 +1,190 @@
+"""From a path to its bytes, a chunk at a time."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base import limits
+from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
+from fanfold.runtime.streaming import StreamedPaths
+
+T = TypeVar("T")
+Chunks = Iterator[bytes]
+
+STANDARD_STREAM = "-"
+_UTF8_MARK = b"\xef\xbb\xbf"
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_STOP_NOTICED_SECONDS = 0.05
+_URL_TIMEOUT_SECONDS = 60
+
+
+def is_url(path: str) -> bool:
+    return path.lower().startswith(("http://", "https://"))
+
+
+def open_path(path: str, mode: str) -> io.FileIO:
+    """Every input and output is opened here, without a buffer. Raises OSError."""
+    if path == STANDARD_STREAM:
+        stream = sys.stdin if mode == "rb" else sys.stdout
+        if stream is None:
+            raise OSError("it is closed")
+        return io.FileIO(stream.fileno(), mode, closefd=False)
+    if is_url(path) and mode == "rb":
+        from fanfold.connectors.files.download import Download
+
+        download: Any = Download(path, _URL_TIMEOUT_SECONDS)
+        return download  # type: ignore[no-any-return]
+    return io.FileIO(path, mode)
+
+
+def is_plain_file(path: str) -> bool:
+    return path != STANDARD_STREAM and os.path.isfile(path)
+
+
+def reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
+def expand(patterns: Iterable[str]) -> list[str]:
+    """The files that each glob matches, in name order. A name that exists is not taken for a glob."""
+    paths: list[str] = []
+    for pattern in patterns:
+        if pattern == STANDARD_STREAM or is_url(pattern) or os.path.exists(pattern) or set("*?[").isdisjoint(pattern):
+            paths.append(pattern)
+            continue
+        from glob import iglob
+
+        matches = sorted(path for path in iglob(pattern, recursive=True) if not os.path.isdir(path))
+        if not matches:
+            raise UsageError(f"no file matches {pattern}")
+        paths += matches
+    return list(dict.fromkeys(paths))
+
+
+class Input(Struct, frozen=True):
+    """Bytes for a scanner, with what it needs to say where it is and to come back there."""
+
+    name: str
+    chunks: Chunks
+    offset: int = 0
+    line: int = 1
+    paths: StreamedPaths = StreamedPaths()
+    reopen: Callable[[int], Chunks] | None = None
+    """Gives the bytes again from an offset. A pipe cannot."""
+    size: int | None = None
+    """Known for a file that is read as it is stored, which can therefore be sought."""
+
+    def cursor(self, offset: int, line: int) -> tuple[int, int] | None:
+        return None if self.size is None else (offset, line)
+
+    @property
+    def is_only_parsed(self) -> bool:
+        """The flow reads fields of the body and never the body itself, so that only JSON is of use to it."""
+        return () not in self.paths.read and bool(self.paths.read or self.paths.arrays)
+
+    def peek(self, openings: Iterable[bytes]) -> tuple[bytes | None, Input]:
+        """Which of these the bytes start with. Waits for no more of them than it must."""
+        head = b""
+        while any(opening.startswith(head) and opening != head for opening in openings):
+            if not (chunk := next(self.chunks, b"")):
+                break
+            head += chunk
+        found = next((opening for opening in openings if head.startswith(opening)), None)
+        return found, replace(self, chunks=chain([head] if head else [], self.chunks))
+
+    def without_mark(self) -> Input:
+        found, same = self.peek([] if self.offset else [_UTF8_MARK])
+        return replace(same, chunks=_skip(same.chunks, len(found)), offset=len(found)) if found else same
+
+    def through(self, transform: Callable[[Chunks], Chunks]) -> Input:
+        """Offsets then count the bytes that come out."""
+        name, reopen = self.name, self.reopen
+
+        def transformed(chunks: Chunks) -> Chunks:
+            size = 0
+            try:
+                for chunk in filter(None, transform(chunks)):
+                    size += len(chunk)
+                    yield chunk
+            except ItemError as error:
+                raise Abort(f"{name}: {error} (after byte {size:,} of its content)") from None
+
+        again = (lambda offset: _skip(transformed(reopen(0)), offset)) if reopen and not self.offset else None
+        return Input(name, transformed(self.chunks), paths=self.paths, reopen=again)
+
+    def decompressed(self, algorithm: str | None = None) -> Input:
+        """Without an algorithm, gzip and zstd are known by their first bytes, and other bytes stay as they are."""
+        found, same = self.peek([] if algorithm or self.offset else _MAGIC)
+        if not (chosen := algorithm or _MAGIC.get(found or b"")):
+            return same
+        from fanfold.formats.compression import decompress_stream
+
+        return same.through(lambda chunks: decompress_stream(chosen, chunks))
+
+
+def _skip(chunks: Chunks, size: int) -> Chunks:
+    for chunk in chunks:
+        if len(chunk) > size:
+            yield chunk[size:]
+        size = max(0, size - len(chunk))
+
+
+def hold(chunks: Iterable[bytes], what: str, most: int | None = None) -> bytes:
+    """One record, whole. A large one waits on disk until its size is known, so that a refusal costs no memory."""
+    from tempfile import SpooledTemporaryFile
+
+    with SpooledTemporaryFile(32 * limits.MIB) as held:
+        for chunk in chunks:
+            check_record_size(held.tell() + len(chunk), what, most)
+            held.write(chunk)
+        held.seek(0)
+        return held.read()
+
+
+def check_record_size(size: int, what: str, most: int | None = None) -> None:
+    if most is not None and size > most:
+        raise ItemError(f"{what} is over the flow's limit of {most:,} bytes (`max_buffer_size`)", kind="input")
+    if size > limits.RECORD_BYTES:
+        raise ItemError(f"{what} is over {limits.named('record size', limits.RECORD_BYTES)}", kind="input")
+
+
+def read_chunks(file: io.FileIO, stopped: Callable[[], bool], offset: int = 0) -> Chunks:
+    """Each chunk as soon as it has arrived. Raises Interrupted once the run has stopped, even on a silent pipe."""
+    with file:
+        if offset:
+            file.seek(offset)
+        polled = (
+            os.name == "posix" and isinstance(file, io.FileIO) and not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        )
+        while not stopped():
+            if polled and not _has_arrived(file):
+                continue
+            if (chunk := file.read(limits.BLOCK_BYTES)) == b"":
+                return
+            if chunk:
+                yield chunk
+    raise Interrupted
+
+
+def _has_arrived(file: io.FileIO) -> bool:
+    from select import select
+
+    return bool(select([file], [], [], _STOP_NOTICED_SECONDS)[0])
+
+
+async def next_aside(items: Iterator[T]) -> T | None:
+    """The next item. If an event loop is running, it is read in a thread so that the loop goes on."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio is None or asyncio._get_running_loop() is None:
+        return next(items, None)
+    item: T | None = await asyncio.to_thread(next, items, None)
+    return item

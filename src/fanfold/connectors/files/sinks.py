@@ -1,0 +1,207 @@
+"""Sinks for a file or standard output. They write whole blocks with no buffer, so a length is a checkpoint."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
+
+from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.connectors.files.opening import STANDARD_STREAM, is_plain_file, is_url, open_path, reason
+from fanfold.formats.compression import compress, split_suffix
+from fanfold.formats.json import BodyFormat
+from fanfold.runtime.ports import BodySink, Recorder
+
+if TYPE_CHECKING:
+    from fanfold.runtime.session import Session
+
+T = TypeVar("T")
+Refusals = list[tuple[int, ItemError]]
+
+UNWRITABLE = (ItemError, TypeError, ValueError, OverflowError, RecursionError)
+"""How encoding a body can fail."""
+
+
+class OutputClosed(Abort):
+    """Whoever read the output has gone, as `head` does. There is nothing to report."""
+
+
+class Codec(Struct, frozen=True):
+    delimiter: bytes = b"\n"
+    """Follows each body that does not end in it."""
+    replace: bool = False
+    """Each body replaces the file, atomically."""
+
+    def frame(self, content: bytes) -> bytes:
+        return content if content.endswith(self.delimiter) else content + self.delimiter
+
+
+LINES = Codec()
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise OutputClosed("the output was closed") from None
+    except OSError as error:
+        name = "standard output" if path == STANDARD_STREAM else path
+        raise Abort(f"cannot write {name}: {reason(error)}") from None
+
+
+def open_output(path: str, mode: str) -> io.FileIO:
+    """Creates the folders that are missing."""
+    try:
+        return open_path(path, mode)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        return open_path(path, mode)
+
+
+def write_all(file: io.FileIO, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        written = file.write(rest)
+        if written is None:  # Another process made the pipe non-blocking.
+            from select import select
+
+            select([], [file], [])
+        rest = rest[written or 0 :]
+
+
+def replace_file(path: str, chunks: Iterable[bytes]) -> None:
+    """A reader sees the old content or the new, never a part. A device or a pipe is only written to."""
+    if path == STANDARD_STREAM or (os.path.exists(path) and not is_plain_file(path)):
+        with open_output(path, "ab") as file:
+            write_all(file, b"".join(chunks))
+        return
+    path = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(path), f".fanfold-{os.urandom(8).hex()}")
+    try:
+        with open_output(draft, "xb") as file:
+            with suppress(FileNotFoundError):
+                os.chmod(draft, os.stat(path).st_mode)
+            for chunk in chunks:
+                write_all(file, chunk)
+        os.replace(draft, path)
+    finally:
+        with suppress(OSError):
+            os.remove(draft)
+
+
+def encode_each(bodies: Iterable[Any], encode: Callable[[Any], T]) -> tuple[list[T], Refusals]:
+    encoded, refused = [], []
+    for position, body in enumerate(bodies):
+        try:
+            encoded.append(encode(body))
+        except UNWRITABLE as error:
+            refused.append((position, unwritable(error)))
+    return encoded, refused
+
+
+def unwritable(error: Exception) -> ItemError:
+    if isinstance(error, ItemError):
+        return error
+    cause = "it is nested beyond the nesting depth limit" if isinstance(error, RecursionError) else error
+    return ItemError(f"the body cannot be written: {cause}", kind="output")
+
+
+class FileSink(BodySink):
+    """Appends to a file, which is created with its folders."""
+
+    def __init__(self, path: str, bodies: BodyFormat, codec: Codec = LINES) -> None:
+        self.path, self._bodies, self._codec = path, bodies, codec
+        self.recorder = Recorder()
+        self._file: io.FileIO | None = None
+
+    def files(self) -> Sequence[str]:
+        return () if self.path == STANDARD_STREAM else (self.path,)
+
+    async def open(self, session: Session) -> None:
+        self.recorder = session.recorder
+        if not self._codec.replace:
+            with writing(self.path):
+                self._open()
+
+    def write_bodies(self, bodies: list[Any]) -> Refusals:
+        if self._codec == LINES:
+            with suppress(*UNWRITABLE):  # The slow way finds which body it was.
+                self._append(self._bodies.encode_lines(bodies))
+                return []
+        parts, refused = encode_each(bodies, lambda body: self._codec.frame(self._bodies.encode(body)))
+        if not self._codec.replace or self.path == STANDARD_STREAM:
+            self._append(b"".join(parts))
+        elif parts:
+            with writing(self.path):
+                replace_file(self.path, parts[-1:])
+        return refused
+
+    async def aclose(self) -> None:
+        self._close()
+
+    def _open(self) -> io.FileIO:
+        self._file = open_output(self.path, "ab")
+        if is_plain_file(self.path):
+            self.recorder.track(self.path)
+        return self._file
+
+    def _append(self, data: bytes) -> None:
+        with writing(self.path):
+            write_all(self._file or self._open(), data)
+
+    def _close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with writing(self.path):
+                file.close()
+
+
+class OutputFile(FileSink):
+    """Replaces a file. If its name asks for compression, each block is a member, so it can be cut between blocks."""
+
+    def __init__(self, path: str, bodies: BodyFormat) -> None:
+        super().__init__(path, bodies)
+        self._algorithm = split_suffix(path)[1]
+
+    async def open(self, session: Session) -> None:
+        self.recorder = session.recorder
+        with writing(self.path):
+            if not self.recorder.continues and is_plain_file(self.path):
+                open_path(self.path, "wb").close()
+            self._open()
+        if is_plain_file(self.path) and not os.path.getsize(self.path):
+            self._append(b"")  # An empty file is not valid gzip.
+
+    def _packed(self, data: bytes) -> bytes:
+        return compress(self._algorithm, data) if self._algorithm else data
+
+    def _append(self, data: bytes) -> None:
+        super()._append(self._packed(data))
+
+
+def output_sink(path: str, bodies: BodyFormat) -> BodySink:
+    """What `--output` writes: lines, or a table if the name says so."""
+    if is_url(path) or os.path.isdir(path) or not path:
+        raise UsageError(f"--output takes the path of a file, or - for standard output; `{path}` is not one")
+    suffix = os.path.splitext(split_suffix(path)[0])[1].lower()
+    if suffix in (".csv", ".tsv"):
+        from fanfold.connectors.files.tables import TableFile
+
+        return TableFile(path, bodies, "," if suffix == ".csv" else "\t")
+    return OutputFile(path, bodies)
+
+
+def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> BodySink:
+    """The session's one sink for this file, for `Task.append`. It opens the file when it first writes."""
+
+    def make() -> FileSink:
+        sink = FileSink(path, bodies, codec)
+        sink.recorder = session.recorder
+        return sink
+
+    return session.resource((FileSink, os.path.normpath(path), bodies, codec), make)

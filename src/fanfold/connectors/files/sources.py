@@ -1,0 +1,197 @@
+"""Sources that read files, standard input, or values that are already at hand."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.connectors.files.opening import (
+    STANDARD_STREAM,
+    Chunks,
+    Input,
+    expand,
+    is_plain_file,
+    is_url,
+    next_aside,
+    open_path,
+    read_chunks,
+    reason,
+)
+from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
+from fanfold.formats.compression import split_suffix
+from fanfold.runtime.log import log
+from fanfold.runtime.ports import Feed, Receipt, Records, Source
+
+INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
+_FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+_NOT_UTF8 = {
+    b"\xff\xfe": "it is UTF-16; use --encoding utf-16",
+    b"\xfe\xff": "it is UTF-16; use --encoding utf-16",
+    b"PK\x03\x04": "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
+}
+_VALUES_IN_A_BLOCK = 256
+
+
+class FileSource(Source):
+    """Reads files in turn. A cursor is a file's index, an offset in it and the line there."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        scanner: Scanner,
+        *,
+        metadata: Callable[[str, float], dict[str, Any]] | None = None,
+        delete_on_finish: bool = False,
+    ) -> None:
+        """`metadata` is given each file's path and time of modification."""
+        self._patterns, self._scanner, self._metadata, self._deletes = paths, scanner, metadata, delete_on_finish
+        self._downloads: dict[str, io.FileIO] = {}
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Globs are expanded once, so that files which the run writes are not read."""
+        return expand(self._patterns)
+
+    @property
+    def resumable(self) -> bool:  # type: ignore[override]
+        return not self._deletes and all(map(is_plain_file, self.paths))
+
+    def files(self) -> Sequence[str]:
+        return list(filter(is_plain_file, self.paths))
+
+    def check(self) -> None:
+        for path in self.paths:
+            try:
+                if is_url(path):
+                    self._downloads[path] = self._downloads.get(path) or open_path(path, "rb")
+                elif is_plain_file(path) or os.path.isdir(path) or not os.path.exists(path):  # A pipe opens only once.
+                    open_path(path, "rb").close()
+            except (OSError, ValueError) as error:
+                raise UsageError(f"cannot read {_name(path)}: {reason(error)}") from None
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        first, offset, line = cursor or (0, 0, 1)
+        for index, path in enumerate(self.paths[first:], first):
+            try:
+                await self._read(feed, index, path, offset, line)
+            except MemoryError:
+                raise Abort(f"{_name(path)}: out of memory, for a record that has to be held whole") from None
+            offset, line = 0, 1
+
+    async def _read(self, feed: Feed, index: int, path: str, offset: int, line: int) -> None:
+        over: list[bool] = []
+        receipts: list[Receipt] = []
+        blocks = self._blocks(feed, index, path, offset, line, lambda: feed.session.stopping or bool(over))
+        try:
+            while block := await next_aside(blocks):
+                if self._deletes:
+                    block.acknowledge = lambda receipt: receipts.append(receipt) if receipt.failed else None
+                await feed.push(block)
+        finally:
+            over.append(True)  # Frees a thread that still waits for a pipe.
+        if self._deletes and is_plain_file(path):
+            await feed.drain()
+            _delete(path, safe=not receipts or feed.session.recorder.keeps_failures)
+
+    def _blocks(
+        self, feed: Feed, index: int, path: str, offset: int, line: int, stopped: Callable[[], bool]
+    ) -> Iterator[Records]:
+        def reopen(offset: int) -> Chunks:
+            return read_chunks(self._downloads.pop(path, None) or open_path(path, "rb"), stopped, offset)
+
+        try:
+            status = os.stat(path) if is_plain_file(path) else None
+            source = Input(_name(path), reopen(offset), offset, line, feed.streamed_paths)
+            source = replace(source, reopen=reopen, size=status.st_size) if status else source
+            metadata = self._metadata(path, status.st_mtime if status else 0) if self._metadata else {}
+            start: tuple[int, int] | None = (offset, line)
+            for block in self._scanner.scan(source):
+                position, start = start or block.cursor, None
+                block.cursor = [index, *position] if position else None
+                block.metadata = _with(metadata, block.metadata)
+                yield block
+        except (ItemError, OSError) as error:
+            raise Abort(f"{_name(path)}: {reason(error)}") from None
+
+
+def _name(path: str) -> str:
+    """A URL's query may hold a signature, and is left out."""
+    return "standard input" if path == STANDARD_STREAM else path.partition("?")[0] if is_url(path) else path
+
+
+def _with(shared: dict[str, Any], own: Any) -> dict[str, Any]:
+    return {**shared, **own} if own else shared
+
+
+def _delete(path: str, *, safe: bool) -> None:
+    if not safe:
+        log("warning", f"{path} is kept: some of its items failed, and no journal holds them")
+        return
+    try:
+        os.remove(path)
+    except OSError as error:
+        raise Abort(f"cannot delete {path}: {reason(error)}") from None
+
+
+class ValuesSource(Source):
+    """Bodies that the caller has already."""
+
+    resumable = True
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self._values = values
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        for start in range(cursor or 0, len(self._values), _VALUES_IN_A_BLOCK):
+            await feed.push(Records(list(self._values[start : start + _VALUES_IN_A_BLOCK]), cursor=start))
+
+
+def input_source(path: str, format: str | None, encoding: str | None, accept: Callable[[Any], Any]) -> FileSource:
+    """What `--input` reads. `accept` makes a body of a line of text."""
+    if format is not None and format not in INPUT_FORMATS:
+        raise UsageError(f"unknown format `{format}`; use one of {', '.join(INPUT_FORMATS)}")
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252") from None
+    return FileSource([path], _ByName(format, encoding, accept))
+
+
+class _ByName(Scanner, frozen=True):
+    format: str | None
+    encoding: str | None
+    accept: Callable[[Any], Any]
+
+    def scan(self, source: Input) -> Iterator[Records]:
+        name, algorithm = split_suffix(source.name)
+        source = self._in_utf8(source.decompressed(algorithm))
+        format = self.format or _FORMAT_OF_SUFFIX.get(os.path.splitext(name)[1].lower(), "json")
+        if format in ("csv", "tsv"):
+            from fanfold.connectors.files.rows import scan_sheet
+
+            return scan_sheet(source, "," if format == "csv" else "\t")
+        if format == "lines":
+            return Lines(convert=lambda line: self.accept(line.decode())).scan(source)
+        return JsonDocuments(lines=format == "jsonl").scan(source)
+
+    def _in_utf8(self, source: Input) -> Input:
+        if self.encoding is not None and codecs.lookup(self.encoding).name != "utf-8":
+            return source.through(partial(_recode, self.encoding))
+        found, source = source.peek([] if source.offset else _NOT_UTF8)
+        if found:
+            raise ItemError(_NOT_UTF8[found], kind="input")
+        return source
+
+
+def _recode(encoding: str, chunks: Chunks) -> Chunks:
+    try:
+        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
+    except UnicodeError as error:
+        raise ItemError(f"it is not {encoding}: {getattr(error, 'reason', error)}", kind="input") from None

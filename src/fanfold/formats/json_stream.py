@@ -1,0 +1,301 @@
+"""Reads JSON from a stream of chunks: document by document, key by key, or a large array a window at a time.
+
+msgspec does all the scanning. It tells where a value ends by refusing what follows it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from fanfold.base import limits
+from fanfold.base.errors import ItemError
+
+_decode = msgspec.json.Decoder().decode
+_scan = msgspec.json.Decoder(msgspec.Raw).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+_SPACE = re.compile(rb"[ \t\r\n]*")
+_CAUSE = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
+_ELEMENT_OPENING = re.compile(rb',\s{0,80}(?:\{\s{0,80}"[^"]{0,80}"|[{\["])?')
+_AFTER_DOCUMENT = re.compile(rb'[ \t]*(?:[\r\n{\["]|\Z)|[ \t]+[-\dtfn]')
+_RESCANNED_BYTES = 16 * limits.MIB
+_TRUNCATED = "Input data was truncated"
+
+
+class BrokenJson(ItemError):
+    def __init__(self, cause: str, offset: int) -> None:
+        self.truncated = cause == _TRUNCATED
+        complaint = "the JSON is truncated" if self.truncated else f"not valid JSON: {cause}"
+        super().__init__(f"{complaint} at byte {offset:,}", kind="input")
+
+
+def is_truncated(text: bytes) -> bool:
+    """Whether this is the beginning of an object or array, and no more."""
+    try:
+        _scan(text)
+    except _UNREADABLE as error:
+        cause, position = _explain(error)
+        return text.lstrip()[:1] in (b"{", b"[") and (cause == _TRUNCATED or _is_cut_number(text, cause, position))
+    return False
+
+
+def _is_cut_number(text: bytes | bytearray, cause: str, position: int | None) -> bool:
+    return position is not None and position >= len(text) and text[-1] in b"-+.eE" and cause != "trailing characters"
+
+
+def _explain(error: Exception) -> tuple[str, int | None]:
+    if isinstance(error, RecursionError):
+        return "it is nested beyond the nesting depth limit, in the value", None
+    if isinstance(error, UnicodeError):
+        return "text that is not UTF-8, in the value", None
+    found = _CAUSE.fullmatch(str(error))
+    assert found is not None
+    return found[1], int(found[2]) if found[2] else None
+
+
+class JsonStream:
+    """Each method starts at the next value, and raises BrokenJson without moving if that is malformed."""
+
+    def __init__(self, chunks: Iterable[bytes], offset: int = 0, line: int = 1) -> None:
+        self.chunks = iter(chunks)
+        self._buffer, self._at = bytearray(), 0
+        self._buffer_offset, self._buffer_line = offset, line
+        self._ended = False
+
+    @property
+    def offset(self) -> int:
+        return self._buffer_offset + self._at
+
+    @property
+    def line(self) -> int:
+        return self._buffer_line + self._buffer.count(b"\n", 0, self._at)
+
+    def unread(self, most: int | None = None) -> bytes:
+        """What has arrived and is not yet taken."""
+        return bytes(self._buffer[self._at : None if most is None else self._at + most])
+
+    def peek(self) -> bytes:
+        """The next byte that is not white space. It is empty at the end."""
+        while not self._skip_space():
+            if not self._fill():
+                return b""
+        return self.unread(1)
+
+    def fits(self, size: int) -> bool:
+        """Whether the value is no larger than this."""
+        return self._await_end(size) is not None
+
+    def value(self) -> Any:
+        return self._take(self._whole_end())
+
+    def documents(self) -> list[Any]:
+        """One document, and after it the sound ones that have already arrived, up to a block."""
+        stop = self.offset + limits.BLOCK_BYTES
+        documents = self._sound_lines() or [self._document(self._whole_end())]
+        with suppress(BrokenJson):
+            while self.offset < stop and self._skip_space() and (end := self._end()) is not None:
+                documents.append(self._document(end))
+        return documents
+
+    def lines_ahead(self, count: int) -> list[bytes]:
+        """The rest of this line and some that follow, with their line ends. Waits for no more than `count`."""
+        while self._buffer.count(b"\n", self._at) < count and self._pending <= limits.STREAMED_BYTES and self._fill():
+            pass
+        return self.unread(4096).splitlines(keepends=True)
+
+    def take_line(self) -> bytes:
+        """The rest of the line, with its end if it has one."""
+        while (end := self._buffer.find(b"\n", self._at) + 1) == 0 and self._grow():
+            self._check_size()
+        line = self.unread(end - self._at if end else None)
+        self._at += len(line)
+        return line
+
+    def keys(self) -> Iterator[str]:
+        """The keys of an object. The caller takes each one's value before it asks for the next."""
+        self._expect(b"{")
+        more = not self._closes(b"}")
+        while more:
+            if self.peek() != b'"':
+                raise self._unexpected("a key")
+            key = self.value()
+            self._expect(b":")
+            yield key
+            more = self._expect(b",}") == b","
+
+    def windows(self, *, skipping: bool = False) -> Iterator[list[Any]]:
+        """The elements of an array, about a block at a time. With `skipping`, a large element is given as null.
+
+        A comma late in the block is guessed to lie between two elements, because what follows it looks like the
+        start of one. If the text before it decodes as an array, the guess was right.
+        """
+        self._expect(b"[")
+        opening, more = b"", not self._closes(b"]")
+        while more:
+            if self._pending < limits.BLOCK_BYTES and self._end() is None:
+                self._fill()
+            cut = self._buffer.rfind(opening, self._at, self._at + limits.BLOCK_BYTES + 4096) if opening else -1
+            if window := self._guess(cut):
+                yield window
+            else:
+                yield self._step_through(skipping, patient=cut > 0)
+            self.peek()
+            if found := _ELEMENT_OPENING.match(self._buffer, self._at):
+                opening = found[0]
+            more = self._expect(b",]") == b","
+
+    def skip(self) -> None:
+        """Passes over a value of any size."""
+        end = self._await_end(limits.STREAMED_BYTES)
+        if end is None and self.peek() == b"[":
+            for _ in self.windows(skipping=True):
+                pass
+        elif end is None and self.peek() == b"{":
+            for _ in self.keys():
+                self.skip()
+        else:
+            self._at = end or self._whole_end()
+
+    def _guess(self, cut: int) -> list[Any]:
+        if cut <= self._at:
+            return []
+        try:
+            window: list[Any] = _decode(b"".join((b"[", self._buffer[self._at : cut], b"]")))
+        except _UNREADABLE:
+            return []
+        self._at = cut if window else self._at
+        return window
+
+    def _step_through(self, skipping: bool, *, patient: bool) -> list[Any]:
+        """One element and, after a wrong guess, the rest of the block, so that guessing costs at most one decoding."""
+        stop = self.offset + (limits.BLOCK_BYTES if patient else 4096)
+        if skipping and not self.fits(limits.STREAMED_BYTES):
+            self.skip()
+            return [None]
+        window = [self.value()]
+        while self.offset < stop and self._skip_space() and self.unread(1) == b",":
+            comma, self._at = self._at, self._at + 1
+            try:
+                if (end := self._end()) is not None:
+                    window.append(self._take(end))
+                    continue
+            except BrokenJson:
+                pass  # It is raised again once the elements before it have left.
+            self._at = comma
+            break
+        return window
+
+    def _sound_lines(self) -> list[Any]:
+        """The lines that are each a document, up to the first that is not."""
+        lines = self.unread(limits.BLOCK_BYTES + 4096).split(b"\n")[:-1]
+        documents: list[Any] = []
+        with suppress(*_UNREADABLE):
+            documents.extend(map(_decode, lines))
+        self._at += sum(map(len, lines[: len(documents)])) + len(documents)
+        return documents
+
+    def _document(self, end: int) -> Any:
+        if not _AFTER_DOCUMENT.match(self._buffer, end):
+            raise BrokenJson("trailing characters", self._buffer_offset + end)
+        return self._take(end)
+
+    def _take(self, end: int) -> Any:
+        try:
+            with memoryview(self._buffer) as buffer, buffer[self._at : end] as text:
+                value = _decode(text)
+        except _UNREADABLE as error:
+            cause, position = _explain(error)
+            raise BrokenJson(cause, self.offset + (position or 0)) from None
+        self._at = end
+        return value
+
+    def _whole_end(self) -> int:
+        end = self._await_end(limits.RECORD_BYTES)
+        if end is None:
+            raise self._too_large()
+        return end
+
+    def _await_end(self, most: int) -> int | None:
+        self.peek()
+        while (end := self._end()) is None:
+            if self._pending > most:
+                return None
+            self._grow(most)
+        return end if end - self._at <= most else None
+
+    def _end(self) -> int | None:
+        """Where the value ends in the buffer, or None if more must arrive."""
+        buffer = self._buffer
+        try:
+            with memoryview(buffer) as whole, whole[self._at :] as text:
+                size = len(_scan(text))
+        except _UNREADABLE as error:
+            return self._end_from(*_explain(error))
+        self._skip_space()
+        return self._at + size if self._ended or buffer[-1] not in b"0123456789" else None
+
+    def _end_from(self, cause: str, position: int | None) -> int | None:
+        if cause == "trailing characters" and position is not None:
+            end = self._at + position - 1
+            while self._buffer[end - 1] in b" \t\r\n":
+                end -= 1
+            return end
+        if cause != _TRUNCATED and not _is_cut_number(self._buffer, cause, position and self._at + position):
+            raise BrokenJson(cause, self.offset + (position or 0))
+        if self._ended:
+            raise BrokenJson(_TRUNCATED, self.offset + self._pending)
+        return None
+
+    def _expect(self, choices: bytes) -> bytes:
+        found = self.peek()
+        if not found or found not in choices:
+            raise self._unexpected(" or ".join(f"'{chr(choice)}'" for choice in choices))
+        self._at += 1
+        return found
+
+    def _closes(self, closer: bytes) -> bool:
+        return self.peek() == closer and bool(self._expect(closer))
+
+    def _unexpected(self, expected: str) -> BrokenJson:
+        return BrokenJson(f"expected {expected}" if self.peek() else _TRUNCATED, self.offset)
+
+    def _check_size(self) -> None:
+        if self._pending > limits.RECORD_BYTES:
+            raise self._too_large()
+
+    def _too_large(self) -> ItemError:
+        limit = limits.named("record size", limits.RECORD_BYTES)
+        return ItemError(f"the JSON value at byte {self.offset:,} is over {limit}", kind="input")
+
+    @property
+    def _pending(self) -> int:
+        return len(self._buffer) - self._at
+
+    def _skip_space(self) -> bool:
+        """Whether anything else has arrived."""
+        space = _SPACE.match(self._buffer, self._at)
+        assert space is not None
+        self._at = space.end()
+        return self._at < len(self._buffer)
+
+    def _grow(self, most: int | None = None) -> bool:
+        """Doubles what is pending, so that scanning it again is cheap, unless a writer has paused after a value."""
+        before = self._pending
+        while self._fill() and self._pending < 2 * before and self._pending <= (most or limits.RECORD_BYTES):
+            if before < _RESCANNED_BYTES and self._buffer[-1] in b"\n}]":
+                break
+        return self._pending > before
+
+    def _fill(self) -> bool:
+        self._buffer_line, self._buffer_offset = self.line, self.offset
+        del self._buffer[: self._at]
+        self._at = 0
+        chunk = next(filter(None, self.chunks), b"")
+        self._buffer += chunk
+        self._ended = not chunk
+        return not self._ended
