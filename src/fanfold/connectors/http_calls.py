@@ -16,7 +16,8 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.connectors.http_client import HopelessCall, HttpReply, HttpRequest, Retry
-from fanfold.connectors.http_pool import TRANSPORT_ERRORS, Pool, Timeouts, Watch, transport_error
+from fanfold.connectors.http_pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.timeouts import Timeouts, Watch
 from fanfold.connectors.urls import basic_auth, check_header
 from fanfold.runtime.gates import Gate, gates_of, limiter_for
 from fanfold.runtime.retries import retry_after_seconds

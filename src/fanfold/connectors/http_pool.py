@@ -1,22 +1,14 @@
-"""What open calls share: pyqwest's connection pools, and one timer for all their timeouts."""
+"""pyqwest's connection pools, and its errors."""
 
 from __future__ import annotations
 
 import re
-from asyncio import current_task
-from collections.abc import Awaitable
-from typing import Any, TypeVar
 
 import pyqwest
-from msgspec import Struct
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.http_client import HopelessCall, HttpOptions
 from fanfold.connectors.tls import Tls
-from fanfold.runtime.clock import Clock, Timer
-
-T = TypeVar("T")
-_NEVER = float("inf")
 
 TRANSPORT_ERRORS = (
     OSError,
@@ -77,60 +69,3 @@ class Pool:
             )
         except (ValueError, RuntimeError) as error:
             raise Abort(f"the TLS or proxy settings of an HTTP call are not usable: {error}") from None
-
-
-class Watch(Struct, eq=False):
-    """An open call, which is ended at its deadline by cancelling the future that it waits for."""
-
-    deadline: float
-    watched: set[Watch]
-    future: Any = None
-    expired: bool = False
-
-    def on(self, future: Awaitable[T]) -> Awaitable[T]:
-        self.future = future
-        if self.expired:  # It expired between two waits.
-            self.future.cancel()
-        return future
-
-    def timed_out(self) -> bool:
-        """Whether a cancellation came from the deadline alone."""
-        task = current_task()
-        return self.expired and not (task and task.cancelling())
-
-    def end(self) -> None:
-        self.watched.discard(self)
-
-
-class Timeouts:
-    """Nearly every call ends in time, so a timer for each would be set only to be cancelled."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._watched: set[Watch] = set()
-        self._timer: Timer | None = None
-        self._due = _NEVER
-
-    def start(self, seconds: float | None) -> Watch:
-        watch = Watch(self._clock.now() + seconds if seconds else _NEVER, self._watched)
-        self._watched.add(watch)
-        if watch.deadline < self._due:
-            self._wake_at(watch.deadline)
-        return watch
-
-    def close(self) -> None:
-        self._wake_at(_NEVER)
-
-    def _wake_at(self, due: float) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._due = due
-        self._timer = None if due == _NEVER else self._clock.call_later(due - self._clock.now(), self._expire)
-
-    def _expire(self) -> None:
-        now = max(self._clock.now(), self._due)
-        for watch in [watch for watch in self._watched if watch.deadline <= now]:
-            watch.expired = True
-            watch.end()
-            watch.future.cancel()
-        self._wake_at(min((watch.deadline for watch in self._watched), default=_NEVER))

@@ -1,0 +1,83 @@
+"""What producers and consumers share: librdkafka's settings for a cluster, and its reports of trouble."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+
+from fanfold.base.errors import Abort
+from fanfold.base.secrets import keep_secret
+from fanfold.connectors.kafka.settings import Cluster, Sasl
+from fanfold.connectors.tls import Tls
+from fanfold.runtime.log import log
+
+Client = TypeVar("Client")
+_REPEAT_SECONDS = 10
+_TOKEN_SECONDS = 3600
+_DENIALS = (
+    KafkaError._AUTHENTICATION,
+    KafkaError.SASL_AUTHENTICATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+)
+
+
+class Trouble:
+    """librdkafka reconnects by itself and reports each failed try. This says each kind now and then."""
+
+    def __init__(self) -> None:
+        self.latest: str | None = None
+        self.denial: str | None = None
+        """An error that waiting does not cure."""
+        self._said: dict[int, float] = {}
+
+    def note(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN and self.latest is not None:
+            return  # The error before it says why.
+        self.latest, now = error.str(), time.monotonic()
+        if error.fatal() or error.code() in _DENIALS:
+            self.denial = self.latest
+        if error.code() not in self._said or now - self._said[error.code()] > _REPEAT_SECONDS:
+            self._said[error.code()] = now
+            log("warning", f"Kafka: {self.latest}")
+
+
+def connect(client: Callable[[Any], Client], cluster: Cluster, trouble: Trouble, settings: dict[str, Any]) -> Client:
+    try:
+        return client(cluster_settings(cluster) | {"error_cb": trouble.note} | settings)
+    except KafkaException as error:
+        raise Abort(f"the Kafka settings are not usable: {error.args[0].str()}") from None
+
+
+def cluster_settings(cluster: Cluster) -> dict[str, Any]:
+    protocol = ("sasl_" if cluster.sasl else "") + ("ssl" if cluster.tls else "plaintext")
+    return {
+        "bootstrap.servers": cluster.brokers,
+        "client.id": cluster.client_id,
+        "security.protocol": protocol,
+        "socket.keepalive.enable": True,
+        "socket.nagle.disable": True,
+        "reconnect.backoff.max.ms": 2000,
+        "log_level": 0,
+        **(_tls_settings(cluster.tls) if cluster.tls else {}),
+        **(_sasl_settings(cluster.sasl) if cluster.sasl else {}),
+    }
+
+
+def _tls_settings(tls: Tls) -> dict[str, Any]:
+    pems = {"ssl.ca.pem": tls.roots, "ssl.certificate.pem": tls.certificate, "ssl.key.pem": tls.key}
+    return {
+        "enable.ssl.certificate.verification": tls.verify,
+        "ssl.endpoint.identification.algorithm": "https" if tls.verify else "none",
+        **{name: pem.read().decode(errors="replace") for name, pem in pems.items() if pem},
+    }
+
+
+def _sasl_settings(sasl: Sasl) -> dict[str, Any]:
+    keep_secret(sasl.password)
+    if sasl.mechanism == "OAUTHBEARER":
+        return {"sasl.mechanism": sasl.mechanism, "oauth_cb": lambda _: (sasl.password, time.time() + _TOKEN_SECONDS)}
+    return {"sasl.mechanism": sasl.mechanism, "sasl.username": sasl.username, "sasl.password": sasl.password}

@@ -1,0 +1,146 @@
+"""Sends records and gathers the broker's confirmations.
+
+These are collected on the event loop: a thread would have to win the GIL back for each one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import cycle
+from typing import Any, Generic, TypeVar
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException
+
+from fanfold.base import limits
+from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.kafka.connection import Trouble, connect
+from fanfold.connectors.kafka.settings import KafkaMessage, ProducerOptions
+
+T = TypeVar("T")
+Refusal = TypeVar("Refusal")
+
+_POLL_SECONDS = 0.001
+_QUEUE_BYTES = 64 * limits.MIB
+_ANY_PARTITION = -1
+_PARTITIONERS = {"fnv1a_hash": "fnv1a_random", "murmur2_hash": "murmur2_random"}
+
+
+class _Lot(Generic[T, Refusal]):
+    """Records that are confirmed together."""
+
+    def __init__(self, sources: Sequence[T], refuse: Callable[[T, Exception], Refusal]) -> None:
+        self.confirmed: asyncio.Future[list[Refusal]] = asyncio.get_running_loop().create_future()
+        self._sources, self._refuse, self._open = sources, refuse, len(sources)
+        self._errors: dict[int, Exception] = {}
+        if not sources:
+            self.confirmed.set_result([])
+
+    def settle(self, index: int, error: Exception | None) -> None:
+        if error is not None:
+            self._errors[index] = error
+        self._open -= 1
+        if not self._open and not self.confirmed.done():
+            self.confirmed.set_result(
+                [self._refuse(self._sources[at], self._errors[at]) for at in sorted(self._errors)]
+            )
+
+
+class Producer:
+    def __init__(self, options: ProducerOptions) -> None:
+        self._options, self._trouble = options, Trouble()
+        self._client = connect(confluent_kafka.Producer, options.cluster, self._trouble, producer_settings(options))
+        self._unconfirmed = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._rotations: dict[str, Iterator[int]] = {}
+        self._fatal: str | None = None
+
+    async def send(
+        self, sources: Sequence[T], message: Callable[[T], KafkaMessage], refuse: Callable[[T, Exception], Refusal]
+    ) -> asyncio.Future[list[Refusal]]:
+        """Queues a record for each source, in order, waiting while the queue is full. The future gives the refusals."""
+        lot = _Lot(sources, refuse)
+        for index, source in enumerate(sources):
+            try:
+                record = message(source)
+                partition = record.partition
+                if partition is None and self._options.partitioner == "round_robin":
+                    partition = await self._next_partition(record.topic)
+                while not self._queue(record, partition, partial(self._on_delivery, lot, index)):
+                    await asyncio.sleep(10 * _POLL_SECONDS)
+            except KafkaException as error:
+                lot.settle(index, self._failure(record.topic, error.args[0]))
+            except Exception as error:
+                lot.settle(index, error)
+            if self._fatal is not None:
+                raise Abort(f"the Kafka producer cannot go on: {self._fatal}")
+        return lot.confirmed
+
+    async def aclose(self) -> None:
+        """Whoever still waited for a confirmation has given up, so what is queued is not sent."""
+        if self._timer is not None:
+            self._timer.cancel()
+        self._client.purge()
+        self._collect()
+        del self._client
+
+    def _queue(self, record: KafkaMessage, partition: int | None, on_delivery: Callable[[Any, Any], None]) -> bool:
+        partition = _ANY_PARTITION if partition is None else partition
+        headers: Any = record.headers or None
+        try:
+            self._client.produce(record.topic, record.value, record.key, partition, on_delivery, headers=headers)
+        except BufferError:
+            return False
+        self._unconfirmed += 1
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
+        return True
+
+    def _poll(self) -> None:
+        self._collect()
+        self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll) if self._unconfirmed else None
+
+    def _collect(self) -> None:
+        try:
+            self._client.poll(0)
+        except KafkaException as error:  # A fatal error is raised and not reported.
+            self._fatal = error.args[0].str()
+
+    def _on_delivery(self, lot: _Lot[Any, Any], index: int, error: KafkaError | None, message: Any) -> None:
+        self._unconfirmed -= 1
+        if error is None:
+            self._trouble.latest = None
+        lot.settle(index, None if error is None else self._failure(message.topic(), error))
+
+    def _failure(self, topic: str, error: KafkaError) -> ItemError:
+        if error.code() == KafkaError._FATAL:
+            self._fatal = error.str()
+        if error.code() != KafkaError._MSG_TIMED_OUT:
+            return ItemError(f"Kafka refused a record for {topic}: {error.str()}", kind="target")
+        cause = f": {self._trouble.latest}" if self._trouble.latest else ""
+        seconds = self._options.timeout
+        return ItemError(f"Kafka did not confirm a record for {topic} within {seconds:g} s{cause}", kind="timeout")
+
+    async def _next_partition(self, topic: str) -> int:
+        """librdkafka has no such partitioner."""
+        if topic not in self._rotations:
+            cluster = await asyncio.to_thread(self._client.list_topics, topic, self._options.timeout)
+            if not (partitions := sorted(cluster.topics[topic].partitions)):
+                return _ANY_PARTITION
+            self._rotations.setdefault(topic, cycle(partitions))
+        return next(self._rotations[topic])
+
+
+def producer_settings(options: ProducerOptions) -> dict[str, Any]:
+    # Either of these keeps a partition in order through retries.
+    ordering: dict[str, Any] = {"enable.idempotence": True} if options.all_replicas else {"acks": 1, "max.in.flight": 1}
+    return ordering | {
+        "partitioner": _PARTITIONERS.get(options.partitioner, "random"),
+        "compression.type": options.compression,
+        "message.max.bytes": max(options.max_message_bytes, 1000),
+        "message.timeout.ms": max(round(options.timeout * 1000), 2),
+        "linger.ms": 1,
+        "queue.buffering.max.kbytes": max(_QUEUE_BYTES, 2 * options.max_message_bytes) // 1024,
+    }
