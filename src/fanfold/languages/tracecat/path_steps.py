@@ -1,0 +1,149 @@
+"""The steps of a path. Each maps a list of matches to a new one, and matches nothing where it does not apply."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.traits import inline, pure, selects
+
+_NUMERIC_TEXT = re.compile(r"\s*[-+]?(?:(\d{1,4000})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*", re.ASCII)
+
+
+class PathStep(Struct, frozen=True):
+    def apply(self, values: list[Any]) -> list[Any]:
+        raise NotImplementedError
+
+
+class Path(Struct, frozen=True):
+    steps: tuple[PathStep, ...]
+    always_list: bool = False
+    """It has `[*]` or a filter."""
+
+    @classmethod
+    def of(cls, steps: list[PathStep]) -> Path:
+        return cls(tuple(steps), any(isinstance(step, Filter) or step == EVERY_ELEMENT for step in steps))
+
+    def matches(self, value: Any) -> list[Any]:
+        found = [value]
+        for step in self.steps:
+            found = step.apply(found)
+        return found
+
+    @pure
+    def find(self, value: Any) -> Any:
+        """Null for no match, the value for one and a list for several, unless the path always gives a list."""
+        found = self.matches(value)
+        if self.always_list or len(found) > 1:
+            return found
+        return found[0] if found else None
+
+
+class Key(PathStep, frozen=True):
+    name: str
+
+    def apply(self, values: list[Any]) -> list[Any]:
+        name = self.name
+        return [value[name] for value in values if type(value) is dict and name in value]
+
+
+class Keys(PathStep, frozen=True):
+    names: tuple[str, ...] | None
+    """None for all of an object's keys."""
+
+    def apply(self, values: list[Any]) -> list[Any]:
+        return [value[name] for value in values if type(value) is dict for name in self.names or value if name in value]
+
+
+class Index(PathStep, frozen=True):
+    position: int
+
+    def apply(self, values: list[Any]) -> list[Any]:
+        return [value[self.position] for value in values if _has_position(value, self.position)]
+
+
+class Elements(PathStep, frozen=True):
+    part: slice | None
+
+    def apply(self, values: list[Any]) -> list[Any]:
+        found: list[Any] = []
+        for value in filter(None, values):
+            elements = value if isinstance(value, list | tuple) else [value]
+            found += elements[self.part] if self.part else elements
+        return found
+
+
+EVERY_ELEMENT = Elements(None)
+
+
+class Descend(PathStep, frozen=True):
+    """Each value and all that it holds, parents first."""
+
+    def apply(self, values: list[Any]) -> list[Any]:
+        found, pending = [], values[::-1]
+        while pending:
+            found.append(pending.pop())
+            pending += reversed(_children(found[-1]))
+        return found
+
+
+class Length(PathStep, frozen=True):
+    def apply(self, values: list[Any]) -> list[Any]:
+        return [len(value) for value in values if isinstance(value, list | tuple | dict | str)]
+
+
+class Term(Struct, frozen=True):
+    """One test of a filter. Without `compare`, the path need only exist."""
+
+    path: Path
+    compare: Callable[[Any, Any], Any] | None = None
+    operand: Any = None
+
+    def holds(self, element: Any) -> bool:
+        return any(map(self._passes, self.path.matches(element)))
+
+    def _passes(self, value: Any) -> bool:
+        if type(value) is str and type(self.operand) in (int, float) and (number := _NUMERIC_TEXT.fullmatch(value)):
+            value = int(value) if number[1] else float(value)
+        try:
+            return self.compare is None or bool(self.compare(value, self.operand))
+        except TypeError:
+            return False
+
+
+class Filter(PathStep, frozen=True):
+    terms: tuple[Term, ...]
+
+    def apply(self, values: list[Any]) -> list[Any]:
+        passing: Iterator[Any] = (element for value in values for element in _children(value))
+        for term in self.terms:
+            passing = filter(term.holds, list(passing))
+        return list(passing)
+
+
+def _children(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _has_position(value: Any, position: int) -> bool:
+    return isinstance(value, list | tuple | str) and -len(value) <= position < len(value)
+
+
+# No step matches anything in null, so a path's leading keys and indexes need no list of matches.
+
+
+@selects
+@inline("{0}.get({1})", dict, str)
+def field(value: Any, name: str) -> Any:
+    return value.get(name) if type(value) is dict else None
+
+
+@pure
+@inline("{0}[{1}]", list, int, when="-len({0}) <= {1} < len({0})")
+def element(value: Any, position: int) -> Any:
+    return value[position] if _has_position(value, position) else None

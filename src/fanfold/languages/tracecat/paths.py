@@ -1,0 +1,185 @@
+"""Parses paths: those that follow a context in an expression, and those that stand alone, such as `$.items[*].id`."""
+
+from __future__ import annotations
+
+import operator
+import re
+from functools import lru_cache
+from typing import Any
+
+from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.errors import ItemError
+from fanfold.languages.tracecat.path_steps import (
+    EVERY_ELEMENT,
+    Descend,
+    Elements,
+    Filter,
+    Index,
+    Key,
+    Keys,
+    Length,
+    Path,
+    PathStep,
+    Term,
+)
+from fanfold.languages.tracecat.tokens import NAME, Tokens
+from fanfold.languages.tracecat.values import describe
+
+__all__ = ["Path", "PathParser", "compile_path", "jsonpath"]
+
+_HYPHENATED_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")  # For where a hyphen cannot be a subtraction.
+_INTEGER = re.compile(r"-?[0-9]+")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_BOOLEANS = {"true": True, "false": False, "True": True, "False": False}
+
+
+def compile_path(text: str) -> Path:
+    """A path that stands alone, in which `$.` is optional. Raises FlowError."""
+    tokens = Tokens(text)
+    tokens.skip_space()
+    path = PathParser(tokens, _HYPHENATED_NAME).rooted("$")
+    if tokens.skip_space() < len(text):
+        raise tokens.expected("`.`, `[` or the end of the path")
+    return path
+
+
+_compiled = lru_cache(maxsize=512)(compile_path)
+
+
+def jsonpath(path: Any, value: Any) -> Any:
+    """Follows a path that is known only at run time."""
+    if not isinstance(path, str):
+        raise ItemError(f"a path must be text, not {describe(path)}")
+    try:
+        return _compiled(path).find(value)
+    except FlowError as error:
+        raise ItemError(f"`{path}` is not a valid path: {error.diagnostics[0].message}") from None
+
+
+class PathParser:
+    def __init__(self, tokens: Tokens, names: re.Pattern[str] = NAME) -> None:
+        self._tokens, self._names = tokens, names
+
+    def rooted(self, root: str) -> Path:
+        """A path that starts with the root's symbol, or else with its first key."""
+        first = [] if self._tokens.take(root) or self._tokens.sees(("[", "..")) else [self._member()]
+        return Path.of(first + self.steps())
+
+    def steps(self) -> list[PathStep]:
+        tokens, steps = self._tokens, list[PathStep]()
+        while True:
+            if tokens.take(".."):
+                steps += [Descend(), self._member()]
+            elif tokens.take("."):
+                steps.append(self._member())
+            elif tokens.take("["):
+                steps.append(self._bracketed())
+                tokens.require("]")
+            else:
+                return steps
+
+    def _member(self) -> PathStep:
+        tokens = self._tokens
+        if tokens.take("*"):
+            return Keys(None)
+        if tokens.take("`len`"):
+            return Length()
+        if tokens.sees("`"):
+            raise self._unsupported("backtick functions other than `len` are not supported")
+        quoted = tokens.string()
+        return Key(tokens.name("a key", self._names) if quoted is None else quoted)
+
+    def _bracketed(self) -> PathStep:
+        tokens = self._tokens
+        if tokens.symbol("*"):
+            return EVERY_ELEMENT
+        if tokens.take("?"):
+            with tokens.nested():
+                return PathParser(tokens, _HYPHENATED_NAME)._filter()
+        if tokens.sees(("/", "\\")):
+            raise self._unsupported("sorting in a path is not supported")
+        return self._keys() if tokens.sees(("'", '"')) else self._positions()
+
+    def _keys(self) -> PathStep:
+        names = [self._quoted("a quoted key")]
+        while self._tokens.symbol(","):
+            names.append(self._quoted("a quoted key"))
+        return Keys(tuple(names)) if len(names) > 1 else Key(names[0])
+
+    def _positions(self) -> PathStep:
+        tokens, start = self._tokens, self._tokens.position
+        bounds = [self._integer()]
+        while len(bounds) < 3 and tokens.symbol(":"):
+            bounds.append(self._integer())
+        if bounds[2:] == [0]:
+            raise fault("the step of a slice cannot be 0", tokens.span_from(start))
+        if len(bounds) > 1:
+            return Elements(slice(*bounds))
+        if bounds[0] is None:
+            cure = "for a computed index, put the path in parentheses: (TRIGGER.list)[TRIGGER.i]"
+            raise tokens.expected("a number, a quoted key, a slice, `*` or `?`", cure)
+        return Index(bounds[0])
+
+    def _integer(self) -> int | None:
+        self._tokens.skip_space()
+        number = self._tokens.number(_INTEGER)
+        return None if number is None else int(number)
+
+    def _filter(self) -> Filter:
+        tokens = self._tokens
+        terms = self._terms()
+        while tokens.symbol("&&") or tokens.take("&"):
+            terms += self._terms()
+        return Filter(tuple(terms))
+
+    def _terms(self) -> list[Term]:
+        tokens = self._tokens
+        if not tokens.symbol("("):
+            return [self._term()]
+        with tokens.nested():
+            terms = self._filter().terms
+        tokens.require(")", "a filter joins its tests with `&`, and has no `or`" if tokens.sees("|") else None)
+        return list(terms)
+
+    def _term(self) -> Term:
+        path = self.rooted("@")
+        if self._tokens.symbol("=~"):
+            return Term(path, _search, self._pattern())
+        symbol = next(filter(self._tokens.take, _COMPARISONS), None)
+        return Term(path, _COMPARISONS[symbol], self._operand()) if symbol else Term(path)
+
+    def _operand(self) -> Any:
+        tokens = self._tokens
+        if word := next(filter(tokens.word, _BOOLEANS), None):
+            return _BOOLEANS[word]
+        number = tokens.number(_NUMBER)
+        return self._quoted("a number, a quoted string, `true` or `false`") if number is None else number
+
+    def _pattern(self) -> re.Pattern[str]:
+        start = self._tokens.skip_space()
+        try:
+            return re.compile(self._quoted("a quoted regular expression"))
+        except (re.error, OverflowError, RecursionError) as error:
+            raise fault(f"invalid regular expression: {error}", self._tokens.span_from(start)) from None
+
+    def _quoted(self, what: str) -> str:
+        self._tokens.skip_space()
+        if (text := self._tokens.string()) is None:
+            raise self._tokens.expected(what)
+        return text
+
+    def _unsupported(self, message: str) -> FlowError:
+        return fault(message, self._tokens.source.span(self._tokens.position, self._tokens.position + 1))
+
+
+def _search(value: Any, pattern: re.Pattern[str]) -> bool:
+    return pattern.search(value) is not None
