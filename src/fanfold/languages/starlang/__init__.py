@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from fanfold.base.declarations import Catalog
 from fanfold.languages.starlang.exchange import header_value, with_header
-from fanfold.languages.starlang.script import Environment, Script, lower, lower_condition
+from fanfold.languages.starlang.library import FUNCTIONS
+from fanfold.languages.starlang.lowering.document import lower, lower_condition
+from fanfold.languages.starlang.script import Environment, Script
 from fanfold.languages.starlang.streams import collect_async, collected, is_async_stream, is_stream, split_elements
 from fanfold.languages.starlang.values import describe, text_of, truth
 
@@ -31,6 +33,4 @@ __all__ = [
 
 
 def catalogs() -> tuple[Catalog, ...]:
-    from fanfold.languages.starlang.library import FUNCTIONS
-
     return (FUNCTIONS,)

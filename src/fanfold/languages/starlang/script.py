@@ -31,13 +31,3 @@ class Script(Struct, frozen=True):
     """If the body is a stream, the result may be that stream, mapped and filtered. Never with `collects_body`."""
     may_stream: bool = False
     """The result may be a stream: the body's, or one from `stream(array)`."""
-
-
-def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:
-    """Raises FlowError. Without `lazy` the result is never a stream, as a header or a key needs."""
-    raise NotImplementedError
-
-
-def lower_condition(text: str, environment: Environment) -> Script:
-    """A script whose value is a bool. It fails unless the text gives a boolean, "true" or "false"."""
-    raise NotImplementedError

@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import forwards, inline, pure, returns
 from fanfold.formats.lazy_array import LazyArray
-from fanfold.languages.starlang.values import array_of, describe
+from fanfold.languages.starlang.values import array_of, describe, settle
 
 Stream = Iterator[Any] | AsyncIterator[Any]
 Stage = Callable[[Any, int], tuple[Any, ...]]
@@ -58,6 +58,10 @@ def split_elements(value: Any, streaming: bool) -> Any:
 
 def as_stream(value: Any) -> Any:
     return value if is_stream(value) else iter(array_of(value))
+
+
+def settle_lazily(value: Any) -> Any:
+    return staged(value, lambda element, _: (settle(element),)) if is_stream(value) else settle(value)
 
 
 def staged(source: Any, stage: Stage) -> Stream:

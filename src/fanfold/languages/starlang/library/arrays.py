@@ -1,0 +1,216 @@
+"""Functions on arrays. A callback gets each element and its index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain, count
+from typing import Any
+
+from fanfold.base.errors import ItemError
+from fanfold.base.traits import returns
+from fanfold.functions.decimals import Number
+from fanfold.languages.starlang.library.catalog import Callback, builtin
+from fanfold.languages.starlang.library.numbers import total
+from fanfold.languages.starlang.operators import sort_keys
+from fanfold.languages.starlang.streams import is_stream, staged
+from fanfold.languages.starlang.values import array_of, identity, integer_of, size_of, text_of, truth
+
+
+def _results(array: Any, function: Callback) -> Iterator[Any]:
+    return map(function, array_of(array), count())
+
+
+def _verdicts(array: Any, test: Callback) -> Iterator[bool]:
+    return map(truth, _results(array, test))
+
+
+@builtin("map", "[1, 2] map $ * 10", [10, 20], keeps_null=True, callback=2)
+def map_(array: Any, function: Callback) -> Any:
+    """What the function gives for each element. A stream stays a stream."""
+    if is_stream(array):
+        return staged(array, lambda element, index: (function(element, index),))
+    return list(_results(array, function))
+
+
+@builtin("filter", "[1, 2, 3] filter $ > 1", [2, 3], keeps_null=True, callback=2)
+def filter_(array: Any, test: Callback) -> Any:
+    """The elements that pass the test. A stream stays a stream."""
+    if is_stream(array):
+        return staged(array, lambda element, index: (element,) if truth(test(element, index)) else ())
+    return [element for index, element in enumerate(array_of(array)) if truth(test(element, index))]
+
+
+@builtin("flatMap", "[1, 2] flatMap [$, $]", [1, 1, 2, 2], keeps_null=True, callback=2)
+def flat_map(array: Any, function: Callback) -> list[Any]:
+    """`map`, then `flatten`."""
+    return flatten(list(_results(array, function)))
+
+
+@builtin("distinctBy", "[1, 2, 3] distinctBy isOdd($)", [1, 2], keeps_null=True, callback=2)
+def distinct_by(array: Any, key: Callback) -> list[Any]:
+    """The first element with each key."""
+    firsts: dict[Hashable, Any] = {}
+    for found, element in zip(_results(array, key), array, strict=True):
+        firsts.setdefault(identity(found), element)
+    return list(firsts.values())
+
+
+@builtin("orderBy", "[1, 3, 2] orderBy -$", [3, 2, 1], keeps_null=True, callback=2)
+def order_by(array: Any, key: Callback) -> list[Any]:
+    """The elements by ascending key. Those with equal keys keep their order."""
+    keys = sort_keys(list(_results(array, key)))
+    return [array[index] for index in sorted(range(len(keys)), key=keys.__getitem__)]
+
+
+@builtin("groupBy", "[1, 2, 3] groupBy ($ mod 2)", {"1": [1, 3], "0": [2]}, keeps_null=True, callback=2)
+def group_by(array: Any, key: Callback) -> dict[str, list[Any]]:
+    """An object from each key's text, in the order first seen, to its elements."""
+    groups: dict[str, list[Any]] = {}
+    for found, element in zip(_results(array, key), array, strict=True):
+        groups.setdefault("null" if found is None else text_of(found), []).append(element)
+    return groups
+
+
+@builtin("reduce", "[1, 2] reduce (n, sum = 10) -> sum + n", 13, keeps_null=True, callback=2)
+def reduce(array: Any, step: Callback, *seeds: tuple[Any, ...]) -> Any:
+    """Folds with (element, accumulator), from the accumulator's default or else the first element; null if neither."""
+    elements = iter(array_of(array))
+    accumulator = next(chain(*seeds, elements), None)
+    for element in elements:
+        accumulator = step(element, accumulator)
+    return accumulator
+
+
+def _extreme(pick: Callable[..., int], array: list[Any], keys: list[Any]) -> Any:
+    return array[pick(range(len(keys)), key=sort_keys(keys).__getitem__)] if keys else None
+
+
+@builtin("maxBy", '["a", "bc"] maxBy sizeOf($)', "bc", callback=2)
+def max_by(array: Any, key: Callback) -> Any:
+    """The first element with the greatest key, or null."""
+    return _extreme(max, array, list(_results(array, key)))
+
+
+@builtin("minBy", '["a", "bc"] minBy sizeOf($)', "a", callback=2)
+def min_by(array: Any, key: Callback) -> Any:
+    """The first element with the least key, or null."""
+    return _extreme(min, array, list(_results(array, key)))
+
+
+@builtin("max", "max([1, 3, 2])", 3)
+def greatest(array: Any) -> Any:
+    """The greatest element, or null."""
+    return _extreme(max, array, array_of(array))
+
+
+@builtin("min", "min([2, 1, 3])", 1)
+def least(array: Any) -> Any:
+    """The least element, or null."""
+    return _extreme(min, array, array_of(array))
+
+
+@builtin("firstWith", "[1, 2, 3] firstWith $ > 1", 2, keeps_null=True, callback=2)
+def first_with(array: Any, test: Callback) -> Any:
+    """The first element that passes the test, or null."""
+    index = index_where(array, test)
+    return array[index] if index >= 0 else None
+
+
+@builtin("indexWhere", "[1, 2, 3] indexWhere $ > 1", 1, keeps_null=True, callback=2)
+def index_where(array: Any, test: Callback) -> int:
+    """The index of the first element that passes the test, or -1."""
+    return next((index for index, passed in enumerate(_verdicts(array, test)) if passed), -1)
+
+
+@builtin("sumBy", "[{n: 0.1}, {n: 0.2}] sumBy $.n", 0.3, keeps_null=True, callback=2, computes=True)
+def sum_by(array: Any, function: Callback) -> Number:
+    """The sum of what the function gives for each element."""
+    return total(list(_results(array, function)))
+
+
+@builtin("countBy", "[1, 2, 3] countBy $ > 1", 2, keeps_null=True, callback=2)
+@returns(int)
+def count_by(array: Any, test: Callback) -> int:
+    """How many elements pass the test."""
+    return sum(_verdicts(array, test))
+
+
+@builtin("some", "[1, 2] some $ > 1", True, callback=2)
+@returns(bool)
+def some(array: Any, test: Callback) -> bool:
+    """Whether any element passes the test. False on null."""
+    return array is not None and any(_verdicts(array, test))
+
+
+@builtin("every", "[1, 2] every $ > 1", False, callback=2)
+@returns(bool)
+def every(array: Any, test: Callback) -> bool:
+    """Whether no element fails the test. True on null."""
+    return array is None or all(_verdicts(array, test))
+
+
+@builtin("partition", "[1, 2] partition $ > 1", {"success": [2], "failure": [1]}, keeps_null=True, callback=2)
+def partition(array: Any, test: Callback) -> dict[str, list[Any]]:
+    """The elements that pass the test, and those that fail it."""
+    parts: dict[str, list[Any]] = {"success": [], "failure": []}
+    for passed, element in zip(_verdicts(array, test), array, strict=True):
+        parts["success" if passed else "failure"].append(element)
+    return parts
+
+
+@builtin("flatten", "flatten([[1, [2]], 3])", [1, [2], 3], keeps_null=True)
+def flatten(array: Any) -> list[Any]:
+    """The array with each array in it replaced by its elements, one level deep."""
+    return [inner for element in array_of(array) for inner in (element if type(element) is list else (element,))]
+
+
+def clamped(start: Any, until: Any) -> slice:
+    return slice(max(0, integer_of(start)), max(0, integer_of(until)))
+
+
+@builtin("slice", "slice([1, 2, 3], 1, 2)", [2], keeps_null=True)
+def slice_(array: Any, start: Any, until: Any) -> list[Any]:
+    """The elements from one index up to, and without, another."""
+    return array_of(array)[clamped(start, until)]
+
+
+@builtin("take", "[1, 2, 3] take 2", [1, 2], keeps_null=True)
+def take(array: Any, amount: Any) -> list[Any]:
+    """That many elements from the start."""
+    return slice_(array, 0, amount)
+
+
+@builtin("drop", "[1, 2, 3] drop 2", [3], keeps_null=True)
+def drop(array: Any, amount: Any) -> list[Any]:
+    """The elements after that many."""
+    return slice_(array, amount, len(array_of(array)))
+
+
+@builtin("divideBy", "[1, 2, 3] divideBy 2", [[1, 2], [3]])
+def divide_by(array: Any, amount: Any) -> list[list[Any]]:
+    """The elements in arrays of that many. The last may be short."""
+    size = integer_of(amount)
+    if size < 1:
+        raise ItemError("divideBy needs a size of at least 1")
+    return [array[start : start + size] for start in range(0, len(array_of(array)), size)]
+
+
+@builtin("zip", '[1, 2] zip ["a"]', [[1, "a"]])
+def zip_(left: Any, right: Any) -> list[list[Any]]:
+    """Pairs of elements, as far as the shorter array goes."""
+    return list(map(list, zip(array_of(left), array_of(right), strict=False)))
+
+
+@builtin("joinBy", '["a", 1] joinBy "-"', "a-1", keeps_null=True)
+@returns(str)
+def join_by(array: Any, separator: Any) -> str:
+    """The texts of the elements, which must be scalars, with the separator between them."""
+    return text_of(separator).join(map(text_of, array_of(array)))
+
+
+@builtin("to", "3 to 1", [3, 2, 1])
+def to(first: Any, last: Any) -> list[int]:
+    """The whole numbers from one to the other, both included, counting down if the first is greater."""
+    start, end = integer_of(first), integer_of(last)
+    step = 1 if start <= end else -1
+    return list(range(start, start + step * size_of(abs(end - start) + 1), step))

@@ -1,0 +1,38 @@
+"""How a built-in function is declared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fanfold.base.declarations import Catalog, Example, Target
+from fanfold.base.traits import pure
+
+FUNCTIONS = Catalog("function")
+Callback = Callable[..., Any]
+
+
+def builtin(
+    name: str,
+    source: str,
+    gives: Any,
+    *,
+    aliases: tuple[str, ...] = (),
+    keeps_null: bool = False,
+    callback: int | None = None,
+    computes: bool = False,
+    varies: bool = False,
+) -> Callable[[Target], Target]:
+    """Declares a function, with an expression that shows it and what that gives.
+
+    With `keeps_null` it is not called on a null first argument, and gives null. With `callback` its last argument is
+    a lambda, which it calls with that many arguments. One that `computes` may give a number that is not yet an int or
+    the nearest float. One that `varies` may give another result each time.
+    """
+    options: dict[str, Any] = {"keeps_null": keeps_null, "callback": callback, "computes": computes}
+
+    def declare(function: Target) -> Target:
+        FUNCTIONS(name, Example(source, gives), aliases=aliases, **options)(function)
+        return function if varies or callback is not None else pure(function)
+
+    return declare

@@ -1,0 +1,55 @@
+"""Functions on objects. A callback gets each value, its key and its index."""
+
+from __future__ import annotations
+
+from itertools import count
+from typing import Any
+
+from fanfold.languages.starlang.library.catalog import Callback, builtin
+from fanfold.languages.starlang.operators import spread
+from fanfold.languages.starlang.values import object_of, truth
+
+
+@builtin("pluck", "{a: 1} pluck [$$, $]", [["a", 1]], keeps_null=True, callback=3)
+def pluck(entries: Any, function: Callback) -> list[Any]:
+    """An array of what the function gives for each entry."""
+    return list(map(function, object_of(entries).values(), entries, count()))
+
+
+@builtin("mapObject", "{a: 1} mapObject {(upper($$)): $}", {"A": 1}, keeps_null=True, callback=3)
+def map_object(entries: Any, function: Callback) -> dict[str, Any]:
+    """Merges the objects that the function gives for each entry."""
+    return spread(pluck(entries, function))
+
+
+@builtin("filterObject", "{a: 1, b: 2} filterObject $ > 1", {"b": 2}, keeps_null=True, callback=3)
+def filter_object(entries: Any, test: Callback) -> dict[str, Any]:
+    """The entries that pass the test."""
+    numbered = enumerate(object_of(entries).items())
+    return {key: value for index, (key, value) in numbered if truth(test(value, key, index))}
+
+
+@builtin("keysOf", "keysOf({a: 1})", ["a"], aliases=("namesOf",), keeps_null=True)
+def keys_of(entries: Any) -> list[str]:
+    """The keys, as strings."""
+    return list(object_of(entries))
+
+
+@builtin("valuesOf", "valuesOf({a: 1})", [1], keeps_null=True)
+def values_of(entries: Any) -> list[Any]:
+    """The values."""
+    return list(object_of(entries).values())
+
+
+@builtin("entriesOf", "entriesOf({a: 1})", [{"key": "a", "value": 1}], keeps_null=True)
+def entries_of(entries: Any) -> list[dict[str, Any]]:
+    """An object with `key` and `value` for each entry."""
+    return [{"key": key, "value": value} for key, value in object_of(entries).items()]
+
+
+@builtin("mergeWith", "{a: 1, b: 1} mergeWith {b: 2}", {"a": 1, "b": 2})
+def merge_with(source: Any, target: Any) -> Any:
+    """A shallow merge in which the second wins. If either is null, the other."""
+    if source is None or target is None:
+        return target if source is None else source
+    return object_of(source) | object_of(target)

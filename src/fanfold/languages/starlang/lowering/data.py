@@ -1,0 +1,109 @@
+"""Lowers literals, operators and selectors."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+from fanfold.base.traits import inline, pure, returns, traits_of
+from fanfold.languages.starlang import operators, selectors, syntax
+from fanfold.languages.starlang.lowering.calls import lower_callback
+from fanfold.languages.starlang.lowering.context import Context, lower_node
+from fanfold.languages.starlang.syntax import Entry, Literal, Object, Operation
+from fanfold.plan.build import FALSE, NULL, TRUE, attempt, call, is_, let, not_, temporary
+from fanfold.plan.nodes import Apply, Call, Cond, Const, DictOf, Do, Expr, If, ListOf, Put, Set, Slot, Step, TupleOf
+from fanfold.plan.walk import walk
+
+Entries = tuple[tuple[Expr | None, Expr], ...]
+
+
+@lower_node.register
+def lower_literal(node: Literal, at: Context) -> Expr:
+    at.state.doubts += isinstance(node.value, Decimal | re.Pattern)
+    return Const(node.value)
+
+
+@pure
+@returns(str)
+@inline("''.join({0})", None)
+def concatenate(texts: tuple[str, ...]) -> str:
+    return "".join(texts)
+
+
+@lower_node.register
+def lower_template(node: syntax.Template, at: Context) -> Expr:
+    return call(concatenate, TupleOf(tuple(map(at.text, node.parts))))
+
+
+@lower_node.register
+def lower_array(node: syntax.Array, at: Context) -> Expr:
+    if all(entry.condition is None for entry in node.entries):
+        return ListOf(tuple([at.member(entry.value) for entry in node.entries]))
+    array = temporary("array")
+    steps: list[Step] = [Set(array, ListOf(()))]
+    for entry in node.entries:
+        put = Put(array, None, at.member(entry.value))
+        steps.append(If(at.condition(entry.condition), (put,)) if entry.condition else put)
+    return Do(tuple(steps), Slot(array))
+
+
+@lower_node.register
+def lower_object(node: Object, at: Context) -> Expr:
+    return DictOf(tuple([_entry(entry, at) for entry in node.entries]))
+
+
+def _entry(entry: Entry, at: Context) -> tuple[Expr | None, Expr]:
+    if entry.key is not None:
+        return at.text(entry.key), at.member(entry.value)
+    entries = call(operators.spread, at.member(entry.value), span=entry.span)
+    return None, Cond(at.condition(entry.condition), entries, Const({})) if entry.condition else entries
+
+
+@lower_node.register
+def lower_operation(node: Operation, at: Context) -> Expr:
+    match node.operator, node.operands:
+        case "and", (left, right):
+            return Cond(at.condition(left), at.condition(right), FALSE)
+        case "or", (left, right):
+            return Cond(at.condition(left), TRUE, at.condition(right))
+        case "not", (operand,):
+            return not_(at.condition(operand))
+        case "!=", operands:
+            return not_(at.operand(Operation(node.span, "==", operands)))
+        case "==", (left, Literal(value=None | True | False as constant)):
+            return is_(at.operand(left), Const(constant))
+        case "default", (left, right):
+            return _default(at.member(left), at.member(right))
+        case "++", (Object(), _) | (_, Object()):
+            return DictOf(tuple([entry for operand in node.operands for entry in _joined(at.member(operand), node)]))
+        case ".", (subject, Literal(value=str(key))):
+            return call(selectors.field, at.operand(subject), Const(key), span=node.span)
+        case "[?]", (subject, test):
+            with at.aside():
+                callback = lower_callback(test, 2, at.but(), doubtful=True)
+            return call(selectors.filtered, at.operand(subject), callback.closure(), span=node.span)
+    function = operators.OPERATORS.get(node.operator) or selectors.SELECTORS[node.operator]
+    at.state.doubts += node.operator in operators.ARITHMETIC
+    return Call(function, tuple(map(at.operand, node.operands)), node.span)
+
+
+def _joined(operand: Expr, node: Operation) -> Entries:
+    """`++` with an object literal on either side is one dict display."""
+    if isinstance(operand, DictOf):
+        return operand.entries
+    return ((None, call(operators.joinable, operand, span=node.span)),)
+
+
+def _default(value: Expr, fallback: Expr) -> Expr:
+    if any(map(_may_be_defaulted, walk([value]))):
+        error = temporary("error")
+        value = attempt(value, call(operators.pass_unless_defaultable, Slot(error)), error)
+    return let(value, lambda found: Cond(is_(found, NULL), fallback, found))
+
+
+def _may_be_defaulted(node: object) -> bool:
+    """Whether it can raise a failure that `default` replaces, itself or through a function that it runs."""
+    if isinstance(node, Call):
+        function = node.function
+        return function in (*operators.ARITHMETIC.values(), operators.formatted) or not traits_of(function).pure
+    return isinstance(node, Apply)

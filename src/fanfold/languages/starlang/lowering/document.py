@@ -1,0 +1,92 @@
+"""Lowers a whole script: its directives, and what it tells the dialect about streams."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.spans import source_of
+from fanfold.languages.starlang import media
+from fanfold.languages.starlang.lowering import control, data
+from fanfold.languages.starlang.lowering.context import Binding, Context, State
+from fanfold.languages.starlang.parser import parse
+from fanfold.languages.starlang.script import Environment, Script
+from fanfold.languages.starlang.syntax import Directive, Document
+from fanfold.languages.starlang.values import truth
+from fanfold.plan.build import call
+from fanfold.plan.nodes import BODY, PLACE, TASK, Apply, Const, Do, Expr, For, Lambda, Node, Set, Slot, Try
+from fanfold.plan.walk import children, slots_read, walk
+
+__all__ = ["control", "data", "lower", "lower_condition"]  # Importing the first two registers their lowerings.
+
+_DEEPEST_PLAN = 120  # The compiler's passes recurse.
+
+
+def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:
+    """Raises FlowError. Without `lazy` the result is never a stream, as a header or a key needs."""
+    try:
+        with Faults() as faults:
+            script = _lower_document(parse(text), State(environment, faults), lazy)
+        if _depth(script.value) <= _DEEPEST_PLAN:
+            return script
+    except RecursionError:
+        pass
+    raise fault("this expression is nested too deeply", source_of(text).span(), "name its parts with `var`")
+
+
+def lower_condition(text: str, environment: Environment) -> Script:
+    """A script whose value is a bool. It fails unless the text gives a boolean, "true" or "false"."""
+    script = lower(text, environment, lazy=False)
+    return Script(call(truth, script.value, span=source_of(text).span()), collects_body=script.collects_body)
+
+
+def _lower_document(document: Document, state: State, lazy: bool) -> Script:
+    typed = next((directive for directive in document.inputs if directive.media_type), None)
+    if typed:
+        state.body = Binding.fresh("payload")
+    names = dict.fromkeys(["payload", *(directive.name for directive in document.inputs if directive.name)], state.body)
+    value = _lower_result(document, Context(state, names), lazy)
+    if typed and state.body.used:
+        value = Do((Set(state.body.slot, _convert(media.parsed, Slot(BODY), typed)),), value)
+    return Script(
+        _captured(value) if state.defers else value,
+        document.output.media_type if document.output else None,
+        collects_body=state.collects_body,
+        streams_body=state.passes_body and not state.collects_body,
+        may_stream=state.may_stream,
+    )
+
+
+def _lower_result(document: Document, at: Context, lazy: bool) -> Expr:
+    output = document.output
+    if output and output.media_type not in (media.JSON, media.JAVA):
+        return _convert(media.written, at.lower(document.body), output)
+    if output and "skipNullOn" in output.options:
+        return call(media.without_nulls, at.but(final=True).lower(document.body), Const(output.options["skipNullOn"]))
+    return at.but(final=True, lazy=lazy).lower(document.body)
+
+
+def _convert(function: Callable[..., Any], value: Expr, directive: Directive) -> Expr:
+    return call(function, value, Const(directive.media_type), Const(directive.options), span=directive.span)
+
+
+def _captured(value: Expr) -> Expr:
+    """A stream's lambdas run after later steps have changed the exchange, so they get it as it is now."""
+    own = {PLACE, TASK}
+    for node in walk([value]):
+        match node:
+            case Lambda():
+                own.update(node.parameters)
+            case Set(slot=str(slot)) | For(slot=slot) | Try(caught=str(slot)):
+                own.add(slot)
+    slots = tuple(sorted(slots_read([value]) - own))
+    return Apply(Lambda(slots, value), tuple(map(Slot, slots)))
+
+
+def _depth(value: Expr) -> int:
+    level: list[Node] = [value]
+    depth = 0
+    while level:
+        level, depth = list(dict.fromkeys(child for node in level for child in children(node))), depth + 1
+    return depth

@@ -1,0 +1,244 @@
+"""What the operators do. `OPERATORS` lists those that evaluate all of their operands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cmp_to_key, lru_cache
+from typing import Any
+
+from fanfold.base.errors import ItemError
+from fanfold.base.traits import inline, pure, returns
+from fanfold.functions import decimals
+from fanfold.functions.decimals import NUMBER_TYPES, Number
+from fanfold.languages.starlang.values import (
+    SCALAR_TYPES,
+    TYPES,
+    Defaultable,
+    describe,
+    identity,
+    mismatch,
+    number_of,
+    text_of,
+)
+
+_NUMBER_PATTERN = re.compile(r"([^#0,.]*)([#,]*[0,]*)(?:\.(0*)(#*))?([^#0,.]*)")
+
+
+def _operand(value: Any) -> Number:
+    return number_of(value, Defaultable if value is None else ItemError)
+
+
+@pure
+@inline("{0} + {1}", int, int, returns=int)
+def plus(left: Any, right: Any) -> Any:
+    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
+        return decimals.add(left, right)
+    if type(left) is list:
+        return [*left, right]
+    if type(left) is str and type(right) is str and decimals.parse_number(left) is None:
+        raise ItemError("`+` adds numbers; join strings with `++`")
+    return decimals.add(_operand(left), _operand(right))
+
+
+@pure
+@inline("{0} - {1}", int, int, returns=int)
+def minus(left: Any, right: Any) -> Any:
+    if type(left) is list or type(left) is dict:
+        return without(left, [right])
+    return decimals.subtract(_operand(left), _operand(right))
+
+
+@pure
+@inline("{0} * {1}", int, int, returns=int)
+def times(left: Any, right: Any) -> Number:
+    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
+        return decimals.multiply(left, right)
+    return decimals.multiply(_operand(left), _operand(right))
+
+
+@pure
+def over(left: Any, right: Any) -> Number:
+    return decimals.divide(_operand(left), _operand(right))
+
+
+@pure
+@inline("-{0}", (int, float))
+def negative(value: Any) -> Number:
+    return decimals.negate(_operand(value))
+
+
+@pure
+@inline("{0} + {1}", str, str, returns=str)
+def joined(left: Any, right: Any) -> Any:
+    if type(left) is list and type(right) is list:
+        return left + right
+    if type(left) is dict and type(right) is dict:
+        return left | right
+    if type(left) in SCALAR_TYPES and type(right) in SCALAR_TYPES:
+        return text_of(left) + text_of(right)
+    raise ItemError(f"`++` cannot join {describe(left)} and {describe(right)}")
+
+
+@pure
+@returns(dict)
+@inline("{0}", dict)
+def joinable(value: object) -> dict[str, Any]:
+    """The other operand of a `++` that has an object literal on one side."""
+    if type(value) is not dict:
+        raise ItemError(f"`++` cannot join {describe(value)} and an object")
+    return value
+
+
+@pure
+@returns(dict)
+@inline("{0}", dict)
+def spread(value: Any) -> dict[str, Any]:
+    """The entries that `{(value)}` adds."""
+    entries: dict[str, Any] = {}
+    for part in value if type(value) is list else (value,):
+        if type(part) is dict:
+            entries |= part
+        elif part is not None:
+            raise mismatch("an object or an array of objects", part)
+    return entries
+
+
+@pure
+def without(left: Any, right: Any) -> Any:
+    if type(left) is list and type(right) is list:
+        unwanted = set(map(identity, right))
+        return [element for element in left if identity(element) not in unwanted]
+    if type(left) is dict and type(right) is list:
+        keys = set(map(text_of, right))
+        return {key: value for key, value in left.items() if key not in keys}
+    if type(left) is dict and type(right) is dict:
+        return {key: value for key, value in left.items() if key not in right or not equal(value, right[key])}
+    if left is None:
+        return None
+    raise ItemError(f"`--` cannot take {describe(right)} from {describe(left)}")
+
+
+@pure
+@returns(bool)
+@inline("{0} == {1}", None, str)
+@inline("{0} == {1}", int, int)
+def equal(left: Any, right: Any) -> bool:
+    return identity(left) == identity(right)
+
+
+@pure
+@returns(bool)
+def similar(left: Any, right: Any) -> bool:
+    if type(left) in SCALAR_TYPES and type(right) in SCALAR_TYPES:
+        return text_of(left) == text_of(right)
+    return equal(left, right)
+
+
+def compare(left: Any, right: Any) -> int:
+    """Negative, zero or positive, as the left is less than, equal to or greater than the right."""
+    kinds = {type(left), type(right)}
+    if kinds != {str} and kinds != {bool}:
+        if not kinds <= NUMBER_TYPES | {str}:
+            raise ItemError(f"cannot compare {describe(left)} with {describe(right)}")
+        left, right = decimals.comparable(number_of(left)), decimals.comparable(number_of(right))
+    return int(left > right) - int(left < right)
+
+
+def sort_keys(values: list[Any]) -> list[Any]:
+    """Stand-ins that Python orders as `<` orders the values."""
+    kinds = set(map(type, values))
+    if kinds in ({str}, {int}, {float}) or (kinds == {int, float} and max(map(abs, values)) < 2**53):
+        return values
+    return list(map(cmp_to_key(compare), values))
+
+
+def _ordering(symbol: str, *outcomes: int) -> Callable[[Any, Any], bool]:
+    # Past 2**53 a float's own value and its text may lie on different sides of an int.
+    @pure
+    @returns(bool)
+    @inline(f"{{0}} {symbol} {{1}}", (int, float), (int, float), when="-9e15 < {1} < 9e15")
+    @inline(f"{{0}} {symbol} {{1}}", str, str)
+    def ordered(left: Any, right: Any) -> bool:
+        return compare(left, right) in outcomes
+
+    return ordered
+
+
+@pure
+@returns(bool)
+def has_type(value: object, name: str) -> bool:
+    return type(value) in TYPES[name]
+
+
+@pure
+def coerced(value: Any, name: str) -> Any:
+    if type(value) in TYPES[name]:
+        return value
+    if name == "Number":
+        return number_of(value, Defaultable)
+    if name == "String" and type(value) in SCALAR_TYPES:
+        return text_of(value)
+    if name == "Boolean" and type(value) is str and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    raise mismatch(f"a value that converts to {name}", value, Defaultable)
+
+
+@pure
+@returns(str)
+def formatted(value: Any, pattern: Any) -> str:
+    """`value as String {format: pattern}`. The pattern applies only to a number."""
+    if type(value) not in NUMBER_TYPES:
+        return str(coerced(value, "String"))
+    prefix, digits, required, optional, suffix = _pattern_parts(text_of(pattern))
+    rounded = decimals.to_places(
+        decimals.multiply(value, 100) if "%" in prefix + suffix else value, required + optional
+    )
+    whole, _, fraction = format(rounded.copy_abs(), "f").partition(".")
+    fraction = fraction.rstrip("0").ljust(required, "0")
+    whole = whole.lstrip("0").rjust(digits.count("0") or int(not fraction), "0")
+    if "," in digits and (size := len(digits.rpartition(",")[2])):
+        whole = ",".join([whole[max(0, end - size) : end] for end in range(len(whole), 0, -size)][::-1])
+    return f"{'-' * (rounded < 0)}{prefix}{whole}{'.' * bool(fraction)}{fraction}{suffix}"
+
+
+@lru_cache(256)
+def _pattern_parts(pattern: str) -> tuple[str, str, int, int, str]:
+    found = _NUMBER_PATTERN.fullmatch(pattern)
+    if not found or not any(found.group(2, 3, 4)):
+        raise mismatch("a number format such as #,##0.00", pattern)
+    prefix, digits, required, optional, suffix = found.groups("")
+    return prefix, digits, len(required), len(optional), suffix
+
+
+def pass_unless_defaultable(error: ItemError) -> None:
+    if not isinstance(error, Defaultable):
+        raise error
+
+
+@pure
+def unmatched(subject: object) -> None:
+    raise mismatch("a value that one of the cases matches", subject)
+
+
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": plus,
+    "-": minus,
+    "*": times,
+    "/": over,
+    "negative": negative,
+    "as": coerced,
+}
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **ARITHMETIC,
+    "++": joined,
+    "--": without,
+    "==": equal,
+    "~=": similar,
+    "<": _ordering("<", -1),
+    "<=": _ordering("<=", -1, 0),
+    ">": _ordering(">", 1),
+    ">=": _ordering(">=", 0, 1),
+    "is": has_type,
+    "format": formatted,
+}
