@@ -17,7 +17,8 @@ from fanfold.languages.tracecat.library import find_function
 from fanfold.languages.tracecat.path_steps import Index, Key, Path, PathStep, element, field
 from fanfold.languages.tracecat.values import to_plain
 from fanfold.plan.build import NULL, and_, call, is_, is_not, negate, or_, temporary
-from fanfold.plan.nodes import Cond, Const, DictOf, Do, Expr, ListOf, Set, Slot
+from fanfold.plan.nodes import Cond, Const, DictOf, Do, Expr, ListOf, Node, Set, Slot
+from fanfold.plan.walk import children
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "-": operators.negative,
@@ -26,6 +27,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     **operators.CASTS,
 }
 _LONGEST_NESTED_CHAIN = 6
+_DEEPEST_PLAN = 100  # The compiler takes several Python frames for each level.
 
 
 class Reference(Struct, frozen=True):
@@ -74,13 +76,16 @@ class Lowering:
         self._faults = Faults()
         self._beyond_json = False
 
-    def raw(self, expression: syntax.Expression) -> Expr:
+    def raw(self, template: syntax.Template) -> Expr:
         """The value may hold datetimes, durations and tuples."""
         with self._faults:
-            return self._lower(expression)
+            value = self._lower(template.expression)
+        if _depth(value) > _DEEPEST_PLAN:
+            raise fault("this expression is nested too deeply", template.span, "split it into several actions")
+        return value
 
     def plain(self, template: syntax.Template) -> Expr:
-        value = self.raw(template.expression)
+        value = self.raw(template)
         return call(to_plain, value, span=template.span) if self._beyond_json else value
 
     def _lower(self, node: syntax.Expression) -> Expr:
@@ -132,6 +137,13 @@ def dict_of(entries: Sequence[tuple[str, Expr]]) -> Expr:
     if len(constants) == len(entries):
         return Const(dict(constants))
     return DictOf(tuple((Const(key), entry) for key, entry in entries))
+
+
+def _depth(value: Expr) -> int:
+    depth, level = 0, list[Node]([value])
+    while level:
+        depth, level = depth + 1, [inner for node in level for inner in children(node)]
+    return depth
 
 
 def _chain(value: Expr, operations: Sequence[Callable[[Expr], Expr]]) -> Expr:

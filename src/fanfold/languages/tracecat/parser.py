@@ -46,7 +46,7 @@ _CURES = {
     "**": "write `FN.pow(a, b)`",
     "//": "write `int(a / b)`",
     "->": "`->` can only end a template; here, write `int(...)`, `float(...)`, `str(...)` or `bool(...)`",
-    "=": "compare with `==`; arguments have no names",
+    "=": "compare with `==`",
     ".": "only a context has a path, with no spaces in it; elsewhere write `['key']`",
 }
 
@@ -179,6 +179,8 @@ class _Parser(Tokens):
             return syntax.Read(name, PathParser(self).steps(), self.span_from(start))
         if name == "FN":
             return self._call(start)
+        if self.sees("=") and not self.sees("=="):
+            raise fault("arguments have no names", span, "give them in order")
         cure = _NAME_CURES.get(name) or suggestion(name, CONTEXTS) or suggestion(name.upper(), (*CONTEXTS, "FN"))
         raise fault(f"unknown name `{name}`", span, cure or f"quote text; the contexts are {', '.join(CONTEXTS)}")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -118,10 +118,10 @@ class Filter(PathStep, frozen=True):
     terms: tuple[Term, ...]
 
     def apply(self, values: list[Any]) -> list[Any]:
-        passing: Iterator[Any] = (element for value in values for element in _children(value))
+        passing = [element for value in values for element in _children(value)]
         for term in self.terms:
-            passing = filter(term.holds, list(passing))
-        return list(passing)
+            passing = list(filter(term.holds, passing))
+        return passing
 
 
 def _children(value: Any) -> Any:

@@ -151,7 +151,7 @@ class Templates:
         return call(to_str, self._raw(template))
 
     def _raw(self, template: Template) -> Expr:
-        return self._lowering(template).raw(template.expression)
+        return self._lowering(template).raw(template)
 
     def _plain(self, template: Template) -> Expr:
         return self._lowering(template).plain(template)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain, repeat
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from msgspec import Struct
@@ -90,6 +90,11 @@ def _kinds(annotation: Any) -> tuple[type, ...]:
     return (kind, *_ALSO_ACCEPTED.get(kind, ()))
 
 
+def _any_of(kinds: tuple[type, ...]) -> str:
+    *others, last = dict.fromkeys(map(type_name, kinds))
+    return f"{', '.join(others)} or {last}" if others else last
+
+
 def _checked(name: str, target: Callable[..., Any], parameters: dict[str, tuple[type, ...]]) -> Callable[..., Any]:
     expected = list(parameters.items())
 
@@ -97,8 +102,7 @@ def _checked(name: str, target: Callable[..., Any], parameters: dict[str, tuple[
         checks = expected if len(arguments) <= len(expected) else chain(expected, repeat(expected[-1]))
         for argument, (parameter, kinds) in zip(arguments, checks):  # noqa: B905
             if not isinstance(argument, kinds):
-                wanted = " or ".join(dict.fromkeys(type_name(kind) for kind in kinds if kind is not NoneType))
-                raise ItemError(f"FN.{name}: `{parameter}` must be {wanted}, not {describe(argument)}")
+                raise ItemError(f"FN.{name}: `{parameter}` must be {_any_of(kinds)}, not {describe(argument)}")
         try:
             return target(*arguments)
         except (ItemError, ValueError, TypeError, ArithmeticError, OSError) as error:
