@@ -17,7 +17,12 @@ JSON, JAVA, TEXT = "application/json", "application/java", "text/plain"
 NDJSON, CSV = "application/x-ndjson", "application/csv"
 MEDIA_TYPES = {
     **{media_type: media_type for media_type in (JSON, JAVA, TEXT, NDJSON, CSV)},
-    "json": JSON, "java": JAVA, "text": TEXT, "ndjson": NDJSON, "csv": CSV, "text/csv": CSV,
+    "json": JSON,
+    "java": JAVA,
+    "text": TEXT,
+    "ndjson": NDJSON,
+    "csv": CSV,
+    "text/csv": CSV,
 }
 Options = dict[str, Any]
 

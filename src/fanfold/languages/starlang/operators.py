@@ -157,6 +157,7 @@ def _ordering(symbol: str, *outcomes: int) -> Callable[[Any, Any], bool]:
     # Past 2**53 a float's own value and its text may lie on different sides of an int.
     @pure
     @returns(bool)
+    @inline(f"{{0}} {symbol} {{1}}", int, int)
     @inline(f"{{0}} {symbol} {{1}}", (int, float), (int, float), when="-9e15 < {1} < 9e15")
     @inline(f"{{0}} {symbol} {{1}}", str, str)
     def ordered(left: Any, right: Any) -> bool:

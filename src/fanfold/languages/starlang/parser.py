@@ -36,10 +36,16 @@ from fanfold.languages.starlang.values import TYPES
 _INFIX, _DEFAULT, _OR, _AND, _EQUALITY, _ORDER, _SUM, _PRODUCT, _COERCION = range(9)
 _LEVELS = {
     **dict.fromkeys(("++", "--"), _INFIX),
-    "default": _DEFAULT, "or": _OR, "and": _AND,
+    "default": _DEFAULT,
+    "or": _OR,
+    "and": _AND,
     **dict.fromkeys(("==", "!=", "~="), _EQUALITY),
     **dict.fromkeys(("<", "<=", ">", ">=", "is"), _ORDER),
-    "+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "as": _COERCION,
+    "+": _SUM,
+    "-": _SUM,
+    "*": _PRODUCT,
+    "/": _PRODUCT,
+    "as": _COERCION,
 }
 _OPERATOR = re.compile(rf"(?!---|->)(?:\+\+|--|[=!~<>]=|[-+*/<>]|{WORD.pattern})")
 _PREFIX = re.compile(r"!|(?!---|->)-")
