@@ -9,9 +9,9 @@ from fanfold.loading import load, loads
 from fanfold.results import Failure, Message, Result, RunError
 
 if TYPE_CHECKING:
-    from fanfold import helix
+    from fanfold import helix, runs
 
-__all__ = ["Failure", "Flow", "FlowError", "Message", "Result", "RunError", "helix", "load", "loads"]
+__all__ = ["Failure", "Flow", "FlowError", "Message", "Result", "RunError", "helix", "load", "loads", "runs"]
 
 if not TYPE_CHECKING:
 

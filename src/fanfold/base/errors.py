@@ -16,10 +16,8 @@ class ItemError(Exception):
     span: Span | None = None
     place: Any = None
     """The item that failed first: see `runtime.places`."""
-    held: Any = None
-    """The place of the first item that was held back from the output for this error."""
-    weight: int = 1
-    """How many items it counts for once it is on record."""
+    held: bool = False
+    """An item has been held back from the output for it."""
     index: int | None = None
     """The item's index in the last split that this error left."""
     attempts: int = 1

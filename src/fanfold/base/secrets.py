@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Collection
 
 MASK = "***"
 _SHORTEST_SECRET = 4  # Masking "1" or "no" everywhere would garble messages and hide nothing.
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)(?=@)")
 _SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "set-cookie"})
 
-_known: list[str] = []
+_names: dict[str, str] = {}
+"""The name of each spelling of each secret. Longest first, so that one that contains another is replaced whole."""
 
 
 def is_secret_name(name: str) -> bool:
@@ -21,23 +24,47 @@ def is_secret_header(name: str) -> bool:
     return name.lower() in _SECRET_HEADERS
 
 
-def keep_secret(value: str) -> None:
-    """From now on, mask this value, also where it was percent-encoded or escaped for JSON."""
-    if len(value) < _SHORTEST_SECRET or value in _known:
+def keep_secret(value: str, name: str | None = None) -> None:
+    """From now on, mask this value, also where it was percent-encoded or escaped for JSON.
+
+    A later process knows it by its name: by default that of a variable that holds it, else its turn.
+    """
+    global _names
+    if len(value) < _SHORTEST_SECRET or value in _names:
         return
     import json
     from urllib.parse import quote, quote_plus
 
-    spellings = {str(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]}
-    _known[:] = sorted({*_known, *spellings}, key=len, reverse=True)
+    name = name or next((key for key in sorted(os.environ) if os.environ[key] == value), f"#{len(_names)}")
+    value = value.encode(errors="replace").decode()
+    spellings = {"json": json.dumps(value)[1:-1], "form": quote_plus(value), "url": quote(value, safe=""), "": value}
+    named = _names | {spelling: f"{name}:{how}" for how, spelling in spellings.items()}
+    _names = dict(sorted(named.items(), key=lambda entry: -len(entry[0])))
 
 
-def known_secrets() -> list[str]:
-    """Longest first, so that a secret that contains another is replaced whole."""
-    return _known
+def keep_url_passwords(text: str) -> None:
+    for _, password in _URL_PASSWORD.findall(text):
+        keep_secret(password)
+
+
+def known_secrets() -> Collection[str]:
+    return _names
 
 
 def mask(text: str) -> str:
-    for secret in _known:
+    for secret in _names:
         text = text.replace(secret, MASK)
     return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+
+
+def hide_secrets(data: bytes) -> list[bytes | str]:
+    """The pieces between the secrets, with the name of each secret in its place."""
+    found = [secret.encode() for secret in _names if secret.encode() in data]
+    parts = re.split(b"(" + b"|".join(map(re.escape, found)) + b")", data) if found else [data]
+    return [_names[part.decode()] if position % 2 else part for position, part in enumerate(parts)]
+
+
+def reveal_secrets(parts: list[bytes | str]) -> bytes:
+    """A secret that this process has not been given stays masked."""
+    values = {name: secret for secret, name in _names.items()}
+    return b"".join(part if isinstance(part, bytes) else values.get(part, MASK).encode() for part in parts)

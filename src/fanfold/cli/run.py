@@ -63,6 +63,5 @@ def command(
         max_failures=count,
         max_failed_share=share,
     )
-    run_to_exit(
-        start(Request(options=options, idempotency_keys=not no_idempotency_key, **request), journal=not no_journal)
-    )
+    asked = Request(options=options, idempotency_keys=not no_idempotency_key, **request)
+    run_to_exit(lambda: start(asked, journal=not no_journal))

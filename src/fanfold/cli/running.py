@@ -6,6 +6,8 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -16,6 +18,7 @@ from fanfold.connectors.files import OutputClosed
 from fanfold.jobs.job import Job
 from fanfold.runtime.log import send_logs_to
 
+_OPEN_FILES = 10_240
 _BLOCKED_READ_SECONDS = 1.0
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
@@ -35,8 +38,11 @@ class FailureLimit(click.ParamType[tuple[int | None, float | None]]):
         return (None, number) if isinstance(number, float) else (number, None)
 
 
-def run_to_exit(job: Job) -> NoReturn:
+def run_to_exit(prepare: Callable[[], Job]) -> NoReturn:
     send_logs_to(print_log)
+    job = prepare()
+    if job.needs_loop:
+        _allow_many_sockets()
     _stop_on_signals(job)
     # Items make no cycles, so the collector would only walk them, and everything loaded so far, again and again.
     gc.freeze()
@@ -48,6 +54,17 @@ def run_to_exit(job: Job) -> NoReturn:
         os._exit(0)
     print_summary(summary)
     sys.exit(summary.exit_code)
+
+
+def _allow_many_sockets() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)), hard)
+            )
 
 
 def _stop_on_signals(job: Job) -> None:

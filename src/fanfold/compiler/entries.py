@@ -38,12 +38,14 @@ def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Em
                 _emit_delivery(steps[position + 1 :], window, form, delivered, out)
             return
     if form.bodies_only:
-        emit_stages(steps, feed, out, partial(_deliver_body, delivered, out))
+        emit_stages(steps, feed, out, partial(_deliver_body, delivered, out.splits(steps), out))
     else:
         out.line(f"{delivered} += {emit_stages(steps, feed, out)}")
 
 
-def _deliver_body(delivered: str, out: Emitter) -> None:
+def _deliver_body(delivered: str, gathers: bool, out: Emitter) -> None:
+    if gathers:
+        out.line(f"if {out.task}.gathers: {out.task}.note_result({out.scope.place})")
     error, deliver = out.slot(ERROR), f"{delivered}.append({out.slot(BODY).code})"
     if error.constant is None:
         out.line(deliver)

@@ -16,7 +16,8 @@ from fanfold.compiler.passes.sequence import sequence
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.suspension import Suspension
 from fanfold.plan.flow import Entry, Plan
-from fanfold.plan.nodes import Expr, Node, Shared, Steps
+from fanfold.plan.nodes import Expr, Fork, Node, Shared, Steps
+from fanfold.plan.walk import walk
 from fanfold.runtime.catching import LINE_MAP
 from fanfold.runtime.program import Code, Form
 from fanfold.runtime.streaming import StreamedPaths
@@ -34,6 +35,10 @@ class Compiler:
         self.suspension = Suspension(self.optimise(routine) for routine in routines)
 
     def optimise(self, node: Node) -> Any:
+        if any(isinstance(inner, Fork) and len(inner.branches) > 1 for inner in walk([node])):
+            from fanfold.compiler.passes.reenter import note_ends
+
+            node = note_ends(node)
         return self._hoister.hoist(sequence(separate(node), self.suspension))
 
     def evaluate(self, value: Expr) -> Any:

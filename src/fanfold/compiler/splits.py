@@ -36,7 +36,7 @@ def _overlaps(node: Split, out: Emitter) -> bool:
 
 
 def _place(node: Split, index: str, element: str, out: Emitter) -> str:
-    return out.child_place(Site("split", node.name, span=node.span), index, element, without=[node.element])
+    return out.child_place(Site("split", node.name, span=node.span), index, element)
 
 
 @contextmanager

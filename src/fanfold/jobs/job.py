@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.base.errors import Abort, Interrupted, ItemError
-from fanfold.jobs.summary import Status, Summary
-from fanfold.jobs.wiring import Line
+from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
+from fanfold.jobs.summary import Summary
+from fanfold.jobs.wiring import Wired
 from fanfold.runtime.clock import run_without_loop
 from fanfold.runtime.engine import Engine
-from fanfold.runtime.session import RunOptions, Session
-from fanfold.runtime.tally import Tally
+from fanfold.runtime.session import Session
+from fanfold.runtime.tally import Status, Tally
 from fanfold.runtime.task import Task
 
 DEFAULT_MAX_FAILURES = 100_000
@@ -23,13 +23,14 @@ _DRAIN_SECONDS = 30
 
 
 class Job:
-    def __init__(self, lines: list[Line], options: RunOptions) -> None:
-        self.lines = lines
+    def __init__(self, wired: Wired) -> None:
+        lines, options = wired.lines, wired.request.options
+        self.wired, self.lines = wired, lines
         self.endless = any(line.source.endless for line in lines)
         if options.max_failures is None and options.max_failed_share is None and not self.endless:
             options = replace(options, max_failures=DEFAULT_MAX_FAILURES)
         self.session, self.tally = Session(options), Tally(options)
-        self.session.settle_apart = self._settle_apart
+        self.session.tally, self.session.settle_apart = self.tally, self._settle_apart
         self.needs_loop = len(lines) > 1 or any(line.needs_loop for line in lines)
         self._stop: Callable[[], object] = self.session.stop
 
@@ -44,11 +45,13 @@ class Job:
                 self._run_on_loop()
             else:
                 run_without_loop(self._run(Engine))
-        except (Abort, ItemError) as abort:
+        except (Abort, ItemError, UsageError) as abort:
             reason = abort
-        counts = replace(self.tally.counts, pending=self.tally.counts.pending + self.tally.unsettled)
-        summary = Summary(self._status(reason), counts, [*self.tally.causes.values()], time.monotonic() - began, reason)
-        return self._conclude(summary)
+        causes, seconds = [*self.tally.causes.values()], time.monotonic() - began
+        summary = self._conclude(Summary(self._status(reason), self.tally.current(), causes, seconds, reason))
+        if isinstance(reason, UsageError):
+            raise reason
+        return summary
 
     def _conclude(self, summary: Summary) -> Summary:
         return summary
@@ -73,7 +76,7 @@ class Job:
                 await self.session.resource(sink, lambda sink=sink: sink).open(self.session)  # type: ignore[misc]
             if len(engines) == 1:
                 await engines[0].run()
-            else:
+            elif engines:
                 from fanfold.runtime.window import run_together
 
                 await run_together(*(engine.run() for engine in engines))

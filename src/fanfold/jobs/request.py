@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -35,10 +36,11 @@ class Request(Struct, frozen=True, kw_only=True):
     def replaces_input(self) -> bool:
         return self.input is not None or self.data is not None
 
-    def plan(self, source: Source) -> Plan:
+    def plan(self, source: Source, environment: Mapping[str, str], *, input_replaced: bool = False) -> Plan:
         return plan_of(
             source,
-            input_replaced=self.replaces_input,
+            environment=environment,
+            input_replaced=input_replaced or self.replaces_input,
             output_replaced=self.output is not None,
             pass_failed=self.options.pass_failed,
             serve=self.options.listen is not None,

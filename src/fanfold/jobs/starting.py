@@ -1,14 +1,33 @@
-"""The ways in which a job starts."""
+"""Starts a job, on record unless it is told otherwise."""
 
 from __future__ import annotations
 
+import os
+
+from fanfold.base.errors import Abort
+from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
-from fanfold.jobs.wiring import check_files, wire
+from fanfold.jobs.wiring import Wired, check_files, wire
 from fanfold.loading import read_source
+from fanfold.runtime.log import log
 
 
 def start(request: Request, *, journal: bool) -> Job:
-    lines = wire(request.plan(read_source(request.flow)), request)
-    check_files(lines, request)
-    return Job(lines, request.options)
+    wired = wire(request, read_source(request.flow), Environment())
+    check_files(wired)
+    return _recorded(wired) if journal else Job(wired)
+
+
+def _recorded(wired: Wired) -> Job:
+    from fanfold.jobs.recorded import begin
+    from fanfold.journal import folder
+
+    try:
+        return begin(wired, folder.new_run_path())
+    except OSError as error:
+        problem = f"cannot keep a journal in {folder.home()}: {error.strerror}"
+        if os.environ.get("FANFOLD_HOME"):
+            raise Abort(f"{problem}; change FANFOLD_HOME, or give --no-journal") from None
+        log("warning", f"{problem}; running as with --no-journal (set FANFOLD_HOME to a folder that can be written)")
+        return Job(wired)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 from msgspec import Struct
 
-from fanfold.runtime.tally import Cause, Counts
+from fanfold.runtime.tally import Cause, Counts, Status
 
-Status = Literal["running", "succeeded", "finished_with_failures", "failed", "interrupted"]
 _EXIT_CODES = {"succeeded": 0, "failed": 1, "finished_with_failures": 3, "interrupted": 130}
 
 

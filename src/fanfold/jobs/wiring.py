@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from fanfold.base import spans
 from fanfold.base.diagnostics import suggestion
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.connectors import files
 from fanfold.formats.json import parse_json
+from fanfold.jobs.environment import Environment
 from fanfold.jobs.request import Request
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Expr
 from fanfold.runtime.ports import Sink, Source
 from fanfold.runtime.program import Program
+
+Port = TypeVar("Port", Source, Sink)
 
 
 class Line(Struct, frozen=True):
@@ -29,21 +34,38 @@ class Line(Struct, frozen=True):
         return self.program.needs_loop or self.source.needs_loop or (self.sink is not None and self.sink.needs_loop)
 
 
-def wire(plan: Plan, request: Request) -> list[Line]:
-    compiler = Compiler(plan)
-    output = None if request.output is None else files.output_sink(request.output, plan.bodies)
-    return [
-        Line(CompiledEntry(compiler, entry), _source(entry, plan, request, compiler), _sink(entry, output, compiler))
-        for entry in _entries(plan, request)
+class Wired(Struct, frozen=True):
+    request: Request
+    source: spans.Source
+    environment: Environment
+    plan: Plan
+    lines: list[Line]
+
+
+def wire(request: Request, source: spans.Source, environment: Environment) -> Wired:
+    plan = request.plan(source, environment)
+    compiler, entries = Compiler(plan), _entries(plan, request)
+    lines = [
+        Line(CompiledEntry(compiler, entry), _source(entry, plan, request, compiler), sink)
+        for entry, sink in zip(entries, wire_output(plan, request, entries, compiler), strict=True)
     ]
+    return Wired(request, source, environment, plan, lines)
 
 
-def check_files(lines: list[Line], request: Request) -> None:
+def wire_output(
+    plan: Plan, request: Request, entries: list[Entry], compiler: Compiler | None = None
+) -> list[Sink | None]:
+    output = None if request.output is None else files.output_sink(request.output, plan.bodies)
+    return [_sink(entry, output, compiler or Compiler(plan)) for entry in entries]
+
+
+def check_files(wired: Wired) -> None:
     """Refuses what would fail or destroy data, before any output is touched."""
+    lines = wired.lines
     for line in lines:
         line.source.check()
     written = [path for line in lines if line.sink is not None for path in line.sink.files() if os.path.isfile(path)]
-    for path in [request.flow, *(path for line in lines for path in line.source.files())]:
+    for path in [wired.source.name, *(path for line in lines for path in line.source.files())]:
         if os.path.exists(path) and any(os.path.samefile(path, output) for output in written):
             raise UsageError(f"{path} is both read and written; give the output another path")
 
@@ -57,15 +79,10 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
         raise UsageError("give --input or --data, not both")
     named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
     if request.replaces_input:
-        return [Entry(named[0].name, named[0].steps, **_ends_of(named[0]))]
+        return [replace(named[0], concurrency=None)]  # These records share the run's window.
     if triggered := [entry for entry in named if entry.source is not None]:
         return triggered
     raise UsageError("this flow has no input of its own; give it one with --input FILE or --data JSON")
-
-
-def _ends_of(entry: Entry) -> dict[str, Any]:
-    """Records from a replaced input share the run's window, whatever the flow says of its own input."""
-    return {"sink": entry.sink, "wrap_source": entry.wrap_source, "wrap_sink": entry.wrap_sink}
 
 
 def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> Source:
@@ -89,5 +106,6 @@ def _sink(entry: Entry, output: Sink | None, compiler: Compiler) -> Sink | None:
     return sink and _wrapped(sink, entry.wrap_sink, compiler)
 
 
-def _wrapped(port: Any, wrapper: Expr | None, compiler: Compiler) -> Any:
-    return port if wrapper is None else compiler.evaluate(wrapper)(port)
+def _wrapped(port: Port, wrapper: Expr | None, compiler: Compiler) -> Port:
+    wrapped: Port = port if wrapper is None else compiler.evaluate(wrapper)(port)
+    return wrapped

@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 
 from fanfold.plan.nodes import (
     Block,
+    Branch,
     Const,
     Each,
     Effect,
@@ -90,6 +91,14 @@ def _in_same_scope(node: Node) -> list[Node]:
         case Block():
             return [node.batch]
     return children(node)
+
+
+def ancestors(branches: Iterable[Branch]) -> dict[str, set[str]]:
+    """The names of all the branches that each one waits for, directly or not."""
+    earlier: dict[str, set[str]] = {}
+    for branch in branches:
+        earlier[branch.name] = set(branch.after).union(*(earlier[name] for name in branch.after))
+    return earlier
 
 
 def is_batch_step(step: Step) -> bool:

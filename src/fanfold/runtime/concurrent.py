@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from itertools import islice
 from typing import Any
 
-from fanfold.base.errors import Interrupted, ItemError
+from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.plan.nodes import Policy
 from fanfold.runtime.catching import caught
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.gather import DROPPED, Outcomes
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import SITE, Place
+from fanfold.runtime.places import SITE, Place, lineage
+from fanfold.runtime.tally import Counts, Tally
 from fanfold.runtime.task import Task
 from fanfold.runtime.window import Window
 
@@ -40,9 +42,34 @@ class ConcurrentSplit:
         self._parent, self._site_and_context = origin[0], origin[SITE:]
         self._window = _window(task, policy.concurrency, self._run_item, self._release)
         self._running: dict[int, Place] = {}
+        self._failed = 0
+        self._tally: Tally | None = None
         self._began = task.session.clock.now()
 
     async def run(self, elements: Any) -> None:
+        """A record's own split shows in the run's counts while it is open, and still does if the run breaks off."""
+        tally = self._task.session.tally
+        if tally is None or self._task.replaying or any(level[SITE].kind == "split" for level in lineage(self._parent)):
+            return await self._run(elements)
+        self._tally = tally
+        tally.open_splits[self] = lambda: self._counts(len(elements) if type(elements) is list else 0)
+        try:
+            await self._run(elements)
+        except (Abort, asyncio.CancelledError):
+            if self._task.session.stopping or isinstance(sys.exception(), Abort):
+                tally = None
+            raise
+        finally:
+            if tally is not None:
+                del tally.open_splits[self]
+        return None
+
+    def _counts(self, size: int) -> Counts:
+        ended, failed = self._window.started - len(self._running), self._failed
+        kept = self._policy.failures != "drop"
+        return Counts(ended - failed, failed * kept, failed * (not kept), max(size, self._window.started) - ended)
+
+    async def _run(self, elements: Any) -> None:
         window, outcomes = self._window, self._outcomes
         try:
             lots = self._task.windows(elements, resumable=False)
@@ -71,6 +98,9 @@ class ConcurrentSplit:
             outcome = await self._work(place)
         except Exception as exception:
             outcome = caught(exception, place)
+            self._failed += 1
+            if self._tally is not None:
+                self._tally.check_failures()
         del self._running[index]
         if self._policy.stop and isinstance(outcome, ItemError) and self._outcomes.cause is None:
             self._release(index, outcome)

@@ -16,6 +16,7 @@ from fanfold.runtime.outlet import Finished, Outlet
 from fanfold.runtime.places import RECORD
 from fanfold.runtime.ports import Progress, Receipt, Records, Sink, Source
 from fanfold.runtime.program import Code, Form, Program, Record
+from fanfold.runtime.seeds import draw_from
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
 from fanfold.runtime.tally import Tally
@@ -29,6 +30,10 @@ class Engine:
         self.program, self.source, self.sink, self.session, self.tally = program, source, sink, session, tally
         self.outlet = Outlet(program.name, sink, session, tally, keep_results=source.wants_results)
         self._resumed = session.recorder.progress(program.name)
+        self._replays = self._resumed != Progress() and program.stateful
+        if self._replays:
+            self._resumed = Progress(position=self._resumed.position, children=self._resumed.children)
+        self._seed = session.recorder.seed if program.needs_loop else None
         self._cursor, self._cursor_position = self._resumed.cursor, self._resumed.cursor_position
         self._position = self._cursor_position
         self._codes: dict[tuple[bool, bool], Code] = {}
@@ -48,19 +53,36 @@ class Engine:
             self._cursor, self._cursor_position = records.cursor, self._position
         numbered = self._number(records)
         settled = self._resumed.position - (self._position - len(records.bodies))
+        for record in islice(numbered, max(settled, 0)):
+            if self._replays:
+                await self._replay(records, record)
         if settled >= len(records.bodies) > 0:
             return
         size = len(records.bodies) - max(settled, 0)
         self.tally.unsettled += size
-        await self._run_block(records, islice(numbered, settled, None) if settled > 0 else numbered, size)
+        await self._run_block(records, numbered, size)
+
+    async def _replay(self, records: Records, record: Record) -> None:
+        """Rebuilds the flow's state from a settled record. Its calls are on record, and its results are dropped."""
+        task = Task(self.session)
+        task.replaying, task.on_flush = True, self._discard
+        await self._process(task, records, (record,), record[0])
+
+    async def _discard(self, task: Task, _: int | None) -> None:
+        Task(self.session).absorb(task)
 
     async def drain(self) -> None:
         await self.outlet.drain()
 
     async def request(self, records: Records) -> Receipt:
         task = Task(self.session)
-        await self._process(task, records, self._number(records))
-        return await self.outlet.answer(task)
+        position = self._position
+        try:
+            await self._process(task, records, self._number(records), position)
+            return await self.outlet.answer(task)
+        except BaseException:
+            self.outlet.count_abandoned()
+            raise
 
     def _number(self, records: Records) -> Iterator[Record]:
         start, metadata = self._position, records.metadata
@@ -74,21 +96,28 @@ class Engine:
         task, progress = Task(self.session), self._progress(self._position)
         if records.lazy:
             task.on_flush = self._release_so_far
-            task.skipped_children = self._resumed.children if self._resumed.position == self._position - 1 else 0
-        await self._process(task, records, numbered)
+            resumed = self._resumed.children > 0 and self._resumed.position == self._position - 1
+            task.replaying = resumed and self._replays
+            task.skipped_children = self._resumed.children if resumed and not self._replays else 0
+        await self._process(task, records, numbered, self._position - size)
         await self.outlet.release(Finished(task, size, progress, records.acknowledge))
 
     async def _release_so_far(self, task: Task, children: int | None) -> None:
         """Lets the results of a streamed record leave while it is still being read."""
         part = Task(self.session)
-        if children is not None:
+        if task.replaying and children is not None:
+            part.absorb(task)
+            task.replaying = children < self._resumed.children
+        elif children is not None:
             part.absorb(task)
             await self.outlet.release(Finished(part, 0, self._progress(self._position - 1, children)))
         elif task.appends:
             part.appends, task.appends = task.appends, {}
             await self.outlet.release(Finished(part, 0, None))
 
-    async def _process(self, task: Task, records: Records, numbered: Iterable[Record]) -> None:
+    async def _process(self, task: Task, records: Records, numbered: Iterable[Record], first: int) -> None:
+        if self._seed is not None:
+            draw_from(self._seed + self.program.name, first)
         if records.error is not None:
             for position, body, metadata in numbered:
                 records.error.place = (None, position, body, RECORD, metadata)

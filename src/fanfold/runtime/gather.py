@@ -60,7 +60,7 @@ class Outcomes(Struct):
         if self.cause is not None and type(elements) is list:
             self.size = len(elements)
         if (self.failures or self.timed_out or task.failures) and task.session.recorder.keeps_failures:
-            task.gathers.append(Gathered(origin, self, policy, elements, len(task.delivered)))
+            task.gathers.append(Gathered(origin, self, policy, elements, ended))
         task.succeeded += self.size
         if self.cause is not None or (self.failures and policy.failures == "raise"):
             raise self._as_error(self.size - ended)
@@ -86,8 +86,8 @@ class Gathered(Struct):
     outcomes: Outcomes
     policy: Policy
     elements: object
-    result: int
-    """The position that its record's result has, or would have, among those that the task delivers."""
+    ended: int
+    """How many items ran to their end."""
 
 
 DROPPED: Any = object()

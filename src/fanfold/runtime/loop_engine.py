@@ -14,7 +14,7 @@ from fanfold.runtime.program import Record
 from fanfold.runtime.task import Task
 from fanfold.runtime.window import Window
 
-_Work = tuple[Records, Iterable[Record], Finished]
+_Work = tuple[Records, Iterable[Record], Finished, int]
 
 
 class LoopEngine(Engine):
@@ -78,14 +78,24 @@ class LoopEngine(Engine):
     def _works(self, records: Records, numbered: Iterable[Record], size: int) -> Iterator[_Work]:
         if records.one_batch or not size:
             progress = self._progress(self._position)
-            yield records, numbered, Finished(Task(self.session), size, progress, records.acknowledge)
+            yield (
+                records,
+                numbered,
+                Finished(Task(self.session), size, progress, records.acknowledge),
+                self._position - size,
+            )
             return
         for record in numbered:
             acknowledge = records.acknowledge if record[0] + 1 == self._position else None
-            yield records, (record,), Finished(Task(self.session), 1, self._progress(record[0] + 1), acknowledge)
+            yield (
+                records,
+                (record,),
+                Finished(Task(self.session), 1, self._progress(record[0] + 1), acknowledge),
+                record[0],
+            )
 
     async def _work(self, _: int, work: _Work) -> _Work:
-        await self._process(work[2].task, work[0], work[1])
+        await self._process(work[2].task, work[0], work[1], work[3])
         return work
 
     def _queue(self, _: int, work: _Work) -> None:

@@ -79,18 +79,38 @@ class Outlet:
         task.settled()
         return self._receipt(task)
 
+    def count_abandoned(self) -> None:
+        """A request timed out, or its caller left."""
+        task = Task(self._session)
+        task.failed = 1
+        self._tally.add(task, kept=False)
+        self._session.recorder.count(task)
+
     async def _write(self, task: Task) -> Batch | Future[Batch]:
         if task.appends:
             task.write_appends()
         sink = self._sink
         if self.bodies_only:
             if isinstance(sink, BodySink) and task.delivered:
-                task.write(sink, task.delivered)
+                self._write_bodies(task, sink)
             task.delivered.clear()
             return []
         if not self._passes_failed:
             task.delivered[:] = filter(None, (_without_failed(task, batch) for batch in task.delivered))
         return await sink.write(task, task.delivered) if sink is not None and task.delivered else []
+
+    def _write_bodies(self, task: Task, sink: BodySink) -> None:
+        """A result that a retry may have to replace is written on its own, so that its bytes are known."""
+        written, recorder = 0, self._session.recorder
+        for position, at in task.results.items() if "results" in vars(task) and len(sink.files()) == 1 else ():
+            (path,) = sink.files()
+            task.write(sink, task.delivered[written:at])
+            start = recorder.length_of(path)
+            task.write(sink, task.delivered[at : at + 1])
+            written, end = at + 1, recorder.length_of(path)
+            if start is not None and end is not None:
+                task.result_ranges[position] = (path, start, end)
+        task.write(sink, task.delivered[written:] if written else task.delivered)
 
     def _on_confirmation(self, _: object) -> None:
         try:
@@ -114,10 +134,10 @@ class Outlet:
         task = finished.task
         for item in refused:
             task.hold_back(item)
-        self._session.recorder.settle(self._entry, task, finished.progress, durable=finished.acknowledge is not None)
-        self._tally.add(task)
         self._tally.unsettled -= finished.records
         self._tally.records += finished.records
+        self._session.recorder.settle(self._entry, task, finished.progress, durable=finished.acknowledge is not None)
+        self._tally.add(task)
         task.settled()
         if finished.acknowledge is not None:
             finished.acknowledge(self._receipt(task))
@@ -126,7 +146,7 @@ class Outlet:
 
     def _receipt(self, task: Task) -> Receipt:
         results = [item for batch in task.delivered for item in batch] if self._keep_results else []
-        return Receipt(task.error, task.succeeded, task.failed, results, task.reply)
+        return Receipt(task.error, task.succeeded, task.failed, results, task.reply, task.failures)
 
 
 def _without_failed(task: Task, batch: Batch) -> Batch:

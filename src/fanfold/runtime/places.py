@@ -42,6 +42,16 @@ def index_path(place: Place | None) -> tuple[int, ...]:
     return tuple(level[INDEX] for level in lineage(place) if level[INDEX] is not None)[::-1]
 
 
+def key_of(place: Place) -> str:
+    """Text that tells an item from every other of its run, and is the same after a resume."""
+    parent = place[PARENT]
+    return child_key("" if parent is None else key_of(parent), place[SITE].name, place[INDEX])
+
+
+def child_key(parent: str, step: str, index: int | None) -> str:
+    return f"{parent}/{step}:{index}"
+
+
 def context_of(place: Place) -> dict[str, Any]:
     return dict(zip(place[SITE].slots, place[CONTEXT:], strict=True))
 

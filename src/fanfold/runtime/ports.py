@@ -30,6 +30,7 @@ class Receipt(Struct, frozen=True):
     """What reached the end, if the source `wants_results`."""
     reply: Batch | None
     """What the flow set as `Task.reply`."""
+    failures: Sequence[ItemError] = ()
 
 
 class Records(Struct):
@@ -157,6 +158,12 @@ class Recorder:
     """The run carries on earlier work, so an output file is appended to and not replaced."""
     folder: str | None = None
     """A private folder for state that outlives the run."""
+    seed: str | None = None
+    """What random values derive from, so that a resume gives the same ones."""
+
+    def length_of(self, path: str) -> int | None:
+        """The present size of a tracked file."""
+        return None
 
     def progress(self, entry: str) -> Progress:
         return Progress()

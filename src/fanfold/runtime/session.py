@@ -17,6 +17,7 @@ from fanfold.runtime.ports import Recorder
 if TYPE_CHECKING:
     from asyncio import Future
 
+    from fanfold.runtime.tally import Tally
     from fanfold.runtime.task import Task
 
 T = TypeVar("T")
@@ -45,6 +46,8 @@ class Session:
         self.options = options
         self.clock = clock or Clock()
         self.recorder = Recorder()
+        self.tally: Tally | None = None
+        """A job has one; a call of the library does not."""
         self.perform: Callable[[EffectSite, Call, Any], Awaitable[Any]] = perform_directly
         """Every effect goes through this. The journal, mocks and dry runs wrap or replace it."""
         self.stopping = False

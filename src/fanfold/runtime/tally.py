@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
-from fanfold.runtime.session import RunOptions
-from fanfold.runtime.task import Task
+
+if TYPE_CHECKING:
+    from fanfold.runtime.session import RunOptions
+    from fanfold.runtime.task import Task
+
+Status = Literal["running", "succeeded", "finished_with_failures", "failed", "interrupted"]
 
 SHARE_JUDGED_FROM = 10_000
 _SAMPLES = 3
@@ -40,7 +47,7 @@ class Cause(Struct):
 
 def cause_of(error: ItemError) -> str:
     """What failures of one kind have in common: their step and their message without the item's own values."""
-    return f"{error.step} {error.status} {_PARTICULARS.sub('_', error.message[:200])}"
+    return f"{error.step} {error.status} {_PARTICULARS.sub('_', str(error)[:200])}"
 
 
 class Tally:
@@ -51,13 +58,14 @@ class Tally:
         """Failed items whose caller was told, so that they are not on record."""
         self.unsettled = 0
         """Records that were read and are still at work."""
+        self.open_splits: dict[object, Callable[[], Counts]] = {}
         self.causes: dict[str, Cause] = {}
         self._options = options
         self._failed_before = 0
 
-    def continue_from(self, counts: Counts) -> None:
+    def continue_from(self, counts: Counts, failed_before: int) -> None:
         """A resumed run gets a fresh allowance of failures."""
-        self.counts, self._failed_before = counts, counts.failed
+        self.counts, self._failed_before = counts, failed_before
 
     def add(self, task: Task, *, kept: bool = True) -> None:
         self.counts.add(task)
@@ -74,11 +82,22 @@ class Tally:
             if len(cause.samples) < _SAMPLES:
                 cause.samples.append(error)
 
+    def current(self, settled: Counts | None = None) -> Counts:
+        """With the records that are still at work, each as the items of its open split if it has one."""
+        settled = settled or self.counts
+        counts = replace(settled, pending=settled.pending + self.unsettled)
+        for count_split in list(self.open_splits.values()):
+            counts.add(count_split())
+            counts.pending -= 1
+        counts.pending = max(counts.pending, 0)
+        return counts
+
     def check_failures(self) -> None:
-        options, counts = self._options, self.counts
+        options, counts = self._options, self.current()
         failed = counts.failed - self._failed_before
         if options.max_failures is not None and failed > options.max_failures:
             raise Abort(f"more than {options.max_failures:,} items failed (--max-failures)")
         share = options.max_failed_share
-        if share is not None and counts.read >= SHARE_JUDGED_FROM and failed > share * counts.read:
+        ended = counts.read - counts.pending
+        if share is not None and ended >= SHARE_JUDGED_FROM and failed > share * ended:
             raise Abort(f"more than {share * 100:g}% of the items failed (--max-failures)")

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, closing, nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Interrupted, ItemError
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import ELEMENT, SITE, Place, leaves
+from fanfold.runtime.places import ELEMENT, SITE, Place, index_path, leaves
+from fanfold.runtime.seeds import draw_from, seed_for_children
 
 if TYPE_CHECKING:
     from fanfold.runtime.gather import Gathered
+    from fanfold.runtime.mending import Resumption
     from fanfold.runtime.ports import BodySink
     from fanfold.runtime.session import Session
 
@@ -44,8 +47,37 @@ class Task:
         """Bodies or batches, as the program was compiled."""
         self.failures: list[ItemError] = []
         self.appends: dict[BodySink, list[Any]] = {}
+        self.held: Batch = []
         self.gathers: list[Gathered] = []
         """Splits that may have a failure beneath them, if the recorder keeps failures."""
+
+    # Few tasks need these, so they are made on first use.
+
+    @cached_property
+    def results(self) -> dict[int, int]:
+        """Where in `delivered` the result of each record with such a split is, by the record's position."""
+        return {}
+
+    @cached_property
+    def result_ranges(self) -> dict[int, tuple[str, int, int]]:
+        """And in which bytes of which file."""
+        return {}
+
+    @cached_property
+    def ends(self) -> list[tuple[Place, dict[str, Any]]]:
+        return []
+
+    @cached_property
+    def resumptions(self) -> dict[str, Resumption]:
+        return {}
+
+    @cached_property
+    def occurrences(self) -> dict[str, int]:
+        return {}
+
+    @property
+    def is_observed(self) -> bool:
+        return bool(self._observers)
 
     def effect(self, site: EffectSite, place: Place, request: Any) -> Awaitable[Any]:
         session = self.session
@@ -68,12 +100,12 @@ class Task:
         self.appends.clear()
 
     def write(self, sink: BodySink, bodies: list[Any]) -> None:
-        for _, error in sink.write_bodies(bodies):
+        for _, error in sink.write_bodies(bodies) if bodies else ():
             self.error = self.error or error
             self.fail(error)
 
     def on_settled(self, callback: Callable[[list[ItemError]], None]) -> None:
-        """Called once the results are confirmed and on record, with the failures. Never, if the run breaks off first."""
+        """Called once the results are confirmed and on record, with the failures. Never, if the run breaks off."""
         self._observers += (callback,)
 
     def settled(self) -> None:
@@ -110,12 +142,17 @@ class Task:
         weight = leaves(item.place)
         self.succeeded -= weight
         self.failed += weight
-        causes = list(dict.fromkeys(_causes(item)))
-        for error in causes:
-            if error.held is None:
-                error.held, error.weight = item.place, 0
+        self.held.append(item)
+        for error in _causes(item):
+            if not error.held:
+                error.held = True
                 self.failures.append(error)
-            error.weight += 1 if error is not causes[0] else weight - len(causes) + 1
+
+    def note_result(self, place: Place) -> None:
+        """The next body is this record's, and a retry may have to replace it."""
+        position = index_path(place)[0]
+        if index_path(self.gathers[-1].origin)[0] == position:
+            self.results[position] = len(self.delivered)
 
     def rebatched(self, batch: Batch, batches: list[Batch]) -> None:
         """Counts the items that a step on the whole batch left out or added."""
@@ -127,7 +164,7 @@ class Task:
 
     async def windows(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[tuple[int, Any]]:
         """Elements a few at a time, each lot with its first index. What one lot led to leaves before the next."""
-        start = 0
+        start, seed = 0, seed_for_children() if resumable else None
         skipped = self.skipped_children if resumable else 0
         async with aclosing(_lots(elements) if multiple == 1 else _multiples(elements, multiple)) as lots:
             async for window in lots:
@@ -135,6 +172,8 @@ class Task:
                     raise Interrupted
                 end = start + len(window)
                 if end > skipped:
+                    if seed is not None:
+                        draw_from(seed, start)
                     yield (start, window) if start >= skipped else (skipped, window[skipped - start :])
                     if self.on_flush is not None:
                         await self.on_flush(self, end if resumable else None)
@@ -142,10 +181,14 @@ class Task:
 
     def absorb(self, other: Task) -> None:
         """Takes over what another task left, which then starts afresh."""
-        for gathered in other.gathers:
-            gathered.result += len(self.delivered)
-        self.gathers += other.gathers
-        other.gathers.clear()
+        if "results" in vars(other):
+            self.results.update({position: at + len(self.delivered) for position, at in other.results.items()})
+        if other.gathers:
+            self.gathers += other.gathers
+            self.ends.extend(other.ends)
+            other.gathers.clear()
+        self.held += other.held
+        other.held.clear()
         self.delivered += other.delivered
         self.failures += other.failures
         for sink, bodies in other.appends.items():

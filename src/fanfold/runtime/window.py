@@ -13,6 +13,7 @@ from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.errors import Interrupted
+from fanfold.runtime.seeds import draw_from, seed_for_children
 
 _END: Any = object()
 _current: ContextVar[Window | None] = ContextVar("window", default=None)
@@ -43,6 +44,7 @@ class Window:
         self._waiting: Iterator[Any] | None = None
         self._workers: set[asyncio.Task[None]] = set()
         self._active = 0
+        self._seed = seed_for_children()
         self._error: BaseException | None = None
         self._changed = asyncio.Event()
         self._owner: asyncio.Task[Any] | None = None
@@ -108,6 +110,8 @@ class Window:
                 self.started += 1
                 if self._active < self._size:
                     self._hire()
+                if self._seed is not None:
+                    draw_from(self._seed, index)
                 self._settle(index, await self._work(index, element))
         except BaseException as error:
             self._fail(error)

@@ -9,6 +9,7 @@ from msgspec.structs import astuple, replace
 
 from fanfold.compiler.suspension import Suspension
 from fanfold.plan.nodes import Branch, Const, Each, Fork, Node, Rebatch, Slot, Step, Steps
+from fanfold.plan.walk import ancestors
 
 
 def sequence(value: Any, suspension: Suspension) -> Any:
@@ -29,9 +30,7 @@ def _unwrap(step: Step, suspension: Suspension) -> Steps:
 
 
 def _unwrap_fork(branches: tuple[Branch, ...], suspension: Suspension) -> Steps:
-    earlier: dict[str, set[str]] = {}
-    for branch in branches:
-        earlier[branch.name] = set(branch.after).union(*(earlier[name] for name in branch.after))
+    earlier = ancestors(branches)
     waiting = [branch.name for branch in branches if suspension.waits(branch.steps)]
     if all(first in earlier[second] for first, second in pairwise(waiting)):
         return tuple(step for branch in branches for step in branch.steps)

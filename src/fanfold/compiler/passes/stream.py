@@ -35,6 +35,16 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
     return StreamedPaths(arrays, read, None if arrays else next(iter(obstacles.values()), None))
 
 
+def split_paths(steps: Steps) -> dict[str, list[Path]]:
+    """The paths of the record that each split divides, by its name."""
+    found: dict[str, list[Path]] = {}
+    reader = _Reader(steps)
+    for path in sorted(reader.split_at.keys() - reader.looked_into):
+        for split in reader.split_at[path]:
+            found.setdefault(split.name, []).append(path)
+    return found
+
+
 def stream_splits(steps: Steps) -> Steps:
     """The steps with each split of the document taking its elements a window at a time."""
     reader = _Reader(steps)

@@ -1,0 +1,40 @@
+"""The part of an entry's steps that lies between two of its batch steps, which is what a retried item goes through."""
+
+from __future__ import annotations
+
+from fanfold.plan.nodes import Block, Each, Expand, If, Rebatch, Step, Steps
+from fanfold.plan.walk import walk
+
+
+def between(steps: Steps, start: str | None, end: str | None) -> Steps:
+    """From after the `Expand`, or from the `Rebatch`, that is named `start`, up to the `Rebatch` named `end`."""
+    if start is not None:
+        steps = _from(steps, start)
+    return steps if end is None else _until(steps, end)
+
+
+def _is_named(step: object, name: str) -> bool:
+    return isinstance(step, Expand | Rebatch) and step.name == name
+
+
+def _find(steps: Steps, name: str) -> int:
+    return next(at for at, step in enumerate(steps) if any(_is_named(node, name) for node in walk([step])))
+
+
+def _inside(step: Step, name: str) -> Steps:
+    """The innermost list of batch steps that leads to the name."""
+    lists = [node.steps for node in walk([step]) if isinstance(node, Each | Block)]
+    lists = [step.then, step.otherwise] if isinstance(step, If) else lists
+    return next(steps for steps in lists if any(_is_named(node, name) for node in walk(steps)))
+
+
+def _from(steps: Steps, name: str) -> Steps:
+    at = _find(steps, name)
+    if _is_named(steps[at], name):
+        return steps[at + isinstance(steps[at], Expand) :]
+    return _from(_inside(steps[at], name), name) + steps[at + 1 :]
+
+
+def _until(steps: Steps, name: str) -> Steps:
+    at = _find(steps, name)
+    return steps[:at] + (() if _is_named(steps[at], name) else _until(_inside(steps[at], name), name))

@@ -1,0 +1,197 @@
+"""A job with a journal: begun, or opened again to be resumed."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import blake2b
+
+import msgspec
+from msgspec.structs import replace
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.base.secrets import mask
+from fanfold.base.spans import Source
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.job import Job
+from fanfold.jobs.request import Request
+from fanfold.jobs.summary import Summary
+from fanfold.jobs.wiring import Wired, check_files, wire
+from fanfold.journal import folder
+from fanfold.journal.database import Database, Lock
+from fanfold.journal.outputs import check_output, finish_rename, mark_file
+from fanfold.journal.recorder import JournalRecorder
+from fanfold.journal.state import FileMark, RunState
+from fanfold.loading import read_source
+from fanfold.runtime.log import log
+from fanfold.runtime.tally import Counts
+
+
+class RecordedJob(Job):
+    def __init__(self, wired: Wired, recorder: JournalRecorder) -> None:
+        super().__init__(wired)
+        self.recorder, state = recorder, recorder.state
+        self.session.recorder = recorder
+        recorder.describe_splits, recorder.current_counts = self._describe_splits, self._current_counts
+        if any(line.program.needs_loop for line in self.lines):
+            recorder.record_calls(
+                self.session,
+                replayable=all(line.source.resumable for line in self.lines),
+                forget_settled=len(self.lines) == 1 and not self.lines[0].program.stateful,
+                send_keys=wired.request.idempotency_keys,
+            )
+        state.status, state.reason, state.environment = "running", None, wired.environment.recorded
+        state.version = version_of(wired.source)
+        version = (state.version, wired.source.name, mask(wired.source.text))
+        recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, NULL)", *version)
+        recorder.commit()
+
+    def _describe_splits(self) -> dict[str, str]:
+        from fanfold.compiler.fingerprints import fingerprints
+
+        return fingerprints(self.wired.plan)
+
+    def _current_counts(self) -> Counts:
+        return self.tally.current(self.recorder.state.settled)
+
+    def _conclude(self, summary: Summary) -> Summary:
+        state = self.recorder.state
+        state.complete = summary.reason is None
+        return self._close(summary, summary)
+
+    def _close(self, summary: Summary, whole_run: Summary) -> Summary:
+        state = self.recorder.state
+        broken = self.recorder.close(whole_run.status, str(whole_run.reason or "") or None)
+        if broken is not None and summary.status != "failed":
+            summary = replace(summary, status="failed", reason=broken)
+        return replace(summary, run=state.id, resumable=not state.complete and state.unresumable is None)
+
+
+def version_of(source: Source) -> str:
+    """Of the text as it is stored, so that a secret in it can be changed and cannot be guessed from this."""
+    return blake2b(mask(source.text).encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def begin(wired: Wired, path: str) -> Job:
+    request, sources = wired.request, [line.source for line in wired.lines]
+    endless = all(source.endless for source in sources)
+    if endless and (orphan := _run_with_open_groups(wired)):
+        log("info", f"carrying on run {folder.id_of(orphan)}, which stopped with open groups")
+        return resume(orphan)
+    lock = Lock(path)
+    database = Database(path, create=True)
+    lock.acquire(timeout=5)
+    shown = replace(
+        request, input=request.input and mask(request.input), output=request.output and mask(request.output)
+    )
+    state = RunState(
+        id=folder.id_of(path),
+        flow=os.path.abspath(request.flow),
+        dialect=wired.plan.dialect,
+        version=version_of(wired.source),
+        started=time.time(),
+        folder=os.getcwd(),
+        request=msgspec.to_builtins(shown),
+        seed=os.urandom(16).hex(),
+        endless=endless,
+        inputs=_mark_inputs(wired),
+    )
+    if not endless and not all(source.resumable for source in sources):
+        state.unresumable = "its input was a pipe or a stream, which cannot be read again"
+    return RecordedJob(wired, JournalRecorder(database, lock, state, continues=False))
+
+
+def _run_with_open_groups(wired: Wired) -> str | None:
+    """A service is usually restarted with the command that started it, and must not lose what it had accepted."""
+    for path in folder.run_paths("open"):
+        with suppress(Abort, UsageError), Database(path) as database:
+            state = database.read_state()
+            same = (state.flow, state.version) == (os.path.abspath(wired.request.flow), version_of(wired.source))
+            same = same and msgspec.convert(state.request, Request) == wired.request
+            if same and database.value("SELECT 1 FROM memory") and not Lock(path).is_held():
+                return path
+    return None
+
+
+def _mark_inputs(wired: Wired) -> list[FileMark]:
+    return [mark_file(path) for line in wired.lines for path in line.source.files() if os.path.isfile(path)]
+
+
+@contextmanager
+def reopened(path: str) -> Iterator[tuple[Database, Lock, RunState]]:
+    """Takes the run for this process, in its own working directory. They are released only if the block fails."""
+    with ExitStack() as undo:
+        lock = Lock(path)
+        if not lock.acquire():
+            raise UsageError(f"run {folder.id_of(path)} is running in another process")
+        undo.callback(lock.release)
+        database = undo.enter_context(Database(path))
+        state = database.read_state()
+        finish_rename(state)
+        if os.path.isdir(state.folder):
+            os.chdir(state.folder)
+        yield database, lock, state
+        undo.pop_all()
+
+
+def resume(path: str, flow: str | None = None) -> Job:
+    """With `flow`, the rest of the input goes through that file, whether or not it has changed."""
+    flow = flow and os.path.abspath(flow)
+    with reopened(path) as (database, lock, state):
+        if state.complete:
+            cure = f"; `fanfold runs retry {state.id}` runs its failed items" if state.settled.failed else ""
+            raise UsageError(f"run {state.id} has read all its input{cure}")
+        if state.unresumable is not None:
+            raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
+        request = msgspec.convert(state.request, Request)
+        wired = wire(request, read_source(flow or state.flow), Environment(state.environment))
+        if flow is None and version_of(wired.source) != state.version:
+            raise UsageError(
+                f"the flow {state.flow} has changed; restore it, or carry on with the new one: --flow FILE"
+            )
+        check_files(wired)
+        _check_inputs(wired, state)
+        cut_back_outputs(wired, state, path)
+        state.flow = flow or state.flow
+        if state.endless:
+            state.seed = os.urandom(16).hex()  # Positions start again, and must not repeat a key.
+        failed_before = state.counts.failed
+        job = RecordedJob(wired, JournalRecorder(database, lock, state, continues=True))
+        job.tally.continue_from(replace(state.settled), failed_before)
+        return job
+
+
+def _check_inputs(wired: Wired, state: RunState) -> None:
+    changed = sorted({mark.path for mark in set(_mark_inputs(wired)) ^ set(state.inputs)})
+    if changed:
+        raise UsageError(f"the input {changed[0]} has changed since the run began, so it cannot be resumed")
+
+
+def cut_back_outputs(wired: Wired, state: RunState, run_path: str, *, retrying: bool = False) -> None:
+    """Removes what was written after the last checkpoint, once it is certain that nothing else would be lost."""
+    named = {os.path.abspath(path) for line in wired.lines if line.sink for path in line.sink.files()}
+    if named and state.outputs and named.isdisjoint(state.outputs) and wired.request.output is None and not retrying:
+        raise UsageError(f"the output has changed: the run wrote to {min(state.outputs)}, not {min(named)}")
+    for path, mark in list(state.outputs.items()):
+        finished = mark.sealed is not None and mark.sealed.size == mark.length
+        if state.endless:  # Its source will not send again what it was told had arrived.
+            del state.outputs[path]
+        else:
+            check_output(path, mark, may_have_grown=retrying and finished)
+            if not finished and os.path.exists(path) and os.path.getsize(path) > mark.length:
+                _check_no_later_writer(path, run_path)
+    for path, mark in state.outputs.items():
+        if os.path.exists(path) and (mark.sealed is None or mark.sealed.size != mark.length):
+            os.truncate(path, mark.length)
+        mark.sealed = None
+
+
+def _check_no_later_writer(output: str, run_path: str) -> None:
+    for path in folder.run_paths():
+        if os.path.basename(path) <= os.path.basename(run_path):
+            return
+        with suppress(Abort), Database(path) as database:
+            if output in database.read_state().outputs:
+                raise UsageError(f"the output {output} has changed: run {folder.id_of(path)} has written to it since")

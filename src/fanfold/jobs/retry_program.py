@@ -1,0 +1,151 @@
+"""Runs the units that are on record through the flow as it is now, each from the split that made it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, lru_cache, partial
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.compiler.passes.continue_from import between
+from fanfold.compiler.passes.reenter import reenter
+from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.journal.database import Database
+from fanfold.journal.units import Level, Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
+from fanfold.plan.build import batch_function
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import METADATA
+from fanfold.runtime.gather import DROPPED
+from fanfold.runtime.items import Batch, Item, rejoin
+from fanfold.runtime.mending import Kept, Point, Resumption
+from fanfold.runtime.places import Place, Site, key_of
+from fanfold.runtime.program import Code, Form, Record
+from fanfold.runtime.streaming import StreamedPaths
+from fanfold.runtime.task import Task
+
+
+class Work(Struct):
+    """A row of the table of units."""
+
+    id: int
+    position: int
+    unit: Unit
+    failed: int
+    pending: int
+    result: tuple[str, int, int, int] | None
+    """The file, range and checksum of the result that this record has already given."""
+
+
+class RetryProgram:
+    """A `runtime.program.Program` whose records are `Work`."""
+
+    stateful = False
+    concurrency = None
+
+    def __init__(self, plan: Plan, entry: Entry, database: Database) -> None:
+        self._plan, self._entry = plan, entry
+        self._whole = CompiledEntry(Compiler(plan), entry)
+        self.name, self.needs_loop = entry.name, self._whole.needs_loop
+        self._context: Callable[[int], dict[str, Any]] = lru_cache(64)(partial(_read_context, database))
+        self._segment = cache(self._compile_segment)
+
+    def streamed_paths(self, *, delivers: bool) -> StreamedPaths:
+        return StreamedPaths()
+
+    def code(self, form: Form) -> Code:
+        return Code(partial(self._run, Form(bodies_only=form.bodies_only)), suspends=True, source="")
+
+    @cached_property
+    def _reentered(self) -> CompiledEntry:
+        plan = reenter(self._plan)
+        return CompiledEntry(Compiler(plan), plan.entries[self._plan.entries.index(self._entry)])
+
+    def _compile_segment(self, start: str | None, end: str | None) -> Any:
+        return self._whole.compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
+
+    async def _run(self, form: Form, task: Task, records: Iterable[Record]) -> None:
+        for _, work, _ in records:
+            start = work.unit.start
+            if isinstance(start, Restart) and len(start.levels) == 1:
+                await self._run_record(form, task, work, self._item(start))
+            else:
+                _deliver(form, task, await self._run_parts(task, [start], None))
+
+    async def _run_record(self, form: Form, task: Task, work: Work, record: Item) -> None:
+        program, delivered = self._whole, len(task.delivered)
+        if work.unit.scope is not None and work.unit.scope.points:
+            program, task.resumptions[key_of(record.place)] = self._reentered, self._resumption(work.unit.scope)
+        code = program.code(form)
+        running = code.function(task, [(work.position, record.body, record.metadata)])
+        if code.suspends:
+            await running
+        if work.result is not None and len(task.delivered) == delivered + 1:
+            task.results[work.position] = delivered
+
+    async def _run_parts(self, task: Task, parts: list[Restart | Waiting | Merged], end: str | None) -> list[Batch]:
+        """Brings each part up to the step `end`, or to the end of the flow, in the order in which they stood."""
+        order: Batch = []
+        starting: dict[str | None, Batch] = defaultdict(list)
+        arrived: list[Batch] = []
+        for part in parts:
+            if isinstance(part, Merged):
+                merged = list(chain.from_iterable(await self._run_parts(task, part.parts, part.step)))
+                order += merged
+                arrived += await self._segment(part.step, end)(task, merged)
+            elif isinstance(part, Waiting):
+                task.succeeded += part.leaves
+                order.append(Item(part.body, part.metadata, None, _place(part.levels, part.body, {})))
+                arrived.append(order[-1:])
+            else:
+                task.succeeded += 1
+                order.append(self._item(part))
+                starting[part.levels[-1][1] or None].append(order[-1])
+        for step, batch in starting.items():
+            arrived += await self._segment(step, end)(task, batch)
+        return arrived if end is None else [rejoin(order, arrived)]
+
+    def _item(self, restart: Restart) -> Item:
+        context = self._context(restart.context)
+        return Item(restart.element, context[METADATA], None, _place(restart.levels, restart.element, context))
+
+    def _resumption(self, scope: StoredScope) -> Resumption:
+        points = {
+            name: Point(
+                self._context(point.context), _elements(point), {at: self._resumption(s) for at, s in point.inner}
+            )
+            for name, point in scope.points.items()
+        }
+        return Resumption(points, None if scope.ended is None else self._context(scope.ended))
+
+
+def _read_context(database: Database, context: int) -> Any:
+    return database.decode(database.value("SELECT slots FROM contexts WHERE id = ?", context))
+
+
+def _elements(point: StoredPoint) -> list[Any]:
+    given = dict.fromkeys(point.dropped, Kept(DROPPED)) | point.again
+    results = map(Kept, chain(point.results, iter(lambda: DROPPED, None)))
+    return [given[index] if index in given else next(results) for index in range(point.size)]
+
+
+def _place(levels: list[Level], element: Any, context: dict[str, Any]) -> Place:
+    """Only the item itself has its element and context; its ancestors are there to tell which item it is."""
+    parent: Place | None = None
+    sites = [Site("copy" if kind == "merge" else kind, name) for kind, name, _ in levels]  # type: ignore[arg-type]
+    for site, (_, _, index) in zip(sites[:-1], levels, strict=False):
+        parent = (parent, index, None, site)
+    return (parent, levels[-1][2], element, Site(sites[-1].kind, sites[-1].name, tuple(context)), *context.values())
+
+
+def _deliver(form: Form, task: Task, batches: list[Batch]) -> None:
+    if not form.bodies_only:
+        task.delivered += batches
+        return
+    for item in chain.from_iterable(batches):
+        if item.error is None:
+            task.delivered.append(item.body)
+        else:
+            task.hold_back(item)

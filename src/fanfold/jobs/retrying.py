@@ -1,0 +1,188 @@
+"""A retry is a job whose input is the journal's units. Each is crossed off once it is settled."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.compiler.fingerprints import fingerprints
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.recorded import RecordedJob, cut_back_outputs, reopened
+from fanfold.jobs.request import Request
+from fanfold.jobs.retry_checks import RepeatedEffects, splits_of
+from fanfold.jobs.retry_program import RetryProgram, Work
+from fanfold.jobs.summary import Summary
+from fanfold.jobs.wiring import Line, Wired, wire_output
+from fanfold.journal.database import Database, Lock
+from fanfold.journal.outputs import apply_patches, checksum
+from fanfold.journal.recorder import JournalRecorder
+from fanfold.journal.state import RunState
+from fanfold.journal.units import Unit
+from fanfold.loading import read_source
+from fanfold.plan.flow import Plan
+from fanfold.runtime.log import log
+from fanfold.runtime.ports import Feed, Progress, Records, Source
+from fanfold.runtime.tally import Counts
+from fanfold.runtime.task import Task
+
+_UNITS_AT_ONCE = 100
+
+
+def retry(path: str, flow: str | None = None, output: str | None = None, *, repeat_effects: bool = False) -> RetryJob:
+    """With `output`, mended items go to that new file and the run's own output is left alone."""
+    flow, output = flow and os.path.abspath(flow), output if output in (None, "-") else os.path.abspath(output)
+    with reopened(path) as (database, lock, state):
+        request = msgspec.convert(state.request, Request)
+        request = replace(request, output=output or request.output)
+        source, environment = read_source(flow or state.flow), Environment(state.environment)
+        plan = request.plan(source, environment, input_replaced=True)
+        names = [name for (name,) in database.rows("SELECT DISTINCT entry FROM units")]
+        _check_flow(database, state, plan, names, repeat_effects=repeat_effects)
+        units = {name: _Units(database, name) for name in names}
+        entries = [entry for entry in plan.entries if entry.name in units]
+        sinks = wire_output(plan, request, entries)
+        lines = [Line(RetryProgram(plan, e, database), units[e.name], s) for e, s in zip(entries, sinks, strict=True)]
+        wired = Wired(request, source, environment, plan, lines)
+        if output is None:
+            cut_back_outputs(wired, state, path, retrying=True)
+        state.flow = flow or state.flow
+        return RetryJob(wired, _RetryRecorder(database, lock, state, units, patches=output is None))
+
+
+def _check_flow(database: Database, state: RunState, plan: Plan, names: list[str], *, repeat_effects: bool) -> None:
+    entries = {entry.name: entry for entry in plan.entries}
+    if plan.dialect != state.dialect:
+        raise UsageError(f"run {state.id} ran a {state.dialect} flow, and this is a {plan.dialect} one")
+    if missing := [name for name in names if name not in entries]:
+        raise UsageError(f"the workflow `{missing[0]}`, which has failed items, is no longer in the flow")
+    now, repeated = fingerprints(plan), RepeatedEffects(plan)
+    versions = database.rows("SELECT digest, splits FROM versions WHERE splits IS NOT NULL")
+    then = {digest: database.decode(splits) for digest, splits in versions}
+    for entry, version, work in database.rows("SELECT entry, version, work FROM units"):
+        unit = _unit(database, work)
+        for split in splits_of(unit):
+            if now.get(split) != then[version].get(split):
+                change = "splits something else now" if split in now else "is no longer in the flow"
+                raise UsageError(
+                    f"the split `{split}` {change}, so its items on record do not fit; run the flow afresh"
+                )
+        if unit.scope is not None and not repeat_effects:
+            repeated.add(entries[entry].steps, unit.scope)
+    if repeated.names:
+        steps = "".join(f"\n  {name}" for name in repeated.names)
+        raise UsageError(
+            f"these steps follow a gather, and their effects would be repeated:{steps}\ngive --yes to go on"
+        )
+
+
+def _unit(database: Database, work: bytes) -> Unit:
+    with database.guarded():
+        return msgspec.convert(database.decode(work), Unit)
+
+
+class _Units(Source):
+    resumable = True
+
+    def __init__(self, database: Database, entry: str) -> None:
+        self._database = database
+        query = "SELECT id FROM units WHERE entry = ? ORDER BY position, id"
+        self._ids = [unit for (unit,) in database.rows(query, entry)]
+        self.at_work: deque[Work] = deque()
+        self.settled = 0
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        works = self._read()
+        while block := list(islice(works, _UNITS_AT_ONCE)):
+            self.at_work += block
+            await feed.push(Records(block))
+
+    def _read(self) -> Iterator[Work]:
+        query = "SELECT position, work, failed, pending, path, start, end, checksum FROM units WHERE id = ?"
+        for unit in self._ids:
+            ((position, work, failed, pending, path, start, end, crc),) = self._database.rows(query, unit)
+            yield Work(unit, position, _unit(self._database, work), failed, pending, path and (path, start, end, crc))
+
+
+class _RetryRecorder(JournalRecorder):
+    def __init__(
+        self, database: Database, lock: Lock, state: RunState, units: dict[str, _Units], *, patches: bool
+    ) -> None:
+        super().__init__(database, lock, state, continues=patches)
+        self.seed = state.retry_seed = state.retry_seed or os.urandom(16).hex()
+        self._units, self._patches = units, patches
+        self._new_units: dict[int, int] = {}
+
+    def record_calls(self, *arguments: Any, **options: Any) -> None:
+        super().record_calls(*arguments, **{**options, "forget_settled": False})
+
+    def progress(self, entry: str) -> Progress:
+        return Progress()
+
+    def write_failures(self, entry: str, task: Task) -> dict[int, int]:
+        self._new_units = super().write_failures(entry, task)
+        return self._new_units
+
+    def advance(self, entry: str, task: Task, progress: Progress) -> None:
+        units = self._units[entry]
+        for _ in range(progress.position - units.settled):
+            work = units.at_work.popleft()
+            self.state.settled.add(Counts(failed=-work.failed, pending=-work.pending))
+            self.database.execute("DELETE FROM units WHERE id = ?", work.id)
+            crossed_off = "UPDATE failures SET retried_by = ?, unit = NULL, context = NULL WHERE unit = ?"
+            self.database.execute(crossed_off, self.state.version, work.id)
+            if work.result is not None and self._patches:
+                self._replace_result(work, task, *work.result)
+        units.settled, self._new_units = progress.position, {}
+
+    def _replace_result(self, work: Work, task: Task, path: str, start: int, end: int, crc: int) -> None:
+        new = task.result_ranges.get(work.position)
+        if checksum(path, start, end) != crc or (new is not None and os.path.abspath(new[0]) != path):
+            log("warning", f"record {work.position} has moved in {path}, so its mended result is added at the end")
+        elif new is not None:
+            self.database.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?)", path, start, end, *new[1:])
+        elif work.position in self._new_units:
+            self.place_result(self._new_units[work.position], path, start, end)
+
+
+class RetryJob(RecordedJob):
+    def __init__(self, wired: Wired, recorder: JournalRecorder) -> None:
+        state = recorder.state
+        self._status_before = "interrupted" if state.status == "running" else state.status
+        apply_patches(recorder.database, state)
+        recorder.follow_outputs()
+        super().__init__(wired, recorder)
+
+    def _current_counts(self) -> Counts:
+        return replace(self.recorder.state.settled)
+
+    def _conclude(self, summary: Summary) -> Summary:
+        recorder, state = self.recorder, self.recorder.state
+        try:
+            recorder.commit()
+            if summary.reason is None:
+                recorder.database.execute("DELETE FROM calls WHERE seed = ?", state.retry_seed)
+                state.retry_seed = None
+                apply_patches(recorder.database, state)
+                recorder.follow_outputs()
+            unreadable = recorder.database.value(
+                "SELECT count(*) FROM failures WHERE unit IS NULL AND retried_by IS NULL"
+            )
+        except Abort as abort:
+            summary, unreadable = replace(summary, status="failed", reason=abort), 0
+        if unreadable:
+            log("warning", f"{unreadable:,} records could not be read or written at all, so they cannot be run again")
+        if summary.reason is None:
+            summary = replace(
+                summary, status="finished_with_failures" if summary.counts.failed + unreadable else "succeeded"
+            )
+        whole_run = replace(summary, status=self._status_before, reason=None)
+        if state.complete:
+            whole_run = replace(whole_run, status="finished_with_failures" if state.settled.failed else "succeeded")
+        return self._close(summary, whole_run)

@@ -1,0 +1,113 @@
+"""Records each finished call, in groups, and after a resume answers it from the record."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+from hashlib import blake2b
+from typing import Any, get_type_hints
+
+import msgspec
+
+from fanfold.base.errors import ItemError
+from fanfold.journal import codec
+from fanfold.journal.database import Database
+from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.places import Place, index_path, key_of
+
+GROUP_SIZE = 48
+"""With a window of open calls, what a crash can repeat stays under two windows."""
+_GROUP_SECONDS = 0.05
+_WHOLE_RECORD = 2**62
+
+Perform = Callable[[EffectSite, Call, Any], Awaitable[Any]]
+
+
+class CallLog:
+    def __init__(
+        self, database: Database, seed: str, commit: Callable[[], None], *, records: bool, sends_keys: bool
+    ) -> None:
+        """Without `records` the input cannot come again, so calls only get their keys."""
+        self._database, self._seed, self._commit = database, seed, commit
+        self._records, self._sends_keys = records, sends_keys
+        self._finished: list[tuple[str, Any]] = []
+        self._places: list[Place] = []
+        self._timer_set = False
+        self._recorded: dict[str, list[Any]] = {}
+        for (outcomes,) in database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", seed):
+            for key, outcome in database.decode(outcomes):
+                self._recorded.setdefault(key, []).append(outcome)
+
+    def around(self, perform: Perform) -> Perform:
+        async def perform_on_record(site: EffectSite, call: Call, request: Any) -> Any:
+            task, name = call.task, f"{key_of(call.place)}/{site.name}"
+            # A failed attempt does not count as an occurrence, so the next attempt has the same key.
+            occurrence = task.occurrences.get(name, 0) if site.repeats else 0
+            key = blake2b(f"{self._seed}{name}#{occurrence}".encode(), digest_size=16).hexdigest()
+            if replayed := key in self._recorded:
+                outcome = self._replay(key, site)
+            else:
+                if self._sends_keys:
+                    call.idempotency_key = f"{key[:8]}-{key[8:12]}-4{key[13:16]}-8{key[17:20]}-{key[20:]}"
+                try:
+                    outcome = await perform(site, call, request)
+                except ItemError as error:
+                    outcome = error
+                if self._records:
+                    self._record(key, outcome, call)
+            task.answered_from_record = replayed
+            if isinstance(outcome, ItemError):
+                raise outcome
+            if site.repeats:
+                task.occurrences[name] = occurrence + 1
+            return outcome
+
+        return perform_on_record
+
+    def _replay(self, key: str, site: EffectSite) -> Any:
+        outcome = self._recorded[key].pop(0)
+        if not self._recorded[key]:
+            del self._recorded[key]
+        result_type = _result_type(site.perform)
+        return (
+            outcome if result_type is None or isinstance(outcome, ItemError) else msgspec.convert(outcome, result_type)
+        )
+
+    def _record(self, key: str, outcome: Any, call: Call) -> None:
+        self._finished.append((key, outcome))
+        self._places.append(call.place)
+        if len(self._finished) >= GROUP_SIZE:
+            self._commit()
+        elif not self._timer_set:
+            self._timer_set = True
+            call.session.clock.call_later(_GROUP_SECONDS, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer_set = False
+        if self._finished:
+            self._commit()
+
+    def write(self) -> None:
+        """Adds the finished calls to the open transaction, marked with the furthest item among them."""
+        if self._finished:
+            position, child = max((*index_path(place), _WHOLE_RECORD)[:2] for place in self._places)
+            outcomes = codec.encode(self._finished)
+            self._finished, self._places = [], []
+            self._database.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", self._seed, position, child, outcomes)
+
+    def forget_before(self, position: int, child: int) -> None:
+        self._database.execute(
+            "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)", self._seed, position, child
+        )
+
+
+@cache
+def _result_type(perform: Callable[..., Any]) -> Any:
+    """A Struct is stored as its fields, and rebuilt from the annotation of the function that gave it."""
+    annotations = {"return": getattr(perform, "__annotations__", {}).get("return")}
+    holder: Any = type("Holder", (), {"__annotations__": annotations})
+    try:
+        hint = get_type_hints(holder, getattr(perform, "__globals__", {}))["return"]
+    except NameError:
+        return None
+    return hint if isinstance(hint, type) and issubclass(hint, msgspec.Struct) else None

@@ -1,0 +1,93 @@
+"""Values as they are stored: MessagePack, with long integers whole and secrets left out.
+
+A secret is stored as its name, and read afresh from whatever has that name when the value is loaded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.msgpack import Ext
+
+from fanfold.base.errors import ItemError
+from fanfold.base.secrets import hide_secrets, known_secrets, mask, reveal_secrets
+from fanfold.formats.lazy_array import LazyArray
+
+_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED = range(1, 6)
+_ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
+
+
+class Omitted(LazyArray):
+    """Stands where a streamed array, or anything else that cannot be stored, was."""
+
+    def windows(self) -> Iterator[list[Any]]:
+        raise ItemError("this needs streamed input, which is not on record; run the flow on that input again")
+
+    def __len__(self) -> int:
+        return sum(map(len, self.windows()))
+
+    def __json__(self) -> Any:
+        return "<streamed>"
+
+
+def _encode_other(value: Any) -> Any:
+    if isinstance(value, ItemError):
+        return Ext(_ERROR, encode({name: getattr(value, name) for name in _ERROR_FIELDS}))
+    if isinstance(value, str):
+        return str(value)
+    return value.__json__() if hasattr(value, "__json__") and not isinstance(value, LazyArray) else Ext(_OMITTED, b"")
+
+
+def _decode_other(code: int, data: memoryview) -> Any:
+    if code == _INTEGER:
+        return int.from_bytes(data, signed=True)
+    if code in (_TEXT, _BYTES):
+        revealed = reveal_secrets(decode(data))
+        return revealed if code == _BYTES else revealed.decode(errors="surrogatepass")
+    if code == _ERROR:
+        error = ItemError("")
+        error.__dict__.update(decode(data))
+        return error
+    return Omitted()
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_encode_other).encode
+decode = msgspec.msgpack.Decoder(ext_hook=_decode_other).decode
+
+
+def encode(value: Any) -> bytes:
+    try:
+        encoded = _encode(value)
+        if not any(secret.encode() in encoded for secret in known_secrets()):
+            return encoded
+    except (OverflowError, UnicodeError, RecursionError):
+        pass
+    return _encode(_storable(value, depth=0))
+
+
+def _storable(value: Any, depth: int) -> Any:
+    if depth > 300:
+        return Ext(_OMITTED, b"")
+    if isinstance(value, msgspec.Struct) and not hasattr(value, "__json__"):
+        config = value.__struct_config__
+        fields = msgspec.structs.astuple(value) if config.array_like else msgspec.structs.asdict(value)
+        return _storable({config.tag_field: config.tag, **fields} if config.tag else fields, depth)  # type: ignore[dict-item]
+    if isinstance(value, dict):
+        return {
+            key if type(key) is not str else _storable_key(key): _storable(v, depth + 1) for key, v in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_storable(entry, depth + 1) for entry in value]
+    if isinstance(value, str | bytes):
+        parts = hide_secrets(value if isinstance(value, bytes) else value.encode(errors="surrogatepass"))
+        plain = len(parts) == 1 and (isinstance(value, bytes) or value.isascii())
+        return value if plain else Ext(_BYTES if isinstance(value, bytes) else _TEXT, _encode(parts))
+    if type(value) is int and not -(2**63) <= value < 2**64:
+        return Ext(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    return value
+
+
+def _storable_key(key: str) -> str:
+    return mask(key).encode(errors="replace").decode()

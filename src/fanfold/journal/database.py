@@ -1,0 +1,139 @@
+"""One SQLite file for each run, so that runs never wait for each other and a damaged one harms no other."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.journal import codec
+from fanfold.journal.state import RunState
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+PRAGMA page_size = 1024;
+PRAGMA journal_mode = WAL;
+BEGIN;
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE run (state BLOB NOT NULL);
+CREATE TABLE versions (digest TEXT PRIMARY KEY, path TEXT NOT NULL, text TEXT NOT NULL, splits BLOB);
+CREATE TABLE calls (seed TEXT NOT NULL, position INTEGER NOT NULL, child INTEGER NOT NULL, outcomes BLOB NOT NULL);
+CREATE TABLE memory (name TEXT, key TEXT, value BLOB NOT NULL, UNIQUE (name, key));
+CREATE TABLE contexts (id INTEGER PRIMARY KEY, slots BLOB NOT NULL);
+CREATE TABLE units (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, entry TEXT NOT NULL, position INTEGER NOT NULL, version TEXT NOT NULL,
+    work BLOB NOT NULL, failed INTEGER NOT NULL, pending INTEGER NOT NULL,
+    path TEXT, start INTEGER, end INTEGER, checksum INTEGER
+);
+CREATE TABLE failures (
+    id INTEGER PRIMARY KEY, unit INTEGER, cause TEXT NOT NULL, version TEXT NOT NULL, retried_by TEXT,
+    details BLOB, context INTEGER
+);
+CREATE INDEX failures_by_unit ON failures (unit);
+CREATE TABLE patches (path TEXT NOT NULL, start INTEGER, end INTEGER, new_start INTEGER, new_end INTEGER);
+COMMIT;
+"""
+
+
+class Database:
+    def __init__(self, path: str, *, create: bool = False) -> None:
+        self.path = path
+        with self.guarded():
+            if create:
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+            self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=30)
+            if create:
+                self._connection.executescript("PRAGMA synchronous = OFF;" + _SCHEMA)
+            self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")
+            version = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            self.close()
+            raise UsageError(f"{path} has journal format {version}, which is newer than this fanfold; upgrade it")
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
+            damaged = type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError)
+            raise Abort(f"the journal {self.path} {'is damaged' if damaged else 'cannot be used'}: {error}") from None
+
+    def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
+        """A change opens a transaction, which lasts until `commit`."""
+        with self.guarded():
+            if not statement.startswith("SELECT") and not self._connection.in_transaction:
+                self._connection.execute("BEGIN IMMEDIATE")
+            return self._connection.execute(statement, values)
+
+    def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        with self.guarded():
+            yield from self._connection.execute(query, values)
+
+    def value(self, query: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        return next((row[0] for row in self.rows(query, *values)), None)
+
+    def decode(self, blob: bytes) -> Any:
+        with self.guarded():
+            return codec.decode(blob)
+
+    def read_state(self) -> RunState:
+        with self.guarded():
+            return msgspec.convert(codec.decode(self.value("SELECT state FROM run") or b""), RunState)
+
+    def commit(self, state: RunState, *, durable: bool = False) -> None:
+        """It survives the death of the process; with `durable`, a power cut too."""
+        self.execute("INSERT OR REPLACE INTO run (rowid, state) VALUES (1, ?)", codec.encode(state))
+        with self.guarded():
+            self._connection.execute("COMMIT")
+            if durable:
+                self._connection.execute("PRAGMA wal_checkpoint")
+
+    def shrink(self) -> None:
+        with self.guarded():
+            if self._connection.execute("PRAGMA freelist_count").fetchone()[0]:
+                self._connection.execute("VACUUM")
+
+    def close(self) -> None:
+        """What was not committed is rolled back."""
+        with suppress(sqlite3.Error):
+            self._connection.close()
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Lock:
+    """Held by the one process that runs a run. SQLite's own lock is portable, and dies with its process."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path + ".lock"
+        self._connection: sqlite3.Connection | None = None
+
+    def acquire(self, timeout: float = 0.2) -> bool:
+        """Someone who only looks holds it for an instant, hence the timeout."""
+        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False, timeout=timeout)
+        try:
+            connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            connection.close()
+            return False
+        self._connection = connection
+        return True
+
+    def release(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def is_held(self) -> bool:
+        held = os.path.exists(self._path) and not self.acquire(timeout=0.02)
+        self.release()
+        return held

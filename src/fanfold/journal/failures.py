@@ -1,0 +1,193 @@
+"""Puts a task's failures on record: each as the user will see it, and the units that a retry will run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from fanfold.base.errors import ItemError
+from fanfold.base.secrets import MASK, is_secret_header
+from fanfold.journal import codec
+from fanfold.journal.database import Database
+from fanfold.journal.units import Level, Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
+from fanfold.plan.nodes import METADATA
+from fanfold.runtime.gather import Gathered
+from fanfold.runtime.items import Item
+from fanfold.runtime.places import ELEMENT, INDEX, PARENT, SITE, Place, context_of, index_path, key_of, leaves, lineage
+from fanfold.runtime.tally import cause_of
+from fanfold.runtime.task import Task
+
+_CONTEXTS_REMEMBERED = 1000
+
+
+class FailureLog:
+    def __init__(self, database: Database, version: str) -> None:
+        self._database, self._version = database, version
+        self._contexts: dict[str, int] = {}
+
+    def write(self, entry: str, task: Task) -> dict[int, int]:
+        """Gives the unit of each record that is to be entered again as a whole, by the record's position."""
+        units: dict[ItemError, int] = {}
+        for item in task.held:
+            covered: list[ItemError] = []
+            if (start := self._start_of(item, covered, units)) is not None:
+                unit = self._insert(entry, item.place, Unit(start), leaves(item.place), 0)
+                units.update(dict.fromkeys(covered, unit))
+            elif item.error is not None:
+                self._database.execute(
+                    "UPDATE units SET failed = failed + ? WHERE id = ?", leaves(item.place), units[item.error.first]
+                )
+        records = self._write_records(entry, task, units)
+        for error in task.failures:
+            self._write_failure(error, units.get(error))
+        return records
+
+    def _insert(self, entry: str, place: Place, unit: Unit, failed: int, pending: int) -> int:
+        statement = "INSERT INTO units (entry, position, version, work, failed, pending) VALUES (?, ?, ?, ?, ?, ?)"
+        values = (entry, index_path(place)[0], self._version, codec.encode(unit), failed, pending)
+        return self._database.execute(statement, *values).lastrowid or 0
+
+    def _write_failure(self, error: ItemError, unit: int | None) -> None:
+        made = next((level for level in lineage(error.place) if level[INDEX] is not None), None)
+        span = error.span and error.span.in_file()
+        details = {
+            "path": index_path(error.place),
+            "step": error.step,
+            "error": str(error),
+            "kind": error.kind,
+            "status": error.status,
+            "attempts": error.attempts,
+            "location": span and str(span),
+            "item": made and made[ELEMENT],
+        }
+        values = (unit, cause_of(error), self._version, codec.encode(details), made and self._context(made))
+        self._database.execute("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?)", *values)
+
+    def _context(self, place: Place) -> int:
+        """Siblings share one row."""
+        key = key_of(place) if place[PARENT] is None else f"{key_of(place[PARENT])}/{place[SITE].name}"
+        if key not in self._contexts:
+            if len(self._contexts) > _CONTEXTS_REMEMBERED:
+                self._contexts.clear()
+            self._contexts[key] = self._insert_context(context_of(place))
+        return self._contexts[key]
+
+    def _insert_context(self, slots: dict[str, Any]) -> int:
+        slots = {name: _without_credentials(value) if name == METADATA else value for name, value in slots.items()}
+        return self._database.execute("INSERT INTO contexts VALUES (NULL, ?)", codec.encode(slots)).lastrowid or 0
+
+    # Items that were held back from the output.
+
+    def _start_of(self, item: Item, covered: list[ItemError], units: dict[ItemError, int]) -> Restart | Merged | None:
+        """None if another unit already covers it, as for all but the first child of a failed parent."""
+        assert item.error is not None
+        error = item.error.first
+        place = _last_common_start(item.place, error.place or item.place)
+        own_merge = item.place[SITE].kind == "merge" and not _all_inherit(item.place[ELEMENT], error)
+        if not own_merge and (error in units or error in covered):
+            return None
+        if own_merge or place[SITE].kind == "merge":
+            merged = self._merged(item.place if own_merge else place, covered, units)
+            covered.append(error)
+            return merged
+        covered.append(error)
+        return Restart(_levels(place), place[ELEMENT], self._context(place))
+
+    def _merged(self, place: Place, covered: list[ItemError], units: dict[ItemError, int]) -> Merged:
+        parts = [
+            Waiting(_levels(part.place), part.body, _without_credentials(part.metadata), leaves(part.place))
+            if part.error is None
+            else self._start_of(part, covered, units)
+            for part in place[ELEMENT]
+        ]
+        return Merged(place[SITE].name, [part for part in parts if part is not None])
+
+    # Records that failed, or whose splits had failures.
+
+    def _write_records(self, entry: str, task: Task, units: dict[ItemError, int]) -> dict[int, int]:
+        by_record: dict[int, list[ItemError]] = defaultdict(list)
+        for error in task.failures:
+            unread = error.kind == "input" and error.span is None  # Only its source could give it again.
+            if not (error.held or unread) and error.place is not None:
+                by_record[index_path(error.place)[0]].append(error)
+        gathers = {(key_of(gather.origin[PARENT]), gather.origin[SITE].name): gather for gather in task.gathers}
+        ends = {key_of(place): slots for place, slots in task.ends}
+        records = {}
+        for position, errors in by_record.items():
+            routes = [[*lineage(error.place)][::-1] for error in errors]
+            root = routes[0][0]
+            unit = Unit(Restart(_levels(root), root[ELEMENT], self._context(root)), self._scope(routes, gathers, ends))
+            records[position] = self._insert(entry, root, unit, len(errors), sum(error.unfinished for error in errors))
+            units.update(dict.fromkeys(errors, records[position]))
+        return records
+
+    def _scope(
+        self, routes: list[list[Place]], gathers: dict[tuple[str, str], Gathered], ends: dict[str, Any]
+    ) -> StoredScope:
+        """Each route runs from this scope's item down to a failure."""
+        key, onward = key_of(routes[0][0]), defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
+        for route in routes:
+            if len(route) > 1:
+                onward[route[1][SITE].name][route[1][INDEX]].append(route[1:])
+        scope = StoredScope(ended=self._insert_context(ends[key]) if key in ends else None)
+        for name, children in onward.items():
+            places = {index: found[0][0] for index, found in children.items()}
+            first, gather = next(iter(places.values())), gathers.get((key, name))
+            point = StoredPoint(self._context(first)) if first[SITE].kind == "invoke" else None
+            if gather is not None:
+                point = _stored_gather(gather, places, self._context(first))
+            if point is not None:
+                inner = ((index, self._scope(found, gathers, ends)) for index, found in children.items())
+                point.inner = [(index, stored) for index, stored in inner if stored.points]
+                scope.points[name] = point
+        return scope
+
+
+def _stored_gather(gather: Gathered, failing: dict[int, Place], context: int) -> StoredPoint | None:
+    """None for a stream that was left unread, which only its source could give again."""
+    outcomes, elements = gather.outcomes, gather.elements
+    if outcomes.cause is not None and type(elements) is not list:
+        return None
+    failed = {each.index: each.error for each in (*outcomes.failures, *outcomes.timed_out)}
+    dropped = {*outcomes.dropped_at, *(failed.keys() - failing.keys() if gather.policy.failures == "drop" else ())}
+    results = dict(zip(_indexes(outcomes.size, dropped.union(failed)), _results(gather), strict=False))
+    again = {index: place[ELEMENT] for index, place in failing.items()}
+    if type(elements) is list:
+        again.update({index: elements[index] for index in _indexes(outcomes.size, dropped.union(results, again))})
+    kept = [result for index, result in results.items() if index not in again]
+    went_on = outcomes.cause is None and not (outcomes.failures and gather.policy.failures == "raise")
+    return StoredPoint(context, outcomes.size, kept, again, sorted(dropped - again.keys()), went_on=went_on)
+
+
+def _results(gather: Gathered) -> Any:
+    """A collector that keeps one result, or none, stands for all those that it was given."""
+    outcomes = gather.outcomes
+    if type(outcomes.values) is list:
+        return outcomes.values
+    given = gather.ended - len(outcomes.failures) - len(outcomes.timed_out)
+    return [next(islice(outcomes.values, 1), None)] * given
+
+
+def _indexes(size: int, without: set[int]) -> Iterator[int]:
+    return (index for index in range(size) if index not in without)
+
+
+def _levels(place: Place) -> list[Level]:
+    return [(level[SITE].kind, level[SITE].name, level[INDEX]) for level in lineage(place)][::-1]
+
+
+def _last_common_start(held: Place, failed: Place) -> Place:
+    """The nearest place that both descend from, and from which an item can be run again."""
+    origins = {key_of(level) for level in lineage(failed)}
+    starts = (level for level in lineage(held) if level[SITE].kind in ("record", "expand", "merge"))
+    return next(level for level in starts if key_of(level) in origins or level[PARENT] is None)
+
+
+def _all_inherit(parts: list[Item], error: ItemError) -> bool:
+    return all(part.error is not None and part.error.first is error for part in parts)
+
+
+def _without_credentials(metadata: Any) -> Any:
+    return {name: MASK if is_secret_header(name) else value for name, value in (metadata or {}).items()}

@@ -1,0 +1,220 @@
+"""Puts a run on record as it goes.
+
+A checkpoint pairs the position in the input with the length of each output file, and is committed together with the
+failures before it. Any checkpoint is a true one to resume from, so they are taken by the clock and not by the item.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from fanfold.base.errors import Abort
+from fanfold.journal import codec, folder
+from fanfold.journal.database import Database, Lock
+from fanfold.journal.outputs import checksum, mark_file, mark_output
+from fanfold.journal.state import RunState
+from fanfold.runtime.ports import Progress, Recorder
+from fanfold.runtime.session import Session
+from fanfold.runtime.tally import Counts, Status
+from fanfold.runtime.task import Task
+
+if TYPE_CHECKING:
+    from fanfold.journal.calls import CallLog
+    from fanfold.journal.failures import FailureLog
+
+_CHECKPOINT_SECONDS = 0.1
+_MOST_SAMPLES = 240
+
+
+class JournalRecorder(Recorder):
+    keeps_failures = True
+    seed: str
+
+    def __init__(self, database: Database, lock: Lock, state: RunState, *, continues: bool) -> None:
+        self.database, self.state, self._lock = database, state, lock
+        self.continues, self.folder, self.seed = continues, folder.home(), state.seed
+        self.describe_splits: Callable[[], dict[str, str]] = dict
+        self.current_counts: Callable[[], Counts] = lambda: state.settled
+        self.follow_outputs()
+        self._calls: CallLog | None = None
+        self._forgets_calls = False
+        self._failures: FailureLog | None = None
+        self._remembered = False
+        self._broken: Abort | None = None
+        self._committed = time.monotonic()
+
+    def follow_outputs(self) -> None:
+        self._lengths = {path: _size(path) for path in self.state.outputs}
+
+    def record_calls(self, session: Session, *, replayable: bool, forget_settled: bool, send_keys: bool) -> None:
+        from fanfold.journal.calls import CallLog
+
+        self._calls = CallLog(self.database, self.seed, self._commit_calls, records=replayable, sends_keys=send_keys)
+        self._forgets_calls = forget_settled and replayable
+        self._session = session
+        session.perform = self._calls.around(session.perform)
+
+    def progress(self, entry: str) -> Progress:
+        return self.state.progress.get(entry, Progress())
+
+    def track(self, path: str) -> None:
+        path = os.path.abspath(path)
+        self._lengths[path] = _size(path)
+        self.commit()
+
+    def length_of(self, path: str) -> int | None:
+        return _size(path) if os.path.abspath(path) in self._lengths else None
+
+    def settle(self, entry: str, task: Task, progress: Progress | None, *, durable: bool) -> None:
+        self._check()
+        try:
+            self._record(entry, task, progress)
+        except BaseException:
+            self._broken = Abort("the journal was left in mid-step")  # What is not committed is dropped whole.
+            raise
+        if (durable and (task.failures or self._remembered)) or task.is_observed:
+            self.commit(durable=durable)
+        elif time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
+            self.commit()
+
+    def _record(self, entry: str, task: Task, progress: Progress | None) -> None:
+        if task.failures or task.held:
+            self.write_failures(entry, task)
+        self.state.settled.add(task)
+        if progress is not None:
+            self.advance(entry, task, progress)
+            self._lengths = {path: _size(path) for path in self._lengths}
+
+    def advance(self, entry: str, task: Task, progress: Progress) -> None:
+        if not self.state.endless:
+            self.state.progress[entry] = progress
+
+    def write_failures(self, entry: str, task: Task) -> dict[int, int]:
+        if self._failures is None:
+            from fanfold.journal.failures import FailureLog
+
+            self._failures = FailureLog(self.database, self.state.version)
+            splits = codec.encode(self.describe_splits())
+            self.database.execute("UPDATE versions SET splits = ? WHERE digest = ?", splits, self.state.version)
+        units = self._failures.write(entry, task)
+        for position, (path, start, end) in task.result_ranges.items():
+            if position in units:
+                self.place_result(units[position], os.path.abspath(path), start, end)
+        return units
+
+    def place_result(self, unit: int, path: str, start: int, end: int) -> None:
+        statement = "UPDATE units SET path = ?, start = ?, end = ?, checksum = ? WHERE id = ?"
+        self.database.execute(statement, path, start, end, checksum(path, start, end), unit)
+
+    def count(self, task: Task) -> None:
+        self.state.settled.add(task)
+        if time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
+            self.commit()
+
+    def recall(self, name: str) -> dict[str, Any]:
+        rows = self.database.rows("SELECT key, value FROM memory WHERE name = ? ORDER BY rowid", name)
+        return {key: self.database.decode(value) for key, value in rows}
+
+    def remember(self, name: str, key: str, value: Any) -> None:
+        self._remembered = True
+        if value is None:
+            self.database.execute("DELETE FROM memory WHERE name = ? AND key = ?", name, key)
+        else:
+            statement = "INSERT INTO memory VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+            self.database.execute(statement, name, key, codec.encode(value))
+
+    def _check(self) -> None:
+        if self._broken is not None:
+            raise self._broken
+
+    def _commit_calls(self) -> None:
+        """It may be called from a timer, where nobody would see an exception."""
+        try:
+            self.commit()
+        except Abort:
+            self._session.stop()
+
+    def commit(self, *, durable: bool = False) -> None:
+        self._check()
+        try:
+            self._write_checkpoint()
+            self.database.commit(self.state, durable=durable)
+        except Abort as abort:
+            self._broken = abort
+            raise
+        self._remembered, self._committed = False, time.monotonic()
+
+    def _write_checkpoint(self) -> None:
+        state = self.state
+        for path, length in self._lengths.items():
+            if path not in state.outputs or state.outputs[path].length != length:
+                with suppress(FileNotFoundError):  # A log that was rotated away.
+                    state.outputs[path] = mark_output(path, length)
+        if self._calls is not None:
+            self._calls.write()
+            if self._forgets_calls and state.progress:
+                (progress,) = state.progress.values()
+                self._calls.forget_before(progress.position, progress.children)
+        state.updated, state.counts = time.time(), self.current_counts()
+        _sample(state)
+
+    def close(self, status: Status, reason: str | None) -> Abort | None:
+        """Gives the journal's own failure, if it had one. A run that ended clean keeps only its summary."""
+        self.state.status, self.state.reason = status, reason
+        try:
+            self.commit()
+            self._seal()
+        except Abort as abort:
+            self._broken = abort
+        clean = self._broken is None and self._is_clean()
+        with suppress(Abort):
+            if clean:
+                self._keep_only_summary()
+        self.database.close()
+        if clean:
+            folder.file_as_done(self.database.path)
+        self._lock.release()
+        return self._broken
+
+    def _seal(self) -> None:
+        for path, mark in self.state.outputs.items():
+            with suppress(OSError):
+                self.state.outputs[path] = replace(mark, sealed=mark_file(path))
+        if self.state.complete:
+            self.database.execute("DELETE FROM calls WHERE seed = ?", self.state.seed)
+        self.database.commit(self.state)
+
+    def _is_clean(self) -> bool:
+        unfinished = not self.state.complete and self.state.unresumable is None
+        open_failures = "SELECT 1 FROM failures WHERE retried_by IS NULL UNION ALL SELECT 1 FROM memory LIMIT 1"
+        return not unfinished and self.database.value(open_failures) is None
+
+    def _keep_only_summary(self) -> None:
+        for table in ("calls", "contexts", "units"):
+            self.database.execute(f"DELETE FROM {table}")
+        self.database.execute("UPDATE failures SET details = NULL")
+        self.state.request.pop("data", None)
+        self.database.commit(self.state)
+        self.database.shrink()
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _sample(state: RunState) -> None:
+    """A long run keeps its whole history, ever more coarsely."""
+    samples, spacing = state.samples, (state.updated - state.started) / _MOST_SAMPLES
+    if not samples or state.updated - samples[-1][0] >= max(spacing, 0.25) or state.status != "running":
+        samples.append((state.updated, state.counts.read - state.counts.pending))
+    if len(samples) > _MOST_SAMPLES:
+        del samples[1:-1:2]

@@ -1,0 +1,64 @@
+"""What the journal knows of a run as a whole. Field names are part of the stored format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from fanfold.runtime.ports import Progress
+from fanfold.runtime.tally import Counts, Status
+
+
+class FileMark(Struct, frozen=True):
+    """Enough of an input file to tell that it has changed."""
+
+    path: str
+    size: int
+    modified: int
+
+
+class OutputMark(Struct):
+    length: int
+    """What belongs to settled records. A resume cuts the file back to this."""
+    tail: int
+    """A checksum of the bytes before that."""
+    sealed: FileMark | None = None
+    """The file as the run left it, unless the run crashed."""
+
+
+class RunState(Struct, kw_only=True):
+    id: str
+    flow: str
+    dialect: str
+    version: str
+    """A digest of the flow's text as it last ran."""
+    started: float
+    folder: str
+    """The working directory."""
+    request: dict[str, Any]
+    seed: str
+    status: Status = "running"
+    updated: float = 0.0
+    reason: str | None = None
+    complete: bool = False
+    """The input was read to its end."""
+    unresumable: str | None = None
+    """Why the input cannot be read again."""
+    endless: bool = False
+    environment: dict[str, str] = {}
+    """The variables that the flow read, secrets aside."""
+    inputs: list[FileMark] = []
+    outputs: dict[str, OutputMark] = {}
+    progress: dict[str, Progress] = {}
+    settled: Counts = field(default_factory=Counts)
+    counts: Counts = field(default_factory=Counts)
+    """With the items of records that are still at work."""
+    retry_seed: str | None = None
+    """Set while a retry is unfinished."""
+    rename: tuple[str, str] | None = None
+    """A mended output that is ready to take the place of the old one."""
+    samples: list[tuple[float, int]] = []
+    """Times, each with the number of items that had ended by then."""
+    extra: dict[str, Any] = {}
+    """What another executor of the run keeps, under its own name."""

@@ -1,0 +1,57 @@
+"""A unit is what has to run again to mend some failures, as it is stored. Field names are part of the format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+Level = tuple[str, str, int | None]
+"""The kind and name of a site, and an item's index there."""
+
+
+class Restart(Struct, tag=True):
+    """A record, or a child of an `Expand`, as it was when it was made."""
+
+    levels: list[Level]
+    element: Any
+    context: int
+
+
+class Waiting(Struct, tag=True):
+    """An item that did well, but was merged with one that did not."""
+
+    levels: list[Level]
+    body: Any
+    metadata: dict[str, Any]
+    leaves: int
+
+
+class Merged(Struct, tag=True):
+    step: str
+    parts: list[Restart | Waiting | Merged]
+
+
+class StoredPoint(Struct):
+    """A split or a call on the way to a failure: see `runtime.mending.Point`."""
+
+    context: int
+    size: int = 0
+    results: list[Any] = []
+    """Of the first items that are in neither `again` nor `dropped`, in order."""
+    again: dict[int, Any] = {}
+    """The element of each item that is to run again."""
+    dropped: list[int] = []
+    inner: list[tuple[int | None, StoredScope]] = []
+    went_on: bool = True
+    """Whether the steps after it have run."""
+
+
+class StoredScope(Struct):
+    points: dict[str, StoredPoint] = {}
+    ended: int | None = None
+
+
+class Unit(Struct):
+    start: Restart | Merged
+    scope: StoredScope | None = None

@@ -1,0 +1,168 @@
+"""Runs on record: start one, look into it, resume it or retry its failures, as `fanfold run` and `fanfold runs` do.
+
+A run is named by its id, a unique prefix of that, or `last`.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import chdir, suppress
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.formats.json import compact_json
+from fanfold.jobs.summary import Summary
+from fanfold.journal import folder
+from fanfold.journal.database import Database, Lock
+from fanfold.runtime.log import log
+from fanfold.runtime.tally import Status
+
+__all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resume", "retry", "show", "start"]
+
+Path = str | os.PathLike[str]
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    id: str
+    status: Status
+    succeeded: int
+    failed: int
+    dropped: int
+    pending: int
+    flow: str
+    dialect: str
+    version: str
+    """Of the flow, as it last ran."""
+    started: float
+    seconds: float
+    resumable: bool
+    reason: str | None
+    """Why it ended before its input did."""
+    retried: dict[str, int]
+    """How many failed items each later version of the flow has run again."""
+
+
+class FailedItem(Struct, frozen=True, kw_only=True):
+    path: list[int]
+    """The record's position in the input, then the item's index in each split."""
+    step: str | None
+    error: str
+    kind: str
+    status: int | None
+    attempts: int
+    location: str | None
+    item: Any
+    """As it was when it was split."""
+    context: dict[str, Any]
+    """What it had from its parent, by slot."""
+    version: str
+    """Of the flow that it failed in."""
+    retried_by: str | None = None
+    """The version that ran it again."""
+
+
+def start(
+    flow: Path, *, input: Path | None = None, data: Any = None, output: Path | None = None, **options: Any
+) -> Summary:
+    """Runs a flow file to its end, on record. `options` are `concurrency`, `rate`, `max_failures` and `pass_failed`."""
+    from fanfold.jobs import starting
+    from fanfold.jobs.request import Request
+    from fanfold.runtime.session import RunOptions
+
+    request = Request(
+        flow=os.fspath(flow),
+        input=_text(input),
+        data=None if data is None else compact_json(data).decode(),
+        output=_text(output),
+        options=RunOptions(**options),
+    )
+    return starting.start(request, journal=True).run()
+
+
+def resume(run: str, *, flow: Path | None = None) -> Summary:
+    from fanfold.jobs import recorded
+
+    with chdir("."):  # The run goes on in the folder where it began.
+        return recorded.resume(folder.find_run(run), _text(flow)).run()
+
+
+def retry(run: str, *, flow: Path | None = None, repeat_effects: bool = False) -> Summary:
+    from fanfold.jobs import retrying
+
+    with chdir("."):
+        return retrying.retry(folder.find_run(run), _text(flow), repeat_effects=repeat_effects).run()
+
+
+def _text(path: Path | None) -> str | None:
+    return None if path is None else os.fspath(path)
+
+
+def history() -> Iterator[Run]:
+    """Newest first. One that cannot be read is logged and passed over."""
+    for path in folder.run_paths():
+        try:
+            yield _read(path)
+        except (Abort, UsageError) as error:
+            log("warning", str(error))
+
+
+def show(run: str) -> Run:
+    return _read(folder.find_run(run))
+
+
+def _read(path: str) -> Run:
+    running = Lock(path).is_held()
+    with Database(path) as database:
+        state = database.read_state()
+        retried = dict(database.rows("SELECT retried_by, count(*) FROM failures WHERE retried_by NOT NULL GROUP BY 1"))
+    crashed, counts = state.status == "running" and not running, state.counts
+    return Run(
+        id=state.id,
+        status="interrupted" if crashed else state.status,
+        succeeded=counts.succeeded,
+        failed=counts.failed,
+        dropped=counts.dropped,
+        pending=counts.pending,
+        flow=state.flow,
+        dialect=state.dialect,
+        version=state.version,
+        started=state.started,
+        seconds=round(state.updated - state.started, 3),
+        resumable=not (running or state.complete) and state.unresumable is None,
+        reason="its process ended abruptly" if crashed else state.reason or None,
+        retried=retried,
+    )
+
+
+def failures(run: str, *, include_retried: bool = False) -> Iterator[FailedItem]:
+    wanted = "details NOT NULL AND (retried_by IS NULL OR ?)"
+    query = f"SELECT details, context, version, retried_by FROM failures WHERE {wanted} ORDER BY id"
+    with Database(folder.find_run(run)) as database:
+        last, slots = None, dict[str, Any]()
+        for details, context, version, retried_by in database.rows(query, include_retried):
+            if context != last:
+                stored = database.value("SELECT slots FROM contexts WHERE id = ?", context)
+                last, slots = context, database.decode(stored) if stored else {}
+            yield FailedItem(**database.decode(details), context=slots, version=version, retried_by=retried_by)
+
+
+def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[str]:
+    """Deletes the named runs, or else those that began more than `older_than` seconds ago, and gives their ids.
+
+    Of the latter, one that can still be resumed or retried goes only with `unfinished`. A running one never does.
+    """
+    paths = [folder.find_run(run) for run in named]
+    if not named:
+        candidates = folder.run_paths() if unfinished else folder.run_paths("done")
+        paths = [path for path in candidates if folder.started_at(path) <= time.time() - older_than]
+    deleted = []
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if not Lock(path).is_held():
+                folder.delete_run(path)
+                deleted.append(folder.id_of(path))
+    return deleted
