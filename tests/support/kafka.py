@@ -1,20 +1,59 @@
 """librdkafka's mock cluster, which speaks the wire protocol on loopback. Import the `kafka` fixture to use it."""
 
+import ctypes
 import time
 import uuid
+from pathlib import Path
 
+import confluent_kafka
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 PARTITIONS = 4  # Of every topic, which the mock creates on first use.
+_BROKER = 1
+_PRODUCE = 0
+
+
+def _librdkafka():
+    """The library inside the wheel. Its Python binding does not expose the mock's faults."""
+    package = Path(confluent_kafka.__file__).parent
+    folders = [package.with_name("confluent_kafka.libs"), package / ".dylibs"]
+    library = ctypes.CDLL(str(next(path for folder in folders for path in folder.glob("librdkafka*"))))
+    for name in ("conf_new", "new", "mock_cluster_new"):
+        getattr(library, f"rd_kafka_{name}").restype = ctypes.c_void_p
+    library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+    return library
 
 
 class MockKafka:
     def __init__(self):
-        self._owner = Producer({"test.mock.num.brokers": 1, "log_level": 0})
-        (broker,) = self._owner.list_topics(timeout=10).brokers.values()
-        self.port = broker.port
-        self.brokers = f"{broker.host}:{broker.port}"
+        self._library = library = _librdkafka()
+        settings, errors = ctypes.c_void_p(library.rd_kafka_conf_new()), (None, ctypes.c_size_t(0))
+        library.rd_kafka_conf_set(settings, b"log_level", b"0", *errors)
+        self._handle = ctypes.c_void_p(library.rd_kafka_new(0, settings, *errors))
+        self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._handle, 1))
+        self.brokers = self._control("cluster_bootstraps").decode()
+        self.port = int(self.brokers.rpartition(":")[2])
+        self._owner = Producer({"bootstrap.servers": self.brokers, "log_level": 0})
+
+    def go_down(self):
+        self._control("broker_set_down", _BROKER)
+
+    def come_up(self):
+        self._control("broker_set_up", _BROKER)
+
+    def delay_replies(self, seconds):
+        self._control("broker_set_rtt", _BROKER, int(seconds * 1000))
+
+    def refuse_next_produce(self, error_code):
+        self._control("push_request_errors_array", _PRODUCE, ctypes.c_size_t(1), (ctypes.c_int * 1)(error_code))
+
+    def advertise(self, port):
+        """Sends clients to another port on loopback, where the test has put something in front of the broker."""
+        self._control("broker_set_host_port", _BROKER, b"127.0.0.1", port)
+
+    def _control(self, name, *arguments):
+        return getattr(self._library, f"rd_kafka_mock_{name}")(self._cluster, *arguments)
 
     def produce(self, topic, values, **fields):
         """`fields` (key, headers, partition) apply to every value."""
@@ -59,6 +98,8 @@ class MockKafka:
 
     def close(self):
         self._owner.close()
+        self._control("cluster_destroy")
+        self._library.rd_kafka_destroy(self._handle)
 
     def _consumer(self, group):
         return Consumer(

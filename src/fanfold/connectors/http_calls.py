@@ -7,7 +7,8 @@ from asyncio import CancelledError
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import lru_cache
-from urllib.parse import unquote, urljoin, urlsplit
+from string import punctuation
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from msgspec.structs import replace
 from pyqwest import Headers, Request, Response
@@ -18,7 +19,7 @@ from fanfold.base.secrets import mask
 from fanfold.connectors.http_client import HopelessCall, HttpReply, HttpRequest, Retry
 from fanfold.connectors.http_pool import TRANSPORT_ERRORS, Pool, transport_error
 from fanfold.connectors.timeouts import Timeouts, Watch
-from fanfold.connectors.urls import basic_auth, check_header
+from fanfold.connectors.urls import FRAMING_HEADERS, basic_auth, check_header
 from fanfold.runtime.gates import Gate, gates_of, limiter_for
 from fanfold.runtime.retries import retry_after_seconds
 from fanfold.runtime.session import Session
@@ -83,7 +84,7 @@ class Caller:
         self, request: HttpRequest, reply: HttpReply, key: str | None, opened: list[Response] | None = None
     ) -> HttpReply:
         hop, left = request, request.options.redirects
-        while reply["status"] in _REDIRECTS and "location" in reply["headers"]:
+        while reply["status"] in _REDIRECTS and reply["headers"].get("location"):
             if not left:
                 raise HopelessCall(f"{_name(request)} was redirected too often", kind="http", status=reply["status"])
             hop, left = _redirected(hop, reply), left - 1
@@ -142,6 +143,7 @@ def _service_of(url: str) -> str:
 
 
 def _outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> Request:
+    """The library sends only ASCII in headers, so other characters are percent-encoded."""
     headers, url = Headers(), request.url
     if key is not None:
         headers["idempotency-key"] = key
@@ -149,20 +151,12 @@ def _outgoing(request: HttpRequest, key: str | None, credentials: str | None) ->
         headers["authorization"], url = credentials, _without_user(url)
     try:
         for name, value in request.headers.items():
-            headers[name] = value
-        return Request(request.method, url, headers, request.body)
-    except ValueError as error:
-        raise _invalid(request, error) from None
-
-
-def _invalid(request: HttpRequest, error: ValueError) -> ItemError:
-    """The library's own message would quote the header's value, which may be a secret."""
-    try:
-        for name, value in request.headers.items():
             check_header(name, value)
-    except ItemError as cause:
-        return HopelessCall(cause.message, kind="target")
-    return HopelessCall(f"{_name(request)} cannot be sent: {error}", kind="target")
+            if name.lower() not in FRAMING_HEADERS:
+                headers[name] = value if value.isascii() else quote(value, safe=punctuation + " \t")
+        return Request(request.method, url, headers, request.body)
+    except (ItemError, ValueError) as error:
+        raise HopelessCall(f"{_name(request)} cannot be sent: {error}", kind="target") from None
 
 
 def _without_user(url: str) -> str:

@@ -36,7 +36,7 @@ class Endpoint:
         self.route, self.stopping = server.route, False
         self._server, self._feed = server, feed
         self._timeouts = Timeouts(feed.session.clock)
-        self._limiter = self.route.rate_limit and limiter_for(feed.session, self.route.rate_limit)
+        self._limiter = limiter_for(feed.session, self.route.rate_limit) if self.route.rate_limit else None
         self._open: dict[asyncio.Task[Any], int] = {}
         """Requests in flight, each with the bytes of body that it holds."""
         self._bytes_held = 0

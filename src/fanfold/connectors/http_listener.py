@@ -17,7 +17,7 @@ from uvicorn.server import ServerState
 from fanfold.base import limits
 from fanfold.base.errors import UsageError
 from fanfold.connectors.http_server import Reply, Route
-from fanfold.connectors.urls import check_header
+from fanfold.connectors.urls import FRAMING_HEADERS, check_header
 
 if TYPE_CHECKING:
     from fanfold.connectors.http_endpoint import Endpoint
@@ -27,7 +27,6 @@ _BACKLOG = 2048
 _MOST_HEADER_BYTES = limits.MIB
 _IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _LAST_REPLIES_SECONDS = 2
-_FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding"})
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 
 
@@ -169,7 +168,7 @@ async def send_reply(send: Any, reply: Reply) -> None:
     has_body = reply.status not in (204, 304)
     headers = [(b"content-length", b"%d" % len(reply.body))] if has_body else []
     for name, value in reply.headers:
-        if name.lower() not in _FRAMING_HEADERS:
+        if name.lower() not in FRAMING_HEADERS:
             headers.append((name.encode(), value.encode()))
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
     await send({"type": "http.response.body", "body": reply.body if has_body else b""})

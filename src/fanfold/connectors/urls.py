@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -17,6 +17,8 @@ from fanfold.plan.build import call
 from fanfold.plan.nodes import Const, Expr
 
 Scalar = str | bytes | int
+FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding"})
+"""They say where a body ends, so those that a flow gives are ignored."""
 _VALUE = "\0"  # Stands for a value while the shape of a URL is read.
 _PLAIN_WORD = "{0}.isalnum() and {0}.isascii()"
 _RAW_CURE = "if it is meant as a part of the URL, end its expression in `raw_url`"
@@ -167,10 +169,15 @@ def with_query(url: str, parameters: Sequence[tuple[str, str]]) -> str:
 
 def check_header(name: str, value: str) -> None:
     """The HTTP client and server call this on all that they send."""
-    if not re.fullmatch(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+", name):
+    if not _is_header_name(name):
         raise ItemError(f"{name[:100]!r} is not a valid header name", kind="target")
     if not value.isprintable() and re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
         raise ItemError(f"the value of the header `{name}` holds a line break or control character", kind="target")
+
+
+@lru_cache(maxsize=256)
+def _is_header_name(name: str) -> bool:
+    return re.fullmatch(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+", name) is not None
 
 
 def basic_auth(username: str, password: str) -> str:

@@ -114,7 +114,7 @@ def _log_failures(taken: list[KafkaRecord], metadata: list[dict[str, Any]], rece
     """A failure's place leads up to its record's metadata. Its position would not do: sources can be merged."""
     records = {id(fields): record for fields, record in zip(metadata, taken, strict=True)}
     logged = set()
-    for error in getattr(receipt, "failures", None) or [receipt.error]:
+    for error in receipt.failures:
         *_, top = lineage(error.place) if error.place else [()]
         record = records.get(id(top[-1])) if top else None
         if record is None:

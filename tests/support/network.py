@@ -1,0 +1,112 @@
+"""Certificates, raw TCP servers and jobs in a thread, for tests of the network connectors."""
+
+import http.client
+import select
+import socket
+import socketserver
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.jobs.job import Job
+from fanfold.jobs.request import Request
+from fanfold.jobs.wiring import Line, Wired
+from fanfold.runtime.session import RunOptions
+from support.plans import plan_of
+
+
+def make_certificates(folder):
+    """An authority, and from it one certificate for 127.0.0.1 that serves for both ends."""
+    paths = SimpleNamespace(**{name: str(folder / name) for name in ("authority", "authority_key", "leaf", "key")})
+    new = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
+    authority = ["-subj", "/CN=authority", "-keyout", paths.authority_key, "-out", paths.authority]
+    leaf = ["-subj", "/CN=leaf", "-keyout", paths.key, "-out", paths.leaf]
+    leaf += ["-CA", paths.authority, "-CAkey", paths.authority_key]
+    leaf += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
+    for arguments in (authority, leaf):
+        subprocess.run([*new, *arguments], check=True, capture_output=True)
+    return paths
+
+
+@contextmanager
+def tcp_server(handle):
+    """Calls `handle` with each connection, in a thread of its own. Gives the port."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                handle(self.request)
+
+    class Server(socketserver.ThreadingTCPServer):
+        daemon_threads = True
+        request_queue_size = 1024
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
+def relay(client, port):
+    with socket.create_connection(("127.0.0.1", port)) as upstream:
+        while True:
+            for ready in select.select([client, upstream], [], [])[0]:
+                if not (data := ready.recv(1 << 20)):
+                    return
+                (upstream if ready is client else client).sendall(data)
+
+
+def tls_in_front_of(port, certificates, *, demands_certificate=False):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificates.leaf, certificates.key)
+    if demands_certificate:
+        context.load_verify_locations(certificates.authority)
+        context.verify_mode = ssl.CERT_REQUIRED
+
+    def handle(connection):
+        with context.wrap_socket(connection, server_side=True) as secured:
+            relay(secured, port)
+
+    return tcp_server(handle)
+
+
+def ask(port, path, body=None, method="POST", headers=None):
+    """The response, with its `body` read."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    try:
+        connection.request(method, path, body, headers or {})
+        response = connection.getresponse()
+        response.body = response.read()
+        return response
+    finally:
+        connection.close()
+
+
+def line(source, *steps, sink=None):
+    plan = plan_of(*steps)
+    return Line(CompiledEntry(Compiler(plan), plan.entries[0]), source, sink)
+
+
+def job_of(*lines, **options):
+    return Job(Wired(Request(flow="test", options=RunOptions(**options)), None, None, None, list(lines)))
+
+
+@contextmanager
+def running(*lines, recorder=None, **options):
+    """Runs a job in a thread, and stops it at the end of the block. Its `summary` is set once it has ended."""
+    job = job_of(*lines, **options)
+    job.session.recorder = recorder or job.session.recorder
+    job.summary = None
+    thread = threading.Thread(target=lambda: setattr(job, "summary", job.run()), daemon=True)
+    thread.start()
+    try:
+        yield job
+    finally:
+        job.stop()
+        thread.join(60)
+        assert not thread.is_alive()
