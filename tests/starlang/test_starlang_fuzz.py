@@ -38,7 +38,10 @@ SHAPES = [
     *["do { var x = @ --- @ }", "do { fun f(x) = @ --- f(@) }", "(@ replace @ with @)", "stream(@)"],
     *["(@ match { case 2 -> @ case x matches /a/ -> @ case x if @ -> @ })", "(@ update { case .a[@]! -> @ })"],
 ]
-CALLS = [f"{declared.name}({', '.join('@' * n)})" for declared in starlang.catalogs()[0] for n in (1, 2, 3)]
+CALLS = [
+    f"{declared.name}({', '.join('@' * (declared.target.__code__.co_argcount - ('macro' in declared.options)))})"
+    for declared in starlang.catalogs()[0]
+]
 HEADERS = ["", "", "", "output csv\n", "output ndjson\n", "input p json\n", "output json skipNullOn='arrays'\n"]
 NOISE = [*"()[]{}\"'$\\/.,:-=!?%\n\0é", "---", "->", " if ", " case ", "var ", "/*", "\\u", "\ud800"]
 

@@ -24,7 +24,9 @@ RESULTS = [
     ("output csv --- [{a: 0.5 * 2, b: true}, {b: 'x\\ny', c: 1}]", 'a,b\n1,true\n,"x\ny"\n'),
     ("output ndjson --- [1e21, 0.00000001, 1 / 3]", f"1{'0' * 21}\n0.00000001\n0.{'3' * 34}\n"),
     ("write({a: [1], b: []}, 'application/json')", '{\n  "a": [\n    1\n  ],\n  "b": []\n}'),
+    ("%sl 2.0 input order output application/json var n = 1 --- order.n + n", 5),
     # Numbers.
+    ("0.5 as String {format: '#.00'}", ".50"),
     ("[2.5 * 2, 1 / 3, 1 / 3 * 3 == 1, 1e3, 10 pow 30, 2 pow -2, 4 pow 0.5]", [5, 1 / 3, False, 1000, 10**30, 0.25, 2]),
     ("(2 / 3) as String", "0." + "6" * 33 + "7"),
     ("[0.1000000000000000000001 > 0.1, true == 1, [true] == [1], [1] contains true]", [True, False, False, False]),
@@ -34,7 +36,7 @@ RESULTS = [
     ),
     ("var t = 1 / 3 --- [t, [t] filter true, [t] map $, t match {else -> $}]", [1 / 3, [1 / 3], [1 / 3], 1 / 3]),
     ("[{a: 1} update {case .a -> $ / 3}, [1 / 3] groupBy 1, '0.1' as Number]", [{"a": 1 / 3}, {"1": [1 / 3]}, 0.1]),
-    ("[-1234567.891, 0.5, 0] map $ as String {format: '#,###.##'}", ["-1,234,567.89", ".5", "0"]),
+    ("[-1234567.891, 0.5, 0] map $ as String {format: '#,###.##'}", ["-1,234,567.89", "0.5", "0"]),
     ("[0.256 as String {format: '0.0%'}, 5 as String {format: '\\$0.00'}]", ["25.6%", "$5.00"]),
     # Literals and selectors.
     ("'\\ud83d\\ude00 \\$ $(1)$(\"$(true)\")'", "😀 $ 1true"),
@@ -58,6 +60,7 @@ RESULTS = [
     ),
     ("[[1, 2, 1] - 1, {a: 1, b: 2} - 'a', [1, 2, 3] -- [1, 3], {a: 1, b: 2} -- ['b']]", [[2], {"b": 2}, [2], {"a": 1}]),
     ("fun f(x) = x + 1 --- [f(null) default 0, ([null] map -$) default 0, null default null default 1]", [0, 0, 1]),
+    ("null" + " default null as Number" * 30 + " default 1", 1),
     ("1 + if (false) 1 else 2 + 3", 6),
     # Functions as values.
     ("fun twice(x) = x * 2 --- [[1] map twice, ['a'] map upper, [1] map 7]", [[2], ["A"], [7]]),
@@ -94,7 +97,7 @@ def test_result(text, expected):
     assert repr(evaluate(text, BODY)) == repr(expected)  # The text tells 1 from 1.0, True and Decimal(1).
 
 
-@pytest.mark.parametrize("declared", starlang.catalogs()[0], ids=lambda declared: declared.name)
+@pytest.mark.parametrize("declared", list(starlang.catalogs()[0]), ids=lambda declared: declared.name)
 def test_every_function_does_what_its_examples_say(declared):
     assert declared.description
     assert declared.examples
@@ -118,6 +121,7 @@ def test_every_function_does_what_its_examples_say(declared):
         ("fun f() = () -> 1 --- [1] map f()()()", "expected a function, found a number"),
         ("output ndjson --- [/a/]", "a regex cannot be part of a result"),
         ("var f = (a) -> a --- f(1, 2)", "takes 1 argument, found 2"),
+        ("read('{', 'json')", "not valid JSON"),
         ("10 pow 1e9", "more than 100,000 digits"),
         ("'1e999999999' as Number", "more than 100,000 digits"),
         ("1 to 1e12", "longer than 10,000,000"),
@@ -129,6 +133,7 @@ def test_failure(text, message):
     with pytest.raises(ItemError) as raised:
         evaluate(text, BODY)
     assert message in raised.value.message
+    assert raised.value.kind == "expression"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from fanfold.base.diagnostics import fault, unknown
 from fanfold.base.errors import ItemError
 from fanfold.languages.starlang.media import MEDIA_TYPES, checked_options
 from fanfold.languages.starlang.syntax import Directive
-from fanfold.languages.starlang.tokens import WORD, Tokens
+from fanfold.languages.starlang.tokens import DECLARING, WORD, Tokens
 
 _VERSION = re.compile(r"%\w*[ \t]*[\w.]*")
 _MEDIA_TYPE = re.compile(r"\w[\w.+-]*(?:/\w[\w.+-]*)?")
@@ -30,13 +30,18 @@ def read_import(tokens: Tokens) -> None:
 
 def read_input(tokens: Tokens) -> Directive:
     start, name = tokens.position, tokens.name()
-    if tokens.on_same_line and tokens.next_word:
+    if _continues(tokens):
         return _read_format(tokens, name)
     return Directive(tokens.since(start), name, None, {})
 
 
 def read_output(tokens: Tokens) -> Directive:
     return _read_format(tokens, None)
+
+
+def _continues(tokens: Tokens) -> bool:
+    """Whether the next word belongs to this directive. YAML may have folded the whole header onto one line."""
+    return tokens.on_same_line and tokens.next_word not in (None, *DECLARING)
 
 
 def _read_format(tokens: Tokens, name: str | None) -> Directive:
@@ -48,7 +53,7 @@ def _read_format(tokens: Tokens, name: str | None) -> Directive:
         known = "the formats are " + ", ".join(dict.fromkeys(MEDIA_TYPES.values()))
         raise unknown("format", written, MEDIA_TYPES, tokens.since(start), known)
     media_type, options = MEDIA_TYPES[written], dict[str, Any]()
-    while tokens.on_same_line and tokens.next_word:
+    while _continues(tokens):
         options |= _read_option(tokens, media_type)
         tokens.accept(",")
     return Directive(tokens.since(start), name, media_type, options)

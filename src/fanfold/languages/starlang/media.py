@@ -68,6 +68,13 @@ def parsed(text: Any, media_type: str, options: Options) -> Any:
     """What is not text has been parsed already."""
     if type(text) is not str or media_type in (TEXT, JAVA):
         return text
+    try:
+        return _parse(text, media_type, options)
+    except ItemError as error:
+        raise ItemError(error.message) from None  # It is the script that fails, not the run's input.
+
+
+def _parse(text: str, media_type: str, options: Options) -> Any:
     if media_type == JSON:
         return parse_json(text)
     if media_type == NDJSON:

@@ -197,7 +197,8 @@ def formatted(value: Any, pattern: Any) -> str:
     )
     whole, _, fraction = format(rounded.copy_abs(), "f").partition(".")
     fraction = fraction.rstrip("0").ljust(required, "0")
-    whole = whole.lstrip("0").rjust(digits.count("0") or int(not fraction), "0")
+    # Only a pattern such as #.00 leaves out the zero before a fraction.
+    whole = whole.lstrip("0").rjust(digits.count("0") or int(not required), "0")
     if "," in digits and (size := len(digits.rpartition(",")[2])):
         whole = ",".join([whole[max(0, end - size) : end] for end in range(len(whole), 0, -size)][::-1])
     return f"{'-' * (rounded < 0)}{prefix}{whole}{'.' * bool(fraction)}{fraction}{suffix}"

@@ -180,6 +180,8 @@ class _Parser(Tokens):
             start, operator = self.position, upcoming[0]
             length += 1
             if length > _LONGEST_CHAIN and operator != "with":
+                if operator == "default":  # The variable's failures must still be replaced.
+                    left = Operation(left.span, operator, (left, Literal(left.span, None)))
                 links.append(Var(left.span, f"#{start}", left))
                 left, length = Name(left.span, f"#{start}"), 0
             self.accept(operator)
