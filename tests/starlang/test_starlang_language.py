@@ -61,6 +61,7 @@ RESULTS = [
     ("[[1, 2, 1] - 1, {a: 1, b: 2} - 'a', [1, 2, 3] -- [1, 3], {a: 1, b: 2} -- ['b']]", [[2], {"b": 2}, [2], {"a": 1}]),
     ("fun f(x) = x + 1 --- [f(null) default 0, ([null] map -$) default 0, null default null default 1]", [0, 0, 1]),
     ("null" + " default null as Number" * 30 + " default 1", 1),
+    ("var o = {a: 1} --- [1, 2] map (o ++ {b: $}) ++ [o]", [{"a": 1, "b": 1}, {"a": 1, "b": 2}, {"a": 1}]),
     ("1 + if (false) 1 else 2 + 3", 6),
     # Functions as values.
     ("fun twice(x) = x * 2 --- [[1] map twice, ['a'] map upper, [1] map 7]", [[2], ["A"], [7]]),

@@ -70,6 +70,7 @@ def negative(value: Any) -> Number:
 
 @pure
 @inline("{0} + {1}", str, str, returns=str)
+@inline("{0} | {1}", dict, dict, returns=dict)
 def joined(left: Any, right: Any) -> Any:
     if type(left) is list and type(right) is list:
         return left + right
@@ -80,14 +81,11 @@ def joined(left: Any, right: Any) -> Any:
     raise ItemError(f"`++` cannot join {describe(left)} and {describe(right)}")
 
 
-@pure
 @returns(dict)
-@inline("{0}", dict)
-def joinable(value: object) -> dict[str, Any]:
-    """The other operand of a `++` that has an object literal on one side."""
-    if type(value) is not dict:
-        raise ItemError(f"`++` cannot join {describe(value)} and an object")
-    return value
+@inline("{0}.copy()", dict)
+def copy_to_join(value: object) -> Any:
+    """A new object, to which the entries of `value ++ {...}` are then added in place."""
+    return joined(value, {})
 
 
 @pure
