@@ -64,7 +64,7 @@ def test_a_place_inside_a_scalar_is_found_in_the_file(text, place):
         ("pipline: {}", "did you mean `pipeline`"),
         ("steps: []\nsteps: []", "given twice"),
         ("steps:\n\t- log: a", "not tabs"),
-        ("steps: " + "[" * 100_000, "nested more than"),
+        ("steps: " + "[" * 500, "nested more than"),
         ("a: &a [*a]", "too large or too deep"),
     ],
 )

@@ -27,6 +27,8 @@ class Traits(Struct, frozen=True):
     """`f(value, key)` gives that field of an object and looks at nothing else in it."""
     forwards: bool = False
     """Given an object or an array (or a `LazyArray`) first, it gives that back, or fails, without looking inside."""
+    awaits: bool = False
+    """A coroutine function that waits only for what its arguments hold, such as an async stream."""
     forms: tuple[InlineForm, ...] = ()
 
 
@@ -55,7 +57,11 @@ def selects(function: Function) -> Function:
 
 
 def forwards(function: Function) -> Function:
-    return _declare(function, pure=True, forwards=True)
+    return _declare(function, pure=not traits_of(function).awaits, forwards=True)
+
+
+def awaits(function: Function) -> Function:
+    return _declare(function, pure=False, awaits=True)
 
 
 def returns(result: type) -> Callable[[Function], Function]:

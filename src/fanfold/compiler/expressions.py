@@ -10,8 +10,8 @@ from fanfold.compiler.emit import emit_atom, emit_expr, emit_steps
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value
 from fanfold.plan import nodes
-from fanfold.plan.build import distinct, identical
-from fanfold.plan.walk import slots_read
+from fanfold.plan.build import distinct, identical, is_temporary
+from fanfold.plan.walk import slots_read, slots_set
 from fanfold.runtime.places import Site
 
 
@@ -73,7 +73,7 @@ def _call(node: nodes.Call, arguments: list[Value], out: Emitter) -> Value:
             break
     else:
         types.add(None)
-        choices.append(f"{out.name_for(node.function)}({', '.join(codes)})")
+        choices.append(f"{'await ' * traits.awaits}{out.name_for(node.function)}({', '.join(codes)})")
     return Value("".join(choices), type=traits.returns or (types.pop() if len(types) == 1 else None), reads=reads)
 
 
@@ -171,7 +171,8 @@ def emit_lambda(node: nodes.Lambda, out: Emitter) -> Value:
 @emit_expr.register(nodes.Cached)
 def emit_cached(node: nodes.Cached, out: Emitter) -> Value:
     variables = out.scope.variables
-    reads = frozenset(variables[slot] for slot in slots_read([node.value]) if slot in variables)
+    outer = slots_read([node.value]).difference(filter(is_temporary, slots_set([node.value])))
+    reads = frozenset(variables[slot] for slot in outer if slot in variables)
     cell = out.cell(node.key, reads)
     if known := out.recall(cell):
         return known

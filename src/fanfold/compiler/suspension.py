@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from fanfold.base.traits import traits_of
 from fanfold.plan.flow import Routine
-from fanfold.plan.nodes import Effect, Expand, Invoke, Lambda, Node, Split, Wait
+from fanfold.plan.nodes import Call, Effect, Expand, Invoke, Lambda, Node, Split, Wait
 from fanfold.plan.walk import children, walk
 
 
@@ -34,7 +35,13 @@ class Suspension:
 
     def suspends(self, nodes: Iterable[Node]) -> bool:
         """Whether they need a coroutine: a stream yields between its windows even if nothing waits."""
-        return any(_waits(node) or (isinstance(node, Split | Expand) and node.streams) for node in self.reached(nodes))
+        return any(_waits(node) or _yields(node) for node in self.reached(nodes))
+
+
+def _yields(node: Node) -> bool:
+    if isinstance(node, Call):
+        return traits_of(node.function).awaits
+    return isinstance(node, Split | Expand) and bool(node.streams)
 
 
 def _waits(node: Node) -> bool:
