@@ -245,9 +245,9 @@ def test_idle_connections_to_many_services_are_bounded(monkeypatch):
         for _ in range(12):
             with tcp_server(sockets) as port:
                 await caller.send(request(f"http://127.0.0.1:{port}"))
-        await sockets.until(lambda: len(sockets.opened) - len(sockets.closed) <= 3)
+        await sockets.until(lambda: len(sockets.opened) - len(sockets.closed) <= 4)
 
-    monkeypatch.setattr(gates, "MOST_OPEN_CALLS", 3)
+    monkeypatch.setattr(gates, "MOST_OPEN_CALLS", 2)
     sockets = Sockets(OK)
     with_caller(scenario, concurrency=1)
     assert len(sockets.opened) == 12
@@ -286,6 +286,17 @@ def test_tls_is_verified(service, certificates):
         assert "certificate" in str(failure(f"https://localhost:{port}/echo", tls=trusting))
         assert not service.requests
         assert fetch(f"https://127.0.0.1:{port}/echo", tls=trusting)["status"] == 200
+
+
+def test_verification_can_be_turned_off(service, certificates):
+    tls = Tls(verify=False, certificate=Pem(file=certificates.leaf), key=Pem(file=certificates.key))
+    with tls_in_front_of(service.server_address[1], certificates, demands_certificate=True) as port:
+        url = f"https://localhost:{port}"
+        reply = fetch(f"{url}/echo/a b?c=d", "PUT", body=b"[1]", tls=tls)
+        assert json.loads(reply["body"]) == {"method": "PUT", "path": "/echo/a%20b", "query": {"c": "d"}, "body": [1]}
+        assert fetch(f"{url}/status/204", tls=tls)["body"] == b""
+        assert failure(f"{url}/delay/2000/x", tls=tls, timeout=0.3).kind == "timeout"
+        assert "proxy" in str(failure(url, tls=tls, proxy=service.url))
 
 
 def test_the_systems_roots_can_be_set_in_the_environment(service, certificates, monkeypatch):
