@@ -1,0 +1,84 @@
+"""`aggregate`: collects the bodies of separate exchanges into groups, and runs steps on each complete group."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fanfold.base.declarations import Example
+from fanfold.base.diagnostics import fault
+from fanfold.base.settings import Doc, Range
+from fanfold.dialects.helix.exchange import key_text
+from fanfold.dialects.helix.fields import POSITIVE_DURATION, StepList
+from fanfold.dialects.helix.lowering import STEPS, Lowering
+from fanfold.dialects.helix.strategies import Aggregating, First, Strategy, Unchanged
+from fanfold.plan.build import FALSE, NULL, attribute, call, element, temporary
+from fanfold.plan.flow import Routine
+from fanfold.plan.nodes import (
+    METADATA,
+    PLACE,
+    TASK,
+    Const,
+    Effect,
+    Expr,
+    If,
+    Invoke,
+    Lambda,
+    Raise,
+    Set,
+    Slot,
+    Try,
+    TupleOf,
+)
+
+_GROUP = "group"
+
+
+@STEPS("aggregate", Example("{completion-size: 100, steps: [log: {starlang: sizeOf(body())}]}", 1, 1))
+class Aggregate(Aggregating, kw_only=True):
+    """Adds the body to the open group of its key, and goes on unchanged. A complete group runs the steps."""
+
+    steps: StepList
+    correlation: Annotated[str | None, Doc("Starlang that gives the group's key. Without it there is one.")] = None
+    aggregation_strategy: Annotated[str, Doc("How the members' bodies become one.")] = "list"
+    completion_size: Annotated[int | None, Range(1), Doc("A group with this many members is complete.")] = None
+    completion_timeout: Annotated[
+        float | None, POSITIVE_DURATION, Doc("A group without a new member for this long is complete.")
+    ] = None
+    completion_predicate: Annotated[str | None, Doc("A condition that the group's last member meets.")] = None
+
+    def lower(self, at: Lowering) -> None:
+        from fanfold.runtime import groups
+
+        if self.completion_size is None and self.completion_timeout is None and self.completion_predicate is None:
+            needed = "`completion-size`, `completion-timeout` or `completion-predicate`"
+            at.faults.add(fault(f"`aggregate` needs {needed}", self.span()))
+        strategy = self.strategy()
+        strategy = First() if isinstance(strategy, Unchanged) else strategy  # The first member is the original.
+        rule = Const(groups.Grouping(at.name, at.workflow, self.completion_size, self.completion_timeout))
+        complete = Lambda((TASK, PLACE, _GROUP), Invoke(at.name, (Slot(_GROUP),), at.name), suspends=True)
+        at.groupings.append(TupleOf((rule, complete)))
+        at.routines.append(self._routine(at, strategy))
+        request, group = call(groups.Member, Const(at.name), *self._member(at, strategy)), Slot(temporary("group"))
+        held, error = at.keep(call(groups.groups_of, attribute(Slot(TASK), "session"), rule, complete)), temporary("e")
+        run = Try(
+            (Set(None, Invoke(at.name, (group,), at.name)), Set(None, call(groups.Groups.done, held, group))),
+            error,
+            (Set(None, call(groups.Groups.failed, held, group)), Raise(Slot(error))),
+        )
+        at.emit(Effect(group.name, groups.join_group, request, at.name, at.span), If(group, (run,)))
+
+    def _member(self, at: Lowering, strategy: Strategy) -> tuple[Expr, ...]:
+        key = None if self.correlation is None else at.call(key_text, at.value(self.correlation), Const("correlation"))
+        last = FALSE if self.completion_predicate is None else at.condition(self.completion_predicate)
+        return key or NULL, strategy.result(at, None), Slot(METADATA), last
+
+    def _routine(self, at: Lowering, strategy: Strategy) -> Routine:
+        group = Slot(temporary(_GROUP))
+        with at.own_exchange() as steps:
+            at.emit(Set(METADATA, element(group, "metadata")))
+            strategy.finish(at, element(group, "results"))
+            at.set_property("HelixAggregatedKey", element(group, "key"))
+            at.set_property("HelixAggregatedSize", call(len, element(group, "results")))
+            at.run_steps(self.steps)
+            at.commit()
+        return Routine(at.name, (group.name,), tuple(steps), NULL)

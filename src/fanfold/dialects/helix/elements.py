@@ -1,0 +1,81 @@
+"""What generated code asks of the array or stream that a split runs over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from fanfold.base.traits import forwards, inline, pure
+from fanfold.formats.lazy_array import LazyArray
+from fanfold.languages.starlang import is_async_stream, is_stream
+
+
+@forwards
+@inline("{0}", (dict, list))
+def unless_stream(value: Any) -> Any:
+    return None if is_stream(value) else value
+
+
+@pure
+def count(elements: Any) -> int:
+    return -1 if is_stream(elements) else len(elements)
+
+
+@forwards
+def in_groups(elements: Any, size: int) -> Any:
+    """Runs of up to `size` elements, which are as lazy as the elements were."""
+    if isinstance(elements, list):
+        return [elements[start : start + size] for start in range(0, len(elements), size)]
+    if isinstance(elements, LazyArray):
+        return _LazyGroups(elements, size)
+    return _AsyncGroups(elements, size) if is_async_stream(elements) else _groups(elements, size)
+
+
+def _groups(stream: Iterator[Any], size: int) -> Iterator[list[Any]]:
+    try:
+        while group := list(islice(stream, size)):
+            yield group
+    finally:
+        if hasattr(stream, "close"):
+            stream.close()
+
+
+class _AsyncGroups:
+    def __init__(self, stream: Any, size: int) -> None:
+        self._stream, self._size = stream, size
+
+    def __aiter__(self) -> _AsyncGroups:
+        return self
+
+    async def __anext__(self) -> list[Any]:
+        group = []
+        async for element in self._stream:
+            group.append(element)
+            if len(group) == self._size:
+                break
+        if not group:
+            raise StopAsyncIteration
+        return group
+
+    async def aclose(self) -> None:
+        if hasattr(self._stream, "aclose"):
+            await self._stream.aclose()
+
+
+class _LazyGroups(LazyArray):
+    def __init__(self, elements: LazyArray, size: int) -> None:
+        self._elements, self._size = elements, size
+
+    def windows(self) -> Iterator[list[Any]]:
+        held: list[Any] = []
+        for window in self._elements.windows():
+            held += window
+            if whole := len(held) - len(held) % self._size:
+                yield in_groups(held[:whole], self._size)
+                del held[:whole]
+        if held:
+            yield [held]
+
+    def __len__(self) -> int:
+        return -(-len(self._elements) // self._size)

@@ -1,0 +1,124 @@
+"""An exchange as slots, and what generated code calls to handle its body, headers and errors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fanfold.base.errors import ItemError
+from fanfold.base.traits import inline, pure, returns
+from fanfold.formats.json import BodyFormat, compact_json, parse_json
+from fanfold.languages.starlang import describe, text_of, with_header
+
+MEDIA_TYPE = "media type"
+"""What the body's `output` directive or HTTP reply gave, else null."""
+UNIT = "unit of work"
+"""A `runtime.units.Unit`."""
+DROPPED = "dropped"
+"""True from a dropping `filter` to the end of the exchange."""
+DEPTH = "call depth"
+OTHER_PROPERTIES = "other properties"
+"""Those that only Python steps name. Every other property has a slot of its own."""
+
+BODIES = BodyFormat(raw_text=True)
+JSON_TYPE = "application/json"
+_KINDS = {"input": "expression", "output": "target"}
+_NOT_SENT = frozenset(
+    {"host", "accept-encoding", "authorization", "cookie"}
+    | {"connection", "expect", "keep-alive", "te", "trailer", "trailers", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
+)
+
+
+def property_slot(name: str) -> str:
+    return f"property {name}"
+
+
+def accept(body: Any) -> Any:
+    """Bytes are JSON if they parse, else text."""
+    if not isinstance(body, bytes):
+        return aiter(body) if hasattr(body, "__aiter__") else body
+    try:
+        return parse_json(body)
+    except ItemError:
+        return utf8_text(body)
+
+
+def utf8_text(content: bytes) -> str:
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        raise ItemError(f"not UTF-8 text (byte {error.start})", kind="input") from None
+
+
+def bare_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def is_json(media_type: str | None) -> bool:
+    return media_type is not None and media_type.endswith(("/json", "+json"))
+
+
+@pure
+@returns(bytes)
+def serialised(body: Any, media_type: str | None) -> bytes:
+    if type(body) is dict or is_json(media_type):
+        return compact_json(body)
+    return BODIES.encode(body)
+
+
+def content_type(body: Any, media_type: str | None) -> str:
+    if media_type is not None and is_json(media_type):
+        return media_type
+    if not isinstance(body, str):
+        return JSON_TYPE
+    return (media_type or "text/plain") + ("" if body.isascii() else "; charset=utf-8")
+
+
+@pure
+@returns(dict)
+@inline("{{**{0}, {1}: {2}}}", None, None, None, None, when="{2} is not None and {3}.issuperset({0})")
+def set_header(headers: dict[str, Any], name: str, value: Any, _unlike: frozenset[str]) -> dict[str, Any]:
+    """`_unlike` holds names that are no other spelling of this one, which spares the search for its first spelling."""
+    return with_header(headers, name, value)
+
+
+def is_own_header(name: str) -> bool:
+    """Such a header steers the engine, so it is neither taken from outside nor sent there."""
+    return name.lower().startswith("helix")
+
+
+@pure
+@returns(dict)
+def sent_headers(headers: dict[str, Any]) -> dict[str, str]:
+    sent = {}
+    for name, value in headers.items():
+        lowered = name.lower()
+        if isinstance(value, str | int | float) and not (
+            lowered in _NOT_SENT or lowered.startswith(("helix", "content-"))
+        ):
+            text = sent[name] = text_of(value)
+            if "\n" in text or "\r" in text:
+                raise ItemError(f"the value of the header `{name}` holds a line break", kind="target")
+    return sent
+
+
+@pure
+@returns(dict)
+def present(named: dict[str, Any], others: dict[str, Any] | None) -> dict[str, Any]:
+    """The properties that are set."""
+    return {name: value for name, value in {**(others or {}), **named}.items() if value is not None}
+
+
+@pure
+@returns(str)
+@inline("{0}", str, None)
+def key_text(key: Any, option: str) -> str:
+    if not isinstance(key, str | int | float):
+        raise ItemError(f"`{option}` must give a string, number or boolean, found {describe(key)}", kind="split")
+    return text_of(key)
+
+
+def error_value(error: ItemError) -> dict[str, Any]:
+    """An error as a workflow sees it."""
+    kind = _KINDS.get(error.kind, error.kind)
+    return {"kind": kind, "message": str(error), "status": error.status, "index": error.index}

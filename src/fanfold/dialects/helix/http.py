@@ -1,0 +1,178 @@
+"""Exchanges as HTTP requests and replies, in both directions."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import ItemError
+from fanfold.connectors.http_client import HttpOptions, HttpReply, HttpRequest, Retry
+from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest, lines_of
+from fanfold.dialects.helix import exchange
+from fanfold.dialects.helix.uris import Uri
+from fanfold.formats.json import compact_json, parse_json
+from fanfold.languages.starlang import header_value
+from fanfold.runtime.items import Item
+from fanfold.runtime.ports import Feed, Receipt, Records
+from fanfold.runtime.retries import Backoff
+from fanfold.runtime.task import Task
+
+_RETRIED = frozenset({429, 502, 503, 504})
+_WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE"})
+_STATUS_OF_KIND = {"http": 502, "target": 502, "timeout": 504}
+
+
+def address_of(uri: Uri) -> tuple[str, int | None]:
+    try:
+        parts = urlsplit(f"//{uri.path}")
+        host, port = parts.hostname, parts.port
+    except ValueError as error:
+        raise fault(f"not a valid address: {error}", uri.span) from None
+    if not host:
+        raise fault(f"{uri.scheme}:// needs a host", uri.span)
+    return host, port
+
+
+def call_options(timeout: float, retries: int, retry_delay: float, throws: bool) -> HttpOptions:
+    retry = Retry(times=retries, backoff=Backoff(retry_delay), on=_RETRIED)
+    return HttpOptions(timeout=timeout, retry=retry, fail_on_status=throws)
+
+
+def request_of(
+    method: str | None,
+    options: HttpOptions,
+    url: str,
+    body: Any,
+    media_type: str | None,
+    headers: dict[str, Any],
+    own_headers: dict[str, str],
+) -> HttpRequest:
+    method = method or ("GET" if body is None else "POST")
+    sent, content = exchange.sent_headers(headers), None
+    if method not in _WITHOUT_BODY:
+        sent["Content-Type"], content = exchange.content_type(body, media_type), exchange.serialised(body, media_type)
+    if own_headers:
+        overridden = {name.lower() for name in own_headers}
+        sent = {name: value for name, value in sent.items() if name.lower() not in overridden} | own_headers
+    return HttpRequest(method, url, sent, content, options)
+
+
+def reply_type(reply: HttpReply) -> str | None:
+    return exchange.bare_type(reply["headers"].get("content-type", "")) or None
+
+
+def reply_body(reply: HttpReply) -> Any:
+    content = reply["body"]
+    if not content:
+        return None
+    try:
+        return parse_json(content) if exchange.is_json(reply_type(reply)) else content.decode(errors="replace")
+    except ItemError as error:
+        raise ItemError(f"the reply is {error.message}", kind="target") from None
+
+
+def set_reply(task: Task, body: Any, media_type: str | None, headers: dict[str, Any], dropped: bool | None) -> None:
+    """Says what the caller gets if the exchange ends well."""
+    empty = body is None or dropped
+    status = _reply_status(header_value(headers, "HelixReplyStatus"), 204 if empty else 200)
+    reply = Reply(status)
+    if not empty and status not in (204, 304):
+        content_type = ("content-type", exchange.content_type(body, media_type))
+        reply = Reply(status, exchange.serialised(body, media_type), (content_type,))
+    task.reply = [Item(reply, {}, None, ())]
+
+
+def _reply_status(header: Any, default: int) -> int:
+    if header is None:
+        return default
+    if not (str(header).isdecimal() and 200 <= int(header) <= 599):
+        raise ItemError(f"the header `HelixReplyStatus` must be a status from 200 to 599, not {str(header)[:40]}")
+    return int(header)
+
+
+class _MalformedLine(ItemError):
+    """The caller's fault, which in a stream shows only after the exchange has begun."""
+
+
+class WorkflowServer(HttpServer):
+    def __init__(self, route: Route, body_format: str | None) -> None:
+        super().__init__(route)
+        self._format = body_format
+
+    async def records(self, request: ServerRequest, feed: Feed) -> Records:
+        return Records([await self._body(request)], _headers_of(request))
+
+    def reply(self, receipt: Receipt) -> Reply:
+        if receipt.error is None:
+            assert receipt.reply
+            reply: Reply = receipt.reply[0].body
+            return reply
+        error = exchange.error_value(receipt.error)
+        status = 400 if isinstance(receipt.error, _MalformedLine) else _STATUS_OF_KIND.get(error["kind"], 500)
+        return _error_reply(status, error["kind"], error["message"], error["index"])
+
+    def refusal(self, status: int, message: str) -> Reply:
+        return _error_reply(status, "timeout" if status == 504 else "request", message, None)
+
+    async def _body(self, request: ServerRequest) -> Any:
+        body_format = self._format or self._format_of(request)
+        content = request.body
+        if request.chunks is not None:
+            if body_format in ("jsonl", "lines"):
+                return _lines(request.chunks, parsed=body_format == "jsonl")
+            content = b"".join([chunk async for chunk in request.chunks])
+        return _parsed(content, body_format) if content else None
+
+    def _format_of(self, request: ServerRequest) -> str:
+        media_type = exchange.bare_type(request.header(b"content-type"))
+        if exchange.is_json(media_type):
+            return "json"
+        if not self.route.stream:
+            return "text"
+        return "jsonl" if media_type.endswith(("ndjson", "jsonl", "jsonlines")) else "lines"
+
+
+def _parsed(content: bytes, body_format: str) -> Any:
+    if body_format == "json":
+        return parse_json(content)
+    if body_format == "text":
+        return exchange.utf8_text(content)
+    from fanfold.dialects.helix.triggers import scanner_of
+
+    bodies = []
+    for records in scanner_of(body_format).read([content], "the request"):
+        if records.error is not None:
+            raise records.error
+        bodies += records.bodies
+    return bodies
+
+
+async def _lines(chunks: AsyncIterator[bytes], *, parsed: bool) -> AsyncIterator[Any]:
+    number = 0
+    async for lines in lines_of(chunks):
+        for line in lines:
+            number += 1
+            try:
+                if line.strip() or not parsed:
+                    yield parse_json(line) if parsed else exchange.utf8_text(line)
+            except ItemError as error:
+                raise _MalformedLine(f"line {number} of the request is {error.message}", kind="input") from None
+
+
+def _headers_of(request: ServerRequest) -> dict[str, Any]:
+    """A later source wins, under the first spelling."""
+    spellings: dict[str, str] = {}
+    headers = {
+        spellings.setdefault(name.lower(), name): value
+        for source in (request.headers(), request.query(), request.parameters)
+        for name, value in source.items()
+        if not exchange.is_own_header(name)
+    }
+    return {**headers, "HelixHttpMethod": request.method, "HelixHttpPath": request.path}
+
+
+def _error_reply(status: int, kind: str, message: str, index: int | None) -> Reply:
+    content = compact_json({"error": {"kind": kind, "message": message, "index": index}})
+    return Reply(status, content, (("content-type", exchange.JSON_TYPE),))

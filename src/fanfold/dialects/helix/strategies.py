@@ -1,0 +1,152 @@
+"""Aggregation strategies: what is kept of each item, and what the parent's body becomes."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Annotated, Any
+
+from fanfold.base.declarations import Catalog, Example
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import span_of
+from fanfold.base.settings import Doc
+from fanfold.base.traits import inline, pure
+from fanfold.dialects.helix.exchange import key_text
+from fanfold.dialects.helix.lowering import Lowering, Step
+from fanfold.languages.starlang import describe
+from fanfold.plan.build import NULL, call, element
+from fanfold.plan.nodes import Const, Expr, If, ListOf
+
+STRATEGIES = Catalog("aggregation strategy", cure="use list, map, merge, first, latest, useOriginal or none")
+"""An example's source is the strategy's name, and `given` the items' bodies."""
+
+
+class Strategy:
+    def __init__(self, key: str | None = None) -> None:
+        self.key = key
+
+    def collector(self) -> Expr:
+        return ListOf(())
+
+    def result(self, at: Lowering, index: Expr | None) -> Expr:
+        """What is kept of the item, once its steps have run. `index` is None where it is not known yet."""
+        return at.body()
+
+    def finish(self, at: Lowering, results: Expr) -> None:
+        """Gives the exchange its body."""
+        raise NotImplementedError
+
+
+@STRATEGIES("list", Example("list", [1, None, [2]], [1, None, [2]]))
+class Listed(Strategy):
+    """An array of the items' bodies. Nulls are kept, and nothing is flattened."""
+
+    def finish(self, at: Lowering, results: Expr) -> None:
+        at.set_body(results)
+
+
+@STRATEGIES("map", Example("map", {"0": "a", "1": "b"}, ["a", "b"]))
+class Keyed(Strategy):
+    """An object from each item's index, or `aggregation-key`, to its body. On equal keys the higher index wins."""
+
+    def result(self, at: Lowering, index: Expr | None) -> Expr:
+        key = index if self.key is None else at.value(self.key)
+        text = NULL if key is None else at.keep(at.call(key_text, key, Const("aggregation-key")))
+        return ListOf((text, at.body()))
+
+    def finish(self, at: Lowering, results: Expr) -> None:
+        at.set_body(call(_keyed, results))
+
+
+def _keyed(pairs: list[list[Any]]) -> dict[str, Any]:
+    return {str(position) if key is None else key: body for position, (key, body) in enumerate(pairs)}
+
+
+@STRATEGIES("merge", Example("merge", {"a": 1, "b": 3}, [{"a": 1, "b": 2}, None, {"b": 3}]))
+class Merged(Strategy):
+    """The fields of the items' bodies in one object. The higher index wins, and null is skipped."""
+
+    def result(self, at: Lowering, index: Expr | None) -> Expr:
+        return at.call(_mergeable, at.body())
+
+    def finish(self, at: Lowering, results: Expr) -> None:
+        at.set_body(call(_merged, results))
+
+
+@pure
+@inline("{0}", dict)
+def _mergeable(body: Any) -> Any:
+    if body is not None and not isinstance(body, dict):
+        raise ItemError(f"the `merge` strategy needs an object or null, found {describe(body)}", kind="split")
+    return body
+
+
+def _merged(bodies: list[dict[str, Any] | None]) -> dict[str, Any]:
+    return {name: value for body in bodies if body for name, value in body.items()}
+
+
+class _One(Strategy):
+    """One item's body, which keeps its media type."""
+
+    position: int
+
+    def result(self, at: Lowering, index: Expr | None) -> Expr:
+        return ListOf((at.body(), at.media_type() if at.tracks_media_type() else NULL))
+
+    def finish(self, at: Lowering, results: Expr) -> None:
+        with at.branch() as steps:
+            chosen = element(results, self.position)
+            at.set_body(element(chosen, 0), element(chosen, 1))
+        at.emit(If(results, tuple(steps)))
+
+
+class _FirstOnly(list[Any]):
+    def append(self, result: Any) -> None:
+        if not self:
+            super().append(result)
+
+
+@STRATEGIES("first", Example("first", "a", ["a", "b"]))
+class First(_One):
+    """The body of the lowest index. Every item still runs."""
+
+    position = 0
+
+    def collector(self) -> Expr:
+        return call(_FirstOnly)
+
+
+@STRATEGIES("latest", Example("latest", "b", ["a", "b"]))
+class Latest(_One):
+    """The body of the highest index, whichever item finished last."""
+
+    position = -1
+
+    def collector(self) -> Expr:
+        return call(deque, Const(()), Const(1))
+
+
+@STRATEGIES("useOriginal", Example("useOriginal", ["a", "b"], ["a", "b"]), aliases=("none",))
+class Unchanged(Strategy):
+    """The parent keeps its body."""
+
+    def collector(self) -> Expr:
+        return call(deque, Const(()), Const(0))
+
+    def result(self, at: Lowering, index: Expr | None) -> Expr:
+        return NULL
+
+    def finish(self, at: Lowering, results: Expr) -> None:
+        return
+
+
+class Aggregating(Step, kw_only=True):
+    aggregation_strategy: Annotated[str, Doc("How the items' bodies become one.")] = "none"
+    aggregation_key: Annotated[str | None, Doc("Starlang that gives an item's key, for `map`.")] = None
+
+    def strategy(self) -> Strategy:
+        name = self.aggregation_strategy
+        strategy: Strategy = STRATEGIES.find(name, span_of(name, self.span())).target(self.aggregation_key)
+        if self.aggregation_key is not None and not isinstance(strategy, Keyed):
+            raise fault("`aggregation-key` needs `aggregation-strategy: map`", self.span("aggregation-key"))
+        return strategy

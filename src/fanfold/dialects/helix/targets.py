@@ -1,0 +1,261 @@
+"""The `target` step, and a destination for each URI scheme.
+
+A send has two halves, so that a unit of work can stand between them: `resolve` takes what the destination needs
+from the exchange, as plain data, and `send` sends that.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from msgspec import field
+
+from fanfold.base.declarations import Catalog, Example
+from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
+from fanfold.base.settings import Doc, Parsed, Range, Settings
+from fanfold.dialects.helix.calls import call_workflow
+from fanfold.dialects.helix.exchange import BODIES, DROPPED, UNIT, serialised
+from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
+from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
+from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
+from fanfold.plan.build import NULL, attribute, call, element, temporary
+from fanfold.plan.nodes import METADATA, TASK, Const, DictOf, Effect, Expr, ListOf, Set, Slot
+from fanfold.runtime.task import Task
+from fanfold.runtime.units import enqueue
+
+TARGETS = Catalog("target scheme", cure="use direct://, http://, https://, kafka://, file:// or stdout://")
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_HTTP_OPTIONS = ("method", "headers", "timeout", "retries", "retry-delay", "throw-on-failure")
+
+
+def method_of(text: str) -> str:
+    if text.upper() not in METHODS:
+        raise ValueError(f"`{text}` is not one of {', '.join(METHODS)}")
+    return text.upper()
+
+
+@STEPS("target", Example("stdout://", "a line", "a line"), shorthand="uri")
+class Target(Step, kw_only=True):
+    """Sends the exchange to a URI. The options other than `uri` are for HTTP."""
+
+    uri: Annotated[str, Doc("`{Name}` stands for that property, or else that header.")]
+    method: Annotated[str | None, Parsed(method_of), Doc("By default POST, or GET if the body is null.")] = None
+    headers: Annotated[dict[str, str], Doc("Sent beside the exchange's own. Values take placeholders.")] = field(
+        default_factory=dict
+    )
+    timeout: Annotated[float, POSITIVE_DURATION, Doc("For each attempt.")] = 30
+    retries: Annotated[int, Range(0), Doc("After a connection error, a timeout, 429, 502, 503 or 504.")] = 0
+    retry_delay: Annotated[float, DURATION, Doc("Doubles each time. `Retry-After` overrides it.")] = 0.1
+    throw_on_failure: Annotated[bool, Doc("A final status outside 2xx fails the step.")] = True
+
+    def lower(self, at: Lowering) -> None:
+        uri = Uri.parse(self.uri, self.span("uri"))
+        destination = uri.options(TARGETS, Destination)
+        for key in () if isinstance(destination, Http) else _HTTP_OPTIONS:
+            if key in self.written:
+                at.faults.add(fault(f"`{key}` is only for http:// and https:// targets", self.span(key)))
+        if not destination.transacted:
+            destination.send_now(at, self, uri)
+            return
+        parts = destination.resolve(at, self, uri)
+        request = ListOf(tuple(parts))
+        at.emit(Set(UNIT, call(enqueue, Slot(UNIT), Const(at.name), request, Const(destination.transaction(uri)))))
+        at.queued[at.name] = partial(self._send_queued, at, at.name, destination, uri, len(parts))
+
+    def _send_queued(self, at: Lowering, name: str, to: Destination, uri: Uri, size: int, request: Expr) -> None:
+        at.name, at.span = name, uri.span
+        to.send(at, self, uri, [element(request, position) for position in range(size)])
+
+
+class Destination(Settings, kw_only=True, rename="kebab"):
+    transacted: Annotated[bool, Doc("Queues the send on the unit of work, until the exchange ends well.")] = False
+
+    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+        raise NotImplementedError
+
+    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+        """Leaves the exchange as it is."""
+        raise NotImplementedError
+
+    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+        self.send(at, step, uri, self.resolve(at, step, uri))
+
+    def transaction(self, uri: Uri) -> str | None:
+        """See `runtime.units.enqueue`."""
+        return None
+
+
+@TARGETS("direct")
+class Direct(Destination, kw_only=True):
+    """Runs the workflow with that trigger on the same exchange and unit. If transacted, on a copy with its own."""
+
+    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+        call_workflow(at, filled(at, uri.path), self._candidates(at, uri))
+
+    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+        self._candidates(at, uri)
+        at.body()
+        return [filled(at, uri.path), *map(Slot, at.message_slots())]
+
+    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+        at.emit(*(Set(slot, part) for slot, part in zip(at.message_slots(), parts[1:], strict=False)))
+        at.emit(Set(UNIT, NULL), Set(DROPPED, NULL))
+        call_workflow(at, parts[0], self._candidates(at, uri))
+        at.commit()
+
+    @staticmethod
+    def _candidates(at: Lowering, uri: Uri) -> list[str]:
+        name = uri.name("a name")
+        if re.search(PLACEHOLDER, uri.path):
+            candidates = list(at.served)
+        elif name in at.served:
+            candidates = [name]
+        else:
+            raise unknown(
+                "direct:// name", name, at.served, uri.span, f"add a workflow with the trigger direct://{name}"
+            )
+        at.usage.called.update(candidates)
+        return candidates
+
+
+@TARGETS("http", aliases=("https",))
+class Http(Destination, kw_only=True):
+    """Calls the URL. The reply replaces the body, and sets the header `HelixHttpResponseCode`."""
+
+    @classmethod
+    def ignores(cls, key: str) -> bool:
+        return True
+
+    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+        body = at.body()
+        return [self._url(at, uri), body, at.media_type(), Slot(METADATA), self._own_headers(at, step)]
+
+    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+        self._call(at, step, parts, None)
+
+    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+        from fanfold.dialects.helix.http import reply_body, reply_type
+
+        reply = Slot(temporary("reply"))
+        self._call(at, step, self.resolve(at, step, uri), reply.name)
+        at.set_body(at.call(reply_body, reply), call(reply_type, reply))
+        at.set_header("HelixHttpResponseCode", element(reply, "status"))
+
+    @staticmethod
+    def _call(at: Lowering, step: Target, parts: Sequence[Expr], into: str | None) -> None:
+        from fanfold.connectors.http_client import send
+        from fanfold.dialects.helix.http import call_options, request_of
+
+        options = call_options(step.timeout, step.retries, step.retry_delay, step.throw_on_failure)
+        at.emit(Effect(into, send, at.call(request_of, Const(step.method), Const(options), *parts), at.name, at.span))
+
+    @staticmethod
+    def _url(at: Lowering, uri: Uri) -> Expr:
+        from fanfold.connectors.urls import UrlValue, url_expression
+        from fanfold.dialects.helix.http import address_of
+
+        if re.search(PLACEHOLDER, uri.path.partition("/")[0].rpartition("@")[2]):
+            raise fault("a placeholder cannot be a part of the host or port", uri.span, "use `choice` to pick a host")
+        address_of(uri)
+        query = "&".join(parameter for parameter in uri.query if parameter.partition("=")[0] != "transacted")
+        pieces, values = template(at, f"{uri.scheme}://{uri.path}{'?' * bool(query)}{query}")
+        parts: list[str | UrlValue] = [pieces[0]]
+        for value, piece in zip(values, pieces[1:], strict=True):
+            parts += [UrlValue(value, span=uri.span), piece]
+        return url_expression(parts)
+
+    @staticmethod
+    def _own_headers(at: Lowering, step: Target) -> Expr:
+        for name, value in step.headers.items():
+            if (is_secret_header(name) or is_secret_name(name)) and not re.search(PLACEHOLDER, value):
+                keep_secret(value.removeprefix("Bearer "))
+        return DictOf(tuple((Const(str(name)), filled(at, text, in_uri=False)) for name, text in step.headers.items()))
+
+
+BROKERS = Doc("`host:port`, separated by commas. By default `$KAFKA_BROKERS`, else `localhost:9092`.")
+
+
+@TARGETS("kafka")
+class Kafka(Destination, kw_only=True):
+    """Produces the body and the headers, and waits for the broker. The header `HelixKafkaKey` is the key."""
+
+    brokers: Annotated[str | None, BROKERS] = None
+
+    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+        from fanfold.dialects.helix.kafka import check_topic
+
+        check_topic(decoded(re.sub(PLACEHOLDER, "_", uri.path)), uri.span)
+        if re.search(PLACEHOLDER, self.brokers or ""):
+            raise fault("a placeholder cannot be a part of `brokers`", uri.span)
+        at.writes_results = True
+        return [filled(at, uri.path), at.body(), at.media_type(), Slot(METADATA)]
+
+    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+        from fanfold.connectors.kafka import ProducerOptions, produce
+        from fanfold.dialects.helix.kafka import cluster_of, send_of
+
+        options = Const(ProducerOptions(cluster=cluster_of(self.brokers, at.environment)))
+        at.emit(Effect(None, produce, at.call(send_of, options, *parts), at.name, at.span))
+
+
+@TARGETS("stdout")
+class Stdout(Destination, kw_only=True):
+    """Writes the body as a line of standard output."""
+
+    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+        uri.check_bare()
+        return _content(at)
+
+    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+        _append(at, "-", parts)
+
+
+@TARGETS("file")
+class File(Destination, kw_only=True):
+    """Writes the body, ending in a newline. Missing folders are created."""
+
+    mode: Annotated[Literal["append", "overwrite"], Doc("`overwrite` replaces the file atomically.")] = "append"
+
+    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+        from fanfold.formats.paths import fill_path
+
+        uri.name("a path")
+        pieces, values = template(at, uri.path)
+        return [*_content(at), at.call(fill_path, Const(tuple(map(decoded, pieces))), *values)]
+
+    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+        from fanfold.connectors.files import write_file
+
+        if self.mode == "append" and not re.search(PLACEHOLDER, uri.path):
+            _append(at, local_path(uri), parts[:2])
+        else:
+            request = at.call(_file_write, *parts, Const(self.mode == "overwrite"))
+            at.emit(Effect(None, write_file, request, at.name, at.span))
+
+
+def local_path(uri: Uri) -> str:
+    path = uri.name("a path")
+    return "./-" if path == "-" else path  # For the connectors, `-` is a standard stream.
+
+
+def _content(at: Lowering) -> list[Expr]:
+    at.writes_results = True
+    return [at.body(), at.media_type()]
+
+
+def _append(at: Lowering, path: str, content: Sequence[Expr]) -> None:
+    """The line is written with the run's results: in input order, and once across a resume."""
+    from fanfold.connectors.files import appender
+
+    sink = at.call(appender, attribute(Slot(TASK), "session"), Const(path), Const(BODIES))
+    at.emit(Set(None, call(Task.append, Slot(TASK), sink, at.call(serialised, *content))))
+
+
+def _file_write(body: Any, media_type: str | None, path: str, replace: bool) -> Any:
+    from fanfold.connectors.files import LINES, FileWrite
+
+    return FileWrite(path, LINES.frame(serialised(body, media_type)), replace)

@@ -1,0 +1,199 @@
+"""Triggers: where a workflow's exchanges come from, for each URI scheme."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from msgspec import field
+
+from fanfold.base import limits
+from fanfold.base.declarations import Catalog
+from fanfold.base.diagnostics import fault
+from fanfold.base.settings import Doc, Parsed, Range, Settings
+from fanfold.dialects.helix.exchange import DROPPED, utf8_text
+from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
+from fanfold.dialects.helix.lowering import Lowering
+from fanfold.dialects.helix.targets import BROKERS, local_path, method_of
+from fanfold.dialects.helix.uris import Uri
+from fanfold.formats.json import parse_json
+from fanfold.plan.build import NULL
+from fanfold.plan.nodes import BODY, METADATA, TASK, Set, Slot
+from fanfold.runtime.ports import Source
+
+TRIGGERS = Catalog("trigger scheme", cure="use direct://, http://, kafka://, file://, stdin:// or timer://")
+Format = Literal["json", "text", "jsonl", "csv", "lines"]
+_FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_STREAM = Doc("Gives one exchange, whose body is read as a streaming split takes it.")
+
+
+class Trigger(Settings, kw_only=True, rename="kebab"):
+    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source] | None:
+        """Checks the URI, and gives what makes the source when the flow runs from it."""
+        raise NotImplementedError
+
+    def begin(self, at: Lowering, uri: Uri) -> None:
+        """Makes an exchange of one of the source's records."""
+
+    def end(self, at: Lowering) -> None:
+        """Comes after the workflow's steps, and before its commit."""
+
+
+@TRIGGERS("direct")
+class Direct(Trigger, kw_only=True):
+    """Called by the `direct://` targets of the same file."""
+
+    def source(self, at: Lowering, uri: Uri) -> None:
+        return None
+
+
+def _methods(text: str) -> tuple[str, ...]:
+    return tuple(method_of(method.strip()) for method in text.split(","))
+
+
+@TRIGGERS("http")
+class Http(Trigger, kw_only=True):
+    """Serves the path on that host and port, and replies with the final body once the unit of work has committed."""
+
+    methods: Annotated[tuple[str, ...] | None, Parsed(_methods), Doc("Separated by commas. By default all.")] = None
+    max_body: Annotated[int | None, Range(1), Doc("In bytes. By default 16 MiB, and no limit with `stream`.")] = None
+    max_in_flight: Annotated[int, Range(1), Doc("Requests beyond it get 503.")] = 1024
+    stream: Annotated[bool, _STREAM] = False
+    format: Annotated[Format | None, Doc("By default the request's `Content-Type` decides.")] = None
+
+    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+        from fanfold.connectors.http_server import Route
+        from fanfold.dialects.helix.http import WorkflowServer, address_of
+
+        host, port = address_of(uri)
+        route = Route(
+            path="/" + uri.path.partition("/")[2],
+            host=None if host == "localhost" else host,
+            port=80 if port is None else port,
+            methods=self.methods,
+            max_body=self.max_body or (None if self.stream else limits.REQUEST_BYTES),
+            max_in_flight=self.max_in_flight,
+            stream=self.stream,
+            cancel_on_disconnect=True,
+        )
+        return partial(WorkflowServer, route, self.format)
+
+    def begin(self, at: Lowering, uri: Uri) -> None:
+        at.lazy = self.stream
+        at.streams_document = self.stream and self.format in (None, "json")
+
+    def end(self, at: Lowering) -> None:
+        from fanfold.dialects.helix.http import set_reply
+
+        at.emit(Set(None, at.call(set_reply, Slot(TASK), at.body(), at.media_type(), Slot(METADATA), Slot(DROPPED))))
+
+
+@TRIGGERS("kafka")
+class Kafka(Trigger, kw_only=True):
+    """An exchange for each record, in order. Its offset is committed after the unit of work."""
+
+    brokers: Annotated[str | None, BROKERS] = None
+    group: Annotated[str | None, Doc("The consumer group. By default the workflow's id.")] = None
+    start: Annotated[Literal["latest", "earliest"], Doc("Where a new group starts.")] = field(
+        default="latest", name="from"
+    )
+
+    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+        from fanfold.connectors.kafka import KafkaSource, Subscription
+        from fanfold.dialects.helix.kafka import check_topic, cluster_of, read_record
+
+        check_topic(topic := uri.name("a topic"), uri.span)
+        subscription = Subscription(
+            cluster=cluster_of(self.brokers, at.environment),
+            topics=(topic,),
+            group=str(self.group or at.workflow),
+            from_oldest=self.start == "earliest",
+        )
+        return partial(KafkaSource, subscription, read_record)
+
+
+@TRIGGERS("file")
+class File(Trigger, kw_only=True):
+    """Reads each file that the path or glob matches, once, in name order. The header `HelixFileName` names it."""
+
+    format: Annotated[
+        Format | None, Doc("`json` and `text` give one exchange, the others one a line. By default the suffix decides.")
+    ] = None
+    stream: Annotated[bool, _STREAM] = False
+
+    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+        return partial(self._open, local_path(uri), self._format(uri), _file_headers)
+
+    def begin(self, at: Lowering, uri: Uri) -> None:
+        at.lazy = self.stream
+        at.streams_document = self.stream and self._format(uri) == "json"
+        at.header_names.add("HelixFileName")
+
+    def _format(self, uri: Uri) -> str:
+        return self.format or _FORMAT_OF_SUFFIX.get(os.path.splitext(uri.path)[1].lower(), "text")
+
+    def _open(self, path: str, body_format: str, headers: Any) -> Source:
+        from fanfold.connectors.files import FileSource, LineStream
+
+        scanner = scanner_of(body_format)
+        streams = self.stream and body_format not in ("json", "text")
+        return FileSource([path], LineStream(scanner) if streams else scanner, metadata=headers)
+
+
+@TRIGGERS("stdin")
+class Stdin(File, kw_only=True):
+    """Reads standard input as a file, by default as `jsonl`."""
+
+    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+        uri.check_bare()
+        return partial(self._open, "-", self._format(uri), None)
+
+    def _format(self, uri: Uri) -> str:
+        return self.format or "jsonl"
+
+
+def _file_headers(path: str, _modified: float) -> dict[str, Any]:
+    return {"HelixFileName": os.path.basename(path)}
+
+
+def scanner_of(body_format: str) -> Any:
+    from fanfold.connectors import files
+
+    scanners = {
+        "json": files.ToTheEnd(convert=parse_json),
+        "text": files.ToTheEnd(convert=utf8_text),
+        "jsonl": files.JsonDocuments(lines=True),
+        "csv": files.CsvRows(),
+        "lines": files.Lines(convert=utf8_text),
+    }
+    return files.SkipBom(scanners[body_format])
+
+
+@TRIGGERS("timer")
+class Timer(Trigger, kw_only=True):
+    """Exchanges with a null body and the property `HelixTimerCounter`, from 1. Ticks never overlap."""
+
+    period: Annotated[float, POSITIVE_DURATION, Doc("From the start of one tick to the next.")] = 1
+    delay: Annotated[float, DURATION, Doc("Before the first tick.")] = 0
+    count: Annotated[int | None, Range(1), Doc("Ticks in all. By default there is no end.")] = None
+
+    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+        uri.name("a name")
+        return self._open
+
+    def begin(self, at: Lowering, uri: Uri) -> None:
+        at.set_property("HelixTimerCounter", Slot(BODY))
+        at.set_body(NULL)
+
+    def _open(self) -> Source:
+        from fanfold.connectors.timer import TimerSource
+
+        return TimerSource(self.period, self.delay, self.count)
+
+
+def trigger_of(uri: Uri) -> Trigger:
+    if uri.scheme == "https":
+        raise fault("an https:// trigger is not supported", uri.span, "serve http:// behind a proxy that ends TLS")
+    return uri.options(TRIGGERS, Trigger)

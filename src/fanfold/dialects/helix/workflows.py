@@ -1,0 +1,142 @@
+"""A file's workflows become the plan's entries, and those that `direct://` calls become routines too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.located_yaml import span_of
+from fanfold.base.settings import Doc
+from fanfold.dialects.helix.calls import commit_routine, workflow_routine
+from fanfold.dialects.helix.exchange import BODIES, DROPPED, accept
+from fanfold.dialects.helix.fields import Described, StepList, not_empty
+from fanfold.dialects.helix.lowering import Lowering, Usage
+from fanfold.dialects.helix.triggers import Direct, Http, Trigger, trigger_of
+from fanfold.dialects.helix.uris import Uri
+from fanfold.dialects.options import LoadOptions
+from fanfold.plan.build import call, temporary
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import BODY, METADATA, PLACE, TASK, Drop, Expr, If, Lambda, ListOf, Set, Slot
+from fanfold.runtime.items import Item
+from fanfold.runtime.places import Place
+from fanfold.runtime.ports import Sink
+from fanfold.runtime.task import Task
+
+
+class TriggerUri(Described, kw_only=True):
+    uri: Annotated[str, Doc("Where the workflow's exchanges come from.")]
+
+
+class Workflow(Described, kw_only=True):
+    id: Annotated[str, not_empty(str), Doc("Unique in the file.")]
+    trigger: Annotated[str | TriggerUri | None, Doc("A URI, or a map that has one.")] = None
+    steps: StepList
+
+    def uri(self) -> Uri | None:
+        text = self.trigger.uri if isinstance(self.trigger, TriggerUri) else self.trigger
+        return None if text is None else Uri.parse(text, span_of(text, self.span()))
+
+
+class File(Described, kw_only=True):
+    workflows: Annotated[list[Workflow] | None, not_empty(list[Workflow]), Doc("They run side by side.")] = None
+    steps: Annotated[list[Any] | None, not_empty(list[Any]), Doc("In place of `workflows`: the one, `main`.")] = None
+
+    def all_workflows(self) -> list[Workflow]:
+        if (self.workflows is None) == (self.steps is None):
+            raise fault("give either `workflows` or `steps`", self.span("steps"))
+        if self.workflows is not None:
+            return self.workflows
+        main = Workflow(id="main", steps=self.steps or [])
+        main.__dict__["written"] = self.written
+        return [main]
+
+
+def lower_workflows(workflows: list[Workflow], options: LoadOptions) -> Plan:
+    def entries(at: Lowering) -> list[Entry]:
+        at.served = _served(workflows, at.faults)
+        return [_entry(at, workflow, options) for workflow in workflows]
+
+    return lower_until_settled(entries, options)
+
+
+def lower_until_settled(lower_entries: Callable[[Lowering], list[Entry]], options: LoadOptions) -> Plan:
+    usage, known = Usage(), -1
+    while known != usage.size():
+        known = usage.size()
+        with Faults() as faults:
+            at = Lowering(usage, options.environment, faults)
+            entries = lower_entries(at)
+        routines = (*at.routines, commit_routine(at))
+    shown = options.input_replaced and not at.writes_results
+    ends = {"sink": call(_standard_output) if shown else None, "wrap_source": _restoring_groups(at.groupings)}
+    return Plan("helix", tuple(replace(entry, **ends) for entry in entries), BODIES, accept, (*at.outline,), routines)
+
+
+def _served(workflows: list[Workflow], faults: Faults) -> tuple[str, ...]:
+    """The names of the `direct://` triggers."""
+    ids, names = set[str](), dict[str, None]()
+    for workflow in workflows:
+        if workflow.id in ids:
+            faults.add(fault(f"two workflows have the id `{workflow.id}`", workflow.span("id")))
+        ids.add(workflow.id)
+        with faults.collect():
+            if (uri := workflow.uri()) is not None and uri.scheme == "direct":
+                if (name := uri.name("a name")) in names:
+                    raise fault(f"two workflows have the trigger direct://{name}", uri.span)
+                names[name] = None
+    return tuple(names)
+
+
+def _entry(at: Lowering, workflow: Workflow, options: LoadOptions) -> Entry:
+    at.workflow = str(workflow.id)
+    with at.part(at.workflow, "workflow", workflow.span()), at.own_exchange() as steps:
+        trigger, source, name = _begin(at, workflow, options)
+        at.run_steps(workflow.steps)
+        if name in at.usage.called:
+            at.routines.append(workflow_routine(at, name, tuple(steps)))
+        at.body()
+        trigger.end(at)
+        at.commit()
+        if at.sets(DROPPED):
+            keep = Set(None, call(_keep_dropped, Slot(TASK), Slot(BODY), Slot(METADATA), Slot(PLACE)))
+            at.emit(If(Slot(DROPPED), (Drop(),) if isinstance(trigger, Http) else (keep, Drop())))
+    return Entry(at.workflow, tuple(steps), source, concurrency=None if options.input_replaced else 1)
+
+
+def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trigger, Expr | None, str | None]:
+    """The trigger in use, its source, and the name by which `direct://` calls the workflow."""
+    at.lazy = True
+    with at.faults.collect():
+        if (uri := workflow.uri()) is not None:
+            trigger = trigger_of(uri)
+            make = trigger.source(at, uri)
+            if make is None:
+                return trigger, None, uri.name("a name")
+            if not options.input_replaced:
+                at.lazy = False
+                trigger.begin(at, uri)
+            return Direct() if options.input_replaced else trigger, call(make), None
+    return Direct(), None, None
+
+
+def _keep_dropped(task: Task, body: Any, headers: dict[str, Any], place: Place) -> None:
+    """A dropped exchange reaches no output, but a caller in Python still gets its body."""
+    task.reply = [Item(body, headers, None, place)]
+
+
+def _standard_output() -> Sink:
+    from fanfold.connectors.files import output_sink
+
+    return output_sink("-", BODIES)
+
+
+def _restoring_groups(groupings: list[Expr]) -> Expr | None:
+    if not groupings:
+        return None
+    from fanfold.runtime.groups import WithGroups
+
+    source = temporary("source")
+    return Lambda((source,), call(WithGroups, Slot(source), ListOf(tuple(groupings))))
