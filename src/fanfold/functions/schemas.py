@@ -1,0 +1,42 @@
+"""Validation against a JSON Schema. References are resolved within the schema, and never fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from fanfold.base.errors import ItemError
+from fanfold.formats.json import compact_json, parse_json
+from fanfold.functions.regexes import compile_regex
+
+
+@lru_cache(64)
+def schema_validator(schema_text: str) -> Callable[[Any], None]:
+    """Raises ItemError if the schema is invalid, as the validator does for a value that breaks it."""
+    from jsonschema import Draft7Validator, SchemaError, validators
+    from referencing import Registry
+
+    schema = parse_json(schema_text)
+    dialect: Any = validators.validator_for(schema, Draft7Validator) if isinstance(schema, dict) else Draft7Validator
+    try:
+        dialect.check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        raise ItemError(f"not a valid JSON Schema: {error.message}") from None
+    linear: Any = validators.extend(dialect, {"pattern": _check_pattern})
+    validator = linear(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
+
+    def validate(value: Any) -> None:
+        errors = validator.iter_errors(parse_json(compact_json(value)))
+        causes = [f"{'.'.join(map(str, error.absolute_path)) or '(root)'}: {error.message[:200]}" for error in errors]
+        if causes:
+            raise ItemError("; ".join(causes[:10]))
+
+    return validate
+
+
+def _check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[Exception]:
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not compile_regex(pattern).search(value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")

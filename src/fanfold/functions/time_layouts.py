@@ -1,0 +1,246 @@
+"""Timestamps written and read by a layout: Go's reference time (`2006-01-02`) or `%` codes (`%Y-%m-%d`)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from time import strftime, struct_time
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.errors import ItemError
+from fanfold.functions.timestamps import (
+    DAY_SECONDS,
+    SECOND,
+    Timestamp,
+    clock_seconds,
+    offset_text,
+    parse_fraction,
+    parse_offset,
+)
+
+_MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+
+
+class _Token(Struct, frozen=True):
+    write: Callable[[struct_time, Timestamp], str]
+    pattern: str
+    field: str = ""
+    read: Callable[[str], Any] = int
+
+
+def _literal(text: str) -> _Token:
+    return _Token(lambda clock, moment: text, re.sub(r"(\\ )+", " ++", re.escape(text)), read=str)
+
+
+def _number(field: str, value: Callable[[struct_time], int], width: int, padding: str) -> _Token:
+    pattern = rf"\d{{{width}}}" if padding == "0" else rf" {{0,{width - 1}}}\d{{1,{width}}}+"
+    return _Token(lambda clock, _: str(value(clock)).rjust(width if padding else 0, padding or " "), pattern, field)
+
+
+def _named(field: str, names: list[str], position: Callable[[struct_time], int]) -> _Token:
+    lowered = [name.lower() for name in names]
+    pattern = f"(?i:{'|'.join(names)})"
+    return _Token(lambda clock, _: names[position(clock)], pattern, field, lambda name: lowered.index(name.lower()) + 1)
+
+
+def _offset(layout: str) -> _Token:
+    separator, parts, has_z = ":" * (":" in layout), len(layout.replace(":", "")) // 2, layout[0] == "Z"
+    return _Token(
+        lambda _, moment: "Z" if has_z and not moment.offset else offset_text(moment.offset, separator, parts),
+        "Z|" * has_z + "[-+]" + separator.join([r"\d\d"] * parts),
+        "offset",
+        parse_offset,
+    )
+
+
+def _fraction(layout: str) -> _Token:
+    def write(_: struct_time, moment: Timestamp) -> str:
+        text = f"{layout[0]}{moment.nanoseconds % SECOND:09}"[: len(layout)]
+        return text.rstrip("0").rstrip(".,") if layout[1] == "9" else text
+
+    pattern = r"(?:[.,]\d++)?" if layout[1] == "9" else rf"[.,]\d{{{len(layout) - 1}}}"
+    return _Token(write, pattern, "fraction", lambda text: parse_fraction(text[1:]))
+
+
+_NUMBERS: dict[str, tuple[Callable[[struct_time], int], int]] = {
+    "year": (lambda clock: clock.tm_year, 4),
+    "short_year": (lambda clock: clock.tm_year % 100, 2),
+    "month": (lambda clock: clock.tm_mon, 2),
+    "day": (lambda clock: clock.tm_mday, 2),
+    "day_of_year": (lambda clock: clock.tm_yday, 3),
+    "hour": (lambda clock: clock.tm_hour, 2),
+    "hour_of_12": (lambda clock: clock.tm_hour % 12 or 12, 2),
+    "minute": (lambda clock: clock.tm_min, 2),
+    "second": (lambda clock: clock.tm_sec, 2),
+}
+_NAMES: dict[str, tuple[str, list[str], Callable[[struct_time], int]]] = {
+    "January": ("month", _MONTHS, lambda clock: clock.tm_mon - 1),
+    "Jan": ("month", [name[:3] for name in _MONTHS], lambda clock: clock.tm_mon - 1),
+    "Monday": ("", _WEEKDAYS, lambda clock: clock.tm_wday),
+    "Mon": ("", [name[:3] for name in _WEEKDAYS], lambda clock: clock.tm_wday),
+    "PM": ("half", ["AM", "PM"], lambda clock: clock.tm_hour // 12),
+    "pm": ("half", ["am", "pm"], lambda clock: clock.tm_hour // 12),
+}
+_GO_NUMBERS = {
+    "2006": "year",
+    "06": "short_year",
+    "01": "month",
+    "1": "month",
+    "02": "day",
+    "_2": "day",
+    "2": "day",
+    "002": "day_of_year",
+    "__2": "day_of_year",
+    "15": "hour",
+    "03": "hour_of_12",
+    "3": "hour_of_12",
+    "04": "minute",
+    "4": "minute",
+    "05": "second",
+    "5": "second",
+}
+_GO_TOKENS = (
+    r"(January|Jan(?![a-z])|Monday|Mon(?![a-z])|MST|PM|pm|2006|002|__2|_2(?!006)|0[1-6]|15|[1-5]"
+    r"|[-Z]07(?::00:00|0000|:00|00)?|[.,](?:0+|9+)(?![0-9]))"
+)
+_PERCENT_TOKENS = {
+    "Y": "2006",
+    "y": "06",
+    "m": "01",
+    "d": "02",
+    "e": "_2",
+    "j": "002",
+    "H": "15",
+    "I": "03",
+    "M": "04",
+    "S": "05",
+    "B": "January",
+    "b": "Jan",
+    "h": "Jan",
+    "A": "Monday",
+    "a": "Mon",
+    "p": "PM",
+    "P": "pm",
+    "Z": "MST",
+}
+_PERCENT_SHORTHANDS = {
+    "F": "%Y-%m-%d",
+    "T": "%H:%M:%S",
+    "X": "%H:%M:%S",
+    "R": "%H:%M",
+    "D": "%m/%d/%y",
+    "x": "%m/%d/%y",
+    "r": "%I:%M:%S %p",
+    "c": "%a %b %e %H:%M:%S %Y",
+    "v": "%e-%b-%Y",
+    "+": "%a %b %e %H:%M:%S %Z %Y",
+    "k": "%_H",
+    "l": "%_I",
+    "n": "\n",
+    "t": "\t",
+}
+
+
+def _go_token(text: str) -> _Token:
+    if text in _GO_NUMBERS:
+        padding = "" if len(text) == 1 else " " if text[0] == "_" else "0"
+        token = _number(_GO_NUMBERS[text], *_NUMBERS[_GO_NUMBERS[text]], padding)
+        return _Token(token.write, r"\d\d?+", token.field) if text == "15" else token
+    if text in _NAMES:
+        return _named(*_NAMES[text])
+    if text == "MST":
+        pattern = r"[A-Z]{3,5}|[-+]\d\d(?:\d\d)?"
+        return _Token(lambda _, moment: moment.abbreviation or offset_text(moment.offset, ""), pattern, "zone", str)
+    return _fraction(text) if text[0] in ".," else _offset(text)
+
+
+def _percent_tokens(layout: str) -> list[_Token]:
+    tokens = []
+    for text, flag, code in re.findall(r"(?s)([^%]+|%\Z)|%([-_0:]?)(.)", layout):
+        if code in _PERCENT_SHORTHANDS:
+            tokens += _percent_tokens(_PERCENT_SHORTHANDS[code])
+        else:
+            tokens.append(_literal(text) if text else _percent_token(flag, code))
+    return tokens
+
+
+def _percent_token(flag: str, code: str) -> _Token:
+    if field := _GO_NUMBERS.get(_PERCENT_TOKENS.get(code, "")):
+        padding = {"-": "", "_": " ", "0": "0"}.get(flag, " " if code == "e" else "0")
+        return _Token(
+            _number(field, *_NUMBERS[field], padding).write, _number(field, *_NUMBERS[field], "").pattern, field
+        )
+    if code in _PERCENT_TOKENS:
+        return _go_token(_PERCENT_TOKENS[code])
+    if code == "z":
+        return _Token(_offset("-07:00" if flag else "-0700").write, r"Z|[-+]\d\d(?::?\d\d)?", "offset", parse_offset)
+    if code == "f":
+        return _Token(
+            lambda _, moment: f"{moment.nanoseconds % SECOND // 1000:06}", r"\d{1,9}", "fraction", parse_fraction
+        )
+    if code == "s":
+        return _Token(lambda _, moment: str(moment.nanoseconds // SECOND), r"-?\d{1,12}", "unix")
+    if code in "CGgUuVWw":
+        return _Token(lambda clock, _: strftime("%" + code, clock), r"\d{1,4}")
+    return _literal("%" if code == "%" else f"%{flag}{code}")
+
+
+class Layout:
+    def __init__(self, text: str, tokens: list[_Token]) -> None:
+        self._text, self._tokens = text, tokens
+
+    def write(self, moment: Timestamp) -> str:
+        clock = moment.clock()
+        return "".join([token.write(clock, moment) for token in self._tokens])
+
+    def read(self, text: str) -> Timestamp:
+        """Without a zone in the text, it is in UTC."""
+        tokens, pattern = self._reader
+        found = pattern.fullmatch(text)
+        if found is None:
+            raise ItemError(f"`{text[:80]}` does not fit the layout `{self._text}`")
+        parts = zip(tokens, found.groups(), strict=True)
+        return _assemble({token.field: token.read(part) for token, part in parts if token.field and part})
+
+    @cached_property
+    def _reader(self) -> tuple[list[_Token], re.Pattern[str]]:
+        """Seconds may always have a fraction."""
+        tokens = []
+        for token in self._tokens:
+            tokens.append(token)
+            if token.field == "second" and all(other.field != "fraction" for other in self._tokens):
+                tokens.append(_fraction(".9"))
+        return tokens, re.compile("".join(f"((?>{token.pattern}))" for token in tokens), re.ASCII)
+
+
+def _assemble(fields: dict[str, Any]) -> Timestamp:
+    year, hour = fields.get("year", 0), fields.get("hour", fields.get("hour_of_12", 0))
+    if "short_year" in fields:
+        year = fields["short_year"] + (1900 if fields["short_year"] >= 69 else 2000)
+    if fields.get("hour_of_12", 0) > 12 or not 1 <= fields.get("day_of_year", 1) <= 366:
+        raise ItemError("the hour or the day of the year is out of range")
+    if "half" in fields and hour <= 12:
+        hour = hour % 12 + 12 * (fields["half"] - 1)
+    date = fields.get("month", 1), fields.get("day", 1)
+    seconds = clock_seconds(year, *date, hour, fields.get("minute", 0), fields.get("second", 0))
+    if date == (1, 1):
+        seconds += (fields.get("day_of_year", 1) - 1) * DAY_SECONDS
+    zone = fields.get("zone", "")
+    offset = fields.get("offset", parse_offset(zone) if zone.startswith(("+", "-")) else 0)
+    nanoseconds = fields.get("unix", seconds - offset) * SECOND + fields.get("fraction", 0)
+    return Timestamp(nanoseconds, offset, zone or ("" if offset else "UTC"))
+
+
+@lru_cache(256)
+def go_layout(text: str) -> Layout:
+    pieces = enumerate(re.split(_GO_TOKENS, text))
+    return Layout(text, [_go_token(piece) if position % 2 else _literal(piece) for position, piece in pieces if piece])
+
+
+@lru_cache(256)
+def percent_layout(text: str) -> Layout:
+    return Layout(text, _percent_tokens(text))

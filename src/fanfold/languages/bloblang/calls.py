@@ -1,0 +1,143 @@
+"""Lowers a call of a function or method: binds its arguments by the declaration, and checks what it can at load."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import NODEFAULT
+
+from fanfold.base.declarations import Declaration
+from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.traits import inline, pure, returns
+from fanfold.languages.bloblang.context import Context
+from fanfold.languages.bloblang.library.objects import key_values
+from fanfold.languages.bloblang.parameters import (
+    CONVERTERS,
+    Container,
+    Parameter,
+    Site,
+    function,
+    method,
+    signature_of,
+    usage,
+)
+from fanfold.languages.bloblang.syntax import Invocation, Syntax
+from fanfold.languages.bloblang.terms import Term, fold, present, storable, with_slot
+from fanfold.plan.build import call, temporary
+from fanfold.plan.nodes import Const, Do, Expr, For, Lambda, ListOf, Put, Set, Slot
+
+_Binding = tuple[Parameter, Syntax | None]
+_KINDS = {"str": str, "bytes": bytes, "int": int, "bool": bool, "list[Any]": list, "dict[str, Any]": dict}
+
+
+def catches(invocation: Invocation) -> bool:
+    return bool(method.find(invocation.name, invocation.span).options.get("catches"))
+
+
+def reads_elsewhere(invocation: Invocation) -> bool:
+    """Whether the method lowers its own subject, against another message."""
+    return signature_of(method.find(invocation.name, invocation.span).target).parameters[0].annotation == "Syntax"
+
+
+def lower_function(invocation: Invocation, context: Context) -> Term:
+    if invocation.name in context.host.functions:
+        return _lower_plugin(invocation, context)
+    if invocation.name not in function and invocation.name in method:
+        raise fault(f"`{invocation.name}` is a method", invocation.span, f"write `value.{invocation.name}(...)`")
+    declaration = function.find(invocation.name, invocation.span)
+    signature = signature_of(declaration.target)
+    bindings = _bind(declaration, signature.parameters, invocation)
+    arguments = [_argument(binding, invocation, context, None) for binding in bindings]
+    return _finish(declaration, arguments, invocation, context)
+
+
+def _lower_plugin(invocation: Invocation, context: Context) -> Term:
+    if invocation.named:
+        raise fault(f"`{invocation.name}` takes its arguments by position", invocation.span)
+    arguments = [present(context.term(argument)) for argument in invocation.positional]
+    return Term(call(context.host.functions[invocation.name], *arguments, span=invocation.span), computed=True)
+
+
+def lower_method(subject: Term | Syntax, invocation: Invocation, context: Context) -> Term:
+    declaration = method.find(invocation.name, invocation.span)
+    first, *parameters = signature_of(declaration.target).parameters
+    bindings = _bind(declaration, tuple(parameters), invocation)
+
+    def apply(receiver: Any) -> Term:
+        arguments = [_argument(binding, invocation, context, receiver) for binding in bindings]
+        return _finish(declaration, [receiver, *arguments], invocation, context)
+
+    if isinstance(subject, Syntax) or first.annotation == "Term":
+        return apply(subject)
+    checked = _converted(subject, first.annotation, f"`{invocation.name}`", invocation, at_load=False)
+    if any(parameter.annotation == "Results" for parameter in parameters):
+        return with_slot(Term(checked), lambda held: apply(held.expr))
+    return apply(checked)
+
+
+def _bind(declaration: Declaration, parameters: tuple[Parameter, ...], invocation: Invocation) -> list[_Binding]:
+    variadic, names = signature_of(declaration.target).variadic, [parameter.name for parameter in parameters]
+    cure = f"it is called as {usage(declaration)}"
+    for name, value in invocation.named.items():
+        if name not in names:
+            raise unknown("argument", name, names, value.span, cure)
+    extra = invocation.positional[len(parameters) :]
+    if extra and variadic is None:
+        raise fault(f"too many arguments for `{invocation.name}`", extra[0].span, cure)
+    given = {**dict(zip(names, invocation.positional, strict=False)), **invocation.named}
+    for parameter in parameters:
+        if parameter.name not in given and parameter.default is NODEFAULT:
+            raise fault(f"`{invocation.name}` needs the argument `{parameter.name}`", invocation.span, cure)
+    bindings: list[_Binding] = [(parameter, given.get(parameter.name)) for parameter in parameters]
+    return bindings + [(variadic, value) for value in extra if variadic]
+
+
+def _argument(binding: _Binding, invocation: Invocation, context: Context, subject: Any) -> Any:
+    """An `Expr`, or for a function that lowers itself the `Term` or `Syntax` that it asks for."""
+    parameter, given = binding
+    if parameter.annotation == "Syntax":
+        return given
+    if parameter.annotation == "Term":
+        return given and context.term(given)
+    if given is None:
+        return parameter.default if isinstance(parameter.default, Expr) else Const(parameter.default)
+    if parameter.annotation in ("Query", "Results"):
+        element = temporary("element")
+        body = storable(context.about(Term(Slot(element))).term(given), given.span).expr
+        return Lambda((element,), body) if parameter.annotation == "Query" else _results(subject, element, body)
+    what = f"`{parameter.name}` of `{invocation.name}`"
+    return _converted(context.term(given), parameter.annotation, what, given, at_load=True)
+
+
+def _converted(term: Term, annotation: str, what: str, place: Syntax, *, at_load: bool) -> Expr:
+    """`object` takes the term as it is, and `Any` as it would be stored."""
+    if annotation in ("object", "Any"):
+        return term.expr if annotation == "object" else present(term)
+    if at_load:
+        return fold(CONVERTERS[annotation], place.span, term.expr, Const(what))
+    return call(CONVERTERS[annotation], term.expr, Const(what), span=place.span)
+
+
+@pure
+@inline("{0}", list)
+def elements(subject: Container) -> list[Any]:
+    return subject if isinstance(subject, list) else key_values(subject)
+
+
+def _results(subject: Expr, element: str, body: Expr) -> Expr:
+    results = temporary("results")
+    loop = For(element, call(elements, subject), (Put(results, None, body),))
+    return Do((Set(results, ListOf(())), loop), Slot(results))
+
+
+def _finish(declaration: Declaration, arguments: list[Any], invocation: Invocation, context: Context) -> Term:
+    target, signature = declaration.target, signature_of(declaration.target)
+    if signature.lowers:
+        term: Term = target(Site(context, invocation.span), *arguments)
+        return term
+    if not declaration.options.get("impure"):
+        pure(target)
+    if kind := _KINDS.get(signature.result):
+        returns(kind)(target)
+
+    return Term(call(target, *arguments, span=invocation.span), kind, computed=signature.result in ("float", "Number"))

@@ -1,0 +1,122 @@
+"""What a query can see where it is written, and what the lowering knows of the mapping so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from fanfold.base.spans import Span
+from fanfold.languages.bloblang.paths import Path
+from fanfold.languages.bloblang.syntax import Syntax
+from fanfold.languages.bloblang.terms import Term
+from fanfold.languages.bloblang.values import NOTHING, Absence, document
+from fanfold.plan.build import attribute, call, temporary
+from fanfold.plan.nodes import BODY, ERROR, METADATA, Cached, Expr, Shared, Slot
+
+BATCH = "#batch"
+"""The slot with the list of `runtime.items.Item` as it entered the step. Read only if `uses.batch`."""
+BATCH_INDEX = "#batch_index"
+ERROR_SOURCE = "source"
+"""The attribute of an ItemError that `error_source_*()` read: a dict with `name`, `label` and `path`."""
+
+
+class Uses(Struct):
+    batch: bool = False
+    errors: bool = False
+    """It calls `errored()`, `error()` or `error_source_*()`."""
+    reads: set[Path] = set()
+    """Paths of `this` as ("body", ...), and of metadata as ("metadata", key)."""
+    writes: set[Path] = set()
+
+
+class Host(Struct):
+    """What all the Bloblang of one flow shares."""
+
+    environment: Mapping[str, str]
+    functions: Mapping[str, Callable[..., Any]]
+    compile: Callable[[str], Callable[[Any], Any]]
+    """Gives the function from `this` to `root` of a mapping that arrives at run time."""
+    sites: Iterator[int] = field(default_factory=count)
+
+    def state(self, make: Callable[[], Any]) -> Expr:
+        """State of its own for one place in the flow."""
+        return Shared(f"bloblang:{next(self.sites)}", make)
+
+
+class Message(Struct, frozen=True):
+    """What `content()`, `json()`, `meta()` and `error()` read."""
+
+    body: Expr = Slot(BODY)
+    metadata: Expr = Slot(METADATA)
+    error: Expr = Slot(ERROR)
+
+    @classmethod
+    def of(cls, item: Expr) -> Message:
+        return cls(attribute(item, "body"), attribute(item, "metadata"), attribute(item, "error"))
+
+    def document(self, span: Span | None) -> Expr:
+        return Cached("this", call(document, self.body, span=span))
+
+
+class Knowledge(Struct):
+    """What holds at one point of a mapping, whichever branches were taken on the way there."""
+
+    root_absent: frozenset[Absence] = frozenset({NOTHING})
+    root_untouched: bool = True
+    root_owned: bool = False
+    """Root is an object that nothing else has seen, so it may be written in place."""
+    metadata_owned: bool = False
+    defined: frozenset[str] = frozenset()
+
+    def joined(self, other: Knowledge) -> Knowledge:
+        return Knowledge(
+            self.root_absent | other.root_absent,
+            self.root_untouched and other.root_untouched,
+            self.root_owned and other.root_owned,
+            self.metadata_owned and other.metadata_owned,
+            self.defined & other.defined,
+        )
+
+
+class Frame:
+    """The root, metadata and variables of one mapping or map."""
+
+    def __init__(self, metadata: Expr, *, is_map: bool = False) -> None:
+        self.is_map = is_map
+        self.root = temporary("root")
+        self.metadata = metadata
+        """What `@` reads."""
+        self.metadata_slot: str | None = None
+        self.variables: dict[str, Term] = {}
+        self.known = Knowledge()
+        self.mutated: tuple[str, str] | None = None
+        """In a mutation: the slots for `this`, and for whether that is still the same document as root."""
+
+
+class Context(Struct, frozen=True):
+    host: Host
+    uses: Uses
+    frame: Frame
+    origin: Message
+    """The message whose document `this` starts as. `.from()` changes only `message`."""
+    message: Message
+    maps: Mapping[str, str]
+    """The slot that holds each map's function."""
+    folder: str | None
+    """Where the mapping's file is. None for a mapping that arrives at run time, which may not read the machine."""
+    lower: Callable[[Syntax, Context], Term]
+    this: Term | None = None
+    """None for the message's own document."""
+    outer: Context | None = None
+    """Where `this` was bound before. Naming the new value, as in `x -> ...`, brings that back."""
+    names: Mapping[str, Term] = {}
+
+    def term(self, query: Syntax) -> Term:
+        return self.lower(query, self)
+
+    def about(self, this: Term) -> Context:
+        return replace(self, this=this, outer=self)

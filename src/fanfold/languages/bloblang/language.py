@@ -1,0 +1,242 @@
+"""What a dialect asks for: mappings, queries and interpolated fields, as parts of a plan."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import Faults, FlowError, fault
+from fanfold.base.errors import ItemError
+from fanfold.base.spans import source_of
+from fanfold.base.traits import inline, pure, returns
+from fanfold.languages.bloblang import syntax
+from fanfold.languages.bloblang.context import Context, Frame, Host, Knowledge, Message, Uses
+from fanfold.languages.bloblang.modules import Block, Module
+from fanfold.languages.bloblang.operators import as_bool
+from fanfold.languages.bloblang.parser import parse_interpolation
+from fanfold.languages.bloblang.queries import lower_query
+from fanfold.languages.bloblang.statements import lower_body
+from fanfold.languages.bloblang.terms import Term, present, text_of
+from fanfold.languages.bloblang.values import DELETED, NOTHING, as_body, document_or_nothing, to_bytes
+from fanfold.plan.build import NULL, TRUE, call, is_, temporary
+from fanfold.plan.nodes import BODY, METADATA, Cond, Const, Do, Drop, Expr, If, Lambda, Set, Slot, Step, Steps, TupleOf
+
+_URL_ENCODERS = frozenset({"escape_url_query", "escape_url_path", "raw_url"})
+
+
+class Program(Struct, frozen=True):
+    """Sets BODY and METADATA last, so that a failure leaves both as they were. May hold a `Drop`."""
+
+    steps: Steps
+    uses: Uses
+
+
+class Mapped(Struct, frozen=True):
+    """After the steps, which set only temporaries, the expressions give the outcome."""
+
+    steps: Steps
+    value: Expr
+    """The value of root, or DELETED or NOTHING."""
+    body: Expr
+    """The same as a body: text is raw, and NOTHING is the old body. May be DELETED."""
+    metadata: Expr
+    uses: Uses
+
+
+class Query(Struct, frozen=True):
+    value: Expr
+    uses: Uses
+
+
+class Part(Struct, frozen=True):
+    """A `${! }` of an interpolated field."""
+
+    value: Expr
+    """Gives a `str`."""
+    encoded: bool
+    """It ends in a URL encoder or in `raw_url()`."""
+    source: str
+
+
+class Interpolation(Struct, frozen=True):
+    value: Expr
+    """Gives a `str`. It is a `Const` if the text has no `${! }`."""
+    data: Expr
+    """Gives the same as `bytes`, in which binary content survives."""
+    parts: tuple[str | Part, ...]
+    uses: Uses
+
+
+class Bloblang:
+    """Lowers the Bloblang of one flow. Pass text as `spans.Text`; a fault is a FlowError."""
+
+    def __init__(
+        self,
+        *,
+        evaluate: Callable[[Expr], Any],
+        folder: str = ".",
+        environment: Mapping[str, str] | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        self._evaluate, self._folder = evaluate, folder
+        self._host = Host(os.environ if environment is None else environment, functions or {}, lru_cache(self._compile))
+
+    def mapping(self, text: str) -> Program:
+        return _committed(self._context(Message()), text)
+
+    def mutation(self, text: str) -> Program:
+        context = self._context(Message())
+        this, linked = context.frame.mutated = temporary("this"), temporary("linked")
+        return _onto_body(context, text, (Set(this, Slot(context.frame.root)), Set(linked, TRUE)))
+
+    def result_map(self, text: str, result: Expr) -> Program:
+        """`root` and `@` are this item; `this`, `content()` and `meta()` are `result`, a `runtime.items.Item`.
+
+        `root = deleted()` leaves the body as it is.
+        """
+        item = temporary("result")
+        return _onto_body(self._context(Message.of(Slot(item))), text, (Set(item, result),))
+
+    def mapped(self, text: str) -> Mapped:
+        context = self._context(Message())
+        steps, frame = _lower(text, context), context.frame
+        return Mapped(steps, Slot(frame.root), _new_body(frame), frame.metadata, context.uses)
+
+    def query(self, text: str) -> Query:
+        """A mapping's value, with null for deleted or nothing."""
+        context = self._context(Message())
+        steps, frame = _lower(text, context), context.frame
+        return Query(Do(steps, present(Term(Slot(frame.root), absent=frame.known.root_absent))), context.uses)
+
+    def check(self, text: str) -> Query:
+        """Gives a bool, and fails if the query gives anything else."""
+        query = self.query(text)
+        return Query(call(as_bool, query.value, Const("a check"), span=source_of(text).span()), query.uses)
+
+    def interpolation(self, text: str) -> Interpolation:
+        context = self._context(Message())
+        parts: list[str | Part] = []
+        data: list[Expr] = []
+        with _bounded(text):
+            for piece in _joined(parse_interpolation(text)):
+                term = Term(Const(piece), str) if isinstance(piece, str) else context.term(piece)
+                parts.append(piece if isinstance(piece, str) else _part(piece, term))
+                data.append(call(to_bytes, text_of(term) if term.computed else term.expr))
+        if all(isinstance(part, str) for part in parts):
+            fixed = "".join(map(str, parts))
+            return Interpolation(Const(fixed), Const(fixed.encode()), tuple(parts), context.uses)
+        texts = [Const(part) if isinstance(part, str) else part.value for part in parts]
+        return Interpolation(_concatenated(_join, texts), _concatenated(_join_bytes, data), tuple(parts), context.uses)
+
+    def _context(self, message: Message, metadata: Expr | None = None) -> Context:
+        frame = Frame(metadata or Slot(METADATA))
+        return Context(self._host, Uses(), frame, message, message, {}, self._folder, lower_query)
+
+    def _compile(self, text: str) -> Callable[[Any], Any]:
+        """For `.bloblang()`. The text may be data, so it gets no access to files or the environment."""
+        this = temporary("this")
+        context = self._context(Message(Slot(this), Const({}), NULL), Const({}))
+        context = replace(context, this=Term(Slot(this)), folder=None)
+        try:
+            steps = _lower(text, context)
+            if context.uses.batch:
+                raise fault("it has no batch to read", None)
+            compiled: Callable[[Any], Any] = self._evaluate(Lambda((this,), Do(steps, Slot(context.frame.root))))
+        except FlowError as error:
+            raise ItemError(f"the mapping given to `bloblang` is invalid: {error.diagnostics[0].message}") from None
+        return compiled
+
+
+@contextmanager
+def _bounded(text: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise fault("nested too deeply", source_of(text).span(), "split it into several statements") from None
+
+
+def _lower(text: str, context: Context) -> Steps:
+    with _bounded(text), Faults() as faults:
+        module = Module(text, context.folder)
+        context = replace(context, maps={name: temporary(name) for name in module.maps}, folder=module.main.folder)
+        definitions = []
+        for name, block in module.maps.items():
+            with faults.collect():
+                definitions.append(Set(context.maps[name], _map_function(block, context)))
+        steps = lower_body(module.main.statements, context)
+    return (*definitions, *steps)
+
+
+def _map_function(block: Block, context: Context) -> Expr:
+    """It takes `this`, the message's body, metadata and error, and the metadata that is being built."""
+    parameters = tuple(map(temporary, ("this", "body", "metadata", "error", "written")))
+    this, body, metadata, error, written = map(Slot, parameters)
+    frame, message = Frame(written, is_map=True), Message(body, metadata, error)
+    inner = replace(context, frame=frame, message=message, this=Term(this), folder=block.folder)
+    return Lambda(parameters, Do(lower_body(block.statements, inner), Slot(frame.root)))
+
+
+def _new_body(frame: Frame) -> Expr:
+    root, known = Slot(frame.root), frame.known
+    if known.root_untouched or known.root_owned:
+        return root if known.root_owned else Slot(BODY)
+    body = call(as_body, root)
+    return Cond(is_(root, Const(NOTHING)), Slot(BODY), body) if NOTHING in known.root_absent else body
+
+
+def _committed(context: Context, text: str, *, drops: bool = True) -> Program:
+    steps: list[Step] = [*_lower(text, context)]
+    frame = context.frame
+    if DELETED in frame.known.root_absent:
+        steps.append(If(is_(Slot(frame.root), Const(DELETED)), (Drop() if drops else Set(frame.root, Const(NOTHING)),)))
+        frame.known.root_absent |= set() if drops else {NOTHING}
+    if any(path[0] == "body" for path in context.uses.writes):
+        steps.append(Set(BODY, _new_body(frame)))
+    if frame.metadata_slot:
+        steps.append(Set(METADATA, frame.metadata))
+    return Program(tuple(steps), context.uses)
+
+
+def _onto_body(context: Context, text: str, start: Steps) -> Program:
+    """A mapping whose root starts as the item's document."""
+    context.frame.known = Knowledge(root_untouched=False)
+    program = _committed(context, text, drops=context.frame.mutated is not None)
+    parse = Set(context.frame.root, call(document_or_nothing, Slot(BODY)))
+    return Program((parse, *start, *program.steps), program.uses)
+
+
+def _joined(pieces: list[str | syntax.Syntax]) -> Iterator[str | syntax.Syntax]:
+    for is_text, run in groupby(pieces, lambda piece: isinstance(piece, str)):
+        found = list(run)
+        yield from ["".join(map(str, found))] if is_text else found
+
+
+def _part(query: syntax.Syntax, term: Term) -> Part:
+    last = query.tails[-1] if isinstance(query, syntax.Chain) and query.tails else None
+    encoded = isinstance(last, syntax.Invocation) and last.name in _URL_ENCODERS
+    return Part(text_of(term), encoded, query.span.source.text[query.span.start : query.span.end])
+
+
+def _concatenated(join: Callable[[Any], Any], parts: list[Expr]) -> Expr:
+    return parts[0] if len(parts) == 1 else call(join, TupleOf(tuple(parts)))
+
+
+@pure
+@returns(str)
+@inline("''.join({0})", None)
+def _join(parts: Sequence[str]) -> str:
+    return "".join(parts)
+
+
+@pure
+@returns(bytes)
+@inline("b''.join({0})", None)
+def _join_bytes(parts: Sequence[bytes]) -> bytes:
+    return b"".join(parts)

@@ -1,0 +1,129 @@
+"""Functions and methods that decide what is evaluated, and against what."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanfold.base.declarations import Example
+from fanfold.base.errors import ItemError
+from fanfold.languages.bloblang.context import Message
+from fanfold.languages.bloblang.library.message import batch_of, error_text
+from fanfold.languages.bloblang.parameters import IntegerExpr, Site, StringExpr, as_array, function, method
+from fanfold.languages.bloblang.syntax import Arrow, Syntax
+from fanfold.languages.bloblang.terms import ANY_ABSENCE, Term, after, coalesce, constant, either, present, with_slot
+from fanfold.languages.bloblang.values import DELETED, NOTHING
+from fanfold.plan.build import attempt, call, temporary
+from fanfold.plan.nodes import Apply, Const, DictOf, Do, For, ListOf, Put, Set, Slot
+from fanfold.runtime.items import Item
+
+
+@function("deleted", Example('{"a": 1, "b": deleted()}', {"a": 1}))
+def deleted(_: Site) -> Term:
+    """Removes what it is assigned to. Assigned to root, it drops the message."""
+    return constant(DELETED)
+
+
+@function("nothing", Example("root = 1\nroot = nothing()", 1))
+def nothing(_: Site) -> Term:
+    """Skips the assignment, as an `if` with no branch taken does."""
+    return constant(NOTHING)
+
+
+@function("throw", Example('throw("no").catch(e -> e)', "no"), impure=True)
+def throw(why: str) -> Any:
+    """Fails with this message."""
+    raise ItemError(why)
+
+
+@method("or", Example('this.missing.or("default")', "default", given={}), catches=True)
+def or_(_: Site, subject: Term, fallback: Term) -> Term:
+    """The fallback if the value fails, or is null, nothing or deleted."""
+    return coalesce(subject, fallback)
+
+
+@method("catch", Example('"x".number().catch(0)', 0), catches=True)
+def catch(site: Site, subject: Term, fallback: Syntax) -> Term:
+    """The fallback if the value fails. Written as `e -> ...`, it gets the error's text."""
+    if not isinstance(fallback, Arrow):
+        handler = site.context.term(fallback)
+        return either(attempt(subject.expr, handler.expr), [subject, handler])
+    caught = temporary("caught")
+    handler = with_slot(Term(call(error_text, Slot(caught)), str), lambda text: site.context.about(text).term(fallback))
+    return either(attempt(subject.expr, handler.expr, caught), [subject, handler])
+
+
+@method("map", Example("5.map(n -> n * 2)", 10))
+def map_(site: Site, subject: Term, query: Syntax) -> Term:
+    """Evaluates a query on the value, as `.(query)` does."""
+    return with_slot(subject, lambda this: site.context.about(this).term(query))
+
+
+@method("fold", Example("[1, 2, 3].fold(0, step -> step.tally + step.value)", 6))
+def fold(site: Site, subject: Term, initial: Term, query: Syntax) -> Term:
+    """Reduces an array to one value. The query sees `{tally, value}` and gives the next tally."""
+    elements, tally, element, step = map(temporary, ("elements", "tally", "element", "step"))
+    following = site.context.about(Term(Slot(step), dict)).term(query)
+    body = (
+        Set(step, DictOf(((Const("tally"), Slot(tally)), (Const("value"), Slot(element))))),
+        Set(tally, present(following)),
+    )
+    checked = call(as_array, subject.expr, Const("`fold`"), span=site.span)
+    steps = (Set(elements, checked), Set(tally, present(initial)), For(element, Slot(elements), body))
+    return Term(Do(steps, Slot(tally)))
+
+
+def _find_map(maps: dict[str, Any], name: str) -> Any:
+    if name not in maps:
+        raise ItemError(f"there is no map named `{name}`")
+    return maps[name]
+
+
+@method("apply", Example('map twice { root = this * 2 }\nroot = 4.apply("twice")', 8))
+def apply(site: Site, subject: Any, mapping: StringExpr) -> Term:
+    """Runs a named map with the value as `this`."""
+    context, message = site.context, site.context.message
+    context.frame.known.metadata_owned = False
+    if isinstance(mapping, Const) and mapping.value in context.maps:
+        target: Any = Slot(context.maps[mapping.value])
+    else:
+        maps = DictOf(tuple((Const(name), Slot(slot)) for name, slot in context.maps.items()))
+        target = call(_find_map, maps, mapping, span=site.span)
+    arguments = (subject, message.body, message.metadata, message.error, context.frame.metadata)
+    return Term(Apply(target, arguments, site.span), absent=ANY_ABSENCE)
+
+
+def _run_text(compile_text: Callable[[str], Callable[[Any], Any]], subject: Any, text: str) -> Any:
+    return compile_text(text)(subject)
+
+
+@method("bloblang", Example('{"a": 2}.bloblang("root = this.a * 2")', 4))
+def bloblang(site: Site, subject: Any, mapping: StringExpr) -> Term:
+    """Runs a mapping that is given as text. That mapping cannot read files, the environment or the message."""
+    compile_text = Const(site.context.host.compile)
+    return Term(call(_run_text, compile_text, subject, mapping, span=site.span), absent=ANY_ABSENCE)
+
+
+def _item_at(batch: list[Item], index: int) -> Item:
+    return batch[index] if -len(batch) <= index < len(batch) else Item(b"", {}, None, batch[0].place)
+
+
+def _against(site: Site, item: str, query: Syntax) -> Term:
+    return replace(site.context, message=Message.of(Slot(item))).term(query)
+
+
+@method("from", Example('json("a").from(0)', 1, given={"a": 1}))
+def from_(site: Site, subject: Syntax, index: IntegerExpr) -> Term:
+    """Reads `content`, `json`, `meta`, `metadata` and `error` from the message at that index of the batch."""
+    item = temporary("other")
+    return after([Set(item, call(_item_at, batch_of(site), index))], _against(site, item, subject))
+
+
+@method("from_all", Example('json("a").from_all()', [1], given={"a": 1}))
+def from_all(site: Site, subject: Syntax) -> Term:
+    """As `from`, for every message of the batch, as an array."""
+    item, results = temporary("other"), temporary("results")
+    loop = For(item, batch_of(site), (Put(results, None, present(_against(site, item, subject))),))
+    return Term(Do((Set(results, ListOf(())), loop), Slot(results)), list)

@@ -1,0 +1,140 @@
+"""Methods that ask for a value's type, or convert it."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from fanfold.base.declarations import Example
+from fanfold.base.errors import ItemError
+from fanfold.base.traits import inline
+from fanfold.functions.hashes import digest
+from fanfold.functions.timestamps import Timestamp
+from fanfold.languages.bloblang.parameters import Number, Site, method
+from fanfold.languages.bloblang.terms import Term, text_of
+from fanfold.languages.bloblang.values import NUMBERS, SpelledFloat, mismatch, to_bytes, to_text, type_name
+
+_DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_BOOLS = {
+    **dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True),
+    **dict.fromkeys(["0", "f", "F", "false", "False", "FALSE"], False),
+}
+
+
+@method("type", Example("[1].type()", "array"))
+def type_(subject: object) -> str:
+    """One of `null`, `bool`, `number`, `string`, `bytes`, `array`, `object` and `timestamp`."""
+    return type_name(subject)
+
+
+@method("string", Example('{"b": 1, "a": null}.string()', '{"a":null,"b":1}'))
+def string(_: Site, subject: Term) -> Term:
+    """The value as text. An array or object is compact JSON with sorted keys."""
+    return Term(text_of(subject), str)
+
+
+@method("bytes", Example('"f".bytes().index(0)', 102))
+def bytes_(subject: Any) -> bytes:
+    """The value's text as bytes."""
+    return to_bytes(subject)
+
+
+def to_float(value: object, what: str) -> float:
+    if isinstance(value, str | bytes):
+        text = to_text(value)
+        if not re.fullmatch(_DECIMAL, text, re.ASCII):
+            raise ItemError(f"{what} cannot read `{text[:80]}` as a number")
+        return float(text)
+    if not isinstance(value, int | float) or type(value) is bool:
+        raise mismatch(what, "a number or a string", value)
+    return float(value)
+
+
+@method("number", Example('["1.5".number(), "x".number(0)]', [1.5, 0]))
+@inline("float({0})", str, None, when="{0}.isdigit() and {0}.isascii()")
+def number(subject: object, default: Number | None = None) -> Number:
+    """Reads text as a number. With a default, gives that where it would fail."""
+    try:
+        return to_float(subject, "`number`")
+    except ItemError:
+        if default is None:
+            raise
+        return default
+
+
+@method("bool", Example('["true".bool(), 0.bool(), "yes".bool(true)]', [True, False, True]))
+def bool_(subject: Any, default: bool | None = None) -> bool:
+    """Reads `true`, `t`, `1` and their opposites; a number is true unless it is zero. The default replaces a failure."""
+    if type(subject) is bool or type(subject) in NUMBERS:
+        return bool(subject)
+    result = _BOOLS.get(to_text(subject), default) if isinstance(subject, str | bytes) else default
+    if result is None:
+        raise mismatch("`bool`", "a bool, a number, or text such as `true`", subject)
+    return result
+
+
+@method("array", Example('["a".array(), ["b"].array()]', [["a"], ["b"]]))
+def array(subject: Any) -> list[Any]:
+    """The value if it is an array, and otherwise an array that holds it."""
+    return subject if type(subject) is list else [subject]
+
+
+@method("not", Example("true.not()", False))
+def not_(subject: bool) -> bool:
+    """The opposite of a bool."""
+    return not subject
+
+
+@method("not_null", Example('null.not_null().catch("missing")', "missing"))
+def not_null(subject: Any) -> Any:
+    """The value, which must not be null."""
+    if subject is None:
+        raise ItemError("value is null")
+    return subject
+
+
+@method("not_empty", Example('"".not_empty().catch("empty")', "empty"))
+def not_empty(subject: Any) -> Any:
+    """The string, array or object, which must not be empty."""
+    if not isinstance(subject, str | list | dict):
+        raise mismatch("`not_empty`", "a string, an array or an object", subject)
+    if not subject:
+        raise ItemError(f"{type_name(subject)} value is empty")
+    return subject
+
+
+_SCHEMA_TYPES: dict[type, tuple[str, int]] = {
+    bool: ("BOOLEAN", 1),
+    int: ("INT64", 3),
+    float: ("FLOAT64", 5),
+    SpelledFloat: ("FLOAT64", 5),
+    str: ("STRING", 6),
+    bytes: ("BYTE_ARRAY", 7),
+    dict: ("OBJECT", 8),
+    list: ("ARRAY", 10),
+    type(None): ("NULL", 11),
+    Timestamp: ("TIMESTAMP", 13),
+}
+
+
+@method("infer_schema", Example('{"a": 1}.infer_schema().children.0.type', "INT64"))
+def infer_schema(subject: Any) -> dict[str, Any]:
+    """The value's shape: `type`, `fingerprint`, and where they apply `name` and `children`."""
+    return _schema("", subject)[0]
+
+
+def _schema(name: str, value: Any) -> tuple[dict[str, Any], str]:
+    """With the text that its fingerprint is the hash of."""
+    kind, code = _SCHEMA_TYPES[type(value)]
+    children = [_schema(key, value[key]) for key in sorted(value)] if type(value) is dict else []
+    if type(value) is list:
+        children = [_schema("", element) for element in value]
+        if len({child["type"] for child, _ in children}) > 1:
+            raise ItemError("`infer_schema` needs the elements of an array to be of one type")
+        del children[1:]
+    inner = "".join(f"[{position}:{text}]" for position, (_, text) in enumerate(children))
+    text = f"T:{code}|N:{name}|O:0|C:{len(children)}|{inner}"
+    schema = {"type": kind, "fingerprint": digest("sha256", text.encode()).hex(), "name": name}
+    return {
+        key: entry for key, entry in {**schema, "children": [child for child, _ in children]}.items() if entry
+    }, text

@@ -1,0 +1,162 @@
+"""Methods on numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from fanfold.base.declarations import Example
+from fanfold.base.errors import ItemError
+from fanfold.base.traits import inline
+from fanfold.languages.bloblang.library.conversions import to_float
+from fanfold.languages.bloblang.parameters import Number, as_number, method
+from fanfold.languages.bloblang.values import NUMBERS, to_text
+
+_INTEGER = r"[-+]?(?:0[xX][0-9a-fA-F_]+|0[bB][01_]+|0[oO][0-7_]+|(0[0-7_]*)|[1-9][0-9_]*)"
+
+
+@method("abs", Example("(-3).abs()", 3))
+@inline("abs({0})", None)
+def abs_(subject: Number) -> Number:
+    """The number without its sign."""
+    return abs(subject)
+
+
+@method("floor", Example("(-2.5).floor()", -3))
+@inline("{0}.__floor__()", None)
+def floor(subject: Number) -> int:
+    """The nearest whole number at or below it."""
+    return math.floor(subject)
+
+
+@method("ceil", Example("2.1.ceil()", 3))
+@inline("{0}.__ceil__()", None)
+def ceil(subject: Number) -> int:
+    """The nearest whole number at or above it."""
+    return math.ceil(subject)
+
+
+@method("round", Example("[2.5.round(), (-2.5).round()]", [3, -3]))
+@inline("({0} + 0.5).__floor__()", None, when="0.5 <= {0} < 4e15")
+def round_(subject: Number) -> int:
+    """The nearest whole number. A half goes away from zero."""
+    whole = int(subject)
+    return whole + (subject - whole >= 0.5) - (subject - whole <= -0.5)
+
+
+@method("pow", Example("2.pow(10)", 1024))
+def pow_(subject: Number, exponent: Number) -> float:
+    """The number raised to a power."""
+    try:
+        return math.pow(subject, exponent)
+    except (ValueError, OverflowError):
+        raise ItemError(f"{subject} to the power {exponent} is not a finite number") from None
+
+
+def _declare_math(name: str, doc: str, example: Example) -> None:
+    compute = getattr(math, name)
+
+    @method(name, example, doc=doc)
+    def of_number(subject: Number) -> float:
+        try:
+            return float(compute(subject))
+        except ValueError:
+            raise ItemError(f"`{name}` of {subject} is not a finite number") from None
+
+
+_declare_math("log", "The natural logarithm.", Example("1.log()", 0))
+_declare_math("log10", "The logarithm to base 10.", Example("100.log10()", 2))
+_declare_math("sin", "The sine of an angle in radians.", Example("0.sin()", 0))
+_declare_math("cos", "The cosine of an angle in radians.", Example("0.cos()", 1))
+_declare_math("tan", "The tangent of an angle in radians.", Example("0.tan()", 0))
+
+
+def _declare_bitwise(name: str, combine: Callable[[int, int], int], result: int) -> None:
+    @method(f"bitwise_{name}", Example(f"12.bitwise_{name}(10)", result), doc=f"The bitwise {name} of two integers.")
+    def bitwise(subject: Number, value: int) -> int:
+        return combine(_whole(subject, f"`bitwise_{name}`"), value)
+
+
+_declare_bitwise("and", operator.and_, 8)
+_declare_bitwise("or", operator.or_, 14)
+_declare_bitwise("xor", operator.xor, 6)
+
+
+def _whole(value: Any, what: str) -> int:
+    if isinstance(value, str | bytes):
+        if found := re.fullmatch(_INTEGER, to_text(value)):
+            return int(found[0], 8 if found[1] else 0)
+    elif as_number(value, what) % 1 == 0:
+        return int(value)
+    raise ItemError(f"{what} needs a whole number, found `{to_text(value)[:80]}`")
+
+
+def _declare_integer(name: str, least: int, most: int) -> None:
+    doc = f"A number or its text as a whole number from {least} to {most}. A fraction is an error."
+
+    @method(name, Example(f'"0x1F".{name}()', 31), doc=doc)
+    def convert(subject: Any) -> int:
+        if not least <= (whole := _whole(subject, f"`{name}`")) <= most:
+            raise ItemError(f"{whole} does not fit in {name}")
+        return whole
+
+
+for _bits in (8, 16, 32, 64):
+    _declare_integer(f"int{_bits}", -(2 ** (_bits - 1)), 2 ** (_bits - 1) - 1)
+    _declare_integer(f"uint{_bits}", 0, 2**_bits - 1)
+
+
+@method("float64", Example('"0.5".float64()', 0.5))
+def float64(subject: Any) -> float:
+    """A number or its text as a float."""
+    return to_float(subject, "`float64`")
+
+
+@method("float32", Example('"0.123456789".float32()', 0.12345679))
+def float32(subject: Any) -> float:
+    """A number or its text as a float of single precision."""
+    packed = struct.pack("f", to_float(subject, "`float32`"))
+    shortened = (float(f"{struct.unpack('f', packed)[0]:.{digits}g}") for digits in range(1, 10))
+    return next(number for number in shortened if struct.pack("f", number) == packed)
+
+
+def _numbers(values: list[Any], what: str) -> list[Number]:
+    return values if NUMBERS.issuperset(map(type, values)) else [as_number(value, what) for value in values]
+
+
+@method("sum", Example("[1, 2.5].sum()", 3.5))
+def sum_(subject: Any) -> float:
+    """The total of an array of numbers."""
+    total = 0.0
+    # The built-in `sum` rounds differently from one version of Python to the next.
+    for number in _numbers(subject if type(subject) is list else [subject], "`sum`"):
+        total += number
+    return total
+
+
+def _some_numbers(values: list[Any], what: str) -> list[Number]:
+    if not values:
+        raise ItemError(f"{what} needs at least one number, and the array is empty")
+    return _numbers(values, what)
+
+
+@method("min", Example("[3, 1].min()", 1))
+def min_(subject: list[Any]) -> float:
+    """The least of an array of numbers."""
+    return float(min(_some_numbers(subject, "`min`")))
+
+
+@method("max", Example("[3, 1].max()", 3))
+def max_(subject: list[Any]) -> float:
+    """The greatest of an array of numbers."""
+    return float(max(_some_numbers(subject, "`max`")))
+
+
+@method("mean", Example("[1, 2].mean()", 1.5))
+def mean(subject: list[Any]) -> float:
+    """The average of an array of numbers."""
+    return sum_(_some_numbers(subject, "`mean`")) / len(subject)

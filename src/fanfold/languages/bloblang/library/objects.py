@@ -1,0 +1,129 @@
+"""Methods on objects. None changes its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+from fanfold.base.declarations import Example
+from fanfold.languages.bloblang.library.arrays import flatten
+from fanfold.languages.bloblang.parameters import Container, Query, as_string, method
+from fanfold.languages.bloblang.paths import Path, find, with_path, without_path
+from fanfold.languages.bloblang.values import DELETED, NOTHING, mismatch
+
+
+@method("keys", Example('{"b": 1, "a": 2}.keys()', ["a", "b"]))
+def keys(subject: dict[str, Any]) -> list[Any]:
+    """The keys, sorted."""
+    return sorted(subject)
+
+
+@method("values", Example('{"a": 1}.values()', [1]))
+def values(subject: dict[str, Any]) -> list[Any]:
+    """The values."""
+    return list(subject.values())
+
+
+@method("key_values", Example('{"a": 1}.key_values()', [{"key": "a", "value": 1}]))
+def key_values(subject: dict[str, Any]) -> list[Any]:
+    """Each entry as `{key, value}`."""
+    return [{"key": key, "value": value} for key, value in subject.items()]
+
+
+@method("map_each_key", Example('{"a": 1}.map_each_key(k -> k.uppercase())', {"A": 1}))
+def map_each_key(subject: dict[str, Any], query: Query) -> dict[str, Any]:
+    """Replaces each key by the query's result; `deleted()` removes the entry."""
+    entries = ((key if (new := query(key)) is NOTHING else new, value) for key, value in subject.items())
+    return {as_string(key, "`map_each_key`"): value for key, value in entries if key is not DELETED}
+
+
+@method("get", Example('{"a": {"b": 1}}.get("a.b")', 1))
+def get(subject: Any, path: Path) -> Any:
+    """The value at a dotted path, or null."""
+    return find(subject, path)
+
+
+@method("exists", Example('[{"a": null}.exists("a"), {}.a.exists()]', [True, False]))
+def exists(subject: Any, path: Path | None = None) -> bool:
+    """Whether there is a value, even null, at a dotted path. With no path, whether the value itself is not null."""
+    return subject is not None if path is None else find(subject, path or ("",), NOTHING) is not NOTHING
+
+
+@method("with", Example('{"a": {"b": 1, "c": 2}, "d": 3}.with("a.b")', {"a": {"b": 1}}))
+def with_(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
+    """The object with only those dotted paths."""
+    return _kept(subject, [path or ("",) for path in paths])
+
+
+def _kept(value: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
+    kept = {path[0]: value[path[0]] for path in paths if path[0] in value}
+    for key, entry in kept.items():
+        if type(entry) is dict and (inner := [path[1:] for path in paths if path[0] == key and len(path) > 1]):
+            kept[key] = _kept(entry, inner)
+    return kept
+
+
+@method("without", Example('{"a": {"b": 1, "c": 2}, "d": 3}.without("a.b", "d")', {"a": {"c": 2}}))
+def without(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
+    """The object less those dotted paths."""
+    return reduce(without_path, paths, subject)
+
+
+def _merged(left: dict[str, Any], right: Any, collide: Callable[[Any, Any], Any]) -> dict[str, Any]:
+    result = left.copy()
+    for key, value in right.items() if type(right) is dict else ():
+        if key not in result:
+            result[key] = value
+        elif type(value) is dict and type(result[key]) is dict:
+            result[key] = _merged(result[key], value, collide)
+        else:
+            result[key] = collide(result[key], value)
+    return result
+
+
+def _both(left: Any, right: Any) -> list[Any]:
+    return flatten([left, right])
+
+
+@method("merge", Example('{"a": 1}.merge({"a": 2, "b": 3})', {"a": [1, 2], "b": 3}))
+def merge(subject: Container, with_: Any) -> Container:
+    """Combines objects at every depth; values that collide become an array. Appends to an array."""
+    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, _both)
+
+
+@method("assign", Example('{"a": 1}.assign({"a": 2, "b": 3})', {"a": 2, "b": 3}))
+def assign(subject: Container, with_: Any) -> Container:
+    """Combines objects at every depth; where values collide the new one wins. Appends to an array."""
+    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, lambda _, new: new)
+
+
+@method("squash", Example('[{"a": 1}, {"a": 2}].squash()', {"a": [1, 2]}))
+def squash(subject: list[Any]) -> dict[str, Any]:
+    """Merges an array of objects into one, as `merge` does."""
+    return reduce(lambda merged, element: _merged(merged, element, _both), subject, dict[str, Any]())
+
+
+@method("explode", Example('{"id": 1, "n": [2, 3]}.explode("n")', [{"id": 1, "n": 2}, {"id": 1, "n": 3}]))
+def explode(subject: Any, path: Path) -> Container:
+    """A copy of the value for each element at a dotted path, with that element in the array's or object's place."""
+    found = find(subject, path)
+    if type(found) is list:
+        return [with_path(subject, path, element) for element in found]
+    if type(found) is not dict:
+        raise mismatch("`explode`", f"an array or an object at `{'.'.join(path)}`", found)
+    return {key: with_path(subject, path, element) for key, element in found.items()}
+
+
+@method("collapse", Example('{"a": [{"b": 1}]}.collapse()', {"a.0.b": 1}))
+def collapse(subject: Container, include_empty: bool = False) -> dict[str, Any]:
+    """One flat object, keyed by the dotted path of each value."""
+    return dict(_leaves(subject, "", include_empty))
+
+
+def _leaves(container: Container, prefix: str, include_empty: bool) -> Iterator[tuple[str, Any]]:
+    for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+        if isinstance(value, list | dict) and (value or not include_empty):
+            yield from _leaves(value, f"{prefix}{key}.", include_empty)
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,64 @@
+"""Methods that take a regular expression, in RE2's syntax."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from fanfold.base.declarations import Example
+from fanfold.base.traits import inline
+from fanfold.functions.regexes import Regex, compile_regex
+from fanfold.languages.bloblang.parameters import as_string, converts, method
+
+
+@converts("Regex")
+def as_regex(value: Any, what: str) -> Regex:
+    return compile_regex(as_string(value, what))
+
+
+@method("re_match", Example('"ab12".re_match("[0-9]+")', True))
+@inline("{1}.search({0}) is not None", None, None)
+def re_match(subject: str, pattern: Regex) -> bool:
+    """Whether the pattern matches anywhere in the text."""
+    return pattern.search(subject) is not None
+
+
+@method("re_replace_all", Example('"a1".re_replace_all("([0-9])", "<$1>")', "a<1>"), aliases=("re_replace",))
+@inline("{1}.replace({0}, {2})", None, None, None)
+def re_replace_all(subject: str, pattern: Regex, value: str) -> str:
+    """Replaces every match. In the value, `$1` and `$name` stand for groups, and `$$` for a dollar."""
+    return pattern.replace(subject, value)
+
+
+@method("re_find_all", Example('"v1.25".re_find_all("[0-9]+")', ["1", "25"]))
+def re_find_all(subject: str, pattern: Regex) -> list[Any]:
+    """Every match."""
+    return [found[0] for found in pattern.matches(subject)]
+
+
+def _groups(found: re.Match[str]) -> list[str]:
+    return [found[0], *found.groups("")]
+
+
+@method("re_find_all_submatch", Example('"a=1".re_find_all_submatch("(.)=(.)")', [["a=1", "a", "1"]]))
+def re_find_all_submatch(subject: str, pattern: Regex) -> list[Any]:
+    """Every match, as an array of the whole match and its groups."""
+    return [_groups(found) for found in pattern.matches(subject)]
+
+
+def _named_groups(found: re.Match[str], pattern: Regex) -> dict[str, Any]:
+    names = {number: name for name, number in pattern.group_names.items()}
+    return {names.get(number, str(number)): text for number, text in enumerate(_groups(found))}
+
+
+@method("re_find_object", Example('"a=1".re_find_object("(?P<key>.)=")', {"0": "a=", "key": "a"}))
+def re_find_object(subject: str, pattern: Regex) -> dict[str, Any]:
+    """The first match's groups by name or number, or `{}`."""
+    found = pattern.search(subject)
+    return _named_groups(found, pattern) if found else {}
+
+
+@method("re_find_all_object", Example('"ab".re_find_all_object(".")', [{"0": "a"}, {"0": "b"}]))
+def re_find_all_object(subject: str, pattern: Regex) -> list[Any]:
+    """Every match's groups by name or number."""
+    return [_named_groups(found, pattern) for found in pattern.matches(subject)]

@@ -1,0 +1,60 @@
+"""A mapping's text with the files that it imports."""
+
+from __future__ import annotations
+
+import os
+
+from msgspec import Struct
+
+from fanfold.base import limits
+from fanfold.base.diagnostics import fault
+from fanfold.base.spans import Source, Text
+from fanfold.languages.bloblang.parser import parse_mapping
+from fanfold.languages.bloblang.syntax import Import, MapDefinition, Syntax
+
+
+class Block(Struct, frozen=True):
+    statements: list[Syntax]
+    folder: str | None
+    """Where its file is, for `file_rel`."""
+
+
+class Module:
+    def __init__(self, text: str, folder: str | None) -> None:
+        self.maps: dict[str, Block] = {}
+        self._files: dict[str, Block | None] = {}
+        self.main = self._read(text, folder)
+
+    def _read(self, text: str, folder: str | None) -> Block:
+        block = Block(parse_mapping(text), folder)
+        for statement in block.statements:
+            if isinstance(statement, MapDefinition):
+                if statement.name in self.maps:
+                    raise fault(f"the map `{statement.name}` is defined twice", statement.span)
+                self.maps[statement.name] = Block(statement.statements, folder)
+            elif isinstance(statement, Import):
+                imported = self._import(statement, folder)
+                block = imported if statement.whole else block
+        return block
+
+    def _import(self, statement: Import, folder: str | None) -> Block:
+        if folder is None:
+            raise fault("it may not import files", statement.span)
+        path = os.path.normpath(os.path.join(folder, statement.path))
+        if path not in self._files:
+            self._files[path] = None
+            self._files[path] = self._read(_file_text(path, statement), os.path.dirname(path))
+        if (block := self._files[path]) is None:
+            raise fault(f"`{statement.path}` imports itself", statement.span)
+        return block
+
+
+def _file_text(path: str, statement: Import) -> Text:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(limits.FLOW_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise fault(f"cannot read `{path}`: {getattr(error, 'strerror', error)}", statement.span) from None
+    if len(text) > limits.FLOW_FILE_BYTES:
+        raise fault(f"`{path}` is larger than a flow file may be", statement.span)
+    return Text.at(text, Source(path, text).span())

@@ -1,0 +1,172 @@
+"""The catalogs, and how a function's annotations say what it takes.
+
+An annotation names a converter, which checks an argument and prepares it. For a constant that happens at load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import cache
+from typing import Any, TypeVar
+
+from msgspec import NODEFAULT, Struct
+
+from fanfold.base.declarations import Catalog, Declaration
+from fanfold.base.errors import ItemError
+from fanfold.base.spans import Span
+from fanfold.base.traits import inline, pure, returns
+from fanfold.functions.timestamps import Timestamp
+from fanfold.languages.bloblang.context import Context
+from fanfold.languages.bloblang.operators import as_bool
+from fanfold.languages.bloblang.paths import Path, split_path
+from fanfold.languages.bloblang.values import NUMBERS, PLAIN_NUMBER, mismatch, to_bytes, to_text
+from fanfold.plan.nodes import Expr
+
+function = Catalog("function")
+method = Catalog("method")
+"""Options: `impure` if equal arguments can give different results; `catches` if it handles its subject's errors."""
+
+Converter = TypeVar("Converter", bound=Callable[[Any, str], Any])
+CONVERTERS: dict[str, Callable[[Any, str], Any]] = {"bool": as_bool, "BoolExpr": as_bool}
+
+Number = int | float
+Text = str | bytes
+"""Kept as it is, where `str` and `bytes` convert one to the other."""
+Query = Callable[[Any], Any]
+"""A query argument, as a function of the value that it is about."""
+Results = list[Any]
+"""A query argument, as its result for each element of the subject. It compiles to a loop."""
+StringExpr = IntegerExpr = BoolExpr = Expr
+"""For a function that lowers itself: the expression that gives the converted argument."""
+
+
+class Site(Struct, frozen=True):
+    """A function whose first parameter is a `Site` runs at load, and gives the `Term` that stands for the call."""
+
+    context: Context
+    span: Span
+
+
+class Parameter(Struct, frozen=True):
+    name: str
+    annotation: str
+    default: Any = NODEFAULT
+
+
+class Signature(Struct, frozen=True):
+    lowers: bool
+    parameters: tuple[Parameter, ...]
+    """A method's first is its subject."""
+    variadic: Parameter | None
+    result: str
+
+
+@cache
+def signature_of(target: Any) -> Signature:
+    """Read from the code object, since importing `inspect` would slow every start."""
+    code, defaults = target.__code__, target.__defaults__ or ()
+    notes = {name: note.removesuffix(" | None") for name, note in target.__annotations__.items()}
+    names = code.co_varnames[: code.co_argcount]
+    padded = (NODEFAULT,) * (len(names) - len(defaults)) + defaults
+    parameters = [Parameter(name.rstrip("_"), notes[name], value) for name, value in zip(names, padded, strict=True)]
+    lowers = bool(parameters) and parameters[0].annotation == "Site"
+    rest = next((Parameter(name, notes[name]) for name in notes if name not in (*names, "return")), None)
+    return Signature(lowers, tuple(parameters[lowers:]), rest, target.__annotations__["return"])
+
+
+def usage(declaration: Declaration) -> str:
+    """How it is called, such as `slice(low, high?)`."""
+    signature = signature_of(declaration.target)
+    parameters = [parameter for parameter in signature.parameters if parameter.name != "subject"]
+    names = [parameter.name + "?" * (parameter.default is not NODEFAULT) for parameter in parameters]
+    return f"{declaration.name}({', '.join(names + ['...'] * bool(signature.variadic))})"
+
+
+def converts(annotation: str) -> Callable[[Converter], Converter]:
+    def declare(converter: Converter) -> Converter:
+        CONVERTERS[annotation] = converter
+        return pure(converter)
+
+    return declare
+
+
+def one_of(annotation: str, choices: Collection[str]) -> None:
+    @converts(annotation)
+    def as_choice(value: Any, what: str) -> str:
+        if (choice := as_string(value, what)) not in choices:
+            raise ItemError(f"{what} must be one of {', '.join(choices)}; found `{choice}`")
+        return choice
+
+
+@converts("StringExpr")
+@converts("str")
+@returns(str)
+@inline("{0}", str, None)
+def as_string(value: Any, what: str) -> str:
+    return to_text(value if type(value) is Timestamp else as_text(value, what))
+
+
+@converts("Text")
+@inline("{0}", str, None, returns=str)
+def as_text(value: Any, what: str) -> Text:
+    if not isinstance(value, str | bytes):
+        raise mismatch(what, "a string", value)
+    return value
+
+
+@converts("bytes")
+@returns(bytes)
+@inline("{0}.encode()", str, None)
+@inline("{0}", bytes, None)
+def as_bytes(value: Any, what: str) -> bytes:
+    return to_bytes(as_text(value, what))
+
+
+@converts("Number")
+@inline("{0}", PLAIN_NUMBER, None)
+def as_number(value: Any, what: str) -> Number:
+    if type(value) not in NUMBERS:
+        raise mismatch(what, "a number", value)
+    return value if type(value) is int else float(value)
+
+
+@converts("IntegerExpr")
+@converts("int")
+@returns(int)
+@inline("{0}", int, None)
+def as_integer(value: Any, what: str) -> int:
+    return int(as_number(value, what))
+
+
+@converts("list[Any]")
+@returns(list)
+@inline("{0}", list, None)
+def as_array(value: Any, what: str) -> list[Any]:
+    if type(value) is not list:
+        raise mismatch(what, "an array", value)
+    return value
+
+
+@converts("dict[str, Any]")
+@returns(dict)
+@inline("{0}", dict, None)
+def as_object(value: Any, what: str) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise mismatch(what, "an object", value)
+    return value
+
+
+Container = list[Any] | dict[str, Any]
+
+
+@converts("Container")
+@inline("{0}", (list, dict), None)
+def as_container(value: Any, what: str) -> Container:
+    if not isinstance(value, list | dict):
+        raise mismatch(what, "an array or an object", value)
+    return value
+
+
+@converts("Path")
+def as_path(value: Any, what: str) -> Path:
+    return split_path(as_string(value, what))

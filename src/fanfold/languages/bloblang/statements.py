@@ -1,0 +1,208 @@
+"""Lowers statements to steps. Root and metadata are copied once, when first written, and then written in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from copy import copy
+
+from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.spans import Span
+from fanfold.languages.bloblang import syntax
+from fanfold.languages.bloblang.context import Context, Frame, Knowledge
+from fanfold.languages.bloblang.operators import as_bool
+from fanfold.languages.bloblang.parameters import as_object
+from fanfold.languages.bloblang.paths import Path, field, is_index, own_object, with_path, without_path
+from fanfold.languages.bloblang.terms import LONGEST_NEST, Term, either, storable
+from fanfold.languages.bloblang.values import DELETED, NOTHING
+from fanfold.plan.build import FALSE, TRUE, call, is_, is_not, temporary
+from fanfold.plan.nodes import Const, DictOf, Expr, If, Put, Set, Slot, Step, Steps
+
+_Steps = Callable[[], Sequence[Step]]
+
+
+def lower_body(statements: Sequence[syntax.Syntax], context: Context) -> Steps:
+    """The statements of a mapping or map, after the steps that give its slots their first values."""
+    frame, metadata = context.frame, context.frame.metadata
+    start: list[Step] = [Set(frame.root, Const(NOTHING))] if frame.known.root_untouched else []
+    steps = _block(statements, context)
+    start += [Set(term.expr.name, Const(NOTHING)) for term in frame.variables.values() if isinstance(term.expr, Slot)]
+    if frame.metadata_slot:
+        start.append(Set(frame.metadata_slot, metadata))
+    return (*start, *steps)
+
+
+def _block(statements: Sequence[syntax.Syntax], context: Context) -> list[Step]:
+    steps: list[Step] = []
+    with Faults() as faults:
+        for statement in statements:
+            with faults.collect():
+                steps += _statement(statement, context)
+    return steps
+
+
+def _statement(statement: syntax.Syntax, context: Context) -> Sequence[Step]:
+    match statement:
+        case syntax.Assign():
+            return _assign(statement, context)
+        case syntax.Let():
+            return _let(statement, context)
+        case syntax.SetMetadata():
+            return _set_metadata(statement, context)
+        case syntax.IfBlock():
+            return _if(statement, context)
+        case syntax.Throw():
+            return [Set(None, context.term(statement.call).expr)]
+    return []
+
+
+def _choose(frame: Frame, test: Expr, then: _Steps, otherwise: _Steps = tuple) -> list[Step]:
+    before = copy(frame.known)
+    then_steps = tuple(then())
+    after_then, frame.known = frame.known, before
+    otherwise_steps = tuple(otherwise())
+    frame.known = frame.known.joined(after_then)
+    return [If(test, then_steps, otherwise_steps)]
+
+
+def _if(statement: syntax.IfBlock, context: Context) -> list[Step]:
+    frame, pending = context.frame, temporary("pending")
+
+    def branches(rest: list[tuple[syntax.Syntax, list[syntax.Syntax]]], otherwise: _Steps) -> Sequence[Step]:
+        if not rest:
+            return otherwise()
+        query, block = rest[0]
+        test = call(as_bool, context.term(query).expr, Const("`if`"), span=query.span)
+        return _choose(frame, test, lambda: _block(block, context), lambda: branches(rest[1:], otherwise))
+
+    def group(start: int) -> _Steps:
+        """Some of the branches. If none of them is taken, the next group is pending."""
+        rest, end = statement.branches[start : start + LONGEST_NEST], start + LONGEST_NEST
+        if end >= len(statement.branches):
+            return lambda: branches(rest, lambda: _block(statement.otherwise, context))
+        return lambda: [Set(pending, FALSE), *branches(rest, lambda: [Set(pending, TRUE)])]
+
+    steps = [*group(0)()]
+    for start in range(LONGEST_NEST, len(statement.branches), LONGEST_NEST):
+        steps += _choose(frame, Slot(pending), group(start))
+    return steps
+
+
+def _write(frame: Frame, term: Term, store: Callable[[Expr], Sequence[Step]], delete: _Steps) -> Sequence[Step]:
+    """Evaluates the term, then stores it, or deletes, or for nothing does neither."""
+    if isinstance(term.expr, Const) and term.absent:
+        return delete() if DELETED in term.absent else []
+    slot = temporary("assigned")
+
+    def store_or_delete() -> Sequence[Step]:
+        if DELETED not in term.absent:
+            return store(Slot(slot))
+        return _choose(frame, is_(Slot(slot), Const(DELETED)), delete, lambda: store(Slot(slot)))
+
+    if NOTHING not in term.absent:
+        return [Set(slot, term.expr), *store_or_delete()]
+    return [Set(slot, term.expr), *_choose(frame, is_not(Slot(slot), Const(NOTHING)), store_or_delete)]
+
+
+def _let(statement: syntax.Let, context: Context) -> Sequence[Step]:
+    frame, name, term = context.frame, statement.name, context.term(statement.value)
+    earlier = frame.variables.get(name)
+    slot = earlier.expr.name if earlier and isinstance(earlier.expr, Slot) else temporary(name)
+    merged = either(Slot(slot), [term, earlier or term])
+    frame.variables[name] = Term(Slot(slot), merged.kind, computed=merged.computed)
+
+    def store(value: Expr) -> list[Step]:
+        frame.known.defined |= {name}
+        return [Set(slot, value)]
+
+    def delete() -> list[Step]:
+        frame.known.defined -= {name}
+        return [Set(slot, Const(NOTHING))]
+
+    return _write(frame, term, store, delete)
+
+
+def _assign(statement: syntax.Assign, context: Context) -> Sequence[Step]:
+    frame, path, span = context.frame, statement.path, statement.span
+    term = storable(context.term(statement.value), span)
+    if not frame.is_map:
+        context.uses.writes.add(("body", *path))
+    if not path:
+        return _write(frame, term, lambda value: _replace_root(frame, value, term), lambda: _delete_root(frame))
+    return _write(
+        frame,
+        term,
+        lambda value: [*_set_field(frame, path, value, span), *_follow_root(frame)],
+        lambda: [*_delete_field(frame, path, span), *_follow_root(frame)],
+    )
+
+
+def _know_root(known: Knowledge, *, owned: bool) -> None:
+    known.root_untouched, known.root_absent, known.root_owned = False, frozenset(), owned
+
+
+def _replace_root(frame: Frame, value: Expr, term: Term | None = None) -> list[Step]:
+    _know_root(frame.known, owned=term is not None and term.fresh)
+    return [Set(frame.root, value), *([Set(frame.mutated[1], FALSE)] if frame.mutated else [])]
+
+
+def _delete_root(frame: Frame) -> list[Step]:
+    steps = _replace_root(frame, Const(DELETED))
+    frame.known.root_absent = frozenset({DELETED})
+    return steps
+
+
+def _follow_root(frame: Frame) -> list[Step]:
+    """In a mutation `this` sees each write, until root as a whole is replaced."""
+    if frame.mutated is None:
+        return []
+    this, linked = frame.mutated
+    return [If(Slot(linked), (Set(this, Slot(frame.root)),))]
+
+
+def _set_field(frame: Frame, path: Path, value: Expr, span: Span) -> list[Step]:
+    known, root, name = frame.known, Slot(frame.root), Const(path[0])
+    steps: list[Step] = []
+    if known.root_untouched:
+        steps.append(Set(frame.root, DictOf(())))
+    elif not known.root_owned and (is_index(path[0]) or path[0] == "-"):
+        _know_root(known, owned=False)
+        return [Set(frame.root, call(with_path, root, Const(path), value, span=span))]
+    elif not known.root_owned:
+        steps.append(Set(frame.root, call(own_object, root, name, span=span)))
+    _know_root(known, owned=True)
+    if len(path) > 1:
+        value = call(with_path, call(field, root, name), Const(path[1:]), value, span=span)
+    return [*steps, Put(frame.root, name, value)]
+
+
+def _delete_field(frame: Frame, path: Path, span: Span) -> list[Step]:
+    known = frame.known
+    # A pure call may share its result, so root is no longer owned.
+    known.root_owned, known.root_untouched = False, False
+    known.root_absent -= {NOTHING}
+    return [Set(frame.root, call(without_path, Slot(frame.root), Const(path), span=span))]
+
+
+def _set_metadata(statement: syntax.SetMetadata, context: Context) -> Sequence[Step]:
+    frame, key, span = context.frame, statement.key, statement.span
+    if frame.is_map:
+        raise fault("a map cannot set metadata", span, "set it in the mapping that applies the map")
+    term = storable(context.term(statement.value), span)
+    slot = frame.metadata_slot = frame.metadata_slot or temporary("metadata")
+    frame.metadata = Slot(slot)
+    context.uses.writes.add(("metadata",) if key is None else ("metadata", key))
+
+    def replace_all(value: Expr) -> list[Step]:
+        frame.known.metadata_owned = False
+        return [Set(slot, call(as_object, value, Const("`meta =`"), span=span))]
+
+    def store(value: Expr) -> list[Step]:
+        owned, frame.known.metadata_owned = frame.known.metadata_owned, True
+        return [Put(slot, Const(key), value) if owned else Set(slot, DictOf(((None, Slot(slot)), (Const(key), value))))]
+
+    def delete() -> list[Step]:
+        return replace_all(call(without_path, Slot(slot), Const((key,))))
+
+    if key is None:
+        return _write(frame, term, replace_all, lambda: replace_all(Const({})))
+    return _write(frame, term, store, delete)
