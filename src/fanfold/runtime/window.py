@@ -43,6 +43,7 @@ class Window:
         """Outcomes that wait for an earlier one."""
         self._waiting: Iterator[Any] | None = None
         self._workers: set[asyncio.Task[None]] = set()
+        self._cancelled: set[asyncio.Task[None]] = set()
         self._active = 0
         self._seed = seed_for_children()
         self._error: BaseException | None = None
@@ -129,8 +130,7 @@ class Window:
             outcome = self.held.pop(self.released, _END)
 
     def _fail(self, error: BaseException) -> None:
-        worker = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and worker is not None and worker.cancelling():
+        if isinstance(error, asyncio.CancelledError) and asyncio.current_task() in self._cancelled:
             return
         if self._error is not None and not isinstance(self._error, Interrupted):
             return
@@ -142,9 +142,9 @@ class Window:
 
     def _cancel_workers(self) -> None:
         self._waiting = None
-        for worker in self._workers:
-            if worker is not asyncio.current_task() and not worker.cancelling():
-                worker.cancel()
+        for worker in self._workers - self._cancelled - {asyncio.current_task()}:
+            self._cancelled.add(worker)
+            worker.cancel()
 
 
 async def run_together(*coroutines: Coroutine[Any, Any, Any]) -> None:
