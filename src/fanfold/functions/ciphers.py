@@ -19,7 +19,7 @@ def aes(mode: str, key: bytes, iv: bytes, data: bytes, *, encrypt: bool) -> byte
             return (sealed.encrypt if encrypt else sealed.decrypt)(iv, data, None)
         cipher = Cipher(algorithms.AES(key), _mode(mode)(iv))
         stream = cipher.encryptor() if encrypt else cipher.decryptor()
-        return stream.update(data) + stream.finalize()
+        return bytes(stream.update(data) + stream.finalize())
     except InvalidTag:
         raise ItemError("cannot decrypt: the key or iv is wrong, or the data was changed") from None
     except ValueError as error:

@@ -36,8 +36,11 @@ Query = Callable[[Any], Any]
 """A query argument, as a function of the value that it is about."""
 Results = list[Any]
 """A query argument, as its result for each element of the subject. It compiles to a loop."""
-StringExpr = IntegerExpr = BoolExpr = Expr
-"""For a function that lowers itself: the expression that gives the converted argument."""
+
+# For a function that lowers itself: the expression that gives the converted argument.
+StringExpr = Expr
+IntegerExpr = Expr
+BoolExpr = Expr
 
 
 class Site(Struct, frozen=True):
@@ -50,7 +53,8 @@ class Site(Struct, frozen=True):
 class Parameter(Struct, frozen=True):
     name: str
     annotation: str
-    default: Any = NODEFAULT
+    default: Any
+    """NODEFAULT if it is required."""
 
 
 class Signature(Struct, frozen=True):
@@ -70,7 +74,7 @@ def signature_of(target: Any) -> Signature:
     padded = (NODEFAULT,) * (len(names) - len(defaults)) + defaults
     parameters = [Parameter(name.rstrip("_"), notes[name], value) for name, value in zip(names, padded, strict=True)]
     lowers = bool(parameters) and parameters[0].annotation == "Site"
-    rest = next((Parameter(name, notes[name]) for name in notes if name not in (*names, "return")), None)
+    rest = next((Parameter(name, notes[name], None) for name in notes if name not in (*names, "return")), None)
     return Signature(lowers, tuple(parameters[lowers:]), rest, target.__annotations__["return"])
 
 

@@ -76,7 +76,7 @@ class _Parser(Scanner):
         try:
             return [self._bare_query()]
         except FlowError:
-            if self.position >= reached:
+            if self.position > reached:
                 raise
         raise statements_fault
 

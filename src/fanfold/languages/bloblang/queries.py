@@ -235,8 +235,8 @@ def _match(query: syntax.Match, context: Context) -> Term:
 
 
 def _cases(query: syntax.Match, context: Context) -> Term:
-    cases = [(pattern and _case_test(pattern, context), context.term(value)) for pattern, value in query.cases]
-    branches = []
+    cases = [(_case_test(pattern, context) if pattern else None, context.term(value)) for pattern, value in query.cases]
+    branches: list[tuple[Expr, Term]] = []
     for test, value in cases:
         if test is None:
             return first_of(branches, value)

@@ -63,7 +63,7 @@ def contains(subject: object, value: Any) -> bool:
 
 @method("map_each", Example("[1, 2].map_each(n -> n * 2)", [2, 4]))
 def map_each(subject: Container, query: Results) -> Container:
-    """Replaces each element by the query's result; `deleted()` removes it. In an object the query sees `{key, value}`."""
+    """Replaces each element by the query's result; `deleted()` removes it. In an object it sees `{key, value}`."""
     if isinstance(subject, dict):
         entries = zip(subject.items(), query, strict=True)
         return {key: old if new is NOTHING else new for (key, old), new in entries if new is not DELETED}

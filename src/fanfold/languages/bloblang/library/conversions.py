@@ -64,7 +64,7 @@ def number(subject: object, default: Number | None = None) -> Number:
 
 @method("bool", Example('["true".bool(), 0.bool(), "yes".bool(true)]', [True, False, True]))
 def bool_(subject: Any, default: bool | None = None) -> bool:
-    """Reads `true`, `t`, `1` and their opposites; a number is true unless it is zero. The default replaces a failure."""
+    """Reads `true`, `t`, `1` and their opposites; a number is true unless it is zero. A default replaces a failure."""
     if type(subject) is bool or type(subject) in NUMBERS:
         return bool(subject)
     result = _BOOLS.get(to_text(subject), default) if isinstance(subject, str | bytes) else default

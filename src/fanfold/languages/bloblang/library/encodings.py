@@ -19,10 +19,13 @@ from fanfold.functions import encodings, hashes
 from fanfold.functions.ciphers import AES_MODES, aes
 from fanfold.functions.schemas import schema_validator
 from fanfold.languages.bloblang.parameters import as_bytes, as_string, converts, method, one_of
-from fanfold.languages.bloblang.quoting import unescape
 from fanfold.languages.bloblang.values import spelled
 
-Encoding = HashAlgorithm = Polynomial = Compression = AesMode = str
+Encoding = str
+HashAlgorithm = str
+Polynomial = str
+Compression = str
+AesMode = str
 Schema = Callable[[Any], None]
 _DIGESTS = ("md5", "sha1", "sha256", "sha512", "sha3_256", "sha3_512")
 _KEYED = [f"hmac{joint}{name}" for joint in "_-" for name in ("sha1", "sha256", "sha512")]
@@ -92,8 +95,12 @@ def parse_logfmt(subject: str) -> dict[str, Any]:
     for key, equals, quoted, bare in re.findall(r'([^\s=]++)(=(?:"((?:[^"\\]|\\.)*+)"|(\S*)))?', subject):
         if bare.startswith('"'):
             raise ItemError(f"the quoted value of `{key}` is never closed")
-        pairs[key] = bare or unescape(quoted) if equals else True
+        pairs[key] = bare or re.sub(r'\\["\\/nrtbf]', _json_escape, quoted) if equals else True
     return pairs
+
+
+def _json_escape(escape: re.Match[str]) -> str:
+    return str(parse_json(f'"{escape[0]}"'))
 
 
 @converts("Schema")

@@ -103,7 +103,7 @@ class _Counter:
 
 @function("counter", Example("[0, 0, 0].map_each(counter(max: 2))", [1, 2, 1]))
 def counter(site: Site, min: IntegerExpr = _ONE, max: IntegerExpr = _HIGHEST_COUNT, set: Term | None = None) -> Term:
-    """Counts from `min` to `max` and starts again. `set` may give a new value, null to only read, or `deleted()` to reset."""
+    """Counts from `min` to `max` and starts again. `set` gives a new value, null to read or `deleted()` to reset."""
     state = site.context.host.state(_Counter)
     return Term(call(_Counter.advance, state, min, max, set.expr if set else Const(NOTHING), span=site.span), int)
 

@@ -13,7 +13,8 @@ from fanfold.functions.timestamps import DAY_SECONDS, SECOND, Timestamp, parse_i
 from fanfold.languages.bloblang.parameters import as_string, converts, function, method
 from fanfold.languages.bloblang.values import NUMBERS, mismatch, to_text
 
-GoLayout = PercentLayout = Layout
+GoLayout = Layout
+PercentLayout = Layout
 Zone = str
 IsoDuration = list[float]
 _MOMENT = '"2024-03-05T07:08:09.5Z"'

@@ -1,4 +1,4 @@
-"""YAML in the style of Go's writer: four spaces, indented lists, and double quotes round text that reads as a number."""
+"""YAML as Go writes it: four spaces, indented lists, and double quotes round text that reads as a number."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class _Dumper(yaml.SafeDumper):
             self.indent = outer + 2 if in_list else (outer + 4) // 4 * 4
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        ambiguous = self.resolve(yaml.ScalarNode, text, (True, False)) != _STRING  # type: ignore[no-untyped-call]
+        ambiguous = self.resolve(yaml.ScalarNode, text, (True, False)) != _STRING
         return self.represent_scalar(_STRING, text, "|" if "\n" in text else '"' if ambiguous else None)
 
 
