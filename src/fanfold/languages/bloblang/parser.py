@@ -38,10 +38,11 @@ _ELSE = _pattern(rf"{_BLANK}else(?=\s*\{{|\s+if\b)")
 _MATCH = _pattern(r'match(?=\s*\{|[ \t]*\(|[ \t]+[\w"$@!\[-])')
 _CASES = _pattern(rf"(?=\{{(?!\s*{_QUOTED}\s*:))")
 _WILDCARD = _pattern(r"_(?=\s*=>)")
-_DECLARATION = _pattern(rf'(let|meta)[ \t]+(?=[\w"])|(meta)(?=[ \t]*=(?!=))|(map)[ \t]+(?={_KEY}\s*\{{)')
+_DECLARATION = _pattern(rf'(?:let|meta)[ \t]+(?=[\w"])|meta(?=[ \t]+=(?!=))|map[ \t]+(?={_KEY}\s*\{{)')
 _IMPORT = _pattern(r'(import|from)[ \t]+(?=")')
 _TARGET = _pattern(rf"(?=\w++(?:\.{_KEY})*+[ \t]*=(?![=>]))")
 _EQUALS = _pattern(r"[ \t]+=[ \t]+")
+_METADATA_EQUALS = _pattern(r"[ \t]*=[ \t]+")
 _LEVELS = tuple(
     _pattern(rf"[ \t]*({operators})") for operators in (r"&&|\|\|", r"[=!]=|[<>]=?", r"[+-]", r"[*/%]|\|(?!\|)")
 )
@@ -162,7 +163,7 @@ class _Parser(Scanner):
         name = self._key() if keyword != "meta" or self._sees_key() else None
         span = self.span_from(start)
         if keyword == "meta" or name is None:
-            return syntax.SetMetadata(span, name, self._assigned())
+            return syntax.SetMetadata(span, name, self._assigned(_METADATA_EQUALS))
         if keyword == "let":
             return syntax.Let(span, name, self._assigned())
         if not top:
@@ -176,8 +177,8 @@ class _Parser(Scanner):
         span = self.span_from(start)
         return syntax.Assign(span, tuple(path[path[0] == "root" :]), self._assigned())
 
-    def _assigned(self) -> Syntax:
-        if not self.match(_EQUALS):
+    def _assigned(self, equals: re.Pattern[str] = _EQUALS) -> Syntax:
+        if not self.match(equals):
             self.match(_SPACES)
             raise self.expected("` = `", "`=` needs a space on each side, and its value on the same line")
         return self._query()
@@ -222,7 +223,7 @@ class _Parser(Scanner):
     def _prefixed(self) -> Syntax:
         start = self.position
         if self.take("!") or self.take("-"):
-            self.match(_SPACES)
+            self._skip()
             with self.nested():
                 operand = self._prefixed()
             return syntax.Prefixed(self.span_from(start), self.text[start], operand)

@@ -91,6 +91,8 @@ def _write(frame: Frame, term: Term, store: Callable[[Expr], Sequence[Step]], de
     """Evaluates the term, then stores it, or deletes, or for nothing does neither."""
     if isinstance(term.expr, Const) and term.absent:
         return delete() if DELETED in term.absent else []
+    if isinstance(term.expr, Const | Slot) and not term.absent:
+        return store(term.expr)
     slot = temporary("assigned")
 
     def store_or_delete() -> Sequence[Step]:

@@ -90,6 +90,7 @@ def json_number(number: float) -> str:
 
 @pure
 @inline("{0}", None, when="type({0}) is not float or 1e-5 < {0} % 1 < 0.99999")
+@inline("int({0})", float, when="{0}.is_integer() and -1e15 < {0} < 1e15")
 def spelled(value: Any) -> Any:
     """A computed number as it is stored, so that encoding needs no walk over the document: 10.0 becomes 10."""
     if type(value) is not float:

@@ -151,7 +151,10 @@ def uuid_v5(subject: Any, ns: str = "") -> Any:
         ns = f"6ba7b81{_UUID_NAMESPACES[ns.lower()]}-9dad-11d1-80b4-00c04fd430c8"
     if subject is None:
         return None
-    name = UUID(ns or "0" * 32).bytes + as_bytes(subject, "`uuid_v5`")
+    try:
+        name = UUID(ns or "0" * 32).bytes + as_bytes(subject, "`uuid_v5`")
+    except ValueError:
+        raise ItemError(f"the namespace `{ns}` is neither a UUID nor one of {', '.join(_UUID_NAMESPACES)}") from None
     return str(UUID(bytes=hashes.digest("sha1", name)[:16], version=5))
 
 

@@ -10,7 +10,7 @@ from fanfold.base.declarations import Example
 from fanfold.languages.bloblang.library.arrays import flatten
 from fanfold.languages.bloblang.parameters import Container, Query, as_string, method
 from fanfold.languages.bloblang.paths import Path, find, with_path, without_path
-from fanfold.languages.bloblang.values import DELETED, NOTHING, mismatch
+from fanfold.languages.bloblang.values import NOTHING, mismatch
 
 
 @method("keys", Example('{"b": 1, "a": 2}.keys()', ["a", "b"]))
@@ -33,9 +33,9 @@ def key_values(subject: dict[str, Any]) -> list[Any]:
 
 @method("map_each_key", Example('{"a": 1}.map_each_key(k -> k.uppercase())', {"A": 1}))
 def map_each_key(subject: dict[str, Any], query: Query) -> dict[str, Any]:
-    """Replaces each key by the query's result; `deleted()` removes the entry."""
+    """Replaces each key by the query's result."""
     entries = ((key if (new := query(key)) is NOTHING else new, value) for key, value in subject.items())
-    return {as_string(key, "`map_each_key`"): value for key, value in entries if key is not DELETED}
+    return {as_string(key, "`map_each_key`"): value for key, value in entries}
 
 
 @method("get", Example('{"a": {"b": 1}}.get("a.b")', 1))
