@@ -1,0 +1,61 @@
+"""Tracecat workflows. TRIGGER is a record's body, and what the workflow returns is the body at the end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fanfold.base.declarations import Catalog
+from fanfold.base.located_yaml import read_yaml
+from fanfold.base.spans import Source
+from fanfold.dialects.options import LoadOptions
+from fanfold.dialects.tracecat.actions import all_actions
+from fanfold.dialects.tracecat.documents import read_workflow
+from fanfold.dialects.tracecat.host import abort, refuse_to_start
+from fanfold.dialects.tracecat.library import Library
+from fanfold.dialects.tracecat.workflow import lower_workflow, outline_of
+from fanfold.formats.json import BodyFormat, parse_json
+from fanfold.plan.build import call
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import Const, Set
+from fanfold.runtime import ports
+
+_BODIES = BodyFormat()
+
+
+def catalogs() -> tuple[Catalog, ...]:
+    return (all_actions(),)
+
+
+def lower(source: Source, options: LoadOptions) -> Plan:
+    workflow = read_workflow(read_yaml(source, yaml_1_1=True), source.span())
+    library = Library(options, lower_workflow)
+    steps = lower_workflow(workflow, library)
+    if library.around_record:
+        steps = library.around_record(steps)
+    gate = None
+    if missing := library.host.report_missing():
+        # The flow itself is valid, so it loads. A command refuses as it wires the input, and the library as it runs.
+        gate, steps = call(refuse_to_start, Const(missing)), (Set(None, call(abort, Const(missing))), *steps)
+    entry = Entry(str(workflow.title), steps, call(_own_source, Const(options.serve)), call(_own_sink), gate)
+    routines, warnings = tuple(library.routines.values()), tuple(library.host.warnings)
+    return Plan("tracecat", (entry,), _BODIES, _accept, outline_of(workflow), routines, warnings)
+
+
+def _accept(body: Any) -> Any:
+    return parse_json(body) if isinstance(body, bytes) else body
+
+
+def _own_source(serve: bool) -> ports.Source:
+    if serve:
+        from fanfold.dialects.tracecat.webhook import Webhook
+
+        return Webhook()
+    from fanfold.connectors.files import ValuesSource
+
+    return ValuesSource([{}])
+
+
+def _own_sink() -> ports.Sink:
+    from fanfold.connectors.files import STANDARD_STREAM, output_sink
+
+    return output_sink(STANDARD_STREAM, _BODIES)

@@ -1,0 +1,203 @@
+"""How an action is declared: a class whose fields are its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+
+from msgspec import NODEFAULT, Struct, ValidationError, convert
+
+from fanfold.base.declarations import Catalog
+from fanfold.base.diagnostics import Faults, fault, suggestion, unknown
+from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import plain, span_of
+from fanfold.base.settings import Field, Parsed, Range, Settings, fields_of
+from fanfold.base.spans import Span
+from fanfold.base.traits import pure
+from fanfold.dialects.tracecat.contexts import Contexts
+from fanfold.dialects.tracecat.documents import Step
+from fanfold.languages.tracecat import has_template
+from fanfold.languages.tracecat.lowering import dict_of
+from fanfold.plan.build import attribute, call, temporary
+from fanfold.plan.nodes import Const, Expr, Policy, Slot, Split, Steps
+
+if TYPE_CHECKING:
+    from fanfold.dialects.tracecat.library import Library
+
+ACTIONS = Catalog("action")
+"""An example's source is the action's `args`, and `given` is TRIGGER."""
+
+_LAMBDA = Parsed(str)
+Lambda = Annotated[Any, _LAMBDA]
+"""An argument that is written as a Python lambda, and arrives as a function."""
+
+_FOR_EACH_CALLS = 4
+
+
+class Exact:
+    """`Annotated[bool, Exact]` takes no text or number in place of its type."""
+
+
+class Lowered(Struct, frozen=True):
+    """Steps, and then the expression that gives their result."""
+
+    steps: Steps
+    value: Expr
+    afterwards: Steps = ()
+    """Work that the action starts and that nothing waits for, except the end of its scope."""
+
+
+class ForEach(Struct, frozen=True):
+    name: str
+    rows: Expr
+    row: str
+    """The slot of one element."""
+    unpack: Steps
+    """Sets the slots of `var` from it."""
+    span: Span
+
+    def over(self, each: Lowered, policy: Policy) -> Lowered:
+        outcomes, steps = temporary("outcomes"), (*self.unpack, *each.steps)
+        split = Split(self.name, self.rows, self.row, None, steps, each.value, outcomes, policy, span=self.span)
+        return Lowered((split,), attribute(Slot(outcomes), "values"))
+
+
+class Site(Struct, frozen=True):
+    """One use of an action."""
+
+    step: Step
+    contexts: Contexts
+    library: Library
+    timeout: float | None
+    """Seconds that any one call may take."""
+
+    @property
+    def name(self) -> str:
+        return str(self.step.ref)
+
+    @property
+    def span(self) -> Span:
+        return self.step.span("action")
+
+    def span_of(self, key: str) -> Span:
+        spans: dict[str, Span] = getattr(self.step.args, "spans", {})
+        return spans.get(key, self.span)
+
+    def check_names(self, known: Collection[str], required: Collection[str]) -> None:
+        strangers = [key for key in self.step.args if key not in known]
+        with Faults() as faults:
+            for key in strangers:
+                cure = f"the arguments are {', '.join(known)}" if known else "it takes no arguments"
+                faults.add(unknown("argument", key, known, span_of(key, self.span), cure))
+            for key in required:
+                if key not in self.step.args and not suggestion(key, strangers):
+                    faults.add(fault(f"`{self.step.action}` needs the argument `{key}`", self.span))
+
+    def at_load(self, key: str, check: Callable[[Any], Any]) -> Any:
+        """Applies a check of run time to the argument as it is written."""
+        try:
+            return check(plain(self.step.args[key]))
+        except ItemError as error:
+            raise fault(error.message, self.span_of(key)) from None
+
+
+class Arguments:
+    """The `args` of a built-in action. Literals are checked now, and the values of templates when it runs."""
+
+    def __init__(self, declared: type[Action], site: Site) -> None:
+        self.declared, self.site, self.templates = declared, site, site.contexts.templates
+        self._fields = fields_of(declared)
+        self._values: dict[str, Expr] = {}
+        with Faults() as faults:
+            with faults.collect():
+                site.check_names(self._fields, [key for key, f in self._fields.items() if f.default is NODEFAULT])
+            for key in site.step.args:
+                if key in self._fields:
+                    with faults.collect():
+                        self._values[key] = self._lower(self._fields[key])
+
+    def __getitem__(self, key: str) -> Expr:
+        return self._values[key] if key in self._values else Const(self._fields[key].default)
+
+    def written(self, key: str) -> Any:
+        return self.site.step.args.get(key)
+
+    def literal(self, key: str) -> Any:
+        value = self[key]
+        if not isinstance(value, Const):
+            raise fault(f"`{key}` must be written out, and not be a template", self.site.span_of(key))
+        return value.value
+
+    def instance(self, **replaced: Expr) -> Expr:
+        """Gives the action's class, filled with the values."""
+        return call(_instance, Const(self.declared), dict_of(list((self._values | replaced).items())))
+
+    def _lower(self, field: Field) -> Expr:
+        key, check = field.key, checker(field)
+        written = self.written(key)
+        if _LAMBDA in get_args(field.annotation) and (written is not None or field.default is NODEFAULT):
+            if not isinstance(written, str):
+                raise fault("expected a Python lambda", self.site.span_of(key), "write `lambda x: ...`")
+            return self.templates.function(written)
+        if not has_template(written):
+            return Const(self.site.at_load(key, check))
+        if not isinstance(written, str):
+            self.site.at_load(key, lambda value: check(type(value)()))
+        value = self.templates.value(written)
+        return value if _type_of(field) is Any else call(_apply, Const(check), value, span=self.site.span_of(key))
+
+
+@pure
+def _apply(check: Callable[[Any], Any], value: Any) -> Any:
+    return check(value)
+
+
+@pure
+def _instance(declared: type[Action], values: Mapping[str, Any]) -> Action:
+    return declared(**values)
+
+
+def _type_of(field: Field) -> Any:
+    return get_args(field.annotation)[0] if get_origin(field.annotation) is Annotated else field.annotation
+
+
+def checker(field: Field) -> Callable[[Any], Any]:
+    """Gives a value as the field's type. Null stands for its default."""
+    notes, wanted = get_args(field.annotation)[1:], _type_of(field)
+    bounds = next((note for note in notes if isinstance(note, Range)), None)
+    return partial(_checked, field, wanted, Exact in notes, bounds)
+
+
+def _checked(field: Field, wanted: Any, exact: bool, bounds: Range | None, value: Any) -> Any:
+    if value is None and field.default is not NODEFAULT:
+        return field.default
+    try:
+        value = convert(value, wanted, strict=exact)
+    except ValidationError as error:
+        raise ItemError(f"the argument `{field.key}` is not valid: {str(error)[0].lower()}{str(error)[1:]}") from None
+    if bounds and value is not None and bounds.least is not None and not value >= bounds.least:
+        raise ItemError(f"the argument `{field.key}` must be at least {bounds.least}")
+    if bounds and value is not None and bounds.most is not None and not value <= bounds.most:
+        raise ItemError(f"the argument `{field.key}` must be at most {bounds.most}")
+    return value
+
+
+def repeated(each: Lowered, for_each: ForEach | None) -> Lowered:
+    return for_each.over(each, Policy(_FOR_EACH_CALLS)) if for_each else each
+
+
+class Action(Settings, frozen=True, kw_only=True):
+    """An action that only computes defines `run`. One that calls out or waits defines `lower`."""
+
+    def run(self) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def lower(cls, arguments: Arguments) -> Lowered:
+        return Lowered((), call(cls.run, arguments.instance(), span=arguments.site.span))
+
+    @classmethod
+    def lower_for(cls, arguments: Arguments, for_each: ForEach | None) -> Lowered:
+        """The action once, or once for each row."""
+        return repeated(cls.lower(arguments), for_each)

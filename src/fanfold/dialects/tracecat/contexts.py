@@ -1,0 +1,114 @@
+"""What a template can read, which depends on where it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from fanfold.base.diagnostics import fault, unknown
+from fanfold.dialects.tracecat import records
+from fanfold.dialects.tracecat.documents import SecretUse
+from fanfold.dialects.tracecat.graph import Graph, Region
+from fanfold.dialects.tracecat.host import Host, hidden, masked
+from fanfold.languages.tracecat import Reference, Templates
+from fanfold.plan.build import NULL, TRUE
+from fanfold.plan.nodes import BODY, Expr, Slot
+
+ENV = "ENV"
+"""The slot that holds that context."""
+
+
+def variable_slot(name: str) -> str:
+    return f"var.{name}"
+
+
+class Contexts(Struct, kw_only=True):
+    """What workflows and action templates both see."""
+
+    host: Host
+    environment: str
+    secrets: list[str] = []
+    """The values that were read here, and so must not show in the result."""
+    declared_secrets: Sequence[SecretUse] = ()
+
+    @property
+    def templates(self) -> Templates:
+        return Templates(self)
+
+    def masked(self, value: Expr) -> Expr:
+        return masked(value, self.secrets)
+
+    def resolve(self, reference: Reference, /) -> Expr:
+        if reference.context == "SECRETS":
+            return self._secret(reference)
+        if reference.context == "VARS":
+            return self.host.variable(reference, self.environment)
+        return self._own(reference)
+
+    def _own(self, reference: Reference) -> Expr:
+        raise NotImplementedError
+
+    def _secret(self, reference: Reference) -> Expr:
+        optional = any(declared.excuses(*reference.keys) for declared in self.declared_secrets)
+        value = self.host.secret(reference, self.environment, optional=optional)
+        if value is None:
+            return NULL
+        self.secrets.append(value)
+        return hidden(value)
+
+
+class WorkflowContexts(Contexts, kw_only=True):
+    graph: Graph
+    region: Region | None
+    """Where the template is evaluated; None for `returns`."""
+    variables: Collection[str] = ()
+    """The names that `for_each` gives."""
+
+    def _own(self, reference: Reference) -> Expr:
+        match reference.context:
+            case "TRIGGER":
+                return Slot(BODY)
+            case "ENV":
+                return Slot(ENV)
+            case "var":
+                return Slot(variable_slot(reference.keys[0])) if reference.keys[0] in self.variables else NULL
+            case "ACTIONS":
+                return self._action(reference)
+        cure = "a workflow reads its input as TRIGGER, and results as ACTIONS.ref.result"
+        raise fault(f"`{reference.context}` exists only in an action template", reference.span, cure)
+
+    def _action(self, reference: Reference) -> Expr:
+        ref, field = _record_keys(reference, "action", self.graph.actions)
+        stream = next((region for region in self.graph.regions[ref].outwards() if region.is_stream), self.graph.root)
+        if stream in (self.region or self.graph.root).outwards():
+            return records.read_action(ref, field)
+        if self.region is None:
+            return NULL
+        cure = f"read the result of `{stream.closer.ref}`" if stream.closer else "add a gather, and read its result"
+        raise fault(f"`{ref}` runs once for each item of a scatter, and is not visible here", reference.span, cure)
+
+
+class TemplateContexts(Contexts, kw_only=True):
+    inputs: str
+    steps: dict[str, str | None]
+    """The slot of each step's result, once it has run."""
+
+    def _own(self, reference: Reference) -> Expr:
+        if reference.context == "inputs":
+            return Slot(self.inputs)
+        if reference.context != "steps":
+            cure = "declare it under `expects`, and read it as inputs.name"
+            raise fault(f"`{reference.context}` is not visible in an action template", reference.span, cure)
+        ref, field = _record_keys(reference, "step", self.steps)
+        slot = self.steps[ref]
+        return records.read_record(field, Slot(slot), NULL, TRUE) if slot else NULL
+
+
+def _record_keys(reference: Reference, kind: str, known: Collection[str]) -> tuple[str, str | None]:
+    ref, field = (*reference.keys, None)[:2]
+    if ref is None or ref not in known:
+        raise unknown(kind, str(ref), known, reference.span)
+    if field is not None and field not in records.FIELDS:
+        raise unknown("record field", field, records.FIELDS, reference.span, f"write {ref}.result.{field}")
+    return ref, field

@@ -1,0 +1,88 @@
+"""The user's folders of action templates and child workflows. A file is parsed only when it may be the one wanted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.located_yaml import Map, read_yaml
+from fanfold.base.sources import read_source
+from fanfold.base.spans import Source
+from fanfold.dialects.tracecat.documents import is_template
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class File:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.stem = os.path.splitext(os.path.basename(path))[0]
+        self.problem: FlowError | None = None
+        try:
+            self.source = read_source(path)
+        except FlowError as error:
+            self.source, self.problem = Source(path, ""), error
+
+    @cached_property
+    def document(self) -> Any:
+        try:
+            return read_yaml(self.source, yaml_1_1=True)
+        except FlowError as error:
+            self.problem = error
+            return None
+
+    @property
+    def action(self) -> str | None:
+        """The action that it defines."""
+        definition = self.document["definition"] if is_template(self.document) else None
+        return f"{definition.get('namespace')}.{definition.get('name')}" if isinstance(definition, Map) else None
+
+    @property
+    def aliases(self) -> list[str]:
+        """The names of the workflow that it holds."""
+        document = self.document
+        if isinstance(document, Map) and not is_template(document) and document.keys() & {"actions", "definition"}:
+            return [self.stem, *(str(document[key]) for key in ("alias", "workflow_id") if document.get(key))]
+        return [self.stem] if isinstance(document, list) or self.problem else []
+
+
+class Folders:
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._folders = folders
+        for folder in folders:
+            if not os.path.isdir(folder):
+                raise fault(f"{folder} is not a folder", None, "--actions takes a folder of templates and workflows")
+
+    @cached_property
+    def files(self) -> list[File]:
+        paths = {os.path.realpath(path): path for folder in self._folders for path in _paths_under(folder)}
+        return [File(path) for path in paths.values()]
+
+    def template(self, name: str) -> File | None:
+        return _only([file for file in self._mentioning(name.rpartition(".")[2]) if file.action == name], name)
+
+    def workflow(self, alias: str) -> File | None:
+        return _only([file for file in self._mentioning(alias) if alias in file.aliases], alias)
+
+    def problems_with(self, name: str) -> Iterator[FlowError]:
+        """The faults of unreadable files that may have been meant to define the action."""
+        return (file.problem for file in self._mentioning(name.rpartition(".")[2]) if file.problem)
+
+    def _mentioning(self, word: str) -> list[File]:
+        return [file for file in self.files if word == file.stem or word in file.source.text]
+
+
+def _paths_under(folder: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (os.path.join(parent, name) for name in sorted(names) if name.endswith(_SUFFIXES))
+        yield from filter(os.path.isfile, paths)
+
+
+def _only(files: list[File], name: str) -> File | None:
+    if len(files) > 1:
+        raise fault(f"`{name}` is defined by both {files[0].path} and {files[1].path}", None, "remove or rename one")
+    return files[0] if files else None

@@ -1,0 +1,126 @@
+"""SECRETS and VARS: what the caller gave, else the process's environment."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import Abort, UsageError
+from fanfold.base.secrets import MASK, is_secret_name, keep_secret
+from fanfold.connectors.urls import query_value
+from fanfold.dialects.options import LoadOptions
+from fanfold.dialects.tracecat.documents import DEFAULT_ENVIRONMENT
+from fanfold.languages.tracecat import Reference, has_template
+from fanfold.plan.build import NULL, call
+from fanfold.plan.nodes import Const, Expr
+
+
+class Hidden:
+    """Keeps a value out of generated source and printed plans. No method is pure, so none is folded."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def reveal(self) -> Any:
+        return self._value
+
+    def __repr__(self) -> str:
+        return MASK
+
+
+class Host:
+    def __init__(self, options: LoadOptions) -> None:
+        self._options = options
+        self.missing: dict[str, str] = {}
+        """For each required secret that nobody gave, how to give it."""
+        self.warnings: dict[str, None] = {}
+
+    def secret(self, reference: Reference, environment: str, *, optional: bool) -> str | None:
+        value = self._find(self._options.secrets, "SECRET", reference, environment)
+        if value is not None:
+            keep_secret(str(value), f"SECRETS.{'.'.join(reference.keys)}@{environment}")
+            return str(value)
+        if not optional:
+            cure = f"set {_variable_name('SECRET', *reference.keys)}, or give it with --secrets FILE"
+            self.missing.setdefault(".".join(reference.keys), f"(read at {reference.span}): {cure}")
+        return None
+
+    def variable(self, reference: Reference, environment: str) -> Expr:
+        value = self._find(self._options.variables, "VAR", reference, environment)
+        name = ".".join(reference.keys)
+        if value is None:
+            cure = f"set {_variable_name('VAR', *reference.keys)}, or give it with --vars FILE"
+            self.warnings[f"VARS.{name} is not set and reads as null; {cure}"] = None
+            return NULL
+        private = list(_private_values(name, value))
+        for path, text in private:
+            keep_secret(text, f"VARS.{path}@{environment}")
+        return hidden(value) if private else Const(value)
+
+    def _find(self, given: Mapping[str, Any], kind: str, reference: Reference, environment: str) -> Any:
+        """A value for the environment wins over one for all, and in each a given one wins."""
+        if has_template(environment):
+            raise fault(f"{reference.context} cannot be read in an `environment` that is a template", reference.span)
+        name, *keys = reference.keys
+        choices = [(f"{name}@{environment}", f"{environment}_{kind}"), (name, kind)]
+        for qualified, prefix in choices[environment == DEFAULT_ENVIRONMENT :]:
+            value = given.get(qualified)
+            if keys:
+                value = value.get(keys[0]) if isinstance(value, Mapping) else None
+            if value is None:
+                value = self._from_environment(_variable_name(prefix, name, *keys), whole=not keys)
+            if value is not None:
+                return value
+        return None
+
+    def _from_environment(self, name: str, *, whole: bool) -> Any:
+        variables, prefix = self._options.environment, f"{name}_"
+        if name in variables or not whole:
+            return variables.get(name)
+        keyed = {key.removeprefix(prefix).lower(): text for key, text in variables.items() if key.startswith(prefix)}
+        return keyed or None
+
+    def report_missing(self) -> str:
+        return "\n".join(f"the secret {name} is missing {cure}" for name, cure in self.missing.items())
+
+
+def _variable_name(*parts: str) -> str:
+    return re.sub(r"\W", "_", "_".join(("FANFOLD", *parts))).upper()
+
+
+def _private_values(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str) and is_secret_name(name):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, entry in value.items():
+            yield from _private_values(f"{name}.{key}", entry)
+
+
+def hidden(value: Any) -> Expr:
+    return call(Hidden.reveal, Const(Hidden(value)))
+
+
+def masked(value: Expr, secrets: Sequence[str]) -> Expr:
+    """The value with each of the secrets replaced in its strings."""
+    spellings = {spelling for secret in secrets if len(secret) > 1 for spelling in (secret, query_value(secret))}
+    return call(_mask, value, hidden(sorted(spellings, key=len, reverse=True))) if spellings else value
+
+
+def _mask(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, MASK)
+        return value
+    if isinstance(value, dict):
+        return {_mask(key, secrets): _mask(entry, secrets) for key, entry in value.items()}
+    return [_mask(entry, secrets) for entry in value] if isinstance(value, list) else value
+
+
+def refuse_to_start(message: str) -> NoReturn:
+    raise UsageError(message)
+
+
+def abort(message: str) -> NoReturn:
+    raise Abort(message)

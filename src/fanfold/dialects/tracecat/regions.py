@@ -1,0 +1,294 @@
+"""Lowers the graph: each region is a `Fork` of its actions, a scatter is a `Split`, and a loop is a `Loop`.
+
+Whether an edge is live is an expression: true wherever no action before it can be skipped or have its failure
+caught, and otherwise a slot. So a plain chain of actions has no tests in it, and its errors simply travel.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import Faults
+from fanfold.base.errors import ItemError
+from fanfold.dialects.tracecat import records
+from fanfold.dialects.tracecat.actions.control import Gather, LoopEnd, LoopStart, Scatter
+from fanfold.dialects.tracecat.actions.declaring import Action, Arguments, Lowered, Site
+from fanfold.dialects.tracecat.attempts import delay, lower_action
+from fanfold.dialects.tracecat.contexts import WorkflowContexts
+from fanfold.dialects.tracecat.documents import Statement
+from fanfold.dialects.tracecat.graph import EXECUTE, LOOP_START, SCATTER, Edge, Graph, Region
+from fanfold.dialects.tracecat.library import Library
+from fanfold.plan.build import FALSE, NULL, TRUE, and_, attempt, attribute, call, element, not_, temporary
+from fanfold.plan.nodes import (
+    PLACE,
+    TASK,
+    Branch,
+    Cond,
+    Const,
+    Drop,
+    Expr,
+    Fork,
+    If,
+    Loop,
+    Policy,
+    Raise,
+    Set,
+    Slot,
+    Split,
+    Steps,
+    Try,
+    TupleOf,
+)
+
+_FAILURES: dict[str, Any] = {"partition": "record", "include": "record", "drop": "drop", "raise": "raise"}
+
+
+class _Scope(Struct, frozen=True):
+    region: Region
+    failure: str | None = None
+    """The slot that remembers the stream's first error. Without one, an unhandled error travels."""
+    spoiled: tuple[str, ...] = ()
+    """For each loop that this is in, the slot that says that its present pass had an unhandled failure."""
+
+
+def _edge_slot(edge: Edge) -> str:
+    return f"{edge.source}.{'failed' if edge.on_error else 'succeeded'}"
+
+
+def _when(test: Expr, then: Steps, otherwise: Steps = ()) -> Steps:
+    return then if test is TRUE else (If(test, then, otherwise),)
+
+
+def _combined(combine: Callable[[Any], bool], tests: Sequence[Expr]) -> Expr:
+    return TRUE if not tests else tests[0] if len(tests) == 1 else call(combine, TupleOf(tuple(tests)))
+
+
+class Regions:
+    def __init__(self, graph: Graph, library: Library, environment: str) -> None:
+        self._graph, self._library, self._environment = graph, library, environment
+        self._faults = Faults()
+        self._live: dict[Edge, Expr] = {}
+
+    def lower(self) -> Steps:
+        with self._faults:
+            return self._members(_Scope(self._graph.root))
+
+    def live(self, edge: Edge) -> Expr:
+        return self._live.get(edge) or Slot(_edge_slot(edge))
+
+    def contexts(self, region: Region | None, action: Statement | None = None) -> WorkflowContexts:
+        environment = (action and action.environment) or self._environment
+        return WorkflowContexts(host=self._library.host, environment=environment, graph=self._graph, region=region)
+
+    def _members(self, scope: _Scope) -> Steps:
+        branches = []
+        for action in scope.region.members:
+            with self._faults.collect():
+                lowered = self._member(action, scope)
+                branches.append(Branch(action.ref, self._awaited(action, scope.region), lowered.steps))
+                if lowered.afterwards:
+                    branches.append(Branch(f"{action.ref}.afterwards", (action.ref,), lowered.afterwards))
+        return (Fork(tuple(branches)),)
+
+    def _awaited(self, action: Statement, region: Region) -> tuple[str, ...]:
+        """An inner region is one branch, named for its opener."""
+        names = []
+        for edge in self._graph.edges[action.ref]:
+            closed = self._graph.closed_by.get(edge.source)
+            if region.opener is None or edge.source != region.opener.ref:
+                names.append(closed.opener.ref if closed and closed.opener else edge.source)
+        return tuple(dict.fromkeys(names))
+
+    def _member(self, action: Statement, scope: _Scope) -> Lowered:
+        if action.action in (SCATTER, LOOP_START):
+            return Lowered((self._scatter if action.action == SCATTER else self._loop)(action, scope), NULL)
+        work = Lowered((), NULL)
+        with self._faults.collect():
+            work = lower_action(action, self.contexts(scope.region, action), self._library)
+        return replace(work, steps=self._decided(action, scope, work.steps))
+
+    def _arguments(self, declared: type[Action], action: Statement, region: Region) -> Arguments:
+        return Arguments(declared, Site(action, self.contexts(region, action), self._library, None))
+
+    # Whether an action runs, and what becomes of its failure.
+
+    def _decided(self, action: Statement, scope: _Scope, steps: Steps, unreached: Steps = ()) -> Steps:
+        """`unreached` runs in place of the action if all of its edges are dead."""
+        edges = [self.live(edge) for edge in self._graph.edges[action.ref]]
+        doubtful = [live for live in edges if live is not TRUE]
+        reached = _combined(any, doubtful) if len(doubtful) == len(edges) else TRUE
+        joined = _combined(all, doubtful) if action.join_strategy == "all" and len(edges) > 1 else TRUE
+        steps = (*steps, Set(_edge_slot(Edge(action.ref)), TRUE))
+        if joined is not TRUE:
+            message = "one of the actions before it did not lead here; where branches meet, use `join_strategy: any`"
+            steps = (
+                If(not_(joined), (Raise(call(records.failure, Const(message)), action.span("depends_on")),)),
+                *steps,
+            )
+        if action.run_if is not None:
+            wanted = self.contexts(scope.region, action).templates.condition(action.run_if)
+            steps = (If(wanted if joined is TRUE else Cond(joined, wanted, attempt(wanted, TRUE)), steps),)
+        if reached is TRUE and action.run_if is None and not self._catches(action, scope):
+            self._live[Edge(action.ref)] = TRUE
+        error = temporary("error")
+        return _when(reached, (Try(steps, error, self._failed(action, scope, Slot(error))),), unreached)
+
+    def _catches(self, action: Statement, scope: _Scope) -> bool:
+        return scope.failure is not None or self._graph.is_handled(action.ref)
+
+    def _failed(self, action: Statement, scope: _Scope, error: Expr) -> Steps:
+        blamed = call(records.blame, error, Const(str(action.ref)), Const(action.span("action")))
+        if not self._catches(action, scope):
+            return (Raise(blamed),)
+        record = records.set_record(action.ref, NULL, call(records.error_object, blamed, Slot(PLACE)))
+        if scope.failure is None or self._graph.is_handled(action.ref):
+            return (*record, Set(_edge_slot(Edge(action.ref, on_error=True)), TRUE))
+        first = If(not_(Slot(scope.failure)), (Set(scope.failure, call(records.remember, error)),))
+        return (*record, first, *(Set(slot, TRUE) for slot in scope.spoiled))
+
+    # Scatter and gather.
+
+    def _scatter(self, scatter: Statement, scope: _Scope) -> Steps:
+        region, collection = self._graph.regions[scatter.ref], temporary("collection")
+        opening: Steps = ()
+        interval = None
+        with self._faults.collect():
+            arguments = self._arguments(Scatter, scatter, scope.region)
+            given = arguments.site.contexts.masked(arguments.templates.value(arguments.written("collection")))
+            checked = call(records.as_collection, given, span=arguments.site.span_of("collection"))
+            opening, interval = (
+                self._decided(scatter, scope, (Set(collection, checked),)),
+                arguments.literal("interval"),
+            )
+        opened, self._live[Edge(scatter.ref)] = self.live(Edge(scatter.ref)), TRUE
+        stream = _Scope(region, None if self._is_chain(region) else f"{scatter.ref}.failure")
+        steps = (Set(records.ran_slot(scatter.ref), TRUE), *self._members(stream))
+        element_slot, policy = records.result_slot(scatter.ref), Policy(None, "record", interval=interval)
+        split = Split(
+            str(scatter.ref), Slot(collection), element_slot, None, steps, NULL, temporary("outcomes"), policy
+        )
+        split = replace(split, span=scatter.span("action"))
+        if region.closer is None:
+            ungathered = replace(split, steps=(*steps, *_raise_remembered(stream)), collector=call(_nowhere))
+            return (*opening, *_when(opened, (ungathered,)))
+        gathered = self._gather(region.closer, stream, split)
+        self._live[Edge(region.closer.ref)] = opened
+        return (*opening, *_when(opened, gathered))
+
+    def _is_chain(self, region: Region) -> bool:
+        """Whether a failure anywhere in the stream leaves nothing else in it to run."""
+        assert region.opener is not None
+        last = region.opener
+        for action in filter(None, (*region.members, region.closer)):
+            if list(self._graph.edges[action.ref]) != [Edge(last.ref)] or action.action == EXECUTE:
+                return False
+            inner = self._graph.regions[action.ref] if action.action in (SCATTER, LOOP_START) else None
+            if inner and not inner.is_stream and not self._is_chain(inner):
+                return False
+            last = inner.closer or action if inner else action
+        return True
+
+    def _gather(self, gather: Statement, stream: _Scope, split: Split) -> Steps:
+        arguments, item = self._arguments(Gather, gather, stream.region), temporary("item")
+        strategy = arguments.literal("error_strategy")
+        value = arguments.site.contexts.masked(arguments.templates.value(arguments.written("items")))
+        steps = (*split.steps, *self._decided(gather, stream, (Set(item, value),)))
+        aside: Steps = ()
+        if stream.failure and strategy != "drop":
+            aside = (
+                If(Slot(stream.failure), (Set(None, call(records.put_on_record, Slot(TASK), Slot(stream.failure))),)),
+            )
+        steps += _when(self.live(Edge(gather.ref)), aside, (*_raise_remembered(stream), Drop()))
+        split = replace(
+            split, steps=steps, result=Slot(item), policy=replace(split.policy, failures=_FAILURES[strategy])
+        )
+        result, errors = _gathered(split, strategy)
+        if arguments.literal("drop_nulls"):
+            result = call(records.without_nulls, result)
+        return (
+            _ending_run(split, gather) if strategy == "raise" else split,
+            *records.set_record(gather.ref, result, errors),
+        )
+
+    # Loops.
+
+    def _loop(self, start: Statement, scope: _Scope) -> Steps:
+        region = self._graph.regions[start.ref]
+        end, again, spoiled = region.closer, f"{start.ref}.again", f"{start.ref}.spoiled"
+        assert end is not None
+        opening: Steps = ()
+        with self._faults.collect():
+            self._arguments(LoopStart, start, scope.region)
+            opening = self._decided(
+                start, scope, (*delay(start), *records.set_record(start.ref, Const({"iteration": 0})))
+            )
+        body = [
+            action
+            for action in self._graph.inside(region)
+            if action is not start and self._shares_stream(action, region)
+        ]
+        edges = [_edge_slot(Edge(action.ref, on_error)) for action in (*body, end) for on_error in (False, True)]
+        steps = (
+            *(Set(slot, FALSE) for slot in (again, spoiled, *edges)),
+            *self._members(_Scope(region, scope.failure, (*scope.spoiled, spoiled))),
+            *self._loop_end(end, start, replace(scope, region=region), again, spoiled),
+        )
+        return (*opening, Set(again, TRUE), Loop(Slot(again), steps))
+
+    def _shares_stream(self, action: Statement, loop: Region) -> bool:
+        """Whether it is decided in the loop's own stream, and not in one of a scatter inside it."""
+        region = self._graph.regions[action.ref]
+        decided_in = region.outer if region.opener is action and region.outer else region
+        return next(outer for outer in decided_in.outwards() if outer is loop or outer.is_stream) is loop
+
+    def _loop_end(self, end: Statement, start: Statement, scope: _Scope, again: str, spoiled: str) -> Steps:
+        arguments, this_pass = self._arguments(LoopEnd, end, scope.region), records.result_slot(start.ref)
+        iteration, following = element(Slot(this_pass), "iteration"), temporary("following")
+        leave = records.set_record(end.ref, Const({"continue": False}))
+        go_on = (
+            Set(following, call(_next_pass, iteration, arguments["max_iterations"], span=arguments.site.span)),
+            *records.set_record(end.ref, Const({"continue": True})),
+            Set(this_pass, Slot(following)),
+            Set(again, TRUE),
+        )
+        # A skip that began in the body is a break. A failure, or a loop that never started, is not.
+        is_break = and_(self.live(Edge(start.ref)), not_(Slot(spoiled)))
+        unreached = (If(is_break, (*leave, Set(_edge_slot(Edge(end.ref)), TRUE))),)
+        return self._decided(end, scope, (*delay(end), If(arguments["condition"], go_on, leave)), unreached)
+
+
+def _raise_remembered(stream: _Scope) -> Steps:
+    if stream.failure is None:
+        return ()
+    return (If(Slot(stream.failure), (Raise(call(records.recall, Slot(stream.failure))),)),)
+
+
+def _gathered(split: Split, strategy: str) -> tuple[Expr, Expr]:
+    """The gather's result and its error."""
+    outcomes = Slot(split.into)
+    values, failures = attribute(outcomes, "values"), attribute(outcomes, "failures")
+    errors = call(records.stream_errors, outcomes, Const(split.name), Slot(PLACE))
+    if strategy == "include":
+        return Cond(failures, call(records.with_errors, outcomes, errors), values), NULL
+    return values, Cond(failures, errors, NULL) if strategy == "partition" else NULL
+
+
+def _ending_run(split: Split, gather: Statement) -> Try:
+    error = temporary("error")
+    failure = call(records.run_failure, Slot(error), Const(str(gather.ref)), Const(gather.span("action")))
+    return Try((split,), error, (Raise(failure),))
+
+
+def _nowhere() -> deque[Any]:
+    return deque(maxlen=0)
+
+
+def _next_pass(iteration: int, most: int) -> dict[str, int]:
+    if iteration + 1 >= most:
+        raise ItemError(f"the loop wants more than its `max_iterations` of {most}")
+    return {"iteration": iteration + 1}

@@ -1,0 +1,28 @@
+"""A workflow as a webhook: the JSON body of a POST is TRIGGER, and the reply is what the workflow returns."""
+
+from __future__ import annotations
+
+from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest
+from fanfold.formats.json import compact_json, parse_json
+from fanfold.runtime.ports import Feed, Receipt, Records
+
+_JSON = (("content-type", "application/json"),)
+
+
+class Webhook(HttpServer):
+    wants_results = True
+
+    def __init__(self) -> None:
+        super().__init__(Route(path="/", port=0, methods=("POST",), subtree=True))  # `--listen` gives the port.
+
+    async def records(self, request: ServerRequest, feed: Feed) -> Records:
+        return Records([parse_json(request.body) if request.body else {}])
+
+    def reply(self, receipt: Receipt) -> Reply:
+        if (error := receipt.error) is None:
+            return Reply(200, compact_json(receipt.results[0].body), _JSON)
+        status = 400 if error.kind == "input" and error.step is None else 500
+        return Reply(status, compact_json({"error": str(error), "ref": error.step}), _JSON)
+
+    def refusal(self, status: int, message: str) -> Reply:
+        return Reply(status, compact_json({"error": message, "ref": None}), _JSON)

@@ -1,0 +1,92 @@
+"""A whole workflow: its input is checked, its graph runs, and BODY becomes what it returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fanfold.base.diagnostics import Faults
+from fanfold.dialects.tracecat import records
+from fanfold.dialects.tracecat.contexts import ENV
+from fanfold.dialects.tracecat.documents import Workflow
+from fanfold.dialects.tracecat.graph import Edge, Graph
+from fanfold.dialects.tracecat.library import Library
+from fanfold.dialects.tracecat.regions import Regions
+from fanfold.plan.build import NULL, TRUE, call
+from fanfold.plan.flow import StepInfo
+from fanfold.plan.nodes import BODY, Cond, Const, Deadline, DictOf, Expr, Set, Slot, Steps
+from fanfold.plan.walk import rebuild, slots_read
+
+
+def lower_workflow(workflow: Workflow, library: Library, environment: str | None = None) -> Steps:
+    environment = environment or workflow.config.environment
+    with Faults() as faults:
+        with faults.collect():
+            opening = _input_check(workflow)
+        graph = Graph(workflow.actions)
+        regions = Regions(graph, library, environment)
+        with faults.collect():
+            steps = regions.lower()
+        result = _last_records(graph, regions) if workflow.returns is None else _returned(workflow, regions)
+    if workflow.config.timeout:
+        steps = (Deadline(Const(workflow.config.timeout), steps, workflow.config.span("timeout")),)
+    steps = (*opening, *steps, Set(BODY, result))
+    read = slots_read(steps)
+    if ENV in read:
+        steps = (Set(ENV, call(_describe_run, Const(str(environment)), Const(library.trigger_type))), *steps)
+    return tuple(_without_unread(step, read) for step in steps)
+
+
+def outline_of(workflow: Workflow) -> tuple[StepInfo, ...]:
+    graph = Graph(workflow.actions)
+    infos = []
+    for action in graph.order:
+        region = graph.regions[action.ref]
+        parent = region.outer.opener if region.opener is action and region.outer else region.opener
+        after = tuple(dict.fromkeys(edge.source for edge in graph.edges[action.ref]))
+        infos.append(
+            StepInfo(str(action.ref), str(action.action), action.span(), str(parent.ref) if parent else None, after)
+        )
+    return tuple(infos)
+
+
+def _input_check(workflow: Workflow) -> Steps:
+    if not workflow.entrypoint.expects:
+        return ()
+    from fanfold.dialects.tracecat.expects import Expects
+
+    expects, span = Expects(workflow.entrypoint.expects), workflow.entrypoint.span("expects")
+    return (Set(BODY, call(Expects.checked, Const(expects), Slot(BODY), span=span)),)
+
+
+def _returned(workflow: Workflow, regions: Regions) -> Expr:
+    contexts = regions.contexts(None)
+    return contexts.masked(contexts.templates.value(workflow.returns))
+
+
+def _last_records(graph: Graph, regions: Regions) -> Expr:
+    """The record of each action in the root scope that ran and that nothing depends on."""
+    followed = {edge.source for edge in graph.followed}
+    entries: list[tuple[Expr | None, Expr]] = []
+    for ref in graph.actions:
+        if ref not in followed and graph.regions[ref] is graph.root:
+            record = DictOf(tuple((Const(field), records.read_action(ref, field)) for field in ("result", "error")))
+            entry, ran = (Const(str(ref)), record), regions.live(Edge(ref))
+            entries.append(entry if ran is TRUE else (None, Cond(ran, DictOf((entry,)), Const({}))))
+    return DictOf(tuple(entries))
+
+
+def _without_unread(node: Any, read: set[str]) -> Any:
+    """Every action notes how it ended, in flags that mostly nothing reads. Results stay, for the journal."""
+    if isinstance(node, Set) and isinstance(node.value, Const) and node.slot not in read and node.slot != BODY:
+        return node if (node.slot or "").endswith(records.result_slot("")) else Set(None, NULL)
+    return rebuild(node, lambda inner: _without_unread(inner, read))
+
+
+def _describe_run(environment: str, trigger_type: str) -> dict[str, Any]:
+    from datetime import UTC, datetime
+    from uuid import uuid4
+
+    from fanfold.languages.tracecat.values import to_plain
+
+    run = {"start_time": to_plain(datetime.now(UTC)), "execution_id": str(uuid4()), "run_id": str(uuid4())}
+    return {"environment": environment, "variables": {}, "workflow": run | {"trigger_type": trigger_type}}
