@@ -23,7 +23,7 @@ def schema_validator(schema_text: str) -> Callable[[Any], None]:
         dialect.check_schema(schema, format_checker=None)
     except SchemaError as error:
         raise ItemError(f"not a valid JSON Schema: {error.message}") from None
-    linear: Any = validators.extend(dialect, {"pattern": _check_pattern})
+    linear = validators.extend(dialect, {"pattern": _check_pattern})  # type: ignore[no-untyped-call]
     validator = linear(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
 
     def validate(value: Any) -> None:

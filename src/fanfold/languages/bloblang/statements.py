@@ -89,10 +89,8 @@ def _if(statement: syntax.IfBlock, context: Context) -> list[Step]:
 
 def _write(frame: Frame, term: Term, store: Callable[[Expr], Sequence[Step]], delete: _Steps) -> Sequence[Step]:
     """Evaluates the term, then stores it, or deletes, or for nothing does neither."""
-    if isinstance(term.expr, Const) and term.absent:
-        return delete() if DELETED in term.absent else []
-    if isinstance(term.expr, Const | Slot) and not term.absent:
-        return store(term.expr)
+    if isinstance(term.expr, Const):
+        return store(term.expr) if not term.absent else delete() if DELETED in term.absent else []
     slot = temporary("assigned")
 
     def store_or_delete() -> Sequence[Step]:
