@@ -34,7 +34,7 @@ _GROUP = "group"
 
 
 @STEPS("aggregate", Example("{completion-size: 100, steps: [log: {starlang: sizeOf(body())}]}", 1, 1))
-class Aggregate(Aggregating, kw_only=True):
+class Aggregate(Aggregating, frozen=True, kw_only=True):
     """Adds the body to the open group of its key, and goes on unchanged. A complete group runs the steps."""
 
     steps: StepList

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline, pure, returns
+from fanfold.base.traits import awaits, forwards, inline, pure, returns
 from fanfold.formats.json import BodyFormat, compact_json, parse_json
-from fanfold.languages.starlang import describe, text_of, with_header
+from fanfold.languages.starlang import collect_async, describe, text_of, with_header
 
 MEDIA_TYPE = "media type"
 """What the body's `output` directive or HTTP reply gave, else null."""
@@ -41,6 +41,13 @@ def accept(body: Any) -> Any:
         return parse_json(body)
     except ItemError:
         return utf8_text(body)
+
+
+@forwards
+@awaits
+@inline("{0}", (dict, list, str))
+async def collected_body(body: Any) -> Any:
+    return await collect_async(body)
 
 
 def utf8_text(content: bytes) -> str:

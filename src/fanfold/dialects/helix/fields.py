@@ -45,9 +45,9 @@ POSITIVE_DURATION = Parsed(_positive_seconds, float | str)
 StepList = Annotated[list[Any], not_empty(list[Any]), Doc("The steps to run, in order.")]
 
 
-class Described(Settings, kw_only=True, rename="kebab"):
+class Described(Settings, frozen=True, kw_only=True, rename="kebab"):
     description: Annotated[str, Doc("A note for readers. It has no effect.")] = ""
 
 
-class Block(Described, kw_only=True):
+class Block(Described, frozen=True, kw_only=True):
     steps: StepList

@@ -33,7 +33,7 @@ STEPS = Catalog("step")
 COMMIT = "commit"
 
 
-class Step(Described, kw_only=True):
+class Step(Described, frozen=True, kw_only=True):
     def lower(self, at: Lowering) -> None:
         raise NotImplementedError
 
@@ -131,13 +131,15 @@ class Lowering:
         steps: list[PlanStep] = []
         while positions and DROPPED not in slots_set(steps):
             with self.block() as steps:
-                self.run_step(written, positions.popleft())
+                self.run_nth(written, positions.popleft())
             self.emit(*steps)
 
-    def run_step(self, written: Any, position: int) -> None:
+    def run_nth(self, written: Any, position: int) -> None:
+        self.run_step(written[position], span_of(written[position], written.spans[position]), position)
+
+    def run_step(self, written: Any, span: Span, position: int) -> None:
         with self.faults.collect():
-            span = span_of(written[position], written.spans[position])
-            kind, step = _read_step(written[position], span)
+            kind, step = _read_step(written, span)
             with self.part(f"{kind}[{position}]", kind, span):
                 step.lower(self)
 
@@ -183,7 +185,7 @@ class Lowering:
     def body(self) -> Expr:
         """The body as a value."""
         if self.lazy:
-            self.emit(Set(BODY, self.call(starlang.collected, Slot(BODY))))
+            self.emit(Set(BODY, self.call(exchange.collected_body, Slot(BODY))))
             self.lazy = False
         return Slot(BODY)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import field
@@ -21,7 +22,7 @@ _CONDITION = Doc("A condition: it must give true or false.")
 
 
 @STEPS("pipeline", Example("steps: [transform: {starlang: body() + 1}, transform: {starlang: body() * 2}]", 4, 1))
-class Pipeline(Step, kw_only=True):
+class Pipeline(Step, frozen=True, kw_only=True):
     """Runs its steps. It makes several steps one branch of a `multicast`."""
 
     steps: StepList
@@ -31,7 +32,7 @@ class Pipeline(Step, kw_only=True):
 
 
 @STEPS("filter", Example("{starlang: body() > 9, steps: [transform: {constant: 9}]}", 9, 12))
-class Filter(Step, kw_only=True):
+class Filter(Step, frozen=True, kw_only=True):
     """Runs its steps if the condition holds. Without steps, drops the exchange unless the condition holds."""
 
     starlang: Annotated[str, _CONDITION]
@@ -42,15 +43,15 @@ class Filter(Step, kw_only=True):
         at.emit(Set(DROPPED, not_(holds)) if self.steps is None else If(holds, at.branch_of(self.steps)))
 
 
-class When(Block, kw_only=True):
+class When(Block, frozen=True, kw_only=True):
     starlang: Annotated[str, _CONDITION]
 
 
-class Catch(Block, kw_only=True):
+class Catch(Block, frozen=True, kw_only=True):
     starlang: Annotated[str | None, Doc("A condition, which finds the error in the property `HelixException`.")] = None
 
 
-def _first_match(at: Lowering, kind: str, clauses: list[When] | list[Catch], otherwise: Block | Steps) -> None:
+def _first_match(at: Lowering, kind: str, clauses: Sequence[When | Catch], otherwise: Block | Steps) -> None:
     """A flat run of tests, since Python limits how deep an `else` may nest."""
     unmatched = at.keep(TRUE, "unmatched")
     for position, clause in enumerate(clauses):
@@ -77,7 +78,7 @@ def _clause(at: Lowering, kind: str, block: Block) -> Steps:
         7,
     ),
 )
-class Choice(Step, kw_only=True):
+class Choice(Step, frozen=True, kw_only=True):
     """Runs the first branch whose condition holds."""
 
     when: Annotated[list[When], not_empty(list[When]), Doc("The branches, in the order in which they are tried.")]
@@ -96,7 +97,7 @@ class Choice(Step, kw_only=True):
         0,
     ),
 )
-class Try(Step, kw_only=True):
+class Try(Step, frozen=True, kw_only=True):
     """Handles the errors of its steps. What they queued on the unit of work is discarded if they fail."""
 
     steps: StepList

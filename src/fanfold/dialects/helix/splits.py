@@ -37,7 +37,7 @@ def _share(value: float) -> float:
     return value
 
 
-class Scattering(Aggregating, kw_only=True):
+class Scattering(Aggregating, frozen=True, kw_only=True):
     """What `split` and `multicast` have in common."""
 
     steps: StepList
@@ -159,7 +159,7 @@ def _is_last(index: int, size: int) -> bool:
         {"items": [{"qty": 1}, {"qty": 3}]},
     ),
 )
-class Split(Scattering, kw_only=True):
+class Split(Scattering, frozen=True, kw_only=True):
     """Runs the steps on each element of an array or a stream, as a fresh exchange with the parent's headers."""
 
     starlang: Annotated[str, Doc("Gives an array or, with `streaming`, a stream.")]
@@ -215,7 +215,7 @@ class Split(Scattering, kw_only=True):
         5,
     ),
 )
-class Multicast(Scattering, kw_only=True):
+class Multicast(Scattering, frozen=True, kw_only=True):
     """Runs each step on its own copy of the exchange, and gathers the results as `split` does."""
 
     aggregation_strategy: Annotated[str, Doc("How the branches' bodies become one.")] = "latest"
@@ -231,5 +231,5 @@ class Multicast(Scattering, kw_only=True):
         at.set_property("HelixMulticastIndex", Slot(_BRANCH))
         for position in range(len(self.steps)):
             with at.branch() as steps:
-                at.run_step(self.steps, position)
+                at.run_nth(self.steps, position)
             at.emit(If(call(equal, Slot(_BRANCH), Const(position)), tuple(steps)))

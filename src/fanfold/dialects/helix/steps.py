@@ -21,7 +21,7 @@ def _require_one(step: Step, first: str, second: str, *, null_counts: bool = Fal
         raise fault(f"give either `{first}` or `{second}`", step.span())
 
 
-class Valued(Step, kw_only=True):
+class Valued(Step, frozen=True, kw_only=True):
     starlang: Annotated[str | None, Doc("Computes the value.")] = None
     constant: Annotated[Any, Doc("The value itself, in place of `starlang`.")] = None
 
@@ -34,7 +34,7 @@ class Valued(Step, kw_only=True):
 
 
 @STEPS("transform", Example("starlang: body().qty * 2", 6, {"qty": 3}), aliases=("set-body",))
-class Transform(Valued, kw_only=True):
+class Transform(Valued, frozen=True, kw_only=True):
     """Replaces the body."""
 
     def lower(self, at: Lowering) -> None:
@@ -48,7 +48,7 @@ class Transform(Valued, kw_only=True):
 
 
 @STEPS("set-header", Example("{name: Tenant, constant: acme}", "unchanged", "unchanged"))
-class SetHeader(Valued, kw_only=True):
+class SetHeader(Valued, frozen=True, kw_only=True):
     """Sets a header, which travels to split items and to targets. Null removes it."""
 
     name: Annotated[str, not_empty(str), Doc("Header names ignore case.")]
@@ -58,7 +58,7 @@ class SetHeader(Valued, kw_only=True):
 
 
 @STEPS("set-property", Example("{name: total, starlang: sum(body())}", [1, 2], [1, 2]))
-class SetProperty(Valued, kw_only=True):
+class SetProperty(Valued, frozen=True, kw_only=True):
     """Sets a property, which stays with this exchange. Null removes it."""
 
     name: Annotated[str, not_empty(str), Doc("Property names are exact.")]
@@ -68,7 +68,7 @@ class SetProperty(Valued, kw_only=True):
 
 
 @STEPS("delay", Example("5ms", 1, 1), shorthand="duration")
-class Delay(Step, kw_only=True):
+class Delay(Step, frozen=True, kw_only=True):
     """Waits, without holding up other exchanges."""
 
     duration: Annotated[float | None, DURATION, Doc("Milliseconds, or text such as `2s`.")] = None
@@ -80,7 +80,7 @@ class Delay(Step, kw_only=True):
 
 
 @STEPS("throttle", Example("max-requests: 100", 1, 1))
-class Throttle(Step, kw_only=True):
+class Throttle(Step, frozen=True, kw_only=True):
     """Lets at most so many exchanges pass in any period. The rest wait, in the order in which they came."""
 
     max_requests: Annotated[int, Range(1, 2**31), Doc("Exchanges in one period.")]
@@ -93,7 +93,7 @@ class Throttle(Step, kw_only=True):
 
 
 @STEPS("log", Example("an order arrived", 1, 1), shorthand="message")
-class Log(Step, kw_only=True):
+class Log(Step, frozen=True, kw_only=True):
     """Writes a line to the log, on standard error."""
 
     message: Annotated[str | None, Doc("Literal text.")] = None

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from fanfold.base.declarations import Catalog, Example
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
-from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc
 from fanfold.base.traits import inline, pure
 from fanfold.dialects.helix.exchange import key_text
@@ -140,13 +139,19 @@ class Unchanged(Strategy):
         return
 
 
-class Aggregating(Step, kw_only=True):
+class Aggregating(Step, frozen=True, kw_only=True):
     aggregation_strategy: Annotated[str, Doc("How the items' bodies become one.")] = "none"
     aggregation_key: Annotated[str | None, Doc("Starlang that gives an item's key, for `map`.")] = None
 
+    def chosen(self) -> Strategy:
+        return self.built_in(self.aggregation_strategy)
+
+    def built_in(self, name: str) -> Strategy:
+        strategy: Strategy = STRATEGIES.find(name, self.span("aggregation-strategy")).target(self.aggregation_key)
+        return strategy
+
     def strategy(self) -> Strategy:
-        name = self.aggregation_strategy
-        strategy: Strategy = STRATEGIES.find(name, span_of(name, self.span())).target(self.aggregation_key)
+        strategy = self.chosen()
         if self.aggregation_key is not None and not isinstance(strategy, Keyed):
             raise fault("`aggregation-key` needs `aggregation-strategy: map`", self.span("aggregation-key"))
         return strategy

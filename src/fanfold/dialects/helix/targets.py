@@ -39,7 +39,7 @@ def method_of(text: str) -> str:
 
 
 @STEPS("target", Example("stdout://", "a line", "a line"), shorthand="uri")
-class Target(Step, kw_only=True):
+class Target(Step, frozen=True, kw_only=True):
     """Sends the exchange to a URI. The options other than `uri` are for HTTP."""
 
     uri: Annotated[str, Doc("`{Name}` stands for that property, or else that header.")]
@@ -71,7 +71,7 @@ class Target(Step, kw_only=True):
         to.send(at, self, uri, [element(request, position) for position in range(size)])
 
 
-class Destination(Settings, kw_only=True, rename="kebab"):
+class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
     transacted: Annotated[bool, Doc("Queues the send on the unit of work, until the exchange ends well.")] = False
 
     def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
@@ -90,7 +90,7 @@ class Destination(Settings, kw_only=True, rename="kebab"):
 
 
 @TARGETS("direct")
-class Direct(Destination, kw_only=True):
+class Direct(Destination, frozen=True, kw_only=True):
     """Runs the workflow with that trigger on the same exchange and unit. If transacted, on a copy with its own."""
 
     def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
@@ -123,7 +123,7 @@ class Direct(Destination, kw_only=True):
 
 
 @TARGETS("http", aliases=("https",))
-class Http(Destination, kw_only=True):
+class Http(Destination, frozen=True, kw_only=True):
     """Calls the URL. The reply replaces the body, and sets the header `HelixHttpResponseCode`."""
 
     @classmethod
@@ -180,7 +180,7 @@ BROKERS = Doc("`host:port`, separated by commas. By default `$KAFKA_BROKERS`, el
 
 
 @TARGETS("kafka")
-class Kafka(Destination, kw_only=True):
+class Kafka(Destination, frozen=True, kw_only=True):
     """Produces the body and the headers, and waits for the broker. The header `HelixKafkaKey` is the key."""
 
     brokers: Annotated[str | None, BROKERS] = None
@@ -203,7 +203,7 @@ class Kafka(Destination, kw_only=True):
 
 
 @TARGETS("stdout")
-class Stdout(Destination, kw_only=True):
+class Stdout(Destination, frozen=True, kw_only=True):
     """Writes the body as a line of standard output."""
 
     def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
@@ -215,7 +215,7 @@ class Stdout(Destination, kw_only=True):
 
 
 @TARGETS("file")
-class File(Destination, kw_only=True):
+class File(Destination, frozen=True, kw_only=True):
     """Writes the body, ending in a newline. Missing folders are created."""
 
     mode: Annotated[Literal["append", "overwrite"], Doc("`overwrite` replaces the file atomically.")] = "append"

@@ -29,7 +29,7 @@ _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _STREAM = Doc("Gives one exchange, whose body is read as a streaming split takes it.")
 
 
-class Trigger(Settings, kw_only=True, rename="kebab"):
+class Trigger(Settings, frozen=True, kw_only=True, rename="kebab"):
     def source(self, at: Lowering, uri: Uri) -> Callable[[], Source] | None:
         """Checks the URI, and gives what makes the source when the flow runs from it."""
         raise NotImplementedError
@@ -42,7 +42,7 @@ class Trigger(Settings, kw_only=True, rename="kebab"):
 
 
 @TRIGGERS("direct")
-class Direct(Trigger, kw_only=True):
+class Direct(Trigger, frozen=True, kw_only=True):
     """Called by the `direct://` targets of the same file."""
 
     def source(self, at: Lowering, uri: Uri) -> None:
@@ -54,7 +54,7 @@ def _methods(text: str) -> tuple[str, ...]:
 
 
 @TRIGGERS("http")
-class Http(Trigger, kw_only=True):
+class Http(Trigger, frozen=True, kw_only=True):
     """Serves the path on that host and port, and replies with the final body once the unit of work has committed."""
 
     methods: Annotated[tuple[str, ...] | None, Parsed(_methods), Doc("Separated by commas. By default all.")] = None
@@ -91,7 +91,7 @@ class Http(Trigger, kw_only=True):
 
 
 @TRIGGERS("kafka")
-class Kafka(Trigger, kw_only=True):
+class Kafka(Trigger, frozen=True, kw_only=True):
     """An exchange for each record, in order. Its offset is committed after the unit of work."""
 
     brokers: Annotated[str | None, BROKERS] = None
@@ -115,7 +115,7 @@ class Kafka(Trigger, kw_only=True):
 
 
 @TRIGGERS("file")
-class File(Trigger, kw_only=True):
+class File(Trigger, frozen=True, kw_only=True):
     """Reads each file that the path or glob matches, once, in name order. The header `HelixFileName` names it."""
 
     format: Annotated[
@@ -143,7 +143,7 @@ class File(Trigger, kw_only=True):
 
 
 @TRIGGERS("stdin")
-class Stdin(File, kw_only=True):
+class Stdin(File, frozen=True, kw_only=True):
     """Reads standard input as a file, by default as `jsonl`."""
 
     def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
@@ -172,7 +172,7 @@ def scanner_of(body_format: str) -> Any:
 
 
 @TRIGGERS("timer")
-class Timer(Trigger, kw_only=True):
+class Timer(Trigger, frozen=True, kw_only=True):
     """Exchanges with a null body and the property `HelixTimerCounter`, from 1. Ticks never overlap."""
 
     period: Annotated[float, POSITIVE_DURATION, Doc("From the start of one tick to the next.")] = 1

@@ -26,11 +26,11 @@ from fanfold.runtime.ports import Sink
 from fanfold.runtime.task import Task
 
 
-class TriggerUri(Described, kw_only=True):
+class TriggerUri(Described, frozen=True, kw_only=True):
     uri: Annotated[str, Doc("Where the workflow's exchanges come from.")]
 
 
-class Workflow(Described, kw_only=True):
+class Workflow(Described, frozen=True, kw_only=True):
     id: Annotated[str, not_empty(str), Doc("Unique in the file.")]
     trigger: Annotated[str | TriggerUri | None, Doc("A URI, or a map that has one.")] = None
     steps: StepList
@@ -40,7 +40,7 @@ class Workflow(Described, kw_only=True):
         return None if text is None else Uri.parse(text, span_of(text, self.span()))
 
 
-class File(Described, kw_only=True):
+class File(Described, frozen=True, kw_only=True):
     workflows: Annotated[list[Workflow] | None, not_empty(list[Workflow]), Doc("They run side by side.")] = None
     steps: Annotated[list[Any] | None, not_empty(list[Any]), Doc("In place of `workflows`: the one, `main`.")] = None
 
