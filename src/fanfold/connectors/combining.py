@@ -1,0 +1,168 @@
+"""Sources that are made of other sources."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanfold.base.errors import ItemError
+from fanfold.formats.json import compact_json
+from fanfold.runtime.ports import Feed, Receipt, Records, Source
+from fanfold.runtime.session import Session
+from fanfold.runtime.streaming import StreamedPaths
+
+
+class Relay:
+    """A `Feed` that changes records on their way to another."""
+
+    def __init__(self, feed: Feed, change: Callable[[Records], Records] = lambda records: records) -> None:
+        self.feed, self._change = feed, change
+
+    @property
+    def session(self) -> Session:
+        return self.feed.session
+
+    @property
+    def streamed_paths(self) -> StreamedPaths:
+        return self.feed.streamed_paths
+
+    async def push(self, records: Records) -> None:
+        await self.feed.push(self._change(records))
+
+    async def drain(self) -> None:
+        await self.feed.drain()
+
+    async def request(self, records: Records) -> Receipt:
+        return await self.feed.request(self._change(records))
+
+
+class Combined(Source):
+    def __init__(self, *sources: Source) -> None:
+        self.sources = sources
+        self.needs_loop = any(source.needs_loop for source in sources)
+        self.endless = any(source.endless for source in sources)
+        self.wants_results = any(source.wants_results for source in sources)
+        self.resumable = all(source.resumable for source in sources)
+        self.stopped = False
+
+    def check(self) -> None:
+        for source in self.sources:
+            source.check()
+
+    def files(self) -> Sequence[str]:
+        return [path for source in self.sources for path in source.files()]
+
+    def stop(self) -> None:
+        self.stopped = True
+        for source in self.sources:
+            source.stop()
+
+
+class InTurn(Combined):
+    """One source after another. A cursor is a source's index and its own cursor."""
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        first, inner = cursor or (0, None)
+        for index, source in enumerate(self.sources[first:], first):
+            if not self.stopped:
+                await source.run(Relay(feed, partial(_from_source, index)), inner if index == first else None)
+
+
+def _from_source(index: int, records: Records) -> Records:
+    return records if records.cursor is None else replace(records, cursor=[index, records.cursor])
+
+
+class AtOnce(Combined):
+    """All the sources together. How their records interleave cannot be repeated, so it cannot be resumed."""
+
+    def __init__(self, *sources: Source) -> None:
+        super().__init__(*sources)
+        self.needs_loop, self.resumable = True, False
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        from fanfold.runtime.window import run_together
+
+        relay = Relay(feed, lambda records: replace(records, cursor=None))
+        await run_together(*(source.run(relay, None) for source in self.sources))
+
+
+class Marked(Combined):
+    """Sets a metadata key to true, by which the flow can tell this source's records."""
+
+    def __init__(self, source: Source, key: str) -> None:
+        super().__init__(source)
+        self._mark = {key: True}
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        await self.sources[0].run(Relay(feed, self._marked), cursor)
+
+    def _marked(self, records: Records) -> Records:
+        metadata = records.metadata
+        if isinstance(metadata, list):
+            return replace(records, metadata=[each | self._mark for each in metadata])
+        return replace(records, metadata=metadata | self._mark)
+
+
+class Buffered(Combined):
+    """Answers a caller as soon as the request is held in memory, where a crash would lose it."""
+
+    def __init__(self, source: Source, most_bytes: int) -> None:
+        super().__init__(source)
+        self._most_bytes = most_bytes
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        if not self.endless:
+            await self.sources[0].run(feed, cursor)
+            return
+        from fanfold.runtime.window import run_together
+
+        buffer = _Buffer(feed, self._most_bytes)
+
+        async def fill() -> None:
+            await self.sources[0].run(buffer, cursor)
+            await buffer.close()
+
+        await run_together(fill(), buffer.empty())
+
+
+class _Buffer(Relay):
+    def __init__(self, feed: Feed, most_bytes: int) -> None:
+        import asyncio
+
+        super().__init__(feed)
+        self._most_bytes = self._room = most_bytes
+        self._held: deque[tuple[Records, int] | None] = deque()
+        self._change_made = asyncio.Condition()
+
+    async def request(self, records: Records) -> Receipt:
+        size = sum(len(body if isinstance(body, bytes) else compact_json(body)) + 1 for body in records.bodies)
+        if size > self._most_bytes:
+            error = ItemError(f"the request is over the buffer's limit of {self._most_bytes:,} bytes", kind="output")
+            return Receipt(error, 0, len(records.bodies), [], None)
+        async with self._change_made:
+            await self._change_made.wait_for(lambda: size <= self._room)
+            self._room -= size
+            self._held.append((records, size))
+            self._change_made.notify_all()
+        return Receipt(None, len(records.bodies), 0, [], None)
+
+    async def close(self) -> None:
+        async with self._change_made:
+            self._held.append(None)
+            self._change_made.notify_all()
+
+    async def empty(self) -> None:
+        """Feeds the flow until the buffer is closed and holds nothing."""
+        while True:
+            async with self._change_made:
+                await self._change_made.wait_for(self._held.__len__)
+            if (entry := self._held.popleft()) is None:
+                return
+            await self.feed.push(entry[0])
+            async with self._change_made:
+                self._room += entry[1]
+                self._change_made.notify_all()

@@ -1,0 +1,112 @@
+"""A source of records that a function makes, on a schedule or as fast as the flow takes them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fanfold.base.errors import Interrupted, ItemError
+from fanfold.runtime.clock import Clock
+from fanfold.runtime.ports import Feed, Records, Source
+
+Schedule = Callable[[Clock], Iterator[float]]
+"""Gives, each time that it is asked, the seconds until the next tick."""
+
+_RECORDS_IN_A_BLOCK = 256
+_SHORTHANDS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+
+
+def every(period: float, first: float = 0) -> Schedule:
+    """Ticks that were missed are not made up for."""
+
+    def waits(clock: Clock) -> Iterator[float]:
+        due = clock.now() + first
+        while True:
+            yield due - clock.now()
+            due = max(due + period, clock.now())
+
+    return waits
+
+
+def cron(expression: str, zone: str = "UTC") -> Schedule:
+    """Five fields, or six that start with the seconds. Raises ValueError."""
+    from datetime import datetime
+    from zoneinfo import ZoneInfo
+
+    from cronsim import CronSim, CronSimError
+
+    fields = _SHORTHANDS.get(expression, expression).replace("?", "*")
+    try:
+        where = ZoneInfo(zone)
+        next(CronSim(fields, datetime.now(where)))
+    except (CronSimError, LookupError, StopIteration) as error:
+        raise ValueError(f"`{expression}` is neither a duration nor a cron schedule: {error}") from None
+
+    def waits(_: Clock) -> Iterator[float]:
+        due = datetime.now(where)
+        while True:
+            due = next(CronSim(fields, max(due, datetime.now(where))))
+            yield due.timestamp() - datetime.now(where).timestamp()
+
+    return waits
+
+
+class GeneratedSource(Source):
+    needs_loop = True
+
+    def __init__(
+        self, make: Callable[[], tuple[Any, dict[str, Any]] | None], schedule: Schedule | None, count: int, size: int
+    ) -> None:
+        """`make` gives a body and metadata, or None for no record. A tick makes a batch of `size`. Count 0 is endless."""
+        self._make, self._schedule, self._size = make, schedule, size
+        self._left = count or float("inf")
+        self.endless = not count
+        self._stopped = False
+        self._wake = asyncio.Event()
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        waits = self._schedule(feed.session.clock) if self._schedule else None
+        size = _RECORDS_IN_A_BLOCK if waits is None and self._size == 1 else self._size
+        while self._left:
+            await self._pause(feed.session.clock, next(waits) if waits else 0)
+            if self._stopped:
+                return
+            for records in self._blocks(int(min(size, self._left))):
+                await feed.push(records)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+
+    async def _pause(self, clock: Clock, seconds: float) -> None:
+        if seconds <= 0:
+            await asyncio.sleep(0)
+        elif not self._stopped:
+            self._wake.clear()
+            timer = clock.call_later(seconds, self._wake.set)
+            try:
+                await self._wake.wait()
+            finally:
+                timer.cancel()
+        if self._stopped and not self.endless:
+            raise Interrupted
+
+    def _blocks(self, size: int) -> list[Records]:
+        made, failures = [], []
+        for _ in range(size):
+            try:
+                made.append(self._make())
+            except ItemError as error:
+                failures.append(Records([b""], error=error))
+        bodies, metadata = [pair[0] for pair in made if pair], [pair[1] for pair in made if pair]
+        self._left -= len(bodies) + len(failures)
+        return [Records(bodies, metadata, one_batch=self._size > 1), *failures] if bodies else failures

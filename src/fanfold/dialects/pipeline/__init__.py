@@ -1,0 +1,162 @@
+"""Benthos and Expanso pipelines: an input, processors and an output, lowered to one entry of a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fanfold.base.declarations import Catalog
+from fanfold.base.diagnostics import fault
+from fanfold.base.located_yaml import Map, plain, read_yaml, span_of
+from fanfold.base.settings import read, read_as
+from fanfold.base.spans import Source
+from fanfold.connectors import files
+from fanfold.dialects.options import LoadOptions
+from fanfold.dialects.pipeline import http_client as http_client  # Declares its components, as does the next.
+from fanfold.dialects.pipeline import kafka as kafka
+from fanfold.dialects.pipeline.component import Component, Lowering, lower_all, resource_section, together
+from fanfold.dialects.pipeline.config import Config, Job, unwrapped
+from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, INPUTS, OUTPUTS, PROCESSORS, RATE_LIMITS, SCANNERS
+from fanfold.dialects.pipeline.inputs import Inlet, lower_input, standard_input
+from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, Outlet, lower_output
+from fanfold.dialects.pipeline.processors import lower_processors
+from fanfold.dialects.pipeline.steps import NOT_FAILED, new_slot, only_where
+from fanfold.dialects.pipeline.variables import Variables
+from fanfold.languages.bloblang import BODIES, body_value
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import Call, Cond, Expand, Expr, If, Lambda, Node, Steps, Try
+from fanfold.plan.walk import children, walk
+
+__all__ = ["catalogs", "lower", "lower_processors", "open_flow", "plan_of"]
+
+
+def catalogs() -> tuple[Catalog, ...]:
+    return INPUTS, SCANNERS, BUFFERS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS
+
+
+def lower(source: Source, options: LoadOptions) -> Plan:
+    config, top = open_flow(source, options)
+    entry, *_ = together(lambda: _entry(config, top), lambda: _check_resources(top))
+    return plan_of(entry, top)
+
+
+def open_flow(source: Source, options: LoadOptions) -> tuple[Config, Component]:
+    """The file's sections, and the component under which any of them, such as a list of processors, is lowered."""
+    variables = Variables(source, options.environment)
+    start = variables.source.span(0, 1)
+    written = unwrapped(read_yaml(variables.source), start)
+    replaced = {"input": options.input_replaced, "output": options.output_replaced}
+    unused = {f"{side}{suffix}" for side in replaced if replaced[side] for suffix in ("", "_resources")}
+    variables.require(written, unused | {"tests"} | ({"http"} if options.input_replaced else set()))
+    config, top = read(Job, written, start), Component(Lowering(options, variables), written.span)
+    _configure(config, top)
+    return config, top
+
+
+def plan_of(entry: Entry, top: Component) -> Plan:
+    return Plan("pipeline", (entry,), BODIES, _accept, tuple(top.flow.outline), warnings=tuple(top.flow.warnings))
+
+
+def _accept(body: Any) -> Any:
+    return body.encode() if isinstance(body, str) else body
+
+
+def _configure(config: Config, top: Component) -> None:
+    flow = top.flow
+    flow.strict, flow.server = config.error_handling.strict, config.http
+    flow.log_level, flow.log_fields = config.logger.level, plain(config.logger.static_fields)
+    top.warn_of_ignored(config)
+    for section in ("metrics", "tracer"):
+        for exporter in getattr(config, section).keys() - {"none", "mapping"}:
+            flow.warn(f"nothing is exported to `{exporter}`", span_of(exporter, top.span))
+    for catalog in (INPUTS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS):
+        entries = getattr(config, resource_section(catalog))
+        flow.resources[catalog] = dict(lower_all(entries, lambda _, entry: _labelled(entry, top)))
+
+
+def _labelled(entry: Any, top: Component) -> tuple[str, Map]:
+    if not isinstance(entry, Map) or not entry.get("label"):
+        raise fault("a resource needs a `label`", span_of(entry, top.span))
+    label = str(read_as(str, entry["label"], entry.spans["label"]))
+    top.flow.claim_label(label, entry.spans["label"])
+    return label, entry
+
+
+def _check_resources(top: Component) -> None:
+    """A resource is lowered where it is used, which would leave the faults of an unused one unseen."""
+
+    def check(catalog: Catalog, label: str) -> None:
+        beside = ("processors",) if catalog in (INPUTS, OUTPUTS) else ()
+        with top.flow.only_checking():
+            component = top.resource(catalog, label, beside=beside)
+            if top.flow.variables.are_set(component.body):
+                component.lower()
+
+    resources = [(catalog, label) for catalog, entries in top.flow.resources.items() for label in entries]
+    lower_all(resources, lambda _, resource: check(*resource))
+
+
+def _entry(config: Config, top: Component) -> Entry:
+    steps, inlet, outlet = together(
+        lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
+    )
+    return Entry(
+        "pipeline",
+        (*inlet.own_steps, *inlet.steps, *steps, *outlet.steps),
+        inlet.source,
+        outlet.sink,
+        _as_function(inlet.wrapped) if inlet.wraps else None,
+        _as_function(outlet.wrapped) if outlet.wraps else None,
+        config.pipeline.threads if config.pipeline.threads > 0 else None,
+    )
+
+
+def _as_function(wrapped: Callable[[Expr], Expr]) -> Expr:
+    port = new_slot("port")
+    return Lambda((port.name,), wrapped(port))
+
+
+def _processors(config: Config, top: Component) -> Steps:
+    """They are lowered first, since the input's scanner depends on what they do."""
+    steps = lower_processors(config.pipeline.processors, top, "pipeline.processors")
+    comes_first = not (isinstance(config.input, dict) and config.input.get("processors"))
+    top.flow.parses_json = comes_first and not top.flow.error_readers and _always_parses(steps)
+    return steps
+
+
+def _always_parses(steps: Steps) -> bool:
+    """Whether a message that is not JSON cannot but fail in the first processor."""
+    first = steps[0] if steps else None
+    while isinstance(first, If) and first.test is NOT_FAILED:
+        first = first.then[0]
+    nodes = first.steps if isinstance(first, Try) else [first.children] if isinstance(first, Expand) else []
+    return any(isinstance(node, Call) and node.function is body_value for node in walk(nodes, _unconditional))
+
+
+def _unconditional(node: Node) -> list[Node]:
+    if isinstance(node, Cond | If):
+        return [node.test]
+    return [] if isinstance(node, Try | Lambda) else children(node)
+
+
+def _input(config: Config, top: Component) -> Inlet:
+    flow, before = top.flow, len(top.flow.outline)
+    if config.input is None:
+        inlet = standard_input(files.Lines(omit_blank=flow.parses_json))
+    else:
+        inlet = lower_input(config.input, top, "input")
+    if config.buffer:
+        inlet = inlet.followed_by(top.child(BUFFERS, config.buffer, "buffer").lower())
+    flow.outline = flow.outline[before:] + flow.outline[:before]
+    return inlet
+
+
+def _output(config: Config, top: Component) -> Outlet:
+    """A failed message passes the output's processors by, unless the output is one that acts on errors."""
+    if config.output is None:
+        return Outlet(STANDARD_OUTPUT)
+    readers = top.flow.error_readers
+    outlet = lower_output(config.output, top, "output")
+    if top.flow.error_readers > readers or not top.holds_back_failed:
+        return outlet
+    return Outlet(outlet.sink, outlet.wraps, only_where(top, NOT_FAILED, outlet.steps))

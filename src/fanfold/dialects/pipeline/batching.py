@@ -1,0 +1,66 @@
+"""Batch policies, and the processors that an output runs on what it is given."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.located_yaml import Map
+from fanfold.base.settings import Doc, Range, Settings, read
+from fanfold.dialects.pipeline.component import Component
+from fanfold.dialects.pipeline.fields import Duration, Ignored, Processor
+from fanfold.dialects.pipeline.processors import lower_processors
+from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.steps import holds, in_batch_function
+from fanfold.languages.bloblang import BODIES
+from fanfold.plan.build import NULL, batch_function, call
+from fanfold.plan.nodes import Const, Effect, Expr, Steps, Wait
+
+
+class Policy(Settings, frozen=True, kw_only=True):
+    """The first limit that is reached closes the batch, and so does the end of the input."""
+
+    count: Annotated[int, Doc("Messages; 0 for no limit."), Range(0)] = 0
+    byte_size: Annotated[int, Doc("Bytes; 0 for no limit."), Range(0)] = 0
+    period: Annotated[Duration, Doc("Time from the first message; empty for no limit.")] = 0.0
+    check: Annotated[str, Doc("A Bloblang test. A message that passes is the last of its batch.")] = ""
+    processors: Annotated[list[Processor], Doc("Run on each batch, such as `archive`.")] = []
+    jitter: Ignored = None
+
+    def limits(self, component: Component) -> Expr | None:
+        """Gives a `BatchPolicy`. None if every batch would be left as it is."""
+        if not (self.count or self.byte_size or self.period or self.check):
+            if self.processors:
+                raise fault(
+                    "this batch would never close", self.span(), "give `count`, `byte_size`, `period` or `check`"
+                )
+            return None
+        if self.count == 1:
+            return None
+        from fanfold.connectors.batching import BatchPolicy
+
+        test = component.flow.bloblang.check(self.check).value if self.check else None
+        check = in_batch_function(false_on_error(component, test)) if test else NULL
+        return call(BatchPolicy, *map(Const, (BODIES, self.count, self.byte_size, self.period)), check)
+
+    def steps(self, component: Component, key: str = "batching") -> Steps:
+        return lower_processors(self.processors, component, f"{component.path}.{key}.processors")
+
+
+Batching = Annotated[Policy, Doc("How messages are gathered into batches.")]
+
+
+def policy_of(component: Component, key: str = "batching") -> Policy:
+    """Read apart from the component's other fields, since it is kept when the component is replaced."""
+    body: Any = component.body
+    if not isinstance(body, Map) or key not in body:
+        return Policy()
+    return read(Policy, body[key], body.spans[key])
+
+
+def processed(steps: Steps, sink: Expr, component: Component, *, reads_errors: bool = False) -> Expr:
+    """A sink that runs the steps first. With a null sink, the steps are all that it does."""
+    from fanfold.connectors.routing import Processed
+
+    errors = "kept" if not component.holds_back_failed else "read" if reads_errors else "refused"
+    return call(Processed, batch_function(steps), sink, Const(holds(steps, Effect | Wait)), Const(errors))

@@ -1,0 +1,151 @@
+"""Cache and rate limit resources."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Annotated, Any, Protocol
+
+from msgspec import Struct
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.durations import parse_seconds
+from fanfold.base.settings import Doc, Range, Settings
+from fanfold.connectors.caches import CacheRequest, MemoryCache, Operation, use_folder
+from fanfold.dialects.pipeline.component import Component
+from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS, Duration, Ignored
+from fanfold.plan.build import NULL, attribute, call
+from fanfold.plan.nodes import TASK, Const, Effect, Expr, Set, Shared, Slot, Steps
+from fanfold.runtime.gates import RateLimit
+
+_CLOCK = attribute(attribute(Slot(TASK), "session"), "clock")
+
+
+class Store(Protocol):
+    """How a plan reaches a cache."""
+
+    def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
+        """Carries out a `connectors.caches.CacheRequest`."""
+
+
+class InProcess(Struct, frozen=True):
+    label: str
+    make: Callable[[], MemoryCache]
+
+    def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
+        return (Set(into, call(MemoryCache.perform, Shared(f"cache {self.label}", self.make), request, _CLOCK)),)
+
+
+class Outside(Struct, frozen=True):
+    """A cache whose operations are effects. `perform` takes the call and the request."""
+
+    label: str
+    perform: Callable[[Any, CacheRequest], Awaitable[Any]]
+
+    def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
+        shares_state = Set(None, Shared(f"cache {self.label}", object))  # Its users keep their order, as for any cache.
+        name = user.flow.unique_name(user.name + ".cache")
+        return shares_state, Effect(into, self.perform, request, name, user.span)
+
+
+def cache_named(label: str, user: Component) -> Store:
+    store: Store = user.shared_resource(CACHES, label)
+    return store
+
+
+def request(operation: Operation, key: Expr, value: Expr = NULL, ttl: Expr = NULL) -> Expr:
+    return call(CacheRequest, Const(operation), key, value, ttl)
+
+
+def duration(component: Component, written: str) -> Expr:
+    """An interpolated duration, in seconds. An empty one is null."""
+    text = component.text(written)
+    if not isinstance(text, Const):
+        return call(_seconds, text, span=getattr(written, "span", None))
+    try:
+        return Const(_seconds(text.value))
+    except ValueError as error:
+        raise fault(str(error), getattr(written, "span", component.span)) from None
+
+
+def _seconds(text: str) -> float | None:
+    return parse_seconds(text) if text else None
+
+
+def _in_process(component: Component, initial: dict[str, str], **options: Any) -> Store:
+    values = {str(key): value.encode() for key, value in initial.items()}
+    return InProcess(component.label, partial(MemoryCache, values, **options))
+
+
+@CACHES("memory")
+class Memory(Settings, frozen=True, kw_only=True):
+    """Keeps values in the process, each for a time."""
+
+    default_ttl: Annotated[Duration, Doc("How long a value is kept.")] = 300.0
+    compaction_interval: Annotated[Duration, Doc("How often expired values are freed; empty, and none expires.")] = 60.0
+    init_values: Annotated[dict[str, str], Doc("Values to start with, which never expire.")] = {}
+    shards: Ignored = None
+
+    def lower(self, component: Component) -> Store:
+        return _in_process(component, self.init_values, ttl=self.default_ttl, sweep=self.compaction_interval)
+
+
+@CACHES("lru")
+class Lru(Settings, frozen=True, kw_only=True):
+    """Keeps the values that were used last."""
+
+    cap: Annotated[int, Doc("Most values."), Range(1)] = 1000
+    init_values: Annotated[dict[str, str], Doc("Values to start with.")] = {}
+    algorithm: Ignored = None
+    two_queues_recent_ratio: Ignored = None
+    two_queues_ghost_ratio: Ignored = None
+    optimistic: Ignored = None
+
+    def lower(self, component: Component) -> Store:
+        return _in_process(component, self.init_values, capacity=self.cap)
+
+
+@CACHES("ttlru")
+class TtlLru(Settings, frozen=True, kw_only=True):
+    """Keeps the values that were used last, each for a time."""
+
+    cap: Annotated[int, Doc("Most values."), Range(1)] = 1024
+    default_ttl: Annotated[Duration, Doc("How long a value is kept.")] = 300.0
+    init_values: Annotated[dict[str, str], Doc("Values to start with, which never expire.")] = {}
+    optimistic: Ignored = None
+
+    def lower(self, component: Component) -> Store:
+        return _in_process(component, self.init_values, capacity=self.cap, ttl=self.default_ttl, sweep=60.0)
+
+
+@CACHES("noop")
+class Forgetful(Settings, frozen=True, kw_only=True):
+    """Keeps nothing."""
+
+    def lower(self, component: Component) -> Store:
+        return _in_process(component, {}, capacity=0)
+
+
+@CACHES("file")
+class Folder(Settings, frozen=True, kw_only=True):
+    """Keeps each value in a file named by its key. Nothing expires."""
+
+    directory: Annotated[str, Doc("The folder for the files.")]
+
+    def lower(self, component: Component) -> Store:
+        return Outside(component.label, partial(use_folder, str(self.directory)))
+
+
+@RATE_LIMITS("local")
+class Local(Settings, frozen=True, kw_only=True):
+    """Lets a number of calls or messages through in any interval, for all who use its label."""
+
+    count: Annotated[int, Doc("How many."), Range(1)] = 1000
+    interval: Annotated[Duration, Doc("The interval.")] = 1.0
+
+    def lower(self, component: Component) -> RateLimit:
+        return RateLimit(component.label, self.count, self.interval)
+
+
+def rate_limit_named(label: str, user: Component) -> RateLimit | None:
+    return user.shared_resource(RATE_LIMITS, label) if label else None

@@ -1,0 +1,204 @@
+"""A component as it is being lowered: where it stands, and what it shares with the rest of its flow."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.declarations import Catalog, Declaration
+from fanfold.base.diagnostics import Faults, fault, unknown
+from fanfold.base.located_yaml import Map, span_of
+from fanfold.base.settings import Settings, read_as
+from fanfold.base.spans import Span
+from fanfold.dialects.options import LoadOptions
+from fanfold.dialects.pipeline.fields import ignored_fields
+from fanfold.dialects.pipeline.variables import Variables
+from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
+from fanfold.plan.flow import StepInfo
+from fanfold.plan.nodes import Expr
+
+T = TypeVar("T")
+
+
+class Lowering:
+    """What the components of one flow share."""
+
+    def __init__(self, options: LoadOptions, variables: Variables) -> None:
+        self.options, self.variables = options, variables
+        self.bloblang = Bloblang(evaluate=options.evaluate, folder=options.folder, environment=options.environment)
+        self.resources: dict[Catalog, dict[str, Map]] = {}
+        self.outline: list[StepInfo] = []
+        self.warnings: dict[str, None] = {}
+        self.strict = False
+        """A failed message skips every later processor."""
+        self.log_level = "INFO"
+        self.log_fields: dict[str, Any] = {}
+        self.server: Any = None
+        """The top-level `http` settings."""
+        self.error_readers = 0
+        """How many places so far act on a message's error."""
+        self.parses_json = False
+        """The first thing done to a message is to parse it."""
+        self.arrival = "finite"
+        """How messages come: from a `finite`, `endless` or `unrepeated` input, or in `requests` whose callers wait."""
+        self._labels: dict[str, Span] = {}
+        self._uses: Counter[str] = Counter()
+
+    def warn(self, message: str, span: Span) -> None:
+        self.warnings[f"{span}: {message}"] = None
+
+    def claim_label(self, label: str, span: Span) -> None:
+        first = self._labels.setdefault(label, span)
+        if first != span:
+            raise fault(f"the label `{label}` is used twice", span, f"the other is on line {first.line}")
+
+    def unique_name(self, name: str) -> str:
+        """A resource is lowered for each use, and the effects of two uses must be told apart."""
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
+
+    @contextmanager
+    def only_checking(self) -> Iterator[None]:
+        """What is lowered inside leaves no trace but its faults and warnings."""
+        outline, uses, readers, arrival = list(self.outline), self._uses.copy(), self.error_readers, self.arrival
+        try:
+            yield
+        finally:
+            self.outline, self._uses, self.error_readers, self.arrival = outline, uses, readers, arrival
+
+
+class Component(Struct, frozen=True):
+    flow: Lowering
+    span: Span
+    path: str = ""
+    """Such as `pipeline.processors.0`."""
+    name: str = ""
+    label: str = ""
+    declaration: Declaration | None = None
+    body: Any = None
+    """The YAML under the kind's key."""
+    processors: Any = None
+    """The YAML of an input's or output's own processors."""
+    handles_errors: bool = False
+    """The flow sent failed messages here on purpose, so effects do not pass them by."""
+    patience: str = ""
+    """How long an output that is down is tried (`none` or `brief`), if an output round it decides that."""
+    resources: tuple[str, ...] = ()
+    """The resources through which it was reached."""
+
+    @property
+    def kind(self) -> str:
+        return self.declaration.name if self.declaration else ""
+
+    @property
+    def holds_back_failed(self) -> bool:
+        return not (self.handles_errors or self.flow.options.pass_failed)
+
+    def option(self, name: str) -> Any:
+        return self.declaration.options.get(name) if self.declaration else None
+
+    def child(self, catalog: Catalog, written: object, path: str, *, beside: tuple[str, ...] = ()) -> Component:
+        """Reads the outside of a component: its kind and label, and any of the keys `beside`."""
+        span = span_of(written, self.span)
+        if not isinstance(written, Map):
+            raise fault(f"expected a map with the name of one {catalog.kind} as its key", span)
+        kind = _kind_of(catalog, written, ("label", *beside))
+        declaration, label = catalog.find(kind, span_of(kind, span)), self._label(written)
+        name = self.flow.unique_name(label or path)
+        self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None))
+        found = {"declaration": declaration, "body": written[kind], "processors": written.get("processors")}
+        return replace(self, span=span, path=path, name=name, label=label, **found)
+
+    def _label(self, written: Map) -> str:
+        if written.get("label") in (None, ""):
+            return ""
+        label = str(read_as(str, written["label"], written.spans["label"]))
+        self.flow.claim_label(label, written.spans["label"])
+        return label
+
+    def resource(self, catalog: Catalog, label: str, *, beside: tuple[str, ...] = ()) -> Component:
+        known, span = self.flow.resources.get(catalog, {}), span_of(label, self.span)
+        section = resource_section(catalog)
+        if label not in known:
+            raise unknown(f"{catalog.kind} resource", label, known, span, f"declare it under `{section}`")
+        if label in self.resources:
+            raise fault(f"the resource `{label}` contains itself", span)
+        inner = replace(self, resources=(*self.resources, label))
+        return inner.child(catalog, known[label], f"{section}.{label}", beside=beside)
+
+    def shared_resource(self, catalog: Catalog, label: str) -> Any:
+        """Lowers a cache or a rate limit, which is no step of the flow."""
+        with self.flow.only_checking():
+            return self.resource(catalog, label).lower()
+
+    def read(self) -> Any:
+        assert self.declaration is not None
+        settings = read_as(self.option("takes") or self.declaration.target, self.body, self.span)
+        if isinstance(settings, Settings):
+            self.warn_of_ignored(settings)
+        return settings
+
+    def lower(self) -> Any:
+        assert self.declaration is not None
+        settings = self.read()
+        return self.declaration.target(settings, self) if self.option("takes") else settings.lower(self)
+
+    def warn_of_ignored(self, settings: Settings) -> None:
+        for key in ignored_fields(settings):
+            self.flow.warn(f"`{key}` has no effect in fanfold", span_of(key, self.span))
+
+    def text(self, written: str) -> Expr:
+        """An interpolated field, as text."""
+        return self.interpolation(written).value
+
+    def interpolation(self, written: str) -> Interpolation:
+        return self.flow.bloblang.interpolation(written)
+
+    def check(self, written: str) -> tuple[Expr, Component]:
+        """A test, and the component as seen by what the test chooses."""
+        query = self.flow.bloblang.check(written)
+        return query.value, self.after_reading(query.uses)
+
+    def after_reading(self, uses: Uses) -> Component:
+        return self.handling_errors() if uses.errors else self
+
+    def handling_errors(self) -> Component:
+        self.flow.error_readers += 1
+        return replace(self, handles_errors=True)
+
+
+def resource_section(catalog: Catalog) -> str:
+    return f"{catalog.kind.replace(' ', '_')}_resources"
+
+
+def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...]) -> str:
+    kinds = [key for key in written if key not in others]
+    if not kinds:
+        raise fault(f"no {catalog.kind} is named here", written.span)
+    if len(kinds) > 1:
+        kinds.sort(key=lambda key: key not in catalog)
+        first, second = kinds[:2]
+        cure = "give each an entry of its own" if second in catalog else f"if it is a field of `{first}`, indent it"
+        catalog.find(first, span_of(first, written.span))
+        raise fault(f"`{second}` cannot stand beside `{first}`", span_of(second, written.span), cure)
+    return kinds[0]
+
+
+def lower_all(entries: Iterable[Any], lower: Callable[[int, Any], T]) -> list[T]:
+    """Lowers each entry with its position, and reports the faults of them all."""
+    lowered = []
+    with Faults() as faults:
+        for position, entry in enumerate(entries):
+            with faults.collect():
+                lowered.append(lower(position, entry))
+    return lowered
+
+
+def together(*parts: Callable[[], Any]) -> list[Any]:
+    """The result of each part, or the faults of them all."""
+    return lower_all(parts, lambda _, part: part())

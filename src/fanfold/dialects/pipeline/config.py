@@ -1,0 +1,96 @@
+"""The top of a pipeline's file: a Benthos config, alone or in an Expanso job."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.located_yaml import List, Map, span_of
+from fanfold.base.settings import Doc, Settings, read
+from fanfold.base.spans import Span
+from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, RATE_LIMITS, Ignored, Input, Nested, Output, Processor
+from fanfold.dialects.pipeline.http_server import SharedServer
+from fanfold.dialects.pipeline.processors.telling import LogLevel
+
+Note = Annotated[Any, Doc("For people and schedulers. It has no effect.")]
+
+
+class Pipeline(Settings, frozen=True, kw_only=True):
+    threads: Annotated[int, Doc("Batches from the input that wait on calls at once; -1 for the run's window.")] = -1
+    processors: Annotated[list[Processor], Doc("Run on each message, in order.")] = []
+
+
+class ErrorHandling(Settings, frozen=True, kw_only=True):
+    strict: Annotated[bool, Doc("A failed message skips all later processors, `catch` too.")] = False
+
+
+class Logger(Settings, frozen=True, kw_only=True):
+    level: Annotated[LogLevel, Doc("The least level of a `log` processor that is written.")] = "INFO"
+    static_fields: Annotated[dict[str, str], Doc("Added to each line of a `log` processor.")] = {}
+    format: Ignored = None
+    add_timestamp: Ignored = None
+    level_name: Ignored = None
+    timestamp_name: Ignored = None
+    message_name: Ignored = None
+    file: Ignored = None
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    """A pipeline: an input, processors and an output."""
+
+    input: Annotated[Input, Doc("By default, lines of standard input.")] = None
+    buffer: Annotated[Any, Nested(BUFFERS), Doc("By default, none.")] = None
+    pipeline: Annotated[Pipeline, Doc("The processors.")] = Pipeline()
+    output: Annotated[Output, Doc("By default, lines on standard output.")] = None
+    input_resources: Annotated[list[Input], Doc("Inputs with labels, for `resource`.")] = []
+    processor_resources: Annotated[list[Processor], Doc("Processors with labels, for `resource`.")] = []
+    output_resources: Annotated[list[Output], Doc("Outputs with labels, for `resource`.")] = []
+    cache_resources: Annotated[list[Annotated[Any, Nested(CACHES)]], Doc("Caches with labels.")] = []
+    rate_limit_resources: Annotated[list[Annotated[Any, Nested(RATE_LIMITS)]], Doc("Rate limits with labels.")] = []
+    error_handling: Annotated[ErrorHandling, Doc("What becomes of a failed message.")] = ErrorHandling()
+    http: Annotated[SharedServer, Doc("Where an `http_server` without an address listens.")] = SharedServer()
+    logger: Annotated[Logger, Doc("For the `log` processor.")] = Logger()
+    metrics: Annotated[dict[str, Any], Doc("No metrics are exported. Naming an exporter draws a warning.")] = {}
+    tracer: Annotated[dict[str, Any], Doc("No traces are exported. Naming an exporter draws a warning.")] = {}
+    shutdown_delay: Ignored = None
+    shutdown_timeout: Ignored = None
+    tests: Annotated[Any, Doc("Unit tests, which a run ignores.")] = None
+    name: Note = None
+    description: Note = None
+
+
+class Job(Config, frozen=True, kw_only=True):
+    """An Expanso job. Sections beside `config` count as if they were inside it."""
+
+    type: Annotated[Literal["pipeline"], Doc("The only kind of job that fanfold runs.")] = "pipeline"
+    config: Annotated[Config, Doc("The pipeline.")] = Config()
+    namespace: Note = None
+    labels: Note = None
+    selector: Note = None
+    priority: Note = None
+    deployment: Note = None
+    version: Note = None
+
+
+def unwrapped(document: Any, span: Span) -> Map:
+    """The config, with whatever a job has beside it."""
+    if not isinstance(document, Map):
+        raise fault("expected a map with `input`, `pipeline` or `output`", span_of(document, span))
+    if "config" not in document:
+        return document
+    inner = read(dict[str, Any], document["config"], document.spans["config"])
+    merged = Map({key: value for key, value in document.items() if key != "config"})
+    merged.span, merged.spans = document.span, dict(document.spans)
+    for key, value in inner.items():
+        if key in merged and key not in ("name", "description"):
+            value = _joined(key, merged[key], value, document.span)
+        merged[key], merged.spans[key] = value, document["config"].spans[key]
+    return merged
+
+
+def _joined(key: str, outer: Any, inner: Any, span: Span) -> List:
+    if not (key.endswith("_resources") and isinstance(outer, List) and isinstance(inner, List)):
+        raise fault(f"`{key}` is given both inside `config` and beside it", span_of(key, span))
+    joined = List(outer + inner)
+    joined.span, joined.spans = inner.span, outer.spans + inner.spans
+    return joined

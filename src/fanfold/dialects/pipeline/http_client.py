@@ -1,0 +1,322 @@
+"""The `http` processor, and the `http_client` input and output."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import field
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import ItemError
+from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
+from fanfold.base.settings import Doc, Range, Secret, Settings
+from fanfold.connectors import files, http_ports
+from fanfold.connectors.http_client import SUCCESS, HttpOptions, HttpReply, HttpRequest, Retry, send
+from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
+from fanfold.connectors.urls import UrlValue, basic_auth, url_expression
+from fanfold.dialects.pipeline.batching import Batching, Policy
+from fanfold.dialects.pipeline.caches import rate_limit_named
+from fanfold.dialects.pipeline.component import Component, together
+from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, Duration, Ignored, Unsupported
+from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
+from fanfold.dialects.pipeline.messages import Origin, all_failed, with_metadata
+from fanfold.dialects.pipeline.network import Included, TlsSettings
+from fanfold.dialects.pipeline.outputs import prepared
+from fanfold.dialects.pipeline.processors.content import CONTENT
+from fanfold.dialects.pipeline.scanners import Scanned
+from fanfold.dialects.pipeline.steps import (
+    each_value,
+    flagging,
+    messageless_function,
+    new_slot,
+    on_batch,
+    origin_of,
+    reads_batch,
+)
+from fanfold.languages.bloblang import Part as Interpolated
+from fanfold.plan.build import NULL, call, element
+from fanfold.plan.nodes import (
+    BODY,
+    METADATA,
+    PLACE,
+    TASK,
+    Block,
+    Const,
+    DictOf,
+    Each,
+    Effect,
+    Expr,
+    Set,
+    Slot,
+    Steps,
+    Try,
+)
+from fanfold.runtime.items import Batch, Item, merge
+from fanfold.runtime.places import copied
+from fanfold.runtime.ports import Records
+from fanfold.runtime.retries import Backoff
+from fanfold.runtime.task import Task
+
+_STATUS = "http_status_code"
+_RAW_CONTENT = "application/octet-stream"
+_MOST_REDIRECTS = 10
+
+Verb = Annotated[str, Doc("The method.")]
+AsMultipart = Annotated[bool, Doc("Send a batch as one multipart request.")]
+
+
+class BasicAuth(Settings, frozen=True, kw_only=True):
+    enabled: Annotated[bool, Doc("Whether to send these.")] = False
+    username: Annotated[str, Doc("The user.")] = ""
+    password: Annotated[str, Secret, Doc("The password.")] = ""
+
+
+class Client(Settings, frozen=True, kw_only=True):
+    """The fields that every HTTP client has."""
+
+    url: Annotated[
+        str, Doc("Interpolated. A value is percent-encoded, unless it opens the URL or ends in `raw_url()`.")
+    ]
+    verb: Verb = "POST"
+    headers: Annotated[dict[str, str], Doc("Interpolated.")] = {}
+    metadata: Annotated[Included, Doc("The metadata to send as headers.")] = Included()
+    extract_headers: Annotated[Included, Doc("The reply's headers, in lower case, to keep as metadata.")] = Included()
+    timeout: Annotated[Duration, Doc("For each attempt.")] = 5.0
+    retries: Annotated[int | None, Doc("Attempts after the first; by default 3."), Range(0)] = None
+    max_retries: Annotated[int, Doc("Another name for `retries`."), Range(0)] = 3
+    retry_period: Annotated[Duration, Doc("The wait before another attempt.")] = 1.0
+    max_retry_backoff: Annotated[Duration, Doc("The longest that the wait grows to.")] = 300.0
+    backoff_on: Annotated[list[int], Doc("Statuses after which the wait doubles.")] = field(
+        default_factory=lambda: [429]
+    )
+    drop_on: Annotated[list[int], Doc("Statuses that fail at once. Any other failure is tried again.")] = []
+    successful_on: Annotated[list[int], Doc("Statuses that succeed, beside 2xx.")] = []
+    follow_redirects: Annotated[bool, Doc("Follow up to ten redirects.")] = True
+    rate_limit: Annotated[str, Doc("The label of one of the `rate_limit_resources`.")] = ""
+    basic_auth: Annotated[BasicAuth, Doc("HTTP basic authentication.")] = BasicAuth()
+    tls: Annotated[TlsSettings, Doc("Certificates, where the system's do not do.")] = TlsSettings()
+    proxy_url: Annotated[str, Doc("A proxy, in place of those that the environment names.")] = ""
+    oauth: Unsupported = None
+    oauth2: Unsupported = None
+    jwt: Unsupported = None
+    digest_auth: Unsupported = None
+    disable_http2: Ignored = None
+    dump_request_log_level: Ignored = None
+
+    def request(self, component: Component, body: Expr) -> Expr:
+        """Gives an `HttpRequest`."""
+        url, headers, options = together(
+            lambda: url_expression([self._url_part(part) for part in component.interpolation(self.url).parts]),
+            lambda: self._headers(component, body),
+            lambda: self._options(component),
+        )
+        return call(HttpRequest, Const(self.verb.upper()), url, headers, body, Const(options))
+
+    def _url_part(self, part: str | Interpolated) -> str | UrlValue:
+        if isinstance(part, str):
+            return part
+        if part.source.rstrip().endswith("raw_url()"):
+            return UrlValue(part.value, "raw", self.span("url"))
+        return UrlValue(part.value, "encoded" if part.encoded else "data", self.span("url"))
+
+    def _headers(self, component: Component, body: Expr) -> Expr:
+        headers = {name: component.text(value) for name, value in self.headers.items()}
+        if self.basic_auth.enabled:
+            headers["Authorization"] = Const(basic_auth(self.basic_auth.username, self.basic_auth.password))
+        elif self.basic_auth != BasicAuth() and "enabled" not in self.basic_auth.written:
+            raise fault("this user and password would not be sent", self.span("basic_auth"), "add `enabled: true`")
+        if body is not NULL and "content-type" not in map(str.lower, headers):
+            headers["Content-Type"] = Const(_RAW_CONTENT)
+        for name, value in headers.items():
+            if isinstance(value, Const) and (is_secret_header(name) or is_secret_name(name)):
+                keep_secret(value.value)
+        if self.metadata.is_empty and all(isinstance(value, Const) for value in headers.values()):
+            return Const({str(name): str(value.value) for name, value in headers.items() if isinstance(value, Const)})
+        passed_on = call(self.metadata.select, Slot(METADATA))
+        return DictOf(((None, passed_on), *((Const(str(name)), value) for name, value in headers.items())))
+
+    def _options(self, component: Component) -> HttpOptions:
+        retry = Retry(
+            times=self.max_retries if self.retries is None else self.retries,
+            backoff=Backoff(self.retry_period, longest=self.max_retry_backoff),
+            never_on=frozenset(self.drop_on),
+            grows_on=frozenset(self.backoff_on),
+        )
+        return HttpOptions(
+            timeout=self.timeout or None,
+            retry=retry,
+            accept=SUCCESS.difference(self.drop_on, self.backoff_on).union(self.successful_on),
+            redirects=_MOST_REDIRECTS if self.follow_redirects else 0,
+            reply_headers=not self.extract_headers.is_empty,
+            rate_limit=rate_limit_named(self.rate_limit, component),
+            tls=self.tls.lower(),
+            proxy=str(self.proxy_url) or None,
+        )
+
+    def after_reply(self, metadata: dict[str, Any], reply: HttpReply) -> dict[str, Any]:
+        return {**metadata, _STATUS: reply["status"], **self.extract_headers.select(reply["headers"])}
+
+
+def _multipart(requests: list[Any]) -> HttpRequest:
+    """One request, like the first, whose parts are the bodies of them all."""
+    for request in requests:
+        if isinstance(request, ItemError):
+            raise request
+    first: HttpRequest = requests[0]
+    if len(requests) == 1:
+        return first
+    content_type, body = encode_multipart(Part(each.body, {"Content-Type": _content_type(each)}) for each in requests)
+    headers = {name: value for name, value in first.headers.items() if name.lower() != "content-type"}
+    return replace(first, headers=headers | {"Content-Type": content_type}, body=body)
+
+
+def _content_type(request: HttpRequest) -> str:
+    return next((value for name, value in request.headers.items() if name.lower() == "content-type"), _RAW_CONTENT)
+
+
+def _bodies(reply: HttpReply) -> list[bytes]:
+    parts = decode_multipart(reply["headers"].get("content-type", ""), reply["body"])
+    return [part.body for part in parts] if parts else [reply["body"]]
+
+
+@PROCESSORS("http", calls_out=True)
+class Http(Client, frozen=True, kw_only=True):
+    """Sends each message and replaces its body by the reply's. The metadata `http_status_code` has the status."""
+
+    parallel: Annotated[bool, Doc("Send the messages of a batch at once. The order is kept.")] = False
+    batch_as_multipart: AsMultipart = False
+
+    def lower(self, component: Component) -> Steps:
+        request, concurrency = self.request(component, CONTENT), None if self.parallel else 1
+        if self.batch_as_multipart:
+            return on_batch(component, lambda batch: self._call_for_batch(component, request, batch))
+        if reads_batch([request]):
+            return on_batch(component, lambda batch: self._call_for_each(component, request, batch, concurrency))
+        steps = self._call(component, request)
+        return (Each(steps, None),) if self.parallel else steps
+
+    def _call(self, component: Component, request: Expr) -> Steps:
+        reply, caught = new_slot("reply"), new_slot("caught")
+        steps = (
+            Effect(reply.name, send, request, component.name, component.span),
+            Set(BODY, element(reply, "body")),
+            Set(METADATA, call(self.after_reply, Slot(METADATA), reply)),
+        )
+        on_failure = Set(METADATA, call(_after_failure, Slot(METADATA), caught)), flagging(component, caught)
+        return (Try(steps, caught.name, on_failure),)
+
+    def _call_for_each(self, component: Component, request: Expr, batch: Slot, cap: int | None) -> tuple[Steps, Expr]:
+        """The requests are made while the batch is whole, and found again by each message's place."""
+        requests, by_place, results = new_slot("requests"), new_slot("by_place"), new_slot("results")
+        calls = Each(self._call(component, call(_own_request, by_place, Slot(PLACE))), cap)
+        index = Set(by_place.name, call(_by_place, batch, requests))
+        return (*each_value(batch, request, requests), index, Block(batch, (calls,), results.name)), results
+
+    def _call_for_batch(self, component: Component, request: Expr, batch: Slot) -> tuple[Steps, Expr]:
+        requests, reply, caught, results = (new_slot(hint) for hint in ("requests", "reply", "caught", "results"))
+        steps = (
+            Effect(reply.name, send, call(_multipart, requests), component.name, component.span),
+            Set(results.name, call(self._answered, Slot(TASK), batch, reply, Const(component.name))),
+        )
+        on_failure = Set(results.name, call(_unanswered, batch, caught, origin_of(component)))
+        return (*each_value(batch, request, requests), Try(steps, caught.name, (on_failure,))), results
+
+    def _answered(self, task: Task, batch: Batch, reply: HttpReply, step: str) -> list[Batch]:
+        """A reply with a part for each message answers each. Any other stands for the batch as a whole."""
+        bodies, items = _bodies(reply), batch
+        if len(bodies) != len(batch):
+            whole = merge(batch, None, step)
+            items = [whole, *(replace(whole, place=copied(whole.place, step, at)) for at in range(1, len(bodies)))]
+            task.rebatched(batch, [items])
+        answers = zip(items, bodies, strict=True)
+        return [[replace(item, body=body, metadata=self.after_reply(item.metadata, reply)) for item, body in answers]]
+
+
+def _after_failure(metadata: dict[str, Any], error: ItemError) -> dict[str, Any]:
+    return metadata if error.status is None else with_metadata(metadata, _STATUS, error.status)
+
+
+def _unanswered(batch: Batch, error: ItemError, origin: Origin) -> list[Batch]:
+    return [[replace(item, metadata=_after_failure(item.metadata, error)) for item in all_failed(batch, error, origin)]]
+
+
+def _by_place(batch: Batch, requests: list[Any]) -> dict[int, Any]:
+    return {id(item.place): request for item, request in zip(batch, requests, strict=True)}
+
+
+def _own_request(requests: dict[int, Any], place: Any) -> HttpRequest:
+    return _multipart([requests[id(place)]])
+
+
+@OUTPUTS("http_client")
+class HttpOutput(Client, frozen=True, kw_only=True):
+    """Sends a request for each message."""
+
+    max_in_flight: Annotated[int, Doc("Most requests open at once. 1 keeps them in order."), Range(1)] = 64
+    batching: Batching = Policy()
+    batch_as_multipart: AsMultipart = False
+    propagate_response: Annotated[bool, Doc("The reply becomes that of the `http_server` input.")] = False
+    multipart: Unsupported = None
+
+    def lower(self, component: Component) -> Expr:
+        request = self.request(component, CONTENT)
+        return prepared(component, request, lambda function: call(self._sink, Const(component.name), function))
+
+    def _sink(self, name: str, request: Callable[[Item], HttpRequest]) -> http_ports.HttpSink:
+        return http_ports.HttpSink(
+            name,
+            lambda batch: _multipart(list(map(request, batch))),
+            whole_batches=self.batch_as_multipart,
+            most_open=self.max_in_flight,
+            answer=self._answer if self.propagate_response else None,
+        )
+
+    def _answer(self, item: Item, reply: HttpReply) -> Item:
+        return replace(item, body=reply["body"], metadata=self.after_reply(item.metadata, reply))
+
+
+class Stream(Scanned, frozen=True, kw_only=True):
+    enabled: Annotated[bool, Doc("Keep the reply open, and cut it into messages as it arrives.")] = False
+    reconnect: Annotated[bool, Doc("Call again when it ends.")] = True
+
+
+@INPUTS("http_client")
+class HttpInput(Client, frozen=True, kw_only=True):
+    """Calls a URL again and again, with no pause but that of `rate_limit`. Each reply is a message."""
+
+    verb: Verb = "GET"
+    payload: Annotated[str, Doc("The body of each request. Interpolated.")] = ""
+    drop_empty_bodies: Annotated[bool, Doc("An empty reply gives no message.")] = True
+    stream: Annotated[Stream, Doc("For a reply that stays open.")] = Stream()
+    auto_replay_nacks: Replays = True
+
+    def lower(self, component: Component) -> Inlet:
+        stream = self.stream
+        ends = stream.enabled and not stream.reconnect
+        arrives(component, "finite" if ends else "endless", replays=self.auto_replay_nacks)
+        body = component.interpolation(self.payload).data if self.payload else NULL
+        request = messageless_function(self.request(component, body))
+        if not stream.enabled:
+            return Inlet(call(http_ports.HttpPoll, request, Const(self._records)))
+        scan = partial(self._scan, stream.scanning(component))
+        return Inlet(call(partial(http_ports.HttpStream, reconnect=stream.reconnect), request, Const(scan)))
+
+    def _records(self, reply: HttpReply) -> Records | None:
+        return self._unless_empty(Records(list(_bodies(reply)), self.after_reply({}, reply), one_batch=True))
+
+    def _unless_empty(self, records: Records) -> Records | None:
+        if self.drop_empty_bodies and records.error is None:
+            records.bodies = [body for body in records.bodies if body != b""]
+        return records if records.bodies else None
+
+    async def _scan(self, scanner: files.Scanner, chunks: AsyncIterator[bytes]) -> AsyncIterator[Records]:
+        from fanfold.connectors.arriving import scan_arriving
+
+        async with aclosing(scan_arriving(scanner, chunks, "the HTTP input")) as blocks:
+            async for block in blocks:
+                if records := self._unless_empty(block):
+                    yield records

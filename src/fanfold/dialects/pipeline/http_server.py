@@ -1,0 +1,174 @@
+"""The `http_server` input: how a request becomes messages, and how their fate becomes its reply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from msgspec import field
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import span_of
+from fanfold.base.settings import Doc, Settings
+from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest, parse_address
+from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
+from fanfold.dialects.pipeline.caches import rate_limit_named
+from fanfold.dialects.pipeline.component import Component
+from fanfold.dialects.pipeline.fields import INPUTS, Duration, Ignored, Unsupported, is_switched_on
+from fanfold.dialects.pipeline.inputs import Inlet, arrives
+from fanfold.dialects.pipeline.network import Included
+from fanfold.dialects.pipeline.processors.telling import texts
+from fanfold.dialects.pipeline.steps import in_batch_function
+from fanfold.formats.json import compact_json
+from fanfold.languages.bloblang import body_bytes
+from fanfold.plan.build import call
+from fanfold.plan.nodes import METADATA, Const, DictOf, Slot, TupleOf
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.places import index_path
+from fanfold.runtime.ports import Feed, Receipt, Records
+
+_DEFAULT_ADDRESS = ":4195"
+_RAW_CONTENT = "application/octet-stream"
+_ACCEPTED = Reply(200)
+
+Head = Callable[[Item, Batch, int], tuple[str, dict[str, str]]]
+"""Gives the status and the headers for a message of the reply."""
+
+
+class SharedServer(Settings, frozen=True, kw_only=True):
+    """The top-level `http`. It says only where an `http_server` without an address listens: there is no API server."""
+
+    enabled: Annotated[bool, Doc("Has no effect.")] = True
+    address: Annotated[str, Doc("`[HOST]:PORT`. Without a host, 127.0.0.1.")] = _DEFAULT_ADDRESS
+    root_path: Ignored = None
+    debug_endpoints: Ignored = None
+    cert_file: Annotated[Any, Doc("Refused if an input would be served with it.")] = None
+    key_file: Annotated[Any, Doc("Likewise.")] = None
+    cors: Annotated[Any, Doc("Likewise.")] = None
+    basic_auth: Annotated[Any, Doc("Likewise.")] = None
+
+    def address_for_input(self) -> str:
+        for key in ("cert_file", "key_file", "cors", "basic_auth"):
+            if is_switched_on(getattr(self, key)):
+                cure = "serve behind a proxy that does it"
+                raise fault(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), cure)
+        return self.address
+
+
+class SyncResponse(Settings, frozen=True, kw_only=True):
+    status: Annotated[str, Doc("Interpolated, on the first message.")] = "200"
+    headers: Annotated[dict[str, str], Doc("Interpolated. The default type is `application/octet-stream`.")] = {}
+    metadata_headers: Annotated[Included, Doc("The metadata to send as headers.")] = Included()
+
+
+@INPUTS("http_server")
+class HttpServerInput(Settings, frozen=True, kw_only=True):
+    """Serves a path. A request is a message, or if it is multipart a batch, and is answered once that is settled.
+
+    The metadata has the headers, query, path parameters and cookies, and `http_server_verb`,
+    `http_server_request_path`, `http_server_user_agent` and `http_server_remote_ip`.
+    """
+
+    address: Annotated[str, Doc("`[HOST]:PORT`. By default `http.address`, or 127.0.0.1:4195.")] = ""
+    path: Annotated[str, Doc("`{name}` stands for a segment. A final `/` takes all paths below it.")] = "/post"
+    allowed_verbs: Annotated[list[str], Doc("The methods.")] = field(default_factory=lambda: ["POST"])
+    timeout: Annotated[Duration, Doc("After this, a request gets 504.")] = 5.0
+    rate_limit: Annotated[str, Doc("The label of a rate limit, beyond which a request gets 429.")] = ""
+    sync_response: Annotated[SyncResponse, Doc("The reply, if the flow gives one.")] = SyncResponse()
+    cert_file: Unsupported = None
+    key_file: Unsupported = None
+    cors: Unsupported = None
+    ws_path: Ignored = None
+    ws_welcome_message: Ignored = None
+    ws_rate_limit_message: Ignored = None
+
+    def lower(self, component: Component) -> Inlet:
+        arrives(component, "requests")
+        response = self.sync_response
+        passed_on = call(response.metadata_headers.select, Slot(METADATA))
+        headers = DictOf(((None, passed_on), (None, texts(component, response.headers))))
+        head = in_batch_function(TupleOf((component.text(response.status), headers)))
+        return Inlet(call(_Server, Const(self._route(component)), head))
+
+    def _route(self, component: Component) -> Route:
+        flow = component.flow
+        address = self.address or (_DEFAULT_ADDRESS if flow.options.input_replaced else flow.server.address_for_input())
+        try:
+            host, port = parse_address(address)
+        except ValueError as error:
+            raise fault(str(error), span_of(address, component.span)) from None
+        if not self.path.startswith("/"):
+            raise fault("a path starts with `/`", self.span("path"))
+        return Route(
+            path=str(self.path),
+            port=port,
+            host=host,
+            methods=tuple(verb.upper() for verb in self.allowed_verbs),
+            subtree=self.path.endswith("/"),
+            timeout=self.timeout or None,
+            rate_limit=rate_limit_named(self.rate_limit, component),
+        )
+
+
+class _Server(HttpServer):
+    def __init__(self, route: Route, head: Head) -> None:
+        super().__init__(route)
+        self._head = head
+
+    async def records(self, request: ServerRequest, feed: Feed) -> Records:
+        headers = request.headers()
+        metadata = {
+            **headers,
+            **request.query(),
+            **request.parameters,
+            **(request.cookies() if "Cookie" in headers else {}),
+            "http_server_verb": request.method,  # Last, so that no caller can forge them.
+            "http_server_request_path": request.path,
+            "http_server_user_agent": headers.get("User-Agent", ""),
+            "http_server_remote_ip": request.client,
+        }
+        parts = decode_multipart(headers.get("Content-Type", ""), request.body)
+        if parts is None:
+            return Records([request.body], metadata)
+        if not parts:
+            raise ItemError("the multipart body has no parts", kind="input")
+        return Records([part.body for part in parts], metadata, one_batch=True)
+
+    def reply(self, receipt: Receipt) -> Reply:
+        if receipt.error is not None:
+            return _failure(_status_for(receipt.error), receipt, receipt.error)
+        try:
+            return self._response(receipt.reply) if receipt.reply else _ACCEPTED
+        except ItemError as error:
+            return _failure(500, receipt, error)
+
+    def _response(self, batch: Batch) -> Reply:
+        heads = [self._head(item, batch, index) for index, item in enumerate(batch)]
+        parts = [Part(body_bytes(item.body), _typed(head[1])) for item, head in zip(batch, heads, strict=True)]
+        content_type, body = (
+            encode_multipart(parts) if len(parts) > 1 else (parts[0].headers["Content-Type"], parts[0].body)
+        )
+        status, headers = heads[0]
+        if not (status.isascii() and status.isdigit() and 200 <= int(status) < 600):
+            raise ItemError(f"`{status[:100]}` is not an HTTP status")
+        others = [(name, value) for name, value in headers.items() if name.lower() not in _OWN_HEADERS]
+        return Reply(int(status), body, [*others, ("content-type", content_type)])
+
+
+_OWN_HEADERS = ("content-type", "content-length", "transfer-encoding", "connection")
+
+
+def _typed(headers: dict[str, str]) -> dict[str, str]:
+    return {"Content-Type": {name.lower(): value for name, value in headers.items()}.get("content-type", _RAW_CONTENT)}
+
+
+def _status_for(error: ItemError) -> int:
+    if error.kind == "output":
+        return 502
+    return 400 if error.kind == "input" and len(index_path(error.place)) <= 1 else 422
+
+
+def _failure(status: int, receipt: Receipt, error: ItemError) -> Reply:
+    body = compact_json({"succeeded": receipt.succeeded, "failed": receipt.failed, "error": str(error)})
+    return Reply(status, body + b"\n", (("content-type", "application/json"),))

@@ -1,0 +1,282 @@
+"""Inputs: files, standard input, generated messages, and those that combine others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.durations import parse_seconds
+from fanfold.base.located_yaml import plain
+from fanfold.base.settings import Doc, Range, Settings
+from fanfold.connectors import files
+from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of
+from fanfold.dialects.pipeline.component import Component, lower_all, together
+from fanfold.dialects.pipeline.fields import BUFFERS, INPUTS, Input, Unsupported
+from fanfold.dialects.pipeline.processors import lower_processors
+from fanfold.dialects.pipeline.scanners import Delimiter, Scanned
+from fanfold.dialects.pipeline.steps import messageless_function, only_where
+from fanfold.languages.bloblang import DELETED
+from fanfold.plan.build import NULL, call, is_
+from fanfold.plan.nodes import METADATA, Cond, Const, Do, Expr, Set, Slot, Steps, TupleOf
+
+Wrap = Callable[[Expr], Expr]
+"""From an expression for a source or a sink to one for another round it."""
+
+Replays = Annotated[bool, Doc("Whether an output that is unavailable is tried again.")]
+DeletesFiles = Annotated[bool, Doc("Delete each file once all that came of it is settled.")]
+Paths = Annotated[list[str], Doc("Files, in order. A glob may hold `**`.")]
+
+
+class Inlet(Struct, frozen=True):
+    """An input, lowered. Its wraps and steps also apply to a source that replaces it."""
+
+    source: Expr = NULL
+    wraps: tuple[Wrap, ...] = ()
+    steps: Steps = ()
+    own_steps: Steps = ()
+    """Those for the messages of particular inputs inside, which come first."""
+
+    def wrapped(self, source: Expr) -> Expr:
+        for wrap in self.wraps:
+            source = wrap(source)
+        return source
+
+    def followed_by(self, other: Inlet) -> Inlet:
+        return replace(self, wraps=self.wraps + other.wraps, steps=self.steps + other.steps)
+
+
+def lower_input(written: Any, parent: Component, path: str) -> Inlet:
+    return _lower(parent.child(INPUTS, written, path, beside=("processors",)))
+
+
+def _lower(component: Component) -> Inlet:
+    """One whose variables are not all set is about to be replaced, and only what is kept of it is read."""
+    readable = component.option("kept") or component.flow.variables.are_set(component.body)
+    inlet, batching, steps = together(
+        lambda: component.lower() if readable else Inlet(),
+        lambda: batched(policy_of(component), component, "batching"),
+        lambda: lower_processors(component.processors, component, f"{component.path}.processors"),
+    )
+    whole: Inlet = inlet.followed_by(batching).followed_by(Inlet(steps=steps))
+    return whole
+
+
+def batched(policy: Policy, component: Component, key: str) -> Inlet:
+    limits, steps = policy.limits(component), policy.steps(component, key)
+    if limits is None:
+        return Inlet(steps=steps)
+    from fanfold.connectors.batching import BatchingSource
+
+    return Inlet(wraps=(lambda source: call(BatchingSource, source, limits),), steps=steps)
+
+
+def arrives(component: Component, how: str, *, replays: bool = True) -> None:
+    """Of several inputs, the one whose messages can wait least decides how long an output is tried."""
+    order = ("finite", "endless", "unrepeated", "requests")
+    if not component.flow.options.input_replaced:
+        component.flow.arrival = max(component.flow.arrival, how if replays else "unrepeated", key=order.index)
+
+
+@INPUTS("stdin")
+class Stdin(Scanned, frozen=True, kw_only=True):
+    """Reads standard input to its end."""
+
+    auto_replay_nacks: Replays = True
+
+    def lower(self, component: Component) -> Inlet:
+        arrives(component, "finite", replays=self.auto_replay_nacks)
+        return standard_input(self.scanning(component))
+
+
+def standard_input(scanner: files.Scanner) -> Inlet:
+    return Inlet(call(files.FileSource, Const((files.STANDARD_STREAM,)), Const(scanner)))
+
+
+def _reading(paths: list[str], scanner: files.Scanner, deletes: bool) -> Inlet:
+    return Inlet(call(partial(files.FileSource, plain(paths), scanner, metadata=_about, delete_on_finish=deletes)))
+
+
+def _about(path: str, modified: float) -> dict[str, Any]:
+    import time
+
+    moment = time.localtime(modified)
+    zone = time.strftime("%z", moment)
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%S", moment) + (f"{zone[:3]}:{zone[3:]}" if moment.tm_gmtoff else "Z")
+    return {"path": path, "mod_time": stamp, "mod_time_unix": int(modified)}
+
+
+@INPUTS("file")
+class File(Scanned, frozen=True, kw_only=True):
+    """Reads files in turn. It sets the metadata `path`, `mod_time` and `mod_time_unix`."""
+
+    paths: Paths
+    delete_on_finish: DeletesFiles = False
+    auto_replay_nacks: Replays = True
+
+    def lower(self, component: Component) -> Inlet:
+        arrives(component, "finite", replays=self.auto_replay_nacks)
+        return _reading(self.paths, self.scanning(component), self.delete_on_finish)
+
+
+@INPUTS("csv")
+class Csv(Settings, frozen=True, kw_only=True):
+    """Reads CSV files: an object of text for each row, or without a header an array. A bad row fails alone."""
+
+    paths: Paths
+    parse_header_row: Annotated[bool, Doc("The first row names the columns.")] = True
+    delimiter: Delimiter = ","
+    lazy_quotes: Annotated[bool, Doc("Allow stray quotes.")] = False
+    batch_count: Annotated[int, Doc("Rows in each batch."), Range(1)] = 1
+    delete_on_finish: DeletesFiles = False
+    auto_replay_nacks: Replays = True
+
+    def lower(self, component: Component) -> Inlet:
+        arrives(component, "finite", replays=self.auto_replay_nacks)
+        rows = files.CsvRows(self.delimiter, self.parse_header_row, self.lazy_quotes, batch_count=self.batch_count)
+        return _reading(self.paths, rows, self.delete_on_finish)
+
+
+@INPUTS("generate")
+class Generate(Settings, frozen=True, kw_only=True):
+    """Makes messages with Bloblang."""
+
+    mapping: Annotated[str, Doc("Makes one message. There is no `this`.")]
+    interval: Annotated[
+        str, Doc("A duration, `@every` one, or a cron schedule (in UTC, or after `TZ=Zone `). Empty for no pause.")
+    ] = "1s"
+    count: Annotated[int, Doc("How many to make; 0 for no end."), Range(0)] = 0
+    batch_size: Annotated[int, Doc("How many to make at a time, as one batch."), Range(1)] = 1
+    auto_replay_nacks: Replays = True
+
+    def lower(self, component: Component) -> Inlet:
+        from fanfold.connectors.generate import GeneratedSource
+
+        arrives(component, "finite" if self.count else "endless", replays=self.auto_replay_nacks)
+        mapped = component.flow.bloblang.mapped(self.mapping)
+        made = Do(mapped.steps, Cond(is_(mapped.value, Const(DELETED)), NULL, TupleOf((mapped.body, mapped.metadata))))
+        try:
+            schedule = _schedule(self.interval.strip())
+        except ValueError as error:
+            raise fault(str(error), self.span("interval")) from None
+        return Inlet(
+            call(GeneratedSource, messageless_function(made), *map(Const, (schedule, self.count, self.batch_size)))
+        )
+
+
+def _schedule(interval: str) -> Any:
+    from fanfold.connectors.generate import cron, every
+
+    match interval.partition(" "):
+        case ("@every", _, period):
+            return every(parse_seconds(period.strip()), first=parse_seconds(period.strip()))
+        case (zone, _, rest) if zone.startswith(("TZ=", "CRON_TZ=")):
+            return cron(rest.strip(), zone.partition("=")[2])
+        case (word, "", _) if not word.startswith("@"):
+            return every(parse_seconds(word)) if word and parse_seconds(word) > 0 else None
+    return cron(interval)
+
+
+Inputs = Annotated[list[Input], Doc("The inputs.")]
+
+
+def _combined(combine: Any, written: list[Any], component: Component, copies: int = 1) -> Inlet:
+    """The processors of an input inside run in the flow, on the messages that bear that input's mark."""
+    from fanfold.connectors.combining import Marked
+
+    path = f"{component.path}.{component.kind}.inputs"
+    inlets = lower_all(written, lambda position, entry: lower_input(entry, component, f"{path}.{position}"))
+    if not inlets:
+        raise fault("give at least one input", component.span)
+    sources: list[Expr] = []
+    steps: Steps = ()
+    for position, inlet in enumerate(inlets):
+        source, mark = inlet.wrapped(inlet.source), Const(f"#{path}.{position}")
+        sources.append(call(Marked, source, mark) if inlet.steps else source)
+        steps += inlet.own_steps
+        if inlet.steps:
+            unmark = Set(METADATA, call(_without, Slot(METADATA), mark))
+            steps += only_where(component, call(dict.__contains__, Slot(METADATA), mark), (unmark, *inlet.steps))
+    return Inlet(call(combine, *sources * copies), own_steps=steps)
+
+
+def _without(metadata: dict[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in metadata.items() if name != key}
+
+
+@INPUTS("broker")
+class Broker(Settings, frozen=True, kw_only=True):
+    """Reads several inputs at once."""
+
+    inputs: Inputs
+    copies: Annotated[int, Doc("How many of each to open."), Range(1)] = 1
+    batching: Batching = Policy()
+
+    def lower(self, component: Component) -> Inlet:
+        from fanfold.connectors.combining import AtOnce
+
+        return _combined(AtOnce, self.inputs, component, self.copies)
+
+
+@INPUTS("sequence")
+class Sequence(Settings, frozen=True, kw_only=True):
+    """Reads several inputs, one after another."""
+
+    inputs: Inputs
+    sharded_join: Unsupported = None
+
+    def lower(self, component: Component) -> Inlet:
+        from fanfold.connectors.combining import InTurn
+
+        return _combined(InTurn, self.inputs, component)
+
+
+@INPUTS("batched", kept=True)
+class Batched(Settings, frozen=True, kw_only=True):
+    """Gathers the messages of another input into batches."""
+
+    child: Annotated[Input, Doc("The input.")]
+    policy: Batching = Policy()
+
+    def lower(self, component: Component) -> Inlet:
+        child = lower_input(self.child, component, f"{component.path}.batched.child")
+        return child.followed_by(batched(self.policy, component, "policy"))
+
+
+@INPUTS("resource", takes=str, kept=True)
+def resource(label: str, component: Component) -> Inlet:
+    """Reads the input with that label in `input_resources`."""
+    return _lower(component.resource(INPUTS, label, beside=("processors",)))
+
+
+@BUFFERS("none")
+class NoBuffer(Settings, frozen=True, kw_only=True):
+    """The input is acknowledged only when its messages are settled."""
+
+    def lower(self, component: Component) -> Inlet:
+        return Inlet()
+
+
+class BufferPolicy(Policy, frozen=True, kw_only=True):
+    enabled: Annotated[bool, Doc("Whether to gather messages into batches.")] = False
+
+
+@BUFFERS("memory")
+class MemoryBuffer(Settings, frozen=True, kw_only=True):
+    """An HTTP caller is answered as soon as the request is held in memory, where a crash would lose it."""
+
+    limit: Annotated[int, Doc("The most bytes to hold."), Range(1)] = 524_288_000
+    batch_policy: Annotated[BufferPolicy, Doc("How messages are gathered into batches.")] = BufferPolicy()
+
+    def lower(self, component: Component) -> Inlet:
+        from fanfold.connectors.combining import Buffered
+
+        if component.flow.arrival == "requests":
+            component.flow.arrival = "endless"
+        buffer = Inlet(wraps=(lambda source: call(Buffered, source, Const(self.limit)),))
+        policy = self.batch_policy
+        return buffer.followed_by(batched(policy, component, "batch_policy")) if policy.enabled else buffer

@@ -1,0 +1,62 @@
+"""What generated code calls to flag a message, to change its metadata and to keep the counts right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.errors import ItemError
+from fanfold.base.spans import Span
+from fanfold.languages.bloblang import ERROR_SOURCE
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.places import leaves
+from fanfold.runtime.task import Task
+
+
+class Origin(Struct, frozen=True):
+    """The processor that an error is blamed on."""
+
+    step: str
+    span: Span
+    source: dict[str, str]
+    """Its `name`, `label` and `path`, as Bloblang reads them."""
+
+
+def flag(error: ItemError, previous: ItemError | None, origin: Origin) -> ItemError:
+    """The message's new error, which remembers the one that it replaces."""
+    if not hasattr(error, ERROR_SOURCE):
+        setattr(error, ERROR_SOURCE, origin.source)
+        error.step, error.span = origin.step, error.span or origin.span
+    if previous is not None and previous.first is not error.first:
+        error.first.previous = previous
+    return error
+
+
+def failed(item: Item, error: ItemError, origin: Origin) -> Item:
+    return replace(item, error=flag(error, item.error, origin))
+
+
+def all_failed(batch: Batch, cause: ItemError, origin: Origin) -> Batch:
+    """Each gets an error of its own, since each is a failure on record."""
+    return [failed(item, ItemError(cause.message, kind=cause.kind, status=cause.status), origin) for item in batch]
+
+
+def with_metadata(metadata: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    return {**metadata, key: value}
+
+
+def flattened(batches: Iterable[Batch]) -> Batch:
+    return [item for batch in batches for item in batch]
+
+
+def weight(batch: Batch) -> int:
+    return sum(leaves(item.place) for item in batch)
+
+
+def discard(task: Task, sent: Batch, results: Batch, dropped_before: int) -> None:
+    """Takes back what processors counted while they worked on copies whose results will not be used."""
+    task.succeeded += weight(sent) - weight(results)
+    task.dropped = min(task.dropped, dropped_before)

@@ -1,0 +1,95 @@
+"""Settings that HTTP and Kafka components share: TLS, and which metadata to pass on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.settings import Doc, Parsed, Secret, Settings
+from fanfold.connectors.tls import Pem, Tls
+from fanfold.dialects.pipeline.fields import Unsupported
+from fanfold.languages.bloblang import to_text
+
+
+def compile_pattern(pattern: str | bytes) -> Any:
+    """Raises ValueError."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(f"not a valid regular expression: {error.args[0].decode(errors='replace')}") from None
+
+
+Pattern = Annotated[Any, Parsed(lambda text: compile_pattern(str(text)))]
+
+
+class Included(Settings, frozen=True, kw_only=True):
+    include_prefixes: Annotated[list[str], Doc("Names that start with one of these.")] = []
+    include_patterns: Annotated[list[Pattern], Doc("Names that match one of these regular expressions.")] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.include_prefixes and not self.include_patterns
+
+    @cached_property
+    def _prefixes(self) -> tuple[str, ...]:
+        return tuple(self.include_prefixes)
+
+    def select(self, values: dict[str, Any]) -> dict[str, str]:
+        return _as_texts(values, self._includes) if not self.is_empty else {}
+
+    def _includes(self, name: str) -> bool:
+        return name.startswith(self._prefixes) or any(pattern.search(name) for pattern in self.include_patterns)
+
+
+class Excluded(Settings, frozen=True, kw_only=True):
+    exclude_prefixes: Annotated[list[str], Doc("Leave out names that start with one of these.")] = []
+
+    def select(self, values: dict[str, Any]) -> dict[str, str]:
+        prefixes = tuple(self.exclude_prefixes)
+        return _as_texts(values, lambda name: not name.startswith(prefixes))
+
+
+def _as_texts(values: dict[str, Any], wanted: Callable[[str], bool]) -> dict[str, str]:
+    return {name: to_text(value) for name, value in values.items() if wanted(name)}
+
+
+class ClientCertificate(Settings, frozen=True, kw_only=True):
+    cert: Annotated[str, Doc("The certificate, as PEM.")] = ""
+    key: Annotated[str, Secret, Doc("Its key, as PEM.")] = ""
+    cert_file: Annotated[str, Doc("Or the certificate's file.")] = ""
+    key_file: Annotated[str, Doc("Or the key's file.")] = ""
+    password: Unsupported = None
+
+
+class TlsSettings(Settings, frozen=True, kw_only=True):
+    enabled: Annotated[bool, Doc("Whether these settings apply. Kafka uses TLS only then.")] = False
+    skip_cert_verify: Annotated[bool, Doc("Trust any server.")] = False
+    root_cas: Annotated[str, Doc("The authorities to trust in place of the system's, as PEM.")] = ""
+    root_cas_file: Annotated[str, Doc("Or their file.")] = ""
+    client_certs: Annotated[list[ClientCertificate], Doc("At most one certificate to present.")] = []
+    enable_renegotiation: Unsupported = None
+
+    def lower(self) -> Tls | None:
+        if not self.enabled:
+            if "enabled" not in self.__dict__.get("written", ()) and self != TlsSettings():
+                raise fault("these TLS settings would not be used", self.span(), "add `enabled: true`")
+            return None
+        if len(self.client_certs) > 1:
+            raise fault("only one client certificate can be presented", self.span("client_certs"))
+        own = next(iter(self.client_certs), ClientCertificate())
+        return Tls(
+            verify=not self.skip_cert_verify,
+            roots=_pem(self.root_cas, self.root_cas_file),
+            certificate=_pem(own.cert, own.cert_file),
+            key=_pem(own.key, own.key_file),
+        )
+
+
+def _pem(text: str, file: str) -> Pem | None:
+    return Pem(text.replace("\\n", "\n"), str(file)) if text or file else None

@@ -1,0 +1,343 @@
+"""Outputs: files, standard output, and those that route to others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.settings import Doc, Parsed, Range, Settings
+from fanfold.connectors import files, routing
+from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of, processed
+from fanfold.dialects.pipeline.caches import cache_named, duration, request
+from fanfold.dialects.pipeline.component import Component, lower_all, together
+from fanfold.dialects.pipeline.fields import OUTPUTS, Duration, Ignored, Output, Unsupported
+from fanfold.dialects.pipeline.inputs import Wrap
+from fanfold.dialects.pipeline.network import Pattern
+from fanfold.dialects.pipeline.processors import lower_processors
+from fanfold.dialects.pipeline.processors.content import CONTENT
+from fanfold.dialects.pipeline.processors.control import RetryWaits
+from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.steps import alone_function, in_batch_function, per_message, reads_batch
+from fanfold.formats.paths import fill_path
+from fanfold.languages.bloblang import BODIES
+from fanfold.plan.build import NULL, TRUE, call
+from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Slot, Steps
+from fanfold.plan.walk import walk
+from fanfold.runtime.retries import Backoff
+
+STANDARD_OUTPUT = call(files.FileSink, Const(files.STANDARD_STREAM), Const(BODIES))
+
+_PATIENT = Backoff(0.5, longest=30)
+_PERSISTENCE = {
+    "finite": routing.Persistence(backoff=_PATIENT, retries=2, retried="transient", in_the_end="abort"),
+    "endless": routing.Persistence(backoff=_PATIENT, retried="transient"),
+    "brief": routing.Persistence(backoff=_PATIENT, retries=2, retried="transient"),
+}
+
+
+class Outlet(Struct, frozen=True):
+    """An output, lowered. Its steps and then its wraps also apply to a sink that replaces it."""
+
+    sink: Expr
+    wraps: tuple[Wrap, ...] = ()
+    steps: Steps = ()
+
+    def wrapped(self, sink: Expr) -> Expr:
+        for wrap in self.wraps:
+            sink = wrap(sink)
+        return sink
+
+
+def lower_output(written: Any, parent: Component, path: str) -> Outlet:
+    return _lower(parent.child(OUTPUTS, written, path, beside=("processors",)))
+
+
+def _lower(component: Component) -> Outlet:
+    """One whose variables are not all set is about to be replaced, and only what is kept of it is read."""
+    readable = component.kind == "resource" or component.flow.variables.are_set(component.body)
+    steps, wraps, lowered = together(
+        lambda: lower_processors(component.processors, component, f"{component.path}.processors"),
+        lambda: _batching(policy_of(component), component),
+        lambda: component.lower() if readable else NULL,
+    )
+    inner = lowered if isinstance(lowered, Outlet) else Outlet(lowered)
+    return Outlet(inner.sink, inner.wraps + wraps, steps + inner.steps)
+
+
+def _batching(policy: Policy, component: Component) -> tuple[Wrap, ...]:
+    readers = component.flow.error_readers
+    limits, steps = policy.limits(component), policy.steps(component)
+    reads_errors = component.flow.error_readers > readers
+    wraps: tuple[Wrap, ...] = (lambda sink: processed(steps, sink, component, reads_errors=reads_errors),)
+    if limits is None:
+        return wraps if steps else ()
+    from fanfold.connectors.batching import BatchingSink
+
+    return *(wraps if steps else ()), lambda sink: call(BatchingSink, sink, limits)
+
+
+def _inner(written: Any, component: Component, *where: object) -> Expr:
+    """An output inside another, whose processors run as a part of it."""
+    readers, path = component.flow.error_readers, ".".join(map(str, (component.path, component.kind, *where)))
+    outlet = lower_output(written, component, path)
+    sink, reads_errors = outlet.wrapped(outlet.sink), component.flow.error_readers > readers
+    return processed(outlet.steps, sink, component, reads_errors=reads_errors) if outlet.steps else sink
+
+
+def _refusing(written: Any, component: Component, *where: object) -> Expr:
+    """An output inside one that acts on what it refuses, so it gives up at once."""
+    return call(routing.Refusing, Const(component.name), _inner(written, replace(component, patience="none"), *where))
+
+
+def _persistent(sink: Expr, component: Component) -> Expr:
+    """A service that is down is tried again, for as long as the input can wait."""
+    persistence = _PERSISTENCE.get(component.patience or component.flow.arrival)
+    return call(routing.Retrying, Const(component.name), sink, Const(persistence)) if persistence else sink
+
+
+def prepared(component: Component, value: Expr, make_sink: Callable[[Expr], Expr]) -> Expr:
+    """A sink that takes a function from an Item to the value. One that reads the batch is evaluated beforehand."""
+    if not reads_batch([value]):
+        return _persistent(make_sink(alone_function(value)), component)
+    sink = _persistent(make_sink(alone_function(Slot(BODY))), component)
+    return processed(per_message(component, Set(BODY, value)), sink, component)
+
+
+def _in_order(sink: Expr) -> Expr:
+    nodes = [node for node in walk([sink]) if isinstance(node, Call) and node.function is files.FileSink]
+    paths = Counter(path.value for node in nodes if isinstance(path := node.arguments[0], Const))
+    return call(routing.OneByOne, sink) if any(count > 1 for count in paths.values()) else sink
+
+
+def _codec(written: str) -> files.Codec:
+    match written.partition(":"):
+        case ("lines" | "json_object", "", _):
+            return files.LINES
+        case ("append" | "all-bytes" as name, "", _):
+            return files.Codec(b"", replace=name == "all-bytes")
+        case ("delim", _, delimiter) if delimiter:
+            return files.Codec(delimiter.encode())
+    raise ValueError(f"`{written}` is not one of lines, delim:X, append, all-bytes")
+
+
+Codec = Annotated[
+    files.Codec,
+    Parsed(_codec),
+    Doc("`lines` or `delim:X` ends each message, `append` adds nothing, and `all-bytes` replaces the file."),
+]
+
+
+@OUTPUTS("stdout")
+class Stdout(Settings, frozen=True, kw_only=True):
+    """Writes to standard output."""
+
+    codec: Codec = files.LINES
+
+    def lower(self, component: Component) -> Expr:
+        return call(files.FileSink, *map(Const, (files.STANDARD_STREAM, BODIES, self.codec)))
+
+
+@OUTPUTS("file")
+class File(Settings, frozen=True, kw_only=True):
+    """Appends to a file, which is created with its folders."""
+
+    path: Annotated[str, Doc("Interpolated. A value may name a file or folder, but holds no slash.")]
+    codec: Codec = files.LINES
+    batching: Batching = Policy()
+
+    def lower(self, component: Component) -> Expr:
+        template, values = [""], []
+        for part in component.interpolation(self.path).parts:
+            if isinstance(part, str):
+                template[-1] += part
+            else:
+                template.append("")
+                values.append(part.value)
+        if not values:
+            return call(files.FileSink, *map(Const, (template[0], BODIES, self.codec)))
+        path = in_batch_function(call(fill_path, Const(tuple(template)), *values, span=self.span("path")))
+        return call(files.ComputedFileSink, path, Const(BODIES), Const(self.codec))
+
+
+@OUTPUTS("sync_response")
+class SyncResponse(Settings, frozen=True, kw_only=True):
+    """The messages become the reply of the `http_server` input. With no caller to answer, they are printed."""
+
+    def lower(self, component: Component) -> Expr:
+        return call(routing.Respond) if component.flow.arrival == "requests" else STANDARD_OUTPUT
+
+
+@OUTPUTS("drop")
+class Drop(Settings, frozen=True, kw_only=True):
+    """Drops every message."""
+
+    def lower(self, component: Component) -> Expr:
+        return call(routing.Discard)
+
+
+@OUTPUTS("reject", takes=str)
+def reject(reason: str, component: Component) -> Expr:
+    """Refuses every message, which then counts as failed. The text, which is interpolated, is the cause."""
+    return call(routing.Reject, Const(component.name), in_batch_function(component.text(reason)))
+
+
+@OUTPUTS("reject_errored", takes=Output)
+def reject_errored(written: Any, component: Component) -> Expr:
+    """Refuses failed messages and writes the others to an output. First in a `fallback`, it feeds a dead letter queue."""
+    component.handling_errors()
+    return call(routing.RejectFailed, _inner(written, component))
+
+
+@OUTPUTS("resource", takes=str)
+def resource(label: str, component: Component) -> Outlet:
+    """Writes to the output with that label in `output_resources`."""
+    return _lower(component.resource(OUTPUTS, label, beside=("processors",)))
+
+
+@OUTPUTS("cache")
+class Cache(Settings, frozen=True, kw_only=True):
+    """Stores each body in a cache."""
+
+    target: Annotated[str, Doc("The label of one of the `cache_resources`.")]
+    key: Annotated[str, Doc("Interpolated.")] = '${! count("items") }-${! timestamp_unix_nano() }'
+    ttl: Annotated[str, Doc("How long to keep it, in place of the cache's default. Interpolated.")] = ""
+    max_in_flight: Ignored = None
+
+    def lower(self, component: Component) -> Expr:
+        asked = request("set", component.text(self.key), CONTENT, duration(component, self.ttl))
+        steps = cache_named(self.target, component).steps(asked, None, component)
+        return processed(per_message(component, *steps), NULL, component)
+
+
+@OUTPUTS("broker")
+class Broker(Settings, frozen=True, kw_only=True):
+    """Writes to several outputs."""
+
+    outputs: Annotated[list[Output], Doc("The outputs.")]
+    pattern: Annotated[
+        Literal[
+            "fan_out",
+            "fan_out_fail_fast",
+            "fan_out_sequential",
+            "fan_out_sequential_fail_fast",
+            "round_robin",
+            "greedy",
+        ],
+        Doc(
+            "`fan_out` writes to all, and `_sequential` to each only when the last has confirmed. With `_fail_fast`, "
+            "one that is down is not tried again. `round_robin` takes them in turn, and `greedy` the least busy."
+        ),
+    ] = "fan_out"
+    copies: Annotated[int, Doc("How many of each to open."), Range(1)] = 1
+    batching: Batching = Policy()
+
+    def lower(self, component: Component) -> Expr:
+        if not self.outputs:
+            raise fault("give at least one output", self.span("outputs"))
+        fans_out = self.pattern.startswith("fan_out")
+        if self.pattern.endswith("fail_fast"):
+            component = replace(component, patience="none")
+        elif fans_out and (component.patience or component.flow.arrival) not in _PERSISTENCE:
+            component = replace(component, patience="brief")
+        count, written = len(self.outputs), list(self.outputs) * self.copies
+        sinks: Expr = ListOf(tuple(lower_all(written, lambda at, each: _inner(each, component, "outputs", at % count))))
+        if component.holds_back_failed:
+            sinks = call(routing.shielded, sinks)
+        if fans_out:
+            return _in_order(call(routing.FanOut, sinks, Const("sequential" in self.pattern)))
+        return call(routing.RoundRobin, sinks, Const(self.pattern == "greedy"))
+
+
+class Case(Settings, frozen=True, kw_only=True):
+    check: Annotated[str, Doc("A Bloblang test; empty always passes. One that fails counts as false.")] = ""
+    output: Annotated[Output, Doc("Where the messages that pass go.")]
+    goes_on: Annotated[bool, Doc("Go on testing later cases.")] = field(default=False, name="continue")
+
+
+class Switch(Settings, frozen=True, kw_only=True):
+    cases: Annotated[list[Case], Doc("The cases, in order.")]
+    retry_until_success: Annotated[bool, Doc("Write again, without limit, what an output refuses.")] = False
+    strict_mode: Annotated[bool, Doc("A message that passes no case fails, and is not dropped.")] = False
+
+
+@OUTPUTS("switch", takes=Switch | list[Case])
+def switch(written: Switch | list[Case], component: Component) -> Expr:
+    """Writes each message to the output of the first case that it passes.
+
+    A failed message can pass only from the first case whose check reads the error, such as `errored()`.
+    """
+    settings, inner = written if isinstance(written, Switch) else Switch(cases=written), component
+
+    def route(position: int, case: Case) -> Expr:
+        nonlocal inner
+        check, inner = inner.check(case.check) if case.check else (TRUE, inner)
+        where = ("cases", position, "output")
+        if settings.retry_until_success:
+            sink = _retrying(case.output, inner, routing.Persistence(backoff=_PATIENT), *where)
+        else:
+            sink = _inner(case.output, inner, *where)
+        test = in_batch_function(false_on_error(component, check))
+        return call(routing.Route, test, sink, Const(case.goes_on), Const(inner.handles_errors))
+
+    routes = ListOf(tuple(lower_all(settings.cases, route)))
+    return _in_order(call(routing.Switch, Const(component.name), routes, Const(settings.strict_mode)))
+
+
+@OUTPUTS("fallback", takes=list[Output])
+def fallback(written: list[Any], component: Component) -> Expr:
+    """What one output refuses goes to the next, with the cause in the metadata `fallback_error`."""
+    if not written:
+        raise fault("give at least one output", component.span)
+    flow, readers = component.flow, component.flow.error_readers
+
+    def lower(position: int, entry: Any) -> Expr:
+        here = replace(component, handles_errors=True) if flow.error_readers > readers else component
+        return (_inner if position == len(written) - 1 else _refusing)(entry, here, position)
+
+    sinks = ListOf(tuple(lower_all(written, lower)))
+    return _in_order(call(routing.falling_back, sinks, Const("fallback_error"), Const(component.holds_back_failed)))
+
+
+def _retrying(written: Any, component: Component, persistence: routing.Persistence, *where: object) -> Expr:
+    return call(routing.Retrying, Const(component.name), _refusing(written, component, *where), Const(persistence))
+
+
+class WriteWaits(RetryWaits, frozen=True, kw_only=True):
+    max_interval: Annotated[Duration, Doc("The longest wait.")] = 3.0
+    max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 0.0
+
+    def persistence(self, retries: int) -> routing.Persistence:
+        return routing.Persistence(backoff=self.backoff, retries=retries or None, seconds=self.max_elapsed_time or None)
+
+
+@OUTPUTS("retry")
+class Retry(Settings, frozen=True, kw_only=True):
+    """Writes again what an output refuses, without running the processors again."""
+
+    output: Annotated[Output, Doc("The output.")]
+    max_retries: Annotated[int, Doc("Most attempts after the first; 0 for no limit."), Range(0)] = 0
+    backoff: Annotated[WriteWaits, Doc("The waits between attempts.")] = WriteWaits()
+
+    def lower(self, component: Component) -> Expr:
+        return _retrying(self.output, component, self.backoff.persistence(self.max_retries), "output")
+
+
+@OUTPUTS("drop_on")
+class DropOn(Settings, frozen=True, kw_only=True):
+    """Drops, with a warning, what an output refuses."""
+
+    output: Annotated[Output, Doc("The output.")]
+    error: Annotated[bool, Doc("Drop whatever the cause.")] = False
+    error_patterns: Annotated[list[Pattern], Doc("Or drop if the cause matches one of these expressions.")] = []
+    back_pressure: Unsupported = None
+
+    def lower(self, component: Component) -> Expr:
+        return call(routing.DropRefused, _refusing(self.output, component, "output"), Const(self._drops))
+
+    def _drops(self, cause: str) -> bool:
+        return self.error or any(pattern.search(cause) for pattern in self.error_patterns)

@@ -1,0 +1,185 @@
+"""Processors that cut, group, pick from or add to a batch, and leave the bodies alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Annotated, Any
+
+from msgspec.structs import replace
+
+from fanfold.base.declarations import Example
+from fanfold.base.errors import ItemError
+from fanfold.base.settings import Doc, Range, Settings
+from fanfold.dialects.pipeline.component import Component, lower_all
+from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
+from fanfold.dialects.pipeline.messages import Origin, failed, weight
+from fanfold.dialects.pipeline.processors.lists import lower_children
+from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of
+from fanfold.languages.bloblang import BATCH_INDEX, body_bytes
+from fanfold.plan.build import NULL, call, element, not_
+from fanfold.plan.nodes import TASK, Block, Cond, Const, Expr, If, ListOf, Rebatch, Set, Slot, Steps
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.places import copied
+from fanfold.runtime.task import Task
+
+
+@PROCESSORS("split", Example("size: 10", [1], 1))
+class Split(Settings, frozen=True, kw_only=True):
+    """Cuts a batch into smaller batches. It never opens a body: `unarchive` does that."""
+
+    size: Annotated[int, Doc("Most messages in a batch; 0 for no limit."), Range(0)] = 1
+    byte_size: Annotated[int, Doc("Most bytes in a batch; 0 for no limit. A larger message goes alone."), Range(0)] = 0
+
+    def lower(self, component: Component) -> Steps:
+        batch, every = new_slot("batch"), None if self.byte_size else self.size or None
+        return (Rebatch(component.name, batch.name, (), call(self._cut, batch), component.span, every),)
+
+    def _cut(self, batch: Batch) -> list[Batch]:
+        most = self.size or len(batch)
+        if not self.byte_size:
+            return [batch[start : start + most] for start in range(0, len(batch), most)]
+        batches: list[Batch] = []
+        filled = 0
+        for item in batch:
+            size = len(body_bytes(item.body))
+            if not batches or len(batches[-1]) == most or filled + size > self.byte_size:
+                batches.append([])
+                filled = 0
+            batches[-1].append(item)
+            filled += size
+        return batches
+
+
+@PROCESSORS("select_parts", Example("parts: [0, -1]", [1, 1], 1))
+class SelectParts(Settings, frozen=True, kw_only=True):
+    """Keeps the messages at the listed positions of the batch, in that order."""
+
+    parts: Annotated[list[int], Doc("Positions. A negative one counts from the end; one out of range is ignored.")] = []
+
+    def lower(self, component: Component) -> Steps:
+        return on_batch(component, lambda batch: ((), call(self._select, batch, Const(component.name))))
+
+    def _select(self, batch: Batch, step: str) -> list[Batch]:
+        chosen: Batch = []
+        uses = Counter[int]()
+        for position in (part % len(batch) for part in self.parts if -len(batch) <= part < len(batch)):
+            item = batch[position]
+            chosen.append(replace(item, place=copied(item.place, step, uses[position])) if uses[position] else item)
+            uses[position] += 1
+        return [chosen]
+
+
+@PROCESSORS("insert_part", Example("content: '${! this + 1 }'", [1, 2], 1))
+class InsertPart(Settings, frozen=True, kw_only=True):
+    """Adds a message to the batch, with the metadata of the first."""
+
+    index: Annotated[int, Doc("Its position. -1 appends it, and -2 puts it before the last.")] = -1
+    content: Annotated[str, Doc("Its body. Interpolated, on the first message.")] = ""
+
+    def lower(self, component: Component) -> Steps:
+        content, values = on_first(component.interpolation(self.content).data), new_slot("contents")
+
+        def build(batch: Slot) -> tuple[Steps, Expr]:
+            inserted = call(self._insert, Slot(TASK), batch, element(values, 0), origin_of(component))
+            return each_value(batch, content, values), inserted
+
+        return on_batch(component, build)
+
+    def _insert(self, task: Task, batch: Batch, content: bytes | ItemError, origin: Origin) -> list[Batch]:
+        first = batch[0]
+        if isinstance(content, ItemError):
+            return [[failed(first, content, origin), *batch[1:]]]
+        at = self.index if self.index >= 0 else max(len(batch) + self.index + 1, 0)
+        new = Item(content, first.metadata, first.error, copied(first.place, origin.step, 0))
+        task.succeeded += weight([new])
+        return [[*batch[:at], new, *batch[at:]]]
+
+
+def on_first(value: Expr) -> Expr:
+    """For `each_value`: the value for the first message, and null for the others."""
+    return Cond(Slot(BATCH_INDEX), NULL, value)
+
+
+@PROCESSORS("bounds_check", Example("min_parts: 2", [], 1))
+class BoundsCheck(Settings, frozen=True, kw_only=True):
+    """Drops a whole batch that is outside any of the bounds."""
+
+    max_parts: Annotated[int, Doc("Most messages.")] = 100
+    min_parts: Annotated[int, Doc("Fewest messages.")] = 1
+    max_part_size: Annotated[int, Doc("Most bytes in a message.")] = 1 << 30
+    min_part_size: Annotated[int, Doc("Fewest bytes in a message.")] = 1
+
+    def lower(self, component: Component) -> Steps:
+        return on_batch(component, lambda batch: ((), call(self._within, batch)))
+
+    def _within(self, batch: Batch) -> list[Batch]:
+        sizes_fit = (self.min_part_size <= len(body_bytes(item.body)) <= self.max_part_size for item in batch)
+        return [batch] if self.min_parts <= len(batch) <= self.max_parts and all(sizes_fit) else []
+
+
+@PROCESSORS("group_by_value", Example("value: '${! this.kind }'", [{"kind": "a"}], {"kind": "a"}))
+class GroupByValue(Settings, frozen=True, kw_only=True):
+    """Makes a batch of the messages with each distinct value, in the order in which the values first appear."""
+
+    value: Annotated[str, Doc("The value. Interpolated.")]
+
+    def lower(self, component: Component) -> Steps:
+        value, values, origin = component.text(self.value), new_slot("values"), origin_of(component)
+        return on_batch(
+            component, lambda batch: (each_value(batch, value, values), call(_by_value, batch, values, origin))
+        )
+
+
+def _by_value(batch: Batch, values: list[Any], origin: Origin) -> list[Batch]:
+    groups: dict[str | None, Batch] = {}
+    for item, value in zip(batch, values, strict=True):
+        if isinstance(value, ItemError):
+            item, value = failed(item, value, origin), None
+        groups.setdefault(value, []).append(item)
+    return list(groups.values())
+
+
+class Group(Settings, frozen=True, kw_only=True):
+    check: Annotated[str, Doc("A Bloblang test. One that fails counts as false.")]
+    processors: Annotated[list[Processor], Doc("Run on the group.")] = []
+
+
+@PROCESSORS(
+    "group_by", Example("[{check: this > 0, processors: [{mapping: root = -this}]}]", [-1], 1), takes=list[Group]
+)
+def group_by(groups: list[Group], component: Component) -> Steps:
+    """Makes a batch of the messages that pass each check first, and then one of the rest."""
+    lowered = lower_all(groups, lambda position, group: _lower_group(position, group, component))
+    chosen, numbers = new_slot("group"), new_slot("groups")
+    choose = (
+        Set(chosen.name, Const(0)),
+        *(
+            If(not_(chosen), (If(check, (Set(chosen.name, Const(number)),)),))
+            for number, (check, _) in enumerate(lowered, 1)
+        ),
+    )
+
+    def build(batch: Slot) -> tuple[Steps, Expr]:
+        blocks = [
+            Block(call(_members, batch, numbers, Const(number)), steps, new_slot("results").name)
+            for number, (_, steps) in enumerate(lowered, 1)
+        ]
+        rest = ListOf((call(_members, batch, numbers, Const(0)),))
+        results = call(_chained, *(Slot(block.into) for block in blocks), rest)
+        return (*each_value(batch, chosen, numbers, choose), *blocks), results
+
+    return on_batch(component, build)
+
+
+def _lower_group(position: int, group: Group, component: Component) -> tuple[Expr, Steps]:
+    check, inner = component.check(group.check)
+    return false_on_error(component, check), lower_children(group.processors, inner, f"{position}.processors")
+
+
+def _members(batch: Batch, numbers: list[int], wanted: int) -> Batch:
+    return [item for item, number in zip(batch, numbers, strict=True) if number == wanted]
+
+
+def _chained(*lists: list[Batch]) -> list[Batch]:
+    return [batch for batches in lists for batch in batches]

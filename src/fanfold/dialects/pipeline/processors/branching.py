@@ -1,0 +1,346 @@
+"""`branch` runs processors on copies and maps their results back. `workflow` runs several branches, in tiers."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Annotated, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.declarations import Example
+from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import span_of
+from fanfold.base.settings import Doc, Settings
+from fanfold.dialects.pipeline.component import Component, lower_all, together
+from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
+from fanfold.dialects.pipeline.messages import Origin, discard, failed, flattened
+from fanfold.dialects.pipeline.processors.lists import lower_children
+from fanfold.dialects.pipeline.steps import (
+    DROPPED_SO_FAR,
+    as_one_step,
+    each_value,
+    flag_on_error,
+    flagging,
+    fuses,
+    holds,
+    new_slot,
+    on_batch,
+    origin_of,
+    reads_batch,
+)
+from fanfold.languages.bloblang import BATCH, BATCH_INDEX, DELETED, NOTHING, Mapped, Program, body_value
+from fanfold.plan import nodes
+from fanfold.plan.build import NULL, attribute, call, element, is_, is_not, subscript
+from fanfold.plan.nodes import (
+    BODY,
+    ERROR,
+    METADATA,
+    PLACE,
+    TASK,
+    Block,
+    Cond,
+    Const,
+    Do,
+    Drop,
+    Expr,
+    Fork,
+    If,
+    Raise,
+    Set,
+    Slot,
+    Step,
+    Steps,
+    Try,
+)
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.places import leaves
+from fanfold.runtime.task import Task
+
+Outcome = Item | ItemError | None
+"""What a branch has for a message: a request or result, a failure, or nothing because it was skipped."""
+
+_SQUARE = "{request_map: root = this.n, processors: [{mapping: root = this * this}], result_map: root.square = this}"
+
+
+@PROCESSORS("branch", Example(_SQUARE, [{"n": 3, "square": 9}], {"n": 3}), calls_out=True)
+class Branch(Settings, frozen=True, kw_only=True):
+    """Runs processors on a copy of each message, and maps the result onto the original.
+
+    They must give as many messages as they were given, or the whole batch fails.
+    """
+
+    request_map: Annotated[str, Doc("Bloblang that makes the copy. `deleted()` skips the message.")] = ""
+    processors: Annotated[list[Processor], Doc("Run on the copies, as one batch.")]
+    result_map: Annotated[str, Doc("Bloblang in which `root` and `@` are the original, and `this` the result.")] = ""
+
+    def lower(self, component: Component) -> Steps:
+        branch = self.parts(component, "processors")
+        if branch.fuses:
+            return as_one_step(branch.on_message(component))
+
+        def build(batch: Slot) -> tuple[Steps, Expr]:
+            outcomes, joined = new_slot("outcomes"), new_slot("joined")
+            overlay = branch.overlay(batch, outcomes, joined, lambda error: flagging(component, error))
+            return (*branch.outcomes(batch, NULL, outcomes), *overlay), joined
+
+        return on_batch(component, build)
+
+    def parts(self, component: Component, field: str) -> _Parts:
+        bloblang, result = component.flow.bloblang, new_slot("result")
+        request, children, result_map = together(
+            lambda: bloblang.mapped(self.request_map) if self.request_map else None,
+            lambda: lower_children(self.processors, component, field),
+            lambda: bloblang.result_map(self.result_map, result) if self.result_map else None,
+        )
+        return _Parts(request, children, result, result_map)
+
+
+class _Parts(Struct, frozen=True):
+    """A branch's maps and processors, lowered."""
+
+    request_map: Mapped | None
+    children: Steps
+    result: Slot
+    result_map: Program | None
+
+    @property
+    def request(self) -> Expr:
+        """Gives the copy as an Item, or null to skip the message."""
+        mapped = self.request_map
+        if mapped is None:
+            return call(Item, Slot(BODY), Slot(METADATA), NULL, Slot(PLACE))
+        body = Cond(is_(mapped.value, Const(NOTHING)), Const(b""), mapped.body)
+        copy = call(Item, body, mapped.metadata, NULL, Slot(PLACE))
+        return Do(mapped.steps, Cond(is_(mapped.value, Const(DELETED)), NULL, copy))
+
+    @property
+    def map_back(self) -> Steps:
+        return self.result_map.steps if self.result_map else ()
+
+    @property
+    def fuses(self) -> bool:
+        everything = (Set(None, self.request), *self.children, *self.map_back)
+        return fuses(everything) and not reads_batch(everything) and not holds(self.children, Drop)
+
+    def on_message(self, component: Component) -> Steps:
+        """The message's own slots hold the copy while the processors run."""
+        request, original, fields = new_slot("request"), new_slot("original"), (BODY, METADATA, ERROR)
+        error = attribute(self.result, "error")
+        run = (
+            *(Set(f"{original.name}{slot}", Slot(slot)) for slot in fields),
+            *(Set(slot, attribute(request, slot)) for slot in fields),
+            *self.children,
+            Set(self.result.name, call(Item, *map(Slot, fields), NULL)),
+            *(Set(slot, Slot(f"{original.name}{slot}")) for slot in fields),
+            If(is_(error, NULL), (flag_on_error(component, self.map_back),), (flagging(component, error),)),
+        )
+        ask = flag_on_error(component, (Set(request.name, self.request),), Set(request.name, NULL))
+        return ask, If(is_not(request, NULL), run)
+
+    def outcomes(self, batch: Expr, skipped: Expr, into: Slot) -> Steps:
+        """Lists an `Outcome` for each message. `skipped` is evaluated for each."""
+        requests, results, dropped = new_slot("requests"), new_slot("results"), new_slot("dropped")
+        return (
+            *each_value(batch, Cond(skipped, NULL, self.request), requests),
+            Set(dropped.name, DROPPED_SO_FAR),
+            Block(call(_sent, requests), self.children, results.name),
+            Set(into.name, call(_aligned, Slot(TASK), requests, results, dropped)),
+        )
+
+    def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Any) -> Steps:
+        """Maps the results onto the batch. `on_error` gives the step that deals with a message's error."""
+        caught, result = new_slot("caught"), self.result
+        map_back = If(call(isinstance, result, Const(ItemError)), (Raise(result),), self.map_back)
+        steps = (
+            Set(result.name, call(subscript, outcomes, Slot(BATCH_INDEX))),
+            If(is_not(result, NULL), (Try((map_back,), caught.name, (on_error(caught),)),)),
+        )
+        return (
+            Set(BATCH, call(_results_in_place, batch, outcomes)),
+            Block(call(_counted_as_results, batch, outcomes), steps, into.name, BATCH_INDEX),
+        )
+
+
+def _sent(requests: list[Outcome]) -> Batch:
+    return [request for request in requests if isinstance(request, Item)]
+
+
+def _aligned(task: Task, requests: list[Outcome], batches: list[Batch], dropped_before: int) -> list[Outcome]:
+    sent, results = _sent(requests), flattened(batches)
+    if len(results) != len(sent):
+        discard(task, sent, results, dropped_before)
+        cause = _miscount(len(sent), results)
+        return [request if isinstance(request, ItemError) else ItemError(cause, kind="split") for request in requests]
+    answers = (result.error or result for result in results)
+    return [next(answers) if isinstance(request, Item) else request for request in requests]
+
+
+def _miscount(sent: int, results: Batch) -> str:
+    cause = f"the processors of a branch must keep the count of messages, but turned {sent} into {len(results)}"
+    if error := next((result.error for result in results if result.error is not None), None):
+        return f"{cause}, after an error: {error.message}"
+    if not results:
+        return f"{cause}; for an empty array, let `request_map` give `deleted()`"
+    return f"{cause}; end an `unarchive` with an `archive`, and put the branch in `for_each`"
+
+
+def _results_in_place(batch: Batch, outcomes: list[Outcome]) -> Batch:
+    return [outcome if isinstance(outcome, Item) else item for item, outcome in zip(batch, outcomes, strict=True)]
+
+
+def _counted_as_results(batch: Batch, outcomes: list[Outcome]) -> Batch:
+    """A message whose copy was split and gathered counts for those parts from now on."""
+    return [
+        replace(item, place=result.place) if leaves(result.place) != leaves(item.place) else item
+        for item, result in zip(batch, _results_in_place(batch, outcomes), strict=True)
+    ]
+
+
+@PROCESSORS(
+    "workflow",
+    Example(f"{{meta_path: '', branches: {{square: {_SQUARE}}}}}", [{"n": 3, "square": 9}], {"n": 3}),
+    calls_out=True,
+)
+class Workflow(Settings, frozen=True, kw_only=True):
+    """Runs branches in tiers, those of a tier at once, and notes in the body which succeeded, were skipped or failed."""
+
+    branches: Annotated[dict[str, Branch], Doc("The branches, by name.")] = {}
+    order: Annotated[list[list[str]], Doc("The tiers. Without it, a branch follows those whose results it reads.")] = []
+    branch_resources: Annotated[list[str], Doc("The labels of further branches in `processor_resources`.")] = []
+    meta_path: Annotated[str, Doc("The dotted path for the note. If empty, a failure flags the message.")] = (
+        "meta.workflow"
+    )
+
+    def lower(self, component: Component) -> Steps:
+        ordered = [name for tier in self.order for name in tier]
+        names = list(dict.fromkeys([*self.branches, *self.branch_resources, *ordered]))
+        branches = dict(zip(names, lower_all(names, lambda _, name: self._branch(name, component)), strict=True))
+        tiers = self._checked_order(names, ordered) if self.order else _tiers(branches, component)
+        path = tuple(self.meta_path.split(".")) if self.meta_path else ()
+
+        def build(batch: Slot) -> tuple[Steps, Expr]:
+            ledger = new_slot("ledger")
+            steps = [step for tier in tiers for step in _run_tier({str(n): branches[n] for n in tier}, batch, ledger)]
+            begin = Set(ledger.name, call(_Ledger, batch, Const(path)))
+            return (begin, *steps), call(_Ledger.close, ledger, batch, origin_of(component))
+
+        return on_batch(component, build)
+
+    def _branch(self, name: str, component: Component) -> _Parts:
+        if name in self.branches:
+            return self.branches[name].parts(component, f"branches.{name}.processors")
+        if name not in component.flow.resources.get(PROCESSORS, {}):
+            raise unknown("branch", name, self.branches, span_of(name, component.span))
+        resource = component.resource(PROCESSORS, name)
+        if resource.kind != "branch":
+            raise fault(f"`{name}` is a {resource.kind}, not a branch", span_of(name, component.span))
+        settings: Branch = resource.read()
+        return settings.parts(resource, "processors")
+
+    def _checked_order(self, names: list[str], ordered: list[str]) -> list[list[str]]:
+        for name in names:
+            if ordered.count(name) != 1:
+                raise fault(f"`order` must list the branch `{name}` exactly once", self.span("order"))
+        return [tier for tier in self.order if tier]
+
+
+def _tiers(branches: dict[str, _Parts], component: Component) -> list[list[str]]:
+    from graphlib import CycleError, TopologicalSorter
+
+    sorter = TopologicalSorter[str]()
+    for name, branch in branches.items():
+        sorter.add(name, *(other for other in branches if other != name and _follows(branch, branches[other])))
+    try:
+        sorter.prepare()
+    except CycleError as cycle:
+        circle = " -> ".join(cycle.args[1])
+        raise fault(f"these branches need each other's results: {circle}", component.span, "give `order`") from None
+    tiers = []
+    while tier := sorted(sorter.get_ready()):
+        tiers.append(tier)
+        sorter.done(*tier)
+    return tiers
+
+
+def _follows(later: _Parts, earlier: _Parts) -> bool:
+    if later.request_map is None or earlier.result_map is None:
+        return False
+    reads, writes = later.request_map.uses.reads, earlier.result_map.uses.writes
+    return any(read[: len(written)] == written for read in reads for written in writes)
+
+
+def _run_tier(branches: dict[str, _Parts], batch: Slot, ledger: Slot) -> list[Step]:
+    outcomes, joined = {name: new_slot("outcomes") for name in branches}, new_slot("joined")
+    forks, overlays = [], list[Step]()
+    for name, branch in branches.items():
+        skipped = call(_Ledger.skips, ledger, Const(name), Slot(BATCH_INDEX))
+        forks.append(nodes.Branch(name, (), branch.outcomes(batch, skipped, outcomes[name])))
+
+        def note_failure(error: Expr, name: str = name) -> Step:
+            return Set(None, call(_Ledger.fail, ledger, Const(name), Slot(BATCH_INDEX), error))
+
+        overlays.append(Set(None, call(_Ledger.note, ledger, Const(name), outcomes[name])))
+        overlays += branch.overlay(batch, outcomes[name], joined, note_failure)
+        overlays.append(Set(batch.name, element(joined, 0)))
+    return [*(Set(slot.name, NULL) for slot in outcomes.values()), Fork(tuple(forks)), *overlays]
+
+
+class _Ledger:
+    """How each branch of a workflow went, for each message of a batch."""
+
+    def __init__(self, batch: Batch, path: tuple[str, ...]) -> None:
+        self._path = path
+        self._earlier = [self._earlier_note(item) for item in batch]
+        self._states: list[dict[str, str | ItemError]] = [{} for _ in batch]
+
+    def _earlier_note(self, item: Item) -> dict[str, list[Any]]:
+        try:
+            note = _at(body_value(item.body), self._path) if self._path else None
+        except ItemError:
+            return {}
+        return {key: names for key, names in note.items() if isinstance(names, list)} if isinstance(note, dict) else {}
+
+    def skips(self, name: str, index: int) -> bool:
+        note = self._earlier[index]
+        done = name in note.get("succeeded", ()) or name in note.get("skipped", ())
+        return done or name not in (note.get("apply") or [name])
+
+    def note(self, name: str, outcomes: list[Outcome]) -> None:
+        for states, outcome in zip(self._states, outcomes, strict=True):
+            states[name] = "skipped" if outcome is None else "succeeded"
+
+    def fail(self, name: str, index: int, error: ItemError) -> None:
+        self._states[index][name] = error
+
+    def close(self, batch: Batch, origin: Origin) -> list[Batch]:
+        return [[self._closed(item, states, origin) for item, states in zip(batch, self._states, strict=True)]]
+
+    def _closed(self, item: Item, states: dict[str, str | ItemError], origin: Origin) -> Item:
+        failures = {name: str(state) for name, state in sorted(states.items()) if isinstance(state, ItemError)}
+        if not self._path:
+            causes = "; ".join(f"branch `{name}` failed: {cause}" for name, cause in failures.items())
+            return failed(item, ItemError(causes), origin) if failures else item
+        note: dict[str, Any] = {"failed": failures} if failures else {}
+        for name, state in sorted(states.items()):
+            if isinstance(state, str):
+                note.setdefault(state, []).append(name)
+        try:
+            return replace(item, body=_with_note(body_value(item.body), self._path, note))
+        except ItemError as error:
+            return failed(item, error, origin)
+
+
+def _at(value: Any, path: tuple[str, ...]) -> Any:
+    return reduce(lambda outer, key: outer.get(key) if isinstance(outer, dict) else None, path, value)
+
+
+def _with_note(value: Any, path: tuple[str, ...], note: dict[str, Any]) -> Any:
+    if not path:
+        return note if value is None else note | {"previous": value}
+    if value is None:
+        value = {}
+    if not isinstance(value, dict):
+        return value  # There is nowhere to put it.
+    return value | {path[0]: _with_note(value.get(path[0]), path[1:], note)}

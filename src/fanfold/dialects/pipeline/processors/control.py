@@ -1,0 +1,322 @@
+"""Processors that choose, repeat or recover: each holds other processors."""
+
+from __future__ import annotations
+
+from operator import add, iadd, lt
+from typing import Annotated, Any
+
+from msgspec import field
+from msgspec.structs import replace
+
+from fanfold.base.declarations import Example
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import Interrupted, ItemError
+from fanfold.base.settings import Doc, Range, Settings
+from fanfold.dialects.pipeline.component import Component, lower_all, together
+from fanfold.dialects.pipeline.fields import PROCESSORS, Duration, Processor
+from fanfold.dialects.pipeline.messages import Origin, discard, failed, flattened, with_metadata
+from fanfold.dialects.pipeline.processors.batches import on_first
+from fanfold.dialects.pipeline.processors.lists import lower_children
+from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.steps import (
+    DROPPED_SO_FAR,
+    NOT_FAILED,
+    as_one_step,
+    each_value,
+    flag_on_error,
+    fuses,
+    has_effects,
+    new_slot,
+    on_batch,
+    origin_of,
+    reads_batch,
+)
+from fanfold.languages.bloblang import ERROR_SOURCE
+from fanfold.plan.build import FALSE, NULL, TRUE, and_, attribute, call, element, is_, is_not, not_
+from fanfold.plan.nodes import (
+    ERROR,
+    METADATA,
+    TASK,
+    Block,
+    Cond,
+    Const,
+    Do,
+    Each,
+    Expr,
+    For,
+    If,
+    ListOf,
+    Loop,
+    Set,
+    Slot,
+    Step,
+    Steps,
+    Wait,
+)
+from fanfold.runtime.items import Batch, Item, rejoin
+from fanfold.runtime.retries import Backoff
+from fanfold.runtime.task import Task
+
+_DOUBLE = "[{mapping: root = this * 2}]"
+_CLEAR = Set(ERROR, NULL)
+
+
+@PROCESSORS("processors", Example(_DOUBLE, [2], 1), takes=list[Processor])
+def processors(children: list[Any], component: Component) -> Steps:
+    """Runs a list of processors as one, which a resource can then name."""
+    return lower_children(children, component)
+
+
+@PROCESSORS("resource", takes=str)
+def resource(label: str, component: Component) -> Steps:
+    """Runs the processor with that label in `processor_resources`."""
+    steps: Steps = component.resource(PROCESSORS, label).lower()
+    return steps
+
+
+@PROCESSORS("for_each", Example(_DOUBLE, [2], 1), takes=list[Processor])
+def for_each(children: list[Any], component: Component) -> Steps:
+    """Runs the processors on each message in turn, as a batch of one. The results rejoin as one batch."""
+    return (Each(lower_children(children, component)),)
+
+
+@PROCESSORS("parallel", Example(f"processors: {_DOUBLE}", [2], 1))
+class Parallel(Settings, frozen=True, kw_only=True):
+    """As `for_each`, with several messages at work at once. The order is kept."""
+
+    cap: Annotated[int, Doc("Most messages at once; 0 for the run's window."), Range(0)] = 0
+    processors: Annotated[list[Processor], Doc("Run on each message.")]
+
+    def lower(self, component: Component) -> Steps:
+        return (Each(lower_children(self.processors, component, "processors"), self.cap or None),)
+
+
+@PROCESSORS("try", Example(_DOUBLE, [2], 1), takes=list[Processor] | dict[str, Any])
+def try_(children: Any, component: Component) -> Steps:
+    """Runs the processors on each message as a batch of one. A failed message skips the rest of them."""
+    if isinstance(children, dict):
+        cure = "follow it with `catch`, or use `try_catch: {processors, catch}`"
+        raise fault("`try` takes a list of processors", component.span, cure)
+    return (Each(lower_children(children, component, skip_failed=True)),)
+
+
+@PROCESSORS("catch", Example("[{mapping: root = error()}]", [1], 1), takes=list[Processor])
+def catch(children: list[Any], component: Component) -> Steps:
+    """Runs the processors on each failed message as a batch of one, and then clears every error."""
+    return (If(not_(NOT_FAILED), (*lower_children(children, component.handling_errors()), _CLEAR)),)
+
+
+@PROCESSORS(
+    "try_catch",
+    Example("""{processors: [{mapping: 'root = throw("no")'}], catch: [{mapping: root = 0}]}""", [0], 1),
+)
+class TryCatch(Settings, frozen=True, kw_only=True):
+    """As `try`. A failed message then has its error moved to metadata and goes through `catch`."""
+
+    processors: Annotated[list[Processor], Doc("Run until one fails.")] = []
+    catch: Annotated[list[Processor], Doc("Run on a message that failed. A new error stays.")] = []
+    error_metadata: Annotated[str, Doc("The metadata key for `{what, name, label, path}`.")] = "error"
+
+    def lower(self, component: Component) -> Steps:
+        component.handling_errors()
+        attempted, recovery = together(
+            lambda: lower_children(self.processors, component, "processors", skip_failed=True),
+            lambda: lower_children(self.catch, component, "catch"),
+        )
+        noted = call(with_metadata, Slot(METADATA), Const(str(self.error_metadata)), call(_described, Slot(ERROR)))
+        return (Each((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), _CLEAR, *recovery)))),)
+
+
+def _described(error: ItemError) -> dict[str, str]:
+    source: dict[str, str] = getattr(error, ERROR_SOURCE, {})
+    return {"what": str(error), **{key: value for key, value in source.items() if value}}
+
+
+class Case(Settings, frozen=True, kw_only=True):
+    check: Annotated[str, Doc("A Bloblang test; empty always passes. One that fails flags the message.")] = ""
+    processors: Annotated[list[Processor], Doc("Run on the messages that pass, as one batch.")] = []
+    fallthrough: Annotated[bool, Doc("Also run the next case, without its check.")] = False
+    goes_on: Annotated[bool, Doc("Go on testing later cases.")] = field(default=False, name="continue")
+
+    @property
+    def outcome(self) -> str:
+        return "chosen" if self.fallthrough else "open" if self.goes_on else "done"
+
+
+class Cases(Settings, frozen=True, kw_only=True):
+    cases: Annotated[list[Case], Doc("The cases, in order.")]
+
+
+@PROCESSORS(
+    "switch",
+    Example(f"[{{check: this < 0, processors: []}}, {{processors: {_DOUBLE}}}]", [2], 1),
+    takes=list[Case] | Cases,
+)
+def switch(written: list[Case] | Cases, component: Component) -> Steps:
+    """Runs the processors of the first case that a message passes. The batch keeps its order."""
+    cases, inner = written.cases if isinstance(written, Cases) else written, component
+
+    def lower(position: int, case: Case) -> tuple[Expr, Steps, str]:
+        nonlocal inner  # What follows a test of the error may be meant for failed messages too.
+        check, inner = inner.check(case.check) if case.check else (TRUE, inner)
+        return check, lower_children(case.processors, inner, f"{position}.processors"), case.outcome
+
+    lowered = lower_all(cases, lower)
+    everything = tuple(step for check, steps, _ in lowered for step in (Set(None, check), *steps))
+    if fuses(everything) and not reads_batch(everything):
+        return _switch_message(component, lowered)
+    return on_batch(component, lambda batch: _switch_batch(component, lowered, batch))
+
+
+_OPEN, _CHOSEN, _DONE = Const(None), TRUE, FALSE
+_STATES = {"open": _OPEN, "chosen": _CHOSEN, "done": _DONE}
+
+
+def _switch_message(component: Component, cases: list[tuple[Expr, Steps, str]]) -> Steps:
+    state = new_slot("state")
+    steps: list[Step] = [Set(state.name, _OPEN)]
+    for check, children, outcome in cases:
+        test = flag_on_error(component, (If(check, (Set(state.name, _CHOSEN),)),), Set(state.name, _DONE))
+        steps += If(is_(state, _OPEN), (test,)), If(state, (*children, Set(state.name, _STATES[outcome])))
+    return as_one_step(tuple(steps))
+
+
+def _switch_batch(component: Component, cases: list[tuple[Expr, Steps, str]], batch: Slot) -> tuple[Steps, Expr]:
+    sorting, verdicts, results = new_slot("sorting"), new_slot("verdicts"), new_slot("results")
+    steps: list[Step] = [Set(sorting.name, call(_Sorting, batch, origin_of(component)))]
+    for check, children, outcome in cases:
+        steps += each_value(attribute(sorting, "open"), check, verdicts)
+        steps.append(Block(call(_Sorting.choose, sorting, verdicts), children, results.name))
+        steps.append(Set(None, call(_Sorting.take_back, sorting, results, Const(outcome))))
+    return tuple(steps), call(_Sorting.rejoined, sorting)
+
+
+class _Sorting:
+    """Where the messages of a batch stand, on their way through the cases of a switch."""
+
+    def __init__(self, batch: Batch, origin: Origin) -> None:
+        self._batch, self._origin = batch, origin
+        self.open = batch
+        self._chosen: Batch = []
+        self._done: Batch = []
+
+    def choose(self, verdicts: list[Any]) -> Batch:
+        tested, chosen, self.open, self._chosen = self.open, self._chosen, [], []
+        for item, verdict in zip(tested, verdicts, strict=True):
+            if isinstance(verdict, ItemError):
+                self._done.append(failed(item, verdict, self._origin))
+            else:
+                (chosen if verdict else self.open).append(item)
+        return chosen
+
+    def take_back(self, results: list[Batch], outcome: str) -> None:
+        {"open": self.open, "chosen": self._chosen, "done": self._done}[outcome].extend(flattened(results))
+
+    def rejoined(self) -> list[Batch]:
+        return [rejoin(self._batch, [self._done, self._chosen, self.open])]
+
+
+@PROCESSORS("while", Example(f"{{check: this < 5, processors: {_DOUBLE}}}", [8], 1))
+class While(Settings, frozen=True, kw_only=True):
+    """Runs the processors again and again while the first message passes a test."""
+
+    check: Annotated[str, Doc("A Bloblang test. One that fails counts as false.")]
+    processors: Annotated[list[Processor], Doc("Run on all that the last round gave.")]
+    at_least_once: Annotated[bool, Doc("Run the first round without the test.")] = False
+    max_loops: Annotated[int, Doc("Most rounds; 0 for no limit."), Range(0)] = 0
+
+    def lower(self, component: Component) -> Steps:
+        check, inner = component.check(self.check)
+        children = lower_children(self.processors, inner, "processors")
+        check = false_on_error(component, check)
+        if component.flow.strict or (inner.holds_back_failed and has_effects(children)):
+            check = and_(NOT_FAILED, check)  # What could change the verdict would pass this message by for ever.
+        return on_batch(component, lambda batch: self._loop(batch, check, children))
+
+    def _loop(self, batch: Slot, check: Expr, children: Steps) -> tuple[Steps, Expr]:
+        batches, rounds, verdicts = new_slot("batches"), new_slot("rounds"), new_slot("verdicts")
+        part, results, gathered = new_slot("batch"), new_slot("results"), new_slot("gathered")
+        test: Expr = Do(each_value(element(batches, 0), on_first(check), verdicts), element(verdicts, 0))
+        if self.at_least_once:
+            test = Cond(rounds, test, TRUE)
+        if self.max_loops:
+            test = and_(call(lt, rounds, Const(self.max_loops)), test)
+        one_round = (
+            Set(gathered.name, ListOf(())),
+            For(part.name, batches, (Block(part, children, results.name), Set(None, call(iadd, gathered, results)))),
+            Set(batches.name, gathered),
+            Set(rounds.name, call(add, rounds, Const(1))),
+        )
+        loop = Loop(and_(call(_can_go_on, Slot(TASK), batches), test), one_round)
+        return (Set(batches.name, ListOf((batch,))), Set(rounds.name, Const(0)), loop), batches
+
+
+def _can_go_on(task: Task, batches: list[Batch]) -> bool:
+    if task.session.stopping:
+        raise Interrupted
+    return bool(batches)
+
+
+class RetryWaits(Settings, frozen=True, kw_only=True):
+    initial_interval: Annotated[Duration, Doc("The first wait. Each is half as long again as the last.")] = 0.5
+    max_interval: Annotated[Duration, Doc("The longest wait.")] = 10.0
+    max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 60.0
+
+    @property
+    def backoff(self) -> Backoff:
+        return Backoff(self.initial_interval, 1.5, self.max_interval)
+
+
+@PROCESSORS("retry", Example(f"processors: {_DOUBLE}", [2], 1), calls_out=True)
+class Retry(Settings, frozen=True, kw_only=True):
+    """Runs the processors on each message, from the original each time, until no result is failed.
+
+    It sets the metadata `retry_count` (failed attempts) and `backoff_duration` (nanoseconds).
+    """
+
+    processors: Annotated[list[Processor], Doc("Run on the message, with its error cleared.")]
+    max_retries: Annotated[int, Doc("Most attempts, the first included; 0 for no limit."), Range(0)] = 0
+    parallel: Annotated[bool, Doc("Work on the messages of a batch at once.")] = False
+    backoff: Annotated[RetryWaits, Doc("The waits between attempts.")] = RetryWaits()
+
+    def lower(self, component: Component) -> Steps:
+        children = lower_children(self.processors, component, "processors")
+
+        def build(batch: Slot) -> tuple[Steps, Expr]:
+            attempts, results, wait = new_slot("attempts"), new_slot("results"), new_slot("wait")
+            dropped = new_slot("dropped")
+            attempt = Set(dropped.name, DROPPED_SO_FAR), Block(attribute(attempts, "batch"), children, results.name)
+            judge = Set(wait.name, call(_Attempts.wait_after, attempts, results, dropped))
+            loop = Loop(Do((*attempt, judge), is_not(wait, NULL)), (Wait(wait, backoff=True),))
+            begin = Set(attempts.name, call(_Attempts, Const(self), Slot(TASK), element(batch, 0)))
+            return (begin, loop), call(_Attempts.outcome, attempts)
+
+        return (Each(on_batch(component, build), None if self.parallel else 1),)
+
+
+class _Attempts:
+    def __init__(self, settings: Retry, task: Task, item: Item) -> None:
+        self._settings, self._task = settings, task
+        self.batch = [replace(item, error=None)]
+        self._results: Batch = []
+        self._failures, self._waited, self._began = 0, 0.0, task.session.clock.now()
+
+    def wait_after(self, results: list[Batch], dropped_before: int) -> float | None:
+        """Seconds until the next attempt, or None if these results stand."""
+        self._results = flattened(results)
+        if all(item.error is None for item in self._results):
+            return None
+        self._failures += 1
+        waits = self._settings.backoff
+        wait, elapsed = waits.backoff.delay(self._failures), self._task.session.clock.now() - self._began
+        if self._failures == self._settings.max_retries or 0 < waits.max_elapsed_time < elapsed + wait:
+            return None
+        discard(self._task, self.batch, self._results, dropped_before)
+        self._waited += wait
+        return wait
+
+    def outcome(self) -> list[Batch]:
+        for error in {item.error for item in self._results if item.error is not None}:
+            error.attempts *= self._failures
+        record = {"retry_count": self._failures, "backoff_duration": int(self._waited * 1e9)}
+        return [[replace(item, metadata=item.metadata | record) for item in self._results]]

@@ -1,0 +1,60 @@
+"""Lowers a list of processors, and decides which of them a failed message passes by."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.located_yaml import span_of
+from fanfold.dialects.pipeline.component import Component, lower_all
+from fanfold.dialects.pipeline.fields import PROCESSORS
+from fanfold.dialects.pipeline.steps import NOT_FAILED, has_effects, new_slot, on_batch, only_where
+from fanfold.plan.build import call
+from fanfold.plan.nodes import Block, Expr, If, ListOf, Set, Slot, Steps
+from fanfold.runtime.items import Batch
+
+
+def lower_processors(written: Any, parent: Component, path: str, *, skip_failed: bool = False) -> Steps:
+    """`written` is the YAML list. With `skip_failed`, as in strict mode, a failed message skips the rest."""
+    if not isinstance(written, list | None):
+        raise fault("expected a list of processors", span_of(written, parent.span), "start each with `- `")
+
+    def lower(position: int, entry: Any) -> Steps:
+        component = parent.child(PROCESSORS, entry, f"{path}.{position}")
+        return lower_processor(component, skip_failed=skip_failed or parent.flow.strict)
+
+    return tuple(step for steps in lower_all(written or (), lower) for step in steps)
+
+
+def lower_children(written: Any, component: Component, field: str = "", *, skip_failed: bool = False) -> Steps:
+    """The processors under a field of a processor."""
+    path = ".".join(filter(None, (component.path, component.kind, field)))
+    return lower_processors(written, component, path, skip_failed=skip_failed)
+
+
+def lower_processor(component: Component, *, skip_failed: bool) -> Steps:
+    """A declaration may set `calls_out`: if it holds an effect, a failed message passes all of it by.
+
+    One that `gathers` takes failed messages along with the others, so that a result that lacks them is failed too.
+    """
+    while component.kind == "resource":
+        component = component.resource(PROCESSORS, component.read())
+    steps: Steps = component.lower()
+    if skip_failed and component.option("gathers"):
+        return _unless_all_failed(component, steps)
+    if skip_failed or (component.option("calls_out") and component.holds_back_failed and has_effects(steps)):
+        return only_where(component, NOT_FAILED, steps)
+    return steps
+
+
+def _unless_all_failed(component: Component, steps: Steps) -> Steps:
+    def build(batch: Slot) -> tuple[Steps, Expr]:
+        results = new_slot("results")
+        skip, run = Set(results.name, ListOf((batch,))), Block(batch, steps, results.name)
+        return (If(call(_are_all_failed, batch), (skip,), (run,)),), results
+
+    return on_batch(component, build)
+
+
+def _are_all_failed(batch: Batch) -> bool:
+    return all(item.error is not None for item in batch)

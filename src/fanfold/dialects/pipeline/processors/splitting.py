@@ -1,0 +1,161 @@
+"""`unarchive` splits a message into parts, and `archive` gathers a batch into one message."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fanfold.base.declarations import Example
+from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.errors import ItemError
+from fanfold.base.settings import Doc, Settings
+from fanfold.base.traits import forwards, inline, selects
+from fanfold.dialects.pipeline.component import Component
+from fanfold.dialects.pipeline.fields import PROCESSORS
+from fanfold.dialects.pipeline.messages import Origin, all_failed, with_metadata
+from fanfold.dialects.pipeline.processors.content import CONTENT, VALUE
+from fanfold.dialects.pipeline.steps import each_value, flagging, new_slot, on_batch, origin_of
+from fanfold.formats import archives
+from fanfold.formats.lazy_array import LazyArray
+from fanfold.languages.bloblang import body_bytes, body_value
+from fanfold.plan.build import FALSE, TRUE, call, element
+from fanfold.plan.nodes import BODY, METADATA, Const, Expand, Expr, If, Set, Slot, Step, Steps
+from fanfold.runtime.items import Batch, merge
+
+_UNPACKERS: dict[str, Callable[[bytes], list[Any]]] = {
+    "json_documents": archives.unpack_json_documents,
+    "lines": archives.unpack_lines,
+    "binary": archives.unpack_binary,
+    "tar": archives.unpack_tar,
+    "zip": archives.unpack_zip,
+}
+_JSON_FORMATS = ("json_array", "json_map")
+_NAME_KEYS = {"json_map": "archive_key", "tar": "archive_filename", "zip": "archive_filename"}
+_NAMED = "parts_are_named"
+"""No temporary, since a part that is run again needs it."""
+
+
+@PROCESSORS(
+    "unarchive",
+    Example("format: json_array", [1, 2], [1, 2]),
+    Example("{format: json_array, field: order.items}", ["a", "b"], {"order": {"items": ["a", "b"]}}),
+)
+class Unarchive(Settings, frozen=True, kw_only=True):
+    """Replaces each message by its parts, in the same batch. Each part has the message's metadata."""
+
+    format: Annotated[
+        str,
+        Doc(
+            "`json_array`, `json_map` (keys go to the metadata `archive_key`), `json_documents`, `lines`, `csv`, "
+            "`csv:X` for the delimiter X, `binary`, `tar` or `zip` (names go to `archive_filename`)."
+        ),
+    ]
+    field: Annotated[str, Doc("The dotted path of the array or object to split, in place of the whole body.")] = ""
+
+    def lower(self, component: Component) -> Steps:
+        parts, caught = self._parts(), new_slot("caught")
+
+        def expand(*also: Step) -> Step:
+            return Expand(component.name, parts, caught.name, (flagging(component, caught), *also), component.span)
+
+        if self.format not in _NAME_KEYS:
+            return (expand(),)
+        name = call(with_metadata, Slot(METADATA), Const(_NAME_KEYS[self.format]), element(Slot(BODY), 0))
+        unpair = Set(METADATA, name), Set(BODY, element(Slot(BODY), 1))
+        return Set(_NAMED, TRUE), expand(Set(_NAMED, FALSE)), If(Slot(_NAMED), unpair)
+
+    def _parts(self) -> Expr:
+        if self.format in _JSON_FORMATS:
+            value: Expr = VALUE
+            for key in self.field.split(".") if self.field else ():
+                value = call(_inside, value, Const(key))
+            where = f"`{self.field}`" if self.field else "the body"
+            return call(_elements if self.format == "json_array" else _entries, value, Const(where))
+        unpack = self._unpacker()
+        if self.field:
+            raise fault("`field` goes only with `json_array` or `json_map`", self.span("field"))
+        return call(unpack, CONTENT)
+
+    def _unpacker(self) -> Callable[[bytes], list[Any]]:
+        if self.format in _UNPACKERS:
+            return _UNPACKERS[self.format]
+        name, _, delimiter = self.format.partition(":")
+        if name != "csv":
+            known = (*_JSON_FORMATS, *_UNPACKERS, "csv")
+            raise unknown("format", self.format, known, self.span("format"), f"the formats are {', '.join(known)}")
+        if self.format != "csv" and len(delimiter) != 1:
+            raise fault("a CSV delimiter is one character", self.span("format"))
+        from fanfold.formats.csv import parse_csv
+
+        return partial(parse_csv, delimiter=delimiter or ",")
+
+
+@selects
+@inline("{0}.get({1})", dict, str)
+def _inside(value: Any, key: str) -> Any:
+    if isinstance(value, list) and key.isascii() and key.isdigit():
+        return value[int(key)] if int(key) < len(value) else None
+    return value.get(key) if isinstance(value, dict) else None
+
+
+@forwards
+@inline("{0}", list, None)
+def _elements(value: Any, where: str) -> Any:
+    if not isinstance(value, list | LazyArray):
+        cure = "; name the array in it with `field`" if isinstance(value, dict) else ""
+        raise ItemError(f"cannot split {where}: it is {_describe(value)}, not an array{cure}", kind="split")
+    return value
+
+
+def _entries(value: Any, where: str) -> list[tuple[str, Any]]:
+    if not isinstance(value, dict):
+        raise ItemError(f"cannot split {where}: it is {_describe(value)}, not an object", kind="split")
+    return list(value.items())
+
+
+def _describe(value: Any) -> str:
+    names = {type(None): "null or missing", bool: "a bool", int: "a number", float: "a number", dict: "an object"}
+    return names.get(type(value), "an array" if isinstance(value, list) else "a string")
+
+
+_PACKERS: dict[str, Callable[[list[Any]], Any]] = {
+    "lines": archives.pack_lines,
+    "concatenate": b"".join,
+    "binary": archives.pack_binary,
+    "tar": archives.pack_tar,
+    "zip": archives.pack_zip,
+}
+
+
+@PROCESSORS("archive", Example("format: json_array", [[1]], 1), gathers=True)
+class Archive(Settings, frozen=True, kw_only=True):
+    """Joins a batch into one message, which has the metadata of the first and is failed if any part was."""
+
+    format: Annotated[Literal["json_array", "lines", "concatenate", "binary", "tar", "zip"], Doc("How to join.")]
+    path: Annotated[str, Doc("The name of each entry of a `tar` or `zip`. Interpolated.")] = ""
+
+    def lower(self, component: Component) -> Steps:
+        path, names = component.text(self.path), new_slot("names")
+        join = partial(call, _archive, Const(self.format), origin_of(component))
+        if self.format in _NAME_KEYS:
+            return on_batch(component, lambda batch: (each_value(batch, path, names), join(batch, names)))
+        return on_batch(component, lambda batch: ((), join(batch)))
+
+
+def _archive(format: str, origin: Origin, batch: Batch, names: list[Any] | None = None) -> list[Batch]:
+    try:
+        return [[merge(batch, _packed(format, batch, names), origin.step)]]
+    except ItemError as error:
+        return [all_failed(batch, ItemError(f"cannot archive as {format}: {error.message}", kind=error.kind), origin)]
+
+
+def _packed(format: str, batch: Batch, names: list[Any] | None) -> Any:
+    if format == "json_array":
+        return [body_value(item.body) for item in batch]
+    contents = [body_bytes(item.body) for item in batch]
+    if names is None:
+        return _PACKERS[format](contents)
+    if error := next((name for name in names if isinstance(name, ItemError)), None):
+        raise error
+    return _PACKERS[format](list(zip(names, contents, strict=True)))

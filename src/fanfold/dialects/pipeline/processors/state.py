@@ -1,0 +1,185 @@
+"""Processors that use a cache, a rate limit or the clock."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from msgspec.structs import replace
+
+from fanfold.base.declarations import Example
+from fanfold.base.errors import ItemError
+from fanfold.base.settings import Doc, Settings
+from fanfold.connectors.caches import Operation
+from fanfold.dialects.pipeline.caches import Store, cache_named, duration, request
+from fanfold.dialects.pipeline.component import Component
+from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, Processor
+from fanfold.dialects.pipeline.messages import Origin, failed, flattened
+from fanfold.dialects.pipeline.processors.batches import on_first
+from fanfold.dialects.pipeline.processors.lists import lower_children
+from fanfold.dialects.pipeline.processors.telling import warning
+from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of, per_message
+from fanfold.formats.archives import pack_binary, unpack_binary
+from fanfold.languages.bloblang import body_bytes
+from fanfold.plan.build import FALSE, call, element, not_, or_
+from fanfold.plan.nodes import (
+    BODY,
+    TASK,
+    Block,
+    Const,
+    Drop,
+    Each,
+    Expr,
+    If,
+    Set,
+    Slot,
+    Steps,
+    Try,
+    TupleOf,
+    Wait,
+)
+from fanfold.runtime.gates import throttle
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.places import copied
+from fanfold.runtime.task import Task
+
+
+@PROCESSORS("sleep", Example("duration: 1ms", [1], 1))
+class Sleep(Settings, frozen=True, kw_only=True):
+    """Waits once for each message, in turn."""
+
+    duration: Annotated[str, Doc("How long, such as `250ms`. Interpolated.")]
+
+    def lower(self, component: Component) -> Steps:
+        return per_message(component, Wait(or_(duration(component, self.duration), Const(0))))
+
+
+@PROCESSORS("rate_limit")
+class Throttle(Settings, frozen=True, kw_only=True):
+    """Lets each message wait for its turn under a rate limit."""
+
+    resource: Annotated[str, Doc("The label of one of the `rate_limit_resources`.")]
+
+    def lower(self, component: Component) -> Steps:
+        return (throttle(component.shared_resource(RATE_LIMITS, self.resource)),)
+
+
+@PROCESSORS("cache", calls_out=True)
+class Cache(Settings, frozen=True, kw_only=True):
+    """Reads or writes a cache for each message."""
+
+    resource: Annotated[str, Doc("The label of one of the `cache_resources`.")]
+    operator: Annotated[
+        Operation, Doc("`get` and `exists` replace the body. `get` fails without the key, and `add` with it.")
+    ]
+    key: Annotated[str, Doc("Interpolated.")]
+    value: Annotated[str, Doc("For `set` and `add`. Interpolated.")] = ""
+    ttl: Annotated[str, Doc("How long to keep the value, in place of the cache's default. Interpolated.")] = ""
+
+    def lower(self, component: Component) -> Steps:
+        key, answer = new_slot("key"), new_slot("answer")
+        stored = component.interpolation(self.value).data, duration(component, self.ttl)
+        asked = request(self.operator, key, *(stored if self.operator in ("set", "add") else ()))
+        then: dict[str, Steps] = {
+            "get": (Set(BODY, call(_found, answer, key)),),
+            "add": (Set(None, call(_added, answer, key)),),
+            "exists": (Set(BODY, answer),),
+        }
+        steps = cache_named(self.resource, component).steps(asked, answer.name, component)
+        return per_message(component, Set(key.name, component.text(self.key)), *steps, *then.get(self.operator, ()))
+
+
+def _found(value: bytes | None, key: str) -> bytes:
+    if value is None:
+        raise ItemError(f"the cache has no key `{key}`")
+    return value
+
+
+def _added(was_new: bool, key: str) -> None:
+    if not was_new:
+        raise ItemError(f"the cache already has the key `{key}`")
+
+
+@PROCESSORS("dedupe", calls_out=True)
+class Dedupe(Settings, frozen=True, kw_only=True):
+    """Drops a message whose key is in a cache, and adds the key of any other."""
+
+    cache: Annotated[str, Doc("The label of one of the `cache_resources`.")]
+    key: Annotated[str, Doc("Interpolated.")]
+    drop_on_err: Annotated[bool, Doc("If the cache fails, drop the message with a warning; else flag it.")] = True
+
+    def lower(self, component: Component) -> Steps:
+        key, is_new, caught = new_slot("key"), new_slot("is_new"), new_slot("caught")
+        steps = cache_named(self.cache, component).steps(request("add", key, Const(b"t")), is_new.name, component)
+        if self.drop_on_err:
+            steps = (Try(steps, caught.name, (warning(component, caught), Set(is_new.name, FALSE))),)
+        return per_message(component, Set(key.name, component.text(self.key)), *steps, If(not_(is_new), (Drop(),)))
+
+
+@PROCESSORS("cached", calls_out=True)
+class Cached(Settings, frozen=True, kw_only=True):
+    """Runs processors on a message only if a cache does not have their bodies for its key. Failures are not kept."""
+
+    cache: Annotated[str, Doc("The label of one of the `cache_resources`.")]
+    key: Annotated[str, Doc("Interpolated.")]
+    ttl: Annotated[str, Doc("How long to keep the result, in place of the cache's default. Interpolated.")] = ""
+    skip_on: Annotated[str, Doc("A Bloblang test on the first result. If it passes, nothing is kept.")] = ""
+    processors: Annotated[list[Processor], Doc("Run on each message that is not found.")]
+
+    def lower(self, component: Component) -> Steps:
+        store, children = cache_named(self.cache, component), lower_children(self.processors, component, "processors")
+        key, ttl, found, answers = new_slot("key"), new_slot("ttl"), new_slot("found"), new_slot("answers")
+        look_up = (
+            Set(key.name, component.text(self.key)),
+            Set(ttl.name, duration(component, self.ttl)),
+            *store.steps(request("get", key), found.name, component),
+        )
+
+        def build(batch: Slot) -> tuple[Steps, Expr]:
+            answer, results = element(answers, 0), new_slot("results")
+            work = Block(batch, children, results.name), *self._keep(store, answer, results, component)
+            recall = Set(results.name, call(_recalled, Slot(TASK), element(batch, 0), answer, origin_of(component)))
+            choose = If(call(_missed, answer), work, (recall,))
+            return (*each_value(batch, TupleOf((found, key, ttl)), answers, look_up), choose), results
+
+        return (Each(on_batch(component, build)),)
+
+    def _keep(self, store: Store, answer: Expr, results: Slot, component: Component) -> Steps:
+        items, verdicts, caught = new_slot("items"), new_slot("verdicts"), new_slot("caught")
+        keep = store.steps(
+            request("set", element(answer, 1), call(_packed, items), element(answer, 2)), None, component
+        )
+        steps: Steps = (Try(keep, caught.name, (warning(component, caught),)),)
+        if self.skip_on:
+            skip = on_first(component.check(self.skip_on)[0])
+            steps = (*each_value(items, skip, verdicts), If(call(_none_skipped, verdicts), steps))
+        return Set(items.name, call(flattened, results)), If(call(_none_failed, items), steps)
+
+
+def _missed(answer: Any) -> bool:
+    return not isinstance(answer, ItemError) and answer[0] is None
+
+
+def _none_failed(batch: Batch) -> bool:
+    return all(item.error is None for item in batch)
+
+
+def _none_skipped(verdicts: list[Any]) -> bool:
+    """A test that failed counts as passed, to be safe."""
+    return not any(verdicts)
+
+
+def _packed(batch: Batch) -> bytes:
+    return pack_binary([body_bytes(item.body) for item in batch])
+
+
+def _recalled(task: Task, item: Item, answer: Any, origin: Origin) -> list[Batch]:
+    try:
+        if isinstance(answer, ItemError):
+            raise answer
+        bodies = unpack_binary(answer[0])
+    except ItemError as error:
+        return [[failed(item, error, origin)]]
+    places = [copied(item.place, origin.step, number) if number else item.place for number in range(len(bodies))]
+    batch = [replace(item, body=body, place=place) for body, place in zip(bodies, places, strict=True)]
+    task.rebatched([item], [batch])
+    return [batch]
