@@ -77,7 +77,7 @@ def test_value(expression, expected):
         ("FN.from_base64('!')", "not valid base64"),
         ("FN.deserialize_yaml('!!python/name:os.getcwd [')", "invalid YAML"),
         ("FN.tabulate([{'a><b': 1}], 'xml')", "cannot be the name of an XML element"),
-        ("FN.set_timezone('2031-03-09', 'Mars/Olympus')", "is not a time zone"),
+        ("FN.set_timezone('2031-03-09', 'Mars/Olympus')", "unknown time zone"),
         ("FN.to_datetime(1.5)", "not a decimal number"),
         ("FN.ipv4_in_subnet('192.0.2.7', '192.0.2.1/24')", "host bits"),
     ],
