@@ -23,9 +23,10 @@ _Steps = Callable[[], Sequence[Step]]
 def lower_body(statements: Sequence[syntax.Syntax], context: Context) -> Steps:
     """The statements of a mapping or map, after the steps that give its slots their first values."""
     frame, metadata = context.frame, context.frame.metadata
-    start: list[Step] = [Set(frame.root, Const(NOTHING))] if frame.known.root_untouched else []
+    unset = [frame.root] if frame.known.root_untouched else []
     steps = _block(statements, context)
-    start += [Set(term.expr.name, Const(NOTHING)) for term in frame.variables.values() if isinstance(term.expr, Slot)]
+    unset += [term.expr.name for term in frame.variables.values() if isinstance(term.expr, Slot)]
+    start = [Set(slot, Const(NOTHING)) for slot in unset]
     if frame.metadata_slot:
         start.append(Set(frame.metadata_slot, metadata))
     return (*start, *steps)
