@@ -13,6 +13,7 @@ RESPONSE_BYTES = 256 * MIB
 DECOMPRESSED_BYTES = 512 * MIB
 """What one value may decompress to. A stream has no limit."""
 CELL_CHARACTERS = 16_000_000
+ROW_CHARACTERS = 64_000_000
 TABLE_COLUMNS = 16_384  # As many as a spreadsheet opens.
 
 BLOCK_BYTES = 64 * 1024

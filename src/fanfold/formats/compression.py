@@ -59,13 +59,14 @@ def _compress(algorithm: str, data: bytes, level: int) -> bytes:
 def decompress(algorithm: str, data: bytes) -> bytes:
     if algorithm == "snappy" and not data.startswith(_SNAPPY_HEADER):
         return _decompress_snappy_block(data)
-    step = limits.BLOCK_BYTES
-    return join_decompressed(
-        lambda: decompress_stream(algorithm, (data[at : at + step] for at in range(0, len(data), step)))
-    )
+    return _join_measured(lambda: decompress_stream(algorithm, _in_blocks(data)))
 
 
-def join_decompressed(chunks: Callable[[], Iterable[bytes]]) -> bytes:
+def _in_blocks(data: bytes) -> Iterator[bytes]:
+    return (data[at : at + limits.BLOCK_BYTES] for at in range(0, len(data), limits.BLOCK_BYTES))
+
+
+def _join_measured(chunks: Callable[[], Iterable[bytes]]) -> bytes:
     """A large result is measured before it is held, so that a bomb is refused in little memory."""
     held, size = [], 0
     for chunk in chunks():
@@ -102,10 +103,11 @@ def _feed(member: Any, data: bytes, complaint: str) -> Iterator[bytes]:
     while True:
         try:
             output = member.decompress(data, limits.BLOCK_BYTES)
+        except MemoryError:
+            raise
         except Exception as error:
             raise ItemError(f"{complaint}: {error}", kind="input") from None
-        if output:
-            yield output
+        yield from _in_blocks(output)
         if member.eof or member.needs_input:
             return
         data = b""

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 BYTE_ORDER_MARK = "\ufeff"
 
 
-def row_reader(lines: Iterable[str], delimiter: str = ",", *, lazy_quotes: bool = False) -> Reader:
-    """With `lazy_quotes`, text may follow a closing quote, and the last quote may stay open."""
+def row_reader(
+    lines: Iterable[str], delimiter: str = ",", *, lazy_quotes: bool = False, spaced: bool = False
+) -> Reader:
+    """With `lazy_quotes`, text may follow a closing quote. With `spaced`, spaces after a delimiter are dropped."""
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ItemError(f"a CSV delimiter is one character, and no quote or line break; found {delimiter!r}")
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
-    return csv.reader(lines, delimiter=delimiter, strict=not lazy_quotes)
+    return csv.reader(lines, delimiter=delimiter, strict=not lazy_quotes, skipinitialspace=spaced)
 
 
 def describe(error: csv.Error) -> str:

@@ -103,10 +103,10 @@ class JsonStream:
         return documents
 
     def lines_ahead(self, count: int) -> list[bytes]:
-        """The rest of this line and some that follow, with their line ends. Waits for no more than `count`."""
+        """The next lines, starting with the rest of this one. They are not taken."""
         while self._buffer.count(b"\n", self._at) < count and self._pending <= limits.STREAMED_BYTES and self._fill():
             pass
-        return self.unread(4096).splitlines(keepends=True)
+        return self.unread(limits.STREAMED_BYTES).split(b"\n", count)[:count]
 
     def take_line(self) -> bytes:
         """The rest of the line, with its end if it has one."""

@@ -25,6 +25,8 @@ class Layout(Struct, frozen=True):
     delimiter: str
     title_rows: int = 0
     """Rows above the header."""
+    spaced: bool = False
+    """A space follows each delimiter of the header, so in other rows too it is no part of the cell."""
 
 
 def find_layout(sample: str, usual: str) -> Layout:
@@ -34,13 +36,16 @@ def find_layout(sample: str, usual: str) -> Layout:
     samples = {delimiter: _sample_rows(sample, delimiter) for delimiter in candidates}
     delimiter = max(candidates, key=lambda candidate: _tidiness(samples[candidate]))
     skipped = 1 if declared else 0
-    return Layout(delimiter, skipped + _count_title_rows(samples[delimiter][skipped:]))
+    title_rows = skipped + _count_title_rows(samples[delimiter][skipped:])
+    header = next(iter(_sample_rows(sample, delimiter, spaced=False)[title_rows:]), [])
+    return Layout(delimiter, title_rows, len(header) > 1 and all(name.startswith(" ") for name in header[1:]))
 
 
-def _sample_rows(sample: str, delimiter: str) -> list[list[str]]:
+def _sample_rows(sample: str, delimiter: str, *, spaced: bool = True) -> list[list[str]]:
+    lines = io.StringIO(sample, "")
     rows: list[list[str]] = []
     with suppress(csv.Error):
-        rows.extend(islice(row_reader(io.StringIO(sample, ""), delimiter, lazy_quotes=True), _SAMPLED_ROWS))
+        rows.extend(islice(row_reader(lines, delimiter, lazy_quotes=True, spaced=spaced), _SAMPLED_ROWS))
     return rows
 
 
@@ -68,7 +73,8 @@ def _count_title_rows(rows: list[list[str]]) -> int:
     fullest = max((count for row, count in zip(rows, filled, strict=True) if len(row) == width), default=0)
     for number, count in enumerate(filled[:_MOST_TITLE_ROWS]):
         below = filled[number + 1 : _MOST_TITLE_ROWS]
-        sparse = count == 1 or 2 * count <= fullest
+        has_index = count == fullest - 1 and rows[number][:1] == [""]  # Data frames leave their first column unnamed.
+        sparse = (count == 1 or 2 * count <= fullest) and not has_index
         apart = 0 in below[:5] and any(below[below.index(0) :]) and max(below[: below.index(0)], default=0) < fullest
         if count and (count >= fullest or not (sparse or apart)):
             return number

@@ -39,7 +39,7 @@ def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
     while sample.count("\n") < 2 and len(sample) < limits.BLOCK_BYTES and (text := next(texts, "")):
         sample += text
     layout = find_layout(sample, usual_delimiter)
-    table = _Sheet(source, chain([sample], texts), CsvRows(layout.delimiter))
+    table = _Sheet(source, chain([sample], texts), CsvRows(layout.delimiter), spaced=layout.spaced)
     if layout.title_rows:
         log("info", f"{source.name}: the header is taken from row {layout.title_rows + 1}")
     return table.blocks(table.read_header(layout.title_rows))
@@ -47,7 +47,8 @@ def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
 
 def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
     """Whole lines, as many at a time as have arrived."""
-    decoder, offset, held = codecs.getincrementaldecoder("utf-8-sig")(), 0, []
+    decoder, offset = codecs.getincrementaldecoder("utf-8-sig")(), 0
+    held: list[str] = []
     for chunk in chain(chunks, [b""]):
         offset += len(chunk)
         try:
@@ -60,17 +61,17 @@ def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
             yield "".join([*held, text[:cut]])
             held.clear()
         held.append(text[cut:])
-        if len(held) > 100 and sum(map(len, held)) > 4 * limits.CELL_CHARACTERS:
-            raise ItemError(f"a line is over the row size limit of {4 * limits.CELL_CHARACTERS:,} characters")
+        if sum(map(len, held)) > limits.ROW_CHARACTERS:
+            raise ItemError(f"a line is over the row size limit of {limits.ROW_CHARACTERS:,} characters", kind="input")
 
 
 class _Table:
     _skips_empty = False
 
-    def __init__(self, source: Input, texts: Iterable[str], fields: CsvRows) -> None:
+    def __init__(self, source: Input, texts: Iterable[str], fields: CsvRows, *, spaced: bool = False) -> None:
         self._source, self._fields = source, fields
         self._lines_arrived, self._last_line_ended, self._exhausted = 0, True, False
-        self._reader = row_reader(self._lines(texts), fields.delimiter, lazy_quotes=fields.lazy_quotes)
+        self._reader = row_reader(self._lines(texts), fields.delimiter, lazy_quotes=fields.lazy_quotes, spaced=spaced)
         self._number = 0
         self._rows = self._numbered_rows()
 

@@ -104,7 +104,8 @@ class FileSource(Source):
         self, feed: Feed, index: int, path: str, offset: int, line: int, stopped: Callable[[], bool]
     ) -> Iterator[Records]:
         def reopen(offset: int) -> Chunks:
-            return read_chunks(self._downloads.pop(path, None) or open_path(path, "rb"), stopped, offset)
+            file = self._downloads.pop(path) if path in self._downloads else open_path(path, "rb")
+            return read_chunks(file, stopped, offset)
 
         try:
             status = os.stat(path) if is_plain_file(path) else None
