@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 from support.cli import start
+from support.runs import Workspace
 from support.service import Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,3 +35,8 @@ def started():
     for process in processes:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def space(tmp_path):
+    return Workspace(tmp_path)

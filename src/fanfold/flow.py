@@ -115,7 +115,10 @@ class Flow:
         return self._sessions[loop].for_run()
 
     async def _run(self, session: Session, body: Any, metadata: Metadata) -> Result:
-        task, items = await self._process(session, 0, body, metadata, last=True)
+        try:
+            task, items = await self._process(session, 0, body, metadata, last=True)
+        finally:
+            await session.end_run()
         failures = [Failure.of(error) for error in task.failures]
         if task.failed_records and task.error is not None:
             raise RunError(Failure.of(task.error), failures)
@@ -128,10 +131,13 @@ class Flow:
 
         session = self._loop_session()
         lots = in_order(lambda at, body: self._messages(session, at, body, metadata), bodies, self._options.window)
-        async with aclosing(lots):
+        try:
             async for lot in lots:
                 yield [message for messages in lot for message in messages]
-        await session.finish()
+            await session.finish()
+        finally:
+            await lots.aclose()
+            await session.end_run()
 
     async def _messages(self, session: Session, position: int, body: Any, metadata: Metadata) -> list[Message]:
         task, items = await self._process(session, position, body, metadata, last=False)

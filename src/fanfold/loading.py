@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fanfold import dialects
-from fanfold.base import limits
-from fanfold.base.diagnostics import fault
+from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
 from fanfold.compiler.program import Compiler
 from fanfold.dialects.options import LoadOptions
@@ -16,19 +15,6 @@ from fanfold.flow import Flow
 from fanfold.plan.flow import Plan
 from fanfold.runtime.clock import Clock
 from fanfold.runtime.session import RunOptions
-
-
-def read_source(path: str | os.PathLike[str]) -> Source:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(limits.FLOW_FILE_BYTES + 1)
-    except OSError as error:
-        raise fault(f"cannot read {path}: {error.strerror}", None) from None
-    except UnicodeDecodeError as error:
-        raise fault(f"{path} is not UTF-8 (byte {error.start})", None, "save it as UTF-8") from None
-    if len(text) > limits.FLOW_FILE_BYTES:
-        raise fault(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", None)
-    return Source(os.fspath(path), text)
 
 
 def plan_of(source: Source, **options: Any) -> Plan:

@@ -10,7 +10,7 @@ from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import Drop, Expr, Split, Step
 from fanfold.plan.walk import children, walk
 
-_MOST_BLOCKS = 13  # Python allows 20 nested blocks in a function, and one node may open several.
+_MOST_BLOCKS = 11  # Python allows 20 nested blocks in a function, and one node may open several.
 
 
 @singledispatch

@@ -9,7 +9,7 @@ from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value
 from fanfold.plan import nodes
-from fanfold.runtime.catching import caught
+from fanfold.runtime.catching import caught, locate
 from fanfold.runtime.clock import deadline
 from fanfold.runtime.effects import EffectSite
 
@@ -64,17 +64,17 @@ def emit_for(node: nodes.For, out: Emitter) -> None:
 def emit_try(node: nodes.Try, out: Emitter) -> None:
     with out.block("try:"):
         emit_steps(node.steps, out)
-    with handling(node.caught, out):
+    with handling(node.caught, out, boundary=node.boundary):
         emit_steps(node.handler, out)
 
 
 @contextmanager
-def handling(slot: str | None, out: Emitter) -> Iterator[None]:
+def handling(slot: str | None, out: Emitter, *, boundary: bool = False) -> Iterator[None]:
     """Opens the `except` of a `try`, with the error in the slot."""
     exception = out.fresh("exception")
     with out.block(f"except Exception as {exception}:"):
         if slot is not None:
-            out.set_slot(slot, Value(f"{out.name_for(caught)}({exception}, {out.scope.place})"))
+            out.set_slot(slot, Value(f"{out.name_for(locate if boundary else caught)}({exception}, {out.scope.place})"))
         yield
 
 

@@ -29,6 +29,11 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 
+def plain_value(value: Any) -> Any:
+    """A float of our own differs from a plain one only in how it is spelled."""
+    return float(value) if isinstance(value, float) else _plain(value)
+
+
 class BodyFormat:
     """How a dialect's bodies become bytes. `bytes` are raw content and leave as they are."""
 
@@ -57,4 +62,4 @@ sorted_json = BodyFormat(sorted_keys=True).json
 
 def copy_plain(value: Any) -> Any:
     """A deep copy made of plain Python values, which its receiver may change."""
-    return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_plain)
+    return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=plain_value)

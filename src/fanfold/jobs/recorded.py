@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import mask
+from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
@@ -24,7 +25,6 @@ from fanfold.journal.database import Database, Lock
 from fanfold.journal.outputs import check_output, finish_rename, mark_file
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import FileMark, RunState
-from fanfold.loading import read_source
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts
 

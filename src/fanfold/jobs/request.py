@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
+from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
-from fanfold.loading import plan_of, read_source
+from fanfold.loading import plan_of
 from fanfold.plan.flow import Plan
 from fanfold.runtime.session import RunOptions
 

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, UsageError
+from fanfold.base.sources import read_source
 from fanfold.compiler.fingerprints import fingerprints
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.recorded import RecordedJob, cut_back_outputs, reopened
@@ -25,7 +26,6 @@ from fanfold.journal.outputs import apply_patches, checksum
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState
 from fanfold.journal.units import Unit
-from fanfold.loading import read_source
 from fanfold.plan.flow import Plan
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Progress, Records, Source

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 from fanfold.base.errors import Abort
+from fanfold.base.sources import read_source
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
 from fanfold.jobs.wiring import Wired, check_files, wire
-from fanfold.loading import read_source
 from fanfold.runtime.log import log
 
 

@@ -13,6 +13,7 @@ from msgspec.msgpack import Ext
 
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import hide_secrets, known_secrets, mask, reveal_secrets
+from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 
 _INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED = range(1, 6)
@@ -37,7 +38,7 @@ def _encode_other(value: Any) -> Any:
         return Ext(_ERROR, encode({name: getattr(value, name) for name in _ERROR_FIELDS}))
     if isinstance(value, str):
         return str(value)
-    return value.__json__() if hasattr(value, "__json__") and not isinstance(value, LazyArray) else Ext(_OMITTED, b"")
+    return plain_value(value) if hasattr(value, "__json__") and not isinstance(value, LazyArray) else Ext(_OMITTED, b"")
 
 
 def _decode_other(code: int, data: memoryview) -> Any:

@@ -179,6 +179,8 @@ class Try(Step, frozen=True):
     steps: Steps
     caught: str | None
     handler: Steps
+    boundary: bool = False
+    """It also catches an error that ends its record: the edge of a workflow that another one runs."""
 
 
 class Raise(Step, frozen=True):

@@ -22,6 +22,9 @@ from fanfold.runtime.streaming import StreamedPaths
 from fanfold.runtime.tally import Tally
 from fanfold.runtime.task import Task
 
+_CAREFUL_BLOCK = 32
+"""Records at a time until a limit on the share of failures can be judged, so that a bad flow is stopped early."""
+
 
 class Engine:
     """A `Feed` that runs one block at a time."""
@@ -49,6 +52,10 @@ class Engine:
     async def push(self, records: Records) -> None:
         if self.session.stopping:
             raise Interrupted
+        if len(records.bodies) > _CAREFUL_BLOCK and self.tally.awaits_verdict and _divisible(records):
+            for start in range(0, len(records.bodies), _CAREFUL_BLOCK):
+                await Engine.push(self, _part(records, start, start + _CAREFUL_BLOCK))
+            return
         if records.cursor is not None:
             self._cursor, self._cursor_position = records.cursor, self._position
         numbered = self._number(records)
@@ -135,3 +142,12 @@ class Engine:
                 Form(bodies_only=self.outlet.bodies_only, one_batch=key[0], lazy=key[1])
             )
         return self._codes[key]
+
+
+def _divisible(records: Records) -> bool:
+    return not records.one_batch and records.acknowledge is None
+
+
+def _part(records: Records, start: int, end: int) -> Records:
+    metadata = records.metadata[start:end] if isinstance(records.metadata, list) else records.metadata
+    return Records(records.bodies[start:end], metadata, None if start else records.cursor)

@@ -141,7 +141,7 @@ class Outlet:
         task.settled()
         if finished.acknowledge is not None:
             finished.acknowledge(self._receipt(task))
-        if task.failed:
+        if self._tally.counts.failed:
             self._tally.check_failures()
 
     def _receipt(self, task: Task) -> Receipt:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
@@ -80,14 +81,16 @@ class Session:
         while self._finishers:
             await self._finishers.pop(0)()
 
+    async def end_run(self) -> None:
+        """Closes what is local to this run, however it ended."""
+        if self._locals:
+            await _close_all(self._locals)
+
     async def aclose(self) -> None:
-        if self._resources:
-            _, resource = self._resources.popitem()
-            try:
-                if hasattr(resource, "aclose"):
-                    await resource.aclose()
-            finally:
-                await self.aclose()
+        try:
+            await self.end_run()
+        finally:
+            await _close_all(self._resources)
 
     def stop(self) -> None:
         """Open calls may finish, but none starts, and every wait ends in Interrupted."""
@@ -130,6 +133,14 @@ def _made_once(made: dict[Hashable, Any], key: Hashable, make: Callable[[], T]) 
     if found is None:
         found = made[key] = make()
     return found
+
+
+async def _close_all(made: dict[Hashable, Any]) -> None:
+    async with AsyncExitStack() as closing:
+        for value in made.values():
+            if hasattr(value, "aclose"):
+                closing.push_async_callback(value.aclose)
+        made.clear()
 
 
 def _settle_unrecorded(_: str, task: Task) -> None:

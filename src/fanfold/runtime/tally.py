@@ -82,6 +82,10 @@ class Tally:
             if len(cause.samples) < _SAMPLES:
                 cause.samples.append(error)
 
+    @property
+    def awaits_verdict(self) -> bool:
+        return self._options.max_failed_share is not None and self.counts.read < SHARE_JUDGED_FROM
+
     def current(self, settled: Counts | None = None) -> Counts:
         """With the records that are still at work, each as the items of its open split if it has one."""
         settled = settled or self.counts
