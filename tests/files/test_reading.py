@@ -54,6 +54,11 @@ def test_a_bad_line_fails_alone(read, bad, at):
     assert records == TWO
 
 
+def test_in_json_lines_a_bare_brace_fails_alone(read):
+    first, bad, last = read("a.jsonl", '"a"\n{\n"b"\n')
+    assert (first, "line 2" in bad, last) == ("a", True, "b")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

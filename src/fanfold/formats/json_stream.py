@@ -22,6 +22,7 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _CAUSE = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
 _ELEMENT_OPENING = re.compile(rb',\s{0,80}(?:\{\s{0,80}"[^"]{0,80}"|[{\["])?')
+_LONGEST_OPENING = 250
 _AFTER_DOCUMENT = re.compile(rb'[ \t]*(?:[\r\n{\["]|\Z)|[ \t]+[-\dtfn]')
 _RESCANNED_BYTES = 16 * limits.MIB
 _TRUNCATED = "Input data was truncated"
@@ -145,7 +146,8 @@ class JsonStream:
             else:
                 yield self._step_through(skipping, patient=cut > 0)
             self.peek()
-            if found := _ELEMENT_OPENING.match(self._buffer, self._at):
+            found = _ELEMENT_OPENING.match(self._buffer, self._at)
+            if found and self._pending > _LONGEST_OPENING:
                 opening = found[0]
             more = self._expect(b",]") == b","
 

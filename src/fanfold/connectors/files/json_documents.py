@@ -16,7 +16,7 @@ from fanfold.runtime.ports import Records
 
 def scan_documents(source: Input, *, by_lines: bool) -> Iterator[Records]:
     stream, large = JsonStream(source.chunks, source.offset, source.line), LargeDocuments(source)
-    by_lines = by_lines or source.line > 1
+    line_each = by_lines or source.line > 1
     while stream.peek():
         line = stream.line
         cursor = source.cursor(stream.offset, line)
@@ -24,20 +24,25 @@ def scan_documents(source: Input, *, by_lines: bool) -> Iterator[Records]:
             huge = not stream.fits(limits.STREAMED_BYTES) and large.can_stream()
             block = None if huge else Records(stream.documents(), cursor=cursor)
         except BrokenJson as error:
-            block = _bad_line(source, stream, error, by_lines)
+            if not by_lines:
+                _require_lines(stream, error, line_each)
+            block = _bad_line(source, stream, error)
         if block is None:
             yield from large.stream(stream, cursor, alone=False)
         else:
             yield block
-        by_lines = by_lines or (block is not None and 0 < stream.line - line <= len(block.bodies))
+        line_each = line_each or (block is not None and 0 < stream.line - line <= len(block.bodies))
 
 
-def _bad_line(source: Input, stream: JsonStream, error: BrokenJson, by_lines: bool) -> Records:
-    """Fails the line alone. Within an indented document there is no telling where the next one starts."""
+def _require_lines(stream: JsonStream, error: BrokenJson, line_each: bool) -> None:
+    """Within an indented document there is no telling where the next one starts, so a fault there ends the run."""
+    lines = stream.lines_ahead(1 if line_each else 5)
+    if lines[0].strip() in (b"{", b"[") or not (line_each or any(map(_is_document, lines[1:]))):
+        raise ItemError(f"{error}, in the document that starts on line {stream.line:,}{_cure(lines[0])}", kind="input")
+
+
+def _bad_line(source: Input, stream: JsonStream, error: BrokenJson) -> Records:
     number, offset = stream.line, stream.offset
-    lines = stream.lines_ahead(1 if by_lines else 5)
-    if lines[0].strip() in (b"{", b"[") or not (by_lines or any(map(_is_document, lines[1:]))):
-        raise ItemError(f"{error}, in the document that starts on line {number:,}{_cure(lines[0])}", kind="input")
     line = stream.take_line()
     if not line.endswith(b"\n") and is_truncated(line):
         raise ItemError(f"the JSON is truncated at byte {offset + len(line):,}, on line {number:,}", kind="input")
