@@ -16,6 +16,8 @@ from fanfold.runtime.log import log
 def start(request: Request, *, journal: bool) -> Job:
     wired = wire(request, read_source(request.flow), Environment())
     check_files(wired)
+    for warning in wired.plan.warnings:
+        log("warning", warning)
     return _recorded(wired) if journal else Job(wired)
 
 
