@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import chdir, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -20,6 +20,10 @@ from fanfold.journal import folder
 from fanfold.journal.database import Database, Lock
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Status
+from fanfold.scaling import temporal
+
+if TYPE_CHECKING:
+    from fanfold.jobs.job import Job
 
 __all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resume", "retry", "show", "start"]
 
@@ -84,10 +88,18 @@ def start(
 
 
 def resume(run: str, *, flow: Path | None = None) -> Summary:
+    with chdir("."):  # The run goes on in the folder where it began.
+        return resumed(run, _text(flow)).run()
+
+
+def resumed(run: str, flow: str | None) -> Job:
+    """The job that carries the run on, where it ran before."""
     from fanfold.jobs import recorded
 
-    with chdir("."):  # The run goes on in the folder where it began.
-        return recorded.resume(folder.find_run(run), _text(flow)).run()
+    path = folder.find_run(run)
+    with Database(path) as database:
+        state = database.read_state()
+    return (temporal if temporal.KEY in state.extra and not state.complete else recorded).resume(path, flow)
 
 
 def retry(run: str, *, flow: Path | None = None, repeat_effects: bool = False) -> Summary:
@@ -119,6 +131,9 @@ def _read(path: str) -> Run:
     with Database(path) as database:
         state = database.read_state()
         retried = dict(database.rows("SELECT retried_by, count(*) FROM failures WHERE retried_by NOT NULL GROUP BY 1"))
+    if temporal.KEY in state.extra and not (running or state.complete):
+        state = temporal.as_it_stands(state)
+        running = state.status == "running"
     crashed, counts = state.status == "running" and not running, state.counts
     return Run(
         id=state.id,

@@ -7,9 +7,11 @@ from typing import Any
 import click
 
 from fanfold.cli.running import FailureLimit, run_to_exit
+from fanfold.cli.temporal_options import run_options
 from fanfold.jobs.request import Request
 from fanfold.jobs.starting import start
 from fanfold.runtime.session import RunOptions
+from fanfold.scaling import temporal
 
 
 @click.command("run")
@@ -42,8 +44,10 @@ from fanfold.runtime.session import RunOptions
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
 @click.option("--no-idempotency-key", is_flag=True, help="Send no Idempotency-Key header.")
+@run_options
 def command(
     *,
+    cluster: temporal.Cluster | None,
     listen: str | None,
     concurrency: int | None,
     rate: float | None,
@@ -64,4 +68,6 @@ def command(
         max_failed_share=share,
     )
     asked = Request(options=options, idempotency_keys=not no_idempotency_key, **request)
+    if cluster is not None:
+        run_to_exit(lambda: temporal.start(asked, cluster, journal=not no_journal))
     run_to_exit(lambda: start(asked, journal=not no_journal))

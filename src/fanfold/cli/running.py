@@ -41,12 +41,8 @@ class FailureLimit(click.ParamType[tuple[int | None, float | None]]):
 def run_to_exit(prepare: Callable[[], Job]) -> NoReturn:
     send_logs_to(print_log)
     job = prepare()
-    if job.needs_loop:
-        _allow_many_sockets()
+    prepare_process(sockets=job.needs_loop)
     _stop_on_signals(job)
-    # Items make no cycles, so the collector would only walk them, and everything loaded so far, again and again.
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     summary = job.run()
     if hasattr(signal, "setitimer"):
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -54,6 +50,14 @@ def run_to_exit(prepare: Callable[[], Job]) -> NoReturn:
         os._exit(0)
     print_summary(summary)
     sys.exit(summary.exit_code)
+
+
+def prepare_process(*, sockets: bool) -> None:
+    if sockets:
+        _allow_many_sockets()
+    # Items make no cycles, so the collector would only walk them, and everything loaded so far, again and again.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def _allow_many_sockets() -> None:

@@ -73,9 +73,7 @@ def failures(run: str, include_retried: bool) -> None:
 @_flow
 def resume(run: str, flow: str | None) -> None:
     """Carry on after an interruption or a crash."""
-    from fanfold.jobs import recorded
-
-    run_to_exit(lambda: recorded.resume(find_run(run), flow))
+    run_to_exit(lambda: runs.resumed(run, flow))
 
 
 @command.command()

@@ -48,17 +48,23 @@ def _item_scope(node: Split, index: str, element: str, place: str, out: Emitter)
         yield scope
 
 
-def _emit_concurrent(node: Split, elements: str, outcomes: str, out: Emitter) -> None:
-    from fanfold.runtime.concurrent import ConcurrentSplit
-
+def emit_item_function(node: Split, out: Emitter, *, suspends: bool) -> str:
+    """A function from an item's place to its result, or to DROPPED."""
     work = out.fresh("item")
     with (
-        out.function(work, ["place"], suspends=True) as (place,),
+        out.function(work, ["place"], suspends=suspends) as (place,),
         _item_scope(node, f"{place}[{INDEX}]", f"{place}[{ELEMENT}]", place, out) as scope,
     ):
         scope.end_item = f"return {out.name_for(DROPPED)}"
         emit_steps(node.steps, out)
         out.line(f"return {emit_expr(node.result, out).code}")
+    return work
+
+
+def _emit_concurrent(node: Split, elements: str, outcomes: str, out: Emitter) -> None:
+    from fanfold.runtime.concurrent import ConcurrentSplit
+
+    work = emit_item_function(node, out, suspends=True)
     arguments = [out.task, out.name_for(node.policy), outcomes, _place(node, "None", "None", out), work]
     out.line(f"await {out.name_for(ConcurrentSplit)}({', '.join(arguments)}).run({elements})")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import cache
 from hashlib import blake2b
 from typing import Any, get_type_hints
@@ -11,7 +11,6 @@ import msgspec
 
 from fanfold.base.errors import ItemError
 from fanfold.journal import codec
-from fanfold.journal.database import Database
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.places import Place, index_path, key_of
 
@@ -25,17 +24,17 @@ Perform = Callable[[EffectSite, Call, Any], Awaitable[Any]]
 
 class CallLog:
     def __init__(
-        self, database: Database, seed: str, commit: Callable[[], None], *, records: bool, sends_keys: bool
+        self, groups: Iterable[Any], seed: str, commit: Callable[[], None], *, records: bool, sends_keys: bool
     ) -> None:
-        """Without `records` the input cannot come again, so calls only get their keys."""
-        self._database, self._seed, self._commit = database, seed, commit
+        """`groups` are those taken before, decoded. Without `records` no input comes again: calls only get keys."""
+        self._seed, self._commit = seed, commit
         self._records, self._sends_keys = records, sends_keys
         self._finished: list[tuple[str, Any]] = []
         self._places: list[Place] = []
         self._timer_set = False
         self._recorded: dict[str, list[Any]] = {}
-        for (outcomes,) in database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", seed):
-            for key, outcome in database.decode(outcomes):
+        for group in groups:
+            for key, outcome in group:
                 self._recorded.setdefault(key, []).append(outcome)
 
     def around(self, perform: Perform) -> Perform:
@@ -87,18 +86,14 @@ class CallLog:
         if self._finished:
             self._commit()
 
-    def write(self) -> None:
-        """Adds the finished calls to the open transaction, marked with the furthest item among them."""
-        if self._finished:
-            position, child = max((*index_path(place), _WHOLE_RECORD)[:2] for place in self._places)
-            outcomes = codec.encode(self._finished)
-            self._finished, self._places = [], []
-            self._database.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", self._seed, position, child, outcomes)
-
-    def forget_before(self, position: int, child: int) -> None:
-        self._database.execute(
-            "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)", self._seed, position, child
-        )
+    def take_group(self) -> tuple[int, int, bytes] | None:
+        """The record and child of the furthest item among the calls that have finished, and their outcomes."""
+        if not self._finished:
+            return None
+        position, child = max((*index_path(place), _WHOLE_RECORD)[:2] for place in self._places)
+        outcomes = codec.encode(self._finished)
+        self._finished, self._places = [], []
+        return position, child, outcomes
 
 
 @cache

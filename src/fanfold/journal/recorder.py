@@ -55,7 +55,9 @@ class JournalRecorder(Recorder):
     def record_calls(self, session: Session, *, replayable: bool, forget_settled: bool, send_keys: bool) -> None:
         from fanfold.journal.calls import CallLog
 
-        self._calls = CallLog(self.database, self.seed, self._commit_calls, records=replayable, sends_keys=send_keys)
+        rows = self.database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", self.seed)
+        groups = (self.database.decode(outcomes) for (outcomes,) in rows)
+        self._calls = CallLog(groups, self.seed, self._commit_calls, records=replayable, sends_keys=send_keys)
         self._forgets_calls = forget_settled and replayable
         self._session = session
         session.perform = self._calls.around(session.perform)
@@ -157,10 +159,12 @@ class JournalRecorder(Recorder):
                 with suppress(FileNotFoundError):  # A log that was rotated away.
                     state.outputs[path] = mark_output(path, length)
         if self._calls is not None:
-            self._calls.write()
+            if group := self._calls.take_group():
+                self.database.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", self.seed, *group)
             if self._forgets_calls and state.progress:
                 (progress,) = state.progress.values()
-                self._calls.forget_before(progress.position, progress.children)
+                forget = "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)"
+                self.database.execute(forget, self.seed, progress.position, progress.children)
         state.updated, state.counts = time.time(), self.current_counts()
         _sample(state)
 
