@@ -11,12 +11,12 @@ from fanfold.runtime.ports import Feed, Records, Source
 
 
 class TimerSource(Source):
-    """Each record's body is its tick's number, from 1. A tick that is due while another runs waits for it."""
+    """Each record has its number, from 1, in the metadata `counter`. A tick that is due while another runs waits."""
 
     needs_loop = True
 
-    def __init__(self, period: float, delay: float = 0, ticks: int | None = None) -> None:
-        self._period, self._delay, self._ticks = period, delay, ticks
+    def __init__(self, counter: str, period: float, delay: float = 0, ticks: int | None = None) -> None:
+        self._counter, self._period, self._delay, self._ticks = counter, period, delay, ticks
         self.endless = ticks is None
         self._stopped = False
         self._pause: asyncio.Future[None] | None = None
@@ -28,7 +28,7 @@ class TimerSource(Source):
             await self._sleep(feed, due - clock.now())
             if self._stopped:
                 return
-            await feed.push(Records([tick], cursor=tick))
+            await feed.push(Records([None], {self._counter: tick}, cursor=tick))
             await feed.drain()
             due = max(due + self._period, clock.now())  # Ticks that were missed are not made up for.
 

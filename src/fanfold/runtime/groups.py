@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from fanfold.base.errors import Abort
+from fanfold.base.errors import Abort, ItemError
 from fanfold.runtime.catching import locate
 from fanfold.runtime.effects import Call
 from fanfold.runtime.log import log
-from fanfold.runtime.places import Place, Site
+from fanfold.runtime.places import RECORD, Place
 from fanfold.runtime.ports import Feed, Source
 from fanfold.runtime.task import Task
 
@@ -34,7 +34,7 @@ _OPENED = "opened"
 
 class Grouping(Struct, frozen=True):
     name: str
-    entry: str
+    """The step, and the entry under which a group that fails apart from any item is on record."""
     size: int | None = None
     idle: float | None = None
     """Seconds without a new member after which a group is complete."""
@@ -65,18 +65,15 @@ class Groups:
         self._recall(session.recorder.recall(rule.name))
         session.on_finish(self._finish)
 
-    def join(self, member: Member) -> Group | None:
+    def join(self, member: Member) -> list[Group]:
         """Gives the group if this completes it. The caller then runs its steps, and calls `done` or `failed`."""
         group = self._open.get(member.key) or self._start(member)
         group["results"].append(member.result)
-        size = len(group["results"])
-        last = member.last or size >= (self._rule.size or size + 1)
-        metadata = member.metadata if size == 1 else None
-        self._remember(_ticket(group, size), [group["number"], size, member.key, member.result, metadata, last])
-        if last:
-            return self._take(member.key)
+        if member.last or len(group["results"]) == self._rule.size:
+            return [self._close(member.key)]
+        self._remember_newest(group, last=False)
         self._watch(member.key)
-        return None
+        return []
 
     def done(self, group: Group) -> None:
         self._taken.pop(group["number"], None)
@@ -106,6 +103,16 @@ class Groups:
         group = self._open[member.key] = _new_group(self._opened, member.key, member.metadata)
         return group
 
+    def _remember_newest(self, group: Group, *, last: bool) -> None:
+        size = len(group["results"])
+        member = [group["number"], size, group["key"], group["results"][-1], group["metadata"] if size == 1 else None]
+        self._remember(_ticket(group, size), [*member, last])
+
+    def _close(self, key: str | None) -> Group:
+        group = self._take(key)
+        self._remember_newest(group, last=True)
+        return group
+
     def _take(self, key: str | None) -> Group:
         if timer := self._timers.pop(key, None):
             timer.cancel()
@@ -132,7 +139,7 @@ class Groups:
             self._watch(key)
 
     def _expire(self, key: str | None) -> None:
-        self._start_apart(self._take(key))
+        self._start_apart(self._close(key))
 
     def _start_apart(self, group: Group) -> None:
         import asyncio
@@ -143,28 +150,22 @@ class Groups:
 
     async def _run_logged(self, group: Group) -> None:
         try:
-            error = (await self._run_apart(group)).error
-        except Abort as abort:
-            log("error", f"{self._rule.name} could not finish a group: {abort}")
-            return
+            error = await self._run_apart(group)
+        except Abort:
+            return  # The group stays taken, so the end of the run tries it again and reports what went wrong.
         if error is not None:
             log("error", f"{self._rule.name} failed on a group of {len(group['results'])}: {error}")
 
-    async def _run_apart(self, group: Group) -> Task:
-        """Runs a group's steps for no item. If they fail, its members stay remembered."""
-        task = Task(self._session)
-        # With the size in its name, a group that grew after a resume is not answered from the journal.
-        place = (None, None, group["results"], Site("invoke", f"{self._rule.name}#{_ticket(group)}"))
+    async def _run_apart(self, group: Group) -> ItemError | None:
+        """Runs a group's steps for no item. The group is then a record of its own, at a position that no input has."""
+        task, place = Task(self._session), (None, -group["number"], group, RECORD, dict[str, Any]())
         try:
             await self._complete(task, place, group)
         except Exception as exception:
-            task.succeeded += 1
             task.fail_record(locate(exception, place), 0)
-        self._session.settle_apart(self._rule.entry, task)
-        if task.error is None:
-            self.done(group)
-        self._taken.pop(group["number"], None)
-        return task
+        self._session.settle_apart(self._rule.name, task)
+        self.done(group)
+        return task.error
 
     async def _join_running(self) -> None:
         import asyncio
@@ -178,12 +179,12 @@ class Groups:
         while self._running or self._open or self._taken:
             await self._join_running()
             for key in list(self._open):
-                self._take(key)
+                self._close(key)
             for group in list(self._taken.values()):
-                task = await self._run_apart(group)
-                first_error = first_error or task.error
+                error = await self._run_apart(group)
+                first_error = first_error or error
         self._session.local(_LiveGroups, _LiveGroups).pop(self._rule.name)
-        if first_error is not None:
+        if first_error is not None and not self._session.recorder.keeps_failures:
             raise first_error
 
 
@@ -197,8 +198,8 @@ def _new_group(number: int, key: str | None, metadata: dict[str, Any]) -> Group:
     return {"number": number, "key": key, "metadata": metadata, "results": []}
 
 
-def _ticket(group: Group, size: int | None = None) -> str:
-    return f"{group['number']}.{size or len(group['results'])}"
+def _ticket(group: Group, size: int) -> str:
+    return f"{group['number']}.{size}"
 
 
 def groups_of(session: Session, rule: Grouping, complete: Complete) -> Groups:
@@ -208,7 +209,7 @@ def groups_of(session: Session, rule: Grouping, complete: Complete) -> Groups:
     return live[rule.name]
 
 
-async def join_group(call: Call, member: Member) -> Group | None:
+async def join_group(call: Call, member: Member) -> list[Group]:
     """The function of an `Effect`, so that an item that runs again after a resume does not join twice."""
     return call.session.local(_LiveGroups, _LiveGroups)[member.grouping].join(member)
 

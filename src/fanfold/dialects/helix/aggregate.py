@@ -12,15 +12,17 @@ from fanfold.dialects.helix.fields import POSITIVE_DURATION, StepList
 from fanfold.dialects.helix.lowering import STEPS, Lowering
 from fanfold.dialects.helix.strategies import Aggregating, First, Strategy, Unchanged
 from fanfold.plan.build import FALSE, NULL, attribute, call, element, temporary
-from fanfold.plan.flow import Routine
+from fanfold.plan.flow import Entry, Routine
 from fanfold.plan.nodes import (
+    BODY,
     METADATA,
     PLACE,
     TASK,
     Const,
+    Drop,
     Effect,
     Expr,
-    If,
+    For,
     Invoke,
     Lambda,
     Raise,
@@ -54,18 +56,23 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
             at.faults.add(fault(f"`aggregate` needs {needed}", self.span()))
         strategy = self.strategy()
         strategy = First() if isinstance(strategy, Unchanged) else strategy  # The first member is the original.
-        rule = Const(groups.Grouping(at.name, at.workflow, self.completion_size, self.completion_timeout))
+        rule = Const(groups.Grouping(at.name, self.completion_size, self.completion_timeout))
         complete = Lambda((TASK, PLACE, _GROUP), Invoke(at.name, (Slot(_GROUP),), at.name), suspends=True)
         at.groupings.append(TupleOf((rule, complete)))
+        at.group_entries.append(Entry(at.name, (Set(None, Invoke(at.name, (Slot(BODY),), at.name)), Drop())))
         at.routines.append(self._routine(at, strategy))
-        request, group = call(groups.Member, Const(at.name), *self._member(at, strategy)), Slot(temporary("group"))
-        held, error = at.keep(call(groups.groups_of, attribute(Slot(TASK), "session"), rule, complete)), temporary("e")
-        run = Try(
-            (Set(None, Invoke(at.name, (group,), at.name)), Set(None, call(groups.Groups.done, held, group))),
-            error,
-            (Set(None, call(groups.Groups.failed, held, group)), Raise(Slot(error))),
-        )
-        at.emit(Effect(group.name, groups.join_group, request, at.name, at.span), If(group, (run,)))
+        self._join(at, strategy, at.keep(call(groups.groups_of, attribute(Slot(TASK), "session"), rule, complete)))
+
+    def _join(self, at: Lowering, strategy: Strategy, held: Expr) -> None:
+        """The group runs in a loop, which a retry does not enter: it joins again, and the whole group runs again."""
+        from fanfold.runtime.groups import Groups, Member, join_group
+
+        request = call(Member, Const(at.name), *self._member(at, strategy))
+        completed, group, error = temporary("completed"), Slot(temporary(_GROUP)), Slot(temporary("error"))
+        run = Set(None, Invoke(at.name, (group,), at.name)), Set(None, call(Groups.done, held, group))
+        failed = Set(None, call(Groups.failed, held, group)), Raise(error)
+        at.emit(Effect(completed, join_group, request, at.name, at.span))
+        at.emit(For(group.name, Slot(completed), (Try(run, error.name, failed),)))
 
     def _member(self, at: Lowering, strategy: Strategy) -> tuple[Expr, ...]:
         key = None if self.correlation is None else at.call(key_text, at.value(self.correlation), Const("correlation"))

@@ -23,7 +23,7 @@ from fanfold.dialects.helix.exchange import DEPTH, DROPPED, MEDIA_TYPE, OTHER_PR
 from fanfold.dialects.helix.fields import Described
 from fanfold.languages import starlang
 from fanfold.plan.build import NULL, call, not_, temporary
-from fanfold.plan.flow import Routine, StepInfo
+from fanfold.plan.flow import Entry, Routine, StepInfo
 from fanfold.plan.nodes import BODY, METADATA, Const, DictOf, Expr, If, Invoke, Set, Slot, Steps
 from fanfold.plan.nodes import Step as PlanStep
 from fanfold.plan.walk import slots_read, slots_set
@@ -62,6 +62,8 @@ class Lowering:
         self.queued: dict[str, Callable[[Expr], None]] = {}
         """For each transacted target, what emits the sending of a request from the queue."""
         self.groupings: list[Expr] = []
+        self.group_entries: list[Entry] = []
+        """The ways in by which a retry runs an `aggregate` group that failed after a timeout or at the end."""
         self.header_names: set[str] = set()
         self.writes_results = False
         self.workflow = self.name = ""

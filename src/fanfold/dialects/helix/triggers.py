@@ -19,13 +19,15 @@ from fanfold.dialects.helix.lowering import Lowering
 from fanfold.dialects.helix.targets import BROKERS, local_path, method_of
 from fanfold.dialects.helix.uris import Uri
 from fanfold.formats.json import parse_json
-from fanfold.plan.build import NULL
-from fanfold.plan.nodes import BODY, METADATA, TASK, Set, Slot
+from fanfold.languages.starlang import header_value
+from fanfold.plan.build import NULL, call
+from fanfold.plan.nodes import METADATA, TASK, Const, Set, Slot
 from fanfold.runtime.ports import Source
 
 TRIGGERS = Catalog("trigger scheme", cure="use direct://, http://, kafka://, file://, stdin:// or timer://")
 Format = Literal["json", "text", "jsonl", "csv", "lines"]
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_COUNTER = "HelixTimerCounter"
 _STREAM = Doc("Gives one exchange, whose body is read as a streaming split takes it.")
 
 
@@ -35,7 +37,10 @@ class Trigger(Settings, frozen=True, kw_only=True, rename="kebab"):
         raise NotImplementedError
 
     def begin(self, at: Lowering, uri: Uri) -> None:
-        """Makes an exchange of one of the source's records."""
+        """Says what is known of the source's records."""
+
+    def read_headers(self, at: Lowering) -> None:
+        """Comes before the workflow's steps, also where a retry or `--input` gives the records."""
 
     def end(self, at: Lowering) -> None:
         """Comes after the workflow's steps, and before its commit."""
@@ -183,14 +188,14 @@ class Timer(Trigger, frozen=True, kw_only=True):
         uri.name("a name")
         return self._open
 
-    def begin(self, at: Lowering, uri: Uri) -> None:
-        at.set_property("HelixTimerCounter", Slot(BODY))
-        at.set_body(NULL)
+    def read_headers(self, at: Lowering) -> None:
+        at.set_property(_COUNTER, call(header_value, Slot(METADATA), Const(_COUNTER)))
+        at.set_header(_COUNTER, NULL)
 
     def _open(self) -> Source:
         from fanfold.connectors.timer import TimerSource
 
-        return TimerSource(self.period, self.delay, self.count)
+        return TimerSource(_COUNTER, self.period, self.delay, self.count)
 
 
 def trigger_of(uri: Uri) -> Trigger:

@@ -72,7 +72,8 @@ def lower_until_settled(lower_entries: Callable[[Lowering], list[Entry]], option
         routines = (*at.routines, commit_routine(at))
     shown = options.input_replaced and not at.writes_results
     ends = {"sink": call(_standard_output) if shown else None, "wrap_source": _restoring_groups(at.groupings)}
-    return Plan("helix", tuple(replace(entry, **ends) for entry in entries), BODIES, accept, (*at.outline,), routines)
+    entries = [*(replace(entry, **ends) for entry in entries), *at.group_entries]
+    return Plan("helix", tuple(entries), BODIES, accept, tuple(at.outline), routines)
 
 
 def _served(workflows: list[Workflow], faults: Faults) -> tuple[str, ...]:
@@ -115,6 +116,7 @@ def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trig
             make = trigger.source(at, uri)
             if make is None:
                 return trigger, None, uri.name("a name")
+            trigger.read_headers(at)
             if not options.input_replaced:
                 at.lazy = False
                 trigger.begin(at, uri)
