@@ -1,49 +1,21 @@
 import asyncio
-import heapq
 import time
 from email.utils import formatdate
-from itertools import count
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fanfold.base.errors import Interrupted
-from fanfold.runtime.clock import Clock
+from fanfold.runtime.fake_clock import FakeClock
 from fanfold.runtime.gates import RateLimiter, gates_of
 from fanfold.runtime.retries import Backoff, retry_after_seconds
 from fanfold.runtime.session import RunOptions, Session
 
 
-class SteppedClock(Clock):
-    def __init__(self):
-        self.time, self.timers, self.order = 0.0, [], count()
-
-    def now(self):
-        return self.time
-
-    def call_later(self, seconds, callback):
-        timer = asyncio.get_running_loop().create_future()
-        heapq.heappush(self.timers, (self.time + seconds, next(self.order), timer, callback))
-        return timer
-
-    async def run(self, coroutines):
-        tasks = [asyncio.ensure_future(coroutine) for coroutine in coroutines]
-        while True:
-            for _ in range(8):
-                await asyncio.sleep(0)
-            if not self.timers:
-                assert all(task.done() for task in tasks), "a call was never admitted"
-                return await asyncio.gather(*tasks, return_exceptions=True)
-            when, _, timer, callback = heapq.heappop(self.timers)
-            if not timer.cancelled():
-                self.time = when
-                callback()
-
-
 class Traffic:
     def __init__(self, **options):
-        self.clock = SteppedClock()
+        self.clock = FakeClock()
         self.session = Session(RunOptions(**options), self.clock)
         self.gates = gates_of(self.session)
         self.starts = []
@@ -61,7 +33,10 @@ class Traffic:
             gate.leave()
 
     def run(self, coroutines):
-        return asyncio.run(self.clock.run(coroutines))
+        async def run_all():
+            return await asyncio.wait_for(asyncio.gather(*coroutines, return_exceptions=True), 30)
+
+        return asyncio.run(run_all())
 
     def times(self, service="a"):
         return [when for called, when in self.starts if called == service]

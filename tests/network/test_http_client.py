@@ -351,7 +351,7 @@ def test_the_sink_fails_only_the_items_that_were_refused(service):
     assert list(service.calls) == ["/status/200", "/status/500", "/status/201"]
     assert (job.summary.counts.succeeded, job.summary.counts.failed) == (2, 1)
     error = job.summary.causes[0].samples[0]
-    assert (error.kind, error.status, error.step) == ("output", 500, "out")
+    assert (error.kind, error.status, error.step, error.transient) == ("output", 500, "out", True)
 
 
 def collecting(source):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -181,6 +182,69 @@ def test_a_body_that_stalls_or_breaks_off_is_not_run():
         with raw(job.port, POST[:-1]) as client:
             assert client.recv(4096).startswith(b"HTTP/1.1 408")
     assert not hold.entered
+
+
+def read_to_end(client):
+    return b"".join(iter(lambda: client.recv(1 << 20), b""))
+
+
+def post(body, *headers):
+    return b"POST / HTTP/1.1\r\n%sContent-Length: %d\r\n\r\n%s" % (b"".join(headers), len(body), body)
+
+
+CLOSE = b"Connection: close\r\n"
+
+
+@pytest.mark.parametrize("size", [10, 600_000])
+def test_pipelined_requests_are_answered_in_order(size, clients):
+    bodies = [b'"%d%s"' % (number, b"x" * size) for number in range(20)]
+    with serving() as job, raw(job.port, b"") as client:
+        clients.submit(client.sendall, b"".join(map(post, bodies)) + post(b"0", CLOSE))
+        time.sleep(0.2)  # Replies pile up.
+        replies = read_to_end(client).split(b"HTTP/1.1 200 OK")[1:]
+    assert [reply.partition(b"\r\n\r\n")[2] for reply in replies] == [*bodies, b"0"]
+
+
+def test_a_request_may_come_a_byte_at_a_time():
+    with serving() as job, raw(job.port, b"") as client:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in post(b"[1,2]", CLOSE):
+            client.sendall(bytes([byte]))
+            time.sleep(0.001)
+        assert read_to_end(client).endswith(b"\r\n\r\n[1,2]")
+
+
+def test_a_client_that_asks_first_is_told_whether_to_send_its_body():
+    expect = b"Expect: 100-continue\r\n"
+    with serving(max_body=2) as job:
+        with raw(job.port, post(b"12", expect, CLOSE)[:-2]) as client:
+            assert client.recv(4096) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            client.sendall(b"12")
+            assert read_to_end(client).endswith(b"12")
+        with raw(job.port, post(b"123", expect)[:-3]) as client:
+            assert read_to_end(client).startswith(b"HTTP/1.1 413")
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_kept():
+    offer = post(b"[7]", b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n")
+    with serving() as job, raw(job.port, offer + post(b"8", CLOSE)) as client:
+        assert b"\r\n\r\n[7]HTTP/1.1 200" in read_to_end(client)
+
+
+@pytest.mark.parametrize(
+    "data", [b"nonsense\r\n\r\n", b"CONNECT h:1 HTTP/1.1\r\n\r\n", post(b"1", b"Transfer-Encoding: chunked\r\n")]
+)
+def test_what_is_not_a_valid_request_gets_400(data):
+    with serving() as job, raw(job.port, data) as client:
+        assert read_to_end(client).startswith(b"HTTP/1.1 400")
+    assert job.summary.counts.read == 0
+
+
+def test_head_gets_no_body_and_a_refused_body_does_not_spoil_the_next_request():
+    data = b"HEAD /ping HTTP/1.1\r\n\r\n" + post(b"1" * 500_000) + post(b"2", CLOSE)
+    with serving(max_body=10) as job, raw(job.port, data) as client:
+        replies = read_to_end(client)
+    assert b"content-length: 3\r\n\r\nHTTP/1.1 413" in replies and replies.endswith(b"\r\n\r\n2")
 
 
 def test_endless_headers_and_silent_clients_are_cut_off(monkeypatch):

@@ -75,7 +75,8 @@ def test_round_robin_and_a_given_partition(kafka):
 def test_a_record_that_is_too_large_fails_alone(kafka):
     summary = write(kafka, [KafkaMessage("out", value) for value in (b"a", bytes(5000), b"c")], max_message_bytes=2000)
     assert (summary.counts.succeeded, summary.counts.failed) == (2, 1)
-    assert "too large" in str(summary.causes[0].samples[0])
+    error = summary.causes[0].samples[0]
+    assert "too large" in str(error) and not error.transient
 
 
 def test_a_send_fails_with_the_brokers_reason(kafka):
@@ -196,6 +197,6 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_declaring_connectors_loads_none_of_their_libraries():
     modules = ", ".join(f"fanfold.connectors.{name}" for name in ("kafka", "http_ports", "http_server", "multipart"))
-    heavy = {"asyncio", "pyqwest", "uvicorn", "confluent_kafka"}
+    heavy = {"asyncio", "pyqwest", "httptools", "confluent_kafka"}
     code = f"import sys, {modules}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.http_client import HttpReply, HttpRequest, caller_of, send
+from fanfold.connectors.http_client import HopelessCall, HttpReply, HttpRequest, caller_of, send
 from fanfold.connectors.refusals import refused
 from fanfold.runtime.effects import EffectSite
 from fanfold.runtime.items import Batch, Item
@@ -74,9 +74,15 @@ class HttpSink(Sink):
 
     async def _call(self, task: Task, lot: Batch) -> Any:
         try:
-            return await task.effect(self._site, lot[0].place, self._request(lot))
+            return await task.effect(self._site, lot[0].place, self._built(lot))
         finally:
             self._slots.release()
+
+    def _built(self, lot: Batch) -> HttpRequest:
+        try:
+            return self._request(lot)
+        except ItemError as error:
+            raise HopelessCall(error.message, kind=error.kind) from None
 
     async def _confirm(self, task: Task, lots: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
         import asyncio

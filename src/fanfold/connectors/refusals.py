@@ -5,10 +5,24 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
+from fanfold.connectors.http_client import HopelessCall
 from fanfold.runtime.items import Item
 
 
+class Refusal(ItemError):
+    transient = False
+    """Whether another attempt could help."""
+
+
 def refused(item: Item, step: str, cause: Exception) -> Item:
-    error = ItemError(str(cause), kind="output", status=getattr(cause, "status", None))
+    error = Refusal(str(cause), kind="output", status=getattr(cause, "status", None))
+    error.transient = _is_transient(cause)
     error.step, error.attempts, error.place = step, getattr(cause, "attempts", 1), item.place
     return replace(item, error=error)
+
+
+def _is_transient(cause: Exception) -> bool:
+    if not isinstance(cause, ItemError) or isinstance(cause, HopelessCall):
+        return False
+    status = cause.status or 0
+    return cause.kind in ("timeout", "target") or status in (408, 429) or status >= 500

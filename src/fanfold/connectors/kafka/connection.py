@@ -28,7 +28,8 @@ _DENIALS = (
 class Trouble:
     """librdkafka reconnects by itself and reports each failed try. This says each kind now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self._brokers = cluster.brokers
         self.latest: str | None = None
         self.denial: str | None = None
         """An error that waiting does not cure."""
@@ -42,7 +43,7 @@ class Trouble:
             self.denial = self.latest
         if error.code() not in self._said or now - self._said[error.code()] > _REPEAT_SECONDS:
             self._said[error.code()] = now
-            log("warning", f"Kafka: {self.latest}")
+            log("warning", f"Kafka at {self._brokers}: {self.latest}")
 
 
 def connect(client: Callable[[Any], Client], cluster: Cluster, trouble: Trouble, settings: dict[str, Any]) -> Client:

@@ -35,7 +35,7 @@ class Fetcher(threading.Thread):
     ) -> None:
         """`deliver` gets each block, any error that ends the fetching, and None when the group has been left."""
         super().__init__(name="fanfold-kafka", daemon=True)
-        self._subscription, self._deliver, self._trouble = subscription, deliver, Trouble()
+        self._subscription, self._deliver, self._trouble = subscription, deliver, Trouble(subscription.cluster)
         self._client = connect(Consumer, subscription.cluster, self._trouble, consumer_settings(subscription))
         self._changed = threading.Condition()
         self._unsettled = 0

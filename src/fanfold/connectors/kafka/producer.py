@@ -16,6 +16,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.http_client import HopelessCall
 from fanfold.connectors.kafka.connection import Trouble, connect
 from fanfold.connectors.kafka.settings import KafkaMessage, ProducerOptions
 
@@ -25,6 +26,17 @@ Refusal = TypeVar("Refusal")
 _POLL_SECONDS = 0.001
 _QUEUE_BYTES = 64 * limits.MIB
 _ANY_PARTITION = -1
+_RECORDS_OWN_FAULTS = (
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError._INVALID_ARG,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+)
+"""A topic can come from the data, so a missing one must not hold up the records behind it."""
 _PARTITIONERS = {"fnv1a_hash": "fnv1a_random", "murmur2_hash": "murmur2_random"}
 
 
@@ -50,7 +62,7 @@ class _Lot(Generic[T, Refusal]):
 
 class Producer:
     def __init__(self, options: ProducerOptions) -> None:
-        self._options, self._trouble = options, Trouble()
+        self._options, self._trouble = options, Trouble(options.cluster)
         self._client = connect(confluent_kafka.Producer, options.cluster, self._trouble, producer_settings(options))
         self._unconfirmed = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -73,7 +85,7 @@ class Producer:
             except KafkaException as error:
                 lot.settle(index, self._failure(record.topic, error.args[0]))
             except Exception as error:
-                lot.settle(index, error)
+                lot.settle(index, HopelessCall(str(error), kind="target"))
             if self._fatal is not None:
                 raise Abort(f"the Kafka producer cannot go on: {self._fatal}")
         return lot.confirmed
@@ -118,7 +130,8 @@ class Producer:
         if error.code() == KafkaError._FATAL:
             self._fatal = error.str()
         if error.code() != KafkaError._MSG_TIMED_OUT:
-            return ItemError(f"Kafka refused a record for {topic}: {error.str()}", kind="target")
+            failure = HopelessCall if error.code() in _RECORDS_OWN_FAULTS else ItemError
+            return failure(f"Kafka refused a record for {topic}: {error.str()}", kind="target")
         cause = f": {self._trouble.latest}" if self._trouble.latest else ""
         seconds = self._options.timeout
         return ItemError(f"Kafka did not confirm a record for {topic} within {seconds:g} s{cause}", kind="timeout")
