@@ -125,6 +125,15 @@ def test_only_a_likely_slip_in_a_column_name_ends_the_run(read, caplog):
     assert "its columns are `line1`, `b`" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("data", "doubt"),
+    [(b"a;b\n1;2\n", "looks like ';'"), (b"T,\na,b\n1,2\n", "row 2"), (b"a,a\n1,2\n", "share a name")],
+)
+def test_a_flows_own_reader_warns_of_a_table_that_looks_otherwise(data, doubt, caplog):
+    scan(files.CsvRows(), data)
+    assert doubt in caplog.text
+
+
 def test_format_and_encoding(read):
     assert read("a.txt", "a\tb\nZoë\t2\n".encode("utf-16"), "tsv", "utf-16") == [{"a": "Zoë", "b": "2"}]
     assert read("a.txt", "é\r\n\r\nb".encode("cp1252"), "lines", "cp1252") == ["É", "", "B"]

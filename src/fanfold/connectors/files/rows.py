@@ -14,7 +14,7 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import Chunks, Input
 from fanfold.connectors.files.scanners import CsvRows, unreadable
 from fanfold.formats.csv import describe, row_reader
-from fanfold.formats.sheets import column_names, find_layout, is_empty
+from fanfold.formats.sheets import Layout, column_names, find_layout, is_empty
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 
@@ -24,8 +24,32 @@ _SHOWN_COLUMNS = 30
 
 
 def scan_rows(source: Input, fields: CsvRows) -> Iterator[Records]:
-    table = _Table(source, whole_lines(source.chunks, "save the file as CSV UTF-8"), fields)
-    return table.blocks(table.read_header() if fields.header else None)
+    """Does what the fields say, with a warning if the table looks otherwise."""
+    sample, texts = _sampled(whole_lines(source.chunks, "save the file as CSV UTF-8"), 2 if fields.header else 0)
+    table = _Table(source, texts, fields)
+    if not fields.header:
+        return table.blocks(None)
+    names = table.read_header()
+    if doubt := _doubt(find_layout(sample, fields.delimiter), fields.delimiter, names):
+        log("warning", f"{source.name}: {doubt}; --input reads such a table as it is")
+    _check_columns(source, names)
+    return table.blocks(names)
+
+
+def _doubt(layout: Layout, delimiter: str, names: list[str]) -> str | None:
+    if layout.delimiter != delimiter:
+        return f"the delimiter looks like {layout.delimiter!r}, and the flow says {delimiter!r}"
+    if layout.title_rows:
+        return f"the header looks like row {layout.title_rows + 1}, and the flow takes the first"
+    return "columns share a name, and only the last of them is kept" if len(set(names)) < len(names) else None
+
+
+def _sampled(texts: Iterator[str], lines: int) -> tuple[str, Iterator[str]]:
+    """What has arrived once there are this many lines, and all the text again."""
+    sample = ""
+    while sample.count("\n") < lines and len(sample) < limits.BLOCK_BYTES and (text := next(texts, "")):
+        sample += text
+    return sample, chain([sample], texts)
 
 
 def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
@@ -34,15 +58,14 @@ def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
     if source.reopen and source.size is not None and source.size < _CHECKED_FIRST_BYTES:
         for _ in whole_lines(source.reopen(0), cure):  # A wrong encoding shows before any row has had an effect.
             pass
-    texts = whole_lines(source.chunks, cure)
-    sample = ""
-    while sample.count("\n") < 2 and len(sample) < limits.BLOCK_BYTES and (text := next(texts, "")):
-        sample += text
+    sample, texts = _sampled(whole_lines(source.chunks, cure), 2)
     layout = find_layout(sample, usual_delimiter)
-    table = _Sheet(source, chain([sample], texts), CsvRows(layout.delimiter), spaced=layout.spaced)
+    table = _Sheet(source, texts, CsvRows(layout.delimiter), spaced=layout.spaced)
     if layout.title_rows:
         log("info", f"{source.name}: the header is taken from row {layout.title_rows + 1}")
-    return table.blocks(table.read_header(layout.title_rows))
+    names = column_names(table.read_header(layout.title_rows))
+    _check_columns(source, names)
+    return table.blocks(names)
 
 
 def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
@@ -100,12 +123,6 @@ class _Table:
         header = next(filter(None, islice(self._rows, title_rows, None)), [])
         if isinstance(header, csv.Error):
             raise ItemError(f"row {self._number:,}, the header: {describe(header)}", kind="input")
-        names = self._names(header)
-        if names:
-            _check_columns(self._source, names)
-        return names
-
-    def _names(self, header: list[str]) -> list[str]:
         return header
 
     def blocks(self, names: list[str] | None) -> Iterator[Records]:
@@ -165,9 +182,6 @@ class _Sheet(_Table):
 
     _skips_empty = True
 
-    def _names(self, header: list[str]) -> list[str]:
-        return column_names(header)
-
     def _has_only_padding(self, row: list[str], width: int) -> bool:
         return len(row) > width and is_empty(row[width:])
 
@@ -176,7 +190,7 @@ def _check_columns(source: Input, names: list[str]) -> None:
     """A name that the flow reads and the table lacks is said once. If it looks misspelt, no row runs."""
     read = {path[0] for path in source.paths.read | source.paths.arrays if path}
     unread = {_folded(name): name for name in names if name not in read}
-    for missing in sorted(read.difference(names)):
+    for missing in sorted(read.difference(names)) if names else ():
         complaint = f"the flow reads the column `{missing}`, which the table does not have"
         for folded, name in unread.items():
             if _folded(missing) == folded or _is_slip(_folded(missing), folded):
