@@ -46,12 +46,10 @@ class Library:
 
     def lower(self, site: Site, for_each: ForEach | None = None) -> Lowered:
         name = str(site.step.action)
-        if name.startswith("core.") and (declared := built_in(name)):
+        if declared := built_in(name):
             return declared.lower_for(Arguments(declared, site), for_each)
         if file := self._folders.template(name):
             return repeated(self._call_template(file, site), for_each)
-        if declared := built_in(name):
-            return declared.lower_for(Arguments(declared, site), for_each)
         known = [*(entry.name for entry in all_actions()), *filter(None, (f.action for f in self._folders.files))]
         faults = [unknown("action", name, known, site.span, _UNKNOWN_CURE), *self._folders.problems_with(name)]
         raise FlowError(*(found for error in faults for found in error.diagnostics))

@@ -23,18 +23,23 @@ from fanfold.dialects.tracecat.contexts import WorkflowContexts
 from fanfold.dialects.tracecat.documents import Statement
 from fanfold.dialects.tracecat.graph import EXECUTE, LOOP_START, SCATTER, Edge, Graph, Region
 from fanfold.dialects.tracecat.library import Library
+from fanfold.languages.tracecat.path_steps import field
 from fanfold.plan.build import FALSE, NULL, TRUE, and_, attempt, attribute, call, element, not_, temporary
 from fanfold.plan.nodes import (
     PLACE,
     TASK,
     Branch,
+    Call,
     Cond,
     Const,
+    DictOf,
     Drop,
     Expr,
     Fork,
     If,
+    ListOf,
     Loop,
+    Node,
     Policy,
     Raise,
     Set,
@@ -44,8 +49,10 @@ from fanfold.plan.nodes import (
     Try,
     TupleOf,
 )
+from fanfold.plan.walk import walk
 
 _FAILURES: dict[str, Any] = {"partition": "record", "include": "record", "drop": "drop", "raise": "raise"}
+_JOIN_FAILED = "one of the actions before it did not lead here; where branches meet, use `join_strategy: any`"
 
 
 class _Scope(Struct, frozen=True):
@@ -62,6 +69,12 @@ def _edge_slot(edge: Edge) -> str:
 
 def _when(test: Expr, then: Steps, otherwise: Steps = ()) -> Steps:
     return then if test is TRUE else (If(test, then, otherwise),)
+
+
+def _can_fail(node: Node) -> bool:
+    if isinstance(node, Call):
+        return node.function is not field
+    return not isinstance(node, Const | Slot | Set | If | DictOf | ListOf)
 
 
 def _combined(combine: Callable[[Any], bool], tests: Sequence[Expr]) -> Expr:
@@ -123,20 +136,23 @@ class Regions:
         doubtful = [live for live in edges if live is not TRUE]
         reached = _combined(any, doubtful) if len(doubtful) == len(edges) else TRUE
         joined = _combined(all, doubtful) if action.join_strategy == "all" and len(edges) > 1 else TRUE
-        steps = (*steps, Set(_edge_slot(Edge(action.ref)), TRUE))
-        if joined is not TRUE:
-            message = "one of the actions before it did not lead here; where branches meet, use `join_strategy: any`"
-            steps = (
-                If(not_(joined), (Raise(call(records.failure, Const(message)), action.span("depends_on")),)),
-                *steps,
-            )
-        if action.run_if is not None:
-            wanted = self.contexts(scope.region, action).templates.condition(action.run_if)
-            steps = (If(wanted if joined is TRUE else Cond(joined, wanted, attempt(wanted, TRUE)), steps),)
+        steps = self._if_wanted(action, scope, joined, (*steps, Set(_edge_slot(Edge(action.ref)), TRUE)))
         if reached is TRUE and action.run_if is None and not self._catches(action, scope):
             self._live[Edge(action.ref)] = TRUE
-        error = temporary("error")
-        return _when(reached, (Try(steps, error, self._failed(action, scope, Slot(error))),), unreached)
+        if any(map(_can_fail, walk(steps))):
+            error = temporary("error")
+            steps = (Try(steps, error, self._failed(action, scope, Slot(error))),)
+        return _when(reached, steps, unreached)
+
+    def _if_wanted(self, action: Statement, scope: _Scope, joined: Expr, steps: Steps) -> Steps:
+        """A false `run_if` wins over a failed join, and that over an error in `run_if`."""
+        if joined is not TRUE:
+            failure = Raise(call(records.failure, Const(_JOIN_FAILED)), action.span("depends_on"))
+            steps = (If(not_(joined), (failure,)), *steps)
+        if action.run_if is None:
+            return steps
+        wanted = self.contexts(scope.region, action).templates.condition(action.run_if)
+        return (If(wanted if joined is TRUE else Cond(joined, wanted, attempt(wanted, TRUE)), steps),)
 
     def _catches(self, action: Statement, scope: _Scope) -> bool:
         return scope.failure is not None or self._graph.is_handled(action.ref)
@@ -154,31 +170,29 @@ class Regions:
     # Scatter and gather.
 
     def _scatter(self, scatter: Statement, scope: _Scope) -> Steps:
-        region, collection = self._graph.regions[scatter.ref], temporary("collection")
-        opening: Steps = ()
-        interval = None
+        ref, span = str(scatter.ref), scatter.span("action")
+        region, collection = self._graph.regions[ref], temporary("collection")
+        opening, policy = self._open(scatter, scope, collection)
+        opened, self._live[Edge(ref)] = self.live(Edge(ref)), TRUE
+        stream = _Scope(region, None if self._is_chain(region) else f"{ref}.failure")
+        steps = (Set(records.ran_slot(ref), TRUE), *self._members(stream))
+        split = Split(ref, Slot(collection), records.result_slot(ref), None, steps, NULL, temporary("outcomes"), policy)
+        if region.closer is None:
+            split = replace(split, steps=(*steps, *_raise_remembered(stream)), collector=call(_nowhere), span=span)
+            return (*opening, *_when(opened, (split,)))
+        gathered = self._gather(region.closer, stream, replace(split, span=span))
+        self._live[Edge(region.closer.ref)] = opened
+        return (*opening, *_when(opened, gathered))
+
+    def _open(self, scatter: Statement, scope: _Scope, into: str) -> tuple[Steps, Policy]:
+        """Evaluates the collection, in the enclosing scope."""
         with self._faults.collect():
             arguments = self._arguments(Scatter, scatter, scope.region)
             given = arguments.site.contexts.masked(arguments.templates.value(arguments.written("collection")))
             checked = call(records.as_collection, given, span=arguments.site.span_of("collection"))
-            opening, interval = (
-                self._decided(scatter, scope, (Set(collection, checked),)),
-                arguments.literal("interval"),
-            )
-        opened, self._live[Edge(scatter.ref)] = self.live(Edge(scatter.ref)), TRUE
-        stream = _Scope(region, None if self._is_chain(region) else f"{scatter.ref}.failure")
-        steps = (Set(records.ran_slot(scatter.ref), TRUE), *self._members(stream))
-        element_slot, policy = records.result_slot(scatter.ref), Policy(None, "record", interval=interval)
-        split = Split(
-            str(scatter.ref), Slot(collection), element_slot, None, steps, NULL, temporary("outcomes"), policy
-        )
-        split = replace(split, span=scatter.span("action"))
-        if region.closer is None:
-            ungathered = replace(split, steps=(*steps, *_raise_remembered(stream)), collector=call(_nowhere))
-            return (*opening, *_when(opened, (ungathered,)))
-        gathered = self._gather(region.closer, stream, split)
-        self._live[Edge(region.closer.ref)] = opened
-        return (*opening, *_when(opened, gathered))
+            policy = Policy(None, "record", interval=arguments.literal("interval"))
+            return self._decided(scatter, scope, (Set(into, checked),)), policy
+        return (), Policy()
 
     def _is_chain(self, region: Region) -> bool:
         """Whether a failure anywhere in the stream leaves nothing else in it to run."""
@@ -197,23 +211,16 @@ class Regions:
         arguments, item = self._arguments(Gather, gather, stream.region), temporary("item")
         strategy = arguments.literal("error_strategy")
         value = arguments.site.contexts.masked(arguments.templates.value(arguments.written("items")))
-        steps = (*split.steps, *self._decided(gather, stream, (Set(item, value),)))
-        aside: Steps = ()
-        if stream.failure and strategy != "drop":
-            aside = (
-                If(Slot(stream.failure), (Set(None, call(records.put_on_record, Slot(TASK), Slot(stream.failure))),)),
-            )
-        steps += _when(self.live(Edge(gather.ref)), aside, (*_raise_remembered(stream), Drop()))
-        split = replace(
-            split, steps=steps, result=Slot(item), policy=replace(split.policy, failures=_FAILURES[strategy])
-        )
+        decided = self._decided(gather, stream, (Set(item, value),))
+        aside = () if strategy == "drop" else _record_remembered(stream)
+        outcome = _when(self.live(Edge(gather.ref)), aside, (*_raise_remembered(stream), Drop()))
+        policy = replace(split.policy, failures=_FAILURES[strategy])
+        split = replace(split, steps=(*split.steps, *decided, *outcome), result=Slot(item), policy=policy)
         result, errors = _gathered(split, strategy)
         if arguments.literal("drop_nulls"):
             result = call(records.without_nulls, result)
-        return (
-            _ending_run(split, gather) if strategy == "raise" else split,
-            *records.set_record(gather.ref, result, errors),
-        )
+        record = records.set_record(gather.ref, result, errors)
+        return (_ending_run(split, gather) if strategy == "raise" else split, *record)
 
     # Loops.
 
@@ -221,17 +228,10 @@ class Regions:
         region = self._graph.regions[start.ref]
         end, again, spoiled = region.closer, f"{start.ref}.again", f"{start.ref}.spoiled"
         assert end is not None
-        opening: Steps = ()
         with self._faults.collect():
             self._arguments(LoopStart, start, scope.region)
-            opening = self._decided(
-                start, scope, (*delay(start), *records.set_record(start.ref, Const({"iteration": 0})))
-            )
-        body = [
-            action
-            for action in self._graph.inside(region)
-            if action is not start and self._shares_stream(action, region)
-        ]
+        opening = self._decided(start, scope, (*delay(start), *records.set_record(start.ref, Const({"iteration": 0}))))
+        body = [each for each in self._graph.inside(region) if each is not start and self._shares_stream(each, region)]
         edges = [_edge_slot(Edge(action.ref, on_error)) for action in (*body, end) for on_error in (False, True)]
         steps = (
             *(Set(slot, FALSE) for slot in (again, spoiled, *edges)),
@@ -266,6 +266,12 @@ def _raise_remembered(stream: _Scope) -> Steps:
     if stream.failure is None:
         return ()
     return (If(Slot(stream.failure), (Raise(call(records.recall, Slot(stream.failure))),)),)
+
+
+def _record_remembered(stream: _Scope) -> Steps:
+    if stream.failure is None:
+        return ()
+    return (If(Slot(stream.failure), (Set(None, call(records.put_on_record, Slot(TASK), Slot(stream.failure))),)),)
 
 
 def _gathered(split: Split, strategy: str) -> tuple[Expr, Expr]:

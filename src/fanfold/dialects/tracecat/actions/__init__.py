@@ -18,9 +18,8 @@ def all_actions() -> Catalog:
 
 
 def built_in(name: str) -> type[Action] | None:
+    """Also any that a plug-in has declared in the catalog."""
     for topic in _TOPICS:
-        import_module(f"{__name__}.{topic}")
-        if name in ACTIONS:
-            found: type[Action] = ACTIONS.find(name, None).target
-            return found
-    return None
+        if name.startswith("core.") and name not in ACTIONS:
+            import_module(f"{__name__}.{topic}")
+    return ACTIONS.find(name, None).target if name in ACTIONS else None

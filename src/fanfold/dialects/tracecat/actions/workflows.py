@@ -45,37 +45,45 @@ class Execute(Action, frozen=True, kw_only=True):
 
     @classmethod
     def lower_for(cls, arguments: Arguments, for_each: ForEach | None) -> Lowered:
+        children = _Children(arguments)
         if (arguments.literal("wait_strategy") or ("wait" if for_each else "detach")) == "detach":
-            return _detached(arguments, for_each)
+            return _detached(children, for_each)
         launch, value, error = temporary("launch"), temporary("value"), temporary("error")
-        steps = _run_child(arguments, Slot(launch), value)
+        steps = children.run(children.checked(Slot(launch)), value)
         if for_each and arguments.literal("fail_strategy") == "isolated":
             steps = (Try(steps, error, (Set(value, call(_error_entry, Slot(error))),)),)
-        one = Lowered((Set(launch, _launch(arguments)), *steps), Slot(value))
+        one = Lowered((Set(launch, children.launch), *steps), Slot(value))
         return _in_turns(arguments, for_each, one) if for_each else one
 
 
-def _launch(arguments: Arguments) -> Expr:
-    """Gives what a child is started with, as plain data."""
-    workflow = or_(arguments["workflow_alias"], arguments["workflow_id"])
-    inputs = Const({}) if arguments.written("trigger_inputs") is None else arguments["trigger_inputs"]
-    return dict_of([("workflow", workflow), ("trigger_inputs", inputs), ("timeout", or_(arguments["timeout"], NULL))])
+class _Children:
+    """The workflows that one action may run: one, unless its alias is a template."""
 
+    def __init__(self, arguments: Arguments) -> None:
+        site = self.site = arguments.site
+        written = arguments.written("workflow_alias") or arguments.written("workflow_id")
+        if not written:
+            raise fault(f"`{EXECUTE}` needs the argument `workflow_alias` or `workflow_id`", site.span)
+        alias = None if has_template(written) else written
+        self._routines = site.library.workflows(alias, arguments.written("environment"))
+        name = or_(arguments["workflow_alias"], arguments["workflow_id"])
+        inputs = Const({}) if arguments.written("trigger_inputs") is None else arguments["trigger_inputs"]
+        timeout = or_(arguments["timeout"], NULL)
+        self.launch = dict_of([("workflow", name), ("trigger_inputs", inputs), ("timeout", timeout)])
+        """Gives what a child is started with, as plain data."""
 
-def _run_child(arguments: Arguments, launch: Expr, into: str) -> Steps:
-    site, name, error = arguments.site, element(launch, "workflow"), temporary("error")
-    written = arguments.written("workflow_alias") or arguments.written("workflow_id")
-    if not written:
-        raise fault(f"`{EXECUTE}` needs the argument `workflow_alias` or `workflow_id`", site.span)
-    routines = site.library.workflows(None if has_template(written) else written, arguments.written("environment"))
-    check = If(call(_is_unknown, name, Const(list(routines))), (Raise(call(_unknown, name), site.span),))
-    inputs = (element(launch, "trigger_inputs"),)
-    children = tuple(
-        If(call(equal, name, Const(alias)), (Set(into, Invoke(routine, inputs, site.name, site.span)),))
-        for alias, routine in routines.items()
-    )
-    timed = Deadline(element(launch, "timeout"), children, site.span)
-    return check, Try((timed,), error, (Raise(call(_child_failure, Slot(error), name)),), boundary=True)
+    def checked(self, launch: Expr) -> Expr:
+        return call(_if_known, launch, Const(list(self._routines)), span=self.site.span)
+
+    def run(self, launch: Expr, into: str) -> Steps:
+        site, slot, error = self.site, temporary("launch"), temporary("error")
+        name, inputs, timeout = (element(Slot(slot), key) for key in ("workflow", "trigger_inputs", "timeout"))
+        choices = tuple(
+            If(call(equal, name, Const(alias)), (Set(into, Invoke(routine, (inputs,), site.name, site.span)),))
+            for alias, routine in self._routines.items()
+        )
+        failed = Raise(call(_child_failure, Slot(error), name))
+        return Set(slot, launch), Try((Deadline(timeout, choices, site.span),), error, (failed,), boundary=True)
 
 
 def _in_turns(arguments: Arguments, for_each: ForEach, one: Lowered) -> Lowered:
@@ -88,14 +96,14 @@ def _in_turns(arguments: Arguments, for_each: ForEach, one: Lowered) -> Lowered:
     return Lowered(results.steps, call(_flattened, results.value))
 
 
-def _detached(arguments: Arguments, for_each: ForEach | None) -> Lowered:
+def _detached(children: _Children, for_each: ForEach | None) -> Lowered:
     """The action only notes its children. They run beside what follows it, and a failed one goes on record."""
-    site, value = arguments.site, temporary("value")
+    site, value = children.site, temporary("value")
     noted, launch = f"{site.name}.children", f"{site.name}.child"
-    launches = repeated(Lowered((), _launch(arguments)), for_each)
+    launches = repeated(Lowered((), children.checked(children.launch)), for_each)
     note = Set(noted, launches.value if for_each else ListOf((launches.value,)))
-    children = ForEach(site.name, Slot(noted), launch, (), site.span)
-    run = children.over(Lowered(_run_child(arguments, Slot(launch), value), NULL), Policy(None, "record"))
+    each = ForEach(site.name, Slot(noted), launch, (), site.span)
+    run = each.over(Lowered(children.run(Slot(launch), value), NULL), Policy(None, "record"))
     ids = call(_run_ids, Slot(noted))
     afterwards = (If(Slot(noted), (*run.steps, Set(noted, NULL))),)
     return Lowered((*launches.steps, note), ids if for_each else element(ids, 0), afterwards)
@@ -113,12 +121,10 @@ def _flattened(batches: list[list[Any]]) -> list[Any]:
     return list(chain.from_iterable(batches))
 
 
-def _is_unknown(name: Any, known: list[str]) -> bool:
-    return name not in known
-
-
-def _unknown(name: Any) -> ItemError:
-    return ItemError(f"no folder given with --actions has a workflow `{name}` that can run")
+def _if_known(launch: dict[str, Any], known: list[str]) -> dict[str, Any]:
+    if launch["workflow"] not in known:
+        raise ItemError(f"no folder given with --actions has a workflow `{launch['workflow']}` that can run")
+    return launch
 
 
 def _child_failure(error: ItemError, name: str) -> ItemError:
