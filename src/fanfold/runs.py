@@ -161,8 +161,10 @@ def failures(run: str, *, include_retried: bool = False) -> Iterator[FailedItem]
         for details, context, version, retried_by in database.rows(query, include_retried):
             if context != last:
                 stored = database.value("SELECT slots FROM contexts WHERE id = ?", context)
-                last, slots = context, database.decode(stored) if stored else {}
-            yield FailedItem(**database.decode(details), context=slots, version=version, retried_by=retried_by)
+                last, slots = context, database.decode(stored, masked=True) if stored else {}
+            yield FailedItem(
+                **database.decode(details, masked=True), context=slots, version=version, retried_by=retried_by
+            )
 
 
 def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[str]:

@@ -20,6 +20,8 @@ class Diagnostic(Struct, frozen=True):
 
     def __str__(self) -> str:
         lines = [f"{self.span}: {self.message}", excerpt(self.span)] if self.span else [self.message]
+        if self.span and "\N{NO-BREAK SPACE}" in lines[-1]:
+            lines.append("  help: this line has a no-break space (U+00A0), which looks like a space but is not one")
         if self.cure:
             lines.append(f"  help: {self.cure}")
         return mask("\n".join(lines))

@@ -66,5 +66,7 @@ def hide_secrets(data: bytes) -> list[bytes | str]:
 
 def reveal_secrets(parts: list[bytes | str]) -> bytes:
     """A secret that this process has not been given stays masked."""
+    for variable in {part.rpartition(":")[0] for part in parts if isinstance(part, str)} & os.environ.keys():
+        keep_secret(os.environ[variable], variable)
     values = {name: secret for secret, name in _names.items()}
     return b"".join(part if isinstance(part, bytes) else values.get(part, MASK).encode() for part in parts)

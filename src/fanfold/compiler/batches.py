@@ -145,7 +145,10 @@ def emit_children(node: Expand, out: Emitter) -> str:
 def _each_child(node: Expand, numbered: str, out: Emitter, steps: Steps) -> Iterator[None]:
     index, element = out.fresh("index"), out.fresh("element")
     place = out.child_place(Site("expand", node.name, span=node.span), index, element, without=[BODY])
-    with out.block(f"for {index}, {element} in enumerate({numbered}):"), out.child_scope(steps, {BODY: Value(element)}):
+    with (
+        out.block(f"for {index}, {element} in enumerate({numbered}):"),
+        out.child_scope(steps, {BODY: out.variable(element)}),
+    ):
         out.scope.place, out.scope.weight = place, "1"
         yield
 

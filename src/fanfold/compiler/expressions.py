@@ -16,8 +16,8 @@ from fanfold.runtime.places import Site
 
 
 def _reads(values: Sequence[Value]) -> frozenset[str] | None:
-    """An atom that is impure was evaluated into a variable that never changes."""
-    return frozenset[str]().union(*(value.reads or () for value in values))
+    variables = frozenset(value.code for value in values if not value.is_constant)
+    return variables.union(*(value.reads or () for value in values))
 
 
 @emit_expr.register(nodes.Const)
@@ -173,12 +173,4 @@ def emit_cached(node: nodes.Cached, out: Emitter) -> Value:
     variables = out.scope.variables
     outer = slots_read([node.value]).difference(filter(is_temporary, slots_set([node.value])))
     reads = frozenset(variables[slot] for slot in outer if slot in variables)
-    cell = out.cell(node.key, reads)
-    if known := out.recall(cell):
-        return known
-    with out.block(f"if {cell} is None:"):
-        value = emit_expr(node.value, out)
-        out.assign(cell, value)
-    filled = Value(cell, True, value.type, reads=reads)
-    out.remember(cell, filled, reads)
-    return filled
+    return out.cached(node.key, reads, lambda: emit_expr(node.value, out))

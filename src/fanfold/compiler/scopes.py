@@ -92,9 +92,7 @@ class Emitter(Writer):
         """The code for the place of this item's child. Its context is every named slot in scope."""
         slots = tuple(slot for slot in self.scope.variables if not is_temporary(slot) and slot not in without)
         named = self.name_for(Site(site.kind, site.name, slots, site.span))
-        return (
-            f"({', '.join([self.scope.place, index, element, named, *map(self.scope.variables.__getitem__, slots)])})"
-        )
+        return f"({', '.join([self.scope.place, index, element, named, *(self.slot(slot).code for slot in slots)])})"
 
     def use_place(self, variable: str) -> None:
         """The item comes from a batch, where it may have been merged from several."""

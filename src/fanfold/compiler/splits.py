@@ -41,7 +41,7 @@ def _place(node: Split, index: str, element: str, out: Emitter) -> str:
 
 @contextmanager
 def _item_scope(node: Split, index: str, element: str, place: str, out: Emitter) -> Iterator[Scope]:
-    given = {node.element: Value(element), **({node.index: Value(index, type=int)} if node.index else {})}
+    given = {node.element: _given(element), **({node.index: _given(index)} if node.index else {})}
     with out.child_scope([*node.steps, node.result], given) as scope:
         scope.place, scope.weight = place, "1"
         out.begin_item(node.steps)
@@ -59,6 +59,10 @@ def emit_item_function(node: Split, out: Emitter, *, suspends: bool) -> str:
         emit_steps(node.steps, out)
         out.line(f"return {emit_expr(node.result, out).code}")
     return work
+
+
+def _given(code: str) -> Value:
+    return Value(code, atomic=code.isidentifier(), reads=frozenset({code}))
 
 
 def _emit_concurrent(node: Split, elements: str, outcomes: str, out: Emitter) -> None:

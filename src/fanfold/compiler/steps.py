@@ -28,8 +28,10 @@ def emit_put(node: nodes.Put, out: Emitter) -> None:
     key = emit_atom(node.key, out).code if node.key is not None else None
     value, container = emit_expr(node.value, out).code, out.slot(node.slot)
     out.line(f"{container.code}[{key}] = {value}" if key is not None else f"{container.code}.append({value})")
-    out.changed(container.code, in_place=True)
-    out.remember(container.code, container, ())
+    variable = out.scope.variables[node.slot]
+    for name in {variable, container.code}:
+        out.changed(name, in_place=True)
+    out.remember(variable, container, [container.code])
 
 
 @emit_step.register(nodes.If)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from math import isfinite
 from typing import Any
@@ -17,6 +17,8 @@ from msgspec import UNSET, Struct
 
 from fanfold.base.spans import Span
 
+_END_OF_BLOCK = "pass"
+"""Written only where the block turned out to be empty."""
 _BUILTINS = (bool, bytes, dict, float, int, list, str, tuple)
 
 
@@ -67,18 +69,27 @@ class _Changed(Struct):
     frame: Frame
 
 
+class _Copy(Struct):
+    """A store that is written only if some reader of the variable did not know what it held."""
+
+    name: str
+    code: str
+
+
 class Writer:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.frame = self.module = Frame(None, suspends=False)
         self.span: Span | None = None
-        self._lines: list[tuple[int, str | Frame | _Changed, Span | None]] = [(0, self.module, None)]
+        self._lines: list[tuple[int, str | Frame | _Changed | _Copy, Span | None]] = [(0, self.module, None)]
         self._depth = 0
         self._numbers = count(1)
         self._owners: dict[str, Frame] = {}
         self._globals: dict[int, str] = {}
         self._cells: dict[Hashable, str] = {}
+        self._cell_reads: dict[str, frozenset[str]] = {}
         self._cells_reading: dict[str, list[str]] = defaultdict(list)
+        self._read_blindly: set[str] = set()
         self._facts: list[dict[str, Value]] = [{}]
         self._facts_reading: dict[str, list[tuple[dict[str, Value], str]]] = defaultdict(list)
 
@@ -118,12 +129,21 @@ class Writer:
         self.span = outer
 
     def variable(self, name: str) -> Value:
-        return self.recall(name) or Value(name, True, reads=frozenset({name}))
+        """Reads a variable: as the constant or other variable that it is known to equal, if there is one."""
+        known = self.recall(name)
+        if known is None:
+            self._read_blindly.add(name)
+        return known or Value(name, True, reads=frozenset({name}))
 
     def assign(self, name: str, value: Value) -> None:
-        self.line(f"{name} = {value.code}")
+        depends_on = {value.code, *self._cell_reads.get(value.code, ())}
+        is_copy = value.atomic and name not in depends_on
+        self._lines.append((self._depth, _Copy(name, value.code) if is_copy else f"{name} = {value.code}", self.span))
         self.changed(name)
-        self.remember(name, value if value.is_constant else Value(name, True, value.type, reads=frozenset({name})), ())
+        if is_copy:
+            self.remember(name, value, depends_on)
+        else:
+            self.remember(name, Value(name, True, value.type, reads=frozenset({name})), ())
 
     def changed(self, name: str, *, in_place: bool = False) -> None:
         if not in_place:
@@ -154,13 +174,30 @@ class Writer:
     def recall(self, key: str) -> Value | None:
         return next((facts[key] for facts in reversed(self._facts) if key in facts), None)
 
-    def cell(self, key: str, reads: frozenset[str]) -> str:
-        """A variable that is None until it is filled, and again whenever one of `reads` changes."""
+    def cached(self, key: str, reads: frozenset[str], evaluate: Callable[[], Value]) -> Value:
+        """Keeps a value in a cell: a variable that is None until it is filled, and whenever one of `reads` changes."""
+        is_first_use = (key, reads) not in self._cells
+        cell = self._cell(key, reads)
+        if known := self.recall(cell):
+            return known
+        is_empty = is_first_use and any(map(self.recall, reads))  # One of them was set on the way here.
+        if not is_empty:
+            self._read_blindly.add(cell)
+        with nullcontext() if is_empty else self.block(f"if {cell} is None:"):
+            value = evaluate()
+            self.line(f"{cell} = {value.code}")
+            self.frame.assigns(cell, self._owners[cell])
+        filled = Value(cell, True, value.type, reads=reads)
+        self.remember(cell, filled, reads)
+        return filled
+
+    def _cell(self, key: str, reads: frozenset[str]) -> str:
         if (key, reads) not in self._cells:
             owner = self.module
             for name in reads:
                 owner = self._owners[name] if self._owners[name].is_inside(owner) else owner
             cell = self._cells[key, reads] = self.fresh(key if key.isalpha() else "once", owner)
+            self._cell_reads[cell] = reads
             for name in reads:
                 self._cells_reading[name].append(cell)
         return self._cells[key, reads]
@@ -175,10 +212,8 @@ class Writer:
         self._facts = [{}] if keyword in ("for", "while", "def") else [*outer, {}]
         self._depth += 1
         frame.blocks += cost
-        start = len(self._lines)
         yield
-        if not any(isinstance(line, str) for _, line, _ in self._lines[start : start + 20]):
-            self.line("pass")
+        self._lines.append((self._depth, _END_OF_BLOCK, None))
         frame.blocks -= cost
         self._depth -= 1
         self._facts = outer
@@ -199,15 +234,23 @@ class Writer:
     def render(self) -> tuple[str, list[Span | None]]:
         """The source, and the span of each of its lines."""
         cleared = {id(line): self._clear_cells(line) for _, line, _ in self._lines if isinstance(line, _Changed)}
-        lines, spans = [], []
+        lines, spans = list[str](), list[Span | None]()
         for depth, line, span in self._lines:
-            texts = line.declarations() if isinstance(line, Frame) else cleared.get(id(line), [line])
-            lines += ["    " * depth + str(text) for text in texts]
+            texts = cleared[id(line)] if isinstance(line, _Changed) else self._render_line(line, lines)
+            lines += ["    " * depth + text for text in texts]
             spans += [span] * len(texts)
         return "\n".join(lines) + "\n", spans
 
+    def _render_line(self, line: str | Frame | _Copy, before: list[str]) -> list[str]:
+        if isinstance(line, Frame):
+            return line.declarations()
+        if isinstance(line, _Copy):
+            return [f"{line.name} = {line.code}"] if line.name in self._read_blindly else []
+        return [line] if line is not _END_OF_BLOCK or before[-1].endswith(":") else []
+
     def _clear_cells(self, change: _Changed) -> list[str]:
-        cells = [cell for cell in self._cells_reading[change.name] if change.frame.is_inside(self._owners[cell])]
+        tested = (cell for cell in self._cells_reading[change.name] if cell in self._read_blindly)
+        cells = [cell for cell in tested if change.frame.is_inside(self._owners[cell])]
         for cell in cells:
             change.frame.assigns(cell, self._owners[cell])
         return [f"{' = '.join(cells)} = None"] if cells else []

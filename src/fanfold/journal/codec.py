@@ -5,14 +5,15 @@ A secret is stored as its name, and read afresh from whatever has that name when
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.msgpack import Ext
 
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import hide_secrets, known_secrets, mask, reveal_secrets
+from fanfold.base.secrets import MASK, hide_secrets, known_secrets, mask, reveal_secrets
 from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 
@@ -41,11 +42,11 @@ def _encode_other(value: Any) -> Any:
     return plain_value(value) if hasattr(value, "__json__") and not isinstance(value, LazyArray) else Ext(_OMITTED, b"")
 
 
-def _decode_other(code: int, data: memoryview) -> Any:
+def _decode_other(reveal: Callable[[list[Any]], bytes], code: int, data: memoryview) -> Any:
     if code == _INTEGER:
         return int.from_bytes(data, signed=True)
     if code in (_TEXT, _BYTES):
-        revealed = reveal_secrets(decode(data))
+        revealed = reveal(decode(data))
         return revealed if code == _BYTES else revealed.decode(errors="surrogatepass")
     if code == _ERROR:
         error = ItemError("")
@@ -54,8 +55,14 @@ def _decode_other(code: int, data: memoryview) -> Any:
     return Omitted()
 
 
+def _masked(parts: list[bytes | str]) -> bytes:
+    return b"".join(part if isinstance(part, bytes) else MASK.encode() for part in parts)
+
+
 _encode = msgspec.msgpack.Encoder(enc_hook=_encode_other).encode
-decode = msgspec.msgpack.Decoder(ext_hook=_decode_other).decode
+decode = msgspec.msgpack.Decoder(ext_hook=partial(_decode_other, reveal_secrets)).decode
+decode_masked = msgspec.msgpack.Decoder(ext_hook=partial(_decode_other, _masked)).decode
+"""For what is shown, and not run."""
 
 
 def encode(value: Any) -> bytes:

@@ -78,9 +78,9 @@ class Database:
         """The first column of the first row, or None."""
         return next((row[0] for row in self.rows(query, *values)), None)
 
-    def decode(self, blob: bytes) -> Any:
+    def decode(self, blob: bytes, *, masked: bool = False) -> Any:
         with self.guarded():
-            return codec.decode(blob)
+            return codec.decode_masked(blob) if masked else codec.decode(blob)
 
     def read_state(self) -> RunState:
         with self.guarded():

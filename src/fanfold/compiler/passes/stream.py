@@ -14,14 +14,17 @@ from fanfold.base.diagnostics import Diagnostic
 from fanfold.base.spans import Span
 from fanfold.base.traits import traits_of
 from fanfold.plan import nodes
-from fanfold.plan.build import distinct, identical
+from fanfold.plan.build import attribute, distinct, identical
 from fanfold.plan.nodes import BODY, Expand, Node, Rebatch, Split, Step, Steps
 from fanfold.plan.walk import children, is_batch_step, rebuild, walk
+from fanfold.runtime.items import Item
 from fanfold.runtime.streaming import StreamedPaths
 
 Path = tuple[str, ...]
 Paths = frozenset[Path]
 _NOTHING: Paths = frozenset()
+_COMPUTED = "\0computed"
+"""Starts the path of a value that was computed from the rest of that path, which is therefore read already."""
 
 
 def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
@@ -32,7 +35,8 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
     obstacles = {path: reader.obstacle_to(path) for path in reader.split_at if path not in reader.looked_into}
     arrays = frozenset(path for path, obstacle in obstacles.items() if obstacle is None)
     read = frozenset(reader.read) | (reader.split_at.keys() - arrays - reader.looked_into)
-    return StreamedPaths(arrays, read, None if arrays else next(iter(obstacles.values()), None))
+    blocked = [*obstacles.values(), *map(reader.obstacle_to, reader.split_after_use)]
+    return StreamedPaths(arrays, read, None if arrays else next(iter(blocked), None))
 
 
 def split_paths(steps: Steps) -> dict[str, list[Path]]:
@@ -65,6 +69,7 @@ class _Reader:
         self.read: dict[Path, Span | None] = {}
         self.looked_into: set[Path] = set()
         self.split_at: dict[Path, list[Split | Expand]] = {}
+        self.split_after_use: list[Path] = []
         self.barrier: Rebatch | None = None
         self.multiple = 1
         self.span: Span | None = None
@@ -88,7 +93,8 @@ class _Reader:
 
     def use(self, paths: Paths) -> None:
         for path in sorted(paths):
-            self.read.setdefault(path, self.span)
+            if not _is_computed(path):
+                self.read.setdefault(path, self.span)
 
     def _follow_entry(self, steps: Steps) -> None:
         for position, step in enumerate(steps):
@@ -118,7 +124,10 @@ class _Reader:
             self.use(paths)
         else:
             for path in sorted(paths):
-                self.split_at.setdefault(path, []).append(node)
+                if _is_computed(path):
+                    self.split_after_use.append(path[1:])
+                else:
+                    self.split_at.setdefault(path, []).append(node)
 
     def _steps(self, steps: tuple[Any, ...]) -> None:
         for step in steps:
@@ -204,8 +213,7 @@ class _Reader:
                 self._repeat((node.body,))
                 self.slots = outer
             case _:
-                for child in children(node):
-                    self.use(self._value(child))
+                return self._computed([self._value(child) for child in children(node)])
         return _NOTHING
 
     def _call(self, node: nodes.Call) -> Paths:
@@ -217,12 +225,24 @@ class _Reader:
         result = _NOTHING
         if isinstance(key, nodes.Const) and isinstance(key.value, str):
             self.looked_into |= arguments[0]
-            result = frozenset((*path, str(key.value)) for path in arguments.pop(0))
+            result = frozenset(path if _is_computed(path) else (*path, str(key.value)) for path in arguments.pop(0))
         elif traits.forwards:
             result = arguments.pop(0)
-        for paths in arguments:
+        elif node.function is Item or (
+            node.arguments and getattr(attribute(node, "body"), "function", None) is node.function
+        ):  # A branch's copy. Its body is read whole, and is still followed by name.
+            result = arguments[0]
+        computed = self._computed(arguments)
+        return result or computed
+
+    def _computed(self, inputs: list[Paths]) -> Paths:
+        for paths in inputs:
             self.use(paths)
-        return result
+        return frozenset(path if _is_computed(path) else (_COMPUTED, *path) for path in next(filter(None, inputs), ()))
+
+
+def _is_computed(path: Path) -> bool:
+    return path[:1] == (_COMPUTED,)
 
 
 def _joined(first: dict[str, Paths], second: dict[str, Paths]) -> dict[str, Paths]:
