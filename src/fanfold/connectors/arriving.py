@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from queue import SimpleQueue
 
 from fanfold.connectors.files import Scanner
@@ -17,11 +17,19 @@ async def scan_arriving(scanner: Scanner, chunks: AsyncIterator[bytes], name: st
         loop.call_soon_threadsafe(hungry.set)
         return passed.get()
 
-    blocks = scanner.read(iter(pull, None), name)
+    def on_scanned(done: asyncio.Future[Records | None]) -> None:
+        hungry.set()
+        if not done.cancelled():
+            done.exception()  # Once the reader has gone, nobody wants to hear that the bytes broke off.
+
+    def scan() -> Iterator[Records]:
+        yield from scanner.read(iter(pull, None), name)  # A generator, since even `read` may pull.
+
+    blocks = scan()
     try:
         while True:
             scanning = loop.run_in_executor(None, next, blocks, None)
-            scanning.add_done_callback(lambda done: (hungry.set(), done.cancelled() or done.exception()))
+            scanning.add_done_callback(on_scanned)
             while True:
                 await hungry.wait()
                 hungry.clear()

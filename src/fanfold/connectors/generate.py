@@ -66,7 +66,7 @@ class GeneratedSource(Source):
     def __init__(
         self, make: Callable[[], tuple[Any, dict[str, Any]] | None], schedule: Schedule | None, count: int, size: int
     ) -> None:
-        """`make` gives a body and metadata, or None for no record. A tick makes a batch of `size`. Count 0 is endless."""
+        """`make` gives a body and metadata, or None. A tick makes a batch of `size`. A count of 0 is endless."""
         self._make, self._schedule, self._size = make, schedule, size
         self._left = count or float("inf")
         self.endless = not count

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files import OutputClosed
-from fanfold.connectors.refusals import refused
+from fanfold.connectors.refusals import Refusal, refused
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.log import log
 from fanfold.runtime.places import ELEMENT, SITE, Place, leaves, lineage
@@ -397,7 +397,7 @@ class Retrying(Composite):
 
     def _is_worth_retrying(self, item: Item) -> bool:
         if self._persistence.retried == "transient":
-            return getattr(item.error, "transient", False)
+            return isinstance(item.error, Refusal) and item.error.transient
         return item.error is not None and item.error.kind in ("output", "target")
 
     async def _retry(self, task: Task, batches: list[Batch], refusals: Batch) -> Batch:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import fault
 from fanfold.base.located_yaml import Map, plain, read_yaml, span_of
@@ -23,6 +25,7 @@ from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.steps import NOT_FAILED, new_slot, only_where
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import BODIES, body_value
+from fanfold.languages.bloblang.values import document
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Call, Cond, Expand, Expr, If, Lambda, Node, Steps, Try
 from fanfold.plan.walk import children, walk
@@ -130,7 +133,9 @@ def _always_parses(steps: Steps) -> bool:
     while isinstance(first, If) and first.test is NOT_FAILED:
         first = first.then[0]
     nodes = first.steps if isinstance(first, Try) else [first.children] if isinstance(first, Expand) else []
-    return any(isinstance(node, Call) and node.function is body_value for node in walk(nodes, _unconditional))
+    return any(
+        isinstance(node, Call) and node.function in (body_value, document) for node in walk(nodes, _unconditional)
+    )
 
 
 def _unconditional(node: Node) -> list[Node]:
@@ -159,4 +164,5 @@ def _output(config: Config, top: Component) -> Outlet:
     outlet = lower_output(config.output, top, "output")
     if top.flow.error_readers > readers or not top.holds_back_failed:
         return outlet
-    return Outlet(outlet.sink, outlet.wraps, only_where(top, NOT_FAILED, outlet.steps))
+    output = replace(top, name="output", span=span_of(config.output, top.span))
+    return replace(outlet, steps=only_where(output, NOT_FAILED, outlet.steps))

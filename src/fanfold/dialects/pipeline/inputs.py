@@ -20,6 +20,7 @@ from fanfold.dialects.pipeline.fields import BUFFERS, INPUTS, Input, Unsupported
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.scanners import Delimiter, Scanned
 from fanfold.dialects.pipeline.steps import messageless_function, only_where
+from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang import DELETED
 from fanfold.plan.build import NULL, call, is_
 from fanfold.plan.nodes import METADATA, Cond, Const, Do, Expr, Set, Slot, Steps, TupleOf
@@ -102,11 +103,7 @@ def _reading(paths: list[str], scanner: files.Scanner, deletes: bool) -> Inlet:
 
 
 def _about(path: str, modified: float) -> dict[str, Any]:
-    import time
-
-    moment = time.localtime(modified)
-    zone = time.strftime("%z", moment)
-    stamp = time.strftime("%Y-%m-%dT%H:%M:%S", moment) + (f"{zone[:3]}:{zone[3:]}" if moment.tm_gmtoff else "Z")
+    stamp = Timestamp.in_zone(int(modified) * 10**9).__json__()
     return {"path": path, "mod_time": stamp, "mod_time_unix": int(modified)}
 
 

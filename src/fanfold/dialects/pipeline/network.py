@@ -7,25 +7,31 @@ from functools import cached_property
 from typing import Annotated, Any
 
 from fanfold.base.diagnostics import fault
+from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Parsed, Secret, Settings
 from fanfold.connectors.tls import Pem, Tls
 from fanfold.dialects.pipeline.fields import Unsupported
 from fanfold.languages.bloblang import to_text
 
 
-def compile_pattern(pattern: str | bytes) -> Any:
+def _pattern(text: str) -> Any:
+    from fanfold.functions.regexes import compile_regex
+
+    try:
+        return compile_regex(str(text))
+    except ItemError as error:
+        raise ValueError(error.message) from None
+
+
+def bytes_pattern(text: str) -> Any:
     """Raises ValueError."""
     import re2
 
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        raise ValueError(f"not a valid regular expression: {error.args[0].decode(errors='replace')}") from None
+    _pattern(text)
+    return re2.compile(text.encode())
 
 
-Pattern = Annotated[Any, Parsed(lambda text: compile_pattern(str(text)))]
+Pattern = Annotated[Any, Parsed(_pattern)]
 
 
 class Included(Settings, frozen=True, kw_only=True):

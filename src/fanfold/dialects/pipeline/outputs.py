@@ -188,7 +188,7 @@ def reject(reason: str, component: Component) -> Expr:
 
 @OUTPUTS("reject_errored", takes=Output)
 def reject_errored(written: Any, component: Component) -> Expr:
-    """Refuses failed messages and writes the others to an output. First in a `fallback`, it feeds a dead letter queue."""
+    """Refuses failed messages and writes the others to an output. In a `fallback`, they go to the next."""
     component.handling_errors()
     return call(routing.RejectFailed, _inner(written, component))
 

@@ -12,7 +12,7 @@ from fanfold.base.spans import Span
 from fanfold.connectors import files
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import SCANNERS, Ignored, Scanner
-from fanfold.dialects.pipeline.network import compile_pattern
+from fanfold.dialects.pipeline.network import bytes_pattern
 from fanfold.dialects.pipeline.processors.content import Algorithm
 from fanfold.formats.compression import ALGORITHMS
 
@@ -83,7 +83,7 @@ def _from_codec(codec: str, lines: files.Lines, span: Span) -> files.Scanner:
         case ("chunker", _, size) if size.isdecimal() and int(size):
             return files.Chunker(int(size))
         case ("regex", _, pattern) if pattern:
-            return files.Matches(compile_pattern(pattern.encode()))
+            return files.Matches(bytes_pattern(pattern))
     raise unknown("codec", codec, set(_CODECS) - {codec}, span, "write one such as lines, csv:; or gzip/lines")
 
 
@@ -151,7 +151,7 @@ class Chunker(Settings, frozen=True, kw_only=True):
 class ReMatch(Settings, frozen=True, kw_only=True):
     """A message starts wherever a regular expression matches."""
 
-    pattern: Annotated[Any, Parsed(lambda text: compile_pattern(text.encode())), Doc("The expression.")]
+    pattern: Annotated[Any, Parsed(bytes_pattern), Doc("The expression.")]
     max_buffer_size: Ignored = None
 
     def lower(self, component: Component) -> files.Scanner:

@@ -95,7 +95,12 @@ def each_value(batch: Expr, value: Expr, into: Slot, steps: Steps = ()) -> Steps
 
 def as_one_step(steps: Steps) -> Steps:
     """Keeps the compiler from putting a barrier between steps that share temporaries."""
-    return (If(TRUE, steps),)
+    return (If(TRUE, steps),) if len(steps) > 1 else steps
+
+
+def each_alone(steps: Steps) -> Steps:
+    """Runs the steps on each message in turn, as a batch of one."""
+    return (Each(steps),) if any(map(is_batch_step, steps)) else as_one_step(steps)
 
 
 def reads_batch(nodes: Iterable[Node]) -> bool:
@@ -128,7 +133,12 @@ def only_where(component: Component, test: Expr, steps: Steps) -> Steps:
         work = Set(parts.name, call(_partition, batch, verdicts)), Block(element(parts, 0), steps, results.name)
         return (*each_value(batch, test, verdicts), *work), call(_reunited, batch, results, element(parts, 1))
 
-    return on_batch(component, build)
+    return on_batch(guard_of(component), build)
+
+
+def guard_of(component: Component) -> Component:
+    """A barrier round a processor must not be taken for the processor itself."""
+    return replace(component, name=f"before {component.name}")
 
 
 def _needs_others(step: Step) -> bool:

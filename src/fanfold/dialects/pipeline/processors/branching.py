@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Annotated, Any
 
@@ -47,7 +48,6 @@ from fanfold.plan.nodes import (
     Expr,
     Fork,
     If,
-    Raise,
     Set,
     Slot,
     Step,
@@ -149,18 +149,23 @@ class _Parts(Struct, frozen=True):
             Set(into.name, call(_aligned, Slot(TASK), requests, results, dropped)),
         )
 
-    def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Any) -> Steps:
+    def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Callable[[Expr], Step]) -> Steps:
         """Maps the results onto the batch. `on_error` gives the step that deals with a message's error."""
         caught, result = new_slot("caught"), self.result
-        map_back = If(call(isinstance, result, Const(ItemError)), (Raise(result),), self.map_back)
+        map_back = Set(None, call(_raise_if_failed, result)), *self.map_back
         steps = (
             Set(result.name, call(subscript, outcomes, Slot(BATCH_INDEX))),
-            If(is_not(result, NULL), (Try((map_back,), caught.name, (on_error(caught),)),)),
+            If(is_not(result, NULL), (Try(map_back, caught.name, (on_error(caught),)),)),
         )
         return (
             Set(BATCH, call(_results_in_place, batch, outcomes)),
             Block(call(_counted_as_results, batch, outcomes), steps, into.name, BATCH_INDEX),
         )
+
+
+def _raise_if_failed(outcome: Item | ItemError) -> None:
+    if error := outcome if isinstance(outcome, ItemError) else outcome.error:
+        raise error
 
 
 def _sent(requests: list[Outcome]) -> Batch:
@@ -173,7 +178,7 @@ def _aligned(task: Task, requests: list[Outcome], batches: list[Batch], dropped_
         discard(task, sent, results, dropped_before)
         cause = _miscount(len(sent), results)
         return [request if isinstance(request, ItemError) else ItemError(cause, kind="split") for request in requests]
-    answers = (result.error or result for result in results)
+    answers = iter(results)
     return [next(answers) if isinstance(request, Item) else request for request in requests]
 
 
@@ -204,7 +209,7 @@ def _counted_as_results(batch: Batch, outcomes: list[Outcome]) -> Batch:
     calls_out=True,
 )
 class Workflow(Settings, frozen=True, kw_only=True):
-    """Runs branches in tiers, those of a tier at once, and notes in the body which succeeded, were skipped or failed."""
+    """Runs branches in tiers, those of a tier at once, and notes in the body how each went."""
 
     branches: Annotated[dict[str, Branch], Doc("The branches, by name.")] = {}
     order: Annotated[list[list[str]], Doc("The tiers. Without it, a branch follows those whose results it reads.")] = []

@@ -22,6 +22,7 @@ from fanfold.dialects.pipeline.steps import (
     DROPPED_SO_FAR,
     NOT_FAILED,
     as_one_step,
+    each_alone,
     each_value,
     flag_on_error,
     fuses,
@@ -77,7 +78,7 @@ def resource(label: str, component: Component) -> Steps:
 @PROCESSORS("for_each", Example(_DOUBLE, [2], 1), takes=list[Processor])
 def for_each(children: list[Any], component: Component) -> Steps:
     """Runs the processors on each message in turn, as a batch of one. The results rejoin as one batch."""
-    return (Each(lower_children(children, component)),)
+    return each_alone(lower_children(children, component))
 
 
 @PROCESSORS("parallel", Example(f"processors: {_DOUBLE}", [2], 1))
@@ -97,7 +98,7 @@ def try_(children: Any, component: Component) -> Steps:
     if isinstance(children, dict):
         cure = "follow it with `catch`, or use `try_catch: {processors, catch}`"
         raise fault("`try` takes a list of processors", component.span, cure)
-    return (Each(lower_children(children, component, skip_failed=True)),)
+    return each_alone(lower_children(children, component, skip_failed=True))
 
 
 @PROCESSORS("catch", Example("[{mapping: root = error()}]", [1], 1), takes=list[Processor])
@@ -124,7 +125,7 @@ class TryCatch(Settings, frozen=True, kw_only=True):
             lambda: lower_children(self.catch, component, "catch"),
         )
         noted = call(with_metadata, Slot(METADATA), Const(str(self.error_metadata)), call(_described, Slot(ERROR)))
-        return (Each((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), _CLEAR, *recovery)))),)
+        return each_alone((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), _CLEAR, *recovery))))
 
 
 def _described(error: ItemError) -> dict[str, str]:

@@ -8,7 +8,7 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.located_yaml import span_of
 from fanfold.dialects.pipeline.component import Component, lower_all
 from fanfold.dialects.pipeline.fields import PROCESSORS
-from fanfold.dialects.pipeline.steps import NOT_FAILED, has_effects, new_slot, on_batch, only_where
+from fanfold.dialects.pipeline.steps import NOT_FAILED, guard_of, has_effects, new_slot, on_batch, only_where
 from fanfold.plan.build import call
 from fanfold.plan.nodes import Block, Expr, If, ListOf, Set, Slot, Steps
 from fanfold.runtime.items import Batch
@@ -53,7 +53,7 @@ def _unless_all_failed(component: Component, steps: Steps) -> Steps:
         skip, run = Set(results.name, ListOf((batch,))), Block(batch, steps, results.name)
         return (If(call(_are_all_failed, batch), (skip,), (run,)),), results
 
-    return on_batch(component, build)
+    return on_batch(guard_of(component), build)
 
 
 def _are_all_failed(batch: Batch) -> bool:

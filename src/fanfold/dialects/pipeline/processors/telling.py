@@ -18,10 +18,11 @@ from fanfold.runtime.items import Item
 from fanfold.runtime.log import Level, log
 from fanfold.runtime.task import Task
 
+# The flow's own `logger.level` decides which lines are written, so none of them is left for the run to hide.
 _LEVELS: dict[str, Level] = {
-    "ALL": "debug",
-    "TRACE": "debug",
-    "DEBUG": "debug",
+    "ALL": "info",
+    "TRACE": "info",
+    "DEBUG": "info",
     "INFO": "info",
     "WARN": "warning",
     "ERROR": "error",

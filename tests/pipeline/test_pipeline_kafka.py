@@ -1,0 +1,41 @@
+import signal
+
+import pytest
+from support.kafka import kafka  # noqa: F401
+from support.pipelines import GATHER, SPLIT, counts, flow_file, run
+
+BROKERS = {"kafka": "addresses", "kafka_franz": "seed_brokers"}
+
+
+@pytest.fixture
+def cluster(kafka):  # noqa: F811
+    return kafka
+
+
+@pytest.mark.parametrize(
+    ("kind", "metadata"), [("kafka", {"exclude_prefixes": ["own"]}), ("kafka_franz", {"include_prefixes": ["order"]})]
+)
+def test_items_become_records_with_their_orders_key(tmp_path, cluster, kind, metadata):
+    store = {"mapping": "meta order = this.id\nmeta own = 1\nroot = this.items"}
+    output = {kind: {BROKERS[kind]: [cluster.brokers], "topic": "items", "key": "${! @order }", "metadata": metadata}}
+    done = run(tmp_path, store, SPLIT, stdin='{"id": 7, "items": [1, 2]}', output=output)
+    records = [(record.key(), record.value(), record.headers()) for record in cluster.records("items")]
+    assert (done.returncode, records) == (0, [(b"7", value, [("order", b"7")]) for value in (b"1", b"2")])
+
+
+def test_a_record_that_can_never_be_sent_fails_alone(tmp_path, cluster):
+    settings = {"topic": "t", "partitioner": "manual", "partition": "${! this.0 }", "max_msg_bytes": 1000}
+    lines = f'[2]\n["x"]\n[2, "{"x" * 2000}"]\n'
+    done = run(tmp_path, stdin=lines, output={"kafka": {"addresses": [cluster.brokers], **settings}})
+    assert (counts(done), [record.partition() for record in cluster.records("t")]) == ((1, 2, 0, 0), [2])
+
+
+@pytest.mark.parametrize("kind", BROKERS)
+def test_records_are_consumed_in_batches_and_committed(tmp_path, cluster, started, kind):
+    cluster.produce("in", [b"1", b"2"], key=b"k", headers={"h": "v"}, partition=0)
+    source = {BROKERS[kind]: [cluster.brokers], "topics": ["in"], "consumer_group": "g", "batching": {"count": 2}}
+    describe = {"mapping": "root = [this, @kafka_key, @kafka_offset, @h]"}
+    process = started("run", flow_file(tmp_path, describe, GATHER, input={kind: source}))
+    assert process.stdout.readline() == '[[1,"k",0,"v"],[2,"k",1,"v"]]\n'
+    process.send_signal(signal.SIGTERM)
+    assert (process.wait(60), cluster.committed("g", "in")[0]) == (0, 2)
