@@ -260,3 +260,11 @@ def test_the_streams_own_error_is_never_tolerated():
     flow = load(split(body("1"), on="stream(body()) map 1 / $", streaming=True, max_failed_records=9))
     with pytest.raises(fanfold.RunError, match="zero"):
         flow.run([1, 0])
+
+
+def test_streaming_splits_nested_beyond_reason_are_refused():
+    step = BOOM
+    for _ in range(30):
+        step = split(step, on="stream(body())", streaming=True)
+    with pytest.raises(fanfold.FlowError, match="nested too deeply"):
+        load(step)

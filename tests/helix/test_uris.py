@@ -313,3 +313,18 @@ def test_a_failed_tick_is_retried_with_its_counter(tmp_path):
     assert fanfold("run", write_flow(tmp_path, workflow("w", "timer://t?period=1&count=2", BOOM))).returncode == 3
     mended = write_flow(tmp_path, workflow("w", "timer://t?period=1&count=2", tick, PRINT))
     assert json_lines(fanfold("runs", "retry", "last", "--flow", mended).stdout) == [[None, {}, 1], [None, {}, 2]]
+
+
+@pytest.mark.parametrize(("before", "left"), [([], None), ([header("id", "body().id")], {"id": 1, "items": [2]})])
+def test_a_streamed_document_is_gone_unless_another_step_has_parsed_it(tmp_path, before, left):
+    steps = *before, split(body("body()"), on="body().items", streaming=True), PRINT
+    flow = write_flow(tmp_path, workflow("w", "stdin://?format=json&stream=true", *steps))
+    assert json_lines(fanfold("run", flow, stdin='{"id": 1, "items": [2]}').stdout) == [left]
+
+
+def test_a_large_document_is_split_in_groups_without_being_held(tmp_path):
+    (tmp_path / "large.json").write_text(json.dumps({"items": ["x" * 1000] * 20_001}))
+    steps = split(body("sizeOf(body())"), on="body().items", group=1000, strategy="list"), PRINT
+    done = fanfold("run", write_flow(tmp_path, workflow("w", "file://large.json", *steps)), cwd=tmp_path)
+    assert json_lines(done.stdout) == [[1000] * 20 + [1]]
+    assert "loaded whole" not in done.stderr

@@ -122,7 +122,7 @@ class WorkflowServer(HttpServer):
         if request.chunks is not None:
             if body_format in ("jsonl", "lines"):
                 return _lines(request.chunks, parsed=body_format == "jsonl")
-            content = b"".join([chunk async for chunk in request.chunks])
+            content = await _whole(request.chunks)
         return _parsed(content, body_format) if content else None
 
     def _format_of(self, request: ServerRequest) -> str:
@@ -132,6 +132,16 @@ class WorkflowServer(HttpServer):
         if not self.route.stream:
             return "text"
         return "jsonl" if media_type.endswith(("ndjson", "jsonl", "jsonlines")) else "lines"
+
+
+async def _whole(chunks: AsyncIterator[bytes]) -> bytes:
+    from fanfold.connectors.files.opening import check_record_size
+
+    content = bytearray()
+    async for chunk in chunks:
+        content += chunk
+        check_record_size(len(content), "the request")
+    return bytes(content)
 
 
 def _parsed(content: bytes, body_format: str) -> Any:

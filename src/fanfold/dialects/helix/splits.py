@@ -23,12 +23,14 @@ from fanfold.languages.starlang import Script, split_elements
 from fanfold.plan import nodes
 from fanfold.plan.build import FALSE, NULL, attribute, call, element, is_, not_, temporary
 from fanfold.plan.nodes import BODY, TASK, Const, Drop, Expr, For, If, ListOf, Policy, Put, Set, Slot
+from fanfold.plan.walk import walk
 from fanfold.runtime.gather import Outcomes
 from fanfold.runtime.task import Task
 from fanfold.runtime.units import joined
 
 _FIELD_PATH = r"""\s*(body\(\s*\)|payload)(\s*\.\w+|\s*\."[^"$]*"|\["[^"$]*"\])*\s*"""
 _BRANCH = "branch"
+_MOST_INNER_SPLITS = 200  # Each level of splits that may get an array or a stream doubles the code inside it.
 
 
 def _share(value: float) -> float:
@@ -172,8 +174,10 @@ class Split(Scattering, frozen=True, kw_only=True):
             cure = "for a concurrent stream, keep `streaming` and set `max-concurrency`"
             at.faults.add(fault("`parallel` and `streaming` exclude each other", self.span("streaming"), cure))
         document = self.streaming and at.streams_document and re.fullmatch(_FIELD_PATH, self.starlang) is not None
-        script = self.expression(at)
+        unread, script = at.lazy, self.expression(at)
         elements = self._elements(at, script)
+        if document and unread:
+            at.set_body(NULL)  # It was read as a stream, so it is gone.
         needs_size = [at.is_read("HelixSplitSize"), at.is_read("HelixSplitComplete")]
         size = at.keep(call(count, elements), "size") if any(needs_size) and not document else Const(-1)
         scattered = self.scatter(at, elements, BODY, lambda index: self._run_item(at, index, size))
@@ -204,6 +208,8 @@ class Split(Scattering, frozen=True, kw_only=True):
             return on_stream
         if not may_stream:
             return on_array
+        if sum(isinstance(node, nodes.Split) for node in walk(on_array.steps)) > _MOST_INNER_SPLITS:
+            raise fault("streaming splits are nested too deeply", on_array.span, "move some into a direct:// workflow")
         return If(is_(call(unless_stream, on_array.elements), NULL), (on_stream,), (on_array,))
 
 
