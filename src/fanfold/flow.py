@@ -12,6 +12,7 @@ from fanfold.plan.flow import Plan
 from fanfold.results import Failure, Message, Result, RunError
 from fanfold.runtime.catching import locate
 from fanfold.runtime.clock import Clock, DeadlinePassed, deadline, run_without_loop
+from fanfold.runtime.effects import Perform, perform_directly
 from fanfold.runtime.items import Item
 from fanfold.runtime.places import RECORD
 from fanfold.runtime.program import Form
@@ -27,9 +28,11 @@ class Flow:
     A `bytes` body is raw content, a `str` is text, and anything else is a parsed value, which is never changed.
     """
 
-    def __init__(self, plan: Plan, options: RunOptions, clock: Clock | None = None) -> None:
+    def __init__(
+        self, plan: Plan, options: RunOptions, clock: Clock | None = None, perform: Perform = perform_directly
+    ) -> None:
         self.plan = plan
-        self._options, self._clock = options, clock
+        self._options, self._clock, self._perform = options, clock, perform
         self._program = CompiledEntry(Compiler(plan), plan.entries[0])
         self._code = self._program.code(Form())
         self._sessions: dict[Any, Session] = {}
@@ -111,7 +114,7 @@ class Flow:
         if loop not in self._sessions:
             for closed in [other for other in list(self._sessions) if other is not None and other.is_closed()]:
                 self._sessions.pop(closed, None)
-            self._sessions.setdefault(loop, Session(self._options, self._clock))
+            self._sessions.setdefault(loop, Session(self._options, self._clock, self._perform))
         return self._sessions[loop].for_run()
 
     async def _run(self, session: Session, body: Any, metadata: Metadata) -> Result:
@@ -159,7 +162,7 @@ class Flow:
         except (ItemError, UnicodeError) as error:
             task.fail_record(locate(error, (None, position, body, RECORD, given)), 0)
         except Abort as abort:
-            raise RunError(Failure((), None, str(abort), "output")) from None
+            raise RunError(Failure((), abort.step, str(abort), "output")) from abort.__cause__
         items = [item for batch in task.delivered for item in batch]
         for item in items:
             if item.error is not None:

@@ -39,6 +39,7 @@ def _load(
     actions: str | os.PathLike[str] | None = None,
     secrets: Mapping[str, Mapping[str, str]] | None = None,
     variables: Mapping[str, Any] | None = None,
+    mocks: Mapping[str, Any] | None = None,
     clock: Clock | None = None,
     concurrency: int | None = None,
     rate: float | None = None,
@@ -53,4 +54,10 @@ def _load(
         secrets=secrets or {},
         variables=variables or {},
     )
-    return Flow(plan, RunOptions(concurrency=concurrency, rate=rate, pass_failed=pass_failed), clock)
+    options = RunOptions(concurrency=concurrency, rate=rate, pass_failed=pass_failed)
+    if mocks is None:
+        return Flow(plan, options, clock)
+    from fanfold.tools.mocks import Mocks
+
+    mocked = Mocks(plan, mocks)
+    return Flow(mocked.plan, options, clock, mocked.perform)

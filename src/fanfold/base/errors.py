@@ -54,6 +54,8 @@ class Abort(BaseException):
     Not an Exception, so that no handler in a flow can take it for a failed item.
     """
 
+    step: str | None = None
+
     def __str__(self) -> str:
         return mask(super().__str__())
 

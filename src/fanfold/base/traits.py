@@ -27,8 +27,12 @@ class Traits(Struct, frozen=True):
     """`f(value, key)` gives that field of an object and looks at nothing else in it."""
     forwards: bool = False
     """Given an object or an array (or a `LazyArray`) first, it gives that back, or fails, without looking inside."""
+    carries: bool = False
+    """It packs its first argument into an object of ours, or unpacks it: fields read later are that value's."""
     awaits: bool = False
     """A coroutine function that waits only for what its arguments hold, such as an async stream."""
+    in_process: bool = False
+    """The function of an `Effect` that only keeps state in the process, so that mocks and dry runs let it run."""
     forms: tuple[InlineForm, ...] = ()
 
 
@@ -60,8 +64,16 @@ def forwards(function: Function) -> Function:
     return _declare(function, pure=not traits_of(function).awaits, forwards=True)
 
 
+def carries(function: Function) -> Function:
+    return _declare(function, carries=True)
+
+
 def awaits(function: Function) -> Function:
     return _declare(function, pure=False, awaits=True)
+
+
+def in_process(function: Function) -> Function:
+    return _declare(function, in_process=True)
 
 
 def returns(result: type) -> Callable[[Function], Function]:

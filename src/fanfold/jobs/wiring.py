@@ -42,8 +42,8 @@ class Wired(Struct, frozen=True):
     lines: list[Line]
 
 
-def wire(request: Request, source: spans.Source, environment: Environment) -> Wired:
-    plan = request.plan(source, environment)
+def wire(request: Request, source: spans.Source, environment: Environment, plan: Plan | None = None) -> Wired:
+    plan = plan or request.plan(source, environment)
     compiler, entries = Compiler(plan), _entries(plan, request)
     lines = [
         Line(CompiledEntry(compiler, entry), _source(entry, plan, request, compiler), sink)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from hashlib import blake2b
 from typing import Any, get_type_hints
@@ -11,15 +11,13 @@ import msgspec
 
 from fanfold.base.errors import ItemError
 from fanfold.journal import codec
-from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.effects import Call, EffectSite, Perform
 from fanfold.runtime.places import Place, index_path, key_of
 
 GROUP_SIZE = 48
 """With a window of open calls, what a crash can repeat stays under two windows."""
 _GROUP_SECONDS = 0.05
 _WHOLE_RECORD = 2**62
-
-Perform = Callable[[EffectSite, Call, Any], Awaitable[Any]]
 
 
 class CallLog:

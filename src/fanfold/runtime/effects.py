@@ -35,5 +35,8 @@ class Call(Struct):
     """Set in journalled runs. It is the same for every attempt, also after a resume."""
 
 
+Perform = Callable[[EffectSite, Call, Any], Awaitable[Any]]
+
+
 def perform_directly(site: EffectSite, call: Call, request: Any) -> Awaitable[Any]:
     return site.perform(call, request)

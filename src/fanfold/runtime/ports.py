@@ -116,6 +116,10 @@ class Sink(ABC):
         The result is the items that it refused, each with its error. It is a future if confirmation comes later.
         """
 
+    def request_for(self, batch: Batch, index: int) -> object:
+        """What it would send for that item, if that is more than the body. A dry run shows it."""
+        return None
+
     async def flush(self) -> None:
         """Nothing more is coming for now, so what waits for a batch to fill must go."""
         return

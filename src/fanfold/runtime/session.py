@@ -11,7 +11,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.errors import Interrupted
 from fanfold.runtime.clock import Clock
-from fanfold.runtime.effects import Call, EffectSite, perform_directly
+from fanfold.runtime.effects import Perform, perform_directly
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Recorder
 
@@ -43,13 +43,13 @@ class RunOptions(Struct, frozen=True, kw_only=True):
 class Session:
     """Belongs to one event loop, or to none if nothing in the flow waits."""
 
-    def __init__(self, options: RunOptions, clock: Clock | None = None) -> None:
+    def __init__(self, options: RunOptions, clock: Clock | None = None, perform: Perform = perform_directly) -> None:
         self.options = options
         self.clock = clock or Clock()
         self.recorder = Recorder()
         self.tally: Tally | None = None
         """A job has one; a call of the library does not."""
-        self.perform: Callable[[EffectSite, Call, Any], Awaitable[Any]] = perform_directly
+        self.perform = perform
         """Every effect goes through this. The journal, mocks and dry runs wrap or replace it."""
         self.stopping = False
         self._resources: dict[Hashable, Any] = {}
