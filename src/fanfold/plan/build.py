@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from fanfold.base.spans import Span
-from fanfold.base.traits import inline, pure, returns
+from fanfold.base.traits import carries, inline, pure, returns
 from fanfold.plan.nodes import (
     BODY,
     ERROR,
@@ -116,7 +116,8 @@ def element(container: Expr, key: int | str) -> Expr:
 
 @cache
 def _getter(name: str) -> Callable[[Any], Any]:
-    return inline(f"{{0}}.{name}", None)(attrgetter(name))
+    getter = inline(f"{{0}}.{name}", None)(attrgetter(name))
+    return carries(getter) if name == BODY else getter
 
 
 def attribute(value: Expr, name: str) -> Expr:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
+from fanfold.base.traits import carries
 from fanfold.runtime.places import Place, Site, lineage
 
 
@@ -18,6 +19,7 @@ class Item(Struct, frozen=True):
     place: Place
 
 
+carries(Item)
 Batch = list[Item]
 
 

@@ -14,10 +14,9 @@ from fanfold.base.diagnostics import Diagnostic
 from fanfold.base.spans import Span
 from fanfold.base.traits import traits_of
 from fanfold.plan import nodes
-from fanfold.plan.build import attribute, distinct, identical
+from fanfold.plan.build import distinct, identical
 from fanfold.plan.nodes import BODY, Expand, Node, Rebatch, Split, Step, Steps
 from fanfold.plan.walk import children, is_batch_step, rebuild, walk
-from fanfold.runtime.items import Item
 from fanfold.runtime.streaming import StreamedPaths
 
 Path = tuple[str, ...]
@@ -228,9 +227,7 @@ class _Reader:
             result = frozenset(path if _is_computed(path) else (*path, str(key.value)) for path in arguments.pop(0))
         elif traits.forwards:
             result = arguments.pop(0)
-        elif node.function is Item or (
-            node.arguments and getattr(attribute(node, "body"), "function", None) is node.function
-        ):  # A branch's copy. Its body is read whole, and is still followed by name.
+        elif traits.carries:
             result = arguments[0]
         computed = self._computed(arguments)
         return result or computed
