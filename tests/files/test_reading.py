@@ -266,7 +266,8 @@ class TestLargeDocuments:
         for block in self.blocks(scanner, self.DOCUMENT + b"\r\n" + self.DOCUMENT + b"\n", field):
             (skeleton,) = block.bodies
             items = skeleton["data"]["items"]
-            assert block.lazy and isinstance(items, LazyArray) and field in skeleton and "noise" not in skeleton
+            assert block.lazy and isinstance(items, LazyArray) and field in skeleton
+            assert isinstance(skeleton["noise"], LazyArray)
             assert not measured or len(items) == len(self.ITEMS)
             assert tuple(iter(items)) == self.ITEMS
             seen += 1

@@ -132,6 +132,20 @@ def test_a_path_that_names_no_array_fails_once(flow, tmp_path, array, found):
     done = fanfold("run", flow(array=array), "-i", save(tmp_path / "e.json.gz"))
     assert (done.returncode, done.stdout) == (3, "")
     assert "1 failed" in done.stderr and found in done.stderr
+    assert "not on record" in fanfold("runs", "retry", "last", "--flow", flow()).stderr
+
+
+def test_the_other_dialects_stream_too(tmp_path):
+    split = {"starlang": "payload.data.items", "steps": [{"target": {"uri": "stdout://"}}]}
+    helix = {"workflows": [{"id": "main", "trigger": {"uri": "direct://main"}, "steps": [{"split": split}]}]}
+    scatter = {"ref": "s", "action": "core.transform.scatter", "args": {"collection": "${{ TRIGGER.data.items }}"}}
+    gather = {"ref": "g", "action": "core.transform.gather", "depends_on": ["s"], "args": {"items": "${{ 1 }}"}}
+    helix["workflows"][0]["steps"].append({"set-body": {"starlang": "payload.region"}})
+    path = save(tmp_path / "e.json")
+    for flow in helix, {"actions": [scatter, gather], "returns": "${{ TRIGGER.region }}"}:
+        (tmp_path / "flow.yaml").write_text(json.dumps(flow))
+        done = fanfold("run", tmp_path / "flow.yaml", "-i", path, "-o", "-")
+        assert "second pass" in done.stderr and f"{ITEMS:,} succeeded" in done.stderr
 
 
 def test_head_ends_it_quietly(flow, tmp_path):

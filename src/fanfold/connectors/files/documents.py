@@ -27,6 +27,7 @@ Windows = Iterator[list[Any]]
 
 _UNREAD_BYTES_KEPT = limits.MIB
 """Small values that the flow does not read stay in the skeleton, for failure records and for a corrected flow."""
+_MOST_MARKS = 100
 _DECOMPRESSED_AGAIN_BYTES = 64 * limits.MIB
 """An array that starts further into a compressed file is spooled, or many of them would take quadratic time."""
 
@@ -42,7 +43,7 @@ class LargeDocuments:
         """Asked on meeting a large document. Warns if a line of the flow is in the way."""
         paths = self.source.paths
         if (obstacle := paths.obstacle) is not None:
-            message = f"{obstacle.message}, so a large document in {self.source.name} is loaded whole"
+            message = f"{obstacle.message}: a large document in {self.source.name} is loaded whole"
             self.say("warning", str(Diagnostic(message, obstacle.span, obstacle.cure)))
         return bool(paths.arrays) and obstacle is None
 
@@ -72,7 +73,7 @@ class _Skeleton:
         self._awaited = set(paths.read | paths.arrays)
         self._wanted = frozenset(self._awaited)
         self._above = {path[:length] for path in self._wanted for length in range(len(path))}
-        self._allowance = _UNREAD_BYTES_KEPT
+        self._allowance, self._marks_left = _UNREAD_BYTES_KEPT, _MOST_MARKS
         self._released = False
         self.root: dict[str, Any] = {}
 
@@ -102,8 +103,10 @@ class _Skeleton:
         if not self._released and self._allowance > 0 and stream.fits(min(self._allowance, limits.BLOCK_BYTES)):
             parent[key] = stream.value()
             self._allowance -= len(key) + stream.offset - start
-        else:
-            stream.skip()
+            return
+        stream.skip()
+        if not self._released and self._marks_left:
+            parent[key], self._marks_left = _Skipped(), self._marks_left - 1
 
     def _array(self, parent: dict[str, Any], key: str, path: Path) -> Iterator[bool]:
         parent[key] = array = StreamedArray(self._source, self._stream)
@@ -118,6 +121,16 @@ class _Skeleton:
             self._released = True
             yield True
             array.finish()
+
+
+class _Skipped(LazyArray):
+    """Marks where an unread value was left out, so that a retry cannot take the skeleton for the whole document."""
+
+    def windows(self) -> Windows:
+        raise Abort("a value that was left out of a large document is needed after all")
+
+    def __len__(self) -> int:
+        return sum(map(len, self.windows()))
 
 
 class StreamedArray(LazyArray):
