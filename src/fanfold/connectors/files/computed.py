@@ -68,6 +68,10 @@ class ComputedFileSink(Sink):
         self._path_of, self._bodies, self._codec = path_of, bodies, codec
         self._tracked: set[str] = set()
 
+    def request_for(self, batch: Batch, index: int) -> FileWrite:
+        content = self._codec.frame(self._bodies.encode(batch[index].body))
+        return FileWrite(self._path_of(batch[index], batch, index), content, self._codec.replace)
+
     async def write(self, task: Task, batches: list[Batch]) -> Batch:
         def track(path: str) -> None:
             if path not in self._tracked and is_plain_file(path):
@@ -89,8 +93,8 @@ class ComputedFileSink(Sink):
         for batch in batches:
             for index, item in enumerate(batch):
                 try:
-                    content = self._codec.frame(self._bodies.encode(item.body))
-                    files.setdefault(self._path_of(item, batch, index), []).append((item, content))
+                    request = self.request_for(batch, index)
+                    files.setdefault(request.path, []).append((item, request.content))
                 except UNWRITABLE as error:
                     refused.append(replace(item, error=unwritable(error)))
         return files, refused

@@ -51,7 +51,7 @@ class FileSource(Source):
         delete_on_finish: bool = False,
     ) -> None:
         """`metadata` is given each file's path and time of modification."""
-        self._patterns, self._scanner, self._metadata, self._deletes = paths, scanner, metadata, delete_on_finish
+        self._patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
         self._downloads: dict[str, io.FileIO] = {}
 
     @cached_property
@@ -61,7 +61,7 @@ class FileSource(Source):
 
     @property
     def resumable(self) -> bool:  # type: ignore[override]
-        return not self._deletes and all(map(is_plain_file, self.paths))
+        return not self.deletes and all(map(is_plain_file, self.paths))
 
     def files(self) -> Sequence[str]:
         return list(filter(is_plain_file, self.paths))
@@ -91,12 +91,12 @@ class FileSource(Source):
         blocks = self._blocks(feed, index, path, offset, line, lambda: feed.session.stopping or bool(over))
         try:
             while block := await next_aside(blocks):
-                if self._deletes:
+                if self.deletes:
                     block.acknowledge = lambda receipt: receipts.append(receipt) if receipt.failed else None
                 await feed.push(block)
         finally:
             over.append(True)  # Frees a thread that still waits for a pipe.
-        if self._deletes and is_plain_file(path):
+        if self.deletes and is_plain_file(path):
             await feed.drain()
             _delete(path, safe=not receipts or feed.session.recorder.keeps_failures)
 
