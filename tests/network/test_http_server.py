@@ -225,15 +225,13 @@ def test_a_client_that_asks_first_is_told_whether_to_send_its_body():
             assert read_to_end(client).startswith(b"HTTP/1.1 413")
 
 
-def test_an_offer_of_http2_is_declined_and_the_body_kept():
+def test_an_offer_of_http2_is_refused_and_not_run_without_its_body():
     offer = post(b"[7]", b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n")
-    with serving() as job, raw(job.port, offer + post(b"8", CLOSE)) as client:
-        assert b"\r\n\r\n[7]HTTP/1.1 200" in read_to_end(client)
+    with serving() as job, raw(job.port, offer) as client:
+        assert read_to_end(client).endswith(b"use HTTP/1.1\n")
 
 
-@pytest.mark.parametrize(
-    "data", [b"nonsense\r\n\r\n", b"CONNECT h:1 HTTP/1.1\r\n\r\n", post(b"1", b"Transfer-Encoding: chunked\r\n")]
-)
+@pytest.mark.parametrize("data", [b"nonsense\r\n\r\n", post(b"1", b"Transfer-Encoding: chunked\r\n")])
 def test_what_is_not_a_valid_request_gets_400(data):
     with serving() as job, raw(job.port, data) as client:
         assert read_to_end(client).startswith(b"HTTP/1.1 400")

@@ -11,7 +11,7 @@ from string import punctuation
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from msgspec.structs import replace
-from pyqwest import Headers, Request, Response
+from pyqwest import Headers, HTTPHeaderName, Request, Response
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
@@ -171,19 +171,19 @@ def _name(request: HttpRequest) -> str:
 def _reply_headers(headers: Headers, everything: bool) -> dict[str, str]:
     if everything:
         return {name: ", ".join(headers.getall(name)) for name in headers}
-    content_type = headers.get("content-type")
+    content_type = headers.get(HTTPHeaderName.CONTENT_TYPE)
     return {} if content_type is None else {"content-type": content_type}
 
 
 async def _read(request: HttpRequest, response: Response, watch: Watch) -> bytes:
     """Stops at the declared length, which saves asking the transport's thread for the end of the body."""
-    declared = response.headers.get("content-length")
+    declared = response.headers.get(HTTPHeaderName.CONTENT_LENGTH)
     expected = int(declared) if declared and declared.isdigit() and request.method != "HEAD" else None
     content, chunks, size = response.content, [], 0
     try:
         while size != expected:
-            if (expected or size) > limits.RESPONSE_BYTES or size > limits.RESPONSE_BYTES:
-                limit = f"the response size limit of {limits.RESPONSE_BYTES // limits.MIB} MiB"
+            if size > limits.RESPONSE_BYTES or (expected and expected > limits.RESPONSE_BYTES):
+                limit = limits.named("response size", limits.RESPONSE_BYTES)
                 raise HopelessCall(f"the reply to {_name(request)} is over {limit}", kind="http")
             chunk = await watch.on(content.__anext__())
             chunks.append(chunk)

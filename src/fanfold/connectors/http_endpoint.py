@@ -12,11 +12,9 @@ from msgspec.structs import replace
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http_connection import Exchange
-from fanfold.connectors.http_listener import Listener
+from fanfold.connectors.http_listener import Listener, Scope, check_reply, send_reply
 from fanfold.connectors.http_server import LOOPBACK, HttpServer, Reply, ServerRequest, address_of
 from fanfold.connectors.timeouts import Timeouts, Watch
-from fanfold.connectors.urls import check_header
 from fanfold.runtime.gates import limiter_for
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed
@@ -39,7 +37,8 @@ class Endpoint:
         self._server, self._feed = server, feed
         self._timeouts = Timeouts(feed.session.clock)
         self._limiter = limiter_for(feed.session, self.route.rate_limit) if self.route.rate_limit else None
-        self._open: set[asyncio.Task[Any]] = set()
+        self._open: dict[asyncio.Task[Any], int] = {}
+        """Requests in flight, each with the bytes of body that it holds."""
         self._bytes_held = 0
         self._stopped = asyncio.Event()
         self._abort: Abort | None = None
@@ -78,31 +77,43 @@ class Endpoint:
     def refuse_for_now(self, message: str, status: int = 503, seconds: float = 1) -> Reply:
         return self.refuse(status, message, ("retry-after", str(ceil(seconds))))
 
-    async def handle(self, exchange: Exchange) -> None:
-        reply = self._turn_away(exchange)
-        if reply is None:
-            task = asyncio.current_task()
-            assert task is not None
-            self._open.add(task)
-            watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS)
-            watch.future = task
-            exchange.cancels = task if self.route.cancel_on_disconnect else None
-            try:
-                reply = await self._answer(exchange, watch)
-            except (Exception, Abort, asyncio.CancelledError) as error:
-                reply = self._answer_failure(exchange.request, error, watch)
-            finally:
-                watch.end()
-                self._open.remove(task)
-                self._bytes_held -= exchange.held
-        exchange.connection.answer(exchange, reply)
+    async def handle(self, scope: Scope, parameters: dict[str, str], receive: Any, send: Any) -> None:
+        client = scope["client"][0] if scope["client"] else ""
+        request = ServerRequest(
+            scope["method"], scope["path"], parameters, scope["query_string"], scope["headers"], client
+        )
+        reply = self._turn_away(request)
+        if reply is not None:
+            if request.header(b"expect"):  # The body may never come, so the next request could be taken for it.
+                reply = replace(reply, headers=(*reply.headers, ("connection", "close")))
+            await send_reply(send, reply)
+            return
+        task, connection = asyncio.current_task(), scope["state"]["connection"]
+        assert task is not None
+        self._open[task] = 0
+        watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS)
+        watch.future = task
+        if self.route.cancel_on_disconnect:
+            connection.cancels = task
+        try:
+            reply = await self._answer(request, receive, watch)
+        except (Exception, Abort, asyncio.CancelledError) as error:
+            reply = self._answer_failure(request, error, watch)
+        finally:
+            connection.cancels = None
+            watch.end()
+            self._bytes_held -= self._open.pop(task)
+        await send_reply(send, reply)
 
-    def _turn_away(self, exchange: Exchange) -> Reply | None:
+    def _turn_away(self, request: ServerRequest) -> Reply | None:
         route = self.route
         if self.stopping:
             return self.refuse_for_now("the server is stopping")
-        if route.max_body is not None and exchange.length > route.max_body:
-            return self.refuse(413, self._too_large())
+        for name, value in request.raw_headers:
+            if name == b"content-length" and route.max_body is not None and int(value) > route.max_body:
+                return self.refuse(413, self._too_large())
+            if name == b"upgrade" and request.method != "GET":  # uvicorn would pass the request on without its body.
+                return self.refuse(400, "a request cannot offer an upgrade; use HTTP/1.1", ("connection", "close"))
         if len(self._open) >= route.max_in_flight:
             return self.refuse_for_now(_OVERLOADED)
         if self._limiter is not None:
@@ -112,14 +123,11 @@ class Endpoint:
             self._limiter.reserve(now)
         return None
 
-    async def _answer(self, exchange: Exchange, watch: Watch) -> Reply:
-        request = exchange.request
+    async def _answer(self, request: ServerRequest, receive: Any, watch: Watch) -> Reply:
         if self.route.stream:
-            request.chunks = self._chunks(exchange)
-        elif exchange.complete:
-            request.body = self._hold(exchange, exchange.take())
+            request.chunks = self._chunks(receive)
         else:
-            request.body = await self._read(exchange, watch)
+            request.body = await self._read(receive, watch)
         if not self.route.timeout:
             watch.end()
         try:
@@ -132,9 +140,7 @@ class Endpoint:
         reply = self._server.reply(receipt)
         if receipt.error is not None:
             _log_failure(request, reply.status, receipt.error)
-        for name, value in reply.headers:
-            check_header(name, value)
-        return reply
+        return check_reply(reply)
 
     def _answer_failure(self, request: ServerRequest, error: BaseException, watch: Watch) -> Reply:
         if isinstance(error, _Refused):
@@ -152,33 +158,38 @@ class Endpoint:
             self.stop()
         return self.refuse(500, "the request could not be completed; the server's log says why")
 
-    async def _read(self, exchange: Exchange, watch: Watch) -> bytes:
+    async def _read(self, receive: Any, watch: Watch) -> bytes:
+        task, chunks = watch.future, []
         try:
-            return b"".join([self._hold(exchange, chunk) async for chunk in self._chunks(exchange)])
+            while True:
+                message = await receive()
+                chunks.append(chunk := self._chunk(message, self._open[task]))
+                self._open[task] += len(chunk)
+                self._bytes_held += len(chunk)
+                if self._bytes_held > _MOST_BODY_BYTES_HELD and self._bytes_held > self._open[task]:
+                    raise _Refused(503, _OVERLOADED)
+                if not message["more_body"]:
+                    return b"".join(chunks)
         except asyncio.CancelledError:
             if watch.expired:
                 raise _Refused(408, "the body did not arrive in time") from None
             raise
 
-    async def _chunks(self, exchange: Exchange) -> AsyncIterator[bytes]:
-        size = 0
-        while exchange.chunks or not exchange.complete:
-            await exchange.arrival()
-            if exchange.gone and not exchange.complete:
-                raise _Refused(400, "the client left before the body ended")
-            if chunk := exchange.take():
-                size += len(chunk)
-                if self.route.max_body is not None and size > self.route.max_body:
-                    raise _Refused(413, self._too_large())
+    async def _chunks(self, receive: Any) -> AsyncIterator[bytes]:
+        size, more = 0, True
+        while more:
+            message = await receive()
+            chunk, more = self._chunk(message, size), message["more_body"]
+            size += len(chunk)
+            if chunk:
                 yield chunk
 
-    def _hold(self, exchange: Exchange, chunk: bytes) -> bytes:
-        exchange.held += len(chunk)
-        self._bytes_held += len(chunk)
-        if self.route.max_body is not None and exchange.held > self.route.max_body:
+    def _chunk(self, message: dict[str, Any], size_before: int) -> bytes:
+        chunk: bytes | None = message.get("body")
+        if chunk is None:
+            raise _Refused(400, "the client left before the body ended")
+        if self.route.max_body is not None and size_before + len(chunk) > self.route.max_body:
             raise _Refused(413, self._too_large())
-        if self._bytes_held > _MOST_BODY_BYTES_HELD and self._bytes_held > exchange.held:
-            raise _Refused(503, _OVERLOADED)
         return chunk
 
     def _too_large(self) -> str:

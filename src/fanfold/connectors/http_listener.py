@@ -1,4 +1,4 @@
-"""A listening port, and the choice among the routes that share it."""
+"""A listening port: uvicorn's protocol on the running loop, and the choice among the routes that share it."""
 
 from __future__ import annotations
 
@@ -6,22 +6,64 @@ import asyncio
 import os
 import re
 import socket
-from collections.abc import Coroutine
-from email.utils import formatdate
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import unquote
 
+from uvicorn import Config
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+from fanfold.base import limits
 from fanfold.base.errors import UsageError
-from fanfold.connectors.http_connection import Connection, Exchange
-from fanfold.connectors.http_server import Reply, Route, ServerRequest
+from fanfold.connectors.http_server import Reply, Route
+from fanfold.connectors.urls import FRAMING_HEADERS, check_header
 
 if TYPE_CHECKING:
     from fanfold.connectors.http_endpoint import Endpoint
 
+Scope = dict[str, Any]
 _BACKLOG = 2048
+_MOST_HEADER_BYTES = limits.MIB
 _IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _LAST_REPLIES_SECONDS = 2
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+
+
+class Connection(HttpToolsProtocol):
+    """Adds what uvicorn lacks: a limit on headers, one on silence outside a request, and news of a disconnect."""
+
+    cancels: asyncio.Task[Any] | None = None
+    _head_bytes = _silent_seconds = 0
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.app_state = {"connection": self}
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.scope is not None and "path" in self.scope:
+            self._head_bytes = 0
+            return
+        self._head_bytes += len(data)
+        if self._head_bytes > _MOST_HEADER_BYTES:
+            self.send_400_response(f"the headers are over {limits.named('size', _MOST_HEADER_BYTES)}")
+
+    def on_response_complete(self) -> None:
+        """uvicorn would set a timer here for every request. `tick` does its job."""
+        self._silent_seconds = 0
+        if self.pipeline or self.flow.read_paused:
+            super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.cancels is not None:
+            self.cancels.cancel()
+
+    def tick(self) -> None:
+        self._silent_seconds += self.cycle is None or self.cycle.response_complete
+        if self._silent_seconds > _IDLE_SECONDS:
+            self.transport.close()
 
 
 class _Path:
@@ -33,7 +75,7 @@ class _Path:
 
     def match(self, raw_path: bytes) -> dict[str, str] | None:
         """An encoded slash stays inside its segment."""
-        found = self._pattern.fullmatch(unquote(re.sub("%(2[fF5])", r"%25\1", raw_path.decode(errors="replace"))))
+        found = self._pattern.fullmatch(unquote(re.sub("%(2[fF5])", r"%25\1", raw_path.decode())))
         return found and dict(zip(self._names, map(unquote, found.groups()), strict=True))
 
 
@@ -48,8 +90,7 @@ class Listener:
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
         self._routes: list[tuple[_Path, Endpoint]] = []
         self._literal: dict[tuple[str, str | None], Endpoint] = {}
-        self.connections: set[Connection] = set()
-        self.date_header = b""
+        self._state = ServerState()
         self._serving = asyncio.create_task(self._serve())
 
     def add(self, endpoint: Endpoint) -> None:
@@ -66,49 +107,74 @@ class Listener:
         self._serving.cancel()
         await asyncio.wait([self._serving])
         self._socket.close()
-        for connection in list(self.connections):
-            connection.transport.close()
+        for connection in list(self._state.connections):
+            connection.shutdown()
         give_up = asyncio.get_running_loop().time() + _LAST_REPLIES_SECONDS
-        while self.connections and asyncio.get_running_loop().time() < give_up:
+        while self._state.connections and asyncio.get_running_loop().time() < give_up:
             await asyncio.sleep(0.01)
-        for connection in list(self.connections):
+        for connection in list(self._state.connections):
             connection.transport.abort()
 
     async def _serve(self) -> None:
-        loop = asyncio.get_running_loop()
-        server = await loop.create_server(lambda: Connection(self), sock=self._socket, backlog=_BACKLOG)
+        """uvicorn's `Server` is not used: it takes over signals, and exits the process on errors."""
+        config = Config(
+            self._dispatch,
+            interface="asgi3",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+        )
+        server = await asyncio.get_running_loop().create_server(
+            lambda: Connection(config, self._state, {}), sock=self._socket, backlog=_BACKLOG
+        )
         try:
             while True:
-                self.date_header = f"date: {formatdate(usegmt=True)}\r\n".encode()
                 await asyncio.sleep(1)
-                for connection in list(self.connections):
-                    connection.tick(_IDLE_SECONDS)
+                for connection in list(self._state.connections):
+                    cast(Connection, connection).tick()
         finally:
             server.close()
 
-    def handle(self, exchange: Exchange) -> Coroutine[Any, Any, None]:
-        request = exchange.request
-        endpoint = self._literal.get((request.path, request.method)) or self._literal.get((request.path, None))
-        return self._search(exchange) if endpoint is None else endpoint.handle(exchange)
+    def _dispatch(self, scope: Scope, receive: Any, send: Any) -> Awaitable[None]:
+        endpoint = self._literal.get((scope["path"], scope["method"])) or self._literal.get((scope["path"], None))
+        return self._search(scope, receive, send) if endpoint is None else endpoint.handle(scope, {}, receive, send)
 
-    async def _search(self, exchange: Exchange) -> None:
-        request = exchange.request
+    async def _search(self, scope: Scope, receive: Any, send: Any) -> None:
         allowed: list[str] = []
         for path, endpoint in self._routes:
-            if (parameters := path.match(exchange.raw_path)) is not None:
-                if not endpoint.route.methods or request.method in endpoint.route.methods:
-                    request.parameters = parameters
-                    await endpoint.handle(exchange)
+            if (parameters := path.match(scope["raw_path"])) is not None:
+                if not endpoint.route.methods or scope["method"] in endpoint.route.methods:
+                    await endpoint.handle(scope, parameters, receive, send)
                     return
                 allowed += endpoint.route.methods
-        exchange.connection.answer(exchange, self._unrouted(request, allowed))
+        await send_reply(send, self._unrouted(scope, allowed))
 
-    def _unrouted(self, request: ServerRequest, allowed: list[str]) -> Reply:
+    def _unrouted(self, scope: Scope, allowed: list[str]) -> Reply:
         endpoints = [endpoint for _, endpoint in self._routes]
         if allowed:
-            return endpoints[0].refuse(405, f"{request.method} is not allowed here", ("allow", ", ".join(allowed)))
-        if request.path == "/ready" and any(endpoint.stopping for endpoint in endpoints):
+            return endpoints[0].refuse(405, f"{scope['method']} is not allowed here", ("allow", ", ".join(allowed)))
+        if scope["path"] == "/ready" and any(endpoint.stopping for endpoint in endpoints):
             return endpoints[0].refuse_for_now("the server is stopping")
-        if request.path in ("/ready", "/ping"):
+        if scope["path"] in ("/ready", "/ping"):
             return Reply(200, b"OK\n")
         return endpoints[0].refuse(404, "nothing is served at this path")
+
+
+def check_reply(reply: Reply) -> Reply:
+    for name, value in reply.headers:
+        check_header(name, value)
+    if not 200 <= reply.status <= 599:
+        raise ValueError(f"{reply.status} is not a status that a reply can have")
+    return reply
+
+
+async def send_reply(send: Any, reply: Reply) -> None:
+    has_body = reply.status not in (204, 304)
+    headers = [(b"content-length", b"%d" % len(reply.body))] if has_body else []
+    for name, value in reply.headers:
+        if name.lower() not in FRAMING_HEADERS:
+            headers.append((name.encode(), value.encode()))
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    await send({"type": "http.response.body", "body": reply.body if has_body else b""})

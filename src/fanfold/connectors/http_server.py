@@ -146,7 +146,7 @@ async def lines_of(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
             yield [line.removesuffix(b"\r") for line in b"".join((rest, chunk[: end - 1])).split(b"\n")]
             rest.clear()
         rest += chunk[end:]
-        if len(rest) > limits.RESPONSE_BYTES:
-            raise ItemError(f"a line is over the limit of {limits.RESPONSE_BYTES // limits.MIB} MiB", kind="input")
+        if len(rest) > limits.RECORD_BYTES:
+            raise ItemError(f"a line is over {limits.named('record size', limits.RECORD_BYTES)}", kind="input")
     if rest:
         yield [bytes(rest)]

@@ -35,6 +35,7 @@ class Watch(Struct, eq=False):
 
     def end(self) -> None:
         self.watched.discard(self)
+        self.future = None  # Its result may hold a socket, which a traceback would then keep open.
 
 
 class Timeouts:
@@ -66,6 +67,6 @@ class Timeouts:
         now = max(self._clock.now(), self._due)
         for watch in [watch for watch in self._watched if watch.deadline <= now]:
             watch.expired = True
-            watch.end()
             watch.future.cancel()
+            self._watched.discard(watch)
         self._wake_at(min((watch.deadline for watch in self._watched), default=_NEVER))
