@@ -68,6 +68,9 @@ def emit_try(node: nodes.Try, out: Emitter) -> None:
         emit_steps(node.steps, out)
     with handling(node.caught, out, boundary=node.boundary):
         emit_steps(node.handler, out)
+    if node.always:
+        with out.block("finally:"):
+            emit_steps(node.always, out)
 
 
 @contextmanager

@@ -206,7 +206,7 @@ class Writer:
     def block(self, header: str) -> Iterator[None]:
         """What was known before a loop or a function may no longer hold inside it."""
         keyword = header.removeprefix("async ").split()[0].rstrip(":")
-        cost = {"if": 0, "else": 0, "def": 0, "except": 3}.get(keyword, 1)
+        cost = {"if": 0, "else": 0, "def": 0, "except": 3, "finally": 2}.get(keyword, 1)
         outer, frame = self._facts, self.frame
         self.line(header)
         self._facts = [{}] if keyword in ("for", "while", "def") else [*outer, {}]

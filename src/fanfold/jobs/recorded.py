@@ -158,7 +158,8 @@ def resume(path: str, flow: str | None = None) -> Job:
         if state.endless:
             state.seed = os.urandom(16).hex()  # Positions start again, and must not repeat a key.
         failed_before = state.counts.failed
-        job = RecordedJob(wired, JournalRecorder(database, lock, state, continues=True))
+        opened_output = bool(state.outputs or state.progress or state.endless)  # If not, an older file is still there.
+        job = RecordedJob(wired, JournalRecorder(database, lock, state, continues=opened_output))
         job.tally.continue_from(replace(state.settled), failed_before)
         return job
 

@@ -12,7 +12,7 @@ import msgspec
 from fanfold.base.errors import ItemError
 from fanfold.journal import codec
 from fanfold.runtime.effects import Call, EffectSite, Perform
-from fanfold.runtime.places import Place, index_path, key_of
+from fanfold.runtime.places import INDEX, PARENT, Place, key_of
 
 GROUP_SIZE = 48
 """With a window of open calls, what a crash can repeat stays under two windows."""
@@ -88,10 +88,17 @@ class CallLog:
         """The record and child of the furthest item among the calls that have finished, and their outcomes."""
         if not self._finished:
             return None
-        position, child = max((*index_path(place), _WHOLE_RECORD)[:2] for place in self._places)
+        position, child = max(map(_record_and_child, self._places))
         outcomes = codec.encode(self._finished)
         self._finished, self._places = [], []
         return position, child, outcomes
+
+
+def _record_and_child(place: Place) -> tuple[int, int]:
+    child = None
+    while place[PARENT] is not None:
+        child, place = place[INDEX], place[PARENT]
+    return place[INDEX], _WHOLE_RECORD if child is None else child
 
 
 @cache

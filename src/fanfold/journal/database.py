@@ -16,13 +16,13 @@ from fanfold.journal.state import RunState
 
 FORMAT_VERSION = 1
 _SCHEMA = f"""
-PRAGMA page_size = 1024;
 PRAGMA journal_mode = WAL;
 BEGIN;
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE run (state BLOB NOT NULL);
 CREATE TABLE versions (digest TEXT PRIMARY KEY, path TEXT NOT NULL, text TEXT NOT NULL, splits BLOB);
 CREATE TABLE calls (seed TEXT NOT NULL, position INTEGER NOT NULL, child INTEGER NOT NULL, outcomes BLOB NOT NULL);
+CREATE INDEX calls_by_item ON calls (seed, position, child);
 CREATE TABLE memory (name TEXT, key TEXT, value BLOB NOT NULL, UNIQUE (name, key));
 CREATE TABLE contexts (id INTEGER PRIMARY KEY, slots BLOB NOT NULL);
 CREATE TABLE units (
@@ -86,9 +86,10 @@ class Database:
         with self.guarded():
             return msgspec.convert(codec.decode(self.value("SELECT state FROM run") or b""), RunState)
 
-    def commit(self, state: RunState, *, durable: bool = False) -> None:
+    def commit(self, state: RunState | None, *, durable: bool = False) -> None:
         """It survives the death of the process; with `durable`, a power cut too."""
-        self.execute("INSERT OR REPLACE INTO run (rowid, state) VALUES (1, ?)", codec.encode(state))
+        if state is not None:
+            self.execute("INSERT OR REPLACE INTO run (rowid, state) VALUES (1, ?)", codec.encode(state))
         with self.guarded():
             self._connection.execute("COMMIT")
             if durable:

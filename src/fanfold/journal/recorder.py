@@ -46,6 +46,8 @@ class JournalRecorder(Recorder):
         self._forgets_calls = False
         self._failures: FailureLog | None = None
         self._remembered = False
+        self._unsaved = False
+        """The open transaction holds what is true only together with the next checkpoint."""
         self._broken: Abort | None = None
         self._committed = time.monotonic()
 
@@ -86,6 +88,8 @@ class JournalRecorder(Recorder):
             self.commit()
 
     def _record(self, entry: str, task: Task, progress: Progress | None) -> None:
+        if task.failures or task.held or self.state.retry_seed is not None:
+            self._unsaved = True
         if task.failures or task.held:
             self.write_failures(entry, task)
         self.state.settled.add(task)
@@ -138,19 +142,21 @@ class JournalRecorder(Recorder):
     def _commit_calls(self) -> None:
         """It may be called from a timer, where nobody would see an exception."""
         try:
-            self.commit()
+            self.commit(calls_only=time.monotonic() - self._committed < _CHECKPOINT_SECONDS and not self._unsaved)
         except Abort:
             self._session.stop()
 
-    def commit(self, *, durable: bool = False) -> None:
+    def commit(self, *, durable: bool = False, calls_only: bool = False) -> None:
         self._check()
         try:
-            self._write_checkpoint()
-            self.database.commit(self.state, durable=durable)
+            if self._calls is not None and (group := self._calls.take_group()):
+                self.database.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", self.seed, *group)
+            if not calls_only:
+                self._write_checkpoint()
+            self.database.commit(None if calls_only else self.state, durable=durable)
         except Abort as abort:
             self._broken = abort
             raise
-        self._remembered, self._committed = False, time.monotonic()
 
     def _write_checkpoint(self) -> None:
         state = self.state
@@ -158,13 +164,10 @@ class JournalRecorder(Recorder):
             if path not in state.outputs or state.outputs[path].length != length:
                 with suppress(FileNotFoundError):  # A log that was rotated away.
                     state.outputs[path] = mark_output(path, length)
-        if self._calls is not None:
-            if group := self._calls.take_group():
-                self.database.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", self.seed, *group)
-            if self._forgets_calls and state.progress:
-                (progress,) = state.progress.values()
-                forget = "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)"
-                self.database.execute(forget, self.seed, progress.position, progress.children)
+        for progress in state.progress.values() if self._forgets_calls else ():
+            forget = "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)"
+            self.database.execute(forget, self.seed, progress.position, progress.children)
+        self._remembered, self._unsaved, self._committed = False, False, time.monotonic()
         state.updated, state.counts = time.time(), self.current_counts()
         _sample(state)
 

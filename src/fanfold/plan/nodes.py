@@ -181,6 +181,8 @@ class Try(Step, frozen=True):
     handler: Steps
     boundary: bool = False
     """It also catches an error that ends its record: the edge of a workflow that another one runs."""
+    always: Steps = ()
+    """Run last, even if the item is cancelled. They may not wait."""
 
 
 class Raise(Step, frozen=True):

@@ -44,8 +44,7 @@ def index_path(place: Place | None) -> tuple[int, ...]:
 
 def key_of(place: Place) -> str:
     """Text that tells an item from every other of its run, and is the same after a resume."""
-    parent = place[PARENT]
-    return child_key("" if parent is None else key_of(parent), place[SITE].name, place[INDEX])
+    return child_key("" if place[PARENT] is None else key_of(place[PARENT]), place[SITE].name, place[INDEX])
 
 
 def child_key(parent: str, step: str, index: int | None) -> str:

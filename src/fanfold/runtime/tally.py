@@ -34,7 +34,7 @@ class Counts(Struct):
         return self.succeeded + self.failed + self.dropped + self.pending
 
     def add(self, other: Counts | Task) -> None:
-        self.succeeded += other.succeeded
+        self.succeeded += max(other.succeeded, 0)  # An item may fail after a split has replaced it by nothing.
         self.failed += other.failed
         self.dropped += other.dropped
         self.pending += other.pending

@@ -183,6 +183,7 @@ class _Reader:
         self._ever = _joined(outer, self._ever)
         self._steps(node.handler)
         self.slots = _joined(self.slots, succeeded)
+        self._steps(node.always)
 
     def _repeat(self, parts: tuple[Node, ...]) -> None:
         outer, self._repeating = self._repeating, True
