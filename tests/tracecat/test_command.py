@@ -12,7 +12,7 @@ import pytest
 from support.cli import fanfold, free_port, json_lines, wait_for_port, wait_until
 from support.tracecat import action, gather, get, run, scatter, text, value, workflow, write
 
-from fanfold import RunError
+from fanfold import RunError, loads
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "t0ken/of+the-lab"
@@ -166,3 +166,20 @@ def test_without_a_journal_the_process_remembers_each_stream_that_succeeded(tmp_
     )
     assert run(flow, {"n": 0}).value == [False, True]
     assert run(flow, {"n": 1}).value == [True, False, True]
+
+
+def test_a_retry_makes_no_call_without_its_secret(tmp_path, service):
+    flow = write(tmp_path / "flow.yaml", text(checks(service, headers={"X-Key": "<<SECRETS.lab.TOKEN>>"})))
+    fanfold("run", flow, "--data", '{"hosts": [503]}', env=os.environ | {"FANFOLD_SECRET_LAB_TOKEN": TOKEN})
+    done = fanfold("runs", "retry", "last")
+    assert "lab.TOKEN is missing" in done.stderr
+    assert (done.returncode in (1, 2), len(service.requests)) == (True, 1)
+
+
+def test_a_run_that_times_out_releases_its_keys(tmp_path):
+    seen = action("seen", "core.transform.is_duplicate", args={"item": {"id": str(tmp_path)}, "keys": ["id"]})
+    slow = value("slow", 1, "seen", start_delay=600, run_if="<<TRIGGER.slow>>")
+    with loads(workflow(seen, slow, returns="<<ACTIONS.seen.result>>")) as flow:
+        with pytest.raises(RunError, match="timed out") as kept_alive:
+            flow.run({"slow": True}, timeout=0.2)
+        assert (flow.run({}).value, kept_alive.value.failure.kind) == (False, "timeout")

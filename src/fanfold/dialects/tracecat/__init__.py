@@ -33,7 +33,7 @@ def lower(source: Source, options: LoadOptions) -> Plan:
     if library.around_record:
         steps = library.around_record(steps)
     gate = None
-    if missing := library.host.report_missing():
+    if missing := "\n".join(library.host.missing.values()):
         # The flow itself is valid, so it loads. A command refuses as it wires the input, and the library as it runs.
         gate, steps = call(refuse_to_start, Const(missing)), (Set(None, call(abort, Const(missing))), *steps)
     entry = Entry(str(workflow.title), steps, call(_own_source, Const(options.serve)), call(_own_sink), gate)

@@ -10,10 +10,10 @@ from fanfold.base.diagnostics import fault, unknown
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.documents import SecretUse
 from fanfold.dialects.tracecat.graph import Graph, Region
-from fanfold.dialects.tracecat.host import Host, hidden, masked
+from fanfold.dialects.tracecat.host import Host, abort, hidden, masked
 from fanfold.languages.tracecat import Reference, Templates
-from fanfold.plan.build import NULL, TRUE
-from fanfold.plan.nodes import BODY, Expr, Slot
+from fanfold.plan.build import NULL, TRUE, call
+from fanfold.plan.nodes import BODY, Const, Expr, Slot
 
 ENV = "ENV"
 """The slot that holds that context."""
@@ -52,8 +52,8 @@ class Contexts(Struct, kw_only=True):
     def _secret(self, reference: Reference) -> Expr:
         optional = any(declared.excuses(*reference.keys) for declared in self.declared_secrets)
         value = self.host.secret(reference, self.environment, optional=optional)
-        if value is None:
-            return NULL
+        if value is None:  # A run is refused earlier, but a retry starts in the middle of the flow.
+            return NULL if optional else call(abort, Const(self.host.missing[".".join(reference.keys)]))
         self.secrets.append(value)
         return hidden(value)
 

@@ -34,17 +34,18 @@ class Host:
     def __init__(self, options: LoadOptions) -> None:
         self._options = options
         self.missing: dict[str, str] = {}
-        """For each required secret that nobody gave, how to give it."""
+        """For each required secret that nobody gave, a message that says how to give it."""
         self.warnings: dict[str, None] = {}
 
     def secret(self, reference: Reference, environment: str, *, optional: bool) -> str | None:
         value = self._find(self._options.secrets, "SECRET", reference, environment)
+        name = ".".join(reference.keys)
         if value is not None:
-            keep_secret(str(value), f"SECRETS.{'.'.join(reference.keys)}@{environment}")
+            keep_secret(str(value), f"SECRETS.{name}@{environment}")
             return str(value)
         if not optional:
             cure = f"set {_variable_name('SECRET', *reference.keys)}, or give it with --secrets FILE"
-            self.missing.setdefault(".".join(reference.keys), f"(read at {reference.span}): {cure}")
+            self.missing.setdefault(name, f"the secret {name} is missing (read at {reference.span}): {cure}")
         return None
 
     def variable(self, reference: Reference, environment: str) -> Expr:
@@ -81,9 +82,6 @@ class Host:
             return variables.get(name)
         keyed = {key.removeprefix(prefix).lower(): text for key, text in variables.items() if key.startswith(prefix)}
         return keyed or None
-
-    def report_missing(self) -> str:
-        return "\n".join(f"the secret {name} is missing {cure}" for name, cure in self.missing.items())
 
 
 def _variable_name(*parts: str) -> str:

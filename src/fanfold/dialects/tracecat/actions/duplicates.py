@@ -45,7 +45,7 @@ class _Use(Struct, frozen=True):
 
 
 class Ledger:
-    """The claims of the records that are at work. Those of a task that is abandoned go with it."""
+    """The claims of the records that are at work."""
 
     def __init__(self) -> None:
         self._uses: WeakKeyDictionary[Task, dict[int, list[_Use]]] = WeakKeyDictionary()
@@ -74,8 +74,8 @@ _LEDGER = Shared("deduplication", Ledger)
 def settling_claims(steps: Steps) -> Steps:
     """The steps of a whole record, and then what becomes of the keys that they claimed."""
     error, record = temporary("error"), (_LEDGER, Slot(TASK), Slot(PLACE))
-    release = (Set(None, call(Ledger.release, *record)), Raise(Slot(error)))
-    return Try(steps, error, release, boundary=True), Set(None, call(Ledger.keep, *record))
+    keep, release = Set(None, call(Ledger.keep, *record)), Set(None, call(Ledger.release, *record))
+    return (Try((*steps, keep), error, (Raise(Slot(error)),), always=(release,)),)
 
 
 def _settle(uses: list[_Use], failures: list[ItemError]) -> None:
