@@ -1,0 +1,177 @@
+"""Everyday flows, each through the command, the library and HTTP, at one size and at ten times that size."""
+
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness import inputs, network, outputs
+from harness.bench import FLOWS, Bench, Job, Maker
+from harness.kafka import MockCluster
+from harness.processes import PROGRAMS, Command, Cost, running
+from harness.report import Table, figure
+
+_SIZES = (2_000, 20_000)
+_ROWS_FOR_A_RECORD = 10  # A row is one item, where the other records hold ten.
+_DROP_FAILED = {"catch": [{"mapping": "root = deleted()"}]}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`flows/wide/NAME.yaml`, whose plain loop is in `programs/loops.py`."""
+
+    name: str
+    records: Maker
+    dialect: str = "pipeline"
+    reads: str = ".jsonl"
+    writes: str = ".jsonl"
+    fails: bool = False
+    on_kafka: bool = False
+
+
+CASES = {
+    case.name: case
+    for case in (
+        Case("nested", inputs.shipped_orders),
+        Case("text", inputs.reports),
+        Case("times", inputs.reports),
+        Case("csv", inputs.rows, reads=".csv"),
+        Case("branch", inputs.reports),
+        Case("group_by", inputs.reports),
+        Case("switch", inputs.reports),
+        Case("dedupe", inputs.reports),
+        Case("failing", inputs.reports, fails=True),
+        Case("graph", inputs.reports, "tracecat"),
+        Case("decimals", inputs.shipped_orders, "helix"),
+        Case("sheet", inputs.rows, "helix", reads=".csv", writes=".csv"),
+        Case("kafka", inputs.shipped_orders, on_kafka=True),
+    )
+}
+
+
+class Trial:
+    """One case at one size. Each way to run it gives the cost of fanfold, of Benthos and of the loop, or None."""
+
+    def __init__(self, bench: Bench, table: Table, case: Case, size: int) -> None:
+        self._bench, self._table, self._case, self._size = bench, table, case, size
+        self._count = size * _ROWS_FOR_A_RECORD if case.reads == ".csv" else size
+        self._flow = FLOWS / "wide" / f"{case.name}.yaml"
+        self._loops: dict[Job, tuple[Cost, outputs.Lines]] = {}
+
+    def command(self) -> list[Cost | None]:
+        case = self._case
+        job = Job(self._bench, self._bench.input(case.records, self._count, case.reads), case.writes)
+        loop, expected = self._loop(job)
+        if case.on_kafka:
+            return self._relays(job, expected)
+        ours = job.fanfold(self._flow) if case.dialect == "pipeline" else job.redirected(self._flow)
+        cost = job.checked(replace(ours, exit_codes=[3 if case.fails else 0]), expected)
+        return [cost, self._benthos(lambda: job.checked(job.benthos(self._for_benthos(self._flow)), expected)), loop]
+
+    def library(self, how: str) -> list[Cost | None]:
+        job = Job(self._bench, self._bench.input(self._case.records, self._count))
+        loop, expected = self._loop(job)
+        return [job.checked(job.python("library.py", how, self._served), expected), None, loop]
+
+    def http(self) -> list[Cost | None]:
+        job, port = Job(self._bench, self._bench.input(self._case.records, self._size)), network.free_port()
+
+        def cost(command: Command) -> Cost:
+            return self._bench.least(lambda: self._post(job, command, port))
+
+        ours = cost(job.fanfold(self._served, "--listen", port))
+        return [ours, self._benthos(lambda: cost(job.benthos(self._for_benthos(self._served, port)))), None]
+
+    def _loop(self, job: Job) -> tuple[Cost, outputs.Lines]:
+        if job not in self._loops:
+            self._loops[job] = job.reference(job.python("loops.py", self._case.name))
+        return self._loops[job]
+
+    def _benthos(self, work: Callable[[], Cost]) -> Cost | None:
+        return self._table.attempt("Benthos", work) if self._case.dialect == "pipeline" else None
+
+    def _post(self, job: Job, command: Command, port: int) -> Cost:
+        _, expected = self._loop(job)
+        job.clear()
+        with network.serving(command, port) as server:
+            replies = network.post_all(port, job.source.read_bytes().splitlines())
+            cost = server.cost()
+        if self._case.dialect != "pipeline":
+            job.target.write_bytes(b"\n".join(replies))
+        outputs.check(outputs.read(job.target), expected)
+        return cost
+
+    def _relays(self, job: Job, expected: outputs.Lines) -> list[Cost | None]:
+        """Benthos's Kafka components are a separate product, so only the loop stands beside this."""
+
+        def cost(command_for: Callable[[str], Command]) -> Cost:
+            return self._bench.least(lambda: _relay(job, command_for, expected))
+
+        ours = cost(lambda brokers: job.fanfold(self._flow, BROKERS=brokers))
+        return [ours, None, cost(lambda brokers: Command([sys.executable, PROGRAMS / "kafka_loop.py", brokers]))]
+
+    @cached_property
+    def _served(self) -> Path:
+        """The flow, taking its records from HTTP. A pipeline writes to a file, and the others reply."""
+        flow = yaml.safe_load(self._flow.read_text())
+        if self._case.dialect == "pipeline":
+            flow["input"] = {"http_server": {"address": f"{network.HOST}:0", "path": "/records", "timeout": "60s"}}
+            flow["output"] = {"file": {"path": "${OUT}", "codec": "lines"}}
+        elif self._case.dialect == "helix":
+            flow["workflows"][0]["trigger"] = {"uri": f"http://{network.HOST}:0/records"}
+        return self._saved("served.yaml", flow)
+
+    def _for_benthos(self, path: Path, port: int | None = None) -> Path:
+        flow = yaml.safe_load(path.read_text())
+        if port:
+            flow["input"]["http_server"]["address"] = f"{network.HOST}:{port}"
+        if self._case.fails:  # It would write them as if they were good.
+            flow["pipeline"]["processors"].append(_DROP_FAILED)
+        return self._saved("benthos.yaml", flow)
+
+    def _saved(self, name: str, flow: Any) -> Path:
+        path = self._bench.folder / name
+        path.write_text(yaml.safe_dump(flow, sort_keys=False))
+        return path
+
+
+def _relay(job: Job, command_for: Callable[[str], Command], expected: outputs.Lines) -> Cost:
+    with closing(MockCluster()) as cluster:
+        cluster.produce("orders", job.source.read_bytes().splitlines())
+        with running(command_for(cluster.brokers)) as relay:
+            relay.wait_until(lambda: cluster.count("bulk") >= expected.total())
+            cost = relay.cost()
+        job.target.write_bytes(b"\n".join(cluster.values("bulk")))
+    outputs.check(outputs.read(job.target), expected)
+    return cost
+
+
+_WAYS = {
+    "command": Trial.command,
+    "`run`": partial(Trial.library, how="run"),
+    "`stream`": partial(Trial.library, how="stream"),
+    "HTTP": Trial.http,
+}
+
+
+def _cells(ours: Cost, *peers: Cost | None) -> list[str]:
+    return [figure(ours.cpu), *(figure(peer and peer.cpu / ours.cpu) for peer in peers), f"{ours.mib:,.0f}"]
+
+
+def run(bench: Bench, names: Iterable[str]) -> Table:
+    sizes = sorted({bench.scaled(size) for size in _SIZES})
+    print(f"Each cell is for {' / '.join(f'{size:,}' for size in sizes)} records of about ten items.\n")
+    table = Table("Flow", "Through", "CPU seconds", "Times Benthos's speed", "Times the loop's speed", "Peak MiB")
+    for name in names:
+        trials = [Trial(bench, table, CASES[name], size) for size in sizes]
+        for way, measure in _WAYS.items():
+            costs = [table.attempt(f"{name} through {way}", partial(measure, trial)) for trial in trials]
+            if all(costs):
+                columns = zip(*(_cells(*of_size) for of_size in costs), strict=True)
+                table.row(name, way, *(" / ".join(filter(None, column)) for column in columns))
+    return table

@@ -1,0 +1,182 @@
+"""The six headline workloads, in the unit P: the CPU time of `explode_plain.py` on W1's input."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from harness import inputs, network, outputs
+from harness.bench import FLOWS, Bench, Job
+from harness.processes import CORES, Command, Cost, Failed, Skipped, measure, tool
+from harness.report import Table, figure
+
+NAMES = ("W1", "W2", "W3", "W4", "W5", "W6", "cores")
+EXPLODE, HUGE, INGRESS, FANOUT, ENRICH = (
+    FLOWS / f"{name}.yaml" for name in ("explode", "huge", "ingress", "fanout", "enrich")
+)
+Runners = dict[str, Callable[[], Cost]]
+
+_ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 100_000, 4
+_CLOSE, _SHORT = 3, 10  # Repeats, to tell a few percent apart, and of what takes milliseconds.
+
+
+class Workloads:
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._orders = bench, bench.scaled(_ORDERS)
+        self._job = Job(bench, bench.input(inputs.orders, self._orders))
+        self._plain, self._exploded = self._job.reference(self._job.python("explode_plain.py"))
+        # The unit is that of a million items at any scale, so that calls and requests can be given in it.
+        self._p_of_million = self._plain.cpu * _ORDERS / self._orders
+        print(f"P is {self._plain.cpu:.2f} s, for {self._exploded.total():,} items.\n")
+        self.table = Table("Workload", "Run by", "Cost", "Times Benthos's speed", "Peak MiB", "Note")
+
+    def run(self, name: str) -> None:
+        self.table.attempt(name, getattr(self, name.lower()))
+
+    def w1(self) -> None:
+        job, check = self._job, partial(self._job.checked, expected=self._exploded)
+        runners = {
+            "fanfold": lambda: check(job.fanfold(EXPLODE), repeats=_CLOSE),
+            "fanfold, no journal": lambda: check(job.fanfold(EXPLODE, "--no-journal"), repeats=_CLOSE),
+            "fanfold, as Helix": lambda: check(job.redirected(FLOWS / "explode-helix.yaml"), lists=True),
+            "fanfold, as Tracecat": lambda: check(job.redirected(FLOWS / "explode-tracecat.yaml"), lists=True),
+            "fanfold, a tenth of ten times the input": self._tenfold,
+            "plain loop": lambda: self._plain,
+            "jq": lambda: check(job.jq()),
+        }
+        self._compare("W1 explode", runners | _benthos(job, EXPLODE, check), self._plain.cpu, "P")
+
+    def w2(self) -> None:
+        job = Job(self._bench, self._bench.input(inputs.one_order, 10 * self._orders, ".json"))
+        plain, expected = job.reference(job.python("explode_plain.py"))
+        check = partial(job.checked, expected=expected)
+        runners = {
+            "fanfold": lambda: check(job.fanfold(HUGE)),
+            "plain loop": lambda: plain,
+            "jq": lambda: check(job.jq()),
+        }
+        self._compare("W2 huge", runners | _benthos(job, HUGE, check), self._plain.cpu, "P")
+
+    def w3(self) -> None:
+        tool("wrk")
+        job, port = self._one_order, network.free_port()
+        _, expected = job.reference(job.python("explode_plain.py"))
+
+        def check(command: Command) -> Cost:
+            return self._bench.least(lambda: self._per_request(command, port, expected))
+
+        runners = {"fanfold": lambda: check(job.fanfold(INGRESS, PORT=port))} | _benthos(job, INGRESS, check, PORT=port)
+        self._compare("W3 ingress", runners, self._p_of_million / 1e6, "P a million requests")
+
+    def w4(self) -> None:
+        calls = self._bench.scaled(_CALLS)
+        job = Job(self._bench, self._bench.input(inputs.ids, calls, ".json"))
+        replies = [{"id": number, "status": "in_stock", "price": 19.99} for number in range(calls)]
+        check = partial(job.checked, expected=Counter([outputs.canonical(replies)]))
+        with network.nginx(self._bench.folder) as url:
+            (variables := self._bench.folder / "vars.json").write_text(json.dumps({"service": {"url": url}}))
+            scatter = job.redirected(FLOWS / "fanout-tracecat.yaml", "--vars", variables)
+            runners = {
+                "fanfold": lambda: check(job.fanfold(FANOUT, TARGET=url), repeats=_CLOSE),
+                "fanfold, no journal": lambda: check(job.fanfold(FANOUT, "--no-journal", TARGET=url), repeats=_CLOSE),
+                "fanfold, as Tracecat": lambda: check(scatter, repeats=_CLOSE),
+            } | _benthos(job, FANOUT, check, TARGET=url)
+            self._compare("W4 fanout", runners, self._p_of_million * calls / 1e6, "P a million calls")
+
+    def w5(self) -> None:
+        job, (plain, expected) = self._job, self._enriched
+        check = partial(job.checked, expected=expected)
+        runners = {"fanfold": lambda: check(job.fanfold(ENRICH)), "plain loop": lambda: plain}
+        self._compare("W5 enrich", runners | _benthos(job, ENRICH, check), self._plain.cpu, "P")
+
+    def w6(self) -> None:
+        job = self._one_order
+        _, expected = job.reference(job.python("explode_plain.py"))
+        check = partial(job.checked, expected=expected, repeats=_SHORT)
+        empty = self._bench.least(lambda: measure(Command([sys.executable, "-c", "pass"])), _SHORT)
+        runners = {
+            "fanfold": lambda: check(job.fanfold(EXPLODE)),
+            "plain loop": lambda: check(job.python("explode_plain.py")),
+            "jq": lambda: check(job.jq()),
+            "Benthos": lambda: check(job.benthos(EXPLODE)),
+        }
+        self._compare("W6 start-up", runners, empty.cpu, f"empty Python starts of {empty.cpu * 1000:.1f} ms")
+
+    def cores(self) -> None:
+        if len(CORES) < 2:
+            raise Skipped("there is only one core")
+        for name, flow, expected in (("W1", EXPLODE, self._exploded), ("W5", ENRICH, self._enriched[1])):
+            check = partial(self._wall_on_two_cores, expected=expected)
+            runners = {
+                "fanfold, 1 worker": partial(check, self._job.fanfold(flow, "--workers", 1)),
+                "fanfold, 2 workers": partial(check, self._job.fanfold(flow, "--workers", 2)),
+            }
+            self._compare(
+                f"{name} on two cores", runners | _benthos(self._job, flow, check), self._plain.cpu, "P of wall"
+            )
+
+    @cached_property
+    def _one_order(self) -> Job:
+        return Job(self._bench, self._bench.input(inputs.one_order, 10, ".json"))
+
+    @cached_property
+    def _enriched(self) -> tuple[Cost, outputs.Lines]:
+        return self._job.reference(self._job.python("loops.py", "enrich"))
+
+    def _tenfold(self) -> Cost:
+        self._job.checked(self._job.fanfold(EXPLODE), self._exploded)
+        once, job = self._job.target.read_bytes(), Job(self._bench, self._bench.folder / "tenfold.jsonl")
+        job.source.write_bytes(self._job.source.read_bytes() * 10)
+        cost = job.cost(job.fanfold(EXPLODE))
+        outputs.check_repeats(job.target, once, 10)
+        return replace(cost, cpu=cost.cpu / 10)
+
+    def _per_request(self, command: Command, port: int, expected: outputs.Lines) -> Cost:
+        job = self._one_order
+        job.clear()
+        with network.serving(command, port) as server:
+            replies = network.wrk(port, job.source, max(1, round(_SERVING_SECONDS * self._bench.scale)))
+            cost = server.cost()
+        found = outputs.read(job.target)
+        outputs.check(Counter(found.keys()), expected)
+        if min(found.values()) < replies:  # There may be more, from requests that were open when wrk left.
+            raise Failed(f"{replies:,} requests were answered, but only {min(found.values()):,} written")
+        return replace(cost, cpu=cost.cpu / replies)
+
+    def _wall_on_two_cores(self, command: Command, expected: outputs.Lines) -> Cost:
+        cost = self._job.checked(replace(command, cores=CORES[-2:]), expected)
+        return replace(cost, cpu=cost.wall)
+
+    def _compare(self, name: str, runners: Runners, unit: float, unit_name: str) -> None:
+        attempts = {who: self.table.attempt(f"{name} by {who}", runner) for who, runner in runners.items()}
+        costs = {who: cost for who, cost in attempts.items() if cost}
+        for who, cost in costs.items():
+            speed = figure(costs["Benthos"].cpu / cost.cpu) if "Benthos" in costs else ""
+            self.table.row(
+                name, who, f"{figure(cost.cpu / unit)} {unit_name}", speed, f"{cost.mib:,.0f}", _note(who, costs)
+            )
+
+
+def _benthos(job: Job, flow: Path, check: Callable[[Command], Cost], **variables: object) -> Runners:
+    return {
+        "Benthos": lambda: check(job.benthos(flow, **variables)),
+        "Benthos, tuned": lambda: check(job.tuned_benthos(flow, **variables)),
+    }
+
+
+def _note(who: str, costs: dict[str, Cost]) -> str:
+    if who == "fanfold, no journal" and "fanfold" in costs:
+        return f"The journal costs {costs['fanfold'].cpu / costs[who].cpu - 1:+.1%}"
+    if who == "fanfold, 2 workers" and "fanfold, 1 worker" in costs:
+        return f"{costs['fanfold, 1 worker'].wall / costs[who].wall:.2f} times as fast as one"
+    return ""
+
+
+def run(bench: Bench, names: Iterable[str]) -> Table:
+    workloads = Workloads(bench)
+    for name in names:
+        workloads.run(name)
+    return workloads.table
