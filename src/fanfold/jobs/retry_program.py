@@ -72,7 +72,7 @@ class RetryProgram:
             if isinstance(start, Restart) and len(start.levels) == 1:
                 await self._run_record(form, task, work, self._item(start))
             else:
-                _deliver(form, task, await self._run_parts(task, [start], None))
+                deliver(form, task, await self._run_parts(task, [start], None))
 
     async def _run_record(self, form: Form, task: Task, work: Work, record: Item) -> None:
         program, delivered = self._whole, len(task.delivered)
@@ -140,7 +140,7 @@ def _place(levels: list[Level], element: Any, context: dict[str, Any]) -> Place:
     return (parent, levels[-1][2], element, Site(sites[-1].kind, sites[-1].name, tuple(context)), *context.values())
 
 
-def _deliver(form: Form, task: Task, batches: list[Batch]) -> None:
+def deliver(form: Form, task: Task, batches: list[Batch]) -> None:
     if not form.bodies_only:
         task.delivered += batches
         return

@@ -256,6 +256,14 @@ class Policy(Struct, frozen=True):
     interval: float | None = None
     """The item at index i starts i times this many seconds after the first."""
 
+    def ends_after(self, failures: int, items: int) -> bool:
+        """Whether so many failures among the first so many items end the split."""
+        return (
+            self.stop
+            or (self.max_failures is not None and failures >= self.max_failures)
+            or (self.max_share is not None and failures / items >= self.max_share)
+        )
+
 
 class Split(Step, frozen=True):
     """Runs the steps on each element in a child scope, and gathers `result` from each, in index order.

@@ -52,9 +52,9 @@ class Engine:
     async def push(self, records: Records) -> None:
         if self.session.stopping:
             raise Interrupted
-        if len(records.bodies) > _CAREFUL_BLOCK and self.tally.awaits_verdict and _divisible(records):
+        if len(records.bodies) > _CAREFUL_BLOCK and self.tally.awaits_verdict and divisible(records):
             for start in range(0, len(records.bodies), _CAREFUL_BLOCK):
-                await Engine.push(self, _part(records, start, start + _CAREFUL_BLOCK))
+                await Engine.push(self, part_of(records, start, start + _CAREFUL_BLOCK))
             return
         if records.cursor is not None:
             self._cursor, self._cursor_position = records.cursor, self._position
@@ -144,10 +144,10 @@ class Engine:
         return self._codes[key]
 
 
-def _divisible(records: Records) -> bool:
+def divisible(records: Records) -> bool:
     return not records.one_batch and records.acknowledge is None
 
 
-def _part(records: Records, start: int, end: int) -> Records:
+def part_of(records: Records, start: int, end: int) -> Records:
     metadata = records.metadata[start:end] if isinstance(records.metadata, list) else records.metadata
     return Records(records.bodies[start:end], metadata, None if start else records.cursor)

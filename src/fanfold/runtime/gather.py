@@ -37,12 +37,7 @@ class Outcomes(Struct):
         """Takes failures in index order, and says whether this one ends the split."""
         error.index = index
         self.failures.append(Failed(index, error, index - len(self.failures) - len(self.timed_out) - self.dropped))
-        count = len(self.failures)
-        if (
-            policy.stop
-            or (policy.max_failures is not None and count >= policy.max_failures)
-            or (policy.max_share is not None and count / (index + 1) >= policy.max_share)
-        ):
+        if policy.ends_after(len(self.failures), index + 1):
             self.cause = error
         return self.cause is not None
 

@@ -115,7 +115,7 @@ class FileSink(BodySink):
     """Appends to a file, which is created with its folders."""
 
     def __init__(self, path: str, bodies: BodyFormat, codec: Codec = LINES) -> None:
-        self.path, self._bodies, self._codec = path, bodies, codec
+        self.path, self._bodies, self.codec = path, bodies, codec
         self.recorder = Recorder()
         self._file: io.FileIO | None = None
 
@@ -124,17 +124,17 @@ class FileSink(BodySink):
 
     async def open(self, session: Session) -> None:
         self.recorder = session.recorder
-        if not self._codec.replace:
+        if not self.codec.replace:
             with writing(self.path):
                 self._open()
 
     def write_bodies(self, bodies: list[Any]) -> Refusals:
-        if self._codec == LINES:
+        if self.codec == LINES:
             with suppress(*UNWRITABLE):  # The slow way finds which body it was.
                 self._append(self._bodies.encode_lines(bodies))
                 return []
-        parts, refused = encode_each(bodies, lambda body: self._codec.frame(self._bodies.encode(body)))
-        if not self._codec.replace or self.path == STANDARD_STREAM:
+        parts, refused = encode_each(bodies, lambda body: self.codec.frame(self._bodies.encode(body)))
+        if not self.codec.replace or self.path == STANDARD_STREAM:
             self._append(b"".join(parts))
         elif parts:
             with writing(self.path):
