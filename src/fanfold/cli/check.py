@@ -1,0 +1,34 @@
+"""`fanfold check`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from fanfold.cli.flow_options import loading_options
+from fanfold.cli.report import say
+from fanfold.formats.json import compact_json
+from fanfold.jobs.request import Request
+
+
+@click.command("check")
+@click.argument("flows", metavar="FLOW...", type=click.Path(), nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array of the findings, for editors and scripts.")
+@click.option("--strict", is_flag=True, help="Exit with 2 for a warning too.")
+@loading_options
+def command(flows: tuple[str, ...], as_json: bool, strict: bool, **request: Any) -> None:
+    """Report every fault of each flow, without running it."""
+    from fanfold.tools.checking import check
+
+    findings = [finding for flow in flows for finding in check(Request(flow=flow, **request))]
+    errors = sum(finding.severity == "error" for finding in findings)
+    if as_json:
+        click.echo(compact_json([finding.as_json() for finding in findings]))
+    else:
+        for finding in findings:
+            say(f"{finding}\n")
+        counts = {"file": len(flows), "error": errors, "warning": len(findings) - errors}
+        say("checked {}: {}, {}".format(*(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())))
+    sys.exit(2 if errors or (strict and findings) else 0)

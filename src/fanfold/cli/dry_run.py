@@ -1,0 +1,27 @@
+"""`fanfold run --dry-run`."""
+
+from __future__ import annotations
+
+import sys
+from typing import NoReturn
+
+import click
+
+from fanfold.cli.report import print_failures, print_log, say
+from fanfold.jobs.request import Request
+from fanfold.runtime.log import send_logs_to
+from fanfold.tools.dry_run import SHOWN, dry_run
+
+
+def dry_run_to_exit(request: Request) -> NoReturn:
+    send_logs_to(print_log)
+    rehearsal = dry_run(request)
+    for step, sent in rehearsal.shown:
+        click.echo(f"# {step}\n{sent}\n")
+    print_failures(rehearsal.summary)
+    count = len(rehearsal.shown)
+    shown = f"these are the first {SHOWN}" if count == SHOWN else f"it would make {count}"
+    say(f"dry run: no call or write was made; {shown}")
+    if rehearsal.guessed:
+        say("each call was given an empty reply, so what follows one may differ in a real run")
+    sys.exit(rehearsal.summary.exit_code)

@@ -1,0 +1,29 @@
+"""`fanfold eval`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from fanfold.cli.flow_options import input_options
+from fanfold.cli.report import print_failures
+from fanfold.connectors.files import OutputClosed
+from fanfold.jobs.request import Request
+
+
+@click.command("eval", context_settings={"ignore_unknown_options": True})  # An expression may start with a minus.
+@click.argument("expression")
+@click.option("--lang", type=click.Choice(["bloblang", "starlang", "tracecat"]), required=True, help="Its language.")
+@input_options
+def command(expression: str, lang: str, input: str | None, data: str | None, **reading: Any) -> None:
+    """Evaluate an expression on --data, or on each record of standard input."""
+    from fanfold.tools.evaluating import evaluate
+
+    if input is None and data is None:
+        input, data = (None, "null") if sys.stdin is None or sys.stdin.isatty() else ("-", None)
+    summary = evaluate(lang, expression, Request(flow="", input=input, data=data, output="-", **reading))
+    if not isinstance(summary.reason, OutputClosed):
+        print_failures(summary)
+        sys.exit(summary.exit_code)

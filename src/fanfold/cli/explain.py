@@ -1,0 +1,27 @@
+"""`fanfold explain`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from fanfold.base.sources import read_source
+from fanfold.cli.flow_options import loading_options
+from fanfold.jobs.request import Request
+
+
+@click.command("explain")
+@click.argument("flow", type=click.Path())
+@click.option("--python", "form", flag_value="python", help="Print the Python that the flow is compiled to.")
+@click.option("--mermaid", "form", flag_value="mermaid", help="Print a Mermaid diagram of its steps.")
+@loading_options
+def command(form: str | None, **fields: Any) -> None:
+    """Show what fuses, streams or holds a whole batch."""
+    from fanfold.tools import explaining
+    from fanfold.tools.checking import plan_for_reading
+
+    request = Request(**fields)
+    plan, _ = plan_for_reading(request, read_source(request.flow))
+    forms = {"python": explaining.as_python, "mermaid": explaining.as_mermaid}
+    click.echo(forms.get(form or "", explaining.as_text)(plan))

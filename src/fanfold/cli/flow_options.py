@@ -1,0 +1,39 @@
+"""The options of every command that loads a flow. Each fills the field of a `Request` that it is named after."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+actions_option = click.option(
+    "--actions",
+    "action_folders",
+    type=click.Path(exists=True, file_okay=False),
+    multiple=True,
+    help="A folder of Tracecat action templates and child workflows.",
+)
+_secrets = click.option("--secrets", "secrets_file", type=click.Path(), help="A YAML or JSON file of Tracecat SECRETS.")
+_variables = click.option("--vars", "variables_file", type=click.Path(), help="A YAML or JSON file of Tracecat VARS.")
+
+_input = click.option(
+    "-i", "--input", metavar="PATH", help="Read records from this file, glob or URL; - is standard input."
+)
+_data = click.option("--data", metavar="JSON", help="Run one record, given inline.")
+_format = click.option(
+    "--format",
+    type=click.Choice(["json", "jsonl", "csv", "tsv", "lines"]),
+    help="The input's format, if its name does not tell.",
+)
+_encoding = click.option("--encoding", metavar="NAME", help="The input's encoding, if it is not UTF-8.")
+
+
+def loading_options(command: Command) -> Command:
+    return actions_option(_secrets(_variables(command)))
+
+
+def input_options(command: Command) -> Command:
+    return _input(_data(_format(_encoding(command))))

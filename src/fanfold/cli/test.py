@@ -1,0 +1,36 @@
+"""`fanfold test`."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from textwrap import indent
+
+import click
+
+from fanfold.base.errors import UsageError
+from fanfold.cli.flow_options import actions_option
+from fanfold.cli.report import say
+
+_COLOURS = {"ok": "green", "FAILED": "red", "INVALID": "red"}
+
+
+@click.command("test")
+@click.argument("paths", metavar="[PATH]...", type=click.Path(), nargs=-1)
+@click.option("-k", "only", metavar="TEXT", default="", help="Run only the tests with this in their name.")
+@actions_option
+def command(paths: tuple[str, ...], only: str, action_folders: tuple[str, ...]) -> None:
+    """Run the tests of flows, offline. A PATH is a flow, a test file or a folder; by default this folder."""
+    from fanfold.tools.flow_tests.verdicts import run_tests
+
+    counts = Counter[str]()
+    for verdict in run_tests(paths or (".",), only, action_folders):
+        counts[verdict.status] += 1
+        click.echo(f"{click.style(verdict.status.ljust(7), _COLOURS[verdict.status])} {verdict.name}")
+        if verdict.report:
+            click.echo(indent(verdict.report, "    ") + "\n")
+    if not counts:
+        raise UsageError("found no test; those of x.yaml are in x_test.yaml, or in a pipeline's `tests`")
+    invalid = f", {counts['INVALID']} invalid" if counts["INVALID"] else ""
+    say(f"{counts['ok']} passed, {counts['FAILED']} failed{invalid}")
+    sys.exit(2 if invalid else 1 if counts["FAILED"] else 0)

@@ -1,0 +1,135 @@
+"""All that is wrong with a file, and what is doubtful, without running it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import Diagnostic, Faults, FlowError
+from fanfold.base.errors import UsageError
+from fanfold.base.secrets import mask
+from fanfold.base.sources import read_source
+from fanfold.base.spans import Source
+from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.request import Request
+from fanfold.plan.flow import Plan
+from fanfold.plan.nodes import Call
+from fanfold.runtime.program import Form
+from fanfold.tools.flow_tests.cases import is_test_file, read_suite
+from fanfold.tools.overwrites import overwrites
+
+_UNSET = re.compile(r"the variable `(.*)` is not set")
+_PLACED = re.compile(r":(\d+):(\d+): (.*)", re.DOTALL)
+
+
+class Finding(Struct, frozen=True):
+    severity: Literal["error", "warning"]
+    file: str
+    diagnostic: Diagnostic
+
+    def __str__(self) -> str:
+        found = self.diagnostic
+        return str(replace(found, message=f"{'' if found.span else f'{self.file}: '}{self.severity}: {found.message}"))
+
+    def as_json(self) -> dict[str, Any]:
+        found = self.diagnostic
+        span = found.span and found.span.in_file()
+        return {
+            "severity": self.severity,
+            "file": span.source.name if span else self.file,
+            "line": span and span.line,
+            "column": span and span.column,
+            "message": mask(found.message),
+            "help": found.cure and mask(found.cure),
+            "excerpt": span and mask(span.source.text.split("\n")[span.line - 1]),
+        }
+
+
+def check(request: Request) -> list[Finding]:
+    """In the order of the file."""
+    errors: tuple[Diagnostic, ...] = ()
+    warnings: list[Diagnostic] = []
+    try:
+        if is_test_file(request.flow) and _holds_only_tests(request.flow):
+            read_suite(request.flow)
+        else:
+            source = read_source(request.flow)
+            plan, warnings = plan_for_reading(request, source)
+            warnings += [*_doubts(plan, source), *overwrites(plan)]
+            for entry in plan.entries:
+                CompiledEntry(Compiler(plan), entry).code(Form())
+    except FlowError as error:
+        errors = error.diagnostics
+    found = [Finding("error", request.flow, each) for each in errors]
+    return sorted(found + [Finding("warning", request.flow, each) for each in warnings], key=_position)
+
+
+def _holds_only_tests(path: str) -> bool:
+    """A flow may be called `load_test.yaml`."""
+    from fanfold.dialects import recognise
+
+    try:
+        recognise(read_source(path))
+    except FlowError:
+        return True
+    return False
+
+
+def _position(finding: Finding) -> tuple[bool, str, int, int]:
+    span = finding.diagnostic.span
+    name = span.in_file().source.name if span else finding.file
+    return name != finding.file, name, span.line if span else 0, span.column if span else 0
+
+
+def plan_for_reading(request: Request, source: Source) -> tuple[Plan, list[Diagnostic]]:
+    """With a warning for each unset variable that only the input or the output needs: a run may replace those."""
+    try:
+        return request.plan(source, Environment()), []
+    except FlowError as error:
+        unset = [found for found in error.diagnostics if _UNSET.match(found.message)]
+        if not unset:
+            raise
+    replaced = replace(request, input="-", output="-")
+    try:
+        return replaced.plan(source, Environment()), unset
+    except FlowError as error:
+        with Faults() as faults:
+            faults.add(error)
+            faults.add(FlowError(*_faults_behind(unset, replaced, source)))
+        raise
+
+
+def _faults_behind(unset: list[Diagnostic], request: Request, source: Source) -> list[Diagnostic]:
+    """An unset variable stops a flow from being read further. With any word in its place, the other lines can be."""
+    lines = {found.span.line for found in unset if found.span}
+    words = {name: "unset" for found in unset for name in _UNSET.findall(found.message)}
+    try:
+        request.plan(source, os.environ | words)
+    except FlowError as error:
+        return [found for found in error.diagnostics if found.span and found.span.line not in lines]
+    return []
+
+
+def _doubts(plan: Plan, source: Source) -> Iterator[Diagnostic]:
+    yield from (_located(warning, source) for warning in plan.warnings)
+    for entry in plan.entries:
+        try:
+            if isinstance(entry.wrap_source, Call):  # Here a dialect refuses to start without its secrets.
+                Compiler(plan).evaluate(entry.wrap_source)
+        except UsageError as refusal:
+            yield from map(Diagnostic, str(refusal).splitlines())
+
+
+def _located(warning: str, source: Source) -> Diagnostic:
+    """A plan's warning is text, which may start with its place."""
+    placed = _PLACED.fullmatch(warning.removeprefix(source.name))
+    if placed is None:
+        return Diagnostic(warning)
+    start = sum(len(line) + 1 for line in source.text.split("\n")[: int(placed[1]) - 1]) + int(placed[2]) - 1
+    return Diagnostic(placed[3], source.span(start, start + 1))

@@ -1,0 +1,169 @@
+"""Runs a flow up to its first few calls and writes, which are shown and not made.
+
+A source or a sink is used only if it is known to leave the world as it is, so a new connector is safe by default.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.base.sources import read_source
+from fanfold.connectors import files, routing
+from fanfold.connectors.combining import Combined
+from fanfold.connectors.files.sinks import UNWRITABLE, unwritable
+from fanfold.connectors.generate import GeneratedSource
+from fanfold.connectors.http_client import send
+from fanfold.connectors.http_ports import HttpSink
+from fanfold.connectors.timer import TimerSource
+from fanfold.formats.json import BodyFormat
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.job import Job
+from fanfold.jobs.request import Request
+from fanfold.jobs.summary import Summary
+from fanfold.jobs.wiring import check_files, wire
+from fanfold.plan import nodes
+from fanfold.plan.build import call
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import Const, Expr, Lambda
+from fanfold.plan.walk import rebuild
+from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.items import Batch
+from fanfold.runtime.log import log
+from fanfold.runtime.places import index_path
+from fanfold.runtime.ports import Sink, Source
+from fanfold.runtime.task import Task
+from fanfold.testing import FakeClock
+from fanfold.tools.mocks import answer, appends_as_effects, leaves_process
+from fanfold.tools.sent import Sent
+
+SHOWN = 3
+_HARMLESS_SOURCES = (files.FileSource, files.ValuesSource, GeneratedSource, TimerSource, Combined)
+_HARMLESS_SINKS = (routing.Composite, routing.Discard, routing.Reject, HttpSink)
+"""They only pass items on, or make their calls as effects."""
+
+
+class Rehearsal(Struct, frozen=True):
+    shown: list[tuple[str, Sent]]
+    """Each with the name of its step."""
+    guessed: bool
+    """A call got an empty reply in place of its real one."""
+    summary: Summary
+    """Without the failures that such a reply may have caused."""
+
+
+class _SeenEnough(Abort):
+    pass
+
+
+def dry_run(request: Request) -> Rehearsal:
+    source, environment, stage = read_source(request.flow), Environment(), _Stage()
+    plan = stage.rehearsed(request.plan(source, environment), request.output)
+    wired = wire(replace(request, output=None), source, environment, plan)
+    check_files(wired)
+    for warning in plan.warnings:
+        log("warning", warning)
+    job = Job(wired)
+    job.session.perform, job.session.clock = stage.perform, FakeClock()
+    return stage.conclude(job.run())
+
+
+class _Stage:
+    def __init__(self) -> None:
+        self._shown: list[tuple[str, Sent]] = []
+        self._guessed: set[tuple[int, ...]] = set()
+        """The records that got an empty reply."""
+
+    def rehearsed(self, plan: Plan, output: str | None) -> Plan:
+        stand_in = partial(self._stand_in, plan.bodies)
+        given = None if output is None else Const(stand_in(files.output_sink(output, plan.bodies)))
+
+        def entry(entry: Entry) -> Entry:
+            source, sink = entry.source and _through(_harmless, entry.source), entry.sink
+            return replace(entry, source=source, sink=given or (sink and _through(stand_in, sink)))
+
+        plan = appends_as_effects(plan)
+        return replace(plan, entries=tuple(map(entry, plan.entries)))
+
+    def show(self, step: str, request: Any) -> None:
+        if len(self._shown) < SHOWN:
+            self._shown.append((step, Sent.of(request)))
+        if len(self._shown) == SHOWN:
+            raise _SeenEnough
+
+    async def perform(self, site: EffectSite, call: Call, request: Any) -> Any:
+        if not leaves_process(site.perform):
+            return await site.perform(call, request)
+        if not isinstance(request, files.FileWrite):
+            self._guessed.add(index_path(call.place)[:1])
+
+        def mock(sent: Any) -> Any:
+            self.show(site.name, sent)
+            return {} if site.perform is send else None
+
+        return await answer(site, call, request, site.name, mock)
+
+    def conclude(self, summary: Summary) -> Rehearsal:
+        causes = [
+            cause
+            for cause in summary.causes
+            if any(index_path(sample.place)[:1] not in self._guessed for sample in cause.samples)
+        ]
+        reason = None if isinstance(summary.reason, _SeenEnough) else summary.reason
+        status: Any = "failed" if reason else "finished_with_failures" if causes else "succeeded"
+        return Rehearsal(
+            self._shown, bool(self._guessed), replace(summary, status=status, causes=causes, reason=reason)
+        )
+
+    def _stand_in(self, bodies: BodyFormat, value: object) -> object:
+        changes_things = isinstance(value, Sink) and not isinstance(value, (*_HARMLESS_SINKS, _ShownSink))
+        return _ShownSink(value, bodies, self.show) if changes_things and isinstance(value, Sink) else value
+
+
+def _through(function: Callable[[Any], Any], node: Any) -> Expr:
+    """The expression, with the result of each call in it passed through the function."""
+    if isinstance(node, Lambda):
+        return node
+    inner: Expr = rebuild(node, partial(_through, function))
+    return call(function, inner) if isinstance(node, nodes.Call) else inner
+
+
+def _harmless(value: object) -> object:
+    if isinstance(value, files.FileSource):
+        value.deletes = False
+    if isinstance(value, Source) and not isinstance(value, _HARMLESS_SOURCES):
+        raise UsageError(
+            "a dry run cannot use this flow's own input, which would call, answer or acknowledge something; "
+            "give it a sample with --input FILE or --data JSON"
+        )
+    return value
+
+
+class _ShownSink(Sink):
+    def __init__(self, sink: Sink, bodies: BodyFormat, show: Callable[[str, Any], None]) -> None:
+        self._sink, self._bodies, self._show = sink, bodies, show
+        self.takes_failed = sink.takes_failed
+
+    def files(self) -> Sequence[str]:
+        return self._sink.files()
+
+    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+        refused = []
+        for batch in batches:
+            for index, item in enumerate(batch):
+                try:
+                    self._show("output", self._sink.request_for(batch, index) or self._write_of(item.body))
+                except UNWRITABLE as error:
+                    refused.append(replace(item, error=unwritable(error)))
+        return refused
+
+    def _write_of(self, body: Any) -> object:
+        content = self._bodies.encode(body)
+        if isinstance(self._sink, files.FileSink):
+            return files.FileWrite(self._sink.path, content)
+        return Sent("REPLY" if isinstance(self._sink, routing.Respond) else "WRITE", "", {}, content)

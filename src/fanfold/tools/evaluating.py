@@ -1,0 +1,77 @@
+"""One expression as a flow of its own, so that it reads and writes records as a run does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.spans import Source, Text
+from fanfold.formats.json import BodyFormat, parse_json
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.job import Job
+from fanfold.jobs.request import Request
+from fanfold.jobs.summary import Summary
+from fanfold.jobs.wiring import check_files, wire
+from fanfold.loading import load_options
+from fanfold.plan.build import call
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import BODY, Const, Expr, Set, Slot
+
+if TYPE_CHECKING:
+    from fanfold.languages.tracecat import Reference
+
+
+def evaluate(language: str, expression: str, request: Request) -> Summary:
+    """Writes a line for each record of the request's input. With no record at all, it is evaluated once, on null."""
+    source = Source("<expression>", expression)
+    plan = _PLANS[language](Text.at(expression, source.span()))
+    wired = wire(request, source, Environment(), plan)
+    check_files(wired)
+    summary = Job(wired).run()
+    if summary.counts.read or summary.reason:
+        return summary
+    return evaluate(language, expression, replace(request, input=None, data="null"))
+
+
+def _bloblang_plan(text: Text) -> Plan:
+    from fanfold.tools.pipeline_parts import mapping_plan
+
+    return mapping_plan(text, load_options(text.span.source))
+
+
+def _starlang_plan(text: str) -> Plan:
+    from fanfold.dialects.helix.exchange import BODIES, accept, serialised
+    from fanfold.languages import starlang
+
+    script = starlang.lower(text, starlang.Environment(body_may_stream=False), lazy=False)
+    step = Set(BODY, call(serialised, script.value, Const(script.media_type)))
+    return Plan("helix", (Entry("eval", (step,)),), BODIES, accept)
+
+
+class _TriggerOnly:
+    def resolve(self, reference: Reference, /) -> Expr:
+        if reference.context != "TRIGGER":
+            raise fault(f"there is no {reference.context} outside a workflow", reference.span, "the record is TRIGGER")
+        return Slot(BODY)
+
+
+def _tracecat_plan(text: str) -> Plan:
+    from fanfold.languages.tracecat import Templates, has_template
+
+    templates = Templates(_TriggerOnly())
+    step = Set(BODY, templates.value(text) if has_template(text) else templates.expression(text))
+    return Plan("tracecat", (Entry("eval", (step,)),), BodyFormat(), _parsed)
+
+
+def _parsed(body: object) -> object:
+    return parse_json(body) if isinstance(body, bytes) else body
+
+
+_PLANS: dict[str, Callable[[Text], Plan]] = {
+    "bloblang": _bloblang_plan,
+    "starlang": _starlang_plan,
+    "tracecat": _tracecat_plan,
+}

@@ -1,0 +1,1 @@
+"""`fanfold test`: finds the tests of flows, runs each offline, and says what differed."""

@@ -1,0 +1,68 @@
+"""What any call or write sends, in the one shape that a dry run prints and a test looks at."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, to_builtins
+
+from fanfold.base.secrets import MASK, is_secret_header, is_secret_name, mask
+from fanfold.connectors.files import STANDARD_STREAM, FileWrite
+from fanfold.connectors.kafka.settings import KafkaSend
+from fanfold.formats.json import compact_json
+from fanfold.testing import Request
+
+_LONGEST_BODY = 2000
+
+
+class Sent(Struct, frozen=True):
+    verb: str
+    target: str
+    """A URL, a path or a topic."""
+    headers: dict[str, str]
+    body: bytes
+
+    @classmethod
+    def of(cls, request: Any) -> Sent:
+        match request:
+            case Sent():
+                return request
+            case Request():
+                return cls(request.method, request.url, request.headers, request.body)
+            case FileWrite():
+                path = "standard output" if request.path == STANDARD_STREAM else request.path
+                return cls("REPLACE" if request.replace else "WRITE", path, {}, request.content.removesuffix(b"\n"))
+            case KafkaSend(message=message):
+                headers = message.headers | ({} if message.key is None else {"kafka_key": message.key})
+                texts = {name: _text(value) for name, value in headers.items()}
+                return cls("PRODUCE", message.topic, texts, message.value or b"")
+        fields = to_builtins(request, builtin_types=(bytes,), enc_hook=repr, str_keys=True)
+        return cls("CALL", type(request).__name__, {}, compact_json(_readable(fields)))
+
+    def __str__(self) -> str:
+        """Masking comes before cutting, which could leave half a secret."""
+        headers = [f"{name}: {MASK if _is_secret(name) else value}" for name, value in self.headers.items()]
+        body = mask(_text(self.body))
+        body = body if len(body) <= _LONGEST_BODY else f"{body[:_LONGEST_BODY]}... ({len(self.body):,} bytes)"
+        return printable(mask("\n".join([f"{self.verb} {self.target}", *headers, *([body] if body else [])])))
+
+
+def printable(text: str) -> str:
+    """Data must not steer the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text)
+
+
+def _is_secret(name: str) -> bool:
+    return is_secret_header(name) or (is_secret_name(name) and name.lower() not in ("kafka_key", "idempotency-key"))
+
+
+def _text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _readable(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_readable, value))
+    return _text(value) if isinstance(value, bytes) else value
