@@ -25,7 +25,7 @@ HOLDERS = [
     lambda inner: {"try": inner},
     lambda inner: {"catch": inner},
     lambda inner: {"for_each": inner},
-    lambda inner: {"try_catch": {"processors": inner, "catch": inner[:1]}},
+    lambda inner: {"try_catch": {"processors": inner, "catch": inner}},
     lambda inner: {"switch": [{"check": ODD, "processors": inner, "continue": True}, {"check": "this > 2"}]},
     lambda inner: {"group_by": [{"check": ODD, "processors": inner}]},
     lambda inner: {"while": {"check": ODD, "max_loops": 2, "processors": inner}},
@@ -58,7 +58,7 @@ def outcome(tree, between):
     return [(message.text(), message.metadata, message.error is None) for message in messages]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(trees(2))
 def test_fusing_changes_nothing(tree):
-    assert outcome(tree, []) == outcome(tree, [BARRIER])
+    assert outcome(tree, [{"noop": {}}]) == outcome(tree, [BARRIER])

@@ -32,6 +32,8 @@ def test_a_failed_message_is_held_back_unless_the_run_asks(tmp_path):
     done = run(tmp_path, FAIL_ON_TWO, stdin=THREE)
     assert (done.returncode, done.stdout) == (3, "1\n3\n")
     assert run(tmp_path, FAIL_ON_TWO, stdin=THREE, arguments=["--pass-failed"]).stdout == THREE
+    strict = run(tmp_path, FAIL_ON_TWO, stdin=THREE, arguments=["--pass-failed"], error_handling={"strict": True})
+    assert strict.stdout == "1\n3\n"
 
 
 def test_a_failed_message_is_held_back_before_the_outputs_processors(tmp_path):

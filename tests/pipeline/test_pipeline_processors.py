@@ -204,6 +204,10 @@ def test_jq_keeps_long_integers_and_sees_metadata():
     assert process({}, {"jq": {"query": 'error("no")'}}) == ["!{}"]
 
 
+def test_jmespath_writes_a_whole_result_without_a_fraction():
+    assert process([1.5, 2.5], {"jmespath": {"query": "{mean: avg(@), all: @}"}}) == ['{"all":[1.5,2.5],"mean":2}']
+
+
 def test_a_schema_in_a_file(tmp_path):
     (tmp_path / "schema.json").write_text('{"maximum": 1}')
     assert process([1, 2], SPLIT, {"json_schema": {"schema_path": f"file://{tmp_path}/schema.json"}}) == ["1", "!2"]

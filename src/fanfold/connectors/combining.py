@@ -68,7 +68,7 @@ class InTurn(Combined):
     async def run(self, feed: Feed, cursor: Any) -> None:
         first, inner = cursor or (0, None)
         for index, source in enumerate(self.sources[first:], first):
-            if not self.stopped:
+            if not (self.stopped and self.endless):  # A finite run is interrupted by its feed, and is not over.
                 await source.run(Relay(feed, partial(_from_source, index)), inner if index == first else None)
 
 

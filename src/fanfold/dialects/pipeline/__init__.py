@@ -13,12 +13,20 @@ from fanfold.base.located_yaml import Map, plain, read_yaml, span_of
 from fanfold.base.settings import read, read_as
 from fanfold.base.spans import Source
 from fanfold.connectors import files
+from fanfold.connectors.routing import RejectFailed
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.pipeline import http_client as http_client  # Declares its components, as does the next.
-from fanfold.dialects.pipeline import kafka as kafka
 from fanfold.dialects.pipeline.component import Component, Lowering, lower_all, resource_section, together
 from fanfold.dialects.pipeline.config import Config, Job, unwrapped
-from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, INPUTS, OUTPUTS, PROCESSORS, RATE_LIMITS, SCANNERS
+from fanfold.dialects.pipeline.fields import (
+    BUFFERS,
+    CACHES,
+    INPUTS,
+    OUTPUTS,
+    PROCESSORS,
+    RATE_LIMITS,
+    SCANNERS,
+    declare_connectors,
+)
 from fanfold.dialects.pipeline.inputs import Inlet, lower_input, standard_input
 from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, Outlet, lower_output
 from fanfold.dialects.pipeline.processors import lower_processors
@@ -26,6 +34,7 @@ from fanfold.dialects.pipeline.steps import NOT_FAILED, new_slot, only_where
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import BODIES, body_value
 from fanfold.languages.bloblang.values import document
+from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Call, Cond, Expand, Expr, If, Lambda, Node, Steps, Try
 from fanfold.plan.walk import children, walk
@@ -34,6 +43,7 @@ __all__ = ["catalogs", "lower", "lower_processors", "open_flow", "plan_of"]
 
 
 def catalogs() -> tuple[Catalog, ...]:
+    declare_connectors()
     return INPUTS, SCANNERS, BUFFERS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS
 
 
@@ -158,10 +168,10 @@ def _input(config: Config, top: Component) -> Inlet:
 
 def _output(config: Config, top: Component) -> Outlet:
     """A failed message passes the output's processors by, unless the output is one that acts on errors."""
-    if config.output is None:
-        return Outlet(STANDARD_OUTPUT)
     readers = top.flow.error_readers
-    outlet = lower_output(config.output, top, "output")
+    outlet = Outlet(STANDARD_OUTPUT) if config.output is None else lower_output(config.output, top, "output")
+    if top.flow.strict and top.flow.options.pass_failed:
+        return replace(outlet, wraps=(*outlet.wraps, lambda sink: call(RejectFailed, sink)))
     if top.flow.error_readers > readers or not top.holds_back_failed:
         return outlet
     output = replace(top, name="output", span=span_of(config.output, top.span))

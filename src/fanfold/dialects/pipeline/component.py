@@ -16,7 +16,7 @@ from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.pipeline.fields import ignored_fields
+from fanfold.dialects.pipeline.fields import declare_connectors, ignored_fields
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
@@ -180,6 +180,7 @@ def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...]) -> str:
     kinds = [key for key in written if key not in others]
     if not kinds:
         raise fault(f"no {catalog.kind} is named here", written.span)
+    declare_connectors(lambda: not all(kind in catalog for kind in kinds))
     if len(kinds) > 1:
         kinds.sort(key=lambda key: key not in catalog)
         first, second = kinds[:2]

@@ -8,9 +8,20 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.settings import Doc, Settings, read
 from fanfold.base.spans import Span
-from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, RATE_LIMITS, Ignored, Input, Nested, Output, Processor
-from fanfold.dialects.pipeline.http_server import SharedServer
+from fanfold.dialects.pipeline.fields import (
+    BUFFERS,
+    CACHES,
+    RATE_LIMITS,
+    Ignored,
+    Input,
+    Nested,
+    Output,
+    Processor,
+    is_switched_on,
+)
 from fanfold.dialects.pipeline.processors.telling import LogLevel
+
+DEFAULT_ADDRESS = ":4195"
 
 Note = Annotated[Any, Doc("For people and schedulers. It has no effect.")]
 
@@ -33,6 +44,26 @@ class Logger(Settings, frozen=True, kw_only=True):
     timestamp_name: Ignored = None
     message_name: Ignored = None
     file: Ignored = None
+
+
+class SharedServer(Settings, frozen=True, kw_only=True):
+    """The top-level `http`. It says only where an `http_server` without an address listens: there is no API server."""
+
+    enabled: Annotated[bool, Doc("Has no effect.")] = True
+    address: Annotated[str, Doc("`[HOST]:PORT`. Without a host, 127.0.0.1.")] = DEFAULT_ADDRESS
+    root_path: Ignored = None
+    debug_endpoints: Ignored = None
+    cert_file: Annotated[Any, Doc("Refused if an input would be served with it.")] = None
+    key_file: Annotated[Any, Doc("Likewise.")] = None
+    cors: Annotated[Any, Doc("Likewise.")] = None
+    basic_auth: Annotated[Any, Doc("Likewise.")] = None
+
+    def address_for_input(self) -> str:
+        for key in ("cert_file", "key_file", "cors", "basic_auth"):
+            if is_switched_on(getattr(self, key)):
+                cure = "serve behind a proxy that does it"
+                raise fault(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), cure)
+        return self.address
 
 
 class Config(Settings, frozen=True, kw_only=True):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -32,6 +33,15 @@ RATE_LIMITS = _catalog("rate limit")
 """Each lowers to a `runtime.gates.RateLimit`."""
 BUFFERS = _catalog("buffer")
 """Each lowers to an `inputs.Inlet` without a source."""
+
+_CONNECTOR_MODULES = ("http_client", "http_server", "kafka")
+
+
+def declare_connectors(wanted: Callable[[], bool] = lambda: True) -> None:
+    """Imports the modules that declare connectors, for as long as one is wanted. Most flows need few of them."""
+    for module in _CONNECTOR_MODULES:
+        if wanted():
+            import_module(f"{__package__}.{module}")
 
 
 class Nested(Struct, frozen=True):

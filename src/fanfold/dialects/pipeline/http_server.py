@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import field
 
@@ -15,7 +15,8 @@ from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerReque
 from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import INPUTS, Duration, Ignored, Unsupported, is_switched_on
+from fanfold.dialects.pipeline.config import DEFAULT_ADDRESS
+from fanfold.dialects.pipeline.fields import INPUTS, Duration, Ignored, Unsupported
 from fanfold.dialects.pipeline.inputs import Inlet, arrives
 from fanfold.dialects.pipeline.network import Included
 from fanfold.dialects.pipeline.processors.telling import texts
@@ -28,32 +29,11 @@ from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.places import index_path
 from fanfold.runtime.ports import Feed, Receipt, Records
 
-_DEFAULT_ADDRESS = ":4195"
 _RAW_CONTENT = "application/octet-stream"
 _ACCEPTED = Reply(200)
 
 Head = Callable[[Item, Batch, int], tuple[str, dict[str, str]]]
 """Gives the status and the headers for a message of the reply."""
-
-
-class SharedServer(Settings, frozen=True, kw_only=True):
-    """The top-level `http`. It says only where an `http_server` without an address listens: there is no API server."""
-
-    enabled: Annotated[bool, Doc("Has no effect.")] = True
-    address: Annotated[str, Doc("`[HOST]:PORT`. Without a host, 127.0.0.1.")] = _DEFAULT_ADDRESS
-    root_path: Ignored = None
-    debug_endpoints: Ignored = None
-    cert_file: Annotated[Any, Doc("Refused if an input would be served with it.")] = None
-    key_file: Annotated[Any, Doc("Likewise.")] = None
-    cors: Annotated[Any, Doc("Likewise.")] = None
-    basic_auth: Annotated[Any, Doc("Likewise.")] = None
-
-    def address_for_input(self) -> str:
-        for key in ("cert_file", "key_file", "cors", "basic_auth"):
-            if is_switched_on(getattr(self, key)):
-                cure = "serve behind a proxy that does it"
-                raise fault(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), cure)
-        return self.address
 
 
 class SyncResponse(Settings, frozen=True, kw_only=True):
@@ -93,7 +73,7 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
 
     def _route(self, component: Component) -> Route:
         flow = component.flow
-        address = self.address or (_DEFAULT_ADDRESS if flow.options.input_replaced else flow.server.address_for_input())
+        address = self.address or (DEFAULT_ADDRESS if flow.options.input_replaced else flow.server.address_for_input())
         try:
             host, port = parse_address(address)
         except ValueError as error:

@@ -117,15 +117,19 @@ def has_effects(steps: Steps) -> bool:
 
 def fuses(steps: Steps) -> bool:
     """Whether the steps give the same one message at a time as they do one processor at a time."""
+    return not any(map(is_batch_step, steps)) and not _share_state(steps)
+
+
+def _share_state(steps: Steps) -> bool:
     keys = [key for step in steps for key in {node.key for node in walk([step]) if isinstance(node, Shared)}]
-    return not any(map(is_batch_step, steps)) and len(keys) == len(set(keys))
+    return len(keys) != len(set(keys))
 
 
 def only_where(component: Component, test: Expr, steps: Steps) -> Steps:
     """Messages that pass the test go through the steps together. The others keep their places in the batch."""
     if len(steps) == 1 and isinstance(steps[0], Each):
         return (replace(steps[0], steps=(If(test, steps[0].steps),)),)
-    if fuses(tuple(step for step in steps if _needs_others(step) or not is_batch_step(step))):
+    if not any(map(_needs_others, steps)) and not _share_state(steps):
         return (If(test, steps),) if steps else ()
 
     def build(batch: Slot) -> tuple[Steps, Expr]:

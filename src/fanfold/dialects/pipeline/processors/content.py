@@ -21,7 +21,8 @@ from fanfold.plan.nodes import BODY, METADATA, Const, Drop, If, Set, Slot, Steps
 CONTENT = call(body_bytes, Slot(BODY))
 VALUE = call(body_value, Slot(BODY))
 
-Algorithm = Literal["gzip", "pgzip", "zlib", "flate", "snappy", "lz4", "bzip2", "zstd"]
+WrittenAlgorithm = Literal["gzip", "pgzip", "zlib", "flate", "snappy", "lz4", "zstd"]
+Algorithm = Literal[WrittenAlgorithm, "bzip2"]
 
 
 @PROCESSORS("mapping", Example("root.twice = this.n * 2", [{"twice": 4}], {"n": 2}), aliases=("bloblang",), takes=str)
@@ -48,7 +49,7 @@ class Noop(Settings, frozen=True, kw_only=True):
 class Compress(Settings, frozen=True, kw_only=True):
     """Compresses the body."""
 
-    algorithm: Annotated[Algorithm, Doc("The format. `flate` is raw deflate.")]
+    algorithm: Annotated[WrittenAlgorithm, Doc("The format. `flate` is raw deflate.")]
     level: Annotated[int, Doc("How hard to try; -1 is the algorithm's default.")] = -1
 
     def lower(self, component: Component) -> Steps:
@@ -157,4 +158,13 @@ class JmesPath(Settings, frozen=True, kw_only=True):
             search = jmespath.compile(str(self.query)).search
         except jmespath.exceptions.JMESPathError as error:
             raise fault(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
-        return per_message(component, Set(BODY, call(search, VALUE, span=self.span("query"))))
+        return per_message(component, Set(BODY, call(_respelled, call(search, VALUE, span=self.span("query")))))
+
+
+def _respelled(value: Any) -> Any:
+    """A computed whole number is written without a fraction."""
+    if isinstance(value, dict):
+        return {key: _respelled(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return list(map(_respelled, value))
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
