@@ -17,12 +17,14 @@ from fanfold.runtime.clock import Clock
 from fanfold.runtime.session import RunOptions
 
 
+def load_options(source: Source, **options: Any) -> LoadOptions:
+    folder = os.path.dirname(source.name) or "."
+    return LoadOptions(evaluate=lambda value: Compiler().evaluate(value), folder=folder, **options)
+
+
 def plan_of(source: Source, **options: Any) -> Plan:
     """Takes the fields of `LoadOptions`."""
-    folder = os.path.dirname(source.name) or "."
-    return dialects.lower(
-        source, LoadOptions(evaluate=lambda value: Compiler().evaluate(value), folder=folder, **options)
-    )
+    return dialects.lower(source, load_options(source, **options))
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Flow:

@@ -27,7 +27,7 @@ def print_log(level: Level, message: str, fields: dict[str, Any]) -> None:
         say(("" if level == "info" else f"{level}: ") + with_fields(message, fields))
 
 
-def print_summary(summary: Summary) -> None:
+def print_failures(summary: Summary) -> None:
     causes = sorted(summary.causes, key=lambda cause: -cause.count)
     for cause in causes[:_CAUSES_SHOWN]:
         say(_describe_cause(cause))
@@ -35,6 +35,10 @@ def print_summary(summary: Summary) -> None:
         say(f"{sum(cause.count for cause in rest):,} more failed for other causes")
     if summary.status == "failed" and summary.reason is not None:
         say(f"error: {summary.reason}")
+
+
+def print_summary(summary: Summary) -> None:
+    print_failures(summary)
     counts = summary.counts
     say(
         f"{summary.status.replace('_', ' ')} in {summary.seconds:.2f} s: {counts.read:,} read = "

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from fanfold.cli.flow_options import input_options, loading_options
 from fanfold.cli.running import FailureLimit, run_to_exit
 from fanfold.cli.temporal_options import run_options
 from fanfold.jobs.request import Request
@@ -16,31 +17,17 @@ from fanfold.scaling import temporal
 
 @click.command("run")
 @click.argument("flow", type=click.Path())
-@click.option("-i", "--input", metavar="PATH", help="Read records from this file, glob or URL; - is standard input.")
-@click.option("--data", metavar="JSON", help="Run one record, given inline.")
-@click.option(
-    "--format",
-    type=click.Choice(["json", "jsonl", "csv", "tsv", "lines"]),
-    help="The input's format, if its name does not tell.",
-)
-@click.option("--encoding", metavar="NAME", help="The input's encoding, if it is not UTF-8.")
+@input_options
 @click.option("-o", "--output", metavar="PATH", help="Replace this file with the results; - is standard output.")
 @click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
 @click.option("--workflow", metavar="ID", help="The Helix workflow that gets the input (default: the first).")
-@click.option(
-    "--actions",
-    "action_folders",
-    type=click.Path(exists=True, file_okay=False),
-    multiple=True,
-    help="A folder of Tracecat action templates and child workflows.",
-)
-@click.option("--secrets", "secrets_file", type=click.Path(), help="A YAML or JSON file of Tracecat SECRETS.")
-@click.option("--vars", "variables_file", type=click.Path(), help="A YAML or JSON file of Tracecat VARS.")
+@loading_options
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Most calls open at once for each service.")
 @click.option(
     "--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Most calls a second for each service."
 )
 @click.option("--max-failures", type=FailureLimit(), help="Abort, resumably, past this many failed items [100,000].")
+@click.option("--dry-run", is_flag=True, help="Print the first calls and writes that it would make, and make none.")
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
 @click.option("--no-idempotency-key", is_flag=True, help="Send no Idempotency-Key header.")
@@ -52,6 +39,7 @@ def command(
     concurrency: int | None,
     rate: float | None,
     max_failures: tuple[int | None, float | None] | None,
+    dry_run: bool,
     pass_failed: bool,
     no_journal: bool,
     no_idempotency_key: bool,
@@ -68,6 +56,10 @@ def command(
         max_failed_share=share,
     )
     asked = Request(options=options, idempotency_keys=not no_idempotency_key, **request)
+    if dry_run:
+        from fanfold.cli.dry_run import dry_run_to_exit
+
+        dry_run_to_exit(asked)
     if cluster is not None:
         run_to_exit(lambda: temporal.start(asked, cluster, journal=not no_journal))
     run_to_exit(lambda: start(asked, journal=not no_journal))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.base.traits import in_process
 from fanfold.runtime.catching import locate
 from fanfold.runtime.effects import Call
 from fanfold.runtime.log import log
@@ -209,6 +210,7 @@ def groups_of(session: Session, rule: Grouping, complete: Complete) -> Groups:
     return live[rule.name]
 
 
+@in_process
 async def join_group(call: Call, member: Member) -> list[Group]:
     """The function of an `Effect`, so that an item that runs again after a resume does not join twice."""
     return call.session.local(_LiveGroups, _LiveGroups)[member.grouping].join(member)
