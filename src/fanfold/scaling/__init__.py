@@ -1,0 +1,1 @@
+"""The same flow on every core of a machine, or on many machines."""

@@ -1,0 +1,186 @@
+"""What the two activities do. Each can be repeated: a piece whose counts are in the store is not run again."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanfold.base.errors import Interrupted
+from fanfold.compiler.program import CompiledEntry
+from fanfold.jobs.retry_program import deliver
+from fanfold.plan.nodes import Policy, Split
+from fanfold.runtime.loop_engine import LoopEngine
+from fanfold.runtime.outlet import Finished, Outlet
+from fanfold.runtime.ports import Feed, Records, Source
+from fanfold.runtime.program import Form
+from fanfold.runtime.seeds import draw_from
+from fanfold.runtime.tally import Counts, Tally
+from fanfold.runtime.task import Task
+from fanfold.scaling.temporal.items import SplitPiece, report_of, run_children
+from fanfold.scaling.temporal.meeting import Meetings, Wanted
+from fanfold.scaling.temporal.messages import Chunk, Report, Stage, Step
+from fanfold.scaling.temporal.pieces import INPUT, Opening, Part, Piece, records_in
+from fanfold.scaling.temporal.programs import Programs
+from fanfold.scaling.temporal.remains import pack
+from fanfold.scaling.temporal.sessions import ChunkSession
+
+_RESULTS_HELD = 20_000
+
+
+class _Blocks(Source):
+    def __init__(self, blocks: list[Records]) -> None:
+        self._blocks = blocks
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        for block in self._blocks:
+            await feed.push(block)
+
+
+class _StoreOutlet(Outlet):
+    """Holds a piece's results for its part. Those of a long record go ahead, in parts of their own."""
+
+    def __init__(self, programs: Programs, session: ChunkSession, key: str) -> None:
+        super().__init__(key, None, session, Tally(session.options), keep_results=False)
+        self.bodies_only, self._store, self._key = programs.manifest.bodies_only, programs.store, key
+        self.task, self.report = Task(session), Report()
+        self.earlier: list[str] = []
+
+    async def release(self, finished: Finished) -> None:
+        self.report.add(report_of(finished.task, finished.records))
+        self.task.absorb(finished.task)
+        batches = [self.task.delivered] if self.bodies_only else self.task.delivered
+        if not finished.records and sum(map(len, [*batches, *self.task.appends.values()])) > _RESULTS_HELD:
+            self.send_ahead()
+
+    def send_ahead(self) -> None:
+        self.earlier.append(f"{self._key}.{len(self.earlier)}")
+        self._store.put(f"{self.earlier[-1]}.part", Part(pack(self.task)))
+
+
+class Execution:
+    def __init__(self, programs: Programs, session: ChunkSession, lanes: int) -> None:
+        self._programs, self._session, self._lanes = programs, session, lanes
+        self._store, self._manifest = programs.store, programs.manifest
+
+    async def run_chunk(self, chunk: Chunk, show: Callable[[int, Report], None]) -> Report:
+        """`show` is told each piece that is next, with the report on those before it."""
+        total, began, name = Report(), time.monotonic(), chunk.stage.name
+        opening: Opening | None = None if name == INPUT else self._store.get(name)
+        for number in range(chunk.first, chunk.end, chunk.stride):
+            if self._session.stopping:
+                raise Interrupted
+            show(number, total)
+            key = f"{INPUT}/{number}" if opening is None else f"{name}.items/{number}"
+            report = self._store.find(f"{key}.done")
+            if report is None and opening is None:
+                report = await self._run_records(key)
+            elif report is None and opening is not None:
+                piece, failed = opening.elements.piece(number), chunk.failed_before + total.split_failures
+                report = await self._run_items(key, int(name.rpartition(".")[2]), opening, piece, failed)
+            total.add(report)
+            if total.ends_split:
+                break
+        return replace(total, seconds=time.monotonic() - began)
+
+    def _finish(self, key: str, part: Any, report: Report, shared: list[Any] | None = None) -> Report:
+        self._store.put(f"{key}.part", part, shared=shared or ())
+        self._store.put(f"{key}.done", report)
+        if self._programs.waits:
+            self._store.delete(f"{key}.calls")
+        return replace(report, fresh=replace(report.counts))
+
+    async def _run_records(self, key: str, program: CompiledEntry | None = None) -> Report:
+        piece: Piece = self._store.get(key)
+        session = self._session
+        session.recorder.start, program = piece.start, program or self._programs.whole(self._lanes)
+        engine = LoopEngine(program, _Blocks(piece.contents), None, session, Tally(session.options))
+        engine.outlet = outlet = _StoreOutlet(self._programs, session, key)
+        async with session.calls_on_record(key):
+            await engine.run()
+        return self._finish(key, Part(pack(outlet.task), records_in(piece.contents), outlet.earlier), outlet.report)
+
+    async def _run_items(self, key: str, number: int, opening: Opening, piece: Piece, failed_before: int) -> Report:
+        programs, session = self._programs, self._session
+        if programs.waits:
+            draw_from(f"{self._manifest.seed}{key}", 0)
+        if not isinstance(programs.spreads[number].node, Split):
+            async with session.calls_on_record(key):
+                task = await run_children(programs, session, opening, piece, self._lanes)
+            report = report_of(task, len(piece.contents))
+            if not self._manifest.bodies_only or programs.spreads[number].tail:
+                failed = sum(item.error is not None for batch in task.delivered for item in batch)
+                report.counts.add(Counts(-failed, failed) if not session.options.pass_failed else Counts())
+            return self._finish(key, Part(pack(task)), report)
+        items = SplitPiece(programs, session, number, opening, failed_before)
+        async with session.calls_on_record(key):
+            await items.run(piece, self._lanes)
+        return self._finish(key, items.gathering, items.report, items.shared if items.refers_to_parent else None)
+
+    async def advance(self, number: int) -> Step:
+        """Finds the next stage from that piece of the input on. A record that is alone runs up to it here."""
+        manifest = self._manifest
+        if number >= manifest.pieces:
+            return Step()
+        if number in manifest.alone:
+            step = await self._advance_record(number)
+            then = (
+                number if step.stage and step.stage.gathered else number + 1 if number + 1 < manifest.pieces else None
+            )
+            return replace(step, then=then, unread=manifest.records - manifest.alone[number] - 1)
+        end = min((piece for piece in manifest.alone if piece > number), default=manifest.pieces)
+        position = manifest.alone.get(end, manifest.records)
+        size = position - (manifest.alone[number - 1] + 1 if number else 0)
+        lanes = self._programs.lanes(end - number, waits=self._programs.waits, width=manifest.concurrency)
+        then = end if end < manifest.pieces else None
+        return Step(Report(), Stage(INPUT, number, end, size, lanes), then, manifest.records - position)
+
+    async def _advance_record(self, number: int) -> Step:
+        key = f"{INPUT}/{number}"
+        if (done := self._store.find(f"{key}.done")) is not None:
+            return Step(done)
+        meetings = self._session.meetings = Meetings(self._programs, self._session, number)
+        if meetings.opened and not isinstance(self._programs.spreads[0].node, Split):
+            return await self._after_expand(key, meetings, meetings.opened[0])
+        try:
+            report = await self._run_records(key, self._programs.for_record)
+        except Interrupted:
+            if meetings.wanted is None or self._session.stopping:
+                raise
+            if isinstance(self._programs.spreads[0].node, Split):
+                return Step(stage=self._stage(meetings, meetings.wanted))
+            return await self._after_expand(key, meetings, meetings.wanted.opening)
+        return Step(replace(report, fresh=Counts()) if meetings.opened else report)
+
+    def _stage(self, meetings: Meetings, wanted: Wanted) -> Stage:
+        spread, elements = self._programs.spreads[wanted.number], wanted.opening.elements
+        lanes = self._programs.lanes(elements.pieces - wanted.piece, waits=spread.waits, width=spread.width)
+        stage = Stage(meetings.stage(wanted.number), wanted.piece, elements.pieces, len(elements) - wanted.taken, lanes)
+        policy = spread.node.policy if isinstance(spread.node, Split) else Policy()
+        gathered = isinstance(spread.node, Split) or bool(spread.tail)
+        return replace(stage, gathered=gathered, policy=policy, taken_before=wanted.taken, failed_before=wanted.failed)
+
+    async def _after_expand(self, key: str, meetings: Meetings, opening: Opening) -> Step:
+        """Without a tail, the client takes the children's parts as they come. Only items travel into a tail."""
+        name, session = meetings.stage(0), self._session
+        task = session.unpack(self._store.get(f"{name}.record"))
+        keys = [f"{name}.items/{piece}" for piece in range(opening.elements.pieces)]
+        stage = Step(stage=self._stage(meetings, Wanted(0, opening)))
+        if not self._programs.spreads[0].tail:
+            self._store.put(f"{key}.0.part", Part(pack(task)))
+            self._store.put(f"{key}.part", Part(pack(task), 1, [f"{key}.0", *keys]))
+            return stage
+        if any(self._store.read(f"{piece}.done") is None for piece in keys):
+            return stage
+        for piece in keys:
+            task.absorb(session.unpack(self._store.get(f"{piece}.part").remains))
+        batch = [item for items in task.delivered for item in items]
+        task.delivered.clear()
+        draw_from(f"{self._manifest.seed}{key}", 0)
+        async with session.calls_on_record(key):
+            batches = await self._programs.tail(task, batch) if batch else []
+        deliver(Form(bodies_only=self._manifest.bodies_only), task, batches)
+        report = report_of(task, 1)
+        return Step(replace(self._finish(key, Part(pack(task), 1), report), fresh=Counts()))

@@ -1,0 +1,124 @@
+"""Runs one piece of a spread's items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from inspect import iscoroutinefunction
+from typing import Any
+
+from fanfold.base.errors import Abort, ItemError
+from fanfold.plan.build import is_temporary
+from fanfold.plan.nodes import Split
+from fanfold.runtime.catching import locate
+from fanfold.runtime.gather import DROPPED
+from fanfold.runtime.places import INDEX, RECORD, Place, Site
+from fanfold.runtime.session import Session
+from fanfold.runtime.tally import Counts
+from fanfold.runtime.task import Task
+from fanfold.runtime.window import Window
+from fanfold.scaling.temporal.messages import Report
+from fanfold.scaling.temporal.pieces import Failure, Gathering, Opening, Piece
+from fanfold.scaling.temporal.programs import PieceTask, Programs
+from fanfold.scaling.temporal.remains import pack
+from fanfold.scaling.temporal.shares import share_of
+
+
+def report_of(task: Task, taken: int) -> Report:
+    report = Report(taken=taken)
+    report.counts.add(task)
+    return report
+
+
+async def run_children(programs: Programs, session: Session, opening: Opening, piece: Piece, lanes: int) -> Task:
+    """Those of an `Expand`. Their record's body stays behind: no failure of theirs leads back to it."""
+    task = PieceTask(session, opening.context, piece)
+    await programs.children(lanes).function(task, [(opening.position, None, opening.metadata)])
+    if task.failed_records:
+        raise Abort(f"record {opening.position} failed as a whole after it had been spread: {task.error}")
+    return task
+
+
+class _Ended(BaseException):
+    """A failure has decided the split, whatever became of the items in other chunks."""
+
+
+class SplitPiece:
+    """Its items' places are those of a local run, so their keys and index paths are too."""
+
+    def __init__(self, programs: Programs, session: Session, number: int, opening: Opening, failed_before: int) -> None:
+        spread = programs.spreads[number]
+        assert isinstance(spread.node, Split)
+        self._policy, self._waits = spread.node.policy, spread.waits
+        self._task, self._failed_before = Task(session), failed_before
+        self._work = programs.item_maker(number)(self._task, *opening.context)
+        named = {
+            slot: value for slot, value in zip(spread.slots, opening.context, strict=True) if not is_temporary(slot)
+        }
+        self._parent: Place = (None, opening.position, None, RECORD, opening.metadata)
+        self._rest = (Site("split", spread.node.name, tuple(named), spread.node.span), *named.values())
+        self._outcomes: list[Any] = []
+        self.shared = [self._parent, *opening.context]
+        """What the record has itself, and puts back into the places of failures."""
+        self.gathering, self.report = Gathering([]), Report()
+
+    async def run(self, piece: Piece, lanes: int) -> None:
+        self._start = piece.start
+        parent, rest = self._parent, self._rest
+        places = ((parent, index, element, *rest) for index, element in enumerate(piece.contents, piece.start))
+        with suppress(_Ended):
+            if iscoroutinefunction(self._work):
+                await self._run_in_window(places, share_of(self._policy.concurrency, lanes) if self._waits else 1)
+            else:
+                self._run_in_turn(places)
+        self._end_run()
+
+    def _run_in_turn(self, places: Iterator[Place]) -> None:
+        work, keep = self._work, self._keep
+        for place in places:
+            try:
+                outcome = work(place)
+            except Exception as exception:
+                outcome = Failure(locate(exception, place))
+            keep(place[INDEX] - self._start, outcome)
+
+    async def _run_in_window(self, places: Iterator[Place], size: int | None) -> None:
+        async def run_item(_: int, place: Place) -> Any:
+            try:
+                return await self._work(place)
+            except Exception as exception:
+                return Failure(locate(exception, place))
+
+        width = self._task.session.options.window if size is None else size
+        async with Window(run_item, self._keep, width, elastic=size is None) as window:
+            await window.feed(places)
+
+    def _keep(self, offset: int, outcome: Any) -> None:
+        if outcome is DROPPED:
+            self._task.drop(-1)  # The record drops it again.
+            self.report.counts.add(Counts(succeeded=-1, dropped=1))
+            outcome = Failure()
+        self._outcomes.append(outcome)
+        if type(outcome) is Failure and outcome.error is not None:
+            self._fail(self._start + offset, outcome.error)
+
+    def _fail(self, index: int, error: ItemError) -> None:
+        policy, report = self._policy, self.report
+        report.split_failures += 1
+        report.counts.add(Counts(-1, dropped=1) if policy.failures == "drop" else Counts(-1, failed=1))
+        if error.ends_record or policy.ends_after(self._failed_before + report.split_failures, index + 1):
+            report.ends_split = True
+            raise _Ended
+        if policy.concurrency == 1 or not self._waits:
+            self._end_run()  # If this failure turns out to end the split, what later items leave is ignored.
+
+    def _end_run(self) -> None:
+        self.report.add(report_of(self._task, len(self._outcomes)))
+        self.report.counts.succeeded += len(self._outcomes)
+        self.gathering.runs.append((pack(self._task), self._outcomes))
+        self._outcomes = []
+
+    @property
+    def refers_to_parent(self) -> bool:
+        runs = self.gathering.runs
+        return bool(self.report.split_failures) or any(left["failures"] or left["gathers"] for left, _ in runs)

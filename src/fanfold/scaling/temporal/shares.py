@@ -1,0 +1,90 @@
+"""A chunk's session: its share of the run's caps and rates, and the pauses of the worker that it is on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from fanfold.base import limits
+from fanfold.runtime.gates import Gate, Gates, RateLimit, RateLimiter
+from fanfold.runtime.session import RunOptions, Session
+
+T = TypeVar("T")
+
+_LEAST_RATE_FOR_A_LANE = 10  # Shares are whole numbers, so that they hold in any second. This keeps the loss small.
+_LONGEST_BURST = 16
+
+_paused_until: dict[str, float] = {}
+"""By service, for all chunks in this process."""
+
+
+def most_lanes(options: RunOptions) -> int:
+    """For work that makes calls."""
+    cap = options.concurrency or limits.WINDOW
+    return cap if options.rate is None else min(cap, max(1, int(options.rate / _LEAST_RATE_FOR_A_LANE)))
+
+
+def share_of(concurrency: int | None, lanes: int) -> int | None:
+    """Of a number of items at once, where None is the run's window and 0 no limit."""
+    return concurrency and max(1, concurrency // lanes)
+
+
+class SharedSession(Session):
+    """No turn is due at its start, since the chunk before it in its lane may just have taken one."""
+
+    def __init__(self, options: RunOptions, lanes: int) -> None:
+        rate = options.rate if options.rate is None or lanes == 1 else max(1, options.rate // lanes)
+        cap = share_of(options.concurrency or limits.WINDOW, lanes)
+        super().__init__(replace(options, concurrency=cap, rate=rate, max_failures=None, max_failed_share=None))
+        self._lanes, self.began = lanes, self.clock.now()
+
+    def resource(self, key: Hashable, make: Callable[[], T]) -> T:
+        found: Any
+        if key is Gates:
+            found = super().resource(key, lambda: _WorkerGates(self))
+        elif isinstance(key, RateLimit):
+            found = super().resource(key, lambda: self._limiter(key))
+        else:
+            found = super().resource(key, make)
+        return found  # type: ignore[no-any-return]
+
+    def _limiter(self, limit: RateLimit) -> RateLimiter:
+        gap = limit.period * self._lanes / limit.count
+        burst = max(1, min(limit.count // self._lanes, _LONGEST_BURST))
+        limiter = RateLimiter(burst, burst * gap)
+        for turn in range(1 - burst, 1):
+            limiter.reserve(self.began + turn * gap)
+        return limiter
+
+
+class _WorkerGates(Gates):
+    def __init__(self, session: SharedSession) -> None:
+        super().__init__(session)
+        self._first_turn = session.began + (1 / session.options.rate if session.options.rate else 0)
+
+    def __missing__(self, service: str) -> Gate:
+        super().__missing__(service)
+        gate = self[service] = _WorkerGate(self, service, self._first_turn)
+        return gate
+
+
+class _WorkerGate(Gate):
+    def __init__(self, gates: Gates, service: str, first_turn: float) -> None:
+        super().__init__(gates)
+        self._service = service
+        self._pause_until(first_turn)
+
+    def pause(self, seconds: float) -> None:
+        now = self._session.clock.now()
+        _paused_until[self._service] = max(_paused_until.get(self._service, now), now + seconds)
+
+    def _take_slot(self, limiter: RateLimiter | None) -> bool:
+        if until := _paused_until.get(self._service):
+            self._pause_until(until)
+        return super()._take_slot(limiter)
+
+    def _pause_until(self, moment: float) -> None:
+        if (seconds := moment - self._session.clock.now()) > 0:
+            super().pause(seconds)
