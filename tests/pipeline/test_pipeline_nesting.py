@@ -2,9 +2,9 @@
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.pipelines import GATHER, SPLIT, config
 
 import fanfold
-from support.pipelines import GATHER, SPLIT, config
 
 BARRIER = {"split": {"size": 0}}
 ODD = "content().length() % 2 == 1"

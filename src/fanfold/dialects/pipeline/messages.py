@@ -56,7 +56,8 @@ def weight(batch: Batch) -> int:
     return sum(leaves(item.place) for item in batch)
 
 
-def discard(task: Task, sent: Batch, results: Batch, dropped_before: int) -> None:
-    """Takes back what processors counted while they worked on copies whose results will not be used."""
+def discard(task: Task, sent: Batch, results: Batch, dropped_before: int | None) -> None:
+    """Takes back what processors counted while they worked on copies that do not go on."""
     task.succeeded += weight(sent) - weight(results)
-    task.dropped = min(task.dropped, dropped_before)
+    if dropped_before is not None:
+        task.dropped = min(task.dropped, dropped_before)

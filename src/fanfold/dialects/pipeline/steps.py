@@ -24,6 +24,7 @@ from fanfold.plan.nodes import (
     Block,
     Const,
     Do,
+    Drop,
     Each,
     Effect,
     Expr,
@@ -46,7 +47,6 @@ from fanfold.runtime.items import Batch, Item, rejoin
 
 NOT_FAILED = is_(Slot(ERROR), NULL)
 THIS_ITEM = call(Item, Slot(BODY), Slot(METADATA), Slot(ERROR), Slot(PLACE))
-DROPPED_SO_FAR = attribute(Slot(TASK), "dropped")
 
 
 def new_slot(hint: str) -> Slot:
@@ -109,6 +109,11 @@ def reads_batch(nodes: Iterable[Node]) -> bool:
 
 def holds(nodes: Iterable[Node], kind: Any) -> bool:
     return any(isinstance(node, kind) for node in walk(nodes))
+
+
+def dropped_before(steps: Steps) -> Expr:
+    """For `messages.discard`. Null if the steps drop nothing, since the count also holds the drops of others."""
+    return attribute(Slot(TASK), "dropped") if holds(steps, Drop) else NULL
 
 
 def has_effects(steps: Steps) -> bool:

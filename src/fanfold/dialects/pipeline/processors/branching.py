@@ -19,8 +19,8 @@ from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
 from fanfold.dialects.pipeline.messages import Origin, discard, failed, flattened
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.steps import (
-    DROPPED_SO_FAR,
     as_one_step,
+    dropped_before,
     each_value,
     flag_on_error,
     flagging,
@@ -55,7 +55,6 @@ from fanfold.plan.nodes import (
     Try,
 )
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import leaves
 from fanfold.runtime.task import Task
 
 Outcome = Item | ItemError | None
@@ -144,7 +143,7 @@ class _Parts(Struct, frozen=True):
         requests, results, dropped = new_slot("requests"), new_slot("results"), new_slot("dropped")
         return (
             *each_value(batch, Cond(skipped, NULL, self.request), requests),
-            Set(dropped.name, DROPPED_SO_FAR),
+            Set(dropped.name, dropped_before(self.children)),
             Block(call(_sent, requests), self.children, results.name),
             Set(into.name, call(_aligned, Slot(TASK), requests, results, dropped)),
         )
@@ -159,7 +158,7 @@ class _Parts(Struct, frozen=True):
         )
         return (
             Set(BATCH, call(_results_in_place, batch, outcomes)),
-            Block(call(_counted_as_results, batch, outcomes), steps, into.name, BATCH_INDEX),
+            Block(batch, steps, into.name, BATCH_INDEX),
         )
 
 
@@ -172,10 +171,10 @@ def _sent(requests: list[Outcome]) -> Batch:
     return [request for request in requests if isinstance(request, Item)]
 
 
-def _aligned(task: Task, requests: list[Outcome], batches: list[Batch], dropped_before: int) -> list[Outcome]:
+def _aligned(task: Task, requests: list[Outcome], batches: list[Batch], dropped: int | None) -> list[Outcome]:
     sent, results = _sent(requests), flattened(batches)
+    discard(task, sent, results, dropped)  # Only the originals go on, so only they count.
     if len(results) != len(sent):
-        discard(task, sent, results, dropped_before)
         cause = _miscount(len(sent), results)
         return [request if isinstance(request, ItemError) else ItemError(cause, kind="split") for request in requests]
     answers = iter(results)
@@ -193,14 +192,6 @@ def _miscount(sent: int, results: Batch) -> str:
 
 def _results_in_place(batch: Batch, outcomes: list[Outcome]) -> Batch:
     return [outcome if isinstance(outcome, Item) else item for item, outcome in zip(batch, outcomes, strict=True)]
-
-
-def _counted_as_results(batch: Batch, outcomes: list[Outcome]) -> Batch:
-    """A message whose copy was split and gathered counts for those parts from now on."""
-    return [
-        replace(item, place=result.place) if leaves(result.place) != leaves(item.place) else item
-        for item, result in zip(batch, _results_in_place(batch, outcomes), strict=True)
-    ]
 
 
 @PROCESSORS(

@@ -19,9 +19,9 @@ from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.telling import false_on_error
 from fanfold.dialects.pipeline.steps import (
-    DROPPED_SO_FAR,
     NOT_FAILED,
     as_one_step,
+    dropped_before,
     each_alone,
     each_value,
     flag_on_error,
@@ -286,7 +286,10 @@ class Retry(Settings, frozen=True, kw_only=True):
         def build(batch: Slot) -> tuple[Steps, Expr]:
             attempts, results, wait = new_slot("attempts"), new_slot("results"), new_slot("wait")
             dropped = new_slot("dropped")
-            attempt = Set(dropped.name, DROPPED_SO_FAR), Block(attribute(attempts, "batch"), children, results.name)
+            attempt = (
+                Set(dropped.name, dropped_before(children)),
+                Block(attribute(attempts, "batch"), children, results.name),
+            )
             judge = Set(wait.name, call(_Attempts.wait_after, attempts, results, dropped))
             loop = Loop(Do((*attempt, judge), is_not(wait, NULL)), (Wait(wait, backoff=True),))
             begin = Set(attempts.name, call(_Attempts, Const(self), Slot(TASK), element(batch, 0)))
@@ -302,7 +305,7 @@ class _Attempts:
         self._results: Batch = []
         self._failures, self._waited, self._began = 0, 0.0, task.session.clock.now()
 
-    def wait_after(self, results: list[Batch], dropped_before: int) -> float | None:
+    def wait_after(self, results: list[Batch], dropped: int | None) -> float | None:
         """Seconds until the next attempt, or None if these results stand."""
         self._results = flattened(results)
         if all(item.error is None for item in self._results):
@@ -312,7 +315,7 @@ class _Attempts:
         wait, elapsed = waits.backoff.delay(self._failures), self._task.session.clock.now() - self._began
         if self._failures == self._settings.max_retries or 0 < waits.max_elapsed_time < elapsed + wait:
             return None
-        discard(self._task, self.batch, self._results, dropped_before)
+        discard(self._task, self.batch, self._results, dropped)
         self._waited += wait
         return wait
 

@@ -19,8 +19,8 @@ from fanfold.dialects.pipeline.steps import each_value, flagging, new_slot, on_b
 from fanfold.formats import archives
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.languages.bloblang import body_bytes, body_value
-from fanfold.plan.build import FALSE, TRUE, call, element
-from fanfold.plan.nodes import BODY, METADATA, Const, Expand, Expr, If, Set, Slot, Step, Steps
+from fanfold.plan.build import NULL, call, element, is_
+from fanfold.plan.nodes import BODY, METADATA, Const, Expand, Expr, If, Set, Slot, Steps
 from fanfold.runtime.items import Batch, merge
 
 _UNPACKERS: dict[str, Callable[[bytes], list[Any]]] = {
@@ -32,8 +32,6 @@ _UNPACKERS: dict[str, Callable[[bytes], list[Any]]] = {
 }
 _JSON_FORMATS = ("json_array", "json_map")
 _NAME_KEYS = {"json_map": "archive_key", "tar": "archive_filename", "zip": "archive_filename"}
-_NAMED = "parts_are_named"
-"""No temporary, since a part that is run again needs it."""
 
 
 @PROCESSORS(
@@ -55,15 +53,12 @@ class Unarchive(Settings, frozen=True, kw_only=True):
 
     def lower(self, component: Component) -> Steps:
         parts, caught = self._parts(), new_slot("caught")
-
-        def expand(*also: Step) -> Step:
-            return Expand(component.name, parts, caught.name, (flagging(component, caught), *also), component.span)
-
+        expand = Expand(component.name, parts, caught.name, (flagging(component, caught),), component.span)
         if self.format not in _NAME_KEYS:
-            return (expand(),)
+            return (expand,)
         name = call(with_metadata, Slot(METADATA), Const(_NAME_KEYS[self.format]), element(Slot(BODY), 0))
         unpair = Set(METADATA, name), Set(BODY, element(Slot(BODY), 1))
-        return Set(_NAMED, TRUE), expand(Set(_NAMED, FALSE)), If(Slot(_NAMED), unpair)
+        return Set(caught.name, NULL), expand, If(is_(caught, NULL), unpair)
 
     def _parts(self) -> Expr:
         if self.format in _JSON_FORMATS:
