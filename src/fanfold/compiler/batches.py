@@ -12,7 +12,7 @@ from functools import partial
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
-from fanfold.compiler.splits import each_window
+from fanfold.compiler.splits import each_window, made_by
 from fanfold.compiler.steps import handling
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import BODY, ERROR, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
@@ -109,6 +109,7 @@ def _emit_fused(steps: Steps, finish: Finish, out: Emitter) -> None:
     if isinstance(step, Expand):
         children = emit_children(step, out)
         out.line(f"{out.task}.succeeded += len({children}) - {out.scope.weight}")
+        out.line(f"{made_by(step.name, out)} += len({children})")
         feed: Feed = partial(_each_child, step, children, out)
     else:
         feed = partial(each_item, _emit_alone(step, out), None, out)
@@ -138,6 +139,7 @@ def emit_children(node: Expand, out: Emitter) -> str:
     with handling(node.caught, out):
         emit_steps(node.handler, out)
         out.line(f"{children} = [{out.slot(BODY).code}]")
+        out.line(f"{made_by(node.name, out)} -= 1")  # It goes on as its own child, but was not made.
     return children
 
 
@@ -159,7 +161,8 @@ def each_window_of(node: Expand, out: Emitter) -> Iterator[Feed]:
     children = emit_children(node, out)
     out.line(f"{out.task}.succeeded -= 1")
     with each_window(children, out, resumable=True, multiple=node.streams) as numbered:
-        out.line(f"{out.task}.succeeded += len({numbered.partition(',')[0]})")
+        for count in (f"{out.task}.succeeded", made_by(node.name, out)):
+            out.line(f"{count} += len({numbered.partition(',')[0]})")
         yield partial(_each_child, node, numbered, out)
 
 

@@ -94,6 +94,12 @@ def _emit_loop(node: Split, elements: str, collector: str, outcomes: str, out: E
         )
     with out.block("else:"):
         out.line(f"{out.task}.succeeded += {index} + 1")
+        out.line(f"{made_by(node.name, out)} += {index} + 1")
+
+
+def made_by(step: str, out: Emitter) -> str:
+    """The count of the items that a split has made."""
+    return f"{out.task}.made[{out.constant(str(step)).code}]"
 
 
 @contextmanager

@@ -20,11 +20,12 @@ from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
 from fanfold.jobs.wiring import Wired, check_files, wire
-from fanfold.journal import folder
+from fanfold.journal import codec, folder
 from fanfold.journal.database import Database, Lock
 from fanfold.journal.outputs import check_output, finish_rename, mark_file
 from fanfold.journal.recorder import JournalRecorder
-from fanfold.journal.state import FileMark, RunState
+from fanfold.journal.state import FileMark, RunState, StoredStep
+from fanfold.runtime.engine import Engine
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts
 
@@ -44,9 +45,14 @@ class RecordedJob(Job):
             )
         state.status, state.reason, state.environment = "running", None, wired.environment.recorded
         state.version = version_of(wired.source)
-        version = (state.version, wired.source.name, mask(wired.source.text))
-        recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, NULL)", *version)
+        version = (state.version, wired.source.name, mask(wired.source.text), _outline(wired))
+        recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, NULL)", *version)
         recorder.commit()
+
+    async def _run(self, engine_type: type[Engine]) -> None:
+        if self.needs_loop:
+            self.session.clock.call_later(1, lambda: self.recorder.keep_current(self.session))
+        await super()._run(engine_type)
 
     def _describe_splits(self) -> dict[str, str]:
         from fanfold.compiler.fingerprints import fingerprints
@@ -72,6 +78,11 @@ class RecordedJob(Job):
 def version_of(source: Source) -> str:
     """Of the text as it is stored, so that a secret in it can be changed and cannot be guessed from this."""
     return blake2b(mask(source.text).encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def _outline(wired: Wired) -> bytes:
+    steps = wired.plan.outline
+    return codec.encode([StoredStep(s.name, s.kind, s.span.source.name, s.span.line, s.parent, s.after) for s in steps])
 
 
 def begin(wired: Wired, path: str) -> Job:

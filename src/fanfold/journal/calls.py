@@ -30,6 +30,8 @@ class CallLog:
         self._finished: list[tuple[str, Any]] = []
         self._places: list[Place] = []
         self._timer_set = False
+        self.made: dict[str, int] = {}
+        """By step."""
         self._recorded: dict[str, list[Any]] = {}
         for group in groups:
             for key, outcome in group:
@@ -44,6 +46,7 @@ class CallLog:
             if replayed := key in self._recorded:
                 outcome = self._replay(key, site)
             else:
+                self.made[site.name] = self.made.get(site.name, 0) + 1
                 if self._sends_keys:
                     call.idempotency_key = f"{key[:8]}-{key[8:12]}-4{key[13:16]}-8{key[17:20]}-{key[20:]}"
                 try:

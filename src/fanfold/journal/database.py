@@ -20,7 +20,9 @@ PRAGMA journal_mode = WAL;
 BEGIN;
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE run (state BLOB NOT NULL);
-CREATE TABLE versions (digest TEXT PRIMARY KEY, path TEXT NOT NULL, text TEXT NOT NULL, splits BLOB);
+CREATE TABLE versions (
+    digest TEXT PRIMARY KEY, path TEXT NOT NULL, text TEXT NOT NULL, outline BLOB NOT NULL, splits BLOB
+);
 CREATE TABLE calls (seed TEXT NOT NULL, position INTEGER NOT NULL, child INTEGER NOT NULL, outcomes BLOB NOT NULL);
 CREATE INDEX calls_by_item ON calls (seed, position, child);
 CREATE TABLE memory (name TEXT, key TEXT, value BLOB NOT NULL, UNIQUE (name, key));
@@ -32,9 +34,10 @@ CREATE TABLE units (
 );
 CREATE TABLE failures (
     id INTEGER PRIMARY KEY, unit INTEGER, cause TEXT NOT NULL, version TEXT NOT NULL, retried_by TEXT,
-    details BLOB, context INTEGER
+    details BLOB, context INTEGER, step TEXT
 );
 CREATE INDEX failures_by_unit ON failures (unit);
+CREATE INDEX failures_by_cause ON failures (retried_by, step, cause);
 CREATE TABLE patches (path TEXT NOT NULL, start INTEGER, end INTEGER, new_start INTEGER, new_end INTEGER);
 COMMIT;
 """

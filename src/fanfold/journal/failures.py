@@ -63,7 +63,7 @@ class FailureLog:
             "item": made and made[ELEMENT],
         }
         values = (unit, cause_of(error), self._version, codec.encode(details), made and self._context(made))
-        self._database.execute("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?)", *values)
+        self._database.execute("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?, ?)", *values, error.step)
 
     def _context(self, place: Place) -> int:
         """Siblings share one row."""

@@ -50,6 +50,7 @@ class JournalRecorder(Recorder):
         """The open transaction holds what is true only together with the next checkpoint."""
         self._broken: Abort | None = None
         self._committed = time.monotonic()
+        self._shown = (state.counts, sum(state.calls.values()))
 
     def follow_outputs(self) -> None:
         self._lengths = {path: _size(path) for path in self.state.outputs}
@@ -60,6 +61,7 @@ class JournalRecorder(Recorder):
         rows = self.database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", self.seed)
         groups = (self.database.decode(outcomes) for (outcomes,) in rows)
         self._calls = CallLog(groups, self.seed, self._commit_calls, records=replayable, sends_keys=send_keys)
+        self._calls.made = self.state.calls
         self._forgets_calls = forget_settled and replayable
         self._session = session
         session.perform = self._calls.around(session.perform)
@@ -92,10 +94,25 @@ class JournalRecorder(Recorder):
             self._unsaved = True
         if task.failures or task.held:
             self.write_failures(entry, task)
-        self.state.settled.add(task)
+        self._add(task)
         if progress is not None:
             self.advance(entry, task, progress)
             self._lengths = {path: _size(path) for path in self._lengths}
+
+    def _add(self, task: Task) -> None:
+        state = self.state
+        state.settled.add(task)
+        if state.retry_seed is None:
+            for step, items in task.made.items():
+                state.made[step] = state.made.get(step, 0) + items
+
+    def keep_current(self, session: Session) -> None:
+        """Once a second, so that whoever looks at the journal sees a run that settles little as it is."""
+        now = (self.current_counts(), sum(self.state.calls.values()))
+        if now != self._shown:
+            self._shown, self._session = now, session
+            self._commit_calls()
+        session.clock.call_later(1, lambda: self.keep_current(session))
 
     def advance(self, entry: str, task: Task, progress: Progress) -> None:
         if not self.state.endless:
@@ -119,7 +136,7 @@ class JournalRecorder(Recorder):
         self.database.execute(statement, path, start, end, checksum(path, start, end), unit)
 
     def count(self, task: Task) -> None:
-        self.state.settled.add(task)
+        self._add(task)
         if time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
             self.commit()
 

@@ -27,6 +27,17 @@ class OutputMark(Struct):
     """The file as the run left it, unless the run crashed."""
 
 
+class StoredStep(Struct, frozen=True):
+    """A `plan.flow.StepInfo`."""
+
+    name: str
+    kind: str
+    file: str
+    line: int
+    parent: str | None
+    after: tuple[str, ...] | None
+
+
 class RunState(Struct, kw_only=True):
     id: str
     flow: str
@@ -60,5 +71,9 @@ class RunState(Struct, kw_only=True):
     """A mended output that is ready to take the place of the old one."""
     samples: list[tuple[float, int]] = []
     """Times, each with the number of items that had ended by then."""
+    made: dict[str, int] = {}
+    """How many items each split made of the settled records, retries aside."""
+    calls: dict[str, int] = {}
+    """How many calls each step has made, each attempt included."""
     extra: dict[str, Any] = {}
     """What another executor of the run keeps, under its own name."""

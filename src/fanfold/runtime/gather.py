@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.plan.nodes import Policy
-from fanfold.runtime.places import Place
+from fanfold.runtime.places import SITE, Place
 from fanfold.runtime.task import Task
 
 
@@ -57,6 +57,7 @@ class Outcomes(Struct):
         if (self.failures or self.timed_out or task.failures) and task.session.recorder.keeps_failures:
             task.gathers.append(Gathered(origin, self, policy, elements, ended))
         task.succeeded += self.size
+        task.made[origin[SITE].name] += self.size
         if self.cause is not None or (self.failures and policy.failures == "raise"):
             raise self._as_error(self.size - ended)
         if policy.failures == "drop":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, closing, nullcontext
 from functools import cached_property
@@ -48,6 +49,8 @@ class Task:
         self.failures: list[ItemError] = []
         self.appends: dict[BodySink, list[Any]] = {}
         self.held: Batch = []
+        self.made: defaultdict[str, int] = defaultdict(int)
+        """How many items each split made, by its name."""
         self.gathers: list[Gathered] = []
         """Splits that may have a failure beneath them, if the recorder keeps failures."""
 
@@ -187,6 +190,9 @@ class Task:
             self.gathers += other.gathers
             self.ends.extend(other.ends)
             other.gathers.clear()
+        while other.made:
+            step, items = other.made.popitem()
+            self.made[step] += items
         self.held += other.held
         other.held.clear()
         self.delivered += other.delivered
