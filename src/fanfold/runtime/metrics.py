@@ -1,0 +1,26 @@
+"""The numbers that a flow keeps of its own accord. They go nowhere unless the command line serves metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+Kind = Literal["counter", "counter_by", "gauge", "timing"]
+Handler = Callable[[Kind, str, dict[str, str], float], None]
+
+_handler: Handler | None = None
+
+
+def send_metrics_to(handler: Handler | None) -> None:
+    global _handler
+    _handler = handler
+
+
+def collected() -> bool:
+    return _handler is not None
+
+
+def record_metric(kind: Kind, name: str, labels: dict[str, str], value: float) -> None:
+    """A `timing` is in nanoseconds."""
+    if _handler is not None:
+        _handler(kind, name, labels, value)
