@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import mask
@@ -49,7 +49,7 @@ def as_text(plan: Plan) -> str:
 
 def as_mermaid(plan: Plan) -> str:
     ids = {step.name: f"s{number}" for number, step in enumerate(plan.outline)}
-    lines = [*_boxes(plan, None, ids, notes_of(plan)), *(f"{ids[one]} --> {ids[other]}" for one, other in _edges(plan))]
+    lines = [*_boxes(plan, None, ids, notes_of(plan)), *(f"{ids[one]} --> {ids[other]}" for one, other in edges_of(plan.outline))]
     return mask("\n  ".join(["flowchart TD", *lines]))
 
 
@@ -175,11 +175,11 @@ def _escaped(text: str) -> str:
     return re.sub(r"[^\w .,:;()\[\]'/-]", lambda found: f"#{ord(found[0])};", text)
 
 
-def _edges(plan: Plan) -> Iterator[tuple[str, str]]:
+def edges_of(outline: Sequence[StepInfo]) -> Iterator[tuple[str, str]]:
     """A step follows those that it names, or else its elder sibling; a box's own step needs no arrow."""
     last: dict[str | None, StepInfo] = {}
-    kinds = {step.name: step.kind for step in plan.outline}
-    for step in plan.outline:
+    kinds = {step.name: step.kind for step in outline}
+    for step in outline:
         elder = last.get(step.parent)
         side_by_side = step.kind in ("workflow", "when", "otherwise") or kinds.get(step.parent or "") in _BRANCHING
         before = step.after if step.after is not None else (elder.name,) if elder and not side_by_side else ()
