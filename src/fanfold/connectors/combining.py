@@ -56,6 +56,9 @@ class Combined(Source):
     def files(self) -> Sequence[str]:
         return [path for source in self.sources for path in source.files()]
 
+    def share_read(self) -> float | None:
+        return self.sources[0].share_read() if len(self.sources) == 1 else None
+
     def stop(self) -> None:
         self.stopped = True
         for source in self.sources:

@@ -68,7 +68,7 @@ class GeneratedSource(Source):
     ) -> None:
         """`make` gives a body and metadata, or None. A tick makes a batch of `size`. A count of 0 is endless."""
         self._make, self._schedule, self._size = make, schedule, size
-        self._left = count or float("inf")
+        self._count, self._left = count, count or float("inf")
         self.endless = not count
         self._stopped = False
         self._wake = asyncio.Event()
@@ -82,6 +82,9 @@ class GeneratedSource(Source):
                 return
             for records in self._blocks(int(min(size, self._left))):
                 await feed.push(records)
+
+    def share_read(self) -> float | None:
+        return 1 - self._left / self._count if self._count else None
 
     def stop(self) -> None:
         self._stopped = True

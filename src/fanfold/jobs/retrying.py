@@ -97,6 +97,9 @@ class _Units(Source):
         self.at_work: deque[Work] = deque()
         self.settled = 0
 
+    def share_read(self) -> float:
+        return (self.settled + len(self.at_work)) / len(self._ids)
+
     async def run(self, feed: Feed, cursor: Any) -> None:
         works = self._read()
         while block := list(islice(works, _UNITS_AT_ONCE)):

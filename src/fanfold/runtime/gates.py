@@ -6,6 +6,7 @@ All of it runs on the session's clock and waits through the session, so stopping
 from __future__ import annotations
 
 from collections import deque
+from math import ceil
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -63,7 +64,10 @@ def throttle(limit: RateLimit) -> Wait:
 
 
 def _reserve_turn(task: Task, limit: RateLimit) -> float:
-    return limiter_for(task.session, limit).reserve(task.session.clock.now())
+    now, gates = task.session.clock.now(), gates_of(task.session)
+    wait = limiter_for(task.session, limit).reserve(now)
+    gates.throttled_until = max(gates.throttled_until, now + wait)
+    return wait
 
 
 class _Pace(RateLimiter):
@@ -198,6 +202,8 @@ class Gates(dict[str, Gate]):
         self.open = 0
         self.starved: dict[Gate, None] = {}
         """Gates that wait only for the bound over all services, in order."""
+        self.throttled_until = _LONG_AGO
+        """When the last item that waits in a `throttle` step goes on."""
         self._sweep_at = self.most_open
 
     def __missing__(self, service: str) -> Gate:
@@ -205,6 +211,14 @@ class Gates(dict[str, Gate]):
             self._forget_idle()
         gate = self[service] = Gate(self)
         return gate
+
+    def held_by(self) -> str | None:
+        """The limit that items are waiting on, in words. Safe to call from another thread."""
+        now, gates = self.session.clock.now(), list(self.values())
+        if (pause := max(((gate._paused_until or now) - now for gate in gates), default=0)) > 0:
+            return f"a Retry-After, {ceil(pause)} s more"
+        timed = self.throttled_until > now or any(gate._timer is not None for gate in gates)
+        return "a rate limit" if timed else None
 
     def feed_starved(self) -> None:
         while self.starved and self.open < self.most_open:

@@ -88,6 +88,10 @@ class Source(ABC):
         """The local files that it reads."""
         return ()
 
+    def share_read(self) -> float | None:
+        """How much of the input it has read, from 0 to 1, if it can tell. Called from another thread."""
+        return None
+
     @abstractmethod
     async def run(self, feed: Feed, cursor: Any) -> None:
         """Feeds records, from the start or from a block's cursor, until the input ends. Raises Abort if it breaks."""

@@ -26,6 +26,9 @@ _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _STOP_NOTICED_SECONDS = 0.05
 _URL_TIMEOUT_SECONDS = 60
 
+standard_streams_opened: set[int] = set()
+"""The descriptors of those that carry data, which a progress bar must keep clear of."""
+
 
 def is_url(path: str) -> bool:
     return path.lower().startswith(("http://", "https://"))
@@ -37,6 +40,7 @@ def open_path(path: str, mode: str) -> io.FileIO:
         stream = sys.stdin if mode == "rb" else sys.stdout
         if stream is None:
             raise OSError("it is closed")
+        standard_streams_opened.add(stream.fileno())
         return io.FileIO(stream.fileno(), mode, closefd=False)
     if is_url(path) and mode == "rb":
         from fanfold.connectors.files.download import Download

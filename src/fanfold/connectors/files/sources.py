@@ -53,6 +53,7 @@ class FileSource(Source):
         """`metadata` is given each file's path and time of modification."""
         self._patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
         self._downloads: dict[str, io.FileIO] = {}
+        self._reading: tuple[int, io.FileIO] | None = None
 
     @cached_property
     def paths(self) -> list[str]:
@@ -65,6 +66,19 @@ class FileSource(Source):
 
     def files(self) -> Sequence[str]:
         return list(filter(is_plain_file, self.paths))
+
+    @cached_property
+    def _sizes(self) -> list[int] | None:
+        return list(map(os.path.getsize, self.paths)) if all(map(is_plain_file, self.paths)) else None
+
+    def share_read(self) -> float | None:
+        try:
+            if self._reading is None or not (sizes := self._sizes):
+                return None
+            index, file = self._reading
+            return min(1, (sum(sizes[:index]) + (sizes[index] if file.closed else file.tell())) / max(sum(sizes), 1))
+        except (OSError, ValueError):  # It was deleted or closed just now.
+            return None
 
     def check(self) -> None:
         for path in self.paths:
@@ -105,6 +119,7 @@ class FileSource(Source):
     ) -> Iterator[Records]:
         def reopen(offset: int) -> Chunks:
             file = self._downloads.pop(path) if path in self._downloads else open_path(path, "rb")
+            self._reading = index, file
             return read_chunks(file, stopped, offset)
 
         try:
@@ -147,10 +162,14 @@ class ValuesSource(Source):
     resumable = True
 
     def __init__(self, values: Sequence[Any]) -> None:
-        self._values = values
+        self._values, self._taken = values, 0
+
+    def share_read(self) -> float:
+        return min(1, self._taken / max(len(self._values), 1))
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         for start in range(cursor or 0, len(self._values), _VALUES_IN_A_BLOCK):
+            self._taken = start + _VALUES_IN_A_BLOCK
             await feed.push(Records(list(self._values[start : start + _VALUES_IN_A_BLOCK]), cursor=start))
 
 
