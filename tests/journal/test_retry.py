@@ -165,6 +165,21 @@ pipeline:
     assert (len(results), results[-1 if dialect == "pipeline" else 70_000]) == (100_000, ["a", 7])
 
 
+@pytest.mark.parametrize(
+    "holder",
+    [
+        'while: {check: this.type() == "array", processors: [SPLIT]}',
+        "switch: [{fallthrough: true, processors: [SPLIT]}, {check: 'false', processors: [SPLIT]}]",
+        "switch: [{continue: true, processors: [SPLIT]}, {processors: [SPLIT]}]",
+    ],
+)
+def test_an_item_retried_inside_a_loop_or_a_switch_goes_through_the_rest_of_it(space, holder):
+    split = "{mapping: 'root = if this == [0] { throw(\"no\") } else { this }'}, {unarchive: {format: json_array}}"
+    assert space.run(f"pipeline: {{processors: [{holder.replace('SPLIT', split)}]}}", [[[1], [0]]]).returncode == 3
+    space.edit("[0]", "[9]")
+    assert (space.retry().returncode, space.results()) == (0, [1, 0])
+
+
 def test_a_line_that_could_not_be_read_is_never_run(space):
     command = space.prepare("pipeline: {processors: []}", [])
     space.input.write_text('{"a": 1}\n{"a": oops}\n{"a": 3}\n')

@@ -337,3 +337,5 @@ class Block(Step, frozen=True):
     steps: Steps
     into: str
     index: str | None = None
+    sequel: Callable[[], Steps] | None = None
+    """Gives the steps that its results would go through before the `Rebatch` ends, for a retry that starts inside."""

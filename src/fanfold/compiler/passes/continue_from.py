@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fanfold.plan.nodes import Block, Each, Expand, If, Rebatch, Step, Steps
 from fanfold.plan.walk import walk
 
@@ -21,20 +23,22 @@ def _find(steps: Steps, name: str) -> int:
     return next(at for at, step in enumerate(steps) if any(_is_named(node, name) for node in walk([step])))
 
 
-def _inside(step: Step, name: str) -> Steps:
-    """The innermost list of batch steps that leads to the name."""
-    lists = [node.steps for node in walk([step]) if isinstance(node, Each | Block)]
-    lists = [step.then, step.otherwise] if isinstance(step, If) else lists
-    return next(steps for steps in lists if any(_is_named(node, name) for node in walk(steps)))
+def _inside(step: Step, name: str) -> tuple[Steps, Block | None]:
+    """The outermost list of batch steps in it that leads to the name, and its block if it has one."""
+    lists: list[tuple[Steps, Any]] = [(node.steps, node) for node in walk([step]) if isinstance(node, Each | Block)]
+    lists = [(step.then, step), (step.otherwise, step)] if isinstance(step, If) else lists
+    steps, owner = next(found for found in lists if any(_is_named(node, name) for node in walk(found[0])))
+    return steps, owner if isinstance(owner, Block) else None
 
 
 def _from(steps: Steps, name: str) -> Steps:
     at = _find(steps, name)
     if _is_named(steps[at], name):
         return steps[at + isinstance(steps[at], Expand) :]
-    return _from(_inside(steps[at], name), name) + steps[at + 1 :]
+    inner, block = _inside(steps[at], name)
+    return _from(inner, name) + (block.sequel() if block and block.sequel else ()) + steps[at + 1 :]
 
 
 def _until(steps: Steps, name: str) -> Steps:
     at = _find(steps, name)
-    return steps[:at] + (() if _is_named(steps[at], name) else _until(_inside(steps[at], name), name))
+    return steps[:at] + (() if _is_named(steps[at], name) else _until(_inside(steps[at], name)[0], name))

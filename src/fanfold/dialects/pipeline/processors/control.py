@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from operator import add, iadd, lt
 from typing import Annotated, Any
 
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import fault
-from fanfold.base.errors import Interrupted, ItemError
+from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import PROCESSORS, Duration, Processor
@@ -185,11 +187,19 @@ def _switch_message(component: Component, cases: list[tuple[Expr, Steps, str]]) 
 def _switch_batch(component: Component, cases: list[tuple[Expr, Steps, str]], batch: Slot) -> tuple[Steps, Expr]:
     sorting, verdicts, results = new_slot("sorting"), new_slot("verdicts"), new_slot("results")
     steps: list[Step] = [Set(sorting.name, call(_Sorting, batch, origin_of(component)))]
-    for check, children, outcome in cases:
+    for position, (check, children, outcome) in enumerate(cases):
         steps += each_value(attribute(sorting, "open"), check, verdicts)
-        steps.append(Block(call(_Sorting.choose, sorting, verdicts), children, results.name))
+        sequel = partial(_later_cases, component, outcome, cases[position + 1 :])
+        steps.append(Block(call(_Sorting.choose, sorting, verdicts), children, results.name, sequel=sequel))
         steps.append(Set(None, call(_Sorting.take_back, sorting, results, Const(outcome))))
     return tuple(steps), call(_Sorting.rejoined, sorting)
+
+
+def _later_cases(component: Component, outcome: str, cases: list[tuple[Expr, Steps, str]]) -> Steps:
+    if outcome == "done" or not cases:
+        return ()
+    cases = [(TRUE, *cases[0][1:]), *cases[1:]] if outcome == "chosen" else cases
+    return on_batch(component, lambda batch: _switch_batch(component, cases, batch))
 
 
 class _Sorting:
@@ -232,19 +242,28 @@ class While(Settings, frozen=True, kw_only=True):
         check = false_on_error(component, check)
         if component.flow.strict or (inner.holds_back_failed and has_effects(children)):
             check = and_(NOT_FAILED, check)  # What could change the verdict would pass this message by for ever.
-        return on_batch(component, lambda batch: self._loop(batch, check, children))
+        return self._rounds(component, check, children, first=True)
 
-    def _loop(self, batch: Slot, check: Expr, children: Steps) -> tuple[Steps, Expr]:
+    def _rounds(self, component: Component, check: Expr, children: Steps, *, first: bool) -> Steps:
+        if self.max_loops and not first:
+            raise UsageError(
+                f"{self.span('max_loops')}: items split in this loop cannot be retried: their round is unknown"
+            )
+        sequel = partial(self._rounds, component, check, children, first=False)
+        round_on = partial(Block, steps=children, sequel=sequel)
+        return on_batch(component, lambda batch: self._loop(batch, check, round_on, first=first))
+
+    def _loop(self, batch: Slot, check: Expr, round_on: Callable[..., Block], *, first: bool) -> tuple[Steps, Expr]:
         batches, rounds, verdicts = new_slot("batches"), new_slot("rounds"), new_slot("verdicts")
         part, results, gathered = new_slot("batch"), new_slot("results"), new_slot("gathered")
         test: Expr = Do(each_value(element(batches, 0), on_first(check), verdicts), element(verdicts, 0))
-        if self.at_least_once:
+        if self.at_least_once and first:
             test = Cond(rounds, test, TRUE)
         if self.max_loops:
             test = and_(call(lt, rounds, Const(self.max_loops)), test)
         one_round = (
             Set(gathered.name, ListOf(())),
-            For(part.name, batches, (Block(part, children, results.name), Set(None, call(iadd, gathered, results)))),
+            For(part.name, batches, (round_on(part, into=results.name), Set(None, call(iadd, gathered, results)))),
             Set(batches.name, gathered),
             Set(rounds.name, call(add, rounds, Const(1))),
         )
