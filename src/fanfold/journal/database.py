@@ -94,7 +94,7 @@ class Database:
         if state is not None:
             self.execute("INSERT OR REPLACE INTO run (rowid, state) VALUES (1, ?)", codec.encode(state))
         with self.guarded():
-            self._connection.execute("COMMIT")
+            self._connection.commit()
             if durable:
                 self._connection.execute("PRAGMA wal_checkpoint")
 
