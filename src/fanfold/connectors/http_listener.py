@@ -27,6 +27,8 @@ _BACKLOG = 2048
 _MOST_HEADER_BYTES = limits.MIB
 _IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _LAST_REPLIES_SECONDS = 2
+_HTTP2_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r|$)", re.IGNORECASE)
+"""Java's client makes it by default. It is declined by leaving it out, since the parser would drop the body."""
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 
 
@@ -41,6 +43,9 @@ class Connection(HttpToolsProtocol):
         self.app_state = {"connection": self}
 
     def data_received(self, data: bytes) -> None:
+        if b"h2c" in data and (self.cycle is None or (self.cycle.response_complete and not self.cycle.more_body)):
+            head, end, body = data.partition(b"\r\n\r\n")
+            data = _HTTP2_OFFER.sub(b"", head) + end + body
         super().data_received(data)
         if self.scope is not None and "path" in self.scope:
             self._head_bytes = 0
