@@ -67,6 +67,8 @@ class JsonStream:
         self._buffer, self._at = bytearray(), 0
         self._buffer_offset, self._buffer_line = offset, line
         self._ended = False
+        self.opening = b""
+        """A comma and what follows it, as last seen between two elements of the array that is being read."""
 
     @property
     def offset(self) -> int:
@@ -136,20 +138,30 @@ class JsonStream:
         start of one. If the text before it decodes as an array, the guess was right.
         """
         self._expect(b"[")
-        opening, more = b"", not self._closes(b"]")
-        while more:
-            if self._pending < limits.BLOCK_BYTES and self._end() is None:
-                self._fill()
-            cut = self._buffer.rfind(opening, self._at, self._at + limits.BLOCK_BYTES + 4096) if opening else -1
-            if window := self._guess(cut):
-                yield window
-            else:
-                yield self._step_through(skipping, patient=cut > 0)
+        if not self._closes(b"]"):
+            self.opening = b""
+            yield self._window(skipping)
+            yield from self.later_windows(skipping=skipping)
+
+    def later_windows(self, *, skipping: bool = False) -> Iterator[list[Any]]:
+        """The same, from the end of an element."""
+        while True:
             self.peek()
             found = _ELEMENT_OPENING.match(self._buffer, self._at)
             if found and self._pending > _LONGEST_OPENING:
-                opening = found[0]
-            more = self._expect(b",]") == b","
+                self.opening = found[0]
+            if self._expect(b",]") == b"]":
+                return
+            yield self._window(skipping)
+
+    def jump(self, offset: int, line: int) -> None:
+        """Moves on to where another reader of the same bytes has got to, without looking at them."""
+        while (end := self._buffer_offset + len(self._buffer)) < offset:
+            self._buffer[:], self._buffer_offset = next(filter(None, self.chunks), b""), end
+            if not self._buffer:
+                raise BrokenJson(_TRUNCATED, end)
+        del self._buffer[: offset - self._buffer_offset]
+        self._at, self._buffer_offset, self._buffer_line = 0, offset, line
 
     def skip(self) -> None:
         """Passes over a value of any size."""
@@ -162,6 +174,12 @@ class JsonStream:
                 self.skip()
         else:
             self._at = end or self._whole_end()
+
+    def _window(self, skipping: bool) -> list[Any]:
+        if self._pending < limits.BLOCK_BYTES and self._end() is None:
+            self._fill()
+        cut = self._buffer.rfind(self.opening, self._at, self._at + limits.BLOCK_BYTES + 4096) if self.opening else -1
+        return self._guess(cut) or self._step_through(skipping, patient=cut > 0)
 
     def _guess(self, cut: int) -> list[Any]:
         if cut <= self._at:

@@ -32,6 +32,8 @@ class Job:
         self.session, self.tally = Session(options), Tally(options)
         self.session.tally, self.session.settle_apart = self.tally, self._settle_apart
         self.needs_loop = len(lines) > 1 or any(line.needs_loop for line in lines)
+        self.make_engine: Any = Engine
+        """Gives the engine of a run that needs no event loop."""
         self._stop: Callable[[], object] = self.session.stop
 
     def stop(self) -> None:
@@ -44,7 +46,7 @@ class Job:
             if self.needs_loop:
                 self._run_on_loop()
             else:
-                run_without_loop(self._run(Engine))
+                run_without_loop(self._run(self.make_engine))
         except (Abort, ItemError, UsageError) as abort:
             reason = abort
         causes, seconds = [*self.tally.causes.values()], time.monotonic() - began

@@ -73,6 +73,11 @@ class Database:
                 self._connection.execute("BEGIN IMMEDIATE")
             return self._connection.execute(statement, values)
 
+    def execute_many(self, statement: str, rows: list[tuple[Any, ...]]) -> None:
+        self.execute(statement, *rows[0])
+        with self.guarded():
+            self._connection.executemany(statement, rows[1:])
+
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
         with self.guarded():
             yield from self._connection.execute(query, values)

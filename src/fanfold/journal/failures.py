@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any
+
+from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import MASK, is_secret_header
 from fanfold.journal import codec
-from fanfold.journal.database import Database
 from fanfold.journal.units import Level, Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.plan.nodes import METADATA
 from fanfold.runtime.gather import Gathered
@@ -22,13 +23,27 @@ from fanfold.runtime.task import Task
 _CONTEXTS_REMEMBERED = 1000
 
 
+class Rows(Struct):
+    """Plain data, so that the process in which the items failed can make it and another can store it."""
+
+    values: dict[str, list[tuple[Any, ...]]] = {}
+    """For each statement, in the order in which they are to run."""
+    records: dict[int, int] = {}
+    """The unit of each record that is to be entered again as a whole, by the record's position."""
+
+    def add(self, statement: str, *values: Any) -> None:
+        self.values.setdefault(statement, []).append(values)
+
+
 class FailureLog:
-    def __init__(self, database: Database, version: str) -> None:
-        self._database, self._version = database, version
+    def __init__(self, version: str, first_id: int) -> None:
+        """Units and contexts are numbered from `first_id`."""
+        self._version, self._ids, self._rows = version, count(first_id), Rows()
         self._contexts: dict[str, int] = {}
 
-    def write(self, entry: str, task: Task) -> dict[int, int]:
-        """Gives the unit of each record that is to be entered again as a whole, by the record's position."""
+    def rows(self, entry: str, task: Task) -> Rows:
+        """They may refer to the rows of earlier tasks."""
+        self._rows = Rows()
         units: dict[ItemError, int] = {}
         for item in task.held:
             covered: list[ItemError] = []
@@ -36,18 +51,24 @@ class FailureLog:
                 unit = self._insert(entry, item.place, Unit(start), leaves(item.place), 0)
                 units.update(dict.fromkeys(covered, unit))
             elif item.error is not None:
-                self._database.execute(
+                self._rows.add(
                     "UPDATE units SET failed = failed + ? WHERE id = ?", leaves(item.place), units[item.error.first]
                 )
-        records = self._write_records(entry, task, units)
+        self._rows.records = self._write_records(entry, task, units)
         for error in task.failures:
             self._write_failure(error, units.get(error))
-        return records
+        return self._rows
 
     def _insert(self, entry: str, place: Place, unit: Unit, failed: int, pending: int) -> int:
-        statement = "INSERT INTO units (entry, position, version, work, failed, pending) VALUES (?, ?, ?, ?, ?, ?)"
-        values = (entry, index_path(place)[0], self._version, codec.encode(unit), failed, pending)
-        return self._database.execute(statement, *values).lastrowid or 0
+        statement = "INSERT INTO units (id, entry, position, version, work, failed, pending) VALUES (?,?,?,?,?,?,?)"
+        return self._numbered(
+            statement, entry, index_path(place)[0], self._version, codec.encode(unit), failed, pending
+        )
+
+    def _numbered(self, statement: str, *values: Any) -> int:
+        number = next(self._ids)
+        self._rows.add(statement, number, *values)
+        return number
 
     def _write_failure(self, error: ItemError, unit: int | None) -> None:
         made = next((level for level in lineage(error.place) if level[INDEX] is not None), None)
@@ -63,7 +84,7 @@ class FailureLog:
             "item": made and made[ELEMENT],
         }
         values = (unit, cause_of(error), self._version, codec.encode(details), made and self._context(made))
-        self._database.execute("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?, ?)", *values, error.step)
+        self._rows.add("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?, ?)", *values, error.step)
 
     def _context(self, place: Place) -> int:
         """Siblings share one row."""
@@ -76,7 +97,7 @@ class FailureLog:
 
     def _insert_context(self, slots: dict[str, Any]) -> int:
         slots = {name: _without_credentials(value) if name == METADATA else value for name, value in slots.items()}
-        return self._database.execute("INSERT INTO contexts VALUES (NULL, ?)", codec.encode(slots)).lastrowid or 0
+        return self._numbered("INSERT INTO contexts VALUES (?, ?)", codec.encode(slots))
 
     # Items that were held back from the output.
 

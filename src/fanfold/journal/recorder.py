@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _CHECKPOINT_SECONDS = 0.1
 _MOST_SAMPLES = 240
+_IDS_FOR_A_LOG = 2**34
 
 
 class JournalRecorder(Recorder):
@@ -45,6 +46,7 @@ class JournalRecorder(Recorder):
         self._calls: CallLog | None = None
         self._forgets_calls = False
         self._failures: FailureLog | None = None
+        self._reserved = 0
         self._remembered = False
         self._unsaved = False
         """The open transaction holds what is true only together with the next checkpoint."""
@@ -90,9 +92,10 @@ class JournalRecorder(Recorder):
             self.commit()
 
     def _record(self, entry: str, task: Task, progress: Progress | None) -> None:
-        if task.failures or task.held or self.state.retry_seed is not None:
+        if self.state.retry_seed is not None:
             self._unsaved = True
-        if task.failures or task.held:
+        if task.failures or task.held or task.failure_rows:
+            self._unsaved = True
             self.write_failures(entry, task)
         self._add(task)
         if progress is not None:
@@ -120,16 +123,30 @@ class JournalRecorder(Recorder):
 
     def write_failures(self, entry: str, task: Task) -> dict[int, int]:
         if self._failures is None:
-            from fanfold.journal.failures import FailureLog
-
-            self._failures = FailureLog(self.database, self.state.version)
+            self._failures = self.failure_log(self.reserve_ids())
             splits = codec.encode(self.describe_splits())
             self.database.execute("UPDATE versions SET splits = ? WHERE digest = ?", splits, self.state.version)
-        units = self._failures.write(entry, task)
+        rows = task.failure_rows or self._failures.rows(entry, task)
+        for statement, values in rows.values.items():
+            self.database.execute_many(statement, values)
+        units = rows.records
         for position, (path, start, end) in task.result_ranges.items():
             if position in units:
                 self.place_result(units[position], os.path.abspath(path), start, end)
         return units
+
+    def failure_log(self, first_id: int) -> FailureLog:
+        from fanfold.journal.failures import FailureLog
+
+        return FailureLog(self.state.version, first_id)
+
+    def reserve_ids(self) -> int:
+        """The first of as many ids as one `FailureLog` can need."""
+        if not self._reserved:
+            highest = "SELECT max(id) AS id FROM contexts UNION ALL SELECT seq FROM sqlite_sequence"
+            self._reserved = self.database.value(f"SELECT max(id) FROM ({highest})") or 0
+        first, self._reserved = self._reserved + 1, self._reserved + _IDS_FOR_A_LOG
+        return first
 
     def place_result(self, unit: int, path: str, start: int, end: int) -> None:
         statement = "UPDATE units SET path = ?, start = ?, end = ?, checksum = ? WHERE id = ?"

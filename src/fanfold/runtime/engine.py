@@ -99,8 +99,11 @@ class Engine:
     def _progress(self, position: int, children: int = 0) -> Progress:
         return Progress(self._cursor, self._cursor_position, position, children)
 
+    def _task_for(self, records: Records) -> Task:
+        return Task(self.session)
+
     async def _run_block(self, records: Records, numbered: Iterable[Record], size: int) -> None:
-        task, progress = Task(self.session), self._progress(self._position)
+        task, progress = self._task_for(records), self._progress(self._position)
         if records.lazy:
             task.on_flush = self._release_so_far
             resumed = self._resumed.children > 0 and self._resumed.position == self._position - 1

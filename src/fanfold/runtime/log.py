@@ -20,9 +20,11 @@ def _to_logging(level: Level, message: str, fields: dict[str, Any]) -> None:
 _handler: Handler = _to_logging
 
 
-def send_logs_to(handler: Handler) -> None:
+def send_logs_to(handler: Handler) -> Handler:
+    """Gives the one that it replaces."""
     global _handler
-    _handler = handler
+    replaced, _handler = _handler, handler
+    return replaced
 
 
 def log(level: Level, message: str, fields: dict[str, Any] | None = None) -> None:

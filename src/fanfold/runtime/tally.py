@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Status = Literal["running", "succeeded", "finished_with_failures", "failed", "interrupted"]
 
 SHARE_JUDGED_FROM = 10_000
-_SAMPLES = 3
+SAMPLES = 3
 _MOST_CAUSES = 100
 _PARTICULARS = re.compile(r"""\"[^"]*"|'[^']*'|`[^`]*`|\w+://\S+|\d+""")
 
@@ -74,13 +74,15 @@ class Tally:
         else:
             self.refused += task.failed
         for error in task.failures:
-            key = cause_of(error)
-            cause = self.causes.setdefault(
-                key if key in self.causes or len(self.causes) < _MOST_CAUSES else "", Cause()
-            )
-            cause.count += 1
-            if len(cause.samples) < _SAMPLES:
-                cause.samples.append(error)
+            self.add_cause(cause_of(error), error)
+
+    def add_cause(self, key: str, sample: ItemError | None) -> None:
+        """Only the first few of a cause need a sample."""
+        key = key if key in self.causes or len(self.causes) < _MOST_CAUSES else ""
+        cause = self.causes.get(key) or self.causes.setdefault(key, Cause())
+        cause.count += 1
+        if sample is not None and len(cause.samples) < SAMPLES:
+            cause.samples.append(sample)
 
     @property
     def awaits_verdict(self) -> bool:

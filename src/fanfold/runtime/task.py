@@ -37,6 +37,8 @@ class Task:
     """Its records are settled, and run again only to rebuild the flow's state."""
     answered_from_record = False
     """Whether the call that ended last was."""
+    failure_rows: Any = None
+    """In place of its failures, if it ran in another process: the rows that the journal made of them there."""
     dropped = failed = pending = 0
     failed_records = 0
     _observers: tuple[Callable[[list[ItemError]], None], ...] = ()

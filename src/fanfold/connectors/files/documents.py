@@ -138,6 +138,8 @@ class StreamedArray(LazyArray):
 
     def __init__(self, source: Input, stream: JsonStream) -> None:
         self._name, self._stream, self._offset = source.name, stream, stream.offset
+        self.source, self.reader = source, stream
+        """The stream that `windows` is taking from."""
         self._live: Windows | None = None
         self._length: int | None = None
         self._again: Callable[[], Chunks] | None = partial(source.reopen, self._offset) if source.reopen else None
@@ -150,7 +152,8 @@ class StreamedArray(LazyArray):
                 self._live = self._stream.windows()
                 yield from chain(self._live)  # Closing a chain leaves the stream open for `finish`.
             elif self._again is not None:
-                yield from JsonStream(self._again(), self._offset).windows()
+                self.reader = JsonStream(self._again(), self._offset)
+                yield from self.reader.windows()
             else:
                 raise Abort(f"{self._name}: the flow splits a large array twice; save the input to a file first")
 

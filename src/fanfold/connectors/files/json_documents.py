@@ -47,7 +47,7 @@ def _bad_line(source: Input, stream: JsonStream, error: BrokenJson) -> Records:
     if not line.endswith(b"\n") and is_truncated(line):
         raise ItemError(f"the JSON is truncated at byte {offset + len(line):,}, on line {number:,}", kind="input")
     line = line.rstrip(b"\r\n")
-    return unreadable(line, f"{source.name}, line {number:,}", _fault(line) or error)
+    return unreadable(line, f"{source.name}, line {number:,}", _fault(line) or error, source.cursor(offset, number))
 
 
 def _cure(first_line: bytes) -> str:

@@ -169,12 +169,14 @@ def read_chunks(file: io.FileIO, stopped: Callable[[], bool], offset: int = 0) -
         polled = (
             os.name == "posix" and isinstance(file, io.FileIO) and not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         )
+        size = limits.BLOCK_BYTES - offset % limits.BLOCK_BYTES  # Chunks end at the same places from any start.
         while not stopped():
             if polled and not _has_arrived(file):
                 continue
-            if (chunk := file.read(limits.BLOCK_BYTES)) == b"":
+            if (chunk := file.read(size)) == b"":
                 return
             if chunk:
+                size = limits.BLOCK_BYTES
                 yield chunk
     raise Interrupted
 

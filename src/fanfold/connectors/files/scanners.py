@@ -157,17 +157,18 @@ class Lines(Scanner, frozen=True):
             bodies = list(map(self.convert, bodies)) if self.convert else bodies
         except (ItemError, ValueError):
             numbered = [(number, line) for number, line in enumerate(lines, first) if not keep or keep(line)]
-            yield from self._singly(source.name, numbered)
+            yield from self._singly(source.name, numbered, source.cursor(offset, first))
         else:
             yield from [Records(bodies, cursor=source.cursor(offset, first))] if bodies else ()
 
-    def _singly(self, name: str, numbered: list[tuple[int, bytes]]) -> Iterator[Records]:
+    def _singly(self, name: str, numbered: list[tuple[int, bytes]], cursor: Any) -> Iterator[Records]:
         assert self.convert is not None
         for number, line in numbered:
             try:
                 records = Records([self.convert(line)])
             except (ItemError, ValueError) as error:
                 records = unreadable(line, f"{name}, line {number:,}", error)
+            records.cursor, cursor = cursor, None
             yield records
 
 

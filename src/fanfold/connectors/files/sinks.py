@@ -63,7 +63,7 @@ def open_output(path: str, mode: str) -> io.FileIO:
         return open_path(path, mode)
 
 
-def write_all(file: io.FileIO, data: bytes) -> None:
+def write_all(file: io.FileIO, data: bytes | memoryview) -> None:
     rest = memoryview(data)
     while rest:
         written = file.write(rest)
@@ -129,17 +129,31 @@ class FileSink(BodySink):
                 self._open()
 
     def write_bodies(self, bodies: list[Any]) -> Refusals:
-        if self.codec == LINES:
-            with suppress(*UNWRITABLE):  # The slow way finds which body it was.
-                self._append(self._bodies.encode_lines(bodies))
-                return []
-        parts, refused = encode_each(bodies, lambda body: self.codec.frame(self._bodies.encode(body)))
-        if not self.codec.replace or self.path == STANDARD_STREAM:
-            self._append(b"".join(parts))
-        elif parts:
+        if self.only_appends:
+            data, refused = self.encode(bodies)
+            self.write_encoded(data)
+            return refused
+        parts, refused = self._framed(bodies)
+        if parts:
             with writing(self.path):
                 replace_file(self.path, parts[-1:])
         return refused
+
+    @property
+    def only_appends(self) -> bool:
+        """Writing is `encode`, which depends on nothing that came before, and then `write_encoded`."""
+        return not self.codec.replace or self.path == STANDARD_STREAM
+
+    def encode(self, bodies: list[Any]) -> tuple[bytes, Refusals]:
+        if self.codec == LINES:
+            with suppress(*UNWRITABLE):  # The slow way finds which body it was.
+                return self._packed(self._bodies.encode_lines(bodies)), []
+        parts, refused = self._framed(bodies)
+        return self._packed(b"".join(parts)), refused
+
+    def write_encoded(self, data: bytes | memoryview) -> None:
+        with writing(self.path):
+            write_all(self._file or self._open(), data)
 
     async def aclose(self) -> None:
         self._close()
@@ -150,9 +164,11 @@ class FileSink(BodySink):
             self.recorder.track(self.path)
         return self._file
 
-    def _append(self, data: bytes) -> None:
-        with writing(self.path):
-            write_all(self._file or self._open(), data)
+    def _framed(self, bodies: list[Any]) -> tuple[list[bytes], Refusals]:
+        return encode_each(bodies, lambda body: self.codec.frame(self._bodies.encode(body)))
+
+    def _packed(self, data: bytes) -> bytes:
+        return data
 
     def _close(self) -> None:
         file, self._file = self._file, None
@@ -181,7 +197,7 @@ class OutputFile(FileSink):
         return compress(self._algorithm, data) if self._algorithm else data
 
     def _append(self, data: bytes) -> None:
-        super()._append(self._packed(data))
+        self.write_encoded(self._packed(data))
 
 
 def output_sink(path: str, bodies: BodyFormat) -> BodySink:

@@ -28,6 +28,8 @@ _REWRITTEN_ROWS = 1000
 class TableFile(OutputFile):
     """A key that first appears after rows were written makes it write the file again, one column wider."""
 
+    only_appends = False
+
     def __init__(self, path: str, bodies: BodyFormat, delimiter: str) -> None:
         super().__init__(path, bodies)
         self._delimiter = delimiter
