@@ -8,6 +8,9 @@ from typing import Literal
 Kind = Literal["counter", "counter_by", "gauge", "timing"]
 Handler = Callable[[Kind, str, dict[str, str], float], None]
 
+PATHS = ("/metrics", "/stats")
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
 _handler: Handler | None = None
 
 
