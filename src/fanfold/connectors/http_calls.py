@@ -35,10 +35,10 @@ _EXCERPT_BYTES = 200
 class Caller:
     """A session's HTTP client."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, pool: Pool | None = None) -> None:
         self._session = session
         self._gates = gates_of(session)
-        self._pool = Pool(self._gates.most_open)
+        self._pool = pool or Pool(self._gates.most_open)
         self._timeouts = Timeouts(session.clock)
 
     async def aclose(self) -> None:

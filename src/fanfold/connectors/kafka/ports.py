@@ -67,6 +67,9 @@ class KafkaSink(Sink):
         _require_library(UsageError)
         self._producer = _producer_of(session, self._options)
 
+    def request_for(self, batch: Batch, index: int) -> KafkaSend:
+        return KafkaSend(self._options, self._message(batch[index]))
+
     async def write(self, task: Task, batches: list[Batch]) -> Future[Batch]:
         items = [item for batch in batches for item in batch]
         return await self._producer.send(items, self._message, lambda item, error: refused(item, self._name, error))
