@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli.flow_options import input_options, loading_options
-from fanfold.cli.running import FailureLimit, run_to_exit
+from fanfold.cli.running import FailureLimit, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
 from fanfold.jobs.request import Request
 from fanfold.jobs.starting import start
@@ -22,6 +22,7 @@ from fanfold.scaling import temporal
 @click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
 @click.option("--workflow", metavar="ID", help="The Helix workflow that gets the input (default: the first).")
 @loading_options
+@workers_option
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Most calls open at once for each service.")
 @click.option(
     "--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Most calls a second for each service."
@@ -36,6 +37,7 @@ def command(
     *,
     cluster: temporal.Cluster | None,
     listen: str | None,
+    workers: int | None,
     concurrency: int | None,
     rate: float | None,
     max_failures: tuple[int | None, float | None] | None,
@@ -62,4 +64,4 @@ def command(
         dry_run_to_exit(asked)
     if cluster is not None:
         run_to_exit(lambda: temporal.start(asked, cluster, journal=not no_journal))
-    run_to_exit(lambda: start(asked, journal=not no_journal))
+    run_to_exit(lambda: start(asked, journal=not no_journal), workers)

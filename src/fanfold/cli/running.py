@@ -19,6 +19,8 @@ from fanfold.jobs.job import Job
 from fanfold.runtime.log import send_logs_to
 
 _OPEN_FILES = 10_240
+_MOST_WORKERS = 128
+_SMALL_INPUT_BYTES = 512 * 1024
 _BLOCKED_READ_SECONDS = 1.0
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
@@ -38,9 +40,22 @@ class FailureLimit(click.ParamType[tuple[int | None, float | None]]):
         return (None, number) if isinstance(number, float) else (number, None)
 
 
-def run_to_exit(prepare: Callable[[], Job]) -> NoReturn:
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(1, _MOST_WORKERS),
+    metavar="N",
+    envvar="FANFOLD_WORKERS",
+    help="Processes to run the flow in [as many as pay off, up to the usable cores].",
+)
+
+
+def run_to_exit(prepare: Callable[[], Job], workers: int | None = 1) -> NoReturn:
     send_logs_to(print_log)
     job = prepare()
+    if workers != 1 and (workers or _input_bytes(job) >= _SMALL_INPUT_BYTES):
+        from fanfold.scaling import cores
+
+        cores.spread(job, workers)
     prepare_process(sockets=job.needs_loop)
     _stop_on_signals(job)
     summary = job.run()
@@ -50,6 +65,11 @@ def run_to_exit(prepare: Callable[[], Job]) -> NoReturn:
         os._exit(0)
     print_summary(summary)
     sys.exit(summary.exit_code)
+
+
+def _input_bytes(job: Job) -> int:
+    paths = (path for line in job.lines for path in line.source.files())
+    return sum(map(os.path.getsize, filter(os.path.isfile, paths)))
 
 
 def prepare_process(*, sockets: bool) -> None:

@@ -13,7 +13,7 @@ import msgspec
 from fanfold import runs
 from fanfold.base.durations import parse_seconds
 from fanfold.cli.report import say
-from fanfold.cli.running import run_to_exit
+from fanfold.cli.running import run_to_exit, workers_option
 from fanfold.formats.json import compact_json
 from fanfold.journal.folder import find_run
 
@@ -71,9 +71,10 @@ def failures(run: str, include_retried: bool) -> None:
 @command.command()
 @click.argument("run")
 @_flow
-def resume(run: str, flow: str | None) -> None:
+@workers_option
+def resume(run: str, flow: str | None, workers: int | None) -> None:
     """Carry on after an interruption or a crash."""
-    run_to_exit(lambda: runs.resumed(run, flow))
+    run_to_exit(lambda: runs.resumed(run, flow), workers)
 
 
 @command.command()

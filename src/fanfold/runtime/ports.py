@@ -173,6 +173,10 @@ class Recorder:
         """The present size of a tracked file."""
         return None
 
+    def reserve_ids(self) -> int:
+        """The first of the ids that another process may give to the rows of its failures."""
+        return 0
+
     def progress(self, entry: str) -> Progress:
         return Progress()
 

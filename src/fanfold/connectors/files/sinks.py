@@ -212,7 +212,7 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     return OutputFile(path, bodies)
 
 
-def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> BodySink:
+def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:
     """The session's one sink for this file, for `Task.append`. It opens the file when it first writes."""
 
     def make() -> FileSink:
