@@ -227,7 +227,7 @@ def test_a_client_that_asks_first_is_told_whether_to_send_its_body():
 
 @pytest.mark.parametrize(("protocol", "reply"), [(b"h2c", b"[7]"), (b"websocket", b"use HTTP/1.1\n")])
 def test_a_request_that_offers_an_upgrade_is_never_run_without_its_body(protocol, reply):
-    offer = post(b"[7]", b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: " + protocol + b"\r\n")
+    offer = post(b"[7]", b"Connection: Upgrade, close\r\nUpgrade: " + protocol + b"\r\n")
     with serving() as job, raw(job.port, offer) as client:
         assert read_to_end(client).endswith(reply)
 
