@@ -97,16 +97,21 @@ def resumed(run: str, flow: str | None) -> Job:
     from fanfold.jobs import recorded
 
     path = folder.find_run(run)
-    with Database(path) as database:
-        state = database.read_state()
-    return (temporal if temporal.KEY in state.extra and not state.complete else recorded).resume(path, flow)
+    state = temporal.state_of(path)
+    return (temporal if state and not state.complete else recorded).resume(path, flow)
 
 
 def retry(run: str, *, flow: Path | None = None, repeat_effects: bool = False) -> Summary:
+    with chdir("."):
+        return retried(run, _text(flow), None, repeat_effects=repeat_effects).run()
+
+
+def retried(run: str, flow: str | None, output: str | None, *, repeat_effects: bool) -> Job:
+    """The job that runs the failed items again, where they ran before."""
     from fanfold.jobs import retrying
 
-    with chdir("."):
-        return retrying.retry(folder.find_run(run), _text(flow), repeat_effects=repeat_effects).run()
+    path = folder.find_run(run)
+    return (temporal if temporal.state_of(path) else retrying).retry(path, flow, output, repeat_effects=repeat_effects)
 
 
 def _text(path: Path | None) -> str | None:
@@ -156,7 +161,7 @@ def _read(path: str) -> Run:
 def failures(run: str, *, include_retried: bool = False) -> Iterator[FailedItem]:
     wanted = "details NOT NULL AND (retried_by IS NULL OR ?)"
     query = f"SELECT details, context, version, retried_by FROM failures WHERE {wanted} ORDER BY id"
-    with Database(folder.find_run(run)) as database:
+    with temporal.journal_so_far(folder.find_run(run)) as path, Database(path) as database:
         last, slots = None, dict[str, Any]()
         for details, context, version, retried_by in database.rows(query, include_retried):
             if context != last:
@@ -179,7 +184,7 @@ def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[
     deleted = []
     for path in paths:
         with suppress(FileNotFoundError):
-            if not Lock(path).is_held():
+            if not Lock(path).is_held() and temporal.let_go(path):
                 folder.delete_run(path)
                 deleted.append(folder.id_of(path))
     return deleted

@@ -15,7 +15,6 @@ from fanfold.base.durations import parse_seconds
 from fanfold.cli.report import say
 from fanfold.cli.running import run_to_exit, workers_option
 from fanfold.formats.json import compact_json
-from fanfold.journal.folder import find_run
 
 _LONGEST_LIST_IN_CONTEXT = 100
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -84,9 +83,7 @@ def resume(run: str, flow: str | None, workers: int | None) -> None:
 @click.option("--yes", is_flag=True, help="Repeat the effects that follow a gather.")
 def retry(run: str, flow: str | None, output: str | None, yes: bool) -> None:
     """Run only the failed items, with the flow as it is now."""
-    from fanfold.jobs import retrying
-
-    run_to_exit(lambda: retrying.retry(find_run(run), flow, output, repeat_effects=yes))
+    run_to_exit(lambda: runs.retried(run, flow, output, repeat_effects=yes))
 
 
 @command.command()

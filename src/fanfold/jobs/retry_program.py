@@ -45,11 +45,11 @@ class RetryProgram:
     stateful = False
     concurrency = None
 
-    def __init__(self, plan: Plan, entry: Entry, database: Database) -> None:
+    def __init__(self, plan: Plan, entry: Entry, read_context: Callable[[int], dict[str, Any]]) -> None:
         self._plan, self._entry = plan, entry
         self._whole = CompiledEntry(Compiler(plan), entry)
         self.name, self.needs_loop = entry.name, self._whole.needs_loop
-        self._context: Callable[[int], dict[str, Any]] = lru_cache(64)(partial(_read_context, database))
+        self._context = lru_cache(64)(read_context)
         self._segment = cache(self._compile_segment)
 
     def streamed_paths(self, *, delivers: bool) -> StreamedPaths:
@@ -121,7 +121,7 @@ class RetryProgram:
         return Resumption(points, None if scope.ended is None else self._context(scope.ended))
 
 
-def _read_context(database: Database, context: int) -> Any:
+def context_in(database: Database, context: int) -> Any:
     return database.decode(database.value("SELECT slots FROM contexts WHERE id = ?", context))
 
 

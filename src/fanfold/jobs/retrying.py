@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,7 +19,7 @@ from fanfold.jobs.environment import Environment
 from fanfold.jobs.recorded import RecordedJob, cut_back_outputs, reopened
 from fanfold.jobs.request import Request
 from fanfold.jobs.retry_checks import RepeatedEffects, splits_of
-from fanfold.jobs.retry_program import RetryProgram, Work
+from fanfold.jobs.retry_program import RetryProgram, Work, context_in
 from fanfold.jobs.summary import Summary
 from fanfold.jobs.wiring import Line, Wired, wire_output
 from fanfold.journal.database import Database, Lock
@@ -35,25 +36,34 @@ from fanfold.runtime.task import Task
 _UNITS_AT_ONCE = 100
 
 
-def retry(path: str, flow: str | None = None, output: str | None = None, *, repeat_effects: bool = False) -> RetryJob:
+def retry(
+    path: str,
+    flow: str | None = None,
+    output: str | None = None,
+    *,
+    repeat_effects: bool = False,
+    environment_type: type[Environment] = Environment,
+    job_type: Callable[[Wired, JournalRecorder], RetryJob] | None = None,
+) -> RetryJob:
     """With `output`, mended items go to that new file and the run's own output is left alone."""
     flow, output = flow and os.path.abspath(flow), output if output in (None, "-") else os.path.abspath(output)
     with reopened(path) as (database, lock, state):
         request = msgspec.convert(state.request, Request)
         request = replace(request, output=output or request.output)
-        source, environment = read_source(flow or state.flow), Environment(state.environment)
+        source, environment = read_source(flow or state.flow), environment_type(state.environment)
         plan = request.plan(source, environment, input_replaced=True)
         names = [name for (name,) in database.rows("SELECT DISTINCT entry FROM units")]
         _check_flow(database, state, plan, names, repeat_effects=repeat_effects)
         units = {name: _Units(database, name) for name in names}
         entries = [entry for entry in plan.entries if entry.name in units]
         sinks = wire_output(plan, request, entries)
-        lines = [Line(RetryProgram(plan, e, database), units[e.name], s) for e, s in zip(entries, sinks, strict=True)]
+        context = partial(context_in, database)
+        lines = [Line(RetryProgram(plan, e, context), units[e.name], s) for e, s in zip(entries, sinks, strict=True)]
         wired = Wired(request, source, environment, plan, lines)
         if output is None:
             cut_back_outputs(wired, state, path, retrying=True)
         state.flow = flow or state.flow
-        return RetryJob(wired, _RetryRecorder(database, lock, state, units, patches=output is None))
+        return (job_type or RetryJob)(wired, _RetryRecorder(database, lock, state, units, patches=output is None))
 
 
 def _check_flow(database: Database, state: RunState, plan: Plan, names: list[str], *, repeat_effects: bool) -> None:
