@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import AbstractContextManager, aclosing, contextmanager
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter, Scope
@@ -109,18 +109,21 @@ def _numbered(node: Split, elements: str, outcomes: str, out: Emitter) -> Iterat
         yield elements
         return
     exception = out.fresh("exception")
-    with out.block("try:"), each_window(elements, out, resumable=False) as numbered:
+    with out.block("try:"), _each_of(f"{out.task}.gathered_windows({elements}, {outcomes})", out) as numbered:
         yield numbered
         out.line(f"if {outcomes}.cause is not None: break")
     with out.block(f"except Exception as {exception}:"):
         out.line(f"{outcomes}.cause = {out.name_for(caught)}({exception}, {out.scope.place})")
 
 
-@contextmanager
-def each_window(elements: str, out: Emitter, *, resumable: bool, multiple: int = 1) -> Iterator[str]:
+def each_window(elements: str, out: Emitter, *, resumable: bool, multiple: int = 1) -> AbstractContextManager[str]:
     """Opens a loop over a stream's windows, and gives the arguments with which to `enumerate` one."""
+    return _each_of(f"{out.task}.windows({elements}, resumable={resumable}, multiple={multiple})", out)
+
+
+@contextmanager
+def _each_of(stream: str, out: Emitter) -> Iterator[str]:
     windows, start, window = out.fresh("windows"), out.fresh("start"), out.fresh("window")
-    stream = f"{out.task}.windows({elements}, resumable={resumable}, multiple={multiple})"
     with (
         out.block(f"async with {out.name_for(aclosing)}({stream}) as {windows}:"),
         out.block(f"async for {start}, {window} in {windows}:"),

@@ -16,7 +16,7 @@ from fanfold.runtime.places import ELEMENT, SITE, Place, index_path, leaves
 from fanfold.runtime.seeds import draw_from, seed_for_children
 
 if TYPE_CHECKING:
-    from fanfold.runtime.gather import Gathered
+    from fanfold.runtime.gather import Gathered, Outcomes
     from fanfold.runtime.mending import Resumption
     from fanfold.runtime.ports import BodySink
     from fanfold.runtime.session import Session
@@ -183,6 +183,10 @@ class Task:
                     if self.on_flush is not None:
                         await self.on_flush(self, end if resumable else None)
                 start = end
+
+    def gathered_windows(self, elements: Any, outcomes: Outcomes) -> AsyncGenerator[tuple[int, Any]]:
+        """The same for a split, which adds to `outcomes` as it goes."""
+        return self.windows(elements, resumable=False)
 
     def absorb(self, other: Task) -> None:
         """Takes over what another task left, which then starts afresh."""

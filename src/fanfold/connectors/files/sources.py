@@ -53,7 +53,7 @@ class FileSource(Source):
         """`metadata` is given each file's path and time of modification."""
         self._patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
         self._downloads: dict[str, io.FileIO] = {}
-        self._reading: tuple[int, io.FileIO] | None = None
+        self._reading: tuple[int, io.FileIO | int] | None = None
 
     @cached_property
     def paths(self) -> list[str]:
@@ -76,9 +76,14 @@ class FileSource(Source):
             if self._reading is None or not (sizes := self._sizes):
                 return None
             index, file = self._reading
-            return min(1, (sum(sizes[:index]) + (sizes[index] if file.closed else file.tell())) / max(sum(sizes), 1))
+            offset = file if isinstance(file, int) else sizes[index] if file.closed else file.tell()
+            return min(1, (sum(sizes[:index]) + offset) / max(sum(sizes), 1))
         except (OSError, ValueError):  # It was deleted or closed just now.
             return None
+
+    def note_read(self, index: int, offset: int) -> None:
+        """Other processes have read this far."""
+        self._reading = index, offset
 
     def check(self) -> None:
         for path in self.paths:
