@@ -56,6 +56,9 @@ class Combined(Source):
     def files(self) -> Sequence[str]:
         return [path for source in self.sources for path in source.files()]
 
+    def is_ready(self) -> bool:
+        return all(source.is_ready() for source in self.sources)
+
     def share_read(self) -> float | None:
         return self.sources[0].share_read() if len(self.sources) == 1 else None
 

@@ -18,6 +18,7 @@ from fanfold.connectors.timeouts import Timeouts, Watch
 from fanfold.runtime.gates import limiter_for
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed
+from fanfold.runtime.tally import cause_of
 
 _MOST_BODY_BYTES_HELD = 64 * limits.MIB
 """Over all of a route's open requests; a lone request may have more. Parsed, they take several times that."""
@@ -33,7 +34,8 @@ class _Refused(ItemError):
 
 class Endpoint:
     def __init__(self, server: HttpServer, feed: Feed) -> None:
-        self.route, self.stopping = server.route, False
+        self.route, self.listening, self.stopping = server.route, False, False
+        self.metrics_page = feed.session.metrics_page
         self._server, self._feed = server, feed
         self._timeouts = Timeouts(feed.session.clock)
         self._limiter = limiter_for(feed.session, self.route.rate_limit) if self.route.rate_limit else None
@@ -48,6 +50,7 @@ class Endpoint:
         host, port = address_of(self.route, session.options.listen)
         listener = session.resource((Listener, host, port), lambda: Listener(host, port))
         listener.add(self)
+        self.listening = True
         reach = " (this machine only; --listen 0.0.0.0:PORT opens it to others)" if host == LOOPBACK else ""
         log("info", f"listening on {listener.url}{self.route.path}{reach}")
         try:
@@ -139,7 +142,7 @@ class Endpoint:
             raise receipt.error
         reply = self._server.reply(receipt)
         if receipt.error is not None:
-            _log_failure(request, reply.status, receipt.error)
+            self._log_failure(request, reply.status, receipt.error)
         return check_reply(reply)
 
     def _answer_failure(self, request: ServerRequest, error: BaseException, watch: Watch) -> Reply:
@@ -148,11 +151,11 @@ class Endpoint:
             return self.refuse_for_now(error.message) if error.status == 503 else self.refuse(error.status, str(error))
         if isinstance(error, asyncio.CancelledError) and watch.expired:
             message = f"no confirmation within the timeout of {self.route.timeout:g} s"
-            _log_failure(request, 504, message)
+            self._log_failure(request, 504, message)
             return self.refuse(504, message)
         if isinstance(error, asyncio.CancelledError | Interrupted):
             return self.refuse_for_now("the server is stopping")
-        _log_failure(request, 500, error)
+        self._log_failure(request, 500, error)
         if isinstance(error, Abort):
             self._abort = self._abort or error
             self.stop()
@@ -195,9 +198,9 @@ class Endpoint:
     def _too_large(self) -> str:
         return f"the body is over the limit of {self.route.max_body:,} bytes"
 
-
-def _log_failure(request: ServerRequest, status: int, cause: object) -> None:
-    step = getattr(cause, "step", None)
-    path = request.path[:200].encode("unicode_escape").decode()
-    message = f"{request.method} {path} was answered with {status}: {cause}"
-    log("error" if status >= 500 else "warning", message, {"step": step} if step else None)
+    def _log_failure(self, request: ServerRequest, status: int, cause: object) -> None:
+        error = cause if isinstance(cause, ItemError) else ItemError(str(cause))
+        path = request.path[:200].encode("unicode_escape").decode()
+        message, fields = f"{request.method} {path} was answered with {status}: {error}", {"step": error.step}
+        log_failure = self._feed.session.failure_log
+        log_failure(cause_of(error), "error" if status >= 500 else "warning", message, fields if error.step else None)

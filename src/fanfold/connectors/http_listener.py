@@ -18,6 +18,7 @@ from fanfold.base import limits
 from fanfold.base.errors import UsageError
 from fanfold.connectors.http_server import Reply, Route
 from fanfold.connectors.urls import FRAMING_HEADERS, check_header
+from fanfold.runtime import metrics
 
 if TYPE_CHECKING:
     from fanfold.connectors.http_endpoint import Endpoint
@@ -160,6 +161,8 @@ class Listener:
         endpoints = [endpoint for _, endpoint in self._routes]
         if allowed:
             return endpoints[0].refuse(405, f"{scope['method']} is not allowed here", ("allow", ", ".join(allowed)))
+        if scope["path"] in metrics.PATHS and (page := endpoints[0].metrics_page):
+            return Reply(200, page(), (("content-type", metrics.CONTENT_TYPE),))
         if scope["path"] == "/ready" and any(endpoint.stopping for endpoint in endpoints):
             return endpoints[0].refuse_for_now("the server is stopping")
         if scope["path"] in ("/ready", "/ping"):

@@ -114,6 +114,9 @@ class HttpServer(Source):
             self._endpoint = Endpoint(self, feed)
             await self._endpoint.serve()
 
+    def is_ready(self) -> bool:
+        return self._endpoint is not None and self._endpoint.listening
+
     def stop(self) -> None:
         self._stopped = True
         if self._endpoint is not None:

@@ -35,9 +35,16 @@ class Job:
         self.make_engine: Any = Engine
         """Gives the engine of a run that needs no event loop."""
         self._stop: Callable[[], object] = self.session.stop
+        self._opened = self._ending = False
+
+    @property
+    def ready(self) -> bool:
+        """Its outputs are open, it takes input, and it has not been asked to stop."""
+        return self._opened and not self._ending and all(line.source.is_ready() for line in self.lines)
 
     def stop(self) -> None:
         """Safe to call from a signal handler or another thread."""
+        self._ending = True
         self._stop()
 
     def run(self) -> Summary:
@@ -76,6 +83,7 @@ class Job:
         try:
             for sink in {id(line.sink): line.sink for line in self.lines if line.sink is not None}.values():
                 await self.session.resource(sink, lambda sink=sink: sink).open(self.session)  # type: ignore[misc]
+            self._opened = True
             if len(engines) == 1:
                 await engines[0].run()
             elif engines:
@@ -84,6 +92,7 @@ class Job:
                 await run_together(*(engine.run() for engine in engines))
             await self.session.finish()
         finally:
+            self._ending = True
             await self.session.aclose()
 
     def _run_on_loop(self) -> None:

@@ -50,6 +50,15 @@ class StepInfo(Struct, frozen=True):
     """The steps that it follows; None for the sibling written before it."""
 
 
+class MetricsAddress(Struct, frozen=True):
+    """Where a flow asks for the run's metrics to be served."""
+
+    host: str | None
+    port: int
+    shared: bool
+    """The flow's own server listens there."""
+
+
 class Plan(Struct, frozen=True):
     dialect: str
     entries: tuple[Entry, ...]
@@ -60,6 +69,7 @@ class Plan(Struct, frozen=True):
     """Outer steps come before those inside them."""
     routines: tuple[Routine, ...] = ()
     warnings: tuple[str, ...] = ()
+    metrics: MetricsAddress | None = None
 
     def step_at(self, span: Span) -> str | None:
         return next((step.name for step in reversed(self.outline) if step.span.contains(span)), None)

@@ -230,6 +230,9 @@ class WithGroups(Source):
     def files(self) -> Sequence[str]:
         return self._source.files()
 
+    def is_ready(self) -> bool:
+        return self._source.is_ready()
+
     def share_read(self) -> float | None:
         return self._source.share_read()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -9,6 +10,9 @@ from fanfold.base.secrets import mask
 
 Level = Literal["debug", "info", "warning", "error"]
 Handler = Callable[[Level, str, dict[str, Any]], None]
+
+_MOST_CAUSES = 100
+_REPEATED_AFTER_SECONDS = 60
 
 
 def _to_logging(level: Level, message: str, fields: dict[str, Any]) -> None:
@@ -29,6 +33,26 @@ def send_logs_to(handler: Handler) -> Handler:
 
 def log(level: Level, message: str, fields: dict[str, Any] | None = None) -> None:
     _handler(level, mask(message), fields or {})
+
+
+class RepeatedLog:
+    """For what can go wrong a million times: the first few of each cause are logged, and then one a minute."""
+
+    def __init__(self, at_once: int = 3, now: Callable[[], float] = time.monotonic) -> None:
+        self._at_once, self._now = at_once, now
+        self._causes: dict[str, tuple[int, float]] = {}
+        """How often each has happened, and when it was last logged."""
+
+    def __contains__(self, cause: str) -> bool:
+        return cause in self._causes
+
+    def __call__(self, cause: str, level: Level, message: str, fields: dict[str, Any] | None = None) -> None:
+        cause = cause if cause in self._causes or len(self._causes) < _MOST_CAUSES else ""
+        (times, logged), now = self._causes.get(cause, (0, 0.0)), self._now()
+        due = times < self._at_once or now - logged >= _REPEATED_AFTER_SECONDS
+        self._causes[cause] = times + 1, now if due else logged
+        if due:
+            log(level, message, fields if times < self._at_once else {**(fields or {}), "times": times + 1})
 
 
 def with_fields(message: str, fields: dict[str, Any]) -> str:

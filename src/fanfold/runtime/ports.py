@@ -88,6 +88,10 @@ class Source(ABC):
         """The local files that it reads."""
         return ()
 
+    def is_ready(self) -> bool:
+        """A server is not until it listens. Called from another thread."""
+        return True
+
     def share_read(self) -> float | None:
         """How much of the input it has read, from 0 to 1, if it can tell. Called from another thread."""
         return None

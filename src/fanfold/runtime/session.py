@@ -12,7 +12,7 @@ from fanfold.base import limits
 from fanfold.base.errors import Interrupted
 from fanfold.runtime.clock import Clock
 from fanfold.runtime.effects import Perform, perform_directly
-from fanfold.runtime.log import log
+from fanfold.runtime.log import RepeatedLog, log
 from fanfold.runtime.ports import Recorder
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ class Session:
         self.perform = perform
         """Every effect goes through this. The journal, mocks and dry runs wrap or replace it."""
         self.stopping = False
+        self.failure_log = RepeatedLog(now=self.clock.now)
+        """Its causes are those of `tally.cause_of`."""
+        self.metrics_page: Callable[[], bytes] | None = None
+        """Set if the flow's own server is to serve the run's metrics."""
         self._resources: dict[Hashable, Any] = {}
         self.settle_apart: Callable[[str, Task], None] = _settle_unrecorded
         """Writes, records and counts a task of an entry that belongs to no record, such as a group that timed out."""

@@ -11,9 +11,10 @@ from typing import Any
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.kafka.fetcher import Fetcher
 from fanfold.connectors.kafka.settings import KafkaRecord, Subscription
-from fanfold.runtime.log import log
+from fanfold.runtime.log import RepeatedLog
 from fanfold.runtime.places import lineage
 from fanfold.runtime.ports import Feed, Receipt, Records
+from fanfold.runtime.tally import cause_of
 
 _LEAVE_SECONDS = 5
 
@@ -93,7 +94,7 @@ class Member:
 
     def _acknowledge(self, taken: list[KafkaRecord], metadata: list[dict[str, Any]], receipt: Receipt) -> None:
         if receipt.error is not None:
-            _log_failures(taken, metadata, receipt)
+            _log_failures(self._feed.session.failure_log, taken, metadata, receipt)
             if not self._feed.session.recorder.keeps_failures:
                 self._stuck = True
                 self.stop(Abort("a Kafka record failed and no journal keeps it, so its offset is not committed"))
@@ -110,7 +111,7 @@ def _coordinates(record: KafkaRecord) -> dict[str, Any]:
     return {"topic": record.topic, "partition": record.partition, "offset": record.offset}
 
 
-def _log_failures(taken: list[KafkaRecord], metadata: list[dict[str, Any]], receipt: Receipt) -> None:
+def _log_failures(log: RepeatedLog, taken: list[KafkaRecord], metadata: list[dict[str, Any]], receipt: Receipt) -> None:
     """A failure's place leads up to its record's metadata. Its position would not do: sources can be merged."""
     records = {id(fields): record for fields, record in zip(metadata, taken, strict=True)}
     logged = set()
@@ -118,7 +119,8 @@ def _log_failures(taken: list[KafkaRecord], metadata: list[dict[str, Any]], rece
         *_, top = lineage(error.place) if error.place else [()]
         record = records.get(id(top[-1])) if top else None
         if record is None:
-            log("error", f"a Kafka record in the block that starts here failed: {error}", _coordinates(taken[0]))
+            message = f"a Kafka record in the block that starts here failed: {error}"
+            log(cause_of(error), "error", message, _coordinates(taken[0]))
         elif id(record) not in logged:
             logged.add(id(record))
-            log("error", f"a Kafka record failed: {error}", _coordinates(record))
+            log(cause_of(error), "error", f"a Kafka record failed: {error}", _coordinates(record))

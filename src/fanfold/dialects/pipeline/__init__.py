@@ -28,6 +28,7 @@ from fanfold.dialects.pipeline.fields import (
     declare_connectors,
 )
 from fanfold.dialects.pipeline.inputs import Inlet, lower_input, standard_input
+from fanfold.dialects.pipeline.metrics import metrics_address, warn_of_exporters
 from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, Outlet, lower_output
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.steps import NOT_FAILED, new_slot, only_where
@@ -50,7 +51,7 @@ def catalogs() -> tuple[Catalog, ...]:
 def lower(source: Source, options: LoadOptions) -> Plan:
     config, top = open_flow(source, options)
     entry, *_ = together(lambda: _entry(config, top), lambda: _check_resources(top))
-    return plan_of(entry, top)
+    return replace(plan_of(entry, top), metrics=metrics_address(config, top))
 
 
 def open_flow(source: Source, options: LoadOptions) -> tuple[Config, Component]:
@@ -79,9 +80,7 @@ def _configure(config: Config, top: Component) -> None:
     flow.strict, flow.server = config.error_handling.strict, config.http
     flow.log_level, flow.log_fields = config.logger.level, plain(config.logger.static_fields)
     top.warn_of_ignored(config)
-    for section in ("metrics", "tracer"):
-        for exporter in getattr(config, section).keys() - {"none", "mapping"}:
-            flow.warn(f"nothing is exported to `{exporter}`", span_of(exporter, top.span))
+    warn_of_exporters(config, top)
     for catalog in (INPUTS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS):
         entries = getattr(config, resource_section(catalog))
         flow.resources[catalog] = dict(lower_all(entries, lambda _, entry: _labelled(entry, top)))

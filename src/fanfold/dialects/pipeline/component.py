@@ -40,6 +40,8 @@ class Lowering:
         self.log_fields: dict[str, Any] = {}
         self.server: Any = None
         """The top-level `http` settings."""
+        self.ports: set[int] = set()
+        """Those that its inputs listen on."""
         self.error_readers = 0
         """How many places so far act on a message's error."""
         self.parses_json = False

@@ -47,9 +47,9 @@ class Logger(Settings, frozen=True, kw_only=True):
 
 
 class SharedServer(Settings, frozen=True, kw_only=True):
-    """The top-level `http`. It says only where an `http_server` without an address listens: there is no API server."""
+    """The top-level `http`. Metrics are served there, and an `http_server` without an address listens there."""
 
-    enabled: Annotated[bool, Doc("Has no effect.")] = True
+    enabled: Annotated[bool, Doc("If false, no metrics are served.")] = True
     address: Annotated[str, Doc("`[HOST]:PORT`. Without a host, 127.0.0.1.")] = DEFAULT_ADDRESS
     root_path: Ignored = None
     debug_endpoints: Ignored = None
@@ -58,11 +58,14 @@ class SharedServer(Settings, frozen=True, kw_only=True):
     cors: Annotated[Any, Doc("Likewise.")] = None
     basic_auth: Annotated[Any, Doc("Likewise.")] = None
 
+    def unsupported_guard(self) -> str | None:
+        guards = ("cert_file", "key_file", "cors", "basic_auth")
+        return next((key for key in guards if is_switched_on(getattr(self, key))), None)
+
     def address_for_input(self) -> str:
-        for key in ("cert_file", "key_file", "cors", "basic_auth"):
-            if is_switched_on(getattr(self, key)):
-                cure = "serve behind a proxy that does it"
-                raise fault(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), cure)
+        if key := self.unsupported_guard():
+            cure = "serve behind a proxy that does it"
+            raise fault(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), cure)
         return self.address
 
 
@@ -81,8 +84,8 @@ class Config(Settings, frozen=True, kw_only=True):
     error_handling: Annotated[ErrorHandling, Doc("What becomes of a failed message.")] = ErrorHandling()
     http: Annotated[SharedServer, Doc("Where an `http_server` without an address listens.")] = SharedServer()
     logger: Annotated[Logger, Doc("For the `log` processor.")] = Logger()
-    metrics: Annotated[dict[str, Any], Doc("No metrics are exported. Naming an exporter draws a warning.")] = {}
-    tracer: Annotated[dict[str, Any], Doc("No traces are exported. Naming an exporter draws a warning.")] = {}
+    metrics: Annotated[dict[str, Any], Doc("`prometheus: {}` serves them at `http.address`. No other exporter does.")] = {}
+    tracer: Annotated[dict[str, Any], Doc("Naming an exporter draws a warning: use `--traces`.")] = {}
     shutdown_delay: Ignored = None
     shutdown_timeout: Ignored = None
     tests: Annotated[Any, Doc("Unit tests, which a run ignores.")] = None

@@ -78,6 +78,7 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
             host, port = parse_address(address)
         except ValueError as error:
             raise fault(str(error), span_of(address, component.span)) from None
+        flow.ports.add(port)
         if not self.path.startswith("/"):
             raise fault("a path starts with `/`", self.span("path"))
         return Route(

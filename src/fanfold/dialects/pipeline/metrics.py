@@ -1,10 +1,34 @@
-"""Where the `metric` processor's numbers go."""
+"""The `metrics` and `tracer` sections."""
 
 from __future__ import annotations
 
-from fanfold.runtime.log import log
+from fanfold.base.diagnostics import fault
+from fanfold.base.located_yaml import span_of
+from fanfold.connectors.http_server import parse_address
+from fanfold.dialects.pipeline.component import Component
+from fanfold.dialects.pipeline.config import Config
+from fanfold.plan.flow import MetricsAddress
 
 
-def record_metric(kind: str, name: str, labels: dict[str, str], value: float) -> None:
-    """`kind` is `counter`, `counter_by`, `gauge` or `timing` (in nanoseconds)."""
-    log("debug", f"{kind} {name} {value:g}", labels)
+def warn_of_exporters(config: Config, top: Component) -> None:
+    settings = config.metrics.get("prometheus")
+    for key, value in (*config.metrics.items(), *(settings.items() if isinstance(settings, dict) else ())):
+        if key in config.metrics and key not in ("none", "mapping", "prometheus"):
+            top.flow.warn(f"nothing is exported to `{key}`; use `prometheus`", span_of(key, top.span))
+        elif value and key != "prometheus":
+            top.flow.warn(f"`{key}` has no effect in fanfold", span_of(key, top.span))
+    for exporter in config.tracer.keys() - {"none"}:
+        top.flow.warn(f"nothing is exported to `{exporter}`; use --traces URL", span_of(exporter, top.span))
+    if "prometheus" in config.metrics and (key := config.http.unsupported_guard()):
+        top.flow.warn(f"no metrics are served, since fanfold does not support `{key}`", config.http.span(key))
+
+
+def metrics_address(config: Config, top: Component) -> MetricsAddress | None:
+    """Asked once the input is lowered."""
+    if "prometheus" not in config.metrics or not config.http.enabled or config.http.unsupported_guard():
+        return None
+    try:
+        host, port = parse_address(config.http.address)
+    except ValueError as error:
+        raise fault(str(error), span_of(config.http.address, top.span)) from None
+    return MetricsAddress(host, port, shared=port in top.flow.ports and not top.flow.options.input_replaced)

@@ -9,13 +9,13 @@ from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
-from fanfold.dialects.pipeline.metrics import record_metric
 from fanfold.dialects.pipeline.steps import NOT_FAILED, THIS_ITEM, new_slot, seeing_batch
 from fanfold.languages.bloblang import to_text
 from fanfold.plan.build import FALSE, NULL, attempt, call
 from fanfold.plan.nodes import TASK, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
 from fanfold.runtime.items import Item
 from fanfold.runtime.log import Level, log
+from fanfold.runtime.metrics import record_metric
 from fanfold.runtime.task import Task
 
 # The flow's own `logger.level` decides which lines are written, so none of them is left for the run to hide.
