@@ -49,7 +49,10 @@ class Database:
         with self.guarded():
             if create:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=30)
+            uri = path if create else _only_if_there(path)
+            self._connection = sqlite3.connect(
+                uri, timeout=30, isolation_level=None, check_same_thread=False, uri=not create
+            )
             if create:
                 self._connection.executescript("PRAGMA synchronous = OFF;" + _SCHEMA)
             self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")
@@ -107,6 +110,8 @@ class Database:
         with self.guarded():
             if self._connection.execute("PRAGMA freelist_count").fetchone()[0]:
                 self._connection.execute("VACUUM")
+            # The file is about to move without its log, which closing would leave unmerged if anyone else has it open.
+            self._connection.execute("PRAGMA wal_checkpoint(FULL)")
 
     def close(self) -> None:
         """What was not committed is rolled back."""
@@ -118,6 +123,13 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _only_if_there(path: str) -> str:
+    """A run that ends moves its file, and whoever was about to read it must not leave an empty one in its place."""
+    from pathlib import Path
+
+    return f"{Path(path).absolute().as_uri()}?mode=rw"
 
 
 class Lock:
