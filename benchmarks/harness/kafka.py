@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from typing import Any
 
 from harness.processes import Failed, Skipped
 
@@ -37,11 +38,11 @@ class MockCluster:
         for _ in range(count):
             if (record := self._reader.poll(30)) is None:
                 raise Failed("the mock cluster has lost records; use a smaller scale")
-            yield record.value()
+            yield record.value() or b""
 
     def close(self) -> None:
         with closing(self._owner):
             self._reader.close()
 
-    def _starts(self, topic: str) -> list:
+    def _starts(self, topic: str) -> list[Any]:
         return [self._library.TopicPartition(topic, number, self._library.OFFSET_BEGINNING) for number in _PARTITIONS]

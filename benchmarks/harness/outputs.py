@@ -4,6 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -45,7 +46,7 @@ def check_repeats(path: Path, part: bytes, times: int) -> None:
             raise Failed(f"the output is not the smaller one {times} times over")
 
 
-def _values(path: Path) -> Iterator:
+def _values(path: Path) -> Iterator[Any]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         if path.suffix == ".csv":
             yield from csv.DictReader(file)

@@ -72,7 +72,7 @@ def measure(command: Command) -> Cost:
 class Running:
     """A program that goes on until it is stopped."""
 
-    def __init__(self, process: subprocess.Popen, log: IO[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
         self._process, self._log = process, log
         self._start = time.perf_counter(), 0.0
 
@@ -98,12 +98,14 @@ class Running:
 @contextmanager
 def running(command: Command) -> Iterator[Running]:
     with tempfile.TemporaryFile() as log:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        with subprocess.Popen(command.pinned(), env=command.environment(), **streams) as process:
+        words, environment = command.pinned(), command.environment()
+        with subprocess.Popen(words, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:
             try:
                 yield Running(process, log)
                 process.terminate()
                 process.wait(_PATIENCE)
+            except OSError as error:
+                raise Failed(f"{error}: {_end_of(log)}") from error
             finally:
                 process.kill()
 

@@ -40,9 +40,7 @@ class Table:
             print(f"{note}: {'; '.join(dict.fromkeys(names))}.\n")
 
 
-def figure(value: float | None) -> str:
-    if value is None:
-        return ""
+def figure(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 

@@ -18,6 +18,7 @@ from harness.report import Table, figure
 
 _SIZES = (2_000, 20_000)
 _ROWS_FOR_A_RECORD = 10  # A row is one item, where the other records hold ten.
+_RECORDS_FOR_A_REQUEST = 4  # A server needs fewer, since its start-up is not counted.
 _DROP_FAILED = {"catch": [{"mapping": "root = deleted()"}]}
 
 
@@ -54,16 +55,24 @@ CASES = {
 }
 
 
+@dataclass(frozen=True)
+class Costs:
+    ours: Cost
+    benthos: Cost | None = None
+    loop: Cost | None = None
+
+
 class Trial:
-    """One case at one size. Each way to run it gives the cost of fanfold, of Benthos and of the loop, or None."""
+    """One case at one size, and the ways to run it."""
 
     def __init__(self, bench: Bench, table: Table, case: Case, size: int) -> None:
-        self._bench, self._table, self._case, self._size = bench, table, case, size
+        self._bench, self._table, self._case = bench, table, case
+        self._requests = size // _RECORDS_FOR_A_REQUEST
         self._count = size * _ROWS_FOR_A_RECORD if case.reads == ".csv" else size
         self._flow = FLOWS / "wide" / f"{case.name}.yaml"
         self._loops: dict[Job, tuple[Cost, outputs.Lines]] = {}
 
-    def command(self) -> list[Cost | None]:
+    def command(self) -> Costs:
         case = self._case
         job = Job(self._bench, self._bench.input(case.records, self._count, case.reads), case.writes)
         loop, expected = self._loop(job)
@@ -71,21 +80,22 @@ class Trial:
             return self._relays(job, expected)
         ours = job.fanfold(self._flow) if case.dialect == "pipeline" else job.redirected(self._flow)
         cost = job.checked(replace(ours, exit_codes=[3 if case.fails else 0]), expected)
-        return [cost, self._benthos(lambda: job.checked(job.benthos(self._for_benthos(self._flow)), expected)), loop]
+        benthos = self._benthos(lambda: job.checked(job.benthos(self._for_benthos(self._flow)), expected))
+        return Costs(cost, benthos, loop)
 
-    def library(self, how: str) -> list[Cost | None]:
+    def library(self, how: str) -> Costs:
         job = Job(self._bench, self._bench.input(self._case.records, self._count))
         loop, expected = self._loop(job)
-        return [job.checked(job.python("library.py", how, self._served), expected), None, loop]
+        return Costs(job.checked(job.python("library.py", how, self._served), expected), loop=loop)
 
-    def http(self) -> list[Cost | None]:
-        job, port = Job(self._bench, self._bench.input(self._case.records, self._size)), network.free_port()
+    def http(self) -> Costs:
+        job, port = Job(self._bench, self._bench.input(self._case.records, self._requests)), network.free_port()
 
         def cost(command: Command) -> Cost:
             return self._bench.least(lambda: self._post(job, command, port))
 
         ours = cost(job.fanfold(self._served, "--listen", port))
-        return [ours, self._benthos(lambda: cost(job.benthos(self._for_benthos(self._served, port)))), None]
+        return Costs(ours, self._benthos(lambda: cost(job.benthos(self._for_benthos(self._served, port)))))
 
     def _loop(self, job: Job) -> tuple[Cost, outputs.Lines]:
         if job not in self._loops:
@@ -106,14 +116,14 @@ class Trial:
         outputs.check(outputs.read(job.target), expected)
         return cost
 
-    def _relays(self, job: Job, expected: outputs.Lines) -> list[Cost | None]:
+    def _relays(self, job: Job, expected: outputs.Lines) -> Costs:
         """Benthos's Kafka components are a separate product, so only the loop stands beside this."""
 
         def cost(command_for: Callable[[str], Command]) -> Cost:
             return self._bench.least(lambda: _relay(job, command_for, expected))
 
         ours = cost(lambda brokers: job.fanfold(self._flow, BROKERS=brokers))
-        return [ours, None, cost(lambda brokers: Command([sys.executable, PROGRAMS / "kafka_loop.py", brokers]))]
+        return Costs(ours, loop=cost(lambda brokers: Command([sys.executable, PROGRAMS / "kafka_loop.py", brokers])))
 
     @cached_property
     def _served(self) -> Path:
@@ -151,7 +161,7 @@ def _relay(job: Job, command_for: Callable[[str], Command], expected: outputs.Li
     return cost
 
 
-_WAYS = {
+_WAYS: dict[str, Callable[[Trial], Costs]] = {
     "command": Trial.command,
     "`run`": partial(Trial.library, how="run"),
     "`stream`": partial(Trial.library, how="stream"),
@@ -159,19 +169,21 @@ _WAYS = {
 }
 
 
-def _cells(ours: Cost, *peers: Cost | None) -> list[str]:
-    return [figure(ours.cpu), *(figure(peer and peer.cpu / ours.cpu) for peer in peers), f"{ours.mib:,.0f}"]
+def _cells(costs: Costs) -> list[str]:
+    speeds = (figure(peer.cpu / costs.ours.cpu) if peer else "" for peer in (costs.benthos, costs.loop))
+    return [figure(costs.ours.cpu), *speeds, f"{costs.ours.mib:,.0f}"]
 
 
 def run(bench: Bench, names: Iterable[str]) -> Table:
     sizes = sorted({bench.scaled(size) for size in _SIZES})
-    print(f"Each cell is for {' / '.join(f'{size:,}' for size in sizes)} records of about ten items.\n")
+    records, requests = (" / ".join(f"{size // share:,}" for size in sizes) for share in (1, _RECORDS_FOR_A_REQUEST))
+    print(f"Cells are for {records} records of ten items, start-up included; through HTTP, for {requests} requests.\n")
     table = Table("Flow", "Through", "CPU seconds", "Times Benthos's speed", "Times the loop's speed", "Peak MiB")
     for name in names:
         trials = [Trial(bench, table, CASES[name], size) for size in sizes]
         for way, measure in _WAYS.items():
             costs = [table.attempt(f"{name} through {way}", partial(measure, trial)) for trial in trials]
             if all(costs):
-                columns = zip(*(_cells(*of_size) for of_size in costs), strict=True)
+                columns = zip(*map(_cells, filter(None, costs)), strict=True)
                 table.row(name, way, *(" / ".join(filter(None, column)) for column in columns))
     return table

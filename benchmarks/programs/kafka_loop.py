@@ -14,7 +14,7 @@ def relay(brokers: str) -> None:
     consumer.subscribe(["orders"])
     while True:
         if records := consumer.consume(1024, 0.1):
-            for item in kafka(json.loads(record.value()) for record in records):
+            for item in kafka(json.loads(record.value() or b"") for record in records):
                 producer.produce("bulk", json.dumps(item), item["order"])
             producer.flush()
             consumer.commit()

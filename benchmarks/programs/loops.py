@@ -208,7 +208,7 @@ def kafka(orders: Records) -> Iterator[Record]:
 
 
 def main(name: str, source: str, target: str) -> None:
-    loop = csv_lines if name == "csv" else globals()[name]
+    loop: Any = csv_lines if name == "csv" else globals()[name]
     with open(source, encoding="utf-8", newline="") as lines, open(target, "w", encoding="utf-8", newline="") as out:
         results = loop(csv.DictReader(lines) if source.endswith(".csv") else map(json.loads, lines))
         if target.endswith(".csv"):
