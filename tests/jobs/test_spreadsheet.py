@@ -69,8 +69,17 @@ def test_other_ways_to_save_it_give_the_same_calls(run, service, saved):
     assert calls(service) == expected_calls(ROWS[:20])
 
 
-def test_a_misspelt_column_gives_one_message_with_the_cure(run, service):
-    done = run(flow=FLOW.replace("Customer ID", "Costumer ID"))
+def test_a_dry_run_prints_the_first_three_requests_and_sends_none(run, service, tmp_path, fanfold_home):
+    done = run("--dry-run")
+    requests = [line for line in done.stdout.splitlines() if line.startswith(("POST", "WRITE"))]
+    assert requests == [f"POST {service.url}/teams/A%2FB%20%26%20C/{row[0]}" for row in ROWS[:3]]
+    assert (done.returncode, done.stdout.count("Zoë"), service.requests) == (0, 3, [])
+    assert not (tmp_path / "out.csv").exists() and not fanfold_home.exists()
+
+
+@pytest.mark.parametrize("options", [[], ["--dry-run"]])
+def test_a_misspelt_column_gives_one_message_with_the_cure(run, service, options):
+    done = run(*options, flow=FLOW.replace("Customer ID", "Costumer ID"))
     assert (done.returncode, done.stderr.count("did you mean `Customer ID`?"), service.requests) == (1, 1, [])
 
 
