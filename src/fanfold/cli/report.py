@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-from typing import Any
+import time
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from fanfold.base.diagnostics import excerpt
 from fanfold.base.errors import ItemError
@@ -13,43 +17,96 @@ from fanfold.jobs.summary import Summary
 from fanfold.runtime.log import Level, with_fields
 from fanfold.runtime.places import ELEMENT, index_path
 from fanfold.runtime.tally import Cause
+from fanfold.watching.bar import print_line
 
+LEVELS = get_args(Level)
 _CAUSES_SHOWN = 10
 _SAMPLE_WIDTH = 160
 
 
+class LogSettings(Struct):
+    level: Level = "info"
+    as_json: bool = False
+
+    def shows(self, level: Level) -> bool:
+        return LEVELS.index(level) >= LEVELS.index(self.level)
+
+
+settings = LogSettings()
+"""The command's options set these."""
+
+
 def say(text: str) -> None:
-    print(mask(text), file=sys.stderr, flush=True)
+    print_line(mask(text))
 
 
 def print_log(level: Level, message: str, fields: dict[str, Any]) -> None:
-    if level != "debug":
-        say(("" if level == "info" else f"{level}: ") + with_fields(message, fields))
+    if settings.shows(level):
+        plain = ("" if level == "info" else f"{level}: ") + with_fields(message, fields)
+        print_line(_as_json(level, message, fields) if settings.as_json else plain)
+
+
+def report(level: Level, text: str, message: str, fields: dict[str, Any]) -> None:
+    """What people read as `text`, and programs as a message with fields."""
+    if settings.as_json:
+        print_log(level, message, fields)
+    elif settings.shows(level):
+        say(text)
+
+
+def _as_json(level: Level, message: str, fields: dict[str, Any]) -> str:
+    """Each text is masked apart, so that the line stays JSON."""
+    import json
+
+    now = time.time()
+    stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03}Z"
+    own = {"time": stamp, "level": level, "message": mask(message)}
+    return json.dumps(own | {mask(name) + "_" * (name in own): _masked(value) for name, value in fields.items()})
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    return value if isinstance(value, int | float | None) else mask(str(value))
+
+
+def print_cause(cause: Cause) -> None:
+    error = cause.samples[0]
+    fields = {"count": cause.count, "step": error.step, "location": error.span, "error": error}
+    samples = [_describe_sample(sample, error).strip() for sample in cause.samples]
+    report("error", _describe_cause(cause), "items failed", fields | {"samples": samples})
 
 
 def print_failures(summary: Summary) -> None:
     causes = sorted(summary.causes, key=lambda cause: -cause.count)
     for cause in causes[:_CAUSES_SHOWN]:
-        say(_describe_cause(cause))
-    if rest := causes[_CAUSES_SHOWN:]:
-        say(f"{sum(cause.count for cause in rest):,} more failed for other causes")
+        print_cause(cause)
+    if rest := sum(cause.count for cause in causes[_CAUSES_SHOWN:]):
+        report("error", f"{rest:,} more failed for other causes", "more items failed", {"count": rest})
     if summary.status == "failed" and summary.reason is not None:
-        say(f"error: {summary.reason}")
+        print_log("error", str(summary.reason), {})
 
 
 def print_summary(summary: Summary) -> None:
+    """However quiet the log, it says how a run ended unless that was well."""
     print_failures(summary)
+    fields = {"run": summary.run, "status": summary.status, "seconds": round(summary.seconds, 3)}
+    fields |= {**asdict(summary.counts), "resumable": summary.resumable}
+    report("info" if summary.status == "succeeded" else "error", "\n".join(_conclusion(summary)), "run ended", fields)
+
+
+def _conclusion(summary: Summary) -> Iterator[str]:
     counts = summary.counts
-    say(
+    yield (
         f"{summary.status.replace('_', ' ')} in {summary.seconds:.2f} s: {counts.read:,} read = "
         f"{counts.succeeded:,} succeeded + {counts.failed:,} failed + {counts.dropped:,} dropped + "
         f"{counts.pending:,} pending"
     )
     if summary.run and summary.resumable:
-        say(f"to carry on: fanfold runs resume {summary.run}")
+        yield f"to carry on: fanfold runs resume {summary.run}"
     elif summary.run and counts.failed and summary.status != "succeeded":
-        say(f"to list the failures: fanfold runs failures {summary.run}")
-        say(f"to run them again:    fanfold runs retry {summary.run}")
+        yield f"to list the failures: fanfold runs failures {summary.run}"
+        yield f"to run them again:    fanfold runs retry {summary.run}"
 
 
 def _describe_cause(cause: Cause) -> str:

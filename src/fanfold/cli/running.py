@@ -6,16 +6,19 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import click
 
-from fanfold.base.errors import Interrupted
-from fanfold.cli.report import print_log, print_summary
+from fanfold.base.diagnostics import FlowError
+from fanfold.base.errors import Abort, Interrupted, UsageError
+from fanfold.cli.report import print_log, print_summary, settings
+from fanfold.cli.watcher import Watcher
 from fanfold.connectors.files import OutputClosed
 from fanfold.jobs.job import Job
+from fanfold.jobs.summary import Summary
 from fanfold.runtime.log import send_logs_to
 
 _OPEN_FILES = 10_240
@@ -51,6 +54,27 @@ workers_option = click.option(
 
 def run_to_exit(prepare: Callable[[], Job], workers: int | None = 1) -> NoReturn:
     send_logs_to(print_log)
+    with _errors_as_logs():
+        summary = _run(Watcher(), prepare, workers)
+    if isinstance(summary.reason, OutputClosed):  # As under `| head`, which has seen enough.
+        os._exit(0)
+    print_summary(summary)
+    sys.exit(summary.exit_code)
+
+
+@contextmanager
+def _errors_as_logs() -> Iterator[None]:
+    """Whoever reads JSON logs is to find nothing else among them."""
+    try:
+        yield
+    except (FlowError, UsageError, Abort) as error:
+        if not settings.as_json:
+            raise
+        print_log("error", str(error), {})
+        sys.exit(1 if isinstance(error, Abort) else 2)
+
+
+def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None) -> Summary:
     job = prepare()
     if workers != 1 and (workers or _input_bytes(job) >= _SMALL_INPUT_BYTES):
         from fanfold.scaling import cores
@@ -58,13 +82,12 @@ def run_to_exit(prepare: Callable[[], Job], workers: int | None = 1) -> NoReturn
         cores.spread(job, workers)
     prepare_process(sockets=job.needs_loop)
     _stop_on_signals(job)
-    summary = job.run()
+    with watcher.following(job):
+        summary = job.run()
     if hasattr(signal, "setitimer"):
         signal.setitimer(signal.ITIMER_REAL, 0)
-    if isinstance(summary.reason, OutputClosed):  # As under `| head`, which has seen enough.
-        os._exit(0)
-    print_summary(summary)
-    sys.exit(summary.exit_code)
+    watcher.conclude(summary)
+    return summary
 
 
 def _input_bytes(job: Job) -> int:

@@ -1,0 +1,1 @@
+"""The run inspector: a page that reads the journal and changes nothing."""

@@ -1,0 +1,64 @@
+"""What the inspector serves, and to whom."""
+
+from __future__ import annotations
+
+import re
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.connectors.http_server import LOOPBACK
+from fanfold.ui import queries
+from fanfold.watching.pages import Asked, Page, PageServer
+
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # Any port, for a tunnel.
+_CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_STATIC = {file.name: file for file in (files("fanfold.ui") / "static").iterdir()}
+
+
+def open_inspector(port: int) -> PageServer:
+    return PageServer(LOOPBACK, port, _answer, _HEADERS)
+
+
+def _answer(asked: Asked) -> Page:
+    """A page of another site can make its own name point here, but cannot change the `Host` that it sends."""
+    if not _OWN_HOST.fullmatch(asked.host):
+        return Page(b"the inspector answers only at 127.0.0.1 or localhost\n", status=403)
+    name = asked.path.removeprefix("/") or "index.html"
+    if name in _STATIC:
+        return Page(_STATIC[name].read_bytes(), f"{_CONTENT_TYPES[name.rpartition('.')[2]]}; charset=utf-8")
+    try:
+        return Page(msgspec.json.encode(_query(asked)), "application/json")
+    except (UsageError, Abort) as error:
+        return Page(str(error).encode(errors="replace"), status=404 if isinstance(error, UsageError) else 503)
+
+
+def _query(asked: Asked) -> Any:
+    match asked.path.split("/")[1:]:
+        case ["api", "runs"]:
+            return queries.list_runs(_number(asked.query.get("skip", "0")))
+        case ["api", "runs", run]:
+            return queries.describe_run(run)
+        case ["api", "runs", run, "causes", like]:
+            return queries.list_failures(run, _number(like), _number(asked.query.get("after", "0")))
+        case ["api", "runs", run, "failures", failure]:
+            return queries.describe_failure(run, _number(failure))
+    raise UsageError("nothing is served at this path")
+
+
+def _number(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise UsageError("expected a whole number")
+    return int(text)

@@ -1,0 +1,65 @@
+// Items a second over time, from samples of how many had ended.
+
+import { duration, html, number, svg } from "./dom.js";
+
+const WIDTH = 1000;
+const HEIGHT = 100;
+const SHORTEST_SECONDS = 0.1;
+
+export function drawChart({ samples, running }) {
+  const spans = spansOf(samples, running);
+  if (!spans.some((span) => span.rate > 0)) {
+    return [html("h2", {}, "Throughput"), html("p", { class: "empty" }, "No item has ended.")];
+  }
+  const seconds = spans.at(-1).to;
+  const mean = spans.reduce((sum, span) => sum + span.rate * (span.to - span.from), 0) / seconds;
+  const top = roundedUp(Math.max(...spans.map((span) => span.rate)));
+  const labels = (kind, texts) => html("div", { class: kind }, texts.map((text) => html("span", {}, text)));
+  const compact = (rate) => rate.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+  return [
+    html("h2", {}, "Throughput", html("small", {}, `${number(mean)} items a second on average`)),
+    html(
+      "div",
+      { class: "plot" },
+      labels("rates", [top, top / 2, 0].map(compact)),
+      plot(spans, (time) => (time / seconds) * WIDTH, (rate) => HEIGHT - (rate / top) * HEIGHT),
+      labels("times", ["0", duration(seconds / 2), duration(seconds)]),
+    ),
+  ];
+}
+
+/** A later retry adds samples but no items, so the idle end of a finished run is left out. */
+function spansOf(samples, running) {
+  const most = Math.max(...samples.map(([, ended]) => ended));
+  const kept = running ? samples : samples.slice(0, samples.findIndex(([, ended]) => ended === most) + 1);
+  const spaced = kept.filter(([time], at) => !at || at === kept.length - 1 || kept.at(-1)[0] - time > SHORTEST_SECONDS);
+  return spaced.slice(1).map(([time, ended], at) => {
+    const [before, endedBefore] = spaced[at];
+    const rate = Math.max(ended - endedBefore, 0) / Math.max(time - before, 0.001);
+    return { from: before - spaced[0][0], to: time - spaced[0][0], rate };
+  });
+}
+
+function roundedUp(rate) {
+  const unit = 10 ** Math.floor(Math.log10(rate));
+  return unit * [1, 2, 3, 4, 6, 8, 10].find((factor) => unit * factor >= rate * 0.999);
+}
+
+function plot(spans, x, y) {
+  const middles = spans.map((span) => `${x((span.from + span.to) / 2)},${y(span.rate)}`);
+  const points = [`0,${y(spans[0].rate)}`, ...middles, `${WIDTH},${y(spans.at(-1).rate)}`].join(" ");
+  const column = (span) =>
+    svg(
+      "rect",
+      { x: x(span.from), width: x(span.to) - x(span.from), height: HEIGHT },
+      svg("title", {}, `${number(span.rate)} a second at ${duration(span.to)}`),
+    );
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": "Items a second over time" },
+    [0, HEIGHT / 2, HEIGHT].map((level) => svg("line", { x2: WIDTH, y1: level, y2: level })),
+    svg("polygon", { points: `0,${HEIGHT} ${points} ${WIDTH},${HEIGHT}` }),
+    svg("polyline", { points }),
+    spans.map(column),
+  );
+}

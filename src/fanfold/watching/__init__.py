@@ -1,0 +1,1 @@
+"""What a run shows of itself while it goes: readings, metrics and traces."""

@@ -1,0 +1,149 @@
+"""Prometheus metrics, health and readiness. Counts are read when they are asked for, so items pay nothing."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from time import perf_counter
+from typing import Any
+
+from msgspec.structs import asdict
+from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from fanfold.base.errors import ItemError
+from fanfold.base.secrets import mask
+from fanfold.jobs.job import Job
+from fanfold.runtime.effects import Call, EffectSite, Perform
+from fanfold.runtime.log import log
+from fanfold.runtime.metrics import CONTENT_TYPE, PATHS, Kind, send_metrics_to
+from fanfold.watching.pages import Asked, Page
+from fanfold.watching.readings import Meter
+
+MOST_SERIES = 10_000
+"""Of the flow's own metrics, whose labels may come from data."""
+_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_Labels = tuple[tuple[str, str], ...]
+
+
+class Metrics:
+    """It can answer before there is a job, so that a port that is taken stops a run before it has begun."""
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._job: Job | None = None
+        ProcessCollector(registry=self._registry)
+
+    def follow(self, job: Job, meter: Meter) -> None:
+        own = _FlowMetrics()
+        send_metrics_to(own.record)
+        self._registry.register(own)
+        self._registry.register(_RunMetrics(job, meter))
+        job.session.perform = _timed(job.session.perform, self._registry)
+        self._job = job
+
+    def as_text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def answer(self, asked: Asked) -> Page:
+        if asked.path in PATHS:
+            return Page(self.as_text(), CONTENT_TYPE)
+        if asked.path == "/ready" and not (self._job is not None and self._job.ready):
+            return Page(b"the run is starting or stopping\n", status=503)
+        if asked.path in ("/ready", "/ping", "/health"):
+            return Page(b"OK\n")
+        return Page(b"try /metrics, /ping or /ready\n", status=404)
+
+
+def _timed(perform: Perform, registry: CollectorRegistry) -> Perform:
+    help = "How long each attempt at a call took, with its wait for a turn."
+    histogram = Histogram("fanfold_call_seconds", help, ["step", "outcome"], registry=registry, buckets=_BUCKETS)
+    series = cache(histogram.labels)
+
+    def observe(site: EffectSite, call: Call, outcome: str, began: float) -> None:
+        if not call.task.answered_from_record:
+            series(site.name, outcome).observe(perf_counter() - began)
+
+    async def perform_timed(site: EffectSite, call: Call, request: Any) -> Any:
+        began = perf_counter()
+        try:
+            result = await perform(site, call, request)
+        except ItemError:
+            observe(site, call, "failed", began)
+            raise
+        observe(site, call, "succeeded", began)
+        return result
+
+    return perform_timed
+
+
+class _RunMetrics(Collector):
+    def __init__(self, job: Job, meter: Meter) -> None:
+        self._job, self._meter = job, meter
+
+    def collect(self) -> Iterator[Metric]:
+        tally, reading = self._job.tally, self._meter.read()
+        settled = {outcome: count for outcome, count in asdict(tally.counts).items() if outcome != "pending"}
+        by_step = Counter[str]()
+        for key, cause in list(tally.causes.items()):
+            by_step[(cause.samples[0].step or "") if key and cause.samples else ""] += cause.count
+        items = GaugeMetricFamily("fanfold_items", "Items now, those of open splits included.", labels=["state"])
+        yield _filled(items, asdict(reading.counts))
+        yield _filled(
+            CounterMetricFamily("fanfold_settled_items", "Items that are settled.", labels=["outcome"]), settled
+        )
+        yield _filled(CounterMetricFamily("fanfold_failures", "Failures, by step.", labels=["step"]), by_step)
+        yield GaugeMetricFamily("fanfold_waiting", "1 while items wait on a limit.", reading.waiting_on is not None)
+        if reading.total:
+            yield GaugeMetricFamily(
+                "fanfold_done_ratio", "An estimate of the share done.", reading.done / reading.total
+            )
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: dict[str, int]) -> Metric:
+    for label, value in values.items():
+        family.add_metric([label], value)
+    return family
+
+
+class _FlowMetrics(Collector):
+    """Each keeps the name that the flow gave it, where the library's own `Counter` would add `_total`."""
+
+    def __init__(self) -> None:
+        self._series: dict[tuple[str, Kind, _Labels], list[float]] = {}
+        """The value or sum, and the number of updates."""
+        self._full = False
+
+    def record(self, kind: Kind, name: str, labels: dict[str, str], value: float) -> None:
+        key = (name, "counter" if kind == "counter_by" else kind, tuple(labels.items()))
+        if key in self._series or len(self._series) < MOST_SERIES:
+            series = self._series.setdefault(key, [0.0, 0])
+            series[:] = value if kind == "gauge" else series[0] + value, series[1] + 1
+        elif not self._full:
+            self._full = True
+            log("warning", f"the flow's metrics are at the limit of {MOST_SERIES:,} series, so new ones are left out")
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        for (written, kind, pairs), (value, count) in self._series.copy().items():
+            name, labels = _legal(written), {_legal(label): mask(text) for label, text in pairs}
+            family = families.get(name) or families.setdefault(name, _family(name, kind))
+            if kind == "timing":
+                family.add_sample(f"{name}_count", labels, count)
+            family.add_sample(f"{name}_sum" if kind == "timing" else name, labels, value)
+        yield from families.values()
+
+
+def _family(name: str, kind: Kind) -> Metric:
+    """The library lets a metric be a counter only if its name ends in `_total`."""
+    help = "Kept by the flow."
+    if kind == "counter" and name.endswith("_total"):
+        return CounterMetricFamily(name, help)
+    return Metric(name, help, {"gauge": "gauge", "timing": "summary"}.get(kind, "unknown"))
+
+
+def _legal(name: str) -> str:
+    return re.sub(r"^(?=\d|$)|\W", "_", name, flags=re.ASCII)

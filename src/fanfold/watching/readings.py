@@ -1,0 +1,54 @@
+"""How far a job has come. It is read from another thread, so that the job does no work for it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.jobs.job import Job
+from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.tally import Counts
+
+
+class Reading(Struct, frozen=True):
+    counts: Counts
+    total: int | None
+    """An estimate of the items in the whole input."""
+    calls: int
+    waiting_on: str | None
+
+    @property
+    def done(self) -> int:
+        return self.counts.read - self.counts.pending
+
+
+class Meter:
+    def __init__(self, job: Job) -> None:
+        self._job, self._perform = job, job.session.perform
+        self._calls, self._items_before = 0, job.tally.counts.read
+        self._gates = None
+        if job.needs_loop:
+            from fanfold.runtime.gates import gates_of
+
+            self._gates, job.session.perform = gates_of(job.session), self._perform_counted
+
+    def _perform_counted(self, site: EffectSite, call: Call, request: Any) -> Awaitable[Any]:
+        self._calls += 1
+        return self._perform(site, call, request)
+
+    def read(self) -> Reading:
+        counts = self._job.tally.current()
+        return Reading(counts, self._total(counts), self._calls, None if self._gates is None else self._gates.held_by())
+
+    def _total(self, counts: Counts) -> int | None:
+        """A record that is not yet split is taken to be like those that are, and the rest of the input like this."""
+        tally, shares = self._job.tally, [line.source.share_read() for line in self._job.lines]
+        if not all(shares) or counts.read == counts.pending:
+            return None
+        splits = len(tally.open_splits)
+        unsplit = max(tally.unsettled - splits, 0)
+        items_each = (counts.read - self._items_before - unsplit) / max(tally.records + splits, 1)
+        read = counts.read + unsplit * (items_each - 1) * (tally.records + splits > 0)
+        return max(round(read * len(shares) / sum(filter(None, shares))), counts.read)
