@@ -11,7 +11,7 @@ import click
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import Abort, UsageError
 
-_COMMANDS = ("init", "check", "test", "eval", "explain", "run", "runs", "worker", "schema", "completion")
+_COMMANDS = ("init", "check", "test", "eval", "explain", "run", "runs", "ui", "worker", "schema", "completion")
 """Each is the attribute `command` of the module of that name, which is imported only when it is used."""
 
 

@@ -9,6 +9,7 @@ import click
 from fanfold.cli.flow_options import input_options, loading_options
 from fanfold.cli.running import FailureLimit, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
+from fanfold.cli.watcher import watch_options
 from fanfold.jobs.request import Request
 from fanfold.jobs.starting import start
 from fanfold.runtime.session import RunOptions
@@ -32,6 +33,7 @@ from fanfold.scaling import temporal
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
 @click.option("--no-idempotency-key", is_flag=True, help="Send no Idempotency-Key header.")
+@watch_options
 @run_options
 def command(
     *,

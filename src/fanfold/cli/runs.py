@@ -14,6 +14,7 @@ from fanfold import runs
 from fanfold.base.durations import parse_seconds
 from fanfold.cli.report import say
 from fanfold.cli.running import run_to_exit, workers_option
+from fanfold.cli.watcher import watch_options
 from fanfold.formats.json import compact_json
 
 _LONGEST_LIST_IN_CONTEXT = 100
@@ -71,6 +72,7 @@ def failures(run: str, include_retried: bool) -> None:
 @click.argument("run")
 @_flow
 @workers_option
+@watch_options
 def resume(run: str, flow: str | None, workers: int | None) -> None:
     """Carry on after an interruption or a crash."""
     run_to_exit(lambda: runs.resumed(run, flow), workers)
@@ -81,6 +83,7 @@ def resume(run: str, flow: str | None, workers: int | None) -> None:
 @_flow
 @click.option("-o", "--output", metavar="PATH", help="Write the mended items here, not to the run's own output.")
 @click.option("--yes", is_flag=True, help="Repeat the effects that follow a gather.")
+@watch_options
 def retry(run: str, flow: str | None, output: str | None, yes: bool) -> None:
     """Run only the failed items, with the flow as it is now."""
     run_to_exit(lambda: runs.retried(run, flow, output, repeat_effects=yes))
