@@ -1,0 +1,66 @@
+"""Runs a flow on several cores, with the results, the journal and the messages of one process.
+
+The run begins in one process, as any does. At the start of a block it forks, and hands out ranges of the bytes ahead,
+each cut where a record or an element probably starts. A worker reads its range with the same scanner and the same
+compiled code, and says where it really ended. A range counts only if it starts there. After a wrong guess, or
+anything that a worker cannot finish, the first process reads on from the last settled block, as a resume would.
+"""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fanfold.connectors.files import FileSink, FileSource
+from fanfold.runtime.log import log
+from fanfold.runtime.ports import Sink, Source
+from fanfold.scaling.cores.pace import usable_cores
+
+if TYPE_CHECKING:
+    from fanfold.jobs.job import Job
+    from fanfold.jobs.wiring import Wired
+
+__all__ = ["obstacle", "spread"]
+
+
+def spread(job: Job, workers: int | None) -> None:
+    """Lets the job fork that many workers; with None, as many as pay off."""
+    if workers is None and usable_cores() == 1:
+        return
+    if (reason := obstacle(job.wired)) is None:
+        from fanfold.scaling.cores.engine import SpreadEngine
+
+        job.make_engine = partial(SpreadEngine, job.wired.plan.bodies, workers)
+    elif workers is not None:
+        log("info", f"running in one process: {reason}")
+
+
+def obstacle(wired: Wired) -> str | None:
+    """Why the run stays in one process, in a user's words."""
+    if len(wired.lines) != 1:
+        return "the flow has several inputs"
+    (line,) = wired.lines
+    if line.program.stateful:
+        return "the flow keeps state from one item to the next (a cache, a counter or deduplication)"
+    if line.program.needs_loop:
+        return "the flow makes calls or waits, which overlap in one process under its caps and rates"
+    if not hasattr(os, "fork"):
+        return "this system cannot fork"
+    return _in_source(line.source) or _in_sink(line.sink)
+
+
+def _in_source(source: Source) -> str | None:
+    if not isinstance(source, FileSource):
+        return "its input is not read straight from files"
+    if source.deletes:
+        return "its input files are deleted as they are finished"
+    return None if source.resumable else "its input is a pipe or a URL, which cannot be read in ranges"
+
+
+def _in_sink(sink: Sink | None) -> str | None:
+    if sink is None:
+        return None
+    if not isinstance(sink, FileSink):
+        return "its output is not written straight to one file or to standard output"
+    return None if sink.only_appends else "its output is a table, or a file that each result replaces"
