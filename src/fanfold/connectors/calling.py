@@ -1,0 +1,94 @@
+"""An output that makes a call, as an effect, for what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from fanfold.base import limits
+from fanfold.base.errors import ItemError
+from fanfold.connectors.http_client import HopelessCall
+from fanfold.connectors.refusals import refused
+from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.ports import Sink
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from fanfold.runtime.session import Session
+    from fanfold.runtime.task import Task
+
+
+class CallingSink(Sink):
+    """A call for each item, or for each batch. A failed call refuses its items with an error of kind `output`."""
+
+    needs_loop = True
+
+    def __init__(
+        self,
+        name: str,
+        perform: Callable[[Call, Any], Awaitable[Any]],
+        request: Callable[[Batch], Any],
+        *,
+        whole_batches: bool = False,
+        most_open: int = limits.WINDOW,
+        answer: Callable[[Item, Any], Item] | None = None,
+    ) -> None:
+        """`request` gets one item unless `whole_batches`. What `answer` makes of each reply joins `Task.reply`."""
+        self._site = EffectSite(name, perform, repeats=True)
+        self._request, self._answer = request, answer
+        self._whole_batches, self._most_open = whole_batches, most_open
+        self._calls: set[asyncio.Task[Any]] = set()
+
+    async def open(self, session: Session) -> None:
+        import asyncio
+
+        self._slots = asyncio.Semaphore(self._most_open)
+
+    async def write(self, task: Task, batches: list[Batch]) -> asyncio.Future[Batch]:
+        import asyncio
+
+        lots = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
+        calls = []
+        for lot in lots:
+            await self._slots.acquire()
+            calls.append(self._own(asyncio.create_task(self._call(task, lot))))
+        return self._own(asyncio.create_task(self._confirm(task, lots, calls)))
+
+    async def aclose(self) -> None:
+        import asyncio
+
+        for call in self._calls:
+            call.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
+
+    def _own(self, call: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        return call
+
+    async def _call(self, task: Task, lot: Batch) -> Any:
+        try:
+            return await task.effect(self._site, lot[0].place, self._built(lot))
+        finally:
+            self._slots.release()
+
+    def _built(self, lot: Batch) -> Any:
+        try:
+            return self._request(lot)
+        except ItemError as error:
+            raise HopelessCall(error.message, kind=error.kind) from None
+
+    async def _confirm(self, task: Task, lots: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
+        import asyncio
+
+        failed: Batch = []
+        for lot, outcome in zip(lots, await asyncio.gather(*calls, return_exceptions=True), strict=True):
+            if isinstance(outcome, Exception):
+                failed += [refused(item, self._site.name, outcome) for item in lot]
+            elif isinstance(outcome, BaseException):
+                raise outcome
+            elif self._answer is not None:
+                task.reply = [*(task.reply or ()), self._answer(lot[0], outcome)]
+        return failed

@@ -1,0 +1,34 @@
+"""Every object of a bucket whose key starts with a prefix, as an input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from fanfold.base.errors import UsageError
+from fanfold.connectors.files.objects import Access, store_for
+from fanfold.connectors.files.opening import reason
+from fanfold.connectors.files.scanners import Scanner
+from fanfold.connectors.files.sources import FileSource
+
+Describe = Callable[[str, str, float, dict[str, Any]], dict[str, Any]]
+"""From an object's bucket, key, time of modification and headers to its records' metadata."""
+
+
+class BucketSource(FileSource):
+    def __init__(self, prefix: str, access: Access | None, scanner: Scanner, describe: Describe, deletes: bool) -> None:
+        super().__init__([prefix], scanner, metadata=self._about, delete_on_finish=deletes)
+        self._prefix, self._access, self._describe = prefix, access, describe
+
+    @cached_property
+    def paths(self) -> list[str]:
+        try:
+            self._objects = store_for(self._prefix, self._access).starting_with(self._prefix)
+        except OSError as error:
+            raise UsageError(f"cannot list {self._prefix}: {reason(error)}") from None
+        return list(self._objects)
+
+    def _about(self, url: str, modified: float) -> dict[str, Any]:
+        bucket, key = url.split("/", 3)[2:]
+        return self._describe(bucket, key, modified, store_for(url, self._access).headers(url))

@@ -1,0 +1,101 @@
+"""One object for all of a run's results. It grows as a local draft, and is uploaded when the input has ended.
+
+The journal keeps the draft in step as it does any output file, so a resume carries on with it.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from fanfold.base.errors import Abort, UsageError
+from fanfold.connectors.files.computed import FileWrite
+from fanfold.connectors.files.objects import store_for
+from fanfold.connectors.files.opening import next_aside
+from fanfold.connectors.files.sinks import FileSink, Refusals, open_output, write_all, writing
+from fanfold.formats.json import BodyFormat
+from fanfold.runtime.clock import run_without_loop
+from fanfold.runtime.ports import BodySink
+
+if TYPE_CHECKING:
+    from fanfold.runtime.items import Batch
+    from fanfold.runtime.session import Session
+
+
+class ObjectFile(BodySink):
+    def __init__(self, url: str, bodies: BodyFormat, sink_for: Callable[[str], FileSink], *, appends: bool) -> None:
+        """`sink_for` is given the draft's path, which ends as the URL does."""
+        self.path, self._bodies, self._sink_for, self._appends = url, bodies, sink_for, appends
+        self.session: Session | None = None
+        self._draft: _Draft | None = None
+
+    def request_for(self, batch: Batch, index: int) -> FileWrite:
+        return FileWrite(self.path, self._bodies.encode(batch[index].body))
+
+    async def open(self, session: Session) -> None:
+        self.session = session
+        self._opened()
+
+    def write_bodies(self, bodies: list[Any]) -> Refusals:
+        try:
+            return self._opened().sink.write_bodies(bodies)
+        except UsageError as error:
+            raise Abort(str(error)) from None
+
+    def _opened(self) -> _Draft:
+        session = self.session
+        assert session is not None
+        if self._draft is None:
+            self._draft = session.local(
+                (_Draft, self.path), lambda: _Draft(session, self.path, self._sink_for, self._appends)
+            )
+        return self._draft
+
+
+class _Draft:
+    def __init__(self, session: Session, url: str, sink_for: Callable[[str], FileSink], appends: bool) -> None:
+        if not session.may_deliver_at_end:
+            raise UsageError(
+                f"{url} would appear only when the run ends, but this run answers for its input before that; "
+                "write an object for each item or batch"
+            )
+        self._session, self._recorder, self._url, self._store = session, session.recorder, url, store_for(url)
+        with writing(f"a draft of {url}"):
+            self._folder = self._recorder.drafts or tempfile.mkdtemp(prefix="fanfold-")
+            name = blake2b(url.encode(), digest_size=8).hexdigest() + url.rpartition("/")[2][-20:]
+            self._path = os.path.join(self._folder, name)
+            if self._recorder.length_of(self._path) is None:
+                self._begin(appends or self._recorder.continues)
+        self.sink = sink_for(self._path)
+        run_without_loop(self.sink.open(session))
+        session.on_finish(self._publish_last)
+
+    def _begin(self, with_present_content: bool) -> None:
+        with open_output(self._path, "wb") as file:
+            for chunk in self._store.content(self._url) if with_present_content else ():
+                write_all(file, chunk)
+
+    async def _publish_last(self) -> None:
+        """Other work at the end of the input, such as closing groups, may still write."""
+        self._session.on_finish(self._publish)
+
+    async def _publish(self) -> None:
+        await self.sink.aclose()
+        if not self._recorder.completes_run:
+            return
+        with writing(self._url):
+            await next_aside(map(self._store.upload, [self._path], [self._url]))
+        self._recorder.untrack(self._path)
+        with suppress(OSError):
+            os.remove(self._path)
+            os.rmdir(self._folder)
+
+    async def aclose(self) -> None:
+        await self.sink.aclose()
+        if self._recorder.drafts is None:
+            shutil.rmtree(self._folder, ignore_errors=True)

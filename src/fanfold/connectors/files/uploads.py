@@ -1,0 +1,72 @@
+"""Writing an object for each item. An object is there, whole, when its call returns."""
+
+from __future__ import annotations
+
+import errno
+import re
+from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
+
+from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.connectors.files.objects import Access, Store, store_for
+from fanfold.connectors.files.opening import reason
+
+if TYPE_CHECKING:
+    from fanfold.runtime.effects import Call
+    from fanfold.runtime.session import Session
+
+Collision = Literal["overwrite", "append", "error-if-exists", "ignore"]
+
+_LONGEST_KEY_BYTES = 1024
+
+
+class ObjectWrite(Struct, frozen=True):
+    url: str
+    content: bytes
+    access: Access | None = None
+    options: dict[str, Any] = {}
+    """The object's content type, metadata and the like, as the store's library names them."""
+    collision: Collision = "overwrite"
+
+
+async def put_object(call: Call, request: ObjectWrite) -> None:
+    """An effect. Writes to one URL keep their order."""
+    import asyncio
+
+    _check_key(request.url.split("/", 3)[-1])
+    try:
+        store = store_for(request.url, request.access)
+    except UsageError as error:
+        raise Abort(str(error)) from None
+    turns: WeakValueDictionary[str, asyncio.Lock] = call.session.resource(ObjectWrite, WeakValueDictionary)
+    async with turns.setdefault(request.url, asyncio.Lock()):
+        await _service_of(call.session, store).run(_put, store, request)
+
+
+def _check_key(key: str) -> None:
+    """Libraries and servers would take these for another object's name."""
+    if re.search(r"(^|/)\.\.?(/|$)|//|/$|^$|\?(versionId|generation)=|[\x00-\x1f\ud800-\udfff]", key):
+        raise ItemError(f"{key[:200]!r} cannot be the name of an object", kind="output")
+    if len(key.encode()) > _LONGEST_KEY_BYTES:
+        raise ItemError(f"the name {key[:100]!r}... is over {_LONGEST_KEY_BYTES:,} bytes", kind="output")
+
+
+def _service_of(session: Session, store: Store) -> Any:
+    from fanfold.connectors.blocking import Service
+
+    return session.resource(store, lambda: Service(session, store.root))
+
+
+def _put(store: Store, request: ObjectWrite) -> None:
+    url, collision = request.url, request.collision
+    try:
+        before = b"".join(store.content(url)) if collision == "append" else b""
+        store.put(url, before + request.content, request.options, only_new=collision in ("error-if-exists", "ignore"))
+    except FileExistsError:
+        if collision != "ignore":
+            raise ItemError(f"{url} exists already", kind="output") from None
+    except OSError as error:
+        kind = "output" if error.errno == errno.EINVAL else "target"
+        raise ItemError(f"cannot write {url}: {reason(error)}", kind=kind) from None

@@ -1,0 +1,29 @@
+"""SQLite and PostgreSQL, as calls, an input and an output. Values are only ever bound."""
+
+from fanfold.connectors.sql.ports import SqlSink, SqlSource, execute, query, transact
+from fanfold.connectors.sql.statements import (
+    MOST_CONNECTIONS,
+    Database,
+    Driver,
+    Statement,
+    Transaction,
+    keep_dsn_secret,
+    with_named_values,
+    with_positional_values,
+)
+
+__all__ = [
+    "MOST_CONNECTIONS",
+    "Database",
+    "Driver",
+    "SqlSink",
+    "SqlSource",
+    "Statement",
+    "Transaction",
+    "execute",
+    "keep_dsn_secret",
+    "query",
+    "transact",
+    "with_named_values",
+    "with_positional_values",
+]

@@ -1,0 +1,80 @@
+"""A session's connections to one database, each used by one thread at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from threading import Lock
+from typing import Any, TypeVar
+
+from fanfold.connectors.blocking import Convoy, Service
+from fanfold.connectors.sql.connections import Connection, Values, connect
+from fanfold.connectors.sql.statements import Database
+from fanfold.runtime.session import Session
+
+T = TypeVar("T")
+
+ROWS_IN_A_TRANSACTION = 2000
+
+
+class Pool:
+    def __init__(self, session: Session, database: Database) -> None:
+        """SQLite gets one connection: it has one writer at a time, and `:memory:` belongs to its connection."""
+        self._service = Service(session, database.dsn, 1 if database.driver == "sqlite" else database.most_open)
+        self._convoys: dict[tuple[Database, str], Convoy[Values]] = {}
+        self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
+        self._prepared: set[tuple[str, ...]] = set()
+        self._lock, self._preparing = Lock(), Lock()
+        self._closed = False
+
+    async def run(self, database: Database, action: Callable[..., T], *arguments: Any) -> T:
+        """Calls a method of `Connection`."""
+        return await self._service.run(self._use, database, action, arguments)
+
+    def writer(self, database: Database, text: str) -> Convoy[Values]:
+        """Takes the values for one statement, and writes those that wait as one batch."""
+        if (database, text) not in self._convoys:
+            write = partial(self.run, database, Connection.write, text)
+            self._convoys[database, text] = Convoy(write, ROWS_IN_A_TRANSACTION)
+        return self._convoys[database, text]
+
+    async def aclose(self) -> None:
+        for convoy in self._convoys.values():
+            await convoy.aclose()
+        with self._lock:
+            self._closed = True
+            self._close_idle()
+            for connection in self._busy:
+                connection.interrupt()
+        await self._service.aclose()
+
+    def _use(self, database: Database, action: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        connection = self._take(database)
+        try:
+            with self._preparing:
+                if database.setup not in self._prepared:
+                    connection.set_up(database.setup)
+                    self._prepared.add(database.setup)
+            return action(connection, *arguments)
+        finally:
+            self._give_back(connection)
+
+    def _take(self, database: Database) -> Connection:
+        with self._lock:
+            connection = self._idle.pop() if self._idle else None
+        connection = connection or connect(database)
+        with self._lock:
+            self._busy.add(connection)
+        return connection
+
+    def _give_back(self, connection: Connection) -> None:
+        with self._lock:
+            self._busy.discard(connection)
+            self._idle.append(connection)
+            if self._closed or not connection.is_usable:  # What broke one has probably broken the others.
+                self._close_idle()
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()

@@ -1,0 +1,141 @@
+"""A database as a call, as a flow's input and as its output."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.connectors.extras import require_extra
+from fanfold.connectors.files.opening import next_aside
+from fanfold.connectors.refusals import refused
+from fanfold.connectors.sql.connections import Connection, Rows, Values, connect
+from fanfold.connectors.sql.statements import Database, Statement, Transaction
+from fanfold.runtime.effects import Call
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.ports import Feed, Records, Sink, Source
+
+if TYPE_CHECKING:
+    from asyncio import Future
+
+    from fanfold.connectors.sql.pool import Pool
+    from fanfold.runtime.session import Session
+    from fanfold.runtime.task import Task
+
+_MOST_UNCONFIRMED_ROWS = 6000
+
+
+async def query(call: Call, request: Statement) -> Rows | None:
+    """An effect. Gives the rows, or None if the statement is of a kind that gives none."""
+    database = request.database
+    return await _pool_of(call.session, database).run(database, Connection.query, request.text, request.values)
+
+
+async def execute(call: Call, request: Statement) -> None:
+    """An effect. Items that run the same statement at the same time share a batch, and still fail alone."""
+    await _pool_of(call.session, request.database).writer(request.database, request.text).ask(request.values)
+
+
+async def transact(call: Call, request: Transaction) -> None:
+    """An effect. All of the statements are committed, or none."""
+    await _pool_of(call.session, request.database).run(request.database, Connection.transact, request.statements)
+
+
+def _require_driver(database: Database, error: type[BaseException]) -> None:
+    if database.driver == "postgres":
+        require_extra("sql", "psycopg", "PostgreSQL", error)
+
+
+def _pool_of(session: Session, database: Database) -> Pool:
+    def make() -> Pool:
+        _require_driver(database, Abort)
+        from fanfold.connectors.sql.pool import Pool
+
+        return Pool(session, database)
+
+    return session.resource((Database, database.driver, database.dsn), make)
+
+
+class SqlSource(Source):
+    """A record for each row of one query, read a page at a time. It is not resumable, since tables change."""
+
+    def __init__(self, database: Database, text: str, values: Callable[[], Values]) -> None:
+        self._database, self._text, self._values = database, text, values
+
+    def check(self) -> None:
+        _require_driver(self._database, UsageError)
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        pages = self._pages()
+        while page := await next_aside(pages):
+            await feed.push(Records(page))
+
+    def _pages(self) -> Generator[Rows]:
+        count = 0
+        try:
+            with closing(connect(self._database)) as connection:
+                connection.set_up(self._database.setup)
+                with closing(connection.pages(self._text, self._values())) as pages:
+                    for page in pages:
+                        yield page
+                        count += len(page)
+        except (ItemError, OSError) as error:
+            raise Abort(f"the SQL input failed after {count:,} rows: {error}") from None
+
+
+class SqlSink(Sink):
+    """Runs one statement for each item, in batches and in order. An item is confirmed once it is committed."""
+
+    needs_loop = True
+
+    def __init__(self, name: str, database: Database, text: str, values: Callable[[Item], Values]) -> None:
+        self._name, self._database, self._text, self._values = name, database, text, values
+        self._unconfirmed: deque[tuple[int, Future[Batch]]] = deque()
+        self._unconfirmed_rows = 0
+
+    def request_for(self, batch: Batch, index: int) -> Statement:
+        return Statement(self._database, self._text, self._values(batch[index]))
+
+    async def open(self, session: Session) -> None:
+        _require_driver(self._database, UsageError)
+        self._writer = _pool_of(session, self._database).writer(self._database, self._text)
+
+    async def write(self, task: Task, batches: list[Batch]) -> Batch | Future[Batch]:
+        import asyncio
+
+        while self._unconfirmed_rows > _MOST_UNCONFIRMED_ROWS:
+            size, oldest = self._unconfirmed.popleft()
+            self._unconfirmed_rows -= size
+            await asyncio.wait([oldest])
+        items, rows, refusals = self._prepared(batches)
+        if not rows:
+            return refusals
+        confirmed = asyncio.create_task(self._confirm(items, self._writer.send(rows), refusals))
+        confirmed.add_done_callback(lambda _: confirmed.cancelled() or confirmed.exception())
+        self._unconfirmed.append((len(rows), confirmed))
+        self._unconfirmed_rows += len(rows)
+        return confirmed
+
+    async def aclose(self) -> None:
+        import asyncio
+
+        for _, confirmed in self._unconfirmed:
+            confirmed.cancel()
+        await asyncio.gather(*(confirmed for _, confirmed in self._unconfirmed), return_exceptions=True)
+
+    def _prepared(self, batches: list[Batch]) -> tuple[Batch, list[Values], Batch]:
+        items, rows, refusals = [], [], []
+        for batch in batches:
+            for item in batch:
+                try:
+                    rows.append(self._values(item))
+                    items.append(item)
+                except ItemError as error:
+                    refusals.append(refused(item, self._name, error))
+        return items, rows, refusals
+
+    async def _confirm(self, items: Batch, outcomes: Future[Sequence[Any]], refusals: Batch) -> Batch:
+        errors = zip(items, await outcomes, strict=True)
+        return refusals + [refused(item, self._name, error) for item, error in errors if error is not None]

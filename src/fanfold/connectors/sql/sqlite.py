@@ -1,0 +1,101 @@
+"""SQLite, through the standard library."""
+
+from __future__ import annotations
+
+import marshal
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from tempfile import TemporaryFile
+from typing import Any
+from urllib.parse import parse_qs
+
+from fanfold.base.errors import ItemError
+from fanfold.connectors.sql.connections import PAGE_ROWS, Connection, Rows, Values
+from fanfold.formats.json import compact_json, plain_value
+
+_LOCK_WAIT_SECONDS = 10
+_NATIVE = (str, int, float, bytes, type(None))
+_FAULTS_OF_A_ROW = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+
+
+class Sqlite(Connection):
+    errors = (sqlite3.Error,)
+
+    def __init__(self, dsn: str) -> None:
+        """A path, or a `file:` URI whose query may hold `_pragma=name(value)`."""
+        path, _, options = dsn.partition("?")
+        try:
+            self._connection = sqlite3.connect(
+                dsn if dsn.startswith("file:") else path,
+                _LOCK_WAIT_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
+            )
+            for pragma in parse_qs(options).get("_pragma", ()):
+                self._connection.execute(f"PRAGMA {pragma}")
+        except (sqlite3.Error, ValueError) as error:
+            raise ItemError(f"cannot open the SQLite database {path}: {error}", kind="target") from None
+
+    def interrupt(self) -> None:
+        with suppress(sqlite3.Error):
+            self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _run_script(self, script: str) -> None:
+        self._connection.executescript(script)
+
+    def _execute(self, text: str, values: Values) -> sqlite3.Cursor:
+        with self._blaming(text):
+            return self._connection.execute(text, _bound(values))
+
+    def _execute_many(self, text: str, rows: Sequence[Values]) -> None:
+        with self._blaming(text):
+            self._connection.executemany(text, map(_bound, rows))
+
+    def _pages(self, text: str, values: Values) -> Iterator[Rows]:
+        """The result waits on disk, since an open cursor would lock the flow's own writes out of the database."""
+        cursor, count = self._execute(text, values), 0
+        with TemporaryFile() as spool:
+            while found := cursor.fetchmany(PAGE_ROWS):
+                marshal.dump(found, spool)
+                count += 1
+            spool.seek(0)
+            for _ in range(count):
+                yield self._rows(cursor.description, marshal.load(spool))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._connection.execute("BEGIN IMMEDIATE")
+        with self._connection:
+            yield
+
+    @contextmanager
+    def _blaming(self, text: str) -> Iterator[None]:
+        """A faulty statement and a faulty value have one error code, but only the first fails to compile."""
+        try:
+            yield
+        except sqlite3.OperationalError:
+            try:
+                with suppress(sqlite3.ProgrammingError):  # It compiled, and lacks only its values.
+                    self._connection.execute(f"EXPLAIN {text}")
+            except sqlite3.OperationalError as error:
+                raise ItemError(f"SQLite: {error}", kind="target") from None
+            raise
+
+    def _explained(self, error: sqlite3.Error) -> ItemError:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+        return ItemError(f"SQLite: {error}", kind="output" if code in _FAULTS_OF_A_ROW else "target")
+
+
+def _bound(values: Values) -> list[Any]:
+    return [value if isinstance(value, _NATIVE) else _as_text(value) for value in values]
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict | list | tuple):
+        return compact_json(value).decode()
+    return plain_value(value) if hasattr(value, "__json__") else str(value)
