@@ -26,6 +26,8 @@ class CacheRequest(Struct, frozen=True):
     value: bytes | None = None
     ttl: float | None = None
     """Seconds for which to keep the value, in place of the cache's own."""
+    is_claim: bool = False
+    """An `add` whose value does not matter, so a cache may store what tells it who added the key."""
 
 
 class MemoryCache:

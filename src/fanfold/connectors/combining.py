@@ -47,6 +47,7 @@ class Combined(Source):
         self.endless = any(source.endless for source in sources)
         self.wants_results = any(source.wants_results for source in sources)
         self.resumable = all(source.resumable for source in sources)
+        self.consumes = any(source.consumes for source in sources)
         self.stopped = False
 
     def check(self) -> None:
@@ -61,6 +62,9 @@ class Combined(Source):
 
     def share_read(self) -> float | None:
         return self.sources[0].share_read() if len(self.sources) == 1 else None
+
+    def objects(self) -> Sequence[tuple[str, int, str]]:
+        return [found for source in self.sources for found in source.objects()]
 
     def stop(self) -> None:
         self.stopped = True

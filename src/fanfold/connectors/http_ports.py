@@ -6,96 +6,23 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
-from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.http_client import HopelessCall, HttpReply, HttpRequest, caller_of, send
-from fanfold.connectors.refusals import refused
-from fanfold.runtime.effects import EffectSite
-from fanfold.runtime.items import Batch, Item
+from fanfold.connectors.calling import CallingSink
+from fanfold.connectors.http_client import HttpReply, HttpRequest, caller_of, send
+from fanfold.runtime.items import Batch
 from fanfold.runtime.log import log
-from fanfold.runtime.ports import Feed, Records, Sink, Source
+from fanfold.runtime.ports import Feed, Records, Source
 from fanfold.runtime.retries import Backoff
 
 if TYPE_CHECKING:
     import asyncio
 
-    from fanfold.runtime.session import Session
-    from fanfold.runtime.task import Task
-
 _RECONNECT = Backoff(1, longest=30)
 
 
-class HttpSink(Sink):
-    """A call for each item, or for each batch. A failed call refuses its items with an error of kind `output`."""
-
-    needs_loop = True
-
-    def __init__(
-        self,
-        name: str,
-        request: Callable[[Batch], HttpRequest],
-        *,
-        whole_batches: bool = False,
-        most_open: int = limits.WINDOW,
-        answer: Callable[[Item, HttpReply], Item] | None = None,
-    ) -> None:
-        """`request` gets one item unless `whole_batches`. What `answer` makes of each reply joins `Task.reply`."""
-        self._site = EffectSite(name, send, repeats=True)
-        self._request, self._answer = request, answer
-        self._whole_batches, self._most_open = whole_batches, most_open
-        self._calls: set[asyncio.Task[Any]] = set()
-
-    async def open(self, session: Session) -> None:
-        import asyncio
-
-        self._slots = asyncio.Semaphore(self._most_open)
-
-    async def write(self, task: Task, batches: list[Batch]) -> asyncio.Future[Batch]:
-        import asyncio
-
-        lots = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
-        calls = []
-        for lot in lots:
-            await self._slots.acquire()
-            calls.append(self._own(asyncio.create_task(self._call(task, lot))))
-        return self._own(asyncio.create_task(self._confirm(task, lots, calls)))
-
-    async def aclose(self) -> None:
-        import asyncio
-
-        for call in self._calls:
-            call.cancel()
-        await asyncio.gather(*self._calls, return_exceptions=True)
-
-    def _own(self, call: asyncio.Task[Any]) -> asyncio.Task[Any]:
-        self._calls.add(call)
-        call.add_done_callback(self._calls.discard)
-        return call
-
-    async def _call(self, task: Task, lot: Batch) -> Any:
-        try:
-            return await task.effect(self._site, lot[0].place, self._built(lot))
-        finally:
-            self._slots.release()
-
-    def _built(self, lot: Batch) -> HttpRequest:
-        try:
-            return self._request(lot)
-        except ItemError as error:
-            raise HopelessCall(error.message, kind=error.kind) from None
-
-    async def _confirm(self, task: Task, lots: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
-        import asyncio
-
-        failed: Batch = []
-        for lot, outcome in zip(lots, await asyncio.gather(*calls, return_exceptions=True), strict=True):
-            if isinstance(outcome, Exception):
-                failed += [refused(item, self._site.name, outcome) for item in lot]
-            elif isinstance(outcome, BaseException):
-                raise outcome
-            elif self._answer is not None:
-                task.reply = [*(task.reply or ()), self._answer(lot[0], outcome)]
-        return failed
+class HttpSink(CallingSink):
+    def __init__(self, name: str, request: Callable[[Batch], HttpRequest], **options: Any) -> None:
+        super().__init__(name, send, request, **options)
 
 
 class _Repeated(Source):

@@ -31,6 +31,7 @@ class Job:
             options = replace(options, max_failures=DEFAULT_MAX_FAILURES)
         self.session, self.tally = Session(options), Tally(options)
         self.session.tally, self.session.settle_apart = self.tally, self._settle_apart
+        self.session.may_deliver_at_end = not self.endless and not any(line.source.consumes for line in lines)
         self.needs_loop = len(lines) > 1 or any(line.needs_loop for line in lines)
         self.make_engine: Any = Engine
         """Gives the engine of a run that needs no event loop."""

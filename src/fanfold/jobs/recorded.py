@@ -127,7 +127,9 @@ def _run_with_open_groups(wired: Wired) -> str | None:
 
 
 def _mark_inputs(wired: Wired) -> list[FileMark]:
-    return [mark_file(path) for line in wired.lines for path in line.source.files() if os.path.isfile(path)]
+    files = [mark_file(path) for line in wired.lines for path in line.source.files() if os.path.isfile(path)]
+    objects = [found for line in wired.lines for found in line.source.objects()]
+    return files + [FileMark(mask(url), size, 0, version) for url, size, version in objects]
 
 
 @contextmanager

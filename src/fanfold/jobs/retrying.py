@@ -46,7 +46,8 @@ def retry(
     job_type: Callable[[Wired, JournalRecorder], RetryJob] | None = None,
 ) -> RetryJob:
     """With `output`, mended items go to that new file and the run's own output is left alone."""
-    flow, output = flow and os.path.abspath(flow), output if output in (None, "-") else os.path.abspath(output)
+    is_local = output not in (None, "-") and "://" not in (output or "")
+    flow, output = flow and os.path.abspath(flow), os.path.abspath(output) if output and is_local else output
     with reopened(path) as (database, lock, state):
         request = msgspec.convert(state.request, Request)
         request = replace(request, output=output or request.output)
@@ -130,6 +131,7 @@ class _RetryRecorder(JournalRecorder):
         super().__init__(database, lock, state, continues=patches)
         self.seed = state.retry_seed = state.retry_seed or os.urandom(16).hex()
         self._units, self._patches = units, patches
+        self.completes_run = state.complete or not patches
         self._new_units: dict[int, int] = {}
 
     def record_calls(self, *arguments: Any, **options: Any) -> None:

@@ -64,6 +64,8 @@ def check_files(wired: Wired) -> None:
     lines = wired.lines
     for line in lines:
         line.source.check()
+        if any(url == wired.request.output for url, _, _ in line.source.objects()):
+            raise UsageError(f"{wired.request.output} is both read and written; give the output another path")
     written = [path for line in lines if line.sink is not None for path in line.sink.files() if os.path.isfile(path)]
     for path in [wired.source.name, *(path for line in lines for path in line.source.files())]:
         if os.path.exists(path) and any(os.path.samefile(path, output) for output in written):

@@ -9,6 +9,8 @@ from contextlib import suppress
 from fanfold.base.errors import UsageError
 
 SUMMARIES_KEPT = 1000
+DRAFTS = ".drafts"
+"""Follows a run's path in the name of its folder of unfinished uploads."""
 
 
 def home() -> str:
@@ -65,6 +67,10 @@ def file_as_done(path: str) -> None:
 
 
 def delete_run(path: str) -> None:
+    if os.path.isdir(path + DRAFTS):
+        from shutil import rmtree
+
+        rmtree(path + DRAFTS, ignore_errors=True)
     for suffix in ("", "-wal", "-shm", ".lock"):
         with suppress(FileNotFoundError, PermissionError):
             os.remove(path + suffix)

@@ -40,6 +40,7 @@ class JournalRecorder(Recorder):
     def __init__(self, database: Database, lock: Lock, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
         self.continues, self.folder, self.seed = continues, folder.home(), state.seed
+        self.drafts = database.path + folder.DRAFTS
         self.describe_splits: Callable[[], dict[str, str]] = dict
         self.current_counts: Callable[[], Counts] = lambda: state.settled
         self.follow_outputs()
@@ -75,6 +76,12 @@ class JournalRecorder(Recorder):
         path = os.path.abspath(path)
         self._lengths[path] = _size(path)
         self.commit()
+
+    def untrack(self, path: str) -> None:
+        path = os.path.abspath(path)
+        self._lengths.pop(path, None)
+        self.state.outputs.pop(path, None)
+        self.commit(durable=True)
 
     def length_of(self, path: str) -> int | None:
         return _size(path) if os.path.abspath(path) in self._lengths else None

@@ -16,6 +16,8 @@ class FileMark(Struct, frozen=True):
     path: str
     size: int
     modified: int
+    version: str = ""
+    """Of a stored object."""
 
 
 class OutputMark(Struct):

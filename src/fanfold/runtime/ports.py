@@ -79,6 +79,8 @@ class Source(ABC):
     wants_results = False
     resumable = False
     """Whether it gives the same records again when it is run again."""
+    consumes = False
+    """It deletes what it has read, once that is settled."""
 
     def check(self) -> None:
         """Raises UsageError if it cannot be read, before any output is touched."""
@@ -86,6 +88,10 @@ class Source(ABC):
 
     def files(self) -> Sequence[str]:
         """The local files that it reads."""
+        return ()
+
+    def objects(self) -> Sequence[tuple[str, int, str]]:
+        """The URL, size and version of each stored object that it reads."""
         return ()
 
     def is_ready(self) -> bool:
@@ -170,6 +176,10 @@ class Recorder:
     """The run carries on earlier work, so an output file is appended to and not replaced."""
     folder: str | None = None
     """A private folder for state that outlives the run."""
+    drafts: str | None = None
+    """A folder, not yet made, for files that are kept for as long as the run can be carried on."""
+    completes_run = True
+    """Nothing of the run is left to do when this job's input ends, as there is after retrying an unfinished run."""
     seed: str | None = None
     """What random values derive from, so that a resume gives the same ones."""
 
@@ -186,6 +196,9 @@ class Recorder:
 
     def track(self, path: str) -> None:
         """A sink says this before it first appends to a plain file, which a resume will cut back to its checkpoint."""
+
+    def untrack(self, path: str) -> None:
+        """The file has served, and may now be deleted."""
 
     def settle(self, entry: str, task: Task, progress: Progress | None, *, durable: bool) -> None:
         """With `durable`, the task's failures are stored when this returns. Raises Abort if they cannot be."""

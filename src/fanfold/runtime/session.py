@@ -52,6 +52,8 @@ class Session:
         self.perform = perform
         """Every effect goes through this. The journal, mocks and dry runs wrap or replace it."""
         self.stopping = False
+        self.may_deliver_at_end = False
+        """The input ends, and nobody is told before then that a record was delivered."""
         self.failure_log = RepeatedLog(now=self.clock.now)
         """Its causes are those of `tally.cause_of`."""
         self.metrics_page: Callable[[], bytes] | None = None

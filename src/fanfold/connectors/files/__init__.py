@@ -1,7 +1,7 @@
 """Files, standard input and standard output, for every dialect and for `--input` and `--output`."""
 
 from fanfold.connectors.files.computed import ComputedFileSink, FileWrite, write_file
-from fanfold.connectors.files.opening import STANDARD_STREAM
+from fanfold.connectors.files.opening import STANDARD_STREAM, is_object
 from fanfold.connectors.files.scanners import (
     Chunker,
     CsvRows,
@@ -16,7 +16,7 @@ from fanfold.connectors.files.scanners import (
     TarEntries,
     ToTheEnd,
 )
-from fanfold.connectors.files.sinks import LINES, Codec, FileSink, OutputClosed, appender, output_sink
+from fanfold.connectors.files.sinks import LINES, Codec, FileSink, OutputClosed, appender, object_appender, output_sink
 from fanfold.connectors.files.sources import INPUT_FORMATS, FileSource, ValuesSource, input_source
 
 __all__ = [
@@ -44,6 +44,8 @@ __all__ = [
     "ValuesSource",
     "appender",
     "input_source",
+    "is_object",
+    "object_appender",
     "output_sink",
     "write_file",
 ]

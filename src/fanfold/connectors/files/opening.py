@@ -34,6 +34,12 @@ def is_url(path: str) -> bool:
     return path.lower().startswith(("http://", "https://"))
 
 
+def is_object(path: str) -> bool:
+    """A URL for fsspec, such as `s3://bucket/key`."""
+    scheme, found, _ = path.partition("://")
+    return bool(found) and len(scheme) > 1 and scheme.isalnum() and not is_url(path)
+
+
 def open_path(path: str, mode: str) -> io.FileIO:
     """Every input and output is opened here, without a buffer. Raises OSError."""
     if path == STANDARD_STREAM:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, ItemError, UsageError
-from fanfold.connectors.files.opening import STANDARD_STREAM, is_plain_file, is_url, open_path, reason
+from fanfold.connectors.files.opening import STANDARD_STREAM, is_object, is_plain_file, is_url, open_path, reason
 from fanfold.formats.compression import compress, split_suffix
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.ports import BodySink, Recorder
@@ -204,6 +204,14 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     """What `--output` writes: lines, or a table if the name says so."""
     if is_url(path) or os.path.isdir(path) or not path:
         raise UsageError(f"--output takes the path of a file, or - for standard output; `{path}` is not one")
+    if is_object(path):
+        from fanfold.connectors.files.drafts import ObjectFile
+
+        return ObjectFile(path, bodies, lambda draft: _output_file(draft, bodies), appends=False)
+    return _output_file(path, bodies)
+
+
+def _output_file(path: str, bodies: BodyFormat) -> OutputFile:
     suffix = os.path.splitext(split_suffix(path)[0])[1].lower()
     if suffix in (".csv", ".tsv"):
         from fanfold.connectors.files.tables import TableFile
@@ -221,3 +229,12 @@ def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LIN
         return sink
 
     return session.resource((FileSink, os.path.normpath(path), bodies, codec), make)
+
+
+def object_appender(session: Session | None, url: str, bodies: BodyFormat, codec: Codec = LINES) -> BodySink:
+    """With a session, its one sink for this object, for `Task.append`. Without, a sink to be opened."""
+    from fanfold.connectors.files.drafts import ObjectFile
+
+    sink = ObjectFile(url, bodies, lambda draft: FileSink(draft, bodies, codec), appends=True)
+    sink.session = session
+    return sink if session is None else session.local((ObjectFile, url), lambda: sink)

@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from fanfold.connectors.files.opening import (
     Chunks,
     Input,
     expand,
+    is_object,
     is_plain_file,
     is_url,
     next_aside,
@@ -29,6 +30,9 @@ from fanfold.formats.compression import split_suffix
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
+if TYPE_CHECKING:
+    from fanfold.connectors.files.objects import Access, Store, Stored
+
 INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
 _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
 _NOT_UTF8 = {
@@ -40,7 +44,7 @@ _VALUES_IN_A_BLOCK = 256
 
 
 class FileSource(Source):
-    """Reads files in turn. A cursor is a file's index, an offset in it and the line there."""
+    """Reads files and objects in turn. A cursor is a file's index, an offset in it and the line there."""
 
     def __init__(
         self,
@@ -53,16 +57,41 @@ class FileSource(Source):
         """`metadata` is given each file's path and time of modification."""
         self._patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
         self._downloads: dict[str, io.FileIO] = {}
+        self._objects: dict[str, Stored] = {}
+        self._access: Access | None = None
         self._reading: tuple[int, io.FileIO | int] | None = None
 
     @cached_property
     def paths(self) -> list[str]:
         """Globs are expanded once, so that files which the run writes are not read."""
-        return expand(self._patterns)
+        found = (self._matching(pattern) if is_object(pattern) else expand([pattern]) for pattern in self._patterns)
+        return list(dict.fromkeys(path for paths in found for path in paths))
+
+    def _matching(self, pattern: str) -> list[str]:
+        try:
+            found = self._store(pattern).matching(pattern)
+        except OSError as error:
+            raise UsageError(f"cannot read {pattern}: {reason(error)}") from None
+        if not found:
+            raise UsageError(f"no object matches {pattern}")
+        self._objects |= found
+        return list(found)
+
+    def _store(self, url: str) -> Store:
+        from fanfold.connectors.files.objects import store_for
+
+        return store_for(url, self._access)
 
     @property
     def resumable(self) -> bool:  # type: ignore[override]
-        return not self.deletes and all(map(is_plain_file, self.paths))
+        return not self.deletes and all(path in self._objects or is_plain_file(path) for path in self.paths)
+
+    @property
+    def consumes(self) -> bool:  # type: ignore[override]
+        return self.deletes
+
+    def objects(self) -> Sequence[tuple[str, int, str]]:
+        return [(url, found.size, found.version) for url in self.paths if (found := self._objects.get(url))]
 
     def files(self) -> Sequence[str]:
         return list(filter(is_plain_file, self.paths))
@@ -86,7 +115,7 @@ class FileSource(Source):
         self._reading = index, offset
 
     def check(self) -> None:
-        for path in self.paths:
+        for path in (path for path in self.paths if path not in self._objects):
             try:
                 if is_url(path):
                     self._downloads[path] = self._downloads.get(path) or open_path(path, "rb")
@@ -115,23 +144,26 @@ class FileSource(Source):
                 await feed.push(block)
         finally:
             over.append(True)  # Frees a thread that still waits for a pipe.
-        if self.deletes and is_plain_file(path):
+        if self.deletes and (path in self._objects or is_plain_file(path)):
             await feed.drain()
-            _delete(path, safe=not receipts or feed.session.recorder.keeps_failures)
+            remove = self._store(path).delete if path in self._objects else os.remove
+            await _delete(remove, path, safe=not receipts or feed.session.recorder.keeps_failures)
 
     def _blocks(
         self, feed: Feed, index: int, path: str, offset: int, line: int, stopped: Callable[[], bool]
     ) -> Iterator[Records]:
         def reopen(offset: int) -> Chunks:
+            if path in self._objects:
+                return self._store(path).chunks(path, self._objects[path], stopped, offset)
             file = self._downloads.pop(path) if path in self._downloads else open_path(path, "rb")
             self._reading = index, file
             return read_chunks(file, stopped, offset)
 
         try:
-            status = os.stat(path) if is_plain_file(path) else None
+            size, modified = self._size_and_time(path)
             source = Input(_name(path), reopen(offset), offset, line, feed.streamed_paths)
-            source = replace(source, reopen=reopen, size=status.st_size) if status else source
-            metadata = self._metadata(path, status.st_mtime if status else 0) if self._metadata else {}
+            source = source if size is None else replace(source, reopen=reopen, size=size)
+            metadata = self._metadata(path, modified) if self._metadata else {}
             start: tuple[int, int] | None = (offset, line)
             for block in self._scanner.scan(source):
                 position, start = start or block.cursor, None
@@ -140,6 +172,12 @@ class FileSource(Source):
                 yield block
         except (ItemError, OSError) as error:
             raise Abort(f"{_name(path)}: {reason(error)}") from None
+
+    def _size_and_time(self, path: str) -> tuple[int | None, float]:
+        if found := self._objects.get(path):
+            return found.size, found.modified
+        status = os.stat(path) if is_plain_file(path) else None
+        return (status.st_size, status.st_mtime) if status else (None, 0)
 
 
 def _name(path: str) -> str:
@@ -151,12 +189,12 @@ def _with(shared: dict[str, Any], own: Any) -> dict[str, Any]:
     return {**shared, **own} if own else shared
 
 
-def _delete(path: str, *, safe: bool) -> None:
+async def _delete(remove: Callable[[str], None], path: str, *, safe: bool) -> None:
     if not safe:
         log("warning", f"{path} is kept: some of its items failed, and no journal holds them")
         return
     try:
-        os.remove(path)
+        await next_aside(map(remove, [path]))
     except OSError as error:
         raise Abort(f"cannot delete {path}: {reason(error)}") from None
 

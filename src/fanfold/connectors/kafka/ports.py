@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, UsageError
+from fanfold.connectors.extras import require_extra
 from fanfold.connectors.kafka.settings import KafkaMessage, KafkaRecord, KafkaSend, ProducerOptions, Subscription
 from fanfold.connectors.refusals import refused
 from fanfold.runtime.effects import Call
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 
 
 def _require_library(error: type[BaseException]) -> None:
-    if find_spec("confluent_kafka") is None:
-        raise error("this flow uses Kafka, which needs an extra: pip install 'fanfold[kafka]'")
+    require_extra("kafka", "confluent_kafka", "Kafka", error)
 
 
 class KafkaSource(Source):

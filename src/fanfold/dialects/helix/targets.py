@@ -15,19 +15,21 @@ from msgspec import field
 
 from fanfold.base.declarations import Catalog, Example
 from fanfold.base.diagnostics import fault, unknown
-from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
+from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret, mask
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.dialects.helix.calls import call_workflow
 from fanfold.dialects.helix.exchange import BODIES, DROPPED, UNIT, serialised
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
-from fanfold.plan.build import NULL, attribute, call, element, temporary
-from fanfold.plan.nodes import METADATA, TASK, Const, DictOf, Effect, Expr, ListOf, Set, Slot
+from fanfold.plan.build import NULL, attribute, call, element, is_, temporary
+from fanfold.plan.nodes import METADATA, TASK, Cond, Const, DictOf, Effect, Expr, ListOf, Set, Slot
 from fanfold.runtime.task import Task
 from fanfold.runtime.units import enqueue
 
-TARGETS = Catalog("target scheme", cure="use direct://, http://, https://, kafka://, file:// or stdout://")
+TARGETS = Catalog(
+    "target scheme", cure="use direct://, http://, https://, kafka://, sql://, file://, s3:// or stdout://"
+)
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _HTTP_OPTIONS = ("method", "headers", "timeout", "retries", "retry-delay", "throw-on-failure")
 
@@ -40,7 +42,7 @@ def method_of(text: str) -> str:
 
 @STEPS("target", Example("stdout://", "a line", "a line"), shorthand="uri")
 class Target(Step, frozen=True, kw_only=True):
-    """Sends the exchange to a URI. The options other than `uri` are for HTTP."""
+    """Sends the exchange to a URI. `query` and `parameters` are for SQL, and the other options for HTTP."""
 
     uri: Annotated[str, Doc("`{Name}` stands for that property, or else that header.")]
     method: Annotated[str | None, Parsed(method_of), Doc("By default POST, or GET if the body is null.")] = None
@@ -51,6 +53,8 @@ class Target(Step, frozen=True, kw_only=True):
     retries: Annotated[int, Range(0), Doc("After a connection error, a timeout, 429, 502, 503 or 504.")] = 0
     retry_delay: Annotated[float, DURATION, Doc("Doubles each time. `Retry-After` overrides it.")] = 0.1
     throw_on_failure: Annotated[bool, Doc("A final status outside 2xx fails the step.")] = True
+    query: Annotated[str | None, Doc("The statement, in which `:name` stands for that field of the parameters.")] = None
+    parameters: Annotated[str | None, Doc("Starlang that gives an object. By default the body.")] = None
 
     def lower(self, at: Lowering) -> None:
         uri = Uri.parse(self.uri, self.span("uri"))
@@ -58,17 +62,22 @@ class Target(Step, frozen=True, kw_only=True):
         for key in () if isinstance(destination, Http) else _HTTP_OPTIONS:
             if key in self.written:
                 at.faults.add(fault(f"`{key}` is only for http:// and https:// targets", self.span(key)))
+        for key in () if isinstance(destination, Sql) else ("query", "parameters"):
+            if key in self.written:
+                at.faults.add(fault(f"`{key}` is only for sql:// targets", self.span(key)))
         if not destination.transacted:
             destination.send_now(at, self, uri)
             return
         parts = destination.resolve(at, self, uri)
         request = ListOf(tuple(parts))
-        at.emit(Set(UNIT, call(enqueue, Slot(UNIT), Const(at.name), request, Const(destination.transaction(uri)))))
+        transaction = Const(destination.transaction(at, uri))
+        at.emit(Set(UNIT, call(enqueue, Slot(UNIT), Const(at.name), request, transaction)))
         at.queued[at.name] = partial(self._send_queued, at, at.name, destination, uri, len(parts))
 
     def _send_queued(self, at: Lowering, name: str, to: Destination, uri: Uri, size: int, request: Expr) -> None:
         at.name, at.span = name, uri.span
-        to.send(at, self, uri, [element(request, position) for position in range(size)])
+        parts = [request] if to.transaction(at, uri) else [element(request, position) for position in range(size)]
+        to.send(at, self, uri, parts)
 
 
 class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
@@ -84,8 +93,8 @@ class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
     def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
         self.send(at, step, uri, self.resolve(at, step, uri))
 
-    def transaction(self, uri: Uri) -> str | None:
-        """See `runtime.units.enqueue`."""
+    def transaction(self, at: Lowering, uri: Uri) -> str | None:
+        """See `runtime.units.enqueue`. If there is one, `send` gets one part: the list of every send's parts."""
         return None
 
 
@@ -202,6 +211,44 @@ class Kafka(Destination, frozen=True, kw_only=True):
         at.emit(Effect(None, produce, at.call(send_of, options, *parts), at.name, at.span))
 
 
+@TARGETS("sql")
+class Sql(Destination, frozen=True, kw_only=True):
+    """Runs the `query`, whose rows, if it gives any, replace the body. Transacted ones share one transaction."""
+
+    dsn: Annotated[str | None, Doc("`postgres://...` or `file:PATH`. For `sql://NAME`, `$SQL_NAME_DSN`.")] = None
+
+    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+        from fanfold.connectors.sql import with_named_values
+        from fanfold.dialects.helix.sql import values_named
+
+        if not step.query:
+            raise fault("a sql:// target needs a `query`", uri.span)
+        text, names = with_named_values(self._database(at, uri).driver, str(step.query))
+        parameters = at.value(step.parameters) if step.parameters else at.body()
+        return [Const(text), at.call(values_named, Const(names), parameters) if names else ListOf(())]
+
+    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+        from fanfold.connectors.sql import Transaction, transact
+
+        at.emit(Effect(None, transact, at.call(Transaction, Const(self._database(at, uri)), *parts), at.name, at.span))
+
+    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+        from fanfold.connectors.sql import Statement, query
+
+        rows, body = Slot(temporary("rows")), at.body()
+        request = at.call(Statement, Const(self._database(at, uri)), *self.resolve(at, step, uri))
+        at.emit(Effect(rows.name, query, request, at.name, at.span))
+        at.set_body(Cond(is_(rows, NULL), body, rows), Cond(is_(rows, NULL), at.media_type(), NULL))
+
+    def transaction(self, at: Lowering, uri: Uri) -> str:
+        return mask(self._database(at, uri).dsn)
+
+    def _database(self, at: Lowering, uri: Uri) -> Any:
+        from fanfold.dialects.helix.sql import database_of
+
+        return database_of(uri, self.dsn, at.environment)
+
+
 @TARGETS("stdout")
 class Stdout(Destination, frozen=True, kw_only=True):
     """Writes the body as a line of standard output."""
@@ -214,7 +261,7 @@ class Stdout(Destination, frozen=True, kw_only=True):
         _append(at, "-", parts)
 
 
-@TARGETS("file")
+@TARGETS("file", aliases=("s3", "gs"))
 class File(Destination, frozen=True, kw_only=True):
     """Writes the body, ending in a newline. Missing folders are created."""
 
@@ -224,21 +271,38 @@ class File(Destination, frozen=True, kw_only=True):
         from fanfold.formats.paths import fill_path
 
         uri.name("a path")
-        pieces, values = template(at, uri.path)
+        pieces, values = template(at, _location(uri))
         return [*_content(at), at.call(fill_path, Const(tuple(map(decoded, pieces))), *values)]
 
     def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
-        from fanfold.connectors.files import write_file
+        from fanfold.connectors.files import is_object, write_file
 
-        if self.mode == "append" and not re.search(PLACEHOLDER, uri.path):
+        if is_object(_location(uri)) and (self.mode == "overwrite" or re.search(PLACEHOLDER, uri.path)):
+            self._upload(at, uri, parts)
+        elif self.mode == "append" and not re.search(PLACEHOLDER, uri.path):
             _append(at, local_path(uri), parts[:2])
         else:
             request = at.call(_file_write, *parts, Const(self.mode == "overwrite"))
             at.emit(Effect(None, write_file, request, at.name, at.span))
 
+    def _upload(self, at: Lowering, uri: Uri, parts: Sequence[Expr]) -> None:
+        from fanfold.connectors.files.uploads import put_object
+
+        if re.search(PLACEHOLDER, _location(uri).split("/")[2]):
+            raise fault("a placeholder cannot choose the bucket", uri.span)
+        if self.mode == "append":
+            raise fault("objects with computed names cannot be appended to", uri.span, "add `?mode=overwrite`")
+        at.emit(Effect(None, put_object, at.call(_object_write, *parts), at.name, at.span))
+
+
+def _location(uri: Uri) -> str:
+    """A path, or the URL of an object. One in any store can also be written after `file://`."""
+    return uri.path if uri.scheme == "file" else f"{uri.scheme}://{uri.path}"
+
 
 def local_path(uri: Uri) -> str:
-    path = uri.name("a path")
+    uri.name("a path")
+    path = decoded(_location(uri))
     return "./-" if path == "-" else path  # For the connectors, `-` is a standard stream.
 
 
@@ -249,9 +313,10 @@ def _content(at: Lowering) -> list[Expr]:
 
 def _append(at: Lowering, path: str, content: Sequence[Expr]) -> None:
     """The line is written with the run's results: in input order, and once across a resume."""
-    from fanfold.connectors.files import appender
+    from fanfold.connectors.files import appender, is_object, object_appender
 
-    sink = at.call(appender, attribute(Slot(TASK), "session"), Const(path), Const(BODIES))
+    sink_for = object_appender if is_object(path) else appender
+    sink = at.call(sink_for, attribute(Slot(TASK), "session"), Const(path), Const(BODIES))
     at.emit(Set(None, call(Task.append, Slot(TASK), sink, at.call(serialised, *content))))
 
 
@@ -259,3 +324,10 @@ def _file_write(body: Any, media_type: str | None, path: str, replace: bool) -> 
     from fanfold.connectors.files import LINES, FileWrite
 
     return FileWrite(path, LINES.frame(serialised(body, media_type)), replace)
+
+
+def _object_write(body: Any, media_type: str | None, url: str) -> Any:
+    from fanfold.connectors.files import LINES
+    from fanfold.connectors.files.uploads import ObjectWrite
+
+    return ObjectWrite(url, LINES.frame(serialised(body, media_type)))

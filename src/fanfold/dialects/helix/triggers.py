@@ -24,7 +24,7 @@ from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import METADATA, TASK, Const, Set, Slot
 from fanfold.runtime.ports import Source
 
-TRIGGERS = Catalog("trigger scheme", cure="use direct://, http://, kafka://, file://, stdin:// or timer://")
+TRIGGERS = Catalog("trigger scheme", cure="use direct://, http://, kafka://, file://, s3://, stdin:// or timer://")
 Format = Literal["json", "text", "jsonl", "csv", "lines"]
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _COUNTER = "HelixTimerCounter"
@@ -119,7 +119,7 @@ class Kafka(Trigger, frozen=True, kw_only=True):
         return partial(KafkaSource, subscription, read_record)
 
 
-@TRIGGERS("file")
+@TRIGGERS("file", aliases=("s3", "gs"))
 class File(Trigger, frozen=True, kw_only=True):
     """Reads each file that the path or glob matches, once, in name order. The header `HelixFileName` names it."""
 

@@ -57,6 +57,10 @@ def request(operation: Operation, key: Expr, value: Expr = NULL, ttl: Expr = NUL
     return call(CacheRequest, Const(operation), key, value, ttl)
 
 
+def claim(key: Expr) -> Expr:
+    return call(CacheRequest, Const("add"), key, Const(b"t"), NULL, Const(True))
+
+
 def duration(component: Component, written: str) -> Expr:
     """An interpolated duration, in seconds. An empty one is null."""
     text = component.text(written)

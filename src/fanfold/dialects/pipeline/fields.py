@@ -34,7 +34,7 @@ RATE_LIMITS = _catalog("rate limit")
 BUFFERS = _catalog("buffer")
 """Each lowers to an `inputs.Inlet` without a source."""
 
-_CONNECTOR_MODULES = ("http_client", "http_server", "kafka")
+_CONNECTOR_MODULES = ("http_client", "http_server", "kafka", "sql", "buckets", "redis")
 
 
 def declare_connectors(wanted: Callable[[], bool] = lambda: True) -> None:

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fanfold.base.diagnostics import fault
+from fanfold.base.limits import WINDOW
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors import files, routing
 from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of, processed
@@ -28,6 +29,7 @@ from fanfold.languages.bloblang import BODIES
 from fanfold.plan.build import NULL, TRUE, call
 from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Slot, Steps
 from fanfold.plan.walk import walk
+from fanfold.runtime.items import Item
 from fanfold.runtime.retries import Backoff
 
 STANDARD_OUTPUT = call(files.FileSink, Const(files.STANDARD_STREAM), Const(BODIES))
@@ -108,6 +110,17 @@ def prepared(component: Component, value: Expr, make_sink: Callable[[Expr], Expr
     return processed(per_message(component, Set(BODY, value)), sink, component)
 
 
+def uploading(component: Component, request: Expr, most_open: int = WINDOW) -> Expr:
+    """A sink that writes an object for each message. `request` gives an `ObjectWrite`."""
+    from fanfold.connectors.calling import CallingSink
+    from fanfold.connectors.files.uploads import put_object
+
+    def sink(request_of: Callable[[Item], Any]) -> CallingSink:
+        return CallingSink(component.name, put_object, lambda lot: request_of(lot[0]), most_open=most_open)
+
+    return prepared(component, request, lambda function: call(sink, function))
+
+
 def _in_order(sink: Expr) -> Expr:
     nodes = [node for node in walk([sink]) if isinstance(node, Call) and node.function is files.FileSink]
     paths = Counter(path.value for node in nodes if isinstance(path := node.arguments[0], Const))
@@ -158,10 +171,25 @@ class File(Settings, frozen=True, kw_only=True):
             else:
                 template.append("")
                 values.append(part.value)
+        if files.is_object(template[0]):
+            return self._in_store(component, tuple(template), values)
         if not values:
             return call(files.FileSink, *map(Const, (template[0], BODIES, self.codec)))
         path = in_batch_function(call(fill_path, Const(tuple(template)), *values, span=self.span("path")))
         return call(files.ComputedFileSink, path, Const(BODIES), Const(self.codec))
+
+    def _in_store(self, component: Component, template: tuple[str, ...], values: list[Expr]) -> Expr:
+        from fanfold.connectors.files.uploads import ObjectWrite
+
+        if values and template[0].count("/") < 3:
+            raise fault("a value cannot choose the bucket", self.span("path"))
+        if self.codec.replace:
+            url = call(fill_path, Const(template), *values, span=self.span("path"))
+            return uploading(component, call(ObjectWrite, url, CONTENT))
+        if values:
+            cure = "use `codec: all-bytes`"
+            raise fault("objects with computed names cannot be appended to", self.span("path"), cure)
+        return call(files.object_appender, NULL, *map(Const, (template[0], BODIES, self.codec)))
 
 
 @OUTPUTS("sync_response")

@@ -10,7 +10,7 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
 from fanfold.connectors.caches import Operation
-from fanfold.dialects.pipeline.caches import Store, cache_named, duration, request
+from fanfold.dialects.pipeline.caches import Store, cache_named, claim, duration, request
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, Processor
 from fanfold.dialects.pipeline.messages import Origin, failed, flattened
@@ -105,11 +105,11 @@ class Dedupe(Settings, frozen=True, kw_only=True):
 
     cache: Annotated[str, Doc("The label of one of the `cache_resources`.")]
     key: Annotated[str, Doc("Interpolated.")]
-    drop_on_err: Annotated[bool, Doc("If the cache fails, drop the message with a warning; else flag it.")] = True
+    drop_on_err: Annotated[bool, Doc("If the cache fails, drop the message with a warning; else flag it.")] = False
 
     def lower(self, component: Component) -> Steps:
         key, is_new, caught = new_slot("key"), new_slot("is_new"), new_slot("caught")
-        steps = cache_named(self.cache, component).steps(request("add", key, Const(b"t")), is_new.name, component)
+        steps = cache_named(self.cache, component).steps(claim(key), is_new.name, component)
         if self.drop_on_err:
             steps = (Try(steps, caught.name, (warning(component, caught), Set(is_new.name, FALSE))),)
         return per_message(component, Set(key.name, component.text(self.key)), *steps, If(not_(is_new), (Drop(),)))
