@@ -15,6 +15,8 @@ from fanfold.jobs.request import Request
 @click.argument("flow", type=click.Path())
 @click.option("--python", "form", flag_value="python", help="Print the Python that the flow is compiled to.")
 @click.option("--mermaid", "form", flag_value="mermaid", help="Print a Mermaid diagram of its steps.")
+@click.option("-i", "--input", metavar="PATH", help="Explain a run with this input.")
+@click.option("-o", "--output", metavar="PATH", help="Explain a run with this output.")
 @loading_options
 def command(form: str | None, **fields: Any) -> None:
     """Show what fuses, streams or holds a whole batch."""
@@ -24,4 +26,4 @@ def command(form: str | None, **fields: Any) -> None:
     request = Request(**fields)
     plan, _ = plan_for_reading(request, read_source(request.flow))
     forms = {"python": explaining.as_python, "mermaid": explaining.as_mermaid}
-    click.echo(forms.get(form or "", explaining.as_text)(plan))
+    click.echo(forms[form](plan) if form else explaining.as_text(plan, request))

@@ -99,10 +99,10 @@ class _Stage:
     async def perform(self, site: EffectSite, call: Call, request: Any) -> Any:
         if not leaves_process(site.perform):
             return await site.perform(call, request)
-        if not isinstance(request, files.FileWrite):
-            self._guessed.add(index_path(call.place)[:1])
 
         def mock(sent: Any) -> Any:
+            if not isinstance(sent, files.FileWrite):
+                self._guessed.add(index_path(call.place)[:1])
             self.show(site.name, sent)
             return {} if site.perform is send else None
 

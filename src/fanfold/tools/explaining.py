@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from fanfold.base.diagnostics import FlowError
+from fanfold.base.errors import UsageError
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import mask
+from fanfold.base.sources import read_source
 from fanfold.base.spans import Span
 from fanfold.base.traits import traits_of
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.connectors.batching import BatchingSink, BatchingSource
+from fanfold.connectors.files import STANDARD_STREAM, FileSource
+from fanfold.connectors.files.opening import is_url
 from fanfold.connectors.urls import ENCODERS
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.request import Request
+from fanfold.jobs.wiring import Wired, wire
 from fanfold.plan import nodes
 from fanfold.plan.flow import Plan, StepInfo
-from fanfold.plan.nodes import Call, Node, Policy
+from fanfold.plan.nodes import Call, Const, Node, Policy
 from fanfold.plan.walk import walk
 from fanfold.runtime.program import Form
+from fanfold.scaling.cores import obstacle
 from fanfold.tools.mocks import appends_as_effects
 from fanfold.tools.overwrites import overwrites
 
 _FUSED = "fused"
 _BRANCHING = ("multicast", "switch", "broker")
 """The steps inside these do not follow one another."""
+_WAITING = ("sleep", "delay", "throttle", "rate_limit")
 _PORTS = {"input": "reads", "buffer": "buffers", "output": "writes"}
 
 
@@ -34,22 +47,25 @@ def as_python(plan: Plan) -> str:
     return mask("\n\n\n".join(parts))
 
 
-def as_text(plan: Plan) -> str:
+def as_text(plan: Plan, request: Request) -> str:
     programs = _programs(plan)
     sections = {
         "Steps (neighbours that are fused run as one loop, with nothing held between them)": _table(plan),
         "Batches": [*_batches(plan, programs)] or ["no step holds a whole batch"],
-        "Large documents": [line for program in programs for line in _streaming(program)]
+        "Large documents": [line for program in programs for line in _streaming(program, request.output is not None)]
         or ["no array of the input is split, so each record is read whole"],
         "Percent-encoded in URLs": [*_encoded(plan)] or ["nothing"],
-        "Processes": [],
+        "Processes": [_processes(request)],
     }
     return mask("\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items()))
 
 
 def as_mermaid(plan: Plan) -> str:
     ids = {step.name: f"s{number}" for number, step in enumerate(plan.outline)}
-    lines = [*_boxes(plan, None, ids, notes_of(plan)), *(f"{ids[one]} --> {ids[other]}" for one, other in edges_of(plan.outline))]
+    lines = [
+        *_boxes(plan, None, ids, notes_of(plan)),
+        *(f"{ids[one]} --> {ids[other]}" for one, other in edges_of(plan.outline)),
+    ]
     return mask("\n  ".join(["flowchart TD", *lines]))
 
 
@@ -70,7 +86,7 @@ def notes_of(plan: Plan) -> dict[str, str]:
         within = next((role for role, span in ports.items() if span.contains(step.span)), None)
         if within and step.parent is None:
             found[step.name][_PORTS[within]] = None
-        elif not within and step.kind in ("sleep", "delay", "throttle", "rate_limit"):
+        elif step.kind in _WAITING:
             found[step.name]["waits"] = None
         elif not (within or found[step.name] or any(inner.parent == step.name for inner in plan.outline)):
             found[step.name][_FUSED] = None
@@ -134,6 +150,8 @@ def _batches(plan: Plan, programs: list[CompiledEntry]) -> Iterator[str]:
                 lines[f"the batch is held between two steps that use the {node.name}"] = None
             case nodes.Rebatch(span=Span() as span):
                 lines[f"{span}: {plan.step_at(span) or node.name} {_note(node)}"] = None
+            case nodes.Split(span=Span() as span) if not isinstance(node.result, Const):
+                lines[f"{span}: {node.name} keeps its items' results until the last has ended"] = None
             case Call() if node.function in (BatchingSource, BatchingSink):
                 side = "input" if node.function is BatchingSource else "output"
                 lines[f"the {side} forms batches, as its `batching` says"] = None
@@ -141,11 +159,11 @@ def _batches(plan: Plan, programs: list[CompiledEntry]) -> Iterator[str]:
     yield from (f"{found.span}: warning: {found.message}" for found in overwrites(plan))
 
 
-def _streaming(program: CompiledEntry) -> Iterator[str]:
-    paths = program.streamed_paths(delivers=program.entry.sink is not None)
+def _streaming(program: CompiledEntry, has_output: bool) -> Iterator[str]:
+    paths = program.streamed_paths(delivers=program.entry.sink is not None or has_output)
     for path in sorted(paths.arrays):
         name = f"`{'.'.join(path)}`" if path else "the document"
-        yield f"{name} streams: it is read a window at a time, however large it is"
+        yield f"{name} streams: in a large JSON document it is read a window at a time"
     if paths.obstacle:
         yield f"{paths.obstacle.span}: {paths.obstacle.message}" if paths.obstacle.span else paths.obstacle.message
 
@@ -159,6 +177,27 @@ def _encoded(plan: Plan) -> Iterator[str]:
     for (span, where), values in places.items():
         text = " ".join(span.source.text[span.start : span.end].split())
         yield f"{span}: {'a value' if len(values) == 1 else 'each value'} of {text}, {where}"
+
+
+def _processes(request: Request) -> str:
+    """Where the flow's own input and output cannot be had here, a file and standard output stand for them."""
+    any_file = replace(request, input=request.flow, format="jsonl", data=None, output=request.output or "-")
+    for asked, given in ((request, ""), (any_file, "with a file as --input: ")):
+        try:
+            reason = obstacle(_wired(asked))
+        except (UsageError, FlowError) as error:
+            refusal = str(error).partition("\n")[0]
+        else:
+            return given + (f"one, since {reason}" if reason else "a large input is divided among the cores")
+    return f"not known until the flow can start: {refusal}"
+
+
+def _wired(request: Request) -> Wired:
+    wired = wire(request, read_source(request.flow), Environment())
+    for path in (path for line in wired.lines if isinstance(line.source, FileSource) for path in line.source.paths):
+        if not (path == STANDARD_STREAM or is_url(path) or os.path.exists(path)):
+            raise UsageError(f"{path} does not exist")
+    return wired
 
 
 def _boxes(plan: Plan, parent: str | None, ids: dict[str, str], notes: dict[str, str]) -> Iterator[str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from typing import Any
 
 import pyqwest
 
 from fanfold.connectors.http_calls import Caller
-from fanfold.connectors.http_client import HttpOptions
+from fanfold.connectors.http_client import HttpOptions, HttpReply, HttpRequest
 from fanfold.connectors.http_pool import Pool
 from fanfold.formats.json import compact_json
 from fanfold.runtime.session import Session
@@ -18,8 +19,10 @@ from fanfold.testing import Reply, Request
 Ask = Callable[[Request], Awaitable[Reply]]
 
 
-def mocked_caller(session: Session, ask: Ask) -> Caller:
-    return Caller(session, _MockedPool(ask))
+async def send_to_mock(session: Session, ask: Ask, request: HttpRequest) -> HttpReply:
+    """With a client of its own, so that no timer outlives the call for a fake clock to jump to."""
+    async with aclosing(Caller(session, _MockedPool(ask))) as caller:
+        return await caller.send(request)
 
 
 class _MockedPool(Pool):
@@ -40,7 +43,7 @@ class _MockedPool(Pool):
         body, content_type = _encoded(reply.body)
         headers = {"content-type": content_type} if body else {}
         headers |= {name.lower(): str(value) for name, value in reply.headers.items()}
-        return pyqwest.Response(status=reply.status, headers=pyqwest.Headers(headers), content=body)
+        return pyqwest.Response(status=reply.status, headers=pyqwest.Headers(headers.items()), content=body)
 
 
 def _encoded(body: Any) -> tuple[bytes, str]:

@@ -29,7 +29,7 @@ from fanfold.runtime.places import SITE, lineage
 from fanfold.runtime.session import Session
 from fanfold.runtime.task import Task
 from fanfold.testing import CallFailed, Reply
-from fanfold.tools.mocked_http import mocked_caller
+from fanfold.tools.mocked_http import send_to_mock
 
 
 class MockError(Abort):
@@ -95,7 +95,7 @@ async def answer(site: EffectSite, call: Call, request: Any, name: str, mock: An
     session = call.session
     ask = partial(_ask, session, name, mock)
     if site.perform is send:
-        return await session.resource((Mocks, name), lambda: mocked_caller(session, ask)).send(request)
+        return await send_to_mock(session, ask, request)
     async with deadline(session.clock, getattr(request, "timeout", None)):
         reply = await ask(request)
     if reply.status >= 400:
@@ -127,7 +127,7 @@ def appends_as_effects(plan: Plan) -> Plan:
             case Set(value=nodes.Call(function=Task.append, arguments=(_, nodes.Call(span=span) as sink, body))):
                 name = (span and plan.step_at(span)) or "file"
                 return Effect(None, write_file, call(_line_for, sink, body), name, span)
-        return node if isinstance(node, Const) else rebuild(node, changed)  # type: ignore[no-any-return]
+        return node if isinstance(node, Const) else rebuild(node, changed)
 
     return replace(plan, entries=tuple(map(changed, plan.entries)), routines=tuple(map(changed, plan.routines)))
 

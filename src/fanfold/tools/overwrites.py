@@ -59,12 +59,12 @@ def _own_to_each_message(entry: Entry) -> set[str]:
 def _in_split(split: Node) -> Iterator[Span | None]:
     if not isinstance(split, Split):
         return
-    changed = {node.slot for node in walk(split.steps) if isinstance(node, Set) and not isinstance(node.value, Const)}
-    own = {split.element, split.index or "", *(changed.intersection(slots_set(split.steps)))}
+    computed = [node for node in walk(split.steps) if isinstance(node, Set) and not isinstance(node.value, Const)]
+    own = {split.element, *slots_set(computed)}
     for node in walk(split.steps, _outside_splits):
         match node:
             case Effect(perform=files.write_file, request=Call(arguments=(*_, path, Const(True)))):
-                if any(_paths(path)) and not _varies(path, {slot for slot in own if slot}):
+                if any(_paths(path)) and not _varies(path, own):
                     yield node.span
 
 
@@ -78,7 +78,11 @@ def _paths(node: Node) -> Iterator[Call]:
 
 def _varies(path: Node, own_slots: set[str]) -> bool:
     paths = list(_paths(path))
-    return not own_slots.isdisjoint(slots_read(paths)) or any(
-        isinstance(node, Shared) or (isinstance(node, Call) and _UNIQUE.search(getattr(node.function, "__name__", "")))
-        for node in walk(paths)
-    )
+    return not own_slots.isdisjoint(slots_read(paths)) or any(map(_is_unique, walk(paths)))
+
+
+def _is_unique(node: Node) -> bool:
+    from fanfold.languages.bloblang import catalogs
+
+    unique = [entry.target for entry in catalogs()[0] if _UNIQUE.search(entry.name)]
+    return isinstance(node, Shared) or (isinstance(node, Call) and node.function in unique)

@@ -37,14 +37,16 @@ class Sent(Struct, frozen=True):
                 texts = {name: _text(value) for name, value in headers.items()}
                 return cls("PRODUCE", message.topic, texts, message.value or b"")
         fields = to_builtins(request, builtin_types=(bytes,), enc_hook=repr, str_keys=True)
-        return cls("CALL", type(request).__name__, {}, compact_json(_readable(fields)))
+        return cls(
+            "CALL", type(request).__name__ if isinstance(request, Struct) else "", {}, compact_json(_readable(fields))
+        )
 
     def __str__(self) -> str:
         """Masking comes before cutting, which could leave half a secret."""
         headers = [f"{name}: {MASK if _is_secret(name) else value}" for name, value in self.headers.items()]
         body = mask(_text(self.body))
         body = body if len(body) <= _LONGEST_BODY else f"{body[:_LONGEST_BODY]}... ({len(self.body):,} bytes)"
-        return printable(mask("\n".join([f"{self.verb} {self.target}", *headers, *([body] if body else [])])))
+        return printable(mask("\n".join([f"{self.verb} {self.target}".rstrip(), *headers, *([body] if body else [])])))
 
 
 def printable(text: str) -> str:
