@@ -27,6 +27,8 @@ class Traits(Struct, frozen=True):
     """`f(value, key)` gives that field of an object and looks at nothing else in it."""
     forwards: bool = False
     """Given an object or an array (or a `LazyArray`) first, it gives that back, or fails, without looking inside."""
+    measures: bool = False
+    """It asks only for the length of its first argument, which may be a `LazyArray`."""
     carries: bool = False
     """It packs its first argument into an object of ours, or unpacks it: fields read later are that value's."""
     awaits: bool = False
@@ -62,6 +64,10 @@ def selects(function: Function) -> Function:
 
 def forwards(function: Function) -> Function:
     return _declare(function, pure=not traits_of(function).awaits, forwards=True)
+
+
+def measures(function: Function) -> Function:
+    return _declare(function, pure=True, measures=True)
 
 
 def carries(function: Function) -> Function:

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class LazyArray(ABC):
-    """A split accepts one wherever it accepts a list. No other function meets one."""
+    """A split accepts one wherever it accepts a list. Only a function that `measures` it also meets one."""
 
     @abstractmethod
     def windows(self) -> Iterator[list[Any]]:

@@ -14,3 +14,5 @@ class StreamedPaths(Struct, frozen=True):
     """Paths whose whole value the flow may use. What is on no path of either kind can be left out."""
     obstacle: Diagnostic | None = None
     """The line that keeps a split from streaming."""
+    measured: frozenset[tuple[str, ...]] = frozenset()
+    """Those of `arrays` whose length the flow needs first."""

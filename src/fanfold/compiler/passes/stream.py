@@ -33,9 +33,9 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
         reader.use(reader.slots.get(BODY, _NOTHING))
     obstacles = {path: reader.obstacle_to(path) for path in reader.split_at if path not in reader.looked_into}
     arrays = frozenset(path for path, obstacle in obstacles.items() if obstacle is None)
-    read = frozenset(reader.read) | (reader.split_at.keys() - arrays - reader.looked_into)
+    read = frozenset(reader.read) | (reader.split_at.keys() - arrays - reader.looked_into) | (reader.measured - arrays)
     blocked = [*obstacles.values(), *map(reader.obstacle_to, reader.split_after_use)]
-    return StreamedPaths(arrays, read, None if arrays else next(iter(blocked), None))
+    return StreamedPaths(arrays, read, None if arrays else next(iter(blocked), None), arrays & reader.measured)
 
 
 def split_paths(steps: Steps) -> dict[str, list[Path]]:
@@ -67,6 +67,7 @@ class _Reader:
         self.slots: dict[str, Paths] = {BODY: frozenset({()})}
         self.read: dict[Path, Span | None] = {}
         self.looked_into: set[Path] = set()
+        self.measured: set[Path] = set()
         self.split_at: dict[Path, list[Split | Expand]] = {}
         self.split_after_use: list[Path] = []
         self.barrier: Rebatch | None = None
@@ -221,6 +222,8 @@ class _Reader:
         self.span = node.span or self.span
         if node.function is identical or node.function is distinct:
             return _NOTHING
+        if traits.measures:
+            self.measured |= {path for path in arguments.pop(0) if not _is_computed(path)}
         key = node.arguments[1] if traits.selects else None
         result = _NOTHING
         if isinstance(key, nodes.Const) and isinstance(key.value, str):

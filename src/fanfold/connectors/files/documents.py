@@ -110,11 +110,10 @@ class _Skeleton:
 
     def _array(self, parent: dict[str, Any], key: str, path: Path) -> Iterator[bool]:
         parent[key] = array = StreamedArray(self._source, self._stream)
-        if self._awaited:
+        if self._awaited or path in self._source.paths.measured:
             fields = ", ".join(sorted(f"`{'.'.join(awaited)}`" for awaited in self._awaited))
-            message = (
-                f"{self._source.name}: {fields} may follow the array `{'.'.join(path)}`, which takes a second pass"
-            )
+            cause = f"{fields} may follow" if fields else "the flow needs the size of"
+            message = f"{self._source.name}: {cause} the array `{'.'.join(path)}`, which takes a second pass"
             self._documents.say("info", message + (" over a temporary copy" if array.needs_spool else ""))
             array.pass_over()
         else:
