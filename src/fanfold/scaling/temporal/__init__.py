@@ -7,10 +7,11 @@ local run. Temporal sees only numbers: which pieces are to run, and how many ite
 
 from __future__ import annotations
 
-from importlib.util import find_spec
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from fanfold.base.errors import UsageError
+from fanfold.base.errors import Abort, UsageError
 from fanfold.scaling.temporal.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -18,24 +19,47 @@ if TYPE_CHECKING:
     from fanfold.jobs.request import Request
     from fanfold.journal.state import RunState
 
-__all__ = ["KEY", "Cluster", "as_it_stands", "resume", "serve", "start"]
+__all__ = [
+    "KEY",
+    "Cluster",
+    "as_it_stands",
+    "journal_so_far",
+    "let_go",
+    "resume",
+    "retry",
+    "serve",
+    "start",
+    "state_of",
+]
 
 KEY = "temporal"
 """Of what such a run keeps in `RunState.extra`."""
 
 
 def _require_extra() -> None:
+    from importlib.util import find_spec
+
     if not all(map(find_spec, ("temporalio", "fsspec"))):
         raise UsageError("this needs the extra `temporal`: pip install 'fanfold[temporal]'")
+
+
+def state_of(path: str) -> RunState | None:
+    """Of the run in that journal, if it can be read and is one on Temporal."""
+    from fanfold.journal.database import Database
+
+    with suppress(Abort, UsageError), Database(path) as database:
+        state = database.read_state()
+        return state if KEY in state.extra else None
+    return None
 
 
 def start(request: Request, cluster: Cluster, *, journal: bool = True) -> Job:
     _require_extra()
     if not journal:
         raise UsageError("a run on Temporal outlives its client, so it needs the journal; leave out --no-journal")
-    from fanfold.scaling.temporal import client
+    from fanfold.scaling.temporal import starting
 
-    return client.start(request, cluster)
+    return starting.start(request, cluster)
 
 
 def resume(path: str, flow: str | None = None) -> Job:
@@ -43,17 +67,49 @@ def resume(path: str, flow: str | None = None) -> Job:
     _require_extra()
     if flow is not None:
         raise UsageError("a run on Temporal keeps its flow; resume it without --flow, then retry its failures with it")
-    from fanfold.scaling.temporal import client
+    from fanfold.scaling.temporal import starting
 
-    return client.resume(path)
+    return starting.resume(path)
+
+
+def retry(path: str, flow: str | None, output: str | None, *, repeat_effects: bool) -> Job:
+    _require_extra()
+    from fanfold.scaling.temporal import starting
+
+    return starting.retry(path, flow, output, repeat_effects=repeat_effects)
 
 
 def as_it_stands(state: RunState) -> RunState:
     """The state of a run that has no client, with what its workers have done since."""
     _require_extra()
-    from fanfold.scaling.temporal import remote
+    from fanfold.scaling.temporal import unattended
 
-    return remote.as_it_stands(state)
+    return unattended.as_it_stands(state)
+
+
+@contextmanager
+def journal_so_far(path: str) -> Iterator[str]:
+    """The journal, or a copy of it that also has the failures that no client has taken from the store yet."""
+    state = state_of(path)
+    if state is None or state.complete:
+        yield path
+        return
+    _require_extra()
+    from fanfold.scaling.temporal import unattended
+
+    with unattended.journal_so_far(path) as copy:
+        yield copy
+
+
+def let_go(path: str) -> bool:
+    """Deletes what the run has in a store, before its journal is. False if its workers are still at it."""
+    state = state_of(path)
+    if state is None or state.complete:
+        return True
+    _require_extra()
+    from fanfold.scaling.temporal import unattended
+
+    return unattended.let_go(state)
 
 
 def serve(cluster: Cluster, *, secrets_file: str | None = None) -> None:

@@ -9,13 +9,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Interrupted
-from fanfold.compiler.program import CompiledEntry
 from fanfold.jobs.retry_program import deliver
 from fanfold.plan.nodes import Policy, Split
 from fanfold.runtime.loop_engine import LoopEngine
 from fanfold.runtime.outlet import Finished, Outlet
 from fanfold.runtime.ports import Feed, Records, Source
-from fanfold.runtime.program import Form
+from fanfold.runtime.program import Form, Program
 from fanfold.runtime.seeds import draw_from
 from fanfold.runtime.tally import Counts, Tally
 from fanfold.runtime.task import Task
@@ -92,7 +91,7 @@ class Execution:
             self._store.delete(f"{key}.calls")
         return replace(report, fresh=replace(report.counts))
 
-    async def _run_records(self, key: str, program: CompiledEntry | None = None) -> Report:
+    async def _run_records(self, key: str, program: Program | None = None) -> Report:
         piece: Piece = self._store.get(key)
         session = self._session
         session.recorder.start, program = piece.start, program or self._programs.whole(self._lanes)

@@ -61,7 +61,8 @@ class Meetings:
         spread = self._programs.spreads[number]
         was_list = type(elements) is list
         if not isinstance(elements, StoredArray):
-            sizer = Sizer(self._programs.manifest.lanes, waits=spread.waits, multiple=spread.multiple)
+            expected = len(elements) if was_list else 0
+            sizer = Sizer(self._programs.manifest, waits=spread.waits, multiple=spread.multiple, expected=expected)
             elements = StoredArray(self.store, [elements] if was_list else elements.windows(), sizer)
         seen = [
             value if slot in spread.read else Placeholder() for slot, value in zip(spread.slots, context, strict=True)

@@ -1,6 +1,7 @@
 """What is in the store. Work is cut into pieces once, so a piece means the same to every attempt at it.
 
 manifest                    the flow, and how it was asked for
+contexts                    for a retry, those of the journal
 input/N                     a piece of the records
 arrays/NAME/N               a piece of a large array
 splits/N.K                  the K-th split of the record that is alone in input/N, once it has been reached
@@ -22,13 +23,13 @@ from fanfold.jobs.request import Request
 from fanfold.runtime.ports import Records
 from fanfold.scaling.temporal.store import Store
 
-MANIFEST, INPUT = "manifest", "input"
+MANIFEST, CONTEXTS, INPUT = "manifest", "contexts", "input"
 
 _PIECE_BYTES = limits.MIB
 _MOST_ITEMS = 65_536
-_MOST_ITEMS_THAT_WAIT = 2048
+_MOST_ITEMS_THAT_WAIT = 1024
 _FIRST_ITEMS = 16
-_PIECES_FOR_A_LANE = 8
+_PIECES_FOR_A_LANE = 4
 
 
 class Manifest(Struct, kw_only=True):
@@ -42,6 +43,8 @@ class Manifest(Struct, kw_only=True):
     bodies_only: bool
     seed: str
     lanes: int
+    retries: bool
+    """Its records are the journal's units of failed work."""
     pieces: int = 0
     records: int = 0
     alone: dict[int, int] = {}
@@ -56,17 +59,18 @@ class Piece(Struct):
 
 
 class Sizer:
-    """Pieces grow with the work before them, so a short run is still spread and a long one has few."""
+    """Pieces grow with the work that is known of, so a short run is still spread and a long one has few."""
 
-    def __init__(self, lanes: int, *, waits: bool, multiple: int = 1) -> None:
-        self._lanes, self._multiple = lanes, multiple
+    def __init__(self, manifest: Manifest, *, waits: bool, multiple: int = 1, expected: int = 0) -> None:
+        self._lanes, self._multiple, self._expected = manifest.lanes, multiple, expected
+        self._least = max(_FIRST_ITEMS, manifest.request.options.window // manifest.lanes if waits else 0)
         self._most = _MOST_ITEMS_THAT_WAIT if waits else _MOST_ITEMS
         self._fitting = _FIRST_ITEMS
         self.pieces = self.items = 0
 
     @property
     def next_size(self) -> int:
-        grown = max(_FIRST_ITEMS, self.items // (self._lanes * _PIECES_FOR_A_LANE))
+        grown = max(self._least, max(self.items, self._expected) // (self._lanes * _PIECES_FOR_A_LANE))
         return -(-min(grown, self._fitting, self._most) // self._multiple) * self._multiple
 
     def count(self, items: int, size: int) -> None:

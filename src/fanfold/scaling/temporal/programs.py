@@ -16,6 +16,8 @@ from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.splits import emit_item_function
 from fanfold.jobs.environment import Environment
+from fanfold.jobs.retry_program import RetryProgram
+from fanfold.journal import codec
 from fanfold.plan.build import NULL, attempt, attribute, batch_function, call, element, is_, is_temporary, temporary
 from fanfold.plan.flow import Entry
 from fanfold.plan.nodes import (
@@ -35,11 +37,11 @@ from fanfold.plan.nodes import (
 )
 from fanfold.plan.walk import rebuild
 from fanfold.runtime.gather import DROPPED
-from fanfold.runtime.program import Code, Form
+from fanfold.runtime.program import Code, Form, Program
 from fanfold.runtime.session import Session
 from fanfold.runtime.task import Task
 from fanfold.scaling.temporal import meeting
-from fanfold.scaling.temporal.pieces import MANIFEST, Manifest, Piece
+from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, Manifest, Piece
 from fanfold.scaling.temporal.shares import most_lanes, share_of
 from fanfold.scaling.temporal.spreads import Spread, entry_of, find_spreads
 from fanfold.scaling.temporal.store import Store
@@ -78,6 +80,7 @@ class Programs:
         if secrets_file or not os.path.exists(request.secrets_file or ""):
             request = replace(request, secrets_file=secrets_file)
         plan = request.plan(Source(request.flow, manifest.text), _ClientFirst(manifest.variables))
+        self._plan = plan
         self._entry, self._compiler = entry_of(plan, manifest.entry), Compiler(plan)
         self.bodies = plan.bodies
         self.spreads = find_spreads(self._entry.steps, self._compiler.suspension)
@@ -90,7 +93,10 @@ class Programs:
         bounds = [most_lanes(self.manifest.request.options), width] if waits else []
         return min(filter(None, [self.manifest.lanes, pieces, *bounds]))
 
-    def _compile_whole(self, lanes: int) -> CompiledEntry:
+    def _compile_whole(self, lanes: int) -> Program:
+        if self.manifest.retries:
+            contexts = self.store.get(CONTEXTS)
+            return RetryProgram(self._plan, self._entry, lambda context: codec.decode(contexts[context]))
         concurrency = share_of(self.manifest.concurrency, lanes)
         return CompiledEntry(self._compiler, replace(self._entry, concurrency=concurrency))
 

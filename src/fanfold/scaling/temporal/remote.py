@@ -19,7 +19,6 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from fanfold.background import wait_for
 from fanfold.base.errors import Abort
 from fanfold.base.secrets import keep_secret
 from fanfold.journal.state import RunState
@@ -30,7 +29,6 @@ from fanfold.scaling.temporal.messages import STANDING, Order, Report, Standing,
 from fanfold.scaling.temporal.workflows import TASK_TIMEOUT
 
 _CONNECT_SECONDS = 20
-_GLANCE_SECONDS = 5
 
 
 class Kept(msgspec.Struct):
@@ -39,6 +37,8 @@ class Kept(msgspec.Struct):
     cluster: Cluster
     stored: bool = False
     """All of its input is in the store."""
+    retry: str | None = None
+    """The name, in Temporal and in the store, of a retry that has not ended."""
 
     @classmethod
     def of(cls, state: RunState) -> Kept:
@@ -58,10 +58,10 @@ def _reaching(cluster: Cluster) -> Iterator[None]:
         raise Abort(f"cannot use Temporal at {cluster.address}: {cause}") from None
 
 
-async def connect(cluster: Cluster) -> Client:
+async def connect(cluster: Cluster, seconds: float = _CONNECT_SECONDS) -> Client:
     keep_secret(cluster.api_key or "", API_KEY_VARIABLE)
     with _reaching(cluster):
-        async with asyncio.timeout(_CONNECT_SECONDS):
+        async with asyncio.timeout(seconds):
             client = await Client.connect(
                 cluster.address,
                 namespace=cluster.namespace,
@@ -118,6 +118,11 @@ class Remote:
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             )
 
+    async def cancel(self) -> None:
+        if (await self.look()).running:
+            with _reaching(self._cluster):
+                await self._client.get_workflow_handle(workflow_id(self._run)).cancel()
+
     async def look(self) -> Sight:
         with _reaching(self._cluster):
             found = await self._describe(workflow_id(self._run))
@@ -161,25 +166,3 @@ class Remote:
 async def _standing(found: WorkflowExecutionDescription) -> Standing | None:
     standing: Standing | None = await found.memo_value(STANDING, None, type_hint=Standing)
     return standing
-
-
-async def _glance(cluster: Cluster, run: str) -> Sight:
-    with _reaching(cluster):
-        async with asyncio.timeout(_GLANCE_SECONDS):
-            return await Remote(await connect(cluster), cluster, run).look()
-
-
-def as_it_stands(state: RunState) -> RunState:
-    kept = Kept.of(state)
-    try:
-        sight = wait_for(_glance(kept.cluster, state.id)) if kept.stored else None
-    except Abort as abort:
-        sight = Sight(False, reason=str(abort))
-    status = "failed" if state.status == "failed" else "interrupted"
-    if sight is None:
-        return replace(state, status=status, reason=state.reason or "its input had not all been copied to the store")
-    state = replace(state, counts=sight.counts or state.counts)
-    if sight.running:
-        return replace(state, status="running", reason=None)
-    waiting = f"the workers have finished, and `fanfold runs resume {state.id}` writes their results"
-    return replace(state, status=status, reason=sight.reason or waiting)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from fanfold.base import limits
 from fanfold.runtime.gates import Gate, Gates, RateLimit, RateLimiter
 from fanfold.runtime.session import RunOptions, Session
@@ -31,13 +29,22 @@ def share_of(concurrency: int | None, lanes: int) -> int | None:
     return concurrency and max(1, concurrency // lanes)
 
 
+class _Share(RunOptions, frozen=True, kw_only=True):
+    items: int
+
+    @property
+    def window(self) -> int:
+        return self.items
+
+
 class SharedSession(Session):
     """No turn is due at its start, since the chunk before it in its lane may just have taken one."""
 
     def __init__(self, options: RunOptions, lanes: int) -> None:
         rate = options.rate if options.rate is None or lanes == 1 else max(1, options.rate // lanes)
         cap = share_of(options.concurrency or limits.WINDOW, lanes)
-        super().__init__(replace(options, concurrency=cap, rate=rate, max_failures=None, max_failed_share=None))
+        items = max(1, options.window // lanes)
+        super().__init__(_Share(concurrency=cap, rate=rate, pass_failed=options.pass_failed, items=items))
         self._lanes, self.began = lanes, self.clock.now()
 
     def resource(self, key: Hashable, make: Callable[[], T]) -> T:

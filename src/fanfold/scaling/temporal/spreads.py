@@ -9,7 +9,7 @@ from msgspec import Struct
 from fanfold.base.errors import UsageError
 from fanfold.compiler.passes.stream import stream_splits
 from fanfold.compiler.suspension import Suspension
-from fanfold.jobs.wiring import Line, Wired
+from fanfold.jobs.wiring import Wired
 from fanfold.plan import nodes
 from fanfold.plan.build import is_temporary
 from fanfold.plan.flow import Entry, Plan
@@ -40,7 +40,7 @@ def entry_of(plan: Plan, name: str) -> Entry:
     return next(entry for entry in plan.entries if entry.name == name)
 
 
-def check_distributable(wired: Wired) -> Line:
+def check_distributable(wired: Wired) -> None:
     if len(wired.lines) > 1:
         raise _refusal("it has several triggers", "choose one with --workflow")
     (line,) = wired.lines
@@ -53,7 +53,6 @@ def check_distributable(wired: Wired) -> Line:
             raise _refusal(f"its items share state ({state}), which lives in one process")
         if isinstance(node, nodes.Effect) and node.perform.__module__ == "fanfold.runtime.groups":
             raise _refusal(f"the step `{node.name}` aggregates exchanges in groups, which live in one process")
-    return line
 
 
 def _refusal(reason: str, cure: str = "run it without --temporal") -> UsageError:

@@ -21,7 +21,8 @@ from fanfold.base.secrets import is_secret_name, keep_secret, keep_url_passwords
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.journal import codec, folder
 
-Upload = Callable[[LazyArray], LazyArray]
+Upload = Callable[[Any], Any]
+"""Gives what is stored in the place of a stream or a lazy array, which may be the same."""
 
 
 class StoreError(Abort):
@@ -141,11 +142,15 @@ class _Pickler(pickle.Pickler):
             return _the_store, ()
         if isinstance(value, ItemError):
             return _new_error, (type(value), value.args), vars(value)
-        if isinstance(value, Iterator | AsyncIterator):
-            return codec.Omitted, ()
-        if self._upload is not None and isinstance(value, LazyArray):
-            return self._upload(value).__reduce_ex__(5)
-        return NotImplemented
+        if not isinstance(value, Iterator | AsyncIterator | LazyArray):
+            return NotImplemented
+        if self._upload is not None and (stored := self._upload(value)) is not value:
+            return _same, (stored,)
+        return NotImplemented if isinstance(value, LazyArray) else (codec.Omitted, ())
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def _new_error(kind: type[ItemError], arguments: tuple[Any, ...]) -> ItemError:

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from fanfold.base.errors import Abort, Interrupted
 from fanfold.compiler.suspension import Suspension
+from fanfold.connectors.files.documents import StreamedArray
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.jobs.wiring import Wired
 from fanfold.runtime.engine import divisible, part_of
@@ -30,14 +31,13 @@ class Upload:
         self.session, self.streamed_paths, self._store, self._manifest = session, paths, store, manifest
         (self._line,) = wired.lines
         steps, suspension = entry_of(wired.plan, manifest.entry).steps, Suspension(wired.plan.routines)
-        self._spreads = find_spreads(steps, suspension)
-        self._notes = list(notes_on(steps, self._spreads, suspension))
-        self._sizer = Sizer(manifest.lanes, waits=self._line.program.needs_loop)
+        self._spreads = [] if manifest.retries else find_spreads(steps, suspension)
+        self._notes = [] if manifest.retries else list(notes_on(steps, self._spreads, suspension))
+        self._sizer = Sizer(manifest, waits=self._line.program.needs_loop)
         self._held: list[Records] = []
         self._held_records = 0
 
     async def run(self) -> None:
-        self._store.create()
         await self._line.source.run(self, None)
         self._write_held()
         self._manifest.pieces, self._manifest.records = self._sizer.pieces, self._sizer.items
@@ -101,9 +101,14 @@ class Upload:
         size = self._store.put(f"{INPUT}/{sizer.pieces}", Piece(sizer.items, blocks), upload=upload)
         sizer.count(records_in(blocks), size)
 
-    def _upload(self, array: LazyArray) -> StoredArray:
+    def _upload(self, array: object) -> LazyArray:
+        if not isinstance(array, LazyArray):
+            cure = "let each line be a record, or use --input"
+            raise Abort(f"this flow cannot be distributed: its trigger reads a whole file as one stream; {cure}")
+        if not isinstance(array, StreamedArray):
+            return array
         multiple = max((spread.multiple for spread in self._spreads), default=1)
-        sizer = Sizer(self._manifest.lanes, waits=self._line.program.needs_loop, multiple=multiple)
+        sizer = Sizer(self._manifest, waits=self._line.program.needs_loop, multiple=multiple)
         return StoredArray(self._store, map(self._unless_stopping, array.windows()), sizer)
 
     def _unless_stopping(self, window: list[object]) -> list[object]:

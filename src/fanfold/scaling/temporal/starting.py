@@ -1,0 +1,130 @@
+"""Starts, resumes or retries a run on Temporal, once it is certain that the workers can have it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from fanfold.background import wait_for
+from fanfold.base.diagnostics import FlowError
+from fanfold.base.errors import Abort, UsageError
+from fanfold.base.secrets import is_secret_name, keep_secret, mask
+from fanfold.base.sources import read_source
+from fanfold.base.spans import Source
+from fanfold.connectors.files import ValuesSource
+from fanfold.jobs import retrying
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.job import Job
+from fanfold.jobs.recorded import RecordedJob, begin, cut_back_outputs, reopened
+from fanfold.jobs.request import Request
+from fanfold.jobs.wiring import Wired, check_files, wire
+from fanfold.journal import folder
+from fanfold.journal.recorder import JournalRecorder
+from fanfold.runtime.log import log
+from fanfold.scaling.temporal.client import TemporalJob, TemporalRetry
+from fanfold.scaling.temporal.cluster import Cluster
+from fanfold.scaling.temporal.pieces import MANIFEST
+from fanfold.scaling.temporal.remote import Kept, count_workers
+from fanfold.scaling.temporal.spreads import check_distributable
+from fanfold.scaling.temporal.store import Store, default_url
+
+_FEWEST_LANES = 4
+_LANES_FOR_A_WORKER = 2
+
+
+def start(request: Request, cluster: Cluster) -> TemporalJob:
+    wired = _wire(request, read_source(request.flow), {})
+    _check(wired)
+    for warning in wired.plan.warnings:
+        log("warning", warning)
+    url, workers = Store(cluster.store or default_url(), "").url, wait_for(count_workers(cluster))
+    if not workers:
+        log("warning", f"no worker is on the task queue `{cluster.task_queue}` yet; start one with `fanfold worker`")
+    cluster = replace(cluster, store=url, chunks=cluster.chunks or max(_FEWEST_LANES, _LANES_FOR_A_WORKER * workers))
+    try:
+        job = begin(wired, folder.new_run_path())
+    except OSError as error:
+        raise Abort(f"cannot keep a journal in {folder.home()}: {error.strerror}; set FANFOLD_HOME") from None
+    assert isinstance(job, RecordedJob)
+    return TemporalJob(wired, job.recorder, Kept(cluster))
+
+
+def resume(path: str) -> TemporalJob:
+    """Once the input is in the store, neither its file nor the flow's is needed."""
+    with reopened(path) as (database, lock, state):
+        kept, request = Kept.of(state), msgspec.convert(state.request, Request)
+        if kept.stored:
+            text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text
+            wired = _wire(request, Source(state.flow, text), state.environment)
+            wired = replace(wired, lines=[replace(wired.lines[0], source=ValuesSource([]))])
+        elif state.unresumable is not None:
+            raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
+        else:
+            wired = _wire(request, read_source(state.flow), state.environment)
+            _check(wired)
+        cut_back_outputs(wired, state, path)
+        job = TemporalJob(
+            wired, JournalRecorder(database, lock, state, continues=bool(state.outputs or state.progress)), kept
+        )
+        job.tally.continue_from(replace(state.settled), 0)
+        return job
+
+
+def retry(path: str, flow: str | None, output: str | None, *, repeat_effects: bool) -> Job:
+    prepare = partial(retrying.retry, path, flow, output, repeat_effects=repeat_effects)
+    try:
+        return prepare(job_type=_retry_job)
+    except FlowError as missing:
+        return prepare(job_type=partial(_retry_job, missing=missing), environment_type=_WithoutSecrets)
+
+
+def _retry_job(wired: Wired, recorder: JournalRecorder, missing: FlowError | None = None) -> TemporalRetry:
+    if missing is not None and _reaches_a_service(wired):
+        raise missing
+    if wired.lines:
+        _check(wired)
+    if not recorder.state.complete:
+        cure = f"`fanfold runs resume {recorder.state.id}` takes the rest"
+        log("warning", f"only the failures that a client has taken from the workers are run again; {cure}")
+    return TemporalRetry(wired, recorder)
+
+
+class _WithoutSecrets(Environment):
+    """A stand-in is kept under the secret's name, so what is on record means the real one to a worker."""
+
+    def __getitem__(self, name: str) -> str:
+        if not is_secret_name(name) or name in os.environ:
+            return super().__getitem__(name)
+        stand_in = f"the-{name}-of-the-workers"
+        keep_secret(stand_in, name)
+        return stand_in
+
+
+def _wire(request: Request, source: Source, variables: dict[str, str]) -> Wired:
+    """The client runs no step, so it needs no secret unless it has to reach a service for the input or output."""
+    try:
+        return wire(request, source, Environment(variables))
+    except (FlowError, UsageError):
+        with suppress(FlowError, UsageError):
+            wired = wire(request, source, _WithoutSecrets(variables))
+            if not _reaches_a_service(wired):
+                return wired
+        raise
+
+
+def _reaches_a_service(wired: Wired) -> bool:
+    return any(port and port.needs_loop for line in wired.lines for port in (line.source, line.sink))
+
+
+def _check(wired: Wired) -> None:
+    check_distributable(wired)
+    check_files(wired)
+    source = wired.source
+    for number, line in enumerate(source.text.splitlines(), 1):
+        if mask(line) != line:
+            cure = "read it from a variable, and set that on the workers"
+            raise UsageError(f"{source.name}:{number} holds a secret, which may not enter the store; {cure}")

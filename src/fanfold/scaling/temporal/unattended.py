@@ -1,0 +1,97 @@
+"""A run that no client attends, whose journal is behind its workers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from fanfold.background import wait_for
+from fanfold.base.errors import Abort
+from fanfold.formats.json import BodyFormat
+from fanfold.journal.database import Database, Lock
+from fanfold.journal.recorder import JournalRecorder
+from fanfold.journal.state import RunState
+from fanfold.runtime.ports import Progress
+from fanfold.runtime.session import Session
+from fanfold.runtime.tally import Status
+from fanfold.runtime.task import Task
+from fanfold.scaling.temporal.cluster import Cluster
+from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, Manifest, Part
+from fanfold.scaling.temporal.remains import unpack
+from fanfold.scaling.temporal.remote import Kept, Remote, Sight, connect
+from fanfold.scaling.temporal.store import Store
+
+_GLANCE_SECONDS = 5
+
+
+async def _glance(cluster: Cluster, run: str) -> Sight:
+    try:
+        return await Remote(await connect(cluster, _GLANCE_SECONDS), cluster, run).look()
+    except Abort as abort:
+        return Sight(False, reason=str(abort))
+
+
+def as_it_stands(state: RunState) -> RunState:
+    kept = Kept.of(state)
+    status: Status = "failed" if state.status == "failed" else "interrupted"
+    if not kept.stored:
+        return replace(state, status=status, reason=state.reason or "its input had not all been copied to the store")
+    sight = wait_for(_glance(kept.cluster, state.id))
+    state = replace(state, counts=sight.counts or state.counts)
+    if sight.running:
+        return replace(state, status="running", reason=None)
+    waiting = f"the workers have finished, and `fanfold runs resume {state.id}` writes their results"
+    return replace(state, status=status, reason=sight.reason or waiting)
+
+
+def let_go(state: RunState) -> bool:
+    if as_it_stands(state).status == "running":
+        return False
+    Store(Kept.of(state).cluster.store or "", state.id).delete()
+    return True
+
+
+@contextmanager
+def journal_so_far(path: str) -> Iterator[str]:
+    with TemporaryDirectory() as folder:
+        copy = os.path.join(folder, "journal.db")
+        with Database(path) as database:
+            database.value("VACUUM INTO ?", copy)
+        with Database(copy) as database:
+            state = database.read_state()
+            recorder = JournalRecorder(database, Lock(copy), state, continues=True)
+            for entry, task in _untaken(state):
+                recorder.write_failures(entry, task)
+            database.commit(state)
+        yield copy
+
+
+def _untaken(state: RunState) -> Iterator[tuple[str, Task]]:
+    """The tasks that the workers have finished, with their failed items held back as the outlet would."""
+    kept = Kept.of(state)
+    store = Store(kept.cluster.store or "", state.id)
+    manifest: Manifest | None = store.find(MANIFEST) if kept.stored else None
+    if manifest is None:
+        return
+    session = Session(manifest.request.options)
+    for part in _parts(store, state.progress.get(manifest.entry, Progress()), manifest.pieces):
+        task = unpack(part.remains, session, BodyFormat())
+        if not manifest.bodies_only and not session.options.pass_failed:
+            for item in chain.from_iterable(task.delivered):
+                if item.error is not None:
+                    task.hold_back(item)
+        yield manifest.entry, task
+
+
+def _parts(store: Store, progress: Progress, pieces: int) -> Iterator[Part]:
+    taken = progress.children
+    for piece in range(progress.cursor or 0, pieces):
+        if (part := store.find(f"{INPUT}/{piece}.part")) is not None:
+            yield from filter(None, (store.find(f"{key}.part") for key in part.earlier[taken:]))
+            yield part
+        taken = 0

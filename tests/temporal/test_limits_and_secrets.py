@@ -1,0 +1,143 @@
+import base64
+import json
+import re
+import time
+from bisect import bisect_left
+
+import pytest
+from support.cli import fanfold, free_port, json_lines, wait_until
+from support.spread_flows import CALLING_PIPELINE, CALLING_TRACECAT, answer_with_id, order
+from support.temporal import temporal
+
+SECRET = "hunter2-s3cr3t"
+WITH_SECRET = """
+pipeline:
+  processors:
+    - mapping: |
+        meta token = "${API_TOKEN}"
+        root = this.items
+    - unarchive: {format: json_array}
+    - http: {url: 'API_URL/items/${! this.id }', verb: GET, retries: 0, headers: {X-Token: '${! @token }'}}
+"""
+
+
+@pytest.fixture
+def run(service, tmp_path):
+    def run_flow(flow, size, *options):
+        (tmp_path / "flow.yaml").write_text(re.sub(r"API(_URL)?(?=/)", service.url, flow))
+        return fanfold("run", tmp_path / "flow.yaml", "--data", json.dumps(order(size)), *options)
+
+    return run_flow
+
+
+def slowly(request):
+    time.sleep(0.03)
+    return answer_with_id(request)
+
+
+def test_the_cap_and_the_rate_hold_over_all_workers(cluster, run, service):
+    service.respond = slowly
+    done = run(CALLING_TRACECAT, 300, *cluster, "--concurrency", 8, "--rate", 100)
+    assert json.loads(done.stdout) == list(range(300)), done.stderr
+    assert 1 < service.most_open <= 8
+    times = [request.time for request in service.requests]
+    assert max(bisect_left(times, start + 1) - at for at, start in enumerate(times)) <= 100 + 8
+
+
+@pytest.mark.parametrize("cap", [1, 3])
+def test_the_flows_own_cap_holds(cluster, run, service, cap):
+    service.respond = slowly
+    done = run(CALLING_PIPELINE.replace("parallel:", f"parallel:\n        cap: {cap}"), 60, *cluster)
+    assert json_lines(done.stdout) == [{"id": index} for index in range(60)], done.stderr
+    assert service.most_open <= cap
+
+
+def test_retry_after_pauses_every_chunk_of_the_worker(queue, run, service):
+    paused = []
+
+    def respond(request):
+        if request.path == "/items/100":
+            paused.append(time.monotonic())
+            return 429, {}, {"Retry-After": "2"}
+        return slowly(request)
+
+    service.respond = respond
+    queue.start_worker()
+    assert run(CALLING_PIPELINE, 400, *queue.options, "--concurrency", 8).returncode == 3
+    after = [request.time - paused[0] for request in service.requests]
+    assert max(after) > 2
+    assert not [when for when in after if 0.8 < when < 2]
+
+
+def test_secrets_are_the_workers_and_stay_out_of_history_and_store(queue, service, started, tmp_path):
+    service.respond = lambda request: (400 if request.path == "/items/9" else 200, {"saw": request.headers["X-Token"]})
+    (tmp_path / "flow.yaml").write_text(WITH_SECRET.replace("API_URL", service.url))
+    store = ("--store", f"file://{tmp_path}/store")
+    client = started("run", tmp_path / "flow.yaml", "--data", json.dumps(order(40)), *queue.options, *store)
+    run = next(found[1] for line in client.stderr if (found := re.match(r"run (\w+) is on Temporal", line)))
+    client.kill()
+    queue.start_worker(*store, API_TOKEN=SECRET)
+    wait_until(lambda: "have finished" in fanfold("runs", "show", run).stdout)
+
+    assert {request.headers["X-Token"] for request in service.requests} == {SECRET}
+    stored = [path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file()]
+    assert any(b"saw" in data for data in stored)
+    assert not any(SECRET.encode() in data for data in stored)
+    for name in (f"fanfold-{run}", f"fanfold-{run}-crew-0"):
+        history = temporal(queue.address, "workflow", "show", "-w", name, "-o", "json").stdout
+        payloads = b"".join(map(base64.b64decode, re.findall(r'"data":\s*"([^"]*)"', history)))
+        assert b"counts" in payloads
+        assert not re.search(f"{SECRET}|price|unarchive", history + payloads.decode())
+    assert [failure["path"] for failure in json_lines(fanfold("runs", "failures", run).stdout)] == [[0, 9]]
+    resumed = fanfold("runs", "resume", run)
+    assert resumed.returncode == 3
+    assert SECRET not in resumed.stdout + resumed.stderr + fanfold("runs", "failures", run).stdout
+
+    service.respond = answer_with_id
+    retried = fanfold("runs", "retry", run)
+    assert (retried.returncode, json_lines(retried.stdout)) == (0, [{"id": 9}]), retried.stderr
+    assert (len(service.requests), service.requests[-1].headers["X-Token"]) == (41, SECRET)
+    assert not list((tmp_path / "store").iterdir())
+
+
+def test_a_worker_without_the_secret_says_so(cluster, run):
+    done = run(WITH_SECRET, 1, *cluster)
+    assert done.returncode == 1
+    assert "the variable `API_TOKEN` is not set" in done.stderr
+
+
+REFUSED = {
+    "its items share state (cache seen)": """
+        cache_resources: [{label: seen, memory: {}}]
+        pipeline: {processors: [{dedupe: {cache: seen, key: '${! this.id }'}}]}""",
+    "its items share state (a counter": "pipeline: {processors: [{mapping: root = counter()}]}",
+    "aggregates exchanges in groups": """
+        steps: [{aggregate: {correlation: body().id, completion-size: 2, steps: [{log: done}]}}]""",
+    "flow.yaml:1 holds a secret": "pipeline: {processors: [{http: {url: 'http://me:hunter2@127.0.0.1:1/'}}]}",
+}
+
+
+@pytest.mark.parametrize(("reason", "flow"), REFUSED.items(), ids=list(REFUSED))
+def test_what_cannot_be_distributed_is_refused_before_anything_is_touched(run, tmp_path, reason, flow):
+    done = run(flow, 1, "--temporal", f"127.0.0.1:{free_port()}", "-o", tmp_path / "out.jsonl")
+    assert (done.returncode, reason in done.stderr) == (2, True), done.stderr
+    assert not (tmp_path / "out.jsonl").exists()
+
+
+def test_a_server_is_refused(tmp_path):
+    (tmp_path / "flow.yaml").write_text("input: {http_server: {}}")
+    done = fanfold("run", tmp_path / "flow.yaml", "--temporal", f"127.0.0.1:{free_port()}")
+    assert (done.returncode, "its input never ends" in done.stderr) == (2, True), done.stderr
+
+
+def test_mistakes_in_reaching_temporal_are_named(address, run):
+    for options, code, message in [
+        (["--temporal", f"127.0.0.1:{free_port()}"], 1, "cannot use Temporal at 127.0.0.1"),
+        (["--temporal", address, "--namespace", "nowhere"], 1, "nowhere is not found"),
+        (["--temporal", address, "--api-key", SECRET], 1, "cannot use Temporal"),  # It asks for TLS.
+        (["--temporal", address, "--store", "nosuch://x"], 2, "cannot use the store"),
+        (["--temporal", "localhost"], 2, "give a host and a port"),
+        (["--task-queue", "q"], 2, "--task-queue goes with --temporal"),
+    ]:
+        done = run(CALLING_PIPELINE, 1, *options)
+        assert (done.returncode, message in done.stderr, SECRET in done.stderr) == (code, True, False), done.stderr
