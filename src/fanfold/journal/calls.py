@@ -46,13 +46,13 @@ class CallLog:
             if replayed := key in self._recorded:
                 outcome = self._replay(key, site)
             else:
-                self.made[site.name] = self.made.get(site.name, 0) + 1
                 if self._sends_keys:
                     call.idempotency_key = f"{key[:8]}-{key[8:12]}-4{key[13:16]}-8{key[17:20]}-{key[20:]}"
                 try:
                     outcome = await perform(site, call, request)
                 except ItemError as error:
                     outcome = error
+                self.made[site.name] = self.made.get(site.name, 0) + 1
                 if self._records:
                     self._record(key, outcome, call)
             task.answered_from_record = replayed

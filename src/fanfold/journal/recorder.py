@@ -119,9 +119,12 @@ class JournalRecorder(Recorder):
     def keep_current(self, session: Session) -> None:
         """Once a second, so that whoever looks at the journal sees a run that settles little as it is."""
         now = (self.current_counts(), sum(self.state.calls.values()))
-        if now != self._shown:
-            self._shown, self._session = now, session
-            self._commit_calls()
+        try:
+            if now != self._shown:
+                self._shown = now
+                self.commit()
+        except Abort:
+            session.stop()
         session.clock.call_later(1, lambda: self.keep_current(session))
 
     def advance(self, entry: str, task: Task, progress: Progress) -> None:

@@ -76,6 +76,6 @@ class RunState(Struct, kw_only=True):
     made: dict[str, int] = {}
     """How many items each split made of the settled records, retries aside."""
     calls: dict[str, int] = {}
-    """How many calls each step has made, each attempt included."""
+    """How many calls of each step have ended, well or not."""
     extra: dict[str, Any] = {}
     """What another executor of the run keeps, under its own name."""
