@@ -69,6 +69,26 @@ def test_the_text_underlines_each_and_goes_on_to_the_next_file(tmp_path):
     assert done.stderr.endswith("checked 3 files: 2 errors, 0 warnings\n")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "inptu: {stdin: {}}\npipeline:\n  processors: [mapping: root = nwo()]",
+        "workflows:\n  - id: a\n    stpes:\n      - lgo: hi",
+        "- {ref: first, action: core.transform.reshape, args: {value: 1}}\n"
+        "- {ref: b, action: core.transform.reshape, depends_on: [frist], args: {value: 1}}\n"
+        "- {ref: c, action: core.transform.reshape, args: {value: '${{ 1 + }}'}}",
+    ],
+)
+def test_a_misspelt_name_in_the_outline_hides_no_fault_inside(findings, text):
+    last = text.count("\n") + 1
+    assert [each["line"] for each in findings(text)] in ([1, last], [last - 1, last])
+
+
+def test_a_near_miss_among_the_fields_that_tracecat_ignores(findings):
+    (slip,) = findings("- {ref: a, action: core.transform.reshape, args: {value: 1}, runif: x, position: 1}")
+    assert (slip["severity"], slip["help"]) == ("warning", "did you mean `run_if`?")
+
+
 def test_a_warning_fails_only_a_strict_check(tmp_path):
     (tmp_path / "a.yaml").write_text("output: {file: {path: '${OUT}'}}")
     assert [fanfold("check", "a.yaml", *more, cwd=tmp_path).returncode for more in ([], ["--strict"])] == [0, 2]

@@ -5,17 +5,21 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Diagnostic, Faults, FlowError
+from fanfold.base.diagnostics import Diagnostic, Faults, FlowError, suggestion
 from fanfold.base.errors import UsageError
+from fanfold.base.located_yaml import read_yaml, span_of
 from fanfold.base.secrets import mask
+from fanfold.base.settings import Settings, fields_of
 from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
 from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.dialects import recognise
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.request import Request
 from fanfold.plan.flow import Plan
@@ -23,6 +27,7 @@ from fanfold.plan.nodes import Call
 from fanfold.runtime.program import Form
 from fanfold.tools.flow_tests.cases import is_test_file, read_suite
 from fanfold.tools.overwrites import overwrites
+from fanfold.tools.respelling import with_hidden_faults
 
 _UNSET = re.compile(r"the variable `(.*)` is not set")
 _PLACED = re.compile(r":(\d+):(\d+): (.*)", re.DOTALL)
@@ -53,29 +58,39 @@ class Finding(Struct, frozen=True):
 
 def check(request: Request) -> list[Finding]:
     """In the order of the file."""
-    errors: tuple[Diagnostic, ...] = ()
-    warnings: list[Diagnostic] = []
     try:
-        if is_test_file(request.flow) and _holds_only_tests(request.flow):
-            read_suite(request.flow)
-        else:
-            source = read_source(request.flow)
-            plan, warnings = plan_for_reading(request, source)
-            warnings += [*_doubts(plan, source), *overwrites(plan)]
-            for entry in plan.entries:
-                CompiledEntry(Compiler(plan), entry).code(Form())
+        errors, warnings = _findings(request, read_source(request.flow))
     except FlowError as error:
-        errors = error.diagnostics
+        errors, warnings = list(error.diagnostics), []
     found = [Finding("error", request.flow, each) for each in errors]
     return sorted(found + [Finding("warning", request.flow, each) for each in warnings], key=_position)
 
 
-def _holds_only_tests(path: str) -> bool:
-    """A flow may be called `load_test.yaml`."""
-    from fanfold.dialects import recognise
-
+def _findings(request: Request, source: Source) -> tuple[list[Diagnostic], list[Diagnostic]]:
+    if is_test_file(source.name) and _holds_only_tests(source):
+        read_suite(source.name)
+        return [], []
     try:
-        recognise(read_source(path))
+        plan, unset = plan_for_reading(request, source)
+    except FlowError:
+        return with_hidden_faults(source, partial(_faults, request)), []
+    for entry in plan.entries:
+        CompiledEntry(Compiler(plan), entry).code(Form())
+    return [], [*unset, *_doubts(plan, source), *_slips(plan, source), *overwrites(plan)]
+
+
+def _faults(request: Request, source: Source) -> tuple[Diagnostic, ...]:
+    try:
+        plan_for_reading(request, source)
+    except FlowError as error:
+        return error.diagnostics
+    return ()
+
+
+def _holds_only_tests(source: Source) -> bool:
+    """A flow may be called `load_test.yaml`."""
+    try:
+        recognise(source)
     except FlowError:
         return True
     return False
@@ -124,6 +139,26 @@ def _doubts(plan: Plan, source: Source) -> Iterator[Diagnostic]:
                 Compiler(plan).evaluate(entry.wrap_source)
         except UsageError as refusal:
             yield from map(Diagnostic, str(refusal).splitlines())
+
+
+def _slips(plan: Plan, source: Source) -> Iterator[Diagnostic]:
+    """Tracecat lets unknown fields through, so `depend_on` would silently mean no dependency."""
+    if plan.dialect == "tracecat":
+        from fanfold.dialects.tracecat.documents import read_workflow
+
+        yield from _near_misses(read_workflow(read_yaml(source, yaml_1_1=True), source.span()))
+
+
+def _near_misses(value: object) -> Iterator[Diagnostic]:
+    if isinstance(value, list):
+        yield from (found for entry in value for found in _near_misses(entry))
+    elif isinstance(value, Settings) and "written" in vars(value):
+        fields = fields_of(type(value))
+        for key in value.written:
+            if key in fields:
+                yield from _near_misses(getattr(value, fields[key].attribute))
+            elif cure := suggestion(key, fields.keys() - value.written.keys()):
+                yield Diagnostic(f"`{key}` is no field, and is ignored", span_of(key, value.span()), cure)
 
 
 def _located(warning: str, source: Source) -> Diagnostic:

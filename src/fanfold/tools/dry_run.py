@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.connectors import files, routing
+from fanfold.connectors.calling import CallingSink
 from fanfold.connectors.combining import Combined
 from fanfold.connectors.files.sinks import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource
 from fanfold.connectors.http_client import send
-from fanfold.connectors.http_ports import HttpSink
 from fanfold.connectors.timer import TimerSource
 from fanfold.formats.json import BodyFormat
 from fanfold.jobs.environment import Environment
@@ -44,7 +44,7 @@ from fanfold.tools.sent import Sent
 
 SHOWN = 3
 _HARMLESS_SOURCES = (files.FileSource, files.ValuesSource, GeneratedSource, TimerSource, Combined)
-_HARMLESS_SINKS = (routing.Composite, routing.Discard, routing.Reject, HttpSink)
+_HARMLESS_SINKS = (routing.Composite, routing.Discard, routing.Reject, CallingSink)
 """They only pass items on, or make their calls as effects."""
 
 

@@ -8,7 +8,9 @@ from msgspec import Struct, to_builtins
 
 from fanfold.base.secrets import MASK, is_secret_header, is_secret_name, mask
 from fanfold.connectors.files import STANDARD_STREAM, FileWrite
+from fanfold.connectors.files.uploads import ObjectWrite
 from fanfold.connectors.kafka.settings import KafkaSend
+from fanfold.connectors.sql import Statement, Transaction
 from fanfold.formats.json import compact_json
 from fanfold.testing import Request
 
@@ -32,6 +34,12 @@ class Sent(Struct, frozen=True):
             case FileWrite():
                 path = "standard output" if request.path == STANDARD_STREAM else request.path
                 return cls("REPLACE" if request.replace else "WRITE", path, {}, request.content.removesuffix(b"\n"))
+            case ObjectWrite():
+                return cls("PUT", request.url, {}, request.content)
+            case Statement():
+                return cls("SQL", request.text, {}, compact_json(_readable(request.values)))
+            case Transaction():
+                return cls("SQL", "transaction", {}, compact_json(_readable(request.statements)))
             case KafkaSend(message=message):
                 headers = message.headers | ({} if message.key is None else {"kafka_key": message.key})
                 texts = {name: _text(value) for name, value in headers.items()}
