@@ -53,6 +53,8 @@ def obstacle(wired: Wired) -> str | None:
 def _in_source(source: Source) -> str | None:
     if not isinstance(source, FileSource):
         return "its input is not read straight from files"
+    if source.objects():
+        return "its input is in an object store"
     if source.deletes:
         return "its input files are deleted as they are finished"
     return None if source.resumable else "its input is a pipe or a URL, which cannot be read in ranges"

@@ -68,13 +68,15 @@ class _Children(Share):
     async def windows(self, skipped: int) -> AsyncGenerator[Window]:
         self.position = skipped
         for window in self._array.windows():
+            if not self._read:
+                self._reader = self._array.reader  # The flow may read the array again meanwhile, for its size.
             if self.engine.session.stopping:
                 raise Interrupted
             start, self._read = self._read, self._read + len(window)
             if self._read <= self.position:
                 continue
             yield self.position, window[self.position - start :] if self.position > start else window
-            self.position, reader = self._read, self._array.reader
+            self.position, reader = self._read, self._reader
             await self.flush()
             if reader.opening and (workers := self.is_due(Mark(0, reader.offset, 0))):
                 self.here, self.cutter.opening = Mark(0, reader.offset, reader.line), reader.opening
@@ -112,7 +114,7 @@ class _Children(Share):
     def arrive(self, mark: Mark) -> None:
         self.here, self._read = mark, self.position
         try:
-            self._array.reader.jump(mark.offset, mark.line)
+            self._reader.jump(mark.offset, mark.line)
         except (ItemError, OSError) as error:
             raise Abort(f"{self._array.source.name}: {reason(error)}") from None
 
