@@ -46,14 +46,19 @@ class Flow:
         return wait_for(self.arun(body, metadata, timeout=timeout))
 
     async def arun(self, body: Any = None, metadata: Metadata = None, *, timeout: float | None = None) -> Result:
+        from fanfold.runtime.gates import gates_of
+
         session = self._loop_session()
-        if timeout is None:
-            return await self._run(session, body, metadata)
+        (gates := gates_of(session)).count_runs(+1)
         try:
+            if timeout is None:
+                return await self._run(session, body, metadata)
             async with deadline(session.clock, timeout):
                 return await self._run(session, body, metadata)
         except DeadlinePassed as error:
             raise RunError(Failure.of(error)) from None
+        finally:
+            gates.count_runs(-1)
 
     def stream(self, bodies: Iterable[Any], metadata: Metadata = None) -> Iterator[Message]:
         """The messages of many records, lazily and in order. A record that fails gives one message with its error."""

@@ -189,7 +189,7 @@ def test_200_runs_share_connections_and_no_data():
     async def main():
         async with Shards() as shards, shards.load(timeout="1h") as flow:
             results = await asyncio.gather(*map(flow.arun, queries))
-            assert shards.requests == 1200 and shards.connections < 400
+            assert shards.requests == 1200 and shards.connections < 800
             return results
 
     for query, result in zip(queries, asyncio.run(main()), strict=True):
@@ -198,11 +198,10 @@ def test_200_runs_share_connections_and_no_data():
 
 
 def test_200_runs_at_once_each_meet_the_deadline_although_a_shard_hangs():
-    """All the runs of a flow share its cap on the calls to one service, so that must have room for the hung ones."""
     clock = FakeClock()
 
     async def main():
-        async with offline(clock=clock, concurrency=1600) as flow:
+        async with offline(clock=clock) as flow:
             return await asyncio.gather(*(flow.arun({"term": f"t{n}", "shards": SHARDS}) for n in range(200)))
 
     for number, result in enumerate(asyncio.run(main())):

@@ -5,9 +5,12 @@ import sqlite3
 import stat
 import subprocess
 import time
+from collections import Counter
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
-from support.cli import COMMAND, fanfold, wait_until
+from support.cli import COMMAND, fanfold, free_port, wait_for_port, wait_until
 
 import fanfold as library
 
@@ -167,3 +170,21 @@ def test_the_library_can_ask_for_a_journal(space):
     assert [failure.item for failure in library.runs.failures(summary.run)] == [0]
     space.edit("12 / this", "this")
     assert (library.runs.retry(summary.run).status, space.results()) == ("succeeded", [3, 0])
+
+
+def test_a_server_under_steady_load_keeps_a_small_journal(space, started, fanfold_home):
+    port = free_port()
+    space.flow.write_text(f"input: {{http_server: {{address: '127.0.0.1:{port}'}}}}\noutput: {{drop: {{}}}}\n{DOUBLE}")
+    server = started("run", space.flow, stderr=subprocess.DEVNULL)
+    wait_for_port(port)
+    statuses, end = Counter(), time.monotonic() + 2.5
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        while time.monotonic() < end:
+            connection.request("POST", "/post", str(statuses.total() % 2))
+            with connection.getresponse() as response:
+                response.read()
+                statuses[response.status] += 1
+    server.terminate()
+    assert (server.wait(30), statuses.keys()) == (0, {200, 422})
+    assert (space.counts(), space.failures()) == ((0, statuses[422], statuses[200], 0), [])
+    assert sum(path.stat().st_size for path in fanfold_home.rglob("*")) < 200_000

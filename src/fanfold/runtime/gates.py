@@ -92,7 +92,7 @@ class Gate:
 
     def __init__(self, gates: Gates) -> None:
         self.open = 0
-        self._gates, self._session, self._cap = gates, gates.session, gates.cap
+        self._gates, self._session = gates, gates.session
         rate = gates.session.options.rate
         self._pace = _Pace(rate) if rate else None
         self._paused_until: float | None = None
@@ -157,7 +157,7 @@ class Gate:
 
     def _take_slot(self, limiter: RateLimiter | None) -> bool:
         gates = self._gates
-        if self.open >= self._cap or gates.open >= gates.most_open:
+        if self.open >= gates.cap or gates.open >= gates.most_open:
             return False
         if (self._paused_until is not None or self._pace or limiter) and not self._take_turn(limiter):
             return False
@@ -179,7 +179,7 @@ class Gate:
         return max([self._paused_until or _LONG_AGO, *turns])
 
     def _wait_for_change(self, limiter: RateLimiter | None) -> None:
-        if self.open >= self._cap:
+        if self.open >= self._gates.cap:
             return
         if self._gates.open >= self._gates.most_open:
             self._gates.starved[self] = None
@@ -204,6 +204,7 @@ class Gates(dict[str, Gate]):
         """Gates that wait only for the bound over all services, in order."""
         self.throttled_until = _LONG_AGO
         """When the last item that waits in a `throttle` step goes on."""
+        self._runs = 0
         self._sweep_at = self.most_open
 
     def __missing__(self, service: str) -> Gate:
@@ -211,6 +212,12 @@ class Gates(dict[str, Gate]):
             self._forget_idle()
         gate = self[service] = Gate(self)
         return gate
+
+    def count_runs(self, change: int) -> None:
+        """Each open run of the library adds the default cap, so that calls that hang in one starve no other."""
+        self._runs += change
+        if self.session.options.concurrency is None:
+            self.cap = limits.WINDOW * max(self._runs, 1)
 
     def held_by(self) -> str | None:
         """The limit that items are waiting on, in words. Safe to call from another thread."""
