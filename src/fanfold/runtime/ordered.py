@@ -3,58 +3,94 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from fanfold.runtime.window import Window
 
 T = TypeVar("T")
 
 
-async def in_order(
-    work: Callable[[int, Any], Awaitable[T]], elements: Iterable[Any] | AsyncIterable[Any], size: int
-) -> AsyncGenerator[list[T]]:
-    """Gives the outcomes that are ready, in input order. Closing it cancels the work under way."""
-    ready: list[T] = []
-    arrived, taken = asyncio.Event(), asyncio.Event()
+class Lots(Struct, frozen=True):
+    """Elements that arrive several at a time, which costs much less than one by one."""
 
-    def release(_: int, outcome: T) -> None:
-        ready.append(outcome)
-        arrived.set()
+    arriving: AsyncIterable[Iterable[Any]]
 
-    async def produce() -> None:
-        async with Window(work, release, size, elastic=True) as window:
-            async for lot in _lots(elements, window, size):
-                await window.feed(lot)
-                while len(ready) > size:
-                    taken.clear()
-                    await taken.wait()
 
-    producer = asyncio.create_task(produce())
-    producer.add_done_callback(lambda _: arrived.set())
+Elements = Iterable[Any] | AsyncIterable[Any] | Lots
+
+
+async def in_order(work: Callable[[int, Any], Awaitable[T]], elements: Elements, size: int) -> AsyncGenerator[list[T]]:
+    """Gives the outcomes that are ready, in input order. Closing it cancels the work under way.
+
+    An element is pulled only when a worker is free for it. If that raises, the earlier outcomes still come first.
+    """
+    stream = _Stream[T](size)
+    producer = asyncio.create_task(stream.produce(work, elements))
+    producer.add_done_callback(lambda _: stream.arrived.set())
     try:
-        while ready or not producer.done():
-            await arrived.wait()
-            arrived.clear()
-            outcomes, ready = ready, []
-            taken.set()
-            yield outcomes
+        while stream.ready or not producer.done():
+            await stream.arrived.wait()
+            if outcomes := stream.take():
+                yield outcomes
         producer.result()
     finally:
         producer.cancel()
         await asyncio.gather(producer, return_exceptions=True)
 
 
-async def _lots(
-    elements: Iterable[Any] | AsyncIterable[Any], window: Window, size: int
-) -> AsyncGenerator[Iterable[Any]]:
-    """An element is pulled only when a worker is free for it."""
-    if isinstance(elements, AsyncIterable):
+class _Stream(Generic[T]):
+    def __init__(self, size: int) -> None:
+        self.ready: list[T] = []
+        self.arrived, self._taken = asyncio.Event(), asyncio.Event()
+        self._size = size
+        self._most_ready = 2 * size
+        """A whole window can end before the consumer has its turn, and the workers should go on meanwhile."""
+        self._lot: Iterator[Any] | None = None
+        self._broken: Exception | None = None
+
+    def take(self) -> list[T]:
+        outcomes, self.ready = self.ready, []
+        self.arrived.clear()
+        self._taken.set()
+        return outcomes
+
+    async def produce(self, work: Callable[[int, Any], Awaitable[T]], elements: Elements) -> None:
+        async with Window(work, self._release, self._size, elastic=True) as window:
+            async for lot in _lots(elements):
+                self._lot = iter(lot)
+                while self._lot is not None:
+                    while len(self.ready) >= self._most_ready:
+                        self._taken.clear()
+                        await self._taken.wait()
+                    await window.feed(self._while_room(self._lot))
+                if self._broken is not None:
+                    raise self._broken
+
+    def _while_room(self, lot: Iterator[Any]) -> Iterator[Any]:
+        try:
+            for element in lot:
+                yield element
+                if len(self.ready) >= self._most_ready:
+                    return
+        except Exception as error:
+            self._broken = error
+        self._lot = None
+
+    def _release(self, _: int, outcome: T) -> None:
+        if not self.ready:
+            self.arrived.set()
+        self.ready.append(outcome)
+
+
+async def _lots(elements: Elements) -> AsyncGenerator[Iterable[Any]]:
+    if isinstance(elements, Lots):
+        async for lot in elements.arriving:
+            yield lot
+    elif isinstance(elements, AsyncIterable):
         async for element in elements:
             yield (element,)
-        return
-    iterator, started = iter(elements), -1
-    while started < window.started:
-        started = window.started
-        yield islice(iterator, size)
+    else:
+        yield elements

@@ -1,0 +1,185 @@
+"""Calls a function of the user's, for a plug-in or a map: through a gate, in time, and again if it fails."""
+
+from __future__ import annotations
+
+from asyncio import CancelledError, current_task
+from collections.abc import Callable
+from inspect import isawaitable, iscoroutinefunction
+from math import inf
+from typing import Any, Generic, TypedDict, TypeVar, cast
+
+from msgspec import Struct
+
+from fanfold.base import limits
+from fanfold.base.errors import ItemError
+from fanfold.connectors.threads import Threads
+from fanfold.runtime.clock import DeadlinePassed, deadline
+from fanfold.runtime.gates import Gate, gates_of
+from fanfold.runtime.retries import Backoff, retry_after_seconds
+from fanfold.runtime.session import Session
+
+T = TypeVar("T")
+R = TypeVar("R")
+Errors = type[Exception] | tuple[type[Exception], ...]
+
+MOST_PAUSES = 10
+"""How often one item may ask for a pause without using up a retry."""
+
+
+class RetryAfter(Exception):
+    """Raise it to pause every call of the function for that long, and then have this item tried again.
+
+    It takes seconds, or the text of a `Retry-After` header. A pause of over five minutes fails the item instead.
+    """
+
+    def __init__(self, seconds: float | str) -> None:
+        super().__init__(seconds)
+        asked = retry_after_seconds(seconds) if isinstance(seconds, str) else seconds
+        self.seconds = 1.0 if asked is None else asked
+
+    def __str__(self) -> str:
+        return f"asked for a pause of {self.seconds:g} s"
+
+
+class Outcome(Struct, Generic[T, R], frozen=True):
+    """What became of one item."""
+
+    index: int
+    item: T
+    value: R | None
+    """None if it failed."""
+    error: Exception | None
+    """What the last attempt raised, or None if it succeeded."""
+    attempts: int
+    """0 if it was answered from the journal."""
+
+    def result(self) -> R:
+        """Gives the value, or raises the error."""
+        if self.error is not None:
+            raise self.error
+        return cast(R, self.value)
+
+
+class PolicyOptions(TypedDict, total=False):
+    """The fields of `Policy`, as keyword arguments."""
+
+    concurrency: int | None
+    rate: float | None
+    retries: int
+    backoff: float
+    retry_on: Errors
+    timeout: float | None
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    concurrency: int | None = None
+    rate: float | None = None
+    retries: int = 0
+    backoff: float = 0.1
+    retry_on: Errors = Exception
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.concurrency is not None:
+            _require("concurrency", self.concurrency, int, positive=True)
+        _require("retries", self.retries, int, positive=False)
+        _require("backoff", self.backoff, float, positive=False)
+        for name in ("rate", "timeout"):
+            if getattr(self, name) is not None:
+                _require(name, getattr(self, name), float, positive=True)
+        kinds = self.retry_on if isinstance(self.retry_on, tuple) else (self.retry_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise ValueError(f"`retry_on` must be an exception class or a tuple of them, not {self.retry_on!r}")
+
+
+def _require(name: str, value: Any, kind: Any, *, positive: bool) -> None:
+    if not isinstance(value, int | kind) or not 0 <= value < inf or (positive and not value):
+        number, bound = "a whole number" if kind is int else "a number", "above 0" if positive else "of at least 0"
+        raise ValueError(f"`{name}` must be {number} {bound}, not {value!r}")
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def as_item_error(error: Exception, attempts: int = 1) -> ItemError:
+    if not isinstance(error, ItemError):
+        cause, error = error, ItemError(described(error), kind="timeout" if type(error) is TimeoutError else "target")
+        error.__cause__ = cause
+    error.attempts = attempts
+    return error
+
+
+class PythonCaller:
+    """The calls of one function in one session, which share a cap, a rate and a pause."""
+
+    def __init__(self, session: Session, function: Callable[[Any], Any], policy: Policy, *, on_loop: bool) -> None:
+        """Unless `on_loop`, the function blocks, and runs in a thread."""
+        self._session, self._policy, self._function = session, policy, function
+        self._gate = Gate(gates_of(session), policy.concurrency, policy.rate)
+        self._backoff = Backoff(policy.backoff, longest=30)
+        self._threads = Threads()
+        self._start = function if on_loop else self._in_thread
+
+    async def aclose(self) -> None:
+        await self._threads.aclose()
+
+    async def call(self, index: int, item: Any, timeout: float | None = None) -> Outcome[Any, Any]:
+        """`timeout` is a further limit on each attempt. An attempt holds its slot only while it is open."""
+        gate, attempts, pauses = self._gate, 0, 0
+        while True:
+            attempts += 1
+            if not gate.try_enter():
+                await gate.enter()
+            try:
+                untimed = timeout is None and self._policy.timeout is None
+                value = await (self._start(item) if untimed else self._in_time(item, timeout))
+                return Outcome(index, item, value, None, attempts)
+            except (Exception, CancelledError) as raised:
+                error = _own_failure(raised)
+                paused = self._pause_for(error) and pauses < MOST_PAUSES
+            finally:
+                gate.leave()
+            if paused:
+                pauses += 1
+            elif self._may_retry(error, attempts - pauses):
+                await self._session.back_off(self._backoff.delay(attempts - pauses))
+            else:
+                return Outcome(index, item, None, error, attempts)
+
+    async def _in_thread(self, item: Any) -> Any:
+        value = await self._threads.call(self._function, item)
+        return await value if isawaitable(value) else value  # As from `lambda url: client.get(url)`.
+
+    async def _in_time(self, item: Any, timeout: float | None) -> Any:
+        try:
+            async with deadline(self._session.clock, min(filter(None, (timeout, self._policy.timeout)))):
+                return await self._start(item)
+        except DeadlinePassed as passed:
+            raise TimeoutError(passed.message) from None
+
+    def _pause_for(self, error: Exception) -> bool:
+        if not isinstance(error, RetryAfter) or error.seconds > limits.LONGEST_RETRY_AFTER_SECONDS:
+            return False
+        self._gate.pause(error.seconds)
+        return True
+
+    def _may_retry(self, error: Exception, failures: int) -> bool:
+        """An ItemError is our own refusal of the arguments, which another attempt would only repeat."""
+        hopeless = isinstance(error, ItemError | RetryAfter)
+        return failures <= self._policy.retries and isinstance(error, self._policy.retry_on) and not hopeless
+
+
+def _own_failure(raised: Exception | CancelledError) -> Exception:
+    """Raises if it is the item's work that is being cancelled, whatever the function made of that."""
+    if (task := current_task()) and task.cancelling():
+        raise CancelledError from raised
+    if isinstance(raised, Exception):
+        return raised
+    error = RuntimeError("the function waited for something that was cancelled")
+    error.__cause__ = raised
+    return error

@@ -1,0 +1,95 @@
+"""One map at work: a window of calls, with the journal and the progress bar round them if they were asked for."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from functools import partial
+from typing import Any
+
+from fanfold.base import limits
+from fanfold.base.errors import Abort
+from fanfold.connectors.python_calls import Outcome, Policy, PythonCaller, is_async
+from fanfold.progress import Bar
+from fanfold.results import Failure, RunError
+from fanfold.runtime.clock import Clock, Timer
+from fanfold.runtime.ordered import Elements, in_order
+from fanfold.runtime.session import RunOptions, Session
+from fanfold.runtime.tally import Counts
+
+Work = Callable[[int, Any], Awaitable[Outcome[Any, Any]]]
+_REDRAW_SECONDS = 0.2
+
+
+class Fanout:
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        total: int | None,
+        /,
+        *,
+        journal: str | None = None,
+        key: Callable[[Any], object] | None = None,
+        progress: bool = False,
+        **policy: Any,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"the function comes first and the items second, but a {type(function).__name__} is first")
+        if journal is not None and not (journal and isinstance(journal, str)):
+            raise ValueError(f"`journal` must be a name, not {journal!r}")
+        self._function, self._total, self._policy = function, total, Policy(**policy)
+        self._journal, self._key, self._progress = journal, key, progress
+        self.size = self._policy.concurrency or limits.WINDOW
+        self._counts = Counts()
+
+    async def lots(self, items: Elements) -> AsyncGenerator[list[Outcome[Any, Any]]]:
+        try:
+            async with AsyncExitStack() as stack:
+                work, before_giving = await self._prepare(stack)
+                async for lot in await stack.enter_async_context(aclosing(in_order(work, items, self.size))):
+                    before_giving()
+                    yield lot
+        except Abort as abort:
+            raise RunError(Failure((), None, str(abort), "output")) from None
+
+    async def _prepare(self, stack: AsyncExitStack) -> tuple[Work, Callable[[], object]]:
+        """The work for one item, and what must happen before the caller is given outcomes."""
+        session, journal = Session(RunOptions(concurrency=self.size)), None
+        caller = PythonCaller(session, self._function, self._policy, on_loop=is_async(self._function))
+        work: Work = caller.call
+        if self._journal is not None:
+            from fanfold.fanout.recording import Recording
+
+            journal = Recording(self._journal, self._function, self._key, self._counts, session.clock)
+            work = partial(stack.enter_context(journal).call, work)
+        if self._progress:
+            await stack.enter_async_context(self._bar(session.clock))
+        stack.push_async_callback(caller.aclose)
+        return partial(self._counted, work) if journal or self._progress else work, journal.commit if journal else tuple
+
+    async def _counted(self, work: Work, index: int, item: Any) -> Outcome[Any, Any]:
+        counts = self._counts
+        counts.pending += max(index + 1, self._total or 0, counts.read) - counts.read
+        outcome = await work(index, item)
+        counts.pending -= 1
+        counts.succeeded += outcome.error is None
+        counts.failed += outcome.error is not None
+        return outcome
+
+    @asynccontextmanager
+    async def _bar(self, clock: Clock) -> AsyncIterator[None]:
+        bar, counts = Bar(), self._counts
+        timer: Timer
+
+        def draw() -> None:
+            nonlocal timer
+            timer = clock.call_later(_REDRAW_SECONDS, draw)
+            bar.draw(counts.succeeded + counts.failed, counts.failed, self._total)
+
+        bar.pace.note(0)
+        timer = clock.call_later(0, draw)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            bar.finish(counts.succeeded + counts.failed, counts.failed, self._total)

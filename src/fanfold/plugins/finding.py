@@ -1,0 +1,80 @@
+"""Where plug-ins come from: files, modules and functions that the user names, and installed packages."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from traceback import walk_tb
+from types import ModuleType
+from typing import Any
+
+from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.sources import read_source
+from fanfold.base.spans import Source, Span
+from fanfold.connectors.python_calls import described
+from fanfold.plugins.declaring import MARKS
+from fanfold.plugins.plugin import Mark, Plugin
+from fanfold.plugins.registry import Plugins
+
+_DECORATE = "decorate a function with @fanfold.step, @fanfold.function, @fanfold.input or @fanfold.output"
+
+
+def gather(given: Iterable[Any]) -> Plugins:
+    """Each is a Python file, a module, a function, or a mapping of names to functions."""
+    found: list[Plugin] = []
+    with Faults() as faults:
+        for entry in given:
+            with faults.collect():
+                found += plugins_in(entry)
+    return Plugins(found)
+
+
+def plugins_in(given: Any, name: str | None = None) -> list[Plugin]:
+    """A function that is not decorated is a step. `name` is for a function, in place of its own."""
+    if isinstance(given, str | os.PathLike) and name is None:
+        given = _run_file(read_source(given))
+    if isinstance(given, Mapping):
+        return [plugin for key, function in given.items() for plugin in plugins_in(function, key)]
+    if isinstance(given, ModuleType):
+        if found := [plugin for key, value in vars(given).items() for plugin in _marked(value, None, key)]:
+            return found
+        raise fault(f"{getattr(given, '__file__', given.__name__)} declares no plug-in", None, _DECORATE)
+    if not callable(given):
+        raise TypeError(f"a plug-in is a function, a module, a file or a mapping of names to functions, not {given!r}")
+    own = getattr(given, "__name__", type(given).__name__)
+    return list(_marked(given, name, own)) or [Plugin(name or own, given, Mark("step"))]
+
+
+def _marked(value: Any, name: str | None, own_name: str) -> Iterator[Plugin]:
+    marks = getattr(value, "__dict__", {}).get(MARKS, ()) if callable(value) else ()
+    return (Plugin(name or mark.name or own_name, value, mark) for mark in marks)
+
+
+def _run_file(source: Source) -> ModuleType:
+    try:
+        return _module_of(os.path.abspath(source.name), source.text)
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error.msg}" if isinstance(error, SyntaxError) else described(error)
+        raise fault(f"the plug-in file cannot be loaded: {cause}", _line_of(error, source)) from error
+
+
+@cache
+def _module_of(path: str, text: str) -> ModuleType:
+    """It runs once in a process, and can import the modules beside it, as a script can."""
+    module = ModuleType(f"fanfold_plugin_{_module_of.cache_info().misses}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    if os.path.dirname(path) not in sys.path:
+        sys.path.append(os.path.dirname(path))
+    exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _line_of(error: BaseException, source: Source) -> Span:
+    path, lines = os.path.abspath(source.name), source.text.split("\n")
+    numbers = [number for frame, number in walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
+    number = min(numbers[-1] if numbers else getattr(error, "lineno", None) or 1, len(lines))
+    end = sum(len(line) + 1 for line in lines[:number]) - 1
+    return source.span(end - len(lines[number - 1].lstrip()), end)

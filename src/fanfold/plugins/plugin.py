@@ -1,0 +1,119 @@
+"""One plug-in, and the parts of a plan that it becomes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.diagnostics import fault
+from fanfold.base.errors import ItemError
+from fanfold.base.spans import Span
+from fanfold.connectors.python_calls import Policy, PythonCaller, as_item_error, described, is_async
+from fanfold.formats.json import compact_json, copy_plain, parse_json
+from fanfold.plan.build import NULL, call
+from fanfold.plan.nodes import Effect, Expr
+from fanfold.plugins.registry import Role
+from fanfold.plugins.signatures import Compute, Parameter, Signature
+from fanfold.runtime.effects import Call
+from fanfold.runtime.ports import Source
+
+IDEMPOTENCY_KEY = "idempotency_key"
+
+
+class Mark(Struct, frozen=True):
+    """What a decorator says of a function."""
+
+    role: Role
+    name: str | None = None
+    policy: Policy = Policy()
+    repeatable: bool = False
+    endless: bool = False
+
+
+class Use(Struct, frozen=True):
+    """A place in a flow that names a plug-in."""
+
+    name: str
+    span: Span
+    arguments: Any
+    """As they are written."""
+    compute: Compute | None = None
+    """None where arguments can only be literals."""
+
+
+class Plugin:
+    def __init__(self, name: str, function: Callable[..., Any], mark: Mark) -> None:
+        self.name, self.function, self.role, self._mark = name, function, mark.role, mark
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.name, self.function)
+
+    @property
+    def endless(self) -> bool:
+        return self._mark.endless
+
+    def request(
+        self, use: Use, body: Callable[[Parameter], Expr] | None = None, supplied: Mapping[str, Expr] | None = None
+    ) -> Expr:
+        """Gives the arguments by name, which is also what a mock gets. Raises FlowError if they do not fit."""
+        subject, given = self.signature.subject, {IDEMPOTENCY_KEY: NULL, **(supplied or {})}
+        if body is not None and subject is not None and subject.name not in given:
+            given[subject.name] = body(subject)
+        elif self.role == "output":
+            raise fault(f"the output `{self.name}` needs a first parameter for its list of bodies", use.span)
+        return call(copy_plain, self.signature.lower(use.arguments, use.span, use.compute, given), span=use.span)
+
+    def effect(self, slot: str | None, use: Use, request: Expr, timeout: float | None = None) -> Effect:
+        """Its result is JSON, or `bytes`."""
+
+        async def perform(effect: Call, arguments: dict[str, Any]) -> Any:
+            if arguments.get(IDEMPOTENCY_KEY, "") is None:
+                arguments = {**arguments, IDEMPOTENCY_KEY: effect.idempotency_key}
+            outcome = await self._caller(effect).call(0, arguments, timeout)
+            if outcome.error is not None:
+                raise as_item_error(outcome.error, outcome.attempts)
+            return None if slot is None else self.as_data(outcome.value)
+
+        perform.__name__ = perform.__qualname__ = self.name
+        return Effect(slot, perform, request, use.name, use.span)
+
+    def _caller(self, effect: Call) -> PythonCaller:
+        session, policy = effect.session, self._mark.policy
+        return session.resource(
+            self, lambda: PythonCaller(session, self.signature.call, policy, on_loop=is_async(self.function))
+        )
+
+    def source(self, request: Expr, accept: Callable[[Any], Any]) -> Expr:
+        """`accept` makes a record a body of the dialect."""
+        from fanfold.connectors.python_source import PythonSource
+
+        def open_source(arguments: dict[str, Any]) -> Source:
+            start, mark = partial(self.signature.call, arguments), self._mark
+            return PythonSource(self.name, start, lambda x: accept(self.as_data(x)), mark.repeatable, mark.endless)
+
+        return call(open_source, request)
+
+    def for_expressions(self) -> Callable[..., Any]:
+        def evaluate(*arguments: Any, **named: Any) -> Any:
+            try:
+                return self.as_data(self.signature.call_as_written(*arguments, **named))
+            except ItemError:
+                raise
+            except Exception as error:
+                raise ItemError(f"`{self.name}` raised {described(error)}") from error
+
+        evaluate.__dict__.update(__signature__=self.signature.declared)
+        return evaluate
+
+    def as_data(self, result: Any) -> Any:
+        """A result as the journal would give it back, which the function can no longer change."""
+        if result is None or type(result) in (str, int, bool, bytes):
+            return result
+        try:
+            return parse_json(compact_json(result))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ItemError(f"the result of `{self.name}` must be JSON: {error}") from None
