@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.base.secrets import mask
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.gates import gates_of
 from fanfold.runtime.session import Session
@@ -19,7 +20,7 @@ class Service:
     """Runs the calls to one service, to which `--concurrency` and `--rate` apply."""
 
     def __init__(self, session: Session, name: str, most_open: int | None = None) -> None:
-        self._gates, self._name, self._threads = gates_of(session), name, Threads()
+        self._gates, self._name, self._threads = gates_of(session), mask(name), Threads()
         self._slots = asyncio.Semaphore(most_open or self._gates.cap)
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -59,8 +59,9 @@ class Stored(Struct, frozen=True):
     @classmethod
     def of(cls, details: dict[str, Any]) -> Stored:
         moment = next(filter(None, map(details.get, ("LastModified", "mtime", "created"))), 0)
-        version = next(filter(None, map(details.get, ("ETag", "generation", "etag"))), moment)
-        return cls(details["size"], str(version), moment if isinstance(moment, int | float) else moment.timestamp())
+        modified = moment if isinstance(moment, int | float) else moment.timestamp()
+        version = next(filter(None, map(details.get, ("ETag", "generation", "etag"))), modified)
+        return cls(details["size"], str(version), modified)
 
 
 @cache
@@ -177,7 +178,9 @@ def _as_os_errors() -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise FileNotFoundError(f"it was not found ({error})") from None
-    except OSError:
+    except OSError as error:
+        if error.errno == errno.EIO and "(Invalid" in str(error):  # s3fs knows only some of S3's refusals.
+            error.errno = errno.EINVAL
         raise
     except Exception as error:
         number = errno.EINVAL if isinstance(error, ValueError) else errno.EIO

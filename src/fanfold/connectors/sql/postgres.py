@@ -6,9 +6,11 @@ Values are bound as text of no type, so the server reads each as the type that i
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from typing import Any
 
 import psycopg
@@ -25,6 +27,10 @@ _BYTEA = psycopg.postgres.types["bytea"].oid
 _NOT_READ_AS_TEXT = {"bool", "int2", "int4", "int8", "float4", "float8", "bytea", "timestamp", "timestamptz"}
 _FAULTS_OF_ANY_ROW = ("08", "25", "28", "3D", "3F", "40", "42501", "53", "55P03", "57", "58")
 """How the SQLSTATEs start that tell of the connection, rights, a deadlock, a lock or the server's own trouble."""
+_PLAIN_INSERT = (
+    r"(?i)(INSERT INTO [^$()]+\([^$()]+\) VALUES )\(([$\d, ]+)\)(\s+ON CONFLICT\s*(?:\([\w, ]+\))?\s*DO NOTHING)?[\s;]*"
+)
+_VALUES_IN_AN_INSERT = 250
 
 Binder = Callable[[Any], str | None]
 
@@ -57,7 +63,13 @@ class Postgres(Connection):
         return self._connection.execute(text, self._bound(text, [values])[0] if values else None)
 
     def _execute_many(self, text: str, rows: Sequence[Values]) -> None:
-        self._connection.cursor().executemany(text, self._bound(text, rows))
+        bound, cursor = self._bound(text, rows), self._connection.cursor()
+        size, many = _for_many_rows(text)
+        whole = len(bound) - len(bound) % size
+        if whole:
+            cursor.executemany(many, [[*chain.from_iterable(bound[at : at + size])] for at in range(0, whole, size)])
+        if whole < len(bound):
+            cursor.executemany(text, bound[whole:])
 
     def _pages(self, text: str, values: Values) -> Iterator[Rows]:
         cursor, size = self._connection.cursor(), PAGE_ROWS if psycopg.capabilities.has_stream_chunked() else 1
@@ -93,6 +105,23 @@ class Postgres(Connection):
         said = filter(None, (error.diag.message_primary or _one_line(error), error.diag.message_detail))
         general = self._connection.broken or (error.sqlstate or "").startswith(_FAULTS_OF_ANY_ROW)
         return ItemError(f"PostgreSQL: {'. '.join(said)}", kind="target" if general else "output")
+
+
+@cache
+def _for_many_rows(text: str) -> tuple[int, str]:
+    """A number of rows, and a statement that does for them all what this does for one. It costs half as much."""
+    match = re.fullmatch(_PLAIN_INSERT, text)
+    width = text.count("$")
+    if match is None or match[2] != _placeholders(0, width):
+        return 1, text
+    size = max(1, _VALUES_IN_AN_INSERT // width)
+    return size, match[1] + ", ".join(f"({_placeholders(row * width, width)})" for row in range(size)) + (
+        match[3] or ""
+    )
+
+
+def _placeholders(after: int, count: int) -> str:
+    return ", ".join(f"${after + number + 1}" for number in range(count))
 
 
 def _connect(dsn: str) -> psycopg.Connection[Any]:
