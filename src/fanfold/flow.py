@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Mapping
-from contextlib import aclosing
-from typing import Any, Self
+from contextlib import aclosing, closing
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Self
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.compiler.program import CompiledEntry, Compiler
@@ -18,6 +19,9 @@ from fanfold.runtime.places import RECORD
 from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.task import Task
+
+if TYPE_CHECKING:
+    from fanfold.runtime.ordered import Elements
 
 Metadata = Mapping[str, Any] | None
 
@@ -65,8 +69,9 @@ class Flow:
         if self._program.needs_loop:
             from fanfold.background import iterate
 
-            for messages in iterate(self._stream(bodies, metadata)):
-                yield from messages
+            with closing(iterate(lambda lots: self._stream(lots, metadata), bodies, self._options.window)) as records:
+                for messages in records:
+                    yield from messages
             return
         session = self._session(None)
         for position, body in enumerate(bodies):
@@ -77,8 +82,8 @@ class Flow:
         self, bodies: Iterable[Any] | AsyncIterable[Any], metadata: Metadata = None
     ) -> AsyncGenerator[Message]:
         async with aclosing(self._stream(bodies, metadata)) as lots:
-            async for messages in lots:
-                for message in messages:
+            async for lot in lots:
+                for message in chain.from_iterable(lot):
                     yield message
 
     def close(self) -> None:
@@ -132,16 +137,15 @@ class Flow:
             raise RunError(Failure.of(task.error), failures)
         return Result([Message(item, self.plan.bodies) for item in items or task.reply or ()], failures)
 
-    async def _stream(
-        self, bodies: Iterable[Any] | AsyncIterable[Any], metadata: Metadata
-    ) -> AsyncGenerator[list[Message]]:
+    async def _stream(self, bodies: Elements, metadata: Metadata) -> AsyncGenerator[list[list[Message]]]:
+        """The messages of each record, a few records at a time."""
         from fanfold.runtime.ordered import in_order
 
         session = self._loop_session()
         lots = in_order(lambda at, body: self._messages(session, at, body, metadata), bodies, self._options.window)
         try:
             async for lot in lots:
-                yield [message for messages in lot for message in messages]
+                yield lot
             await session.finish()
         finally:
             await lots.aclose()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 from fanfold import dialects
@@ -13,8 +14,12 @@ from fanfold.compiler.program import Compiler
 from fanfold.dialects.options import LoadOptions
 from fanfold.flow import Flow
 from fanfold.plan.flow import Plan
+from fanfold.plugins.registry import Plugins
 from fanfold.runtime.clock import Clock
 from fanfold.runtime.session import RunOptions
+
+Actions = str | os.PathLike[str] | ModuleType | Callable[..., Any] | Mapping[str, Callable[..., Any]]
+"""A folder of Tracecat templates, or plug-ins: a `.py` file, a module, a function, or functions by name."""
 
 
 def load_options(source: Source, **options: Any) -> LoadOptions:
@@ -25,6 +30,14 @@ def load_options(source: Source, **options: Any) -> LoadOptions:
 def plan_of(source: Source, **options: Any) -> Plan:
     """Takes the fields of `LoadOptions`."""
     return dialects.lower(source, load_options(source, **options))
+
+
+def plugins_of(given: Sequence[Actions]) -> Plugins:
+    if not given:
+        return Plugins()
+    from fanfold.plugins.finding import gather
+
+    return gather(given)
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Flow:
@@ -38,7 +51,7 @@ def loads(text: str, **options: Any) -> Flow:
 def _load(
     source: Source,
     *,
-    actions: str | os.PathLike[str] | None = None,
+    actions: Actions | Sequence[Actions] | None = None,
     secrets: Mapping[str, Mapping[str, str]] | None = None,
     variables: Mapping[str, Any] | None = None,
     mocks: Mapping[str, Any] | None = None,
@@ -47,12 +60,15 @@ def _load(
     rate: float | None = None,
     pass_failed: bool = False,
 ) -> Flow:
+    given: list[Any] = list(actions) if isinstance(actions, list | tuple) else [actions] if actions else []
+    folders = [path for path in given if isinstance(path, str | os.PathLike) and not os.fspath(path).endswith(".py")]
     plan = plan_of(
         source,
         input_replaced=True,
         output_replaced=True,
         pass_failed=pass_failed,
-        action_folders=(os.fspath(actions),) if actions else (),
+        action_folders=tuple(map(os.fspath, folders)),
+        plugins=plugins_of([entry for entry in given if entry not in folders]),
         secrets=secrets or {},
         variables=variables or {},
     )

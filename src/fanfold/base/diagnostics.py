@@ -17,6 +17,9 @@ class Diagnostic(Struct, frozen=True):
     message: str
     span: Span | None = None
     cure: str | None = None
+    unknown: tuple[str, str] | None = None
+    """The kind and name of what was not found."""
+    note: str | None = None
 
     def __str__(self) -> str:
         lines = [f"{self.span}: {self.message}", excerpt(self.span)] if self.span else [self.message]
@@ -24,6 +27,8 @@ class Diagnostic(Struct, frozen=True):
             lines.append("  help: this line has a no-break space (U+00A0), which looks like a space but is not one")
         if self.cure:
             lines.append(f"  help: {self.cure}")
+        if self.note:
+            lines.append(f"  note: {self.note}")
         return mask("\n".join(lines))
 
 
@@ -43,7 +48,7 @@ def fault(message: str, span: Span | None, cure: str | None = None) -> FlowError
 
 
 def unknown(kind: str, name: str, known: Iterable[str], span: Span | None, cure: str | None = None) -> FlowError:
-    return fault(f"unknown {kind} `{name}`", span, suggestion(name, known) or cure)
+    return FlowError(Diagnostic(f"unknown {kind} `{name}`", span, suggestion(name, known) or cure, (kind, str(name))))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:

@@ -16,6 +16,14 @@ actions_option = click.option(
     multiple=True,
     help="A folder of Tracecat action templates and child workflows.",
 )
+plugin_option = click.option(
+    "--plugin",
+    "plugin_files",
+    metavar="FILE.py",
+    type=click.Path(),
+    multiple=True,
+    help="A Python file of your own steps, functions, inputs and outputs.",
+)
 _secrets = click.option("--secrets", "secrets_file", type=click.Path(), help="A YAML or JSON file of Tracecat SECRETS.")
 _variables = click.option("--vars", "variables_file", type=click.Path(), help="A YAML or JSON file of Tracecat VARS.")
 
@@ -32,7 +40,7 @@ _encoding = click.option("--encoding", metavar="NAME", help="The input's encodin
 
 
 def loading_options(command: Command) -> Command:
-    return actions_option(_secrets(_variables(command)))
+    return plugin_option(actions_option(_secrets(_variables(command))))
 
 
 def input_options(command: Command) -> Command:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from importlib import import_module
+
+from msgspec.structs import replace
 
 from fanfold.base.diagnostics import FlowError, fault, suggestion
 from fanfold.base.located_yaml import read_yaml
@@ -21,6 +24,19 @@ _VARIABLE = re.compile(r"\$\{\w")
 
 
 def lower(source: Source, options: LoadOptions) -> Plan:
+    return with_installed_plugins(lambda options: _lower(source, options), options)
+
+
+def with_installed_plugins(lower: Callable[[LoadOptions], Plan], options: LoadOptions) -> Plan:
+    try:
+        return lower(options)
+    except FlowError as error:
+        from fanfold.plugins.unknown import lower_with_installed
+
+        return lower_with_installed(lambda plugins: lower(replace(options, plugins=plugins)), options.plugins, error)
+
+
+def _lower(source: Source, options: LoadOptions) -> Plan:
     try:
         plan: Plan = import_module(f"{__name__}.{recognise(source)}").lower(source, options)
     except RecursionError:

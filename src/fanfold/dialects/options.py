@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from fanfold.plan.nodes import Expr
+from fanfold.plugins.registry import Plugins
 
 
 class LoadOptions(Struct, frozen=True, kw_only=True):
@@ -25,5 +26,6 @@ class LoadOptions(Struct, frozen=True, kw_only=True):
     serve: bool = False
     """`--listen` was given."""
     action_folders: tuple[str, ...] = ()
+    plugins: Plugins = field(default_factory=Plugins)
     secrets: Mapping[str, Mapping[str, str]] = {}
     variables: Mapping[str, Any] = {}

@@ -24,7 +24,7 @@ from fanfold.journal import codec, folder
 from fanfold.journal.database import Database, Lock
 from fanfold.journal.outputs import check_output, finish_rename, mark_file
 from fanfold.journal.recorder import JournalRecorder
-from fanfold.journal.state import FileMark, RunState, StoredStep
+from fanfold.journal.state import MAP, FileMark, RunState, StoredStep
 from fanfold.runtime.engine import Engine
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts
@@ -142,6 +142,9 @@ def reopened(path: str) -> Iterator[tuple[Database, Lock, RunState]]:
         undo.callback(lock.release)
         database = undo.enter_context(Database(path))
         state = database.read_state()
+        if state.dialect == MAP:
+            cure = f"{state.unresumable}, which skips finished items and retries failed ones"
+            raise UsageError(f"run {state.id} is a call of fanfold.map; {cure}")
         finish_rename(state)
         if os.path.isdir(state.folder):
             os.chdir(state.folder)

@@ -11,7 +11,7 @@ from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
 from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
-from fanfold.loading import plan_of
+from fanfold.loading import plan_of, plugins_of
 from fanfold.plan.flow import Plan
 from fanfold.runtime.session import RunOptions
 
@@ -28,6 +28,7 @@ class Request(Struct, frozen=True, kw_only=True):
     output: str | None = None
     workflow: str | None = None
     action_folders: tuple[str, ...] = ()
+    plugin_files: tuple[str, ...] = ()
     secrets_file: str | None = None
     variables_file: str | None = None
     idempotency_keys: bool = True
@@ -46,6 +47,7 @@ class Request(Struct, frozen=True, kw_only=True):
             pass_failed=self.options.pass_failed,
             serve=self.options.listen is not None,
             action_folders=self.action_folders,
+            plugins=plugins_of(self.plugin_files),
             secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
             variables=_read_map(self.variables_file, dict[str, Any]) if self.variables_file else {},
         )

@@ -9,6 +9,9 @@ from msgspec import Struct, field
 from fanfold.runtime.ports import Progress
 from fanfold.runtime.tally import Counts, Status
 
+MAP = "map"
+"""The dialect of a run of `fanfold.map`, whose flow is its journal's name."""
+
 
 class FileMark(Struct, frozen=True):
     """Enough of an input file to tell that it has changed."""

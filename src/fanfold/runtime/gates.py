@@ -90,10 +90,13 @@ class _Pace(RateLimiter):
 class Gate:
     """Admits calls to one service, first come first served. Whoever entered must leave."""
 
-    def __init__(self, gates: Gates) -> None:
+    def __init__(self, gates: Gates, cap: int | None = None, rate: float | None = None) -> None:
+        """A cap or a rate of its own holds beside the run's."""
         self.open = 0
         self._gates, self._session = gates, gates.session
-        rate = gates.session.options.rate
+        options = gates.session.options
+        self._cap = cap and min(cap, options.concurrency or cap)
+        rate = min(filter(None, (rate, options.rate)), default=None)
         self._pace = _Pace(rate) if rate else None
         self._paused_until: float | None = None
         self._waiting: deque[tuple[Future[None], RateLimiter | None]] = deque()
@@ -157,7 +160,7 @@ class Gate:
 
     def _take_slot(self, limiter: RateLimiter | None) -> bool:
         gates = self._gates
-        if self.open >= gates.cap or gates.open >= gates.most_open:
+        if self.open >= (self._cap or gates.cap) or gates.open >= gates.most_open:
             return False
         if (self._paused_until is not None or self._pace or limiter) and not self._take_turn(limiter):
             return False
@@ -179,7 +182,7 @@ class Gate:
         return max([self._paused_until or _LONG_AGO, *turns])
 
     def _wait_for_change(self, limiter: RateLimiter | None) -> None:
-        if self.open >= self._gates.cap:
+        if self.open >= (self._cap or self._gates.cap):
             return
         if self._gates.open >= self._gates.most_open:
             self._gates.starved[self] = None

@@ -51,7 +51,7 @@ class Finding(Struct, frozen=True):
             "line": span and span.line,
             "column": span and span.column,
             "message": mask(found.message),
-            "help": found.cure and mask(found.cure),
+            "help": mask("; ".join(filter(None, (found.cure, found.note)))) or None,
             "excerpt": span and mask(span.source.text.split("\n")[span.line - 1]),
         }
 

@@ -21,12 +21,14 @@ from fanfold.base.spans import Span, Text
 from fanfold.dialects.helix import exchange
 from fanfold.dialects.helix.exchange import DEPTH, DROPPED, MEDIA_TYPE, OTHER_PROPERTIES, UNIT, property_slot
 from fanfold.dialects.helix.fields import Described
+from fanfold.dialects.options import LoadOptions
 from fanfold.languages import starlang
 from fanfold.plan.build import NULL, call, not_, temporary
 from fanfold.plan.flow import Entry, Routine, StepInfo
 from fanfold.plan.nodes import BODY, METADATA, Const, DictOf, Expr, If, Invoke, Set, Slot, Steps
 from fanfold.plan.nodes import Step as PlanStep
 from fanfold.plan.walk import slots_read, slots_set
+from fanfold.plugins.registry import Plugins
 
 STEPS = Catalog("step")
 """The option `shorthand` names the field that a bare value stands for."""
@@ -53,8 +55,8 @@ class Usage(Struct):
 
 
 class Lowering:
-    def __init__(self, usage: Usage, environment: Mapping[str, str], faults: Faults) -> None:
-        self.usage, self.environment, self.faults = usage, environment, faults
+    def __init__(self, usage: Usage, options: LoadOptions, faults: Faults) -> None:
+        self.usage, self.environment, self.plugins, self.faults = usage, options.environment, options.plugins, faults
         self.served: tuple[str, ...] = ()
         """The names of the file's `direct://` triggers."""
         self.outline: list[StepInfo] = []
@@ -141,7 +143,7 @@ class Lowering:
 
     def run_step(self, written: Any, span: Span, position: int) -> None:
         with self.faults.collect():
-            kind, step = _read_step(written, span)
+            kind, step = _read_step(written, span, self.plugins)
             with self.part(f"{kind}[{position}]", kind, span):
                 step.lower(self)
 
@@ -175,7 +177,10 @@ class Lowering:
         """A fault is noted and the step goes on, so that those of its other fields and inner steps are found too."""
         script = starlang.Script(NULL)
         with self.faults.collect():
-            script = lower(starlang.Environment(self.property, self._all_properties(), body_may_stream=self.lazy))
+            functions = self.plugins.functions
+            script = lower(
+                starlang.Environment(self.property, self._all_properties(), functions, body_may_stream=self.lazy)
+            )
         if OTHER_PROPERTIES in slots_read([script.value]):
             self.properties()
         if script.collects_body:
@@ -257,7 +262,7 @@ class Lowering:
         return slot in slots_set(self._steps)
 
 
-def _read_step(written: Any, span: Span) -> tuple[str, Step]:
+def _read_step(written: Any, span: Span, plugins: Plugins) -> tuple[str, Step]:
     if not isinstance(written, Map) or len(written) != 1:
         several = isinstance(written, Map) and len(written) > 1
         cure = "indent a step's options under its name" if several else "such as `- log: hello`"
@@ -265,6 +270,10 @@ def _read_step(written: Any, span: Span) -> tuple[str, Step]:
     ((kind, options),) = written.items()
     if isinstance(options, Step):  # The Python builder makes its own.
         return kind, options
+    if plugin := plugins.find("step", kind):
+        from fanfold.dialects.helix.plugins import PluginStep
+
+        return str(kind), PluginStep(plugin=plugin, arguments=options)
     declared, span = STEPS.find(kind, span_of(kind, span)), written.spans[kind]
     if (field := declared.options.get("shorthand")) and not isinstance(options, Map) and options is not None:
         options = located_map({Text.at(field, span): options}, span)

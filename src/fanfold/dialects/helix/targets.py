@@ -58,7 +58,7 @@ class Target(Step, frozen=True, kw_only=True):
 
     def lower(self, at: Lowering) -> None:
         uri = Uri.parse(self.uri, self.span("uri"))
-        destination = uri.options(TARGETS, Destination)
+        destination = _destination_of(at, uri)
         for key in () if isinstance(destination, Http) else _HTTP_OPTIONS:
             if key in self.written:
                 at.faults.add(fault(f"`{key}` is only for http:// and https:// targets", self.span(key)))
@@ -96,6 +96,14 @@ class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
     def transaction(self, at: Lowering, uri: Uri) -> str | None:
         """See `runtime.units.enqueue`. If there is one, `send` gets one part: the list of every send's parts."""
         return None
+
+
+def _destination_of(at: Lowering, uri: Uri) -> Destination:
+    if plugin := at.plugins.find("output", uri.scheme):
+        from fanfold.dialects.helix.plugins import PluginTarget
+
+        return PluginTarget.at(uri, plugin)
+    return uri.options(TARGETS, Destination)
 
 
 @TARGETS("direct")

@@ -67,7 +67,7 @@ def lower_until_settled(lower_entries: Callable[[Lowering], list[Entry]], option
     while known != usage.size():
         known = usage.size()
         with Faults() as faults:
-            at = Lowering(usage, options.environment, faults)
+            at = Lowering(usage, options, faults)
             entries = lower_entries(at)
         routines = (*at.routines, commit_routine(at))
     shown = options.input_replaced and not at.writes_results
@@ -112,6 +112,10 @@ def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trig
     at.lazy = True
     with at.faults.collect():
         if (uri := workflow.uri()) is not None:
+            if plugin := at.plugins.find("input", uri.scheme):
+                from fanfold.dialects.helix.plugins import plugin_source
+
+                return Direct(), plugin_source(at, plugin, uri), None
             trigger = trigger_of(uri)
             make = trigger.source(at, uri)
             if make is None:

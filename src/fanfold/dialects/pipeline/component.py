@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,11 +16,14 @@ from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.pipeline.fields import declare_connectors, ignored_fields
+from fanfold.dialects.pipeline.fields import PROCESSORS, declare_connectors, ignored_fields
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
 from fanfold.plan.nodes import Expr
+
+if TYPE_CHECKING:
+    from fanfold.plugins.plugin import Plugin
 
 T = TypeVar("T")
 
@@ -30,7 +33,12 @@ class Lowering:
 
     def __init__(self, options: LoadOptions, variables: Variables) -> None:
         self.options, self.variables = options, variables
-        self.bloblang = Bloblang(evaluate=options.evaluate, folder=options.folder, environment=options.environment)
+        self.bloblang = Bloblang(
+            evaluate=options.evaluate,
+            folder=options.folder,
+            environment=options.environment,
+            functions=options.plugins.functions,
+        )
         self.resources: dict[Catalog, dict[str, Map]] = {}
         self.outline: list[StepInfo] = []
         self.warnings: dict[str, None] = {}
@@ -50,6 +58,16 @@ class Lowering:
         """How messages come: from a `finite`, `endless` or `unrepeated` input, or in `requests` whose callers wait."""
         self._labels: dict[str, Span] = {}
         self._uses: Counter[str] = Counter()
+
+    def plugin(self, catalog: Catalog, kind: str) -> Plugin | None:
+        return self.options.plugins.find("step" if catalog is PROCESSORS else catalog.kind, kind)
+
+    def find(self, catalog: Catalog, kind: str, span: Span) -> Declaration:
+        if plugin := self.plugin(catalog, kind):
+            from fanfold.dialects.pipeline.plugins import declaration_of
+
+            return declaration_of(plugin)
+        return catalog.find(kind, span)
 
     def warn(self, message: str, span: Span) -> None:
         self.warnings[f"{span}: {message}"] = None
@@ -109,8 +127,8 @@ class Component(Struct, frozen=True):
         span = span_of(written, self.span)
         if not isinstance(written, Map):
             raise fault(f"expected a map with the name of one {catalog.kind} as its key", span)
-        kind = _kind_of(catalog, written, ("label", *beside))
-        declaration, label = catalog.find(kind, span_of(kind, span)), self._label(written)
+        kind = _kind_of(catalog, written, ("label", *beside), self.flow)
+        declaration, label = self.flow.find(catalog, kind, span_of(kind, span)), self._label(written)
         name = self.flow.unique_name(label or path)
         self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None))
         found = {"declaration": declaration, "body": written[kind], "processors": written.get("processors")}
@@ -178,16 +196,19 @@ def resource_section(catalog: Catalog) -> str:
     return f"{catalog.kind.replace(' ', '_')}_resources"
 
 
-def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...]) -> str:
+def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: Lowering) -> str:
+    def is_known(kind: str) -> bool:
+        return kind in catalog or flow.plugin(catalog, kind) is not None
+
     kinds = [key for key in written if key not in others]
     if not kinds:
         raise fault(f"no {catalog.kind} is named here", written.span)
-    declare_connectors(lambda: not all(kind in catalog for kind in kinds))
+    declare_connectors(lambda: not all(map(is_known, kinds)))
     if len(kinds) > 1:
-        kinds.sort(key=lambda key: key not in catalog)
+        kinds.sort(key=lambda key: not is_known(key))
         first, second = kinds[:2]
-        cure = "give each an entry of its own" if second in catalog else f"if it is a field of `{first}`, indent it"
-        catalog.find(first, span_of(first, written.span))
+        cure = "give each an entry of its own" if is_known(second) else f"if it is a field of `{first}`, indent it"
+        flow.find(catalog, first, span_of(first, written.span))
         raise fault(f"`{second}` cannot stand beside `{first}`", span_of(second, written.span), cure)
     return kinds[0]
 

@@ -34,7 +34,7 @@ class Contexts(Struct, kw_only=True):
 
     @property
     def templates(self) -> Templates:
-        return Templates(self)
+        return Templates(self, self.host.plugins.functions)
 
     def masked(self, value: Expr) -> Expr:
         return masked(value, self.secrets)

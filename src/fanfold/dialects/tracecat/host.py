@@ -32,7 +32,7 @@ class Hidden:
 
 class Host:
     def __init__(self, options: LoadOptions) -> None:
-        self._options = options
+        self._options, self.plugins = options, options.plugins
         self.missing: dict[str, str] = {}
         """For each required secret that nobody gave, a message that says how to give it."""
         self.warnings: dict[str, None] = {}

@@ -25,9 +25,7 @@ from fanfold.plan.walk import walk
 
 _ONLY_IN_WORKFLOWS = (SCATTER, GATHER, LOOP_START, LOOP_END, EXECUTE)
 _GRAPH_FIELDS = ("depends_on", "run_if", "for_each")
-_UNKNOWN_CURE = (
-    "if it is an action template, name its folder with --actions; Tracecat's other actions are not supported"
-)
+_UNKNOWN_CURE = "if it is an action template, name its folder with --actions; Tracecat's other actions are not built in"
 
 LowerWorkflow = Callable[[Workflow, "Library", str | None], Steps]
 
@@ -39,6 +37,8 @@ class Library:
         self.routines: dict[str, Routine] = {}
         self.around_record: Callable[[Steps], Steps] | None = None
         """Set by an action that must know how the whole record ends."""
+        self.after_scatter: dict[str, Steps] = {}
+        """What an action, by its ref, needs done after each scatter beside it, which is where a retry picks up."""
         self._folders, self._lower_workflow = Folders(options.action_folders), lower_workflow
         self._secrets: dict[str, list[str]] = {}
         self._open_templates: list[str] = []
@@ -46,6 +46,10 @@ class Library:
 
     def lower(self, site: Site, for_each: ForEach | None = None) -> Lowered:
         name = str(site.step.action)
+        if plugin := self.host.plugins.find("step", name):
+            from fanfold.dialects.tracecat.actions.plugins import lower_plugin
+
+            return repeated(lower_plugin(plugin, site), for_each)
         if declared := built_in(name):
             return declared.lower_for(Arguments(declared, site), for_each)
         if file := self._folders.template(name):

@@ -52,10 +52,23 @@ def lower_function(invocation: Invocation, context: Context) -> Term:
 
 
 def _lower_plugin(invocation: Invocation, context: Context) -> Term:
-    if invocation.named:
-        raise fault(f"`{invocation.name}` takes its arguments by position", invocation.span)
-    arguments = [present(context.term(argument)) for argument in invocation.positional]
-    return Term(call(context.host.functions[invocation.name], *arguments, span=invocation.span), computed=True)
+    from inspect import signature
+
+    target, names = context.host.functions[invocation.name], tuple(invocation.named)
+    try:
+        signature(target).bind(*invocation.positional, **invocation.named)
+    except TypeError as error:
+        cure = f"it is called as {invocation.name}({', '.join(signature(target).parameters)})"
+        raise fault(f"`{invocation.name}`: {error}", invocation.span, cure) from None
+    arguments = [present(context.term(argument)) for argument in (*invocation.positional, *invocation.named.values())]
+    if names:
+        target, arguments = _call_by_name, [Const(target), Const(names), *arguments]
+    return Term(call(target, *arguments, span=invocation.span), computed=True)
+
+
+def _call_by_name(target: Any, names: tuple[str, ...], *arguments: Any) -> Any:
+    """The last arguments have these names."""
+    return target(*arguments[: -len(names)], **dict(zip(names, arguments[-len(names) :], strict=True)))
 
 
 def lower_method(subject: Term | Syntax, invocation: Invocation, context: Context) -> Term:

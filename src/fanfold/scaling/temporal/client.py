@@ -219,6 +219,7 @@ def _for_workers(request: Request, retries: bool) -> Request:
         data=None,
         output=request.output and "-",
         action_folders=tuple(map(os.path.abspath, request.action_folders)),
+        plugin_files=tuple(map(os.path.abspath, request.plugin_files)),
         secrets_file=request.secrets_file and os.path.abspath(request.secrets_file),
         variables_file=request.variables_file and os.path.abspath(request.variables_file),
     )

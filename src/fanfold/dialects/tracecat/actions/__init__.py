@@ -18,7 +18,6 @@ def all_actions() -> Catalog:
 
 
 def built_in(name: str) -> type[Action] | None:
-    """Also any that a plug-in has declared in the catalog."""
     for topic in _TOPICS:
         if name.startswith("core.") and name not in ACTIONS:
             import_module(f"{__name__}.{topic}")
