@@ -35,14 +35,14 @@ class _Shortener:
         if isinstance(value, dict):
             return self._entries(value, depth)
         if isinstance(value, list):
-            kept = []
+            kept: list[Any] = []
             while len(kept) < len(value) and self._has_room(len(kept), depth):
                 kept.append(self.shorten(value[len(kept)], depth + 1))
             return kept + [_more(len(value) - len(kept))] * (len(kept) < len(value))
         return _text(value) if isinstance(value, str | bytes | BaseException) else value
 
     def _entries(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
-        kept = {}
+        kept: dict[str, Any] = {}
         for shown, (key, entry) in enumerate(value.items()):
             if not self._has_room(shown, depth):
                 return kept | {"…": _more(len(value) - shown)}

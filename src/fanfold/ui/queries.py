@@ -11,9 +11,11 @@ from msgspec.structs import asdict
 from fanfold import runs
 from fanfold.base.errors import UsageError
 from fanfold.base.secrets import mask
+from fanfold.base.spans import Source
 from fanfold.journal.database import Database
 from fanfold.journal.folder import find_run
 from fanfold.journal.state import RunState, StoredStep
+from fanfold.plan.flow import StepInfo
 from fanfold.tools.explaining import edges_of
 from fanfold.ui.previews import as_block, as_line
 
@@ -67,7 +69,8 @@ def _graph(database: Database, state: RunState, failures: dict[str, int]) -> Ans
         }
         for step in outline
     ]
-    return {"steps": steps, "edges": list(edges_of(outline))}
+    shapes = [StepInfo(step.name, step.kind, Source(step.file, "").span(), step.parent, step.after) for step in outline]
+    return {"steps": steps, "edges": list(edges_of(shapes))}
 
 
 def _causes(database: Database) -> list[Answer]:
@@ -101,7 +104,7 @@ def describe_failure(run: str, number: int) -> Answer:
         "LEFT JOIN contexts ON contexts.id = context WHERE failures.id = ?"
     )
     with Database(find_run(run)) as database:
-        stored, slots, unit, path, text = next(database.rows(query, number), (None,) * 5)
+        stored, slots, unit, path, text = next(database.rows(query, number), (None, None, None, "", ""))
         details, context = _details(database, stored), database.decode(slots, masked=True) if slots else {}
     return details | {
         "item": as_block(details["item"]),

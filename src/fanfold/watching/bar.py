@@ -17,6 +17,7 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from rich.console import Console
 
+TICK_SECONDS = 1
 _RATE_OVER_SECONDS = 15
 _NARROWEST_BAR, _WIDEST_BAR = 8, 30
 _ERASE_LINE = "\r\x1b[K"
@@ -84,7 +85,7 @@ def every_second(tick: Callable[[], None]) -> Iterator[None]:
     over = Event()
 
     def keep_ticking() -> None:
-        while not over.wait(1):
+        while not over.wait(TICK_SECONDS):
             with _turn:
                 if not over.is_set():
                     tick()

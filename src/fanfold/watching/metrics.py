@@ -59,7 +59,7 @@ class Metrics:
 
 
 def _timed(perform: Perform, registry: CollectorRegistry) -> Perform:
-    help = "How long each attempt at a call took, with its wait for a turn."
+    help = "How long each call took, with its wait for a turn."
     histogram = Histogram("fanfold_call_seconds", help, ["step", "outcome"], registry=registry, buckets=_BUCKETS)
     series = cache(histogram.labels)
 

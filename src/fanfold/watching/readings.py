@@ -15,7 +15,7 @@ from fanfold.runtime.tally import Counts
 class Reading(Struct, frozen=True):
     counts: Counts
     total: int | None
-    """An estimate of the items in the whole input."""
+    """An estimate of how many will be done at the end."""
     calls: int
     waiting_on: str | None
 
@@ -51,4 +51,5 @@ class Meter:
         unsplit = max(tally.unsettled - splits, 0)
         items_each = (counts.read - self._items_before - unsplit) / max(tally.records + splits, 1)
         read = counts.read + unsplit * (items_each - 1) * (tally.records + splits > 0)
-        return max(round(read * len(shares) / sum(filter(None, shares))), counts.read)
+        will_end = 1 - tally.counts.pending / counts.read  # A split that failed leaves the rest of its items pending.
+        return round(will_end * max(read * len(shares) / sum(filter(None, shares)), counts.read))

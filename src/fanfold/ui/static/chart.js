@@ -4,7 +4,7 @@ import { duration, html, number, svg } from "./dom.js";
 
 const WIDTH = 1000;
 const HEIGHT = 100;
-const SHORTEST_SECONDS = 0.1;
+const SMOOTHED_OVER_SECONDS = 1.4;
 
 export function drawChart({ samples, running }) {
   const spans = spansOf(samples, running);
@@ -32,7 +32,7 @@ export function drawChart({ samples, running }) {
 function spansOf(samples, running) {
   const most = Math.max(...samples.map(([, ended]) => ended));
   const kept = running ? samples : samples.slice(0, samples.findIndex(([, ended]) => ended === most) + 1);
-  const spaced = kept.filter(([time], at) => !at || at === kept.length - 1 || kept.at(-1)[0] - time > SHORTEST_SECONDS);
+  const spaced = spacedOut(kept);
   return spaced.slice(1).map(([time, ended], at) => {
     const [before, endedBefore] = spaced[at];
     const rate = Math.max(ended - endedBefore, 0) / Math.max(time - before, 0.001);
@@ -40,14 +40,25 @@ function spansOf(samples, running) {
   });
 }
 
+/** Items end in bursts, which close samples would show as noise. */
+function spacedOut(samples) {
+  if (samples.length < 3) return samples;
+  const last = samples.at(-1);
+  const gap = Math.min(SMOOTHED_OVER_SECONDS, (last[0] - samples[0][0]) / 10);
+  const spaced = [samples[0]];
+  for (const sample of samples.slice(1, -1)) {
+    if (sample[0] - spaced.at(-1)[0] >= gap && last[0] - sample[0] >= gap / 2) spaced.push(sample);
+  }
+  return [...spaced, last];
+}
+
 function roundedUp(rate) {
   const unit = 10 ** Math.floor(Math.log10(rate));
-  return unit * [1, 2, 3, 4, 6, 8, 10].find((factor) => unit * factor >= rate * 0.999);
+  return unit * [1, 1.5, 2, 3, 4, 6, 8, 10].find((factor) => unit * factor >= rate * 0.999);
 }
 
 function plot(spans, x, y) {
-  const middles = spans.map((span) => `${x((span.from + span.to) / 2)},${y(span.rate)}`);
-  const points = [`0,${y(spans[0].rate)}`, ...middles, `${WIDTH},${y(spans.at(-1).rate)}`].join(" ");
+  const points = spans.map(({ from, to, rate }) => `${x(from)},${y(rate)} ${x(to)},${y(rate)}`).join(" ");
   const column = (span) =>
     svg(
       "rect",

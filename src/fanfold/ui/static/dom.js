@@ -5,7 +5,7 @@ function filled(element, attributes, children) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value != null) element.setAttribute(name, value);
   }
-  element.append(...children.flat(2).filter(Boolean));
+  element.append(...children.flat(3).filter(Boolean));
   return element;
 }
 

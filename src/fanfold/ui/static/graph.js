@@ -25,11 +25,15 @@ export function flowGraph(reveal) {
   };
 }
 
+const breakable = (name) => name.split(/(?<=[._])/).map((part) => [part, html("wbr")]);
+
 class Graph {
   constructor(steps, edges, reveal) {
     this.steps = new Map(steps.map((step) => [step.name, step]));
     this.children = Map.groupBy(steps, (step) => (this.steps.has(step.parent) ? step.parent : null));
-    this.edges = edges.filter((ends) => ends.every((name) => this.steps.has(name)));
+    this.edges = edges
+      .filter((ends) => ends.every((name) => this.steps.has(name)))
+      .map(([from, to]) => ({ from, to, lanes: [] }));
     this.reveal = reveal;
     this.boxes = new Map();
     this.arrows = svg("svg", { "aria-hidden": "true" });
@@ -42,17 +46,30 @@ class Graph {
     return !step || step.parent === parent ? step?.name : this.within(parent, step.parent);
   }
 
-  /** Each step goes one row below the lowest that it follows. */
+  /** Each step goes one row below the lowest that it follows. An arrow gets an empty lane in each row that it skips. */
   rows(parent) {
-    const depths = new Map();
-    const edges = this.edges.map((ends) => ends.map((name) => this.within(parent, name)));
+    const cells = new Map();
     const rows = [];
+    const add = (depth, element, above) => {
+      const cell = { depth, element, above };
+      (rows[depth] ??= []).push(cell);
+      return cell;
+    };
     for (const step of this.children.get(parent) ?? []) {
-      const above = edges.filter(([, to]) => to === step.name).map(([from]) => depths.get(from) ?? -1);
-      depths.set(step.name, Math.max(-1, ...above) + 1);
-      (rows[depths.get(step.name)] ??= html("div", { class: "row" })).append(this.box(step));
+      const incoming = this.edges.filter(({ to }) => this.within(parent, to) === step.name);
+      const sources = incoming.map((edge) => [edge, cells.get(this.within(parent, edge.from))]).filter(([, cell]) => cell);
+      const depth = Math.max(-1, ...sources.map(([, cell]) => cell.depth)) + 1;
+      const above = sources.map(([edge, cell]) => {
+        edge.leaves = cell.element;
+        while (cell.depth < depth - 1) {
+          cell = add(cell.depth + 1, html("div", { class: "lane" }), [cell]);
+          edge.lanes.push(cell.element);
+        }
+        return cell;
+      });
+      cells.set(step.name, add(depth, this.box(step), above));
     }
-    return rows;
+    return rows.map(inOrder);
   }
 
   box(step) {
@@ -60,8 +77,8 @@ class Graph {
     const label = html(
       "div",
       { class: "label", title: `${step.name}, line ${step.line}` },
-      html("b", {}, step.kind),
-      html("small", {}, step.name),
+      html("b", {}, breakable(step.kind)),
+      html("small", {}, breakable(step.name)),
       this.counts(step),
     );
     const kinds = ["step", inner.length && "holder", step.failures && "failing"].filter(Boolean).join(" ");
@@ -72,7 +89,7 @@ class Graph {
   counts({ name, items, calls, failures }) {
     const chips = [
       items > 0 && html("span", { class: "chip", title: "Items that this step made" }, counted(items, "item")),
-      calls > 0 && html("span", { class: "chip", title: "Every attempt counts" }, counted(calls, "call")),
+      calls > 0 && html("span", { class: "chip", title: "Calls that this step made" }, counted(calls, "call")),
       failures > 0 && html("button", { class: "chip failed", click: () => this.reveal(name) }, counted(failures, "failure")),
     ];
     return chips.some(Boolean) && html("p", {}, chips);
@@ -80,35 +97,35 @@ class Graph {
 
   drawArrows() {
     const origin = this.element.getBoundingClientRect();
-    const frame = (name) => {
-      const { x, y, width, height } = this.boxes.get(name).getBoundingClientRect();
-      return new DOMRect(x - origin.x, y - origin.y, width, height);
+    const frame = (element) => {
+      const { x, y, width, height } = element.getBoundingClientRect();
+      return { x: x + width / 2 - origin.x, top: y - origin.y, bottom: y + height - origin.y };
     };
-    const plain = [...this.steps.keys()].filter((name) => !this.children.has(name)).map(frame);
-    this.arrows.replaceChildren(...this.edges.map(([from, to]) => arrow(frame(from), frame(to), plain)));
+    const arrows = this.edges.map(({ from, to, leaves, lanes }) => {
+      const start = frame(this.boxes.get(from));
+      const rowEnd = leaves ? frame(leaves.parentElement).bottom : start.bottom;
+      return arrow([{ x: start.x, top: start.bottom, bottom: rowEnd }, ...lanes.map(frame)], frame(this.boxes.get(to)));
+    });
+    this.arrows.replaceChildren(...arrows);
   }
 }
 
-/** It goes round the steps that stand between its ends. */
-function arrow(from, to, steps) {
-  const [startX, endX] = [from.x + from.width / 2, to.x + to.width / 2];
-  const between = steps.filter(
-    (step) => step.top > from.bottom && step.bottom < to.top && step.right > Math.min(startX, endX) && step.left < Math.max(startX, endX),
-  );
-  const points = [[startX, from.bottom]];
-  if (between.length) {
-    const side = Math.max(...between.map((step) => step.right)) + 9;
-    points.push([side, Math.min(...between.map((step) => step.top))], [side, Math.max(...between.map((step) => step.bottom))]);
-  }
-  points.push([endX, to.top - 5]);
-  const curves = points.slice(1).map(([x, y], at) => {
-    const [lastX, lastY] = points[at];
-    return `C${lastX},${(lastY + y) / 2} ${x},${(lastY + y) / 2} ${x},${y}`;
+/** Each cell goes as near as it can to those above it, so that few arrows cross. */
+function inOrder(cells) {
+  const wanted = ({ above }) => above.reduce((sum, cell) => sum + cell.position, 0) / (above.length || 1);
+  cells.sort((one, other) => wanted(one) - wanted(other));
+  cells.forEach((cell, at) => (cell.position = at - (cells.length - 1) / 2));
+  const steps = cells.filter(({ element }) => !element.matches(".lane")).length;
+  return html("div", { class: steps > 2 ? "row crowded" : "row" }, cells.map((cell) => cell.element));
+}
+
+/** Straight down each of the stretches, with a curve from one to the next. */
+function arrow(stretches, end) {
+  const path = [...stretches, { x: end.x, top: end.top - 5, bottom: end.top - 5 }].map(({ x, top, bottom }, at) => {
+    const last = stretches[at - 1];
+    const middle = last && (last.bottom + top) / 2;
+    return `${last ? `C${last.x},${middle} ${x},${middle} ` : "M"}${x},${top}V${bottom}`;
   });
-  return svg(
-    "g",
-    {},
-    svg("path", { d: `M${points[0]}${curves.join("")}` }),
-    svg("polygon", { points: `${endX - 4},${to.top - 6} ${endX + 4},${to.top - 6} ${endX},${to.top}` }),
-  );
+  const head = `${end.x - 4},${end.top - 6} ${end.x + 4},${end.top - 6} ${end.x},${end.top}`;
+  return svg("g", {}, svg("path", { d: path.join("") }), svg("polygon", { points: head }));
 }
