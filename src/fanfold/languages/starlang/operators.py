@@ -19,6 +19,7 @@ from fanfold.languages.starlang.values import (
     identity,
     mismatch,
     number_of,
+    regex_of,
     text_of,
 )
 
@@ -178,6 +179,8 @@ def coerced(value: Any, name: str) -> Any:
         return number_of(value, Defaultable)
     if name == "String" and type(value) in SCALAR_TYPES:
         return text_of(value)
+    if name == "Regex" and type(value) is str:
+        return regex_of(value)
     if name == "Boolean" and type(value) is str and value.lower() in ("true", "false"):
         return value.lower() == "true"
     raise mismatch(f"a value that converts to {name}", value, Defaultable)

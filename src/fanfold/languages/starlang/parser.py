@@ -208,6 +208,8 @@ class _Parser(Tokens):
         start, name = self.position, self.name("a type")
         if name not in TYPES:
             raise unknown("type", name, TYPES, self.since(start), "the types are " + ", ".join(TYPES))
+        if name == "Array":
+            self.skip_brackets("<")
         return Literal(self.since(start), name)
 
     def _coercion(self, value: Syntax, span: Span) -> Operation:

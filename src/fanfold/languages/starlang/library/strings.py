@@ -98,6 +98,8 @@ def substring(text: Any, start: Any, until: Any) -> str:
 
 def _around(text: Any, separator: Any, *, last: bool = False) -> tuple[str, str]:
     whole, mark = text_of(text), text_of(separator)
+    if not mark:  # As in DataWeave, it stands for one character.
+        return (whole[:-1], "") if last else ("", whole[1:])
     at = whole.rfind(mark) if last else whole.find(mark)
     return (whole[:at], whole[at + len(mark) :]) if at >= 0 else ("", "")
 
@@ -121,9 +123,9 @@ def substring_before_last(text: Any, separator: Any) -> str:
 
 
 @builtin("substringAfterLast", '"a.b.c" substringAfterLast "."', "c", keeps_null=True)
-def substring_after_last(text: Any, separator: Any) -> str:
+def substring_after_last(text: Any, separator: Any) -> str | None:
     """What comes after the last separator; empty if there is none."""
-    return _around(text, separator, last=True)[1]
+    return None if separator == "" else _around(text, separator, last=True)[1]
 
 
 @builtin("repeat", 'repeat("ab", 2)', "abab", keeps_null=True)
