@@ -262,9 +262,16 @@ def test_the_streams_own_error_is_never_tolerated():
         flow.run([1, 0])
 
 
-def test_streaming_splits_nested_beyond_reason_are_refused():
+def test_streaming_splits_nest_deeply():
+    step, given, doubled = body("body() * 2"), 1, 2
+    for _ in range(14):
+        step, given, doubled = split(step, on="stream(body())", streaming=True, strategy="list"), [given], [doubled]
+    assert load(step).run(given).value == doubled
+
+
+def test_splits_of_an_array_or_a_stream_nested_beyond_reason_are_refused():
     step = BOOM
     for _ in range(30):
-        step = split(step, on="stream(body())", streaming=True)
+        step = split(step, on="if (isEmpty(body())) [] else stream(body())", streaming=True)
     with pytest.raises(fanfold.FlowError, match="nested too deeply"):
         load(step)

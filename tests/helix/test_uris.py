@@ -127,6 +127,54 @@ def test_a_streamed_request_is_split_as_it_arrives(serve, service):
     assert [request.json() for request in service.requests] == [1, 2, 3]
 
 
+LARGE = json.dumps({"id": 7, "data": {"items": ["x" * 1000] * 3000}}).encode()
+
+
+def test_the_array_of_a_large_request_is_split_as_it_arrives(serve, service):
+    steps = body("sizeOf(body())"), {"target": f"{service.url}/echo"}, body("body().body")
+    items = split(*steps, on="body().data.items", streaming=True, group=1100, strategy="list")
+    port, _ = serve({"/in?stream=true": [header("id", "body().id"), items]})
+
+    def parts():
+        yield LARGE[:-10]
+        wait_until(lambda: service.requests)
+        yield LARGE[-10:]
+
+    assert ask(port, "/in", parts()) == (200, [1100, 1100, 800])
+
+
+def test_a_large_request_is_set_aside_for_what_the_flow_needs_first(serve):
+    shown = body('[header("id"), property("HelixSplitSize")]')
+    items = split(shown, on="body().data.items", strategy="latest")
+    port, _ = serve(
+        {"/in?stream=true": [header("id", "body().id"), items], "/whole?stream=true": [body("sizeOf(body())")]}
+    )
+    assert ask(port, "/in", LARGE) == (200, [7, 3000])
+    assert ask(port, "/in", LARGE.replace(b'"id": 7, ', b"")[:-1] + b', "id": 8}') == (200, [8, 3000])
+    assert ask(port, "/whole", LARGE) == (200, 2)
+
+
+def test_a_broken_large_request_fails_alone_and_commits_nothing(serve, service):
+    items = split(body("1"), on="body().data.items", streaming=True)
+    send = {"target": f"{service.url}/echo?transacted=true"}
+    port, _ = serve({"/in?stream=true": [items, send], "/short?stream=true&max-body=2500000": [items]})
+    for broken in (LARGE[:-5], LARGE[:-1], LARGE + b"]", LARGE[:-3] + b",]}}", b"<" + LARGE):
+        assert ask(port, "/in", broken)[0] == 400
+    assert ask(port, "/short", iter([LARGE]))[0] == 413
+    assert (ask(port, "/in", LARGE)[0], len(service.requests)) == (204, 1)
+
+
+def test_a_caller_who_leaves_a_large_request_frees_its_place(serve, service):
+    items = split({"target": f"{service.url}/echo"}, on="body().data.items", streaming=True, group=2500)
+    port, process = serve({"/in?stream=true&format=json&max-in-flight=1": [items]})
+    with socket.create_connection(("127.0.0.1", port)) as caller:
+        caller.sendall(b"POST /in HTTP/1.1\r\nHost: a\r\nContent-Length: 9000000\r\n\r\n" + LARGE[:-10])
+        wait_until(lambda: service.requests)
+    wait_until(lambda: ask(port, "/in", '{"data": {"items": []}}')[0] == 204)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(20) == 0
+
+
 def test_a_caller_who_leaves_cancels_the_exchange_and_frees_its_place(serve, service):
     steps = [{"target": f"{service.url}/echo?transacted=true"}, {"target": f"{service.url}/echo/began"}]
     port, _ = serve({"/in?max-in-flight=1": [*steps, {"delay": {"starlang": 'header("wait")'}}]})
@@ -328,3 +376,18 @@ def test_a_large_document_is_split_in_groups_without_being_held(tmp_path):
     done = fanfold("run", write_flow(tmp_path, workflow("w", "file://large.json", *steps)), cwd=tmp_path)
     assert json_lines(done.stdout) == [[1000] * 20 + [1]]
     assert "loaded whole" not in done.stderr
+
+
+def test_a_large_document_is_counted_without_being_held_and_a_retry_knows_its_size(tmp_path):
+    (tmp_path / "large.json").write_text(json.dumps({"items": ["x" * 1000] * 3000 + ["bad"]}))
+    shown = body('[property("HelixSplitSize"), property("HelixSplitComplete")]')
+
+    def flow(*steps):
+        last = {"filter": {"starlang": 'property("HelixSplitIndex") >= 2999'}}
+        items = split(last, *steps, shown, PRINT, on="body().items", max_failed_records=9)
+        return write_flow(tmp_path, workflow("w", "file://large.json", items))
+
+    done = fanfold("run", flow(FAIL_IF_BAD), cwd=tmp_path)
+    assert json_lines(done.stdout) == [[3001, False]]
+    assert "loaded whole" not in done.stderr
+    assert json_lines(fanfold("runs", "retry", "last", "--flow", flow(), cwd=tmp_path).stdout) == [[3001, True]]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from itertools import islice
 from typing import Any
 
-from fanfold.base.traits import forwards, inline, pure
+from fanfold.base.traits import forwards, inline, measures
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.languages.starlang import is_async_stream, is_stream
 
@@ -17,7 +17,7 @@ def unless_stream(value: Any) -> Any:
     return None if is_stream(value) else value
 
 
-@pure
+@measures
 def count(elements: Any) -> int:
     return -1 if is_stream(elements) else len(elements)
 
@@ -70,12 +70,26 @@ class _LazyGroups(LazyArray):
     def windows(self) -> Iterator[list[Any]]:
         held: list[Any] = []
         for window in self._elements.windows():
-            held += window
-            if whole := len(held) - len(held) % self._size:
-                yield in_groups(held[:whole], self._size)
-                del held[:whole]
+            if groups := self._whole_groups(held, window):
+                yield groups
         if held:
             yield [held]
+
+    async def awindows(self) -> AsyncIterator[list[Any]]:
+        held: list[Any] = []
+        async for window in self._elements.awindows():
+            if groups := self._whole_groups(held, window):
+                yield groups
+        if held:
+            yield [held]
+
+    def _whole_groups(self, held: list[Any], window: list[Any]) -> list[Any]:
+        """What does not fill a group stays in `held`."""
+        held += window
+        whole = len(held) - len(held) % self._size
+        groups: list[Any] = in_groups(held[:whole], self._size)
+        del held[:whole]
+        return groups
 
     def __len__(self) -> int:
         return -(-len(self._elements) // self._size)

@@ -29,6 +29,10 @@ _NOT_SENT = frozenset(
 )
 
 
+class MalformedRequest(ItemError):
+    """The caller's fault, which in a stream shows only after the exchange has begun."""
+
+
 def property_slot(name: str) -> str:
     return f"property {name}"
 

@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
 
+from fanfold.base import limits
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.connectors.http_client import HttpOptions, HttpReply, HttpRequest, Retry
 from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest, lines_of
 from fanfold.dialects.helix import exchange
+from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.dialects.helix.uris import Uri
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.languages.starlang import header_value
@@ -92,17 +94,20 @@ def _reply_status(header: Any, default: int) -> int:
     return int(header)
 
 
-class _MalformedLine(ItemError):
-    """The caller's fault, which in a stream shows only after the exchange has begun."""
-
-
 class WorkflowServer(HttpServer):
     def __init__(self, route: Route, body_format: str | None) -> None:
         super().__init__(route)
         self._format = body_format
 
     async def records(self, request: ServerRequest, feed: Feed) -> Records:
-        return Records([await self._body(request)], _headers_of(request))
+        body_format = self._format or self._format_of(request)
+        if request.chunks is None:
+            body, lazy = _parsed(request.body, body_format), False
+        elif body_format in ("jsonl", "lines"):
+            body, lazy = _lines(request.chunks, parsed=body_format == "jsonl"), False
+        else:
+            body, lazy = await _document(request.chunks, body_format, feed)
+        return Records([body], _headers_of(request), lazy=lazy)
 
     def reply(self, receipt: Receipt) -> Reply:
         if receipt.error is None:
@@ -110,20 +115,11 @@ class WorkflowServer(HttpServer):
             reply: Reply = receipt.reply[0].body
             return reply
         error = exchange.error_value(receipt.error)
-        status = 400 if isinstance(receipt.error, _MalformedLine) else _STATUS_OF_KIND.get(error["kind"], 500)
+        status = 400 if isinstance(receipt.error, MalformedRequest) else _STATUS_OF_KIND.get(error["kind"], 500)
         return _error_reply(status, error["kind"], error["message"], error["index"])
 
     def refusal(self, status: int, message: str) -> Reply:
         return _error_reply(status, "timeout" if status == 504 else "request", message, None)
-
-    async def _body(self, request: ServerRequest) -> Any:
-        body_format = self._format or self._format_of(request)
-        content = request.body
-        if request.chunks is not None:
-            if body_format in ("jsonl", "lines"):
-                return _lines(request.chunks, parsed=body_format == "jsonl")
-            content = await _whole(request.chunks)
-        return _parsed(content, body_format) if content else None
 
     def _format_of(self, request: ServerRequest) -> str:
         media_type = exchange.bare_type(request.header(b"content-type"))
@@ -134,17 +130,26 @@ class WorkflowServer(HttpServer):
         return "jsonl" if media_type.endswith(("ndjson", "jsonl", "jsonlines")) else "lines"
 
 
-async def _whole(chunks: AsyncIterator[bytes]) -> bytes:
+async def _document(chunks: AsyncIterator[bytes], body_format: str, feed: Feed) -> tuple[Any, bool]:
+    """With whether it holds a `LazyArray`, as large JSON does where the flow only splits an array."""
     from fanfold.connectors.files.opening import check_record_size
 
-    content = bytearray()
+    content, may_stream = bytearray(), body_format == "json"
     async for chunk in chunks:
         content += chunk
         check_record_size(len(content), "the request")
-    return bytes(content)
+        if may_stream and len(content) > limits.STREAMED_BYTES:
+            from fanfold.dialects.helix.arriving import ArrivingDocument
+
+            document = ArrivingDocument(bytes(content), chunks, feed.streamed_paths)
+            if may_stream := document.can_stream():
+                return await document.skeleton(), True
+    return _parsed(bytes(content), body_format), False
 
 
 def _parsed(content: bytes, body_format: str) -> Any:
+    if not content:
+        return None
     if body_format == "json":
         return parse_json(content)
     if body_format == "text":
@@ -168,7 +173,7 @@ async def _lines(chunks: AsyncIterator[bytes], *, parsed: bool) -> AsyncIterator
                 if line.strip() or not parsed:
                     yield parse_json(line) if parsed else exchange.utf8_text(line)
             except ItemError as error:
-                raise _MalformedLine(f"line {number} of the request is {error.message}", kind="input") from None
+                raise MalformedRequest(f"line {number} of the request is {error.message}", kind="input") from None
 
 
 def _headers_of(request: ServerRequest) -> dict[str, Any]:

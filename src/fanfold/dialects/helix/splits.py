@@ -147,6 +147,13 @@ def _split_result(outcomes: Outcomes) -> dict[str, Any]:
     }
 
 
+def _counted(at: Lowering, elements: Expr) -> Expr:
+    """The slot has a name, so that a retry finds it on record where the elements are not."""
+    size = Slot(f"size of {at.name}")
+    at.emit(Set(size.name, call(count, elements)))
+    return size
+
+
 @pure
 @inline("{0} + 1 == {1}", None, None)
 def _is_last(index: int, size: int) -> bool:
@@ -179,9 +186,9 @@ class Split(Scattering, frozen=True, kw_only=True):
         if document and unread:
             at.set_body(NULL)  # It was read as a stream, so it is gone.
         needs_size = [at.is_read("HelixSplitSize"), at.is_read("HelixSplitComplete")]
-        size = at.keep(call(count, elements), "size") if any(needs_size) and not document else Const(-1)
+        size = _counted(at, elements) if any(needs_size) and not document else Const(-1)
         scattered = self.scatter(at, elements, BODY, lambda index: self._run_item(at, index, size))
-        at.emit(self._in_its_mode(scattered.node, document, self.streaming and script.may_stream))
+        at.emit(self._in_its_mode(scattered.node, document or script.is_stream, self.streaming and script.may_stream))
         scattered.gather(at)
 
     def expression(self, at: Lowering) -> Script:
@@ -201,10 +208,10 @@ class Split(Scattering, frozen=True, kw_only=True):
         at.set_property("HelixSplitComplete", FALSE if isinstance(size, Const) else call(_is_last, index, size))
         at.run_steps(self.steps)
 
-    def _in_its_mode(self, on_array: nodes.Split, document: bool, may_stream: bool) -> nodes.Step:
-        """A failure stops an array where a stream goes on, and which of the two it is shows only at run time."""
+    def _in_its_mode(self, on_array: nodes.Split, is_stream: bool, may_stream: bool) -> nodes.Step:
+        """A failure stops an array where a stream goes on, and which of the two it is may show only at run time."""
         on_stream = replace(on_array, policy=self.policy(stream=True), streams=True)
-        if document or (may_stream and on_stream.policy == on_array.policy):
+        if is_stream or (may_stream and on_stream.policy == on_array.policy):
             return on_stream
         if not may_stream:
             return on_array

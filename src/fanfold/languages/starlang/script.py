@@ -31,3 +31,5 @@ class Script(Struct, frozen=True):
     """If the body is a stream, the result may be that stream, mapped and filtered. Never with `collects_body`."""
     may_stream: bool = False
     """The result may be a stream: the body's, or one from `stream(array)`."""
+    is_stream: bool = False
+    """It is known to be one."""

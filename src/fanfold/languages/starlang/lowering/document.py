@@ -12,10 +12,11 @@ from fanfold.languages.starlang.lowering import control, data
 from fanfold.languages.starlang.lowering.context import Binding, Context, State
 from fanfold.languages.starlang.parser import parse
 from fanfold.languages.starlang.script import Environment, Script
+from fanfold.languages.starlang.streams import as_stream, settle_lazily
 from fanfold.languages.starlang.syntax import Directive, Document
 from fanfold.languages.starlang.values import truth
 from fanfold.plan.build import call
-from fanfold.plan.nodes import BODY, PLACE, TASK, Apply, Const, Do, Expr, For, Lambda, Node, Set, Slot, Try
+from fanfold.plan.nodes import BODY, PLACE, TASK, Apply, Call, Const, Do, Expr, For, Lambda, Node, Set, Slot, Try
 from fanfold.plan.walk import children, slots_read, walk
 
 __all__ = ["control", "data", "lower", "lower_condition"]  # Importing the first two registers their lowerings.
@@ -55,7 +56,14 @@ def _lower_document(document: Document, state: State, lazy: bool) -> Script:
         collects_body=state.collects_body,
         streams_body=state.passes_body and not state.collects_body,
         may_stream=state.may_stream,
+        is_stream=_makes_stream(value),
     )
+
+
+def _makes_stream(value: Expr) -> bool:
+    if isinstance(value, Call) and value.function is settle_lazily:
+        return _makes_stream(value.arguments[0])
+    return isinstance(value, Call) and value.function is as_stream
 
 
 def _lower_result(document: Document, at: Context, lazy: bool) -> Expr:
