@@ -139,6 +139,23 @@ def test_keys_persist_across_runs_except_that_of_a_failed_item(tmp_path, service
     assert json.loads(fanfold("run", flow, *data(200, 500, 201)).stdout) == [500, 201]
 
 
+@pytest.mark.parametrize("strategy", ["partition", "raise"])
+def test_a_retry_keeps_the_keys_of_the_items_that_it_mends(tmp_path, service, strategy):
+    flow = alerts(tmp_path, service, strategy)
+    fanfold("run", flow, *data(200, 500, 503))
+    service.respond = lambda _: (200, {})
+    assert fanfold("runs", "retry", "last").returncode == 0
+    assert json.loads(fanfold("run", flow, *data(200, 500, 503, 201)).stdout) == [201]
+
+
+def test_a_retry_keeps_no_key_of_an_item_that_fails_again(tmp_path, service):
+    flow = alerts(tmp_path, service)
+    fanfold("run", flow, *data(200, 500, 503))
+    service.respond = lambda request: (503 if request.path.endswith("503") else 200, {})
+    assert fanfold("runs", "retry", "last").returncode == 3
+    assert json.loads(fanfold("run", flow, *data(200, 500, 503)).stdout) == [503]
+
+
 def test_a_failed_run_keeps_no_key(tmp_path, service):
     flow = alerts(tmp_path, service, "raise")
     assert fanfold("run", flow, *data(200, 500)).returncode == 1

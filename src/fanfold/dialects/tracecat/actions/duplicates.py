@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from hashlib import sha256
 from typing import Annotated, Any
@@ -19,7 +19,7 @@ from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Argumen
 from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.formats.json import sorted_json
 from fanfold.languages.tracecat.paths import Path, compile_path
-from fanfold.plan.build import call, temporary
+from fanfold.plan.build import call, element, temporary
 from fanfold.plan.nodes import PLACE, TASK, Raise, Set, Shared, Slot, Steps, Try
 from fanfold.runtime.places import ELEMENT, INDEX, SITE, Place, index_path, lineage
 from fanfold.runtime.task import Task
@@ -58,6 +58,12 @@ class Ledger:
             uses = self._uses.setdefault(task, {}).setdefault(index_path(place)[0], [])
             uses.append(_Use(claim, paths, _trail(place)))
         return claim.keys
+
+    def renew(self, task: Task, place: Place, receipt: dict[str, Any] | None) -> None:
+        """A retry skips the action, so it claims here those of the action's keys that a failure released."""
+        if receipt is not None:
+            paths = {key: _compiled(key) for key in receipt["paths"]}
+            self.claim(task, place, receipt["claimed"], paths, receipt["seconds"])
 
     def keep(self, task: Task, record: Place) -> None:
         if uses := self._uses.get(task, {}).pop(record[INDEX], None):
@@ -122,8 +128,12 @@ class _Keyed(Action, frozen=True, kw_only=True):
         except FlowError as error:
             raise ItemError(f"a key is not a valid path: {error.diagnostics[0].message}") from None
 
-    def sift(self, ledger: Ledger, task: Task, place: Place) -> Any:
+    def sift(self, ledger: Ledger, task: Task, place: Place) -> tuple[Any, dict[str, Any]]:
+        """The result, and the receipt from which a retry renews the claim."""
         raise NotImplementedError
+
+    def receipt(self, claimed: Iterable[bytes]) -> dict[str, Any]:
+        return {"claimed": list(claimed), "paths": self.keys, "seconds": self.expire_seconds}
 
     @classmethod
     def lower(cls, arguments: Arguments) -> Lowered:
@@ -132,7 +142,10 @@ class _Keyed(Action, frozen=True, kw_only=True):
         if arguments.written("persist") is False:
             return Lowered((), call(cls.run, arguments.instance(), span=site.span))
         site.library.around_record = settling_claims
-        return Lowered((), call(cls.sift, arguments.instance(), _LEDGER, Slot(TASK), Slot(PLACE), span=site.span))
+        sifted, receipt, here = Slot(temporary("sifted")), f"{site.name}.claim", (_LEDGER, Slot(TASK), Slot(PLACE))
+        site.library.after_scatter[site.name] = (Set(None, call(Ledger.renew, *here, Slot(receipt))),)
+        sift = Set(sifted.name, call(cls.sift, arguments.instance(), *here, span=site.span))
+        return Lowered((sift, Set(receipt, element(sifted, 1))), element(sifted, 0))
 
 
 @ACTIONS(
@@ -156,10 +169,12 @@ class Deduplicate(_Keyed, frozen=True, kw_only=True):
     def run(self) -> list[dict[str, Any]]:
         return list(self._merged().values())
 
-    def sift(self, ledger: Ledger, task: Task, place: Place) -> list[dict[str, Any]]:
+    def sift(self, ledger: Ledger, task: Task, place: Place) -> tuple[Any, dict[str, Any]]:
+        if not self.persist:
+            return self.run(), self.receipt(())
         merged = self._merged()
-        new = ledger.claim(task, place, list(merged), self.paths(), self.expire_seconds) if self.persist else merged
-        return [item for key, item in merged.items() if key in new]
+        new = ledger.claim(task, place, list(merged), self.paths(), self.expire_seconds)
+        return [item for key, item in merged.items() if key in new], self.receipt(new)
 
 
 @ACTIONS("core.transform.is_duplicate", Example("{item: {id: 7}, keys: [id], expire_seconds: 0}", False))
@@ -168,6 +183,7 @@ class IsDuplicate(_Keyed, frozen=True, kw_only=True):
 
     item: Annotated[dict[str, Any], Doc("An object.")]
 
-    def sift(self, ledger: Ledger, task: Task, place: Place) -> bool:
+    def sift(self, ledger: Ledger, task: Task, place: Place) -> tuple[Any, dict[str, Any]]:
         paths = self.paths()
-        return not ledger.claim(task, place, [_key(self.item, paths)], paths, self.expire_seconds)
+        new = ledger.claim(task, place, [_key(self.item, paths)], paths, self.expire_seconds)
+        return not new, self.receipt(new)
