@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import chdir, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +70,13 @@ class FailedItem(Struct, frozen=True, kw_only=True):
 
 
 def start(
-    flow: Path, *, input: Path | None = None, data: Any = None, output: Path | None = None, **options: Any
+    flow: Path,
+    *,
+    input: Path | None = None,
+    data: Any = None,
+    output: Path | None = None,
+    plugins: Iterable[Path] = (),
+    **options: Any,
 ) -> Summary:
     """Runs a flow file to its end, on record. `options` are `concurrency`, `rate`, `max_failures` and `pass_failed`."""
     from fanfold.jobs import starting
@@ -82,6 +88,7 @@ def start(
         input=_text(input),
         data=None if data is None else compact_json(data).decode(),
         output=_text(output),
+        plugin_files=tuple(map(os.fspath, plugins)),
         options=RunOptions(**options),
     )
     return starting.start(request, journal=True).run()

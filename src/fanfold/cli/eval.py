@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli.flow_options import input_options
+from fanfold.cli.flow_options import input_options, plugin_option
 from fanfold.cli.report import print_failures
 from fanfold.connectors.files import OutputClosed
 from fanfold.jobs.request import Request
@@ -17,6 +17,7 @@ from fanfold.jobs.request import Request
 @click.argument("expression")
 @click.option("--lang", type=click.Choice(["bloblang", "starlang", "tracecat"]), required=True, help="Its language.")
 @input_options
+@plugin_option
 def command(expression: str, lang: str, input: str | None, data: str | None, **reading: Any) -> None:
     """Evaluate an expression on --data, or on each record of standard input."""
     from fanfold.tools.evaluating import evaluate

@@ -9,7 +9,7 @@ from textwrap import indent
 import click
 
 from fanfold.base.errors import UsageError
-from fanfold.cli.flow_options import actions_option
+from fanfold.cli.flow_options import actions_option, plugin_option
 from fanfold.cli.report import say
 
 _COLOURS = {"ok": "green", "FAILED": "red", "INVALID": "red"}
@@ -18,13 +18,15 @@ _COLOURS = {"ok": "green", "FAILED": "red", "INVALID": "red"}
 @click.command("test")
 @click.argument("paths", metavar="[PATH]...", type=click.Path(), nargs=-1)
 @click.option("-k", "only", metavar="TEXT", default="", help="Run only the tests with this in their name.")
+@plugin_option
 @actions_option
-def command(paths: tuple[str, ...], only: str, action_folders: tuple[str, ...]) -> None:
+def command(paths: tuple[str, ...], only: str, **supplied: tuple[str, ...]) -> None:
     """Run the tests of flows, offline. A PATH is a flow, a test file or a folder; by default this folder."""
+    from fanfold.tools.flow_tests.running import Supplied
     from fanfold.tools.flow_tests.verdicts import run_tests
 
     counts = Counter[str]()
-    for verdict in run_tests(paths or (".",), only, action_folders):
+    for verdict in run_tests(paths or (".",), only, Supplied(**supplied)):
         counts[verdict.status] += 1
         click.echo(f"{click.style(verdict.status.ljust(7), _COLOURS[verdict.status])} {verdict.name}")
         if verdict.report:

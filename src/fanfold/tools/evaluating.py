@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from fanfold.base.diagnostics import fault
 from fanfold.base.spans import Source, Text
+from fanfold.dialects import with_installed_plugins
+from fanfold.dialects.options import LoadOptions
 from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
 from fanfold.jobs.wiring import check_files, wire
-from fanfold.loading import load_options
+from fanfold.loading import load_options, plugins_of
 from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import BODY, Const, Expr, Set, Slot
@@ -27,7 +30,8 @@ if TYPE_CHECKING:
 def evaluate(language: str, expression: str, request: Request) -> Summary:
     """Writes a line for each record of the request's input. With no record at all, it is evaluated once, on null."""
     source = Source("<expression>", expression)
-    plan = _PLANS[language](Text.at(expression, source.span()))
+    options = load_options(source, plugins=plugins_of(request.plugin_files))
+    plan = with_installed_plugins(partial(_PLANS[language], Text.at(expression, source.span())), options)
     wired = wire(request, source, Environment(), plan)
     check_files(wired)
     summary = Job(wired).run()
@@ -36,17 +40,18 @@ def evaluate(language: str, expression: str, request: Request) -> Summary:
     return evaluate(language, expression, replace(request, input=None, data="null"))
 
 
-def _bloblang_plan(text: Text) -> Plan:
+def _bloblang_plan(text: Text, options: LoadOptions) -> Plan:
     from fanfold.tools.pipeline_parts import mapping_plan
 
-    return mapping_plan(text, load_options(text.span.source))
+    return mapping_plan(text, options)
 
 
-def _starlang_plan(text: str) -> Plan:
+def _starlang_plan(text: str, options: LoadOptions) -> Plan:
     from fanfold.dialects.helix.exchange import BODIES, accept, serialised
     from fanfold.languages import starlang
 
-    script = starlang.lower(text, starlang.Environment(body_may_stream=False), lazy=False)
+    environment = starlang.Environment(functions=options.plugins.functions, body_may_stream=False)
+    script = starlang.lower(text, environment, lazy=False)
     step = Set(BODY, call(serialised, script.value, Const(script.media_type)))
     return Plan("helix", (Entry("eval", (step,)),), BODIES, accept)
 
@@ -58,10 +63,10 @@ class _TriggerOnly:
         return Slot(BODY)
 
 
-def _tracecat_plan(text: str) -> Plan:
+def _tracecat_plan(text: str, options: LoadOptions) -> Plan:
     from fanfold.languages.tracecat import Templates, has_template
 
-    templates = Templates(_TriggerOnly())
+    templates = Templates(_TriggerOnly(), options.plugins.functions)
     step = Set(BODY, templates.value(text) if has_template(text) else templates.expression(text))
     return Plan("tracecat", (Entry("eval", (step,)),), BodyFormat(), _parsed)
 
@@ -70,7 +75,7 @@ def _parsed(body: object) -> object:
     return parse_json(body) if isinstance(body, bytes) else body
 
 
-_PLANS: dict[str, Callable[[Text], Plan]] = {
+_PLANS: dict[str, Callable[[Text, LoadOptions], Plan]] = {
     "bloblang": _bloblang_plan,
     "starlang": _starlang_plan,
     "tracecat": _tracecat_plan,

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from fanfold.base.errors import ItemError
+from fanfold.connectors.python_calls import described, is_async
 from fanfold.dialects.helix.exchange import OTHER_PROPERTIES, accept, property_slot
 from fanfold.dialects.helix.lowering import Lowering, Step
 from fanfold.dialects.helix.splits import Split
@@ -86,7 +87,7 @@ class PythonStep(Step, frozen=True, kw_only=True):
 
     def lower(self, at: Lowering) -> None:
         given, changed = as_exchange(at, call(_own_copy, at.body())), temporary("exchange")
-        if _is_async(self.function):
+        if is_async(self.function):
             at.emit(Effect(changed, partial(_process_async, self.function), given, at.name, at.span))
         elif at.concurrent:
             at.emit(Effect(changed, partial(_process_in_thread, self.function), given, at.name, at.span))
@@ -142,16 +143,12 @@ def _own_copy(value: Any) -> Any:
     return [_own_copy(entry) for entry in value] if type(value) is list else value
 
 
-def _is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
 @contextmanager
 def _failing_the_item() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise ItemError(f"{type(error).__name__}: {error}".removesuffix(": ")) from error
+        raise ItemError(described(error)) from error
 
 
 def _called(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -9,6 +9,8 @@ from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from msgspec import Struct
+
 from fanfold import dialects
 from fanfold.base.diagnostics import fault, unknown
 from fanfold.base.errors import ItemError
@@ -18,7 +20,7 @@ from fanfold.base.sources import read_source
 from fanfold.base.spans import Text
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.formats.json import compact_json
-from fanfold.loading import load_options
+from fanfold.loading import load_options, plugins_of
 from fanfold.plan.flow import Entry, Plan
 from fanfold.runtime.catching import locate
 from fanfold.runtime.clock import DeadlinePassed, deadline
@@ -39,10 +41,17 @@ _LONGEST_SECONDS = 30 * 86_400
 _Record = tuple[Any, dict[str, Any]]
 
 
+class Supplied(Struct, frozen=True):
+    """What the command line adds to every flow under test."""
+
+    action_folders: tuple[str, ...] = ()
+    plugin_files: tuple[str, ...] = ()
+
+
 class Trial:
     """Raises FlowError if the test or its flow is invalid."""
 
-    def __init__(self, suite: Suite, case: Case, action_folders: tuple[str, ...] = ()) -> None:
+    def __init__(self, suite: Suite, case: Case, supplied: Supplied) -> None:
         self.case = case
         self.batches: list[Batch] = []
         self.sent: list[tuple[str, Sent]] = []
@@ -50,7 +59,7 @@ class Trial:
         self.failed_items = 0
         replies = {name: mock for name, mock in case.mocks.items() if mock.keys() <= {*Mock.__struct_fields__}}
         answers = {name: self._answering(name, read(Mock, mock, case.span("mocks"))) for name, mock in replies.items()}
-        self.mocks = Mocks(_plan(suite, case, replies.keys(), action_folders), answers, on_print=self._note)
+        self.mocks = Mocks(_plan(suite, case, replies.keys(), supplied), answers, on_print=self._note)
         self.mocks.check_names(case.calls)
         self.plan = self.mocks.plan
         self.in_batches = self.plan.dialect == "pipeline"
@@ -137,7 +146,7 @@ class Trial:
         return self.sent[-1][1]
 
 
-def _plan(suite: Suite, case: Case, replied: Any, action_folders: tuple[str, ...]) -> Plan:
+def _plan(suite: Suite, case: Case, replied: Any, supplied: Supplied) -> Plan:
     other, _, target = case.target_processors.rpartition("#")
     name = case.target_mapping or other
     source = read_source(path_beside(name, case) if name else suite.flow)
@@ -146,7 +155,8 @@ def _plan(suite: Suite, case: Case, replied: Any, action_folders: tuple[str, ...
         environment=os.environ | plain(case.environment),
         input_replaced=True,
         output_replaced=True,
-        action_folders=action_folders,
+        action_folders=supplied.action_folders,
+        plugins=plugins_of(supplied.plugin_files),
         secrets=plain(case.secrets),
         variables=plain(case.vars),
     )
@@ -155,8 +165,11 @@ def _plan(suite: Suite, case: Case, replied: Any, action_folders: tuple[str, ...
         from fanfold.tools.pipeline_parts import mapping_plan, processors_plan
 
         if case.target_mapping:
-            return mapping_plan(Text.at(source.text, source.span()), options)
-        return processors_plan(source, options, Text.at(target, case.span("target_processors")), replacements)
+            return dialects.with_installed_plugins(partial(mapping_plan, Text.at(source.text, source.span())), options)
+        pointer = Text.at(target, case.span("target_processors"))
+        return dialects.with_installed_plugins(
+            lambda full: processors_plan(source, full, pointer, replacements), options
+        )
     if "target_processors" in case.written:
         raise fault("`target_processors` is only for pipelines", case.span("target_processors"))
     for mock in replacements.values():

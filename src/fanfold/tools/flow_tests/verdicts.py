@@ -18,7 +18,7 @@ from fanfold.runtime.items import Item
 from fanfold.runtime.log import send_logs_to, with_fields
 from fanfold.tools.flow_tests.cases import CallConditions, Case, Conditions, Suite, find_files, read_suite
 from fanfold.tools.flow_tests.conditions import Difference, Seen, clipped, diff, differences
-from fanfold.tools.flow_tests.running import Trial
+from fanfold.tools.flow_tests.running import Supplied, Trial
 from fanfold.tools.sent import Sent, printable
 
 _MOST_LISTED = 10
@@ -30,7 +30,7 @@ class Verdict(Struct, frozen=True):
     report: str = ""
 
 
-def run_tests(paths: Iterable[str], only: str, action_folders: tuple[str, ...]) -> Iterator[Verdict]:
+def run_tests(paths: Iterable[str], only: str, supplied: Supplied) -> Iterator[Verdict]:
     """Those with `only` in their name. It takes the flows' logs, which are shown with a failure."""
     for path in find_files(paths):
         try:
@@ -38,14 +38,14 @@ def run_tests(paths: Iterable[str], only: str, action_folders: tuple[str, ...]) 
         except FlowError as error:
             yield Verdict("INVALID", path, str(error))
             continue
-        yield from (_verdict(suite, case, action_folders) for case in suite.cases if only in case.name)
+        yield from (_verdict(suite, case, supplied) for case in suite.cases if only in case.name)
 
 
-def _verdict(suite: Suite, case: Case, action_folders: tuple[str, ...]) -> Verdict:
+def _verdict(suite: Suite, case: Case, supplied: Supplied) -> Verdict:
     name, logs = f"{suite.path}: {case.name}", list[str]()
     send_logs_to(lambda level, message, fields: logs.append(f"log: {level}: {with_fields(message, fields)}"))
     try:
-        found = _judge(Trial(suite, case, action_folders))
+        found = _judge(Trial(suite, case, supplied))
     except FlowError as error:
         return Verdict("INVALID", name, str(error))
     parts = [f"{each.span}: {each.message}\n{indent(each.detail, '  ')}".rstrip() for each in found]
