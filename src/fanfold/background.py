@@ -119,7 +119,7 @@ class _Bridge(Generic[T]):
                 return None
             if self._exhausted or len(self._inbox) >= self._room:
                 self._wait(None)
-            elif self._owed and self._patient_until and (patience := self._patient_until - monotonic()) > 0:
+            elif self._owed == 1 and self._patient_until and (patience := self._patient_until - monotonic()) > 0:
                 self._wait(patience)
             else:
                 self._pull(iterator)
@@ -137,7 +137,10 @@ class _Bridge(Generic[T]):
         self._changed.clear()
 
     def _pull(self, iterator: Iterator[Any]) -> None:
-        """After a slow pull, the next is put off a little, so that quick results do not have to wait behind it."""
+        """After a slow pull the next is put off a little, so that a quick result does not have to wait behind it.
+
+        That is pointless while earlier results are owed too: the work is then slower than the input.
+        """
         began = monotonic()
         try:
             self._inbox.append(next(iterator))

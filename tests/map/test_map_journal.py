@@ -7,6 +7,7 @@ import pathlib
 import subprocess
 import sys
 import typing
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
@@ -84,6 +85,7 @@ def test_results_come_back_with_their_types():
         (1, [2, {3: b"4", (5,): {6}}]),
         ["list", 1],
         Host("a", (80,)),
+        *(datetime.datetime(2024, 1, 2, tzinfo=ZoneInfo(f"Europe/{city}")) for city in ("Paris", "Rome")),
         Pair(1, Colour.RED),
         Row(datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC)),
         [decimal.Decimal("1.10"), pathlib.Path("a/b"), datetime.date(2024, 1, 2), datetime.timedelta(1, 2, 3)],

@@ -175,3 +175,47 @@ def test_a_flow_without_plugins_does_not_import_their_machinery():
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "fanfold.loading" in modules
     assert not {"asyncio", "importlib.metadata", "fanfold.plugins.plugin"} & set(modules)
+
+
+SHOUT = "import fanfold\n@fanfold.function\ndef shout(text: str): return text.upper()\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "call"),
+    [("bloblang", "shout(this.a)"), ("starlang", "shout(body().a)"), ("tracecat", "FN.shout('b')")],
+)
+def test_eval_knows_the_functions(tmp_path, language, call):
+    write(tmp_path, plugin_py=SHOUT)
+    done = fanfold("eval", "--lang", language, call, "--data", '{"a": "b"}', "--plugin", "plugin.py", cwd=tmp_path)
+    assert done.stdout.strip().strip('"') == "B"
+
+
+def test_flow_tests_and_workers_know_the_functions(space):
+    flow = "pipeline: {processors: [{mapping: 'root.a = shout(this.a)'}]}\n"
+    tests = "tests: [{name: a, input_batch: [{json_content: {a: b}}], output_batches: [[{json_equals: {a: B}}]]}]\n"
+    write(space.folder, plugin_py=SHOUT)
+    done = space.run(
+        flow + tests, [{"a": "b" * 100}] * 20_000, "--plugin", "plugin.py", "--workers", 2, cwd=space.folder
+    )
+    assert (done.returncode, space.results()) == (0, [{"a": "B" * 100}] * 20_000)
+    assert fanfold("test", "flow.yaml", "--plugin", "plugin.py", cwd=space.folder).returncode == 0
+
+
+def test_a_repeatable_input_is_resumed_after_ctrl_c_while_it_blocks(tmp_path, started):
+    plugin = """
+import os, threading, fanfold
+@fanfold.input(repeatable=True)
+def numbers():
+    yield from range(3)
+    if os.path.exists("hold"):
+        threading.Event().wait()
+    yield 3
+"""
+    write(tmp_path, plugin_py=plugin, flow_yaml="input: {numbers: {}}\n", hold="")
+    process = started("run", "flow.yaml", "--plugin", "plugin.py", "-o", "out", cwd=tmp_path)
+    wait_until(lambda: (tmp_path / "out").exists() and (tmp_path / "out").read_text() == "0\n1\n2\n")
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    (tmp_path / "hold").unlink()
+    assert fanfold("runs", "resume", "last").returncode == 0
+    assert (tmp_path / "out").read_text() == "0\n1\n2\n3\n"

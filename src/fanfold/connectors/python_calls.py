@@ -120,7 +120,8 @@ class PythonCaller:
     def __init__(self, session: Session, function: Callable[[Any], Any], policy: Policy, *, on_loop: bool) -> None:
         """Unless `on_loop`, the function blocks, and runs in a thread."""
         self._session, self._policy, self._function = session, policy, function
-        self._gate = Gate(gates_of(session), policy.concurrency, policy.rate)
+        gates = gates_of(session)
+        self._gate = gates[f"python:{id(self)}"] = Gate(gates, policy.concurrency, policy.rate)
         self._backoff = Backoff(policy.backoff, longest=30)
         self._threads = Threads()
         self._start = function if on_loop else self._in_thread

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort
@@ -16,6 +16,9 @@ from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.ordered import Elements, in_order
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.tally import Counts
+
+if TYPE_CHECKING:
+    from fanfold.fanout.recording import Recording
 
 Work = Callable[[int, Any], Awaitable[Outcome[Any, Any]]]
 _REDRAW_SECONDS = 0.2
@@ -45,15 +48,15 @@ class Fanout:
     async def lots(self, items: Elements) -> AsyncGenerator[list[Outcome[Any, Any]]]:
         try:
             async with AsyncExitStack() as stack:
-                work, before_giving = await self._prepare(stack)
+                work, journal = await self._prepare(stack)
                 async for lot in await stack.enter_async_context(aclosing(in_order(work, items, self.size))):
-                    before_giving()
+                    if journal is not None:
+                        journal.commit()
                     yield lot
         except Abort as abort:
             raise RunError(Failure((), None, str(abort), "output")) from None
 
-    async def _prepare(self, stack: AsyncExitStack) -> tuple[Work, Callable[[], object]]:
-        """The work for one item, and what must happen before the caller is given outcomes."""
+    async def _prepare(self, stack: AsyncExitStack) -> tuple[Work, Recording | None]:
         session, journal = Session(RunOptions(concurrency=self.size)), None
         caller = PythonCaller(session, self._function, self._policy, on_loop=is_async(self._function))
         work: Work = caller.call
@@ -65,7 +68,7 @@ class Fanout:
         if self._progress:
             await stack.enter_async_context(self._bar(session.clock))
         stack.push_async_callback(caller.aclose)
-        return partial(self._counted, work) if journal or self._progress else work, journal.commit if journal else tuple
+        return partial(self._counted, work) if journal or self._progress else work, journal
 
     async def _counted(self, work: Work, index: int, item: Any) -> Outcome[Any, Any]:
         counts = self._counts

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -18,6 +18,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import Path, PurePosixPath
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -62,7 +63,9 @@ def _parts(value: Any) -> Iterable[Any]:
         return list(value)
     if kind in _MAPS:
         return [part for pair in value.items() for part in pair]
-    if kind in _MOMENTS or kind in _TEXTUAL:
+    if kind in _MOMENTS:
+        return [str(value), getattr(getattr(value, "tzinfo", None), "key", None)]
+    if kind in _TEXTUAL:
         return [str(value)]
     if kind is timedelta:
         return [value.days, value.seconds, value.microseconds]
@@ -70,6 +73,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return [value.value]
     if (names := _field_names(kind)) is None:
         raise NotStorable(f"a `{kind.__name__}`")
+    if others := getattr(value, "__dict__", {}).keys() - names:
+        raise NotStorable(f"a `{kind.__name__}` with the attribute `{min(others)}`, which is not one of its fields")
     return [part for name in names for part in (name, getattr(value, name))]
 
 
@@ -88,13 +93,21 @@ def restored(plain: Any) -> Any:
     kind, parts = _kind_called(plain[0]), [restored(part) for part in plain[1:]]
     if not isinstance(kind, type):
         raise ValueError(f"there is no class {plain[0]}")
-    make: Callable[..., Any] = getattr(kind, "fromisoformat", kind) if kind in _MOMENTS else kind
+    return _made(kind, parts)
+
+
+def _made(kind: Any, parts: list[Any]) -> Any:
     if kind in _SEQUENCES or kind in _SETS:
-        return make(parts)
-    if kind in _MOMENTS or kind in _TEXTUAL or kind is timedelta or issubclass(kind, Enum):
-        return make(*parts)
+        return kind(parts)
+    if kind in _MOMENTS:
+        moment, zone = kind.fromisoformat(parts[0]), parts[1]
+        if zone is None:
+            return moment
+        return moment.astimezone(ZoneInfo(zone)) if kind is datetime else moment.replace(tzinfo=ZoneInfo(zone))
+    if kind in _TEXTUAL or kind is timedelta or issubclass(kind, Enum):
+        return kind(*parts)
     entries = dict(zip(parts[::2], parts[1::2], strict=True))
-    return make(entries) if kind in _MAPS else _with_fields(kind, entries)
+    return kind(entries) if kind in _MAPS else _with_fields(kind, entries)
 
 
 def _with_fields(kind: Any, fields: dict[str, Any]) -> Any:

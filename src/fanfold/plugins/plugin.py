@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
+from uuid import uuid4
 
 from msgspec import Struct
 
@@ -72,7 +73,7 @@ class Plugin:
 
         async def perform(effect: Call, arguments: dict[str, Any]) -> Any:
             if arguments.get(IDEMPOTENCY_KEY, "") is None:
-                arguments = {**arguments, IDEMPOTENCY_KEY: effect.idempotency_key}
+                arguments = {**arguments, IDEMPOTENCY_KEY: effect.idempotency_key or str(uuid4())}
             outcome = await self._caller(effect).call(0, arguments, timeout)
             if outcome.error is not None:
                 raise as_item_error(outcome.error, outcome.attempts)
