@@ -1,12 +1,14 @@
 import base64
 import json
 import re
+import ssl
 import time
 from bisect import bisect_left
 
 import pytest
 from support.cli import fanfold, free_port, json_lines, wait_until
-from support.spread_flows import CALLING_PIPELINE, CALLING_TRACECAT, answer_with_id, order
+from support.network import make_certificates, relay, tcp_server
+from support.spread_flows import CALLING_PIPELINE, CALLING_TRACECAT, PIPELINE, answer_with_id, order
 from support.temporal import temporal
 
 SECRET = "hunter2-s3cr3t"
@@ -52,6 +54,14 @@ def test_the_flows_own_cap_holds(cluster, run, service, cap):
     assert service.most_open <= cap
 
 
+def test_a_rate_limit_that_the_flow_declares_holds(cluster, run, service):
+    service.respond = answer_with_id
+    limit = "rate_limit_resources: [{label: api, local: {count: 40, interval: 1s}}]"
+    done = run(CALLING_PIPELINE.replace("retries: 0", "rate_limit: api") + limit, 80, *cluster)
+    assert len(json_lines(done.stdout)) == 80, done.stderr
+    assert service.requests[-1].time - service.requests[0].time > 1
+
+
 def test_retry_after_pauses_every_chunk_of_the_worker(queue, run, service):
     paused = []
 
@@ -72,7 +82,7 @@ def test_retry_after_pauses_every_chunk_of_the_worker(queue, run, service):
 def test_secrets_are_the_workers_and_stay_out_of_history_and_store(queue, service, started, tmp_path):
     service.respond = lambda request: (400 if request.path == "/items/9" else 200, {"saw": request.headers["X-Token"]})
     (tmp_path / "flow.yaml").write_text(WITH_SECRET.replace("API_URL", service.url))
-    store = ("--store", f"file://{tmp_path}/store")
+    store = ("--store", f"dir::file://{tmp_path}/store")
     client = started("run", tmp_path / "flow.yaml", "--data", json.dumps(order(40)), *queue.options, *store)
     run = next(found[1] for line in client.stderr if (found := re.match(r"run (\w+) is on Temporal", line)))
     client.kill()
@@ -97,7 +107,7 @@ def test_secrets_are_the_workers_and_stay_out_of_history_and_store(queue, servic
     retried = fanfold("runs", "retry", run)
     assert (retried.returncode, json_lines(retried.stdout)) == (0, [{"id": 9}]), retried.stderr
     assert (len(service.requests), service.requests[-1].headers["X-Token"]) == (41, SECRET)
-    assert not list((tmp_path / "store").iterdir())
+    assert not any(path.is_file() for path in (tmp_path / "store").rglob("*"))
 
 
 def test_a_worker_without_the_secret_says_so(cluster, run):
@@ -128,6 +138,25 @@ def test_a_server_is_refused(tmp_path):
     (tmp_path / "flow.yaml").write_text("input: {http_server: {}}")
     done = fanfold("run", tmp_path / "flow.yaml", "--temporal", f"127.0.0.1:{free_port()}")
     assert (done.returncode, "its input never ends" in done.stderr) == (2, True), done.stderr
+
+
+def test_tls_with_a_client_certificate_and_an_api_key(cluster, run, tmp_path, fanfold_home):
+    certificates, context = make_certificates(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificates.leaf, certificates.key)
+    context.load_verify_locations(certificates.authority)
+    context.set_alpn_protocols(["h2"])
+    context.verify_mode = ssl.CERT_REQUIRED
+
+    def handle(connection):
+        with context.wrap_socket(connection, server_side=True) as secured:
+            relay(secured, int(cluster[1].rpartition(":")[2]))
+
+    with tcp_server(handle) as port:
+        options = [*cluster, "--temporal", f"127.0.0.1:{port}", "--tls-ca", certificates.authority, "--api-key", SECRET]
+        assert run(PIPELINE, 1, *options).returncode == 1
+        done = run(PIPELINE, 1, *options, "--tls-cert", certificates.leaf, "--tls-key", certificates.key)
+    assert json_lines(done.stdout) == [{"id": 0, "order": "A", "total": 1}], done.stderr
+    assert not any(SECRET.encode() in path.read_bytes() for path in fanfold_home.rglob("*.db"))
 
 
 def test_mistakes_in_reaching_temporal_are_named(address, run):

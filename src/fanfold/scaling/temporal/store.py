@@ -24,6 +24,8 @@ from fanfold.journal import codec, folder
 Upload = Callable[[Any], Any]
 """Gives what is stored in the place of a stream or a lazy array, which may be the same."""
 
+_OBJECT_STORES = ("s3", "gs", "abfs")
+
 
 class StoreError(Abort):
     """Another attempt, or another worker, may do better."""
@@ -44,7 +46,9 @@ class Store:
             self._files, root = url_to_fs(url, use_listings_cache=False)
         except (ImportError, ValueError, OSError) as error:
             raise UsageError(f"cannot use the store {url}: {error}") from None
-        self.is_local = "file" in self._files.protocol
+        protocol = self._files.protocol
+        protocols = {protocol} if isinstance(protocol, str) else set(protocol)
+        self.is_local, self._holds_objects = "file" in protocols, not protocols.isdisjoint(_OBJECT_STORES)
         self.url, self._root = root if self.is_local else url, posixpath.join(root, run)
 
     def create(self) -> None:
@@ -52,13 +56,14 @@ class Store:
         with self._guarded():
             if self.is_local:
                 os.makedirs(self.url, 0o700, exist_ok=True)
-            self._files.makedirs(self._root, exist_ok=True)
+            if not self._holds_objects:
+                self._files.makedirs(self._root, exist_ok=True)
 
     def write(self, key: str, data: bytes) -> None:
         """A reader sees all of it or nothing. Object stores promise that themselves."""
         path = f"{self._root}/{key}"
         with self._guarded():
-            if self._files.async_impl:
+            if self._holds_objects:
                 self._files.pipe_file(path, data)
                 return
             draft = f"{self._root}/draft-{os.urandom(8).hex()}"
