@@ -44,6 +44,12 @@ def test_an_input_that_cannot_be_used_is_refused(space, bucket, key, said):
     assert done.returncode == 2 and said in done.stderr and bucket.get("out") == b"1\n"
 
 
+@pytest.mark.parametrize("end", ["", "/", "/folder/"])
+def test_an_output_needs_a_key(space, end, bucket):
+    done = run(space, ECHO, "--data", "1", "-o", bucket.url + end)
+    assert done.returncode == 2 and "cannot be the name of an object" in done.stderr
+
+
 def test_a_killed_run_shows_no_object_and_resumes_only_on_the_same_input(space, bucket, started, service, fanfold_home):
     content = lines(*({"n": n} for n in range(600)))
     bucket.put("in.jsonl", content)

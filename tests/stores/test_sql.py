@@ -130,6 +130,11 @@ def test_the_wrong_number_of_values_fails_the_item(database, values, cause):
         assert cause in str(flow.run({}).messages[0].error)
 
 
+def test_of_several_statements_the_one_with_rows_answers(postgres):
+    with api.loads(processors({"sql_raw": on(postgres, query=f"{TABLE}; SELECT count(*) FROM t")})) as flow:
+        assert flow.run({}).messages[0].json() == [{"count": 0}]
+
+
 def test_a_dropped_connection_is_replaced(postgres):
     with api.loads(processors({"sql_raw": on(postgres, query="SELECT pg_backend_pid() AS pid")})) as flow:
         ((first,),) = (message.json() for message in flow.run({}).messages)

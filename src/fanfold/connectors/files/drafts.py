@@ -13,9 +13,9 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
-from fanfold.base.errors import Abort, UsageError
+from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.files.computed import FileWrite
-from fanfold.connectors.files.objects import store_for
+from fanfold.connectors.files.objects import check_name, store_for
 from fanfold.connectors.files.opening import next_aside
 from fanfold.connectors.files.sinks import FileSink, Refusals, open_output, write_all, writing
 from fanfold.formats.json import BodyFormat
@@ -64,6 +64,10 @@ class _Draft:
                 f"{url} would appear only when the run ends, but this run answers for its input before that; "
                 "write an object for each item or batch"
             )
+        try:
+            check_name(url)
+        except ItemError as error:
+            raise UsageError(f"cannot write {url}: {error}") from None
         self._session, self._recorder, self._url, self._store = session, session.recorder, url, store_for(url)
         with writing(f"a draft of {url}"):
             self._folder = self._recorder.drafts or tempfile.mkdtemp(prefix="fanfold-")

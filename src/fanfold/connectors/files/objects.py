@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,11 +13,12 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base import limits
-from fanfold.base.errors import Interrupted, UsageError
+from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.connectors.extras import require_extra
 
 _PART_BYTES = 8 * limits.MIB
 _MOST_PARTS = 9000
+_LONGEST_KEY_BYTES = 1024
 _LIBRARIES = {"s3": ("s3", "s3fs"), "s3a": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
 """The extra and the module of each store in which an upload shows only once it is complete."""
 
@@ -47,6 +49,15 @@ class Access(Struct, frozen=True, kw_only=True):
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
+
+
+def check_name(url: str) -> None:
+    """Libraries and servers would take these for another object's name."""
+    key = "/".join(url.split("/")[3:])
+    if re.search(r"(^|/)\.\.?(/|$)|//|/$|^$|\?(versionId|generation)=|[\x00-\x1f\ud800-\udfff]", key):
+        raise ItemError(f"{key[:200]!r} cannot be the name of an object", kind="output")
+    if len(key.encode()) > _LONGEST_KEY_BYTES:
+        raise ItemError(f"the name {key[:100]!r}... is over {_LONGEST_KEY_BYTES:,} bytes", kind="output")
 
 
 class Stored(Struct, frozen=True):

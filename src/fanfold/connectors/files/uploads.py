@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import errno
-import re
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, ItemError, UsageError
-from fanfold.connectors.files.objects import Access, Store, store_for
+from fanfold.connectors.files.objects import Access, Store, check_name, store_for
 from fanfold.connectors.files.opening import reason
 
 if TYPE_CHECKING:
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
     from fanfold.runtime.session import Session
 
 Collision = Literal["overwrite", "append", "error-if-exists", "ignore"]
-
-_LONGEST_KEY_BYTES = 1024
 
 
 class ObjectWrite(Struct, frozen=True):
@@ -35,7 +32,7 @@ async def put_object(call: Call, request: ObjectWrite) -> None:
     """An effect. Writes to one URL keep their order."""
     import asyncio
 
-    _check_key(request.url.split("/", 3)[-1])
+    check_name(request.url)
     try:
         store = store_for(request.url, request.access)
     except UsageError as error:
@@ -43,14 +40,6 @@ async def put_object(call: Call, request: ObjectWrite) -> None:
     turns: WeakValueDictionary[str, asyncio.Lock] = call.session.resource(ObjectWrite, WeakValueDictionary)
     async with turns.setdefault(request.url, asyncio.Lock()):
         await _service_of(call.session, store).run(_put, store, request)
-
-
-def _check_key(key: str) -> None:
-    """Libraries and servers would take these for another object's name."""
-    if re.search(r"(^|/)\.\.?(/|$)|//|/$|^$|\?(versionId|generation)=|[\x00-\x1f\ud800-\udfff]", key):
-        raise ItemError(f"{key[:200]!r} cannot be the name of an object", kind="output")
-    if len(key.encode()) > _LONGEST_KEY_BYTES:
-        raise ItemError(f"the name {key[:100]!r}... is over {_LONGEST_KEY_BYTES:,} bytes", kind="output")
 
 
 def _service_of(session: Session, store: Store) -> Any:

@@ -25,8 +25,8 @@ from fanfold.formats.json import compact_json, plain_value
 _CONNECT_SECONDS = 10
 _BYTEA = psycopg.postgres.types["bytea"].oid
 _NOT_READ_AS_TEXT = {"bool", "int2", "int4", "int8", "float4", "float8", "bytea", "timestamp", "timestamptz"}
-_FAULTS_OF_ANY_ROW = ("08", "25", "28", "3D", "3F", "40", "42501", "53", "55P03", "57", "58")
-"""How the SQLSTATEs start that tell of the connection, rights, a deadlock, a lock or the server's own trouble."""
+_FAULTS_OF_ANY_ROW = ("08", "25", "28", "3D", "3F", "40", "42501", "42P01", "53", "55P03", "57", "58")
+"""How the SQLSTATEs start that tell of the connection, rights, a missing table, a lock or the server itself."""
 _PLAIN_INSERT = (
     r"(?i)(INSERT INTO [^$()]+\([^$()]+\) VALUES )\(([$\d, ]+)\)(\s+ON CONFLICT\s*(?:\([\w, ]+\))?\s*DO NOTHING)?[\s;]*"
 )
@@ -60,7 +60,10 @@ class Postgres(Connection):
         self._connection.execute(script)
 
     def _execute(self, text: str, values: Values) -> Any:
-        return self._connection.execute(text, self._bound(text, [values])[0] if values else None)
+        cursor = self._connection.execute(text, self._bound(text, [values])[0] if values else None)
+        while cursor.description is None and cursor.nextset():  # Of several statements, the first that gives rows.
+            pass
+        return cursor
 
     def _execute_many(self, text: str, rows: Sequence[Values]) -> None:
         bound, cursor = self._bound(text, rows), self._connection.cursor()
