@@ -248,3 +248,24 @@ def test_the_examples_of_the_manual(tmp_path, monkeypatch):
     example = {}
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], example)
     example["test_a_host_that_hangs_fails_alone"]()
+
+
+def test_a_plugins_functions_run_and_its_steps_are_mocked(run, tmp_path):
+    plugin = """
+    import fanfold
+
+    @fanfold.function
+    def twice(number):
+        return 2 * number
+
+    @fanfold.step
+    def charge(order):
+        raise SystemExit("it was called")
+    """
+    flow = "pipeline: {processors: [mapping: root = twice(this), {label: pay, charge: {}}]}"
+    test = "- {name: t, input: 2, mocks: {pay: {reply: {body: 9}}}, calls: {pay: [json_equals: {order: 4}]}}"
+    assert_passes(run(flow, test, ".", "--plugin", "mine.py", **{"mine.py": plugin}), 1)
+    for language, expression in {"bloblang": "twice(2)", "starlang": "twice(2)", "tracecat": "FN.twice(2)"}.items():
+        assert fanfold("eval", "--lang", language, "--plugin", "mine.py", expression, cwd=tmp_path).stdout == "4\n"
+    done = fanfold("run", "flow.yaml", "--plugin", "mine.py", "--data", "2", "--dry-run", cwd=tmp_path)
+    assert done.returncode == 0 and '# pay\nCALL\n{"order":4}' in done.stdout
