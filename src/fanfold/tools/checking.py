@@ -51,7 +51,8 @@ class Finding(Struct, frozen=True):
             "line": span and span.line,
             "column": span and span.column,
             "message": mask(found.message),
-            "help": mask("; ".join(filter(None, (found.cure, found.note)))) or None,
+            "help": found.cure and mask(found.cure),
+            "note": found.note,
             "excerpt": span and mask(span.source.text.split("\n")[span.line - 1]),
         }
 
