@@ -88,7 +88,7 @@ def start(
         input=_text(input),
         data=None if data is None else compact_json(data).decode(),
         output=_text(output),
-        plugin_files=tuple(map(os.fspath, plugins)),
+        plugin_files=tuple(os.fspath(path) for path in plugins),
         options=RunOptions(**options),
     )
     return starting.start(request, journal=True).run()
