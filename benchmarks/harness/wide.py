@@ -16,7 +16,7 @@ from harness.kafka import MockCluster
 from harness.processes import PROGRAMS, Command, Cost, running
 from harness.report import Table, figure
 
-_SIZES = (2_000, 20_000)
+_SIZES = (1_200, 12_000)
 _ROWS_FOR_A_RECORD = 10  # A row is one item, where the other records hold ten.
 _RECORDS_FOR_A_REQUEST = 4  # A server needs fewer, since its start-up is not counted.
 _DROP_FAILED = {"catch": [{"mapping": "root = deleted()"}]}

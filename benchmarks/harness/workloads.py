@@ -108,15 +108,11 @@ class Workloads:
     def cores(self) -> None:
         if len(CORES) < 2:
             raise Skipped("there is only one core")
-        for name, flow, expected in (("W1", EXPLODE, self._exploded), ("W5", ENRICH, self._enriched[1])):
-            check = partial(self._wall_on_two_cores, expected=expected)
-            runners = {
-                "fanfold, 1 worker": partial(check, self._job.fanfold(flow, "--workers", 1)),
-                "fanfold, 2 workers": partial(check, self._job.fanfold(flow, "--workers", 2)),
-            }
-            self._compare(
-                f"{name} on two cores", runners | _benthos(self._job, flow, check), self._plain.cpu, "P of wall"
-            )
+        job, check = self._job, partial(self._wall_on_two_cores, expected=self._exploded)
+        runners = _workers(job, EXPLODE, check) | _benthos(job, EXPLODE, check)
+        self._compare("W1 on two cores", runners, self._plain.cpu, "P of wall time")
+        check = partial(self._wall_on_two_cores, expected=self._enriched[1])
+        self._compare("W5 on two cores", _workers(job, ENRICH, check), self._plain.cpu, "P of wall time")
 
     @cached_property
     def _one_order(self) -> Job:
@@ -164,6 +160,13 @@ def _benthos(job: Job, flow: Path, check: Callable[[Command], Cost], **variables
     return {
         "Benthos": lambda: check(job.benthos(flow, **variables)),
         "Benthos, tuned": lambda: check(job.tuned_benthos(flow, **variables)),
+    }
+
+
+def _workers(job: Job, flow: Path, check: Callable[[Command], Cost]) -> Runners:
+    return {
+        "fanfold, 1 worker": lambda: check(job.fanfold(flow, "--workers", 1)),
+        "fanfold, 2 workers": lambda: check(job.fanfold(flow, "--workers", 2)),
     }
 
 
