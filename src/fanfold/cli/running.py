@@ -25,7 +25,6 @@ _OPEN_FILES = 10_240
 _MOST_WORKERS = 128
 _SMALL_INPUT_BYTES = 512 * 1024
 _BLOCKED_READ_SECONDS = 1.0
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 class FailureLimit(click.ParamType[tuple[int | None, float | None]]):
@@ -98,9 +97,7 @@ def _input_bytes(job: Job) -> int:
 def prepare_process(*, sockets: bool) -> None:
     if sockets:
         _allow_many_sockets()
-    # Items make no cycles, so the collector would only walk them, and everything loaded so far, again and again.
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.freeze()  # What is loaded by now lasts to the end, and worker processes share its pages.
 
 
 def _allow_many_sockets() -> None:
