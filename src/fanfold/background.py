@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Iterator
 from contextlib import aclosing, suppress
@@ -82,12 +82,12 @@ def iterate(
     """
     _refuse_to_wait_for_itself()
     iterator, bridge = iter(elements), _Bridge(stream, 2 * size)
+    stop = weakref.finalize(bridge, bridge.stop)  # Also at exit, for a generator that a variable still holds.
     try:
         while (lot := bridge.next_lot(iterator)) is not None:
             yield from lot
     finally:
-        if not sys.is_finalizing():
-            bridge.stop()
+        stop()
 
 
 class _Bridge(Generic[T]):
@@ -158,6 +158,8 @@ class _Bridge(Generic[T]):
             self._loop.call_soon_threadsafe(self._supplied.set)
 
     def stop(self) -> None:
+        if self._loop is not _loops.get(os.getpid()):
+            return  # This is a fork, and the work is its parent's.
         self._loop.call_soon_threadsafe(lambda: self._task.cancel())
         if not _is_in_background():  # The garbage collector may close a generator in any thread.
             self._ended.wait()

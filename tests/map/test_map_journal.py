@@ -149,3 +149,10 @@ print(outcome.index)
     assert min(after) > 1500
     assert before | after == set(range(3000))
     assert len(before & after) <= 128
+
+
+def test_a_map_that_is_still_open_at_exit_is_closed():
+    script = "import fanfold; held = fanfold.map(str, range(10**9), journal='scan'); next(held)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert fanfold.runs.show("last").reason == "the script stopped before the end"
