@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from bisect import bisect_right
 from typing import BinaryIO
 from zlib import crc32
@@ -59,7 +58,7 @@ def apply_patches(database: Database, state: RunState) -> None:
                 _copy(old, new, start, end)
             new.flush()
             os.fsync(new.fileno())
-            shutil.copymode(path, mended)
+            os.chmod(mended, os.stat(path).st_mode)
         _move_ranges(database, path, pieces)
         database.execute("DELETE FROM patches WHERE path = ?", path)
         state.outputs[path], state.rename = mark_output(mended, os.path.getsize(mended)), (mended, path)
