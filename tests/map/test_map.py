@@ -275,10 +275,11 @@ def test_wrong_options_are_refused_at_the_call(options):
 @pytest.mark.parametrize("terminal", [True, False])
 def test_progress_goes_to_standard_error(capsys, monkeypatch, terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setenv("TERM", "xterm")
     assert len(list(fanfold.map(lambda n: 1 / n, range(1200), progress=True))) == 1200
     shown = capsys.readouterr()
     assert (shown.out, "\r" in shown.err) == ("", terminal)
-    assert shown.err.rpartition("\r")[2].startswith("1,200/1,200, 1 failed, ")
+    assert shown.err.rpartition("\x1b[K")[2].startswith("1,200 done, 1 failed, ")
 
 
 def test_the_types_carry_through(tmp_path):

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from fanfold.base import limits
 from fanfold.base.errors import Abort
 from fanfold.connectors.python_calls import Outcome, Policy, PythonCaller, is_async
-from fanfold.progress import Bar
 from fanfold.results import Failure, RunError
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.ordered import Elements, in_order
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.tally import Counts
+from fanfold.watching import bar
 
 if TYPE_CHECKING:
     from fanfold.fanout.recording import Recording
@@ -81,18 +81,22 @@ class Fanout:
 
     @asynccontextmanager
     async def _bar(self, clock: Clock) -> AsyncIterator[None]:
-        bar, counts = Bar(), self._counts
+        rate, counts = bar.Rate(), self._counts
         timer: Timer
+
+        def headway(total: int | None) -> bar.Headway:
+            done = counts.succeeded + counts.failed
+            return bar.Headway(done, counts.failed, total, rate.at(done))
 
         def draw() -> None:
             nonlocal timer
             timer = clock.call_later(_REDRAW_SECONDS, draw)
-            bar.draw(counts.succeeded + counts.failed, counts.failed, self._total)
+            if bar.can_draw():
+                bar.draw(headway(self._total))
 
-        bar.pace.note(0)
         timer = clock.call_later(0, draw)
         try:
             yield
         finally:
             timer.cancel()
-            bar.finish(counts.succeeded + counts.failed, counts.failed, self._total)
+            bar.print_line(str(headway(None)))
