@@ -180,6 +180,16 @@ def test_an_item_retried_inside_a_loop_or_a_switch_goes_through_the_rest_of_it(s
     assert (space.retry().returncode, space.results()) == (0, [1, 0])
 
 
+def test_a_retried_item_is_no_duplicate_of_itself(space):
+    flow = f"""
+pipeline: {{processors: [dedupe: {{cache: seen, key: '${{! this }}'}}, mapping: root = 6 / this]}}
+cache_resources: [{{label: seen, file: {{directory: {space.folder}/seen}}}}]
+"""
+    assert space.run(flow, [2, 0, 0, 2]).returncode == 3
+    space.edit("6 / this", "this")
+    assert (space.retry().returncode, space.results(), space.counts()) == (0, [3, 0], (2, 0, 2, 0))
+
+
 def test_a_line_that_could_not_be_read_is_never_run(space):
     command = space.prepare("pipeline: {processors: []}", [])
     space.input.write_text('{"a": 1}\n{"a": oops}\n{"a": 3}\n')

@@ -9,6 +9,7 @@ from threading import Lock
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.runtime.clock import Clock
@@ -28,6 +29,13 @@ class CacheRequest(Struct, frozen=True):
     """Seconds for which to keep the value, in place of the cache's own."""
     is_claim: bool = False
     """An `add` whose value does not matter, so a cache may store what tells it who added the key."""
+
+
+def signed(call: Call, request: CacheRequest) -> CacheRequest:
+    """A lasting claim says who made it, so that an item that runs again is not its own duplicate."""
+    if not request.is_claim or call.name is None:
+        return replace(request, is_claim=False)
+    return replace(request, value=f"{call.session.recorder.run}{call.name}".encode())
 
 
 class MemoryCache:
@@ -79,7 +87,7 @@ async def use_folder(folder: str, call: Call, request: CacheRequest) -> Any:
     if not name.strip("."):
         raise ItemError(f"`{name}` cannot be the key of a file", kind="target")
     try:
-        return _use_file(os.path.join(folder, name), request)
+        return _use_file(os.path.join(folder, name), signed(call, request))
     except OSError as error:
         raise ItemError(f"cannot use the cache in {folder}: {error.strerror}", kind="target") from None
 
@@ -88,7 +96,8 @@ def _use_file(path: str, request: CacheRequest) -> Any:
     if request.operation == "exists":
         return os.path.exists(path)
     if request.operation in ("set", "add"):
-        return _write_file(path, request.value or b"", replace=request.operation == "set")
+        written = _write_file(path, request.value or b"", replace=request.operation == "set")
+        return written or (request.is_claim and _use_file(path, CacheRequest("get", request.key)) == request.value)
     with suppress(FileNotFoundError):
         if request.operation == "delete":
             return os.remove(path)

@@ -6,10 +6,9 @@ from math import ceil
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.caches import CacheRequest
+from fanfold.connectors.caches import CacheRequest, signed
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.effects import Call
@@ -32,14 +31,8 @@ class RedisCache(Struct, frozen=True, kw_only=True):
 
 
 async def use_redis(cache: RedisCache, call: Call, request: CacheRequest) -> Any:
-    """With its cache bound, the function of an `Effect`.
-
-    A claim holds the call's key, by which a resumed run knows one that it made itself just before a crash.
-    """
-    if request.is_claim:
-        own = call.idempotency_key
-        request = replace(request, value=own.encode()) if own else replace(request, is_claim=False)
-    return await call.session.resource(cache, lambda: _Client(call.session, cache)).convoy.ask(request)
+    """With its cache bound, the function of an `Effect`."""
+    return await call.session.resource(cache, lambda: _Client(call.session, cache)).convoy.ask(signed(call, request))
 
 
 class _Client:

@@ -42,7 +42,8 @@ class CallLog:
             task, name = call.task, f"{key_of(call.place)}/{site.name}"
             # A failed attempt does not count as an occurrence, so the next attempt has the same key.
             occurrence = task.occurrences.get(name, 0) if site.repeats else 0
-            key = blake2b(f"{self._seed}{name}#{occurrence}".encode(), digest_size=16).hexdigest()
+            call.name = f"{name}#{occurrence}"
+            key = blake2b((self._seed + call.name).encode(), digest_size=16).hexdigest()
             if replayed := key in self._recorded:
                 outcome = self._replay(key, site)
             else:

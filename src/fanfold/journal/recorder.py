@@ -40,6 +40,7 @@ class JournalRecorder(Recorder):
     def __init__(self, database: Database, lock: Lock, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
         self.continues, self.folder, self.seed = continues, folder.home(), state.seed
+        self.run = state.id
         self.drafts = database.path + folder.DRAFTS
         self.describe_splits: Callable[[], dict[str, str]] = dict
         self.current_counts: Callable[[], Counts] = lambda: state.settled

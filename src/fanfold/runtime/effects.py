@@ -33,6 +33,8 @@ class Call(Struct):
     place: Place
     idempotency_key: str | None = None
     """Set in journalled runs. It is the same for every attempt, also after a resume."""
+    name: str | None = None
+    """Set in journalled runs. It tells this call from the run's others, and is the same in a retry too."""
 
 
 Perform = Callable[[EffectSite, Call, Any], Awaitable[Any]]

@@ -180,6 +180,8 @@ class Recorder:
     """A folder, not yet made, for files that are kept for as long as the run can be carried on."""
     completes_run = True
     """Nothing of the run is left to do when this job's input ends, as there is after retrying an unfinished run."""
+    run = ""
+    """The run's id."""
     seed: str | None = None
     """What random values derive from, so that a resume gives the same ones."""
 
