@@ -63,10 +63,10 @@ def test_each_operation(cache):
 
 
 def test_a_call_that_is_repeated_after_a_crash_knows_its_own_claim(cache):
-    async def claims(*keys):
+    async def claims(*names):
         session, request = Session(RunOptions()), CacheRequest("add", "k", b"t", is_claim=True)
         try:
-            return [await use_redis(RedisCache(**cache), Call(session, None, (), key), request) for key in keys]
+            return [await use_redis(RedisCache(**cache), Call(session, None, (), name=n), request) for n in names]
         finally:
             await session.aclose()
 

@@ -35,6 +35,8 @@ class Traits(Struct, frozen=True):
     """A coroutine function that waits only for what its arguments hold, such as an async stream."""
     in_process: bool = False
     """The function of an `Effect` that only keeps state in the process, so that mocks and dry runs let it run."""
+    foreign: bool = False
+    """The user's own code, which may keep state or have effects for all that we know."""
     forms: tuple[InlineForm, ...] = ()
 
 
@@ -72,6 +74,10 @@ def measures(function: Function) -> Function:
 
 def carries(function: Function) -> Function:
     return _declare(function, carries=True)
+
+
+def foreign(function: Function) -> Function:
+    return _declare(function, foreign=True)
 
 
 def awaits(function: Function) -> Function:

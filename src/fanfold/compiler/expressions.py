@@ -171,6 +171,6 @@ def emit_lambda(node: nodes.Lambda, out: Emitter) -> Value:
 @emit_expr.register(nodes.Cached)
 def emit_cached(node: nodes.Cached, out: Emitter) -> Value:
     variables = out.scope.variables
-    outer = slots_read([node.value]).difference(filter(is_temporary, slots_set([node.value])))
+    outer = slots_read([node.value]) - {slot for slot in slots_set([node.value]) if is_temporary(slot)}
     reads = frozenset(variables[slot] for slot in outer if slot in variables)
     return out.cached(node.key, reads, lambda: emit_expr(node.value, out))

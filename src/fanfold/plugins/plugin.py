@@ -12,6 +12,7 @@ from msgspec import Struct
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
+from fanfold.base.traits import foreign
 from fanfold.connectors.python_calls import Policy, PythonCaller, as_item_error, described, is_async
 from fanfold.formats.json import compact_json, copy_plain, parse_json
 from fanfold.plan.build import NULL, call
@@ -108,7 +109,7 @@ class Plugin:
                 raise ItemError(f"`{self.name}` raised {described(error)}") from error
 
         evaluate.__dict__.update(__signature__=self.signature.declared)
-        return evaluate
+        return foreign(evaluate)
 
     def as_data(self, result: Any) -> Any:
         """A result as the journal would give it back, which the function can no longer change."""

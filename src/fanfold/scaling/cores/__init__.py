@@ -12,7 +12,10 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
+from fanfold.base.traits import traits_of
 from fanfold.connectors.files import FileSink, FileSource
+from fanfold.plan.nodes import Call, Const, Node
+from fanfold.plan.walk import walk
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Sink, Source
 from fanfold.scaling.cores.pace import usable_cores
@@ -45,9 +48,16 @@ def obstacle(wired: Wired) -> str | None:
         return "the flow keeps state from one item to the next (a cache, a counter or deduplication)"
     if line.program.needs_loop:
         return "the flow makes calls or waits, which overlap in one process under its caps and rates"
+    if any(map(_is_foreign, walk([*wired.plan.entries, *wired.plan.routines]))):
+        return "the flow calls a plug-in function, which might keep state"
     if not hasattr(os, "fork"):
         return "this system cannot fork"
     return _in_source(line.source) or _in_sink(line.sink)
+
+
+def _is_foreign(node: Node) -> bool:
+    function = node.function if isinstance(node, Call) else node.value if isinstance(node, Const) else None
+    return callable(function) and traits_of(function).foreign
 
 
 def _in_source(source: Source) -> str | None:
