@@ -7,6 +7,8 @@ from support.browser import CHROMIUM, chromium
 from support.cli import wait_until
 from support.watching import PIPELINE, TRACECAT, calling, orders
 
+import fanfold
+
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="chromium is not on PATH")
 expect.set_options(timeout=60_000)
 
@@ -44,7 +46,7 @@ def test_from_the_list_of_runs_to_a_failed_item_and_its_retry(space, inspector, 
 
     space.edit("this.qty * 2", "this.qty")
     space.retry()
-    expect(page.locator(".failures")).to_contain_text("Nothing has failed")
+    expect(page.locator(".failures")).to_contain_text("No failures")
     expect(page.locator("h1 .status")).to_have_text("succeeded")
 
 
@@ -92,3 +94,13 @@ def test_no_arrow_crosses_a_step_in_the_dark(space, inspector, page):
     }).length"""
     assert page.evaluate(crossings) == 0
     expect(page.locator("body")).to_have_css("background-color", "rgb(16, 18, 24)")
+
+
+def test_a_map_has_failures_but_no_flow(inspector, page):
+    assert len(list(fanfold.map(lambda n: 1 / n, range(3), journal="inverses"))) == 3
+    page.goto(f"{inspector}/#run=last")
+    expect(page.locator(".flow")).to_contain_text("no steps")
+    page.click(".cause > summary")
+    page.click(".failure > summary")
+    expect(page.locator(".detail")).to_contain_text("division by zero")
+    expect(page.locator(".command")).to_have_count(0)

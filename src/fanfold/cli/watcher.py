@@ -178,4 +178,4 @@ def _may_be_seen(descriptor: int) -> bool:
 def _print_progress(reading: Reading, headway: bar.Headway) -> None:
     left = headway.seconds_left
     fields = {"rate": round(headway.rate, 1), "seconds_left": left and round(left), "waiting_on": reading.waiting_on}
-    report("info", f"progress: {', '.join(headway.parts().values())}", "progress", asdict(reading.counts) | fields)
+    report("info", f"progress: {headway}", "progress", asdict(reading.counts) | fields)

@@ -53,10 +53,9 @@ def describe_run(name: str) -> Answer:
 
 
 def _graph(database: Database, state: RunState, failures: dict[str, int]) -> Answer:
-    stored = database.decode(
-        database.value("SELECT outline FROM versions WHERE digest = ?", state.version), masked=True
-    )
-    outline = msgspec.convert(stored, list[StoredStep])
+    """A run of `fanfold.map` has no flow."""
+    stored = database.value("SELECT outline FROM versions WHERE digest = ?", state.version)
+    outline = msgspec.convert(database.decode(stored, masked=True) if stored else [], list[StoredStep])
     steps = [
         {
             "name": step.name,
@@ -100,7 +99,7 @@ def _listed(number: int, details: Answer) -> Answer:
 
 def describe_failure(run: str, number: int) -> Answer:
     query = (
-        "SELECT details, slots, unit, path, text FROM failures JOIN versions ON digest = version "
+        "SELECT details, slots, unit, path, text FROM failures LEFT JOIN versions ON digest = version "
         "LEFT JOIN contexts ON contexts.id = context WHERE failures.id = ?"
     )
     with Database(find_run(run)) as database:
@@ -109,7 +108,7 @@ def describe_failure(run: str, number: int) -> Answer:
     return details | {
         "item": as_block(details["item"]),
         "context": [(name, as_block(value)) for name, value in context.items() if value not in (None, {})],
-        "excerpt": _excerpt(details["location"], path, text),
+        "excerpt": text and _excerpt(details["location"], path, text),
         "retryable": unit is not None,
     }
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 TICK_SECONDS = 1
 _RATE_OVER_SECONDS = 15
 _NARROWEST_BAR, _WIDEST_BAR = 8, 30
-_ERASE_LINE = "\r\x1b[K"
+_IN_NOTEBOOK = "ipykernel" in sys.modules
+_ERASE_LINE = f"\r{' ' * 120}\r" if _IN_NOTEBOOK else "\r\x1b[K"  # A notebook knows only the carriage return.
 
 _turn = RLock()
 """Held to tick or to print. A fork waits for it, so that no worker inherits a half-imported module."""
@@ -55,6 +56,9 @@ class Headway(Struct, frozen=True):
         }
         return {name: text for name, text in parts.items() if text}
 
+    def __str__(self) -> str:
+        return ", ".join(self.parts().values())
+
 
 def _clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
@@ -76,7 +80,7 @@ class Rate:
 
 
 def can_draw() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    return _IN_NOTEBOOK or (sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb")
 
 
 @contextmanager
@@ -125,7 +129,7 @@ def print_line(text: str) -> None:
 def _console() -> Console:
     from rich.console import Console
 
-    return Console(stderr=True)
+    return Console(stderr=True, force_jupyter=False)
 
 
 def render(headway: Headway, console: Console) -> str:

@@ -30,7 +30,7 @@ export function failureList() {
 function drawHead({ id, none, retryable }) {
   return [
     html("h2", {}, "Failures", retryable && command(`fanfold runs retry ${id}`)),
-    none && html("p", { class: "empty" }, "Nothing has failed."),
+    none && html("p", { class: "empty" }, "No failures."),
   ];
 }
 

@@ -10,7 +10,7 @@ export function flowGraph(reveal) {
     drawArrows = () => graph.drawArrows();
     return [
       html("h2", {}, "Flow", retried && html("small", {}, "item counts leave retries out")),
-      steps.length ? html("div", { class: "scroller" }, graph.element) : html("p", { class: "empty" }, "It has no steps."),
+      steps.length ? html("div", { class: "scroller" }, graph.element) : html("p", { class: "empty" }, "This run has no steps."),
     ];
   });
   new ResizeObserver(() => drawArrows()).observe(element);
