@@ -105,7 +105,7 @@ def resumed(run: str, flow: str | None) -> Job:
 
     path = folder.find_run(run)
     state = temporal.state_of(path)
-    return (temporal if state and not state.complete else recorded).resume(path, flow)
+    return (temporal.resume if state and not state.complete else recorded.resume)(path, flow)
 
 
 def retry(run: str, *, flow: Path | None = None, repeat_effects: bool = False) -> Summary:
@@ -118,7 +118,7 @@ def retried(run: str, flow: str | None, output: str | None, *, repeat_effects: b
     from fanfold.jobs import retrying
 
     path = folder.find_run(run)
-    return (temporal if temporal.state_of(path) else retrying).retry(path, flow, output, repeat_effects=repeat_effects)
+    return (temporal.retry if temporal.state_of(path) else retrying.retry)(path, flow, output, repeat_effects=repeat_effects)
 
 
 def _text(path: Path | None) -> str | None:

@@ -18,7 +18,7 @@ from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
-from fanfold.base.traits import inline, pure, returns, traits_of
+from fanfold.base.traits import foreign, inline, pure, returns, traits_of
 from fanfold.languages.tracecat.values import describe, to_plain, type_name
 
 FUNCTIONS = function = Catalog("function")
@@ -70,6 +70,7 @@ def users_own(name: str, target: Callable[..., Any]) -> Function:
     """It is given copies as plain JSON, and nothing is assumed of it."""
     from inspect import signature
 
+    @foreign
     def call(*arguments: Any) -> Any:
         return to_plain(target(*to_plain(arguments)))
 
