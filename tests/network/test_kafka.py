@@ -24,7 +24,6 @@ from fanfold.connectors.kafka import (
     ProducerOptions,
     Sasl,
     Subscription,
-    ports,
     produce,
 )
 from fanfold.connectors.kafka.connection import cluster_settings
@@ -190,8 +189,8 @@ def test_starting_from_the_latest_is_committed_before_any_record(kafka, logged):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(ports, "find_spec", lambda _: None)
-    with pytest.raises(UsageError, match=r"fanfold\[kafka\]"):
+    monkeypatch.setitem(sys.modules, "confluent_kafka", None)
+    with pytest.raises(UsageError, match=r"\[kafka\]"):
         KafkaSource(None, None).check()
 
 
