@@ -241,5 +241,6 @@ def test_a_missing_extra_is_named(space, module, extra, flow):
     without = f"import sys; sys.modules[{module!r}] = None; from fanfold.cli import main; main()"
     arguments = space.prepare(json.dumps(flow), [{"id": 1, "name": "a"}])[:4]
     done = subprocess.run([sys.executable, "-c", without, *arguments], capture_output=True, text=True)
-    assert done.returncode in (1, 2) and f"pip install 'fanfold[{extra}]'" in done.stderr
+    assert done.returncode in (1, 2) and f"the extra `{extra}`: pip install '" in done.stderr
+    assert "fanfold[" not in done.stderr
     assert "Traceback" not in done.stderr and not json_lines(done.stdout)

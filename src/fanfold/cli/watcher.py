@@ -87,7 +87,9 @@ def _traces(url: str) -> Traces:
     try:
         from fanfold.watching.traces import Traces
     except ImportError:
-        raise UsageError("--traces needs an extra: pip install 'fanfold[traces]'") from None
+        from fanfold.connectors.extras import needs_extra
+
+        raise UsageError(f"--traces {needs_extra('traces')}") from None
     return Traces(url)
 
 

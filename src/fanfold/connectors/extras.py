@@ -9,4 +9,14 @@ from fanfold.base.errors import UsageError
 
 def require_extra(extra: str, module: str, what: str, error: type[BaseException] = UsageError) -> None:
     if find_spec(module) is None:
-        raise error(f"this flow uses {what}, which needs an extra: pip install 'fanfold[{extra}]'")
+        raise error(f"this flow uses {what}, which {needs_extra(extra)}")
+
+
+def needs_extra(extra: str) -> str:
+    """Names the extra's own packages. fanfold is not on PyPI, where its name could be anybody's."""
+    import shlex
+    from importlib.metadata import requires
+
+    marker = f"; extra == '{extra}'"
+    packages = [each.removesuffix(marker) for each in requires("fanfold") or () if each.endswith(marker)]
+    return f"needs the extra `{extra}`: pip install {shlex.join(packages)}"

@@ -40,7 +40,9 @@ def _require_extra() -> None:
     from importlib.util import find_spec
 
     if not all(map(find_spec, ("temporalio", "fsspec"))):
-        raise UsageError("this needs the extra `temporal`: pip install 'fanfold[temporal]'")
+        from fanfold.connectors.extras import needs_extra
+
+        raise UsageError(f"this {needs_extra('temporal')}")
 
 
 def state_of(path: str) -> RunState | None:
