@@ -29,6 +29,7 @@ _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _BUSY = frozenset({429, 503})
 _FOR_ANY_HOST = frozenset({"accept", "accept-language", "content-type", "content-encoding", "user-agent"})
 """Any other header may be a credential, whatever it is called."""
+_IDEMPOTENCY_KEY = HTTPHeaderName("idempotency-key")
 _EXCERPT_BYTES = 200
 
 
@@ -146,7 +147,7 @@ def _outgoing(request: HttpRequest, key: str | None, credentials: str | None) ->
     """The library sends only ASCII in headers, so other characters are percent-encoded."""
     headers, url = Headers(), request.url
     if key is not None:
-        headers["idempotency-key"] = key
+        headers[_IDEMPOTENCY_KEY] = key
     if credentials is not None:
         headers["authorization"], url = credentials, _without_user(url)
     try:

@@ -102,7 +102,7 @@ class Outlet:
     def _write_bodies(self, task: Task, sink: BodySink) -> None:
         """A result that a retry may have to replace is written on its own, so that its bytes are known."""
         written, recorder = 0, self._session.recorder
-        for position, at in task.results.items() if "results" in vars(task) and len(sink.files()) == 1 else ():
+        for position, at in task.results.items() if task.results and len(sink.files()) == 1 else ():
             (path,) = sink.files()
             task.write(sink, task.delivered[written:at])
             start = recorder.length_of(path)

@@ -34,7 +34,8 @@ class Counts(Struct):
         return self.succeeded + self.failed + self.dropped + self.pending
 
     def add(self, other: Counts | Task) -> None:
-        self.succeeded += max(other.succeeded, 0)  # An item may fail after a split has replaced it by nothing.
+        if other.succeeded > 0:  # An item may fail after a split has replaced it by nothing.
+            self.succeeded += other.succeeded
         self.failed += other.failed
         self.dropped += other.dropped
         self.pending += other.pending

@@ -55,17 +55,14 @@ class Task:
         """How many items each split made, by its name."""
         self.gathers: list[Gathered] = []
         """Splits that may have a failure beneath them, if the recorder keeps failures."""
+        self.results: dict[int, int] = {}
+        """Where in `delivered` the result of each record with such a split is, by the record's position."""
 
     # Few tasks need these, so they are made on first use.
 
     @cached_property
-    def results(self) -> dict[int, int]:
-        """Where in `delivered` the result of each record with such a split is, by the record's position."""
-        return {}
-
-    @cached_property
     def result_ranges(self) -> dict[int, tuple[str, int, int]]:
-        """And in which bytes of which file."""
+        """The file and the bytes that each of `results` was written to."""
         return {}
 
     @cached_property
@@ -190,7 +187,7 @@ class Task:
 
     def absorb(self, other: Task) -> None:
         """Takes over what another task left, which then starts afresh."""
-        if "results" in vars(other):
+        if other.results:
             self.results.update({position: at + len(self.delivered) for position, at in other.results.items()})
         if other.gathers:
             self.gathers += other.gathers

@@ -47,11 +47,14 @@ LINES = Codec()
 def writing(path: str) -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        raise OutputClosed("the output was closed") from None
     except OSError as error:
-        name = "standard output" if path == STANDARD_STREAM else path
-        raise Abort(f"cannot write {name}: {reason(error)}") from None
+        raise _write_error(path, error) from None
+
+
+def _write_error(path: str, error: OSError) -> Abort:
+    if isinstance(error, BrokenPipeError):
+        return OutputClosed("the output was closed")
+    return Abort(f"cannot write {'standard output' if path == STANDARD_STREAM else path}: {reason(error)}")
 
 
 def open_output(path: str, mode: str) -> io.FileIO:
@@ -146,14 +149,18 @@ class FileSink(BodySink):
 
     def encode(self, bodies: list[Any]) -> tuple[bytes, Refusals]:
         if self.codec == LINES:
-            with suppress(*UNWRITABLE):  # The slow way finds which body it was.
+            try:
                 return self._packed(self._bodies.encode_lines(bodies)), []
+            except UNWRITABLE:
+                pass  # The slow way finds which body it was.
         parts, refused = self._framed(bodies)
         return self._packed(b"".join(parts)), refused
 
     def write_encoded(self, data: bytes | memoryview) -> None:
-        with writing(self.path):
+        try:  # A server comes here for every request, and `writing` would add a microsecond.
             write_all(self._file or self._open(), data)
+        except OSError as error:
+            raise _write_error(self.path, error) from None
 
     async def aclose(self) -> None:
         self._close()

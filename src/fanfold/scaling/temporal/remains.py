@@ -17,7 +17,7 @@ def pack(task: Task) -> Remains:
     holder = Task(task.session)
     holder.absorb(task)
     task.error = None
-    vars(task).pop("results", None)
+    task.results.clear()
     appends = {}
     for sink, bodies in holder.appends.items():
         assert isinstance(sink, FileSink)
