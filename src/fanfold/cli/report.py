@@ -102,7 +102,7 @@ def _conclusion(summary: Summary) -> Iterator[str]:
         f"{counts.succeeded:,} succeeded + {counts.failed:,} failed + {counts.dropped:,} dropped + "
         f"{counts.pending:,} pending"
     )
-    if summary.run and summary.resumable:
+    if summary.run and summary.resumable and (counts.read or summary.status != "failed"):
         yield f"to carry on: fanfold runs resume {summary.run}"
     elif summary.run and counts.failed and summary.status != "succeeded":
         yield f"to list the failures: fanfold runs failures {summary.run}"
