@@ -14,7 +14,7 @@ from fanfold.journal import codec
 from fanfold.runtime.effects import Call, EffectSite, Perform
 from fanfold.runtime.places import INDEX, PARENT, Place, key_of
 
-GROUP_SIZE = 48
+GROUP_SIZE = 60
 """With a window of open calls, what a crash can repeat stays under two windows."""
 _GROUP_SECONDS = 0.05
 _WHOLE_RECORD = 2**62

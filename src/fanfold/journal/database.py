@@ -24,7 +24,6 @@ CREATE TABLE versions (
     digest TEXT PRIMARY KEY, path TEXT NOT NULL, text TEXT NOT NULL, outline BLOB NOT NULL, splits BLOB
 );
 CREATE TABLE calls (seed TEXT NOT NULL, position INTEGER NOT NULL, child INTEGER NOT NULL, outcomes BLOB NOT NULL);
-CREATE INDEX calls_by_item ON calls (seed, position, child);
 CREATE TABLE memory (name TEXT, key TEXT, value BLOB NOT NULL, UNIQUE (name, key));
 CREATE TABLE contexts (id INTEGER PRIMARY KEY, slots BLOB NOT NULL);
 CREATE TABLE units (

@@ -47,6 +47,7 @@ class JournalRecorder(Recorder):
         self.follow_outputs()
         self._calls: CallLog | None = None
         self._forgets_calls = False
+        self._forgotten: Progress | None = None
         self._failures: FailureLog | None = None
         self._reserved = 0
         self._remembered = False
@@ -210,8 +211,10 @@ class JournalRecorder(Recorder):
                 with suppress(FileNotFoundError):  # A log that was rotated away.
                     state.outputs[path] = mark_output(path, length)
         for progress in state.progress.values() if self._forgets_calls else ():
-            forget = "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)"
-            self.database.execute(forget, self.seed, progress.position, progress.children)
+            if progress is not self._forgotten:  # While one long record is open, the scan would find nothing.
+                forget = "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)"
+                self.database.execute(forget, self.seed, progress.position, progress.children)
+                self._forgotten = progress
         self._remembered, self._unsaved, self._committed = False, False, time.monotonic()
         state.updated, state.counts = time.time(), self.current_counts()
         _sample(state)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from fanfold.functions.randomness import SEEDED
 
 
-class _Stream:
+class Stream:
     __slots__ = ("drawn", "number", "seed")
 
     def __init__(self, seed: str, number: int) -> None:
@@ -26,10 +26,11 @@ class _Stream:
 def seed_for_children() -> str | None:
     """None where randomness comes from the operating system."""
     stream = SEEDED.get()
-    return stream.next_seed() if isinstance(stream, _Stream) else None
+    return stream.next_seed() if isinstance(stream, Stream) else None
 
 
-def draw_from(seed: str, number: int) -> None:
+def draw_from(seed: str, number: int) -> Stream:
     """From here on, the current task draws the values of the item with that number."""
-    stream: Any = _Stream(seed, number)
-    SEEDED.set(stream)
+    stream = Stream(seed, number)
+    SEEDED.set(cast(Any, stream))
+    return stream

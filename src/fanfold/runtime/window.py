@@ -101,6 +101,7 @@ class Window:
 
     async def _run_worker(self) -> None:
         _current.set(self)
+        stream = None if self._seed is None else draw_from(self._seed, 0)
         try:
             while self._active <= self._size and self._may_start():
                 element = next(self._waiting, _END)  # type: ignore[arg-type]
@@ -111,8 +112,8 @@ class Window:
                 self.started += 1
                 if self._active < self._size:
                     self._hire()
-                if self._seed is not None:
-                    draw_from(self._seed, index)
+                if stream is not None:
+                    stream.number, stream.drawn = index, 0
                 self._settle(index, await self._work(index, element))
         except BaseException as error:
             self._fail(error)
