@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fanfold.base.diagnostics import FlowError
+from fanfold.base.diagnostics import FlowError, suggestion
 from fanfold.base.errors import Abort, UsageError
 
 _COMMANDS = ("init", "check", "test", "eval", "explain", "run", "runs", "ui", "worker", "schema", "completion")
@@ -21,6 +21,15 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            is_flow = args[0].endswith((".yaml", ".yml"))
+            if cure := f"did you mean `fanfold run {args[0]}`?" if is_flow else suggestion(args[0], _COMMANDS):
+                ctx.fail(f"no command is called `{args[0]}`; {cure}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -19,7 +19,7 @@ from fanfold.jobs.request import Request
 @input_options
 @plugin_option
 def command(expression: str, lang: str, input: str | None, data: str | None, **reading: Any) -> None:
-    """Evaluate an expression on --data, or on each record of standard input."""
+    """Try an expression on --data, or on standard input."""
     from fanfold.tools.evaluating import evaluate
 
     if input is None and data is None:

@@ -14,7 +14,7 @@ from fanfold.dialects import DIALECTS
 @click.argument("dialect", type=click.Choice(sorted(DIALECTS)))
 @click.argument("folder", type=click.Path(file_okay=False), default=".")
 def command(dialect: str, folder: str) -> None:
-    """Write a small working flow, with its input and its test."""
+    """Write a small working flow, with its input and its test. Benthos and Expanso are `pipeline`."""
     from fanfold.tools.starters import write_starter
 
     say(f"wrote {', '.join(write_starter(dialect, folder))}; now try:")

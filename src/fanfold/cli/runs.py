@@ -43,7 +43,7 @@ def list_runs(as_json: bool, limit: int | None) -> None:
 
 
 @command.command()
-@click.argument("run")
+@click.argument("run", default="last")
 @_as_json
 def show(run: str, as_json: bool) -> None:
     """Show a run's status and counts."""
@@ -57,7 +57,7 @@ def show(run: str, as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("run")
+@click.argument("run", default="last")
 @click.option("--all", "include_retried", is_flag=True, help="Also those that have been run again since.")
 def failures(run: str, include_retried: bool) -> None:
     """Print a JSON line for each failed item."""

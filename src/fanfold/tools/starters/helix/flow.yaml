@@ -11,7 +11,11 @@ workflows:
           aggregation-strategy: list
           steps:
             - transform:
-                starlang: '{line: header("order") ++ "/" ++ payload.sku, cents: payload.qty * payload.cents}'
+                starlang: |
+                  {
+                    line: header("order") ++ "/" ++ payload.sku,
+                    cents: payload.qty * payload.cents
+                  }
       - transform:
           starlang: '{order: header("order"), total: payload sumBy $.cents, lines: payload}'
       - target: stdout://

@@ -22,3 +22,4 @@ returns:
   order: ${{ TRIGGER.id }}
   total: ${{ FN.sum(ACTIONS.lines.result[*].cents) }}
   lines: ${{ ACTIONS.lines.result }}
+  errors: ${{ ACTIONS.lines.error || [] }}  # Without this, a total that lacks an item would look whole.

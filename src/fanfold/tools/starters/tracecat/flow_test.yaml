@@ -7,6 +7,7 @@ tests:
         order: A-1
         total: 700
         lines: [{line: A-1/pen, cents: 300}, {line: A-1/ink, cents: 400}]
+        errors: []
 
   - name: an item without a price fails alone
     input: {id: A-3, items: [{sku: pen, qty: 2}, {sku: ink, qty: 1, cents: 400}]}
