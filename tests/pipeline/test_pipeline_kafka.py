@@ -39,3 +39,17 @@ def test_records_are_consumed_in_batches_and_committed(tmp_path, cluster, starte
     assert process.stdout.readline() == '[[1,"k",0,"v"],[2,"k",1,"v"]]\n'
     process.send_signal(signal.SIGTERM)
     assert (process.wait(60), cluster.committed("g", "in")[0]) == (0, 2)
+
+
+def test_a_record_that_is_delivered_again_is_not_its_own_duplicate(kafka, started, tmp_path):  # noqa: F811
+    kafka.produce("in", [b"1", b"1", b"2"], partition=0)
+    flow = tmp_path / "flow.yaml"
+    for group in ("before-the-crash", "after-it"):
+        flow.write_text(f"""
+input: {{kafka: {{addresses: ["{kafka.brokers}"], topics: [in], consumer_group: {group}}}}}
+pipeline: {{processors: [dedupe: {{cache: seen, key: '${{! content() }}'}}]}}
+cache_resources: [{{label: seen, file: {{directory: {tmp_path}/seen}}}}]
+""")
+        consumer = started("run", flow)
+        assert [consumer.stdout.readline() for _ in range(2)] == ["1\n", "2\n"]
+        consumer.kill()

@@ -70,7 +70,7 @@ def test_a_call_that_is_repeated_after_a_crash_knows_its_own_claim(cache):
         finally:
             await session.aclose()
 
-    assert asyncio.run(claims("mine", "other", None, "mine")) == [True, False, False, True]
+    assert asyncio.run(claims("/:0/step#0", "/:1/step#0", None, "/:0/step#0")) == [True, False, False, True]
 
 
 @pytest.mark.parametrize("fault", ["port", "password"])

@@ -29,13 +29,16 @@ class CacheRequest(Struct, frozen=True):
     """Seconds for which to keep the value, in place of the cache's own."""
     is_claim: bool = False
     """An `add` whose value does not matter, so a cache may store what tells it who added the key."""
+    record: str | None = None
+    """For a claim: the name of the item's record, if it has one that outlasts the run."""
 
 
 def signed(call: Call, request: CacheRequest) -> CacheRequest:
     """A lasting claim says who made it, so that an item that runs again is not its own duplicate."""
     if not request.is_claim or call.name is None:
         return replace(request, is_claim=False)
-    return replace(request, value=f"{call.session.recorder.run}{call.name}".encode())
+    _, position, below_record = call.name.split("/", 2)
+    return replace(request, value=f"{request.record or call.session.recorder.run + position}/{below_record}".encode())
 
 
 class MemoryCache:

@@ -15,8 +15,9 @@ from fanfold.connectors.caches import CacheRequest, MemoryCache, Operation, use_
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS, Duration, Ignored
 from fanfold.plan.build import NULL, attribute, call
-from fanfold.plan.nodes import TASK, Const, Effect, Expr, Set, Shared, Slot, Steps
+from fanfold.plan.nodes import PLACE, TASK, Const, Effect, Expr, Set, Shared, Slot, Steps
 from fanfold.runtime.gates import RateLimit
+from fanfold.runtime.places import CONTEXT, PARENT, Place
 
 _CLOCK = attribute(attribute(Slot(TASK), "session"), "clock")
 
@@ -57,8 +58,19 @@ def request(operation: Operation, key: Expr, value: Expr = NULL, ttl: Expr = NUL
     return call(CacheRequest, Const(operation), key, value, ttl)
 
 
-def claim(key: Expr) -> Expr:
-    return call(CacheRequest, Const("add"), key, Const(b"t"), NULL, Const(True))
+def claim(key: Expr, store: Store) -> Expr:
+    record = call(_kafka_record, Slot(PLACE)) if isinstance(store, Outside) else NULL
+    return call(CacheRequest, Const("add"), key, Const(b"t"), NULL, Const(True), record)
+
+
+def _kafka_record(place: Place) -> str | None:
+    """After a crash, Kafka gives a record again to another run."""
+    while place[PARENT] is not None:
+        place = place[PARENT]
+    given = place[CONTEXT] if len(place) > CONTEXT else {}
+    if type(given.get("kafka_offset")) is not int:
+        return None
+    return f"{given['kafka_topic']}:{given['kafka_partition']}:{given['kafka_offset']}"
 
 
 def duration(component: Component, written: str) -> Expr:

@@ -109,7 +109,8 @@ class Dedupe(Settings, frozen=True, kw_only=True):
 
     def lower(self, component: Component) -> Steps:
         key, is_new, caught = new_slot("key"), new_slot("is_new"), new_slot("caught")
-        steps = cache_named(self.cache, component).steps(claim(key), is_new.name, component)
+        store = cache_named(self.cache, component)
+        steps = store.steps(claim(key, store), is_new.name, component)
         if self.drop_on_err:
             steps = (Try(steps, caught.name, (warning(component, caught), Set(is_new.name, FALSE))),)
         return per_message(component, Set(key.name, component.text(self.key)), *steps, If(not_(is_new), (Drop(),)))
