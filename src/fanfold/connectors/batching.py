@@ -16,6 +16,7 @@ from fanfold.connectors.routing import Composite, Expression, Outcome, pass_repl
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.owned import OwnedTasks, fail_quietly
 from fanfold.runtime.ports import Feed, Receipt, Records, Sink, Source
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
@@ -53,7 +54,7 @@ class _Collector(Generic[Owner]):
         self._bytes = 0
         self._turn = asyncio.Lock()
         self._timer: Timer | None = None
-        self._overdue: set[asyncio.Task[None]] = set()
+        self._overdue = OwnedTasks()
 
     async def add(self, items: Batch, owner: Owner) -> None:
         closes = [self._take(item, owner) for item in items]
@@ -81,9 +82,7 @@ class _Collector(Generic[Owner]):
 
     async def aclose(self) -> None:
         self._stop_timer()
-        for task in self._overdue:
-            task.cancel()
-        await asyncio.gather(*self._overdue, return_exceptions=True)
+        await self._overdue.aclose()
 
     def _stop_timer(self) -> None:
         if self._timer is not None:
@@ -91,8 +90,7 @@ class _Collector(Generic[Owner]):
             self._timer = None
 
     def _on_period(self) -> None:
-        self._overdue.add(task := asyncio.create_task(self._flush_overdue()))
-        task.add_done_callback(self._overdue.discard)
+        self._overdue.start(self._flush_overdue())
 
     async def _flush_overdue(self) -> None:
         try:
@@ -113,11 +111,6 @@ class _Write:
         self._refused += filter(None, [refusal])
         if not self._left and not self.confirmed.done():
             self.confirmed.set_result(self._refused)
-
-    def fail(self, error: BaseException) -> None:
-        if not self.confirmed.done():
-            self.confirmed.set_exception(error)
-            self.confirmed.exception()  # The run reports only the first.
 
 
 class BatchingSink(Composite):
@@ -158,7 +151,7 @@ class BatchingSink(Composite):
         if isinstance(outcome, list):
             _settle(batch, writes, outcome, side)
         else:
-            self.own(_settle_later(batch, writes, outcome, side))
+            self.tasks.start(_settle_later(batch, writes, outcome, side))
 
 
 async def _settle_later(batch: Batch, writes: list[_Write], outcome: asyncio.Future[Batch], side: Task) -> None:
@@ -178,7 +171,7 @@ def _settle(batch: Batch, writes: list[_Write], refusals: Batch, side: Task) -> 
 
 def _fail(writes: list[_Write], error: BaseException) -> None:
     for write in writes:
-        write.fail(error)
+        fail_quietly(write.confirmed, error)
 
 
 class BatchingSource(Combined):

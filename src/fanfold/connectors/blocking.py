@@ -11,6 +11,7 @@ from fanfold.base.errors import Abort, ItemError
 from fanfold.base.secrets import mask
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.gates import gates_of
+from fanfold.runtime.owned import cancel_all, fail_quietly
 from fanfold.runtime.session import Session
 
 T = TypeVar("T")
@@ -63,17 +64,15 @@ class Convoy(Generic[T]):
         while self._waiting:
             self._waiting.pop()[1].cancel()
         if self._driver is not None:
-            self._driver.cancel()
-            await asyncio.gather(self._driver, return_exceptions=True)
+            await cancel_all([self._driver])
 
     async def _drive(self) -> None:
         while lots := self._next_group():
             try:
                 _hand_out(lots, await self._outcomes([request for requests, _ in lots for request in requests]))
             except (Abort, Exception) as error:
-                for future in (future for _, future in lots if not future.done()):
-                    future.set_exception(error)
-                    future.exception()  # The run reports only the first.
+                for _, future in lots:
+                    fail_quietly(future, error)
             finally:
                 for _, future in lots:
                     future.cancel()

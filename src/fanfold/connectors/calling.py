@@ -11,6 +11,7 @@ from fanfold.connectors.http_client import HopelessCall
 from fanfold.connectors.refusals import refused
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class CallingSink(Sink):
         self._site = EffectSite(name, perform, repeats=True)
         self._request, self._answer = request, answer
         self._whole_batches, self._most_open = whole_batches, most_open
-        self._calls: set[asyncio.Task[Any]] = set()
+        self._calls = OwnedTasks()
 
     async def open(self, session: Session) -> None:
         import asyncio
@@ -47,26 +48,15 @@ class CallingSink(Sink):
         self._slots = asyncio.Semaphore(self._most_open)
 
     async def write(self, task: Task, batches: list[Batch]) -> asyncio.Future[Batch]:
-        import asyncio
-
         lots = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
         calls = []
         for lot in lots:
             await self._slots.acquire()
-            calls.append(self._own(asyncio.create_task(self._call(task, lot))))
-        return self._own(asyncio.create_task(self._confirm(task, lots, calls)))
+            calls.append(self._calls.start(self._call(task, lot)))
+        return self._calls.start(self._confirm(task, lots, calls))
 
     async def aclose(self) -> None:
-        import asyncio
-
-        for call in self._calls:
-            call.cancel()
-        await asyncio.gather(*self._calls, return_exceptions=True)
-
-    def _own(self, call: asyncio.Task[Any]) -> asyncio.Task[Any]:
-        self._calls.add(call)
-        call.add_done_callback(self._calls.discard)
-        return call
+        await self._calls.aclose()
 
     async def _call(self, task: Task, lot: Batch) -> Any:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -14,6 +14,7 @@ from fanfold.connectors.files import OutputClosed
 from fanfold.connectors.refusals import Refusal, refused
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.log import log
+from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.places import ELEMENT, SITE, Place, leaves, lineage
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Backoff
@@ -36,7 +37,7 @@ class Composite(Sink):
         self.children = children
         self.needs_loop = any(child.needs_loop for child in children)
         self.takes_failed = any(child.takes_failed for child in children)
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self.tasks = OwnedTasks()
         self._flushes = 0
 
     def files(self) -> Sequence[str]:
@@ -55,27 +56,13 @@ class Composite(Sink):
         async with AsyncExitStack() as closing:
             for child in self.children:
                 closing.push_async_callback(child.aclose)
-            if self._tasks:
-                import asyncio
-
-                for task in self._tasks:
-                    task.cancel()
-                await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def own(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        import asyncio
-
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # The run reports only the first.
-        return task
+            await self.tasks.aclose()
 
     async def then(self, outcomes: Sequence[Outcome], finish: Callable[[Batch], Awaitable[Outcome]]) -> Outcome:
         """Once the writes are confirmed, `finish` takes what they refused and says what is refused in the end."""
         if all(isinstance(outcome, list) for outcome in outcomes):
             return await finish(await _confirmed(outcomes))
-        return self.own(self._later(outcomes, finish, self._flushes))
+        return self.tasks.start(self._later(outcomes, finish, self._flushes))
 
     async def _later(
         self, outcomes: Sequence[Outcome], finish: Callable[[Batch], Awaitable[Outcome]], flushes: int
@@ -389,7 +376,7 @@ class Retrying(Composite):
         async def finish(refusals: Batch) -> Outcome:
             if not any(map(self._is_worth_retrying, refusals)):
                 return refusals
-            self._retrying.add(retrying := self.own(self._retry(task, batches, refusals)))
+            self._retrying.add(retrying := self.tasks.start(self._retry(task, batches, refusals)))
             retrying.add_done_callback(self._retrying.discard)
             return retrying
 

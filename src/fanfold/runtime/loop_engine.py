@@ -9,6 +9,7 @@ from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted
 from fanfold.runtime.engine import Engine
 from fanfold.runtime.outlet import Finished
+from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.ports import Records
 from fanfold.runtime.program import Record
 from fanfold.runtime.task import Task
@@ -33,9 +34,7 @@ class LoopEngine(Engine):
             for sibling in done:
                 sibling.result()
         finally:
-            for sibling in siblings:
-                sibling.cancel()
-            await asyncio.gather(*siblings, return_exceptions=True)
+            await cancel_all(siblings)
 
     async def _read(self) -> None:
         """What was read before an interruption, or before the input broke off, is still settled."""

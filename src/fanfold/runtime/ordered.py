@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.window import Window
 
 T = TypeVar("T")
@@ -37,8 +38,7 @@ async def in_order(work: Callable[[int, Any], Awaitable[T]], elements: Elements,
                 yield outcomes
         producer.result()
     finally:
-        producer.cancel()
-        await asyncio.gather(producer, return_exceptions=True)
+        await cancel_all([producer])
 
 
 class _Stream(Generic[T]):

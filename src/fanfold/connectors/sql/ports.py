@@ -15,6 +15,7 @@ from fanfold.connectors.sql.connections import Connection, Rows, Values, connect
 from fanfold.connectors.sql.statements import Database, Statement, Transaction
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.owned import cancel_all, mark_heard
 from fanfold.runtime.ports import Feed, Records, Sink, Source
 
 if TYPE_CHECKING:
@@ -113,17 +114,13 @@ class SqlSink(Sink):
         if not rows:
             return refusals
         confirmed = asyncio.create_task(self._confirm(items, self._writer.send(rows), refusals))
-        confirmed.add_done_callback(lambda _: confirmed.cancelled() or confirmed.exception())
+        confirmed.add_done_callback(mark_heard)
         self._unconfirmed.append((len(rows), confirmed))
         self._unconfirmed_rows += len(rows)
         return confirmed
 
     async def aclose(self) -> None:
-        import asyncio
-
-        for _, confirmed in self._unconfirmed:
-            confirmed.cancel()
-        await asyncio.gather(*(confirmed for _, confirmed in self._unconfirmed), return_exceptions=True)
+        await cancel_all([confirmed for _, confirmed in self._unconfirmed])
 
     def _prepared(self, batches: list[Batch]) -> tuple[Batch, list[Values], Batch]:
         items, rows, refusals = [], [], []

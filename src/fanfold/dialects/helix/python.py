@@ -21,6 +21,7 @@ from fanfold.languages.starlang import Script, header_value, with_header
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import BODY, METADATA, Const, Effect, Expr, Set, Slot
 from fanfold.runtime.effects import Call
+from fanfold.runtime.owned import mark_heard
 
 _MOST_THREADS = 1024
 
@@ -193,6 +194,6 @@ async def _process_in_thread(function: Callable[[Exchange], Any], effect: Call, 
         while not running.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([running])
-        running.exception()  # Retrieved, so that asyncio does not log it.
+        mark_heard(running)
         raise
     return running.result()
