@@ -16,9 +16,10 @@ from fanfold import Flow
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files import ValuesSource
-from fanfold.connectors.http_client import HopelessCall, HttpOptions, HttpRequest, Retry, caller_of, send
+from fanfold.connectors.http_client import HttpOptions, HttpRequest, Retry, caller_of, send
 from fanfold.connectors.http_ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http_server import lines_of
+from fanfold.connectors.refusals import HopelessCall
 from fanfold.connectors.tls import Pem, Tls
 from fanfold.connectors.urls import basic_auth
 from fanfold.plan.build import attribute, call, temporary

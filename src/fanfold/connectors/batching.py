@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
 from fanfold.connectors.combining import Combined, Relay
-from fanfold.connectors.routing import Composite, Expression, Outcome, pass_reply, side_task
+from fanfold.connectors.routing.composite import Composite, Expression, Outcome, pass_reply, side_task
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.items import Batch, Item

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http_client import HopelessCall
-from fanfold.connectors.refusals import refused
+from fanfold.connectors.refusals import HopelessCall, refused
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks

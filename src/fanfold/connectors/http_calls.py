@@ -16,8 +16,9 @@ from pyqwest import Headers, HTTPHeaderName, Request, Response
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http_client import HopelessCall, HttpReply, HttpRequest, Retry
+from fanfold.connectors.http_client import HttpReply, HttpRequest, Retry
 from fanfold.connectors.http_pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.refusals import HopelessCall
 from fanfold.connectors.timeouts import Timeouts, Watch
 from fanfold.connectors.urls import FRAMING_HEADERS, basic_auth, check_header
 from fanfold.runtime.gates import Gate, gates_of, limiter_for

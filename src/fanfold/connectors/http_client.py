@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TypedDict
 
 from msgspec import Struct
 
-from fanfold.base.errors import ItemError
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.effects import Call
 from fanfold.runtime.gates import RateLimit
@@ -67,10 +66,6 @@ class HttpReply(TypedDict):
     headers: dict[str, str]
     """Names are in lower case, and repeated headers are joined with commas."""
     body: bytes
-
-
-class HopelessCall(ItemError):
-    """Another attempt would be wrong or useless: the request is invalid, say, or `Retry-After` is too far off."""
 
 
 def send(call: Call, request: HttpRequest) -> Awaitable[HttpReply]:

@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 import h11
 from pyqwest import Headers, Request, Response
 
-from fanfold.connectors.http_client import HopelessCall
+from fanfold.connectors.refusals import HopelessCall
 from fanfold.connectors.tls import Tls
 
 _READ_BYTES = 64 * 1024

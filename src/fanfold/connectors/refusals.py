@@ -1,12 +1,15 @@
-"""How an output gives back an item that it could not deliver."""
+"""How an output gives back an item that it could not deliver, and whether another attempt could help."""
 
 from __future__ import annotations
 
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http_client import HopelessCall
 from fanfold.runtime.items import Item
+
+
+class HopelessCall(ItemError):
+    """Another attempt would be wrong or useless: the request is invalid, say, or `Retry-After` is too far off."""
 
 
 class Refusal(ItemError):

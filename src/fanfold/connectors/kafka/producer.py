@@ -16,9 +16,9 @@ from confluent_kafka import KafkaError, KafkaException
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.http_client import HopelessCall
 from fanfold.connectors.kafka.connection import Trouble, connect
 from fanfold.connectors.kafka.settings import KafkaMessage, ProducerOptions
+from fanfold.connectors.refusals import HopelessCall
 
 T = TypeVar("T")
 Refusal = TypeVar("Refusal")

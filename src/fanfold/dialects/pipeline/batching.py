@@ -60,7 +60,7 @@ def policy_of(component: Component, key: str = "batching") -> Policy:
 
 def processed(steps: Steps, sink: Expr, component: Component, *, reads_errors: bool = False) -> Expr:
     """A sink that runs the steps first. With a null sink, the steps are all that it does."""
-    from fanfold.connectors.routing import Processed
+    from fanfold.connectors.routing.processing import Processed
 
     errors = "kept" if not component.holds_back_failed else "read" if reads_errors else "refused"
     return call(Processed, batch_function(steps), sink, Const(holds(steps, Effect | Wait)), Const(errors))

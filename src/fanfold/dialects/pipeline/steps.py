@@ -177,7 +177,7 @@ def located(value: Expr) -> Expr:
 
 
 def in_batch_function(value: Expr) -> Lambda:
-    """A `connectors.routing.Expression`."""
+    """A `connectors.routing.composite.Expression`."""
     function = item_function(located(value))
     return Lambda((*function.parameters, BATCH, BATCH_INDEX), function.body)
 

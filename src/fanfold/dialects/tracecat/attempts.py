@@ -96,7 +96,7 @@ def _retried(steps: Steps, action: Statement) -> Steps:
 
 def _pause_after(error: ItemError, attempt: int, most: int) -> float:
     """Raises the error if there is to be no other attempt."""
-    from fanfold.connectors.http_client import HopelessCall
+    from fanfold.connectors.refusals import HopelessCall
 
     for each in (error, *error.siblings):
         each.attempts = attempt

@@ -1,0 +1,104 @@
+"""What sinks that are made of other sinks have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.owned import OwnedTasks
+from fanfold.runtime.places import leaves
+from fanfold.runtime.ports import Sink
+from fanfold.runtime.task import Task
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from fanfold.runtime.session import Session
+
+Outcome: TypeAlias = "Batch | asyncio.Future[Batch]"
+Expression = Callable[[Item, Batch, int], Any]
+"""Is given an item, its batch and its index there. It may raise ItemError."""
+
+
+class Composite(Sink):
+    """Waits for its children only in tasks of its own, so it needs an event loop only if they do."""
+
+    def __init__(self, *children: Sink) -> None:
+        self.children = children
+        self.needs_loop = any(child.needs_loop for child in children)
+        self.takes_failed = any(child.takes_failed for child in children)
+        self.tasks = OwnedTasks()
+        self._flushes = 0
+
+    def files(self) -> Sequence[str]:
+        return [path for child in self.children for path in child.files()]
+
+    async def open(self, session: Session) -> None:
+        for child in self.children:
+            await child.open(session)
+
+    async def flush(self) -> None:
+        self._flushes += 1
+        for child in self.children:
+            await child.flush()
+
+    async def aclose(self) -> None:
+        async with AsyncExitStack() as closing:
+            for child in self.children:
+                closing.push_async_callback(child.aclose)
+            await self.tasks.aclose()
+
+    async def then(self, outcomes: Sequence[Outcome], finish: Callable[[Batch], Awaitable[Outcome]]) -> Outcome:
+        """Once the writes are confirmed, `finish` takes what they refused and says what is refused in the end."""
+        if all(isinstance(outcome, list) for outcome in outcomes):
+            return await finish(await confirmed(outcomes))
+        return self.tasks.start(self._later(outcomes, finish, self._flushes))
+
+    async def _later(
+        self, outcomes: Sequence[Outcome], finish: Callable[[Batch], Awaitable[Outcome]], flushes: int
+    ) -> Batch:
+        outcome = await finish(await confirmed(outcomes))
+        if not isinstance(outcome, list) and self._flushes != flushes:
+            await self.flush()  # What was just written came too late for that one.
+        return await confirmed([outcome])
+
+
+async def confirmed(outcomes: Iterable[Outcome]) -> Batch:
+    """An item that several sinks refused is refused once."""
+    found: dict[int, Item] = {}
+    for outcome in outcomes:
+        for item in outcome if isinstance(outcome, list) else await outcome:
+            found.setdefault(id(item.place), item)
+    return list(found.values())
+
+
+async def as_they_are(items: Batch) -> Batch:
+    return items
+
+
+def side_task(task: Task) -> Task:
+    """For work whose counts are not those of the flow's items: a copy is dropped, say, while another is delivered."""
+    side = Task(task.session)
+    side.replaying = task.replaying
+    return side
+
+
+def pass_reply(side: Task, task: Task) -> None:
+    if side.reply:
+        task.reply = [*(task.reply or ()), *side.reply]
+
+
+def count_dropped(task: Task, items: Iterable[Item]) -> None:
+    task.drop(sum(leaves(item.place) for item in items))
+
+
+def items_of(batches: list[Batch]) -> Iterator[Item]:
+    return (item for batch in batches for item in batch)
+
+
+def among(batches: list[Batch], wanted: Batch) -> list[Batch]:
+    """Those items as they were before they were refused, in their batches."""
+    places = {id(item.place) for item in wanted}
+    return list(filter(None, ([item for item in batch if id(item.place) in places] for batch in batches)))

@@ -1,0 +1,47 @@
+"""Sinks that write nowhere: they drop an item, refuse it, or make it the reply."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fanfold.base.errors import ItemError
+from fanfold.connectors.refusals import refused
+from fanfold.connectors.routing.composite import (
+    Expression,
+    count_dropped,
+    items_of,
+)
+from fanfold.runtime.items import Batch
+from fanfold.runtime.ports import Sink
+from fanfold.runtime.task import Task
+
+if TYPE_CHECKING:
+    pass
+
+
+class Discard(Sink):
+    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+        count_dropped(task, items_of(batches))
+        return []
+
+
+class Reject(Sink):
+    def __init__(self, name: str, reason: Expression) -> None:
+        self._name, self._reason = name, reason
+
+    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+        return [refused(item, self._name, self._cause(batch, at)) for batch in batches for at, item in enumerate(batch)]
+
+    def _cause(self, batch: Batch, at: int) -> ItemError:
+        try:
+            return ItemError(self._reason(batch[at], batch, at))
+        except ItemError as error:
+            return error
+
+
+class Respond(Sink):
+    """The items become the reply to the caller who waits."""
+
+    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+        task.reply = [*(task.reply or ()), *items_of(batches)]
+        return []

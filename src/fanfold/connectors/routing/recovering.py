@@ -1,0 +1,190 @@
+"""Sinks that decide what becomes of an item that has failed, or that another sink refused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base.errors import Abort, Interrupted, ItemError
+from fanfold.connectors.files import OutputClosed
+from fanfold.connectors.refusals import Refusal, refused
+from fanfold.connectors.routing.composite import (
+    Composite,
+    Outcome,
+    among,
+    as_they_are,
+    confirmed,
+    count_dropped,
+    items_of,
+)
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.log import log
+from fanfold.runtime.ports import Sink
+from fanfold.runtime.retries import Backoff
+from fanfold.runtime.task import Task
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from fanfold.runtime.session import Session
+
+
+class RejectFailed(Composite):
+    """Refuses the items that have an error, and writes the others."""
+
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink)
+        self.takes_failed = True
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        failed = [item for item in items_of(batches) if item.error is not None]
+        if not failed:
+            return await self.children[0].write(task, batches)
+        good = list(filter(None, ([item for item in batch if item.error is None] for batch in batches)))
+        return await self.then([failed, await self.children[0].write(task, good) if good else []], as_they_are)
+
+
+def shielded(sinks: Sequence[Sink]) -> Sequence[Sink]:
+    """Failed items that are let through for the sake of one sink must not reach the others."""
+    if not any(sink.takes_failed for sink in sinks):
+        return sinks
+    return [sink if sink.takes_failed else RejectFailed(sink) for sink in sinks]
+
+
+class Refusing(Composite):
+    """Where the sink would end the run, such as for a file that cannot be written, it refuses the items."""
+
+    def __init__(self, name: str, sink: Sink) -> None:
+        super().__init__(sink)
+        self._name = name
+
+    async def open(self, session: Session) -> None:
+        try:
+            await super().open(session)
+        except Abort as abort:
+            log("warning", f"{self._name}: {abort}")
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        try:
+            return await self.children[0].write(task, batches)
+        except (Interrupted, OutputClosed):
+            raise
+        except Abort as abort:
+            return [refused(item, self._name, ItemError(str(abort))) for item in items_of(batches)]
+
+
+class Fallback(Composite):
+    """What the first sink refuses goes to the second, with the cause under a metadata key."""
+
+    def __init__(self, first: Sink, second: Sink, key: str) -> None:
+        super().__init__(first, second)
+        self._key = key
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        async def fall_back(refusals: Batch) -> Outcome:
+            causes = {id(item.place): {self._key: str(item.error)} for item in refusals}
+            rest = [
+                [replace(item, metadata=item.metadata | causes[id(item.place)]) for item in batch]
+                for batch in (among(batches, refusals) if refusals else ())
+            ]
+            return await self.children[1].write(task, rest) if rest else []
+
+        return await self.then([await self.children[0].write(task, batches)], fall_back)
+
+
+def falling_back(sinks: Sequence[Sink], key: str, shields: bool) -> Sink:
+    """With `shields`, failed items that are let in for the sake of a later sink pass the earlier ones by."""
+    first, *others = sinks
+    if not others:
+        return first
+    rest = falling_back(others, key, shields and not first.takes_failed)
+    passed_by = shields and rest.takes_failed and not first.takes_failed
+    return Fallback(RejectFailed(first) if passed_by else first, rest, key)
+
+
+class DropRefused(Composite):
+    """What the sink refuses is dropped, with a warning, if the text of its error passes the test."""
+
+    def __init__(self, sink: Sink, test: Callable[[str], Any]) -> None:
+        super().__init__(sink)
+        self._test = test
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        async def finish(refusals: Batch) -> Batch:
+            dropped = [item for item in refusals if self._test(str(item.error))]
+            if dropped:
+                log("warning", f"dropped {len(dropped):,} that the output refused: {dropped[0].error}")
+            count_dropped(task, dropped)
+            return [item for item in refusals if not self._test(str(item.error))]
+
+        return await self.then([await self.children[0].write(task, batches)], finish)
+
+
+class Persistence(Struct, frozen=True, kw_only=True):
+    backoff: Backoff
+    retries: int | None = None
+    seconds: float | None = None
+    """How long to keep trying."""
+    retried: Literal["all", "transient"] = "all"
+    in_the_end: Literal["refuse", "abort"] = "refuse"
+    """With `abort`, a service that stays down ends the run, which leaves its items pending."""
+
+
+class Retrying(Composite):
+    """Writes again what the sink refused. Meanwhile nothing new is taken."""
+
+    def __init__(self, name: str, sink: Sink, persistence: Persistence) -> None:
+        super().__init__(sink)
+        self._name, self._persistence, self.needs_loop = name, persistence, True
+        self._retrying: set[asyncio.Future[Batch]] = set()
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        import asyncio
+
+        while self._retrying:
+            await asyncio.wait(self._retrying)
+
+        async def finish(refusals: Batch) -> Outcome:
+            if not any(map(self._is_worth_retrying, refusals)):
+                return refusals
+            self._retrying.add(retrying := self.tasks.start(self._retry(task, batches, refusals)))
+            retrying.add_done_callback(self._retrying.discard)
+            return retrying
+
+        return await self.then([await self.children[0].write(task, batches)], finish)
+
+    def _is_worth_retrying(self, item: Item) -> bool:
+        if self._persistence.retried == "transient":
+            return isinstance(item.error, Refusal) and item.error.transient
+        return item.error is not None and item.error.kind in ("output", "target")
+
+    async def _retry(self, task: Task, batches: list[Batch], refusals: Batch) -> Batch:
+        session, sink, failures = task.session, self.children[0], 0
+        began, hopeless = session.clock.now(), list[Item]()
+        while again := list(filter(self._is_worth_retrying, refusals)):
+            hopeless += [item for item in refusals if not self._is_worth_retrying(item)]
+            wait = self._wait_after(failures := failures + 1, session.clock.now() - began)
+            if wait is None:
+                return hopeless + self._given_up(again)
+            log("warning", f"{self._name}: {again[0].error}; writing {len(again):,} again in {wait:.1f} s")
+            await session.sleep(wait)
+            outcome = await sink.write(task, among(batches, again))
+            await sink.flush()
+            refusals = await confirmed([outcome])
+        return hopeless + refusals
+
+    def _wait_after(self, failures: int, elapsed: float) -> float | None:
+        limits = self._persistence
+        wait = limits.backoff.delay(failures)
+        too_often = limits.retries is not None and failures > limits.retries
+        return None if too_often or (limits.seconds is not None and elapsed + wait > limits.seconds) else wait
+
+    def _given_up(self, items: Batch) -> Batch:
+        """Status 500 may be the fault of one item, which must not hold up the rest for ever."""
+        outage = next((item.error for item in items if item.error and item.error.status != 500), None)
+        if outage is not None and self._persistence.in_the_end == "abort":
+            raise Abort(f"{self._name} stays unavailable: {outage}")
+        return items

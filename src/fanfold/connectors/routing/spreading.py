@@ -1,0 +1,146 @@
+"""Sinks that share items out among others: to all, to each in turn, or by a test."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from fanfold.base.errors import ItemError
+from fanfold.connectors.refusals import refused
+from fanfold.connectors.routing.composite import (
+    Composite,
+    Expression,
+    Outcome,
+    among,
+    as_they_are,
+    count_dropped,
+    items_of,
+    pass_reply,
+    side_task,
+)
+from fanfold.runtime.items import Batch
+from fanfold.runtime.ports import Sink
+from fanfold.runtime.task import Task
+
+if TYPE_CHECKING:
+    pass
+
+
+class OneByOne(Composite):
+    """Writes each batch on its own, which keeps the order where several sinks inside share a file."""
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        return await self.then([await self.children[0].write(task, [batch]) for batch in batches], as_they_are)
+
+
+class FanOut(Composite):
+    """Every sink gets every item. `in_turn`, it gets only what those before it have confirmed."""
+
+    def __init__(self, sinks: Sequence[Sink], in_turn: bool) -> None:
+        super().__init__(*sinks)
+        self._in_turn = in_turn
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        side = side_task(task)
+
+        async def finish(refusals: Batch) -> Batch:
+            pass_reply(side, task)
+            return refusals
+
+        if self._in_turn:
+            return await self.then([await self._write_from(0, side, batches)], finish)
+        return await self.then([await sink.write(side, batches) for sink in self.children], finish)
+
+    async def _write_from(self, position: int, task: Task, batches: list[Batch]) -> Outcome:
+        async def go_on(refusals: Batch) -> Outcome:
+            places = {id(item.place) for item in refusals}
+            rest = among(batches, [item for item in items_of(batches) if id(item.place) not in places])
+            if not rest or position + 1 == len(self.children):
+                return refusals
+            return await self.then([refusals, await self._write_from(position + 1, task, rest)], as_they_are)
+
+        return await self.then([await self.children[position].write(task, batches)], go_on)
+
+
+class RoundRobin(Composite):
+    """Each batch goes to the next sink. With `least_busy`, to the next of those with the fewest unconfirmed."""
+
+    def __init__(self, sinks: Sequence[Sink], least_busy: bool) -> None:
+        super().__init__(*sinks)
+        self._least_busy, self._next, self._busy = least_busy, 0, [0] * len(sinks)
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        return await self.then([await self._write(task, batch) for batch in batches], as_they_are)
+
+    async def _write(self, task: Task, batch: Batch) -> Outcome:
+        count = len(self.children)
+        chosen = min(((self._next + step) % count for step in range(count)), key=self._busy.__getitem__)
+        self._next = chosen + 1
+        self._busy[chosen] += self._least_busy
+
+        async def finish(refusals: Batch) -> Batch:
+            self._busy[chosen] -= self._least_busy
+            return refusals
+
+        return await self.then([await self.children[chosen].write(task, [batch])], finish)
+
+
+class Route(Struct, frozen=True):
+    check: Expression
+    sink: Sink
+    goes_on: bool
+    """Later routes are tried too."""
+    for_failed: bool
+    """Whether an item with an error may take it."""
+
+
+class Switch(Composite):
+    """Each item takes the first route whose check it passes. One with no route is dropped, or refused if `strict`."""
+
+    def __init__(self, name: str, routes: Sequence[Route], strict: bool) -> None:
+        super().__init__(*(route.sink for route in routes))
+        self._name, self._routes, self._strict = name, routes, strict
+        self.takes_failed = self.takes_failed or any(route.for_failed for route in routes)
+        self._copies = any(route.goes_on for route in routes)
+
+    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+        routed: list[list[Batch]] = [[] for _ in self._routes]
+        passes_failed = task.session.options.pass_failed
+        strays = [item for batch in batches for item in self._sort(batch, routed, passes_failed)]
+        side = side_task(task) if self._copies else task
+        writes = [await sink.write(side, lot) for sink, lot in zip(self.children, routed, strict=True) if lot]
+
+        async def finish(refusals: Batch) -> Batch:
+            if side is not task:
+                pass_reply(side, task)
+            return refusals
+
+        return await self.then([self._unrouted(task, strays), *writes], finish)
+
+    def _sort(self, batch: Batch, routed: list[list[Batch]], passes_failed: bool) -> Batch:
+        """Adds each route's share of the batch to its lot, and gives the items that took none."""
+        shares: dict[int, Batch] = {}
+        strays = []
+        for index, item in enumerate(batch):
+            taken = False
+            for number, route in enumerate(self._routes):
+                is_open = item.error is None or passes_failed or route.for_failed or route.sink.takes_failed
+                if is_open and route.check(item, batch, index):
+                    shares.setdefault(number, []).append(item)
+                    taken = True
+                    if not route.goes_on:
+                        break
+            if not taken:
+                strays.append(item)
+        for number, share in shares.items():
+            routed[number].append(share)
+        return strays
+
+    def _unrouted(self, task: Task, strays: Batch) -> Batch:
+        if self._strict:
+            cause = ItemError("no case of the switch matches")
+            return [item if item.error else refused(item, self._name, cause) for item in strays]
+        count_dropped(task, (item for item in strays if item.error is None))
+        return [item for item in strays if item.error is not None]
