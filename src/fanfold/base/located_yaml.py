@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import yaml
@@ -25,10 +25,26 @@ class Map(dict[str, Any]):
     spans: dict[str, Span]
     """Where each value is written."""
 
+    @classmethod
+    def at(cls, values: Mapping[str, Any], span: Span, spans: Mapping[str, Span] | None = None) -> Map:
+        """Without `spans`, every value stands at `span`."""
+        located = cls(values)
+        located.span, located.spans = span, dict.fromkeys(values, span) if spans is None else dict(spans)
+        return located
+
+    def without(self, key: str) -> Map:
+        return Map.at({name: value for name, value in self.items() if name != key}, self.span, self.spans)
+
 
 class List(list[Any]):
     span: Span
     spans: list[Span]
+
+    @classmethod
+    def at(cls, values: Iterable[Any], span: Span, spans: list[Span]) -> List:
+        located = cls(values)
+        located.span, located.spans = span, spans
+        return located
 
 
 def span_of(value: object, otherwise: Span) -> Span:
@@ -94,9 +110,8 @@ class _Builder:
         if isinstance(node, yaml.MappingNode):
             return self._map(node, depth)
         if isinstance(node, yaml.SequenceNode):
-            values = List(self.build(entry, depth + 1) for entry in node.value)
-            values.span, values.spans = self._span(node), [self._span(entry) for entry in node.value]
-            return values
+            values = [self.build(entry, depth + 1) for entry in node.value]
+            return List.at(values, self._span(node), [self._span(entry) for entry in node.value])
         return self._scalar(node)
 
     def _span(self, node: yaml.Node) -> Span:
@@ -117,8 +132,7 @@ class _Builder:
             raise fault(f"not a valid {kind}", self._span(node), "put it in quotes if it is text") from None
 
     def _map(self, node: yaml.MappingNode, depth: int) -> Map:
-        values = Map()
-        values.span, values.spans = self._span(node), {}
+        values = Map.at({}, self._span(node))
         written: set[str] = set()
         for key_node, value_node in node.value:
             value = self.build(value_node, depth + 1)

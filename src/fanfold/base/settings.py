@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from msgspec import NODEFAULT, Struct
 
 from fanfold.base.diagnostics import Faults, FlowError, fault, suggestion, unknown
-from fanfold.base.located_yaml import List, Map, span_of
+from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.secrets import keep_secret
 from fanfold.base.spans import Span, Text
 
@@ -29,6 +29,15 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
         """The YAML that this was read from: which fields were given, and where."""
         written: Map = self.__dict__["written"]
         return written
+
+    @property
+    def is_written(self) -> bool:
+        """False for a default."""
+        return "written" in self.__dict__
+
+    def read_from(self, written: Map) -> Self:
+        self.__dict__["written"] = written
+        return self
 
     def span(self, key: str | None = None) -> Span:
         return self.written.spans.get(key or "", self.written.span)
@@ -99,26 +108,28 @@ def read_as(annotation: Any, value: Any, span: Span) -> Any:
     if origin is Annotated:
         return _read_annotated(arguments[0], arguments[1:], value, span)
     if origin in (Union, UnionType):
-        fitting = [choice for choice in arguments if _fits(choice, value)]
-        convertible = [choice for choice in arguments if choice is str and _is_scalar(value)]
-        annotation = next(iter(fitting + convertible), None)
-        if annotation is None:
-            raise _mismatch(
-                " or ".join(_describe(choice) for choice in arguments if choice is not NoneType), value, span
-            )
-        return read_as(annotation, value, span)
+        return read_as(_member_for(annotation, value, span), value, span)
     if annotation is str and _is_scalar(value) and not isinstance(value, str):
         return Text.at(span.source.text[span.start : span.end], span)  # As written: 007 stays 007.
-    if _is_settings(annotation) and value is None:
-        value = Map()
-        value.span, value.spans = span, {}
+    if is_settings(annotation) and value is None:
+        value = Map.at({}, span)
     if not _fits(annotation, value):
         raise _mismatch(_describe(annotation), value, span)
     if origin is Literal:
         return _read_choice(arguments, value, span)
     if origin in (list, dict):
         return _read_entries(arguments[-1], value, span)
-    return _read_settings(annotation, value) if _is_settings(annotation) else value
+    return _read_settings(annotation, value) if is_settings(annotation) else value
+
+
+def _member_for(union: Any, value: Any, span: Span) -> Any:
+    """The first that fits the value. Failing that, any scalar can be read as text."""
+    for member in get_args(union):
+        if _fits(member, value):
+            return member
+    if str in get_args(union) and _is_scalar(value):
+        return str
+    raise _mismatch(_describe(union), value, span)
 
 
 def _read_annotated(annotation: Any, notes: tuple[Any, ...], value: Any, span: Span) -> Any:
@@ -147,8 +158,7 @@ def _read_choice(choices: tuple[Any, ...], value: Any, span: Span) -> Any:
 
 
 def _read_entries(annotation: Any, written: Any, span: Span) -> Any:
-    entries: Any = Map(written) if isinstance(written, Map) else List(written)
-    entries.span, entries.spans = span, written.spans
+    entries = type(written).at(written, span, written.spans)
     with Faults() as faults:
         for key in written if isinstance(written, Map) else range(len(written)):
             with faults.collect():
@@ -169,9 +179,7 @@ def _read_settings(settings: type[Settings], written: Map) -> Settings:
                     values[field.attribute] = read_as(field.annotation, written[key], written.spans[key])
             elif field.default is NODEFAULT and not suggestion(key, strangers):
                 faults.add(fault(f"`{key}` is required", written.span))
-    result = settings(**values)
-    result.__dict__["written"] = written
-    return result
+    return settings(**values).read_from(written)
 
 
 def _takes_null(field: Field) -> bool:
@@ -179,7 +187,7 @@ def _takes_null(field: Field) -> bool:
     return get_origin(field.annotation) is Annotated and get_args(field.annotation)[0] is Any
 
 
-def _is_settings(annotation: Any) -> bool:
+def is_settings(annotation: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, Settings)
 
 
@@ -198,7 +206,7 @@ def _fits(annotation: Any, value: object) -> bool:
         return any(isinstance(value, type(choice)) for choice in arguments)
     if annotation in (int, float):
         return isinstance(value, int | annotation) and not isinstance(value, bool)
-    return annotation is Any or isinstance(value, dict if _is_settings(annotation) else origin or annotation)
+    return annotation is Any or isinstance(value, dict if is_settings(annotation) else origin or annotation)
 
 
 _NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list", dict: "a map"}

@@ -153,7 +153,7 @@ def _slips(plan: Plan, source: Source) -> Iterator[Diagnostic]:
 def _near_misses(value: object) -> Iterator[Diagnostic]:
     if isinstance(value, list):
         yield from (found for entry in value for found in _near_misses(entry))
-    elif isinstance(value, Settings) and "written" in vars(value):
+    elif isinstance(value, Settings) and value.is_written:
         fields = fields_of(type(value))
         for key in value.written:
             if key in fields:

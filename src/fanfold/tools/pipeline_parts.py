@@ -35,8 +35,7 @@ def processors_plan(source: Source, options: LoadOptions, target: str, replaceme
 
 
 def mapping_plan(text: Text, options: LoadOptions) -> Plan:
-    written = Map({Text.at("mapping", text.span): text})
-    written.span, written.spans = text.span, {"mapping": text.span}
+    written = Map.at({Text.at("mapping", text.span): text}, text.span)
     _, top = open_flow(Source(text.span.source.name, "{}"), options)
     return plan_of(Entry("pipeline", _lower_one(written, top, "mapping")), top)
 

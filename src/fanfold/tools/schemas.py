@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from msgspec import NODEFAULT
 
 from fanfold.base.declarations import Catalog, Declaration
-from fanfold.base.settings import Doc, Field, Parsed, Range, Settings, fields_of
+from fanfold.base.settings import Doc, Field, Parsed, Range, Settings, fields_of, is_settings
 
 Schema = dict[str, Any]
 _SCALARS: dict[Any, Schema] = {
@@ -54,10 +54,6 @@ def as_written(annotation: Any) -> Any:
 
 def description_of(field: Field) -> str:
     return next((note.text for note in reversed(notes_of(field.annotation)) if isinstance(note, Doc)), "")
-
-
-def is_settings(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, Settings)
 
 
 def catalog_in(annotation: Any) -> Catalog | None:

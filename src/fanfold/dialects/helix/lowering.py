@@ -7,7 +7,7 @@ is lowered again until a pass learns nothing new.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -276,12 +276,5 @@ def _read_step(written: Any, span: Span, plugins: Plugins) -> tuple[str, Step]:
         return str(kind), PluginStep(plugin=plugin, arguments=options)
     declared, span = STEPS.find(kind, span_of(kind, span)), written.spans[kind]
     if (field := declared.options.get("shorthand")) and not isinstance(options, Map) and options is not None:
-        options = located_map({Text.at(field, span): options}, span)
+        options = Map.at({Text.at(field, span): options}, span)
     return str(kind), read(declared.target, options, span)
-
-
-def located_map(values: Mapping[str, Any], span: Span) -> Map:
-    """A map that is not written as one. All of it stands at `span`."""
-    located = Map(values)
-    located.span, located.spans = span, dict.fromkeys(values, span)
-    return located

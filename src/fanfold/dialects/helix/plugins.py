@@ -11,7 +11,7 @@ from fanfold.base.located_yaml import Map
 from fanfold.base.settings import read_as
 from fanfold.base.spans import Span, Text
 from fanfold.dialects.helix.exchange import BODIES, MEDIA_TYPE, accept
-from fanfold.dialects.helix.lowering import Lowering, Step, located_map
+from fanfold.dialects.helix.lowering import Lowering, Step
 from fanfold.dialects.helix.targets import Destination, Target
 from fanfold.dialects.helix.uris import Uri, decoded
 from fanfold.plan.build import NULL, call, is_not, temporary
@@ -28,8 +28,7 @@ class PluginStep(Step, frozen=True, kw_only=True):
         assert at.span is not None
         written, result = self.arguments, Slot(temporary("result"))
         if isinstance(written, Map) and "description" not in self.plugin.signature.parameters:
-            written = located_map({key: written[key] for key in written if key != "description"}, written.span)
-            written.spans = self.arguments.spans
+            written = written.without("description")
         use, body = Use(at.name, at.span, written, partial(_argument, at)), at.body()
         request = self.plugin.request(use, lambda first: _as_wanted(body, first.form()), {"metadata": Slot(METADATA)})
         forget = (Set(MEDIA_TYPE, NULL),) if at.tracks_media_type() else ()
@@ -84,7 +83,7 @@ def _arguments_in(uri: Uri) -> Map:
     """Those of the query, and `path` if there is one."""
     pairs = [("path", uri.path)] if uri.path else []
     pairs += [parameter.partition("=")[::2] for parameter in uri.query if parameter]
-    return located_map({_text(name, uri.span): _text(value, uri.span) for name, value in pairs}, uri.span)
+    return Map.at({_text(name, uri.span): _text(value, uri.span) for name, value in pairs}, uri.span)
 
 
 def _text(written: str, span: Span) -> Text:

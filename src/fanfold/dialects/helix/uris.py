@@ -10,10 +10,11 @@ from msgspec import Struct
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import Map
 from fanfold.base.settings import Settings, fields_of, read
 from fanfold.base.spans import Span, Text
 from fanfold.base.traits import pure, returns
-from fanfold.dialects.helix.lowering import Lowering, located_map
+from fanfold.dialects.helix.lowering import Lowering
 from fanfold.languages.starlang import describe, header_value, text_of
 from fanfold.plan.build import NULL, call, is_
 from fanfold.plan.nodes import METADATA, Cond, Const, Expr, Slot
@@ -49,7 +50,7 @@ class Uri(Struct, frozen=True):
                 raise fault(f"`{name}` is given twice", self.span)
             is_text = name not in fields or fields[name].annotation.__origin__ in (str, str | None)
             values[Text.at(name, self.span)] = Text.at(decoded(text), self.span) if is_text else _typed(decoded(text))
-        options: Options = read(declared, located_map(values, self.span), self.span)
+        options: Options = read(declared, Map.at(values, self.span), self.span)
         return options
 
     def name(self, what: str) -> str:

@@ -49,9 +49,7 @@ class File(Described, frozen=True, kw_only=True):
             raise fault("give either `workflows` or `steps`", self.span("steps"))
         if self.workflows is not None:
             return self.workflows
-        main = Workflow(id="main", steps=self.steps or [])
-        main.__dict__["written"] = self.written
-        return [main]
+        return [Workflow(id="main", steps=self.steps or []).read_from(self.written)]
 
 
 def lower_workflows(workflows: list[Workflow], options: LoadOptions) -> Plan:

@@ -113,8 +113,7 @@ def unwrapped(document: Any, span: Span) -> Map:
     if "config" not in document:
         return document
     inner = read(dict[str, Any], document["config"], document.spans["config"])
-    merged = Map({key: value for key, value in document.items() if key != "config"})
-    merged.span, merged.spans = document.span, dict(document.spans)
+    merged = document.without("config")
     for key, value in inner.items():
         if key in merged and key not in ("name", "description"):
             value = _joined(key, merged[key], value, document.span)
@@ -125,6 +124,4 @@ def unwrapped(document: Any, span: Span) -> Map:
 def _joined(key: str, outer: Any, inner: Any, span: Span) -> List:
     if not (key.endswith("_resources") and isinstance(outer, List) and isinstance(inner, List)):
         raise fault(f"`{key}` is given both inside `config` and beside it", span_of(key, span))
-    joined = List(outer + inner)
-    joined.span, joined.spans = inner.span, outer.spans + inner.spans
-    return joined
+    return List.at(outer + inner, inner.span, outer.spans + inner.spans)

@@ -83,7 +83,7 @@ class TlsSettings(Settings, frozen=True, kw_only=True):
 
     def lower(self) -> Tls | None:
         if not self.enabled:
-            if "enabled" not in self.__dict__.get("written", ()) and self != TlsSettings():
+            if self.is_written and "enabled" not in self.written and self != TlsSettings():
                 raise fault("these TLS settings would not be used", self.span(), "add `enabled: true`")
             return None
         if len(self.client_certs) > 1:

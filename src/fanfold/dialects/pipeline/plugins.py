@@ -87,7 +87,4 @@ def _output(plugin: Plugin, written: Any, component: Component) -> Expr:
 
 def _literal_use(written: Any, component: Component) -> Use:
     """`batching` is the dialect's own, as for any input or output."""
-    if isinstance(written, Map):
-        given, written = written, Map({key: value for key, value in written.items() if key != "batching"})
-        written.span, written.spans = given.span, given.spans
-    return Use(component.name, component.span, written)
+    return Use(component.name, component.span, written.without("batching") if isinstance(written, Map) else written)

@@ -137,8 +137,7 @@ def read_workflow(document: Any, span: Span) -> Workflow:
         cure = "call it from a workflow, and name its folder with --actions"
         raise fault("this is an action template, which does not run alone", document.spans["type"], cure)
     if isinstance(document, List):
-        actions, document = document, Map(actions=document)
-        document.span, document.spans = actions.span, {"actions": actions.span}
+        document = Map.at({"actions": document}, document.span)
     elif isinstance(document, Map) and "definition" in document and "actions" not in document:
         document, span = document["definition"], document.spans["definition"]
     workflow = read(Workflow, document, span_of(document, span))
