@@ -94,7 +94,7 @@ def _traces(url: str) -> Traces:
 
 
 def _metrics_as_asked(address: str) -> Metrics:
-    from fanfold.connectors.http_server import parse_address
+    from fanfold.base.addresses import parse_address
 
     try:
         return _served_metrics(*parse_address(address))
@@ -118,7 +118,7 @@ def _metrics_of_flow(job: Job, address: MetricsAddress) -> Metrics | None:
 
 
 def _served_metrics(host: str | None, port: int) -> Metrics:
-    from fanfold.connectors.http_server import LOOPBACK
+    from fanfold.base.addresses import LOOPBACK
     from fanfold.watching.metrics import Metrics
     from fanfold.watching.pages import PageServer
 

@@ -16,7 +16,7 @@ from fanfold.compiler.splits import each_window, made_by
 from fanfold.compiler.steps import handling
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import BODY, ERROR, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
-from fanfold.plan.walk import is_batch_step, walk
+from fanfold.plan.walk import is_barrier, is_batch_step, walk
 from fanfold.runtime.items import Item
 from fanfold.runtime.places import Site
 
@@ -30,10 +30,6 @@ Feed = Callable[[Steps], AbstractContextManager[None]]
 def this_item(_: Steps) -> Iterator[None]:
     """Feeds the item in scope, as a batch of one."""
     yield
-
-
-def is_barrier(step: Step) -> bool:
-    return isinstance(step, Rebatch) or (isinstance(step, Each) and step.concurrency != 1)
 
 
 def emit_stages(steps: Steps, feed: Feed, out: Emitter, finish: Finish | None = None) -> str:

@@ -10,10 +10,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base import limits
+from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.base.secrets import mask
 from fanfold.connectors.http_listener import Listener, Scope, check_reply, send_reply
-from fanfold.connectors.http_server import LOOPBACK, HttpServer, Reply, ServerRequest, address_of
+from fanfold.connectors.http_server import HttpServer, Reply, ServerRequest, address_of
 from fanfold.connectors.timeouts import Timeouts, Watch
 from fanfold.runtime.gates import limiter_for
 from fanfold.runtime.log import log

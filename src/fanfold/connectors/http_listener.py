@@ -15,6 +15,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from fanfold.base import limits
+from fanfold.base.addresses import is_ipv6, url_of
 from fanfold.base.errors import UsageError
 from fanfold.connectors.http_server import Reply, Route
 from fanfold.connectors.urls import FRAMING_HEADERS, check_header
@@ -88,12 +89,12 @@ class _Path:
 class Listener:
     def __init__(self, host: str, port: int) -> None:
         try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            family = socket.AF_INET6 if is_ipv6(host) else socket.AF_INET
             self._socket = socket.create_server((host, port), family=family, backlog=_BACKLOG)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host is unknown"
             raise UsageError(f"cannot listen on {host}:{port}: {cause}; choose another with --listen") from None
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
+        self.url = url_of(host, self._socket.getsockname()[1])
         self._routes: list[tuple[_Path, Endpoint]] = []
         self._literal: dict[tuple[str, str | None], Endpoint] = {}
         self._state = ServerState()

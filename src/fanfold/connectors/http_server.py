@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base import limits
+from fanfold.base.addresses import LOOPBACK, parse_address
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.runtime.gates import RateLimit
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
 if TYPE_CHECKING:
     from fanfold.connectors.http_endpoint import Endpoint
-
-LOOPBACK = "127.0.0.1"
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -121,14 +120,6 @@ class HttpServer(Source):
         self._stopped = True
         if self._endpoint is not None:
             self._endpoint.stop()
-
-
-def parse_address(text: str) -> tuple[str | None, int]:
-    """The host, if there is one, and the port of `[HOST:]PORT`. Raises ValueError."""
-    host, _, port = text.rpartition(":")
-    if not (port.isascii() and port.isdigit() and int(port) < 65536):
-        raise ValueError(f"`{text}` is not an address such as 8080 or 0.0.0.0:8080")
-    return host.strip("[]") or None, int(port)
 
 
 def address_of(route: Route, listen: str | None) -> tuple[str, int]:

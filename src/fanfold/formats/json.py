@@ -22,6 +22,10 @@ def parse_json(text: bytes | str) -> Any:
         raise ItemError("the JSON is nested too deeply", kind="input") from None
 
 
+def parse_if_raw(body: Any) -> Any:
+    return parse_json(body) if isinstance(body, bytes) else body
+
+
 def _plain(value: Any) -> Any:
     """A value of our own (a timestamp, a lazy array) says how it is written with a `__json__` method."""
     if hasattr(value, "__json__"):

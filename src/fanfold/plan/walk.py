@@ -106,3 +106,8 @@ def is_batch_step(step: Step) -> bool:
     if isinstance(step, If):
         return any(map(is_batch_step, step.then + step.otherwise))
     return isinstance(step, Expand | Each | Rebatch)
+
+
+def is_barrier(step: Step) -> bool:
+    """Whether the step needs other items of its batch, so that those before it must all have ended."""
+    return isinstance(step, Rebatch) or (isinstance(step, Each) and step.concurrency != 1)

@@ -12,7 +12,7 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.spans import Source, Text
 from fanfold.dialects import with_installed_plugins
 from fanfold.dialects.options import LoadOptions
-from fanfold.formats.json import BodyFormat, parse_json
+from fanfold.formats.json import BodyFormat, parse_if_raw
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
@@ -68,11 +68,7 @@ def _tracecat_plan(text: str, options: LoadOptions) -> Plan:
 
     templates = Templates(_TriggerOnly(), options.plugins.functions)
     step = Set(BODY, templates.value(text) if has_template(text) else templates.expression(text))
-    return Plan("tracecat", (Entry("eval", (step,)),), BodyFormat(), _parsed)
-
-
-def _parsed(body: object) -> object:
-    return parse_json(body) if isinstance(body, bytes) else body
+    return Plan("tracecat", (Entry("eval", (step,)),), BodyFormat(), parse_if_raw)
 
 
 _PLANS: dict[str, Callable[[Text, LoadOptions], Plan]] = {

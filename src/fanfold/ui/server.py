@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, UsageError
-from fanfold.connectors.http_server import LOOPBACK
 from fanfold.ui import queries
 from fanfold.watching.pages import Asked, Page, PageServer
 

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl
 
 from msgspec import Struct
 
+from fanfold.base.addresses import is_ipv6, url_of
 from fanfold.base.errors import UsageError
 
 
@@ -40,12 +41,12 @@ class PageServer(ThreadingTCPServer):
     ) -> None:
         """Listens at once. `headers` go with every page."""
         self.answer, self.headers = answer, headers or {}
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.address_family = socket.AF_INET6 if is_ipv6(host) else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
         except OSError as error:
             raise UsageError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
+        self.url = url_of(host, self.server_address[1])
 
     def serve_aside(self) -> None:
         Thread(target=self.serve_forever, name="fanfold-pages", daemon=True).start()

@@ -7,11 +7,12 @@ from typing import Annotated
 
 from msgspec import field
 
+from fanfold.base.addresses import parse_address
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
-from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest, parse_address
+from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest
 from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from fanfold.base.addresses import parse_address
 from fanfold.base.diagnostics import fault
 from fanfold.base.located_yaml import span_of
-from fanfold.connectors.http_server import parse_address
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import Config
 from fanfold.plan.flow import MetricsAddress

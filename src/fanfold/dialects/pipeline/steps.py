@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.messages import Origin, flag, flattened
+from fanfold.dialects.pipeline.messages import Origin, flag
 from fanfold.languages.bloblang import BATCH, BATCH_INDEX
 from fanfold.plan.build import NULL, TRUE, attempt, attribute, call, element, is_, item_function, temporary
 from fanfold.plan.nodes import (
@@ -42,7 +42,7 @@ from fanfold.plan.nodes import (
     Steps,
     Try,
 )
-from fanfold.plan.walk import is_batch_step, slots_read, walk
+from fanfold.plan.walk import is_barrier, is_batch_step, slots_read, walk
 from fanfold.runtime.items import Batch, Item, rejoin
 
 NOT_FAILED = is_(Slot(ERROR), NULL)
@@ -134,7 +134,7 @@ def only_where(component: Component, test: Expr, steps: Steps) -> Steps:
     """Messages that pass the test go through the steps together. The others keep their places in the batch."""
     if len(steps) == 1 and isinstance(steps[0], Each):
         return (replace(steps[0], steps=(If(test, steps[0].steps),)),)
-    if not any(map(_needs_others, steps)) and not _share_state(steps):
+    if not any(map(is_barrier, steps)) and not _share_state(steps):
         return (If(test, steps),) if steps else ()
 
     def build(batch: Slot) -> tuple[Steps, Expr]:
@@ -150,10 +150,6 @@ def guard_of(component: Component) -> Component:
     return replace(component, name=f"before {component.name}")
 
 
-def _needs_others(step: Step) -> bool:
-    return isinstance(step, Rebatch) or (isinstance(step, Each) and step.concurrency != 1)
-
-
 def _partition(batch: Batch, verdicts: list[Any]) -> tuple[Batch, Batch]:
     chosen: Batch = []
     others: Batch = []
@@ -164,10 +160,6 @@ def _partition(batch: Batch, verdicts: list[Any]) -> tuple[Batch, Batch]:
 
 def _reunited(batch: Batch, results: list[Batch], others: Batch) -> list[Batch]:
     return [rejoin(batch, results, [others])] if others and len(results) == 1 else [*results, others]
-
-
-def as_one_batch(batches: Expr) -> Expr:
-    return ListOf((call(flattened, batches),))
 
 
 def located(value: Expr) -> Expr:

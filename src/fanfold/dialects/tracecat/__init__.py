@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fanfold.base.declarations import Catalog
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.spans import Source
@@ -13,7 +11,7 @@ from fanfold.dialects.tracecat.documents import read_workflow
 from fanfold.dialects.tracecat.host import abort, refuse_to_start
 from fanfold.dialects.tracecat.library import Library
 from fanfold.dialects.tracecat.workflow import lower_workflow, outline_of
-from fanfold.formats.json import BodyFormat, parse_json
+from fanfold.formats.json import BodyFormat, parse_if_raw
 from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Const, Set
@@ -38,11 +36,7 @@ def lower(source: Source, options: LoadOptions) -> Plan:
         gate, steps = call(refuse_to_start, Const(missing)), (Set(None, call(abort, Const(missing))), *steps)
     entry = Entry(str(workflow.title), steps, call(_own_source, Const(options.serve)), call(_own_sink), gate)
     routines, warnings = tuple(library.routines.values()), tuple(library.host.warnings)
-    return Plan("tracecat", (entry,), _BODIES, _accept, outline_of(workflow), routines, warnings)
-
-
-def _accept(body: Any) -> Any:
-    return parse_json(body) if isinstance(body, bytes) else body
+    return Plan("tracecat", (entry,), _BODIES, parse_if_raw, outline_of(workflow), routines, warnings)
 
 
 def _own_source(serve: bool) -> ports.Source:
