@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 
@@ -28,12 +30,7 @@ class Span(Struct, frozen=True):
 
     def in_file(self) -> Span:
         """The same characters, counted in the outermost file."""
-        outer = self.source.within
-        if outer is None:
-            return self
-        start = _align(self.source.text, self.start, outer)
-        end = _align(self.source.text, self.end - 1, outer) + 1 if self.end > self.start else start
-        return Span(outer.source, start, end).in_file()
+        return self if self.source.within is None else _in_file(self, self.source.within)
 
     @property
     def line(self) -> int:
@@ -50,7 +47,20 @@ class Span(Struct, frozen=True):
         return outer.source is inner.source and outer.start <= inner.start < outer.end
 
     def __str__(self) -> str:
-        return f"{self.in_file().source.name}:{self.line}:{self.column}"
+        return _location(self)
+
+
+# Every item that fails at one place asks for the same answers.
+@lru_cache(256)
+def _location(span: Span) -> str:
+    return f"{span.in_file().source.name}:{span.line}:{span.column}"
+
+
+@lru_cache(256)
+def _in_file(span: Span, outer: Span) -> Span:
+    start = _align(span.source.text, span.start, outer)
+    end = _align(span.source.text, span.end - 1, outer) + 1 if span.end > span.start else start
+    return Span(outer.source, start, end).in_file()
 
 
 def _align(value: str, offset: int, written: Span) -> int:
