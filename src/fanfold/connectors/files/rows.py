@@ -94,15 +94,16 @@ class _Table:
     def __init__(self, source: Input, texts: Iterable[str], fields: CsvRows, *, spaced: bool = False) -> None:
         self._source, self._fields = source, fields
         self._lines_arrived, self._last_line_ended, self._exhausted = 0, True, False
-        self._reader = row_reader(self._lines(texts), fields.delimiter, lazy_quotes=fields.lazy_quotes, spaced=spaced)
-        self._number = 0
+        lines = chain.from_iterable(self._lines(texts))
+        self._reader = row_reader(lines, fields.delimiter, lazy_quotes=fields.lazy_quotes, spaced=spaced)
+        self._number = self._width = self._empty_rows = 0
         self._rows = self._numbered_rows()
 
-    def _lines(self, texts: Iterable[str]) -> Iterator[str]:
+    def _lines(self, texts: Iterable[str]) -> Iterator[list[str]]:
         for text in filter(None, texts):
             lines = io.StringIO(text, "").readlines()
             self._lines_arrived, self._last_line_ended = self._lines_arrived + len(lines), text[-1] in "\r\n"
-            yield from lines
+            yield lines
         self._exhausted = True
 
     def _numbered_rows(self) -> Iterator[list[str] | csv.Error]:
@@ -128,39 +129,45 @@ class _Table:
     def blocks(self, names: list[str] | None) -> Iterator[Records]:
         """A block leaves as soon as the next row has yet to arrive."""
         bodies: list[Any] = []
+        self._width = len(names or ())
         try:
-            for body in self._bodies(names):
-                if body is not None and type(body) is not Records:
-                    bodies.append(body)
-                paused = self._reader.line_num == self._lines_arrived
-                if bodies and (paused or type(body) is Records or len(bodies) >= _BLOCK_ROWS):
-                    yield Records(bodies)
-                    bodies = []
-                if type(body) is Records:
-                    yield body
+            for row in self._rows:
+                if type(row) is list and len(row) == self._width > 0 and row[0].strip() and not self._empty_rows:
+                    bodies.append(dict(zip(names, row)) if names else row)  # noqa: B905  A keyword slows the call.
+                else:
+                    yield from self._add_unusual(row, names, bodies)
+                if self._reader.line_num == self._lines_arrived or len(bodies) >= _BLOCK_ROWS:
+                    yield from _emptied(bodies)
         except ItemError:
-            yield from [Records(bodies)] if bodies else ()
+            yield from _emptied(bodies)
             raise
 
-    def _bodies(self, names: list[str] | None) -> Iterator[Any]:
-        """For each row a body, a block that fails, or None. Empty rows count only if another row follows them."""
-        width, empty_rows = len(names or ()), 0
-        for row in self._rows:
-            if isinstance(row, csv.Error):
-                yield self._bad_row([], describe(row))
-                continue
-            width = width or len(row)
-            if not (row and row[0].strip()) and is_empty(row) and (width > 1 or self._skips_empty or not row):
-                empty_rows += len(row) == width and not self._skips_empty
-                yield None
-                continue
-            for _ in range(empty_rows):
-                yield dict.fromkeys(names, "") if names else [""] * width
-            empty_rows = 0
-            if len(row) == width or self._has_only_padding(row, width):
-                yield dict(zip(names, row, strict=False)) if names else row
+    def _add_unusual(self, row: list[str] | csv.Error, names: list[str] | None, bodies: list[Any]) -> Iterator[Records]:
+        """Gives the blocks that this completes."""
+        for body in self._bodies(row, names):
+            if type(body) is Records or len(bodies) >= _BLOCK_ROWS:
+                yield from _emptied(bodies)
+            if type(body) is Records:
+                yield body
             else:
-                yield self._ragged_row(row, width)
+                bodies.append(body)
+
+    def _bodies(self, row: list[str] | csv.Error, names: list[str] | None) -> Iterator[Any]:
+        """Bodies, or a block that fails. Empty rows count only if another row follows them."""
+        if isinstance(row, csv.Error):
+            yield self._bad_row([], describe(row))
+            return
+        width = self._width = self._width or len(row)
+        if is_empty(row) and (width > 1 or self._skips_empty or not row):
+            self._empty_rows += len(row) == width and not self._skips_empty
+            return
+        for _ in range(self._empty_rows):
+            yield dict.fromkeys(names, "") if names else [""] * width
+        self._empty_rows = 0
+        if len(row) == width or self._has_only_padding(row, width):
+            yield dict(zip(names, row, strict=False)) if names else row
+        else:
+            yield self._ragged_row(row, width)
 
     def _has_only_padding(self, row: list[str], width: int) -> bool:
         return False
@@ -175,6 +182,13 @@ class _Table:
         if not self._fields.continue_on_error:
             raise ItemError(f"row {self._number:,}: {cause}", kind="input")
         return unreadable(row, f"{self._source.name}, row {self._number}", cause)
+
+
+def _emptied(bodies: list[Any]) -> list[Records]:
+    """Moves the bodies, if there are any, into a block."""
+    blocks = [Records(bodies.copy())] if bodies else []
+    bodies.clear()
+    return blocks
 
 
 class _Sheet(_Table):

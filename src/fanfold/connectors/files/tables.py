@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
@@ -20,7 +20,7 @@ from fanfold.formats.sheets import defuse
 if TYPE_CHECKING:
     from fanfold.runtime.session import Session
 
-Row = dict[str, str]
+Row = list[str]
 
 _REWRITTEN_ROWS = 1000
 
@@ -33,42 +33,53 @@ class TableFile(OutputFile):
     def __init__(self, path: str, bodies: BodyFormat, delimiter: str) -> None:
         super().__init__(path, bodies)
         self._delimiter = delimiter
-        self._columns: dict[str, None] = {}
+        self._columns: list[str] = []
 
     async def open(self, session: Session) -> None:
         await super().open(session)
         if self.recorder.continues and is_plain_file(self.path):
             with writing(self.path):
-                self._columns = dict.fromkeys(next(self._written_rows(), []))
+                self._columns = list(dict.fromkeys(next(self._written_rows(), [])))
 
     def write_bodies(self, bodies: list[Any]) -> Refusals:
         before = len(self._columns)
         tables, refused = encode_each(bodies, self._rows)
         if len(self._columns) > before:
             self._widen() if before else self._append(self._header())
-        if rows := [[row.get(name, "") for name in self._columns] for table in tables for row in table]:
-            self._append(self._text(rows))
+        if rows := list(chain.from_iterable(tables)):
+            self._append(self._text(self._padded(rows) if len(self._columns) > before else rows))
         return refused
 
     def _rows(self, body: Any) -> list[Row]:
         """An object is a row and a list of objects a row each. Anything else goes in the column `value`."""
+        if type(body) is dict and body and list(body) == self._columns:
+            return [self._cells(body.values())]
         if type(body) is bytes:
             with suppress(ItemError):
                 body = parse_json(body)
         records = body if type(body) is list and all(isinstance(part, dict) for part in body) else [body]
-        rows = [self._row(record if isinstance(record, dict) else {"value": record}) for record in records]
-        added = {name: None for row in rows for name in row if name not in self._columns}
-        if len(self._columns) + len(added) > limits.TABLE_COLUMNS:
+        rows = [self._by_name(record if isinstance(record, dict) else {"value": record}) for record in records]
+        columns = list(dict.fromkeys(chain(self._columns, *rows)))
+        if len(columns) > limits.TABLE_COLUMNS:
             raise ItemError(f"the table would be over the limit of {limits.TABLE_COLUMNS:,} columns", kind="output")
-        self._columns.update(added)
-        return rows
+        self._columns = columns
+        return [[row.get(name, "") for name in columns] for row in rows]
 
-    def _row(self, record: dict[Any, Any]) -> Row:
-        return {self._cell(name): self._cell(value) for name, value in record.items()} or {"value": ""}
+    def _by_name(self, record: dict[Any, Any]) -> dict[str, str]:
+        return dict(zip(self._cells(record), self._cells(record.values()), strict=True)) or {"value": ""}
+
+    def _cells(self, values: Iterable[Any]) -> Row:
+        """Most are plain text that starts with a letter or digit, which no formula does."""
+        return [
+            value if type(value) is str and value[:1].isalnum() and value.isprintable() else self._cell(value)
+            for value in values
+        ]
 
     def _cell(self, value: Any) -> str:
         if value is None:
             return ""
+        if type(value) is int:
+            return str(value)
         if isinstance(value, bytes):
             value = value.decode()
         elif not isinstance(value, str):
@@ -79,14 +90,14 @@ class TableFile(OutputFile):
         return defuse(value)
 
     def _header(self) -> bytes:
-        return BYTE_ORDER_MARK.encode() + self._text([list(self._columns)])
+        return BYTE_ORDER_MARK.encode() + self._text([self._columns])
 
-    def _text(self, rows: list[list[str]]) -> bytes:
+    def _text(self, rows: list[Row]) -> bytes:
         return write_rows(rows, self._delimiter, line_end="\r\n").encode()
 
     def _widen(self) -> None:
         if not is_plain_file(self.path):
-            raise Abort(f"cannot add the column `{list(self._columns)[-1]}` to {self.path}, which is not a file")
+            raise Abort(f"cannot add the column `{self._columns[-1]}` to {self.path}, which is not a file")
         self._close()
         with writing(self.path):
             replace_file(self.path, map(self._packed, self._widened()))
@@ -94,9 +105,12 @@ class TableFile(OutputFile):
 
     def _widened(self) -> Iterator[bytes]:
         yield self._header()
-        rows, width = islice(self._written_rows(), 1, None), len(self._columns)
+        rows = islice(self._written_rows(), 1, None)
         while some := list(islice(rows, _REWRITTEN_ROWS)):
-            yield self._text([row + [""] * (width - len(row)) for row in some])
+            yield self._text(self._padded(some))
+
+    def _padded(self, rows: list[Row]) -> list[Row]:
+        return [row + [""] * (len(self._columns) - len(row)) for row in rows]
 
     def _written_rows(self) -> Iterator[list[str]]:
         written = Input(self.path, read_chunks(open_path(self.path, "rb"), lambda: False))
