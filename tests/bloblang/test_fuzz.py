@@ -92,14 +92,14 @@ def test_both_regex_engines_agree():
     pieces = [*"ab.^$|()*+?-", "(?:", "[ab]", "[^a\\s]", "\\s", "\\b", "\\d", "\\w", "{2}", "{1,2}", "(a)", "\\z", "é"]
     compared = 0
     for _ in range(3000):
-        pattern = "".join(random.choices(pieces, k=random.randint(1, 6)))
+        pattern = random.choice(["", "", "(?i)"]) + "".join(random.choices(pieces, k=random.randint(1, 6)))
         try:
             quick, linear = Regex(pattern), Regex(pattern)
         except ItemError:
             continue
         linear._longest_quick = -1
         assert re2.compile(pattern).groups >= 0
-        for text in ("".join(random.choices("aab1 \né\v", k=length)) for length in (0, 3, 8)):
+        for text in ("".join(random.choices("aaAbB1 \né\v", k=length)) for length in (0, 3, 8)):
             assert quick.replace(text, "<$0|$1>") == linear.replace(text, "<$0|$1>"), (pattern, text)
             compared += 1
     assert compared > 3000

@@ -20,6 +20,8 @@ MOST_DIGITS = 100_000
 """Bounds what a short text or power can ask for, such as 1e999999999."""
 
 _SHORT = 10**15
+_ROUNDER = 1.5 * 2**52
+"""Adding it to a smaller float and taking it off again rounds to a whole number, much quicker than `round`."""
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _ROUNDED = decimal.Context(prec=34, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _NUMERIC = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?")
@@ -51,7 +53,7 @@ def nearest(number: Number) -> int | float:
         return number
     if is_whole(number):
         return int(exact(number))
-    return float(number) if abs(number) < 1e308 else round_half_away(number)
+    return float(number) if -1e308 < number < 1e308 else round_half_away(number)
 
 
 def is_whole(number: Number) -> bool:
@@ -63,6 +65,8 @@ def is_whole(number: Number) -> bool:
 def parse_number(text: str) -> Number | None:
     if len(text) < 19 and text.isascii() and text.isdigit():
         return int(text)
+    if len(text) < 16 and text.isascii() and text.replace(".", "", 1).isdigit():
+        return int(number) if (number := float(text)).is_integer() else number
     return simplest(Decimal(text)) if _NUMERIC.fullmatch(text) else None
 
 
@@ -78,11 +82,11 @@ def number_text(number: Number) -> str:
 def add(left: Number, right: Number) -> Number:
     if type(left) is int and type(right) is int:
         return left + right
-    if not isinstance(left, Decimal) and not isinstance(right, Decimal) and -4e8 < left < 4e8 and -4e8 < right < 4e8:
-        first, second = round(left * 1e6), round(right * 1e6)
+    if type(left) is not Decimal and type(right) is not Decimal and -4e8 < left < 4e8 and -4e8 < right < 4e8:
+        first, second = float(left) * 1e6 + _ROUNDER - _ROUNDER, float(right) * 1e6 + _ROUNDER - _ROUNDER
         if first / 1e6 == left and second / 1e6 == right:
-            total = first + second
-            return total / 1e6 if total % 1_000_000 else total // 1_000_000
+            total = (first + second) / 1e6
+            return int(total) if total.is_integer() else total
     return simplest(_EXACT.add(exact(left), exact(right)))
 
 
@@ -99,18 +103,23 @@ def multiply(left: Number, right: Number) -> Number:
         if type(right) is int:
             return left * right
         left, right = right, left
-    if type(left) is float and -1e9 < left < 1e9 and (scaled := round(left * 1e4)) / 1e4 == left:
-        if type(right) is int and -_SHORT < (product := scaled * right) < _SHORT:
-            return product / 1e4 if product % 10_000 else product // 10_000
-        if type(right) is float and -1e9 < right < 1e9 and (other := round(right * 1e4)) / 1e4 == right:
-            product = scaled * other
-            if -_SHORT < product < _SHORT:
-                return product / 1e8 if product % 100_000_000 else product // 100_000_000
+    if type(left) is float and type(right) is not Decimal and -1e9 < left < 1e9 and -1e9 < right < 1e9:
+        scaled, other, scale = left * 1e4 + _ROUNDER - _ROUNDER, float(right), 1.0
+        if type(right) is float:
+            other, scale = right * 1e4 + _ROUNDER - _ROUNDER, 1e4
+        if scaled / 1e4 == left and other / scale == right and -1e15 < scaled * other < 1e15:
+            product = scaled * other / (scale * 1e4)
+            return int(product) if product.is_integer() else product
     return simplest(_EXACT.multiply(exact(left), exact(right)))
 
 
 def divide(left: Number, right: Number) -> Number:
     """Keeps 34 digits, rounding half to even."""
+    if type(right) is int and right and type(left) is not Decimal and -1e7 < left < 1e7:
+        scaled = int(float(left) * 1e8 + _ROUNDER - _ROUNDER)
+        if scaled / 1e8 == left and not scaled % right:
+            quotient = scaled // right / 1e8
+            return int(quotient) if quotient.is_integer() else quotient
     return _divided(_ROUNDED.divide, left, right)
 
 
@@ -155,6 +164,8 @@ def to_places(number: Number, places: int) -> Decimal:
 
 
 def round_half_away(number: Number) -> int:
+    if type(number) is float and 0.5 <= abs(number) < 1e15:  # A float and its text are on the same side of a half.
+        return int(number + 0.5 if number > 0 else number - 0.5)
     return number if isinstance(number, int) else int(to_places(number, 0))
 
 

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any
 
 CRC32_POLYNOMIALS = {"IEEE": 0xEDB88320, "Castagnoli": 0x82F63B78, "Koopman": 0xEB31D82E}
 
 
 def digest(algorithm: str, data: bytes) -> bytes:
+    state = _blank(algorithm).copy()
+    state.update(data)
+    result: bytes = state.digest()
+    return result
+
+
+@cache
+def _blank(algorithm: str) -> Any:
+    """Copying it is quicker than finding the algorithm again."""
     import hashlib
 
-    return hashlib.new(algorithm, data, usedforsecurity=False).digest()
+    return hashlib.new(algorithm, usedforsecurity=False)
 
 
 def hmac_digest(algorithm: str, key: bytes, data: bytes) -> bytes:

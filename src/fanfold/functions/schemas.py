@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from fanfold.base.errors import ItemError
@@ -23,7 +23,12 @@ def schema_validator(schema_text: str) -> Callable[[Any], None]:
         dialect.check_schema(schema, format_checker=None)
     except SchemaError as error:
         raise ItemError(f"not a valid JSON Schema: {error.message}") from None
-    linear = validators.extend(dialect, {"pattern": _check_pattern})  # type: ignore[no-untyped-call]
+    keywords = {
+        "pattern": _check_pattern,
+        "patternProperties": _check_pattern_properties,
+        "additionalProperties": partial(_check_other_properties, dialect.VALIDATORS["additionalProperties"]),
+    }
+    linear = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
     validator = linear(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
 
     def validate(value: Any) -> None:
@@ -40,3 +45,18 @@ def _check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[Except
 
     if isinstance(value, str) and not compile_regex(pattern).search(value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _check_pattern_properties(validator: Any, schemas: dict[str, Any], value: Any, _: Any) -> Iterator[Exception]:
+    for pattern, schema in schemas.items() if isinstance(value, dict) else ():
+        for key in filter(compile_regex(pattern).search, value):
+            yield from validator.descend(value[key], schema, path=key, schema_path=pattern)
+
+
+def _check_other_properties(check: Any, validator: Any, allowed: Any, value: Any, schema: Any) -> Any:
+    """The library's own check would run the patterns with `re`, so it is given the keys that they match."""
+    if isinstance(value, dict) and "patternProperties" in schema:
+        patterns = list(map(compile_regex, schema["patternProperties"]))
+        matched = [key for key in value if any(pattern.search(key) for pattern in patterns)]
+        schema = {"properties": {*schema.get("properties", ()), *matched}}
+    return check(validator, allowed, value, schema)

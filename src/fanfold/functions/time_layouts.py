@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from time import strftime, struct_time
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.functions.timestamps import (
@@ -16,6 +18,7 @@ from fanfold.functions.timestamps import (
     SECOND,
     Timestamp,
     clock_seconds,
+    match_rfc_3339,
     offset_text,
     parse_fraction,
     parse_offset,
@@ -23,22 +26,29 @@ from fanfold.functions.timestamps import (
 
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_RFC_3339_LAYOUTS = ("2006-01-02T15:04:05Z07:00", "2006-01-02T15:04:05.999999999Z07:00")
+_YEAR, _MONTH, _DAY, _HOUR, _MINUTE, _SECOND, _WEEKDAY, _DAY_OF_YEAR, _IS_SUMMER, _CLOCK_FIELDS = range(10)
+
+_Value = int | Callable[[struct_time, Timestamp], object]
+"""What a token writes: the position of a field of the clock, or a function that works it out."""
 
 
 class _Token(Struct, frozen=True):
-    write: Callable[[struct_time, Timestamp], str]
+    value: _Value | None
     pattern: str
     field: str = ""
     read: Callable[[str], Any] = int
+    template: str = "%s"
 
 
 def _literal(text: str) -> _Token:
-    return _Token(lambda clock, moment: text, re.sub(r"(\\ )+", " ++", re.escape(text)), read=str)
+    return _Token(None, re.sub(r"(\\ )+", " ++", re.escape(text)), template=text.replace("%", "%%"))
 
 
-def _number(field: str, value: Callable[[struct_time], int], width: int, padding: str) -> _Token:
+def _number(field: str, padding: str) -> _Token:
+    value, width = _NUMBERS[field]
     pattern = rf"\d{{{width}}}" if padding == "0" else rf" {{0,{width - 1}}}\d{{1,{width}}}+"
-    return _Token(lambda clock, _: str(value(clock)).rjust(width if padding else 0, padding or " "), pattern, field)
+    return _Token(value, pattern, field, template=f"%{padding.strip()}{width}d" if padding else "%d")
 
 
 def _named(field: str, names: list[str], position: Callable[[struct_time], int]) -> _Token:
@@ -66,16 +76,16 @@ def _fraction(layout: str) -> _Token:
     return _Token(write, pattern, "fraction", lambda text: parse_fraction(text[1:]))
 
 
-_NUMBERS: dict[str, tuple[Callable[[struct_time], int], int]] = {
-    "year": (lambda clock: clock.tm_year, 4),
-    "short_year": (lambda clock: clock.tm_year % 100, 2),
-    "month": (lambda clock: clock.tm_mon, 2),
-    "day": (lambda clock: clock.tm_mday, 2),
-    "day_of_year": (lambda clock: clock.tm_yday, 3),
-    "hour": (lambda clock: clock.tm_hour, 2),
-    "hour_of_12": (lambda clock: clock.tm_hour % 12 or 12, 2),
-    "minute": (lambda clock: clock.tm_min, 2),
-    "second": (lambda clock: clock.tm_sec, 2),
+_NUMBERS: dict[str, tuple[_Value, int]] = {
+    "year": (_YEAR, 4),
+    "short_year": (lambda clock, _: clock.tm_year % 100, 2),
+    "month": (_MONTH, 2),
+    "day": (_DAY, 2),
+    "day_of_year": (_DAY_OF_YEAR, 3),
+    "hour": (_HOUR, 2),
+    "hour_of_12": (lambda clock, _: clock.tm_hour % 12 or 12, 2),
+    "minute": (_MINUTE, 2),
+    "second": (_SECOND, 2),
 }
 _NAMES: dict[str, tuple[str, list[str], Callable[[struct_time], int]]] = {
     "January": ("month", _MONTHS, lambda clock: clock.tm_mon - 1),
@@ -148,8 +158,8 @@ _PERCENT_SHORTHANDS = {
 def _go_token(text: str) -> _Token:
     if text in _GO_NUMBERS:
         padding = "" if len(text) == 1 else " " if text[0] == "_" else "0"
-        token = _number(_GO_NUMBERS[text], *_NUMBERS[_GO_NUMBERS[text]], padding)
-        return _Token(token.write, r"\d\d?+", token.field) if text == "15" else token
+        token = _number(_GO_NUMBERS[text], padding)
+        return replace(token, pattern=r"\d\d?+") if text == "15" else token
     if text in _NAMES:
         return _named(*_NAMES[text])
     if text == "MST":
@@ -171,13 +181,11 @@ def _percent_tokens(layout: str) -> list[_Token]:
 def _percent_token(flag: str, code: str) -> _Token:
     if field := _GO_NUMBERS.get(_PERCENT_TOKENS.get(code, "")):
         padding = {"-": "", "_": " ", "0": "0"}.get(flag, " " if code == "e" else "0")
-        return _Token(
-            _number(field, *_NUMBERS[field], padding).write, _number(field, *_NUMBERS[field], "").pattern, field
-        )
+        return replace(_number(field, padding), pattern=_number(field, "").pattern)
     if code in _PERCENT_TOKENS:
         return _go_token(_PERCENT_TOKENS[code])
     if code == "z":
-        return _Token(_offset("-07:00" if flag else "-0700").write, r"Z|[-+]\d\d(?::?\d\d)?", "offset", parse_offset)
+        return replace(_offset("-07:00" if flag else "-0700"), pattern=r"Z|[-+]\d\d(?::?\d\d)?")
     if code == "f":
         return _Token(
             lambda _, moment: f"{moment.nanoseconds % SECOND // 1000:06}", r"\d{1,9}", "fraction", parse_fraction
@@ -190,15 +198,26 @@ def _percent_token(flag: str, code: str) -> _Token:
 
 
 class Layout:
-    def __init__(self, text: str, tokens: list[_Token]) -> None:
-        self._text, self._tokens = text, tokens
+    def __init__(self, text: str, tokens: list[_Token], *, is_rfc_3339: bool = False) -> None:
+        self._text, self._tokens, self._is_rfc_3339 = text, tokens, is_rfc_3339
+        self._template = "".join(token.template for token in tokens)
+        values = [token.value for token in tokens if token.value is not None]
+        self._computed = [value for value in values if callable(value)]
+        positions = [_CLOCK_FIELDS + self._computed.index(value) if callable(value) else value for value in values]
+        self._pick = itemgetter(*positions) if positions else itemgetter(slice(0))
 
     def write(self, moment: Timestamp) -> str:
         clock = moment.clock()
-        return "".join([token.write(clock, moment) for token in self._tokens])
+        values: tuple[object, ...] = clock
+        for compute in self._computed:
+            values += (compute(clock, moment),)
+        text: str = self._template % self._pick(values)
+        return text
 
     def read(self, text: str) -> Timestamp:
         """Without a zone in the text, it is in UTC."""
+        if self._is_rfc_3339 and (moment := match_rfc_3339(text)):
+            return moment
         tokens, pattern = self._reader
         found = pattern.fullmatch(text)
         if found is None:
@@ -238,7 +257,8 @@ def _assemble(fields: dict[str, Any]) -> Timestamp:
 @lru_cache(256)
 def go_layout(text: str) -> Layout:
     pieces = enumerate(re.split(_GO_TOKENS, text))
-    return Layout(text, [_go_token(piece) if position % 2 else _literal(piece) for position, piece in pieces if piece])
+    tokens = [_go_token(piece) if position % 2 else _literal(piece) for position, piece in pieces if piece]
+    return Layout(text, tokens, is_rfc_3339=text in _RFC_3339_LAYOUTS)
 
 
 @lru_cache(256)

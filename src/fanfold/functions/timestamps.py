@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 import time
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from fanfold.base.errors import ItemError
 
 if TYPE_CHECKING:
-    from datetime import tzinfo
+    from datetime import datetime, tzinfo
 
 SECOND = 10**9
 DAY_SECONDS = 86_400
-_RFC_3339 = r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)(?:[.,](\d+))?(Z|[-+]\d\d:\d\d)"
+_RFC_3339 = r"(\d{4}-\d\d-\d\d)T(\d\d):(\d\d:\d\d)(?:[.,](\d+))?(Z|[-+]\d\d:\d\d)"
+_DATE_AND_TIME = "%04d-%02d-%02dT%02d:%02d:%02d"
 _AMOUNT = r"(\d{1,18}(?:[.,]\d+)?)"
 _ISO_DURATION = "([-+]?)P(?=.)(?:#Y)?(?:#M)?(?:#W)?(?:#D)?(?:T(?=.)(?:#H)?(?:#M)?(?:#S)?)?".replace("#", _AMOUNT)
 
@@ -36,11 +38,10 @@ class Timestamp:
         if zone == "Local":
             local = time.localtime(nanoseconds // SECOND)
             return cls(nanoseconds, local.tm_gmtoff, local.tm_zone, zone)
-        from datetime import datetime
-
-        there = datetime.fromtimestamp(nanoseconds // SECOND, find_zone(zone))
-        offset = there.utcoffset()
-        return cls(nanoseconds, int(offset.total_seconds()) if offset else 0, there.tzname() or "", zone)
+        read_clock, rules = _clock_in(zone)
+        there = read_clock(nanoseconds // SECOND, rules)
+        offset = rules.utcoffset(there)
+        return cls(nanoseconds, int(offset.total_seconds()) if offset else 0, rules.tzname(there) or "", zone)
 
     def at(self, nanoseconds: int) -> Timestamp:
         """Another moment in the same zone."""
@@ -69,7 +70,7 @@ class Timestamp:
         """RFC 3339, without trailing zeros in the fraction."""
         fraction = f".{self.nanoseconds % SECOND:09}".rstrip("0").rstrip(".")
         zone = offset_text(self.offset, ":") if self.offset else "Z"
-        return "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*self.clock()[:6]) + fraction + zone
+        return _DATE_AND_TIME % self.clock()[:6] + fraction + zone
 
 
 @cache
@@ -82,11 +83,20 @@ def find_zone(name: str) -> tzinfo:
         raise ItemError(f"unknown time zone `{name}`; use a name such as UTC or Europe/Paris") from None
 
 
+@cache
+def _clock_in(zone: str) -> tuple[Callable[[int, tzinfo], datetime], tzinfo]:
+    from datetime import datetime
+
+    return datetime.fromtimestamp, find_zone(zone)
+
+
+@lru_cache(256)
 def offset_text(offset: int, separator: str, parts: int = 2) -> str:
     size = abs(offset)
     return "+-"[offset < 0] + separator.join([f"{n:02}" for n in (size // 3600, size // 60 % 60, size % 60)[:parts]])
 
 
+@lru_cache(256)
 def parse_offset(text: str) -> int:
     """Of `Z`, `+05`, `-0530` or `+05:30`."""
     digits = text[1:].replace(":", "").ljust(6, "0")
@@ -114,13 +124,45 @@ def clock_seconds(year: int, month: int, day: int, hour: int = 0, minute: int = 
     return seconds
 
 
-def parse_rfc_3339(text: str) -> Timestamp:
-    found = re.fullmatch(_RFC_3339, text, re.ASCII)
+# Data repeats the parts of a timestamp far more often than the whole.
+@lru_cache(4096)
+def _date_seconds(date: str) -> int:
+    return clock_seconds(*map(int, date.split("-")))
+
+
+@cache
+def _hour_seconds(hour: str) -> int:
+    return clock_seconds(1970, 1, 1, int(hour))
+
+
+@cache
+def _minute_seconds(minute_and_second: str) -> int:
+    return clock_seconds(1970, 1, 1, 0, *map(int, minute_and_second.split(":")))
+
+
+@cache
+def _rfc_3339() -> re.Pattern[str]:
+    return re.compile(_RFC_3339, re.ASCII)
+
+
+def match_rfc_3339(text: str) -> Timestamp | None:
+    """None if the text has another form."""
+    found = _rfc_3339().fullmatch(text)
     if found is None:
-        raise ItemError(f"`{text[:80]}` is not a timestamp such as 2024-03-05T07:08:09Z")
-    offset = parse_offset(found[8])
-    seconds = clock_seconds(*map(int, found.groups()[:6])) - offset
-    return Timestamp(seconds * SECOND + parse_fraction(found[7] or ""), offset, "" if offset else "UTC")
+        return None
+    date, hour, rest, fraction, zone = found.groups()
+    offset = parse_offset(zone)
+    try:
+        seconds = _date_seconds(date) + _hour_seconds(hour) + _minute_seconds(rest) - offset
+    except ItemError:
+        raise ItemError(f"there is no such time as {date} {hour}:{rest}") from None
+    return Timestamp(seconds * SECOND + (parse_fraction(fraction) if fraction else 0), offset, "" if offset else "UTC")
+
+
+def parse_rfc_3339(text: str) -> Timestamp:
+    if moment := match_rfc_3339(text):
+        return moment
+    raise ItemError(f"`{text[:80]}` is not a timestamp such as 2024-03-05T07:08:09Z")
 
 
 def parse_iso_duration(text: str) -> list[float]:

@@ -39,6 +39,7 @@ Results = list[Any]
 
 # For a function that lowers itself: the expression that gives the converted argument.
 StringExpr = Expr
+NumberExpr = Expr
 IntegerExpr = Expr
 BoolExpr = Expr
 
@@ -126,6 +127,7 @@ def as_bytes(value: Any, what: str) -> bytes:
     return to_bytes(as_text(value, what))
 
 
+@converts("NumberExpr")
 @converts("Number")
 @inline("{0}", PLAIN_NUMBER, None)
 def as_number(value: Any, what: str) -> Number:

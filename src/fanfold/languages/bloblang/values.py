@@ -74,6 +74,8 @@ def _digits(number: float) -> tuple[str, str, int]:
 
 def float_text(number: float, least: int = -4, beyond: int = 6, exponent_width: int = 2) -> str:
     """The shortest digits, with an exponent unless the power of ten is from `least` up to `beyond`."""
+    if 1e-4 <= abs(number) < 1e6:  # No caller wants an exponent here, and Python writes none.
+        return float.__repr__(number).removesuffix(".0")
     if not isfinite(number):
         return "NaN" if number != number else "+Inf" if number > 0 else "-Inf"
     sign, digits, power = _digits(number)
@@ -124,6 +126,8 @@ def to_text(value: Any) -> str:
 @pure
 @returns(str)
 @inline("{0}", str)
+@inline("str(int({0}))", float, when="{0}.is_integer() and -1e6 < {0} < 1e6")
+@inline("str({0})", int)
 def computed_text(value: Any) -> str:
     return float_text(value) if isinstance(value, float) else to_text(value)
 
@@ -178,6 +182,7 @@ def body_bytes(body: Any) -> bytes:
 @forwards
 @inline("{0}", dict)
 @inline("{0}", None, when="type({0}) is not str")
+@inline("{0}.encode()", str)
 def as_body(root: Any) -> Any:
     """A string that is assigned to root is raw text."""
     return root.encode() if type(root) is str else root

@@ -47,6 +47,8 @@ def plus(left: Any, right: Any) -> Any:
 def minus(left: Any, right: Any) -> Any:
     if type(left) is list or type(left) is dict:
         return without(left, [right])
+    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
+        return decimals.subtract(left, right)
     return decimals.subtract(_operand(left), _operand(right))
 
 
@@ -60,6 +62,8 @@ def times(left: Any, right: Any) -> Number:
 
 @pure
 def over(left: Any, right: Any) -> Number:
+    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
+        return decimals.divide(left, right)
     return decimals.divide(_operand(left), _operand(right))
 
 
@@ -122,6 +126,7 @@ def without(left: Any, right: Any) -> Any:
 @returns(bool)
 @inline("{0} == {1}", None, str)
 @inline("{0} == {1}", int, int)
+@inline("{0} == {1}", (int, float), (int, float), when="-9e15 < {1} < 9e15")
 def equal(left: Any, right: Any) -> bool:
     return identity(left) == identity(right)
 
@@ -172,6 +177,7 @@ def has_type(value: object, name: str) -> bool:
 
 
 @pure
+@inline("int({0})", str, None, when="{1} == 'Number' and len({0}) < 19 and {0}.isdigit() and {0}.isascii()")
 def coerced(value: Any, name: str) -> Any:
     if type(value) in TYPES[name]:
         return value

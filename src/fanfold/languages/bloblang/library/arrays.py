@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from functools import cmp_to_key
+from itertools import compress, repeat
+from operator import is_
 from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
+from fanfold.functions.arrays import flattened
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.operators import as_bool, equal
 from fanfold.languages.bloblang.parameters import Container, Query, Results, as_bytes, method
 from fanfold.languages.bloblang.values import DELETED, NOTHING, NUMBERS, Absence, mismatch, to_bytes, to_text, type_name
+
+_ALIKE: dict[type, frozenset[type]] = {str: frozenset({str}), **dict.fromkeys(NUMBERS, NUMBERS)}
+"""The types that Python compares with each as Bloblang does."""
 
 
 @method("length", Example('["é".length(), [1].length()]', [2, 1]))
@@ -36,6 +42,7 @@ def index(subject: object, index: int) -> Any:
 
 
 @method("slice", Example('["abcdef".slice(1, 3), [1, 2, 3].slice(-1)]', ["bc", [3]]))
+@inline("{0}[{1}:{2}]", str, int, int, when="0 <= {1} <= {2} and {1} <= len({0}) and {0}.isascii()")
 def slice_(subject: object, low: int, high: int | None = None) -> Any:
     """The part of an array or string from `low` up to `high`. A negative position counts from the end."""
     if not isinstance(subject, str | bytes | list):
@@ -54,6 +61,8 @@ def slice_(subject: object, low: int, high: int | None = None) -> Any:
 @inline("{1} in {0}", str, str)
 def contains(subject: object, value: Any) -> bool:
     """Whether a string holds that text, or an array or object that value."""
+    if type(subject) is list and type(value) in _ALIKE and _ALIKE[type(value)].issuperset(map(type, subject)):
+        return value in subject
     if isinstance(subject, str | bytes):
         return to_bytes(value) in to_bytes(subject)
     if not isinstance(subject, list | dict):
@@ -67,7 +76,7 @@ def map_each(subject: Container, query: Results) -> Container:
     if isinstance(subject, dict):
         entries = zip(subject.items(), query, strict=True)
         return {key: old if new is NOTHING else new for (key, old), new in entries if new is not DELETED}
-    if Absence not in set(map(type, query)):
+    if Absence not in map(type, query):
         return query
     return [old if new is NOTHING else new for old, new in zip(subject, query, strict=True) if new is not DELETED]
 
@@ -77,7 +86,7 @@ def filter_(subject: Container, test: Results) -> Container:
     """The elements for which the test gives true. In an object the test sees `{key, value}`."""
     if isinstance(subject, dict):
         return {key: value for (key, value), keep in zip(subject.items(), test, strict=True) if keep is True}
-    return [element for element, keep in zip(subject, test, strict=True) if keep is True]
+    return list(compress(subject, map(is_, test, repeat(True))))
 
 
 @method("any", Example("[1, 2].any(n -> n > 1)", True))
@@ -116,10 +125,14 @@ def find_all_by(subject: list[Any], query: Results) -> list[Any]:
     return [position for position, holds in enumerate(query) if as_bool(holds, "the query of `find_all_by`")]
 
 
+def _are_alike(values: list[Any]) -> bool:
+    return not values or (type(values[0]) in _ALIKE and _ALIKE[type(values[0])].issuperset(map(type, values)))
+
+
 def _sort_keys(values: list[Any], what: str) -> list[Any]:
-    kinds = set(map(type, values))
-    if kinds <= NUMBERS or kinds == {str}:
+    if _are_alike(values):
         return values
+    kinds = set(map(type, values))
     if kinds == {Timestamp}:
         return [moment.nanoseconds for moment in values]
     if kinds <= {str, bytes}:
@@ -136,7 +149,8 @@ def _sorted_by(subject: list[Any], keys: list[Any]) -> list[Any]:
 def sort(subject: list[Any], compare: Query | None = None) -> list[Any]:
     """The elements in rising order. `compare` sees `{left, right}` and says whether left comes first."""
     if compare is None:
-        return _sorted_by(subject, _sort_keys(subject, "`sort`"))
+        keys = _sort_keys(subject, "`sort`")
+        return sorted(subject) if keys is subject else _sorted_by(subject, keys)
 
     def order(left: Any, right: Any) -> int:
         return -as_bool(compare({"left": left, "right": right}), "`compare` of `sort`")
@@ -153,6 +167,8 @@ def sort_by(subject: list[Any], query: Results) -> list[Any]:
 @method("unique", Example('[1, "1", 1].unique()', [1, "1"]))
 def unique(subject: list[Any], emit: Results | None = None) -> list[Any]:
     """The first of each set of equal numbers or strings. `emit` gives what to compare in place of the element."""
+    if emit is None and _are_alike(subject):
+        return list(dict.fromkeys(subject))
     firsts: dict[Any, Any] = {}
     for element, key in zip(subject, subject if emit is None else emit, strict=True):
         if type(key) not in NUMBERS and not isinstance(key, str | bytes):
@@ -176,7 +192,7 @@ def concat(subject: list[Any], *arrays: list[Any]) -> list[Any]:
 @method("flatten", Example("[[1, [2]], 3].flatten()", [1, [2], 3]))
 def flatten(subject: list[Any]) -> list[Any]:
     """The array with each array in it replaced by its elements, one level deep."""
-    return [inner for element in subject for inner in (element if type(element) is list else (element,))]
+    return flattened(subject)
 
 
 @method("enumerated", Example('["a"].enumerated()', [{"index": 0, "value": "a"}]))

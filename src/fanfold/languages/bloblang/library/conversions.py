@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline
+from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.hashes import digest
 from fanfold.functions.timestamps import Timestamp
-from fanfold.languages.bloblang.parameters import Number, Site, method
+from fanfold.languages.bloblang.parameters import Number, NumberExpr, Site, method
 from fanfold.languages.bloblang.terms import Term, text_of
 from fanfold.languages.bloblang.values import NUMBERS, SpelledFloat, mismatch, to_bytes, to_text, type_name
+from fanfold.plan.build import NULL, call
+from fanfold.plan.nodes import Const
 
-_DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_DECIMAL_CHARACTERS = "0123456789+-.eE"
 _BOOLS = {
     **dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True),
     **dict.fromkeys(["0", "f", "F", "false", "False", "FALSE"], False),
@@ -39,26 +40,36 @@ def bytes_(subject: Any) -> bytes:
     return to_bytes(subject)
 
 
+@pure
+@returns(float)
+@inline("float({0})", str, None, when="({0}.isdigit() or {0}.replace('.', '', 1).isdigit()) and {0}.isascii()")
 def to_float(value: object, what: str) -> float:
     if isinstance(value, str | bytes):
         text = to_text(value)
-        if not re.fullmatch(_DECIMAL, text, re.ASCII):
-            raise ItemError(f"{what} cannot read `{text[:80]}` as a number")
-        return float(text)
+        try:
+            if not text.strip(_DECIMAL_CHARACTERS):  # Python also reads spaces, underscores and words such as `nan`.
+                return float(text)
+        except ValueError:
+            pass
+        raise ItemError(f"{what} cannot read `{text[:80]}` as a number")
     if not isinstance(value, int | float) or type(value) is bool:
         raise mismatch(what, "a number or a string", value)
     return float(value)
 
 
 @method("number", Example('["1.5".number(), "x".number(0)]', [1.5, 0]))
-@inline("float({0})", str, None, when="{0}.isdigit() and {0}.isascii()")
-def number(subject: object, default: Number | None = None) -> Number:
+def number(site: Site, subject: Term, default: NumberExpr = NULL) -> Term:
     """Reads text as a number. With a default, gives that where it would fail."""
+    if default is NULL:
+        return Term(call(to_float, subject.expr, Const("`number`"), span=site.span), computed=True)
+    return Term(call(_float_or, subject.expr, default, span=site.span), computed=True)
+
+
+@pure
+def _float_or(value: object, default: Number) -> Number:
     try:
-        return to_float(subject, "`number`")
+        return to_float(value, "`number`")
     except ItemError:
-        if default is None:
-            raise
         return default
 
 

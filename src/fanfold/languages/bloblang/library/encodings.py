@@ -13,6 +13,7 @@ from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.spans import Source
+from fanfold.base.traits import inline
 from fanfold.formats import compression
 from fanfold.formats.json import parse_json, sorted_json
 from fanfold.functions import encodings, hashes
@@ -116,6 +117,7 @@ def json_schema(subject: Any, schema: Schema) -> Any:
 
 
 @method("encode", Example('"hi".encode("base64")', "aGk="))
+@inline("{0}.hex()", None, None, when="{1} == 'hex'")
 def encode(subject: bytes, scheme: Encoding) -> str:
     """Writes bytes as `base64`, `base64url`, `base64rawurl`, `hex`, `ascii85` or `z85`."""
     return encodings.encode(scheme, subject)

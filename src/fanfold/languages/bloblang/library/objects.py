@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 from fanfold.base.declarations import Example
+from fanfold.base.traits import inline
 from fanfold.languages.bloblang.library.arrays import flatten
 from fanfold.languages.bloblang.parameters import Container, Query, as_string, method
 from fanfold.languages.bloblang.paths import Path, find, with_path, without_path
@@ -14,6 +15,7 @@ from fanfold.languages.bloblang.values import NOTHING, mismatch
 
 
 @method("keys", Example('{"b": 1, "a": 2}.keys()', ["a", "b"]))
+@inline("sorted({0})", None)
 def keys(subject: dict[str, Any]) -> list[Any]:
     """The keys, sorted."""
     return sorted(subject)
@@ -67,7 +69,13 @@ def _kept(value: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
 @method("without", Example('{"a": {"b": 1, "c": 2}, "d": 3}.without("a.b", "d")', {"a": {"c": 2}}))
 def without(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
     """The object less those dotted paths."""
-    return reduce(without_path, paths, subject)
+    kept = subject.copy()
+    for path in paths:
+        if len(path) == 1:
+            kept.pop(path[0], None)
+        else:
+            kept = without_path(kept, path)
+    return kept
 
 
 def _merged(left: dict[str, Any], right: Any, collide: Callable[[Any, Any], Any]) -> dict[str, Any]:
@@ -87,12 +95,14 @@ def _both(left: Any, right: Any) -> list[Any]:
 
 
 @method("merge", Example('{"a": 1}.merge({"a": 2, "b": 3})', {"a": [1, 2], "b": 3}))
+@inline("{0} | {1}", dict, dict, when="{0}.keys().isdisjoint({1})")
 def merge(subject: Container, with_: Any) -> Container:
     """Combines objects at every depth; values that collide become an array. Appends to an array."""
     return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, _both)
 
 
 @method("assign", Example('{"a": 1}.assign({"a": 2, "b": 3})', {"a": 2, "b": 3}))
+@inline("{0} | {1}", dict, dict, when="{0}.keys().isdisjoint({1})")
 def assign(subject: Container, with_: Any) -> Container:
     """Combines objects at every depth; where values collide the new one wins. Appends to an array."""
     return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, lambda _, new: new)

@@ -17,7 +17,7 @@ def as_regex(value: Any, what: str) -> Regex:
 
 
 @method("re_match", Example('"ab12".re_match("[0-9]+")', True))
-@inline("{1}.search({0}) is not None", None, None)
+@inline("{1}.engine({0}).search({0}) is not None", None, None)
 def re_match(subject: str, pattern: Regex) -> bool:
     """Whether the pattern matches anywhere in the text."""
     return pattern.search(subject) is not None
@@ -47,14 +47,13 @@ def re_find_all_submatch(subject: str, pattern: Regex) -> list[Any]:
 
 
 def _named_groups(found: re.Match[str], pattern: Regex) -> dict[str, Any]:
-    names = {number: name for name, number in pattern.group_names.items()}
-    return {names.get(number, str(number)): text for number, text in enumerate(_groups(found))}
+    return dict(zip(pattern.group_keys, (found[0], *found.groups(""))))  # noqa: B905  A keyword slows the call.
 
 
 @method("re_find_object", Example('"a=1".re_find_object("(?P<key>.)=")', {"0": "a=", "key": "a"}))
 def re_find_object(subject: str, pattern: Regex) -> dict[str, Any]:
     """The first match's groups by name or number, or `{}`."""
-    found = pattern.search(subject)
+    found = pattern.engine(subject).search(subject)
     return _named_groups(found, pattern) if found else {}
 
 

@@ -15,6 +15,7 @@ from fanfold.languages.bloblang.quoting import quote
 from fanfold.languages.bloblang.values import NUMBERS, float_text, or_null, to_bytes, to_text
 
 _DIRECTIVE = r"(?s)([^%]+)|%([-+# 0]*)(?:\[(\d{1,6})\])?(\d{0,6})(?:\.(\d{0,6}))?(?:\[(\d{1,6})\])?(.?)"
+_PLAIN_VERBS: dict[type, tuple[str, tuple[str, ...]]] = {str: ("sv", ("", "-")), int: ("dv", ("", "-", "0"))}
 _GO_TYPES: dict[type, str] = {str: "string", int: "int64", bool: "bool", bytes: "[]uint8"}
 
 
@@ -41,9 +42,31 @@ def _parse(template: str) -> list[str | _Verb]:
     return pieces
 
 
+@lru_cache(256)
+def _for_python(template: str, *kinds: type) -> str | None:
+    """The template for Python's `%`, if that writes values of these types as Go does."""
+    pieces = _parse(template)
+    verbs = [piece for piece in pieces if isinstance(piece, _Verb)]
+    if len(verbs) != len(kinds) or not all(map(_is_plain, verbs, kinds)):
+        return None
+    return "".join(
+        piece.replace("%", "%%")
+        if isinstance(piece, str)
+        else f"%{piece.flags}{piece.width or ''}{'d' if piece.flags == '0' else 's'}"
+        for piece in pieces
+    )
+
+
+def _is_plain(verb: _Verb, kind: type) -> bool:
+    letters, flags = _PLAIN_VERBS.get(kind, ("", ()))
+    return verb.letter in letters and verb.flags in flags and verb.precision is None and verb.position is None
+
+
 @method("format", Example('"%s: %05.1f".format("a", 2.25)', "a: 002.2"))
 def format_(subject: str, *values: object) -> str:
     """Fills in `%s`, `%v`, `%d`, `%f` and Go's other verbs."""
+    if template := _for_python(subject, *map(type, values)):
+        return template % values
     pieces, position, indexed = [], 0, False
     for verb in _parse(subject):
         if isinstance(verb, str):

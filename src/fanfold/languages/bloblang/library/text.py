@@ -14,6 +14,8 @@ from fanfold.languages.bloblang import quoting
 from fanfold.languages.bloblang.parameters import Text, as_string, method
 from fanfold.languages.bloblang.values import check_size, to_bytes, to_text
 
+_SIGMA = "\u03a3"  # Python lowers it to another letter at the end of a word.
+_DOTTED_I = "\u0130"  # And this to two characters.
 _HTML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&#34;", "'": "&#39;"})
 
 
@@ -30,7 +32,13 @@ def _edited(subject: Text, edit: Callable[[str], str]) -> Text:
 
 def _recased(subject: Text, change: Callable[[str], str]) -> Text:
     """Letter for letter: `ß` does not become `SS`."""
-    return _edited(subject, lambda text: "".join([new if len(new := change(old)) == 1 else old for old in text]))
+
+    def edit(text: str) -> str:
+        if len(whole := change(text)) == len(text) and _SIGMA not in text:
+            return whole
+        return "".join([new if len(new := change(old)) == 1 else old for old in text])
+
+    return _edited(subject, edit)
 
 
 @method("uppercase", Example('"é1".uppercase()', "É1"))
@@ -44,7 +52,7 @@ def uppercase(subject: Text) -> Text:
 @inline("{0}.lower()", None, when="{0}.isascii()")
 def lowercase(subject: Text) -> Text:
     """The text in small letters."""
-    return _recased(subject, lambda letter: letter.lower()[0])
+    return _recased(subject, lambda text: text.replace(_DOTTED_I, "i").lower())
 
 
 @method("capitalize", Example('"hELLO wORLD".capitalize()', "Hello World"))
@@ -62,12 +70,14 @@ def trim(subject: Text, cutset: str | None = None) -> Text:
 
 
 @method("trim_prefix", Example('"aab".trim_prefix("a")', "ab"))
+@inline("{0}.removeprefix({1})", str, str)
 def trim_prefix(subject: Text, prefix: str) -> Text:
     """The text without that beginning, if it has it."""
     return subject.removeprefix(_like(subject, prefix))
 
 
 @method("trim_suffix", Example('"abb".trim_suffix("b")', "ab"))
+@inline("{0}.removesuffix({1})", str, str)
 def trim_suffix(subject: Text, suffix: str) -> Text:
     """The text without that ending, if it has it."""
     return subject.removesuffix(_like(subject, suffix))
@@ -104,7 +114,10 @@ def split(subject: Text, delimiter: Text, empty_as_null: bool = False) -> list[A
 @method("join", Example('["a", "b"].join("-")', "a-b"))
 def join(subject: list[Any], delimiter: str = "") -> str:
     """An array of strings as one string."""
-    return delimiter.join([part if type(part) is str else as_string(part, "`join`") for part in subject])
+    try:
+        return delimiter.join(subject)
+    except TypeError:
+        return delimiter.join([as_string(part, "`join`") for part in subject])
 
 
 @method("replace_all", Example('"a-b-c".replace_all("-", "+")', "a+b+c"), aliases=("replace",))

@@ -8,6 +8,7 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.durations import parse_nanoseconds
 from fanfold.base.errors import ItemError
+from fanfold.base.traits import inline, returns
 from fanfold.functions.time_layouts import Layout, go_layout, percent_layout
 from fanfold.functions.timestamps import DAY_SECONDS, SECOND, Timestamp, parse_iso_duration, parse_rfc_3339
 from fanfold.languages.bloblang.parameters import as_string, converts, function, method
@@ -24,9 +25,13 @@ _UNIT_SECONDS = (_YEAR_SECONDS, _YEAR_SECONDS // 12, 7 * DAY_SECONDS, DAY_SECOND
 
 
 @converts("Timestamp")
+@returns(Timestamp)
+@inline("{0}", Timestamp, None)
 def as_timestamp(value: Any, what: str) -> Timestamp:
     if type(value) is Timestamp:
         return value
+    if type(value) is int:
+        return Timestamp.in_zone(value * SECOND)
     if type(value) in NUMBERS:
         return Timestamp.in_zone(int(value) * SECOND + int((value - int(value)) * SECOND))
     if not isinstance(value, str | bytes):
@@ -78,6 +83,7 @@ def _declare_unix(suffix: str, unit: str, nanoseconds: int) -> None:
     example = Example(f'"1970-01-01T00:00:02Z".{name}()', 2 * SECOND // nanoseconds)
 
     @method(name, example, aliases=(f"format_timestamp_unix{suffix}",), doc=f"The timestamp in {unit} since 1970.")
+    @inline(f"{{0}}.nanoseconds // {nanoseconds}", None)
     def since_1970(subject: Timestamp) -> int:
         return subject.nanoseconds // nanoseconds
 
@@ -105,20 +111,27 @@ def ts_tz(subject: Timestamp, tz: Zone) -> Timestamp:
     return Timestamp.in_zone(subject.nanoseconds, tz)
 
 
+_written_inline = inline("{1}.write({0}.in_zone({0}.nanoseconds, {2}) if {2} else {0})", None, Layout, None)
+
+
 @method("ts_format", Example(f'{_MOMENT}.ts_format("2 Jan 2006")', "5 Mar 2024"), aliases=("format_timestamp",))
+@_written_inline
 def ts_format(subject: Timestamp, format: GoLayout | None = None, tz: Zone | None = None) -> str:
     """Writes a timestamp as the layout writes Mon Jan 2 15:04:05 MST 2006, or with no layout as RFC 3339."""
-    moment = ts_tz(subject, tz) if tz else subject
+    moment = Timestamp.in_zone(subject.nanoseconds, tz) if tz else subject
     return format.write(moment) if format else moment.__json__()
 
 
 @method("ts_strftime", Example(f'{_MOMENT}.ts_strftime("%d/%m")', "05/03"), aliases=("format_timestamp_strftime",))
+@_written_inline
 def ts_strftime(subject: Timestamp, format: PercentLayout, tz: Zone | None = None) -> str:
     """Writes a timestamp by `%` codes."""
     return ts_format(subject, format, tz)
 
 
 @method("ts_parse", Example('"5/3/24".ts_parse("2/1/06")', "2024-03-05T00:00:00Z"), aliases=("parse_timestamp",))
+@returns(Timestamp)
+@inline("{1}.read({0})", None, None)
 def ts_parse(subject: str, format: GoLayout) -> Timestamp:
     """Reads a timestamp by a layout as for `ts_format`. Without a zone it is in UTC."""
     return format.read(subject)
@@ -127,6 +140,8 @@ def ts_parse(subject: str, format: GoLayout) -> Timestamp:
 @method(
     "ts_strptime", Example('"2024".ts_strptime("%Y")', "2024-01-01T00:00:00Z"), aliases=("parse_timestamp_strptime",)
 )
+@returns(Timestamp)
+@inline("{1}.read({0})", None, None)
 def ts_strptime(subject: str, format: PercentLayout) -> Timestamp:
     """Reads a timestamp by `%` codes. Without a zone it is in UTC."""
     return format.read(subject)

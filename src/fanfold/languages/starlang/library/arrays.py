@@ -8,6 +8,7 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import returns
+from fanfold.functions.arrays import flattened
 from fanfold.functions.decimals import Number
 from fanfold.languages.starlang.library.catalog import Callback, builtin
 from fanfold.languages.starlang.library.numbers import total
@@ -43,7 +44,7 @@ def filter_(array: Any, test: Callback) -> Any:
 @builtin("flatMap", "[1, 2] flatMap [$, $]", [1, 1, 2, 2], keeps_null=True, callback=2)
 def flat_map(array: Any, function: Callback) -> list[Any]:
     """`map`, then `flatten`."""
-    return flatten(list(_results(array, function)))
+    return flattened(_results(array, function))
 
 
 @builtin("distinctBy", "[1, 2, 3] distinctBy isOdd($)", [1, 2], keeps_null=True, callback=2)
@@ -161,7 +162,7 @@ def partition(array: Any, test: Callback) -> dict[str, list[Any]]:
 @builtin("flatten", "flatten([[1, [2]], 3])", [1, [2], 3], keeps_null=True)
 def flatten(array: Any) -> list[Any]:
     """The array with each array in it replaced by its elements, one level deep."""
-    return [inner for element in array_of(array) for inner in (element if type(element) is list else (element,))]
+    return flattened(array_of(array))
 
 
 def clamped(start: Any, until: Any) -> slice:

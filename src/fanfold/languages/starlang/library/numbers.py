@@ -9,7 +9,7 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, returns
 from fanfold.functions import decimals
-from fanfold.functions.decimals import Number
+from fanfold.functions.decimals import NUMBER_TYPES, Number
 from fanfold.languages.starlang.library.catalog import builtin
 from fanfold.languages.starlang.values import array_of, number_of
 
@@ -17,10 +17,11 @@ from fanfold.languages.starlang.values import array_of, number_of
 @builtin("sum", "sum([0.1, 0.2])", 0.3, computes=True)
 def total(array: Any) -> Number:
     """The exact sum of the elements; 0 if there are none."""
-    if set(map(type, array_of(array))) <= {int}:
+    kinds = set(map(type, array_of(array)))
+    if kinds <= {int}:
         return int(sum(array))
     start: Number = 0
-    return reduce(decimals.add, map(number_of, array), start)
+    return reduce(decimals.add, array if kinds <= NUMBER_TYPES else map(number_of, array), start)
 
 
 @builtin("avg", "avg([1, 2])", 1.5, computes=True)
@@ -40,6 +41,7 @@ def absolute(number: Any) -> Number:
 
 @builtin("ceil", "ceil(1.1)", 2)
 @returns(int)
+@inline("{0}.__ceil__()", (float, int), when="-1e15 < {0} < 1e15")
 def ceil(number: Any) -> int:
     """The nearest whole number that is not less."""
     return math.ceil(decimals.comparable(number_of(number)))
@@ -47,6 +49,7 @@ def ceil(number: Any) -> int:
 
 @builtin("floor", "floor(-1.1)", -2)
 @returns(int)
+@inline("{0}.__floor__()", (float, int), when="-1e15 < {0} < 1e15")
 def floor(number: Any) -> int:
     """The nearest whole number that is not greater."""
     return math.floor(decimals.comparable(number_of(number)))
@@ -54,6 +57,7 @@ def floor(number: Any) -> int:
 
 @builtin("round", "round(-2.5)", -3)
 @returns(int)
+@inline("({0} + 0.5).__floor__()", (float, int), when="0.5 <= {0} < 1e15")
 def round_(number: Any) -> int:
     """The nearest whole number. Halves round away from zero."""
     return decimals.round_half_away(number_of(number))

@@ -13,6 +13,7 @@ from fanfold.languages.starlang.values import integer_of, regex_of, size_of, tex
 
 @builtin("split", 'split("a,,b,", ",")', ["a", "", "b", ""])
 @returns(list)
+@inline("{0}.split({1})", str, str, when="{1}")
 def split(text: Any, separator: Any) -> list[str]:
     """The pieces between a literal separator, empty ones included. An empty separator gives the characters."""
     whole, mark = text_of(text), text_of(separator)
@@ -91,6 +92,7 @@ def is_blank(text: Any) -> bool:
 
 
 @builtin("substring", 'substring("hello", 1, 3)', "el", keeps_null=True)
+@inline("{0}[{1}:{2}]", str, int, int, when="{1} >= 0 <= {2}")
 def substring(text: Any, start: Any, until: Any) -> str:
     """The characters from one index up to, and without, another."""
     return text_of(text)[clamped(start, until)]
@@ -105,12 +107,14 @@ def _around(text: Any, separator: Any, *, last: bool = False) -> tuple[str, str]
 
 
 @builtin("substringBefore", '"a.b.c" substringBefore "."', "a", keeps_null=True)
+@inline("{0}.partition({1})[0]", str, str, when="{1} and {1} in {0}")
 def substring_before(text: Any, separator: Any) -> str:
     """What comes before the first separator; empty if there is none."""
     return _around(text, separator)[0]
 
 
 @builtin("substringAfter", '"a.b.c" substringAfter "."', "b.c", keeps_null=True)
+@inline("{0}.partition({1})[2]", str, str, when="{1}")
 def substring_after(text: Any, separator: Any) -> str:
     """What comes after the first separator; empty if there is none."""
     return _around(text, separator)[1]

@@ -86,7 +86,10 @@ def _distinct(items: Iterable[Any], without: Iterable[Any] = ()) -> list[Any]:
 @function("unique", Example("FN.unique([3, 1, 3, [2], [2]])", [3, 1, [2]]))
 def unique(items: list[Any]) -> list[Any]:
     """The items without repeats, in the order in which they first appear."""
-    return _distinct(items)
+    try:
+        return list(dict.fromkeys(items))
+    except TypeError:  # It holds lists or objects.
+        return _distinct(items)
 
 
 @function("union", Example("FN.union([1, 2], [2, 3])", [1, 2, 3]))
