@@ -279,6 +279,14 @@ def test_an_endless_timer_stops_at_once(tmp_path, started):
     assert process.wait(20) == 0
 
 
+def test_a_timer_that_is_stopped_before_its_last_tick_is_interrupted(tmp_path, started):
+    tick = body('property("HelixTimerCounter")')
+    process = started("run", write_flow(tmp_path, workflow("w", "timer://t?period=1h&count=2", tick, PRINT)))
+    assert process.stdout.readline() == "1\n"
+    process.send_signal(signal.SIGINT)
+    assert process.wait(20) == 130
+
+
 def test_kafka_in_and_out(tmp_path, started, kafka, monkeypatch):  # noqa: F811
     monkeypatch.setenv("KAFKA_BROKERS", kafka.brokers)
     headers = {"tenant": "acme", "HelixNote": "x"}

@@ -1,4 +1,4 @@
-"""A source of records that a function makes, on a schedule or as fast as the flow takes them."""
+"""Sources that make their own records, on a schedule or as fast as the flow takes them."""
 
 from __future__ import annotations
 
@@ -60,31 +60,14 @@ def cron(expression: str, zone: str = "UTC") -> Schedule:
     return waits
 
 
-class GeneratedSource(Source):
+class _Ticking(Source):
+    """It waits between records. Stopped meanwhile, an endless one is over, and any other is interrupted."""
+
     needs_loop = True
 
-    def __init__(
-        self, make: Callable[[], tuple[Any, dict[str, Any]] | None], schedule: Schedule | None, count: int, size: int
-    ) -> None:
-        """`make` gives a body and metadata, or None. A tick makes a batch of `size`. A count of 0 is endless."""
-        self._make, self._schedule, self._size = make, schedule, size
-        self._count, self._left = count, count or float("inf")
-        self.endless = not count
-        self._stopped = False
+    def __init__(self, *, endless: bool) -> None:
+        self.endless, self._stopped = endless, False
         self._wake = asyncio.Event()
-
-    async def run(self, feed: Feed, cursor: Any) -> None:
-        waits = self._schedule(feed.session.clock) if self._schedule else None
-        size = _RECORDS_IN_A_BLOCK if waits is None and self._size == 1 else self._size
-        while self._left:
-            await self._pause(feed.session.clock, next(waits) if waits else 0)
-            if self._stopped:
-                return
-            for records in self._blocks(int(min(size, self._left))):
-                await feed.push(records)
-
-    def share_read(self) -> float | None:
-        return 1 - self._left / self._count if self._count else None
 
     def stop(self) -> None:
         self._stopped = True
@@ -102,6 +85,47 @@ class GeneratedSource(Source):
                 timer.cancel()
         if self._stopped and not self.endless:
             raise Interrupted
+
+
+class TimerSource(_Ticking):
+    """Empty records, each with its number from 1 in the metadata `counter`. A tick waits for the one before."""
+
+    def __init__(self, counter: str, schedule: Schedule, ticks: int | None) -> None:
+        super().__init__(endless=ticks is None)
+        self._counter, self._schedule, self._ticks = counter, schedule, ticks
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        waits, tick = self._schedule(feed.session.clock), cursor or 1
+        while self._ticks is None or tick <= self._ticks:
+            await self._pause(feed.session.clock, next(waits))
+            if self._stopped:
+                return
+            await feed.push(Records([None], {self._counter: tick}, cursor=tick))
+            await feed.drain()
+            tick += 1
+
+
+class GeneratedSource(_Ticking):
+    def __init__(
+        self, make: Callable[[], tuple[Any, dict[str, Any]] | None], schedule: Schedule | None, count: int, size: int
+    ) -> None:
+        """`make` gives a body and metadata, or None. A tick makes a batch of `size`. A count of 0 is endless."""
+        super().__init__(endless=not count)
+        self._make, self._schedule, self._size = make, schedule, size
+        self._count, self._left = count, count or float("inf")
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        waits = self._schedule(feed.session.clock) if self._schedule else None
+        size = _RECORDS_IN_A_BLOCK if waits is None and self._size == 1 else self._size
+        while self._left:
+            await self._pause(feed.session.clock, next(waits) if waits else 0)
+            if self._stopped:
+                return
+            for records in self._blocks(int(min(size, self._left))):
+                await feed.push(records)
+
+    def share_read(self) -> float | None:
+        return 1 - self._left / self._count if self._count else None
 
     def _blocks(self, size: int) -> list[Records]:
         made, failures = [], []

@@ -193,9 +193,9 @@ class Timer(Trigger, frozen=True, kw_only=True):
         at.set_header(_COUNTER, NULL)
 
     def _open(self) -> Source:
-        from fanfold.connectors.timer import TimerSource
+        from fanfold.connectors.generate import TimerSource, every
 
-        return TimerSource(_COUNTER, self.period, self.delay, self.count)
+        return TimerSource(_COUNTER, every(self.period, self.delay), self.count)
 
 
 def trigger_of(uri: Uri) -> Trigger:
