@@ -15,7 +15,8 @@ from support.service import Service
 from fanfold import Flow
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError
-from fanfold.connectors.files import ValuesSource
+from fanfold.connectors.arriving import scan_arriving
+from fanfold.connectors.files import Lines, ValuesSource
 from fanfold.connectors.http_client import HttpOptions, HttpRequest, Retry, caller_of, send
 from fanfold.connectors.http_ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http_server import lines_of
@@ -26,6 +27,7 @@ from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import BODY, Effect, Policy, Set, Slot, Split
 from fanfold.runtime import gates
 from fanfold.runtime.gates import RateLimit
+from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.ports import Records
 from fanfold.runtime.retries import Backoff
 from fanfold.runtime.session import RunOptions, Session
@@ -392,3 +394,20 @@ def test_a_streamed_reply_is_read_as_it_arrives(end, status):
             go_on.set()
             wait_until(lambda: job.summary)
     assert (seen, job.summary.status) == ([b"a", b"bc"], status)
+
+
+def test_silent_streams_do_not_starve_one_that_speaks():
+    async def chunks(*given):
+        for chunk in given:
+            yield chunk
+        await asyncio.Event().wait()
+
+    async def first_block_beside_silence():
+        streams = [*(chunks() for _ in range(40)), chunks(b"spoken\n")]
+        reads = [asyncio.create_task(anext(scan_arriving(Lines(), stream, "a stream"))) for stream in streams]
+        try:
+            return await asyncio.wait_for(reads[-1], 30)
+        finally:
+            await cancel_all(reads)
+
+    assert asyncio.run(first_block_beside_silence()).bodies == [b"spoken"]

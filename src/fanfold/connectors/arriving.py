@@ -1,44 +1,74 @@
-"""Runs a scanner over bytes that arrive on the event loop. A scanner pulls, so it gets a thread."""
+"""Runs a reader that pulls its bytes, and blocks, over bytes that arrive on the event loop.
+
+It gets a thread of its own, since silent peers could use up the few that the loop shares out.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
+from typing import TypeVar
 
 from fanfold.connectors.files import Scanner
+from fanfold.runtime.owned import mark_heard
 from fanfold.runtime.ports import Records
+
+T = TypeVar("T")
+
+
+class ArrivingBytes:
+    """An error in their arrival is raised from `next_of`, and the reader sees only that they have ended."""
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks, self._loop = chunks, asyncio.get_running_loop()
+        self._hungry, self._passed = asyncio.Event(), SimpleQueue[bytes | None]()
+        self._thread: ThreadPoolExecutor | None = None
+        self.pulled: Iterator[bytes] = iter(self._pull, None)
+        """For the reader, which may take from it only while `next_of` runs it."""
+
+    async def next_of(self, reader: Iterator[T]) -> T | None:
+        self._thread = self._thread or ThreadPoolExecutor(1)
+        reading = self._loop.run_in_executor(self._thread, next, reader, None)
+        reading.add_done_callback(self._on_read)
+        try:
+            while True:
+                await self._hungry.wait()
+                self._hungry.clear()
+                if reading.done():
+                    break
+                self._passed.put(await anext(self._chunks, None))
+        except BaseException:
+            self._passed.put(None)  # Frees the thread.
+            raise
+        return reading.result()
+
+    def release_thread(self) -> None:
+        """The next read starts another."""
+        if self._thread is not None:
+            self._thread.shutdown(wait=False)
+            self._thread = None
+
+    def _pull(self) -> bytes | None:
+        self._loop.call_soon_threadsafe(self._hungry.set)
+        return self._passed.get()
+
+    def _on_read(self, reading: asyncio.Future[T | None]) -> None:
+        self._hungry.set()
+        mark_heard(reading)
 
 
 async def scan_arriving(scanner: Scanner, chunks: AsyncIterator[bytes], name: str) -> AsyncGenerator[Records]:
-    loop, hungry, passed = asyncio.get_running_loop(), asyncio.Event(), SimpleQueue[bytes | None]()
-
-    def pull() -> bytes | None:
-        loop.call_soon_threadsafe(hungry.set)
-        return passed.get()
-
-    def on_scanned(done: asyncio.Future[Records | None]) -> None:
-        hungry.set()
-        if not done.cancelled():
-            done.exception()  # Once the reader has gone, nobody wants to hear that the bytes broke off.
+    arriving = ArrivingBytes(chunks)
 
     def scan() -> Iterator[Records]:
-        yield from scanner.read(iter(pull, None), name)  # A generator, since even `read` may pull.
+        yield from scanner.read(arriving.pulled, name)  # A generator, since even `read` may pull.
 
     blocks = scan()
     try:
-        while True:
-            scanning = loop.run_in_executor(None, next, blocks, None)
-            scanning.add_done_callback(on_scanned)
-            while True:
-                await hungry.wait()
-                hungry.clear()
-                if scanning.done():
-                    break
-                passed.put(await anext(chunks, None))
-            if (block := scanning.result()) is None:
-                return
+        while (block := await arriving.next_of(blocks)) is not None:
             block.cursor = None
             yield block
     finally:
-        passed.put(None)  # Frees the thread.
+        arriving.release_thread()

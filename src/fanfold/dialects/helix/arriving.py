@@ -1,18 +1,13 @@
-"""A large JSON request, whose array is split as it arrives.
-
-The reader of large documents pulls its bytes and blocks, so it runs in a thread. That is not one of the loop's
-few shared threads, which slow clients could otherwise use up.
-"""
+"""A large JSON request, whose array is split as it arrives."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Any, TypeVar
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.arriving import ArrivingBytes
 from fanfold.connectors.files.documents import LargeDocuments, StreamedArray
 from fanfold.connectors.files.opening import Input
 from fanfold.dialects.helix.exchange import MalformedRequest
@@ -25,10 +20,8 @@ T = TypeVar("T")
 
 class ArrivingDocument:
     def __init__(self, head: bytes, rest: AsyncIterator[bytes], paths: StreamedPaths) -> None:
-        self._rest, self._loop = rest, asyncio.get_running_loop()
-        self._next_chunk: Future[bytes] | None = None
-        self._left = False
-        source = Input("the request", chain([head], iter(self._wait_for_chunk, b"")), paths=paths)
+        self._rest = ArrivingBytes(rest)
+        source = Input("the request", chain([head], self._rest.pulled), paths=paths)
         self._documents = LargeDocuments(source)
         self._reading = self._documents.stream(JsonStream(source.chunks), None, alone=True)
 
@@ -46,19 +39,10 @@ class ArrivingDocument:
         await self.next_of(self._reading)
 
     async def next_of(self, items: Iterator[T]) -> T | None:
-        """What is wrong with one request is its caller's fault, and must not end the run as a broken file does."""
-        thread = ThreadPoolExecutor(1)
         try:
-            return await self._loop.run_in_executor(thread, next, items, None)
-        except asyncio.CancelledError:
-            self._leave()
-            raise
-        except _Refusal as refusal:
-            raise refusal.error from None
-        except (Abort, ItemError) as error:
-            raise MalformedRequest(str(error), kind="input") from None
+            return await self._rest.next_of(_blaming_caller(items))
         finally:
-            thread.shutdown(wait=False)
+            self._rest.release_thread()
 
     def _awaiting(self, value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, StreamedArray):
@@ -67,31 +51,13 @@ class ArrivingDocument:
             return {key: self._awaiting(inner, (*path, key)) for key, inner in value.items()}
         return value
 
-    def _wait_for_chunk(self) -> bytes:
-        """In the thread."""
-        self._next_chunk = asyncio.run_coroutine_threadsafe(self._receive(), self._loop)
-        if self._left:
-            self._next_chunk.cancel()
-        return self._next_chunk.result()
 
-    async def _receive(self) -> bytes:
-        try:
-            return await anext(self._rest, b"")
-        except ItemError as error:
-            raise _Refusal(error) from None
-
-    def _leave(self) -> None:
-        """Frees the thread, which may be waiting for a silent client."""
-        self._left = True
-        if self._next_chunk is not None:
-            self._next_chunk.cancel()
-
-
-class _Refusal(Exception):
-    """Carries the server's own error, such as a body over its limit, past the reader."""
-
-    def __init__(self, error: ItemError) -> None:
-        self.error = error
+def _blaming_caller(items: Iterator[T]) -> Iterator[T | None]:
+    """The next item. What is wrong with one request must not end the run, as a broken file does."""
+    try:
+        yield next(items, None)
+    except (Abort, ItemError) as error:
+        raise MalformedRequest(str(error), kind="input") from None
 
 
 class _ArrivingArray(LazyArray):
