@@ -118,7 +118,9 @@ def retried(run: str, flow: str | None, output: str | None, *, repeat_effects: b
     from fanfold.jobs import retrying
 
     path = folder.find_run(run)
-    return (temporal.retry if temporal.state_of(path) else retrying.retry)(path, flow, output, repeat_effects=repeat_effects)
+    return (temporal.retry if temporal.state_of(path) else retrying.retry)(
+        path, flow, output, repeat_effects=repeat_effects
+    )
 
 
 def _text(path: Path | None) -> str | None:

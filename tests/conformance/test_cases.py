@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+from support.service import Service
 
 import fanfold
-from support.service import Service
 
 CASES = [
     json.loads(line)
