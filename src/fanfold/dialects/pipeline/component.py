@@ -102,6 +102,7 @@ class Component(Struct, frozen=True):
     declaration: Declaration | None = None
     body: Any = None
     """The YAML under the kind's key."""
+    body_span: Span | None = None
     processors: Any = None
     """The YAML of an input's or output's own processors."""
     handles_errors: bool = False
@@ -127,12 +128,17 @@ class Component(Struct, frozen=True):
         span = span_of(written, self.span)
         if not isinstance(written, Map):
             raise fault(f"expected a map with the name of one {catalog.kind} as its key", span)
-        kind = _kind_of(catalog, written, ("label", *beside), self.flow)
+        others = ("label", *beside)
+        kind = _typed_kind(written, others) or _kind_of(catalog, written, others, self.flow)
         declaration, label = self.flow.find(catalog, kind, span_of(kind, span)), self._label(written)
         name = self.flow.unique_name(label or path)
         self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None))
-        found = {"declaration": declaration, "body": written[kind], "processors": written.get("processors")}
-        return replace(self, span=span, path=path, name=name, label=label, **found)
+        found = {
+            "body": written.get(kind),
+            "body_span": written.spans.get(kind),
+            "processors": written.get("processors"),
+        }
+        return replace(self, span=span, path=path, name=name, label=label, declaration=declaration, **found)
 
     def _label(self, written: Map) -> str:
         if written.get("label") in (None, ""):
@@ -158,7 +164,8 @@ class Component(Struct, frozen=True):
 
     def read(self) -> Any:
         assert self.declaration is not None
-        settings = read_as(self.option("takes") or self.declaration.target, self.body, self.span)
+        span = self.body_span if self.body is not None else None
+        settings = read_as(self.option("takes") or self.declaration.target, self.body, span or self.span)
         if isinstance(settings, Settings):
             self.warn_of_ignored(settings)
         return settings
@@ -194,6 +201,12 @@ class Component(Struct, frozen=True):
 
 def resource_section(catalog: Catalog) -> str:
     return f"{catalog.kind.replace(' ', '_')}_resources"
+
+
+def _typed_kind(written: Map, others: tuple[str, ...]) -> str | None:
+    """Older configs name the kind under `type`, and then may leave out its own key."""
+    kind = written.get("type")
+    return kind if isinstance(kind, str) and written.keys() <= {"type", kind, *others} else None
 
 
 def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: Lowering) -> str:

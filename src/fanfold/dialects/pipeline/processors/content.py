@@ -55,7 +55,7 @@ class Compress(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Steps:
         from fanfold.formats.compression import compress
 
-        packed = call(compress, Const(self.algorithm), CONTENT, Const(self.level), span=component.span)
+        packed = call(compress, Const(self.algorithm), CONTENT, Const(max(self.level, -1)), span=component.span)
         return per_message(component, Set(BODY, packed))
 
 
@@ -123,8 +123,9 @@ class Jq(Settings, frozen=True, kw_only=True):
 
         try:
             jq.compile(str(self.query), args={"metadata": {}})
-            # Values cross as JSON text, since the binding would round long integers.
-            program = jq.compile(f".[1] as $metadata | .[0] | (\n{self.query}\n) | tojson")
+            # Values cross as JSON text, since the binding would round long integers. The environment is hidden.
+            prelude = "def env: {}; {} as $ENV | .[1] as $metadata | .[0]"
+            program = jq.compile(f"{prelude} | (\n{self.query}\n) | tojson")
         except ValueError as error:
             raise fault(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
         return lambda value, metadata: [
