@@ -89,6 +89,15 @@ def test_a_near_miss_among_the_fields_that_tracecat_ignores(findings):
     assert (slip["severity"], slip["help"]) == ("warning", "did you mean `run_if`?")
 
 
+def test_a_near_miss_is_shown_beside_the_error_that_it_causes(findings):
+    found = findings(
+        "- {ref: a, action: core.transform.scatter, args: {collection: [1]}}\n"
+        "- {ref: b, action: core.transform.gather, depend_on: [a], args: {items: 1}}"
+    )
+    assert [each["severity"] for each in found] == ["error", "warning"]
+    assert found[1]["help"] == "did you mean `depends_on`?"
+
+
 def test_a_warning_fails_only_a_strict_check(tmp_path):
     (tmp_path / "a.yaml").write_text("output: {file: {path: '${OUT}'}}")
     assert [fanfold("check", "a.yaml", *more, cwd=tmp_path).returncode for more in ([], ["--strict"])] == [0, 2]

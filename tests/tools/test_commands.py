@@ -169,6 +169,12 @@ def test_the_manual_names_every_command_and_option():
     assert [name for name in names(main) if not re.search(rf"(?<![\w-]){name}(?![\w-])", manual)] == []
 
 
+@pytest.mark.parametrize(("typed", "meant"), [("chek", "check"), ("flow.yaml", "fanfold run flow.yaml")])
+def test_a_wrong_command_gets_the_likely_one(typed, meant):
+    done = fanfold(typed)
+    assert done.returncode == 2 and f"did you mean `{meant}`?" in done.stderr
+
+
 def test_completion():
     assert "_FANFOLD_COMPLETE" in fanfold("completion", "zsh").stdout
     asked = {"_FANFOLD_COMPLETE": "bash_complete", "COMP_WORDS": "fanfold run --dry", "COMP_CWORD": "2"}

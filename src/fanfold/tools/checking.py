@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -74,10 +75,10 @@ def _findings(request: Request, source: Source) -> tuple[list[Diagnostic], list[
     try:
         plan, unset = plan_for_reading(request, source)
     except FlowError:
-        return with_hidden_faults(source, partial(_faults, request)), []
+        return with_hidden_faults(source, partial(_faults, request)), _slips(source)
     for entry in plan.entries:
         CompiledEntry(Compiler(plan), entry).code(Form())
-    return [], [*unset, *_doubts(plan, source), *_slips(plan, source), *overwrites(plan)]
+    return [], [*unset, *_doubts(plan, source), *_slips(source), *overwrites(plan)]
 
 
 def _faults(request: Request, source: Source) -> tuple[Diagnostic, ...]:
@@ -142,12 +143,14 @@ def _doubts(plan: Plan, source: Source) -> Iterator[Diagnostic]:
             yield from map(Diagnostic, str(refusal).splitlines())
 
 
-def _slips(plan: Plan, source: Source) -> Iterator[Diagnostic]:
-    """Tracecat lets unknown fields through, so `depend_on` would silently mean no dependency."""
-    if plan.dialect == "tracecat":
-        from fanfold.dialects.tracecat.documents import read_workflow
+def _slips(source: Source) -> list[Diagnostic]:
+    """Tracecat lets unknown fields through, so `depend_on` means no dependency, and may be the cause of an error."""
+    with suppress(FlowError):
+        if recognise(source) == "tracecat":
+            from fanfold.dialects.tracecat.documents import read_workflow
 
-        yield from _near_misses(read_workflow(read_yaml(source, yaml_1_1=True), source.span()))
+            return list(_near_misses(read_workflow(read_yaml(source, yaml_1_1=True), source.span())))
+    return []
 
 
 def _near_misses(value: object) -> Iterator[Diagnostic]:

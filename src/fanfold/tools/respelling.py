@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from fanfold.base.diagnostics import Diagnostic
 from fanfold.base.spans import Source, Span
 
-_HIDES_OTHERS = re.compile(r"unknown (?:field|action) `(.+)`")
+_HIDES_OTHERS = re.compile(r"unknown (?:field|action|action ref) `(.+)`")
 _NEAREST = re.compile(r"did you mean `(.+)`\?")
 _MOST_ROUNDS = 5
 
