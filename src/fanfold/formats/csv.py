@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,15 @@ def parse_csv(text: str | bytes, delimiter: str = ",", *, header: bool = True, l
             cause = f"row {number} has {len(row)} cells, and the first has {len(rows[0])}"
             raise ItemError(f"not valid CSV: {cause}", kind="input")
     return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]] if header else rows
+
+
+def parse_strict_csv(text: str | bytes, delimiter: str = ",", *, header: bool = True) -> list[Any]:
+    """Also refuses a quote in a cell that is not quoted. Otherwise a line of JSON reads as a header with no rows."""
+    rows = parse_csv(text, delimiter, header=header)
+    text = (text if isinstance(text, str) else text.decode()).removeprefix(BYTE_ORDER_MARK)
+    if '"' in text and '"' in re.sub(rf'(?<![^\r\n{re.escape(delimiter)}])(?:"[^"]*+")++', "", text):
+        raise ItemError("not valid CSV: a cell that holds a quote must itself be in quotes", kind="input")
+    return rows
 
 
 def write_rows(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
@@ -10,15 +11,18 @@ from fanfold.base.errors import ItemError
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.functions.regexes import compile_regex
 
+_DRAFT_4_BOUND = r'"exclusiveM(ini|axi)mum"\s*:\s*(true|false)'
+
 
 @lru_cache(64)
 def schema_validator(schema_text: str) -> Callable[[Any], None]:
     """Raises ItemError if the schema is invalid, as the validator does for a value that breaks it."""
-    from jsonschema import Draft7Validator, SchemaError, validators
+    from jsonschema import Draft4Validator, Draft7Validator, SchemaError, validators
     from referencing import Registry
 
     schema = parse_json(schema_text)
-    dialect: Any = validators.validator_for(schema, Draft7Validator) if isinstance(schema, dict) else Draft7Validator
+    usual = Draft4Validator if re.search(_DRAFT_4_BOUND, schema_text) else Draft7Validator
+    dialect: Any = validators.validator_for(schema, usual) if isinstance(schema, dict) else usual
     try:
         dialect.check_schema(schema, format_checker=None)
     except SchemaError as error:

@@ -198,7 +198,9 @@ def _percent_token(flag: str, code: str) -> _Token:
 
 
 class Layout:
-    def __init__(self, text: str, tokens: list[_Token], *, is_rfc_3339: bool = False) -> None:
+    def __init__(self, text: str, tokens: list[_Token], *, is_rfc_3339: bool = False, year: int = 0) -> None:
+        """`year` is that of a text which names none."""
+        self._year = year
         self._text, self._tokens, self._is_rfc_3339 = text, tokens, is_rfc_3339
         self._template = "".join(token.template for token in tokens)
         values = [token.value for token in tokens if token.value is not None]
@@ -223,7 +225,8 @@ class Layout:
         if found is None:
             raise ItemError(f"`{text[:80]}` does not fit the layout `{self._text}`")
         parts = zip(tokens, found.groups(), strict=True)
-        return _assemble({token.field: token.read(part) for token, part in parts if token.field and part})
+        fields = {token.field: token.read(part) for token, part in parts if token.field and part}
+        return _assemble(fields, self._year)
 
     @cached_property
     def _reader(self) -> tuple[list[_Token], re.Pattern[str]]:
@@ -236,8 +239,8 @@ class Layout:
         return tokens, re.compile("".join(f"((?>{token.pattern}))" for token in tokens), re.ASCII)
 
 
-def _assemble(fields: dict[str, Any]) -> Timestamp:
-    year, hour = fields.get("year", 0), fields.get("hour", fields.get("hour_of_12", 0))
+def _assemble(fields: dict[str, Any], default_year: int) -> Timestamp:
+    year, hour = fields.get("year", default_year), fields.get("hour", fields.get("hour_of_12", 0))
     if "short_year" in fields:
         year = fields["short_year"] + (1900 if fields["short_year"] >= 69 else 2000)
     if fields.get("hour_of_12", 0) > 12 or not 1 <= fields.get("day_of_year", 1) <= 366:
@@ -263,4 +266,4 @@ def go_layout(text: str) -> Layout:
 
 @lru_cache(256)
 def percent_layout(text: str) -> Layout:
-    return Layout(text, _percent_tokens(text))
+    return Layout(text, _percent_tokens(text), year=1900)

@@ -11,7 +11,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Parsed, Secret, Settings
 from fanfold.connectors.tls import Pem, Tls
 from fanfold.dialects.pipeline.fields import Unsupported
-from fanfold.languages.bloblang import to_text
+from fanfold.languages.bloblang import metadata_text
 
 
 def _pattern(text: str) -> Any:
@@ -62,7 +62,7 @@ class Excluded(Settings, frozen=True, kw_only=True):
 
 
 def _as_texts(values: dict[str, Any], wanted: Callable[[str], bool]) -> dict[str, str]:
-    return {name: to_text(value) for name, value in values.items() if wanted(name)}
+    return {name: metadata_text(value) for name, value in values.items() if wanted(name)}
 
 
 class ClientCertificate(Settings, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from fanfold.base.declarations import Catalog
 from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, Uses
 from fanfold.languages.bloblang.language import Bloblang, Interpolation, Mapped, Part, Program, Query
 from fanfold.languages.bloblang.parameters import function, method, usage
-from fanfold.languages.bloblang.values import BODIES, DELETED, NOTHING, body_bytes, body_value, to_text
+from fanfold.languages.bloblang.values import BODIES, DELETED, NOTHING, body_bytes, body_value, metadata_text
 
 __all__ = [
     "BATCH",
@@ -23,7 +23,7 @@ __all__ = [
     "body_bytes",
     "body_value",
     "catalogs",
-    "to_text",
+    "metadata_text",
     "usage",
 ]
 

@@ -9,9 +9,9 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.timestamps import Timestamp
-from fanfold.languages.bloblang.values import NUMBERS, PLAIN_NUMBER, mismatch, to_bytes, to_text, type_name
+from fanfold.languages.bloblang.values import NUMBERS, PLAIN_NUMBER, NoBytes, mismatch, to_bytes, to_text, type_name
 
-_TEXTS = frozenset({str, bytes, Timestamp})
+_TEXTS = frozenset({str, bytes, NoBytes, Timestamp})
 
 
 def _cannot(verb: str, left: object, right: object) -> ItemError:
@@ -28,7 +28,7 @@ def _need_numbers(verb: str, left: object, right: object) -> None:
 @inline("{0} + {1}", str, str)
 def concatenate(left: Any, right: Any) -> str:
     """`+` where one side is known to be text."""
-    if type(left) not in (str, bytes) or type(right) not in _TEXTS:
+    if not isinstance(left, str | bytes) or type(right) not in _TEXTS:
         raise _cannot("add", left, right)
     return to_text(to_bytes(left) + to_bytes(right))
 
@@ -132,7 +132,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 @returns(bool)
 @inline("{0}", bool, None)
 def truth(value: Any, what: str) -> bool:
-    """An operand of `&&` or `||`, which may also be a number."""
+    """An operand of `&&` or `||`, or an argument, which may also be a number."""
     if type(value) is not bool and type(value) not in NUMBERS:
         raise mismatch(what, "a bool", value)
     return bool(value)

@@ -17,7 +17,7 @@ from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.context import Context
-from fanfold.languages.bloblang.operators import as_bool
+from fanfold.languages.bloblang.operators import truth
 from fanfold.languages.bloblang.paths import Path, split_path
 from fanfold.languages.bloblang.values import NUMBERS, PLAIN_NUMBER, mismatch, to_bytes, to_text
 from fanfold.plan.nodes import Expr
@@ -27,7 +27,7 @@ method = Catalog("method")
 """Options: `impure` if equal arguments can give different results; `catches` if it handles its subject's errors."""
 
 Converter = TypeVar("Converter", bound=Callable[[Any, str], Any])
-CONVERTERS: dict[str, Callable[[Any, str], Any]] = {"bool": as_bool, "BoolExpr": as_bool}
+CONVERTERS: dict[str, Callable[[Any, str], Any]] = {"bool": truth, "BoolExpr": truth}
 
 Number = int | float
 Text = str | bytes
@@ -124,7 +124,7 @@ def as_text(value: Any, what: str) -> Text:
 @inline("{0}.encode()", str, None)
 @inline("{0}", bytes, None)
 def as_bytes(value: Any, what: str) -> bytes:
-    return to_bytes(as_text(value, what))
+    return to_bytes(value if type(value) is Timestamp else as_text(value, what))
 
 
 @converts("NumberExpr")
@@ -175,4 +175,4 @@ def as_container(value: Any, what: str) -> Container:
 
 @converts("Path")
 def as_path(value: Any, what: str) -> Path:
-    return split_path(as_string(value, what))
+    return split_path(as_string(value, what)) or ("",)

@@ -89,8 +89,8 @@ def is_present(value: Expr, absent: frozenset[Absence]) -> Expr:
 
 
 def with_slot(term: Term, body: Callable[[Term], Term]) -> Term:
-    """Evaluates the term once, before the body that uses it."""
-    if isinstance(term.expr, Const | Slot):
+    """Evaluates the term once, before the body that uses it. Even a constant is no literal to the body."""
+    if isinstance(term.expr, Slot):
         return body(term)
     slot = temporary("value")
     return after((Set(slot, term.expr),), body(term.at(Slot(slot))))

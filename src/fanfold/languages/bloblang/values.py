@@ -33,6 +33,14 @@ class SpelledFloat(float):
         return Raw(json_number(self))
 
 
+class NoBytes(bytes):
+    """What trimming leaves of bytes when it leaves none. Like Go's nil slice it is empty, but null in JSON."""
+
+    def __json__(self) -> None:
+        return None
+
+
+NO_BYTES = NoBytes()
 NUMBERS = frozenset({int, float, SpelledFloat})
 PLAIN_NUMBER = (int, float)
 _TYPE_NAMES: dict[type, str] = {
@@ -41,6 +49,7 @@ _TYPE_NAMES: dict[type, str] = {
     bool: "bool",
     str: "string",
     bytes: "bytes",
+    NoBytes: "bytes",
     list: "array",
     dict: "object",
     Timestamp: "timestamp",
@@ -106,6 +115,14 @@ def spelled(value: Any) -> Any:
     return int(json_number(value)) if value.is_integer() else value
 
 
+def escaped_json(value: Any, characters: str = "<>&") -> bytes:
+    """Compact JSON with sorted keys, in which those characters and Unicode's line breaks are escaped."""
+    text = sorted_json(value)
+    for character in characters + "\u2028\u2029":
+        text = text.replace(character.encode(), b"\\u%04x" % ord(character))
+    return text
+
+
 @pure
 @returns(str)
 @inline("{0}", str)
@@ -114,13 +131,13 @@ def to_text(value: Any) -> str:
     """As `.string()`. A float that came in a document keeps the form that it has in JSON."""
     if isinstance(value, str):
         return str(value)
-    if type(value) is bytes:
+    if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, float):
         return json_number(value)
     if type(value) is Timestamp:
         return value.__json__()
-    return "null" if isinstance(value, Absence) else sorted_json(value).decode()
+    return "null" if isinstance(value, Absence) else escaped_json(value).decode()
 
 
 @pure
@@ -130,6 +147,11 @@ def to_text(value: Any) -> str:
 @inline("str({0})", int)
 def computed_text(value: Any) -> str:
     return float_text(value) if isinstance(value, float) else to_text(value)
+
+
+def metadata_text(value: Any) -> str:
+    """As `to_text`, but JSON keeps its `<`, `>` and `&`."""
+    return sorted_json(value).decode() if isinstance(value, list | dict) else to_text(value)
 
 
 @pure
@@ -181,8 +203,8 @@ def body_bytes(body: Any) -> bytes:
 
 @forwards
 @inline("{0}", dict)
-@inline("{0}", None, when="type({0}) is not str")
+@inline("{0}", None, when="not isinstance({0}, (str, bytes))")
 @inline("{0}.encode()", str)
 def as_body(root: Any) -> Any:
     """A string that is assigned to root is raw text."""
-    return root.encode() if type(root) is str else root
+    return root.encode() if type(root) is str else b"" if type(root) is NoBytes else root

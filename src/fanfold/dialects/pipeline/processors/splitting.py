@@ -81,9 +81,9 @@ class Unarchive(Settings, frozen=True, kw_only=True):
             raise unknown("format", self.format, known, self.span("format"), f"the formats are {', '.join(known)}")
         if self.format != "csv" and len(delimiter) != 1:
             raise fault("a CSV delimiter is one character", self.span("format"))
-        from fanfold.formats.csv import parse_csv
+        from fanfold.formats.csv import parse_strict_csv
 
-        return partial(parse_csv, delimiter=delimiter or ",")
+        return partial(parse_strict_csv, delimiter=delimiter or ",")
 
 
 @selects

@@ -10,7 +10,7 @@ from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.steps import NOT_FAILED, THIS_ITEM, new_slot, seeing_batch
-from fanfold.languages.bloblang import to_text
+from fanfold.languages.bloblang import metadata_text
 from fanfold.plan.build import FALSE, NULL, attempt, call
 from fanfold.plan.nodes import TASK, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
 from fanfold.runtime.items import Item
@@ -84,7 +84,7 @@ def texts(component: Component, written: dict[str, str]) -> Expr:
 def _write_line(level: Level, message: str, fields: dict[str, Any], mapped: Any) -> None:
     if not isinstance(mapped, dict | None):
         raise ItemError("`fields_mapping` must give an object")
-    log(level, message, fields | {name: to_text(value) for name, value in (mapped or {}).items()})
+    log(level, message, fields | {name: metadata_text(value) for name, value in (mapped or {}).items()})
 
 
 @PROCESSORS("metric", Example("{type: counter, name: seen}", [1], 1))

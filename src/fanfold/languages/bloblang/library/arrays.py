@@ -54,7 +54,7 @@ def slice_(subject: object, low: int, high: int | None = None) -> Any:
     start = low if low >= 0 else max(size + low, 0)
     if start > end:
         raise ItemError(f"the slice starts at {start}, after its end at {end}")
-    return subject[start:end]
+    return subject and subject[start:end]
 
 
 @method("contains", Example('[[1, 2].contains(2), "abc".contains("x")]', [True, False]))
@@ -132,10 +132,12 @@ def _are_alike(values: list[Any]) -> bool:
 def _sort_keys(values: list[Any], what: str) -> list[Any]:
     if _are_alike(values):
         return values
+    if len(values) < 2:
+        return [0] * len(values)
     kinds = set(map(type, values))
     if kinds == {Timestamp}:
         return [moment.nanoseconds for moment in values]
-    if kinds <= {str, bytes}:
+    if all(issubclass(kind, str | bytes | Timestamp) for kind in kinds):
         return list(map(to_bytes, values))
     found = " and ".join(sorted(set(map(type_name, values))))
     raise ItemError(f"{what} needs all numbers or all strings, found {found}")
@@ -171,7 +173,7 @@ def unique(subject: list[Any], emit: Results | None = None) -> list[Any]:
         return list(dict.fromkeys(subject))
     firsts: dict[Any, Any] = {}
     for element, key in zip(subject, subject if emit is None else emit, strict=True):
-        if type(key) not in NUMBERS and not isinstance(key, str | bytes):
+        if type(key) not in NUMBERS and not isinstance(key, str | bytes | Timestamp):
             raise mismatch("`unique`", "numbers or strings", key)
         firsts.setdefault(key if type(key) in NUMBERS else as_bytes(key, "`unique`"), element)
     return list(firsts.values())

@@ -12,11 +12,12 @@ from fanfold.base.errors import ItemError
 from fanfold.languages.bloblang.context import Message
 from fanfold.languages.bloblang.library.message import batch_of, error_text
 from fanfold.languages.bloblang.parameters import IntegerExpr, Site, StringExpr, as_array, function, method
-from fanfold.languages.bloblang.syntax import Arrow, Syntax
+from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import ANY_ABSENCE, Term, after, coalesce, constant, either, present, with_slot
 from fanfold.languages.bloblang.values import DELETED, NOTHING
 from fanfold.plan.build import attempt, call, temporary
 from fanfold.plan.nodes import Apply, Const, DictOf, Do, For, ListOf, Put, Set, Slot
+from fanfold.plan.walk import walk
 from fanfold.runtime.items import Item
 
 
@@ -46,13 +47,11 @@ def or_(_: Site, subject: Term, fallback: Term) -> Term:
 
 @method("catch", Example('"x".number().catch(0)', 0), catches=True)
 def catch(site: Site, subject: Term, fallback: Syntax) -> Term:
-    """The fallback if the value fails. Written as `e -> ...`, it gets the error's text."""
-    if not isinstance(fallback, Arrow):
-        handler = site.context.term(fallback)
-        return either(attempt(subject.expr, handler.expr), [subject, handler])
+    """The fallback if the value fails. There `this` is the error's text, unless that is named as in `e -> ...`."""
     caught = temporary("caught")
-    handler = with_slot(Term(call(error_text, Slot(caught)), str), lambda text: site.context.about(text).term(fallback))
-    return either(attempt(subject.expr, handler.expr, caught), [subject, handler])
+    handler = site.context.about(Term(call(error_text, Slot(caught)), str)).term(fallback)
+    is_read = any(isinstance(node, Slot) and node.name == caught for node in walk([handler.expr]))
+    return either(attempt(subject.expr, handler.expr, caught if is_read else None), [subject, handler])
 
 
 @method("map", Example("5.map(n -> n * 2)", 10))

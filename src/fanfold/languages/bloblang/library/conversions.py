@@ -9,9 +9,10 @@ from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.hashes import digest
 from fanfold.functions.timestamps import Timestamp
+from fanfold.languages.bloblang.operators import as_bool
 from fanfold.languages.bloblang.parameters import Number, NumberExpr, Site, method
 from fanfold.languages.bloblang.terms import Term, text_of
-from fanfold.languages.bloblang.values import NUMBERS, SpelledFloat, mismatch, to_bytes, to_text, type_name
+from fanfold.languages.bloblang.values import NUMBERS, NoBytes, SpelledFloat, mismatch, to_bytes, to_text, type_name
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import Const
 
@@ -91,9 +92,9 @@ def array(subject: Any) -> list[Any]:
 
 
 @method("not", Example("true.not()", False))
-def not_(subject: bool) -> bool:
+def not_(subject: object) -> bool:
     """The opposite of a bool."""
-    return not subject
+    return not as_bool(subject, "`not`")
 
 
 @method("not_null", Example('null.not_null().catch("missing")', "missing"))
@@ -121,6 +122,7 @@ _SCHEMA_TYPES: dict[type, tuple[str, int]] = {
     SpelledFloat: ("FLOAT64", 5),
     str: ("STRING", 6),
     bytes: ("BYTE_ARRAY", 7),
+    NoBytes: ("BYTE_ARRAY", 7),
     dict: ("OBJECT", 8),
     list: ("ARRAY", 10),
     type(None): ("NULL", 11),

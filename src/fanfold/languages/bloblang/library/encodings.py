@@ -9,10 +9,7 @@ from typing import Any
 import msgspec
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
-from fanfold.base.located_yaml import plain, read_yaml
-from fanfold.base.spans import Source
 from fanfold.base.traits import inline
 from fanfold.formats import compression
 from fanfold.formats.json import parse_json, sorted_json
@@ -20,7 +17,7 @@ from fanfold.functions import encodings, hashes
 from fanfold.functions.ciphers import AES_MODES, aes
 from fanfold.functions.schemas import schema_validator
 from fanfold.languages.bloblang.parameters import as_bytes, as_string, converts, method, one_of
-from fanfold.languages.bloblang.values import spelled
+from fanfold.languages.bloblang.values import escaped_json, spelled, to_text
 
 Encoding = str
 HashAlgorithm = str
@@ -42,19 +39,29 @@ _UUID_NAMESPACES = {"dns": 0, "url": 1, "oid": 2, "x500": 4}
 
 @method("parse_json", Example('"{\\"a\\": 1.0}".parse_json()', {"a": 1}))
 def parse_json_(subject: bytes, use_number: bool = False) -> Any:
-    """Reads JSON. Integers stay exact, with or without `use_number`."""
+    """Reads the first JSON value in the text. Integers stay exact, with or without `use_number`."""
     try:
         return parse_json(subject) if use_number else _decode_spelled(subject)
+    except (ItemError, ValueError, RecursionError):
+        return parse_json(_first_value(subject) or subject)  # It names the cause.
+
+
+def _first_value(subject: bytes) -> str | None:
+    """Its text, if there is one. Only the standard library's decoder says where a value ends."""
+    from json import JSONDecoder
+
+    text = to_text(subject).lstrip(" \t\r\n")
+    try:
+        end = JSONDecoder().raw_decode(text)[1]
     except (ValueError, RecursionError):
-        return parse_json(subject)  # It names the cause.
+        return None
+    return None if re.match(r"-?\d+(\.(?!\d)|(\.\d+)?[eE](?![-+]?\d))", text) else text[:end]
 
 
 @method("format_json", Example('{"b": "<", "a": 1}.format_json(no_indent: true).string()', '{"a":1,"b":"\\u003c"}'))
 def format_json(subject: Any, indent: str = "    ", no_indent: bool = False, escape_html: bool = True) -> bytes:
     """Writes JSON with sorted keys."""
-    text = sorted_json(subject)
-    for character in "<>&" * escape_html + "\u2028\u2029":
-        text = text.replace(character.encode(), b"\\u%04x" % ord(character))
+    text = escaped_json(subject) if escape_html else escaped_json(subject, "")
     if no_indent or not indent:
         return text
     return re.sub(rb"(?m)^ +", lambda spaces: indent.encode() * len(spaces[0]), msgspec.json.format(text, indent=1))
@@ -62,17 +69,16 @@ def format_json(subject: Any, indent: str = "    ", no_indent: bool = False, esc
 
 @method("parse_yaml", Example('"a: [1, x]".parse_yaml()', {"a": [1, "x"]}))
 def parse_yaml(subject: str) -> Any:
-    """Reads YAML."""
-    try:
-        return parse_json_(sorted_json(plain(read_yaml(Source("", subject)))))
-    except FlowError as error:
-        raise ItemError(error.diagnostics[0].message) from None
+    """Reads the first YAML document in the text."""
+    from fanfold.languages.bloblang.library.yaml_text import read_first_document
+
+    return parse_json_(sorted_json(read_first_document(subject)))
 
 
 @method("format_yaml", Example('{"a": [1], "b": "2"}.format_yaml().string()', 'a:\n    - 1\nb: "2"\n'))
 def format_yaml(subject: Any) -> bytes:
     """Writes YAML with sorted keys."""
-    from fanfold.languages.bloblang.library.yaml_writer import write_yaml
+    from fanfold.languages.bloblang.library.yaml_text import write_yaml
 
     return write_yaml(parse_json(sorted_json(subject))).encode()
 
@@ -86,7 +92,9 @@ def parse_csv(
 
     if not subject.strip("\r\n"):
         raise ItemError("the CSV text has no rows")
-    return csv.parse_csv(subject, delimiter, header=parse_header_row, lazy_quotes=lazy_quotes)
+    if lazy_quotes:
+        return csv.parse_csv(subject, delimiter, header=parse_header_row, lazy_quotes=True)
+    return csv.parse_strict_csv(subject, delimiter, header=parse_header_row)
 
 
 @method("parse_logfmt", Example('"a=1 b=\\"x y\\"".parse_logfmt()', {"a": "1", "b": "x y"}))

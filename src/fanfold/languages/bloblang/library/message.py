@@ -17,7 +17,7 @@ from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE,
 from fanfold.languages.bloblang.parameters import BoolExpr, Site, StringExpr, function
 from fanfold.languages.bloblang.paths import field, find, split_path
 from fanfold.languages.bloblang.terms import Term, constant, fold
-from fanfold.languages.bloblang.values import NOTHING, body_bytes, to_text
+from fanfold.languages.bloblang.values import NOTHING, body_bytes, metadata_text
 from fanfold.plan.build import FALSE, NULL, call, is_not
 from fanfold.plan.nodes import Const, DictOf, Expr, Slot
 
@@ -52,9 +52,9 @@ def _metadata_value(metadata: dict[str, Any], key: str) -> Any:
 @inline("{0}[{1}] or None", None, str, when="{1} and type({0}.get({1})) is str")
 def _metadata_text(metadata: dict[str, Any], key: str) -> Any:
     if not key:
-        return {name: to_text(value) for name, value in metadata.items()}
+        return {name: metadata_text(value) for name, value in metadata.items()}
     value = metadata.get(key, "")
-    return (value if type(value) is str else to_text(value)) or None
+    return (value if type(value) is str else metadata_text(value)) or None
 
 
 def read_metadata(context: Context, metadata: Expr, key: Expr, *, as_text: bool = False) -> Term:

@@ -77,8 +77,8 @@ _declare_math("tan", "The tangent of an angle in radians.", Example("0.tan()", 0
 
 def _declare_bitwise(name: str, combine: Callable[[int, int], int], result: int) -> None:
     @method(f"bitwise_{name}", Example(f"12.bitwise_{name}(10)", result), doc=f"The bitwise {name} of two integers.")
-    def bitwise(subject: Number, value: int) -> int:
-        return combine(_whole(subject, f"`bitwise_{name}`"), value)
+    def bitwise(subject: int, value: int) -> int:
+        return combine(subject, value)
 
 
 _declare_bitwise("and", operator.and_, 8)

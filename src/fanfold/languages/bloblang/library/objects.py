@@ -10,7 +10,7 @@ from fanfold.base.declarations import Example
 from fanfold.base.traits import inline
 from fanfold.languages.bloblang.library.arrays import flatten
 from fanfold.languages.bloblang.parameters import Container, Query, as_string, method
-from fanfold.languages.bloblang.paths import Path, find, with_path, without_path
+from fanfold.languages.bloblang.paths import Path, find, with_path
 from fanfold.languages.bloblang.values import NOTHING, mismatch
 
 
@@ -49,13 +49,13 @@ def get(subject: Any, path: Path) -> Any:
 @method("exists", Example('[{"a": null}.exists("a"), {}.a.exists()]', [True, False]))
 def exists(subject: Any, path: Path | None = None) -> bool:
     """Whether there is a value, even null, at a dotted path. With no path, whether the value itself is not null."""
-    return subject is not None if path is None else find(subject, path or ("",), NOTHING) is not NOTHING
+    return subject is not None if path is None else find(subject, path, NOTHING) is not NOTHING
 
 
 @method("with", Example('{"a": {"b": 1, "c": 2}, "d": 3}.with("a.b")', {"a": {"b": 1}}))
 def with_(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
     """The object with only those dotted paths."""
-    return _kept(subject, [path or ("",) for path in paths])
+    return _kept(subject, paths)
 
 
 def _kept(value: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
@@ -68,13 +68,13 @@ def _kept(value: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
 
 @method("without", Example('{"a": {"b": 1, "c": 2}, "d": 3}.without("a.b", "d")', {"a": {"c": 2}}))
 def without(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
-    """The object less those dotted paths."""
+    """The object less those dotted paths, which do not lead into arrays."""
     kept = subject.copy()
     for path in paths:
         if len(path) == 1:
             kept.pop(path[0], None)
-        else:
-            kept = without_path(kept, path)
+        elif type(inner := kept.get(path[0])) is dict:
+            kept[path[0]] = without(inner, path[1:])
     return kept
 
 

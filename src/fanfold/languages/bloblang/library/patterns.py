@@ -8,7 +8,8 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.traits import inline
 from fanfold.functions.regexes import Regex, compile_regex
-from fanfold.languages.bloblang.parameters import as_string, converts, method
+from fanfold.languages.bloblang.parameters import Text, as_string, converts, method
+from fanfold.languages.bloblang.values import to_text
 
 
 @converts("Regex")
@@ -50,14 +51,22 @@ def _named_groups(found: re.Match[str], pattern: Regex) -> dict[str, Any]:
     return dict(zip(pattern.group_keys, (found[0], *found.groups(""))))  # noqa: B905  A keyword slows the call.
 
 
+def _in_bytes(groups: dict[str, str]) -> dict[str, Any]:
+    return {key: text.encode() for key, text in groups.items()}
+
+
 @method("re_find_object", Example('"a=1".re_find_object("(?P<key>.)=")', {"0": "a=", "key": "a"}))
-def re_find_object(subject: str, pattern: Regex) -> dict[str, Any]:
-    """The first match's groups by name or number, or `{}`."""
+def re_find_object(subject: Text, pattern: Regex) -> dict[str, Any]:
+    """The first match's groups by name or number, or `{}`. Those of bytes are bytes."""
+    if isinstance(subject, bytes):
+        return _in_bytes(re_find_object(to_text(subject), pattern))
     found = pattern.engine(subject).search(subject)
     return _named_groups(found, pattern) if found else {}
 
 
 @method("re_find_all_object", Example('"ab".re_find_all_object(".")', [{"0": "a"}, {"0": "b"}]))
-def re_find_all_object(subject: str, pattern: Regex) -> list[Any]:
+def re_find_all_object(subject: Text, pattern: Regex) -> list[Any]:
     """Every match's groups by name or number."""
+    if isinstance(subject, bytes):
+        return list(map(_in_bytes, re_find_all_object(to_text(subject), pattern)))
     return [_named_groups(found, pattern) for found in pattern.matches(subject)]

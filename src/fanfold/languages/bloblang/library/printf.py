@@ -10,13 +10,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Example
+from fanfold.functions.time_layouts import go_layout
+from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.parameters import method
 from fanfold.languages.bloblang.quoting import quote
 from fanfold.languages.bloblang.values import NUMBERS, float_text, or_null, to_bytes, to_text
 
 _DIRECTIVE = r"(?s)([^%]+)|%([-+# 0]*)(?:\[(\d{1,6})\])?(\d{0,6})(?:\.(\d{0,6}))?(?:\[(\d{1,6})\])?(.?)"
 _PLAIN_VERBS: dict[type, tuple[str, tuple[str, ...]]] = {str: ("sv", ("", "-")), int: ("dv", ("", "-", "0"))}
-_GO_TYPES: dict[type, str] = {str: "string", int: "int64", bool: "bool", bytes: "[]uint8"}
+_GO_TYPES: dict[type, str] = {
+    str: "string",
+    int: "int64",
+    bool: "bool",
+    bytes: "[]uint8",
+    list: "[]interface {}",
+    dict: "map[string]interface {}",
+    Timestamp: "time.Time",
+}
 
 
 class _Verb(Struct, frozen=True):
@@ -89,11 +99,11 @@ def _described(value: Any) -> str:
 
 
 def _written(verb: _Verb, value: Any) -> str:
-    if type(value) is list or (type(value) is bytes and verb.letter in "vd"):
+    if type(value) is list or (isinstance(value, bytes) and verb.letter in "vd"):
         return f"[{' '.join(_written(verb, element) for element in value)}]"
     if type(value) is dict:
         return f"map[{' '.join(f'{_written(verb, key)}:{_written(verb, value[key])}' for key in sorted(value))}]"
-    text = _number(verb, value) if type(value) in NUMBERS else _other(verb, value)
+    text = _number(verb, value) if type(value) in NUMBERS and verb.letter not in "sq" else _other(verb, value)
     if text is None:
         return f"%!{verb.letter}({_described(value)})"
     if "-" in verb.flags:
@@ -106,6 +116,8 @@ def _other(verb: _Verb, value: Any) -> str | None:
         return "<nil>" if verb.letter == "v" else None
     if type(value) is bool:
         return to_text(value) if verb.letter in "vt" else None
+    if type(value) is Timestamp:
+        value = go_layout("2006-01-02 15:04:05.999999999 -0700 MST").write(value)
     if verb.letter in "xX":
         digits = to_bytes(value)[: verb.precision].hex()
         return digits if verb.letter == "x" else digits.upper()

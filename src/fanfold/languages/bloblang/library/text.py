@@ -12,7 +12,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
 from fanfold.languages.bloblang import quoting
 from fanfold.languages.bloblang.parameters import Text, as_string, method
-from fanfold.languages.bloblang.values import check_size, to_bytes, to_text
+from fanfold.languages.bloblang.values import NO_BYTES, check_size, to_bytes, to_text
 
 _SIGMA = "\u03a3"  # Python lowers it to another letter at the end of a word.
 _DOTTED_I = "\u0130"  # And this to two characters.
@@ -20,7 +20,7 @@ _HTML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&#3
 
 
 def _like(model: Text, text: Text) -> Any:
-    return to_bytes(text) if type(model) is bytes else to_text(text)
+    return to_bytes(text) if isinstance(model, bytes) else to_text(text)
 
 
 def _edited(subject: Text, edit: Callable[[str], str]) -> Text:
@@ -28,6 +28,10 @@ def _edited(subject: Text, edit: Callable[[str], str]) -> Text:
     if isinstance(subject, str):
         return edit(subject)
     return edit(subject.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def _or_no_bytes(text: Text) -> Text:
+    return NO_BYTES if isinstance(text, bytes) and not text else text
 
 
 def _recased(subject: Text, change: Callable[[str], str]) -> Text:
@@ -66,21 +70,21 @@ def capitalize(subject: Text) -> Text:
 @inline("{0}.strip({1})", str, None)
 def trim(subject: Text, cutset: str | None = None) -> Text:
     """The text without white space, or without any of the given characters, at either end."""
-    return _edited(subject, lambda text: text.strip(cutset))
+    return _or_no_bytes(_edited(subject, lambda text: text.strip(cutset)))
 
 
 @method("trim_prefix", Example('"aab".trim_prefix("a")', "ab"))
 @inline("{0}.removeprefix({1})", str, str)
 def trim_prefix(subject: Text, prefix: str) -> Text:
     """The text without that beginning, if it has it."""
-    return subject.removeprefix(_like(subject, prefix))
+    return subject and subject.removeprefix(_like(subject, prefix))
 
 
 @method("trim_suffix", Example('"abb".trim_suffix("b")', "ab"))
 @inline("{0}.removesuffix({1})", str, str)
 def trim_suffix(subject: Text, suffix: str) -> Text:
     """The text without that ending, if it has it."""
-    return subject.removesuffix(_like(subject, suffix))
+    return subject and subject.removesuffix(_like(subject, suffix))
 
 
 @method("has_prefix", Example('"abc".has_prefix("ab")', True))
@@ -108,7 +112,7 @@ def index_of(subject: bytes, value: bytes) -> int:
 def split(subject: Text, delimiter: Text, empty_as_null: bool = False) -> list[Any]:
     """The parts between delimiters. An empty delimiter gives the characters."""
     parts = subject.split(_like(subject, delimiter)) if delimiter else [_like(subject, one) for one in to_text(subject)]
-    return [part or None for part in parts] if empty_as_null else list(parts)
+    return [part or None for part in parts] if empty_as_null else list(parts) if subject else [subject] * len(parts)
 
 
 @method("join", Example('["a", "b"].join("-")', "a-b"))
@@ -124,7 +128,8 @@ def join(subject: list[Any], delimiter: str = "") -> str:
 @inline("{0}.replace({1}, {2})", str, None, None)
 def replace_all(subject: Text, old: str, new: str) -> Text:
     """The text with every `old` replaced by `new`."""
-    return _edited(subject, lambda text: text.replace(old, new))
+    replaced = _edited(subject, lambda text: text.replace(old, new))
+    return replaced if subject else _or_no_bytes(replaced)
 
 
 @method("replace_all_many", Example('"ab".replace_all_many(["a", "1", "b", "2"])', "12"), aliases=("replace_many",))

@@ -75,7 +75,8 @@ def parse_url(subject: str) -> dict[str, Any]:
 
     url = urlsplit(subject)
     host = url.netloc.rpartition("@")[2]
-    if subject.startswith(":") or " " in host or not re.fullmatch(r"(\[.*\]|[^:]*)(:\d*)?", host):
+    garbled = re.search(r"[\x00-\x1f\x7f]", subject) or (not url.scheme and re.match("[^/?#]*:", subject))
+    if garbled or " " in host or not re.fullmatch(r"(\[.*\]|[^:]*)(:\d*)?", host):
         raise ItemError("not a valid URL")
     opaque = url.path if url.scheme and not url.netloc and not url.path.startswith("/") else ""
     parts: dict[str, Any] = {"scheme": url.scheme, "opaque": opaque, "host": host, "raw_query": url.query}
