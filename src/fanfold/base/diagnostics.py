@@ -54,7 +54,9 @@ def unknown(kind: str, name: str, known: Iterable[str], span: Span | None, cure:
 def suggestion(name: str, known: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
-    nearest = get_close_matches(name, list(known), n=1, cutoff=0.7)
+    names = list(known)
+    # In a short name, two letters that have changed places fall under the cutoff.
+    nearest = get_close_matches(name, names, n=1, cutoff=0.7) or [n for n in names if sorted(n) == sorted(name)]
     return f"did you mean `{nearest[0]}`?" if nearest else None
 
 

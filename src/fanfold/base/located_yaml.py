@@ -12,6 +12,7 @@ from fanfold.base import limits
 from fanfold.base.diagnostics import fault
 from fanfold.base.spans import Source, Span, Text
 
+_COLON_CURE = "check the indentation; a value that holds `: ` needs quotes, or `|` and a line of its own"
 _Loader = yaml.CSafeLoader
 _TAG = "tag:yaml.org,2002:"
 _CORE_BOOLEANS = re.compile("true|false|True|False|TRUE|FALSE")
@@ -70,7 +71,7 @@ def read_yaml(source: Source, *, yaml_1_1: bool = False) -> Any:
         at = error.problem_mark.index if error.problem_mark else 0
         cause = " ".join(part for part in (error.problem, error.context) if part)
         tabbed = "\t" in source.text[source.text.rfind("\n", 0, at) + 1 : at + 1]
-        cure = "indent with spaces, not tabs" if tabbed else None
+        cure = "indent with spaces, not tabs" if tabbed else _COLON_CURE if "mapping values" in cause else None
         raise fault(f"invalid YAML: {cause}", source.span(at, at + 1), cure) from None
     except yaml.reader.ReaderError as error:
         at = len(source.text.encode(errors="replace")[: error.position].decode(errors="ignore"))

@@ -79,7 +79,7 @@ class WorkflowContexts(Contexts, kw_only=True):
         raise fault(f"`{reference.context}` exists only in an action template", reference.span, cure)
 
     def _action(self, reference: Reference) -> Expr:
-        ref, field = _record_keys(reference, "action", self.graph.actions)
+        ref, field = _record_keys(reference, "action ref", self.graph.actions)
         stream = next((region for region in self.graph.regions[ref].outwards() if region.is_stream), self.graph.root)
         if stream in (self.region or self.graph.root).outwards():
             return records.read_action(ref, field)

@@ -89,7 +89,7 @@ class Graph:
     def _edge(self, written: str, span: Span) -> Edge:
         source, dot, suffix = written.partition(".")
         if source not in self.actions:
-            raise unknown("action", source, self.actions, span)
+            raise unknown("action ref", source, self.actions, span)
         if dot and suffix not in ("success", "error"):
             raise fault(f"unknown kind of edge `.{suffix}`", span, f"write `{source}`, or `{source}.error`")
         if suffix == "error" and self.actions[source].action in (SCATTER, GATHER):

@@ -58,7 +58,7 @@ def _unknown(kind: str, node: Name, at: Context) -> FlowError:
             f"`{node.name}` is outside a lambda that gives it", node.span, "in a string, `\\$` is a dollar sign"
         )
     known = [*at.names, *at.state.environment.functions, *(declared.name for declared in FUNCTIONS)]
-    return unknown(kind, node.name, known, node.span)
+    return unknown(kind, node.name, known, node.span, "the body is `payload`" if node.name == "this" else None)
 
 
 @lower_node.register
