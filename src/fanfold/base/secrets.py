@@ -54,7 +54,7 @@ def known_secrets() -> Collection[str]:
 def mask(text: str) -> str:
     for secret in _names:
         text = text.replace(secret, MASK)
-    return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+    return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "@" in text else text
 
 
 def hide_secrets(data: bytes) -> list[bytes | str]:

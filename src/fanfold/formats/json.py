@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -57,7 +58,8 @@ class BodyFormat:
         """A line for each body. Raw content that already ends its line gets no second newline."""
         if self._raw_types.isdisjoint(map(type, bodies)):
             return self._encoder.encode_lines(bodies)
-        return b"".join([line if line.endswith(b"\n") else line + b"\n" for line in map(self.encode, bodies)])
+        lines = [body if type(body) is bytes else self.encode(body) for body in bodies]
+        return b"\n".join([*map(bytes.removesuffix, lines, repeat(b"\n")), b""])
 
 
 compact_json = BodyFormat().json

@@ -17,7 +17,7 @@ _DELIMITERS = ",;\t|"
 _SAMPLED_ROWS = 100
 _MOST_TITLE_ROWS = 20
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^"\r\n])"?[\r\n]')
-_NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+](?:[0-9]++[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _FORMULA_OPENINGS = ("=", "+", "-", "@", "\t", "\r")
 
 

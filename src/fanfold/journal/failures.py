@@ -21,6 +21,7 @@ from fanfold.runtime.tally import cause_of
 from fanfold.runtime.task import Task
 
 _CONTEXTS_REMEMBERED = 1000
+_STARTS = ("record", "expand", "merge")
 
 
 class Rows(Struct):
@@ -201,8 +202,10 @@ def _levels(place: Place) -> list[Level]:
 
 def _last_common_start(held: Place, failed: Place) -> Place:
     """The nearest place that both descend from, and from which an item can be run again."""
+    if held[SITE].kind in _STARTS and key_of(held) == key_of(failed):
+        return held
     origins = {key_of(level) for level in lineage(failed)}
-    starts = (level for level in lineage(held) if level[SITE].kind in ("record", "expand", "merge"))
+    starts = (level for level in lineage(held) if level[SITE].kind in _STARTS)
     return next(level for level in starts if key_of(level) in origins or level[PARENT] is None)
 
 

@@ -25,7 +25,9 @@ Batch = list[Item]
 
 def merge(parts: Batch, body: Any, name: str) -> Item:
     """The one item that the step `name` makes of several. It has the first's metadata, and fails if any part did."""
-    error = next((part.error for part in parts if part.error is not None), None)
+    error = None
+    for part in parts:
+        error = error or part.error
     return Item(body, parts[0].metadata, error, (parts[0].place, None, parts, Site("merge", name)))
 
 

@@ -7,7 +7,7 @@ holds its parent's slots, named by the site. A record's place has no parent, and
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -39,7 +39,12 @@ def lineage(place: Place | None) -> Iterator[Place]:
 
 def index_path(place: Place | None) -> tuple[int, ...]:
     """The record's position in the input, then the item's ordinal in each split."""
-    return tuple(level[INDEX] for level in lineage(place) if level[INDEX] is not None)[::-1]
+    path: tuple[int, ...] = ()
+    while place is not None:
+        if place[INDEX] is not None:
+            path = (place[INDEX], *path)
+        place = place[PARENT]
+    return path
 
 
 def key_of(place: Place) -> str:
@@ -57,7 +62,14 @@ def context_of(place: Place) -> dict[str, Any]:
 
 def leaves(place: Place) -> int:
     """How many items this one counts for: more than one if it was merged from several."""
-    return sum(leaves(part.place) for part in place[ELEMENT]) if place[SITE].kind == "merge" else 1
+    return leaves_in(place[ELEMENT]) if place[SITE].kind == "merge" else 1
+
+
+def leaves_in(items: Iterable[Any]) -> int:
+    count = 0
+    for item in items:
+        count += leaves(item.place) if item.place[SITE].kind == "merge" else 1
+    return count
 
 
 def copied(place: Place, name: str, number: int) -> Place:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -48,7 +49,12 @@ class Cause(Struct):
 
 def cause_of(error: ItemError) -> str:
     """What failures of one kind have in common: their step and their message without the item's own values."""
-    return f"{error.step} {error.status} {_PARTICULARS.sub('_', str(error)[:200])}"
+    return f"{error.step} {error.status} {_without_particulars(str(error)[:200])}"
+
+
+@lru_cache(256)
+def _without_particulars(message: str) -> str:
+    return _PARTICULARS.sub("_", message)
 
 
 class Tally:

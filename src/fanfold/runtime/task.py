@@ -12,7 +12,7 @@ from fanfold.base.errors import Interrupted, ItemError
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import ELEMENT, SITE, Place, index_path, leaves
+from fanfold.runtime.places import ELEMENT, SITE, Place, index_path, leaves, leaves_in
 from fanfold.runtime.seeds import draw_from, seed_for_children
 
 if TYPE_CHECKING:
@@ -159,8 +159,7 @@ class Task:
     def rebatched(self, batch: Batch, batches: list[Batch]) -> None:
         """Counts the items that a step on the whole batch left out or added."""
         if len(batch) != sum(map(len, batches)):
-            kept = sum(leaves(item.place) for part in batches for item in part)
-            added = kept - sum(leaves(item.place) for item in batch)
+            added = sum(map(leaves_in, batches)) - leaves_in(batch)
             self.succeeded += added
             self.dropped += max(0, -added)
 
