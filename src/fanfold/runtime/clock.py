@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
@@ -52,6 +53,14 @@ async def deadline(clock: Clock, seconds: float | None) -> AsyncIterator[None]:
         raise DeadlinePassed(f"timed out after {seconds:g} s", kind="timeout") from None
     finally:
         timer.cancel()
+
+
+def is_loop_running() -> bool:
+    """In this thread. Asking does not import asyncio."""
+    try:
+        return "asyncio" in sys.modules and sys.modules["asyncio"].get_running_loop() is not None
+    except RuntimeError:
+        return False
 
 
 def run_without_loop(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -76,7 +76,7 @@ class Engine:
         await self._process(task, records, (record,), record[0])
 
     async def _discard(self, task: Task, _: int | None) -> None:
-        Task(self.session).absorb(task)
+        task.taken()
 
     async def drain(self) -> None:
         await self.outlet.drain()
@@ -114,14 +114,13 @@ class Engine:
 
     async def _release_so_far(self, task: Task, children: int | None) -> None:
         """Lets the results of a streamed record leave while it is still being read."""
-        part = Task(self.session)
         if task.replaying and children is not None:
-            part.absorb(task)
+            task.taken()
             task.replaying = children < self._resumed.children
         elif children is not None:
-            part.absorb(task)
-            await self.outlet.release(Finished(part, 0, self._progress(self._position - 1, children)))
+            await self.outlet.release(Finished(task.taken(), 0, self._progress(self._position - 1, children)))
         elif task.appends:
+            part = Task(self.session)
             part.appends, task.appends = task.appends, {}
             await self.outlet.release(Finished(part, 0, None))
 

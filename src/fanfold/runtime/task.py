@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, closing, nullcontext
+from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Interrupted, ItemError
-from fanfold.formats.lazy_array import LazyArray
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.lots import lots_of, multiples_of
 from fanfold.runtime.places import ELEMENT, SITE, Place, index_path, leaves, leaves_in
 from fanfold.runtime.seeds import draw_from, seed_for_children
 
@@ -167,7 +167,7 @@ class Task:
         """Elements a few at a time, each lot with its first index. What one lot led to leaves before the next."""
         start, seed = 0, seed_for_children() if resumable else None
         skipped = self.skipped_children if resumable else 0
-        async with aclosing(_lots(elements) if multiple == 1 else _multiples(elements, multiple)) as lots:
+        async with aclosing(lots_of(elements) if multiple == 1 else multiples_of(elements, multiple)) as lots:
             async for window in lots:
                 if self.session.stopping:
                     raise Interrupted
@@ -183,6 +183,12 @@ class Task:
     def gathered_windows(self, elements: Any, outcomes: Outcomes) -> AsyncGenerator[tuple[int, Any]]:
         """The same for a split, which adds to `outcomes` as it goes."""
         return self.windows(elements, resumable=False)
+
+    def taken(self) -> Task:
+        """What it holds so far. It starts afresh."""
+        part = Task(self.session)
+        part.absorb(self)
+        return part
 
     def absorb(self, other: Task) -> None:
         """Takes over what another task left, which then starts afresh."""
@@ -222,31 +228,3 @@ def _causes(item: Item) -> list[ItemError]:
         errors = [item.error.first]
         errors[0].place = errors[0].place or item.place
     return errors
-
-
-async def _multiples(elements: Any, size: int) -> AsyncGenerator[list[Any]]:
-    held: list[Any] = []
-    async with aclosing(_lots(elements)) as lots:
-        async for lot in lots:
-            held += lot
-            if cut := len(held) - len(held) % size:
-                yield held[:cut]
-                del held[:cut]
-    yield held
-
-
-async def _lots(elements: Any) -> AsyncGenerator[list[Any]]:
-    """A generator that is not read to its end is closed, not drained."""
-    if type(elements) is list:
-        yield elements
-    elif isinstance(elements, LazyArray):
-        async for window in elements.awindows():
-            yield window
-    elif hasattr(elements, "__aiter__"):
-        async with aclosing(elements) if hasattr(elements, "aclose") else nullcontext():
-            async for element in elements:
-                yield [element]
-    else:
-        with closing(elements) if hasattr(elements, "close") else nullcontext():
-            for element in elements:
-                yield [element]

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
+from fanfold.runtime.clock import is_loop_running
 from fanfold.runtime.streaming import StreamedPaths
 
 T = TypeVar("T")
@@ -195,8 +196,8 @@ def _has_arrived(file: io.FileIO) -> bool:
 
 async def next_aside(items: Iterator[T]) -> T | None:
     """The next item. If an event loop is running, it is read in a thread so that the loop goes on."""
-    asyncio = sys.modules.get("asyncio")
-    if asyncio is None or asyncio._get_running_loop() is None:
+    if not is_loop_running():
         return next(items, None)
-    item: T | None = await asyncio.to_thread(next, items, None)
-    return item
+    import asyncio
+
+    return await asyncio.to_thread(next, items, None)

@@ -43,12 +43,6 @@ class LongTask(Task):
             return _Gathered(self, elements, outcomes).windows(0)
         return super().gathered_windows(elements, outcomes)
 
-    def taken(self) -> Task:
-        """What it holds so far. It starts afresh."""
-        part = Task(self.session)
-        part.absorb(self)
-        return part
-
 
 def _can_be_cut(elements: Any) -> bool:
     return isinstance(elements, StreamedArray) and elements.source.size is not None

@@ -27,7 +27,6 @@ from fanfold.scaling.cores.ranges import Mark, Range
 if TYPE_CHECKING:
     from fanfold.journal.failures import FailureLog, Rows
 
-_COUNTS = ("succeeded", "failed", "dropped", "pending", "failed_records")
 _PARTS_IN_A_REPORT = 32
 
 
@@ -60,7 +59,7 @@ class Part(Struct):
 
     def as_task(self, session: Session, output_length: int | None) -> Task:
         task = Task(session)
-        vars(task).update(zip(_COUNTS, self.counts, strict=True))
+        task.succeeded, task.failed, task.dropped, task.pending, task.failed_records = self.counts
         task.made.update(self.made)
         task.failure_rows = self.failure_rows
         if output_length is not None:
@@ -145,7 +144,8 @@ class Relay(Outlet):
         task, part = finished.task, self.part
         for item in refused:
             task.hold_back(item)
-        part.counts, part.made = [getattr(task, name) for name in _COUNTS], dict(task.made)
+        part.counts = [task.succeeded, task.failed, task.dropped, task.pending, task.failed_records]
+        part.made = dict(task.made)
         part.causes = [self._cause(error) for error in task.failures]
         if (task.failures or task.held) and self._journal.keeps_failures:
             self._failures = self._failures or self._journal.failure_log(self._first_id)

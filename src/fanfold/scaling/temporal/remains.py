@@ -14,8 +14,7 @@ Remains = dict[str, Any]
 
 def pack(task: Task) -> Remains:
     """The task starts afresh. Its lines for files are kept by path, and written by the client."""
-    holder = Task(task.session)
-    holder.absorb(task)
+    holder = task.taken()
     task.error = None
     task.results.clear()
     appends = {}
