@@ -75,7 +75,7 @@ def _load(
     options = RunOptions(concurrency=concurrency, rate=rate, pass_failed=pass_failed)
     if mocks is None:
         return Flow(plan, options, clock)
-    from fanfold.tools.mocks import Mocks
+    from fanfold.testing.mocks import Mocks
 
     mocked = Mocks(plan, mocks)
     return Flow(mocked.plan, options, clock, mocked.perform)

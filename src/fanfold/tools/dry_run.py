@@ -38,7 +38,7 @@ from fanfold.runtime.places import index_path
 from fanfold.runtime.ports import Sink, Source
 from fanfold.runtime.task import Task
 from fanfold.testing import FakeClock
-from fanfold.tools.mocks import answer, appends_as_effects, leaves_process
+from fanfold.testing.mocks import answer, appends_as_effects, leaves_process
 from fanfold.tools.sent import Sent
 
 SHOWN = 3

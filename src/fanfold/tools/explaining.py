@@ -29,7 +29,7 @@ from fanfold.plan.nodes import Call, Const, Node, Policy
 from fanfold.plan.walk import walk
 from fanfold.runtime.program import Form
 from fanfold.scaling.cores import obstacle
-from fanfold.tools.mocks import appends_as_effects
+from fanfold.testing.mocks import appends_as_effects
 from fanfold.tools.overwrites import overwrites
 
 _FUSED = "fused"

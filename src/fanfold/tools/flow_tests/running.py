@@ -30,8 +30,8 @@ from fanfold.runtime.program import Code, Form
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.task import Task
 from fanfold.testing import CallFailed, FakeClock, Reply
+from fanfold.testing.mocks import MockError, Mocks
 from fanfold.tools.flow_tests.cases import Case, InputMessage, Mock, MockReply, Suite, file_beside, path_beside
-from fanfold.tools.mocks import MockError, Mocks
 from fanfold.tools.sent import Sent
 
 _MOST_CALLS = 10_000
