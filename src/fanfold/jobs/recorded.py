@@ -87,14 +87,19 @@ def _outline(wired: Wired) -> bytes:
 
 
 def begin(wired: Wired, path: str) -> Job:
-    request, sources = wired.request, [line.source for line in wired.lines]
-    endless = all(source.endless for source in sources)
+    endless = all(line.source.endless for line in wired.lines)
     if endless and (orphan := _run_with_open_groups(wired)):
         log("info", f"carrying on run {folder.id_of(orphan)}, which stopped with open groups")
         return resume(orphan)
     lock = Lock(path)
     database = Database(path, create=True)
     lock.acquire(timeout=5)
+    state = _first_state(wired, path, endless=endless)
+    return RecordedJob(wired, JournalRecorder(database, lock, state, continues=False))
+
+
+def _first_state(wired: Wired, path: str, *, endless: bool) -> RunState:
+    request = wired.request
     shown = replace(
         request, input=request.input and mask(request.input), output=request.output and mask(request.output)
     )
@@ -110,9 +115,9 @@ def begin(wired: Wired, path: str) -> Job:
         endless=endless,
         inputs=_mark_inputs(wired),
     )
-    if not endless and not all(source.resumable for source in sources):
+    if not endless and not all(line.source.resumable for line in wired.lines):
         state.unresumable = "its input was a pipe or a stream, which cannot be read again"
-    return RecordedJob(wired, JournalRecorder(database, lock, state, continues=False))
+    return state
 
 
 def _run_with_open_groups(wired: Wired) -> str | None:
@@ -157,11 +162,7 @@ def resume(path: str, flow: str | None = None) -> Job:
     """With `flow`, the rest of the input goes through that file, whether or not it has changed."""
     flow = flow and os.path.abspath(flow)
     with reopened(path) as (database, lock, state):
-        if state.complete:
-            cure = f"; `fanfold runs retry {state.id}` runs its failed items" if state.settled.failed else ""
-            raise UsageError(f"run {state.id} has read all its input{cure}")
-        if state.unresumable is not None:
-            raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
+        _check_resumable(state)
         request = msgspec.convert(state.request, Request)
         wired = wire(request, read_source(flow or state.flow), Environment(state.environment))
         if flow is None and version_of(wired.source) != state.version:
@@ -179,6 +180,14 @@ def resume(path: str, flow: str | None = None) -> Job:
         job = RecordedJob(wired, JournalRecorder(database, lock, state, continues=opened_output))
         job.tally.continue_from(replace(state.settled), failed_before)
         return job
+
+
+def _check_resumable(state: RunState) -> None:
+    if state.complete:
+        cure = f"; `fanfold runs retry {state.id}` runs its failed items" if state.settled.failed else ""
+        raise UsageError(f"run {state.id} has read all its input{cure}")
+    if state.unresumable is not None:
+        raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
 
 
 def _check_inputs(wired: Wired, state: RunState) -> None:

@@ -79,11 +79,7 @@ def _check_flow(database: Database, state: RunState, plan: Plan, names: list[str
     for entry, version, work in database.rows("SELECT entry, version, work FROM units"):
         unit = _unit(database, work)
         for split in splits_of(unit):
-            if now.get(split) != then[version].get(split):
-                change = "splits something else now" if split in now else "is no longer in the flow"
-                raise UsageError(
-                    f"the split `{split}` {change}, so its items on record do not fit; run the flow afresh"
-                )
+            _check_split(split, then[version].get(split), now.get(split))
         if unit.scope is not None and not repeat_effects:
             repeated.add(entries[entry].steps, unit.scope)
     if repeated.names:
@@ -91,6 +87,12 @@ def _check_flow(database: Database, state: RunState, plan: Plan, names: list[str
         raise UsageError(
             f"these steps follow a gather, and their effects would be repeated:{steps}\ngive --yes to go on"
         )
+
+
+def _check_split(name: str, then: str | None, now: str | None) -> None:
+    if now != then:
+        change = "is no longer in the flow" if now is None else "splits something else now"
+        raise UsageError(f"the split `{name}` {change}, so its items on record do not fit; run the flow afresh")
 
 
 def _unit(database: Database, work: bytes) -> Unit:
@@ -178,17 +180,9 @@ class RetryJob(RecordedJob):
         return replace(self.recorder.state.settled)
 
     def _conclude(self, summary: Summary) -> Summary:
-        recorder, state = self.recorder, self.recorder.state
+        state = self.recorder.state
         try:
-            recorder.commit()
-            if summary.reason is None:
-                recorder.database.execute("DELETE FROM calls WHERE seed = ?", state.retry_seed)
-                state.retry_seed = None
-                apply_patches(recorder.database, state)
-                recorder.follow_outputs()
-            unreadable = recorder.database.value(
-                "SELECT count(*) FROM failures WHERE unit IS NULL AND retried_by IS NULL"
-            )
+            unreadable = self._wind_up(finished=summary.reason is None)
         except Abort as abort:
             summary, unreadable = replace(summary, status="failed", reason=abort), 0
         if unreadable:
@@ -201,3 +195,14 @@ class RetryJob(RecordedJob):
         if state.complete:
             whole_run = replace(whole_run, status="finished_with_failures" if state.settled.failed else "succeeded")
         return self._close(summary, whole_run)
+
+    def _wind_up(self, *, finished: bool) -> int:
+        """Gives the number of failures that no retry can run."""
+        recorder, state = self.recorder, self.recorder.state
+        recorder.commit()
+        if finished:
+            recorder.database.execute("DELETE FROM calls WHERE seed = ?", state.retry_seed)
+            state.retry_seed = None
+            apply_patches(recorder.database, state)
+            recorder.follow_outputs()
+        return int(recorder.database.value("SELECT count(*) FROM failures WHERE unit IS NULL AND retried_by IS NULL"))
