@@ -1,6 +1,5 @@
 """Triggers and targets, through the command."""
 
-import http.client
 import json
 import signal
 import socket
@@ -9,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import client
 from support.cli import fanfold, free_port, json_lines, wait_for_port, wait_until
 from support.helix import BOOM, FAIL_IF_BAD, body, header, load, split, workflow, write_flow
 from support.kafka import kafka  # noqa: F401
@@ -20,14 +20,8 @@ JSON = {"Content-Type": "application/json"}
 
 
 def ask(port, path, content=None, headers=JSON, method="POST"):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-    try:
-        connection.request(method, path, content, headers)
-        reply = connection.getresponse()
-        text = reply.read().decode()
-        return reply.status, json.loads(text) if reply.getheader("Content-Type") == "application/json" else text
-    finally:
-        connection.close()
+    reply = client.ask(port, path, content, method, headers)
+    return reply.status, json.loads(reply.text) if reply.getheader("Content-Type") == "application/json" else reply.text
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from confluent_kafka import KafkaError
 from support.cli import free_port, wait_for_port, wait_until
+from support.client import ask
 from support.kafka import kafka  # noqa: F401
-from support.network import ask
 
 FLOW = """
 input:

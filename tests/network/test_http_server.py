@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 from support.cli import free_port, wait_for_port, wait_until
-from support.network import ask, job_of, line, running
+from support.client import ask
+from support.network import job_of, line, running
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.connectors import http_endpoint, http_listener

@@ -1,4 +1,3 @@
-import http.client
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import cli
+from support import cli, client
 from support.pipelines import FAIL_ON_TWO, GATHER, SPLIT, flow_file
 
 from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
@@ -22,13 +21,8 @@ class Server:
         cli.wait_for_port(self.port)
 
     def ask(self, body, path="/post", method="POST", headers=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
-        try:
-            connection.request(method, path, body, headers or {})
-            self.reply = connection.getresponse()
-            return self.reply.status, self.reply.read()
-        finally:
-            connection.close()
+        self.reply = client.ask(self.port, path, body, method, headers)
+        return self.reply.status, self.reply.body
 
     def stop(self):
         """What it printed."""

@@ -24,6 +24,10 @@ def start(*arguments, **options):
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **(pipes | options))
 
 
+def last_run():
+    return json.loads(fanfold("runs", "show", "last", "--json").stdout)
+
+
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
@@ -42,9 +46,10 @@ def wait_until(condition, timeout=60):
     return result
 
 
-def wait_for_port(port):
-    def is_open():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+def is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    wait_until(is_open)
+
+def wait_for_port(port):
+    wait_until(lambda: is_open(port))

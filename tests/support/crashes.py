@@ -15,7 +15,7 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-from support.cli import fanfold, start
+from support.cli import fanfold, last_run, start
 from support.service import Service
 
 PIPELINE = """
@@ -86,7 +86,7 @@ MOST_REPEATED_CALLS = 128
 
 
 def outcome(folder):
-    shown = json.loads(fanfold("runs", "show", "last", "--json").stdout)
+    shown = last_run()
     failures = [json.loads(line)["path"] for line in fanfold("runs", "failures", "last").stdout.splitlines()]
     counts = [shown[name] for name in ("status", "succeeded", "failed", "dropped", "pending")]
     return counts, failures, (folder / "out.jsonl").read_bytes()
@@ -118,7 +118,7 @@ def check_scenario(name, folder, service, seed, kills):
                 time.sleep(0.002)
             time.sleep(rng.uniform(0, 0.01))
             process.kill()
-        if not json.loads(fanfold("runs", "show", "last", "--json").stdout)["resumable"]:
+        if not last_run()["resumable"]:
             break
         struck, command = struck + 1, ["runs", "resume", "last"]
     else:

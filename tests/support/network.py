@@ -1,6 +1,5 @@
 """Certificates, raw TCP servers and jobs in a thread, for tests of the network connectors."""
 
-import http.client
 import select
 import socket
 import socketserver
@@ -73,18 +72,6 @@ def tls_in_front_of(port, certificates, *, demands_certificate=False):
             relay(secured, port)
 
     return tcp_server(handle)
-
-
-def ask(port, path, body=None, method="POST", headers=None):
-    """The response, with its `body` read."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-    try:
-        connection.request(method, path, body, headers or {})
-        response = connection.getresponse()
-        response.body = response.read()
-        return response
-    finally:
-        connection.close()
 
 
 def line(source, *steps, sink=None):

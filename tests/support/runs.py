@@ -2,7 +2,7 @@
 
 import json
 
-from support.cli import fanfold, json_lines
+from support.cli import fanfold, json_lines, last_run
 
 
 class Workspace:
@@ -35,7 +35,7 @@ class Workspace:
         return json_lines(fanfold("runs", "failures", "last", *options).stdout)
 
     def shown(self):
-        return json.loads(fanfold("runs", "show", "last", "--json").stdout)
+        return last_run()
 
     def counts(self):
         shown = self.shown()

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from support.cli import free_port, wait_until
+from support.cli import free_port, is_open, wait_until
 
 PASSWORD = "pg-s3cret/word"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -103,14 +103,9 @@ def aws_environment(endpoint):
 @contextmanager
 def s3_server():
     """Gives the endpoint."""
-    import socket
-
     port = free_port()
     endpoint = f"http://127.0.0.1:{port}"
 
-    def is_ready():
-        return _answers(lambda: socket.create_connection(("127.0.0.1", port)).close(), OSError)
-
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with _serving(command, is_ready, env=os.environ | aws_environment(endpoint)):
+    with _serving(command, lambda: is_open(port), env=os.environ | aws_environment(endpoint)):
         yield endpoint

@@ -1,9 +1,6 @@
-"""Flows and clients for the tests of progress, metrics and the inspector."""
+"""Flows for the tests of progress, metrics and the inspector."""
 
-import http.client
-import json
 import re
-from urllib.parse import urlsplit
 
 PIPELINE = """
 pipeline:
@@ -47,25 +44,6 @@ def calling(url):
 def orders(count, bad="two"):
     """Each has three items, of which the last cannot be priced."""
     return [{"id": f"A-{n}", "items": [{"qty": 1}, {"qty": 2}, {"qty": bad}]} for n in range(count)]
-
-
-def fetch(url, method="GET", body=None, **headers):
-    """The reply has `status`, `headers` and `text`."""
-    parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=60)
-    try:
-        connection.request(method, url.partition(parts.netloc)[2], body, headers)
-        reply = connection.getresponse()
-        reply.text = reply.read().decode()
-        return reply
-    finally:
-        connection.close()
-
-
-def fetch_json(url):
-    reply = fetch(url)
-    assert reply.status == 200, reply.text
-    return json.loads(reply.text)
 
 
 def announced(process):

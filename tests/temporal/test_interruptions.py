@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 
 import pytest
-from support.cli import fanfold, json_lines, wait_until
+from support.cli import fanfold, json_lines, last_run, wait_until
 from support.spread_flows import CALLING_PIPELINE, CALLING_TRACECAT, PIPELINE, answer_with_id, order
 from support.temporal import temporal
 
@@ -34,10 +34,6 @@ def prepare(service, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield write
     go_on.set()
-
-
-def shown():
-    return json.loads(fanfold("runs", "show", "last", "--json").stdout)
 
 
 def keys_by_path(service):
@@ -86,17 +82,17 @@ def test_the_run_goes_on_without_its_client(cluster, prepare, service, started, 
     wait_until(lambda: len(service.requests) > 200 and (tmp_path / "out.jsonl").stat().st_size)
     client.kill()
     client.wait()
-    run = shown()
+    run = last_run()
     assert (run["status"], run["succeeded"] + run["pending"]) == ("running", SIZE)
     assert "deleted 0 runs" in fanfold("runs", "prune", "--all").stderr
 
     (tmp_path / "in.json").unlink()
     go_on.set()
-    wait_until(lambda: shown()["status"] != "running")
-    assert (shown()["succeeded"], len(service.requests)) == (SIZE, SIZE)
+    wait_until(lambda: last_run()["status"] != "running")
+    assert (last_run()["succeeded"], len(service.requests)) == (SIZE, SIZE)
     assert fanfold("runs", "resume", "last").returncode == 0
     assert json_lines((tmp_path / "out.jsonl").read_text()) == [{"id": index} for index in range(SIZE)]
-    assert (shown()["status"], shown()["succeeded"], len(service.requests)) == ("succeeded", SIZE, SIZE)
+    assert (last_run()["status"], last_run()["succeeded"], len(service.requests)) == ("succeeded", SIZE, SIZE)
 
 
 def test_a_cancelled_run_is_resumed(cluster, prepare, service, started, tmp_path):
@@ -107,7 +103,7 @@ def test_a_cancelled_run_is_resumed(cluster, prepare, service, started, tmp_path
     assert client.wait(60) == 130
     cancel = client.stderr.read().partition("to stop them: temporal ")[2].splitlines()[0]
     assert temporal(cluster[1], *cancel.split()).returncode == 0
-    assert "canceled" in wait_until(lambda: shown()["reason"])
+    assert "canceled" in wait_until(lambda: last_run()["reason"])
     time.sleep(4)  # Workers hear of it with their next heartbeat, and then give up their open calls.
     go_on.set()
 
@@ -124,7 +120,7 @@ def test_too_many_failures_stop_the_workers_resumably(cluster, tmp_path, monkeyp
     done = fanfold(*RUN, *cluster, "--max-failures", 20)
     assert done.returncode == 1
     assert "more than 20 items failed" in done.stderr
-    assert shown()["pending"] > 0
+    assert last_run()["pending"] > 0
 
     assert fanfold("runs", "resume", "last").returncode == 3
     assert (tmp_path / "out.jsonl").read_text() == fanfold("run", "flow.yaml", "-i", "in.json").stdout

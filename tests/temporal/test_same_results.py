@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support.cli import fanfold, json_lines
+from support.cli import fanfold, json_lines, last_run
 from support.spread_flows import HELIX, PIPELINE, TRACECAT, order
 from support.temporal import temporal
 
@@ -80,7 +80,7 @@ def test_each_dialect_on_each_shape_of_input(cluster, tmp_path, flow, records):
     assert not retry or here["retry"][0] == 0
     assert observe(tmp_path / "there", flow, records, *cluster, retry=retry) == here
 
-    run = json.loads(fanfold("runs", "show", "last", "--json").stdout)["id"]
+    run = last_run()["id"]
     assert temporal(cluster[1], "workflow", "describe", "-w", f"fanfold-{run}-crew-0").returncode == 0
 
 

@@ -5,8 +5,9 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 from support.cli import fanfold, free_port, wait_until
+from support.client import fetch
 from support.service import Service
-from support.watching import PIPELINE, announced, calling, fetch, orders
+from support.watching import PIPELINE, announced, calling, orders
 
 from fanfold.watching.metrics import MOST_SERIES, _FlowMetrics
 

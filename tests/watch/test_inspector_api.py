@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 from support.cli import fanfold, wait_until
-from support.watching import HELIX, PIPELINE, TRACECAT, announced, calling, fetch, fetch_json, orders
+from support.client import fetch, fetch_json
+from support.watching import HELIX, PIPELINE, TRACECAT, announced, calling, orders
 
 
 def counts_of(run):

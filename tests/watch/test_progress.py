@@ -11,7 +11,8 @@ import threading
 import pytest
 from rich.console import Console
 from support.cli import fanfold, json_lines
-from support.watching import PIPELINE, announced, calling, fetch, orders
+from support.client import fetch
+from support.watching import PIPELINE, announced, calling, orders
 
 from fanfold.jobs.request import Request
 from fanfold.jobs.starting import start
