@@ -61,6 +61,7 @@ def find_run(name: str) -> str:
 def file_as_done(path: str) -> None:
     """The oldest summaries make room, so that a flow that runs every minute does not fill the disk."""
     done = os.path.join(os.path.dirname(os.path.dirname(path)), "done", os.path.basename(path))
+    os.makedirs(os.path.dirname(done), 0o700, exist_ok=True)
     os.replace(path, done)
     for old in {path, *run_paths("done")[SUMMARIES_KEPT:]} - {done}:
         delete_run(old)
