@@ -94,6 +94,14 @@ def test_an_object_that_changes_under_the_reader_gives_no_mixed_bytes(bucket):
     assert seen == set(b"a")
 
 
+def test_a_flow_that_aggregates_cannot_write_over_the_object_that_it_reads(space, bucket):
+    url, flow = f"{bucket.url}/both.jsonl", {"steps": [{"aggregate": {"completion-size": 2, "steps": [{"log": "x"}]}}]}
+    bucket.put("both.jsonl", lines(1, 2))
+    done = run(space, flow, "-i", url, "-o", url)
+    assert (done.returncode, "is both read and written" in done.stderr) == (2, True), done.stderr
+    assert bucket.get("both.jsonl") == lines(1, 2)
+
+
 def test_a_huge_document_streams_from_store_to_store_in_flat_memory(space, bucket):
     space.flow.write_text(SPLIT)
     peaks, item = [], json.dumps({"text": "x" * 988}, separators=(",", ":")).encode()

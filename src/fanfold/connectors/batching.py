@@ -11,13 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
-from fanfold.connectors.combining import Combined, Relay
+from fanfold.connectors.combining import Relay
 from fanfold.connectors.routing.composite import Composite, Expression, Outcome, pass_reply, side_task
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks, fail_quietly
-from fanfold.runtime.ports import Feed, Receipt, Records, Sink, Source
+from fanfold.runtime.ports import Combined, Feed, Receipt, Records, Sink, Source
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
 from fanfold.runtime.task import Task

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.formats.json import compact_json
-from fanfold.runtime.ports import Feed, Receipt, Records, Source
+from fanfold.runtime.ports import Combined, Feed, Receipt, Records, Source
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
 
@@ -38,38 +38,6 @@ class Relay:
 
     async def request(self, records: Records) -> Receipt:
         return await self.feed.request(self._change(records))
-
-
-class Combined(Source):
-    def __init__(self, *sources: Source) -> None:
-        self.sources = sources
-        self.needs_loop = any(source.needs_loop for source in sources)
-        self.endless = any(source.endless for source in sources)
-        self.wants_results = any(source.wants_results for source in sources)
-        self.resumable = all(source.resumable for source in sources)
-        self.consumes = any(source.consumes for source in sources)
-        self.stopped = False
-
-    def check(self) -> None:
-        for source in self.sources:
-            source.check()
-
-    def files(self) -> Sequence[str]:
-        return [path for source in self.sources for path in source.files()]
-
-    def is_ready(self) -> bool:
-        return all(source.is_ready() for source in self.sources)
-
-    def share_read(self) -> float | None:
-        return self.sources[0].share_read() if len(self.sources) == 1 else None
-
-    def objects(self) -> Sequence[tuple[str, int, str]]:
-        return [found for source in self.sources for found in source.objects()]
-
-    def stop(self) -> None:
-        self.stopped = True
-        for source in self.sources:
-            source.stop()
 
 
 class InTurn(Combined):

@@ -18,7 +18,7 @@ from fanfold.runtime.catching import locate
 from fanfold.runtime.effects import Call
 from fanfold.runtime.log import log
 from fanfold.runtime.places import RECORD, Place
-from fanfold.runtime.ports import Feed, Source
+from fanfold.runtime.ports import Combined, Feed, Source
 from fanfold.runtime.task import Task
 
 if TYPE_CHECKING:
@@ -216,28 +216,12 @@ async def join_group(call: Call, member: Member) -> list[Group]:
     return call.session.local(_LiveGroups, _LiveGroups)[member.grouping].join(member)
 
 
-class WithGroups(Source):
+class WithGroups(Combined):
     """A source that first brings back the groups of an interrupted run, which no new item may ever ask for."""
 
     def __init__(self, source: Source, steps: Sequence[tuple[Grouping, Complete]]) -> None:
-        self._source, self._steps = source, steps
-        self.needs_loop, self.endless = True, source.endless
-        self.wants_results, self.resumable = source.wants_results, source.resumable
-
-    def check(self) -> None:
-        self._source.check()
-
-    def files(self) -> Sequence[str]:
-        return self._source.files()
-
-    def is_ready(self) -> bool:
-        return self._source.is_ready()
-
-    def share_read(self) -> float | None:
-        return self._source.share_read()
-
-    def stop(self) -> None:
-        self._source.stop()
+        super().__init__(source)
+        self._steps, self.needs_loop = steps, True
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         live = feed.session.local(_LiveGroups, _LiveGroups)
@@ -246,4 +230,4 @@ class WithGroups(Source):
                 groups = groups_of(feed.session, rule, complete)
                 if not self.resumable:  # Otherwise the items that completed them come again.
                     groups.run_interrupted()
-        await self._source.run(feed, cursor)
+        await self.sources[0].run(feed, cursor)

@@ -111,6 +111,40 @@ class Source(ABC):
         return
 
 
+class Combined(Source):
+    """A source that is made of others, and answers for them. A subclass says how they run."""
+
+    def __init__(self, *sources: Source) -> None:
+        self.sources = sources
+        self.needs_loop = any(source.needs_loop for source in sources)
+        self.endless = any(source.endless for source in sources)
+        self.wants_results = any(source.wants_results for source in sources)
+        self.resumable = all(source.resumable for source in sources)
+        self.consumes = any(source.consumes for source in sources)
+        self.stopped = False
+
+    def check(self) -> None:
+        for source in self.sources:
+            source.check()
+
+    def files(self) -> Sequence[str]:
+        return [path for source in self.sources for path in source.files()]
+
+    def is_ready(self) -> bool:
+        return all(source.is_ready() for source in self.sources)
+
+    def share_read(self) -> float | None:
+        return self.sources[0].share_read() if len(self.sources) == 1 else None
+
+    def objects(self) -> Sequence[tuple[str, int, str]]:
+        return [found for source in self.sources for found in source.objects()]
+
+    def stop(self) -> None:
+        self.stopped = True
+        for source in self.sources:
+            source.stop()
+
+
 class Sink(ABC):
     needs_loop = False
     takes_failed = False

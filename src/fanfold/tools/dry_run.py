@@ -16,7 +16,6 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.connectors import files, routing
 from fanfold.connectors.calling import CallingSink
-from fanfold.connectors.combining import Combined
 from fanfold.connectors.files.sinks import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource, TimerSource
 from fanfold.connectors.http_client import send
@@ -35,7 +34,7 @@ from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch
 from fanfold.runtime.log import log
 from fanfold.runtime.places import index_path
-from fanfold.runtime.ports import Sink, Source
+from fanfold.runtime.ports import Combined, Sink, Source
 from fanfold.runtime.task import Task
 from fanfold.testing import FakeClock
 from fanfold.testing.mocks import answer, appends_as_effects, leaves_process
