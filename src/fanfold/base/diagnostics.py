@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from msgspec import Struct
 
 from fanfold.base.secrets import mask
 from fanfold.base.spans import Span
 
+T = TypeVar("T")
+R = TypeVar("R")
 _EXCERPT_WIDTH = 120
 
 
@@ -86,6 +89,16 @@ class Faults:
             return
         if self._found:
             raise FlowError(*self._found) from None
+
+
+def each_or_faults(read: Callable[[T], R], parts: Iterable[T]) -> list[R]:
+    """What `read` makes of each part. It goes on after a fault, and raises those of all the parts together."""
+    results = []
+    with Faults() as faults:
+        for part in parts:
+            with faults.collect():
+                results.append(read(part))
+    return results
 
 
 def excerpt(span: Span) -> str:

@@ -6,6 +6,7 @@ from asyncio import CancelledError, current_task
 from collections.abc import Callable
 from inspect import isawaitable, iscoroutinefunction
 from math import inf
+from traceback import walk_tb
 from typing import Any, Generic, TypedDict, TypeVar, cast
 
 from msgspec import Struct
@@ -104,6 +105,12 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def last_line_in(file: str | None, error: BaseException) -> int | None:
+    """The last line of that file that the error came through."""
+    lines = [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
+    return lines[-1] if lines else None
 
 
 def as_item_error(error: Exception, attempts: int = 1) -> ItemError:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from traceback import walk_tb
 from typing import Any
 
 import msgspec
 
 from fanfold.base.errors import Abort
-from fanfold.connectors.python_calls import Outcome, as_item_error, described
+from fanfold.connectors.python_calls import Outcome, as_item_error, described, last_line_in
 from fanfold.journal.calls import GROUP_SIZE
 from fanfold.journal.maps import MapLog
 from fanfold.journal.python_values import NotStorable, as_plain, digest, restored
@@ -99,9 +98,8 @@ class Recording:
             raise TypeError(f"{problem}; return plain data or a dataclass") from None
 
     def _location(self, error: Exception) -> str | None:
-        """The last line of the function's own file that the error came through."""
-        lines = [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == self._file]
-        return f"{self._file}:{lines[-1]}" if lines else None
+        line = last_line_in(self._file, error)
+        return None if line is None else f"{self._file}:{line}"
 
 
 def _shown(item: Any) -> Any:

@@ -28,7 +28,7 @@ def _recorded(wired: Wired) -> Job:
     try:
         return begin(wired, folder.new_run_path())
     except OSError as error:
-        problem = f"cannot keep a journal in {folder.home()}: {error.strerror}"
+        problem = folder.why_unusable(error)
         if os.environ.get("FANFOLD_HOME"):
             raise Abort(f"{problem}; change FANFOLD_HOME, or give --no-journal") from None
         log("warning", f"{problem}; running as with --no-journal (set FANFOLD_HOME to a folder that can be written)")

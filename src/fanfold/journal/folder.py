@@ -30,6 +30,10 @@ def new_run_path() -> str:
     return os.path.join(folder, "open", f"{time.time_ns():020}-{os.urandom(4).hex()}.db")
 
 
+def why_unusable(error: OSError) -> str:
+    return f"cannot keep a journal in {home()}: {error.strerror}"
+
+
 def id_of(path: str) -> str:
     return os.path.basename(path).removesuffix(".db").partition("-")[2]
 

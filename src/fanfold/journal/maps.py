@@ -103,7 +103,7 @@ def _take(name: str, undo: ExitStack) -> tuple[str, Database, Lock]:
     try:
         fresh = f"{folder.new_run_path().rpartition('-')[0]}-{run_id}.db"
     except OSError as error:
-        raise Abort(f"cannot keep a journal in {folder.home()}: {error.strerror}; set FANFOLD_HOME") from None
+        raise Abort(f"{folder.why_unusable(error)}; set FANFOLD_HOME") from None
     naming = Lock(os.path.join(folder.home(), "names"))
     naming.acquire(timeout=30)
     try:

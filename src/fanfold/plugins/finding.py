@@ -6,14 +6,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
-from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.diagnostics import each_or_faults, fault
 from fanfold.base.sources import read_source
 from fanfold.base.spans import Source, Span
-from fanfold.connectors.python_calls import described
+from fanfold.connectors.python_calls import described, last_line_in
 from fanfold.plugins.declaring import MARKS
 from fanfold.plugins.plugin import Mark, Plugin
 from fanfold.plugins.registry import Plugins
@@ -23,12 +22,7 @@ _DECORATE = "decorate a function with @fanfold.step, @fanfold.function, @fanfold
 
 def gather(given: Iterable[Any]) -> Plugins:
     """Each is a Python file, a module, a function, or a mapping of names to functions."""
-    found: list[Plugin] = []
-    with Faults() as faults:
-        for entry in given:
-            with faults.collect():
-                found += plugins_in(entry)
-    return Plugins(found)
+    return Plugins(plugin for found in each_or_faults(plugins_in, given) for plugin in found)
 
 
 def plugins_in(given: Any, name: str | None = None) -> list[Plugin]:
@@ -74,7 +68,6 @@ def _module_of(path: str, text: str) -> ModuleType:
 
 def _line_of(error: BaseException, source: Source) -> Span:
     path, lines = os.path.abspath(source.name), source.text.split("\n")
-    numbers = [number for frame, number in walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
-    number = min(numbers[-1] if numbers else getattr(error, "lineno", None) or 1, len(lines))
+    number = min(last_line_in(path, error) or getattr(error, "lineno", None) or 1, len(lines))
     end = sum(len(line) + 1 for line in lines[:number]) - 1
     return source.span(end - len(lines[number - 1].lstrip()), end)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog, Declaration
-from fanfold.base.diagnostics import Faults, fault, unknown
+from fanfold.base.diagnostics import each_or_faults, fault, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
@@ -228,14 +228,9 @@ def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: Lowe
 
 def lower_all(entries: Iterable[Any], lower: Callable[[int, Any], T]) -> list[T]:
     """Lowers each entry with its position, and reports the faults of them all."""
-    lowered = []
-    with Faults() as faults:
-        for position, entry in enumerate(entries):
-            with faults.collect():
-                lowered.append(lower(position, entry))
-    return lowered
+    return each_or_faults(lambda numbered: lower(*numbered), enumerate(entries))
 
 
 def together(*parts: Callable[[], Any]) -> list[Any]:
     """The result of each part, or the faults of them all."""
-    return lower_all(parts, lambda _, part: part())
+    return each_or_faults(lambda part: part(), parts)

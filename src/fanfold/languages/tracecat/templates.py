@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.diagnostics import each_or_faults, fault
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span, source_of
 from fanfold.base.traits import inline, pure, returns
@@ -22,8 +22,6 @@ from fanfold.plan.nodes import Const, Expr, TupleOf
 if TYPE_CHECKING:
     from fanfold.languages.tracecat.python_source import Binding
 
-T = TypeVar("T")
-Lowered = TypeVar("Lowered")
 
 _URL_ENCODERS = ("url_encode", "to_base64url", "raw_url")
 
@@ -74,7 +72,7 @@ class Templates:
         if isinstance(written, dict):
             return self._object(written)
         if isinstance(written, list):
-            return list_of(_each(self.value, written))
+            return list_of(each_or_faults(self.value, written))
         if not isinstance(written, str):
             return Const(written)
         parts = parse_text(written)
@@ -99,7 +97,7 @@ class Templates:
 
     def url(self, written: str) -> list[str | UrlPart]:
         """Literal text and templates, in order."""
-        return _each(self._url_part, parse_text(written))
+        return each_or_faults(self._url_part, parse_text(written))
 
     def function(self, written: str) -> Expr:
         """A Python lambda. Gives a callable from one JSON value, which it leaves unchanged, to a JSON value."""
@@ -109,7 +107,7 @@ class Templates:
         if whole := _whole(parts):
             return call(lambda_from, self._raw(whole), span=whole.span)
         checked, bindings = compile_lambda(parts, source_of(written).span())
-        return call(CheckedLambda.bind, Const(checked), *_each(self._bound, bindings))
+        return call(CheckedLambda.bind, Const(checked), *each_or_faults(self._bound, bindings))
 
     def script(self, written: str) -> Script:
         """A Python script. A literal one that does not parse is refused."""
@@ -119,10 +117,12 @@ class Templates:
         if whole := _whole(parts):
             return Script(self._text(whole), Const({}))
         source, bindings = script_source(parts, source_of(written).span())
-        return Script(Const(source), dict_of(_each(lambda binding: (binding.name, self._bound(binding)), bindings)))
+        return Script(
+            Const(source), dict_of(each_or_faults(lambda binding: (binding.name, self._bound(binding)), bindings))
+        )
 
     def _object(self, written: dict[str, Any]) -> Expr:
-        lowered = _each(self.value, (part for entry in written.items() for part in entry))
+        lowered = each_or_faults(self.value, (part for entry in written.items() for part in entry))
         keys, values = lowered[::2], lowered[1::2]
         computed = next(filter(has_template, written), None)
         if computed is None:
@@ -135,7 +135,7 @@ class Templates:
         if not templates:
             return Const("".join(map(str, parts)))
         layout = "".join(part.replace("%", "%%") if isinstance(part, str) else "%s" for part in parts)
-        return call(_fill, Const(layout), TupleOf(tuple(_each(self._raw, templates))))
+        return call(_fill, Const(layout), TupleOf(tuple(each_or_faults(self._raw, templates))))
 
     def _url_part(self, part: str | Template) -> str | UrlPart:
         if isinstance(part, str):
@@ -160,15 +160,6 @@ class Templates:
         if template.variable is not None:
             raise fault("`for var.name in ...` belongs in `for_each`", template.span)
         return Lowering(self._contexts, self._functions)
-
-
-def _each(lower: Callable[[T], Lowered], parts: Iterable[T]) -> list[Lowered]:
-    lowered = []
-    with Faults() as faults:
-        for part in parts:
-            with faults.collect():
-                lowered.append(lower(part))
-    return lowered
 
 
 def _whole(parts: list[str | Template]) -> Template | None:

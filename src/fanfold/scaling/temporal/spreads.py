@@ -15,6 +15,7 @@ from fanfold.plan.build import is_temporary
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import BODY, ERROR, METADATA, Each, Expand, Node, Rebatch, Slot, Split, Steps
 from fanfold.plan.walk import is_batch_step, slots_read, slots_set, walk
+from fanfold.runtime.groups import join_group
 
 
 class Spread(Struct, frozen=True):
@@ -51,7 +52,7 @@ def check_distributable(wired: Wired) -> None:
         if isinstance(node, nodes.Shared):
             state = node.key if node.key.startswith("cache") else "a counter, a cache or a seeded generator"
             raise _refusal(f"its items share state ({state}), which lives in one process")
-        if isinstance(node, nodes.Effect) and node.perform.__module__ == "fanfold.runtime.groups":
+        if isinstance(node, nodes.Effect) and node.perform is join_group:
             raise _refusal(f"the step `{node.name}` aggregates exchanges in groups, which live in one process")
 
 

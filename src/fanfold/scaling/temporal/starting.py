@@ -48,7 +48,7 @@ def start(request: Request, cluster: Cluster) -> TemporalJob:
     try:
         job = begin(wired, folder.new_run_path())
     except OSError as error:
-        raise Abort(f"cannot keep a journal in {folder.home()}: {error.strerror}; set FANFOLD_HOME") from None
+        raise Abort(f"{folder.why_unusable(error)}; set FANFOLD_HOME") from None
     assert isinstance(job, RecordedJob)
     return TemporalJob(wired, job.recorder, Kept(cluster))
 
