@@ -17,12 +17,12 @@ from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.arriving import scan_arriving
 from fanfold.connectors.files import Lines, ValuesSource
-from fanfold.connectors.http_client import HttpOptions, HttpRequest, Retry, caller_of, send
-from fanfold.connectors.http_ports import HttpPoll, HttpSink, HttpStream
-from fanfold.connectors.http_server import lines_of
+from fanfold.connectors.http.client import HttpOptions, HttpRequest, Retry, caller_of, send
+from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
+from fanfold.connectors.http.server import lines_of
+from fanfold.connectors.http.urls import basic_auth
 from fanfold.connectors.refusals import HopelessCall
 from fanfold.connectors.tls import Pem, Tls
-from fanfold.connectors.urls import basic_auth
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import BODY, Effect, Policy, Set, Slot, Split
 from fanfold.runtime import gates

@@ -12,8 +12,7 @@ from support.client import ask
 from support.network import job_of, line, running
 
 from fanfold.base.errors import Abort, UsageError
-from fanfold.connectors import http_endpoint, http_listener
-from fanfold.connectors.http_server import HttpServer, Reply, Route, address_of, lines_of
+from fanfold.connectors.http.server import HttpServer, Reply, Route, address_of, lines_of
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BODY, METADATA, Effect, Set, Slot
@@ -142,7 +141,7 @@ def test_overload_gets_503_with_retry_after(clients):
 
 
 def test_the_bodies_held_at_once_are_bounded(clients, monkeypatch):
-    monkeypatch.setattr(http_endpoint, "_MOST_BODY_BYTES_HELD", 1000)
+    monkeypatch.setattr("fanfold.connectors.http.endpoint._MOST_BODY_BYTES_HELD", 1000)
     hold, large = Hold(), b'"%s"' % (b"x" * 2000)
     with serving(hold.step) as job:
         held = clients.submit(ask, job.port, "/", large)
@@ -248,7 +247,7 @@ def test_head_gets_no_body_and_a_refused_body_does_not_spoil_the_next_request():
 
 
 def test_endless_headers_and_silent_clients_are_cut_off(monkeypatch):
-    monkeypatch.setattr(http_listener, "_IDLE_SECONDS", 1)
+    monkeypatch.setattr("fanfold.connectors.http.listener._IDLE_SECONDS", 1)
     with serving() as job:
         with raw(job.port, b"POST / HTTP/1.1\r\nX: ") as client, pytest.raises(ConnectionError):
             for _ in range(1000):

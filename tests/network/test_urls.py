@@ -7,8 +7,8 @@ from support.plans import flow_of
 
 from fanfold import FlowError, RunError
 from fanfold.base.errors import ItemError
-from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart, form_part
-from fanfold.connectors.urls import UrlValue, url_expression, with_query
+from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart, form_part
+from fanfold.connectors.http.urls import UrlValue, url_expression, with_query
 from fanfold.plan.build import element
 from fanfold.plan.nodes import BODY, ListOf, Set, Slot
 

@@ -5,7 +5,7 @@ from support import cli
 from support.pipelines import FAIL_ON_TWO, GATHER, SPLIT, config, counts, flow_file, process, run
 
 import fanfold
-from fanfold.connectors.multipart import decode_multipart
+from fanfold.connectors.http.multipart import decode_multipart
 
 
 def call(service, path, **fields):

@@ -8,7 +8,7 @@ import yaml
 from support import cli, client
 from support.pipelines import FAIL_ON_TWO, GATHER, SPLIT, flow_file
 
-from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
+from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
 
 FOUNDATION = Path(__file__).parents[2] / "examples/data-routing/order-processing-foundation.yaml"
 REPLY = {"sync_response": {}}

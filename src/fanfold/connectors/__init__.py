@@ -1,1 +1,1 @@
-"""Files, HTTP and Kafka: one implementation each, for every dialect."""
+"""Files, HTTP, Kafka, SQL, caches and Python functions: one implementation each, for every dialect."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import pyqwest
 
-from fanfold.connectors.http_calls import Caller
-from fanfold.connectors.http_client import HttpOptions, HttpReply, HttpRequest
-from fanfold.connectors.http_pool import Pool
+from fanfold.connectors.http.calls import Caller
+from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest
+from fanfold.connectors.http.pool import Pool
 from fanfold.formats.json import compact_json
 from fanfold.runtime.session import Session
 from fanfold.testing import Reply, Request

@@ -17,7 +17,7 @@ from fanfold.base.errors import Abort, ItemError
 from fanfold.base.spans import Text
 from fanfold.base.traits import traits_of
 from fanfold.connectors.files import STANDARD_STREAM, FileSink, FileWrite, write_file
-from fanfold.connectors.http_client import send
+from fanfold.connectors.http.client import send
 from fanfold.plan import nodes
 from fanfold.plan.build import call
 from fanfold.plan.flow import Plan

@@ -18,7 +18,7 @@ from fanfold.connectors import files, routing
 from fanfold.connectors.calling import CallingSink
 from fanfold.connectors.files.sinks import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource, TimerSource
-from fanfold.connectors.http_client import send
+from fanfold.connectors.http.client import send
 from fanfold.formats.json import BodyFormat
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job

@@ -19,7 +19,7 @@ from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.connectors.batching import BatchingSink, BatchingSource
 from fanfold.connectors.files import STANDARD_STREAM, FileSource
 from fanfold.connectors.files.opening import is_url
-from fanfold.connectors.urls import ENCODERS
+from fanfold.connectors.http.urls import ENCODERS
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.request import Request
 from fanfold.jobs.wiring import Wired, wire

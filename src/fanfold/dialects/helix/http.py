@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from fanfold.base import limits
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http_client import HttpOptions, HttpReply, HttpRequest, Retry
-from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest, lines_of
+from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest, Retry
+from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest, lines_of
 from fanfold.dialects.helix import exchange
 from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.dialects.helix.uris import Uri

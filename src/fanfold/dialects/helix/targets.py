@@ -164,7 +164,7 @@ class Http(Destination, frozen=True, kw_only=True):
 
     @staticmethod
     def _call(at: Lowering, step: Target, parts: Sequence[Expr], into: str | None) -> None:
-        from fanfold.connectors.http_client import send
+        from fanfold.connectors.http.client import send
         from fanfold.dialects.helix.http import call_options, request_of
 
         options = call_options(step.timeout, step.retries, step.retry_delay, step.throw_on_failure)
@@ -172,7 +172,7 @@ class Http(Destination, frozen=True, kw_only=True):
 
     @staticmethod
     def _url(at: Lowering, uri: Uri) -> Expr:
-        from fanfold.connectors.urls import UrlValue, url_expression
+        from fanfold.connectors.http.urls import UrlValue, url_expression
         from fanfold.dialects.helix.http import address_of
 
         if re.search(PLACEHOLDER, uri.path.partition("/")[0].rpartition("@")[2]):

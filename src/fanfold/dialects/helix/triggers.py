@@ -69,7 +69,7 @@ class Http(Trigger, frozen=True, kw_only=True):
     format: Annotated[Format | None, Doc("By default the request's `Content-Type` decides.")] = None
 
     def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
-        from fanfold.connectors.http_server import Route
+        from fanfold.connectors.http.server import Route
         from fanfold.dialects.helix.http import WorkflowServer, address_of
 
         host, port = address_of(uri)

@@ -14,10 +14,11 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Range, Secret, Settings
-from fanfold.connectors import files, http_ports
-from fanfold.connectors.http_client import SUCCESS, HttpOptions, HttpReply, HttpRequest, Retry, send
-from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
-from fanfold.connectors.urls import UrlValue, basic_auth, url_expression
+from fanfold.connectors import files
+from fanfold.connectors.http.client import SUCCESS, HttpOptions, HttpReply, HttpRequest, Retry, send
+from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
+from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
+from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
 from fanfold.dialects.pipeline.batching import Batching, Policy
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component, together
@@ -266,8 +267,8 @@ class HttpOutput(Client, frozen=True, kw_only=True):
         request = self.request(component, CONTENT)
         return prepared(component, request, lambda function: call(self._sink, Const(component.name), function))
 
-    def _sink(self, name: str, request: Callable[[Item], HttpRequest]) -> http_ports.HttpSink:
-        return http_ports.HttpSink(
+    def _sink(self, name: str, request: Callable[[Item], HttpRequest]) -> HttpSink:
+        return HttpSink(
             name,
             lambda batch: _multipart(list(map(request, batch))),
             whole_batches=self.batch_as_multipart,
@@ -301,9 +302,9 @@ class HttpInput(Client, frozen=True, kw_only=True):
         body = component.interpolation(self.payload).data if self.payload else NULL
         request = messageless_function(self.request(component, body))
         if not stream.enabled:
-            return Inlet(call(http_ports.HttpPoll, request, Const(self._records)))
+            return Inlet(call(HttpPoll, request, Const(self._records)))
         scan = partial(self._scan, stream.scanning(component))
-        return Inlet(call(partial(http_ports.HttpStream, reconnect=stream.reconnect), request, Const(scan)))
+        return Inlet(call(partial(HttpStream, reconnect=stream.reconnect), request, Const(scan)))
 
     def _records(self, reply: HttpReply) -> Records | None:
         return self._unless_empty(Records(list(_bodies(reply)), self.after_reply({}, reply), one_batch=True))

@@ -12,8 +12,8 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
-from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest
-from fanfold.connectors.multipart import Part, decode_multipart, encode_multipart
+from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
+from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import DEFAULT_ADDRESS

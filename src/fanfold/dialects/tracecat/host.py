@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import MASK, is_secret_name, keep_secret
-from fanfold.connectors.urls import query_value
+from fanfold.connectors.http.urls import query_value
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.tracecat.documents import DEFAULT_ENVIRONMENT
 from fanfold.languages.tracecat import Reference, has_template

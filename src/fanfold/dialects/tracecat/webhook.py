@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fanfold.connectors.http_server import HttpServer, Reply, Route, ServerRequest
+from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.runtime.ports import Feed, Receipt, Records
 

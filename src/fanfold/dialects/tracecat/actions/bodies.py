@@ -38,7 +38,7 @@ def form_body(fields: dict[str, Any]) -> Body:
 
 
 def multipart_body(files: dict[str, Any], fields: dict[str, Any]) -> Body:
-    from fanfold.connectors.multipart import encode_multipart, form_part
+    from fanfold.connectors.http.multipart import encode_multipart, form_part
 
     parts = [form_part(name, text.encode()) for name, text in pairs(fields)]
     parts += [form_part(name, *_file(name, given)) for name, given in files.items()]

@@ -17,12 +17,12 @@ from uvicorn.server import ServerState
 from fanfold.base import limits
 from fanfold.base.addresses import is_ipv6, url_of
 from fanfold.base.errors import UsageError
-from fanfold.connectors.http_server import Reply, Route
-from fanfold.connectors.urls import FRAMING_HEADERS, check_header
+from fanfold.connectors.http.server import Reply, Route
+from fanfold.connectors.http.urls import FRAMING_HEADERS, check_header
 from fanfold.runtime import metrics
 
 if TYPE_CHECKING:
-    from fanfold.connectors.http_endpoint import Endpoint
+    from fanfold.connectors.http.endpoint import Endpoint
 
 Scope = dict[str, Any]
 _BACKLOG = 2048

@@ -7,7 +7,7 @@ import re
 import pyqwest
 
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.http_client import HttpOptions
+from fanfold.connectors.http.client import HttpOptions
 from fanfold.connectors.tls import Tls
 
 TRANSPORT_ERRORS = (
@@ -53,7 +53,7 @@ class Pool:
     def _connect(self, tls: Tls | None, proxy: str | None, secure: bool) -> pyqwest.Transport:
         try:
             if secure and tls and not tls.verify:
-                from fanfold.connectors.http_unverified import UnverifiedTransport
+                from fanfold.connectors.http.unverified import UnverifiedTransport
 
                 return UnverifiedTransport(tls, proxy)
             return self._pooled(tls or Tls(), proxy, secure)

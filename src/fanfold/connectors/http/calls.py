@@ -16,11 +16,11 @@ from pyqwest import Headers, HTTPHeaderName, Request, Response
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http_client import HttpReply, HttpRequest, Retry
-from fanfold.connectors.http_pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.http.client import HttpReply, HttpRequest, Retry
+from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.http.timeouts import Timeouts, Watch
+from fanfold.connectors.http.urls import FRAMING_HEADERS, basic_auth, check_header
 from fanfold.connectors.refusals import HopelessCall
-from fanfold.connectors.timeouts import Timeouts, Watch
-from fanfold.connectors.urls import FRAMING_HEADERS, basic_auth, check_header
 from fanfold.runtime.gates import Gate, gates_of, limiter_for
 from fanfold.runtime.retries import retry_after_seconds
 from fanfold.runtime.session import Session

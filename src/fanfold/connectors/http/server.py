@@ -15,7 +15,7 @@ from fanfold.runtime.gates import RateLimit
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
 if TYPE_CHECKING:
-    from fanfold.connectors.http_endpoint import Endpoint
+    from fanfold.connectors.http.endpoint import Endpoint
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -107,7 +107,7 @@ class HttpServer(Source):
         return Reply(status, message.encode() + b"\n", (("content-type", "text/plain; charset=utf-8"),))
 
     async def run(self, feed: Feed, cursor: Any) -> None:
-        from fanfold.connectors.http_endpoint import Endpoint
+        from fanfold.connectors.http.endpoint import Endpoint
 
         if not self._stopped:
             self._endpoint = Endpoint(self, feed)

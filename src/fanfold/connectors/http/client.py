@@ -13,7 +13,7 @@ from fanfold.runtime.gates import RateLimit
 from fanfold.runtime.retries import Backoff
 
 if TYPE_CHECKING:
-    from fanfold.connectors.http_calls import Caller
+    from fanfold.connectors.http.calls import Caller
     from fanfold.runtime.session import Session
 
 SUCCESS = frozenset(range(200, 300))
@@ -75,7 +75,7 @@ def send(call: Call, request: HttpRequest) -> Awaitable[HttpReply]:
 
 def caller_of(session: Session) -> Caller:
     def connect() -> Caller:
-        from fanfold.connectors.http_calls import Caller
+        from fanfold.connectors.http.calls import Caller
 
         return Caller(session)
 

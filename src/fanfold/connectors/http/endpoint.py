@@ -13,9 +13,9 @@ from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http_listener import Listener, Scope, check_reply, send_reply
-from fanfold.connectors.http_server import HttpServer, Reply, ServerRequest, address_of
-from fanfold.connectors.timeouts import Timeouts, Watch
+from fanfold.connectors.http.listener import Listener, Scope, check_reply, send_reply
+from fanfold.connectors.http.server import HttpServer, Reply, ServerRequest, address_of
+from fanfold.connectors.http.timeouts import Timeouts, Watch
 from fanfold.runtime.gates import limiter_for
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.urls import check_header
+from fanfold.connectors.http.urls import check_header
 
 
 class Part(Struct, frozen=True):

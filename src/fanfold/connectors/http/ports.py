@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.calling import CallingSink
-from fanfold.connectors.http_client import HttpReply, HttpRequest, caller_of, send
+from fanfold.connectors.http.client import HttpReply, HttpRequest, caller_of, send
 from fanfold.runtime.items import Batch
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Records, Source
