@@ -67,14 +67,11 @@ def parse_strict_csv(text: str | bytes, delimiter: str = ",", *, header: bool = 
     return rows
 
 
-def write_rows(
-    rows: Iterable[Iterable[Any]], delimiter: str = ",", *, line_end: str = "\n", quote_all: bool = False
-) -> str:
+def write_rows(rows: Iterable[Iterable[Any]], delimiter: str = ",", *, line_end: str = "\n") -> str:
     """Null is an empty cell. A caller that wants other than Python's `str` of a value gives text."""
     text = io.StringIO()
-    quoting: Any = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
     try:
-        writer = csv.writer(text, delimiter=delimiter, lineterminator="\r\n", quoting=quoting)
+        writer = csv.writer(text, delimiter=delimiter, lineterminator="\r\n")
     except (TypeError, ValueError):
         raise ItemError(f"a CSV delimiter is one character; found {delimiter!r}") from None
     if line_end == "\r\n":
