@@ -16,6 +16,7 @@ from fanfold.functions.time_layouts import go_layout, percent_layout
 from fanfold.functions.timestamps import Timestamp, parse_rfc_3339
 from fanfold.languages.bloblang.library import printf
 from fanfold.languages.bloblang.library.conversions import to_float
+from fanfold.languages.bloblang.library.text import lowercase, uppercase
 
 EXACT = Context(prec=200)
 
@@ -108,3 +109,13 @@ def test_plain_verbs_are_written_as_the_others(monkeypatch):
     quick = [printf.format_(*arguments) for arguments in calls]
     monkeypatch.setattr(printf, "_for_python", lambda *_: None)
     assert quick == [printf.format_(*arguments) for arguments in calls]
+
+
+def test_case_is_ignored_beyond_ascii():
+    assert Regex("(?i)k").search("\N{KELVIN SIGN}")
+    assert Regex("(?i)é").replace("aÉ", "e") == "ae"
+
+
+def test_case_changes_letter_for_letter():
+    assert lowercase("ÉΛΣ İ") == "éλ\N{GREEK SMALL LETTER SIGMA} i"
+    assert [uppercase("straße"), uppercase("é".encode())] == ["STRAßE", "É".encode()]
