@@ -231,6 +231,8 @@ class JournalRecorder(Recorder):
         with suppress(Abort):
             if clean:
                 self._keep_only_summary()
+            elif self._broken is None and self.state.complete:
+                self.database.shrink()
         self.database.close()
         if clean:
             folder.file_as_done(self.database.path)
