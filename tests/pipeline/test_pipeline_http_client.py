@@ -2,6 +2,7 @@ import signal
 
 import pytest
 from support import cli
+from support.network import tcp_server
 from support.pipelines import FAIL_ON_TWO, GATHER, SPLIT, config, counts, flow_file, process, run
 
 import fanfold
@@ -159,3 +160,17 @@ def test_the_input_streams_through_a_scanner(tmp_path, service):
     stream = {"enabled": True, "reconnect": False, "scanner": {"csv": {}}}
     done = run(tmp_path, input={"http_client": call(service, "/", stream=stream)})
     assert cli.json_lines(done.stdout) == [{"n": str(number)} for number in range(30_000)]
+
+
+def test_a_single_stream_that_is_stopped_before_its_end_is_interrupted(tmp_path, started):
+    def one_line_of_more(connection):
+        connection.recv(1 << 16)
+        connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\nfirst\n")
+        connection.recv(1)
+
+    with tcp_server(one_line_of_more) as port:
+        source = {"url": f"http://127.0.0.1:{port}/", "stream": {"enabled": True, "reconnect": False}}
+        running = started("run", flow_file(tmp_path, input={"http_client": source}))
+        assert running.stdout.readline() == "first\n"
+        running.send_signal(signal.SIGINT)
+        assert running.wait(20) == 130

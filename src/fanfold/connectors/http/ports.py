@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
-from fanfold.base.errors import Abort, ItemError
+from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.calling import CallingSink
 from fanfold.connectors.http.client import HttpReply, HttpRequest, caller_of, send
 from fanfold.runtime.items import Batch
@@ -30,7 +30,7 @@ class _Repeated(Source):
 
     needs_loop = endless = True
     _reading: asyncio.Task[None] | None = None
-    _pushing = _stopped = False
+    _pushing = _stopped = _ended = False
 
     def __init__(self, request: Callable[[], HttpRequest]) -> None:
         self._request = request
@@ -46,6 +46,8 @@ class _Repeated(Source):
             owner = asyncio.current_task()
             if owner is not None and owner.cancelling():
                 raise
+        if not self.endless and not self._ended:
+            raise Interrupted
 
     def stop(self) -> None:
         self._stopped = True
@@ -53,7 +55,7 @@ class _Repeated(Source):
             self._reading.cancel()
 
     async def _repeat(self, feed: Feed) -> None:
-        while not self._stopped:
+        while not (self._stopped or self._ended):
             try:
                 await self._read(feed)
             except ItemError as error:
@@ -114,4 +116,4 @@ class HttpStream(_Repeated):
         if self._reconnect:
             await feed.session.sleep(_RECONNECT.first)
         else:
-            self._stopped = True
+            self._ended = True
