@@ -186,7 +186,9 @@ def test_the_counts_add_up(tmp_path, processors, expected):
 
 
 def test_unarchive_says_what_it_found():
-    assert "it is an object, not an array; name the array in it with `field`" in failure_of({"a": []}, SPLIT)
+    assert "an object with `a`, not an array; name the array in it with `field`" in failure_of({"a": []}, SPLIT)
+    misspelt = {"unarchive": {"format": "json_array", "field": "a.itemz"}}
+    assert "there is no `itemz` in an object with `items`" in failure_of({"a": {"items": []}}, misspelt)
     at_field = {"unarchive": {"format": "json_array", "field": "a.0"}}
     assert "`a.0`: it is a number" in failure_of({"a": [1]}, at_field)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fanfold.base.declarations import Example
@@ -31,6 +32,7 @@ _UNPACKERS: dict[str, Callable[[bytes], list[Any]]] = {
     "zip": archives.unpack_zip,
 }
 _JSON_FORMATS = ("json_array", "json_map")
+_KEYS_NAMED = 8
 _NAME_KEYS = {"json_map": "archive_key", "tar": "archive_filename", "zip": "archive_filename"}
 
 
@@ -63,9 +65,9 @@ class Unarchive(Settings, frozen=True, kw_only=True):
     def _parts(self) -> Expr:
         if self.format in _JSON_FORMATS:
             value: Expr = VALUE
-            for key in self.field.split(".") if self.field else ():
-                value = call(_inside, value, Const(key))
             where = f"`{self.field}`" if self.field else "the body"
+            for key in self.field.split(".") if self.field else ():
+                value = call(_inside, value, Const(key), Const(where))
             return call(_elements if self.format == "json_array" else _entries, value, Const(where))
         unpack = self._unpacker()
         if self.field:
@@ -87,11 +89,13 @@ class Unarchive(Settings, frozen=True, kw_only=True):
 
 
 @selects
-@inline("{0}.get({1})", dict, str)
-def _inside(value: Any, key: str) -> Any:
-    if isinstance(value, list) and key.isascii() and key.isdigit():
-        return value[int(key)] if int(key) < len(value) else None
-    return value.get(key) if isinstance(value, dict) else None
+@inline("{0}[{1}]", dict, None, None, when="{1} in {0}")
+def _inside(value: Any, key: str, where: str) -> Any:
+    if isinstance(value, list) and key.isascii() and key.isdigit() and int(key) < len(value):
+        return value[int(key)]
+    if isinstance(value, dict) and key in value:
+        return value[key]
+    raise ItemError(f"cannot split {where}: there is no `{key}` in {_describe(value)}", kind="split")
 
 
 @forwards
@@ -110,8 +114,11 @@ def _entries(value: Any, where: str) -> list[tuple[str, Any]]:
 
 
 def _describe(value: Any) -> str:
-    names = {type(None): "null or missing", bool: "a bool", int: "a number", float: "a number", dict: "an object"}
-    return names.get(type(value), "an array" if isinstance(value, list) else "a string")
+    if isinstance(value, dict):
+        keys = ", ".join(f"`{key[:40]}`" for key in islice(value, _KEYS_NAMED))
+        return f"an object with {keys or 'no keys'}{' and more' * (len(value) > _KEYS_NAMED)}"
+    names = {type(None): "null or missing", bool: "a bool", int: "a number", float: "a number"}
+    return names.get(type(value), "an array" if isinstance(value, list | LazyArray) else "a string")
 
 
 _PACKERS: dict[str, Callable[[list[Any]], Any]] = {
