@@ -50,12 +50,12 @@ class Policy(Settings, frozen=True, kw_only=True):
 Batching = Annotated[Policy, Doc("How messages are gathered into batches.")]
 
 
-def policy_of(component: Component, key: str = "batching") -> Policy:
+def policy_of(component: Component) -> Policy:
     """Read apart from the component's other fields, since it is kept when the component is replaced."""
     body: Any = component.body
-    if not isinstance(body, Map) or key not in body:
+    if not isinstance(body, Map) or "batching" not in body:
         return Policy()
-    return read(Policy, body[key], body.spans[key])
+    return read(Policy, body["batching"], body.spans["batching"])
 
 
 def processed(steps: Steps, sink: Expr, component: Component, *, reads_errors: bool = False) -> Expr:

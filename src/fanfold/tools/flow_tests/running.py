@@ -17,8 +17,9 @@ from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain
 from fanfold.base.settings import read
 from fanfold.base.sources import read_source
-from fanfold.base.spans import Text
+from fanfold.base.spans import Source, Text
 from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.dialects.options import LoadOptions
 from fanfold.formats.json import compact_json
 from fanfold.loading import load_options, plugins_of
 from fanfold.plan.flow import Entry, Plan
@@ -146,11 +147,8 @@ class Trial:
         return self.sent[-1][1]
 
 
-def _plan(suite: Suite, case: Case, replied: Any, supplied: Supplied) -> Plan:
-    other, _, target = case.target_processors.rpartition("#")
-    name = case.target_mapping or other
-    source = read_source(path_beside(name, case) if name else suite.flow)
-    options = load_options(
+def _options(source: Source, case: Case, supplied: Supplied) -> LoadOptions:
+    return load_options(
         source,
         environment=os.environ | plain(case.environment),
         input_replaced=True,
@@ -160,6 +158,13 @@ def _plan(suite: Suite, case: Case, replied: Any, supplied: Supplied) -> Plan:
         secrets=plain(case.secrets),
         variables=plain(case.vars),
     )
+
+
+def _plan(suite: Suite, case: Case, replied: Any, supplied: Supplied) -> Plan:
+    other, _, target = case.target_processors.rpartition("#")
+    name = case.target_mapping or other
+    source = read_source(path_beside(name, case) if name else suite.flow)
+    options = _options(source, case, supplied)
     replacements: dict[str, Any] = {name: mock for name, mock in case.mocks.items() if name not in replied}
     if case.target_mapping or dialects.recognise(source) == "pipeline":
         from fanfold.tools.pipeline_parts import mapping_plan, processors_plan
