@@ -79,5 +79,5 @@ class CallingSink(Sink):
             elif isinstance(outcome, BaseException):
                 raise outcome
             elif self._answer is not None:
-                task.reply = [*(task.reply or ()), self._answer(lot[0], outcome)]
+                task.add_to_reply(self._answer(lot[0], outcome))
         return failed

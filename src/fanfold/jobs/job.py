@@ -13,12 +13,11 @@ from fanfold.jobs.summary import Summary
 from fanfold.jobs.wiring import Wired
 from fanfold.runtime.clock import run_without_loop
 from fanfold.runtime.engine import Engine
-from fanfold.runtime.session import Session
+from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS, Session
 from fanfold.runtime.tally import Status, Tally
 from fanfold.runtime.task import Task
 
 DEFAULT_MAX_FAILURES = 100_000
-_OPEN_CALLS_GRACE_SECONDS = 2.5
 _DRAIN_SECONDS = 30
 
 
@@ -119,4 +118,4 @@ class Job:
         for line in self.lines:
             line.source.stop()
         loop.call_later(grace, self.session.stop)
-        loop.call_later(grace + _OPEN_CALLS_GRACE_SECONDS, main.cancel)
+        loop.call_later(grace + OPEN_CALLS_GRACE_SECONDS, main.cancel)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from fanfold.runtime.task import Task
 
 T = TypeVar("T")
+OPEN_CALLS_GRACE_SECONDS = 2.5
+"""From `Session.stop` until the calls that are still open are cancelled."""
 
 
 class RunOptions(Struct, frozen=True, kw_only=True):

@@ -106,6 +106,11 @@ class Task:
             self.error = self.error or error
             self.fail(error)
 
+    def add_to_reply(self, *items: Item) -> None:
+        if self.reply is None:
+            self.reply = []
+        self.reply += items
+
     def on_settled(self, callback: Callable[[list[ItemError]], None]) -> None:
         """Called once the results are confirmed and on record, with the failures. Never, if the run breaks off."""
         self._observers += (callback,)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks
-from fanfold.runtime.places import leaves
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.task import Task
 
@@ -87,11 +86,7 @@ def side_task(task: Task) -> Task:
 
 def pass_reply(side: Task, task: Task) -> None:
     if side.reply:
-        task.reply = [*(task.reply or ()), *side.reply]
-
-
-def count_dropped(task: Task, items: Iterable[Item]) -> None:
-    task.drop(sum(leaves(item.place) for item in items))
+        task.add_to_reply(*side.reply)
 
 
 def items_of(batches: list[Batch]) -> Iterator[Item]:

@@ -8,10 +8,10 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
 from fanfold.connectors.routing.composite import (
     Expression,
-    count_dropped,
     items_of,
 )
 from fanfold.runtime.items import Batch
+from fanfold.runtime.places import leaves_in
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.task import Task
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Discard(Sink):
     async def write(self, task: Task, batches: list[Batch]) -> Batch:
-        count_dropped(task, items_of(batches))
+        task.drop(leaves_in(items_of(batches)))
         return []
 
 
@@ -43,5 +43,5 @@ class Respond(Sink):
     """The items become the reply to the caller who waits."""
 
     async def write(self, task: Task, batches: list[Batch]) -> Batch:
-        task.reply = [*(task.reply or ()), *items_of(batches)]
+        task.add_to_reply(*items_of(batches))
         return []

@@ -17,11 +17,11 @@ from fanfold.connectors.routing.composite import (
     among,
     as_they_are,
     confirmed,
-    count_dropped,
     items_of,
 )
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.log import log
+from fanfold.runtime.places import leaves_in
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Backoff
 from fanfold.runtime.task import Task
@@ -117,7 +117,7 @@ class DropRefused(Composite):
             dropped = [item for item in refusals if self._test(str(item.error))]
             if dropped:
                 log("warning", f"dropped {len(dropped):,} that the output refused: {dropped[0].error}")
-            count_dropped(task, dropped)
+            task.drop(leaves_in(dropped))
             return [item for item in refusals if not self._test(str(item.error))]
 
         return await self.then([await self.children[0].write(task, batches)], finish)

@@ -15,12 +15,12 @@ from fanfold.connectors.routing.composite import (
     Outcome,
     among,
     as_they_are,
-    count_dropped,
     items_of,
     pass_reply,
     side_task,
 )
 from fanfold.runtime.items import Batch
+from fanfold.runtime.places import leaves_in
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.task import Task
 
@@ -142,5 +142,5 @@ class Switch(Composite):
         if self._strict:
             cause = ItemError("no case of the switch matches")
             return [item if item.error else refused(item, self._name, cause) for item in strays]
-        count_dropped(task, (item for item in strays if item.error is None))
+        task.drop(leaves_in(item for item in strays if item.error is None))
         return [item for item in strays if item.error is not None]

@@ -231,7 +231,7 @@ class S3Output(BucketOutput, frozen=True, kw_only=True):
             ServerSideEncryption=self.server_side_encryption or (self.kms_key_id and "aws:kms"),
             ChecksumAlgorithm=self.checksum_algorithm,
         )
-        tags = DictOf(tuple((Const(str(name)), component.text(value)) for name, value in self.tags.items()))
+        tags = component.texts(self.tags)
         metadata = call(_as_headers, call(_without_secrets, call(self.metadata.select, Slot(METADATA))))
         tagging = call(partial(urlencode, quote_via=quote), tags)
         return call(_checked, DictOf((*fields, (Const("Tagging"), tagging), (Const("Metadata"), metadata))))

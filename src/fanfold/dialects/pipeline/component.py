@@ -20,7 +20,7 @@ from fanfold.dialects.pipeline.fields import PROCESSORS, declare_connectors, ign
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
-from fanfold.plan.nodes import Expr
+from fanfold.plan.nodes import Const, DictOf, Expr
 
 if TYPE_CHECKING:
     from fanfold.plugins.plugin import Plugin
@@ -182,6 +182,10 @@ class Component(Struct, frozen=True):
     def text(self, written: str) -> Expr:
         """An interpolated field, as text."""
         return self.interpolation(written).value
+
+    def texts(self, written: dict[str, str]) -> Expr:
+        """A map of interpolated fields."""
+        return DictOf(tuple((Const(str(name)), self.text(value)) for name, value in written.items()))
 
     def interpolation(self, written: str) -> Interpolation:
         return self.flow.bloblang.interpolation(written)

@@ -20,7 +20,6 @@ from fanfold.dialects.pipeline.config import DEFAULT_ADDRESS
 from fanfold.dialects.pipeline.fields import INPUTS, Duration, Ignored, Unsupported
 from fanfold.dialects.pipeline.inputs import Inlet, arrives
 from fanfold.dialects.pipeline.network import Included
-from fanfold.dialects.pipeline.processors.telling import texts
 from fanfold.dialects.pipeline.steps import in_batch_function
 from fanfold.formats.json import compact_json
 from fanfold.languages.bloblang import body_bytes
@@ -68,7 +67,7 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
         arrives(component, "requests")
         response = self.sync_response
         passed_on = call(response.metadata_headers.select, Slot(METADATA))
-        headers = DictOf(((None, passed_on), (None, texts(component, response.headers))))
+        headers = DictOf(((None, passed_on), (None, component.texts(response.headers))))
         head = in_batch_function(TupleOf((component.text(response.status), headers)))
         return Inlet(call(_Server, Const(self._route(component)), head))
 

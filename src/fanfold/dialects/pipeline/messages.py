@@ -12,7 +12,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import ERROR_SOURCE
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import leaves
+from fanfold.runtime.places import leaves_in
 from fanfold.runtime.task import Task
 
 
@@ -52,12 +52,8 @@ def flattened(batches: Iterable[Batch]) -> Batch:
     return [item for batch in batches for item in batch]
 
 
-def weight(batch: Batch) -> int:
-    return sum(leaves(item.place) for item in batch)
-
-
 def discard(task: Task, sent: Batch, results: Batch, dropped_before: int | None) -> None:
     """Takes back what processors counted while they worked on copies that do not go on."""
-    task.succeeded += weight(sent) - weight(results)
+    task.succeeded += leaves_in(sent) - leaves_in(results)
     if dropped_before is not None:
         task.dropped = min(task.dropped, dropped_before)

@@ -24,6 +24,7 @@ from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import Abort, Interrupted, UsageError
 from fanfold.base.secrets import mask
 from fanfold.runtime.log import log
+from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS
 from fanfold.scaling.temporal import messages
 from fanfold.scaling.temporal.cluster import Cluster
 from fanfold.scaling.temporal.execution import Execution
@@ -39,7 +40,6 @@ T = TypeVar("T")
 _CHUNKS = 8
 _RUNS_KEPT_COMPILED = 16
 _HEARTBEAT_SECONDS = 0.5
-_OPEN_CALLS_GRACE_SECONDS = 2.5
 
 
 def serve(cluster: Cluster, secrets_file: str | None) -> None:
@@ -154,7 +154,7 @@ class _Attempt:
         def wind_down() -> None:
             session.stopping = True  # Steps that never wait look at this, and would never let the loop run.
             loop.call_soon_threadsafe(session.stop)
-            loop.call_soon_threadsafe(lambda: loop.call_later(_OPEN_CALLS_GRACE_SECONDS, task.cancel))
+            loop.call_soon_threadsafe(lambda: loop.call_later(OPEN_CALLS_GRACE_SECONDS, task.cancel))
 
         self._wind_down = wind_down
         if self._stopped.is_set():

@@ -12,7 +12,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all
 from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
-from fanfold.dialects.pipeline.messages import Origin, failed, weight
+from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.telling import false_on_error
 from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of
@@ -20,7 +20,7 @@ from fanfold.languages.bloblang import BATCH_INDEX, body_bytes
 from fanfold.plan.build import NULL, call, element, not_
 from fanfold.plan.nodes import TASK, Block, Cond, Const, Expr, If, ListOf, Rebatch, Set, Slot, Steps
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import copied
+from fanfold.runtime.places import copied, leaves
 from fanfold.runtime.task import Task
 
 
@@ -92,7 +92,7 @@ class InsertPart(Settings, frozen=True, kw_only=True):
             return [[failed(first, content, origin), *batch[1:]]]
         at = self.index if self.index >= 0 else max(len(batch) + self.index + 1, 0)
         new = Item(content, first.metadata, first.error, copied(first.place, origin.step, 0))
-        task.succeeded += weight([new])
+        task.succeeded += leaves(new.place)
         return [[*batch[:at], new, *batch[at:]]]
 
 

@@ -13,7 +13,6 @@ from fanfold.dialects.pipeline.steps import NOT_FAILED, THIS_ITEM, new_slot, see
 from fanfold.languages.bloblang import metadata_text
 from fanfold.plan.build import FALSE, NULL, attempt, call
 from fanfold.plan.nodes import TASK, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
-from fanfold.runtime.items import Item
 from fanfold.runtime.log import Level, log
 from fanfold.runtime.metrics import record_metric
 from fanfold.runtime.task import Task
@@ -70,15 +69,10 @@ class Log(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Steps:
         flow, message = component.flow, component.text(self.message)
         mapped = flow.bloblang.query(self.fields_mapping).value if self.fields_mapping else NULL
-        fields = DictOf(((None, Const(flow.log_fields)), (None, texts(component, self.fields))))
+        fields = DictOf(((None, Const(flow.log_fields)), (None, component.texts(self.fields))))
         if self.level not in _LEVELS or _ORDER.index(self.level) < _ORDER.index(flow.log_level):
             return ()
         return _never_failing(component, call(_write_line, Const(_LEVELS[self.level]), message, fields, mapped))
-
-
-def texts(component: Component, written: dict[str, str]) -> Expr:
-    """A map of interpolated fields."""
-    return DictOf(tuple((Const(str(name)), component.text(value)) for name, value in written.items()))
 
 
 def _write_line(level: Level, message: str, fields: dict[str, Any], mapped: Any) -> None:
@@ -99,7 +93,7 @@ class Metric(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Steps:
         value = call(_number, component.text(self.value), span=self.span("value"))
         amount = Const(1.0) if self.type == "counter" else value
-        record = call(record_metric, Const(self.type), Const(str(self.name)), texts(component, self.labels), amount)
+        record = call(record_metric, Const(self.type), Const(str(self.name)), component.texts(self.labels), amount)
         return _never_failing(component, record)
 
 
@@ -119,11 +113,5 @@ class SyncResponse(Settings, frozen=True, kw_only=True):
 
 
 def replying(component: Component) -> Steps:
-    reply = Set(None, call(_add_to_reply, Slot(TASK), THIS_ITEM))
+    reply = Set(None, call(Task.add_to_reply, Slot(TASK), THIS_ITEM))
     return (If(NOT_FAILED, (reply,)),) if component.holds_back_failed else (reply,)
-
-
-def _add_to_reply(task: Task, item: Item) -> None:
-    if task.reply is None:
-        task.reply = []
-    task.reply.append(item)
