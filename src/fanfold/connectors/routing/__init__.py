@@ -1,4 +1,7 @@
-"""Sinks that are made of other sinks. Each gives back, with its error, every item that none of them took."""
+"""Sinks that are made of other sinks. Each gives back, with its error, every item that none of them took.
+
+Few flows need `spreading` or `processing`, so they are imported by those that do.
+"""
 
 from fanfold.connectors.routing.composite import Composite
 from fanfold.connectors.routing.ends import Discard, Reject, Respond
@@ -12,24 +15,18 @@ from fanfold.connectors.routing.recovering import (
     falling_back,
     shielded,
 )
-from fanfold.connectors.routing.spreading import FanOut, OneByOne, RoundRobin, Route, Switch
 
 __all__ = [
     "Composite",
     "Discard",
     "DropRefused",
     "Fallback",
-    "FanOut",
-    "OneByOne",
     "Persistence",
     "Refusing",
     "Reject",
     "RejectFailed",
     "Respond",
     "Retrying",
-    "RoundRobin",
-    "Route",
-    "Switch",
     "falling_back",
     "shielded",
 ]

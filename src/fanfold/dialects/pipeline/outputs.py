@@ -122,9 +122,11 @@ def uploading(component: Component, request: Expr, most_open: int = WINDOW) -> E
 
 
 def _in_order(sink: Expr) -> Expr:
+    from fanfold.connectors.routing import spreading
+
     nodes = [node for node in walk([sink]) if isinstance(node, Call) and node.function is files.FileSink]
     paths = Counter(path.value for node in nodes if isinstance(path := node.arguments[0], Const))
-    return call(routing.OneByOne, sink) if any(count > 1 for count in paths.values()) else sink
+    return call(spreading.OneByOne, sink) if any(count > 1 for count in paths.values()) else sink
 
 
 def _codec(written: str) -> files.Codec:
@@ -265,6 +267,8 @@ class Broker(Settings, frozen=True, kw_only=True):
     batching: Batching = Policy()
 
     def lower(self, component: Component) -> Expr:
+        from fanfold.connectors.routing import spreading
+
         if not self.outputs:
             raise fault("give at least one output", self.span("outputs"))
         fans_out = self.pattern.startswith("fan_out")
@@ -277,8 +281,8 @@ class Broker(Settings, frozen=True, kw_only=True):
         if component.holds_back_failed:
             sinks = call(routing.shielded, sinks)
         if fans_out:
-            return _in_order(call(routing.FanOut, sinks, Const("sequential" in self.pattern)))
-        return call(routing.RoundRobin, sinks, Const(self.pattern == "greedy"))
+            return _in_order(call(spreading.FanOut, sinks, Const("sequential" in self.pattern)))
+        return call(spreading.RoundRobin, sinks, Const(self.pattern == "greedy"))
 
 
 class Case(Settings, frozen=True, kw_only=True):
@@ -299,6 +303,8 @@ def switch(written: Switch | list[Case], component: Component) -> Expr:
 
     A failed message can pass only from the first case whose check reads the error, such as `errored()`.
     """
+    from fanfold.connectors.routing import spreading
+
     settings, inner = written if isinstance(written, Switch) else Switch(cases=written), component
 
     def route(position: int, case: Case) -> Expr:
@@ -310,10 +316,10 @@ def switch(written: Switch | list[Case], component: Component) -> Expr:
         else:
             sink = _inner(case.output, inner, *where)
         test = in_batch_function(false_on_error(component, check))
-        return call(routing.Route, test, sink, Const(case.goes_on), Const(inner.handles_errors))
+        return call(spreading.Route, test, sink, Const(case.goes_on), Const(inner.handles_errors))
 
     routes = ListOf(tuple(lower_all(settings.cases, route)))
-    return _in_order(call(routing.Switch, Const(component.name), routes, Const(settings.strict_mode)))
+    return _in_order(call(spreading.Switch, Const(component.name), routes, Const(settings.strict_mode)))
 
 
 @OUTPUTS("fallback", takes=list[Output])
