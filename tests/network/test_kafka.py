@@ -190,7 +190,7 @@ def test_starting_from_the_latest_is_committed_before_any_record(kafka, logged):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
-    with pytest.raises(UsageError, match="the extra `kafka`: pip install .confluent-kafka"):
+    with pytest.raises(UsageError, match=r"the extra `kafka`: pip install .confluent-kafka"):
         KafkaSource(None, None).check()
 
 
