@@ -19,7 +19,7 @@ EXPLODE, HUGE, INGRESS, FANOUT, ENRICH = (
 )
 Runners = dict[str, Callable[[], Cost]]
 
-_ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 40_000, 4
+_ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 100_000, 4
 _CLOSE, _SHORT = 3, 10  # Repeats, to tell a few percent apart, and of what takes milliseconds.
 
 

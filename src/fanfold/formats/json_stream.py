@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from typing import Any
 
 import msgspec
@@ -65,7 +66,9 @@ class JsonStream:
     def __init__(self, chunks: Iterable[bytes], offset: int = 0, line: int = 1) -> None:
         self.chunks = iter(chunks)
         self._buffer, self._at = bytearray(), 0
-        self._buffer_offset, self._buffer_line = offset, line
+        self._buffer_offset = offset
+        self._counted_offset, self._counted_line = offset, line
+        """Newlines are counted once: this is the line at that offset, which is in the buffer."""
         self._ended = False
         self.opening = b""
         """A comma and what follows it, as last seen between two elements of the array that is being read."""
@@ -76,7 +79,10 @@ class JsonStream:
 
     @property
     def line(self) -> int:
-        return self._buffer_line + self._buffer.count(b"\n", 0, self._at)
+        counted, count = self._counted_offset - self._buffer_offset, self._buffer.count
+        self._counted_line += count(b"\n", counted, self._at) - count(b"\n", self._at, counted)
+        self._counted_offset = self.offset
+        return self._counted_line
 
     def unread(self, most: int | None = None) -> bytes:
         """What has arrived and is not yet taken."""
@@ -161,7 +167,8 @@ class JsonStream:
             if not self._buffer:
                 raise BrokenJson(_TRUNCATED, end)
         del self._buffer[: offset - self._buffer_offset]
-        self._at, self._buffer_offset, self._buffer_line = 0, offset, line
+        self._at, self._buffer_offset = 0, offset
+        self._counted_offset, self._counted_line = offset, line
 
     def skip(self) -> None:
         """Passes over a value of any size."""
@@ -212,11 +219,13 @@ class JsonStream:
 
     def _sound_lines(self) -> list[Any]:
         """The lines that are each a document, up to the first that is not."""
-        lines = self.unread(limits.BLOCK_BYTES + 4096).split(b"\n")[:-1]
+        text, line = self.unread(limits.BLOCK_BYTES + 4096), self.line
+        lines = BytesIO(text).readlines()  # Several times faster than `split` on long lines.
         documents: list[Any] = []
         with suppress(*_UNREADABLE):
-            documents.extend(map(_decode, lines))
-        self._at += sum(map(len, lines[: len(documents)])) + len(documents)
+            documents.extend(map(_decode, lines if text.endswith(b"\n") else lines[:-1]))
+        self._at += sum(map(len, lines[: len(documents)]))
+        self._counted_offset, self._counted_line = self.offset, line + len(documents)
         return documents
 
     def _document(self, end: int) -> Any:
@@ -312,7 +321,7 @@ class JsonStream:
         return self._pending > before
 
     def _fill(self) -> bool:
-        self._buffer_line, self._buffer_offset = self.line, self.offset
+        self._counted_line, self._buffer_offset = self.line, self.offset
         del self._buffer[: self._at]
         self._at = 0
         chunk = next(filter(None, self.chunks), b"")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from types import coroutine
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -30,6 +31,23 @@ class Finished(Struct):
     acknowledge: Callable[[Receipt], None] | None = None
 
 
+class _Turn(Struct):
+    tasks: list[Task] = []
+    error: BaseException | None = None
+
+    def write_to(self, sink: BodySink) -> None:
+        for position, error in sink.write_bodies([body for task in self.tasks for body in task.delivered]):
+            task = [task for task in self.tasks for _ in task.delivered][position]
+            task.error = task.error or error
+            task.fail(error)
+
+
+@coroutine
+def _next_turn() -> Generator[None]:
+    """As `asyncio.sleep(0)`, without importing asyncio."""
+    yield
+
+
 class Outlet:
     def __init__(self, entry: str, sink: Sink | None, session: Session, tally: Tally, *, keep_results: bool) -> None:
         self._entry, self._sink, self._session, self._tally = entry, sink, session, tally
@@ -38,6 +56,7 @@ class Outlet:
         self.bodies_only = isinstance(sink, BodySink | None) and not keep_results and not self._passes_failed
         self._unconfirmed: deque[tuple[Finished, Batch | Future[Batch]]] = deque()
         self._unconfirmed_items = 0
+        self._turn = _Turn()
         self.on_error: Callable[[BaseException], None] | None = None
         """Told of a confirmation that fails while nobody waits for it."""
 
@@ -64,6 +83,15 @@ class Outlet:
 
     async def answer(self, task: Task) -> Receipt:
         """Settles a task out of turn, for a caller who waits. Failures that the caller is told of are not kept."""
+        if self.bodies_only and task.has_only_results:
+            turn = self._turn
+            turn.tasks.append(task)
+            await _next_turn()
+            if turn is self._turn:
+                self._settle_turn()
+            if turn.error is not None:
+                raise turn.error
+            return Receipt(task.error, task.succeeded, task.failed, [], task.reply, task.failures)
         refused = await self._write(task)
         if not isinstance(refused, list):
             import asyncio
@@ -71,13 +99,31 @@ class Outlet:
             refused = await asyncio.shield(refused)
         for item in refused:
             task.hold_back(item)
+        self._settle_request(task)
+        return self._receipt(task)
+
+    def _settle_turn(self) -> None:
+        """Requests that ended in the same turn of the event loop share one write and one entry in the books."""
+        turn, self._turn, together = self._turn, _Turn(), Task(self._session)
+        try:
+            if isinstance(self._sink, BodySink):
+                turn.write_to(self._sink)
+            for task in turn.tasks:
+                if task.error is None:
+                    together.add_counts(task)
+                else:
+                    self._settle_request(task)
+            self._settle_request(together)
+        except BaseException as error:
+            turn.error = error
+
+    def _settle_request(self, task: Task) -> None:
         if task.error is None:
             self._session.recorder.settle(self._entry, task, None, durable=True)
         else:
             self._session.recorder.count(task)
         self._tally.add(task, kept=task.error is None)
         task.settled()
-        return self._receipt(task)
 
     def count_abandoned(self) -> None:
         """A request timed out, or its caller left."""

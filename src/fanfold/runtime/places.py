@@ -47,9 +47,12 @@ def index_path(place: Place | None) -> tuple[int, ...]:
     return path
 
 
-def key_of(place: Place) -> str:
+def key_of(place: Place | None) -> str:
     """Text that tells an item from every other of its run, and is the same after a resume."""
-    return child_key("" if place[PARENT] is None else key_of(place[PARENT]), place[SITE].name, place[INDEX])
+    key = ""
+    while place is not None:  # As `child_key` at each level. Every journalled call comes here.
+        key, place = f"/{place[SITE].name}:{place[INDEX]}{key}", place[PARENT]
+    return key
 
 
 def child_key(parent: str, step: str, index: int | None) -> str:

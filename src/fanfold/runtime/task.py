@@ -81,6 +81,10 @@ class Task:
     def is_observed(self) -> bool:
         return bool(self._observers)
 
+    @property
+    def has_only_results(self) -> bool:
+        return not (self.failures or self.held or self.appends or self._observers)
+
     def effect(self, site: EffectSite, place: Place, request: Any) -> Awaitable[Any]:
         session = self.session
         if session.stopping:
@@ -195,6 +199,15 @@ class Task:
         part.absorb(self)
         return part
 
+    def add_counts(self, other: Task) -> None:
+        self.succeeded += other.succeeded
+        self.failed += other.failed
+        self.dropped += other.dropped
+        self.pending += other.pending
+        self.failed_records += other.failed_records
+        for step, items in other.made.items():
+            self.made[step] += items
+
     def absorb(self, other: Task) -> None:
         """Takes over what another task left, which then starts afresh."""
         if other.results:
@@ -203,9 +216,8 @@ class Task:
             self.gathers += other.gathers
             self.ends.extend(other.ends)
             other.gathers.clear()
-        while other.made:
-            step, items = other.made.popitem()
-            self.made[step] += items
+        self.add_counts(other)
+        other.made.clear()
         self.held += other.held
         other.held.clear()
         self.delivered += other.delivered
@@ -213,11 +225,6 @@ class Task:
         for sink, bodies in other.appends.items():
             self.appends.setdefault(sink, []).extend(bodies)
         self.error = self.error or other.error
-        self.succeeded += other.succeeded
-        self.failed += other.failed
-        self.dropped += other.dropped
-        self.pending += other.pending
-        self.failed_records += other.failed_records
         self._observers, other._observers = self._observers + other._observers, ()
         other.succeeded = other.failed = other.dropped = other.pending = other.failed_records = 0
         other.delivered.clear()
