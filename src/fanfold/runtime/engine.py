@@ -6,10 +6,9 @@ share a window, and are released in input order all the same.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from functools import cached_property
 from itertools import count, islice, repeat
-from typing import Any
 
 from fanfold.base.errors import Interrupted
 from fanfold.runtime.outlet import Finished, Outlet
@@ -85,7 +84,8 @@ class Engine:
         task = Task(self.session)
         position = self._position
         try:
-            await self._process(task, records, self._number(records), position)
+            if (running := self._start(task, records, self._number(records), position)) is not None:
+                await running
             return await self.outlet.answer(task)
         except BaseException:
             self.outlet.count_abandoned()
@@ -125,25 +125,26 @@ class Engine:
             await self.outlet.release(Finished(part, 0, None))
 
     async def _process(self, task: Task, records: Records, numbered: Iterable[Record], first: int) -> None:
+        if (running := self._start(task, records, numbered, first)) is not None:
+            await running
+
+    def _start(self, task: Task, records: Records, numbered: Iterable[Record], first: int) -> Awaitable[None] | None:
+        """Runs the records. If the code suspends, gives what is left to await."""
         if self._seed is not None:
             draw_from(self._seed + self.program.name, first)
         if records.error is not None:
             for position, body, metadata in numbered:
                 records.error.place = (None, position, body, RECORD, metadata)
                 task.fail_record(records.error, task.succeeded)
-            return
-        code = self._code(records)
-        result: Any = code.function(task, numbered)
-        if code.suspends:
-            await result
+            return None
+        code = self._codes.get((records.one_batch, records.lazy)) or self._compile(records)
+        running: Awaitable[None] | None = code.function(task, numbered)
+        return running
 
-    def _code(self, records: Records) -> Code:
-        key = (records.one_batch, records.lazy)
-        if key not in self._codes:
-            self._codes[key] = self.program.code(
-                Form(bodies_only=self.outlet.bodies_only, one_batch=key[0], lazy=key[1])
-            )
-        return self._codes[key]
+    def _compile(self, records: Records) -> Code:
+        form = Form(bodies_only=self.outlet.bodies_only, one_batch=records.one_batch, lazy=records.lazy)
+        code = self._codes[form.one_batch, form.lazy] = self.program.code(form)
+        return code
 
 
 def divisible(records: Records) -> bool:

@@ -92,6 +92,9 @@ class Outlet:
             if turn.error is not None:
                 raise turn.error
             return Receipt(task.error, task.succeeded, task.failed, [], task.reply, task.failures)
+        return await self._answer_alone(task)
+
+    async def _answer_alone(self, task: Task) -> Receipt:
         refused = await self._write(task)
         if not isinstance(refused, list):
             import asyncio

@@ -145,20 +145,28 @@ def _service_of(url: str) -> str:
 
 
 def _outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> Request:
-    """The library sends only ASCII in headers, so other characters are percent-encoded."""
     headers, url = Headers(), request.url
     if key is not None:
         headers[_IDEMPOTENCY_KEY] = key
     if credentials is not None:
         headers["authorization"], url = credentials, _without_user(url)
     try:
-        for name, value in request.headers.items():
-            check_header(name, value)
-            if name.lower() not in FRAMING_HEADERS:
-                headers[name] = value if value.isascii() else quote(value, safe=punctuation + " \t")
+        for header in request.headers.items():
+            if sendable := _sendable(header):
+                headers[sendable[0]] = sendable[1]
         return Request(request.method, url, headers, request.body)
     except (ItemError, ValueError) as error:
         raise HopelessCall(f"{_name(request)} cannot be sent: {error}", kind="target") from None
+
+
+@lru_cache(maxsize=256)
+def _sendable(header: tuple[str, str]) -> tuple[HTTPHeaderName, str] | None:
+    """The library sends only ASCII in headers, so other characters are percent-encoded."""
+    name, value = header
+    check_header(name, value)
+    if name.lower() in FRAMING_HEADERS:
+        return None
+    return HTTPHeaderName(name), value if value.isascii() else quote(value, safe=punctuation + " \t")
 
 
 def _without_user(url: str) -> str:

@@ -43,7 +43,7 @@ class Endpoint:
         self._open: dict[asyncio.Task[Any], int] = {}
         """Requests in flight, each with the bytes of body that it holds."""
         self._bytes_held = 0
-        self._stopped = asyncio.Event()
+        self._loop, self._stopped = asyncio.get_running_loop(), asyncio.Event()
         self._abort: Abort | None = None
 
     async def serve(self) -> None:
@@ -92,7 +92,7 @@ class Endpoint:
                 reply = replace(reply, headers=(*reply.headers, ("connection", "close")))
             await send_reply(send, reply)
             return
-        task, connection = asyncio.current_task(), scope["state"]["connection"]
+        task, connection = asyncio.current_task(self._loop), scope["state"]["connection"]
         assert task is not None
         self._open[task] = 0
         watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS)
@@ -100,7 +100,7 @@ class Endpoint:
         if self.route.cancel_on_disconnect:
             connection.cancels = task
         try:
-            reply = await self._answer(request, receive, watch)
+            reply = await self._answer(request, connection.arrived_body(scope), receive, watch)
         except (Exception, Abort, asyncio.CancelledError) as error:
             reply = self._answer_failure(request, error, watch)
         finally:
@@ -127,9 +127,11 @@ class Endpoint:
             self._limiter.reserve(now)
         return None
 
-    async def _answer(self, request: ServerRequest, receive: Any, watch: Watch) -> Reply:
+    async def _answer(self, request: ServerRequest, arrived: bytes | None, receive: Any, watch: Watch) -> Reply:
         if self.route.stream:
             request.chunks = self._chunks(receive)
+        elif arrived is not None:
+            request.body = self._hold(arrived, watch.future)
         else:
             request.body = await self._read(receive, watch)
         if not self.route.timeout:
@@ -167,11 +169,7 @@ class Endpoint:
         try:
             while True:
                 message = await receive()
-                chunks.append(chunk := self._chunk(message, self._open[task]))
-                self._open[task] += len(chunk)
-                self._bytes_held += len(chunk)
-                if self._bytes_held > _MOST_BODY_BYTES_HELD and self._bytes_held > self._open[task]:
-                    raise _Refused(503, _OVERLOADED)
+                chunks.append(self._hold(message.get("body"), task))
                 if not message["more_body"]:
                     return b"".join(chunks)
         except asyncio.CancelledError:
@@ -179,17 +177,24 @@ class Endpoint:
                 raise _Refused(408, "the body did not arrive in time") from None
             raise
 
+    def _hold(self, chunk: bytes | None, task: asyncio.Task[Any]) -> bytes:
+        chunk = self._checked(chunk, self._open[task])
+        self._open[task] += len(chunk)
+        self._bytes_held += len(chunk)
+        if self._bytes_held > _MOST_BODY_BYTES_HELD and self._bytes_held > self._open[task]:
+            raise _Refused(503, _OVERLOADED)
+        return chunk
+
     async def _chunks(self, receive: Any) -> AsyncIterator[bytes]:
         size, more = 0, True
         while more:
             message = await receive()
-            chunk, more = self._chunk(message, size), message["more_body"]
+            chunk, more = self._checked(message.get("body"), size), message["more_body"]
             size += len(chunk)
             if chunk:
                 yield chunk
 
-    def _chunk(self, message: dict[str, Any], size_before: int) -> bytes:
-        chunk: bytes | None = message.get("body")
+    def _checked(self, chunk: bytes | None, size_before: int) -> bytes:
         if chunk is None:
             raise _Refused(400, "the client left before the body ended")
         if self.route.max_body is not None and size_before + len(chunk) > self.route.max_body:

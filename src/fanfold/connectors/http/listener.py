@@ -38,23 +38,29 @@ class Connection(HttpToolsProtocol):
     """Adds what uvicorn lacks: a limit on headers, one on silence outside a request, and news of a disconnect."""
 
     cancels: asyncio.Task[Any] | None = None
-    _head_bytes = _silent_seconds = 0
+    _head_bytes = _silent_seconds = _offers_http2 = 0
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.app_state = {"connection": self}
 
     def data_received(self, data: bytes) -> None:
-        if b"h2c" in data and (self.cycle is None or (self.cycle.response_complete and not self.cycle.more_body)):
+        if self.cycle is None or (self._offers_http2 and self.cycle.response_complete and not self.cycle.more_body):
             head, end, body = data.partition(b"\r\n\r\n")
-            data = _HTTP2_OFFER.sub(b"", head) + end + body
-        super().data_received(data)
+            head, self._offers_http2 = _HTTP2_OFFER.subn(b"", head)
+            data = head + end + body
+        HttpToolsProtocol.data_received(self, data)
         if self.scope is not None and "path" in self.scope:
             self._head_bytes = 0
             return
         self._head_bytes += len(data)
         if self._head_bytes > _MOST_HEADER_BYTES:
             self.send_400_response(f"the headers are over {limits.named('size', _MOST_HEADER_BYTES)}")
+
+    def arrived_body(self, scope: Scope) -> bytes | None:
+        """The body, if all of it came with the headers, as it usually does. `receive` would give it more slowly."""
+        cycle = self.cycle
+        return bytes(cycle.body) if cycle.scope is scope and not cycle.more_body else None
 
     def on_response_complete(self) -> None:
         """uvicorn would set a timer here for every request. `tick` does its job."""

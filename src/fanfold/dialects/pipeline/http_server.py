@@ -98,18 +98,15 @@ class _Server(HttpServer):
         self._head = head
 
     async def records(self, request: ServerRequest, feed: Feed) -> Records:
-        headers = request.headers()
-        metadata = {
-            **headers,
-            **request.query(),
-            **request.parameters,
-            **(request.cookies() if "Cookie" in headers else {}),
-            "http_server_verb": request.method,  # Last, so that no caller can forge them.
-            "http_server_request_path": request.path,
-            "http_server_user_agent": headers.get("User-Agent", ""),
-            "http_server_remote_ip": request.client,
-        }
-        parts = decode_multipart(headers.get("Content-Type", ""), request.body)
+        metadata = request.headers()
+        content_type, user_agent = metadata.get("Content-Type", ""), metadata.get("User-Agent", "")
+        if request.raw_query or request.parameters or "Cookie" in metadata:
+            metadata |= request.query() | request.parameters | request.cookies()
+        metadata["http_server_verb"] = request.method  # Last, so that no caller can forge them.
+        metadata["http_server_request_path"] = request.path
+        metadata["http_server_user_agent"] = user_agent
+        metadata["http_server_remote_ip"] = request.client
+        parts = decode_multipart(content_type, request.body)
         if parts is None:
             return Records([request.body], metadata)
         if not parts:
