@@ -41,8 +41,12 @@ class Workloads:
         runners = {
             "fanfold": lambda: check(job.fanfold(EXPLODE), repeats=_CLOSE),
             "fanfold, no journal": lambda: check(job.fanfold(EXPLODE, "--no-journal"), repeats=_CLOSE),
-            "fanfold, as Helix": lambda: check(job.redirected(FLOWS / "explode-helix.yaml"), lists=True),
-            "fanfold, as Tracecat": lambda: check(job.redirected(FLOWS / "explode-tracecat.yaml"), lists=True),
+            "fanfold, as Helix": lambda: check(
+                job.redirected(FLOWS / "explode-helix.yaml"), lists=True, repeats=_CLOSE
+            ),
+            "fanfold, as Tracecat": lambda: check(
+                job.redirected(FLOWS / "explode-tracecat.yaml"), lists=True, repeats=_CLOSE
+            ),
             "fanfold, a tenth of ten times the input": self._tenfold,
             "plain loop": lambda: self._plain,
             "jq": lambda: check(job.jq()),
@@ -66,7 +70,7 @@ class Workloads:
         _, expected = job.reference(job.python("explode_plain.py"))
 
         def check(command: Command) -> Cost:
-            return self._bench.least(lambda: self._per_request(command, port, expected))
+            return self._bench.least(lambda: self._per_request(command, port, expected), _CLOSE)
 
         runners = {"fanfold": lambda: check(job.fanfold(INGRESS, PORT=port))} | _benthos(job, INGRESS, check, PORT=port)
         self._compare("W3 ingress", runners, self._p_of_million / 1e6, "P a million requests")

@@ -62,6 +62,10 @@ class Connection(HttpToolsProtocol):
         cycle = self.cycle
         return bytes(cycle.body) if cycle.scope is scope and not cycle.more_body else None
 
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        """A connection runs one request at a time, so it can hold the task without uvicorn's set and callback."""
+        self._task = self.loop.create_task(cycle.run_asgi(app))
+
     def on_response_complete(self) -> None:
         """uvicorn would set a timer here for every request. `tick` does its job."""
         self._silent_seconds = 0
