@@ -21,6 +21,8 @@ from fanfold.runtime.streaming import StreamedPaths
 TWO = [{"id": 12345678901234567890123}, {"id": "Zoë"}]
 ROWS = [{"id": "007", "name": "Zoë", "note": "a,b"}, {"id": "8", "name": "Al", "note": ""}]
 
+DEEP = pytest.param("[" * 200_000 + "]" * 200_000, id="deeper than any Python reads")
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -44,7 +46,7 @@ def test_the_layout_of_json_changes_nothing(read, name, between, indent, mark):
     assert read(name, compress(algorithm, data) if algorithm else data) == TWO
 
 
-@pytest.mark.parametrize("bad", ['{"a":', "oops", '{"a":1},', "2024-01-01 started", '"open', "[" * 5000 + "]" * 5000])
+@pytest.mark.parametrize("bad", ['{"a":', "oops", '{"a":1},', "2024-01-01 started", '"open', DEEP])
 @pytest.mark.parametrize("at", range(3))
 def test_a_bad_line_fails_alone(read, bad, at):
     lines = [json.dumps(value) for value in TWO]
