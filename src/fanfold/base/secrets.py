@@ -47,6 +47,21 @@ def keep_url_passwords(text: str) -> None:
         keep_secret(password)
 
 
+def keep_written_credentials(document: object, key: str = "") -> None:
+    """Finds passwords and credential headers that a flow spells out, wherever its dialect puts them."""
+    if isinstance(document, dict):
+        header = str(document.get("name"))  # As in `{name: Cookie, constant: ...}`.
+        for name, value in document.items():
+            keep_written_credentials(value, header if name != "name" and is_secret_header(header) else name)
+    elif isinstance(document, list):
+        for value in document:
+            keep_written_credentials(value)
+    elif isinstance(document, str) and "{" not in document and (is_secret_header(key) or key.lower() == "password"):
+        keep_secret(str(document))
+        if "authorization" in key.lower():
+            keep_secret(document.rpartition(" ")[2])  # A service may quote the token without its scheme.
+
+
 def known_secrets() -> Collection[str]:
     return _names
 

@@ -1,0 +1,40 @@
+import pytest
+from support.cli import fanfold
+
+FLOWS = {
+    "tracecat": """
+- ref: call
+  action: core.http_request
+  args:
+    method: GET
+    url: SERVICE/status/404
+    headers: {Authorization: Bearer hidden-1, Cookie: id=hidden-2}
+    auth: {username: me, password: hidden-3}
+""",
+    "helix": """
+steps:
+  - set-header: {name: Cookie, constant: id=hidden-1}
+  - target: {uri: SERVICE/status/404, headers: {Authorization: Bearer hidden-2}}
+""",
+    "pipeline": """
+pipeline:
+  processors:
+    - http:
+        {url: SERVICE/status/404, retries: 0, headers: {Authorization: Bearer hidden-1},
+         basic_auth: {enabled: true, username: me, password: hidden-2}}
+""",
+}
+
+
+@pytest.mark.parametrize("dialect", FLOWS)
+def test_credentials_written_in_a_flow_are_neither_stored_nor_shown(dialect, space, service, fanfold_home):
+    service.respond = lambda request: (404, {"got": request.headers["Authorization"].split()[1]})
+    said = space.run(FLOWS[dialect].replace("SERVICE", service.url), [{}, {}]).stderr
+    said += fanfold("runs", "failures", "last").stdout
+    assert len(service.requests) == 2 and "answered 404" in said
+    assert "hidden-" not in said
+    assert not any(b"hidden-" in file.read_bytes() for file in fanfold_home.rglob("*.db*"))
+
+    service.respond = lambda _: (200, {})
+    assert space.retry().returncode == 0
+    assert service.requests[-1].headers["Authorization"] == service.requests[0].headers["Authorization"]
