@@ -59,6 +59,9 @@ class Workloads:
         check = partial(job.checked, expected=expected)
         runners = {
             "fanfold": lambda: check(job.fanfold(HUGE)),
+            "fanfold, as one Tracecat scatter": lambda: check(
+                job.redirected(FLOWS / "explode-tracecat.yaml"), lists=True
+            ),
             "plain loop": lambda: plain,
             "jq": lambda: check(job.jq()),
         }

@@ -60,6 +60,17 @@ def test_an_interrupted_run_calls_no_finished_host_again(how, scan, space, servi
     ]
 
 
+def test_a_scatter_that_passes_the_failure_limit_stops_at_once_and_says_why(space, service):
+    service.respond = lambda _: (404, {})
+    flow = SCAN.replace("SERVICE", service.url).replace("max_attempts: 2", "max_attempts: 1")
+    done = space.run(flow, [{"hosts": [*range(HOSTS)]}], "--max-failures", 10)
+    assert (done.returncode, space.counts()) == (1, (0, 11, 0, HOSTS - 11))
+    assert "11 failed in step check" in done.stderr
+    service.respond = lambda _: (200, "up")
+    assert (space.resume().returncode, space.retry().returncode) == (3, 0)
+    assert space.results()[0]["all"]["result"] == ["up"] * HOSTS
+
+
 def test_a_second_process_is_refused(scan, space):
     scan.send_signal(signal.SIGSTOP)
     refused = space.resume()

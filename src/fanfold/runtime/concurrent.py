@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from itertools import islice
@@ -16,7 +15,7 @@ from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.gather import DROPPED, Outcomes
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.places import SITE, Place, lineage
-from fanfold.runtime.tally import Counts, Tally
+from fanfold.runtime.tally import Counts, Tally, cause_of
 from fanfold.runtime.task import Task
 from fanfold.runtime.window import Window
 
@@ -42,7 +41,7 @@ class ConcurrentSplit:
         self._parent, self._site_and_context = origin[0], origin[SITE:]
         self._window = _window(task, policy.concurrency, self._run_item, self._release)
         self._running: dict[int, Place] = {}
-        self._failed = 0
+        self._errors: list[ItemError] = []
         self._tally: Tally | None = None
         self._began = task.session.clock.now()
 
@@ -55,17 +54,22 @@ class ConcurrentSplit:
         tally.open_splits[self] = lambda: self._counts(len(elements) if type(elements) is list else 0)
         try:
             await self._run(elements)
-        except (Abort, asyncio.CancelledError):
-            if self._task.session.stopping or isinstance(sys.exception(), Abort):
-                tally = None
-            raise
-        finally:
-            if tally is not None:
+        except BaseException as error:
+            if isinstance(error, Abort) or self._task.session.stopping:
+                self._tell_causes(tally)
+            else:
                 del tally.open_splits[self]
+            raise
+        del tally.open_splits[self]
         return None
 
+    def _tell_causes(self, tally: Tally) -> None:
+        """These failures are not on record yet, but the summary must say why the run stopped."""
+        for error in self._errors if self._policy.failures != "drop" else ():
+            tally.add_cause(cause_of(error), error)
+
     def _counts(self, size: int) -> Counts:
-        ended, failed = self._window.started - len(self._running), self._failed
+        ended, failed = self._window.started - len(self._running), len(self._errors)
         kept = self._policy.failures != "drop"
         return Counts(ended - failed, failed * kept, failed * (not kept), max(size, self._window.started) - ended)
 
@@ -98,10 +102,10 @@ class ConcurrentSplit:
             outcome = await self._work(place)
         except Exception as exception:
             outcome = caught(exception, place)
-            self._failed += 1
-            if self._tally is not None:
-                self._tally.check_failures()
+            self._errors.append(outcome)
         del self._running[index]
+        if self._tally is not None and isinstance(outcome, ItemError):
+            self._tally.check_failures()
         if self._policy.stop and isinstance(outcome, ItemError) and self._outcomes.cause is None:
             self._release(index, outcome)
         return outcome
