@@ -91,7 +91,7 @@ class Outlet:
                 self._settle_turn()
             if turn.error is not None:
                 raise turn.error
-            return Receipt(task.error, task.succeeded, task.failed, [], task.reply, task.failures)
+            return self._receipt(task)
         return await self._answer_alone(task)
 
     async def _answer_alone(self, task: Task) -> Receipt:
