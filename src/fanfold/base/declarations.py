@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
+from threading import RLock
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -36,12 +38,18 @@ class Declaration(Struct, frozen=True):
 
 
 class Catalog:
-    """The components of one kind. Call it as a decorator to declare one."""
+    """The components of one kind. Call it as a decorator to declare one.
 
-    def __init__(self, kind: str, *, cure: str | None = None) -> None:
+    The `modules` of `package` that declare them are imported in turn, and only until a name is found. So a flow does
+    not wait for what it does not use, if the common and light ones come first.
+    """
+
+    def __init__(self, kind: str, package: str = "", modules: Iterable[str] = (), *, cure: str | None = None) -> None:
         self.kind = kind
         self._cure = cure
         self._entries: dict[str, Declaration] = {}
+        self._unread = [f"{package}.{module}" for module in modules]
+        self._reading = RLock()  # Another thread must not find an entry of a module that is half imported.
 
     def __call__(
         self, name: str, *examples: Example, aliases: tuple[str, ...] = (), **options: Any
@@ -54,12 +62,21 @@ class Catalog:
         return declare
 
     def __contains__(self, name: str) -> bool:
+        self._read_until(name)
         return name in self._entries
 
     def __iter__(self) -> Iterator[Declaration]:
-        return (entry for name, entry in self._entries.items() if name == entry.name)
+        """In the order of their names."""
+        self._read_until(None)
+        return (entry for name, entry in sorted(self._entries.items()) if name == entry.name)
 
     def find(self, name: str, span: Span | None) -> Declaration:
-        if name not in self._entries:
+        if name not in self:
             raise unknown(self.kind, name, self._entries, span, self._cure)
         return self._entries[name]
+
+    def _read_until(self, name: str | None) -> None:
+        with self._reading:
+            while self._unread and name not in self._entries:
+                import_module(self._unread[0])
+                del self._unread[0]

@@ -6,10 +6,11 @@ of these, or `Any` (left as located YAML). Strings stay `Text`, so an expression
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from msgspec import NODEFAULT, Struct
 
@@ -70,28 +71,34 @@ class Secret:
     """`Annotated[str, Secret]` is masked wherever it would be shown."""
 
 
-class Field(Struct, frozen=True):
+class Field(Struct, frozen=True, dict=True):
+    owner: type[Settings]
     attribute: str
     key: str
-    annotation: Any
     default: Any
     """NODEFAULT if the field is required."""
+
+    @cached_property
+    def annotation(self) -> Any:
+        """Evaluating one is slow, and a flow sets few of the fields that there are."""
+        declaring = next(base for base in self.owner.__mro__ if self.attribute in base.__annotations__)
+        written = declaring.__annotations__[self.attribute]
+        return eval(written, vars(sys.modules[declaring.__module__])) if isinstance(written, str) else written
 
 
 @cache
 def fields_of(settings: type[Settings]) -> dict[str, Field]:
-    from msgspec.structs import fields
-
-    hints = get_type_hints(settings, include_extras=True)
+    attributes, keys = settings.__struct_fields__, settings.__struct_encode_fields__
+    defaults = dict(zip(reversed(attributes), reversed(settings.__struct_defaults__), strict=False))
     return {
-        field.encode_name: Field(
-            field.name,
-            field.encode_name,
-            hints[field.name],
-            field.default if field.default_factory is NODEFAULT else field.default_factory(),
-        )
-        for field in fields(settings)
+        key: Field(settings, attribute, key, _made(defaults.get(attribute, NODEFAULT)))
+        for attribute, key in zip(attributes, keys, strict=True)
     }
+
+
+def _made(default: Any) -> Any:
+    """msgspec keeps an empty list or map as the way to make one."""
+    return default.factory() if hasattr(default, "factory") else default
 
 
 def read(settings: type[T], value: object, span: Span) -> T:

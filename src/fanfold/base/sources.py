@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.diagnostics import fault
+from fanfold.base.located_yaml import read_yaml
+from fanfold.base.secrets import keep_written_credentials
 from fanfold.base.spans import Source
 
 
@@ -20,3 +23,10 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     if len(text) > limits.FLOW_FILE_BYTES:
         raise fault(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", None)
     return Source(os.fspath(path), text)
+
+
+def read_document(source: Source, *, yaml_1_1: bool = False) -> Any:
+    """The YAML of a flow. From now on, the credentials that it spells out are masked."""
+    document = read_yaml(source, yaml_1_1=yaml_1_1)
+    keep_written_credentials(document)
+    return document
