@@ -1,11 +1,15 @@
 import asyncio
 import json
+import re
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
+from random import Random
 
+import h11
 import pytest
 from support.cli import free_port, wait_for_port, wait_until
 from support.client import ask
@@ -24,7 +28,7 @@ class JsonServer(HttpServer):
     wants_results = True
 
     async def records(self, request, feed):
-        metadata = request.headers() | request.query() | request.cookies() | request.parameters
+        metadata = request.headers | request.query() | request.cookies() | request.parameters
         if request.chunks is not None:
             return Records([[len(text) async for lines in lines_of(request.chunks) for text in lines]])
         return Records([parse_json(request.body)], metadata)
@@ -225,11 +229,68 @@ def test_a_client_that_asks_first_is_told_whether_to_send_its_body():
             assert read_to_end(client).startswith(b"HTTP/1.1 413")
 
 
-@pytest.mark.parametrize(("protocol", "reply"), [(b"h2c", b"[7]"), (b"websocket", b"use HTTP/1.1\n")])
-def test_a_request_that_offers_an_upgrade_is_never_run_without_its_body(protocol, reply):
-    offer = post(b"[7]", b"Connection: Upgrade, close\r\nUpgrade: " + protocol + b"\r\n")
-    with serving() as job, raw(job.port, offer) as client:
-        assert read_to_end(client).endswith(reply)
+def chunked(pieces, *headers, trailer=b""):
+    body = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
+    return b"POST / HTTP/1.1\r\n%sTransfer-Encoding: chunked\r\n\r\n%s0\r\n%s\r\n" % (b"".join(headers), body, trailer)
+
+
+def replies_in(data):
+    """As another implementation of HTTP reads them."""
+    while data:
+        client = h11.Connection(h11.CLIENT)
+        client.send(h11.Request(method="GET", target="/", headers=[("Host", "h")]))
+        client.receive_data(data)
+        head, *pieces = iter(client.next_event, h11.EndOfMessage())
+        yield head.status_code, b"".join(piece.data for piece in pieces)
+        data = client.trailing_data[0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_mix_of_requests_cut_anywhere_is_answered_in_order(seed, clients):
+    random, data, expected = Random(seed), b"", []
+    for number in range(30):
+        body = b'"%d%s"' % (number, b"x" * random.choice([0, 100, 70_000, 300_000]))
+        offer = b"Connection: Upgrade\r\nUpgrade: %s\r\n" % random.choice([b"h2c", b"websocket"])
+        headers = random.choice([b"", offer, b"X-Empty:\r\n"])
+        data += random.choice([post(body, headers), chunked([body[:1], body[1:]], headers, trailer=b"Echo: no\r\n")])
+        expected.append(
+            (200, body) if len(body) <= 100_000 else (413, b"the body is over the limit of 100,000 bytes\n")
+        )
+    data += post(b"0", CLOSE)
+    starts = [found.start() for found in re.finditer(b"POST", data)]
+    cuts = sorted({0, len(data), *(at + random.randrange(120) for at in starts[:-1])})
+    with serving(max_body=100_000) as job, raw(job.port, b"") as client:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        received = clients.submit(read_to_end, client)
+        for start, end in pairwise(cuts):
+            client.sendall(data[start:end])
+            time.sleep(random.choice([0, 0.002]))
+        assert list(replies_in(received.result())) == [*expected, (200, b"0")]
+
+
+def test_a_trailer_is_no_header():
+    data = chunked([b"1"], trailer=b"X-Late: 1\r\n") + post(b"2", CLOSE)
+    with serving(Set(BODY, Slot(METADATA))) as job, raw(job.port, data) as client:
+        replies = list(replies_in(read_to_end(client)))
+    assert [sorted(json.loads(body)) for _, body in replies] == [
+        ["Transfer-Encoding"],
+        ["Connection", "Content-Length"],
+    ]
+
+
+def test_a_client_that_sends_all_before_it_reads_still_hears_of_a_refusal():
+    with serving(max_body=10) as job, raw(job.port, post(b"1" * 20_000_000, CLOSE)) as client:
+        assert read_to_end(client).startswith(b"HTTP/1.1 413")
+
+
+def test_http_1_0_is_answered_and_closed():
+    with serving() as job, raw(job.port, post(b"5").replace(b"1.1", b"1.0")) as client:
+        assert list(replies_in(read_to_end(client))) == [(200, b"5")]
+
+
+def test_requests_before_a_malformed_one_get_their_answers():
+    with serving() as job, raw(job.port, post(b"1") + b"CONNECT h:1 HTTP/1.1\r\n\r\n" + post(b"2")) as client:
+        assert [status for status, _ in replies_in(read_to_end(client))] == [200, 400]
 
 
 @pytest.mark.parametrize("data", [b"nonsense\r\n\r\n", post(b"1", b"Transfer-Encoding: chunked\r\n")])
@@ -247,7 +308,7 @@ def test_head_gets_no_body_and_a_refused_body_does_not_spoil_the_next_request():
 
 
 def test_endless_headers_and_silent_clients_are_cut_off(monkeypatch):
-    monkeypatch.setattr("fanfold.connectors.http.listener._IDLE_SECONDS", 1)
+    monkeypatch.setattr("fanfold.connectors.http.connection._IDLE_SECONDS", 1)
     with serving() as job:
         with raw(job.port, b"POST / HTTP/1.1\r\nX: ") as client, pytest.raises(ConnectionError):
             for _ in range(1000):

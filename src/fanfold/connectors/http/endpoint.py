@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from math import ceil
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,12 +12,14 @@ from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http.listener import Listener, Scope, check_reply, send_reply
+from fanfold.connectors.http.connection import Connection
+from fanfold.connectors.http.listener import Listener
 from fanfold.connectors.http.server import HttpServer, Reply, ServerRequest, address_of
 from fanfold.connectors.http.timeouts import Timeouts, Watch
+from fanfold.connectors.http.urls import check_header
 from fanfold.runtime.gates import limiter_for
 from fanfold.runtime.log import log
-from fanfold.runtime.ports import Feed
+from fanfold.runtime.ports import Feed, Receipt
 from fanfold.runtime.tally import cause_of
 
 _MOST_BODY_BYTES_HELD = 64 * limits.MIB
@@ -40,10 +41,10 @@ class Endpoint:
         self._server, self._feed = server, feed
         self._timeouts = Timeouts(feed.session.clock)
         self._limiter = limiter_for(feed.session, self.route.rate_limit) if self.route.rate_limit else None
-        self._open: dict[asyncio.Task[Any], int] = {}
-        """Requests in flight, each with the bytes of body that it holds."""
+        self._open: dict[Connection, int] = {}
+        """Those with a request in flight, each with the bytes of body that it holds."""
         self._bytes_held = 0
-        self._loop, self._stopped = asyncio.get_running_loop(), asyncio.Event()
+        self._stopped, self._drained = asyncio.Event(), asyncio.Event()
         self._abort: Abort | None = None
 
     async def serve(self) -> None:
@@ -59,8 +60,8 @@ class Endpoint:
             await self._drain()
         finally:
             self.stopping = True
-            for task in self._open:
-                task.cancel()
+            for connection in self._open:
+                connection.task.cancel()
             await self._drain()
             self._timeouts.close()
         if self._abort is not None:
@@ -72,7 +73,7 @@ class Endpoint:
 
     async def _drain(self) -> None:
         if self._open:
-            await asyncio.wait(self._open)
+            await self._drained.wait()
 
     def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> Reply:
         reply = self._server.refusal(status, mask(message))
@@ -81,43 +82,41 @@ class Endpoint:
     def refuse_for_now(self, message: str, status: int = 503, seconds: float = 1) -> Reply:
         return self.refuse(status, message, ("retry-after", str(ceil(seconds))))
 
-    async def handle(self, scope: Scope, parameters: dict[str, str], receive: Any, send: Any) -> None:
-        client = scope["client"][0] if scope["client"] else ""
-        request = ServerRequest(
-            scope["method"], scope["path"], parameters, scope["query_string"], scope["headers"], client
-        )
-        reply = self._turn_away(request)
-        if reply is not None:
-            if request.header(b"expect"):  # The body may never come, so the next request could be taken for it.
-                reply = replace(reply, headers=(*reply.headers, ("connection", "close")))
-            await send_reply(send, reply)
-            return
-        task, connection = asyncio.current_task(self._loop), scope["state"]["connection"]
-        assert task is not None
-        self._open[task] = 0
-        watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS)
-        watch.future = task
-        if self.route.cancel_on_disconnect:
-            connection.cancels = task
+    async def answer(self, request: ServerRequest, connection: Connection) -> Reply:
+        if (refusal := self._turn_away(request)) is not None:
+            return refusal
+        self._open[connection] = 0
+        watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS, connection.task)
+        connection.cancel_if_lost = self.route.cancel_on_disconnect
         try:
-            reply = await self._answer(request, connection.arrived_body(scope), receive, watch)
+            if self.route.stream:
+                request.chunks = self._chunks(connection)
+            elif (body := connection.whole_body()) is not None:
+                request.body = self._hold(body, connection)
+            else:
+                request.body = await self._read(connection, watch)
+            if not self.route.timeout:
+                watch.end()
+            try:
+                records = await self._server.records(request, self._feed)
+            except ItemError as error:
+                raise error if isinstance(error, _Refused) else _Refused(400, error.message) from None
+            return self._reply(request, await self._feed.request(records))
         except (Exception, Abort, asyncio.CancelledError) as error:
-            reply = self._answer_failure(request, error, watch)
+            return self._answer_failure(request, error, watch)
         finally:
-            connection.cancels = None
+            connection.cancel_if_lost = False
             watch.end()
-            self._bytes_held -= self._open.pop(task)
-        await send_reply(send, reply)
+            self._bytes_held -= self._open.pop(connection)
+            if self.stopping and not self._open:
+                self._drained.set()
 
     def _turn_away(self, request: ServerRequest) -> Reply | None:
         route = self.route
         if self.stopping:
             return self.refuse_for_now("the server is stopping")
-        for name, value in request.raw_headers:
-            if name == b"content-length" and route.max_body is not None and int(value) > route.max_body:
-                return self.refuse(413, self._too_large())
-            if name == b"upgrade" and request.method != "GET":  # uvicorn would pass the request on without its body.
-                return self.refuse(400, "a request cannot offer an upgrade; use HTTP/1.1", ("connection", "close"))
+        if route.max_body is not None and int(request.headers.get("Content-Length", 0)) > route.max_body:
+            return self.refuse(413, self._too_large())
         if len(self._open) >= route.max_in_flight:
             return self.refuse_for_now(_OVERLOADED)
         if self._limiter is not None:
@@ -127,26 +126,17 @@ class Endpoint:
             self._limiter.reserve(now)
         return None
 
-    async def _answer(self, request: ServerRequest, arrived: bytes | None, receive: Any, watch: Watch) -> Reply:
-        if self.route.stream:
-            request.chunks = self._chunks(receive)
-        elif arrived is not None:
-            request.body = self._hold(arrived, watch.future)
-        else:
-            request.body = await self._read(receive, watch)
-        if not self.route.timeout:
-            watch.end()
-        try:
-            records = await self._server.records(request, self._feed)
-        except ItemError as error:
-            raise error if isinstance(error, _Refused) else _Refused(400, error.message) from None
-        receipt = await self._feed.request(records)
+    def _reply(self, request: ServerRequest, receipt: Receipt) -> Reply:
         if isinstance(receipt.error, _Refused):
             raise receipt.error
         reply = self._server.reply(receipt)
         if receipt.error is not None:
             self._log_failure(request, reply.status, receipt.error)
-        return check_reply(reply)
+        for name, value in reply.headers:
+            check_header(name, value)
+        if not 200 <= reply.status <= 599:
+            raise ValueError(f"{reply.status} is not a status that a reply can have")
+        return reply
 
     def _answer_failure(self, request: ServerRequest, error: BaseException, watch: Watch) -> Reply:
         if isinstance(error, _Refused):
@@ -164,42 +154,34 @@ class Endpoint:
             self.stop()
         return self.refuse(500, "the request could not be completed; the server's log says why")
 
-    async def _read(self, receive: Any, watch: Watch) -> bytes:
-        task, chunks = watch.future, []
+    async def _read(self, connection: Connection, watch: Watch) -> bytes:
         try:
-            while True:
-                message = await receive()
-                chunks.append(self._hold(message.get("body"), task))
-                if not message["more_body"]:
-                    return b"".join(chunks)
+            return b"".join([self._hold(chunk, connection) async for chunk in self._chunks(connection)])
         except asyncio.CancelledError:
             if watch.expired:
                 raise _Refused(408, "the body did not arrive in time") from None
             raise
 
-    def _hold(self, chunk: bytes | None, task: asyncio.Task[Any]) -> bytes:
-        chunk = self._checked(chunk, self._open[task])
-        self._open[task] += len(chunk)
+    def _hold(self, chunk: bytes, connection: Connection) -> bytes:
+        size = self._open[connection] = self._open[connection] + len(chunk)
         self._bytes_held += len(chunk)
-        if self._bytes_held > _MOST_BODY_BYTES_HELD and self._bytes_held > self._open[task]:
+        self._check_size(size)
+        if self._bytes_held > _MOST_BODY_BYTES_HELD and self._bytes_held > size:
             raise _Refused(503, _OVERLOADED)
         return chunk
 
-    async def _chunks(self, receive: Any) -> AsyncIterator[bytes]:
-        size, more = 0, True
-        while more:
-            message = await receive()
-            chunk, more = self._checked(message.get("body"), size), message["more_body"]
+    async def _chunks(self, connection: Connection) -> AsyncIterator[bytes]:
+        size = 0
+        while chunk := await connection.next_chunk():
             size += len(chunk)
-            if chunk:
-                yield chunk
-
-    def _checked(self, chunk: bytes | None, size_before: int) -> bytes:
+            self._check_size(size)
+            yield chunk
         if chunk is None:
-            raise _Refused(400, "the client left before the body ended")
-        if self.route.max_body is not None and size_before + len(chunk) > self.route.max_body:
+            raise _Refused(400, "the body broke off before its end")
+
+    def _check_size(self, size: int) -> None:
+        if self.route.max_body is not None and size > self.route.max_body:
             raise _Refused(413, self._too_large())
-        return chunk
 
     def _too_large(self) -> str:
         return f"the body is over the limit of {self.route.max_body:,} bytes"

@@ -43,27 +43,17 @@ class Route(Struct, frozen=True, kw_only=True):
 class ServerRequest(Struct):
     method: str
     path: str
-    parameters: dict[str, str]
-    """The path's `{name}` segments."""
+    raw_path: str
     raw_query: bytes
-    raw_headers: list[tuple[bytes, bytes]]
-    """Names are in lower case."""
+    headers: dict[str, str]
+    """The first value of each, under a name cased like `Content-Type`."""
     client: str
     """Its IP address."""
+    parameters: dict[str, str] = {}
+    """The path's `{name}` segments."""
     body: bytes = b""
     chunks: AsyncIterator[bytes] | None = None
     """The body as it arrives, on a route that streams."""
-
-    def header(self, name: bytes) -> str:
-        """The first value of a header, named in lower case, or the empty string."""
-        for found, value in self.raw_headers:
-            if found == name:
-                return value.decode(errors="replace")
-        return ""
-
-    def headers(self) -> dict[str, str]:
-        """The first value of each header, under a name cased like `Content-Type`."""
-        return {name.title().decode(): value.decode(errors="replace") for name, value in reversed(self.raw_headers)}
 
     def query(self) -> dict[str, str]:
         """The first value of each parameter."""
@@ -74,7 +64,7 @@ class ServerRequest(Struct):
         return dict(reversed(parse_qsl(self.raw_query.decode(errors="replace"), keep_blank_values=True)))
 
     def cookies(self) -> dict[str, str]:
-        pairs = (pair.strip().partition("=") for pair in self.header(b"cookie").split(";"))
+        pairs = (pair.strip().partition("=") for pair in self.headers.get("Cookie", "").split(";"))
         return {name: value.strip('"') for name, equals, value in pairs if equals}
 
 
@@ -82,6 +72,10 @@ class Reply(Struct, frozen=True):
     status: int
     body: bytes = b""
     headers: Sequence[tuple[str, str]] = ()
+
+
+def plain_refusal(status: int, message: str) -> Reply:
+    return Reply(status, message.encode() + b"\n", (("content-type", "text/plain; charset=utf-8"),))
 
 
 class HttpServer(Source):
@@ -104,7 +98,7 @@ class HttpServer(Source):
 
     def refusal(self, status: int, message: str) -> Reply:
         """For 400, 404, 405, 408, 413, 429, 500, 503 and 504. `Allow` and `Retry-After` are added to it."""
-        return Reply(status, message.encode() + b"\n", (("content-type", "text/plain; charset=utf-8"),))
+        return plain_refusal(status, message)
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         from fanfold.connectors.http.endpoint import Endpoint

@@ -47,8 +47,8 @@ class Timeouts:
         self._timer: Timer | None = None
         self._due = _NEVER
 
-    def start(self, seconds: float | None) -> Watch:
-        watch = Watch(self._clock.now() + seconds if seconds else _NEVER, self._watched)
+    def start(self, seconds: float | None, future: Any = None) -> Watch:
+        watch = Watch(self._clock.now() + seconds if seconds else _NEVER, self._watched, future)
         self._watched.add(watch)
         if watch.deadline < self._due:
             self._wake_at(watch.deadline)

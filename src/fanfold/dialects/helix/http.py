@@ -122,7 +122,7 @@ class WorkflowServer(HttpServer):
         return _error_reply(status, "timeout" if status == 504 else "request", message, None)
 
     def _format_of(self, request: ServerRequest) -> str:
-        media_type = exchange.bare_type(request.header(b"content-type"))
+        media_type = exchange.bare_type(request.headers.get("Content-Type", ""))
         if exchange.is_json(media_type):
             return "json"
         if not self.route.stream:
@@ -181,7 +181,7 @@ def _headers_of(request: ServerRequest) -> dict[str, Any]:
     spellings: dict[str, str] = {}
     headers = {
         spellings.setdefault(name.lower(), name): value
-        for source in (request.headers(), request.query(), request.parameters)
+        for source in (request.headers, request.query(), request.parameters)
         for name, value in source.items()
         if not exchange.is_own_header(name)
     }

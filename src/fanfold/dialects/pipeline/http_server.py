@@ -98,7 +98,7 @@ class _Server(HttpServer):
         self._head = head
 
     async def records(self, request: ServerRequest, feed: Feed) -> Records:
-        metadata = request.headers()
+        metadata = request.headers
         content_type, user_agent = metadata.get("Content-Type", ""), metadata.get("User-Agent", "")
         if request.raw_query or request.parameters or "Cookie" in metadata:
             metadata |= request.query() | request.parameters | request.cookies()
