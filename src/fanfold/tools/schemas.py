@@ -165,14 +165,13 @@ def _helix(writer: _Writer) -> Schema:
 
 def _pipeline(writer: _Writer) -> Schema:
     from fanfold.dialects.pipeline.config import Job
-    from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, Processor, declare_connectors
+    from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, Processor
     from fanfold.tools.flow_tests.cases import Case
 
     def beside(catalog: Catalog) -> Schema:
         label = {"label": _described(writer.of(str | None), "A name for it, unique in the file.")}
         return label | ({"processors": writer.of(list[Processor] | None)} if catalog in (INPUTS, OUTPUTS) else {})
 
-    declare_connectors()
     writer.placeholder, writer.beside = r"\$\{", beside
     writer.by_key["tests"] = lambda: writer.of(list[Case])
     return writer.fields(Job)

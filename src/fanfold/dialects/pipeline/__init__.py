@@ -9,24 +9,16 @@ from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import fault
-from fanfold.base.located_yaml import Map, plain, read_yaml, span_of
+from fanfold.base.located_yaml import Map, plain, span_of
 from fanfold.base.settings import read, read_as
+from fanfold.base.sources import read_document
 from fanfold.base.spans import Source
 from fanfold.connectors import files
 from fanfold.connectors.routing import RejectFailed
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.pipeline.component import Component, Lowering, lower_all, resource_section, together
 from fanfold.dialects.pipeline.config import Config, Job, unwrapped
-from fanfold.dialects.pipeline.fields import (
-    BUFFERS,
-    CACHES,
-    INPUTS,
-    OUTPUTS,
-    PROCESSORS,
-    RATE_LIMITS,
-    SCANNERS,
-    declare_connectors,
-)
+from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, INPUTS, OUTPUTS, PROCESSORS, RATE_LIMITS, SCANNERS
 from fanfold.dialects.pipeline.inputs import Inlet, lower_input, standard_input
 from fanfold.dialects.pipeline.metrics import metrics_address, warn_of_exporters
 from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, Outlet, lower_output
@@ -44,7 +36,6 @@ __all__ = ["catalogs", "lower", "lower_processors", "open_flow", "plan_of"]
 
 
 def catalogs() -> tuple[Catalog, ...]:
-    declare_connectors()
     return INPUTS, SCANNERS, BUFFERS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS
 
 
@@ -58,7 +49,7 @@ def open_flow(source: Source, options: LoadOptions) -> tuple[Config, Component]:
     """The file's sections, and the component under which any of them, such as a list of processors, is lowered."""
     variables = Variables(source, options.environment)
     start = variables.source.span(0, 1)
-    written = unwrapped(read_yaml(variables.source), start)
+    written = unwrapped(read_document(variables.source), start)
     replaced = {"input": options.input_replaced, "output": options.output_replaced}
     unused = {f"{side}{suffix}" for side in replaced if replaced[side] for suffix in ("", "_resources")}
     variables.require(written, unused | {"tests"} | ({"http"} if options.input_replaced else set()))

@@ -16,7 +16,7 @@ from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.pipeline.fields import PROCESSORS, declare_connectors, ignored_fields
+from fanfold.dialects.pipeline.fields import PROCESSORS, ignored_fields
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
@@ -220,7 +220,6 @@ def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: Lowe
     kinds = [key for key in written if key not in others]
     if not kinds:
         raise fault(f"no {catalog.kind} is named here", written.span)
-    declare_connectors(lambda: not all(map(is_known, kinds)))
     if len(kinds) > 1:
         kinds.sort(key=lambda key: not is_known(key))
         first, second = kinds[:2]

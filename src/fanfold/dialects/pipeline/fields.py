@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from importlib import import_module
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -11,37 +10,33 @@ from msgspec import Struct
 from fanfold.base.declarations import Catalog
 from fanfold.base.durations import parse_seconds
 from fanfold.base.settings import Doc, Parsed, Settings, fields_of
+from fanfold.runtime.retries import Backoff
 
 
-def _catalog(kind: str) -> Catalog:
-    return Catalog(kind, cure=f"fanfold has no such {kind}; docs/pipelines.md lists what it has")
+def _catalog(kind: str, *modules: str) -> Catalog:
+    cure = f"fanfold has no such {kind}; docs/pipelines.md lists what it has"
+    return Catalog(kind, "fanfold.dialects.pipeline", modules, cure=cure)
+
+
+_PROCESSOR_TOPICS = ("content", "splitting", "telling", "batches", "control", "branching", "state")
 
 
 # An entry is a `Settings` class with a method `lower(component)`, or, where the YAML is no map of fields, a function
 # `(value, component)` that is declared with `takes=` the value's type.
-PROCESSORS = _catalog("processor")
+PROCESSORS = _catalog("processor", *(f"processors.{topic}" for topic in _PROCESSOR_TOPICS), "http_client", "sql")
 """Each lowers to `Steps`. See `processors.lower_processor` for the options."""
-INPUTS = _catalog("input")
+INPUTS = _catalog("input", "inputs", "http_server", "kafka", "http_client", "sql", "buckets")
 """Each lowers to an `inputs.Inlet`."""
-SCANNERS = _catalog("scanner")
+SCANNERS = _catalog("scanner", "scanners")
 """Each lowers to a scanner of `connectors.files`."""
-OUTPUTS = _catalog("output")
+OUTPUTS = _catalog("output", "outputs", "http_client", "kafka", "sql", "buckets")
 """Each lowers to an expression that gives a `Sink`."""
-CACHES = _catalog("cache")
+CACHES = _catalog("cache", "caches", "redis")
 """Each lowers to a `caches.Store`."""
-RATE_LIMITS = _catalog("rate limit")
+RATE_LIMITS = _catalog("rate limit", "caches")
 """Each lowers to a `runtime.gates.RateLimit`."""
-BUFFERS = _catalog("buffer")
+BUFFERS = _catalog("buffer", "inputs")
 """Each lowers to an `inputs.Inlet` without a source."""
-
-_CONNECTOR_MODULES = ("http_client", "http_server", "kafka", "sql", "buckets", "redis")
-
-
-def declare_connectors(wanted: Callable[[], bool] = lambda: True) -> None:
-    """Imports the modules that declare connectors, for as long as one is wanted. Most flows need few of them."""
-    for module in _CONNECTOR_MODULES:
-        if wanted():
-            import_module(f"{__package__}.{module}")
 
 
 class Nested(Struct, frozen=True):
@@ -80,11 +75,21 @@ Output = Annotated[Any, Nested(OUTPUTS)]
 Scanner = Annotated[Any, Nested(SCANNERS)]
 
 
+class RetryWaits(Settings, frozen=True, kw_only=True):
+    initial_interval: Annotated[Duration, Doc("The first wait. Each is half as long again as the last.")] = 0.5
+    max_interval: Annotated[Duration, Doc("The longest wait.")] = 10.0
+    max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 60.0
+
+    @property
+    def backoff(self) -> Backoff:
+        return Backoff(self.initial_interval, 1.5, self.max_interval)
+
+
 def ignored_fields(settings: Settings) -> Iterator[str]:
     """The keys that are set to no effect, here or in a map of fields below."""
     for key, field in fields_of(type(settings)).items():
         value = getattr(settings, field.attribute)
         if isinstance(value, Settings):
             yield from ignored_fields(value)
-        elif field.annotation is Ignored and is_switched_on(value):
+        elif value is not field.default and field.annotation is Ignored and is_switched_on(value):
             yield next(written for written in settings.written if written == key)

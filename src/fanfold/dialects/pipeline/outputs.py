@@ -14,14 +14,12 @@ from fanfold.base.limits import WINDOW
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors import files, routing
 from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of, processed
-from fanfold.dialects.pipeline.caches import cache_named, duration, request
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import OUTPUTS, Duration, Ignored, Output, Unsupported
+from fanfold.dialects.pipeline.fields import OUTPUTS, Duration, Ignored, Output, RetryWaits, Unsupported
 from fanfold.dialects.pipeline.inputs import Wrap
 from fanfold.dialects.pipeline.network import Pattern
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
-from fanfold.dialects.pipeline.processors.control import RetryWaits
 from fanfold.dialects.pipeline.processors.telling import false_on_error
 from fanfold.dialects.pipeline.steps import alone_function, in_batch_function, per_message, reads_batch
 from fanfold.formats.paths import fill_path
@@ -239,6 +237,8 @@ class Cache(Settings, frozen=True, kw_only=True):
     max_in_flight: Ignored = None
 
     def lower(self, component: Component) -> Expr:
+        from fanfold.dialects.pipeline.caches import cache_named, duration, request
+
         asked = request("set", component.text(self.key), CONTENT, duration(component, self.ttl))
         steps = cache_named(self.target, component).steps(asked, None, component)
         return processed(per_message(component, *steps), NULL, component)

@@ -22,8 +22,12 @@ from fanfold.languages.bloblang.paths import Path, split_path
 from fanfold.languages.bloblang.values import NUMBERS, PLAIN_NUMBER, mismatch, to_bytes, to_text
 from fanfold.plan.nodes import Expr
 
-function = Catalog("function")
-method = Catalog("method")
+_TOPICS = (
+    *("message", "control", "arrays", "objects", "conversions", "text", "numbers"),
+    *("generators", "patterns", "printf", "times", "encodings", "urls"),
+)
+function = Catalog("function", "fanfold.languages.bloblang.library", _TOPICS)
+method = Catalog("method", "fanfold.languages.bloblang.library", _TOPICS)
 """Options: `impure` if equal arguments can give different results; `catches` if it handles its subject's errors."""
 
 Converter = TypeVar("Converter", bound=Callable[[Any, str], Any])

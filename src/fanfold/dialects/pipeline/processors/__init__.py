@@ -1,6 +1,5 @@
-"""Processors. Importing a module of this package declares those that it holds."""
+"""Processors, by topic. `fields.PROCESSORS` imports a module when it is needed."""
 
-from fanfold.dialects.pipeline.processors import batches, branching, content, control, splitting, state, telling
 from fanfold.dialects.pipeline.processors.lists import lower_processors
 
-__all__ = ["batches", "branching", "content", "control", "lower_processors", "splitting", "state", "telling"]
+__all__ = ["lower_processors"]

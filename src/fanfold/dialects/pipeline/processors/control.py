@@ -15,7 +15,7 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import PROCESSORS, Duration, Processor
+from fanfold.dialects.pipeline.fields import PROCESSORS, Processor, RetryWaits
 from fanfold.dialects.pipeline.messages import Origin, discard, failed, flattened, with_metadata
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
@@ -57,7 +57,6 @@ from fanfold.plan.nodes import (
     Wait,
 )
 from fanfold.runtime.items import Batch, Item, rejoin
-from fanfold.runtime.retries import Backoff
 from fanfold.runtime.task import Task
 
 _DOUBLE = "[{mapping: root = this * 2}]"
@@ -275,16 +274,6 @@ def _can_go_on(task: Task, batches: list[Batch]) -> bool:
     if task.session.stopping:
         raise Interrupted
     return bool(batches)
-
-
-class RetryWaits(Settings, frozen=True, kw_only=True):
-    initial_interval: Annotated[Duration, Doc("The first wait. Each is half as long again as the last.")] = 0.5
-    max_interval: Annotated[Duration, Doc("The longest wait.")] = 10.0
-    max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 60.0
-
-    @property
-    def backoff(self) -> Backoff:
-        return Backoff(self.initial_interval, 1.5, self.max_interval)
 
 
 @PROCESSORS("retry", Example(f"processors: {_DOUBLE}", [2], 1), calls_out=True)
