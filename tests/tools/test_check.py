@@ -51,6 +51,43 @@ def findings(tmp_path):
     return of
 
 
+HIDING = {
+    "pipeline": """\
+pipeline:
+  processors:
+    - http:
+        url: http://localhost/${! this.a.nope() }  # fault
+        retries: many  # fault
+        colour: red  # fault
+        headers:
+          A: ${! nosuch() }  # fault
+""",
+    "helix": """\
+steps:
+  - split:
+      starlang: body().(  # fault
+      colour: red  # fault
+      steps:
+        - transform: {starlang: "nosuch(1)"}  # fault
+""",
+    "tracecat": """\
+actions:
+  - ref: a
+    action: core.http_request
+    start_delay: soon  # fault
+    args:
+      url: ${{ ACTIONS.zzz.result }}  # fault
+      method: FETCH  # fault
+""",
+}
+
+
+@pytest.mark.parametrize("dialect", HIDING)
+def test_a_fault_hides_no_other_in_its_component_and_adds_none(findings, dialect):
+    marked = [number for number, line in enumerate(HIDING[dialect].splitlines(), 1) if line.endswith("# fault")]
+    assert [found["line"] for found in findings(HIDING[dialect])] == marked
+
+
 @pytest.mark.parametrize("dialect", FAULTY)
 def test_every_fault_has_its_place_and_the_nearest_name(tmp_path, dialect):
     text, faults = FAULTY[dialect]

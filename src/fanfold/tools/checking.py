@@ -27,8 +27,8 @@ from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call
 from fanfold.runtime.program import Form
 from fanfold.tools.flow_tests.cases import is_test_file, read_suite
+from fanfold.tools.hidden_faults import with_hidden_faults
 from fanfold.tools.overwrites import overwrites
-from fanfold.tools.respelling import with_hidden_faults
 
 _UNSET = re.compile(r"the variable `(.*)` is not set")
 _PLACED = re.compile(r":(\d+):(\d+): (.*)", re.DOTALL)
