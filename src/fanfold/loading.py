@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanfold import dialects
 from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
 from fanfold.compiler.program import Compiler
 from fanfold.dialects.options import LoadOptions
-from fanfold.flow import Flow
 from fanfold.plan.flow import Plan
 from fanfold.plugins.registry import Plugins
 from fanfold.runtime.clock import Clock
 from fanfold.runtime.session import RunOptions
+
+if TYPE_CHECKING:
+    from fanfold.flow import Flow
 
 Actions = str | os.PathLike[str] | ModuleType | Callable[..., Any] | Mapping[str, Callable[..., Any]]
 """A folder of Tracecat templates, or plug-ins: a `.py` file, a module, a function, or functions by name."""
@@ -60,6 +62,8 @@ def _load(
     rate: float | None = None,
     pass_failed: bool = False,
 ) -> Flow:
+    from fanfold.flow import Flow  # The command line has no use for it.
+
     given: list[Any] = list(actions) if isinstance(actions, list | tuple) else [actions] if actions else []
     folders = [path for path in given if isinstance(path, str | os.PathLike) and not os.fspath(path).endswith(".py")]
     plan = plan_of(
