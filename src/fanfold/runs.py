@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resume", "retry", "show", "start"]
 
 Path = str | os.PathLike[str]
+_SETTLING_SECONDS = 0.1
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -141,6 +142,14 @@ def show(run: str) -> Run:
 
 
 def _read(path: str) -> Run:
+    """A run that has just begun has no state yet, and one that has just ended has moved."""
+    with suppress(Abort):
+        return _read_now(path)
+    time.sleep(_SETTLING_SECONDS)
+    return _read_now(path if os.path.exists(path) else folder.find_run(folder.id_of(path)))
+
+
+def _read_now(path: str) -> Run:
     running = Lock(path).is_held()
     with Database(path) as database:
         state = database.read_state()
@@ -196,4 +205,6 @@ def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[
             if not Lock(path).is_held() and temporal.let_go(path):
                 folder.delete_run(path)
                 deleted.append(folder.id_of(path))
+            elif named:
+                log("warning", f"run {folder.id_of(path)} is still running, so it is kept")
     return deleted

@@ -107,7 +107,7 @@ def excerpt(span: Span) -> str:
     text, column = span.source.text, span.column - 1
     line = text[span.start - column :].partition("\n")[0].rstrip("\r").replace("\t", " ")
     # Masking comes before cutting, which could leave half a secret.
-    column, line = len(mask(line[:column])), mask(line)
+    column, line = min(len(mask(line[:column])), len(mask(line))), mask(line)
     cut = max(0, column - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
     line, column = line[cut : cut + _EXCERPT_WIDTH], column - cut
     underline = "^" * max(1, min(span.end - span.start, len(line) - column))

@@ -12,10 +12,11 @@ import msgspec
 
 from fanfold import runs
 from fanfold.base.durations import parse_seconds
-from fanfold.cli.report import say
+from fanfold.cli.report import print_log, say
 from fanfold.cli.running import run_to_exit, workers_option
 from fanfold.cli.watcher import watch_options
 from fanfold.formats.json import compact_json
+from fanfold.runtime.log import send_logs_to
 
 _LONGEST_LIST_IN_CONTEXT = 100
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -25,6 +26,7 @@ _flow = click.option("--flow", type=click.Path(), help="Use this flow file from 
 @click.group("runs")
 def command() -> None:
     """Look into, resume and retry the runs on record. RUN is an id, a unique prefix of one, or `last`."""
+    send_logs_to(print_log)
 
 
 @command.command("list")
@@ -81,7 +83,9 @@ def resume(run: str, flow: str | None, workers: int | None) -> None:
 @command.command()
 @click.argument("run")
 @_flow
-@click.option("-o", "--output", metavar="PATH", help="Write the mended items here, not to the run's own output.")
+@click.option(
+    "-o", "--output", metavar="PATH", help="Write the mended items to this new file, not to the run's own output."
+)
 @click.option("--yes", is_flag=True, help="Repeat the effects that follow a gather.")
 @watch_options
 def retry(run: str, flow: str | None, output: str | None, yes: bool) -> None:
@@ -96,10 +100,11 @@ def retry(run: str, flow: str | None, output: str | None, yes: bool) -> None:
 def prune(named: tuple[str, ...], older_than: str, unfinished: bool) -> None:
     """Delete the named runs, or else those that have nothing left to resume or retry."""
     try:
-        age = float(older_than[:-1]) * 86_400 if older_than.endswith("d") else parse_seconds(older_than)
+        age = 24 * parse_seconds(f"{older_than[:-1]}h") if older_than.endswith("d") else parse_seconds(older_than)
     except ValueError:
         raise click.BadParameter("give an age such as 12h or 30d", param_hint="--older-than") from None
-    say(f"deleted {len(runs.prune(*named, older_than=age, unfinished=unfinished)):,} runs")
+    deleted = len(runs.prune(*named, older_than=age, unfinished=unfinished))
+    say(f"deleted {deleted:,} run{'s' * (deleted != 1)}")
 
 
 def _print_json(value: Any) -> None:

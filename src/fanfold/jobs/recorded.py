@@ -91,11 +91,14 @@ def begin(wired: Wired, path: str) -> Job:
     if endless and (orphan := _run_with_open_groups(wired)):
         log("info", f"carrying on run {folder.id_of(orphan)}, which stopped with open groups")
         return resume(orphan)
-    lock = Lock(path)
-    database = Database(path, create=True)
-    lock.acquire(timeout=5)
-    state = _first_state(wired, path, endless=endless)
-    return RecordedJob(wired, JournalRecorder(database, lock, state, continues=False))
+    try:
+        database, lock = Database(path, create=True), Lock(path)
+        lock.acquire(timeout=5)
+        state = _first_state(wired, path, endless=endless)
+        return RecordedJob(wired, JournalRecorder(database, lock, state, continues=False))
+    except BaseException:
+        folder.delete_run(path)  # It would be listed as damaged for ever.
+        raise
 
 
 def _first_state(wired: Wired, path: str, *, endless: bool) -> RunState:

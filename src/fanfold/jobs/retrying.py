@@ -46,8 +46,7 @@ def retry(
     job_type: Callable[[Wired, JournalRecorder], RetryJob] | None = None,
 ) -> RetryJob:
     """With `output`, mended items go to that new file and the run's own output is left alone."""
-    is_local = output not in (None, "-") and "://" not in (output or "")
-    flow, output = flow and os.path.abspath(flow), os.path.abspath(output) if output and is_local else output
+    flow, output = flow and os.path.abspath(flow), output and _new_output(output)
     with reopened(path) as (database, lock, state):
         request = msgspec.convert(state.request, Request)
         request = replace(request, output=output or request.output)
@@ -65,6 +64,15 @@ def retry(
             cut_back_outputs(wired, state, path, retrying=True)
         state.flow = flow or state.flow
         return (job_type or RetryJob)(wired, _RetryRecorder(database, lock, state, units, patches=output is None))
+
+
+def _new_output(output: str) -> str:
+    """It would be replaced, and may hold the run's other results, or those of an earlier retry."""
+    if output == "-" or "://" in output:
+        return output
+    if os.path.isfile(output) and os.path.getsize(output):
+        raise UsageError(f"{output} exists; name a new file, or leave out --output to mend the run's own output")
+    return os.path.abspath(output)
 
 
 def _check_flow(database: Database, state: RunState, plan: Plan, names: list[str], *, repeat_effects: bool) -> None:

@@ -1,0 +1,43 @@
+"""`fanfold runs` keeps data and tells the truth when it is used carelessly."""
+
+import resource
+
+import pytest
+from support.cli import fanfold
+from support.runs import Workspace
+
+from fanfold.journal import folder
+from fanfold.journal.database import Lock
+
+FLOW = "pipeline: {processors: [mapping: root = 12 / this]}"
+
+
+@pytest.fixture
+def space(tmp_path):
+    space = Workspace(tmp_path)
+    assert space.run(FLOW, [1, 0, 2]).returncode == 3
+    return space
+
+
+@pytest.mark.parametrize("name", ["output", "input", "flow"])
+def test_a_retry_replaces_no_file(space, name):
+    space.edit("/", "+")
+    path = getattr(space, name)
+    before = path.read_text()
+    done = space.retry("-o", path)
+    assert (done.returncode, "exists" in done.stderr, path.read_text()) == (2, True, before)
+    assert (space.retry().returncode, space.results()) == (0, [12, 6, 12])
+
+
+def test_prune_says_why_it_keeps_a_named_run(space):
+    lock = Lock(folder.find_run("last"))
+    assert lock.acquire()
+    assert "still running" in fanfold("runs", "prune", "last").stderr
+    lock.release()
+    assert fanfold("runs", "prune", "last").stderr == "deleted 1 run\n"
+
+
+def test_a_journal_that_cannot_be_begun_is_not_left_behind(space):
+    before = folder.run_paths()
+    done = space.run(FLOW, [1], preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)))
+    assert (done.returncode, "journal" in done.stderr, folder.run_paths()) == (1, True, before)
