@@ -23,6 +23,7 @@ class Asked(Struct, frozen=True):
     query: dict[str, str]
     host: str
     """The `Host` header."""
+    connection: socket.socket
 
 
 class Page(Struct, frozen=True):
@@ -62,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        page = self.server.answer(Asked(path, dict(parse_qsl(query)), self.headers.get("Host", "")))
+        page = self.server.answer(Asked(path, dict(parse_qsl(query)), self.headers.get("Host", ""), self.connection))
         self.send_response(page.status)
         own = {"Content-Type": page.content_type, "Content-Length": str(len(page.body))}
         for name, value in {**own, **self.server.headers}.items():
