@@ -197,7 +197,7 @@ def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[
     """
     paths = [folder.find_run(run) for run in named]
     if not named:
-        candidates = folder.run_paths() if unfinished else folder.run_paths("done")
+        candidates = folder.run_paths("done") + [p for p in folder.run_paths("open") if unfinished or _is_spent(p)]
         paths = [path for path in candidates if folder.started_at(path) <= time.time() - older_than]
     deleted = []
     for path in paths:
@@ -208,3 +208,10 @@ def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[
             elif named:
                 log("warning", f"run {folder.id_of(path)} is still running, so it is kept")
     return deleted
+
+
+def _is_spent(path: str) -> bool:
+    """A run that was killed stays among the open ones, even if it has nothing to resume or retry."""
+    with suppress(Abort, UsageError), Database(path) as database:
+        return database.read_state().unresumable is not None and database.value("SELECT 1 FROM failures") is None
+    return False

@@ -1,6 +1,7 @@
 """`fanfold runs` keeps data and tells the truth when it is used carelessly."""
 
 import resource
+import subprocess
 
 import pytest
 from support.cli import fanfold
@@ -41,3 +42,23 @@ def test_a_journal_that_cannot_be_begun_is_not_left_behind(space):
     before = folder.run_paths()
     done = space.run(FLOW, [1], preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)))
     assert (done.returncode, "journal" in done.stderr, folder.run_paths()) == (1, True, before)
+
+
+def test_the_file_of_a_retry_may_be_taken_away(space):
+    aside = space.folder / "aside.jsonl"
+    assert space.run(FLOW, [1, 0, "a"]).returncode == 3
+    space.edit("/", "+")
+    assert (space.retry("-o", aside).returncode, aside.read_text()) == (3, "12\n")
+    aside.unlink()
+    space.edit("12 + ", "")
+    assert (space.retry().returncode, space.output.read_text()) == (0, "12\na\n")
+
+
+def test_prune_deletes_a_killed_run_that_cannot_be_resumed(space, started):
+    kept = folder.run_paths()
+    process = started("run", space.flow, "-i", "-", stdin=subprocess.PIPE)
+    print(1, file=process.stdin, flush=True)
+    assert process.stdout.readline() == "12\n"
+    process.kill()
+    process.wait()
+    assert (fanfold("runs", "prune").stderr, folder.run_paths()) == ("deleted 1 run\n", kept)

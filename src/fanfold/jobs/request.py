@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from fanfold.base.diagnostics import FlowError, fault
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
 from fanfold.base.sources import read_source
@@ -49,20 +50,18 @@ class Request(Struct, frozen=True, kw_only=True):
             action_folders=self.action_folders,
             plugins=plugins_of(self.plugin_files),
             secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
-            variables=_read_map(self.variables_file, dict[str, Any]) if self.variables_file else {},
+            variables=_read_map(read_source(self.variables_file), dict[str, Any]) if self.variables_file else {},
         )
 
 
-def _read_map(path: str, shape: Any) -> Any:
-    source = read_source(path)
+def _read_map(source: Source, shape: Any) -> Any:
     return plain(read_as(shape, read_yaml(source), source.span(0, 1)))
 
 
 def _read_secrets(path: str) -> Any:
-    from fanfold.base.diagnostics import FlowError, fault
-
+    source = read_source(path)
     try:
-        return _read_map(path, dict[str, dict[str, str]])
+        return _read_map(source, dict[str, dict[str, str]])
     except FlowError as error:
         found = error.diagnostics[0]  # An excerpt would show a secret.
         raise fault(f"{found.span or path}: {found.message}", None, "secrets are `name: {KEY: value}`") from None

@@ -168,7 +168,8 @@ class _RetryRecorder(JournalRecorder):
 
     def _replace_result(self, work: Work, task: Task, path: str, start: int, end: int, crc: int) -> None:
         new = task.result_ranges.get(work.position)
-        if checksum(path, start, end) != crc or (new is not None and os.path.abspath(new[0]) != path):
+        is_there = path in self.state.outputs and os.path.exists(path) and checksum(path, start, end) == crc
+        if not is_there or (new is not None and os.path.abspath(new[0]) != path):
             log("warning", f"record {work.position} has moved in {path}, so its mended result is added at the end")
         elif new is not None:
             self.database.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?)", path, start, end, *new[1:])
@@ -212,5 +213,7 @@ class RetryJob(RecordedJob):
             recorder.database.execute("DELETE FROM calls WHERE seed = ?", state.retry_seed)
             state.retry_seed = None
             apply_patches(recorder.database, state)
-            recorder.follow_outputs()
+        if not recorder.continues:  # The file of `--output` is the user's to move or delete.
+            state.outputs.pop(self.wired.request.output or "", None)
+        recorder.follow_outputs()
         return int(recorder.database.value("SELECT count(*) FROM failures WHERE unit IS NULL AND retried_by IS NULL"))
