@@ -12,8 +12,8 @@ from fanfold.base.errors import ItemError
 from fanfold.functions import decimals
 from fanfold.functions.regexes import Regex
 from fanfold.functions.schemas import schema_validator
-from fanfold.functions.time_layouts import go_layout, percent_layout
-from fanfold.functions.timestamps import Timestamp, parse_rfc_3339
+from fanfold.functions.time_layouts import go_layout, parse_rfc_3339, percent_layout
+from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.library import printf
 from fanfold.languages.bloblang.library.conversions import to_float
 from fanfold.languages.bloblang.library.text import lowercase, uppercase
@@ -78,7 +78,7 @@ def test_layouts_agree_with_datetime():
         assert text == moment.__json__()
         assert datetime.fromisoformat(text).timestamp() == seconds
         assert go_layout("2006-01-02T15:04:05Z07:00").read(text) == parse_rfc_3339(text) == moment
-        expected = datetime.fromisoformat(text).strftime(codes.replace("%Z", moment.abbreviation))
+        expected = datetime.fromisoformat(text).strftime(codes.replace("%Z", moment.zone.rule(seconds)[1]))
         assert percent_layout(codes).write(moment) == expected
 
 

@@ -1,99 +1,126 @@
-"""Timestamps written and read by a layout: Go's reference time (`2006-01-02`) or `%` codes (`%Y-%m-%d`)."""
+"""Timestamps written and read by a layout: Go's reference time (`2006-01-02`) or `%` codes (`%Y-%m-%d`).
+
+A layout is compiled once: to a function that writes it with one f-string, and one that reads it with one regex.
+Data repeats the parts of a time, such as its date, far more often than the whole, so those are remembered.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from functools import cached_property, lru_cache
-from operator import itemgetter
-from time import strftime, struct_time
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
+from itertools import groupby
+from time import strftime
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.functions.timestamps import (
-    DAY_SECONDS,
-    SECOND,
-    Timestamp,
-    clock_seconds,
-    match_rfc_3339,
-    offset_text,
-    parse_fraction,
-    parse_offset,
-)
+from fanfold.functions.memos import Memo
+from fanfold.functions.timestamps import MONTHS, SECOND, TWO_DIGITS, WEEKDAYS, Timestamp, date_of, day_number
+from fanfold.functions.zones import DAY_SECONDS, FixedZone, Zone, offset_text, parse_offset
 
-_MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
-_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-_RFC_3339_LAYOUTS = ("2006-01-02T15:04:05Z07:00", "2006-01-02T15:04:05.999999999Z07:00")
-_YEAR, _MONTH, _DAY, _HOUR, _MINUTE, _SECOND, _WEEKDAY, _DAY_OF_YEAR, _IS_SUMMER, _CLOCK_FIELDS = range(10)
-
-_Value = int | Callable[[struct_time, Timestamp], object]
-"""What a token writes: the position of a field of the clock, or a function that works it out."""
+_WRITER = """
+def compiled(moment, zone=None):
+    seconds = moment.nanoseconds // SECOND
+    offset, abbreviation = (zone or moment.zone).rule(seconds)
+    day, clock = divmod(seconds + offset, DAY_SECONDS)
+    return ({text})
+"""
+_DATE_WRITER = """
+def compiled(day):
+    date = date_of(day)
+    return ({text})
+"""
+_READER = """
+def compiled(text):
+    if (found := fullmatch(text)) is None:
+        raise ItemError(f"`{{text[:80]}}` does not fit the layout `{{layout}}`")
+    [{fields}] = found.groups()
+    try:
+        east, place = {zone}
+        seconds = {seconds}
+    except ValueError:
+        raise ItemError(f"there is no such time as `{{text[:80]}}`") from None
+    if fraction:
+        return Timestamp(seconds * SECOND + int(fraction.lstrip(".,")[:9].ljust(9, "0")), place)
+    return Timestamp(seconds * SECOND, place)
+"""
+_CLOCK_FIELDS = ("hour", "hour_of_12", "half", "minute", "second", "fraction", "unix", "offset", "zone")
+_MONTH_NUMBERS = {name[:3].lower(): number for number, name in enumerate(MONTHS, 1)}
+_NAMES_IN_SOURCE = {
+    "SECOND": SECOND,
+    "DAY_SECONDS": DAY_SECONDS,
+    "MONTHS": MONTHS,
+    "WEEKDAYS": WEEKDAYS,
+    "TWO_DIGITS": TWO_DIGITS,
+    "date_of": date_of,
+    "offset_text": offset_text,
+    "strftime": strftime,
+    "ItemError": ItemError,
+    "Timestamp": Timestamp,
+}
 
 
 class _Token(Struct, frozen=True):
-    value: _Value | None
+    source: str
+    """A Python string literal that writes it."""
     pattern: str
+    """It never gives back what it has matched, so no text makes a layout backtrack."""
     field: str = ""
-    read: Callable[[str], Any] = int
-    template: str = "%s"
+    """Empty for literal text."""
+
+
+def _computed(code: str, pattern: str, field: str) -> _Token:
+    return _Token(f'f"{{{code}}}"', pattern, field)
 
 
 def _literal(text: str) -> _Token:
-    return _Token(None, re.sub(r"(\\ )+", " ++", re.escape(text)), template=text.replace("%", "%%"))
+    return _Token(ascii(text), re.sub(r"(\\ )+", " ++", re.escape(text)))
 
 
 def _number(field: str, padding: str) -> _Token:
-    value, width = _NUMBERS[field]
-    pattern = rf"\d{{{width}}}" if padding == "0" else rf" {{0,{width - 1}}}\d{{1,{width}}}+"
-    return _Token(value, pattern, field, template=f"%{padding.strip()}{width}d" if padding else "%d")
-
-
-def _named(field: str, names: list[str], position: Callable[[struct_time], int]) -> _Token:
-    lowered = [name.lower() for name in names]
-    pattern = f"(?i:{'|'.join(names)})"
-    return _Token(lambda clock, _: names[position(clock)], pattern, field, lambda name: lowered.index(name.lower()) + 1)
+    code, width = _NUMBERS[field]
+    if (padding, width) == ("0", 2):
+        code = f"TWO_DIGITS[{code}]"
+    elif padding:
+        code = f"str({code}).{'zfill' if padding == '0' else 'rjust'}({width})"
+    return _computed(code, rf"\d{{{width}}}" if padding == "0" else rf" {{0,{width - 1}}}\d{{1,{width}}}+", field)
 
 
 def _offset(layout: str) -> _Token:
     separator, parts, has_z = ":" * (":" in layout), len(layout.replace(":", "")) // 2, layout[0] == "Z"
-    return _Token(
-        lambda _, moment: "Z" if has_z and not moment.offset else offset_text(moment.offset, separator, parts),
-        "Z|" * has_z + "[-+]" + separator.join([r"\d\d"] * parts),
-        "offset",
-        parse_offset,
-    )
+    code = f"offset_text(offset, '{separator}', {parts})" + " if offset else 'Z'" * has_z
+    return _computed(code, "Z|" * has_z + "[-+]" + separator.join([r"\d\d"] * parts), "offset")
 
 
 def _fraction(layout: str) -> _Token:
-    def write(_: struct_time, moment: Timestamp) -> str:
-        text = f"{layout[0]}{moment.nanoseconds % SECOND:09}"[: len(layout)]
-        return text.rstrip("0").rstrip(".,") if layout[1] == "9" else text
+    digits = len(layout) - 1
+    code = f"'{layout[0]}' + str(moment.nanoseconds % SECOND).zfill(9)[:{digits}]"
+    if layout[1] == "9":
+        return _computed(f"({code}).rstrip('0').rstrip('.,')", r"(?>[.,]\d+|)", "fraction")
+    return _computed(code, rf"[.,]\d{{{digits}}}", "fraction")
 
-    pattern = r"(?:[.,]\d++)?" if layout[1] == "9" else rf"[.,]\d{{{len(layout) - 1}}}"
-    return _Token(write, pattern, "fraction", lambda text: parse_fraction(text[1:]))
 
-
-_NUMBERS: dict[str, tuple[_Value, int]] = {
-    "year": (_YEAR, 4),
-    "short_year": (lambda clock, _: clock.tm_year % 100, 2),
-    "month": (_MONTH, 2),
-    "day": (_DAY, 2),
-    "day_of_year": (_DAY_OF_YEAR, 3),
-    "hour": (_HOUR, 2),
-    "hour_of_12": (lambda clock, _: clock.tm_hour % 12 or 12, 2),
-    "minute": (_MINUTE, 2),
-    "second": (_SECOND, 2),
+_NUMBERS = {
+    "year": ("date.tm_year", 4),
+    "short_year": ("date.tm_year % 100", 2),
+    "month": ("date.tm_mon", 2),
+    "day": ("date.tm_mday", 2),
+    "day_of_year": ("date.tm_yday", 3),
+    "hour": ("clock // 3600", 2),
+    "hour_of_12": ("clock // 3600 % 12 or 12", 2),
+    "minute": ("clock // 60 % 60", 2),
+    "second": ("clock % 60", 2),
 }
-_NAMES: dict[str, tuple[str, list[str], Callable[[struct_time], int]]] = {
-    "January": ("month", _MONTHS, lambda clock: clock.tm_mon - 1),
-    "Jan": ("month", [name[:3] for name in _MONTHS], lambda clock: clock.tm_mon - 1),
-    "Monday": ("", _WEEKDAYS, lambda clock: clock.tm_wday),
-    "Mon": ("", [name[:3] for name in _WEEKDAYS], lambda clock: clock.tm_wday),
-    "PM": ("half", ["AM", "PM"], lambda clock: clock.tm_hour // 12),
-    "pm": ("half", ["am", "pm"], lambda clock: clock.tm_hour // 12),
+_NAMES = {
+    "January": ("month", MONTHS, "MONTHS[date.tm_mon - 1]"),
+    "Jan": ("month", [name[:3] for name in MONTHS], "MONTHS[date.tm_mon - 1][:3]"),
+    "Monday": ("unread", WEEKDAYS, "WEEKDAYS[date.tm_wday]"),
+    "Mon": ("unread", [name[:3] for name in WEEKDAYS], "WEEKDAYS[date.tm_wday][:3]"),
+    "PM": ("half", ["AM", "PM"], "'AM' if clock < 43200 else 'PM'"),
+    "pm": ("half", ["am", "pm"], "'am' if clock < 43200 else 'pm'"),
 }
 _GO_NUMBERS = {
     "2006": "year",
@@ -161,10 +188,10 @@ def _go_token(text: str) -> _Token:
         token = _number(_GO_NUMBERS[text], padding)
         return replace(token, pattern=r"\d\d?+") if text == "15" else token
     if text in _NAMES:
-        return _named(*_NAMES[text])
+        field, names, code = _NAMES[text]
+        return _computed(code, f"(?i:{'|'.join(names)})", field)
     if text == "MST":
-        pattern = r"[A-Z]{3,5}|[-+]\d\d(?:\d\d)?"
-        return _Token(lambda _, moment: moment.abbreviation or offset_text(moment.offset, ""), pattern, "zone", str)
+        return _computed("abbreviation or offset_text(offset, '')", r"(?>[A-Z]{3,5}|[-+]\d\d(?:\d\d)?)", "zone")
     return _fraction(text) if text[0] in ".," else _offset(text)
 
 
@@ -185,85 +212,113 @@ def _percent_token(flag: str, code: str) -> _Token:
     if code in _PERCENT_TOKENS:
         return _go_token(_PERCENT_TOKENS[code])
     if code == "z":
-        return replace(_offset("-07:00" if flag else "-0700"), pattern=r"Z|[-+]\d\d(?::?\d\d)?")
+        return replace(_offset("-07:00" if flag else "-0700"), pattern=r"(?>Z|[-+]\d\d(?::?\d\d)?)")
     if code == "f":
-        return _Token(
-            lambda _, moment: f"{moment.nanoseconds % SECOND // 1000:06}", r"\d{1,9}", "fraction", parse_fraction
-        )
+        return _computed("str(moment.nanoseconds % SECOND // 1000).zfill(6)", r"\d{1,9}+", "fraction")
     if code == "s":
-        return _Token(lambda _, moment: str(moment.nanoseconds // SECOND), r"-?\d{1,12}", "unix")
+        return _computed("seconds", r"-?\d{1,12}+", "unix")
     if code in "CGgUuVWw":
-        return _Token(lambda clock, _: strftime("%" + code, clock), r"\d{1,4}")
+        return _computed(f"strftime('%{code}', date)", r"\d{1,4}+", "unread")
     return _literal("%" if code == "%" else f"%{flag}{code}")
 
 
 class Layout:
-    def __init__(self, text: str, tokens: list[_Token], *, is_rfc_3339: bool = False, year: int = 0) -> None:
-        """`year` is that of a text which names none."""
-        self._year = year
-        self._text, self._tokens, self._is_rfc_3339 = text, tokens, is_rfc_3339
-        self._template = "".join(token.template for token in tokens)
-        values = [token.value for token in tokens if token.value is not None]
-        self._computed = [value for value in values if callable(value)]
-        positions = [_CLOCK_FIELDS + self._computed.index(value) if callable(value) else value for value in values]
-        self._pick = itemgetter(*positions) if positions else itemgetter(slice(0))
-
-    def write(self, moment: Timestamp) -> str:
-        clock = moment.clock()
-        values: tuple[object, ...] = clock
-        for compute in self._computed:
-            values += (compute(clock, moment),)
-        text: str = self._template % self._pick(values)
-        return text
-
-    def read(self, text: str) -> Timestamp:
-        """Without a zone in the text, it is in UTC."""
-        if self._is_rfc_3339 and (moment := match_rfc_3339(text)):
-            return moment
-        tokens, pattern = self._reader
-        found = pattern.fullmatch(text)
-        if found is None:
-            raise ItemError(f"`{text[:80]}` does not fit the layout `{self._text}`")
-        parts = zip(tokens, found.groups(), strict=True)
-        fields = {token.field: token.read(part) for token, part in parts if token.field and part}
-        return _assemble(fields, self._year)
+    def __init__(self, text: str, tokens: list[_Token], default_year: int) -> None:
+        self._text, self._tokens, self._default_year = text, tokens, default_year
 
     @cached_property
-    def _reader(self) -> tuple[list[_Token], re.Pattern[str]]:
+    def write(self) -> Callable[..., str]:
+        """Takes a timestamp, and a zone if it is to be written in another than its own."""
+        names, pieces = dict[str, Any](), ["''"]
+        for reads_clock, tokens in groupby(self._tokens, lambda token: token.field in _CLOCK_FIELDS):
+            run = list(tokens)
+            text, name = " ".join([token.source for token in run]), f"dates_{len(names)}"
+            if not reads_clock and any(token.field for token in run):
+                names[name], text = Memo(_compiled(_DATE_WRITER.format(text=text), {})), f'f"{{{name}[day]}}"'
+            pieces.append(text)
+        return _compiled(_WRITER.format(text=" ".join(pieces)), names)
+
+    @cached_property
+    def read(self) -> Callable[[str], Timestamp]:
+        """Without a zone in the text, it is in UTC."""
+        tokens = list(self._tokens_to_read())
+        fields = [token.field for token in tokens if token.field]
+        pattern = "".join([f"({token.pattern})" if token.field else token.pattern for token in tokens])
+        names = {"fullmatch": re.compile(pattern, re.ASCII).fullmatch, "layout": self._text, "fraction": ""}
+
+        part = partial(_remembered, fields, names)
+        clock = f"{part(_date, self._default_year)} + {part(_minutes)} + {part(_seconds)} - east"
+        seconds = "int(unix)" if "unix" in fields else clock
+        return _compiled(_READER.format(fields=", ".join(fields), zone=part(_zone), seconds=seconds), names)
+
+    def _tokens_to_read(self) -> Iterator[_Token]:
         """Seconds may always have a fraction."""
-        tokens = []
+        has_fraction = any(token.field == "fraction" for token in self._tokens)
         for token in self._tokens:
-            tokens.append(token)
-            if token.field == "second" and all(other.field != "fraction" for other in self._tokens):
-                tokens.append(_fraction(".9"))
-        return tokens, re.compile("".join(f"((?>{token.pattern}))" for token in tokens), re.ASCII)
+            yield token
+            if token.field == "second" and not has_fraction:
+                yield _fraction(".9")
 
 
-def _assemble(fields: dict[str, Any], default_year: int) -> Timestamp:
-    year, hour = fields.get("year", default_year), fields.get("hour", fields.get("hour_of_12", 0))
-    if "short_year" in fields:
-        year = fields["short_year"] + (1900 if fields["short_year"] >= 69 else 2000)
-    if fields.get("hour_of_12", 0) > 12 or not 1 <= fields.get("day_of_year", 1) <= 366:
-        raise ItemError("the hour or the day of the year is out of range")
-    if "half" in fields and hour <= 12:
-        hour = hour % 12 + 12 * (fields["half"] - 1)
-    date = fields.get("month", 1), fields.get("day", 1)
-    seconds = clock_seconds(year, *date, hour, fields.get("minute", 0), fields.get("second", 0))
-    if date == (1, 1):
-        seconds += (fields.get("day_of_year", 1) - 1) * DAY_SECONDS
-    zone = fields.get("zone", "")
-    offset = fields.get("offset", parse_offset(zone) if zone.startswith(("+", "-")) else 0)
-    nanoseconds = fields.get("unix", seconds - offset) * SECOND + fields.get("fraction", 0)
-    return Timestamp(nanoseconds, offset, zone or ("" if offset else "UTC"))
+def _remembered(fields: list[str], names: dict[str, Any], function: Callable[..., Any], *arguments: int) -> str:
+    """Code that gives the function's result for those of the fields that it takes."""
+    given = [field for field in dict.fromkeys(fields) if field in function.__annotations__]
+
+    def compute(key: Any) -> Any:
+        return function(*arguments, **dict(zip(given, [key] if len(given) == 1 else key, strict=True)))
+
+    names[function.__name__] = Memo(compute)
+    return f"{function.__name__}[({', '.join(given)})]"
+
+
+def _compiled(source: str, names: dict[str, Any]) -> Callable[..., Any]:
+    names |= _NAMES_IN_SOURCE
+    exec(source, names)
+    function: Callable[..., Any] = names["compiled"]
+    return function
+
+
+# The parts of a time, in seconds, from the texts of their fields. ValueError says that there is no such time.
+
+
+def _date(
+    default_year: int, year: str = "", short_year: str = "", month: str = "1", day: str = "1", day_of_year: str = "1"
+) -> int:
+    number = 1969 + (int(short_year) - 69) % 100 if short_year else int(year or default_year)
+    date = number, _MONTH_NUMBERS.get(month[:3].lower()) or int(month), int(day)
+    if date_of(day_number(*date))[:3] != date or date_of(day_number(number, 1, int(day_of_year))).tm_year != number:
+        raise ValueError
+    return (day_number(number, 1, int(day_of_year)) if date[1:] == (1, 1) else day_number(*date)) * DAY_SECONDS
+
+
+def _minutes(hour: str = "", hour_of_12: str = "0", half: str = "", minute: str = "0") -> int:
+    hours = int(hour or hour_of_12)
+    if hours > 23 or int(hour_of_12) > 12 or int(minute) > 59:
+        raise ValueError
+    return (hours % 12 + 12 * (half.lower() == "pm") if half and hours <= 12 else hours) * 3600 + int(minute) * 60
+
+
+def _seconds(second: str = "0") -> int:
+    if int(second) > 59:
+        raise ValueError
+    return int(second)
+
+
+def _zone(offset: str = "", zone: str = "") -> tuple[int, Zone]:
+    east = parse_offset(offset or zone) if offset or zone.startswith(("+", "-")) else 0
+    return east, FixedZone(east, zone)
 
 
 @lru_cache(256)
 def go_layout(text: str) -> Layout:
     pieces = enumerate(re.split(_GO_TOKENS, text))
-    tokens = [_go_token(piece) if position % 2 else _literal(piece) for position, piece in pieces if piece]
-    return Layout(text, tokens, is_rfc_3339=text in _RFC_3339_LAYOUTS)
+    return Layout(text, [_go_token(piece) if at % 2 else _literal(piece) for at, piece in pieces if piece], 0)
 
 
 @lru_cache(256)
 def percent_layout(text: str) -> Layout:
-    return Layout(text, _percent_tokens(text), year=1900)
+    return Layout(text, _percent_tokens(text), 1900)
+
+
+def parse_rfc_3339(text: str) -> Timestamp:
+    return go_layout("2006-01-02T15:04:05Z07:00").read(text)

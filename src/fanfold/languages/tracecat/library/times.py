@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
-from fanfold.functions.timestamps import find_zone
+from fanfold.functions.zones import tzinfo_named
 from fanfold.languages.tracecat.library.calling import function
 
 Moment = datetime | date | str
@@ -118,7 +118,7 @@ def windows_filetime(moment: Moment) -> int:
 @function("set_timezone", _example("FN.set_timezone(TRIGGER, 'CET')", "2031-03-09T15:05:30+01:00"), beyond_json=True)
 def set_timezone(moment: Moment, zone: str) -> datetime:
     """The same instant in an IANA zone. A time without a zone is in UTC."""
-    return _aware(moment).astimezone(find_zone(zone))
+    return _aware(moment).astimezone(tzinfo_named(zone))
 
 
 @function("unset_timezone", _example("FN.unset_timezone(TRIGGER)", "2031-03-09T14:05:30"), beyond_json=True)
