@@ -9,7 +9,7 @@ from support.bloblang import mapping_of
 
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
-from fanfold.compiler import expressions
+from fanfold.compiler import calls
 from fanfold.functions.regexes import Regex
 from fanfold.languages.bloblang import DELETED, body_bytes, catalogs
 from fanfold.languages.bloblang.parameters import signature_of
@@ -71,9 +71,40 @@ def test_inline_forms_agree_with_their_functions(seed, monkeypatch):
     random = Random(seed)
     texts = [mapping(random) for _ in range(250)]
     quick = [outcome(text) for text in texts]
-    monkeypatch.setattr(expressions, "_tests", lambda *_: None)
+    monkeypatch.setattr(calls, "_tests", lambda *_, **__: None)
     assert dict(zip(texts, quick, strict=True)) == {text: outcome(text) for text in texts}
     assert sum(isinstance(result, tuple) for result in quick) > 25
+
+
+def random_writes(random):
+    def path():
+        return ".".join(["root", *random.choices(["o", "k", "l", "0"], [4, 4, 1, 1], k=random.randrange(4))])
+
+    def write():
+        value = random.choice(["1", "this.o", "this.l", '{"k": this.o}', 'this.without("o.k")', "deleted()", path()])
+        line = f"{path()} = {value}"
+        return f"if this.i > {random.choice('09')} {{ {line} }}" if random.random() < 0.3 else line
+
+    return [write() for _ in range(6)]
+
+
+def test_writes_in_place_give_what_copies_would():
+    random, succeeded = Random(0), 0
+    for lines in (random_writes(random) for _ in range(300)):
+        result = outcome("\n".join(lines))
+        assert result == outcome("\nlet seen = root\n".join(lines)), lines  # What has been seen is copied.
+        succeeded += isinstance(result, tuple)
+    assert succeeded > 50
+
+
+@pytest.mark.parametrize(
+    "verb", ["s", "v", "d", "5d", "-5d", "05d", ".3d", "+d", "f", ".2f", "08.1f", "-8.f", "5s", "q"]
+)
+def test_a_constant_template_formats_as_any_other(verb):
+    values = ["é", 0, -12, 2**70, 0.0, -0.0, 2.5, -0.004, 1e22, True, None, [1, "a"]]
+    constant = mapping_of(f'root = this.map_each(v -> "<%{verb}%%>".format(v))')
+    variable = mapping_of("root = this.map_each(v -> @template.format(v))")
+    assert constant(values)[0] == variable(values, {"template": f"<%{verb}%%>"})[0]
 
 
 def test_damaged_text_gets_a_diagnostic():

@@ -6,7 +6,7 @@ from support.plans import flow_of
 
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
-from fanfold.languages.bloblang import DELETED, body_bytes
+from fanfold.languages.bloblang import DELETED, Message, body_bytes
 from fanfold.plan.nodes import Const
 from fanfold.runtime.items import Item
 
@@ -85,7 +85,7 @@ def test_a_mutation_sees_its_own_writes_until_root_is_replaced():
 
 
 def test_a_result_map_writes_the_original_from_the_result():
-    result = Const(Item(b'{"n": 5}', {"k": "new"}, None, None))
+    result = Message(Const(b'{"n": 5}'), Const({"k": "new"}), Const(None))
     flow = flow_of(*language().result_map('root.got = [this.n, meta("k"), @k, root.a]', result).steps)
     assert flow.run(b'{"a": 1}', metadata={"k": "old"}).value == {"a": 1, "got": [5, "new", "old", 1]}
 
@@ -138,3 +138,27 @@ def test_a_check_needs_a_bool():
 )
 def test_long_mappings(mapping, expected):
     assert evaluate(mapping, 1) == expected
+
+
+@pytest.mark.parametrize(
+    ("mapping", "expected"),
+    [
+        ("root.a.x = 1\nroot.b = root.a\nroot.a.x = 2", {"a": {"x": 2}, "b": {"x": 1}}),
+        ("root.a.x = 1\nroot.b = root.a.x\nroot.a.x = 2\nroot.c = root.a.x", {"a": {"x": 2}, "b": 1, "c": 2}),
+        ("root.a.x = 1\nroot.a = this.b\nroot.a.x = 2", {"a": {"c": 2, "x": 2}}),
+        ("root.a.x = 1\nif this.a == 1 { root.a = this.b }\nroot.a.y = 2", {"a": {"c": 2, "y": 2}}),
+        ("root.a.x = 1\nroot.a = deleted()\nroot.a.y = 2", {"a": {"y": 2}}),
+        ("root = this\nroot.missing = deleted()\nroot.a = 2", {"a": 2, "b": {"c": 2}}),
+        ('root = this.without("b.c")\nroot.b.d = 1', {"a": 1, "b": {"d": 1}}),
+        ('let v = this.without("a")\nroot = $v\nroot.b = 1\nroot.v = $v', {"b": 1, "v": {"b": {"c": 2}}}),
+        ('root = [1, 2].map_each(n -> this.without(if n == 1 { "a" } else { "b" }))', [{"b": {"c": 2}}, {"a": 1}]),
+        (
+            "root = [1, 2].fold([], s -> s.tally.append(s))",
+            [{"tally": [], "value": 1}, {"tally": [{"tally": [], "value": 1}], "value": 2}],
+        ),
+    ],
+)
+def test_only_an_object_that_nothing_else_has_seen_is_written_in_place(mapping, expected):
+    body = {"a": 1, "b": {"c": 2}}
+    assert evaluate(mapping, body) == expected
+    assert body == {"a": 1, "b": {"c": 2}}

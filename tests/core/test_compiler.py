@@ -122,6 +122,27 @@ def test_an_inline_form_is_used_only_where_its_guard_holds():
     assert bodies(flow_of(expand(), Set(BODY, call(which, body))), [1, True, "x"]) == ["inline", "general", "general"]
 
 
+def test_a_condition_on_constants_is_decided_at_load():
+    @inline("'inline'", None, None, when=("{0} > 0", "{1}[0] == 'on'"))
+    def which(_number, _switches):
+        return "general"
+
+    for switches, expected in [(["on"], ["inline", "general"]), (["off"], ["general"] * 2), ([], ["general"] * 2)]:
+        flow = flow_of(expand(), Set(BODY, call(which, body, Const(switches))))
+        assert bodies(flow, [1, 0]) == expected
+        assert "'on'" not in flow._code.source
+
+
+def test_a_type_is_tested_again_once_its_slot_is_set():
+    @inline("'int'", int)
+    def which(_):
+        return "other"
+
+    steps = Set("first", call(which, body)), If(body, (Set(BODY, call(str, body)),))
+    flow = flow_of(expand(), *steps, Set(BODY, ListOf((Slot("first"), call(which, body)))))
+    assert bodies(flow, [1, 0]) == [["int", "other"], ["int", "int"]]
+
+
 def test_a_child_never_changes_its_parents_slots():
     flow = flow_of(*split(Set(METADATA, Const({"child": 1}))))
     assert flow.run([1], {"parent": 1}).messages[0].metadata == {"parent": 1}

@@ -9,20 +9,21 @@ from msgspec import Struct, structs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Guard = type | tuple[type, ...] | None
+"""An exact type, or one of several; None for any."""
 
 
 class InlineForm(Struct, frozen=True):
     template: str
     guards: tuple[Guard, ...]
-    when: str | None
-    returns: type | None
+    when: tuple[str, ...]
+    returns: Guard
 
 
 class Traits(Struct, frozen=True):
     pure: bool = False
     """Equal arguments give an equal result, which nobody will change in place: it may be computed once and shared."""
-    returns: type | None = None
-    """The exact type of every result."""
+    returns: Guard = None
+    """The exact type of every result, or the types that it may have."""
     selects: bool = False
     """`f(value, key)` gives that field of an object and looks at nothing else in it."""
     forwards: bool = False
@@ -88,18 +89,19 @@ def in_process(function: Function) -> Function:
     return _declare(function, in_process=True)
 
 
-def returns(result: type) -> Callable[[Function], Function]:
+def returns(result: Guard) -> Callable[[Function], Function]:
     return lambda function: _declare(function, returns=result)
 
 
 def inline(
-    template: str, *guards: Guard, when: str | None = None, returns: type | None = None
+    template: str, *guards: Guard, when: str | tuple[str, ...] = (), returns: Guard = None
 ) -> Callable[[Function], Function]:
     """A Python expression that stands for the call where each argument has exactly its guard's type.
 
     `@inline("{0}.get({1})", dict, str)` compiles to `a.get(b) if type(a) is dict and ... else f(a, b)`, less the
-    tests that the compiler can decide. There is one guard for each argument, None for any type, and `when` is a
-    further condition. The function alone holds the rules: a form must agree with it. The upper form is tried first.
+    tests that the compiler can decide. There is one guard for each argument, None for any type, and `when` gives
+    further conditions, of which those on constants alone are decided at load. The function alone holds the rules: a
+    form must agree with it. The upper form is tried first.
     """
-    form = InlineForm(template, guards, when, returns)
+    form = InlineForm(template, guards, (when,) if isinstance(when, str) else when, returns)
     return lambda function: _declare(function, forms=(form, *traits_of(function).forms))

@@ -16,7 +16,7 @@ from fanfold.compiler.splits import each_window, made_by
 from fanfold.compiler.steps import handling
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import BODY, ERROR, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
-from fanfold.plan.walk import is_barrier, is_batch_step, walk
+from fanfold.plan.walk import is_barrier, is_batch_step
 from fanfold.runtime.items import Item
 from fanfold.runtime.places import Site
 
@@ -78,7 +78,7 @@ def each_item(batch: str, index_slot: str | None, out: Emitter, steps: Steps) ->
 def _item_scope(item: str, given: dict[str, Value], steps: Steps, out: Emitter) -> Iterator[None]:
     fields = {
         BODY: Value(f"{item}.body"),
-        METADATA: Value(f"{item}.metadata", type=dict),
+        METADATA: Value(f"{item}.metadata", types=(dict,)),
         ERROR: Value(f"{item}.error"),
     }
     with out.child_scope(steps, fields | given):
@@ -142,7 +142,8 @@ def emit_children(node: Expand, out: Emitter) -> str:
 @contextmanager
 def _each_child(node: Expand, numbered: str, out: Emitter, steps: Steps) -> Iterator[None]:
     index, element = out.fresh("index"), out.fresh("element")
-    place = out.child_place(Site("expand", node.name, span=node.span), index, element, without=[BODY])
+    parent = out.atom(Value(out.scope.place, atomic=out.scope.place.isidentifier()), "parent").code
+    place = out.child_place(Site("expand", node.name, span=node.span), index, element, parent, without=[BODY])
     with (
         out.block(f"for {index}, {element} in enumerate({numbered}):"),
         out.child_scope(steps, {BODY: out.variable(element)}),
@@ -173,7 +174,7 @@ def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:
             out.line(f"{results} += filter(None, [{run}])")
         return results
     assert isinstance(step, Rebatch)
-    given = {step.batch: Value(batch, type=list)}
+    given = {step.batch: Value(batch, True, types=(list,))}
     with (
         out.block(f"for {batch} in {batches}:"),
         out.child_scope([*step.steps, step.batches], given),
@@ -181,10 +182,7 @@ def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:
     ):
         out.scope.place = f"{batch}[0].place"
         emit_steps(step.steps, out)
-        parts = emit_atom(step.batches, out).code
-        if not any(isinstance(node, Block) for node in walk(step.steps)):  # The steps of a block count for themselves.
-            out.line(f"{out.task}.rebatched({batch}, {parts})")
-        out.line(f"{results} += filter(None, {parts})")
+        out.line(f"{results} += filter(None, {emit_expr(step.batches, out).code})")
     return results
 
 
@@ -201,5 +199,8 @@ def _emit_item_function(steps: Steps, out: Emitter) -> str:
 
 @emit_step.register(Block)
 def emit_block(node: Block, out: Emitter) -> None:
-    batch = emit_atom(node.batch, out).code
-    out.set_slot(node.into, Value(emit_stages(node.steps, partial(each_item, batch, node.index, out), out), type=list))
+    feed = partial(each_item, emit_atom(node.batch, out).code, node.index, out)
+    if node.into is None:
+        emit_stages(node.steps, feed, out, finish=lambda: None)
+    else:
+        out.set_slot(node.into, Value(emit_stages(node.steps, feed, out), atomic=True, types=(list,)))

@@ -58,7 +58,7 @@ def _deliver_body(delivered: str, gathers: bool, out: Emitter) -> None:
 def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
     position, body, metadata = out.fresh("position"), out.fresh("record"), out.fresh("metadata")
     place = f"(None, {position}, {body}, {out.name_for(RECORD)}, {metadata})"
-    given = {BODY: out.variable(body), METADATA: Value(metadata, True, dict), ERROR: out.constant(None)}
+    given = {BODY: out.variable(body), METADATA: Value(metadata, True, (dict,)), ERROR: out.constant(None)}
     with (
         out.block(f"for {position}, {body}, {metadata} in {records}:"),
         _guarded("1", place, out),

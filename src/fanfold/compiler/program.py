@@ -50,11 +50,11 @@ class Compiler:
         """The function that `emit` writes and names, and all of the source."""
         out = Emitter(self.suspension, self._shared)
         try:
-            name = emit(out)
-            emit_routines(out)
-            source, spans = out.render()
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", SyntaxWarning)  # Such as `1 is None`, where a constant meets a guard.
+                name = emit(out)
+                emit_routines(out)
+                source, spans = out.render()
                 code = compile(source, "<fanfold>", "exec")
         except (RecursionError, SyntaxError) as error:
             if isinstance(error, SyntaxError) and "too many" not in error.msg:

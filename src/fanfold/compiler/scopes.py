@@ -88,11 +88,12 @@ class Emitter(Writer):
         yield
         self.repeating = outer
 
-    def child_place(self, site: Site, index: str, element: str, without: Iterable[str] = ()) -> str:
+    def child_place(self, site: Site, index: str, element: str, parent: str = "", without: Iterable[str] = ()) -> str:
         """The code for the place of this item's child. Its context is every named slot in scope."""
         slots = tuple(slot for slot in self.scope.variables if not is_temporary(slot) and slot not in without)
         named = self.name_for(Site(site.kind, site.name, slots, site.span))
-        return f"({', '.join([self.scope.place, index, element, named, *(self.slot(slot).code for slot in slots)])})"
+        context = (self.slot(slot).code for slot in slots)
+        return f"({', '.join([parent or self.scope.place, index, element, named, *context])})"
 
     def use_place(self, variable: str) -> None:
         """The item comes from a batch, where it may have been merged from several."""

@@ -27,7 +27,8 @@ class Value(Struct, frozen=True):
 
     code: str
     atomic: bool = False
-    type: type | None = None
+    types: tuple[type, ...] = ()
+    """The exact types that it may have, if they are known."""
     constant: Any = UNSET
     reads: frozenset[str] | None = None
     """If it is pure, the variables that it depends on."""
@@ -35,6 +36,11 @@ class Value(Struct, frozen=True):
     @property
     def is_constant(self) -> bool:
         return self.constant is not UNSET
+
+
+def types_of_any(alternatives: Iterable[tuple[type, ...]]) -> tuple[type, ...]:
+    known = list(alternatives)
+    return tuple(dict.fromkeys(kind for types in known for kind in types)) if all(known) else ()
 
 
 class Frame:
@@ -108,7 +114,7 @@ class Writer:
             code = f"({value!r})" if kind is float or value < 0 else repr(value)
         else:
             code = self.name_for(value)
-        return Value(code, True, kind, value, frozenset())
+        return Value(code, True, (kind,), value, frozenset())
 
     def name_for(self, value: Any) -> str:
         """The global that holds an object."""
@@ -143,7 +149,7 @@ class Writer:
         if is_copy:
             self.remember(name, value, depends_on)
         else:
-            self.remember(name, Value(name, True, value.type, reads=frozenset({name})), ())
+            self.remember(name, Value(name, True, value.types, reads=frozenset({name})), ())
 
     def changed(self, name: str, *, in_place: bool = False) -> None:
         if not in_place:
@@ -160,7 +166,7 @@ class Writer:
             return known
         name = self.fresh(hint)
         self.line(f"{name} = {value.code}")
-        atom = Value(name, True, value.type, reads=value.reads)
+        atom = Value(name, True, value.types, reads=value.reads)
         if value.reads is not None:
             self.remember(value.code, atom, value.reads)
         return atom
@@ -187,7 +193,7 @@ class Writer:
             value = evaluate()
             self.line(f"{cell} = {value.code}")
             self.frame.assigns(cell, self._owners[cell])
-        filled = Value(cell, True, value.type, reads=reads)
+        filled = Value(cell, True, value.types, reads=reads)
         self.remember(cell, filled, reads)
         return filled
 

@@ -16,10 +16,12 @@ from fanfold.runtime.clock import Clock
 from fanfold.runtime.effects import Call
 
 Operation = Literal["get", "set", "add", "delete", "exists"]
+_Entries = dict[str, tuple[bytes | None, float]]
+"""Each value with the time at which it expires."""
 _NEVER = float("inf")
 
 
-class CacheRequest(Struct, frozen=True):
+class CacheRequest(Struct, frozen=True, gc=False):
     """`get` gives the value or None, `exists` a bool, and `add` whether the key was new."""
 
     operation: Operation
@@ -48,38 +50,42 @@ class MemoryCache:
         self, initial: dict[str, bytes], *, capacity: int | None = None, ttl: float = _NEVER, sweep: float = 0
     ) -> None:
         """Expired values are freed every `sweep` seconds. With 0, none expires."""
-        self._entries = OrderedDict[str, tuple[bytes | None, float]]((key, (initial[key], _NEVER)) for key in initial)
+        entries: _Entries = {key: (value, _NEVER) for key, value in initial.items()}
+        self._entries = entries if capacity is None else OrderedDict(entries)
         self._capacity, self._ttl, self._sweep = capacity, ttl, sweep
-        self._next_sweep = -_NEVER
+        self._next_sweep = -_NEVER if sweep else _NEVER
         self._lock = Lock()
 
     def perform(self, request: CacheRequest, clock: Clock) -> Any:
-        now, operation = clock.now(), request.operation
-        with self._lock:
-            found = self._find(request.key, now)
-            if operation == "delete":
-                self._entries.pop(request.key, None)
-            elif operation == "set" or (operation == "add" and found is None):
-                self._store(request, now)
-        return {"get": found, "exists": found is not None, "add": found is None}.get(operation)
+        now, operation, key, entries = clock.now(), request.operation, request.key, self._entries
+        self._lock.acquire()  # `with` takes twice as long.
+        try:
+            entry = entries.get(key)
+            found = entry[0] if entry is not None and entry[1] > now else None
+            if operation == "set" or (operation == "add" and found is None):
+                ttl = self._ttl if request.ttl is None else request.ttl
+                entries[key] = (request.value, now + ttl if self._sweep else _NEVER)
+            elif operation == "delete":
+                entries.pop(key, None)
+            if self._capacity is not None or now >= self._next_sweep:
+                self._tidy(key, now)
+        finally:
+            self._lock.release()
+        if operation == "add":
+            return found is None
+        return found if operation == "get" else found is not None if operation == "exists" else None
 
-    def _find(self, key: str, now: float) -> bytes | None:
-        value, expiry = self._entries.get(key, (None, now))
-        if expiry <= now:
-            return None
-        self._entries.move_to_end(key)
-        return value
-
-    def _store(self, request: CacheRequest, now: float) -> None:
-        entries, ttl = self._entries, self._ttl if request.ttl is None else request.ttl
-        if self._sweep and now >= self._next_sweep:
+    def _tidy(self, used: str, now: float) -> None:
+        entries = self._entries
+        if now >= self._next_sweep:
             self._next_sweep = now + self._sweep
             for key in [key for key, (_, expiry) in entries.items() if expiry <= now]:
                 del entries[key]
-        entries[request.key] = (request.value, now + ttl if self._sweep else _NEVER)
-        entries.move_to_end(request.key)
-        while self._capacity is not None and len(entries) > self._capacity:
-            entries.popitem(last=False)
+        if self._capacity is not None and isinstance(entries, OrderedDict) and used in entries:
+            if entries[used][1] > now:
+                entries.move_to_end(used)
+            while len(entries) > self._capacity:
+                entries.popitem(last=False)
 
 
 async def use_folder(folder: str, call: Call, request: CacheRequest) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import count
 from operator import attrgetter
@@ -22,11 +22,16 @@ from fanfold.plan.nodes import (
     Const,
     Do,
     Expr,
+    For,
+    If,
     Lambda,
+    ListOf,
+    Put,
     Set,
     Slot,
     Steps,
     Try,
+    TupleOf,
 )
 
 NULL = Const(None)
@@ -63,6 +68,13 @@ def attempt(value: Expr, fallback: Expr, caught: str | None = None) -> Expr:
     return Do((Try((Set(slot, value),), caught, (Set(slot, fallback),)),), Slot(slot))
 
 
+def listing(element: Slot, elements: Expr, value: Expr, where: Expr = TRUE) -> Expr:
+    """A new list, as in `[value for element in elements if where]`."""
+    results = temporary("results")
+    loop = For(element.name, elements, (If(where, (Put(results, None, value),)),))
+    return Do((Set(results, ListOf(())), loop), Slot(results))
+
+
 def and_(left: Expr, right: Expr) -> Expr:
     return let(left, lambda value: Cond(value, right, value))
 
@@ -96,6 +108,18 @@ def distinct(left: object, right: object) -> bool:
 @inline("{0}[{1}]", None, None)
 def subscript(container: Any, key: Any) -> Any:
     return container[key]
+
+
+@pure
+@returns(str)
+@inline("''.join({0})", None)
+def _join(texts: tuple[str, ...]) -> str:
+    return "".join(texts)
+
+
+def joined(texts: Sequence[Expr]) -> Expr:
+    """Each gives a `str`."""
+    return texts[0] if len(texts) == 1 else call(_join, TupleOf(tuple(texts)))
 
 
 def not_(value: Expr) -> Expr:

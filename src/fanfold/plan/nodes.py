@@ -315,7 +315,8 @@ class Each(Step, frozen=True):
 class Rebatch(Step, frozen=True):
     """A barrier: puts the whole batch, a list of Items, in the slot `batch`, and runs the steps once.
 
-    `batches` then gives a list of batches, which go on separately. An empty batch vanishes.
+    `batches` then gives a list of batches, which go on separately. An empty batch vanishes. Whatever leaves an item
+    out, or adds one, must keep the task's counts right.
     """
 
     name: str
@@ -330,12 +331,13 @@ class Rebatch(Step, frozen=True):
 class Block(Step, frozen=True):
     """Runs steps on a batch that is a value (a list of Items), and puts the resulting list of batches in a slot.
 
-    Up to the first barrier, the slot `index` holds each item's position in that batch.
+    With no slot, it runs them for what they do. Up to the first barrier, the slot `index` holds each item's
+    position in that batch.
     """
 
     batch: Expr
     steps: Steps
-    into: str
+    into: str | None
     index: str | None = None
     sequel: Callable[[], Steps] | None = None
     """Gives the steps that its results would go through before the `Rebatch` ends, for a retry that starts inside."""

@@ -12,7 +12,9 @@ from fanfold.base.traits import carries
 from fanfold.runtime.places import Place, Site, lineage
 
 
-class Item(Struct, frozen=True):
+class Item(Struct, frozen=True, gc=False):
+    """Nothing that it holds leads back to it, so the garbage collector need not track it."""
+
     body: Any
     metadata: dict[str, Any]
     error: ItemError | None

@@ -90,7 +90,7 @@ def each_value(batch: Expr, value: Expr, into: Slot, steps: Steps = ()) -> Steps
     """Lists the value for each message of a batch, or the ItemError that it met. The steps come before the value."""
     caught = new_slot("caught")
     noted = Try((*steps, Put(into.name, None, value)), caught.name, (Put(into.name, None, caught),))
-    return Set(BATCH, batch), Set(into.name, ListOf(())), Block(Slot(BATCH), (noted,), temporary("same"), BATCH_INDEX)
+    return Set(BATCH, batch), Set(into.name, ListOf(())), Block(Slot(BATCH), (noted,), None, BATCH_INDEX)
 
 
 def as_one_step(steps: Steps) -> Steps:

@@ -1,7 +1,7 @@
 """Bloblang. A body is `bytes` when it is raw, and otherwise a structured value, in which a `str` is a JSON string."""
 
 from fanfold.base.declarations import Catalog
-from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, Uses
+from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, Message, Uses
 from fanfold.languages.bloblang.language import Bloblang, Interpolation, Mapped, Part, Program, Query
 from fanfold.languages.bloblang.parameters import function, method, usage
 from fanfold.languages.bloblang.values import BODIES, DELETED, NOTHING, body_bytes, body_value, metadata_text
@@ -16,6 +16,7 @@ __all__ = [
     "Bloblang",
     "Interpolation",
     "Mapped",
+    "Message",
     "Part",
     "Program",
     "Query",

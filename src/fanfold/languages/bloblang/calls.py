@@ -8,12 +8,10 @@ from msgspec import NODEFAULT
 
 from fanfold.base.declarations import Declaration
 from fanfold.base.diagnostics import fault, unknown
-from fanfold.base.traits import inline, pure, returns
+from fanfold.base.traits import pure, returns
 from fanfold.languages.bloblang.context import Context
-from fanfold.languages.bloblang.library.objects import key_values
 from fanfold.languages.bloblang.parameters import (
     CONVERTERS,
-    Container,
     Parameter,
     Site,
     function,
@@ -23,8 +21,8 @@ from fanfold.languages.bloblang.parameters import (
 )
 from fanfold.languages.bloblang.syntax import Invocation, Syntax
 from fanfold.languages.bloblang.terms import Term, fold, present, storable, with_slot
-from fanfold.plan.build import call, temporary
-from fanfold.plan.nodes import Const, Do, Expr, For, Lambda, ListOf, Put, Set, Slot
+from fanfold.plan.build import call, listing, temporary
+from fanfold.plan.nodes import Const, Expr, Lambda, Slot
 
 _Binding = tuple[Parameter, Syntax | None]
 _KINDS = {"str": str, "bytes": bytes, "int": int, "bool": bool, "list[Any]": list, "dict[str, Any]": dict}
@@ -117,30 +115,18 @@ def _argument(binding: _Binding, invocation: Invocation, context: Context, subje
     if parameter.annotation in ("Query", "Results"):
         element = temporary("element")
         body = storable(context.about(Term(Slot(element))).term(given), given.span).expr
-        return Lambda((element,), body) if parameter.annotation == "Query" else _results(subject, element, body)
+        return Lambda((element,), body) if parameter.annotation == "Query" else listing(Slot(element), subject, body)
     what = f"`{parameter.name}` of `{invocation.name}`"
     return _converted(context.term(given), parameter.annotation, what, given, at_load=True)
 
 
 def _converted(term: Term, annotation: str, what: str, place: Syntax, *, at_load: bool) -> Expr:
-    """`object` takes the term as it is, and `Any` as it would be stored."""
-    if annotation in ("object", "Any"):
-        return term.expr if annotation == "object" else present(term)
+    """`object` and `Expr` take the term as it is, and `Any` as it would be stored."""
+    if annotation in ("object", "Expr", "Any"):
+        return present(term) if annotation == "Any" else term.expr
     if at_load:
         return fold(CONVERTERS[annotation], place.span, term.expr, Const(what))
     return call(CONVERTERS[annotation], term.expr, Const(what), span=place.span)
-
-
-@pure
-@inline("{0}", list)
-def elements(subject: Container) -> list[Any]:
-    return subject if isinstance(subject, list) else key_values(subject)
-
-
-def _results(subject: Expr, element: str, body: Expr) -> Expr:
-    results = temporary("results")
-    loop = For(element, call(elements, subject), (Put(results, None, body),))
-    return Do((Set(results, ListOf(())), loop), Slot(results))
 
 
 def _finish(declaration: Declaration, arguments: list[Any], invocation: Invocation, context: Context) -> Term:
@@ -152,5 +138,4 @@ def _finish(declaration: Declaration, arguments: list[Any], invocation: Invocati
         pure(target)
     if kind := _KINDS.get(signature.result):
         returns(kind)(target)
-
     return Term(call(target, *arguments, span=invocation.span), kind, computed=signature.result in ("float", "Number"))

@@ -67,16 +67,20 @@ class Knowledge(Struct):
 
     root_absent: frozenset[Absence] = frozenset({NOTHING})
     root_untouched: bool = True
-    root_owned: bool = False
-    """Root is an object that nothing else has seen, so it may be written in place."""
+    owned: frozenset[Path] = frozenset()
+    """The paths of root with an object that nothing else has seen, which may therefore be written in place."""
     metadata_owned: bool = False
     defined: frozenset[str] = frozenset()
+
+    def reveal(self, path: Path) -> None:
+        """A query reads root at that path. Reading a field does not give root itself away."""
+        self.owned &= {()} if path else set()
 
     def joined(self, other: Knowledge) -> Knowledge:
         return Knowledge(
             self.root_absent | other.root_absent,
             self.root_untouched and other.root_untouched,
-            self.root_owned and other.root_owned,
+            self.owned & other.owned,
             self.metadata_owned and other.metadata_owned,
             self.defined & other.defined,
         )
@@ -88,6 +92,8 @@ class Frame:
     def __init__(self, metadata: Expr, *, is_map: bool = False) -> None:
         self.is_map = is_map
         self.root = temporary("root")
+        self.objects: dict[Path, str] = {(): self.root}
+        """The slot that holds the object at a path of root, while that is owned."""
         self.metadata = metadata
         """What `@` reads."""
         self.metadata_slot: str | None = None

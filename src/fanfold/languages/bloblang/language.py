@@ -25,7 +25,7 @@ from fanfold.languages.bloblang.queries import lower_query
 from fanfold.languages.bloblang.statements import lower_body
 from fanfold.languages.bloblang.terms import Term, present, text_of
 from fanfold.languages.bloblang.values import DELETED, NOTHING, as_body, document_or_nothing, to_bytes
-from fanfold.plan.build import NULL, TRUE, call, is_, temporary
+from fanfold.plan.build import NULL, TRUE, call, is_, joined, temporary
 from fanfold.plan.nodes import BODY, METADATA, Cond, Const, Do, Drop, Expr, If, Lambda, Set, Slot, Step, Steps, TupleOf
 
 _URL_ENCODERS = frozenset({"escape_url_query", "escape_url_path", "raw_url"})
@@ -96,13 +96,12 @@ class Bloblang:
         this, linked = context.frame.mutated = temporary("this"), temporary("linked")
         return _onto_body(context, text, (Set(this, Slot(context.frame.root)), Set(linked, TRUE)))
 
-    def result_map(self, text: str, result: Expr) -> Program:
-        """`root` and `@` are this item; `this`, `content()` and `meta()` are `result`, a `runtime.items.Item`.
+    def result_map(self, text: str, result: Message) -> Program:
+        """`root` and `@` are this item; `this`, `content()` and `meta()` are the result.
 
         `root = deleted()` leaves the body as it is.
         """
-        item = temporary("result")
-        return _onto_body(self._context(Message.of(Slot(item))), text, (Set(item, result),))
+        return _onto_body(self._context(result), text, ())
 
     def mapped(self, text: str) -> Mapped:
         context = self._context(Message())
@@ -125,7 +124,7 @@ class Bloblang:
         parts: list[str | Part] = []
         data: list[Expr] = []
         with _bounded(text):
-            for piece in _joined(parse_interpolation(text)):
+            for piece in _pieces(parse_interpolation(text)):
                 term = Term(Const(piece), str) if isinstance(piece, str) else context.term(piece)
                 parts.append(piece if isinstance(piece, str) else _part(piece, term))
                 data.append(call(to_bytes, text_of(term) if term.computed else term.expr))
@@ -133,7 +132,7 @@ class Bloblang:
             fixed = "".join(map(str, parts))
             return Interpolation(Const(fixed), Const(fixed.encode()), tuple(parts), context.uses)
         texts = [Const(part) if isinstance(part, str) else part.value for part in parts]
-        return Interpolation(_concatenated(_join, texts), _concatenated(_join_bytes, data), tuple(parts), context.uses)
+        return Interpolation(joined(texts), _joined_bytes(data), tuple(parts), context.uses)
 
     def _context(self, message: Message, metadata: Expr | None = None) -> Context:
         frame = Frame(metadata or Slot(METADATA))
@@ -185,8 +184,8 @@ def _map_function(block: Block, context: Context) -> Expr:
 
 def _new_body(frame: Frame) -> Expr:
     root, known = Slot(frame.root), frame.known
-    if known.root_untouched or known.root_owned:
-        return root if known.root_owned else Slot(BODY)
+    if known.root_untouched or known.owned:
+        return root if known.owned else Slot(BODY)
     body = call(as_body, root)
     return Cond(is_(root, Const(NOTHING)), Slot(BODY), body) if NOTHING in known.root_absent else body
 
@@ -212,7 +211,7 @@ def _onto_body(context: Context, text: str, start: Steps) -> Program:
     return Program((parse, *start, *program.steps), program.uses)
 
 
-def _joined(pieces: list[str | syntax.Syntax]) -> Iterator[str | syntax.Syntax]:
+def _pieces(pieces: list[str | syntax.Syntax]) -> Iterator[str | syntax.Syntax]:
     for is_text, run in groupby(pieces, lambda piece: isinstance(piece, str)):
         found = list(run)
         yield from ["".join(map(str, found))] if is_text else found
@@ -224,15 +223,8 @@ def _part(query: syntax.Syntax, term: Term) -> Part:
     return Part(text_of(term), encoded, query.span.source.text[query.span.start : query.span.end])
 
 
-def _concatenated(join: Callable[[Any], Any], parts: list[Expr]) -> Expr:
-    return parts[0] if len(parts) == 1 else call(join, TupleOf(tuple(parts)))
-
-
-@pure
-@returns(str)
-@inline("''.join({0})", None)
-def _join(parts: Sequence[str]) -> str:
-    return "".join(parts)
+def _joined_bytes(parts: list[Expr]) -> Expr:
+    return parts[0] if len(parts) == 1 else call(_join_bytes, TupleOf(tuple(parts)))
 
 
 @pure

@@ -34,13 +34,14 @@ def concatenate(left: Any, right: Any) -> str:
 
 
 @pure
-@inline("{0} + {1}", PLAIN_NUMBER, PLAIN_NUMBER)
-@inline("{0} + {1}", str, str)
+@inline("{0} + {1}", PLAIN_NUMBER, PLAIN_NUMBER, returns=PLAIN_NUMBER)
+@inline("{0} + {1}", str, str, returns=str)
 def add(left: Any, right: Any) -> Any:
     return left + right if type(left) in NUMBERS and type(right) in NUMBERS else concatenate(left, right)
 
 
 @pure
+@returns(PLAIN_NUMBER)
 @inline("{0} - {1}", PLAIN_NUMBER, PLAIN_NUMBER)
 def subtract(left: Any, right: Any) -> Any:
     _need_numbers("subtract", left, right)
@@ -48,6 +49,7 @@ def subtract(left: Any, right: Any) -> Any:
 
 
 @pure
+@returns(PLAIN_NUMBER)
 @inline("{0} * {1}", PLAIN_NUMBER, PLAIN_NUMBER)
 def multiply(left: Any, right: Any) -> Any:
     _need_numbers("multiply", left, right)
@@ -66,7 +68,7 @@ def divide(left: Any, right: Any) -> Any:
 
 @pure
 @returns(int)
-@inline("{0} % {1}", int, int, when="{0} >= 0 < {1}")
+@inline("{0} % {1}", int, int, when=("{0} >= 0", "{1} > 0"))
 def remainder(left: Any, right: Any) -> int:
     _need_numbers("take the remainder of", left, right)
     if not int(right):
@@ -111,8 +113,8 @@ def _ordering(symbol: str, holds: Callable[[Any, Any], bool]) -> Callable[[Any, 
 
 @pure
 @returns(bool)
-@inline("not {0} == {1}", str, str)
-@inline("not {0} == {1}", PLAIN_NUMBER, PLAIN_NUMBER)
+@inline("{0} != {1}", str, str)
+@inline("{0} != {1}", PLAIN_NUMBER, PLAIN_NUMBER)
 def unequal(left: Any, right: Any) -> bool:
     return not equal(left, right)
 

@@ -23,7 +23,7 @@ from fanfold.languages.bloblang.values import NUMBERS, PLAIN_NUMBER, mismatch, t
 from fanfold.plan.nodes import Expr
 
 _TOPICS = (
-    *("message", "control", "arrays", "objects", "conversions", "text", "numbers"),
+    *("message", "control", "loops", "arrays", "objects", "conversions", "text", "numbers"),
     *("generators", "patterns", "printf", "times", "encodings", "urls"),
 )
 function = Catalog("function", "fanfold.languages.bloblang.library", _TOPICS)
@@ -39,13 +39,15 @@ Text = str | bytes
 Query = Callable[[Any], Any]
 """A query argument, as a function of the value that it is about."""
 Results = list[Any]
-"""A query argument, as its result for each element of the subject. It compiles to a loop."""
+"""A query argument, as its result for each element of the subject, an array. It compiles to a loop."""
 
 # For a function that lowers itself: the expression that gives the converted argument.
 StringExpr = Expr
 NumberExpr = Expr
 IntegerExpr = Expr
 BoolExpr = Expr
+ObjectExpr = Expr
+PathExpr = Expr
 
 
 class Site(Struct, frozen=True):
@@ -133,6 +135,7 @@ def as_bytes(value: Any, what: str) -> bytes:
 
 @converts("NumberExpr")
 @converts("Number")
+@returns(PLAIN_NUMBER)
 @inline("{0}", PLAIN_NUMBER, None)
 def as_number(value: Any, what: str) -> Number:
     if type(value) not in NUMBERS:
@@ -157,6 +160,7 @@ def as_array(value: Any, what: str) -> list[Any]:
     return value
 
 
+@converts("ObjectExpr")
 @converts("dict[str, Any]")
 @returns(dict)
 @inline("{0}", dict, None)
@@ -170,13 +174,15 @@ Container = list[Any] | dict[str, Any]
 
 
 @converts("Container")
+@returns((list, dict))
 @inline("{0}", (list, dict), None)
 def as_container(value: Any, what: str) -> Container:
-    if not isinstance(value, list | dict):
+    if type(value) is not list and type(value) is not dict:
         raise mismatch(what, "an array or an object", value)
     return value
 
 
+@converts("PathExpr")
 @converts("Path")
 def as_path(value: Any, what: str) -> Path:
     return split_path(as_string(value, what)) or ("",)

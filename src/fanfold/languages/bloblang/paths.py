@@ -23,6 +23,11 @@ def is_index(segment: str) -> bool:
     return segment.isascii() and segment.isdigit() and len(segment) < 19
 
 
+def may_index(segment: str) -> bool:
+    """Whether it can be set in an array. `-` appends."""
+    return segment == "-" or is_index(segment)
+
+
 @selects
 @inline("{0}.get({1})", dict, None)
 def field(value: Any, name: str) -> Any:
@@ -55,6 +60,7 @@ def _not_an_object(name: str, container: object) -> ItemError:
 
 @returns(dict)
 @inline("{0}.copy()", dict, None)
+@inline("{{}}", None, None, when="{0} is None")
 def own_object(container: Any, name: str) -> dict[str, Any]:
     """A copy that nothing else can see, in which the field `name` is about to be set."""
     if container is None or container is NOTHING:
@@ -65,7 +71,6 @@ def own_object(container: Any, name: str) -> dict[str, Any]:
 
 
 @pure
-@inline("{{**{0}, {1}[0]: {2}}}", dict, None, None, when="len({1}) == 1")
 def with_path(container: Any, path: Path, value: Any) -> Any:
     if not path:
         return value
@@ -82,13 +87,15 @@ def with_path(container: Any, path: Path, value: Any) -> Any:
     return [*container[:index], with_path(container[index], rest, value), *container[index + 1 :]]
 
 
-@pure
 def without_path(container: Any, path: Path) -> Any:
-    if container is NOTHING:
-        return {}
-    if not path or find(container, path[:1], NOTHING) is NOTHING or (path[0] == "*" and type(container) is list):
-        return container
-    copy, key = container.copy(), int(path[0]) if type(container) is list else path[0]
+    """Not declared pure, so that an object which was the caller's own still is."""
+    if type(container) is dict and path[0] in container:
+        key: Any = path[0]
+    elif type(container) is list and is_index(path[0]) and int(path[0]) < len(container):
+        key = int(path[0])
+    else:
+        return {} if container is NOTHING else container
+    copy = container.copy()
     if len(path) > 1:
         copy[key] = without_path(copy[key], path[1:])
     else:

@@ -120,7 +120,7 @@ def _chain(query: syntax.Chain, context: Context) -> Term:
             chain.advance(Term(call(find, chain.term.expr, Const(path))))
             length = len(path)
         else:
-            chain.advance(Term(call(field, chain.term.expr, Const(tail.name))))
+            chain.advance(Term(chain.term.fields.get(tail.name) or call(field, chain.term.expr, Const(tail.name))))
         position += length
     return chain.whole()
 
@@ -149,9 +149,8 @@ def _rebound(subject: Term, query: syntax.Syntax, context: Context) -> Term:
 
 
 def _root(context: Context, path: Path) -> Term:
-    """Only root's own fields are written in place, so reading one of them gives nothing away."""
     frame = context.frame
-    frame.known.root_owned &= bool(path)
+    frame.known.reveal(path)
     return constant(NOTHING) if frame.known.root_untouched else Term(Slot(frame.root), absent=frame.known.root_absent)
 
 
@@ -161,7 +160,7 @@ def _this(context: Context, path: Path, span: Span) -> Term:
     context.uses.reads.add(("body", *path))
     if context.frame.mutated is None:
         return Term(context.origin.document(span))
-    context.frame.known.root_owned &= bool(path)
+    context.frame.known.reveal(path)
     this = Slot(context.frame.mutated[0])
     return Term(Cond(is_(this, Const(NOTHING)), call(document, Slot(BODY), span=span), this))
 

@@ -1,9 +1,10 @@
-"""Lowers statements to steps. Root and metadata are copied once, when first written, and then written in place."""
+"""Lowers statements to steps. An object is copied once, when first written, and then written in place."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Faults, fault
 from fanfold.base.spans import Span
@@ -11,7 +12,7 @@ from fanfold.languages.bloblang import syntax
 from fanfold.languages.bloblang.context import Context, Frame, Knowledge
 from fanfold.languages.bloblang.operators import as_bool
 from fanfold.languages.bloblang.parameters import as_object
-from fanfold.languages.bloblang.paths import Path, field, is_index, own_object, with_path, without_path
+from fanfold.languages.bloblang.paths import Path, field, may_index, own_object, with_path, without_path
 from fanfold.languages.bloblang.terms import LONGEST_NEST, Term, either, storable
 from fanfold.languages.bloblang.values import DELETED, NOTHING
 from fanfold.plan.build import FALSE, TRUE, call, is_, is_not, temporary
@@ -57,7 +58,7 @@ def _statement(statement: syntax.Syntax, context: Context) -> Sequence[Step]:
 
 
 def _choose(frame: Frame, test: Expr, then: _Steps, otherwise: _Steps = tuple) -> list[Step]:
-    before = copy(frame.known)
+    before = replace(frame.known)
     then_steps = tuple(then())
     after_then, frame.known = frame.known, before
     otherwise_steps = tuple(otherwise())
@@ -137,12 +138,12 @@ def _assign(statement: syntax.Assign, context: Context) -> Sequence[Step]:
     )
 
 
-def _know_root(known: Knowledge, *, owned: bool) -> None:
-    known.root_untouched, known.root_absent, known.root_owned = False, frozenset(), owned
+def _know_root(known: Knowledge, owned: Iterable[Path]) -> None:
+    known.root_untouched, known.root_absent, known.owned = False, frozenset(), frozenset(owned)
 
 
 def _replace_root(frame: Frame, value: Expr, term: Term | None = None) -> list[Step]:
-    _know_root(frame.known, owned=term is not None and term.fresh)
+    _know_root(frame.known, [()] if term is not None and term.fresh else [])
     return [Set(frame.root, value), *([Set(frame.mutated[1], FALSE)] if frame.mutated else [])]
 
 
@@ -161,26 +162,34 @@ def _follow_root(frame: Frame) -> list[Step]:
 
 
 def _set_field(frame: Frame, path: Path, value: Expr, span: Span) -> list[Step]:
-    known, root, name = frame.known, Slot(frame.root), Const(path[0])
-    steps: list[Step] = []
+    """Each object on the way is made our own, up to one that may turn out to be an array."""
+    known, steps = frame.known, list[Step]()
     if known.root_untouched:
         steps.append(Set(frame.root, DictOf(())))
-    elif not known.root_owned and (is_index(path[0]) or path[0] == "-"):
-        _know_root(known, owned=False)
-        return [Set(frame.root, call(with_path, root, Const(path), value, span=span))]
-    elif not known.root_owned:
-        steps.append(Set(frame.root, call(own_object, root, name, span=span)))
-    _know_root(known, owned=True)
-    if len(path) > 1:
-        value = call(with_path, call(field, root, name), Const(path[1:]), value, span=span)
-    return [*steps, Put(frame.root, name, value)]
+        _know_root(known, [()])
+    for depth, name in enumerate(path):
+        if (at := path[:depth]) in known.owned:
+            continue
+        found = call(field, Slot(frame.objects[at[:-1]]), Const(at[-1])) if at else Slot(frame.root)
+        if may_index(name) or depth > LONGEST_NEST:
+            return [*steps, _store(frame, at, call(with_path, found, Const(path[depth:]), value, span=span))]
+        slot = frame.objects.setdefault(at, temporary(name))
+        steps.append(Set(slot, call(own_object, found, Const(name), span=span)))
+        steps += [_store(frame, at, Slot(slot))] if at else []
+        _know_root(known, known.owned | {at})
+    return [*steps, _store(frame, path, value)]
+
+
+def _store(frame: Frame, path: Path, value: Expr) -> Step:
+    """Puts the value in the object above it, which is owned."""
+    _know_root(frame.known, (owned for owned in frame.known.owned if owned[: len(path)] != path))
+    return Put(frame.objects[path[:-1]], Const(path[-1]), value) if path else Set(frame.root, value)
 
 
 def _delete_field(frame: Frame, path: Path, span: Span) -> list[Step]:
     known = frame.known
-    # A pure call may share its result, so root is no longer owned.
-    known.root_owned, known.root_untouched = False, False
-    known.root_absent -= {NOTHING}
+    known.root_untouched, known.root_absent = False, known.root_absent - {NOTHING}
+    known.owned &= {()}
     return [Set(frame.root, call(without_path, Slot(frame.root), Const(path), span=span))]
 
 
@@ -199,7 +208,8 @@ def _set_metadata(statement: syntax.SetMetadata, context: Context) -> Sequence[S
 
     def store(value: Expr) -> list[Step]:
         owned, frame.known.metadata_owned = frame.known.metadata_owned, True
-        return [Put(slot, Const(key), value) if owned else Set(slot, DictOf(((None, Slot(slot)), (Const(key), value))))]
+        copy = [] if owned else [Set(slot, DictOf(((None, Slot(slot)),)))]
+        return [*copy, Put(slot, Const(key), value)]
 
     def delete() -> list[Step]:
         return replace_all(call(without_path, Slot(slot), Const((key,))))

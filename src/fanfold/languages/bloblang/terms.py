@@ -21,7 +21,7 @@ from fanfold.languages.bloblang.values import (
     to_text,
 )
 from fanfold.plan.build import NULL, and_, call, is_, is_not, or_, temporary
-from fanfold.plan.nodes import Cond, Const, Do, Expr, If, Set, Slot, Step, Steps, Try
+from fanfold.plan.nodes import Cond, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
 
 ANY_ABSENCE = frozenset(Absence)
 LONGEST_NEST = 16
@@ -41,6 +41,8 @@ class Term(Struct, frozen=True):
     """It can be a float that has yet to be `spelled`."""
     fresh: bool = False
     """It is an object that nothing else has seen."""
+    fields: dict[str, Expr] = {}
+    """Of an object that is built only where it is needed whole."""
     tried: tuple[Steps, str, Expr] | None = None
     """Of `a | b`: the steps that try `a`, their slot, and `b`. A further `| c` carries on from there."""
 
@@ -53,6 +55,10 @@ def constant(value: Any) -> Term:
     if isinstance(value, Absence):
         return Term(Const(value), absent=frozenset({value}))
     return Term(Const(value), type(value), computed=type(value) is float)
+
+
+def record(**fields: Expr) -> Term:
+    return Term(DictOf(tuple((Const(name), value) for name, value in fields.items())), dict, fields=fields)
 
 
 def fold(function: Callable[..., Any], span: Span | None, *arguments: Expr) -> Expr:
@@ -97,7 +103,7 @@ def with_slot(term: Term, body: Callable[[Term], Term]) -> Term:
 
 
 def after(steps: Sequence[Step], term: Term) -> Term:
-    return replace(term, expr=Do(tuple(steps), term.expr), tried=None) if steps else term
+    return replace(term, expr=Do(tuple(steps), term.expr), fields={}, tried=None) if steps else term
 
 
 def either(expr: Expr, terms: Sequence[Term]) -> Term:

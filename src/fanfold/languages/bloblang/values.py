@@ -100,8 +100,9 @@ def json_number(number: float) -> str:
 
 
 @pure
-@inline("{0}", None, when="type({0}) is not float or 1e-5 < {0} % 1 < 0.99999")
-@inline("int({0})", float, when="{0}.is_integer() and -1e15 < {0} < 1e15")
+@inline("{0}.__trunc__()", float, when="{0}.is_integer() and -1e15 < {0} < 1e15")
+@inline("{0}", float, when="1e-5 <= abs({0}) < 1e15 and not {0}.is_integer()")
+@inline("{0}", (int, str))
 def spelled(value: Any) -> Any:
     """A computed number as it is stored, so that encoding needs no walk over the document: 10.0 becomes 10."""
     if type(value) is not float:
@@ -143,7 +144,7 @@ def to_text(value: Any) -> str:
 @pure
 @returns(str)
 @inline("{0}", str)
-@inline("str(int({0}))", float, when="{0}.is_integer() and -1e6 < {0} < 1e6")
+@inline("str({0}.__trunc__())", float, when="{0}.is_integer() and -1e6 < {0} < 1e6")
 @inline("str({0})", int)
 def computed_text(value: Any) -> str:
     return float_text(value) if isinstance(value, float) else to_text(value)
@@ -163,8 +164,9 @@ def to_bytes(value: Any) -> bytes:
 
 
 @pure
+@inline("{0}", (dict, str))
 def or_null(value: Any) -> Any:
-    return None if isinstance(value, Absence) else value
+    return None if type(value) is Absence else value
 
 
 @forwards
@@ -202,8 +204,7 @@ def body_bytes(body: Any) -> bytes:
 
 
 @forwards
-@inline("{0}", dict)
-@inline("{0}", None, when="not isinstance({0}, (str, bytes))")
+@inline("{0}", (dict, list))
 @inline("{0}.encode()", str)
 def as_body(root: Any) -> Any:
     """A string that is assigned to root is raw text."""

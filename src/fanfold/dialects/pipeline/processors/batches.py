@@ -58,15 +58,16 @@ class SelectParts(Settings, frozen=True, kw_only=True):
     parts: Annotated[list[int], Doc("Positions. A negative one counts from the end; one out of range is ignored.")] = []
 
     def lower(self, component: Component) -> Steps:
-        return on_batch(component, lambda batch: ((), call(self._select, batch, Const(component.name))))
+        return on_batch(component, lambda batch: ((), call(self._select, Slot(TASK), batch, Const(component.name))))
 
-    def _select(self, batch: Batch, step: str) -> list[Batch]:
+    def _select(self, task: Task, batch: Batch, step: str) -> list[Batch]:
         chosen: Batch = []
         uses = Counter[int]()
         for position in (part % len(batch) for part in self.parts if -len(batch) <= part < len(batch)):
             item = batch[position]
             chosen.append(replace(item, place=copied(item.place, step, uses[position])) if uses[position] else item)
             uses[position] += 1
+        task.rebatched(batch, [chosen])
         return [chosen]
 
 
@@ -111,11 +112,14 @@ class BoundsCheck(Settings, frozen=True, kw_only=True):
     min_part_size: Annotated[int, Doc("Fewest bytes in a message.")] = 1
 
     def lower(self, component: Component) -> Steps:
-        return on_batch(component, lambda batch: ((), call(self._within, batch)))
+        return on_batch(component, lambda batch: ((), call(self._within, Slot(TASK), batch)))
 
-    def _within(self, batch: Batch) -> list[Batch]:
+    def _within(self, task: Task, batch: Batch) -> list[Batch]:
         sizes_fit = (self.min_part_size <= len(body_bytes(item.body)) <= self.max_part_size for item in batch)
-        return [batch] if self.min_parts <= len(batch) <= self.max_parts and all(sizes_fit) else []
+        if self.min_parts <= len(batch) <= self.max_parts and all(sizes_fit):
+            return [batch]
+        task.rebatched(batch, [])
+        return []
 
 
 @PROCESSORS("group_by_value", Example("value: '${! this.kind }'", [{"kind": "a"}], {"kind": "a"}))
@@ -134,9 +138,12 @@ class GroupByValue(Settings, frozen=True, kw_only=True):
 def _by_value(batch: Batch, values: list[Any], origin: Origin) -> list[Batch]:
     groups: dict[str | None, Batch] = {}
     for item, value in zip(batch, values, strict=True):
-        if isinstance(value, ItemError):
+        if type(value) is not str:
             item, value = failed(item, value, origin), None
-        groups.setdefault(value, []).append(item)
+        if value in groups:
+            groups[value].append(item)
+        else:
+            groups[value] = [item]
     return list(groups.values())
 
 
@@ -161,13 +168,13 @@ def group_by(groups: list[Group], component: Component) -> Steps:
     )
 
     def build(batch: Slot) -> tuple[Steps, Expr]:
+        results = [new_slot("results") for _ in lowered]
         blocks = [
-            Block(call(_members, batch, numbers, Const(number)), steps, new_slot("results").name)
+            Block(call(_members, batch, numbers, Const(number)), steps, results[number - 1].name)
             for number, (_, steps) in enumerate(lowered, 1)
         ]
         rest = ListOf((call(_members, batch, numbers, Const(0)),))
-        results = call(_chained, *(Slot(block.into) for block in blocks), rest)
-        return (*each_value(batch, chosen, numbers, choose), *blocks), results
+        return (*each_value(batch, chosen, numbers, choose), *blocks), call(_chained, *results, rest)
 
     return on_batch(component, build)
 

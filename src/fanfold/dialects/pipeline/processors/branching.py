@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Annotated, Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import fault, unknown
@@ -31,7 +31,7 @@ from fanfold.dialects.pipeline.steps import (
     origin_of,
     reads_batch,
 )
-from fanfold.languages.bloblang import BATCH, BATCH_INDEX, DELETED, NOTHING, Mapped, Program, body_value
+from fanfold.languages.bloblang import BATCH, BATCH_INDEX, DELETED, NOTHING, Mapped, Message, Program, body_value
 from fanfold.plan import nodes
 from fanfold.plan.build import NULL, attribute, call, element, is_, is_not, subscript
 from fanfold.plan.nodes import (
@@ -53,6 +53,7 @@ from fanfold.plan.nodes import (
     Step,
     Steps,
     Try,
+    TupleOf,
 )
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.task import Task
@@ -60,6 +61,7 @@ from fanfold.runtime.task import Task
 Outcome = Item | ItemError | None
 """What a branch has for a message: a request or result, a failure, or nothing because it was skipped."""
 
+_FIELDS = (BODY, METADATA, ERROR)
 _SQUARE = "{request_map: root = this.n, processors: [{mapping: root = this * this}], result_map: root.square = this}"
 
 
@@ -87,7 +89,7 @@ class Branch(Settings, frozen=True, kw_only=True):
         return on_batch(component, build)
 
     def parts(self, component: Component, field: str) -> _Parts:
-        bloblang, result = component.flow.bloblang, new_slot("result")
+        bloblang, result = component.flow.bloblang, Message(*map(new_slot, _FIELDS))
         request, children, result_map = together(
             lambda: bloblang.mapped(self.request_map) if self.request_map else None,
             lambda: lower_children(self.processors, component, field),
@@ -101,18 +103,24 @@ class _Parts(Struct, frozen=True):
 
     request_map: Mapped | None
     children: Steps
-    result: Slot
+    result: Message
+    """The slots from which the result map reads."""
     result_map: Program | None
+
+    def _ask(self, send: Callable[[Expr, Expr], Expr]) -> Expr:
+        """Gives what `send` makes of the copy's body and metadata, or null to skip the message."""
+        mapped = self.request_map
+        if mapped is None:
+            return send(Slot(BODY), Slot(METADATA))
+        body = Cond(is_(mapped.value, Const(NOTHING)), Const(b""), mapped.body)
+        return Do(mapped.steps, Cond(is_(mapped.value, Const(DELETED)), NULL, send(body, mapped.metadata)))
 
     @property
     def request(self) -> Expr:
-        """Gives the copy as an Item, or null to skip the message."""
-        mapped = self.request_map
-        if mapped is None:
-            return call(Item, Slot(BODY), Slot(METADATA), NULL, Slot(PLACE))
-        body = Cond(is_(mapped.value, Const(NOTHING)), Const(b""), mapped.body)
-        copy = call(Item, body, mapped.metadata, NULL, Slot(PLACE))
-        return Do(mapped.steps, Cond(is_(mapped.value, Const(DELETED)), NULL, copy))
+        return self._ask(lambda body, metadata: call(Item, body, metadata, NULL, Slot(PLACE)))
+
+    def _take_result(self, values: Iterable[Expr]) -> Steps:
+        return tuple(Set(slot.name, value) for slot, value in zip(astuple(self.result), values, strict=True))
 
     @property
     def map_back(self) -> Steps:
@@ -125,18 +133,18 @@ class _Parts(Struct, frozen=True):
 
     def on_message(self, component: Component) -> Steps:
         """The message's own slots hold the copy while the processors run."""
-        request, original, fields = new_slot("request"), new_slot("original"), (BODY, METADATA, ERROR)
-        error = attribute(self.result, "error")
+        request, originals = new_slot("request"), [new_slot(f"original_{slot}") for slot in _FIELDS]
         run = (
-            *(Set(f"{original.name}{slot}", Slot(slot)) for slot in fields),
-            *(Set(slot, attribute(request, slot)) for slot in fields),
+            *(Set(original.name, Slot(slot)) for original, slot in zip(originals, _FIELDS, strict=True)),
+            *map(Set, _FIELDS, (element(request, 0), element(request, 1), NULL)),
             *self.children,
-            Set(self.result.name, call(Item, *map(Slot, fields), NULL)),
-            *(Set(slot, Slot(f"{original.name}{slot}")) for slot in fields),
-            If(is_(error, NULL), (flag_on_error(component, self.map_back),), (flagging(component, error),)),
+            *self._take_result(map(Slot, _FIELDS)),
+            *map(Set, _FIELDS, originals),
         )
-        ask = flag_on_error(component, (Set(request.name, self.request),), Set(request.name, NULL))
-        return ask, If(is_not(request, NULL), run)
+        error = self.result.error
+        finish = If(is_(error, NULL), (flag_on_error(component, self.map_back),), (flagging(component, error),))
+        ask = Set(request.name, self._ask(lambda *parts: TupleOf(parts)))
+        return flag_on_error(component, (ask,), Set(request.name, NULL)), If(request, (*run, finish))
 
     def outcomes(self, batch: Expr, skipped: Expr, into: Slot) -> Steps:
         """Lists an `Outcome` for each message. `skipped` is evaluated for each."""
@@ -150,8 +158,9 @@ class _Parts(Struct, frozen=True):
 
     def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Callable[[Expr], Step]) -> Steps:
         """Maps the results onto the batch. `on_error` gives the step that deals with a message's error."""
-        caught, result = new_slot("caught"), self.result
-        map_back = Set(None, call(_raise_if_failed, result)), *self.map_back
+        caught, result = new_slot("caught"), new_slot("result")
+        take = self._take_result(attribute(result, name) for name in _FIELDS)
+        map_back = Set(None, call(_raise_if_failed, result)), *take, *self.map_back
         steps = (
             Set(result.name, call(subscript, outcomes, Slot(BATCH_INDEX))),
             If(is_not(result, NULL), (Try(map_back, caught.name, (on_error(caught),)),)),

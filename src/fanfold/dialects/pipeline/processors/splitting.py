@@ -154,7 +154,7 @@ def _archive(format: str, origin: Origin, batch: Batch, names: list[Any] | None 
 
 def _packed(format: str, batch: Batch, names: list[Any] | None) -> Any:
     if format == "json_array":
-        return [body_value(item.body) for item in batch]
+        return [body_value(item.body) if type(item.body) is bytes else item.body for item in batch]
     contents = [body_bytes(item.body) for item in batch]
     if names is None:
         return _PACKERS[format](contents)

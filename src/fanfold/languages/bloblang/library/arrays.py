@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cmp_to_key
-from itertools import compress, repeat
-from operator import is_
+from itertools import compress, count, repeat
 from typing import Any
 
 from fanfold.base.declarations import Example
@@ -13,8 +13,8 @@ from fanfold.base.traits import inline
 from fanfold.functions.arrays import flattened
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.operators import as_bool, equal
-from fanfold.languages.bloblang.parameters import Container, Query, Results, as_bytes, method
-from fanfold.languages.bloblang.values import DELETED, NOTHING, NUMBERS, Absence, mismatch, to_bytes, to_text, type_name
+from fanfold.languages.bloblang.parameters import Query, Results, as_bytes, method
+from fanfold.languages.bloblang.values import NUMBERS, mismatch, to_bytes, to_text, type_name
 
 _ALIKE: dict[type, frozenset[type]] = {str: frozenset({str}), **dict.fromkeys(NUMBERS, NUMBERS)}
 """The types that Python compares with each as Bloblang does."""
@@ -31,7 +31,7 @@ def length(subject: object) -> int:
 
 
 @method("index", Example("[1, 2, 3].index(-1)", 3))
-@inline("{0}[{1}]", list, None, when="0 <= {1} < len({0})")
+@inline("{0}[{1}]", list, None, when=("{1} >= 0", "{1} < len({0})"))
 def index(subject: object, index: int) -> Any:
     """An array's element, or a byte of bytes. A negative index counts from the end; one out of range is an error."""
     if not isinstance(subject, list | bytes):
@@ -42,7 +42,7 @@ def index(subject: object, index: int) -> Any:
 
 
 @method("slice", Example('["abcdef".slice(1, 3), [1, 2, 3].slice(-1)]', ["bc", [3]]))
-@inline("{0}[{1}:{2}]", str, int, int, when="0 <= {1} <= {2} and {1} <= len({0}) and {0}.isascii()")
+@inline("{0}[{1}:{2}]", str, int, int, when=("0 <= {1} <= {2}", "{1} <= len({0}) and {0}.isascii()"))
 def slice_(subject: object, low: int, high: int | None = None) -> Any:
     """The part of an array or string from `low` up to `high`. A negative position counts from the end."""
     if not isinstance(subject, str | bytes | list):
@@ -59,6 +59,7 @@ def slice_(subject: object, low: int, high: int | None = None) -> Any:
 
 @method("contains", Example('[[1, 2].contains(2), "abc".contains("x")]', [True, False]))
 @inline("{1} in {0}", str, str)
+@inline("{1} in {0}", list, str, when="{{str}}.issuperset(map(type, {0}))")
 def contains(subject: object, value: Any) -> bool:
     """Whether a string holds that text, or an array or object that value."""
     if type(subject) is list and type(value) in _ALIKE and _ALIKE[type(value)].issuperset(map(type, subject)):
@@ -70,35 +71,20 @@ def contains(subject: object, value: Any) -> bool:
     return any(equal(element, value) for element in (subject.values() if isinstance(subject, dict) else subject))
 
 
-@method("map_each", Example("[1, 2].map_each(n -> n * 2)", [2, 4]))
-def map_each(subject: Container, query: Results) -> Container:
-    """Replaces each element by the query's result; `deleted()` removes it. In an object it sees `{key, value}`."""
-    if isinstance(subject, dict):
-        entries = zip(subject.items(), query, strict=True)
-        return {key: old if new is NOTHING else new for (key, old), new in entries if new is not DELETED}
-    if Absence not in map(type, query):
-        return query
-    return [old if new is NOTHING else new for old, new in zip(subject, query, strict=True) if new is not DELETED]
-
-
-@method("filter", Example("[1, 2, 3].filter(n -> n > 1)", [2, 3]))
-def filter_(subject: Container, test: Results) -> Container:
-    """The elements for which the test gives true. In an object the test sees `{key, value}`."""
-    if isinstance(subject, dict):
-        return {key: value for (key, value), keep in zip(subject.items(), test, strict=True) if keep is True}
-    return list(compress(subject, map(is_, test, repeat(True))))
+def _verdicts(subject: list[Any], test: Query, what: str) -> Iterator[bool]:
+    return map(as_bool, map(test, subject), repeat(what))
 
 
 @method("any", Example("[1, 2].any(n -> n > 1)", True))
 def any_(subject: list[Any], test: Query) -> bool:
     """Whether the test holds for some element."""
-    return any(as_bool(test(element), "the test of `any`") for element in subject)
+    return any(_verdicts(subject, test, "the test of `any`"))
 
 
 @method("all", Example("[1, 2].all(n -> n > 1)", False))
 def all_(subject: list[Any], test: Query) -> bool:
     """Whether there are elements, and the test holds for each."""
-    return bool(subject) and all(as_bool(test(element), "the test of `all`") for element in subject)
+    return bool(subject) and all(_verdicts(subject, test, "the test of `all`"))
 
 
 @method("find", Example('["a", "b"].find("b")', 1))
@@ -116,7 +102,7 @@ def find_all(subject: list[Any], value: Any) -> list[Any]:
 @method("find_by", Example("[1, 5].find_by(n -> n > 2)", 1))
 def find_by(subject: list[Any], query: Query) -> int:
     """The index of the first element for which the query holds, or -1."""
-    return next((at for at, element in enumerate(subject) if as_bool(query(element), "the query of `find_by`")), -1)
+    return next(compress(count(), _verdicts(subject, query, "the query of `find_by`")), -1)
 
 
 @method("find_all_by", Example("[3, 1, 5].find_all_by(n -> n > 2)", [0, 2]))
@@ -151,8 +137,7 @@ def _sorted_by(subject: list[Any], keys: list[Any]) -> list[Any]:
 def sort(subject: list[Any], compare: Query | None = None) -> list[Any]:
     """The elements in rising order. `compare` sees `{left, right}` and says whether left comes first."""
     if compare is None:
-        keys = _sort_keys(subject, "`sort`")
-        return sorted(subject) if keys is subject else _sorted_by(subject, keys)
+        return sorted(subject) if _are_alike(subject) else _sorted_by(subject, _sort_keys(subject, "`sort`"))
 
     def order(left: Any, right: Any) -> int:
         return -as_bool(compare({"left": left, "right": right}), "`compare` of `sort`")

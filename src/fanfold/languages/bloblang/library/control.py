@@ -11,12 +11,12 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.languages.bloblang.context import Message
 from fanfold.languages.bloblang.library.message import batch_of, error_text
-from fanfold.languages.bloblang.parameters import IntegerExpr, Site, StringExpr, as_array, function, method
+from fanfold.languages.bloblang.parameters import IntegerExpr, Site, StringExpr, function, method
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import ANY_ABSENCE, Term, after, coalesce, constant, either, present, with_slot
 from fanfold.languages.bloblang.values import DELETED, NOTHING
-from fanfold.plan.build import attempt, call, temporary
-from fanfold.plan.nodes import Apply, Const, DictOf, Do, For, ListOf, Put, Set, Slot
+from fanfold.plan.build import attempt, call, listing, temporary
+from fanfold.plan.nodes import Apply, Const, DictOf, Set, Slot
 from fanfold.plan.walk import walk
 from fanfold.runtime.items import Item
 
@@ -58,20 +58,6 @@ def catch(site: Site, subject: Term, fallback: Syntax) -> Term:
 def map_(site: Site, subject: Term, query: Syntax) -> Term:
     """Evaluates a query on the value, as `.(query)` does."""
     return with_slot(subject, lambda this: site.context.about(this).term(query))
-
-
-@method("fold", Example("[1, 2, 3].fold(0, step -> step.tally + step.value)", 6))
-def fold(site: Site, subject: Term, initial: Term, query: Syntax) -> Term:
-    """Reduces an array to one value. The query sees `{tally, value}` and gives the next tally."""
-    elements, tally, element, step = map(temporary, ("elements", "tally", "element", "step"))
-    following = site.context.about(Term(Slot(step), dict)).term(query)
-    body = (
-        Set(step, DictOf(((Const("tally"), Slot(tally)), (Const("value"), Slot(element))))),
-        Set(tally, present(following)),
-    )
-    checked = call(as_array, subject.expr, Const("`fold`"), span=site.span)
-    steps = (Set(elements, checked), Set(tally, present(initial)), For(element, Slot(elements), body))
-    return Term(Do(steps, Slot(tally)))
 
 
 def _find_map(maps: dict[str, Any], name: str) -> Any:
@@ -123,6 +109,5 @@ def from_(site: Site, subject: Syntax, index: IntegerExpr) -> Term:
 @method("from_all", Example('json("a").from_all()', [1], given={"a": 1}))
 def from_all(site: Site, subject: Syntax) -> Term:
     """As `from`, for every message of the batch, as an array."""
-    item, results = temporary("other"), temporary("results")
-    loop = For(item, batch_of(site), (Put(results, None, present(_against(site, item, subject))),))
-    return Term(Do((Set(results, ListOf(())), loop), Slot(results)), list)
+    item = temporary("other")
+    return Term(listing(Slot(item), batch_of(site), present(_against(site, item, subject))), list)

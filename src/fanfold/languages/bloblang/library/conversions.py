@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
@@ -10,12 +10,22 @@ from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.hashes import digest
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.operators import as_bool
-from fanfold.languages.bloblang.parameters import Number, NumberExpr, Site, method
+from fanfold.languages.bloblang.parameters import NumberExpr, Site, method
 from fanfold.languages.bloblang.terms import Term, text_of
-from fanfold.languages.bloblang.values import NUMBERS, NoBytes, SpelledFloat, mismatch, to_bytes, to_text, type_name
+from fanfold.languages.bloblang.values import (
+    NUMBERS,
+    PLAIN_NUMBER,
+    NoBytes,
+    SpelledFloat,
+    mismatch,
+    to_bytes,
+    to_text,
+    type_name,
+)
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import Const
 
+Default = TypeVar("Default")
 _DECIMAL_CHARACTERS = "0123456789+-.eE"
 _BOOLS = {
     **dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True),
@@ -44,18 +54,25 @@ def bytes_(subject: Any) -> bytes:
 @pure
 @returns(float)
 @inline("float({0})", str, None, when="({0}.isdigit() or {0}.replace('.', '', 1).isdigit()) and {0}.isascii()")
+@inline("float({0})", PLAIN_NUMBER, None)
 def to_float(value: object, what: str) -> float:
+    if (number := _float_or(value, None)) is not None:
+        return number
     if isinstance(value, str | bytes):
-        text = to_text(value)
-        try:
-            if not text.strip(_DECIMAL_CHARACTERS):  # Python also reads spaces, underscores and words such as `nan`.
-                return float(text)
-        except ValueError:
-            pass
-        raise ItemError(f"{what} cannot read `{text[:80]}` as a number")
-    if not isinstance(value, int | float) or type(value) is bool:
-        raise mismatch(what, "a number or a string", value)
-    return float(value)
+        raise ItemError(f"{what} cannot read `{to_text(value)[:80]}` as a number")
+    raise mismatch(what, "a number or a string", value)
+
+
+@pure
+def _float_or(value: Any, default: Default) -> float | Default:
+    if type(value) is not str:
+        if type(value) in NUMBERS:
+            return float(value)
+        return _float_or(to_text(value), default) if isinstance(value, str | bytes) else default
+    try:  # Python also reads spaces, underscores and words such as `nan`.
+        return default if value.strip(_DECIMAL_CHARACTERS) else float(value)
+    except ValueError:
+        return default
 
 
 @method("number", Example('["1.5".number(), "x".number(0)]', [1.5, 0]))
@@ -64,14 +81,6 @@ def number(site: Site, subject: Term, default: NumberExpr = NULL) -> Term:
     if default is NULL:
         return Term(call(to_float, subject.expr, Const("`number`"), span=site.span), computed=True)
     return Term(call(_float_or, subject.expr, default, span=site.span), computed=True)
-
-
-@pure
-def _float_or(value: object, default: Number) -> Number:
-    try:
-        return to_float(value, "`number`")
-    except ItemError:
-        return default
 
 
 @method("bool", Example('["true".bool(), 0.bool(), "yes".bool(true)]', [True, False, True]))

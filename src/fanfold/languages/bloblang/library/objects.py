@@ -9,9 +9,12 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.traits import inline
 from fanfold.languages.bloblang.library.arrays import flatten
-from fanfold.languages.bloblang.parameters import Container, Query, as_string, method
+from fanfold.languages.bloblang.parameters import Container, ObjectExpr, PathExpr, Query, Site, as_string, method
 from fanfold.languages.bloblang.paths import Path, find, with_path
+from fanfold.languages.bloblang.terms import Term
 from fanfold.languages.bloblang.values import NOTHING, mismatch
+from fanfold.plan.build import call, temporary
+from fanfold.plan.nodes import DictOf, Do, Set, Slot
 
 
 @method("keys", Example('{"b": 1, "a": 2}.keys()', ["a", "b"]))
@@ -59,23 +62,34 @@ def with_(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
 
 
 def _kept(value: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
-    kept = {path[0]: value[path[0]] for path in paths if path[0] in value}
-    for key, entry in kept.items():
-        if type(entry) is dict and (inner := [path[1:] for path in paths if path[0] == key and len(path) > 1]):
-            kept[key] = _kept(entry, inner)
+    kept = {}
+    for path in paths:
+        if (key := path[0]) in value and key not in kept:
+            entry = kept[key] = value[key]
+            if type(entry) is dict and (inner := _below(key, paths)):
+                kept[key] = _kept(entry, inner)
     return kept
+
+
+def _below(key: str, paths: Sequence[Path]) -> list[Path]:
+    return [path[1:] for path in paths if path[0] == key and len(path) > 1]
 
 
 @method("without", Example('{"a": {"b": 1, "c": 2}, "d": 3}.without("a.b", "d")', {"a": {"c": 2}}))
-def without(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
+def without(_: Site, subject: ObjectExpr, *paths: PathExpr) -> Term:
     """The object less those dotted paths, which do not lead into arrays."""
-    kept = subject.copy()
-    for path in paths:
-        if len(path) == 1:
-            kept.pop(path[0], None)
-        elif type(inner := kept.get(path[0])) is dict:
-            kept[path[0]] = without(inner, path[1:])
-    return kept
+    kept = temporary("kept")
+    removals = (Set(None, call(_remove, Slot(kept), path)) for path in paths)
+    return Term(Do((Set(kept, DictOf(((None, subject),))), *removals), Slot(kept)), dict, fresh=True)
+
+
+@inline("{0}.pop({1}[0], None)", None, None, when="len({1}) == 1")
+def _remove(own: dict[str, Any], path: Path) -> None:
+    if len(path) == 1:
+        own.pop(path[0], None)
+    elif type(inner := own.get(path[0])) is dict:
+        own[path[0]] = inner = inner.copy()
+        _remove(inner, path[1:])
 
 
 def _merged(left: dict[str, Any], right: Any, collide: Callable[[Any, Any], Any]) -> dict[str, Any]:

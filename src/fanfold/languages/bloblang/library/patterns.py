@@ -48,7 +48,11 @@ def re_find_all_submatch(subject: str, pattern: Regex) -> list[Any]:
 
 
 def _named_groups(found: re.Match[str], pattern: Regex) -> dict[str, Any]:
-    return dict(zip(pattern.group_keys, (found[0], *found.groups(""))))  # noqa: B905  A keyword slows the call.
+    groups, keys = found.groupdict(""), pattern.group_keys
+    groups["0"] = found[0]
+    if len(groups) < len(keys):
+        groups.update(zip(keys, _groups(found), strict=True))
+    return groups
 
 
 def _in_bytes(groups: dict[str, str]) -> dict[str, Any]:
@@ -58,7 +62,7 @@ def _in_bytes(groups: dict[str, str]) -> dict[str, Any]:
 @method("re_find_object", Example('"a=1".re_find_object("(?P<key>.)=")', {"0": "a=", "key": "a"}))
 def re_find_object(subject: Text, pattern: Regex) -> dict[str, Any]:
     """The first match's groups by name or number, or `{}`. Those of bytes are bytes."""
-    if isinstance(subject, bytes):
+    if type(subject) is not str:
         return _in_bytes(re_find_object(to_text(subject), pattern))
     found = pattern.engine(subject).search(subject)
     return _named_groups(found, pattern) if found else {}

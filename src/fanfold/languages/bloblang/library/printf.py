@@ -10,14 +10,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Example
+from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.time_layouts import go_layout
 from fanfold.functions.timestamps import Timestamp
-from fanfold.languages.bloblang.parameters import method
+from fanfold.languages.bloblang.parameters import Site, as_string, method
 from fanfold.languages.bloblang.quoting import quote
+from fanfold.languages.bloblang.terms import Term
 from fanfold.languages.bloblang.values import NUMBERS, float_text, or_null, to_bytes, to_text
+from fanfold.plan.build import call, joined
+from fanfold.plan.nodes import Const, Expr
 
 _DIRECTIVE = r"(?s)([^%]+)|%([-+# 0]*)(?:\[(\d{1,6})\])?(\d{0,6})(?:\.(\d{0,6}))?(?:\[(\d{1,6})\])?(.?)"
-_PLAIN_VERBS: dict[type, tuple[str, tuple[str, ...]]] = {str: ("sv", ("", "-")), int: ("dv", ("", "-", "0"))}
 _GO_TYPES: dict[type, str] = {
     str: "string",
     int: "int64",
@@ -35,6 +38,12 @@ class _Verb(Struct, frozen=True):
     width: int
     precision: int | None
     position: int | None
+    written: str = ""
+
+    def is_pythons(self, letter: str) -> bool:
+        """Whether it has that letter, and Python's `%` reads it as Go does."""
+        has_places = self.precision is not None and letter != "f"
+        return self.letter == letter and self.flags in ("", "-", "0") and not has_places
 
 
 @lru_cache(256)
@@ -46,37 +55,37 @@ def _parse(template: str) -> list[str | _Verb]:
             pieces.append(text or letter or "%!(NOVERB)")
         else:
             places = None if precision is None else int(precision or 0)
-            pieces.append(
-                _Verb(letter, flags, int(width or 0), places, int(late or early) - 1 if late or early else None)
-            )
+            position = int(late or early) - 1 if late or early else None
+            pieces.append(_Verb(letter, flags, int(width or 0), places, position, found[0]))
     return pieces
 
 
-@lru_cache(256)
-def _for_python(template: str, *kinds: type) -> str | None:
-    """The template for Python's `%`, if that writes values of these types as Go does."""
-    pieces = _parse(template)
-    verbs = [piece for piece in pieces if isinstance(piece, _Verb)]
-    if len(verbs) != len(kinds) or not all(map(_is_plain, verbs, kinds)):
-        return None
-    return "".join(
-        piece.replace("%", "%%")
-        if isinstance(piece, str)
-        else f"%{piece.flags}{piece.width or ''}{'d' if piece.flags == '0' else 's'}"
-        for piece in pieces
-    )
-
-
-def _is_plain(verb: _Verb, kind: type) -> bool:
-    letters, flags = _PLAIN_VERBS.get(kind, ("", ()))
-    return verb.letter in letters and verb.flags in flags and verb.precision is None and verb.position is None
-
-
 @method("format", Example('"%s: %05.1f".format("a", 2.25)', "a: 002.2"))
-def format_(subject: str, *values: object) -> str:
+def format_(site: Site, subject: Term, *values: Expr) -> Term:
     """Fills in `%s`, `%v`, `%d`, `%f` and Go's other verbs."""
-    if template := _for_python(subject, *map(type, values)):
-        return template % values
+    template = subject.expr.value if isinstance(subject.expr, Const) else None
+    pieces = _parse(template) if isinstance(template, str) else []
+    verbs = [piece for piece in pieces if isinstance(piece, _Verb)]
+    if not verbs or len(verbs) != len(values) or any(verb.position is not None for verb in verbs):
+        checked = call(as_string, subject.expr, Const("`format`"), span=site.span)
+        return Term(call(_formatted, checked, *values, span=site.span), str)
+    written = (call(_filled, Const(verb), value, span=site.span) for verb, value in zip(verbs, values, strict=True))
+    return Term(joined([Const(piece) if isinstance(piece, str) else next(written) for piece in pieces]), str)
+
+
+@pure
+@returns(str)
+@inline("{1}", None, str, when="{0}.written in ('%s', '%v')")
+@inline("{0}.written % {1}", None, int, when="{0}.is_pythons('d')")
+@inline("{0}.written % {1}", None, float, when=("{0}.is_pythons('f')", "{1}"))
+@inline("str({1})", None, int, when="{0}.written == '%v'")
+def _filled(verb: _Verb, value: object) -> str:
+    return _written(verb, or_null(value))
+
+
+@pure
+@returns(str)
+def _formatted(subject: str, *values: object) -> str:
     pieces, position, indexed = [], 0, False
     for verb in _parse(subject):
         if isinstance(verb, str):

@@ -108,7 +108,7 @@ def index_of(subject: bytes, value: bytes) -> int:
 
 
 @method("split", Example('"a,,b".split(",")', ["a", "", "b"]))
-@inline("{0}.split({1})", str, str, None, when="{1} and not {2}")
+@inline("{0}.split({1})", str, str, None, when=("{1}", "not {2}"))
 def split(subject: Text, delimiter: Text, empty_as_null: bool = False) -> list[Any]:
     """The parts between delimiters. An empty delimiter gives the characters."""
     parts = subject.split(_like(subject, delimiter)) if delimiter else [_like(subject, one) for one in to_text(subject)]

@@ -1,0 +1,98 @@
+"""Writes a call. The common types are tested inline; anything else reaches the function that holds the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fanfold.base.traits import Guard, InlineForm, traits_of
+from fanfold.compiler.writer import Value, Writer, types_of_any
+from fanfold.plan.build import distinct, identical
+
+
+def call_of(function: Callable[..., Any], arguments: list[Value], out: Writer) -> Value:
+    """The arguments are atoms."""
+    return _folded(function, arguments, out) or _inlined(function, arguments, out)
+
+
+def _folded(function: Callable[..., Any], arguments: list[Value], out: Writer) -> Value | None:
+    if traits_of(function).pure and all(argument.is_constant for argument in arguments):
+        with suppress(Exception):  # It fails the item that reaches it, not the load.
+            return out.constant(function(*(argument.constant for argument in arguments)))
+    if function is identical or function is distinct:
+        left, right = arguments
+        if left.types and right.types and set(left.types).isdisjoint(right.types):
+            return out.constant(function is distinct)
+    return None
+
+
+def _inlined(function: Callable[..., Any], arguments: list[Value], out: Writer) -> Value:
+    traits, codes = traits_of(function), [argument.code for argument in arguments]
+    choices, types = list[str](), list[tuple[type, ...]]()
+    for form in traits.forms:
+        if (tests := _tests(form, arguments, out, is_first=not choices)) is None:
+            continue
+        if not tests and not choices and form.template == "{0}":
+            return arguments[0]
+        types.append(_types(form.returns))
+        choices.append(f"({form.template.format(*codes)})" + (f" if {' and '.join(tests)} else " if tests else ""))
+        if not tests:
+            break
+    else:
+        types.append(())
+        choices.append(f"{'await ' * traits.awaits}{out.name_for(function)}({', '.join(codes)})")
+    reads = _reads(arguments) if traits.pure else None
+    return Value("".join(choices), types=types_of_any(types) or _types(traits.returns), reads=reads)
+
+
+def _tests(form: InlineForm, arguments: list[Value], out: Writer, *, is_first: bool) -> list[str] | None:
+    """What is left to test at run time, or None if the form cannot apply."""
+    if len(form.guards) != len(arguments):
+        return None
+    guarded = [(argument, _types(guard)) for argument, guard in zip(arguments, form.guards, strict=True) if guard]
+    if any(argument.types and set(types).isdisjoint(argument.types) for argument, types in guarded):
+        return None
+    if (conditions := _open_conditions(form, arguments, out)) is None:
+        return None
+    tests = [_type_test(argument, types, out) for argument, types in guarded if not _is_among(argument, types)]
+    if is_first:  # It is made in any case, so it is kept for the next call that asks the same.
+        tests[:1] = [out.atom(test, "fits") for test in tests[:1]]
+    return [*dict.fromkeys((out.recall(test.code) or test).code for test in tests), *conditions]
+
+
+def _open_conditions(form: InlineForm, arguments: list[Value], out: Writer) -> list[str] | None:
+    """Those that constants do not decide, or None if they decide one against the form."""
+    variables = [f"{{{position}}}" for position, argument in enumerate(arguments) if not argument.is_constant]
+    conditions = []
+    for condition in form.when:
+        code = f"({condition.format(*(argument.code for argument in arguments))})"
+        if any(variable in condition for variable in variables):
+            conditions.append(code)
+        elif not _holds(code, out):
+            return None
+    return conditions
+
+
+def _holds(condition: str, out: Writer) -> bool:
+    with suppress(Exception):  # The function is then called, and says what is wrong.
+        return bool(eval(condition, out.namespace))
+    return False
+
+
+def _is_among(value: Value, types: tuple[type, ...]) -> bool:
+    return bool(value.types) and set(types).issuperset(value.types)
+
+
+def _type_test(value: Value, types: tuple[type, ...], out: Writer) -> Value:
+    tests = [f"type({value.code}) is {out.name_for(kind)}" for kind in types if kind in (value.types or types)]
+    return Value(tests[0] if len(tests) == 1 else f"({' or '.join(tests)})", reads=_reads([value]))
+
+
+def _types(guard: Guard) -> tuple[type, ...]:
+    return guard if isinstance(guard, tuple) else () if guard is None else (guard,)
+
+
+def _reads(values: Sequence[Value]) -> frozenset[str]:
+    variables = frozenset(value.code for value in values if not value.is_constant)
+    return variables.union(*(value.reads or () for value in values))
