@@ -102,11 +102,11 @@ def resume(run: str, *, flow: Path | None = None) -> Summary:
 
 def resumed(run: str, flow: str | None) -> Job:
     """The job that carries the run on, where it ran before."""
-    from fanfold.jobs import recorded
+    from fanfold.jobs import resuming
 
     path = folder.find_run(run)
     state = temporal.state_of(path)
-    return (temporal.resume if state and not state.complete else recorded.resume)(path, flow)
+    return (temporal.resume if state and not state.complete else resuming.resume)(path, flow)
 
 
 def retry(run: str, *, flow: Path | None = None, repeat_effects: bool = False) -> Summary:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from importlib import import_module
 from typing import Any
 
@@ -35,7 +34,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (FlowError, UsageError, Abort) as error:
-            print(error if isinstance(error, FlowError) else f"error: {error}", file=sys.stderr)
+            from fanfold.cli.report import print_error
+
+            print_error(error)
             ctx.exit(1 if isinstance(error, Abort) else 2)
         except KeyboardInterrupt:
             ctx.exit(130)

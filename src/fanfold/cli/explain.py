@@ -20,10 +20,10 @@ from fanfold.jobs.request import Request
 @loading_options
 def command(form: str | None, **fields: Any) -> None:
     """Show what fuses, streams or holds a whole batch."""
-    from fanfold.tools import explaining
+    from fanfold.tools import diagram, explaining
     from fanfold.tools.checking import plan_for_reading
 
     request = Request(**fields)
     plan, _ = plan_for_reading(request, read_source(request.flow))
-    forms = {"python": explaining.as_python, "mermaid": explaining.as_mermaid}
+    forms = {"python": explaining.as_python, "mermaid": diagram.as_mermaid}
     click.echo(forms[form](plan) if form else explaining.as_text(plan, request))

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from fanfold.base.diagnostics import excerpt
+from fanfold.base.diagnostics import FlowError, excerpt
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.formats.json import compact_json
@@ -52,6 +52,11 @@ def report(level: Level, text: str, message: str, fields: dict[str, Any]) -> Non
         print_log(level, message, fields)
     elif settings.shows(level):
         say(text)
+
+
+def print_error(error: BaseException) -> None:
+    """One that ends a command. Diagnostics start with their place."""
+    report("error", str(error) if isinstance(error, FlowError) else f"error: {error}", str(error), {})
 
 
 def _as_json(level: Level, message: str, fields: dict[str, Any]) -> str:

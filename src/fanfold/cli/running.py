@@ -6,15 +6,14 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
 
-from fanfold.base.diagnostics import FlowError
-from fanfold.base.errors import Abort, Interrupted, UsageError
-from fanfold.cli.report import print_log, print_summary, settings
+from fanfold.base.errors import Interrupted
+from fanfold.cli.report import print_log, print_summary
 from fanfold.cli.watcher import Watcher
 from fanfold.connectors.files import OutputClosed
 from fanfold.jobs.job import Job
@@ -53,24 +52,11 @@ workers_option = click.option(
 
 def run_to_exit(prepare: Callable[[], Job], workers: int | None = 1) -> NoReturn:
     send_logs_to(print_log)
-    with _errors_as_logs():
-        summary = _run(Watcher(), prepare, workers)
+    summary = _run(Watcher(), prepare, workers)
     if isinstance(summary.reason, OutputClosed):  # As under `| head`, which has seen enough.
         os._exit(0)
     print_summary(summary)
     sys.exit(summary.exit_code)
-
-
-@contextmanager
-def _errors_as_logs() -> Iterator[None]:
-    """Whoever reads JSON logs is to find nothing else among them."""
-    try:
-        yield
-    except (FlowError, UsageError, Abort) as error:
-        if not settings.as_json:
-            raise
-        print_log("error", str(error), {})
-        sys.exit(1 if isinstance(error, Abort) else 2)
 
 
 def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None) -> Summary:

@@ -1,11 +1,10 @@
-"""A job with a journal: begun, or opened again to be resumed."""
+"""A job with a journal, and how one begins."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from zlib import adler32, crc32
 
 import msgspec
@@ -13,18 +12,16 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import mask
-from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
-from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import Wired, check_files, wire
+from fanfold.jobs.wiring import Wired
 from fanfold.journal import codec, folder
 from fanfold.journal.database import Database, Lock
-from fanfold.journal.outputs import check_output, finish_rename, mark_file
+from fanfold.journal.outputs import mark_file
 from fanfold.journal.recorder import JournalRecorder
-from fanfold.journal.state import MAP, FileMark, RunState, StoredStep
+from fanfold.journal.state import FileMark, RunState, StoredStep
 from fanfold.runtime.engine import Engine
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts
@@ -89,6 +86,8 @@ def _outline(wired: Wired) -> bytes:
 def begin(wired: Wired, path: str) -> Job:
     endless = all(line.source.endless for line in wired.lines)
     if endless and (orphan := _run_with_open_groups(wired)):
+        from fanfold.jobs.resuming import resume
+
         log("info", f"carrying on run {folder.id_of(orphan)}, which stopped with open groups")
         return resume(orphan)
     try:
@@ -116,7 +115,7 @@ def _first_state(wired: Wired, path: str, *, endless: bool) -> RunState:
         request=msgspec.to_builtins(shown),
         seed=os.urandom(16).hex(),
         endless=endless,
-        inputs=_mark_inputs(wired),
+        inputs=mark_inputs(wired),
     )
     if not endless and not all(line.source.resumable for line in wired.lines):
         state.unresumable = "its input was a pipe or a stream, which cannot be read again"
@@ -135,93 +134,7 @@ def _run_with_open_groups(wired: Wired) -> str | None:
     return None
 
 
-def _mark_inputs(wired: Wired) -> list[FileMark]:
+def mark_inputs(wired: Wired) -> list[FileMark]:
     files = [mark_file(path) for line in wired.lines for path in line.source.files() if os.path.isfile(path)]
     objects = [found for line in wired.lines for found in line.source.objects()]
     return files + [FileMark(mask(url), size, 0, version) for url, size, version in objects]
-
-
-@contextmanager
-def reopened(path: str) -> Iterator[tuple[Database, Lock, RunState]]:
-    """Takes the run for this process, in its own working directory. They are released only if the block fails."""
-    with ExitStack() as undo:
-        lock = Lock(path)
-        if not lock.acquire():
-            raise UsageError(f"run {folder.id_of(path)} is running in another process")
-        undo.callback(lock.release)
-        database = undo.enter_context(Database(path))
-        state = database.read_state()
-        if state.dialect == MAP:
-            cure = f"{state.unresumable}, which skips finished items and retries failed ones"
-            raise UsageError(f"run {state.id} is a call of fanfold.map; {cure}")
-        finish_rename(state)
-        if os.path.isdir(state.folder):
-            os.chdir(state.folder)
-        yield database, lock, state
-        undo.pop_all()
-
-
-def resume(path: str, flow: str | None = None) -> Job:
-    """With `flow`, the rest of the input goes through that file, whether or not it has changed."""
-    flow = flow and os.path.abspath(flow)
-    with reopened(path) as (database, lock, state):
-        _check_resumable(state)
-        request = msgspec.convert(state.request, Request)
-        wired = wire(request, read_source(flow or state.flow), Environment(state.environment))
-        if flow is None and version_of(wired.source) != state.version:
-            raise UsageError(
-                f"the flow {state.flow} has changed; restore it, or carry on with the new one: --flow FILE"
-            )
-        check_files(wired)
-        _check_inputs(wired, state)
-        cut_back_outputs(wired, state, path)
-        state.flow = flow or state.flow
-        if state.endless:
-            state.seed = os.urandom(16).hex()  # Positions start again, and must not repeat a key.
-        failed_before = state.counts.failed
-        opened_output = bool(state.outputs or state.progress or state.endless)  # If not, an older file is still there.
-        job = RecordedJob(wired, JournalRecorder(database, lock, state, continues=opened_output))
-        job.tally.continue_from(replace(state.settled), failed_before)
-        return job
-
-
-def _check_resumable(state: RunState) -> None:
-    if state.complete:
-        cure = f"; `fanfold runs retry {state.id}` runs its failed items" if state.settled.failed else ""
-        raise UsageError(f"run {state.id} has read all its input{cure}")
-    if state.unresumable is not None:
-        raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
-
-
-def _check_inputs(wired: Wired, state: RunState) -> None:
-    changed = sorted({mark.path for mark in set(_mark_inputs(wired)) ^ set(state.inputs)})
-    if changed:
-        raise UsageError(f"the input {changed[0]} has changed since the run began, so it cannot be resumed")
-
-
-def cut_back_outputs(wired: Wired, state: RunState, run_path: str, *, retrying: bool = False) -> None:
-    """Removes what was written after the last checkpoint, once it is certain that nothing else would be lost."""
-    named = {os.path.abspath(path) for line in wired.lines if line.sink for path in line.sink.files()}
-    if named and state.outputs and named.isdisjoint(state.outputs) and wired.request.output is None and not retrying:
-        raise UsageError(f"the output has changed: the run wrote to {min(state.outputs)}, not {min(named)}")
-    for path, mark in list(state.outputs.items()):
-        finished = mark.sealed is not None and mark.sealed.size == mark.length
-        if state.endless:  # Its source will not send again what it was told had arrived.
-            del state.outputs[path]
-        else:
-            check_output(path, mark, may_have_grown=retrying and finished)
-            if not finished and os.path.exists(path) and os.path.getsize(path) > mark.length:
-                _check_no_later_writer(path, run_path)
-    for path, mark in state.outputs.items():
-        if os.path.exists(path) and (mark.sealed is None or mark.sealed.size != mark.length):
-            os.truncate(path, mark.length)
-        mark.sealed = None
-
-
-def _check_no_later_writer(output: str, run_path: str) -> None:
-    for path in folder.run_paths():
-        if os.path.basename(path) <= os.path.basename(run_path):
-            return
-        with suppress(Abort), Database(path) as database:
-            if output in database.read_state().outputs:
-                raise UsageError(f"the output {output} has changed: run {folder.id_of(path)} has written to it since")

@@ -16,8 +16,9 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.compiler.fingerprints import fingerprints
 from fanfold.jobs.environment import Environment
-from fanfold.jobs.recorded import RecordedJob, cut_back_outputs, reopened
+from fanfold.jobs.recorded import RecordedJob
 from fanfold.jobs.request import Request
+from fanfold.jobs.resuming import cut_back_outputs, reopened
 from fanfold.jobs.retry_checks import RepeatedEffects, splits_of
 from fanfold.jobs.retry_program import RetryProgram, Work, context_in
 from fanfold.jobs.summary import Summary

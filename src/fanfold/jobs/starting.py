@@ -9,15 +9,14 @@ from fanfold.base.sources import read_source
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
-from fanfold.jobs.wiring import Wired, check_files, wire
+from fanfold.jobs.wiring import Wired, check_files, log_warnings, wire
 from fanfold.runtime.log import log
 
 
 def start(request: Request, *, journal: bool) -> Job:
     wired = wire(request, read_source(request.flow), Environment())
     check_files(wired)
-    for warning in wired.plan.warnings:
-        log("warning", warning)
+    log_warnings(wired)
     return _recorded(wired) if journal else Job(wired)
 
 

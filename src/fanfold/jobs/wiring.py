@@ -18,6 +18,7 @@ from fanfold.jobs.environment import Environment
 from fanfold.jobs.request import Request
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Expr
+from fanfold.runtime.log import log
 from fanfold.runtime.ports import Sink, Source
 from fanfold.runtime.program import Program
 
@@ -72,6 +73,11 @@ def check_files(wired: Wired) -> None:
             raise UsageError(f"{path} is both read and written; give the output another path")
 
 
+def log_warnings(wired: Wired) -> None:
+    for warning in wired.plan.warnings:
+        log("warning", warning)
+
+
 def _entries(plan: Plan, request: Request) -> list[Entry]:
     names = [entry.name for entry in plan.entries]
     if request.workflow is not None and request.workflow not in names:
@@ -99,8 +105,7 @@ def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> S
     else:
         assert entry.source is not None
         source = compiler.evaluate(entry.source)
-    source = _wrapped(source, entry.wrap_source, compiler)
-    return source
+    return _wrapped(source, entry.wrap_source, compiler)
 
 
 def _sink(entry: Entry, output: Sink | None, compiler: Compiler) -> Sink | None:

@@ -24,7 +24,7 @@ from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import check_files, wire
+from fanfold.jobs.wiring import check_files, log_warnings, wire
 from fanfold.plan import nodes
 from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
@@ -32,7 +32,6 @@ from fanfold.plan.nodes import Const, Expr, Lambda
 from fanfold.plan.walk import rebuild
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch
-from fanfold.runtime.log import log
 from fanfold.runtime.places import index_path
 from fanfold.runtime.ports import Combined, Sink, Source
 from fanfold.runtime.task import Task
@@ -64,8 +63,7 @@ def dry_run(request: Request) -> Rehearsal:
     plan = stage.rehearsed(request.plan(source, environment), request.output)
     wired = wire(replace(request, output=None), source, environment, plan)
     check_files(wired)
-    for warning in plan.warnings:
-        log("warning", warning)
+    log_warnings(wired)
     job = Job(wired)
     job.session.perform, job.session.clock = stage.perform, FakeClock()
     return stage.conclude(job.run())

@@ -19,9 +19,10 @@ from fanfold.connectors.files import ValuesSource
 from fanfold.jobs import retrying
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
-from fanfold.jobs.recorded import RecordedJob, begin, cut_back_outputs, reopened
+from fanfold.jobs.recorded import RecordedJob, begin
 from fanfold.jobs.request import Request
-from fanfold.jobs.wiring import Wired, check_files, wire
+from fanfold.jobs.resuming import check_resumable, cut_back_outputs, reopened
+from fanfold.jobs.wiring import Wired, check_files, log_warnings, wire
 from fanfold.journal import folder
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.runtime.log import log
@@ -39,8 +40,7 @@ _LANES_FOR_A_WORKER = 2
 def start(request: Request, cluster: Cluster) -> TemporalJob:
     wired = _wire(request, read_source(request.flow), {})
     _check(wired)
-    for warning in wired.plan.warnings:
-        log("warning", warning)
+    log_warnings(wired)
     url, workers = Store(cluster.store or default_url(), "").url, wait_for(count_workers(cluster))
     if not workers:
         log("warning", f"no worker is on the task queue `{cluster.task_queue}` yet; start one with `fanfold worker`")
@@ -61,9 +61,8 @@ def resume(path: str) -> TemporalJob:
             text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text
             wired = _wire(request, Source(state.flow, text), state.environment)
             wired = replace(wired, lines=[replace(wired.lines[0], source=ValuesSource([]))])
-        elif state.unresumable is not None:
-            raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
         else:
+            check_resumable(state)
             wired = _wire(request, read_source(state.flow), state.environment)
             _check(wired)
         cut_back_outputs(wired, state, path)
