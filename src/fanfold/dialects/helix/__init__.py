@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from fanfold.base.declarations import Catalog
-from fanfold.base.located_yaml import read_yaml
 from fanfold.base.settings import read
+from fanfold.base.sources import read_document
 from fanfold.base.spans import Source
-from fanfold.dialects.helix import aggregate as aggregate  # Each of these declares its steps.
-from fanfold.dialects.helix import routing as routing
-from fanfold.dialects.helix import splits as splits
-from fanfold.dialects.helix import steps as steps
 from fanfold.dialects.helix.lowering import STEPS
 from fanfold.dialects.helix.strategies import STRATEGIES
 from fanfold.dialects.helix.targets import TARGETS
@@ -20,7 +16,7 @@ from fanfold.plan.flow import Plan
 
 
 def lower(source: Source, options: LoadOptions) -> Plan:
-    return lower_workflows(read(File, read_yaml(source), source.span(0, 1)).all_workflows(), options)
+    return lower_workflows(read(File, read_document(source), source.span(0, 1)).all_workflows(), options)
 
 
 def catalogs() -> tuple[Catalog, ...]:

@@ -30,7 +30,7 @@ from fanfold.plan.nodes import Step as PlanStep
 from fanfold.plan.walk import slots_read, slots_set
 from fanfold.plugins.registry import Plugins
 
-STEPS = Catalog("step")
+STEPS = Catalog("step", "fanfold.dialects.helix", ("steps", "splits", "targets", "routing", "aggregate"))
 """The option `shorthand` names the field that a bare value stands for."""
 COMMIT = "commit"
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from fanfold.base.declarations import Catalog
-from fanfold.base.located_yaml import read_yaml
+from fanfold.base.sources import read_document
 from fanfold.base.spans import Source
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.tracecat.actions import all_actions
+from fanfold.dialects.tracecat.actions.declaring import ACTIONS
 from fanfold.dialects.tracecat.documents import read_workflow
 from fanfold.dialects.tracecat.host import abort, refuse_to_start
 from fanfold.dialects.tracecat.library import Library
@@ -21,11 +21,11 @@ _BODIES = BodyFormat()
 
 
 def catalogs() -> tuple[Catalog, ...]:
-    return (all_actions(),)
+    return (ACTIONS,)
 
 
 def lower(source: Source, options: LoadOptions) -> Plan:
-    workflow = read_workflow(read_yaml(source, yaml_1_1=True), source.span())
+    workflow = read_workflow(read_document(source, yaml_1_1=True), source.span())
     library = Library(options, lower_workflow)
     steps = lower_workflow(workflow, library)
     if library.around_record:

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from fanfold.base.diagnostics import FlowError, fault
-from fanfold.base.located_yaml import Map, read_yaml
-from fanfold.base.sources import read_source
+from fanfold.base.located_yaml import Map
+from fanfold.base.sources import read_document, read_source
 from fanfold.base.spans import Source
 from fanfold.dialects.tracecat.documents import is_template
 
@@ -29,7 +29,7 @@ class File:
     @cached_property
     def document(self) -> Any:
         try:
-            return read_yaml(self.source, yaml_1_1=True)
+            return read_document(self.source, yaml_1_1=True)
         except FlowError as error:
             self.problem = error
             return None

@@ -9,8 +9,7 @@ from fanfold.base.diagnostics import Faults, FlowError, fault, suggestion, unkno
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import read
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.tracecat.actions import all_actions, built_in
-from fanfold.dialects.tracecat.actions.declaring import Arguments, ForEach, Lowered, Site, repeated
+from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, ForEach, Lowered, Site, repeated
 from fanfold.dialects.tracecat.contexts import TemplateContexts
 from fanfold.dialects.tracecat.documents import ActionTemplate, Step, Workflow, read_workflow
 from fanfold.dialects.tracecat.folders import File, Folders
@@ -50,11 +49,12 @@ class Library:
             from fanfold.dialects.tracecat.actions.plugins import lower_plugin
 
             return repeated(lower_plugin(plugin, site), for_each)
-        if declared := built_in(name):
+        if name.startswith("core.") and name in ACTIONS:
+            declared: type[Action] = ACTIONS.find(name, None).target
             return declared.lower_for(Arguments(declared, site), for_each)
         if file := self._folders.template(name):
             return repeated(self._call_template(file, site), for_each)
-        known = [*(entry.name for entry in all_actions()), *filter(None, (f.action for f in self._folders.files))]
+        known = [*(entry.name for entry in ACTIONS), *filter(None, (f.action for f in self._folders.files))]
         faults = [unknown("action", name, known, site.span, _UNKNOWN_CURE), *self._folders.problems_with(name)]
         raise FlowError(*(found for error in faults for found in error.diagnostics))
 

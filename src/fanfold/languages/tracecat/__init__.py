@@ -6,7 +6,7 @@ A dialect makes a `Templates` with its `Contexts`, and lowers each field of a wo
 from __future__ import annotations
 
 from fanfold.base.declarations import Catalog
-from fanfold.languages.tracecat.library import all_functions
+from fanfold.languages.tracecat.library.calling import FUNCTIONS
 from fanfold.languages.tracecat.lowering import Contexts, Reference
 from fanfold.languages.tracecat.templates import Iteration, Script, Templates, UrlPart, has_template
 
@@ -14,4 +14,4 @@ __all__ = ["Contexts", "Iteration", "Reference", "Script", "Templates", "UrlPart
 
 
 def catalogs() -> tuple[Catalog, ...]:
-    return (all_functions(),)
+    return (FUNCTIONS,)

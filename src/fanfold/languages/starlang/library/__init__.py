@@ -1,6 +1,5 @@
-"""The built-in functions. Importing a module declares its functions."""
+"""The built-in functions, by topic. The catalog imports a module when it is needed."""
 
-from fanfold.languages.starlang.library import arrays, exchange, general, numbers, objects, strings
 from fanfold.languages.starlang.library.catalog import FUNCTIONS
 
-__all__ = ["FUNCTIONS", "arrays", "exchange", "general", "numbers", "objects", "strings"]
+__all__ = ["FUNCTIONS"]

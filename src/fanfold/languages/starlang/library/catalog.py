@@ -8,7 +8,8 @@ from typing import Any
 from fanfold.base.declarations import Catalog, Example, Target
 from fanfold.base.traits import pure
 
-FUNCTIONS = Catalog("function")
+_TOPICS = ("exchange", "arrays", "strings", "numbers", "objects", "general")
+FUNCTIONS = Catalog("function", "fanfold.languages.starlang.library", _TOPICS)
 Callback = Callable[..., Any]
 
 

@@ -21,7 +21,8 @@ from fanfold.base.spans import Span
 from fanfold.base.traits import foreign, inline, pure, returns, traits_of
 from fanfold.languages.tracecat.values import describe, to_plain, type_name
 
-FUNCTIONS = function = Catalog("function")
+_TOPICS = ("logic", "collections", "text", "encodings", "tables", "times", "indicators")
+FUNCTIONS = function = Catalog("function", "fanfold.languages.tracecat.library", _TOPICS)
 
 _TAKES_ANY_NUMBER = 0x04  # inspect.CO_VARARGS, without importing inspect.
 _EXACT_RESULTS = (str, bool, int, list, dict)
