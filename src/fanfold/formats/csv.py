@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
@@ -21,10 +21,14 @@ def row_reader(
     lines: Iterable[str], delimiter: str = ",", *, lazy_quotes: bool = False, spaced: bool = False
 ) -> Reader:
     """With `lazy_quotes`, text may follow a closing quote. With `spaced`, spaces after a delimiter are dropped."""
-    if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise ItemError(f"a CSV delimiter is one character, and no quote or line break; found {delimiter!r}")
+    check_delimiter(delimiter)
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
     return csv.reader(lines, delimiter=delimiter, strict=not lazy_quotes, skipinitialspace=spaced)
+
+
+def check_delimiter(delimiter: str) -> None:
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ItemError(f"a CSV delimiter is one character, and no quote or line break; found {delimiter!r}")
 
 
 def describe(error: csv.Error) -> str:
@@ -67,21 +71,34 @@ def parse_strict_csv(text: str | bytes, delimiter: str = ",", *, header: bool = 
     return rows
 
 
+def objects_maker(names: Sequence[str]) -> Callable[[list[list[str]]], list[dict[str, str]]]:
+    """From rows that have a cell for each name to objects, in under half the time of `dict(zip(...))`."""
+    keys = {f"name{at}": name for at, name in enumerate(names)}  # They are data, so they stay out of the source.
+    entries, cells = (", ".join(map(form.format, range(len(names)))) for form in ("name{0}: cell{0}", "cell{0}"))
+    maker: Callable[..., Any] = eval(f"lambda rows: [{{{entries}}} for [{cells}] in rows]", keys)
+    return maker
+
+
 def write_rows(rows: Iterable[Iterable[Any]], delimiter: str = ",", *, line_end: str = "\n") -> str:
     """Null is an empty cell. A caller that wants other than Python's `str` of a value gives text."""
-    text = io.StringIO()
-    try:
-        writer = csv.writer(text, delimiter=delimiter, lineterminator="\r\n")
-    except (TypeError, ValueError):
-        raise ItemError(f"a CSV delimiter is one character; found {delimiter!r}") from None
-    if line_end == "\r\n":
-        writer.writerows(rows)
-        return text.getvalue()
-    for row in rows:  # The writer quotes only the line breaks that its own line end holds.
-        writer.writerow(row)
-        text.truncate(text.seek(text.tell() - 2))
-        text.write(line_end)
-    return text.getvalue()
+    check_delimiter(delimiter)
+    texts = (["" if cell is None else str(cell) for cell in row] for row in rows)
+    return "".join([delimiter.join(_quoted(row, delimiter, len(row))) + line_end for row in texts])
+
+
+def write_columns(columns: Sequence[Sequence[str]], delimiter: str) -> str:
+    """Lines that end in CRLF. Most columns need no quotes at all, so this is several times as fast as by rows."""
+    rows = zip(*[_quoted(column, delimiter, len(columns)) for column in columns], strict=True)
+    return "\r\n".join([*map(delimiter.join, rows), ""])
+
+
+def _quoted(cells: Sequence[str], delimiter: str, width: int) -> Sequence[str]:
+    """A row's only cell is quoted if it is empty, or it would be a blank line."""
+    text = "".join(cells)
+    if width == 1 or '"' in text or "\r" in text or "\n" in text:
+        marks = {delimiter, *'"\r\n'}
+        return [c if marks.isdisjoint(c) and (c or width > 1) else '"' + c.replace('"', '""') + '"' for c in cells]
+    return [f'"{cell}"' if delimiter in cell else cell for cell in cells] if delimiter in text else cells
 
 
 def columns_of(records: Iterable[Mapping[str, Any]]) -> Sequence[str]:

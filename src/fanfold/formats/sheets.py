@@ -6,8 +6,10 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
 
@@ -16,29 +18,91 @@ from fanfold.formats.csv import row_reader
 _DELIMITERS = ",;\t|"
 _SAMPLED_ROWS = 100
 _MOST_TITLE_ROWS = 20
-_DECLARED_DELIMITER = re.compile(r'"?sep=([^"\r\n])"?[\r\n]')
-_NUMBER = re.compile(r"[-+](?:[0-9]++[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _FORMULA_OPENINGS = ("=", "+", "-", "@", "\t", "\r")
+
+# Patterns are compiled on first use, which most tables never come to.
+_DECLARED_DELIMITER = r'"?sep=([^"\r\n])"?[\r\n]'
+_NUMBER = r"[-+](?:[0-9]++[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_FIGURE = r"[\W_]*+\d[\d\W]*+"
+_NO_VALUE = r"(?i)[-?\u2013\u2014]*|n[./]?a\.?|nan|null|none|nil|tbd|unknown|#.*"
+_UNIT = (
+    r"(?i)[(\[].+[)\]]|\D*[$\u20ac\u00a3\u00a5%\u00b0\u00b2\u00b3]\D*|usd|eur|gbp|chf|jpy|cny|pcs|units|days|years"
+    r"|(?:[kmgc\u00b5]?(?:[gmslvwb]|wh|hz|pa)|min|sec|h|lbs?|oz|ft)(?:/\w+)?"
+)
+_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "итого", "合计", "合計"}
+
+SecondRow = Literal["data", "units", "names", "doubtful"]
 
 
 class Layout(Struct, frozen=True):
     delimiter: str
-    title_rows: int = 0
+    title_rows: int
     """Rows above the header."""
-    spaced: bool = False
+    spaced: bool
     """A space follows each delimiter of the header, so in other rows too it is no part of the cell."""
+    second_row: SecondRow
+    """What the row below the header holds."""
 
 
 def find_layout(sample: str, usual: str) -> Layout:
     """The delimiter that makes most of the sample a table. The usual one wins a tie."""
-    declared = _DECLARED_DELIMITER.match(sample)
+    declared = re.match(_DECLARED_DELIMITER, sample) if "sep=" in sample[:5] else None
     candidates = declared[1] if declared else usual + _DELIMITERS.replace(usual, "")
     samples = {delimiter: _sample_rows(sample, delimiter) for delimiter in candidates}
     delimiter = max(candidates, key=lambda candidate: _tidiness(samples[candidate]))
     skipped = 1 if declared else 0
     title_rows = skipped + _count_title_rows(samples[delimiter][skipped:])
     header = next(iter(_sample_rows(sample, delimiter, spaced=False)[title_rows:]), [])
-    return Layout(delimiter, title_rows, len(header) > 1 and all(name.startswith(" ") for name in header[1:]))
+    spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    return Layout(delimiter, title_rows, spaced, _second_row(samples[delimiter][title_rows:]))
+
+
+def _second_row(rows: list[list[str]]) -> SecondRow:
+    """It is data unless it has a word above a column of figures, and no figure above any."""
+    table = [list(map(str.strip, row)) for row in rows if not is_empty(row)]
+    if len(table) < 3 or not len(table[0]) == len(table[1]) == len(table[2]):
+        return "data"
+    header, second, *below = [row for row in table if len(row) == len(table[0])]
+    columns = [list(filter(None, column)) for column in zip(*below, strict=True)]
+    tops = [top for top, cells in zip(second, columns, strict=True) if cells and all(map(_is_figure, cells))]
+    if not any(tops) or any(map(_is_figure, tops)):
+        return "data"
+    words = [cell for cell in second if not re.fullmatch(_NO_VALUE, cell)]
+    if not words:
+        return "doubtful"
+    if all(re.fullmatch(_UNIT, word) for word in words):
+        return "units" if set(words) <= set(tops) else "doubtful"
+    if not set(words) >= set(tops):
+        return "data"
+    gaps = [lower for upper, lower in zip(header[1:], second[1:], strict=True) if not upper]
+    return "names" if set(gaps) & set(tops) else "doubtful"  # A merged cell is saved as a name and gaps.
+
+
+def _is_figure(cell: str) -> bool:
+    return re.fullmatch(_FIGURE, cell) is not None
+
+
+def looks_like_totals(row: Iterable[str]) -> bool:
+    label, *others = [cell for cell in row if cell.strip()] or [""]
+    return label.strip(" :").casefold() in _TOTALS and all(map(_is_figure, others))
+
+
+def adds_up(totals: Sequence[str], table: Iterable[Iterable[str]]) -> bool:
+    """Whether a figure in the table's last row is the sum of two or more above it, with either decimal mark."""
+    sums = {(at, mark): 0.0 for at, cell in enumerate(totals) for mark in ".," if _amount(cell, mark)}
+    count = 0
+    for row in map(list, table):
+        count += 1
+        for at, mark in sums:
+            sums[at, mark] += _amount(row[at], mark)
+    return count > 2 and any(abs(found - 2 * _amount(totals[at], mark)) < 0.005 for (at, mark), found in sums.items())
+
+
+def _amount(cell: str, decimal_mark: str) -> float:
+    try:
+        return float(re.sub(rf"[^-\d{decimal_mark}]", "", cell).replace(",", "."))
+    except ValueError:
+        return 0
 
 
 def _sample_rows(sample: str, delimiter: str, *, spaced: bool = True) -> list[list[str]]:
@@ -95,6 +159,8 @@ def column_names(header: list[str]) -> list[str]:
     return list(names)
 
 
-def defuse(text: str) -> str:
+def defused(cells: list[str]) -> list[str]:
     """Text that a spreadsheet would run as a formula gets an apostrophe."""
-    return f"'{text}" if text.startswith(_FORMULA_OPENINGS) and not _NUMBER.fullmatch(text) else text
+    if not re.search(r"\0[-=+@\t\r]", "\0".join(["", *cells])):
+        return cells
+    return [f"'{c}" if c.startswith(_FORMULA_OPENINGS) and not re.fullmatch(_NUMBER, c) else c for c in cells]

@@ -6,34 +6,39 @@ import codecs
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import Chunks, Input
 from fanfold.connectors.files.scanners import CsvRows, unreadable
-from fanfold.formats.csv import describe, row_reader
-from fanfold.formats.sheets import Layout, column_names, find_layout, is_empty
+from fanfold.formats.csv import describe, objects_maker, row_reader
+from fanfold.formats.sheets import Layout, adds_up, column_names, find_layout, is_empty, looks_like_totals
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 
 _BLOCK_ROWS = 1000
 _CHECKED_FIRST_BYTES = 64 * limits.MIB
 _SHOWN_COLUMNS = 30
+_SECOND_ROWS = {
+    "units": "holds units, and is left out",
+    "names": "is taken as a second row of names",
+    "doubtful": "may hold units or more names, but is read as data",
+}
 
 
 def scan_rows(source: Input, fields: CsvRows) -> Iterator[Records]:
     """Does what the fields say, with a warning if the table looks otherwise."""
     sample, texts = _sampled(whole_lines(source.chunks, "save the file as CSV UTF-8"), 2 if fields.header else 0)
-    table = _Table(source, texts, fields)
+    table = _Table(source.name, texts, fields)
     if not fields.header:
         return table.blocks(None)
     names = table.read_header()
     if doubt := _doubt(find_layout(sample, fields.delimiter), fields.delimiter, names):
-        log("warning", f"{source.name}: {doubt}; --input reads such a table as it is")
+        log("warning", f"{source.name}: {doubt}; --input reads a table as a spreadsheet saves it")
     _check_columns(source, names)
-    return table.blocks(names)
+    return _minding_totals(source.name, table.blocks(names), ())
 
 
 def _doubt(layout: Layout, delimiter: str, names: list[str]) -> str | None:
@@ -41,6 +46,8 @@ def _doubt(layout: Layout, delimiter: str, names: list[str]) -> str | None:
         return f"the delimiter looks like {layout.delimiter!r}, and the flow says {delimiter!r}"
     if layout.title_rows:
         return f"the header looks like row {layout.title_rows + 1}, and the flow takes the first"
+    if layout.second_row != "data":
+        return f"row 2 {_SECOND_ROWS['doubtful']}"
     return "columns share a name, and only the last of them is kept" if len(set(names)) < len(names) else None
 
 
@@ -55,17 +62,45 @@ def _sampled(texts: Iterator[str], lines: int) -> tuple[str, Iterator[str]]:
 def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
     """Finds the delimiter and the header. Rows are numbered as the spreadsheet shows them."""
     cure = "name its encoding with --encoding, which for a spreadsheet saved on Windows is usually cp1252"
-    if source.reopen and source.size is not None and source.size < _CHECKED_FIRST_BYTES:
-        for _ in whole_lines(source.reopen(0), cure):  # A wrong encoding shows before any row has had an effect.
+    if (reopen := source.reopen) and source.size is not None and source.size < _CHECKED_FIRST_BYTES:
+        for _ in whole_lines(reopen(0), cure):  # A wrong encoding shows before any row has had an effect.
             pass
     sample, texts = _sampled(whole_lines(source.chunks, cure), 2)
     layout = find_layout(sample, usual_delimiter)
-    table = _Sheet(source, texts, CsvRows(layout.delimiter), spaced=layout.spaced)
+    sheet = _Sheet(source.name, texts, layout)
     if layout.title_rows:
         log("info", f"{source.name}: the header is taken from row {layout.title_rows + 1}")
-    names = column_names(table.read_header(layout.title_rows))
-    _check_columns(source, names)
-    return table.blocks(names)
+    if layout.second_row != "data":
+        log("warning", f"{source.name}: the row below the header {_SECOND_ROWS[layout.second_row]}")
+    _check_columns(source, sheet.names)
+
+    def again() -> Iterator[Records]:
+        if reopen:
+            yield from _Sheet(source.name, whole_lines(reopen(0), cure), layout).blocks(sheet.names)
+
+    return _minding_totals(source.name, sheet.blocks(sheet.names), again())
+
+
+def _minding_totals(name: str, blocks: Iterator[Records], again: Iterable[Records]) -> Iterator[Records]:
+    """A last row that is labelled as totals is left out if the table can be read `again`, and it adds up."""
+    held: list[Any] = []
+    for block in blocks:
+        yield from [Records(held)] if held else ()
+        held = [block.bodies.pop()] if _ends_in_totals(block) else []
+        yield from [block] if block.bodies else ()
+    if not held:
+        return
+    rows = (row.values() for block in again if block.error is None for row in block.bodies)
+    if adds_up(list(held[0].values()), rows):
+        log("warning", f"{name}: the last row holds the totals of those above it, and is left out")
+    else:
+        log("warning", f"{name}: the last row may hold totals, but is read as data; if it does, delete it")
+        yield Records(held)
+
+
+def _ends_in_totals(block: Records) -> bool:
+    last = block.bodies[-1]
+    return type(last) is dict and looks_like_totals(last.values())
 
 
 def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
@@ -91,13 +126,14 @@ def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
 class _Table:
     _skips_empty = False
 
-    def __init__(self, source: Input, texts: Iterable[str], fields: CsvRows, *, spaced: bool = False) -> None:
-        self._source, self._fields = source, fields
+    def __init__(self, name: str, texts: Iterable[str], fields: CsvRows, *, spaced: bool = False) -> None:
+        self._name, self._fields = name, fields
         self._lines_arrived, self._last_line_ended, self._exhausted = 0, True, False
         lines = chain.from_iterable(self._lines(texts))
         self._reader = row_reader(lines, fields.delimiter, lazy_quotes=fields.lazy_quotes, spaced=spaced)
         self._number = self._width = self._empty_rows = 0
-        self._rows = self._numbered_rows()
+        self._rows: list[list[str]] = []
+        """Those that have yet to leave in a block."""
 
     def _lines(self, texts: Iterable[str]) -> Iterator[list[str]]:
         for text in filter(None, texts):
@@ -106,89 +142,70 @@ class _Table:
             yield lines
         self._exhausted = True
 
-    def _numbered_rows(self) -> Iterator[list[str] | csv.Error]:
-        while True:
-            try:
-                for row in self._reader:
-                    self._number += 1
-                    yield row
-                return
-            except csv.Error as error:
-                self._number += 1
-                if self._exhausted or "field limit" in str(error):
-                    cause = f"the table is truncated: {describe(error)}" if self._exhausted else describe(error)
-                    raise ItemError(f"row {self._number:,}: {cause}", kind="input") from None
-                yield error
-
     def read_header(self, title_rows: int = 0) -> list[str]:
-        header = next(filter(None, islice(self._rows, title_rows, None)), [])
-        if isinstance(header, csv.Error):
-            raise ItemError(f"row {self._number:,}, the header: {describe(header)}", kind="input")
-        return header
+        while True:
+            self._number += 1
+            try:
+                row = next(self._reader, None)
+            except csv.Error as error:
+                if self._number > title_rows:
+                    raise ItemError(f"row {self._number:,}, the header: {describe(error)}", kind="input") from None
+                continue
+            if row is None or (self._number > title_rows and row and not (self._skips_empty and is_empty(row))):
+                return row or []
 
     def blocks(self, names: list[str] | None) -> Iterator[Records]:
-        """A block leaves as soon as the next row has yet to arrive."""
-        bodies: list[Any] = []
-        self._width = len(names or ())
+        self._width, bodies_of = len(names or ()), objects_maker(names) if names else list
         try:
-            for row in self._rows:
-                if type(row) is list and len(row) == self._width > 0 and row[0].strip() and not self._empty_rows:
-                    bodies.append(dict(zip(names, row)) if names else row)  # noqa: B905  A keyword slows the call.
-                else:
-                    yield from self._add_unusual(row, names, bodies)
-                if self._reader.line_num == self._lines_arrived or len(bodies) >= _BLOCK_ROWS:
-                    yield from _emptied(bodies)
+            for bad_row in self._read():
+                if self._rows:
+                    yield Records(bodies_of(self._rows))
+                    self._rows.clear()
+                if bad_row is not None:
+                    yield bad_row
         except ItemError:
-            yield from _emptied(bodies)
+            yield from [Records(bodies_of(self._rows))] if self._rows else ()
             raise
 
-    def _add_unusual(self, row: list[str] | csv.Error, names: list[str] | None, bodies: list[Any]) -> Iterator[Records]:
-        """Gives the blocks that this completes."""
-        for body in self._bodies(row, names):
-            if type(body) is Records or len(bodies) >= _BLOCK_ROWS:
-                yield from _emptied(bodies)
-            if type(body) is Records:
-                yield body
-            else:
-                bodies.append(body)
+    def _read(self) -> Iterator[Records | None]:
+        """Yields when the rows so far must leave: they are many, the next has yet to arrive, or it is a bad one."""
+        reader, rows = self._reader, self._rows
+        while not self._exhausted:
+            try:
+                for row in reader:
+                    self._number += 1
+                    if len(row) == self._width > 0 and row[0].strip() and not self._empty_rows:
+                        rows.append(row)
+                    else:
+                        yield from self._take_unusual(row)
+                    if reader.line_num == self._lines_arrived or len(rows) >= _BLOCK_ROWS:
+                        yield None
+            except csv.Error as error:
+                self._number += 1
+                cause = f"the table is truncated: {describe(error)}" if self._exhausted else describe(error)
+                yield self._bad_row([], cause, is_fatal=self._exhausted or "field limit" in str(error))
 
-    def _bodies(self, row: list[str] | csv.Error, names: list[str] | None) -> Iterator[Any]:
-        """Bodies, or a block that fails. Empty rows count only if another row follows them."""
-        if isinstance(row, csv.Error):
-            yield self._bad_row([], describe(row))
-            return
+    def _take_unusual(self, row: list[str]) -> Iterator[Records | None]:
+        """Empty rows count only if another row follows them."""
         width = self._width = self._width or len(row)
         if is_empty(row) and (width > 1 or self._skips_empty or not row):
             self._empty_rows += len(row) == width and not self._skips_empty
             return
-        for _ in range(self._empty_rows):
-            yield dict.fromkeys(names, "") if names else [""] * width
-        self._empty_rows = 0
-        if len(row) == width or self._has_only_padding(row, width):
-            yield dict(zip(names, row, strict=False)) if names else row
-        else:
-            yield self._ragged_row(row, width)
-
-    def _has_only_padding(self, row: list[str], width: int) -> bool:
-        return False
-
-    def _ragged_row(self, row: list[str], width: int) -> Records:
+        while self._empty_rows:
+            self._empty_rows -= 1
+            self._rows.append([""] * width)
+            yield from [None] * (len(self._rows) >= _BLOCK_ROWS)
+        if len(row) == width or (self._skips_empty and len(row) > width and is_empty(row[width:])):
+            self._rows.append(row[:width])
+            return
         cause = f"it has {len(row)} cell{'s' * (len(row) != 1)}, and the table has {width} column{'s' * (width != 1)}"
-        if len(row) < width and not self._last_line_ended and self._reader.line_num == self._lines_arrived:
-            raise ItemError(f"row {self._number:,}: the table is truncated: {cause}", kind="input")
-        return self._bad_row(row, cause)
+        is_cut = len(row) < width and not self._last_line_ended and self._reader.line_num == self._lines_arrived
+        yield self._bad_row(row, f"the table is truncated: {cause}" if is_cut else cause, is_fatal=is_cut)
 
-    def _bad_row(self, row: list[str], cause: str) -> Records:
-        if not self._fields.continue_on_error:
+    def _bad_row(self, row: list[str], cause: str, *, is_fatal: bool) -> Records:
+        if is_fatal or not self._fields.continue_on_error:
             raise ItemError(f"row {self._number:,}: {cause}", kind="input")
-        return unreadable(row, f"{self._source.name}, row {self._number}", cause)
-
-
-def _emptied(bodies: list[Any]) -> list[Records]:
-    """Moves the bodies, if there are any, into a block."""
-    blocks = [Records(bodies.copy())] if bodies else []
-    bodies.clear()
-    return blocks
+        return unreadable(row, f"{self._name}, row {self._number}", cause)
 
 
 class _Sheet(_Table):
@@ -196,8 +213,13 @@ class _Sheet(_Table):
 
     _skips_empty = True
 
-    def _has_only_padding(self, row: list[str], width: int) -> bool:
-        return len(row) > width and is_empty(row[width:])
+    def __init__(self, name: str, texts: Iterable[str], layout: Layout) -> None:
+        super().__init__(name, texts, CsvRows(layout.delimiter), spaced=layout.spaced)
+        header = self.read_header(layout.title_rows)
+        second = self.read_header() if layout.second_row in ("units", "names") else []
+        if layout.second_row == "names":
+            header = [lower.strip() or upper for upper, lower in zip(header, second, strict=False)]
+        self.names = column_names(header)
 
 
 def _check_columns(source: Input, names: list[str]) -> None:
