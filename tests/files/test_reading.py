@@ -8,7 +8,9 @@ from itertools import chain, repeat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.files import Collector, cut
+from support.cli import fanfold, free_port
+from support.files import ECHO, Collector, cut
+from support.service import Service
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError, UsageError
@@ -113,6 +115,50 @@ def test_odd_tables_lose_nothing(read, text, rows):
     assert read("a.csv", text) == rows
 
 
+SALES = [{"name": "Al", "qty": "3", "price": "1.200,50"}, {"name": "Bo", "qty": "4", "price": "0,25"}]
+SALES_TEXT = "Al;3;1.200,50\nBo;4;0,25\n"
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "said"),
+    [
+        ("name;qty;price\n", "Total;;1.200,75\n;;\n", "holds the totals"),
+        ("name;qty;price\n", "\nGRAND TOTAL:;7;600\n", "holds the totals"),
+        ("name;qty;price\n;-;€\n", "", "holds units"),
+        ("Sales\n\nname;qty;price\n;(boxes);USD\n", "Sum;7;\n", "holds units"),
+        ("Who;What;\nname;qty;price\n", "", "second row of names"),
+        ("name;What;\n;qty;price\n", "", "second row of names"),
+    ],
+)
+def test_totals_units_and_a_second_header_are_no_data(read, caplog, above, below, said):
+    assert read("a.csv", above + SALES_TEXT + below) == SALES
+    assert said in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("row", "at", "said"),
+    [
+        ("Total;9;5", 2, "may hold totals"),
+        ("Total;7;", 1, ""),
+        ("Total Wine;7;", 2, ""),
+        ("Cy;n/a;-", 0, ""),
+        ("Cy;many;5", 0, ""),
+        ("Cy;many;cheap", 0, "may hold units or more names"),
+        (";-;-", 0, "may hold units or more names"),
+    ],
+)
+def test_a_row_that_could_be_data_is_kept(read, caplog, row, at, said):
+    lines = SALES_TEXT.splitlines()
+    rows = read("a.csv", "\n".join(["name;qty;price", *lines[:at], row, *lines[at:]]))
+    assert list(rows.pop(at).values()) == row.split(";")
+    assert (rows, said in caplog.text, bool(caplog.text)) == (SALES, True, bool(said))
+
+
+def test_totals_are_checked_against_every_block(read):
+    rows = read("a.csv.gz", gzip.compress(b"name,qty\n" + b"Total,2\n" * 30_000 + b"Total,60000\n"))
+    assert rows == [{"name": "Total", "qty": "2"}] * 30_000
+
+
 def test_a_bad_row_fails_alone_with_the_number_that_the_spreadsheet_shows(read):
     first, extra, quoted, last = read("a.csv", 'Title\na,b\n"1\n1",2\n\n3,4,5\n"6"x,7\n8,9\n')
     assert (first, last) == ({"a": "1\n1", "b": "2"}, {"a": "8", "b": "9"})
@@ -156,6 +202,23 @@ def test_a_url(service):
     assert len(service.requests) == 1
     with pytest.raises(UsageError, match="404"):
         files.input_source(f"{service.url}/gone", None, None, str).check()
+
+
+def test_a_login_in_a_url_is_sent_but_follows_no_redirect(service):
+    with Service() as other:
+        service.respond = lambda _: (302, b"", {"Location": f"{other.url}/echo"})
+        url = service.url.replace("//", "//ada:p%40ssword@") + "/Zoë's list.json"
+        assert Collector().read(files.input_source(url, None, None, str))[0]["path"] == "/echo"
+    (first,), (second,) = service.requests, other.requests
+    assert (first.path, first.headers["Authorization"]) == ("/Zo%C3%AB's%20list.json", "Basic YWRhOnBAc3N3b3Jk")
+    assert "Authorization" not in second.headers
+
+
+def test_a_url_is_read_through_the_proxy_of_the_environment(service, tmp_path):
+    (tmp_path / "flow.yaml").write_text(ECHO)
+    proxied = os.environ | {"http_proxy": service.url, "no_proxy": "", "NO_PROXY": ""}
+    done = fanfold("run", tmp_path / "flow.yaml", "-i", f"http://127.0.0.1:{free_port()}/echo", env=proxied)
+    assert json.loads(done.stdout)["path"] == "/echo"
 
 
 def test_a_reply_that_breaks_off(service):

@@ -1,12 +1,13 @@
 import csv
 import io
 import os
+from types import SimpleNamespace
 
 import pytest
 from support.files import write
 
 from fanfold.base import limits
-from fanfold.base.errors import Abort, ItemError
+from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors import files
 from fanfold.formats.compression import decompress, split_suffix
 from fanfold.formats.json import BodyFormat
@@ -121,7 +122,20 @@ def test_a_computed_path_that_cannot_be_used_fails_alone(tmp_path):
 
 def test_an_overwrite_keeps_the_permissions(tmp_path):
     (path := tmp_path / "a").touch(0o600)
-    run_without_loop(files.write_file(None, files.FileWrite(str(path), b"new", replace=True)))
+    call = SimpleNamespace(session=Session(RunOptions()))
+    run_without_loop(files.write_file(call, files.FileWrite(str(path), b"new", replace=True)))
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
     with pytest.raises(ItemError, match="cannot write"):
-        run_without_loop(files.write_file(None, files.FileWrite(str(tmp_path), b"")))
+        run_without_loop(files.write_file(call, files.FileWrite(str(tmp_path), b"")))
+
+
+def test_a_file_that_another_run_is_writing_is_not_replaced(tmp_path):
+    first = files.output_sink(str(path := tmp_path / "a"), BODIES)
+    run_without_loop(first.open(Session(RunOptions())))
+    first.write_bodies([1])
+    with pytest.raises(UsageError, match="another run"):
+        output(path, [2])
+    assert path.read_text() == "1\n"
+    run_without_loop(first.aclose())
+    output(path, [3])
+    assert path.read_text() == "3\n"

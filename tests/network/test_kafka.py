@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from support.plans import flow_of
 
 from fanfold import RunError
 from fanfold.base.errors import UsageError
-from fanfold.connectors.files import ValuesSource
+from fanfold.connectors.files import FileSink, ValuesSource
 from fanfold.connectors.kafka import (
     Cluster,
     KafkaMessage,
@@ -28,7 +29,7 @@ from fanfold.connectors.kafka import (
 )
 from fanfold.connectors.kafka.connection import cluster_settings
 from fanfold.connectors.tls import Pem, Tls
-from fanfold.formats.json import parse_json
+from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BODY, Const, Effect, Set, Slot
 from fanfold.runtime.ports import Recorder
@@ -135,6 +136,23 @@ def test_a_consumer_reads_keys_headers_and_tombstones_and_commits_when_it_stops(
         (2, 1, b"k", None, [("h", b"v")]),
     ]
     assert job.summary.status == "succeeded" and kafka.committed("g", "in") == [0, 0, 2, 0]
+
+
+def test_an_offset_waits_until_the_output_file_is_on_the_disk(kafka, tmp_path, monkeypatch):
+    def fsync(descriptor):
+        synced.append(os.fstat(descriptor).st_ino)
+        go.wait(60)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    kafka.produce("in", numbers(5), partition=0)
+    synced, go, path = [], threading.Event(), tmp_path / "out"
+    with running(line(source(kafka), sink=FileSink(str(path), BodyFormat()))):
+        wait_until(lambda: synced)
+        time.sleep(0.3)  # Long enough for commits.
+        assert kafka.committed("g", "in")[0] == 0
+        go.set()
+        wait_until(lambda: kafka.committed("g", "in")[0] == 5)
+    assert set(synced) == {path.stat().st_ino, tmp_path.stat().st_ino}
 
 
 def test_a_slow_record_holds_back_the_offset_and_the_fetching(kafka):

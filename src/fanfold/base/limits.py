@@ -26,6 +26,7 @@ WINDOW = 64
 REORDER_BUFFER = 16_384
 """Finished items that may wait behind a slow one."""
 LONGEST_RETRY_AFTER_SECONDS = 300
+URL_SILENCE_SECONDS = 60
 
 
 def named(name: str, size: int) -> str:

@@ -21,12 +21,14 @@ from fanfold.connectors.files.sinks import (
     write_all,
     writing,
 )
+from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.ports import Sink
 
 if TYPE_CHECKING:
     from fanfold.runtime.effects import Call
+    from fanfold.runtime.session import Session
     from fanfold.runtime.task import Task
 
 _FAULTS_OF_THE_DISK = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EPIPE})
@@ -38,22 +40,23 @@ class FileWrite(Struct, frozen=True):
     replace: bool = False
 
 
-async def write_file(_: Call, request: FileWrite) -> None:
+async def write_file(call: Call, request: FileWrite) -> None:
     """An effect. The journal remembers the call, so a resume does not cut the file back."""
-    _write(request, lambda _: None)
+    _write(call.session, request, lambda _: None)
 
 
-def _write(request: FileWrite, track: Callable[[str], None]) -> None:
+def _write(session: Session, request: FileWrite, track: Callable[[str], None]) -> None:
     """A path that cannot be used fails its item. A disk that cannot be written ends the run."""
     path = f"./{STANDARD_STREAM}" if request.path == STANDARD_STREAM else request.path
     with writing(path):
         try:
             if request.replace:
                 replace_file(path, [request.content])
-                return
-            with open_output(path, "ab") as file:
-                track(path)
-                write_all(file, request.content)
+            else:
+                with open_output(path, "ab") as file:
+                    track(path)
+                    write_all(file, request.content)
+            unsynced_in(session).note(path)
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_DISK:
                 raise
@@ -82,7 +85,7 @@ class ComputedFileSink(Sink):
         for path, entries in files.items():
             content = entries[-1][1] if self._codec.replace else b"".join([content for _, content in entries])
             try:
-                _write(FileWrite(path, content, self._codec.replace), track)
+                _write(task.session, FileWrite(path, content, self._codec.replace), track)
             except ItemError as error:
                 refused += [replace(item, error=ItemError(error.message, kind=error.kind)) for item, _ in entries]
         return refused

@@ -15,7 +15,7 @@ from typing import Any
 from fanfold.base import limits
 from fanfold.base.diagnostics import Diagnostic
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.files.opening import Chunks, Input, next_aside, reason
+from fanfold.connectors.files.opening import Chunks, Input, aside, reason
 from fanfold.formats.compression import compress, decompress_stream
 from fanfold.formats.json_stream import JsonStream
 from fanfold.formats.lazy_array import LazyArray
@@ -158,7 +158,7 @@ class StreamedArray(LazyArray):
 
     async def awindows(self) -> AsyncIterator[list[Any]]:
         windows = self.windows()
-        while window := await next_aside(windows):
+        while window := await aside(next, windows, None):
             yield window
 
     def __len__(self) -> int:

@@ -1,18 +1,24 @@
-"""The body at an HTTP address, read like a pipe."""
+"""The body at an HTTP address, read like a pipe. A reader pulls it and blocks, which the client for calls cannot do."""
 
 from __future__ import annotations
 
+import re
+from base64 import b64encode
 from http.client import HTTPException
+from urllib import request
 from urllib.error import HTTPError, URLError
-from urllib.request import urlopen
+from urllib.parse import quote, unquote_to_bytes, urlsplit
+
+from fanfold.base import limits
+from fanfold.base.secrets import keep_url_passwords
 
 
 class Download:
     """Every failure is an OSError."""
 
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str) -> None:
         try:
-            self._reply, self._size = urlopen(url, timeout=timeout), 0
+            self._reply, self._size = request.urlopen(_request_for(url), timeout=limits.URL_SILENCE_SECONDS), 0
         except HTTPError as error:
             error.close()
             raise OSError(f"the server answered {error.code} {error.reason}") from None
@@ -37,3 +43,18 @@ class Download:
 
     def __exit__(self, *_: object) -> None:
         self._reply.close()
+
+
+def _request_for(url: str) -> request.Request:
+    """Takes it as a browser would: with spaces or accents in the path, and with a login that follows no redirect."""
+    keep_url_passwords(url)
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    path, query = (re.sub(r"[^!-~]+", lambda found: quote(found[0]), part) for part in (parts.path, parts.query))
+    asked = request.Request(
+        parts._replace(netloc=host, path=path, query=query).geturl(), None, {"User-Agent": "fanfold"}
+    )
+    if login:
+        pair = unquote_to_bytes(login if ":" in login else f"{login}:")
+        asked.add_unredirected_header("Authorization", f"Basic {b64encode(pair).decode()}")
+    return asked

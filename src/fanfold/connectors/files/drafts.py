@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.files.computed import FileWrite
 from fanfold.connectors.files.objects import check_name, store_for
-from fanfold.connectors.files.opening import next_aside
+from fanfold.connectors.files.opening import aside
 from fanfold.connectors.files.sinks import FileSink, Refusals, open_output, write_all, writing
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.clock import run_without_loop
@@ -93,7 +93,7 @@ class _Draft:
         if not self._recorder.completes_run:
             return
         with writing(self._url):
-            await next_aside(map(self._store.upload, [self._path], [self._url]))
+            await aside(self._store.upload, self._path, self._url)
         self._recorder.untrack(self._path)
         with suppress(OSError):
             os.remove(self._path)

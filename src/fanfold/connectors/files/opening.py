@@ -25,7 +25,6 @@ STANDARD_STREAM = "-"
 _UTF8_MARK = b"\xef\xbb\xbf"
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _STOP_NOTICED_SECONDS = 0.05
-_URL_TIMEOUT_SECONDS = 60
 
 standard_streams_opened: set[int] = set()
 """The descriptors of those that carry data, which a progress bar must keep clear of."""
@@ -52,7 +51,7 @@ def open_path(path: str, mode: str) -> io.FileIO:
     if is_url(path) and mode == "rb":
         from fanfold.connectors.files.download import Download
 
-        download: Any = Download(path, _URL_TIMEOUT_SECONDS)
+        download: Any = Download(path)
         return download  # type: ignore[no-any-return]
     return io.FileIO(path, mode)
 
@@ -194,10 +193,10 @@ def _has_arrived(file: io.FileIO) -> bool:
     return bool(select([file], [], [], _STOP_NOTICED_SECONDS)[0])
 
 
-async def next_aside(items: Iterator[T]) -> T | None:
-    """The next item. If an event loop is running, it is read in a thread so that the loop goes on."""
+async def aside(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls a function that blocks: in a thread if an event loop is running, so that the loop goes on."""
     if not is_loop_running():
-        return next(items, None)
+        return function(*arguments)
     import asyncio
 
-    return await asyncio.to_thread(next, items, None)
+    return await asyncio.to_thread(function, *arguments)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import io
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.files.opening import STANDARD_STREAM, is_object, is_plain_file, is_url, open_path, reason
+from fanfold.connectors.files.unsynced import Unsynced, unsynced_in
 from fanfold.formats.compression import compress, split_suffix
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.ports import BodySink, Recorder
@@ -119,14 +121,18 @@ class FileSink(BodySink):
 
     def __init__(self, path: str, bodies: BodyFormat, codec: Codec = LINES) -> None:
         self.path, self._bodies, self.codec = path, bodies, codec
-        self.recorder = Recorder()
+        self.recorder, self._unsynced = Recorder(), Unsynced()
         self._file: io.FileIO | None = None
 
     def files(self) -> Sequence[str]:
         return () if self.path == STANDARD_STREAM else (self.path,)
 
+    def within(self, session: Session) -> Self:
+        self.recorder, self._unsynced = session.recorder, unsynced_in(session)
+        return self
+
     async def open(self, session: Session) -> None:
-        self.recorder = session.recorder
+        self.within(session)
         if not self.codec.replace:
             with writing(self.path):
                 self._open()
@@ -140,6 +146,7 @@ class FileSink(BodySink):
         if parts:
             with writing(self.path):
                 replace_file(self.path, parts[-1:])
+            self._unsynced.note(self.path)
         return refused
 
     @property
@@ -161,6 +168,7 @@ class FileSink(BodySink):
             write_all(self._file or self._open(), data)
         except OSError as error:
             raise _write_error(self.path, error) from None
+        self._unsynced.note("/dev/stdout" if self.path == STANDARD_STREAM else self.path)
 
     async def aclose(self) -> None:
         self._close()
@@ -192,19 +200,42 @@ class OutputFile(FileSink):
         self._algorithm = split_suffix(path)[1]
 
     async def open(self, session: Session) -> None:
-        self.recorder = session.recorder
+        self.within(session)._close()
         with writing(self.path):
-            if not self.recorder.continues and is_plain_file(self.path):
-                open_path(self.path, "wb").close()
-            self._open()
+            self._open(emptied=not self.recorder.continues)
         if is_plain_file(self.path) and not os.path.getsize(self.path):
             self._append(b"")  # An empty file is not valid gzip.
+
+    def _open(self, *, emptied: bool = False) -> io.FileIO:
+        self._file = open_output(self.path, "ab")
+        if is_plain_file(self.path):
+            if not _claim(self._file):
+                self._close()
+                raise UsageError(f"another run is writing {self.path}")
+            if emptied:
+                self._file.truncate(0)
+            self.recorder.track(self.path)
+        return self._file
 
     def _packed(self, data: bytes) -> bytes:
         return compress(self._algorithm, data) if self._algorithm else data
 
     def _append(self, data: bytes) -> None:
         self.write_encoded(self._packed(data))
+
+
+def _claim(file: io.FileIO) -> bool:
+    """Has the file until it is closed. It waits a moment, for the workers of a run that was killed."""
+    with suppress(ImportError, OSError):  # Not every system has such locks.
+        import fcntl
+
+        for _ in range(20):
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            time.sleep(0.1)
+        return False
+    return True
 
 
 def output_sink(path: str, bodies: BodyFormat) -> BodySink:
@@ -229,13 +260,8 @@ def _output_file(path: str, bodies: BodyFormat) -> OutputFile:
 
 def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:
     """The session's one sink for this file, for `Task.append`. It opens the file when it first writes."""
-
-    def make() -> FileSink:
-        sink = FileSink(path, bodies, codec)
-        sink.recorder = session.recorder
-        return sink
-
-    return session.resource((FileSink, os.path.normpath(path), bodies, codec), make)
+    key = (FileSink, os.path.normpath(path), bodies, codec)
+    return session.resource(key, lambda: FileSink(path, bodies, codec).within(session))
 
 
 def object_appender(session: Session | None, url: str, bodies: BodyFormat, codec: Codec = LINES) -> BodySink:

@@ -16,16 +16,17 @@ from fanfold.connectors.files.opening import (
     STANDARD_STREAM,
     Chunks,
     Input,
+    aside,
     expand,
     is_object,
     is_plain_file,
     is_url,
-    next_aside,
     open_path,
     read_chunks,
     reason,
 )
 from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
+from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.formats.compression import split_suffix
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
@@ -126,6 +127,8 @@ class FileSource(Source):
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         first, offset, line = cursor or (0, 0, 1)
+        if self.deletes:
+            unsynced_in(feed.session).watch()
         for index, path in enumerate(self.paths[first:], first):
             try:
                 await self._read(feed, index, path, offset, line)
@@ -138,7 +141,7 @@ class FileSource(Source):
         receipts: list[Receipt] = []
         blocks = self._blocks(feed, index, path, offset, line, lambda: feed.session.stopping or bool(over))
         try:
-            while block := await next_aside(blocks):
+            while block := await aside(next, blocks, None):
                 if self.deletes:
                     block.acknowledge = lambda receipt: receipts.append(receipt) if receipt.failed else None
                 await feed.push(block)
@@ -146,6 +149,7 @@ class FileSource(Source):
             over.append(True)  # Frees a thread that still waits for a pipe.
         if self.deletes and (path in self._objects or is_plain_file(path)):
             await feed.drain()
+            await aside(unsynced_in(feed.session).sync)
             remove = self._store(path).delete if path in self._objects else os.remove
             await _delete(remove, path, safe=not receipts or feed.session.recorder.keeps_failures)
 
@@ -194,7 +198,7 @@ async def _delete(remove: Callable[[str], None], path: str, *, safe: bool) -> No
         log("warning", f"{path} is kept: some of its items failed, and no journal holds them")
         return
     try:
-        await next_aside(map(remove, [path]))
+        await aside(remove, path)
     except OSError as error:
         raise Abort(f"cannot delete {path}: {reason(error)}") from None
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.connectors.kafka.fetcher import Fetcher
 from fanfold.connectors.kafka.settings import KafkaRecord, Subscription
 from fanfold.runtime.log import RepeatedLog
@@ -25,7 +26,7 @@ class Member:
     ) -> None:
         self._read, self._feed = read, feed
         self._loop = asyncio.get_running_loop()
-        self._fetcher = Fetcher(subscription, self._from_thread)
+        self._fetcher = Fetcher(subscription, self._from_thread, unsynced_in(feed.session).watch().sync)
         self._blocks: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._left = asyncio.Event()
         self._stopped = self._stuck = False

@@ -7,6 +7,7 @@ partition. That holds even if the partition was taken away and given back in bet
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -31,9 +32,15 @@ _REQUEST_SECONDS = 10
 
 class Fetcher(threading.Thread):
     def __init__(
-        self, subscription: Subscription, deliver: Callable[[list[Message] | BaseException | None], object]
+        self,
+        subscription: Subscription,
+        deliver: Callable[[list[Message] | BaseException | None], object],
+        sync: Callable[[], None],
     ) -> None:
-        """`deliver` gets each block, any error that ends the fetching, and None when the group has been left."""
+        """`deliver` gets each block, any error that ends the fetching, and None when the group has been left.
+
+        `sync` waits until what the flow has written is on the disk.
+        """
         super().__init__(name="fanfold-kafka", daemon=True)
         self._subscription, self._deliver, self._trouble = subscription, deliver, Trouble(subscription.cluster)
         self._client = connect(Consumer, subscription.cluster, self._trouble, consumer_settings(subscription))
@@ -41,6 +48,7 @@ class Fetcher(threading.Thread):
         self._unsettled = 0
         self._settled: Offsets = {}
         self._leaving = self._paused = False
+        self._sync, self._next_store = sync, 0.0
 
     def settle(self, count: int, offsets: Offsets) -> None:
         with self._changed:
@@ -59,7 +67,8 @@ class Fetcher(threading.Thread):
             self._client.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
             while not self._leaving:
                 self._fetch(self._make_room())
-                self._store_settled()
+                if time.monotonic() >= self._next_store:
+                    self._store_settled()
         except KafkaException as error:
             self._deliver(Abort(f"the Kafka consumer cannot go on: {error.args[0].str()}"))
         except BaseException as error:
@@ -70,8 +79,11 @@ class Fetcher(threading.Thread):
     def _close(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._leaving)
-        with suppress(KafkaException):
+        try:
             self._store_settled()
+        except Abort as abort:
+            self._deliver(abort)
+        with suppress(KafkaException):
             self._client.close()
         self._deliver(None)
 
@@ -110,6 +122,8 @@ class Fetcher(threading.Thread):
         """librdkafka commits stored offsets each period, before it gives up a partition, and when it closes."""
         with self._changed:
             settled, self._settled = self._settled, {}
+        self._sync()
+        self._next_store = time.monotonic() + self._subscription.commit_period / 4
         for (topic, partition), offset in settled.items():
             with suppress(KafkaException):  # The partition is another member's now, which repeats these records.
                 self._client.store_offsets(offsets=[TopicPartition(topic, partition, offset)])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.extras import require_extra
-from fanfold.connectors.files.opening import next_aside
+from fanfold.connectors.files.opening import aside
 from fanfold.connectors.refusals import refused
 from fanfold.connectors.sql.connections import Connection, Rows, Values, connect
 from fanfold.connectors.sql.statements import Database, Statement, Transaction
@@ -70,7 +70,7 @@ class SqlSource(Source):
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         pages = self._pages()
-        while page := await next_aside(pages):
+        while page := await aside(next, pages, None):
             await feed.push(Records(page))
 
     def _pages(self) -> Generator[Rows]:
