@@ -219,3 +219,42 @@ def numbers():
     (tmp_path / "hold").unlink()
     assert fanfold("runs", "resume", "last").returncode == 0
     assert (tmp_path / "out").read_text() == "0\n1\n2\n3\n"
+
+
+QUEUE = """
+import os, threading, fanfold
+
+@fanfold.input(endless=True, acknowledges=True)
+def queue():
+    for lot in ([1, 2], [3, "four", 5]):
+        yield lot
+        with open("acknowledged", "a") as file:
+            print(len(lot), "after", *open("out").read().split(), file=file)
+    threading.Event().wait()
+
+@fanfold.step
+def double(n: int):
+    while n == 5 and os.path.exists("hold"):
+        open("held", "w").close()
+    return 2 * n
+"""
+QUEUE_FLOW = "input: {queue: {}}\npipeline: {processors: [double: {}]}\n"
+
+
+def test_a_queue_acknowledges_only_what_is_settled_and_does_so_when_it_is_stopped(tmp_path, started):
+    write(tmp_path, plugin_py=QUEUE, flow_yaml=QUEUE_FLOW, hold="")
+    process = started("run", "flow.yaml", "--plugin", "plugin.py", "-o", "out", cwd=tmp_path)
+    wait_until((tmp_path / "held").exists)
+    process.terminate()
+    assert (tmp_path / "acknowledged").read_text() == "2 after 2 4\n"
+    (tmp_path / "hold").unlink()
+    process.wait(60)
+    assert (tmp_path / "acknowledged").read_text() == "2 after 2 4\n3 after 2 4 6 10\n"
+    assert "four" in fanfold("runs", "failures", "last").stdout
+
+
+def test_a_queue_does_not_acknowledge_a_failure_that_no_journal_keeps(tmp_path):
+    write(tmp_path, plugin_py=QUEUE, flow_yaml=QUEUE_FLOW)
+    done = fanfold("run", "flow.yaml", "--plugin", "plugin.py", "-o", "out", "--no-journal", cwd=tmp_path)
+    assert (done.returncode, "not acknowledged" in done.stderr) == (1, True)
+    assert (tmp_path / "acknowledged").read_text() == "2 after 2 4\n"

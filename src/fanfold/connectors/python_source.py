@@ -9,15 +9,19 @@ from inspect import isawaitable
 from typing import Any
 
 from fanfold.base.errors import Abort, Interrupted, ItemError
+from fanfold.connectors.files.opening import aside
+from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.connectors.python_calls import described
 from fanfold.connectors.threads import Threads
-from fanfold.runtime.ports import Feed, Records, Source
+from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
 _END: Any = object()
 
 
 class PythonSource(Source):
     needs_loop = True
+    _grace_seconds = 0
+    """How long the generator may go on once the run stops."""
 
     def __init__(
         self, name: str, start: Callable[[], Any], as_body: Callable[[Any], Any], resumable: bool, endless: bool
@@ -30,19 +34,22 @@ class PythonSource(Source):
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         async with aclosing(Threads()) as thread, aclosing(self._records(thread)) as records:
-            while not self._stopped and (record := await self._next(records)) is not _END:
-                await feed.push(self._block(record))
+            await self._pass_on(records, feed)
         if self._stopped and not self.endless:
             raise Interrupted
 
+    async def _pass_on(self, records: AsyncGenerator[Any], feed: Feed) -> None:
+        while not self._stopped and (record := await self._next(records)) is not _END:
+            await feed.push(self._block(record))
+
     def stop(self) -> None:
         if self._waiting is not None and not self._stopped:
-            self._waiting.reschedule(0)
+            self._waiting.reschedule(asyncio.get_running_loop().time() + self._grace_seconds)
         self._stopped = True
 
     async def _next(self, records: AsyncGenerator[Any]) -> Any:
         try:
-            async with asyncio.timeout(None) as self._waiting:
+            async with asyncio.timeout(self._grace_seconds if self._stopped else None) as self._waiting:
                 return await anext(records, _END)
         except Exception as error:
             if self._stopped:
@@ -73,3 +80,24 @@ class PythonSource(Source):
             return Records([self._as_body(record)])
         except ItemError as error:
             return Records([repr(record)], error=ItemError(error.message, kind="input"))
+
+
+class PythonQueue(PythonSource):
+    """The generator gives lists of records. What it does after one, such as acknowledging them, waits for them all."""
+
+    consumes = True
+    _grace_seconds = 1
+
+    async def _pass_on(self, records: AsyncGenerator[Any], feed: Feed) -> None:
+        unsynced, receipts = unsynced_in(feed.session).watch(), list[Receipt]()
+        while (lot := await self._next(records)) is not _END and not self._stopped:
+            if not isinstance(lot, list | tuple):
+                raise Abort(f"the input `{self._name}` acknowledges, so it must yield lists of records")
+            for block in map(self._block, lot):
+                block.acknowledge = receipts.append
+                await feed.push(block)
+            await feed.drain()
+            if any(receipt.error for receipt in receipts) and not feed.session.recorder.keeps_failures:
+                raise Abort(f"a record of `{self._name}` failed and no journal keeps it, so it is not acknowledged")
+            receipts.clear()
+            await aside(unsynced.sync)

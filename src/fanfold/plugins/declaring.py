@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from inspect import isasyncgenfunction, isfunction
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from fanfold.connectors.python_calls import Policy, PolicyOptions, is_async
 from fanfold.plugins.plugin import Mark
@@ -37,18 +37,22 @@ def function(target: Any = "", /, *, name: str | None = None) -> Any:
     return _declare(target, "function", name)
 
 
-@overload
-def input(target: F, /, *, name: str | None = None, repeatable: bool = False, endless: bool = False) -> F: ...
-@overload
-def input(
-    target: str = "", /, *, name: str | None = None, repeatable: bool = False, endless: bool = False
-) -> Callable[[F], F]: ...
-def input(target: Any = "", /, *, name: str | None = None, repeatable: bool = False, endless: bool = False) -> Any:
-    """Makes a generator of records, plain or async, a pipeline input and a Helix trigger.
+class InputOptions(TypedDict, total=False):
+    repeatable: bool
+    """It gives the same records again, in the same order, so a run can be resumed."""
+    endless: bool
+    """A signal is its normal end."""
+    acknowledges: bool
+    """It yields lists of records, and goes on after each only when all of them are settled."""
 
-    A run can be resumed only if it is `repeatable`: it gives the same records again, in the same order.
-    """
-    return _declare(target, "input", name, repeatable=repeatable, endless=endless)
+
+@overload
+def input(target: F, /, *, name: str | None = None, **options: Unpack[InputOptions]) -> F: ...
+@overload
+def input(target: str = "", /, *, name: str | None = None, **options: Unpack[InputOptions]) -> Callable[[F], F]: ...
+def input(target: Any = "", /, *, name: str | None = None, **options: Unpack[InputOptions]) -> Any:
+    """Makes a generator of records, plain or async, a pipeline input and a Helix trigger."""
+    return _declare(target, "input", name, **options)
 
 
 @overload

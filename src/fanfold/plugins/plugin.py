@@ -33,6 +33,7 @@ class Mark(Struct, frozen=True):
     policy: Policy = Policy()
     repeatable: bool = False
     endless: bool = False
+    acknowledges: bool = False
 
 
 class Use(Struct, frozen=True):
@@ -91,11 +92,12 @@ class Plugin:
 
     def source(self, request: Expr, accept: Callable[[Any], Any]) -> Expr:
         """`accept` makes a record a body of the dialect."""
-        from fanfold.connectors.python_source import PythonSource
+        from fanfold.connectors.python_source import PythonQueue, PythonSource
 
         def open_source(arguments: dict[str, Any]) -> Source:
             start, mark = partial(self.signature.call, arguments), self._mark
-            return PythonSource(self.name, start, lambda x: accept(self.as_data(x)), mark.repeatable, mark.endless)
+            kind = PythonQueue if mark.acknowledges else PythonSource
+            return kind(self.name, start, lambda x: accept(self.as_data(x)), mark.repeatable, mark.endless)
 
         return call(open_source, request)
 
