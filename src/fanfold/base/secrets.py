@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection
 
 MASK = "***"
-_SHORTEST_SECRET = 4  # Masking "1" or "no" everywhere would garble messages and hide nothing.
+_SHORT = 3
+"""A secret of this length is masked only as a whole word. Masking "1" or "no" would garble all and hide nothing."""
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)(?=@)")
 _SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "set-cookie"})
@@ -25,21 +26,40 @@ def is_secret_header(name: str) -> bool:
 
 
 def keep_secret(value: str, name: str | None = None) -> None:
-    """From now on, mask this value, also where it was percent-encoded or escaped for JSON.
+    """From now on, mask this value, also where it was escaped or encoded.
 
     A later process knows it by its name: by default that of a variable that holds it, else its turn.
     """
     global _names
-    if len(value) < _SHORTEST_SECRET or value in _names:
+    if len(value) < _SHORT or value in _names:
         return
-    import json
-    from urllib.parse import quote, quote_plus
-
     name = name or next((key for key in sorted(os.environ) if os.environ[key] == value), f"#{len(_names)}")
-    value = value.encode(errors="replace").decode()
-    spellings = {"json": json.dumps(value)[1:-1], "form": quote_plus(value), "url": quote(value, safe=""), "": value}
+    if len(value) == _SHORT and name.endswith("KEY"):  # Such as SORT_KEY=sku.
+        return
+    spellings = _spellings(value.encode(errors="replace").decode())
     named = _names | {spelling: f"{name}:{how}" for how, spelling in spellings.items()}
     _names = dict(sorted(named.items(), key=lambda entry: -len(entry[0])))
+
+
+def _spellings(value: str) -> dict[str, str]:
+    """Of those that come out the same, the last gives the name."""
+    import json
+    from base64 import b64encode, urlsafe_b64encode
+    from urllib.parse import quote, quote_plus
+
+    data, encoded = value.encode(), {}
+    for how, encode in (("base64url", urlsafe_b64encode), ("base64", b64encode)):
+        encoded[how] = encode(data).decode()
+        for before in range(3 * (len(data) > _SHORT)):  # Within longer text, the digits that it alone decides.
+            digits = encode(bytes(before) + data).decode()
+            encoded[f"{how}+{before}"] = digits[(4 * before + 2) // 3 : 4 * (before + len(data)) // 3]
+    escaped = {"repr": repr(value)[1:-1], "utf8json": json.dumps(value, ensure_ascii=False)[1:-1], "path": quote(value)}
+    usual = {"json": json.dumps(value)[1:-1], "form": quote_plus(value), "url": quote(value, safe=""), "": value}
+    return {"hex": data.hex(), **encoded, **escaped, **usual}
+
+
+def _pattern(secrets: list[str]) -> str:
+    return "|".join(re.escape(it) if len(it) > _SHORT else rf"(?<!\w){re.escape(it)}(?!\w)" for it in secrets)
 
 
 def keep_url_passwords(text: str) -> None:
@@ -67,15 +87,15 @@ def known_secrets() -> Collection[str]:
 
 
 def mask(text: str) -> str:
-    for secret in _names:
-        text = text.replace(secret, MASK)
+    if found := [secret for secret in _names if secret in text]:
+        text = re.sub(_pattern(found), MASK, text)
     return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "@" in text else text
 
 
 def hide_secrets(data: bytes) -> list[bytes | str]:
     """The pieces between the secrets, with the name of each secret in its place."""
-    found = [secret.encode() for secret in _names if secret.encode() in data]
-    parts = re.split(b"(" + b"|".join(map(re.escape, found)) + b")", data) if found else [data]
+    found = [secret for secret in _names if secret.encode() in data]
+    parts = re.split(f"({_pattern(found)})".encode(), data) if found else [data]
     return [_names[part.decode()] if position % 2 else part for position, part in enumerate(parts)]
 
 
