@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import sqlite3
 from contextlib import closing
@@ -7,6 +8,8 @@ import pytest
 from support.cli import fanfold, wait_until
 from support.client import fetch, fetch_json
 from support.watching import HELIX, PIPELINE, TRACECAT, announced, calling, orders
+
+from fanfold.ui.server import open_inspector
 
 
 def counts_of(run):
@@ -119,3 +122,14 @@ def test_a_run_keeps_its_summary_if_it_ends_while_it_is_being_read(space, servic
 def test_a_port_that_is_taken_is_named(inspector):
     done = fanfold("ui", "--port", inspector.rpartition(":")[2])
     assert done.returncode == 2 and "choose another with --port" in done.stderr
+
+
+def test_another_user_needs_the_token(monkeypatch):
+    server, address = open_inspector(0)
+    with server:
+        server.serve_aside()
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)  # The test is then not the server's user.
+        wrong = f"{server.url}/{'x' * 22}/"
+        statuses = [fetch(f"{start}api/runs").status for start in (f"{server.url}/", wrong, address)]
+        server.shutdown()
+    assert statuses == [403, 403, 200]

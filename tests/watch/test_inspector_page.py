@@ -104,3 +104,14 @@ def test_a_map_has_failures_but_no_flow(inspector, page):
     page.click(".failure > summary")
     expect(page.locator(".detail")).to_contain_text("division by zero")
     expect(page.locator(".command")).to_have_count(0)
+
+
+def test_the_page_works_below_its_token(space, started):
+    space.run(PIPELINE, orders(1))
+    address = started("ui", "--port", 0).stderr.readline().split()[-1]
+    with chromium() as browser:
+        page, asked = browser.new_page(), []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(f"{address}#run=last")
+        page.get_by_text("price").first.wait_for()
+    assert address.count("/") == 4 and all(url.startswith(address) for url in asked)

@@ -27,9 +27,9 @@ def command(port: int) -> None:
     print_once = cache(lambda level, message: print_log(level, message, {}))
     send_logs_to(lambda level, message, _: print_once(level, message))
     try:
-        server = open_inspector(port)
+        server, address = open_inspector(port)
     except UsageError as error:
         raise UsageError(f"{error}; choose another with --port") from None
     with server, suppress(KeyboardInterrupt):
-        say(f"the runs in {home()} are at {server.url}")
+        say(f"the runs in {home()} are at {address}")
         server.serve_forever()

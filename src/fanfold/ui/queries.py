@@ -16,7 +16,7 @@ from fanfold.journal.database import Database
 from fanfold.journal.folder import find_run
 from fanfold.journal.state import RunState, StoredStep
 from fanfold.plan.flow import StepInfo
-from fanfold.tools.explaining import edges_of
+from fanfold.tools.diagram import edges_of
 from fanfold.ui.previews import as_block, as_line
 
 RUNS_ON_A_PAGE = 50

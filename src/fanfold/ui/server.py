@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+import secrets
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, UsageError
 from fanfold.ui import queries
+from fanfold.ui.peers import is_same_user
 from fanfold.watching.pages import Asked, Page, PageServer
 
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # Any port, for a tunnel.
@@ -28,14 +32,25 @@ _HEADERS = {
 _STATIC = {file.name: file for file in (files("fanfold.ui") / "static").iterdir()}
 
 
-def open_inspector(port: int) -> PageServer:
-    return PageServer(LOOPBACK, port, _answer, _HEADERS)
+def open_inspector(port: int) -> tuple[PageServer, str]:
+    """Also gives its address, whose path is a token that lets in a caller who is not known to be the same user."""
+    token = f"/{secrets.token_urlsafe(16)}"
+    server = PageServer(LOOPBACK, port, partial(_admit, token), _HEADERS)
+    return server, f"{server.url}{token}/"
 
 
-def _answer(asked: Asked) -> Page:
+def _admit(token: str, asked: Asked) -> Page:
     """A page of another site can make its own name point here, but cannot change the `Host` that it sends."""
     if not _OWN_HOST.fullmatch(asked.host):
         return Page(b"the inspector answers only at 127.0.0.1 or localhost\n", status=403)
+    if secrets.compare_digest(asked.path[: len(token) + 1].encode(), f"{token}/".encode()):
+        return _answer(replace(asked, path=asked.path.removeprefix(token)))
+    if is_same_user(asked.connection):
+        return _answer(asked)
+    return Page(b"open the whole address that `fanfold ui` printed\n", status=403)
+
+
+def _answer(asked: Asked) -> Page:
     name = asked.path.removeprefix("/") or "index.html"
     if name in _STATIC:
         return Page(_STATIC[name].read_bytes(), f"{_CONTENT_TYPES[name.rpartition('.')[2]]}; charset=utf-8")
