@@ -2,6 +2,7 @@
 
 import resource
 import subprocess
+from pathlib import Path
 
 import pytest
 from support.cli import fanfold
@@ -62,3 +63,8 @@ def test_prune_deletes_a_killed_run_that_cannot_be_resumed(space, started):
     process.kill()
     process.wait()
     assert (fanfold("runs", "prune").stderr, folder.run_paths()) == ("deleted 1 run\n", kept)
+
+
+def test_the_query_of_an_input_url_is_not_stored(space, service):
+    assert fanfold("run", space.flow, "-i", f"{service.url}/status/200/x?signature=hush-hush").returncode == 3
+    assert b"hush-hush" not in Path(folder.find_run("last")).read_bytes()

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import FlowError, fault, suggestion
 from fanfold.base.located_yaml import read_yaml
-from fanfold.base.secrets import keep_written_credentials
 from fanfold.base.spans import Source
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.flow import Plan
@@ -52,7 +51,6 @@ def recognise(source: Source) -> str:
         if _VARIABLE.search(source.text):
             return "pipeline"  # Only this dialect substitutes variables before the YAML is parsed.
         raise
-    keep_written_credentials(document)
     if isinstance(document, list):
         return "tracecat"
     keys = list(document) if isinstance(document, dict) else []

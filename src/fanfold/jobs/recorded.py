@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import mask
 from fanfold.base.spans import Source
+from fanfold.connectors.files.opening import is_url
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
@@ -102,9 +103,7 @@ def begin(wired: Wired, path: str) -> Job:
 
 def _first_state(wired: Wired, path: str, *, endless: bool) -> RunState:
     request = wired.request
-    shown = replace(
-        request, input=request.input and mask(request.input), output=request.output and mask(request.output)
-    )
+    shown = replace(request, input=_without_secrets(request.input), output=_without_secrets(request.output))
     state = RunState(
         id=folder.id_of(path),
         flow=os.path.abspath(request.flow),
@@ -120,6 +119,11 @@ def _first_state(wired: Wired, path: str, *, endless: bool) -> RunState:
     if not endless and not all(line.source.resumable for line in wired.lines):
         state.unresumable = "its input was a pipe or a stream, which cannot be read again"
     return state
+
+
+def _without_secrets(path: str | None) -> str | None:
+    """A URL's query may hold a signature, and a URL is never read again."""
+    return path and mask(path.partition("?")[0] if is_url(path) else path)
 
 
 def _run_with_open_groups(wired: Wired) -> str | None:

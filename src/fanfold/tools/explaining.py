@@ -26,7 +26,6 @@ from fanfold.plan.nodes import Call, Const
 from fanfold.plan.walk import walk
 from fanfold.runtime.program import Form
 from fanfold.scaling.cores import obstacle
-from fanfold.tools.diagram import edges_of as edges_of
 from fanfold.tools.overwrites import overwrites
 from fanfold.tools.step_notes import note_on, notes_of
 
