@@ -154,6 +154,12 @@ def test_a_row_that_could_be_data_is_kept(read, caplog, row, at, said):
     assert (rows, said in caplog.text, bool(caplog.text)) == (SALES, True, bool(said))
 
 
+@pytest.mark.parametrize(("first", "warns"), [("Cy;5;2,50", True), ("name;2023;2024-01", False)])
+def test_a_table_that_seems_to_have_no_header_is_named(read, caplog, first, warns):
+    read("a.csv", f"{first}\n{SALES_TEXT}")
+    assert ("looks like data" in caplog.text) == warns
+
+
 def test_totals_are_checked_against_every_block(read):
     rows = read("a.csv.gz", gzip.compress(b"name,qty\n" + b"Total,2\n" * 30_000 + b"Total,60000\n"))
     assert rows == [{"name": "Total", "qty": "2"}] * 30_000
@@ -175,7 +181,13 @@ def test_only_a_likely_slip_in_a_column_name_ends_the_run(read, caplog):
 
 @pytest.mark.parametrize(
     ("data", "doubt"),
-    [(b"a;b\n1;2\n", "looks like ';'"), (b"T,\na,b\n1,2\n", "row 2"), (b"a,a\n1,2\n", "share a name")],
+    [
+        (b"a;b\n1;2\n", "looks like ';'"),
+        (b"T,\na,b\n1,2\n", "row 2"),
+        (b"a,a\n1,2\n", "share a name"),
+        (b"a, b\n1, 2\n", "a space follows"),
+        (b"a\nkg\n1\n", "may hold units"),
+    ],
 )
 def test_a_flows_own_reader_warns_of_a_table_that_looks_otherwise(data, doubt, caplog):
     scan(files.CsvRows(), data)

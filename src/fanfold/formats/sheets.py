@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import compress, islice
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +24,7 @@ _FORMULA_OPENINGS = ("=", "+", "-", "@", "\t", "\r")
 _DECLARED_DELIMITER = r'"?sep=([^"\r\n])"?[\r\n]'
 _NUMBER = r"[-+](?:[0-9]++[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FIGURE = r"[\W_]*+\d[\d\W]*+"
+_YEAR = r"(?:19|20)\d\d\b"
 _NO_VALUE = r"(?i)[-?\u2013\u2014]*|n[./]?a\.?|nan|null|none|nil|tbd|unknown|#.*"
 _UNIT = (
     r"(?i)[(\[].+[)\]]|\D*[$\u20ac\u00a3\u00a5%\u00b0\u00b2\u00b3]\D*|usd|eur|gbp|chf|jpy|cny|pcs|units|days|years"
@@ -31,7 +32,8 @@ _UNIT = (
 )
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "итого", "合计", "合計"}
 
-SecondRow = Literal["data", "units", "names", "doubtful"]
+Top = Literal["header", "no header", "units", "two headers", "doubtful"]
+"""How a table starts. The last three tell of its second row."""
 
 
 class Layout(Struct, frozen=True):
@@ -40,8 +42,7 @@ class Layout(Struct, frozen=True):
     """Rows above the header."""
     spaced: bool
     """A space follows each delimiter of the header, so in other rows too it is no part of the cell."""
-    second_row: SecondRow
-    """What the row below the header holds."""
+    top: Top
 
 
 def find_layout(sample: str, usual: str) -> Layout:
@@ -54,28 +55,32 @@ def find_layout(sample: str, usual: str) -> Layout:
     title_rows = skipped + _count_title_rows(samples[delimiter][skipped:])
     header = next(iter(_sample_rows(sample, delimiter, spaced=False)[title_rows:]), [])
     spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-    return Layout(delimiter, title_rows, spaced, _second_row(samples[delimiter][title_rows:]))
+    return Layout(delimiter, title_rows, spaced, _top(samples[delimiter][title_rows:]))
 
 
-def _second_row(rows: list[list[str]]) -> SecondRow:
-    """It is data unless it has a word above a column of figures, and no figure above any."""
+def _top(rows: list[list[str]]) -> Top:
+    """It shows in what the first two rows have above the columns of figures."""
     table = [list(map(str.strip, row)) for row in rows if not is_empty(row)]
     if len(table) < 3 or not len(table[0]) == len(table[1]) == len(table[2]):
-        return "data"
-    header, second, *below = [row for row in table if len(row) == len(table[0])]
-    columns = [list(filter(None, column)) for column in zip(*below, strict=True)]
-    tops = [top for top, cells in zip(second, columns, strict=True) if cells and all(map(_is_figure, cells))]
-    if not any(tops) or any(map(_is_figure, tops)):
-        return "data"
-    words = [cell for cell in second if not re.fullmatch(_NO_VALUE, cell)]
-    if not words:
-        return "doubtful"
+        return "header"
+    first, second, *below = [row for row in table if len(row) == len(table[0])]
+    figures = [any(column) and all(map(_is_figure, filter(None, column))) for column in zip(*below, strict=True)]
+    names, cells = list(compress(first, figures)), list(compress(second, figures))
+    if names and all(map(_is_figure, names)) and not all(re.match(_YEAR, name) for name in names):
+        return "no header"
+    if not any(cells) or any(map(_is_figure, cells)):
+        return "header"
+    return _with_words_above_figures(first, second, set(cells))
+
+
+def _with_words_above_figures(first: list[str], second: list[str], above_figures: set[str]) -> Top:
+    words = {cell for cell in second if not re.fullmatch(_NO_VALUE, cell)}
     if all(re.fullmatch(_UNIT, word) for word in words):
-        return "units" if set(words) <= set(tops) else "doubtful"
-    if not set(words) >= set(tops):
-        return "data"
-    gaps = [lower for upper, lower in zip(header[1:], second[1:], strict=True) if not upper]
-    return "names" if set(gaps) & set(tops) else "doubtful"  # A merged cell is saved as a name and gaps.
+        return "units" if words and words <= above_figures else "doubtful"
+    if not words >= above_figures:
+        return "header"
+    below_gaps = {lower for upper, lower in zip(first[1:], second[1:], strict=True) if not upper}
+    return "two headers" if below_gaps & above_figures else "doubtful"  # A merged cell is saved as a name and gaps.
 
 
 def _is_figure(cell: str) -> bool:

@@ -21,10 +21,11 @@ from fanfold.runtime.ports import Records
 _BLOCK_ROWS = 1000
 _CHECKED_FIRST_BYTES = 64 * limits.MIB
 _SHOWN_COLUMNS = 30
-_SECOND_ROWS = {
-    "units": "holds units, and is left out",
-    "names": "is taken as a second row of names",
-    "doubtful": "may hold units or more names, but is read as data",
+_TOPS = {
+    "no header": "the row that names the columns looks like data; if it is, put a row of names above it",
+    "units": "the row below the header holds units, and is left out",
+    "two headers": "the row below the header is taken as a second row of names",
+    "doubtful": "the row below the header may hold units or more names, but is read as data",
 }
 
 
@@ -46,8 +47,10 @@ def _doubt(layout: Layout, delimiter: str, names: list[str]) -> str | None:
         return f"the delimiter looks like {layout.delimiter!r}, and the flow says {delimiter!r}"
     if layout.title_rows:
         return f"the header looks like row {layout.title_rows + 1}, and the flow takes the first"
-    if layout.second_row != "data":
-        return f"row 2 {_SECOND_ROWS['doubtful']}"
+    if layout.top != "header":
+        return _TOPS["no header" if layout.top == "no header" else "doubtful"]
+    if layout.spaced:
+        return "a space follows each delimiter, and is kept in names and cells"
     return "columns share a name, and only the last of them is kept" if len(set(names)) < len(names) else None
 
 
@@ -70,8 +73,8 @@ def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
     sheet = _Sheet(source.name, texts, layout)
     if layout.title_rows:
         log("info", f"{source.name}: the header is taken from row {layout.title_rows + 1}")
-    if layout.second_row != "data":
-        log("warning", f"{source.name}: the row below the header {_SECOND_ROWS[layout.second_row]}")
+    if layout.top != "header":
+        log("warning", f"{source.name}: {_TOPS[layout.top]}")
     _check_columns(source, sheet.names)
 
     def again() -> Iterator[Records]:
@@ -216,8 +219,8 @@ class _Sheet(_Table):
     def __init__(self, name: str, texts: Iterable[str], layout: Layout) -> None:
         super().__init__(name, texts, CsvRows(layout.delimiter), spaced=layout.spaced)
         header = self.read_header(layout.title_rows)
-        second = self.read_header() if layout.second_row in ("units", "names") else []
-        if layout.second_row == "names":
+        second = self.read_header() if layout.top in ("units", "two headers") else []
+        if layout.top == "two headers":
             header = [lower.strip() or upper for upper, lower in zip(header, second, strict=False)]
         self.names = column_names(header)
 
