@@ -21,11 +21,11 @@ def _import_yaml() -> None:
     compile_now = re.compile
 
     class LazyPattern:
-        def __init__(self, *arguments: object, **options: object) -> None:
-            self._compile = lambda: compile_now(*arguments, **options)  # type: ignore[call-overload]
+        def __init__(self, pattern: str, flags: int = 0) -> None:
+            self._pattern, self._flags = pattern, flags
 
         def __getattr__(self, name: str) -> object:
-            return vars(self).setdefault(name, getattr(self._compile(), name))
+            return vars(self).setdefault(name, getattr(compile_now(self._pattern, self._flags), name))
 
     re.compile = LazyPattern  # type: ignore[assignment]
     try:
