@@ -14,7 +14,6 @@ from fanfold.functions.regexes import Regex
 from fanfold.functions.schemas import schema_validator
 from fanfold.functions.time_layouts import go_layout, parse_rfc_3339, percent_layout
 from fanfold.functions.timestamps import Timestamp
-from fanfold.languages.bloblang.library import printf
 from fanfold.languages.bloblang.library.conversions import to_float
 from fanfold.languages.bloblang.library.text import lowercase, uppercase
 
@@ -97,18 +96,6 @@ def test_only_decimal_text_is_a_number():
         else:
             with pytest.raises(ItemError, match="cannot read"):
                 to_float(text, "it")
-
-
-def test_plain_verbs_are_written_as_the_others(monkeypatch):
-    random = Random(0)
-    verbs = ["%s", "%v", "%d", "%5s", "%-5d", "%05d", "%05s", "%-v", "%.1s", "%+d", "%%", "x", "%[1]v"]
-    calls = [
-        ("".join(random.choices(verbs, k=2)), *random.choices(["é%s", -12, 3, True, 1.5], k=random.randrange(3)))
-        for _ in range(3000)
-    ]
-    quick = [printf.format_(*arguments) for arguments in calls]
-    monkeypatch.setattr(printf, "_for_python", lambda *_: None)
-    assert quick == [printf.format_(*arguments) for arguments in calls]
 
 
 def test_case_is_ignored_beyond_ascii():

@@ -8,131 +8,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import dropwhile, islice, pairwise
-from math import inf
-from sys import maxunicode
 from typing import Any
 
-from msgspec import Struct
-
 from fanfold.base.errors import ItemError
+from fanfold.functions.backtracking import IGNORE_CASE, Bound, bound_of, tokens_of
 
 _STEP_BUDGET = 1_000_000
-_PUNCTUATION = r"\\[ -/:-@\[-`{-~]"
-_TOKEN = rf"""(?sx)
-    (?P<repeat>(?:[*+?]|\{{(?:0|[1-9]\d?)(?:,(?:[1-9]\d?)?)?\}})\??)
-  | (?P<open>\((?:\?:|\?P<[A-Za-z_]\w*>|(?!\?)))
-  | (?P<close>\)) | (?P<or>\|) | (?P<anchor>[$^]|\\[Azb])
-  | (?P<set>\[\^?+(?:\\[dwnrtf]|(?<!-)\\s(?!-[^\]])|{_PUNCTUATION}|(?!--|&&|~~|\|\|)[^\[\]\\])++\])
-  | (?P<character>\\[dDwWsSnrtf]|{_PUNCTUATION}|[^\\\[{{(])
-  | (?P<other>.)
-"""
-_ONE_CHARACTER = ("character", "set")
-_IGNORE_CASE = "(?i)"
 _SPACE = r"\t\n\f\r "
 _SPELLINGS = {"$": r"\Z", r"\z": r"\Z", r"\s": f"[{_SPACE}]", r"\S": f"[^{_SPACE}]"}
 
 
-class _Shape(Struct):
-    """Bounds on the backtracking of a pattern from one position, in text of length n.
-
-    It matches in at most `choices * n**degree` ways that are worth going on from, and takes about
-    `choices * n**work` steps to try them all.
-    """
-
-    choices: int = 1
-    degree: int = 0
-    work: int = 0
-    can_be_empty: bool = True
-
-    def then(self, other: _Shape) -> _Shape:
-        work, can_be_empty = max(self.work, self.degree + other.work), self.can_be_empty and other.can_be_empty
-        return _Shape(self.choices * other.choices, self.degree + other.degree, work, can_be_empty)
-
-
-class _NotSimple(Exception):
-    """The pattern is left to RE2."""
-
-
-def _alternatives(tokens: list[tuple[str, str]]) -> _Shape:
-    """Consumes tokens from the end of the reversed list, up to a closing bracket."""
-    options = [_sequence(tokens)]
-    while tokens and tokens.pop()[0] == "or":
-        options.append(_sequence(tokens))
-    degree, work = max(shape.degree for shape in options), max(shape.work for shape in options)
-    return _Shape(sum(shape.choices for shape in options), degree, work, any(shape.can_be_empty for shape in options))
-
-
-def _sequence(tokens: list[tuple[str, str]]) -> _Shape:
-    whole = _Shape()
-    while tokens and tokens[-1][0] not in ("or", "close"):
-        kind = tokens.pop()[0]
-        if kind in ("other", "repeat", "run"):
-            raise _NotSimple
-        shape = _alternatives(tokens) if kind == "open" else _Shape(can_be_empty=kind == "anchor")
-        if tokens and tokens[-1][0] in ("repeat", "run"):
-            shape = _repeated(shape, *tokens.pop(), is_last=not tokens)
-        whole = whole.then(shape)
-    return whole
-
-
-def _repeated(shape: _Shape, kind: str, repeat: str, *, is_last: bool) -> _Shape:
-    if repeat[0] == "?" and not shape.can_be_empty:
-        return _Shape(shape.choices + 1, shape.degree, shape.work)
-    if shape != _Shape(can_be_empty=False):
-        raise _NotSimple
-    counts = [int(count) for count in re.findall(r"\d+", repeat)]
-    can_be_empty = repeat[0] == "*" or counts[:1] == [0]
-    if counts and ",}" not in repeat:
-        return _Shape(abs(counts[-1] - counts[0]) + 1, can_be_empty=can_be_empty)
-    if is_last:  # Nothing after it can fail, so it never backtracks.
-        return _Shape(can_be_empty=can_be_empty)
-    return _Shape(1, 0 if kind == "run" else 1, 1, can_be_empty)
-
-
-def _mark_runs(tokens: list[tuple[str, str]]) -> None:
-    """A run is a repeat that cannot match what must follow it, as in `\\S+ `: only its longest match leads anywhere."""
-    kinds = [kind for kind, _ in tokens]
-    every_group_is_required = "or" not in kinds and ("close", "repeat") not in pairwise(kinds)
-    skipped = ("close", "open") if every_group_is_required else ("close",)
-    for at, (before, kind) in enumerate(pairwise(kinds), 1):
-        if kind == "repeat" and before in _ONE_CHARACTER:
-            following = list(islice(dropwhile(lambda token: token[0] in skipped, tokens[at + 1 :]), 2))
-            if following and _stops_before(tokens[at - 1][1], *following):
-                tokens[at] = ("run", tokens[at][1])
-
-
-def _stops_before(repeated: str, following: tuple[str, str], after: tuple[str, str] = ("", "")) -> bool:
-    kind, text = following
-    is_optional = after[0] == "repeat" and after[1].startswith(("*", "?", "{0"))
-    if is_optional or kind not in _ONE_CHARACTER:
-        return text == r"\Z" and not is_optional
-    # If two classes overlap, the overlap starts at or just after a character that one of them names, or in ASCII.
-    edges = {*range(129), *(min(ord(named) + step, maxunicode) for named in repeated + text for step in (0, 1))}
-    return not re.search(f"(?={repeated}){text}", "".join(map(chr, edges)), re.ASCII)
-
-
-def _for_re(pattern: str) -> tuple[re.Pattern[str], _Shape]:
-    ignores_case, pattern = pattern.startswith(_IGNORE_CASE), pattern.removeprefix(_IGNORE_CASE)
-    if ignores_case and not pattern.isascii():
-        raise _NotSimple
-    written = [(found.lastgroup or "", found[0]) for found in re.finditer(_TOKEN, pattern, re.ASCII)]
-    tokens = [(kind, _respelled(kind, text)) for kind, text in written]
-    if not ignores_case:
-        _mark_runs(tokens)
-    shape = _alternatives(tokens[::-1])
-    anchored = pattern.startswith("^") and all(kind != "or" for kind, _ in _outside_groups(tokens))
-    shape.work += not anchored
-    return re.compile("".join(text for _, text in tokens), re.ASCII | re.IGNORECASE * ignores_case), shape
-
-
-def _outside_groups(tokens: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    depth = 0
-    for token in tokens:
-        depth += (token[0] == "open") - (token[0] == "close")
-        if not depth:
-            yield token
+def _for_re(pattern: str) -> tuple[Any, Bound]:
+    """The pattern as `re` spells it, if there is a bound."""
+    ignores_case, pattern = pattern.startswith(IGNORE_CASE), pattern.removeprefix(IGNORE_CASE)
+    tokens = [(kind, _respelled(kind, text)) for kind, text in tokens_of(pattern)]
+    flags = re.ASCII | re.IGNORECASE * ignores_case
+    if (pattern.isascii() or not ignores_case) and (bound := bound_of(tokens, flags, _STEP_BUDGET)).longest >= 0:
+        with suppress(re.error):
+            return re.compile("".join(text for _, text in tokens), flags), bound
+    return None, Bound()
 
 
 def _respelled(kind: str, token: str) -> str:
@@ -144,19 +40,11 @@ def _respelled(kind: str, token: str) -> str:
 class Regex:
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
-        self._longest_quick: float = -1
-        self._can_be_empty = True
-        self._heeds_case = _IGNORE_CASE not in pattern  # Beyond ASCII, the two pair other letters.
-        try:
-            self._quick, shape = _for_re(pattern)
-        except (_NotSimple, re.error, RecursionError):
-            self.group_names: dict[str, int] = dict(self._linear.groupindex)
-            return
-        self.group_names, self._can_be_empty = dict(self._quick.groupindex), shape.can_be_empty
-        if shape.work <= 1 and shape.choices <= 100:
-            self._longest_quick = inf
-        elif shape.choices < _STEP_BUDGET:
-            self._longest_quick = (_STEP_BUDGET / shape.choices) ** (1 / max(shape.work, 1))
+        self._heeds_case = IGNORE_CASE not in pattern  # Beyond ASCII, the two pair other letters.
+        quick, bound = _for_re(pattern)
+        self._quick: re.Pattern[str] = quick
+        self._longest_quick, self._can_be_empty = bound.longest, bound.can_be_empty
+        self.group_names: dict[str, int] = dict((quick or self._linear).groupindex)
 
     @cached_property
     def _linear(self) -> Any:
@@ -174,7 +62,7 @@ class Regex:
     def group_keys(self) -> list[str]:
         """The name, or else the number, of the whole match and of each group."""
         names = {number: name for name, number in self.group_names.items()}
-        count = (self._linear if self._longest_quick < 0 else self._quick).groups
+        count = (self._quick or self._linear).groups
         return [names.get(number, str(number)) for number in range(count + 1)]
 
     def search(self, text: str) -> re.Match[str] | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable
 
 from fanfold.base.diagnostics import fault
@@ -35,8 +34,7 @@ def read_scalar(tokens: Tokens) -> Literal | None:
                 raise tokens.expected("a space or an operator after the number")
             return Literal(tokens.since(start), parse_number(number))
         if pattern := tokens.token(_REGEX):
-            with warnings.catch_warnings(action="ignore"):  # Python warns of sets that it may read otherwise one day.
-                return Literal(tokens.since(start), regex_of(pattern[1:-1]))
+            return Literal(tokens.since(start), regex_of(pattern[1:-1]))
     except ItemError as error:
         raise fault(error.message, tokens.since(start)) from None
     return None

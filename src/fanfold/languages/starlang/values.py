@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from typing import Any
@@ -13,6 +12,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
 from fanfold.functions import decimals
 from fanfold.functions.decimals import NUMBER_TYPES, Number
+from fanfold.functions.python_regexes import PythonRegex, python_regex
 
 SCALAR_TYPES = NUMBER_TYPES | {str, bool}
 LONGEST_RESULT = 10_000_000
@@ -37,7 +37,7 @@ TYPES: dict[str, frozenset[type]] = {
     "Array": frozenset({list}),
     "Object": frozenset({dict}),
     "Null": frozenset({type(None)}),
-    "Regex": frozenset({re.Pattern}),
+    "Regex": frozenset({PythonRegex}),
     "Function": frozenset({Function}),
 }
 _TYPE_NAMES = {kind: name for name, kinds in TYPES.items() for kind in kinds}
@@ -122,11 +122,8 @@ def object_of(value: object) -> dict[str, Any]:
     return value
 
 
-def regex_of(value: object) -> re.Pattern[str]:
-    try:
-        return value if isinstance(value, re.Pattern) else re.compile(text_of(value))
-    except (re.error, OverflowError) as error:
-        raise ItemError(f"not a valid regular expression: {error}") from None
+def regex_of(value: object) -> PythonRegex:
+    return value if type(value) is PythonRegex else python_regex(text_of(value))
 
 
 def identity(value: Any) -> Hashable:
@@ -154,6 +151,6 @@ def settle(value: Any) -> Any:
         return [settle(entry) for entry in value]
     if kind is float or kind is Decimal:
         return decimals.nearest(value)
-    if kind is Function or kind is re.Pattern:
+    if kind is Function or kind is PythonRegex:
         raise ItemError(f"{describe(value)} cannot be part of a result")
     return value

@@ -9,6 +9,7 @@ from typing import Any
 
 from fanfold.base.diagnostics import FlowError, fault
 from fanfold.base.errors import ItemError
+from fanfold.functions.python_regexes import PythonRegex, python_regex
 from fanfold.languages.tracecat.path_steps import (
     EVERY_ELEMENT,
     Descend,
@@ -164,12 +165,12 @@ class PathParser:
         number = tokens.number(_NUMBER)
         return self._quoted("a number, a quoted string, `true` or `false`") if number is None else number
 
-    def _pattern(self) -> re.Pattern[str]:
+    def _pattern(self) -> PythonRegex:
         start = self._tokens.skip_space()
         try:
-            return re.compile(self._quoted("a quoted regular expression"))
-        except (re.error, OverflowError, RecursionError) as error:
-            raise fault(f"invalid regular expression: {error}", self._tokens.span_from(start)) from None
+            return python_regex(self._quoted("a quoted regular expression"))
+        except ItemError as error:
+            raise fault(error.message, self._tokens.span_from(start)) from None
 
     def _quoted(self, what: str) -> str:
         self._tokens.skip_space()
@@ -181,5 +182,5 @@ class PathParser:
         return fault(message, self._tokens.source.span(self._tokens.position, self._tokens.position + 1))
 
 
-def _search(value: Any, pattern: re.Pattern[str]) -> bool:
-    return pattern.search(value) is not None
+def _search(value: Any, pattern: PythonRegex) -> bool:
+    return type(value) is str and pattern.engine(value).search(value) is not None

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, returns
 from fanfold.functions import randomness
+from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang import media
 from fanfold.languages.starlang.library.catalog import Callback, builtin
 from fanfold.languages.starlang.values import identity, object_of, text_of, truth, type_name
@@ -32,10 +32,12 @@ def is_empty(value: Any) -> bool:
 @builtin("contains", '"abc" contains /b./', True)
 @returns(bool)
 @inline("{1} in {0}", (list, str), str)
+@inline("{1}.engine({0}).search({0}) is not None", str, PythonRegex)
 def contains(value: Any, part: Any) -> bool:
     """Whether an array has the element, or a text has the substring or regex. False on null."""
-    if value is not None and type(value) is not list and isinstance(part, re.Pattern):
-        return part.search(text_of(value)) is not None
+    if value is not None and type(value) is not list and isinstance(part, PythonRegex):
+        text = text_of(value)
+        return part.engine(text).search(text) is not None
     return index_of(value, part) >= 0
 
 

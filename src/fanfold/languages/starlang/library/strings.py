@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from fanfold.base.traits import inline, returns
+from fanfold.base.traits import inline, pure, returns
+from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang.library.arrays import clamped
 from fanfold.languages.starlang.library.catalog import Callback, builtin
 from fanfold.languages.starlang.values import integer_of, regex_of, size_of, text_of
@@ -24,16 +25,16 @@ def split(text: Any, separator: Any) -> list[str]:
 def split_by(text: Any, separator: Any) -> list[str]:
     """As `split`, at a text or a regex, but without empty pieces at the end."""
     whole = text_of(text)
-    pieces = _split_at(whole, separator) if isinstance(separator, re.Pattern) else split(whole, separator)
+    pieces = _split_at(whole, separator) if isinstance(separator, PythonRegex) else split(whole, separator)
     while whole and pieces and not pieces[-1]:
         pieces.pop()
     return pieces
 
 
-def _split_at(text: str, pattern: re.Pattern[str]) -> list[str]:
+def _split_at(text: str, pattern: PythonRegex) -> list[str]:
     """Unlike `re.split`, gives no groups, and no empty piece for an empty match at the start."""
     pieces, start = [], 0
-    for found in pattern.finditer(text):
+    for found in pattern.engine(text).finditer(text):
         if found.end():
             pieces.append(text[start : found.start()])
             start = found.end()
@@ -176,26 +177,42 @@ def _groups(found: re.Match[str]) -> list[str | None]:
 
 @builtin("matches", '"abc" matches /a.c/', True)
 @returns(bool)
+@inline("{1}.engine({0}).fullmatch({0}) is not None", str, PythonRegex)
 def matches(text: Any, pattern: Any) -> bool:
     """Whether the regex matches the whole text. False on null."""
-    return text is not None and regex_of(pattern).fullmatch(text_of(text)) is not None
+    return text is not None and bool(match(text, pattern))
 
 
 @builtin("match", r'"a-1" match /(\w)-(\d)/', ["a-1", "a", "1"], keeps_null=True)
 def match(text: Any, pattern: Any) -> list[str | None]:
     """The whole text and then the groups, if the regex matches all of it; otherwise an empty array."""
-    found = regex_of(pattern).fullmatch(text_of(text))
-    return _groups(found) if found else []
+    whole = text_of(text)
+    found = regex_of(pattern).engine(whole).fullmatch(whole)
+    return [whole, *found.groups()] if found else []
 
 
 @builtin("scan", r'"a1 b2" scan /\w(\d)/', [["a1", "1"], ["b2", "2"]], keeps_null=True)
 def scan(text: Any, pattern: Any) -> list[list[str | None]]:
     """For each occurrence, an array of the match and its groups."""
-    return list(map(_groups, regex_of(pattern).finditer(text_of(text))))
+    whole = text_of(text)
+    return list(map(_groups, regex_of(pattern).engine(whole).finditer(whole)))
 
 
 @builtin("replace", r'"a1" replace /\d/ with "<$($[0])>"', "a<1>", keeps_null=True, callback=1)
 def replace(text: Any, pattern: Any, replacement: Callback) -> str:
     """Written `s replace p with f`: replaces each occurrence of a text or regex. `$` is the match and its groups."""
-    regex = regex_of(pattern if isinstance(pattern, re.Pattern) else re.escape(text_of(pattern)))
-    return regex.sub(lambda found: text_of(replacement(_groups(found))), text_of(text))
+    whole, pieces, start = text_of(text), list[str](), 0
+    regex = regex_of(pattern if isinstance(pattern, PythonRegex) else re.escape(text_of(pattern)))
+    for found in regex.engine(whole).finditer(whole):
+        pieces += whole[start : found.start()], text_of(replacement(_groups(found)))
+        start = found.end()
+    return "".join(pieces) + whole[start:]
+
+
+@pure
+@returns(str)
+@inline("{0}.replace({1}, {2})", str, str, str)
+@inline("{1}.engine({0}).sub({2}, {0})", str, PythonRegex, str)
+def replace_with_text(text: Any, pattern: Any, replacement: str) -> str:
+    """For a replacement that is written out, and has no backslash for `sub` to read."""
+    return replace(text, pattern, lambda _: replacement)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from decimal import Decimal
 
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure, returns, traits_of
+from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang import operators, selectors, syntax
 from fanfold.languages.starlang.lowering.calls import lower_callback
 from fanfold.languages.starlang.lowering.context import Context, lower_node
@@ -18,7 +18,7 @@ from fanfold.plan.walk import walk
 
 @lower_node.register
 def lower_literal(node: Literal, at: Context) -> Expr:
-    at.state.doubts += isinstance(node.value, Decimal | re.Pattern)
+    at.state.doubts += isinstance(node.value, Decimal | PythonRegex)
     return Const(node.value)
 
 

@@ -62,7 +62,7 @@ def _markdown(rows: Rows) -> str:
 
 def _markdown_cell(value: Any) -> str:
     """A bar or a line break in a value must not start another cell or row."""
-    return "" if value is None else re.sub(r"\r\n?|\n", "<br>", re.sub(r"(\\*)\|", r"\1\1\\|", str(value)))
+    return "" if value is None else re.sub(r"\r\n?|\n", "<br>", re.sub(r"(?<!\\)(\\*+)\|", r"\1\1\\|", str(value)))
 
 
 def _html(rows: Rows) -> str:

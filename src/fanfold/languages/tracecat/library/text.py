@@ -8,6 +8,7 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
+from fanfold.functions.python_regexes import python_regex
 from fanfold.languages.tracecat.format_strings import check_literal_format, checked_format
 from fanfold.languages.tracecat.library.calling import function
 from fanfold.languages.tracecat.values import all_of
@@ -124,17 +125,10 @@ def slugify(text: str) -> str:
     return re.sub(r"[\W_]+", "-", re.sub(r"(?<=\d),(?=\d)", "", letters)).strip("-")
 
 
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise ItemError(f"invalid regular expression: {error}") from None
-
-
 @function("regex_match", Example(r"FN.regex_match('\d+', '17 crates')", True))
 def regex_match(pattern: str, text: str) -> bool:
     """Whether a Python regular expression matches at the start of the text."""
-    return _pattern(pattern).match(text) is not None
+    return python_regex(pattern).engine(text).match(text) is not None
 
 
 @function("regex_not_match", Example("FN.regex_not_match('crates', '17 crates')", True))
@@ -146,5 +140,8 @@ def regex_not_match(pattern: str, text: str) -> bool:
 @function("regex_extract", Example(r"FN.regex_extract('bay (\d+)', 'to bay 17')", "17"))
 def regex_extract(pattern: str, text: str) -> str | None:
     """Of the first match anywhere: the first group that took part, else the whole. Null if there is no match."""
-    found = _pattern(pattern).search(text)
-    return next((group for group in found.groups() if group is not None), found[0]) if found else None
+    found = python_regex(pattern).engine(text).search(text)
+    for group in found.groups() if found else ():
+        if group is not None:
+            return str(group)
+    return found[0] if found else None
