@@ -19,8 +19,8 @@ def stored_runs(fanfold_home):
 
 def test_the_runs_are_listed_with_their_counts():
     assert [(run.id, run.status, run.succeeded, run.failed, run.pending) for run in library.runs.history()] == [
+        ("ea8de67c", "interrupted", 2, 0, 1),
         ("9375df18", "finished_with_failures", 1, 1, 0),
-        ("d1ecaf99", "interrupted", 2, 0, 1),
         ("6ed064a8", "finished_with_failures", 2, 1, 0),
         ("2f10629b", "finished_with_failures", 0, 3, 0),
     ]
@@ -44,10 +44,10 @@ def test_failures_are_retried(run, flow, fault, cure, tmp_path):
 def test_an_interrupted_run_is_resumed_with_its_calls_and_keys(service, monkeypatch):
     service.respond = lambda _: (200, "new")
     monkeypatch.setenv("FANFOLD_VAR_SERVICE", service.url)
-    done = fanfold("runs", "resume", "d1ecaf99", "--flow", STORED / "tracecat.yaml")
+    done = fanfold("runs", "resume", "ea8de67c", "--flow", STORED / "tracecat.yaml")
     assert (done.returncode, json_lines(done.stdout)) == (0, [[10, 20, "new"]])
     (request,) = service.requests
-    assert request.headers["Idempotency-Key"] == "5fea4cb7-c5e8-4c35-82f5-399c43c9e55c"
+    assert request.headers["Idempotency-Key"] == "f9c123f4-d6c1-4d81-82be-100000000002"
 
 
 def test_a_map_keeps_its_finished_items():

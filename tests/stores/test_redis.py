@@ -10,6 +10,7 @@ import fanfold
 from fanfold.connectors.caches import CacheRequest
 from fanfold.connectors.redis_cache import RedisCache, use_redis
 from fanfold.runtime.effects import Call
+from fanfold.runtime.places import RECORD
 from fanfold.runtime.session import RunOptions, Session
 
 DEDUPE = {"dedupe": {"cache": "shared", "key": "${! this.id }"}}
@@ -63,14 +64,15 @@ def test_each_operation(cache):
 
 
 def test_a_call_that_is_repeated_after_a_crash_knows_its_own_claim(cache):
-    async def claims(*names):
+    async def claims(*made):
         session, request = Session(RunOptions()), CacheRequest("add", "k", b"t", is_claim=True)
         try:
-            return [await use_redis(RedisCache(**cache), Call(session, None, (), name=n), request) for n in names]
+            calls = [Call(session, None, (None, position, None, RECORD), step=step) for position, step in made]
+            return [await use_redis(RedisCache(**cache), call, request) for call in calls]
         finally:
             await session.aclose()
 
-    assert asyncio.run(claims("/:0/step#0", "/:1/step#0", None, "/:0/step#0")) == [True, False, False, True]
+    assert asyncio.run(claims((0, "step"), (1, "step"), (0, None), (0, "step"))) == [True, False, False, True]
 
 
 @pytest.mark.parametrize("fault", ["port", "password"])

@@ -13,11 +13,11 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import MASK, hide_secrets, known_secrets, mask, reveal_secrets
+from fanfold.base.secrets import MASK, hide_secrets, known_secrets, reveal_secrets
 from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 
-_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED = range(1, 6)
+_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS = range(1, 7)
 _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
 
 
@@ -48,6 +48,8 @@ def _decode_other(reveal: Callable[[list[Any]], bytes], code: int, data: memoryv
     if code in (_TEXT, _BYTES):
         revealed = reveal(decode(data))
         return revealed if code == _BYTES else revealed.decode(errors="surrogatepass")
+    if code == _PAIRS:
+        return dict(msgspec.msgpack.decode(data, ext_hook=partial(_decode_other, reveal)))
     if code == _ERROR:
         error = ItemError("")
         error.__dict__.update(decode(data))
@@ -83,9 +85,8 @@ def _storable(value: Any, depth: int) -> Any:
         fields = msgspec.structs.astuple(value) if config.array_like else msgspec.structs.asdict(value)
         return _storable({config.tag_field: config.tag, **fields} if config.tag else fields, depth)  # type: ignore[dict-item]
     if isinstance(value, dict):
-        return {
-            key if type(key) is not str else _storable_key(key): _storable(v, depth + 1) for key, v in value.items()
-        }
+        pairs: list[Any] = [_storable(pair, depth) for pair in value.items()]
+        return Ext(_PAIRS, _encode(pairs)) if any(type(key) is Ext for key, _ in pairs) else dict(pairs)
     if isinstance(value, list | tuple):
         return [_storable(entry, depth + 1) for entry in value]
     if isinstance(value, str | bytes):
@@ -95,7 +96,3 @@ def _storable(value: Any, depth: int) -> Any:
     if type(value) is int and not -(2**63) <= value < 2**64:
         return Ext(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
     return value
-
-
-def _storable_key(key: str) -> str:
-    return mask(key).encode(errors="replace").decode()

@@ -65,8 +65,17 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-            damaged = type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError)
-            raise Abort(f"the journal {self.path} {'is damaged' if damaged else 'cannot be used'}: {error}") from None
+            raise self.abort(error) from None
+
+    def abort(self, error: Exception) -> Abort:
+        if type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError) or "no such" in str(error):
+            return Abort(f"the journal {self.path} is damaged: {error}")
+        hint = "; is the disk full?" if "I/O error" in str(error) else ""
+        return Abort(f"the journal {self.path} cannot be used: {error}{hint}")
+
+    @property
+    def has_changes(self) -> bool:
+        return self._connection.in_transaction
 
     def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
         """A change opens a transaction, which lasts until `commit`."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import sys
 import time
 from contextlib import suppress
 
@@ -11,14 +13,20 @@ from fanfold.base.errors import UsageError
 SUMMARIES_KEPT = 1000
 DRAFTS = ".drafts"
 """Follows a run's path in the name of its folder of unfinished uploads."""
+SPOOL = "-calls"
+"""Likewise, of the file of its latest calls."""
 
 
 def home() -> str:
-    if chosen := os.environ.get("FANFOLD_HOME"):
-        return os.path.abspath(chosen)
-    from platformdirs import user_state_dir
+    return os.path.abspath(os.environ.get("FANFOLD_HOME") or os.path.join(_state_folder(), "fanfold"))
 
-    return user_state_dir("fanfold", appauthor=False)
+
+def _state_folder() -> str:
+    """Importing `platformdirs` for this would add an eighth to every start."""
+    if sys.platform == "win32":
+        return os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/AppData/Local")
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
+    return os.environ.get("XDG_STATE_HOME") or os.path.expanduser(usual)
 
 
 def new_run_path() -> str:
@@ -27,6 +35,8 @@ def new_run_path() -> str:
     os.makedirs(folder, 0o700, exist_ok=True)
     for part in ("open", "done"):
         os.makedirs(os.path.join(folder, part), 0o700, exist_ok=True)
+    if not os.access(os.path.join(folder, "open"), os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     return os.path.join(folder, "open", f"{time.time_ns():020}-{os.urandom(4).hex()}.db")
 
 
@@ -64,10 +74,12 @@ def find_run(name: str) -> str:
 
 def file_as_done(path: str) -> None:
     """The oldest summaries make room, so that a flow that runs every minute does not fill the disk."""
-    done = os.path.join(os.path.dirname(os.path.dirname(path)), "done", os.path.basename(path))
-    os.makedirs(os.path.dirname(done), 0o700, exist_ok=True)
+    folder = os.path.join(os.path.dirname(os.path.dirname(path)), "done")
+    done = os.path.join(folder, os.path.basename(path))
+    os.makedirs(folder, 0o700, exist_ok=True)
     os.replace(path, done)
-    for old in {path, *run_paths("done")[SUMMARIES_KEPT:]} - {done}:
+    oldest = sorted(name for name in os.listdir(folder) if name.endswith(".db"))[:-SUMMARIES_KEPT]
+    for old in {path, *(os.path.join(folder, name) for name in oldest)} - {done}:
         delete_run(old)
 
 
@@ -76,6 +88,6 @@ def delete_run(path: str) -> None:
         from shutil import rmtree
 
         rmtree(path + DRAFTS, ignore_errors=True)
-    for suffix in ("", "-wal", "-shm", ".lock"):
+    for suffix in ("", "-wal", "-shm", ".lock", SPOOL):
         with suppress(FileNotFoundError, PermissionError):
             os.remove(path + suffix)

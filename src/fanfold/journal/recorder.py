@@ -27,6 +27,7 @@ from fanfold.runtime.task import Task
 if TYPE_CHECKING:
     from fanfold.journal.calls import CallLog
     from fanfold.journal.failures import FailureLog
+    from fanfold.journal.spool import Spool
 
 _CHECKPOINT_SECONDS = 0.1
 _MOST_SAMPLES = 240
@@ -36,6 +37,7 @@ _IDS_FOR_A_LOG = 2**34
 class JournalRecorder(Recorder):
     keeps_failures = True
     seed: str
+    _spool: Spool
 
     def __init__(self, database: Database, lock: Lock, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
@@ -51,8 +53,6 @@ class JournalRecorder(Recorder):
         self._failures: FailureLog | None = None
         self._reserved = 0
         self._remembered = False
-        self._unsaved = False
-        """The open transaction holds what is true only together with the next checkpoint."""
         self._broken: Abort | None = None
         self._committed = time.monotonic()
         self._shown = (state.counts, sum(state.calls.values()))
@@ -62,7 +62,9 @@ class JournalRecorder(Recorder):
 
     def record_calls(self, session: Session, *, replayable: bool, forget_settled: bool, send_keys: bool) -> None:
         from fanfold.journal.calls import CallLog
+        from fanfold.journal.spool import Spool
 
+        self._spool = Spool(self.database, self.seed)
         rows = self.database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", self.seed)
         groups = (self.database.decode(outcomes) for (outcomes,) in rows)
         self._calls = CallLog(groups, self.seed, self._commit_calls, records=replayable, sends_keys=send_keys)
@@ -101,10 +103,7 @@ class JournalRecorder(Recorder):
             self.commit()
 
     def _record(self, entry: str, task: Task, progress: Progress | None) -> None:
-        if self.state.retry_seed is not None:
-            self._unsaved = True
         if task.failures or task.held or task.failure_rows:
-            self._unsaved = True
             self.write_failures(entry, task)
         self._add(task)
         if progress is not None:
@@ -186,20 +185,26 @@ class JournalRecorder(Recorder):
             raise self._broken
 
     def _commit_calls(self) -> None:
-        """It may be called from a timer, where nobody would see an exception."""
+        """It may be called from a timer, where nobody would see an exception.
+
+        What a call has changed in the database must not be lost while the call is on record as finished.
+        """
         try:
-            self.commit(calls_only=time.monotonic() - self._committed < _CHECKPOINT_SECONDS and not self._unsaved)
-        except Abort:
+            if self._broken or self.database.has_changes or time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
+                self.commit()
+            elif self._calls is not None and (group := self._calls.take_group()):
+                self._spool.write(group)
+        except Abort as abort:
+            self._broken = abort
             self._session.stop()
 
-    def commit(self, *, durable: bool = False, calls_only: bool = False) -> None:
+    def commit(self, *, durable: bool = False) -> None:
         self._check()
         try:
-            if self._calls is not None and (group := self._calls.take_group()):
-                self.database.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", self.seed, *group)
-            if not calls_only:
-                self._write_checkpoint()
-            self.database.commit(None if calls_only else self.state, durable=durable)
+            if self._calls is not None:
+                self._spool.move(self._calls.take_group())
+            self._write_checkpoint()
+            self.database.commit(self.state, durable=durable)
         except Abort as abort:
             self._broken = abort
             raise
@@ -215,7 +220,7 @@ class JournalRecorder(Recorder):
                 forget = "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)"
                 self.database.execute(forget, self.seed, progress.position, progress.children)
                 self._forgotten = progress
-        self._remembered, self._unsaved, self._committed = False, False, time.monotonic()
+        self._remembered, self._committed = False, time.monotonic()
         state.updated, state.counts = time.time(), self.current_counts()
         _sample(state)
 
@@ -227,6 +232,8 @@ class JournalRecorder(Recorder):
             self._seal()
         except Abort as abort:
             self._broken = abort
+        if self._calls is not None:
+            self._spool.close(moved=self._broken is None)
         clean = self._broken is None and self._is_clean()
         with suppress(Abort):
             if clean:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base.spans import Span
-from fanfold.runtime.places import Place
+from fanfold.runtime.places import Place, key_of
 
 if TYPE_CHECKING:
     from fanfold.runtime.session import Session
@@ -33,8 +33,13 @@ class Call(Struct):
     place: Place
     idempotency_key: str | None = None
     """Set in journalled runs. It is the same for every attempt, also after a resume."""
-    name: str | None = None
-    """Set in journalled runs. It tells this call from the run's others, and is the same in a retry too."""
+    step: str | None = None
+    """Set in journalled runs: the step's name, and if an item can reach it more than once, which time this is."""
+
+    @property
+    def name(self) -> str | None:
+        """In a journalled run, it tells this call from the run's others, and is the same in a retry too."""
+        return self.step and f"{key_of(self.place)}/{self.step}"
 
 
 Perform = Callable[[EffectSite, Call, Any], Awaitable[Any]]

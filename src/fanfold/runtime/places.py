@@ -50,8 +50,8 @@ def index_path(place: Place | None) -> tuple[int, ...]:
 def key_of(place: Place | None) -> str:
     """Text that tells an item from every other of its run, and is the same after a resume."""
     key = ""
-    while place is not None:  # As `child_key` at each level. Every journalled call comes here.
-        key, place = f"/{place[SITE].name}:{place[INDEX]}{key}", place[PARENT]
+    while place is not None:
+        key, place = child_key("", place[SITE].name, place[INDEX]) + key, place[PARENT]
     return key
 
 

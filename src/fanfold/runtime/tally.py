@@ -49,12 +49,13 @@ class Cause(Struct):
 
 def cause_of(error: ItemError) -> str:
     """What failures of one kind have in common: their step and their message without the item's own values."""
-    return f"{error.step} {error.status} {_without_particulars(str(error)[:200])}"
+    return f"{error.step} {error.status} {_without_particulars(str(error)[:400])}"
 
 
 @lru_cache(256)
 def _without_particulars(message: str) -> str:
-    return _PARTICULARS.sub("_", message)
+    """It is cut again afterwards, or where the first cut fell would depend on the length of the particulars."""
+    return _PARTICULARS.sub("_", message)[:120]
 
 
 class Tally:

@@ -1,0 +1,113 @@
+"""Keys of calls, and what is left of finished calls after a crash at any byte."""
+
+import asyncio
+import os
+from uuid import UUID
+
+import pytest
+
+from fanfold.base.errors import ItemError
+from fanfold.journal import codec, folder
+from fanfold.journal.calls import CallLog
+from fanfold.journal.database import Database
+from fanfold.journal.spool import Spool
+from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.places import RECORD, Site, copied
+from fanfold.runtime.session import RunOptions, Session
+from fanfold.runtime.task import Task
+
+SPLIT, OTHER_SPLIT = Site("split", "a"), Site("split", "b")
+
+
+def record(position):
+    return (None, position, None, RECORD, {})
+
+
+def places():
+    for parent in map(record, range(3)):
+        yield parent
+        yield copied(parent, "copy", 1)
+        for child in [(parent, index, None, site) for site in (SPLIT, OTHER_SPLIT) for index in (0, 1, 10, 2**36)]:
+            yield child
+            yield (child, 0, None, SPLIT)
+
+
+def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempotency_key):
+    """Gives each call's outcome, and the groups that were committed."""
+    taken, session = [], Session(RunOptions())
+    log = CallLog(groups, seed, lambda: taken.append(log.take_group()), records=True, sends_keys=True)
+
+    async def service(site, call, request):
+        return respond(call)
+
+    async def run():
+        perform, task, outcomes = log.around(service), Task(session), []
+        for site, place in calls:
+            try:
+                outcomes.append(await perform(site, Call(session, task, place), None))
+            except ItemError as error:
+                outcomes.append(error.message)
+        return outcomes
+
+    return asyncio.run(run()), list(filter(None, [*taken, log.take_group()]))
+
+
+def step(name, repeats=False):
+    return EffectSite(name, print, repeats)
+
+
+def test_each_call_has_a_uuid_of_its_own_whatever_the_order():
+    calls = [(step(name), place) for place in places() for name in "xy"]
+    keys, _ = make_calls(calls)
+    assert len(set(keys)) == len(calls) and {(UUID(key).version, str(UUID(key))) for key in keys} == {
+        (4, k) for k in keys
+    }
+    assert make_calls(calls[::-1])[0] == keys[::-1]
+    assert not set(keys) & set(make_calls(calls, seed="another run")[0])
+
+
+def test_a_resume_answers_from_the_record_and_a_failed_attempt_keeps_its_key():
+    sent = []
+
+    def respond(call):
+        sent.append(call.idempotency_key)
+        if len(sent) % 3 == 1:
+            raise ItemError(f"attempt {len(sent)}")
+        return len(sent)
+
+    calls = [(step("x", repeats=True), place) for place in places() for _ in range(3)]
+    outcomes, groups = make_calls(calls, respond=respond)
+    assert sent[0] == sent[1] != sent[2]
+    assert make_calls(calls, [codec.decode(group[2]) for group in groups], respond=pytest.fail) == (outcomes, [])
+
+
+def test_a_group_names_its_furthest_item():
+    child = (record(4), 9, None, SPLIT)
+    calls = [(step("x"), place) for place in ((record(4), 7, None, SPLIT), (child, 50, None, SPLIT), record(3))]
+    assert [group[:2] for group in make_calls(calls)[1]] == [(4, 9)]
+    assert make_calls([*calls, (step("x"), copied(record(4), "copy", 1))])[1][0][:2] > (4, 2**40)
+
+
+def outcomes_after_crash(path):
+    with Database(path) as database:
+        Spool(database, "seed").close(moved=True)
+        return [outcomes for (outcomes,) in database.rows("SELECT outcomes FROM calls ORDER BY rowid")]
+
+
+def test_a_crash_at_any_byte_keeps_each_whole_group_once(tmp_path):
+    path = str(tmp_path / "run.db")
+    with Database(path, create=True) as database:
+        spool = Spool(database, "seed")
+        for group in (b"first", b"second", b"third"):
+            spool.write((0, 0, group))
+        spool.move((0, 0, b"fourth"))
+        database.commit(None)
+        before = (tmp_path / f"run.db{folder.SPOOL}").read_bytes()
+        spool.write((0, 0, b"fifth"))
+        spool.close(moved=False)
+    after, moved = (tmp_path / f"run.db{folder.SPOOL}").read_bytes(), [b"first", b"second", b"third", b"fourth"]
+    whole = after.index(b"fifth") + len(b"fifth")
+    for written in range(whole + 1):
+        (tmp_path / f"run.db{folder.SPOOL}").write_bytes(after[:written] + before[written:])
+        assert outcomes_after_crash(path) == moved + [b"fifth"] * (after[written:] == before[written:])
+    assert os.listdir(tmp_path) == ["run.db"]
