@@ -129,13 +129,13 @@ class Flow:
 
     async def _run(self, session: Session, body: Any, metadata: Metadata) -> Result:
         try:
-            task, items = await self._process(session, 0, body, metadata, last=True)
+            task, messages = await self._process(session, 0, body, metadata, last=True)
         finally:
             await session.end_run()
-        failures = [Failure.of(error) for error in task.failures]
+        failures = list(map(Failure.of, task.failures))
         if task.failed_records and task.error is not None:
             raise RunError(Failure.of(task.error), failures)
-        return Result([Message(item, self.plan.bodies) for item in items or task.reply or ()], failures)
+        return Result(messages or [Message(item, self.plan.bodies) for item in task.reply or ()], failures)
 
     async def _stream(self, bodies: Elements, metadata: Metadata) -> AsyncGenerator[list[list[Message]]]:
         """The messages of each record, a few records at a time."""
@@ -152,29 +152,32 @@ class Flow:
             await session.end_run()
 
     async def _messages(self, session: Session, position: int, body: Any, metadata: Metadata) -> list[Message]:
-        task, items = await self._process(session, position, body, metadata, last=False)
+        task, messages = await self._process(session, position, body, metadata, last=False)
         if task.failed_records and task.error is not None:
-            items = [Item(body, dict(metadata or {}), task.error, task.error.place)]
-        return [Message(item, self.plan.bodies) for item in items]
+            return [Message(Item(body, dict(metadata or {}), task.error, task.error.place), self.plan.bodies)]
+        return messages
 
     async def _process(
         self, session: Session, position: int, body: Any, metadata: Metadata, *, last: bool
-    ) -> tuple[Task, list[Item]]:
+    ) -> tuple[Task, list[Message]]:
         task, given = Task(session), dict(metadata) if metadata else {}
         try:
             running = self._code.function(task, ((position, self.plan.accept(body), given),))
             if self._code.suspends:
                 await running
-            task.write_appends()
+            if task.appends:
+                task.write_appends()
             if last:
                 await session.finish()
         except (ItemError, UnicodeError) as error:
             task.fail_record(locate(error, (None, position, body, RECORD, given)), 0)
         except Abort as abort:
             raise RunError(Failure((), abort.step, str(abort), "output")) from abort.__cause__
-        items = [item for batch in task.delivered for item in batch]
-        for item in items:
-            if item.error is not None:
-                task.hold_back(item)
+        messages, bodies = [], self.plan.bodies
+        for batch in task.delivered:
+            for item in batch:
+                messages.append(Message(item, bodies))
+                if item.error is not None:
+                    task.hold_back(item)
         task.settled()
-        return task, items
+        return task, messages

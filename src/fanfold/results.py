@@ -57,13 +57,11 @@ class RunError(Exception):
         return str(self.failure)
 
 
-class Message:
+class Message(Struct, eq=False, gc=False):
     """An item that reached the end of the flow."""
 
-    __slots__ = ("_format", "_item")
-
-    def __init__(self, item: Item, bodies: BodyFormat) -> None:
-        self._item, self._format = item, bodies
+    _item: Item
+    _format: BodyFormat
 
     def json(self) -> Any:
         """The body as plain Python values, which are the caller's own."""
