@@ -31,9 +31,12 @@ class Bench:
         return path
 
     def least(self, attempt: Callable[[], Cost], repeats: int = 1) -> Cost:
-        """The least of each figure over the runs. `repeats` multiplies the runs of what is short or close."""
-        costs = [attempt() for _ in range(self.runs * repeats)]
-        return Cost(min(c.cpu for c in costs), min(c.wall for c in costs), min(c.mib for c in costs))
+        """`repeats` multiplies the runs of what is short or close."""
+        return least_of([attempt() for _ in range(self.runs * repeats)])
+
+
+def least_of(costs: list[Cost]) -> Cost:
+    return Cost(min(c.cpu for c in costs), min(c.wall for c in costs), min(c.mib for c in costs))
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from harness import inputs, network, outputs
-from harness.bench import FLOWS, Bench, Job
+from harness.bench import FLOWS, Bench, Job, least_of
 from harness.processes import CORES, Command, Cost, Failed, Skipped, measure, tool
 from harness.report import Table, figure
 
@@ -21,6 +21,7 @@ Runners = dict[str, Callable[[], Cost]]
 
 _ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 100_000, 4
 _CLOSE, _SHORT = 3, 10  # Repeats, to tell a few percent apart, and of what takes milliseconds.
+_TURNS = 7
 
 
 class Workloads:
@@ -38,9 +39,7 @@ class Workloads:
 
     def w1(self) -> None:
         job, check = self._job, partial(self._job.checked, expected=self._exploded)
-        runners = {
-            "fanfold": lambda: check(job.fanfold(EXPLODE), repeats=_CLOSE),
-            "fanfold, no journal": lambda: check(job.fanfold(EXPLODE, "--no-journal"), repeats=_CLOSE),
+        runners = _journal_on_and_off(job, EXPLODE, check) | {
             "fanfold, as Helix": lambda: check(
                 job.redirected(FLOWS / "explode-helix.yaml"), lists=True, repeats=_CLOSE
             ),
@@ -86,11 +85,9 @@ class Workloads:
         with network.nginx(self._bench.folder) as url:
             (variables := self._bench.folder / "vars.json").write_text(json.dumps({"service": {"url": url}}))
             scatter = job.redirected(FLOWS / "fanout-tracecat.yaml", "--vars", variables)
-            runners = {
-                "fanfold": lambda: check(job.fanfold(FANOUT, TARGET=url), repeats=_CLOSE),
-                "fanfold, no journal": lambda: check(job.fanfold(FANOUT, "--no-journal", TARGET=url), repeats=_CLOSE),
-                "fanfold, as Tracecat": lambda: check(scatter, repeats=_CLOSE),
-            } | _benthos(job, FANOUT, check, TARGET=url)
+            runners = _journal_on_and_off(job, FANOUT, check, TARGET=url)
+            runners["fanfold, as Tracecat"] = lambda: check(scatter, repeats=_CLOSE)
+            runners |= _benthos(job, FANOUT, check, TARGET=url)
             self._compare("W4 fanout", runners, self._p_of_million * calls / 1e6, "P a million calls")
 
     def w5(self) -> None:
@@ -161,6 +158,16 @@ class Workloads:
             self.table.row(
                 name, who, f"{figure(cost.cpu / unit)} {unit_name}", speed, f"{cost.mib:,.0f}", _note(who, costs)
             )
+
+
+def _journal_on_and_off(job: Job, flow: Path, check: Callable[[Command], Cost], **variables: object) -> Runners:
+    """The two take turns, since the machine drifts by more than they differ."""
+    commands = job.fanfold(flow, **variables), job.fanfold(flow, "--no-journal", **variables)
+    turns = cache(lambda: [list(map(check, commands)) for _ in range(_TURNS)])
+    return {
+        "fanfold": lambda: least_of([on for on, _ in turns()]),
+        "fanfold, no journal": lambda: least_of([off for _, off in turns()]),
+    }
 
 
 def _benthos(job: Job, flow: Path, check: Callable[[Command], Cost], **variables: object) -> Runners:
