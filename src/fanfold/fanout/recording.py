@@ -9,13 +9,11 @@ import msgspec
 
 from fanfold.base.errors import Abort
 from fanfold.connectors.python_calls import Outcome, as_item_error, described, last_line_in
-from fanfold.journal.calls import GROUP_SIZE
+from fanfold.journal.calls import GROUP_SECONDS, GROUP_SIZE
 from fanfold.journal.maps import MapLog
 from fanfold.journal.python_values import NotStorable, as_plain, digest, restored
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.tally import Counts
-
-_GROUP_SECONDS = 0.05
 
 
 class Recording:
@@ -53,7 +51,7 @@ class Recording:
         if self._log.uncommitted >= GROUP_SIZE:
             self.commit()
         elif self._timer is None:
-            self._timer = self._clock.call_later(_GROUP_SECONDS, self._on_timer)
+            self._timer = self._clock.call_later(GROUP_SECONDS, self._on_timer)
         return outcome
 
     def commit(self) -> None:
