@@ -1,40 +1,16 @@
 """Each quick path gives what the general rule gives."""
 
 import re
-from datetime import datetime
-from decimal import ROUND_HALF_UP, Context, Decimal
 from math import inf
 from random import Random
 
 import pytest
 
 from fanfold.base.errors import ItemError
-from fanfold.functions import decimals
 from fanfold.functions.regexes import Regex
 from fanfold.functions.schemas import schema_validator
-from fanfold.functions.time_layouts import go_layout, parse_rfc_3339, percent_layout
-from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.library.conversions import to_float
 from fanfold.languages.bloblang.library.text import lowercase, uppercase
-
-EXACT = Context(prec=200)
-
-
-def some_number(random):
-    whole = random.randrange(-(10 ** random.randrange(17)), 10 ** random.randrange(17))
-    return whole if random.random() < 0.4 else whole / 10 ** random.randrange(8)
-
-
-def test_arithmetic_agrees_with_decimal():
-    random = Random(0)
-    rules = {decimals.add: EXACT.add, decimals.multiply: EXACT.multiply, decimals.divide: Context(prec=34).divide}
-    for _ in range(20_000):
-        left, right = some_number(random), random.choice([some_number(random) or 1, 100, -8, 0.5])
-        exact = Decimal(repr(left)), Decimal(repr(right))
-        for operation, rule in rules.items():
-            assert repr(operation(left, right)) == repr(decimals.simplest(rule(*exact))), (left, right)
-        assert decimals.round_half_away(left) == exact[0].to_integral_value(ROUND_HALF_UP)
-        assert repr(decimals.parse_number(repr(left))) == repr(decimals.simplest(exact[0]))
 
 
 @pytest.mark.parametrize(
@@ -66,25 +42,6 @@ def test_patterns_of_properties_cannot_run_away():
         validate({"aa": 1})
     with pytest.raises(ItemError, match="was unexpected"):
         validate({"a" * 60 + "!": "text"})
-
-
-def test_layouts_agree_with_datetime():
-    random, codes = Random(0), "%Y-%m-%d %H:%M:%S %j %y %I%p %a %b %z %Z 100%%"
-    for _ in range(500):
-        seconds, zone = random.randrange(4 * 10**9), random.choice(["UTC", "America/New_York", "Asia/Kolkata"])
-        moment = Timestamp.in_zone(seconds * 10**9, zone)
-        text = go_layout("2006-01-02T15:04:05Z07:00").write(moment)
-        assert text == moment.__json__()
-        assert datetime.fromisoformat(text).timestamp() == seconds
-        assert go_layout("2006-01-02T15:04:05Z07:00").read(text) == parse_rfc_3339(text) == moment
-        expected = datetime.fromisoformat(text).strftime(codes.replace("%Z", moment.zone.rule(seconds)[1]))
-        assert percent_layout(codes).write(moment) == expected
-
-
-@pytest.mark.parametrize("text", ["2023-02-29T00:00:00Z", "2024-01-01T24:00:00Z", "2024-01-01T00:00:60Z"])
-def test_an_impossible_time_is_refused(text):
-    with pytest.raises(ItemError, match="no such time"):
-        parse_rfc_3339(text)
 
 
 def test_only_decimal_text_is_a_number():

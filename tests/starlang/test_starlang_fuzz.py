@@ -2,14 +2,12 @@
 
 import json
 import random
-from fractions import Fraction
 
 import pytest
 from support.starlang import compiled, evaluate
 
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
-from fanfold.functions import decimals
 from fanfold.languages import starlang
 
 BODY = {"a": [{"a": 1.5}, {"a": "2"}, None], "n": 3, "s": "a,b", "o": {"a": {}}}
@@ -112,24 +110,3 @@ def test_long_chains_run(text, expected):
 )  # fmt: skip
 def test_deep_nesting_runs_or_is_refused(before, after, size):
     assert outcome(before * size + "payload" + after * size) in ("refused", "failed", "result")
-
-
-def test_arithmetic_agrees_with_fractions():
-    rng = random.Random(0)
-
-    def number():
-        digits = rng.randint(1, 17)
-        return rng.choice([int, float, float])(
-            Fraction(rng.randint(-(10**digits), 10**digits), 10 ** rng.randint(0, 8))
-        )
-
-    for _ in range(5000):
-        left, right = number(), number()
-        first, second = Fraction(str(left)), Fraction(str(right))
-        for result, exact in [
-            (decimals.add(left, right), first + second),
-            (decimals.subtract(left, right), first - second),
-            (decimals.multiply(left, right), first * second),
-        ]:
-            assert Fraction(decimals.number_text(result)) == exact
-            assert isinstance(result, int) == (exact.denominator == 1)

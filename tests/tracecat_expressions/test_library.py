@@ -70,7 +70,7 @@ def test_value(expression, expected):
         ("FN.split('a', '')", "empty separator"),
         ("FN.format('{0' + '.real}', 1)", "is not supported"),
         ("FN.format('{} {}', 1)", "no value is given"),
-        ("FN.regex_match('(', '')", "invalid regular expression"),
+        ("FN.regex_match('(', '')", "not a valid regular expression"),
         ("FN.range(0, 10000000000)", "would have more than"),
         ("FN.pow(10, 10000000000)", "would have more than"),
         ("FN.pow(-8, 0.5)", "no fractional power"),

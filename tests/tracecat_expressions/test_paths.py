@@ -81,7 +81,7 @@ def test_descent_takes_any_depth():
         ("a[/b]", "sorting"),
         ("a.`keys`", "backtick functions"),
         ("a[::0]", "cannot be 0"),
-        ("a[?(@.b =~ '(')]", "invalid regular expression"),
+        ("a[?(@.b =~ '(')]", "not a valid regular expression"),
         ("a[?(@.b | @.c)]", "has no `or`"),
         ("a[?(@.b == c)]", "a quoted string"),
     ],

@@ -6,7 +6,6 @@ import re
 import time
 from functools import lru_cache
 
-from fanfold.base.errors import ItemError
 from fanfold.functions.memos import Memo
 from fanfold.functions.zones import DAY_SECONDS, UTC, Zone, offset_text, zone_named
 
@@ -79,6 +78,6 @@ def parse_iso_duration(text: str) -> list[float]:
     """Years, months, weeks, days, hours, minutes and seconds."""
     found = re.fullmatch(_ISO_DURATION, text, re.ASCII)
     if found is None:
-        raise ItemError(f"`{text[:80]}` is not an ISO 8601 duration such as P1DT2H")
+        raise ValueError(f"`{text[:80]}` is not an ISO 8601 duration such as P1DT2H")
     sign, *amounts = found.groups("0")
     return [float(sign + amount.replace(",", ".")) for amount in amounts]

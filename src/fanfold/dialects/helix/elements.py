@@ -8,6 +8,7 @@ from typing import Any
 
 from fanfold.base.traits import forwards, inline, measures
 from fanfold.formats.lazy_array import LazyArray
+from fanfold.functions.arrays import in_runs
 from fanfold.languages.starlang import is_async_stream, is_stream
 
 
@@ -26,7 +27,7 @@ def count(elements: Any) -> int:
 def in_groups(elements: Any, size: int) -> Any:
     """Runs of up to `size` elements, which are as lazy as the elements were."""
     if isinstance(elements, list):
-        return [elements[start : start + size] for start in range(0, len(elements), size)]
+        return in_runs(elements, size)
     if isinstance(elements, LazyArray):
         return _LazyGroups(elements, size)
     return _AsyncGroups(elements, size) if is_async_stream(elements) else _groups(elements, size)
@@ -87,7 +88,7 @@ class _LazyGroups(LazyArray):
         """What does not fill a group stays in `held`."""
         held += window
         whole = len(held) - len(held) % self._size
-        groups: list[Any] = in_groups(held[:whole], self._size)
+        groups = in_runs(held[:whole], self._size)
         del held[:whole]
         return groups
 

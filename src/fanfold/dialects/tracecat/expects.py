@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from math import isfinite
 from typing import Any
@@ -14,6 +15,7 @@ from fanfold.base.diagnostics import Faults, fault, suggestion
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain
 from fanfold.dialects.tracecat.documents import Expectation
+from fanfold.functions.timestamps import parse_iso_duration
 from fanfold.languages.tracecat.values import describe, to_plain
 
 Check = Callable[[Any, bool], Any]
@@ -21,8 +23,6 @@ Check = Callable[[Any, bool], Any]
 
 _TYPES_CURE = 'use str, int, float, bool, datetime, duration, any, None, list[T], dict, dict[K, V], enum["a"] or A | B'
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_AMOUNT = r"(?:(\d+(?:\.\d+)?){})?".format
-_DURATION = "([-+]?)P(?=.)" + "".join(map(_AMOUNT, "YMWD")) + "(?:T(?=.)" + "".join(map(_AMOUNT, "HMS")) + ")?"
 _UNIT_SECONDS = (365 * 86400, 30 * 86400, 7 * 86400, 86400, 3600, 60, 1)
 
 
@@ -137,20 +137,14 @@ def _bool(value: Any, converts: bool) -> bool:
 
 
 def _datetime(value: Any, converts: bool) -> Any:
-    from datetime import UTC, datetime
-
     if converts and isinstance(value, str) and "-" in value[1:]:
         return to_plain(datetime.fromisoformat(value))
     return to_plain(datetime.fromtimestamp(_float(value, True), UTC) if converts else _exactly(datetime, value, False))
 
 
 def _duration(value: Any, converts: bool) -> Any:
-    from datetime import timedelta
-
-    if converts and isinstance(value, str) and (found := re.fullmatch(_DURATION, value)):
-        sign, *amounts = found.groups("0")
-        seconds = sum(float(amount) * unit for amount, unit in zip(amounts, _UNIT_SECONDS, strict=True))
-        value = -seconds if sign == "-" else seconds
+    if converts and isinstance(value, str) and "P" in value[:2]:
+        value = sum(amount * unit for amount, unit in zip(parse_iso_duration(value), _UNIT_SECONDS, strict=True))
     return to_plain(timedelta(seconds=_float(value, True)) if converts else _exactly(timedelta, value, False))
 
 

@@ -56,10 +56,6 @@ def _type_name(value: Any) -> str:
     return type(value).__name__
 
 
-def failure(message: str) -> ItemError:
-    return ItemError(message)
-
-
 def blame(error: ItemError, ref: str, span: Span) -> ItemError:
     """The error belongs to the action, wherever in a template or a child workflow it arose."""
     error.step, error.span = ref, error.span or span
@@ -140,12 +136,6 @@ def with_errors(outcomes: Outcomes, errors: list[dict[str, Any]]) -> list[Any]:
         merged += [*outcomes.values[taken : failed.position], error]
         taken = failed.position
     return [*merged, *outcomes.values[taken:]]
-
-
-@pure
-@returns(list)
-def without_nulls(values: list[Any]) -> list[Any]:
-    return [value for value in values if value is not None]
 
 
 def run_failure(first: ItemError, gather: str, span: Span) -> ItemError:

@@ -23,8 +23,9 @@ from fanfold.dialects.tracecat.contexts import WorkflowContexts
 from fanfold.dialects.tracecat.documents import Statement
 from fanfold.dialects.tracecat.graph import EXECUTE, LOOP_START, SCATTER, Edge, Graph, Region
 from fanfold.dialects.tracecat.library import Library
+from fanfold.functions.arrays import without_nulls
 from fanfold.languages.tracecat.path_steps import field
-from fanfold.plan.build import FALSE, NULL, TRUE, and_, attempt, attribute, call, element, not_, temporary
+from fanfold.plan.build import FALSE, NULL, TRUE, and_, attempt, attribute, call, element, not_, or_, temporary
 from fanfold.plan.nodes import (
     PLACE,
     TASK,
@@ -33,6 +34,7 @@ from fanfold.plan.nodes import (
     Cond,
     Const,
     DictOf,
+    Do,
     Drop,
     Expr,
     Fork,
@@ -47,7 +49,6 @@ from fanfold.plan.nodes import (
     Split,
     Steps,
     Try,
-    TupleOf,
 )
 from fanfold.plan.walk import walk
 
@@ -74,11 +75,14 @@ def _when(test: Expr, then: Steps, otherwise: Steps = ()) -> Steps:
 def _can_fail(node: Node) -> bool:
     if isinstance(node, Call):
         return node.function is not field
-    return not isinstance(node, Const | Slot | Set | If | DictOf | ListOf)
+    return not isinstance(node, Const | Slot | Set | If | Cond | Do | DictOf | ListOf)
 
 
-def _combined(combine: Callable[[Any], bool], tests: Sequence[Expr]) -> Expr:
-    return TRUE if not tests else tests[0] if len(tests) == 1 else call(combine, TupleOf(tuple(tests)))
+def _combined(combine: Callable[[Expr, Expr], Expr], tests: Sequence[Expr]) -> Expr:
+    """By halves, so that many tests do not nest deeply."""
+    if len(tests) < 2:
+        return tests[0] if tests else TRUE
+    return combine(_combined(combine, tests[: len(tests) // 2]), _combined(combine, tests[len(tests) // 2 :]))
 
 
 class Regions:
@@ -134,8 +138,8 @@ class Regions:
         """`unreached` runs in place of the action if all of its edges are dead."""
         edges = [self.live(edge) for edge in self._graph.edges[action.ref]]
         doubtful = [live for live in edges if live is not TRUE]
-        reached = _combined(any, doubtful) if len(doubtful) == len(edges) else TRUE
-        joined = _combined(all, doubtful) if action.join_strategy == "all" and len(edges) > 1 else TRUE
+        reached = _combined(or_, doubtful) if len(doubtful) == len(edges) else TRUE
+        joined = _combined(and_, doubtful) if action.join_strategy == "all" and len(edges) > 1 else TRUE
         steps = self._if_wanted(action, scope, joined, (*steps, Set(_edge_slot(Edge(action.ref)), TRUE)))
         if reached is TRUE and action.run_if is None and not self._catches(action, scope):
             self._live[Edge(action.ref)] = TRUE
@@ -147,7 +151,7 @@ class Regions:
     def _if_wanted(self, action: Statement, scope: _Scope, joined: Expr, steps: Steps) -> Steps:
         """A false `run_if` wins over a failed join, and that over an error in `run_if`."""
         if joined is not TRUE:
-            failure = Raise(call(records.failure, Const(_JOIN_FAILED)), action.span("depends_on"))
+            failure = Raise(call(ItemError, Const(_JOIN_FAILED)), action.span("depends_on"))
             steps = (If(not_(joined), (failure,)), *steps)
         if action.run_if is None:
             return steps
@@ -179,7 +183,9 @@ class Regions:
         split = Split(ref, Slot(collection), records.result_slot(ref), None, steps, NULL, temporary("outcomes"), policy)
         after = [step for each in scope.region.members for step in self._library.after_scatter.get(each.ref, ())]
         if region.closer is None:
-            split = replace(split, steps=(*steps, *_raise_remembered(stream)), collector=call(_nowhere), span=span)
+            split = replace(
+                split, steps=(*steps, *_raise_remembered(stream)), collector=call(deque, Const(()), Const(0)), span=span
+            )
             return (*opening, *_when(opened, (split, *after)))
         gathered = self._gather(region.closer, stream, replace(split, span=span))
         self._live[Edge(region.closer.ref)] = opened
@@ -219,7 +225,7 @@ class Regions:
         split = replace(split, steps=(*split.steps, *decided, *outcome), result=Slot(item), policy=policy)
         result, errors = _gathered(split, strategy)
         if arguments.literal("drop_nulls"):
-            result = call(records.without_nulls, result)
+            result = call(without_nulls, result)
         record = records.set_record(gather.ref, result, errors)
         return (_ending_run(split, gather) if strategy == "raise" else split, *record)
 
@@ -289,10 +295,6 @@ def _ending_run(split: Split, gather: Statement) -> Try:
     error = temporary("error")
     failure = call(records.run_failure, Slot(error), Const(str(gather.ref)), Const(gather.span("action")))
     return Try((split,), error, (Raise(failure),))
-
-
-def _nowhere() -> deque[Any]:
-    return deque(maxlen=0)
 
 
 def _next_pass(iteration: int, most: int) -> dict[str, int]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
-from fanfold.functions.decimals import parse_number
+from fanfold.languages.starlang.decimals import parse_number
 from fanfold.languages.starlang.syntax import Literal, Name, Syntax, Template
 from fanfold.languages.starlang.tokens import WORD, Tokens
 from fanfold.languages.starlang.values import regex_of

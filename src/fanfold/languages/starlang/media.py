@@ -10,7 +10,7 @@ import msgspec
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import forwards, inline, pure
 from fanfold.formats.json import compact_json, parse_json
-from fanfold.functions.decimals import NUMBER_TYPES, number_text
+from fanfold.languages.starlang.decimals import NUMBER_TYPES, number_text
 from fanfold.languages.starlang.values import array_of, mismatch, object_of, settle, text_of, truth
 
 JSON, JAVA, TEXT = "application/json", "application/java", "text/plain"

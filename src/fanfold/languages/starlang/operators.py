@@ -1,16 +1,15 @@
-"""What the operators do. `OPERATORS` lists those that evaluate all of their operands."""
+"""What the operators other than arithmetic do. `OPERATORS` lists those that evaluate all of their operands."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from functools import cmp_to_key, lru_cache
+from functools import cmp_to_key
 from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
-from fanfold.functions import decimals
-from fanfold.functions.decimals import NUMBER_TYPES, Number
+from fanfold.languages.starlang import decimals
+from fanfold.languages.starlang.decimals import NUMBER_TYPES
 from fanfold.languages.starlang.values import (
     SCALAR_TYPES,
     TYPES,
@@ -23,58 +22,10 @@ from fanfold.languages.starlang.values import (
     text_of,
 )
 
-_NUMBER_PATTERN = re.compile(r"([^#0,.]*)([#,]*[0,]*)(?:\.(0*)(#*))?([^#0,.]*)")
-
-
-def _operand(value: Any) -> Number:
-    return number_of(value, Defaultable if value is None else ItemError)
-
-
-@pure
-@inline("{0} + {1}", int, int, returns=int)
-def plus(left: Any, right: Any) -> Any:
-    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
-        return decimals.add(left, right)
-    if type(left) is list:
-        return [*left, right]
-    if type(left) is str and type(right) is str and decimals.parse_number(left) is None:
-        raise ItemError("`+` adds numbers; join strings with `++`")
-    return decimals.add(_operand(left), _operand(right))
-
-
-@pure
-@inline("{0} - {1}", int, int, returns=int)
-def minus(left: Any, right: Any) -> Any:
-    if type(left) is list or type(left) is dict:
-        return without(left, [right])
-    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
-        return decimals.subtract(left, right)
-    return decimals.subtract(_operand(left), _operand(right))
-
-
-@pure
-@inline("{0} * {1}", int, int, returns=int)
-def times(left: Any, right: Any) -> Number:
-    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
-        return decimals.multiply(left, right)
-    return decimals.multiply(_operand(left), _operand(right))
-
-
-@pure
-def over(left: Any, right: Any) -> Number:
-    if type(left) in NUMBER_TYPES and type(right) in NUMBER_TYPES:
-        return decimals.divide(left, right)
-    return decimals.divide(_operand(left), _operand(right))
-
-
-@pure
-@inline("-{0}", (int, float))
-def negative(value: Any) -> Number:
-    return decimals.negate(_operand(value))
-
 
 @pure
 @inline("{0} + {1}", str, str, returns=str)
+@inline("{0} + str({1})", str, int, when="-1e15 < {1} < 1e15", returns=str)
 @inline("{0} | {1}", dict, dict, returns=dict)
 def joined(left: Any, right: Any) -> Any:
     if type(left) is list and type(right) is list:
@@ -84,6 +35,17 @@ def joined(left: Any, right: Any) -> Any:
     if type(left) in SCALAR_TYPES and type(right) in SCALAR_TYPES:
         return text_of(left) + text_of(right)
     raise ItemError(f"`++` cannot join {describe(left)} and {describe(right)}")
+
+
+def join_in_place(own: Any, right: Any) -> Any:
+    """`++`, where nothing else holds the left."""
+    if type(own) is list and type(right) is list:
+        own += right
+    elif type(own) is dict and type(right) is dict:
+        own |= right
+    else:
+        return joined(own, right)
+    return own
 
 
 @returns(dict)
@@ -113,8 +75,10 @@ def without(left: Any, right: Any) -> Any:
         unwanted = set(map(identity, right))
         return [element for element in left if identity(element) not in unwanted]
     if type(left) is dict and type(right) is list:
-        keys = set(map(text_of, right))
-        return {key: value for key, value in left.items() if key not in keys}
+        kept = left.copy()
+        for key in right:
+            kept.pop(key if type(key) is str else text_of(key), None)
+        return kept
     if type(left) is dict and type(right) is dict:
         return {key: value for key, value in left.items() if key not in right or not equal(value, right[key])}
     if left is None:
@@ -133,6 +97,8 @@ def equal(left: Any, right: Any) -> bool:
 
 @pure
 @returns(bool)
+@inline("{0} == {1}", str, str)
+@inline("{0} == {1}", int, int)
 def similar(left: Any, right: Any) -> bool:
     if type(left) in SCALAR_TYPES and type(right) in SCALAR_TYPES:
         return text_of(left) == text_of(right)
@@ -177,12 +143,12 @@ def has_type(value: object, name: str) -> bool:
 
 
 @pure
-@inline("int({0})", str, None, when="{1} == 'Number' and len({0}) < 19 and {0}.isdigit() and {0}.isascii()")
+@inline("int({0})", str, None, when=("{1} == 'Number'", "len({0}) < 19 and {0}.isdigit() and {0}.isascii()"))
 def coerced(value: Any, name: str) -> Any:
-    if type(value) in TYPES[name]:
-        return value
     if name == "Number":
         return number_of(value, Defaultable)
+    if type(value) in TYPES[name]:
+        return value
     if name == "String" and type(value) in SCALAR_TYPES:
         return text_of(value)
     if name == "Regex" and type(value) is str:
@@ -190,34 +156,6 @@ def coerced(value: Any, name: str) -> Any:
     if name == "Boolean" and type(value) is str and value.lower() in ("true", "false"):
         return value.lower() == "true"
     raise mismatch(f"a value that converts to {name}", value, Defaultable)
-
-
-@pure
-@returns(str)
-def formatted(value: Any, pattern: Any) -> str:
-    """`value as String {format: pattern}`. The pattern applies only to a number."""
-    if type(value) not in NUMBER_TYPES:
-        return str(coerced(value, "String"))
-    prefix, digits, required, optional, suffix = _pattern_parts(text_of(pattern))
-    rounded = decimals.to_places(
-        decimals.multiply(value, 100) if "%" in prefix + suffix else value, required + optional
-    )
-    whole, _, fraction = format(rounded.copy_abs(), "f").partition(".")
-    fraction = fraction.rstrip("0").ljust(required, "0")
-    # Only a pattern such as #.00 leaves out the zero before a fraction.
-    whole = whole.lstrip("0").rjust(digits.count("0") or int(not required), "0")
-    if "," in digits and (size := len(digits.rpartition(",")[2])):
-        whole = ",".join([whole[max(0, end - size) : end] for end in range(len(whole), 0, -size)][::-1])
-    return f"{'-' * (rounded < 0)}{prefix}{whole}{'.' * bool(fraction)}{fraction}{suffix}"
-
-
-@lru_cache(256)
-def _pattern_parts(pattern: str) -> tuple[str, str, int, int, str]:
-    found = _NUMBER_PATTERN.fullmatch(pattern)
-    if not found or not any(found.group(2, 3, 4)):
-        raise mismatch("a number format such as #,##0.00", pattern)
-    prefix, digits, required, optional, suffix = found.groups("")
-    return prefix, digits, len(required), len(optional), suffix
 
 
 def pass_unless_defaultable(error: ItemError) -> None:
@@ -230,16 +168,7 @@ def unmatched(subject: object) -> None:
     raise mismatch("a value that one of the cases matches", subject)
 
 
-ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "+": plus,
-    "-": minus,
-    "*": times,
-    "/": over,
-    "negative": negative,
-    "as": coerced,
-}
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **ARITHMETIC,
     "++": joined,
     "--": without,
     "==": equal,
@@ -249,5 +178,5 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ">": _ordering(">", 1),
     ">=": _ordering(">=", 0, 1),
     "is": has_type,
-    "format": formatted,
+    "as": coerced,
 }

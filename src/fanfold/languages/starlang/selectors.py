@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, selects
-from fanfold.functions.decimals import NUMBER_TYPES
+from fanfold.languages.starlang.decimals import NUMBER_TYPES
 from fanfold.languages.starlang.values import describe, integer_of, mismatch, text_of, truth
 
 
@@ -105,20 +105,29 @@ def updated(value: Any, path: tuple[Any, ...], creates: bool, change: Callable[[
     if not path:
         return change(value)
     key, rest = path[0], path[1:]
+    if type(value) is dict and type(key) is str and key in value:
+        entries = value.copy()
+        entries[key] = updated(value[key], rest, creates, change) if rest else change(value[key])
+        return entries
     if type(key) in NUMBER_TYPES:
-        elements = [] if value is None and creates else value
-        if type(elements) is not list or not (creates or present(elements, key)):
-            return value
-        copy = [*elements] if present(elements, key) else [*elements, None]
-        index = integer_of(key) if len(copy) == len(elements) else -1
-        copy[index] = updated(copy[index], rest, creates, change)
-        return copy
+        return _updated_element(value, key, rest, creates, change)
     if type(value) is list:
         return [updated(element, path, creates, change) for element in value]
-    entries, key = {} if value is None and creates else value, text_of(key)
-    if type(entries) is not dict or not (creates or key in entries):
+    if type(key) is not str:
+        return updated(value, (text_of(key), *rest), creates, change)
+    if creates and (value is None or type(value) is dict):
+        return {**(value or {}), key: updated(None, rest, creates, change)}
+    return value
+
+
+def _updated_element(value: Any, key: Any, rest: tuple[Any, ...], creates: bool, change: Callable[[Any], Any]) -> Any:
+    elements = [] if value is None and creates else value
+    if type(elements) is not list or not (creates or present(elements, key)):
         return value
-    return {**entries, key: updated(entries.get(key), rest, creates, change)}
+    copy = [*elements] if present(elements, key) else [*elements, None]
+    index = integer_of(key) if len(copy) == len(elements) else -1
+    copy[index] = updated(copy[index], rest, creates, change)
+    return copy
 
 
 SELECTORS: dict[str, Callable[..., Any]] = {

@@ -133,12 +133,21 @@ class Document(Struct, frozen=True):
     body: Block
 
 
+def parts_of(node: Syntax) -> list[Syntax]:
+    """The nodes directly inside."""
+    parts, pending = [], list(astuple(node))
+    while pending:
+        if isinstance(value := pending.pop(), Syntax):
+            parts.append(value)
+        elif type(value) is tuple:
+            pending += value
+    return parts
+
+
 def names_in(root: Syntax) -> Iterator[str]:
     """Every mention of a name, whatever it refers to."""
-    stack: list[Any] = [root]
-    while stack:
-        part = stack.pop()
-        if isinstance(part, Name):
+    pending = [root]
+    while pending:
+        if isinstance(part := pending.pop(), Name):
             yield part.name
-        elif isinstance(part, Syntax | tuple):
-            stack += astuple(part) if isinstance(part, Syntax) else part
+        pending += parts_of(part)

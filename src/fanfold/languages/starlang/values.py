@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
-from fanfold.functions import decimals
-from fanfold.functions.decimals import NUMBER_TYPES, Number
 from fanfold.functions.python_regexes import PythonRegex, python_regex
+from fanfold.languages.starlang import decimals
+from fanfold.languages.starlang.decimals import NUMBER_TYPES, Number
 
 SCALAR_TYPES = NUMBER_TYPES | {str, bool}
+_SETTLED = frozenset({str, int, bool, type(None)})
 LONGEST_RESULT = 10_000_000
 """Elements or characters that a number may ask for, in a range, a padding or a repetition."""
 
@@ -61,6 +62,7 @@ def mismatch(expected: str, value: object, error: type[ItemError] = ItemError) -
 @pure
 @returns(str)
 @inline("{0}", str)
+@inline("str({0})", int, when="-1e15 < {0} < 1e15")
 def text_of(value: Any) -> str:
     """A scalar's text. Null, arrays and objects fail."""
     kind = type(value)
@@ -116,6 +118,9 @@ def array_of(value: object) -> list[Any]:
     return value
 
 
+@pure
+@returns(dict)
+@inline("{0}", dict)
 def object_of(value: object) -> dict[str, Any]:
     if type(value) is not dict:
         raise mismatch("an object", value)
@@ -140,15 +145,15 @@ def identity(value: Any) -> Hashable:
 
 
 @pure
+@inline("{0}", float, when="not {0}.is_integer()")
 @inline("{0}", (int, str))
-@inline("{0}", float, when="{0} % 1")
 def settle(value: Any) -> Any:
     """The value as it leaves a script: plain data, in which a number is an int or the nearest float."""
     kind = type(value)
     if kind is dict:
-        return {key: entry if type(entry) is str else settle(entry) for key, entry in value.items()}
+        return {key: entry if type(entry) in _SETTLED else settle(entry) for key, entry in value.items()}
     if kind is list:
-        return [settle(entry) for entry in value]
+        return [entry if type(entry) in _SETTLED else settle(entry) for entry in value]
     if kind is float or kind is Decimal:
         return decimals.nearest(value)
     if kind is Function or kind is PythonRegex:

@@ -20,7 +20,7 @@ from fanfold.languages.tracecat.format_strings import check_literal_format, chec
 from fanfold.languages.tracecat.paths import compile_path, jsonpath
 from fanfold.languages.tracecat.python_source import Binding, parse_python, python_faults
 from fanfold.languages.tracecat.syntax import Template
-from fanfold.languages.tracecat.values import describe, to_plain
+from fanfold.languages.tracecat.values import SCALARS, describe, to_plain
 
 _LONGEST = 1000
 _BUILTINS = (
@@ -58,7 +58,7 @@ class CheckedLambda(Struct, frozen=True):
         if self.changes_values:
             return lambda argument: to_plain(self.make(*to_plain(values))(to_plain(argument)))
         function = self.make(*values)
-        return lambda argument: to_plain(function(argument))
+        return lambda argument: result if type(result := function(argument)) in SCALARS else to_plain(result)
 
 
 def compile_lambda(parts: Sequence[str | Template], span: Span) -> tuple[CheckedLambda, list[Binding]]:

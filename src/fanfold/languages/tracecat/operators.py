@@ -138,6 +138,7 @@ def not_same(left: Any, right: Any) -> Any:
 
 @pure
 @inline("{0}[{1}]", dict, str, when="{1} in {0}")
+@inline("{0}[{1}]", list, int, when=("{1} >= 0", "{1} < len({0})"))
 def index(container: Any, key: Any) -> Any:
     try:
         return container[key]
@@ -161,6 +162,7 @@ def _number(kind: type, value: Any) -> Any:
 @pure
 @returns(int)
 @inline("{0}", int)
+@inline("int({0})", str, when="len({0}) < 19 and {0}.isdecimal()")
 def to_int(value: Any) -> Any:
     return _number(int, value)
 

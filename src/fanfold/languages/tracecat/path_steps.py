@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from fanfold.base.traits import inline, pure, selects
 
-_NUMERIC_TEXT = re.compile(r"\s*[-+]?(?:(\d{1,4000})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*", re.ASCII)
+_SEQUENCES = frozenset({list, tuple})
+_NUMERIC_TEXT = r"(?a)\s*[-+]?(?:(\d{1,4000})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 
 
 class PathStep(Struct, frozen=True):
@@ -70,8 +71,8 @@ class Elements(PathStep, frozen=True):
 
     def apply(self, values: list[Any]) -> list[Any]:
         found: list[Any] = []
-        for value in filter(None, values):
-            elements = value if isinstance(value, list | tuple) else [value]
+        for value in values:
+            elements = value if type(value) in _SEQUENCES else [value] if value else ()
             found += elements[self.part] if self.part else elements
         return found
 
@@ -82,11 +83,16 @@ EVERY_ELEMENT = Elements(None)
 class Descend(PathStep, frozen=True):
     """Each value and all that it holds, parents first."""
 
+    kinds: frozenset[type]
+    """Only those of these types, in which the next step can find something."""
+
     def apply(self, values: list[Any]) -> list[Any]:
-        found, pending = [], values[::-1]
+        found, pending, kinds = [], values[::-1], self.kinds
         while pending:
-            found.append(pending.pop())
-            pending += reversed(_children(found[-1]))
+            found.append(value := pending.pop())
+            for inner in reversed(value.values() if type(value) is dict else _children(value)):
+                if type(inner) in kinds:
+                    pending.append(inner)
         return found
 
 
@@ -102,11 +108,14 @@ class Term(Struct, frozen=True):
     compare: Callable[[Any, Any], Any] | None = None
     operand: Any = None
 
-    def holds(self, element: Any) -> bool:
-        return any(map(self._passes, self.path.matches(element)))
+    def passing(self, elements: list[Any]) -> list[Any]:
+        match self.path.steps:
+            case (Key(name=name),):
+                return [each for each in elements if type(each) is dict and name in each and self._passes(each[name])]
+        return [each for each in elements if any(map(self._passes, self.path.matches(each)))]
 
     def _passes(self, value: Any) -> bool:
-        if type(value) is str and type(self.operand) in (int, float) and (number := _NUMERIC_TEXT.fullmatch(value)):
+        if type(value) is str and type(self.operand) in (int, float) and (number := re.fullmatch(_NUMERIC_TEXT, value)):
             value = int(value) if number[1] else float(value)
         try:
             return self.compare is None or bool(self.compare(value, self.operand))
@@ -120,14 +129,12 @@ class Filter(PathStep, frozen=True):
     def apply(self, values: list[Any]) -> list[Any]:
         passing = [element for value in values for element in _children(value)]
         for term in self.terms:
-            passing = list(filter(term.holds, passing))
+            passing = term.passing(passing)
         return passing
 
 
 def _children(value: Any) -> Any:
-    if isinstance(value, dict):
-        return value.values()
-    return value if isinstance(value, list | tuple) else ()
+    return value if type(value) in _SEQUENCES else value.values() if type(value) is dict else ()
 
 
 def _has_position(value: Any, position: int) -> bool:

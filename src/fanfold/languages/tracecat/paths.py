@@ -26,7 +26,7 @@ from fanfold.languages.tracecat.path_steps import (
 from fanfold.languages.tracecat.tokens import NAME, Tokens
 from fanfold.languages.tracecat.values import describe
 
-__all__ = ["Path", "PathParser", "compile_path", "jsonpath"]
+__all__ = ["Path", "PathParser", "cached_path", "compile_path", "jsonpath"]
 
 _HYPHENATED_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")  # For where a hyphen cannot be a subtraction.
 _INTEGER = re.compile(r"-?[0-9]+")
@@ -40,6 +40,7 @@ _COMPARISONS = {
     "<": operator.lt,
     ">": operator.gt,
 }
+_CONTAINERS = frozenset[type]({dict, list, tuple})
 _BOOLEANS = {"true": True, "false": False, "True": True, "False": False}
 
 
@@ -53,7 +54,7 @@ def compile_path(text: str) -> Path:
     return path
 
 
-_compiled = lru_cache(maxsize=512)(compile_path)
+cached_path = lru_cache(maxsize=512)(compile_path)
 
 
 def jsonpath(path: Any, value: Any) -> Any:
@@ -61,7 +62,7 @@ def jsonpath(path: Any, value: Any) -> Any:
     if not isinstance(path, str):
         raise ItemError(f"a path must be text, not {describe(path)}")
     try:
-        return _compiled(path).find(value)
+        return cached_path(path).find(value)
     except FlowError as error:
         raise ItemError(f"`{path}` is not a valid path: {error.diagnostics[0].message}") from None
 
@@ -79,7 +80,8 @@ class PathParser:
         tokens, steps = self._tokens, list[PathStep]()
         while True:
             if tokens.take(".."):
-                steps += [Descend(), self._member()]
+                member = self._member()
+                steps += [Descend(_CONTAINERS | {str} if member == Length() else _CONTAINERS), member]
             elif tokens.take("."):
                 steps.append(self._member())
             elif tokens.take("["):

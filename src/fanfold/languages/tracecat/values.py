@@ -9,8 +9,10 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
 from fanfold.formats.json import compact_json
+from fanfold.languages.tracecat.iso_8601 import iso_text
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS = frozenset({str, int, float, bool, type(None)})
+_TEXT = frozenset({str})
 _MOST_ELEMENTS = limits.RECORD_BYTES // 64  # At about 64 bytes each, no more than one record may take.
 _TYPE_NAMES = {
     "NoneType": "null",
@@ -52,14 +54,16 @@ def check_size(elements: int) -> None:
 @inline("{0}", (str, int, bool))
 def to_plain(value: Any) -> Any:
     """A deep copy as JSON: times become ISO 8601 text, tuples lists, and keys strings."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return value
     if isinstance(value, dict):
-        return object_of([(key, to_plain(entry)) for key, entry in value.items()])
+        if not _TEXT.issuperset(map(type, value)):
+            return object_of([(key, to_plain(entry)) for key, entry in value.items()])
+        if SCALARS.issuperset(map(type, value.values())):
+            return dict(value)
+        return {key: entry if type(entry) in SCALARS else to_plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [entry if type(entry) in _SCALARS else to_plain(entry) for entry in value]
-    from fanfold.languages.tracecat.iso_8601 import iso_text
-
+        return [entry if type(entry) in SCALARS else to_plain(entry) for entry in value]
     if (text := iso_text(value)) is None:
         raise ItemError(f"the result must be JSON, and {describe(value)} is not")
     return text
@@ -86,6 +90,9 @@ def _key_text(key: Any) -> str:
 
 def as_key(value: Any) -> Hashable:
     """A hashable stand-in, equal to another exactly if the values are."""
+    if type(value) in SCALARS:
+        scalar: Hashable = value
+        return scalar
     if isinstance(value, dict):
         return frozenset((key, as_key(entry)) for key, entry in value.items())
     return tuple(map(as_key, value)) if isinstance(value, list | tuple) else value

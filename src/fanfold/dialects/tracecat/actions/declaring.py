@@ -14,7 +14,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain, span_of
 from fanfold.base.settings import Field, Parsed, Range, Settings, fields_of
 from fanfold.base.spans import Span
-from fanfold.base.traits import pure
+from fanfold.base.traits import inline, pure
 from fanfold.dialects.tracecat.contexts import Contexts
 from fanfold.dialects.tracecat.documents import Step
 from fanfold.languages.tracecat import has_template
@@ -34,6 +34,7 @@ Lambda = Annotated[Any, _LAMBDA]
 """An argument that is written as a Python lambda, and arrives as a function."""
 
 _FOR_EACH_CALLS = 4
+_NEED_NO_CHECK: dict[Any, type] = {str: str, list[Any]: list, dict[str, Any]: dict}
 
 
 class Exact:
@@ -146,11 +147,14 @@ class Arguments:
         if not isinstance(written, str):
             self.site.at_load(key, lambda value: check(type(value)()))
         value = self.templates.value(written)
-        return value if _type_of(field) is Any else call(_apply, Const(check), value, span=self.site.span_of(key))
+        if (wanted := _type_of(field)) is Any:
+            return value
+        return call(_apply, Const(check), value, Const(_NEED_NO_CHECK.get(wanted)), span=self.site.span_of(key))
 
 
 @pure
-def _apply(check: Callable[[Any], Any], value: Any) -> Any:
+@inline("{1}", None, None, None, when="type({1}) is {2}")
+def _apply(check: Callable[[Any], Any], value: Any, _passing: type | None) -> Any:
     return check(value)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from hashlib import sha256
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
@@ -18,14 +18,13 @@ from fanfold.connectors.seen_keys import Claim, seen_keys
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Lowered
 from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.formats.json import sorted_json
-from fanfold.languages.tracecat.paths import Path, compile_path
+from fanfold.languages.tracecat.paths import Path, cached_path
 from fanfold.plan.build import call, element, temporary
 from fanfold.plan.nodes import PLACE, TASK, Raise, Set, Shared, Slot, Steps, Try
 from fanfold.runtime.places import ELEMENT, INDEX, SITE, Place, index_path, lineage
 from fanfold.runtime.task import Task
 
 Trail = tuple[tuple[str, int], ...]
-_compiled = lru_cache(maxsize=256)(compile_path)
 
 
 class _Use(Struct, frozen=True):
@@ -62,7 +61,7 @@ class Ledger:
     def renew(self, task: Task, place: Place, receipt: dict[str, Any] | None) -> None:
         """A retry skips the action, so it claims here those of the action's keys that a failure released."""
         if receipt is not None:
-            paths = {key: _compiled(key) for key in receipt["paths"]}
+            paths = {key: cached_path(key) for key in receipt["paths"]}
             self.claim(task, place, receipt["claimed"], paths, receipt["seconds"])
 
     def keep(self, task: Task, record: Place) -> None:
@@ -124,7 +123,7 @@ class _Keyed(Action, frozen=True, kw_only=True):
 
     def paths(self) -> dict[str, Path]:
         try:
-            return {key: _compiled(key) for key in self.keys}
+            return {key: cached_path(key) for key in self.keys}
         except FlowError as error:
             raise ItemError(f"a key is not a valid path: {error.diagnostics[0].message}") from None
 

@@ -8,7 +8,8 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Exact, Lambda, Lowered
-from fanfold.dialects.tracecat.records import without_nulls
+from fanfold.formats.json import parse_json
+from fanfold.functions.arrays import without_nulls
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.paths import compile_path, jsonpath
 from fanfold.languages.tracecat.values import as_key
@@ -117,8 +118,6 @@ class EvalJsonpaths(Action, frozen=True, kw_only=True):
     jsonpaths: Annotated[list[str], Doc("Paths, in which `$.` is optional.")]
 
     def run(self) -> dict[str, Any]:
-        from fanfold.formats.json import parse_json
-
         value = parse_json(self.json) if isinstance(self.json, str) else self.json
         return {path: jsonpath(path, value) for path in self.jsonpaths}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from itertools import chain
 from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from fanfold.base.settings import Doc, Range
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, ForEach, Lowered, repeated
 from fanfold.dialects.tracecat.graph import EXECUTE
 from fanfold.dialects.tracecat.records import error_type
+from fanfold.functions.arrays import flattened, in_runs
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.languages.tracecat.operators import equal
@@ -91,9 +91,9 @@ def _in_turns(arguments: Arguments, for_each: ForEach, one: Lowered) -> Lowered:
     if strategy != "batch":
         return for_each.over(one, Policy(None) if strategy == "parallel" else Policy(1, stop=True))
     batch = f"{for_each.name}.batch"
-    batches = ForEach(batch, call(_batches, for_each.rows, arguments["batch_size"]), batch, (), for_each.span)
+    batches = ForEach(batch, call(in_runs, for_each.rows, arguments["batch_size"]), batch, (), for_each.span)
     results = batches.over(replace(for_each, rows=Slot(batch)).over(one, Policy(0)), Policy(1, stop=True))
-    return Lowered(results.steps, call(_flattened, results.value))
+    return Lowered(results.steps, call(flattened, results.value))
 
 
 def _detached(children: _Children, for_each: ForEach | None) -> Lowered:
@@ -111,14 +111,6 @@ def _detached(children: _Children, for_each: ForEach | None) -> Lowered:
 
 def _run_ids(launches: list[dict[str, Any]]) -> list[str]:
     return [f"{launch['workflow']}/{os.urandom(12).hex()}" for launch in launches]
-
-
-def _batches(rows: list[Any], size: int) -> list[list[Any]]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
-def _flattened(batches: list[list[Any]]) -> list[Any]:
-    return list(chain.from_iterable(batches))
 
 
 def _if_known(launch: dict[str, Any], known: list[str]) -> dict[str, Any]:

@@ -75,7 +75,10 @@ def as_zone(value: Any, what: str) -> Zone:
 
 @converts("IsoDuration")
 def as_iso_duration(value: Any, what: str) -> IsoDuration:
-    return _iso_duration(as_string(value, what))
+    try:
+        return _iso_duration(as_string(value, what))
+    except ValueError as error:
+        raise ItemError(str(error)) from None
 
 
 @lru_cache(4096)

@@ -8,21 +8,17 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import returns
-from fanfold.functions.arrays import flattened
-from fanfold.functions.decimals import Number
+from fanfold.functions.arrays import flattened, in_runs
+from fanfold.languages.starlang.arithmetic import total_of
+from fanfold.languages.starlang.decimals import Number
 from fanfold.languages.starlang.library.catalog import Callback, builtin
-from fanfold.languages.starlang.library.numbers import total
 from fanfold.languages.starlang.operators import sort_keys
 from fanfold.languages.starlang.streams import is_stream, staged
 from fanfold.languages.starlang.values import array_of, identity, integer_of, size_of, text_of, truth
 
 
-def _results(array: Any, function: Callback) -> Iterator[Any]:
-    return map(function, array_of(array), count())
-
-
 def _verdicts(array: Any, test: Callback) -> Iterator[bool]:
-    return map(truth, _results(array, test))
+    return map(truth, map(test, array_of(array), count()))
 
 
 @builtin("map", "[1, 2] map $ * 10", [10, 20], keeps_null=True, callback=2)
@@ -30,7 +26,7 @@ def map_(array: Any, function: Callback) -> Any:
     """What the function gives for each element. A stream stays a stream."""
     if is_stream(array):
         return staged(array, lambda element, index: (function(element, index),))
-    return list(_results(array, function))
+    return list(map(function, array_of(array), count()))
 
 
 @builtin("filter", "[1, 2, 3] filter $ > 1", [2, 3], keeps_null=True, callback=2)
@@ -41,34 +37,34 @@ def filter_(array: Any, test: Callback) -> Any:
     return [element for index, element in enumerate(array_of(array)) if truth(test(element, index))]
 
 
-@builtin("flatMap", "[1, 2] flatMap [$, $]", [1, 1, 2, 2], keeps_null=True, callback=2)
-def flat_map(array: Any, function: Callback) -> list[Any]:
+@builtin("flatMap", "[1, 2] flatMap [$, $]", [1, 1, 2, 2], keeps_null=True, results=2)
+def flat_map(array: Any, results: list[Any]) -> list[Any]:
     """`map`, then `flatten`."""
-    return flattened(_results(array, function))
+    return flattened(results)
 
 
-@builtin("distinctBy", "[1, 2, 3] distinctBy isOdd($)", [1, 2], keeps_null=True, callback=2)
-def distinct_by(array: Any, key: Callback) -> list[Any]:
+@builtin("distinctBy", "[1, 2, 3] distinctBy isOdd($)", [1, 2], keeps_null=True, results=2)
+def distinct_by(array: Any, keys: list[Any]) -> list[Any]:
     """The first element with each key."""
     firsts: dict[Hashable, Any] = {}
-    for found, element in zip(_results(array, key), array, strict=True):
-        firsts.setdefault(identity(found), element)
+    for found, element in zip(keys, array, strict=True):
+        firsts.setdefault(found if type(found) is str else identity(found), element)
     return list(firsts.values())
 
 
-@builtin("orderBy", "[1, 3, 2] orderBy -$", [3, 2, 1], keeps_null=True, callback=2)
-def order_by(array: Any, key: Callback) -> list[Any]:
+@builtin("orderBy", "[1, 3, 2] orderBy -$", [3, 2, 1], keeps_null=True, results=2)
+def order_by(array: Any, keys: list[Any]) -> list[Any]:
     """The elements by ascending key. Those with equal keys keep their order."""
-    keys = sort_keys(list(_results(array, key)))
-    return [array[index] for index in sorted(range(len(keys)), key=keys.__getitem__)]
+    return [array[index] for index in sorted(range(len(keys)), key=sort_keys(keys).__getitem__)]
 
 
-@builtin("groupBy", "[1, 2, 3] groupBy ($ mod 2)", {"1": [1, 3], "0": [2]}, keeps_null=True, callback=2)
-def group_by(array: Any, key: Callback) -> dict[str, list[Any]]:
+@builtin("groupBy", "[1, 2, 3] groupBy ($ mod 2)", {"1": [1, 3], "0": [2]}, keeps_null=True, results=2)
+def group_by(array: Any, keys: list[Any]) -> dict[str, list[Any]]:
     """An object from each key's text, in the order first seen, to its elements."""
     groups: dict[str, list[Any]] = {}
-    for found, element in zip(_results(array, key), array, strict=True):
-        groups.setdefault("null" if found is None else text_of(found), []).append(element)
+    for found, element in zip(keys, array, strict=True):
+        name = found if type(found) is str else "null" if found is None else text_of(found)
+        groups.setdefault(name, []).append(element)
     return groups
 
 
@@ -82,20 +78,21 @@ def reduce(array: Any, step: Callback, *seeds: tuple[Any, ...]) -> Any:
     return accumulator
 
 
-def _extreme(pick: Callable[..., int], array: list[Any], keys: list[Any]) -> Any:
-    return array[pick(range(len(keys)), key=sort_keys(keys).__getitem__)] if keys else None
+def _extreme(pick: Callable[..., Any], array: list[Any], keys: list[Any]) -> Any:
+    ordered = sort_keys(keys)
+    return array[ordered.index(pick(ordered))] if keys else None
 
 
-@builtin("maxBy", '["a", "bc"] maxBy sizeOf($)', "bc", callback=2)
-def max_by(array: Any, key: Callback) -> Any:
+@builtin("maxBy", '["a", "bc"] maxBy sizeOf($)', "bc", results=2)
+def max_by(array: Any, keys: list[Any]) -> Any:
     """The first element with the greatest key, or null."""
-    return _extreme(max, array, list(_results(array, key)))
+    return _extreme(max, array, keys)
 
 
-@builtin("minBy", '["a", "bc"] minBy sizeOf($)', "a", callback=2)
-def min_by(array: Any, key: Callback) -> Any:
+@builtin("minBy", '["a", "bc"] minBy sizeOf($)', "a", results=2)
+def min_by(array: Any, keys: list[Any]) -> Any:
     """The first element with the least key, or null."""
-    return _extreme(min, array, list(_results(array, key)))
+    return _extreme(min, array, keys)
 
 
 @builtin("max", "max([1, 3, 2])", 3)
@@ -123,17 +120,17 @@ def index_where(array: Any, test: Callback) -> int:
     return next((index for index, passed in enumerate(_verdicts(array, test)) if passed), -1)
 
 
-@builtin("sumBy", "[{n: 0.1}, {n: 0.2}] sumBy $.n", 0.3, keeps_null=True, callback=2, computes=True)
-def sum_by(array: Any, function: Callback) -> Number:
+@builtin("sumBy", "[{n: 0.1}, {n: 0.2}] sumBy $.n", 0.3, keeps_null=True, results=2, computes=True)
+def sum_by(array: Any, results: list[Any]) -> Number:
     """The sum of what the function gives for each element."""
-    return total(list(_results(array, function)))
+    return total_of(results)
 
 
-@builtin("countBy", "[1, 2, 3] countBy $ > 1", 2, keeps_null=True, callback=2)
+@builtin("countBy", "[1, 2, 3] countBy $ > 1", 2, keeps_null=True, results=2, tests=True)
 @returns(int)
-def count_by(array: Any, test: Callback) -> int:
+def count_by(array: Any, verdicts: list[bool]) -> int:
     """How many elements pass the test."""
-    return sum(_verdicts(array, test))
+    return sum(verdicts)
 
 
 @builtin("some", "[1, 2] some $ > 1", True, callback=2)
@@ -150,11 +147,13 @@ def every(array: Any, test: Callback) -> bool:
     return array is None or all(_verdicts(array, test))
 
 
-@builtin("partition", "[1, 2] partition $ > 1", {"success": [2], "failure": [1]}, keeps_null=True, callback=2)
-def partition(array: Any, test: Callback) -> dict[str, list[Any]]:
+@builtin(
+    "partition", "[1, 2] partition $ > 1", {"success": [2], "failure": [1]}, keeps_null=True, results=2, tests=True
+)
+def partition(array: Any, verdicts: list[bool]) -> dict[str, list[Any]]:
     """The elements that pass the test, and those that fail it."""
     parts: dict[str, list[Any]] = {"success": [], "failure": []}
-    for passed, element in zip(_verdicts(array, test), array, strict=True):
+    for passed, element in zip(verdicts, array, strict=True):
         parts["success" if passed else "failure"].append(element)
     return parts
 
@@ -193,7 +192,7 @@ def divide_by(array: Any, amount: Any) -> list[list[Any]]:
     size = integer_of(amount)
     if size < 1:
         raise ItemError("divideBy needs a size of at least 1")
-    return [array[start : start + size] for start in range(0, len(array_of(array)), size)]
+    return in_runs(array_of(array), size)
 
 
 @builtin("zip", '[1, 2] zip ["a"]', [[1, "a"]])
@@ -206,7 +205,7 @@ def zip_(left: Any, right: Any) -> list[list[Any]]:
 @returns(str)
 def join_by(array: Any, separator: Any) -> str:
     """The texts of the elements, which must be scalars, with the separator between them."""
-    return text_of(separator).join(map(text_of, array_of(array)))
+    return text_of(separator).join([text if type(text) is str else text_of(text) for text in array_of(array)])
 
 
 @builtin("to", "3 to 1", [3, 2, 1])

@@ -21,16 +21,21 @@ def builtin(
     aliases: tuple[str, ...] = (),
     keeps_null: bool = False,
     callback: int | None = None,
+    results: int | None = None,
+    tests: bool = False,
     computes: bool = False,
     varies: bool = False,
 ) -> Callable[[Target], Target]:
     """Declares a function, with an expression that shows it and what that gives.
 
     With `keeps_null` it is not called on a null first argument, and gives null. With `callback` its last argument is
-    a lambda, which it calls with that many arguments. One that `computes` may give a number that is not yet an int or
-    the nearest float. One that `varies` may give another result each time.
+    a lambda, which it calls with that many arguments. With `results` it gets, in place of such a lambda, a list of
+    what that gives for each element (2) or entry (3), which compiles to a loop; with `tests`, each is a boolean. One
+    that `computes` may give a number that is not yet an int or the nearest float. One that `varies` may give another
+    result each time.
     """
-    options: dict[str, Any] = {"keeps_null": keeps_null, "callback": callback, "computes": computes}
+    options: dict[str, Any] = {"keeps_null": keeps_null, "computes": computes}
+    options |= {"callback": callback, "results": results, "tests": tests}
 
     def declare(function: Target) -> Target:
         FUNCTIONS(name, Example(source, gives), aliases=aliases, **options)(function)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, returns
-from fanfold.functions import decimals
-from fanfold.functions.decimals import NUMBER_TYPES, Number
+from fanfold.languages.starlang import decimals
+from fanfold.languages.starlang.arithmetic import over, total_of
+from fanfold.languages.starlang.decimals import Number
 from fanfold.languages.starlang.library.catalog import builtin
 from fanfold.languages.starlang.values import array_of, number_of
 
@@ -17,11 +17,7 @@ from fanfold.languages.starlang.values import array_of, number_of
 @builtin("sum", "sum([0.1, 0.2])", 0.3, computes=True)
 def total(array: Any) -> Number:
     """The exact sum of the elements; 0 if there are none."""
-    kinds = set(map(type, array_of(array)))
-    if kinds <= {int}:
-        return int(sum(array))
-    start: Number = 0
-    return reduce(decimals.add, array if kinds <= NUMBER_TYPES else map(number_of, array), start)
+    return total_of(array_of(array))
 
 
 @builtin("avg", "avg([1, 2])", 1.5, computes=True)
@@ -29,7 +25,8 @@ def average(array: Any) -> Number:
     """The mean of the elements. Fails if there are none."""
     if not array_of(array):
         raise ItemError("an empty array has no average")
-    return decimals.divide(total(array), len(array))
+    mean: Number = over(total(array), len(array))
+    return mean
 
 
 @builtin("abs", "abs(-1.5)", 1.5, computes=True)

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from itertools import count
+from itertools import compress
 from typing import Any
 
-from fanfold.languages.starlang.library.catalog import Callback, builtin
+from fanfold.languages.starlang.library.catalog import builtin
 from fanfold.languages.starlang.operators import spread
-from fanfold.languages.starlang.values import object_of, truth
+from fanfold.languages.starlang.values import object_of
 
 
-@builtin("pluck", "{a: 1} pluck [$$, $]", [["a", 1]], keeps_null=True, callback=3)
-def pluck(entries: Any, function: Callback) -> list[Any]:
+@builtin("pluck", "{a: 1} pluck [$$, $]", [["a", 1]], keeps_null=True, results=3)
+def pluck(entries: Any, results: list[Any]) -> list[Any]:
     """An array of what the function gives for each entry."""
-    return list(map(function, object_of(entries).values(), entries, count()))
+    return results
 
 
-@builtin("mapObject", "{a: 1} mapObject {(upper($$)): $}", {"A": 1}, keeps_null=True, callback=3)
-def map_object(entries: Any, function: Callback) -> dict[str, Any]:
+@builtin("mapObject", "{a: 1} mapObject {(upper($$)): $}", {"A": 1}, keeps_null=True, results=3)
+def map_object(entries: Any, results: list[Any]) -> dict[str, Any]:
     """Merges the objects that the function gives for each entry."""
-    return spread(pluck(entries, function))
+    return spread(results)
 
 
-@builtin("filterObject", "{a: 1, b: 2} filterObject $ > 1", {"b": 2}, keeps_null=True, callback=3)
-def filter_object(entries: Any, test: Callback) -> dict[str, Any]:
+@builtin("filterObject", "{a: 1, b: 2} filterObject $ > 1", {"b": 2}, keeps_null=True, results=3, tests=True)
+def filter_object(entries: Any, verdicts: list[bool]) -> dict[str, Any]:
     """The entries that pass the test."""
-    numbered = enumerate(object_of(entries).items())
-    return {key: value for index, (key, value) in numbered if truth(test(value, key, index))}
+    return dict(compress(entries.items(), verdicts))
 
 
 @builtin("keysOf", "keysOf({a: 1})", ["a"], aliases=("namesOf",), keeps_null=True)

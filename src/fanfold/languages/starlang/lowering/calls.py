@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -11,13 +11,23 @@ from fanfold.base.declarations import Declaration
 from fanfold.base.diagnostics import FlowError, fault, unknown
 from fanfold.base.traits import inline
 from fanfold.languages.starlang.invocation import accepts, applied, invoke, seed_of, wrong_count
-from fanfold.languages.starlang.library import FUNCTIONS, arrays
+from fanfold.languages.starlang.library import FUNCTIONS, arrays, strings
+from fanfold.languages.starlang.lowering.accumulators import growing_in_place
 from fanfold.languages.starlang.lowering.context import Binding, Context, lower_node
 from fanfold.languages.starlang.streams import collected, is_stream
-from fanfold.languages.starlang.syntax import IMPLICIT_NAMES, Application, Arrow, Name, Operation, Parameter, Syntax
-from fanfold.languages.starlang.values import Function, array_of, truth
-from fanfold.plan.build import NULL, call, element, is_, let, temporary
-from fanfold.plan.nodes import Apply, Call, Cond, Do, Expr, For, If, Lambda, ListOf, Put, Set, Slot, Step, TupleOf
+from fanfold.languages.starlang.syntax import (
+    IMPLICIT_NAMES,
+    Application,
+    Arrow,
+    Literal,
+    Name,
+    Operation,
+    Parameter,
+    Syntax,
+)
+from fanfold.languages.starlang.values import Function, array_of, object_of, truth
+from fanfold.plan.build import NULL, TRUE, call, element, is_, let, listing, subscript, temporary
+from fanfold.plan.nodes import Apply, Call, Cond, Do, Expr, Lambda, Set, Slot, TupleOf
 
 
 class Callback(Struct, frozen=True):
@@ -167,10 +177,19 @@ def _call_builtin(declared: Declaration, node: Application, at: Context) -> Expr
     if function is arrays.map_ or function is arrays.filter_:
         return _map_or_filter(function, node, at)
     at.state.doubts += options["computes"]
-    arguments = _arguments(declared, node, at)
+    if options["results"]:
+        return _with_results(declared, node, at)
+    if function is strings.replace and isinstance(last := node.arguments[2], Literal) and _is_plain_text(last.value):
+        function, arguments = strings.replace_with_text, list(map(at.operand, node.arguments))
+    else:
+        arguments = _arguments(declared, node, at)
     if options["keeps_null"]:
         return _unless_null(arguments[0], lambda first: call(function, first, *arguments[1:], span=node.span))
     return call(function, *arguments, span=node.span)
+
+
+def _is_plain_text(value: object) -> bool:
+    return type(value) is str and "\\" not in value
 
 
 def _arguments(declared: Declaration, node: Application, at: Context) -> list[Expr]:
@@ -179,6 +198,7 @@ def _arguments(declared: Declaration, node: Application, at: Context) -> list[Ex
     *values, function = node.arguments
     doubts, reduces = at.state.doubts, declared.target is arrays.reduce
     arguments = list(map(at.operand, values))
+    function = growing_in_place(function, [*at.names, *at.state.environment.functions]) if reduces else function
     doubtful = reduces or at.state.doubts > doubts
     arguments.append(lower_callback(function, declared.options["callback"], at.but(), doubtful=doubtful).closure())
     return [*arguments, _seed(function, at)] if reduces else arguments
@@ -208,28 +228,44 @@ def _map_or_filter(function: Callable[..., Any], node: Application, at: Context)
     state.defers |= lazy
 
     def run(array: Expr) -> Expr:
-        general = call(function, array, callback.closure(), span=node.span)
+        elements, (value, _) = call(array_of, array, span=node.span), callback.parameters
+        kept = (callback.body, TRUE) if maps else (Slot(value.slot), call(truth, callback.body, span=node.span))
+        general, loop = call(function, array, callback.closure(), span=node.span), _loop(elements, callback, *kept)
         if state.escapes > escapes:
             return general
-        loop = _loop(call(array_of, array, span=node.span), callback, node, maps=maps)
         return Cond(call(is_stream, array), general, loop) if lazy else loop
 
     return _unless_null(source, run)
 
 
+def _with_results(declared: Declaration, node: Application, at: Context) -> Expr:
+    """Calls a built-in with what its lambda gives for each element or entry."""
+    doubts, escapes, count = at.state.doubts, at.state.escapes, declared.options["results"]
+    source = at.operand(node.arguments[0])
+    callback = lower_callback(node.arguments[1], count, at.but(), doubtful=at.state.doubts > doubts)
+    value = callback.body
+    if at.state.escapes > escapes:  # A closure could outlive its turn, so each turn needs variables of its own.
+        value = Apply(callback.closure(), tuple(map(at.read, callback.parameters)))
+    if declared.options["tests"]:
+        value = call(truth, value, span=node.span)
+
+    def run(subject: Expr) -> Expr:
+        checked = call(array_of if count == 2 else object_of, subject, span=node.span)
+        return call(declared.target, subject, _loop(checked, callback, value), span=node.span)
+
+    return (_unless_null if declared.options["keeps_null"] else let)(source, run)
+
+
 @inline("enumerate({0})", None)
-def numbered(array: list[Any]) -> Any:
-    return enumerate(array)
+def numbered(elements: Iterable[Any]) -> Any:
+    return enumerate(elements)
 
 
-def _loop(array: Expr, callback: Callback, node: Application, *, maps: bool) -> Expr:
-    (value, index), results = callback.parameters, temporary("results")
-    step: Step = Put(results, None, callback.body if maps else Slot(value.slot))
-    if not maps:
-        step = If(call(truth, callback.body, span=node.span), (step,))
-    loop = For(value.slot, array, (step,))
+def _loop(subject: Expr, callback: Callback, value: Expr, where: Expr = TRUE) -> Expr:
+    """Lists a value for each element of an array or, if the callback takes a key too, each entry of an object."""
+    *entry, turn, index = callback.parameters
+    each, steps = Slot(turn.slot), [Set(first.slot, call(subscript, subject, Slot(turn.slot))) for first in entry]
     if index.used:
-        pair = temporary("pair")
-        unpack = Set(index.slot, element(Slot(pair), 0)), Set(value.slot, element(Slot(pair), 1))
-        loop = For(pair, call(numbered, array), (*unpack, step))
-    return Do((Set(results, ListOf(())), loop), Slot(results))
+        each, subject = Slot(temporary("pair")), call(numbered, subject)
+        steps[:0] = Set(index.slot, element(each, 0)), Set(turn.slot, element(each, 1))
+    return listing(each, subject, value, Do(tuple(steps), where) if steps else where)

@@ -5,15 +5,27 @@ from __future__ import annotations
 from decimal import Decimal
 
 from fanfold.base.spans import Span
-from fanfold.base.traits import inline, pure, returns, traits_of
+from fanfold.base.traits import traits_of
 from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang import operators, selectors, syntax
+from fanfold.languages.starlang.arithmetic import ARITHMETIC, minus, plus_in_place
+from fanfold.languages.starlang.decimals import parse_number
 from fanfold.languages.starlang.lowering.calls import lower_callback
 from fanfold.languages.starlang.lowering.context import Context, lower_node
+from fanfold.languages.starlang.number_formats import formatted
 from fanfold.languages.starlang.syntax import Entry, Literal, Object, Operation
-from fanfold.plan.build import FALSE, NULL, TRUE, attempt, call, is_, let, not_, temporary
-from fanfold.plan.nodes import Apply, Call, Cond, Const, DictOf, Do, Expr, If, ListOf, Put, Set, Slot, Step, TupleOf
+from fanfold.plan.build import FALSE, NULL, TRUE, attempt, call, is_, joined, let, not_, temporary
+from fanfold.plan.nodes import Apply, Call, Cond, Const, DictOf, Do, Expr, If, ListOf, Put, Set, Slot, Step
 from fanfold.plan.walk import walk
+
+_FUNCTIONS = {
+    **ARITHMETIC,
+    **operators.OPERATORS,
+    **selectors.SELECTORS,
+    "format": formatted,
+    "+=": plus_in_place,
+    "++=": operators.join_in_place,
+}
 
 
 @lower_node.register
@@ -22,16 +34,9 @@ def lower_literal(node: Literal, at: Context) -> Expr:
     return Const(node.value)
 
 
-@pure
-@returns(str)
-@inline("''.join({0})", None)
-def concatenate(texts: tuple[str, ...]) -> str:
-    return "".join(texts)
-
-
 @lower_node.register
 def lower_template(node: syntax.Template, at: Context) -> Expr:
-    return call(concatenate, TupleOf(tuple(map(at.text, node.parts))))
+    return joined(list(map(at.text, node.parts)))
 
 
 @lower_node.register
@@ -74,19 +79,20 @@ def lower_operation(node: Operation, at: Context) -> Expr:
         case "default", (left, right):
             return _default(at.member(left), at.member(right))
         case "++", (Object(), _) | (_, Object()):
-            return _joined(at.member(node.operands[0]), at.member(node.operands[1]), node.span)
+            return _with_entries(at.member(node.operands[0]), at.member(node.operands[1]), node.span)
+        case "-", (subject, Literal(value=str(key))) if parse_number(key) is None:  # It computes no number.
+            return call(minus, at.operand(subject), Const(key), span=node.span)
         case ".", (subject, Literal(value=str(key))):
             return call(selectors.field, at.operand(subject), Const(key), span=node.span)
         case "[?]", (subject, test):
             with at.aside():
                 callback = lower_callback(test, 2, at.but(), doubtful=True)
             return call(selectors.filtered, at.operand(subject), callback.closure(), span=node.span)
-    function = operators.OPERATORS.get(node.operator) or selectors.SELECTORS[node.operator]
-    at.state.doubts += node.operator in operators.ARITHMETIC
-    return Call(function, tuple(map(at.operand, node.operands)), node.span)
+    at.state.doubts += node.operator in (*ARITHMETIC, "+=", "as")
+    return Call(_FUNCTIONS[node.operator], tuple(map(at.operand, node.operands)), node.span)
 
 
-def _joined(left: Expr, right: Expr, span: Span) -> Expr:
+def _with_entries(left: Expr, right: Expr, span: Span) -> Expr:
     """`++` with an object literal on one side. Adding entries to a copy is a third faster than `{**left, ...}`."""
     if not isinstance(right, DictOf) or any(key is None for key, _ in right.entries):
         return call(operators.joined, left, right, span=span)
@@ -106,5 +112,5 @@ def _may_be_defaulted(node: object) -> bool:
     """Whether it can raise a failure that `default` replaces, itself or through a function that it runs."""
     if isinstance(node, Call):
         function = node.function
-        return function in (*operators.ARITHMETIC.values(), operators.formatted) or not traits_of(function).pure
+        return function in (*ARITHMETIC.values(), operators.coerced, formatted) or not traits_of(function).pure
     return isinstance(node, Apply)

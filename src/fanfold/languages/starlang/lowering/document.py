@@ -21,7 +21,7 @@ from fanfold.plan.walk import children, slots_read, walk
 
 __all__ = ["control", "data", "lower", "lower_condition"]  # Importing the first two registers their lowerings.
 
-_DEEPEST_PLAN = 120  # The compiler's passes recurse.
+_DEEPEST_PLAN = 140  # The compiler's passes recurse.
 
 
 def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:

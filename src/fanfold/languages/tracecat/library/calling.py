@@ -98,13 +98,12 @@ def _any_of(kinds: tuple[type, ...]) -> str:
 
 
 def _checked(name: str, target: Callable[..., Any], parameters: dict[str, tuple[type, ...]]) -> Callable[..., Any]:
-    expected = list(parameters.items())
+    expected = [*parameters.values()]
 
     def call(*arguments: Any) -> Any:
-        checks = expected if len(arguments) <= len(expected) else chain(expected, repeat(expected[-1]))
-        for argument, (parameter, kinds) in zip(arguments, checks):  # noqa: B905
-            if not isinstance(argument, kinds):
-                raise ItemError(f"FN.{name}: `{parameter}` must be {_any_of(kinds)}, not {describe(argument)}")
+        kinds = expected if len(arguments) <= len(expected) else chain(expected, repeat(expected[-1]))
+        if not all(map(isinstance, arguments, kinds)):
+            raise _wrong_type(name, parameters, arguments)
         try:
             return target(*arguments)
         except (ItemError, ValueError, TypeError, ArithmeticError, OSError) as error:
@@ -112,6 +111,13 @@ def _checked(name: str, target: Callable[..., Any], parameters: dict[str, tuple[
 
     call.__name__ = name
     return call
+
+
+def _wrong_type(name: str, parameters: dict[str, tuple[type, ...]], arguments: tuple[Any, ...]) -> ItemError:
+    names = [*parameters]
+    given = zip(chain(names, repeat(names[-1])), arguments, strict=False)
+    parameter, argument = next(pair for pair in given if not isinstance(pair[1], parameters[pair[0]]))
+    return ItemError(f"FN.{name}: `{parameter}` must be {_any_of(parameters[parameter])}, not {describe(argument)}")
 
 
 def _declare_traits(call: Callable[..., Any], target: Callable[..., Any], result: Any, *, is_pure: bool) -> None:

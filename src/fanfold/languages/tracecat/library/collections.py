@@ -11,6 +11,7 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
 from fanfold.formats.json import parse_json
+from fanfold.functions.arrays import without_nulls
 from fanfold.languages.tracecat import operators
 from fanfold.languages.tracecat.library.calling import function
 from fanfold.languages.tracecat.values import all_of, as_key, check_size, describe
@@ -56,6 +57,7 @@ def not_empty(value: str | list[Any] | dict[Any, Any]) -> bool:
 
 
 @function("slice", Example("FN.slice('pallet', 1, 3)", "all"))
+@inline("{0}[{1} : {1} + {2}]", (str, list), int, int, when="{1} >= 0")
 def part(value: str | list[Any], start: int, length: int) -> Any:
     """That many characters or elements, from `start` on."""
     end = start + length
@@ -119,7 +121,7 @@ def symmetric_difference(left: list[Any], right: list[Any]) -> list[Any]:
 @function("compact", Example("FN.compact([0, None, ''])", [0, ""]))
 def compact(items: list[Any]) -> list[Any]:
     """The items without nulls."""
-    return [item for item in items if item is not None]
+    return without_nulls(items)
 
 
 @function("drop_nulls", Example("FN.drop_nulls([0, None, ''])", [0]))

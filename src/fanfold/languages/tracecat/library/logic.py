@@ -80,12 +80,14 @@ def power(base: float, exponent: float) -> Any:
 
 
 @function("min", Example("FN.min(3, 2.5)", 2.5))
+@inline("{1} if {1} < {0} else {0}", (int, float), (int, float))
 def smaller(left: Any, right: Any) -> Any:
     """The smaller of two values."""
     return right if operators.less(right, left) else left
 
 
 @function("max", Example("FN.max('elm', 'oak')", "oak"))
+@inline("{1} if {1} > {0} else {0}", (int, float), (int, float))
 def larger(left: Any, right: Any) -> Any:
     """The larger of two values."""
     return right if operators.greater(right, left) else left

@@ -92,7 +92,10 @@ def join(texts: list[str], separator: str) -> str:
     r"""The strings with a separator between them, in which `\n`, `\t`, `\r` and `\\` stand for those characters."""
     if "\\" in separator:
         separator = re.sub(r"\\[ntr\\]", lambda escape: _ESCAPES[escape[0]], separator)
-    return separator.join(all_of(str, texts))
+    try:
+        return separator.join(texts)
+    except TypeError:
+        return separator.join(all_of(str, texts))
 
 
 @function("format", Example("FN.format('{} x {:.2f}', 7, 2.5)", "7 x 2.50"), check_first=check_literal_format)
@@ -105,12 +108,14 @@ def format_text(text: str, *values: Any) -> str:
 
 
 @function("prefix", Example("FN.prefix([1, 2], '#')", ["#1", "#2"]))
+@inline("{1} + {0}", str, str)
 def add_prefix(value: Any, prefix: str) -> Any:
     """The value as text with the prefix before it. For a list, each element."""
     return [prefix + str(item) for item in value] if isinstance(value, list | tuple) else prefix + str(value)
 
 
 @function("suffix", Example("FN.suffix(7, 'kg')", "7kg"))
+@inline("{0} + {1}", str, str)
 def add_suffix(value: Any, suffix: str) -> Any:
     """The value as text with the suffix after it. For a list, each element."""
     return [str(item) + suffix for item in value] if isinstance(value, list | tuple) else str(value) + suffix

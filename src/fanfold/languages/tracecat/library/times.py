@@ -7,7 +7,9 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
+from fanfold.functions.timestamps import MONTHS, WEEKDAYS
 from fanfold.functions.zones import tzinfo_named
+from fanfold.languages.tracecat.datetime_layouts import reader_of, writer_of
 from fanfold.languages.tracecat.library.calling import function
 
 Moment = datetime | date | str
@@ -15,8 +17,6 @@ Moment = datetime | date | str
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WINDOWS_EPOCH = datetime(1601, 1, 1, tzinfo=UTC)
 _UNITS = {"s": timedelta(seconds=1), "ms": timedelta(milliseconds=1)}
-_MONTHS = "January February March April May June July August September October November December"
-_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _SATURDAY = 5
 _SUNDAY_AFTERNOON = "2031-03-09T14:05:30Z"
 
@@ -72,7 +72,7 @@ def from_parts(year: int, month: int, day: int, hour: int = 0, minute: int = 0, 
 @function("parse_datetime", Example("FN.parse_datetime('9.3.31', '%d.%m.%y')", "2031-03-09T00:00:00"), beyond_json=True)
 def parse_datetime(text: str, format: str) -> datetime:
     """Reads text with Python's `strptime`."""
-    return datetime.strptime(text, format)
+    return reader_of(format)(text)
 
 
 @function("to_datetime", Example("FN.to_datetime(0, 'Asia/Tokyo')", "1970-01-01T09:00:00+09:00"), beyond_json=True)
@@ -94,7 +94,7 @@ def from_timestamp(number: float | str, unit: str = "s") -> datetime:
 @function("format_datetime", _example("FN.format_datetime(TRIGGER, '%d/%m/%Y')", "09/03/2031"))
 def format_datetime(moment: Moment, format: str) -> str:
     """Writes a time with Python's `strftime`."""
-    return _datetime(moment).strftime(format)
+    return writer_of(format)(_datetime(moment))
 
 
 @function("to_isoformat", _example("FN.to_isoformat(TRIGGER, 'minutes')", "2031-03-09T14:05+00:00"))
@@ -160,14 +160,14 @@ _part("second", 30)
 def get_month(moment: Moment, format: str = "number") -> int | str:
     """The month from 1 to 12, or its English name, `full` or `short`."""
     month = _datetime(moment).month
-    return _named(month, _MONTHS.split()[month - 1], format)
+    return _named(month, MONTHS[month - 1], format)
 
 
 @function("get_day_of_week", _example("FN.get_day_of_week(TRIGGER, 'full')", "Sunday"))
 def get_day_of_week(moment: Moment, format: str = "number") -> int | str:
     """The day of the week, with 0 for Monday, or its English name, `full` or `short`."""
     day = _datetime(moment).weekday()
-    return _named(day, _DAYS.split()[day], format)
+    return _named(day, WEEKDAYS[day], format)
 
 
 def _named(number: int, name: str, format: str) -> int | str:
@@ -192,7 +192,7 @@ def _duration(unit: str, one_and_a_half: str) -> None:
         first, last = _datetime(start), _datetime(end)
         if (first.tzinfo is None) != (last.tzinfo is None):
             raise ItemError("only one of the times has a zone")
-        return (_aware(last).astimezone(UTC) - _aware(first)) / length
+        return ((last.astimezone(UTC) if last.tzinfo else last) - first) / length
 
 
 _duration("seconds", "PT1.5S")

@@ -1,8 +1,7 @@
 """Exact decimal arithmetic on ordinary Python numbers.
 
 A float stands for its shortest text. A result is an int if it is whole, a float if one stands for it exactly, and
-only otherwise a Decimal. Short numbers are computed as scaled integers: a decimal of at most 15 digits is always the
-shortest text of the float nearest to it.
+only otherwise a Decimal.
 """
 
 from __future__ import annotations
@@ -20,8 +19,6 @@ MOST_DIGITS = 100_000
 """Bounds what a short text or power can ask for, such as 1e999999999."""
 
 _SHORT = 10**15
-_ROUNDER = 1.5 * 2**52
-"""Adding it to a smaller float and taking it off again rounds to a whole number, much quicker than `round`."""
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _ROUNDED = decimal.Context(prec=34, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _NUMERIC = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?")
@@ -51,6 +48,8 @@ def nearest(number: Number) -> int | float:
     """An int if the number is whole, else the nearest float."""
     if isinstance(number, int) or (isinstance(number, float) and not number.is_integer()):
         return number
+    if type(number) is float and -1e15 < number < 1e15:
+        return int(number)
     if is_whole(number):
         return int(exact(number))
     return float(number) if -1e308 < number < 1e308 else round_half_away(number)
@@ -80,46 +79,21 @@ def number_text(number: Number) -> str:
 
 
 def add(left: Number, right: Number) -> Number:
-    if type(left) is int and type(right) is int:
-        return left + right
-    if type(left) is not Decimal and type(right) is not Decimal and -4e8 < left < 4e8 and -4e8 < right < 4e8:
-        first, second = float(left) * 1e6 + _ROUNDER - _ROUNDER, float(right) * 1e6 + _ROUNDER - _ROUNDER
-        if first / 1e6 == left and second / 1e6 == right:
-            total = (first + second) / 1e6
-            return int(total) if total.is_integer() else total
-    return simplest(_EXACT.add(exact(left), exact(right)))
+    return left + right if type(left) is int and type(right) is int else simplest(_EXACT.add(exact(left), exact(right)))
 
 
 def negate(number: Number) -> Number:
     return number.copy_negate() if isinstance(number, Decimal) else -number
 
 
-def subtract(left: Number, right: Number) -> Number:
-    return add(left, negate(right))
-
-
 def multiply(left: Number, right: Number) -> Number:
-    if type(left) is int:
-        if type(right) is int:
-            return left * right
-        left, right = right, left
-    if type(left) is float and type(right) is not Decimal and -1e9 < left < 1e9 and -1e9 < right < 1e9:
-        scaled, other, scale = left * 1e4 + _ROUNDER - _ROUNDER, float(right), 1.0
-        if type(right) is float:
-            other, scale = right * 1e4 + _ROUNDER - _ROUNDER, 1e4
-        if scaled / 1e4 == left and other / scale == right and -1e15 < scaled * other < 1e15:
-            product = scaled * other / (scale * 1e4)
-            return int(product) if product.is_integer() else product
+    if type(left) is int and type(right) is int:
+        return left * right
     return simplest(_EXACT.multiply(exact(left), exact(right)))
 
 
 def divide(left: Number, right: Number) -> Number:
     """Keeps 34 digits, rounding half to even."""
-    if type(right) is int and right and type(left) is not Decimal and -1e7 < left < 1e7:
-        scaled = int(float(left) * 1e8 + _ROUNDER - _ROUNDER)
-        if scaled / 1e8 == left and not scaled % right:
-            quotient = scaled // right / 1e8
-            return int(quotient) if quotient.is_integer() else quotient
     return _divided(_ROUNDED.divide, left, right)
 
 
@@ -161,6 +135,13 @@ def square_root(number: Number) -> Number:
 def to_places(number: Number, places: int) -> Decimal:
     """Halves round away from zero."""
     return exact(number).quantize(Decimal((0, (1,), -places)), decimal.ROUND_HALF_UP, _EXACT)
+
+
+def fixed_text(size: Number, places: int) -> str:
+    """A number that is not negative, with exactly that many places."""
+    if type(size) is not Decimal and size < 1e9 and places <= 6 and float(text := f"{size:.{places}f}") == size:
+        return text
+    return format(to_places(size, places), "f")
 
 
 def round_half_away(number: Number) -> int:
