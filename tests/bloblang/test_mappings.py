@@ -6,6 +6,7 @@ from support.plans import flow_of
 
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
+from fanfold.base.traits import pure
 from fanfold.languages.bloblang import DELETED, Message, body_bytes
 from fanfold.plan.nodes import Const
 from fanfold.runtime.items import Item
@@ -162,3 +163,17 @@ def test_only_an_object_that_nothing_else_has_seen_is_written_in_place(mapping, 
     body = {"a": 1, "b": {"c": 2}}
     assert evaluate(mapping, body) == expected
     assert body == {"a": 1, "b": {"c": 2}}
+
+
+def test_a_loop_that_does_not_depend_on_the_element_runs_once():
+    seen = []
+
+    @pure
+    def note(value):
+        seen.append(value)
+        return value
+
+    shares = "root = this.map_each(n -> n / this.map_each(m -> note(m)).sum())"
+    assert evaluate(shares, [1, 3], functions={"note": note}) == [0.25, 0.75]
+    assert seen == [1, 3]
+    assert evaluate("root = this.map_each(n -> this.filter(m -> m < n).length())", [5, 1, 3]) == [2, 0, 1]

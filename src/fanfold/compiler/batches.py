@@ -12,10 +12,10 @@ from functools import partial
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
-from fanfold.compiler.splits import each_window, made_by
+from fanfold.compiler.splits import each_element, each_window, made_by
 from fanfold.compiler.steps import handling
 from fanfold.compiler.writer import Value
-from fanfold.plan.nodes import BODY, ERROR, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
+from fanfold.plan.nodes import BODY, ERROR, ITEM_SLOTS, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
 from fanfold.plan.walk import is_barrier, is_batch_step
 from fanfold.runtime.items import Item
 from fanfold.runtime.places import Site
@@ -87,7 +87,7 @@ def _item_scope(item: str, given: dict[str, Value], steps: Steps, out: Emitter) 
 
 
 def item_code(out: Emitter) -> str:
-    fields = [out.slot(slot).code for slot in (BODY, METADATA, ERROR)]
+    fields = [out.slot(slot).code for slot in ITEM_SLOTS]
     return f"{out.name_for(Item)}({', '.join(fields)}, {out.scope.place})"
 
 
@@ -106,7 +106,7 @@ def _emit_fused(steps: Steps, finish: Finish, out: Emitter) -> None:
         children = emit_children(step, out)
         out.line(f"{out.task}.succeeded += len({children}) - {out.scope.weight}")
         out.line(f"{made_by(step.name, out)} += len({children})")
-        feed: Feed = partial(_each_child, step, children, out)
+        feed: Feed = partial(_each_child, step, children, "-1", out)
     else:
         feed = partial(each_item, _emit_alone(step, out), None, out)
     with feed(rest):
@@ -140,15 +140,12 @@ def emit_children(node: Expand, out: Emitter) -> str:
 
 
 @contextmanager
-def _each_child(node: Expand, numbered: str, out: Emitter, steps: Steps) -> Iterator[None]:
+def _each_child(node: Expand, children: str, index_before: str, out: Emitter, steps: Steps) -> Iterator[None]:
     index, element = out.fresh("index"), out.fresh("element")
-    parent = out.atom(Value(out.scope.place, atomic=out.scope.place.isidentifier()), "parent").code
-    place = out.child_place(Site("expand", node.name, span=node.span), index, element, parent, without=[BODY])
-    with (
-        out.block(f"for {index}, {element} in enumerate({numbered}):"),
-        out.child_scope(steps, {BODY: out.variable(element)}),
-    ):
-        out.scope.place, out.scope.weight = place, "1"
+    place = out.child_place(Site("expand", node.name, span=node.span), index, element, without=[BODY])
+    out.line(f"{index} = {index_before}")
+    with each_element(children, index, element, out), out.child_scope(steps, {BODY: out.variable(element)}) as scope:
+        scope.place, scope.weight = place, "1"
         yield
 
 
@@ -157,10 +154,14 @@ def each_window_of(node: Expand, out: Emitter) -> Iterator[Feed]:
     """Opens a loop in which each window of the children is a batch."""
     children = emit_children(node, out)
     out.line(f"{out.task}.succeeded -= 1")
-    with each_window(children, out, resumable=True, multiple=node.streams) as numbered:
+    stream = f"{out.task}.windows({children}, resumable=True, multiple={node.streams})"
+    with each_window(stream, out) as (
+        start,
+        window,
+    ):
         for count in (f"{out.task}.succeeded", made_by(node.name, out)):
-            out.line(f"{count} += len({numbered.partition(',')[0]})")
-        yield partial(_each_child, node, numbered, out)
+            out.line(f"{count} += len({window})")
+        yield partial(_each_child, node, window, f"{start} - 1", out)
 
 
 def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:

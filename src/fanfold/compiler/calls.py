@@ -29,21 +29,32 @@ def _folded(function: Callable[..., Any], arguments: list[Value], out: Writer) -
 
 def _inlined(function: Callable[..., Any], arguments: list[Value], out: Writer) -> Value:
     traits, codes = traits_of(function), [argument.code for argument in arguments]
-    choices, types = list[str](), list[tuple[type, ...]]()
-    for form in traits.forms:
-        if (tests := _tests(form, arguments, out, is_first=not choices)) is None:
-            continue
-        if not tests and not choices and form.template == "{0}":
-            return arguments[0]
-        types.append(_types(form.returns))
-        choices.append(f"({form.template.format(*codes)})" + (f" if {' and '.join(tests)} else " if tests else ""))
-        if not tests:
-            break
-    else:
-        types.append(())
-        choices.append(f"{'await ' * traits.awaits}{out.name_for(function)}({', '.join(codes)})")
-    reads = _reads(arguments) if traits.pure else None
-    return Value("".join(choices), types=types_of_any(types) or _types(traits.returns), reads=reads)
+    choices = _choices(traits.forms, arguments, out)
+    if choices and choices[0][0].template == "{0}" and not choices[0][1]:
+        return arguments[0]
+    parts = [f"({form.template.format(*codes)})" + f" if {test}" * bool(test) for form, test in choices]
+    types = types_of_any(_types(form.returns) for form, _ in choices)
+    if not choices or choices[-1][1]:
+        parts.append(f"{'await ' * traits.awaits}{out.name_for(function)}({', '.join(codes)})")
+        types = ()
+    reads, likely = _reads(arguments) if traits.pure else None, _likely(*choices[0]) if choices else None
+    return Value(" else ".join(parts), types=types or _types(traits.returns), reads=reads, likely=likely)
+
+
+def _choices(forms: Sequence[InlineForm], arguments: list[Value], out: Writer) -> list[tuple[InlineForm, str]]:
+    """Each form that may apply, with its test, up to one that needs none."""
+    choices = list[tuple[InlineForm, str]]()
+    for form in forms:
+        if (tests := _tests(form, arguments, out, is_first=not choices)) is not None:
+            choices.append((form, " and ".join(tests)))
+            if not tests:
+                break
+    return choices
+
+
+def _likely(form: InlineForm, test: str) -> tuple[tuple[type, ...], str] | None:
+    """A value that passed a test and came through as it was need not be tested again."""
+    return (_types(form.guards[0]), test) if form.template == "{0}" and form.guards[0] and test.isidentifier() else None
 
 
 def _tests(form: InlineForm, arguments: list[Value], out: Writer, *, is_first: bool) -> list[str] | None:
@@ -86,6 +97,8 @@ def _is_among(value: Value, types: tuple[type, ...]) -> bool:
 
 def _type_test(value: Value, types: tuple[type, ...], out: Writer) -> Value:
     tests = [f"type({value.code}) is {out.name_for(kind)}" for kind in types if kind in (value.types or types)]
+    if value.likely and set(types).issuperset(value.likely[0]):
+        tests.insert(0, value.likely[1])
     return Value(tests[0] if len(tests) == 1 else f"({' or '.join(tests)})", reads=_reads([value]))
 
 

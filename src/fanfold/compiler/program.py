@@ -11,8 +11,10 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.spans import Span
 from fanfold.compiler.entries import emit_entry, emit_routines, emit_value
 from fanfold.compiler.passes.hoist import Hoister
+from fanfold.compiler.passes.overwrite import overwrite_elements
 from fanfold.compiler.passes.separate import separate
 from fanfold.compiler.passes.sequence import sequence
+from fanfold.compiler.passes.stream import find_streamed_paths, stream_splits
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.suspension import Suspension
 from fanfold.plan.flow import Entry, Plan
@@ -31,7 +33,7 @@ class Compiler:
         self._shared: dict[str, Any] = {}
         self._hoister = Hoister()
         routines = plan.routines if plan else ()
-        self.suspension = Suspension(routines)
+        self.suspension = Suspension(routines)  # The passes ask it which routines wait.
         self.suspension = Suspension(self.optimise(routine) for routine in routines)
 
     def optimise(self, node: Node) -> Any:
@@ -89,8 +91,6 @@ class CompiledEntry:
         return steps
 
     def streamed_paths(self, *, delivers: bool) -> StreamedPaths:
-        from fanfold.compiler.passes.stream import find_streamed_paths
-
         return find_streamed_paths(self.steps, delivers=delivers)
 
     def code(self, form: Form) -> Code:
@@ -101,8 +101,8 @@ class CompiledEntry:
     def _compile(self, form: Form) -> Code:
         steps = self.steps
         if form.lazy:
-            from fanfold.compiler.passes.stream import stream_splits
-
             steps = stream_splits(steps)
+        elif form.bodies_only:
+            steps = overwrite_elements(steps)
         function, source = self.compiler.build(lambda out: emit_entry(steps, form, out))
         return Code(function, self.compiler.suspension.suspends(steps), source)

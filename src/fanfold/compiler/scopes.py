@@ -88,12 +88,16 @@ class Emitter(Writer):
         yield
         self.repeating = outer
 
-    def child_place(self, site: Site, index: str, element: str, parent: str = "", without: Iterable[str] = ()) -> str:
-        """The code for the place of this item's child. Its context is every named slot in scope."""
+    def child_place(self, site: Site, index: str, element: str, without: Iterable[str] = ()) -> str:
+        """The code for the place of this item's child. Its context is every named slot in scope.
+
+        The item's own place is built here, so that all the children share it.
+        """
+        parent = self.atom(Value(self.scope.place, atomic=self.scope.place.isidentifier()), "parent").code
         slots = tuple(slot for slot in self.scope.variables if not is_temporary(slot) and slot not in without)
         named = self.name_for(Site(site.kind, site.name, slots, site.span))
         context = (self.slot(slot).code for slot in slots)
-        return f"({', '.join([parent or self.scope.place, index, element, named, *context])})"
+        return f"({', '.join([parent, index, element, named, *context])})"
 
     def use_place(self, variable: str) -> None:
         """The item comes from a batch, where it may have been merged from several."""

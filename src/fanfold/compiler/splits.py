@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, aclosing, contextmanager
+from contextlib import aclosing, contextmanager
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter, Scope
@@ -77,24 +77,26 @@ def _emit_loop(node: Split, elements: str, collector: str, outcomes: str, out: E
     index, element, exception = out.fresh("index"), out.fresh("element"), out.fresh("exception")
     policy, place = out.name_for(node.policy), _place(node, index, element, out)
     out.line(f"{index} = -1")
-    with (
-        _numbered(node, elements, outcomes, out) as numbered,
-        out.block(f"for {index}, {element} in enumerate({numbered}):"),
-    ):
+    with _each_lot(node, elements, outcomes, index, out) as lot, each_element(lot, index, element, out):
         with out.block("try:"), _item_scope(node, index, element, place, out) as scope:
             scope.end_item = f"{outcomes}.drop({index}); continue"
             emit_steps(node.steps, out)
             out.line(f"{collector}.append({emit_expr(node.result, out).code})")
         with out.block(f"except Exception as {exception}:"):
             out.line(f"if {outcomes}.fail({policy}, {index}, {out.name_for(caught)}({exception}, {place})): break")
-    out.line(f"{outcomes}.size = {index} + 1")
+            if node.policy.failures != "drop":
+                out.line(f"{outcomes}.judge({out.task}, {index} + 1)")
+    _emit_close(node, elements, outcomes, out.atom(Value(f"{index} + 1"), "ended").code, out)
+
+
+def _emit_close(node: Split, elements: str, outcomes: str, ended: str, out: Emitter) -> None:
+    out.line(f"{outcomes}.size = {ended}")
     with out.block(f"if {outcomes}.failures or {out.task}.failures{f' or {outcomes}.cause' * node.streams}:"):
-        out.line(
-            f"{outcomes}.close({out.task}, {policy}, {elements}, {index} + 1, {_place(node, 'None', 'None', out)})"
-        )
+        arguments = [out.task, out.name_for(node.policy), elements, ended, _place(node, "None", "None", out)]
+        out.line(f"{outcomes}.close({', '.join(arguments)})")
     with out.block("else:"):
-        out.line(f"{out.task}.succeeded += {index} + 1")
-        out.line(f"{made_by(node.name, out)} += {index} + 1")
+        out.line(f"{out.task}.succeeded += {ended}")
+        out.line(f"{made_by(node.name, out)} += {ended}")
 
 
 def made_by(step: str, out: Emitter) -> str:
@@ -103,29 +105,34 @@ def made_by(step: str, out: Emitter) -> str:
 
 
 @contextmanager
-def _numbered(node: Split, elements: str, outcomes: str, out: Emitter) -> Iterator[str]:
-    """Gives the arguments with which to `enumerate` the elements, inside a loop over windows if they stream."""
+def each_element(elements: str, index: str, element: str, out: Emitter) -> Iterator[None]:
+    """Opens a loop that counts on from the index, which is quicker than `enumerate`."""
+    with out.block(f"for {element} in {elements}:"):
+        out.line(f"{index} += 1")
+        yield
+
+
+@contextmanager
+def _each_lot(node: Split, elements: str, outcomes: str, index: str, out: Emitter) -> Iterator[str]:
+    """Gives the elements, or if they stream opens a loop over their windows and gives one."""
     if not node.streams:
         yield elements
         return
     exception = out.fresh("exception")
-    with out.block("try:"), _each_of(f"{out.task}.gathered_windows({elements}, {outcomes})", out) as numbered:
-        yield numbered
+    with out.block("try:"), each_window(f"{out.task}.gathered_windows({elements}, {outcomes})", out) as (start, window):
+        out.line(f"{index} = {start} - 1")
+        yield window
         out.line(f"if {outcomes}.cause is not None: break")
     with out.block(f"except Exception as {exception}:"):
         out.line(f"{outcomes}.cause = {out.name_for(caught)}({exception}, {out.scope.place})")
 
 
-def each_window(elements: str, out: Emitter, *, resumable: bool, multiple: int = 1) -> AbstractContextManager[str]:
-    """Opens a loop over a stream's windows, and gives the arguments with which to `enumerate` one."""
-    return _each_of(f"{out.task}.windows({elements}, resumable={resumable}, multiple={multiple})", out)
-
-
 @contextmanager
-def _each_of(stream: str, out: Emitter) -> Iterator[str]:
+def each_window(stream: str, out: Emitter) -> Iterator[tuple[str, str]]:
+    """Opens a loop over a stream, and gives the variables with a window's first index and its elements."""
     windows, start, window = out.fresh("windows"), out.fresh("start"), out.fresh("window")
     with (
         out.block(f"async with {out.name_for(aclosing)}({stream}) as {windows}:"),
         out.block(f"async for {start}, {window} in {windows}:"),
     ):
-        yield f"{window}, {start}"
+        yield start, window

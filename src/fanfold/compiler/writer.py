@@ -8,12 +8,13 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import count
 from math import isfinite
 from typing import Any
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from fanfold.base.spans import Span
 
@@ -32,6 +33,8 @@ class Value(Struct, frozen=True):
     constant: Any = UNSET
     reads: frozenset[str] | None = None
     """If it is pure, the variables that it depends on."""
+    likely: tuple[tuple[type, ...], str] | None = None
+    """Types that it is sure to be among if a variable is true, with that variable."""
 
     @property
     def is_constant(self) -> bool:
@@ -166,7 +169,7 @@ class Writer:
             return known
         name = self.fresh(hint)
         self.line(f"{name} = {value.code}")
-        atom = Value(name, True, value.types, reads=value.reads)
+        atom = replace(value, code=name, atomic=True)
         if value.reads is not None:
             self.remember(value.code, atom, value.reads)
         return atom
@@ -186,15 +189,17 @@ class Writer:
         cell = self._cell(key, reads)
         if known := self.recall(cell):
             return known
-        is_empty = is_first_use and any(map(self.recall, reads))  # One of them was set on the way here.
-        if not is_empty:
+        if is_first_use and any(map(self.recall, reads)):  # One of them was set on the way here, so it is empty.
+            filled = self.atom(evaluate())
+            self._lines.append((self._depth, _Copy(cell, filled.code), self.span))
+        else:
             self._read_blindly.add(cell)
-        with nullcontext() if is_empty else self.block(f"if {cell} is None:"):
-            value = evaluate()
-            self.line(f"{cell} = {value.code}")
-            self.frame.assigns(cell, self._owners[cell])
-        filled = Value(cell, True, value.types, reads=reads)
-        self.remember(cell, filled, reads)
+            with self.block(f"if {cell} is None:"):
+                value = evaluate()
+                self.line(f"{cell} = {value.code}")
+            filled = Value(cell, True, value.types, reads=reads)
+        self.frame.assigns(cell, self._owners[cell])
+        self.remember(cell, filled, {*reads, filled.code})
         return filled
 
     def _cell(self, key: str, reads: frozenset[str]) -> str:

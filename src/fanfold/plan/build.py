@@ -12,8 +12,7 @@ from fanfold.base.spans import Span
 from fanfold.base.traits import carries, inline, pure, returns
 from fanfold.plan.nodes import (
     BODY,
-    ERROR,
-    METADATA,
+    ITEM_SLOTS,
     PLACE,
     TASK,
     Block,
@@ -152,7 +151,7 @@ def attribute(value: Expr, name: str) -> Expr:
 def item_function(value: Expr) -> Lambda:
     """A function that evaluates an expression on a `runtime.items.Item`."""
     item = temporary("item")
-    fields = {BODY: "body", METADATA: "metadata", ERROR: "error", PLACE: "place"}
+    fields = {**{slot: slot for slot in ITEM_SLOTS}, PLACE: "place"}
     return Lambda((item,), Do(tuple(Set(slot, attribute(Slot(item), name)) for slot, name in fields.items()), value))
 
 

@@ -20,6 +20,8 @@ METADATA = "metadata"
 """A dict, replaced and never changed."""
 ERROR = "error"
 """An ItemError that travels with the item, else null. An item that reaches the end with one is held back."""
+ITEM_SLOTS = (BODY, METADATA, ERROR)
+"""Those that an item takes with it into a batch. A `runtime.items.Item` has a field of each name."""
 PLACE = "#place"
 """Read only: which item this is (`runtime.places`)."""
 TASK = "#task"
@@ -286,7 +288,7 @@ class Split(Step, frozen=True):
     span: Span | None = None
 
 
-# Steps on a batch. Only BODY, METADATA, ERROR and PLACE travel through these, as a `runtime.items.Item`.
+# Steps on a batch. Only ITEM_SLOTS and PLACE travel through these, as a `runtime.items.Item`.
 
 
 class Expand(Step, frozen=True):

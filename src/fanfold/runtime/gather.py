@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold.base.errors import ItemError
+from fanfold.base.errors import Abort, ItemError
 from fanfold.plan.nodes import Policy
 from fanfold.runtime.places import SITE, Place
+from fanfold.runtime.tally import SHARE_JUDGED_FROM, Counts, cause_of
 from fanfold.runtime.task import Task
 
 
@@ -40,6 +41,20 @@ class Outcomes(Struct):
         if policy.ends_after(len(self.failures), index + 1):
             self.cause = error
         return self.cause is not None
+
+    def judge(self, task: Task, ended: int) -> None:
+        """Raises Abort if these failures are too many for the run. A short split ends first, to go on record."""
+        if ended < SHARE_JUDGED_FROM or (tally := task.session.tally) is None or task.replaying:
+            return
+        failed = len(self.failures)
+        tally.open_splits[task] = lambda: Counts(ended - failed - self.dropped, failed, self.dropped)
+        try:
+            tally.check_failures()
+        except Abort:
+            for each in self.failures:  # They are not on record, but the summary must say why the run stopped.
+                tally.add_cause(cause_of(each.error), each.error)
+            raise
+        del tally.open_splits[task]
 
     def drop(self, index: int) -> None:
         self.dropped += 1

@@ -9,14 +9,13 @@ from msgspec.structs import astuple
 
 from fanfold.base.traits import traits_of
 from fanfold.plan import nodes
-from fanfold.plan.nodes import BODY, ERROR, METADATA, PLACE, TASK, Cached, Call, Const, Node, Slot
+from fanfold.plan.nodes import BODY, ITEM_SLOTS, PLACE, TASK, Cached, Call, Const, Node, Slot
 from fanfold.plan.walk import children, slots_set, walk
 
 _PURE_NODES = (
     *(Const, Slot, Call, Cached, nodes.Cond, nodes.Do, nodes.ListOf, nodes.TupleOf, nodes.DictOf),
-    *(nodes.Set, nodes.If),
+    *(nodes.Set, nodes.If, nodes.For, nodes.Put),
 )
-_ITEM = frozenset({BODY, METADATA, ERROR})
 
 
 class Hoister:
@@ -31,7 +30,7 @@ class Hoister:
         if not isinstance(value, Node) or isinstance(value, Const | Slot | Cached):
             return value
         if isinstance(value, Call) and varying is not None and self._is_invariant(value, varying):
-            return Cached(f"#{next(self._keys)}", value)
+            return Cached(f"#{next(self._keys)}", self.hoist(value))
         inner = _varying_inside(value)
         return type(value)(
             *(
@@ -67,7 +66,7 @@ class Hoister:
             return None if node.name in (PLACE, TASK) else frozenset({node.name})
         if not isinstance(node, _PURE_NODES) or (isinstance(node, Call) and not traits_of(node.function).pure):
             return None
-        reads: set[str] = set()
+        reads = {node.slot} if isinstance(node, nodes.Put) else set()
         for child in children(node):
             inner = self._pure_reads(child)
             if inner is None:
@@ -89,9 +88,9 @@ def _varying_inside(node: Node) -> frozenset[str] | None:
         case nodes.Lambda():
             return _changed_by((node.body,)) | set(node.parameters)
         case nodes.Block():
-            return _changed_by(node.steps) | _ITEM | {node.index or ""}
+            return _changed_by(node.steps) | {*ITEM_SLOTS, node.index or ""}
         case nodes.Each():
-            return _changed_by(node.steps) | _ITEM
+            return _changed_by(node.steps) | {*ITEM_SLOTS}
         case nodes.Rebatch():
             return _changed_by(node.steps) | {node.batch}
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -46,10 +45,6 @@ def all_failed(batch: Batch, cause: ItemError, origin: Origin) -> Batch:
 
 def with_metadata(metadata: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     return {**metadata, key: value}
-
-
-def flattened(batches: Iterable[Batch]) -> Batch:
-    return [item for batch in batches for item in batch]
 
 
 def discard(task: Task, sent: Batch, results: Batch, dropped_before: int | None) -> None:

@@ -177,6 +177,7 @@ def body_value(body: Any) -> Any:
 
 
 @forwards
+@inline("{0}", dict)
 @inline("{0}", None, when="type({0}) is not bytes")
 def document(body: Any) -> Any:
     """What `this` is."""
@@ -188,6 +189,7 @@ def document(body: Any) -> Any:
 
 
 @forwards
+@inline("{0}", dict)
 @inline("{0}", None, when="type({0}) is not bytes")
 def document_or_nothing(body: Any) -> Any:
     try:
@@ -204,7 +206,7 @@ def body_bytes(body: Any) -> bytes:
 
 
 @forwards
-@inline("{0}", (dict, list))
+@inline("{0}", (list, dict))
 @inline("{0}.encode()", str)
 def as_body(root: Any) -> Any:
     """A string that is assigned to root is raw text."""

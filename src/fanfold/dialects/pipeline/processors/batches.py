@@ -16,6 +16,7 @@ from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.telling import false_on_error
 from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of
+from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import BATCH_INDEX, body_bytes
 from fanfold.plan.build import NULL, call, element, not_
 from fanfold.plan.nodes import TASK, Block, Cond, Const, Expr, If, ListOf, Rebatch, Set, Slot, Steps
@@ -174,7 +175,7 @@ def group_by(groups: list[Group], component: Component) -> Steps:
             for number, (_, steps) in enumerate(lowered, 1)
         ]
         rest = ListOf((call(_members, batch, numbers, Const(0)),))
-        return (*each_value(batch, chosen, numbers, choose), *blocks), call(_chained, *results, rest)
+        return (*each_value(batch, chosen, numbers, choose), *blocks), call(flattened, ListOf((*results, rest)))
 
     return on_batch(component, build)
 
@@ -186,7 +187,3 @@ def _lower_group(position: int, group: Group, component: Component) -> tuple[Exp
 
 def _members(batch: Batch, numbers: list[int], wanted: int) -> Batch:
     return [item for item, number in zip(batch, numbers, strict=True) if number == wanted]
-
-
-def _chained(*lists: list[Batch]) -> list[Batch]:
-    return [batch for batches in lists for batch in batches]

@@ -16,7 +16,7 @@ from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
-from fanfold.dialects.pipeline.messages import Origin, discard, failed, flattened
+from fanfold.dialects.pipeline.messages import Origin, discard, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.steps import (
     as_one_step,
@@ -31,12 +31,13 @@ from fanfold.dialects.pipeline.steps import (
     origin_of,
     reads_batch,
 )
+from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import BATCH, BATCH_INDEX, DELETED, NOTHING, Mapped, Message, Program, body_value
 from fanfold.plan import nodes
 from fanfold.plan.build import NULL, attribute, call, element, is_, is_not, subscript
 from fanfold.plan.nodes import (
     BODY,
-    ERROR,
+    ITEM_SLOTS,
     METADATA,
     PLACE,
     TASK,
@@ -61,7 +62,6 @@ from fanfold.runtime.task import Task
 Outcome = Item | ItemError | None
 """What a branch has for a message: a request or result, a failure, or nothing because it was skipped."""
 
-_FIELDS = (BODY, METADATA, ERROR)
 _SQUARE = "{request_map: root = this.n, processors: [{mapping: root = this * this}], result_map: root.square = this}"
 
 
@@ -89,7 +89,7 @@ class Branch(Settings, frozen=True, kw_only=True):
         return on_batch(component, build)
 
     def parts(self, component: Component, field: str) -> _Parts:
-        bloblang, result = component.flow.bloblang, Message(*map(new_slot, _FIELDS))
+        bloblang, result = component.flow.bloblang, Message(*map(new_slot, ITEM_SLOTS))
         request, children, result_map = together(
             lambda: bloblang.mapped(self.request_map) if self.request_map else None,
             lambda: lower_children(self.processors, component, field),
@@ -133,13 +133,13 @@ class _Parts(Struct, frozen=True):
 
     def on_message(self, component: Component) -> Steps:
         """The message's own slots hold the copy while the processors run."""
-        request, originals = new_slot("request"), [new_slot(f"original_{slot}") for slot in _FIELDS]
+        request, originals = new_slot("request"), [new_slot(f"original_{slot}") for slot in ITEM_SLOTS]
         run = (
-            *(Set(original.name, Slot(slot)) for original, slot in zip(originals, _FIELDS, strict=True)),
-            *map(Set, _FIELDS, (element(request, 0), element(request, 1), NULL)),
+            *(Set(original.name, Slot(slot)) for original, slot in zip(originals, ITEM_SLOTS, strict=True)),
+            *map(Set, ITEM_SLOTS, (element(request, 0), element(request, 1), NULL)),
             *self.children,
-            *self._take_result(map(Slot, _FIELDS)),
-            *map(Set, _FIELDS, originals),
+            *self._take_result(map(Slot, ITEM_SLOTS)),
+            *map(Set, ITEM_SLOTS, originals),
         )
         error = self.result.error
         finish = If(is_(error, NULL), (flag_on_error(component, self.map_back),), (flagging(component, error),))
@@ -159,7 +159,7 @@ class _Parts(Struct, frozen=True):
     def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Callable[[Expr], Step]) -> Steps:
         """Maps the results onto the batch. `on_error` gives the step that deals with a message's error."""
         caught, result = new_slot("caught"), new_slot("result")
-        take = self._take_result(attribute(result, name) for name in _FIELDS)
+        take = self._take_result(attribute(result, name) for name in ITEM_SLOTS)
         map_back = Set(None, call(_raise_if_failed, result)), *take, *self.map_back
         steps = (
             Set(result.name, call(subscript, outcomes, Slot(BATCH_INDEX))),

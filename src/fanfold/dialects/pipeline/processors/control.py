@@ -16,7 +16,7 @@ from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import PROCESSORS, Processor, RetryWaits
-from fanfold.dialects.pipeline.messages import Origin, discard, failed, flattened, with_metadata
+from fanfold.dialects.pipeline.messages import Origin, discard, failed, with_metadata
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.telling import false_on_error
@@ -34,6 +34,7 @@ from fanfold.dialects.pipeline.steps import (
     origin_of,
     reads_batch,
 )
+from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import ERROR_SOURCE
 from fanfold.plan.build import FALSE, NULL, TRUE, and_, attribute, call, element, is_, is_not, not_
 from fanfold.plan.nodes import (

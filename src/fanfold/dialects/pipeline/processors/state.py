@@ -13,12 +13,13 @@ from fanfold.connectors.caches import Operation
 from fanfold.dialects.pipeline.caches import Store, cache_named, claim, duration, request
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, Processor
-from fanfold.dialects.pipeline.messages import Origin, failed, flattened
+from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.telling import warning
 from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of, per_message
 from fanfold.formats.archives import pack_binary, unpack_binary
+from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import body_bytes
 from fanfold.plan.build import FALSE, call, element, not_, or_
 from fanfold.plan.nodes import (

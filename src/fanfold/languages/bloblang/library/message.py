@@ -49,7 +49,7 @@ def _metadata_value(metadata: dict[str, Any], key: str) -> Any:
 
 
 @pure
-@inline("{0}[{1}] or None", None, str, when=("{1}", "type({0}.get({1})) is str"))
+@inline("text or None", None, str, when=("{1}", "type(text := {0}.get({1})) is str"))
 def _metadata_text(metadata: dict[str, Any], key: str) -> Any:
     if not key:
         return {name: metadata_text(value) for name, value in metadata.items()}
