@@ -13,8 +13,11 @@ RESPONSE_BYTES = 256 * MIB
 DECOMPRESSED_BYTES = 512 * MIB
 """What one value may decompress to. A stream has no limit."""
 CELL_CHARACTERS = 16_000_000
-ROW_CHARACTERS = 64_000_000
+ROW_CHARACTERS = 20_000_000
+READ_COLUMNS = 100_000
 TABLE_COLUMNS = 16_384  # As many as a spreadsheet opens.
+UNMEASURED_BYTES = 32 * MIB
+"""What is larger is measured before it is held, so that a refusal costs little memory."""
 
 BLOCK_BYTES = 64 * 1024
 """Input is read, decoded and written in blocks of this size, which is the fastest."""

@@ -34,7 +34,7 @@ def keep_secret(value: str, name: str | None = None) -> None:
     if len(value) < _SHORT or value in _names:
         return
     name = name or next((key for key in sorted(os.environ) if os.environ[key] == value), f"#{len(_names)}")
-    if len(value) == _SHORT and name.endswith("KEY"):  # Such as SORT_KEY=sku.
+    if len(value) == _SHORT and (name.endswith("KEY") or not value.isalnum()):  # Such as SORT_KEY=sku.
         return
     spellings = _spellings(value.encode(errors="replace").decode())
     named = _names | {spelling: f"{name}:{how}" for how, spelling in spellings.items()}

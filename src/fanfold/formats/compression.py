@@ -14,7 +14,6 @@ _SUFFIXES = {".gz": "gzip", ".zst": "zstd"}
 _WINDOW_BITS = {"gzip": 31, "pgzip": 31, "zlib": 15, "flate": -15}
 _SNAPPY_HEADER = b"\xff\x06\x00\x00sNaPpY"
 _ZSTD_STEP = 256  # zstandard cannot bound its output, which is at most 32,768 times its input.
-_HELD_UNMEASURED = 32 * limits.MIB
 
 
 def split_suffix(path: str) -> tuple[str, str | None]:
@@ -71,9 +70,9 @@ def _join_measured(chunks: Callable[[], Iterable[bytes]]) -> bytes:
     held, size = [], 0
     for chunk in chunks():
         check_decompressed_size(size := size + len(chunk))
-        if size <= _HELD_UNMEASURED:
+        if size <= limits.UNMEASURED_BYTES:
             held.append(chunk)
-    return b"".join(held if size <= _HELD_UNMEASURED else chunks())
+    return b"".join(held if size <= limits.UNMEASURED_BYTES else chunks())
 
 
 def check_decompressed_size(size: int) -> None:

@@ -6,10 +6,10 @@ msgspec does all the scanning. It tells where a value ends by refusing what foll
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -18,6 +18,7 @@ from fanfold.base.errors import ItemError
 
 _decode = msgspec.json.Decoder().decode
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
+_scan_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
@@ -34,6 +35,11 @@ class BrokenJson(ItemError):
         self.truncated = cause == _TRUNCATED
         complaint = "the JSON is truncated" if self.truncated else f"not valid JSON: {cause}"
         super().__init__(f"{complaint} at byte {offset:,}", kind="input")
+
+
+def _too_large(offset: int) -> ItemError:
+    limit = limits.named("record size", limits.RECORD_BYTES)
+    return ItemError(f"the JSON value at byte {offset:,} is over {limit}", kind="input")
 
 
 def is_truncated(text: bytes) -> bool:
@@ -118,12 +124,16 @@ class JsonStream:
         return self.unread(limits.STREAMED_BYTES).split(b"\n", count)[:count]
 
     def take_line(self) -> bytes:
-        """The rest of the line, with its end if it has one."""
+        """The rest of the line, with its end if it has one. The middle of a huge one is left out."""
+        start, head = self.offset, b""
         while (end := self._buffer.find(b"\n", self._at) + 1) == 0 and self._grow():
-            self._check_size()
+            if self.offset + self._pending - start > limits.RECORD_BYTES:
+                raise _too_large(start)
+            if (head or self._pending > limits.UNMEASURED_BYTES) and self._buffer.find(b"\n", self._at) < 0:
+                head, self._at = head or self.unread(), len(self._buffer)
         line = self.unread(end - self._at if end else None)
         self._at += len(line)
-        return line
+        return head + line
 
     def keys(self) -> Iterator[str]:
         """The keys of an object. The caller takes each one's value before it asks for the next."""
@@ -138,7 +148,7 @@ class JsonStream:
             more = self._expect(b",}") == b","
 
     def windows(self, *, skipping: bool = False) -> Iterator[list[Any]]:
-        """The elements of an array, about a block at a time. With `skipping`, a large element is given as null.
+        """The elements of an array, about a block at a time. With `skipping`, they serve only to be counted.
 
         A comma late in the block is guessed to lie between two elements, because what follows it looks like the
         start of one. If the text before it decodes as an array, the guess was right.
@@ -172,27 +182,42 @@ class JsonStream:
 
     def skip(self) -> None:
         """Passes over a value of any size."""
-        end = self._await_end(limits.STREAMED_BYTES)
-        if end is None and self.peek() == b"[":
+        if (end := self._await_end(limits.STREAMED_BYTES)) is not None:
+            self._at = end
+        elif self.peek() == b"[":
             for _ in self.windows(skipping=True):
                 pass
-        elif end is None and self.peek() == b"{":
+        elif self.peek() == b"{":
             for _ in self.keys():
                 self.skip()
         else:
-            self._at = end or self._whole_end()
+            self._skip_string()
+
+    def _skip_string(self) -> None:
+        if not self._closes(b'"'):
+            raise BrokenJson("a number with millions of digits", self.offset)
+        buffer, content = self._buffer, re.compile(rb'(?s)(?:[^"\\]++|\\.)*+')
+        while self.unread(1) != b'"':
+            is_plain = buffer.find(b'"', self._at) < 0 and not buffer.endswith(b"\\")
+            found = None if is_plain else content.match(buffer, self._at)
+            self._at = found.end() if found else len(buffer)
+            if self.unread(1) != b'"' and not self._fill():
+                raise BrokenJson(_TRUNCATED, self.offset + self._pending)
+        self._at += 1
 
     def _window(self, skipping: bool) -> list[Any]:
         if self._pending < limits.BLOCK_BYTES and self._end() is None:
             self._fill()
         cut = self._buffer.rfind(self.opening, self._at, self._at + limits.BLOCK_BYTES + 4096) if self.opening else -1
-        return self._guess(cut) or self._step_through(skipping, patient=cut > 0)
+        return self._guess(cut, _scan_elements if skipping else _decode) or self._step_through(
+            skipping, patient=cut > 0
+        )
 
-    def _guess(self, cut: int) -> list[Any]:
+    def _guess(self, cut: int, decode: Callable[[bytes], list[Any]]) -> list[Any]:
         if cut <= self._at:
             return []
         try:
-            window: list[Any] = _decode(b"".join((b"[", self._buffer[self._at : cut], b"]")))
+            window = decode(b"".join((b"[", self._buffer[self._at : cut], b"]")))
         except _UNREADABLE:
             return []
         self._at = cut if window else self._at
@@ -244,10 +269,39 @@ class JsonStream:
         return value
 
     def _whole_end(self) -> int:
-        end = self._await_end(limits.RECORD_BYTES)
+        if (end := self._await_end(limits.UNMEASURED_BYTES)) is None:
+            self._fill_if_allowed()
+            end = self._await_end(limits.RECORD_BYTES)
         if end is None:
-            raise self._too_large()
+            raise _too_large(self.offset)
         return end
+
+    def _fill_if_allowed(self) -> None:
+        """The rest of a large value waits on disk until its size is known."""
+        from tempfile import TemporaryFile
+
+        def chunks() -> Iterator[bytes]:
+            for at in range(self._at, len(self._buffer), limits.BLOCK_BYTES):
+                yield bytes(self._buffer[at : at + limits.BLOCK_BYTES])
+            for chunk in self.chunks:
+                if self._pending + spool.tell() > limits.RECORD_BYTES + limits.STREAMED_BYTES:
+                    raise _too_large(self.offset)
+                spool.write(chunk)
+                yield chunk
+
+        with TemporaryFile() as spool:
+            try:
+                with suppress(RecursionError):
+                    JsonStream(chunks(), self.offset).skip()
+            except BrokenJson:
+                self._append_from(spool)  # What follows a bad line is still to be read.
+                raise
+            self._append_from(spool)
+
+    def _append_from(self, file: IO[bytes]) -> None:
+        file.seek(0)
+        while chunk := file.read(limits.BLOCK_BYTES):
+            self._buffer += chunk
 
     def _await_end(self, most: int) -> int | None:
         self.peek()
@@ -292,14 +346,6 @@ class JsonStream:
 
     def _unexpected(self, expected: str) -> BrokenJson:
         return BrokenJson(f"expected {expected}" if self.peek() else _TRUNCATED, self.offset)
-
-    def _check_size(self) -> None:
-        if self._pending > limits.RECORD_BYTES:
-            raise self._too_large()
-
-    def _too_large(self) -> ItemError:
-        limit = limits.named("record size", limits.RECORD_BYTES)
-        return ItemError(f"the JSON value at byte {self.offset:,} is over {limit}", kind="input")
 
     @property
     def _pending(self) -> int:

@@ -156,10 +156,12 @@ def column_names(header: list[str]) -> list[str]:
     while visible and not visible[-1]:
         visible.pop()
     names: dict[str, None] = {}
+    reserved, copies = set(visible), Counter[str]()
     for position, written in enumerate(visible, 1):
-        name, copy = written or f"column_{position}", 1
-        while name in names or (name != written and name in visible):
-            name = f"{written or 'column'}_{(copy := copy + 1)}"
+        name = written or f"column_{position}"
+        while name in names or (name != written and name in reserved):
+            copies[written] += 1
+            name = f"{written or 'column'}_{copies[written] + 1}"
         names[name] = None
     return list(names)
 

@@ -193,7 +193,7 @@ class StreamedArray(LazyArray):
         """A broken input is no fault of an item, so no handler in the flow may take it."""
         try:
             yield
-        except (ItemError, OSError) as error:
+        except (ItemError, OSError, MemoryError) as error:
             raise Abort(f"{self._name}: {reason(error)}") from None
 
 

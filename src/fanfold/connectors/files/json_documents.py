@@ -45,7 +45,7 @@ def _bad_line(source: Input, stream: JsonStream, error: BrokenJson) -> Records:
     number, offset = stream.line, stream.offset
     line = stream.take_line()
     if not line.endswith(b"\n") and is_truncated(line):
-        raise ItemError(f"the JSON is truncated at byte {offset + len(line):,}, on line {number:,}", kind="input")
+        raise ItemError(f"the JSON is truncated at byte {stream.offset:,}, on line {number:,}", kind="input")
     line = line.rstrip(b"\r\n")
     return unreadable(line, f"{source.name}, line {number:,}", _fault(line) or error, source.cursor(offset, number))
 

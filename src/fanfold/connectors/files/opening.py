@@ -61,6 +61,8 @@ def is_plain_file(path: str) -> bool:
 
 
 def reason(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory, for a record that has to be held whole"
     return getattr(error, "strerror", None) or str(error)
 
 
@@ -152,7 +154,7 @@ def hold(chunks: Iterable[bytes], what: str, most: int | None = None) -> bytes:
     """One record, whole. A large one waits on disk until its size is known, so that a refusal costs no memory."""
     from tempfile import SpooledTemporaryFile
 
-    with SpooledTemporaryFile(32 * limits.MIB) as held:
+    with SpooledTemporaryFile(limits.UNMEASURED_BYTES) as held:
         for chunk in chunks:
             check_record_size(held.tell() + len(chunk), what, most)
             held.write(chunk)

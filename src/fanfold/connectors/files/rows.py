@@ -19,6 +19,7 @@ from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 
 _BLOCK_ROWS = 1000
+_SAMPLED_CHARACTERS = 1_000_000
 _CHECKED_FIRST_BYTES = 64 * limits.MIB
 _SHOWN_COLUMNS = 30
 _TOPS = {
@@ -59,7 +60,7 @@ def _sampled(texts: Iterator[str], lines: int) -> tuple[str, Iterator[str]]:
     sample = ""
     while sample.count("\n") < lines and len(sample) < limits.BLOCK_BYTES and (text := next(texts, "")):
         sample += text
-    return sample, chain([sample], texts)
+    return sample[:_SAMPLED_CHARACTERS], chain([sample], texts)
 
 
 def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
@@ -122,8 +123,12 @@ def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
             yield "".join([*held, text[:cut]])
             held.clear()
         held.append(text[cut:])
-        if sum(map(len, held)) > limits.ROW_CHARACTERS:
-            raise ItemError(f"a line is over the row size limit of {limits.ROW_CHARACTERS:,} characters", kind="input")
+        _check_row_size(sum(map(len, held)), "a line")
+
+
+def _check_row_size(size: int, what: str) -> None:
+    if size > limits.ROW_CHARACTERS:
+        raise ItemError(f"{what} is over the row size limit of {limits.ROW_CHARACTERS:,} characters", kind="input")
 
 
 class _Table:
@@ -139,10 +144,14 @@ class _Table:
         """Those that have yet to leave in a block."""
 
     def _lines(self, texts: Iterable[str]) -> Iterator[list[str]]:
+        open_row = 0
         for text in filter(None, texts):
+            number = self._number
             lines = io.StringIO(text, "").readlines()
             self._lines_arrived, self._last_line_ended = self._lines_arrived + len(lines), text[-1] in "\r\n"
             yield lines
+            open_row = open_row + len(text) if self._number == number else 0
+            _check_row_size(open_row, f"row {number + 1:,}")
         self._exhausted = True
 
     def read_header(self, title_rows: int = 0) -> list[str]:
@@ -154,6 +163,8 @@ class _Table:
                 if self._number > title_rows:
                     raise ItemError(f"row {self._number:,}, the header: {describe(error)}", kind="input") from None
                 continue
+            if row and len(row) > limits.READ_COLUMNS:
+                raise ItemError(f"the table is over the limit of {limits.READ_COLUMNS:,} columns", kind="input")
             if row is None or (self._number > title_rows and row and not (self._skips_empty and is_empty(row))):
                 return row or []
 
@@ -208,7 +219,7 @@ class _Table:
     def _bad_row(self, row: list[str], cause: str, *, is_fatal: bool) -> Records:
         if is_fatal or not self._fields.continue_on_error:
             raise ItemError(f"row {self._number:,}: {cause}", kind="input")
-        return unreadable(row, f"{self._name}, row {self._number}", cause)
+        return unreadable(row[: limits.READ_COLUMNS], f"{self._name}, row {self._number}", cause)
 
 
 class _Sheet(_Table):

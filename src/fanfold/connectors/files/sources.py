@@ -132,8 +132,8 @@ class FileSource(Source):
         for index, path in enumerate(self.paths[first:], first):
             try:
                 await self._read(feed, index, path, offset, line)
-            except MemoryError:
-                raise Abort(f"{_name(path)}: out of memory, for a record that has to be held whole") from None
+            except MemoryError as error:
+                raise Abort(f"{_name(path)}: {reason(error)}") from None
             offset, line = 0, 1
 
     async def _read(self, feed: Feed, index: int, path: str, offset: int, line: int) -> None:
