@@ -231,3 +231,9 @@ def test_log_follows_the_level_and_never_fails_a_message(tmp_path):
     done = run(tmp_path, *lines, stdin="4", logger={"level": "DEBUG", "static_fields": {"app": "a"}})
     assert (done.returncode, done.stdout) == (0, "4\n")
     assert ("shown 4 app=a twice=8" in done.stderr, "hidden" in done.stderr) == (True, False)
+
+
+def test_what_is_read_from_the_whole_batch_follows_the_batch():
+    share = {"mapping": 'root = [this.n, json("n").from_all().sum(), (json("n") * this.n).from_all().sum()]'}
+    numbers = [{"n": n} for n in (1, 2, 3)]
+    assert process(numbers, SPLIT, {"split": {"size": 2}}, share) == ["[1,3,3]", "[2,3,6]", "[3,3,9]"]

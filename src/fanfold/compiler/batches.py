@@ -16,7 +16,7 @@ from fanfold.compiler.splits import each_element, each_window, made_by
 from fanfold.compiler.steps import handling
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import BODY, ERROR, ITEM_SLOTS, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
-from fanfold.plan.walk import is_barrier, is_batch_step
+from fanfold.plan.walk import is_barrier, is_batch_step, slots_read
 from fanfold.runtime.items import Item
 from fanfold.runtime.places import Site
 
@@ -69,8 +69,9 @@ def _each_batch(batches: str | None, first: Feed, out: Emitter) -> Iterator[Feed
 @contextmanager
 def each_item(batch: str, index_slot: str | None, out: Emitter, steps: Steps) -> Iterator[None]:
     item, index = out.fresh("item"), out.fresh("index")
-    header = f"for {index}, {item} in enumerate({batch}):" if index_slot else f"for {item} in {batch}:"
-    with out.block(header), _item_scope(item, {index_slot: Value(index)} if index_slot else {}, steps, out):
+    given = {index_slot: out.variable(index)} if index_slot and index_slot in slots_read(steps) else {}
+    header = f"for {index}, {item} in enumerate({batch}):" if given else f"for {item} in {batch}:"
+    with out.block(header), _item_scope(item, given, steps, out):
         yield
 
 

@@ -138,21 +138,28 @@ def element(container: Expr, key: int | str) -> Expr:
 
 
 @cache
-def _getter(name: str) -> Callable[[Any], Any]:
+def _getter(name: str, *, is_fixed: bool) -> Callable[[Any], Any]:
     getter = inline(f"{{0}}.{name}", None)(attrgetter(name))
+    getter = pure(getter) if is_fixed else getter
     return carries(getter) if name == BODY else getter
 
 
-def attribute(value: Expr, name: str) -> Expr:
+def attribute(value: Expr, name: str, *, is_fixed: bool = False) -> Expr:
     """An attribute of one of our own objects. The name enters the source, so it never comes from a flow."""
-    return call(_getter(name), value)
+    return call(_getter(name, is_fixed=is_fixed), value)
+
+
+def item_slots(item: Expr) -> list[Expr]:
+    """What each of the ITEM_SLOTS holds in a `runtime.items.Item`."""
+    return [attribute(item, slot, is_fixed=True) for slot in ITEM_SLOTS]
 
 
 def item_function(value: Expr) -> Lambda:
     """A function that evaluates an expression on a `runtime.items.Item`."""
-    item = temporary("item")
-    fields = {**{slot: slot for slot in ITEM_SLOTS}, PLACE: "place"}
-    return Lambda((item,), Do(tuple(Set(slot, attribute(Slot(item), name)) for slot, name in fields.items()), value))
+    item = Slot(temporary("item"))
+    return Lambda(
+        (item.name,), Do((*map(Set, ITEM_SLOTS, item_slots(item)), Set(PLACE, attribute(item, "place"))), value)
+    )
 
 
 def batch_function(steps: Steps) -> Lambda:

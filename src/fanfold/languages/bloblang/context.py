@@ -14,7 +14,7 @@ from fanfold.languages.bloblang.paths import Path
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import Term
 from fanfold.languages.bloblang.values import NOTHING, Absence, document
-from fanfold.plan.build import attribute, call, temporary
+from fanfold.plan.build import call, item_slots, temporary
 from fanfold.plan.nodes import BODY, ERROR, METADATA, Cached, Expr, Shared, Slot
 
 BATCH = "#batch"
@@ -56,7 +56,7 @@ class Message(Struct, frozen=True):
 
     @classmethod
     def of(cls, item: Expr) -> Message:
-        return cls(attribute(item, "body"), attribute(item, "metadata"), attribute(item, "error"))
+        return cls(*item_slots(item))
 
     def document(self, span: Span | None) -> Expr:
         return Cached("this", call(document, self.body, span=span))

@@ -34,7 +34,7 @@ from fanfold.dialects.pipeline.steps import (
 from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import BATCH, BATCH_INDEX, DELETED, NOTHING, Mapped, Message, Program, body_value
 from fanfold.plan import nodes
-from fanfold.plan.build import NULL, attribute, call, element, is_, is_not, subscript
+from fanfold.plan.build import NULL, TRUE, call, element, is_, is_not, item_slots, subscript
 from fanfold.plan.nodes import (
     BODY,
     ITEM_SLOTS,
@@ -54,7 +54,6 @@ from fanfold.plan.nodes import (
     Step,
     Steps,
     Try,
-    TupleOf,
 )
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.task import Task
@@ -133,18 +132,19 @@ class _Parts(Struct, frozen=True):
 
     def on_message(self, component: Component) -> Steps:
         """The message's own slots hold the copy while the processors run."""
-        request, originals = new_slot("request"), [new_slot(f"original_{slot}") for slot in ITEM_SLOTS]
+        body, metadata, is_sent = map(new_slot, ("request", "request_metadata", "is_sent"))
+        originals = [new_slot(f"original_{slot}") for slot in ITEM_SLOTS]
         run = (
             *(Set(original.name, Slot(slot)) for original, slot in zip(originals, ITEM_SLOTS, strict=True)),
-            *map(Set, ITEM_SLOTS, (element(request, 0), element(request, 1), NULL)),
+            *map(Set, ITEM_SLOTS, (body, metadata, NULL)),
             *self.children,
             *self._take_result(map(Slot, ITEM_SLOTS)),
             *map(Set, ITEM_SLOTS, originals),
         )
         error = self.result.error
         finish = If(is_(error, NULL), (flag_on_error(component, self.map_back),), (flagging(component, error),))
-        ask = Set(request.name, self._ask(lambda *parts: TupleOf(parts)))
-        return flag_on_error(component, (ask,), Set(request.name, NULL)), If(request, (*run, finish))
+        ask = Set(is_sent.name, self._ask(lambda *parts: Do(tuple(map(Set, (body.name, metadata.name), parts)), TRUE)))
+        return flag_on_error(component, (ask,), Set(is_sent.name, NULL)), If(is_sent, (*run, finish))
 
     def outcomes(self, batch: Expr, skipped: Expr, into: Slot) -> Steps:
         """Lists an `Outcome` for each message. `skipped` is evaluated for each."""
@@ -159,7 +159,7 @@ class _Parts(Struct, frozen=True):
     def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Callable[[Expr], Step]) -> Steps:
         """Maps the results onto the batch. `on_error` gives the step that deals with a message's error."""
         caught, result = new_slot("caught"), new_slot("result")
-        take = self._take_result(attribute(result, name) for name in ITEM_SLOTS)
+        take = self._take_result(item_slots(result))
         map_back = Set(None, call(_raise_if_failed, result)), *take, *self.map_back
         steps = (
             Set(result.name, call(subscript, outcomes, Slot(BATCH_INDEX))),

@@ -147,14 +147,16 @@ class Archive(Settings, frozen=True, kw_only=True):
 
 def _archive(format: str, origin: Origin, batch: Batch, names: list[Any] | None = None) -> list[Batch]:
     try:
-        return [[merge(batch, _packed(format, batch, names), origin.step)]]
+        if format == "json_array":
+            body = [body_value(item.body) if type(item.body) is bytes else item.body for item in batch]
+        else:
+            body = _packed(format, batch, names)
+        return [[merge(batch, body, origin.step)]]
     except ItemError as error:
         return [all_failed(batch, ItemError(f"cannot archive as {format}: {error.message}", kind=error.kind), origin)]
 
 
 def _packed(format: str, batch: Batch, names: list[Any] | None) -> Any:
-    if format == "json_array":
-        return [body_value(item.body) if type(item.body) is bytes else item.body for item in batch]
     contents = [body_bytes(item.body) for item in batch]
     if names is None:
         return _PACKERS[format](contents)

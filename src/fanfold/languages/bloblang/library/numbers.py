@@ -11,7 +11,7 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline
+from fanfold.base.traits import inline, returns
 from fanfold.languages.bloblang.library.conversions import to_float
 from fanfold.languages.bloblang.parameters import Number, as_number, method
 from fanfold.languages.bloblang.values import NUMBERS, to_text
@@ -124,24 +124,21 @@ def float32(subject: Any) -> float:
     return next(number for number in shortened if struct.pack("f", number) == packed)
 
 
-def _numbers(values: list[Any], what: str) -> list[Number]:
-    return values if NUMBERS.issuperset(map(type, values)) else [as_number(value, what) for value in values]
-
-
 @method("sum", Example("[1, 2.5].sum()", 3.5))
+@returns(float)
 def sum_(subject: Any) -> float:
     """The total of an array of numbers."""
     total = 0.0
     # The built-in `sum` rounds differently from one version of Python to the next.
-    for number in _numbers(subject if type(subject) is list else [subject], "`sum`"):
-        total += number
+    for number in subject if type(subject) is list else [subject]:
+        total += number if type(number) in NUMBERS else as_number(number, "`sum`")
     return total
 
 
 def _some_numbers(values: list[Any], what: str) -> list[Number]:
     if not values:
         raise ItemError(f"{what} needs at least one number, and the array is empty")
-    return _numbers(values, what)
+    return values if NUMBERS.issuperset(map(type, values)) else [as_number(value, what) for value in values]
 
 
 @method("min", Example("[3, 1].min()", 1))

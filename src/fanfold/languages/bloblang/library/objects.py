@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from fanfold.base.declarations import Example
@@ -92,15 +91,16 @@ def _remove(own: dict[str, Any], path: Path) -> None:
         _remove(inner, path[1:])
 
 
-def _merged(left: dict[str, Any], right: Any, collide: Callable[[Any, Any], Any]) -> dict[str, Any]:
+def _merged(left: dict[str, Any], rights: Iterable[Any], collide: Callable[[Any, Any], Any]) -> dict[str, Any]:
     result = left.copy()
-    for key, value in right.items() if type(right) is dict else ():
-        if key not in result:
-            result[key] = value
-        elif type(value) is dict and type(result[key]) is dict:
-            result[key] = _merged(result[key], value, collide)
-        else:
-            result[key] = collide(result[key], value)
+    for right in rights:
+        for key, value in right.items() if type(right) is dict else ():
+            if key not in result:
+                result[key] = value
+            elif type(value) is dict and type(result[key]) is dict:
+                result[key] = _merged(result[key], [value], collide)
+            else:
+                result[key] = collide(result[key], value)
     return result
 
 
@@ -112,20 +112,21 @@ def _both(left: Any, right: Any) -> list[Any]:
 @inline("{0} | {1}", dict, dict, when="{0}.keys().isdisjoint({1})")
 def merge(subject: Container, with_: Any) -> Container:
     """Combines objects at every depth; values that collide become an array. Appends to an array."""
-    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, _both)
+    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, [with_], _both)
 
 
 @method("assign", Example('{"a": 1}.assign({"a": 2, "b": 3})', {"a": 2, "b": 3}))
+@inline("{0} | {1}", dict, dict, when="dict not in map(type, {1}.values())")
 @inline("{0} | {1}", dict, dict, when="{0}.keys().isdisjoint({1})")
 def assign(subject: Container, with_: Any) -> Container:
     """Combines objects at every depth; where values collide the new one wins. Appends to an array."""
-    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, lambda _, new: new)
+    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, [with_], lambda _, new: new)
 
 
 @method("squash", Example('[{"a": 1}, {"a": 2}].squash()', {"a": [1, 2]}))
 def squash(subject: list[Any]) -> dict[str, Any]:
     """Merges an array of objects into one, as `merge` does."""
-    return reduce(lambda merged, element: _merged(merged, element, _both), subject, dict[str, Any]())
+    return _merged({}, subject, _both)
 
 
 @method("explode", Example('{"id": 1, "n": [2, 3]}.explode("n")', [{"id": 1, "n": 2}, {"id": 1, "n": 3}]))
