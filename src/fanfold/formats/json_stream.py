@@ -85,8 +85,10 @@ class JsonStream:
 
     @property
     def line(self) -> int:
-        counted, count = self._counted_offset - self._buffer_offset, self._buffer.count
-        self._counted_line += count(b"\n", counted, self._at) - count(b"\n", self._at, counted)
+        counted = self._counted_offset - self._buffer_offset
+        passed = self._buffer[min(counted, self._at) : max(counted, self._at)]
+        newlines = len(passed) - len(passed.replace(b"\n", b""))  # A third of the time of `count`.
+        self._counted_line += newlines if counted < self._at else -newlines
         self._counted_offset = self.offset
         return self._counted_line
 

@@ -6,7 +6,8 @@ A record that cannot be read fails alone. A scanner raises ItemError only if it 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from io import BytesIO
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +22,7 @@ Convert = Callable[[bytes], Any]
 """Makes a body of raw bytes. An ItemError or a ValueError fails that record alone."""
 
 _SHOWN_BYTES = 64 * 1024
+_LONG_LINE_BYTES = 200
 
 
 class Scanner(Struct, frozen=True):
@@ -81,15 +83,16 @@ class ToTheEnd(Scanner, frozen=True):
     convert: Convert | None = None
 
     def scan(self, source: Input) -> Iterator[Records]:
-        source, content = _as_text(source, self.convert), b""
-        for chunk in source.chunks:
-            if len(content := content + chunk) > limits.STREAMED_BYTES:
-                chunks, long = chain([content], source.chunks), _LongRecords(source, self.convert)
-                if long.streams(content):
-                    yield from long.stream(chunks, source.offset, None)
-                    return
-                check_record_size(source.size or 0, "the file, which is one record,")
-                content = hold(chunks, "the input, which is one record,")
+        source, head = _as_text(source, self.convert), BytesIO()
+        is_long = any(head.write(chunk) and head.tell() > limits.STREAMED_BYTES for chunk in source.chunks)
+        content = head.getvalue()
+        if is_long:
+            chunks, long = chain([content], source.chunks), _LongRecords(source, self.convert)
+            if long.streams(content):
+                yield from long.stream(chunks, source.offset, None)
+                return
+            check_record_size(source.size or 0, "the file, which is one record,")
+            content = hold(chunks, "the input, which is one record,")
         if _expects_json(source, self.convert):
             _refuse_truncated(content, source.offset)
         try:
@@ -114,7 +117,7 @@ class Lines(Scanner, frozen=True):
         offset, number, rest, long = source.offset, source.line, b"", None
         chunks = _Returnable(source.chunks)
         for chunk in chunks:
-            lines = (data := rest + chunk).split(self.delimiter)
+            lines = _split(data := rest + chunk, self.delimiter)
             rest = lines.pop()
             if lines:
                 yield from self._blocks(source, lines, offset, number, b"\r" in data)
@@ -170,6 +173,13 @@ class Lines(Scanner, frozen=True):
                 records = unreadable(line, f"{name}, line {number:,}", error)
             records.cursor, cursor = cursor, None
             yield records
+
+
+def _split(data: bytes, delimiter: bytes) -> list[bytes]:
+    """`split` looks at each byte in turn. Where lines are long, a file's search for their ends is twice as fast."""
+    if delimiter != b"\n" or data.find(b"\n", 0, _LONG_LINE_BYTES) >= 0:
+        return data.split(delimiter)
+    return list(map(bytes.removesuffix, BytesIO(data), repeat(b"\n"))) + [b""] * data.endswith(b"\n")
 
 
 class _Returnable:
