@@ -6,7 +6,8 @@ import sys
 import time
 
 import pytest
-from support.helix import BOOM, FAIL_IF_BAD, body, header, load, split, workflow
+from support import cli
+from support.helix import BOOM, FAIL_IF_BAD, body, header, load, split, workflow, write_flow
 
 import fanfold
 from fanfold.dialects.helix import STEPS, STRATEGIES
@@ -275,3 +276,11 @@ def test_splits_of_an_array_or_a_stream_nested_beyond_reason_are_refused():
         step = split(step, on="if (isEmpty(body())) [] else stream(body())", streaming=True)
     with pytest.raises(fanfold.FlowError, match="nested too deeply"):
         load(step)
+
+
+@pytest.mark.parametrize(("headers", "warns"), [({}, True), ({"authorization": "{Authorization}"}, False)])
+def test_a_credential_header_that_no_target_sends_gets_a_warning(tmp_path, headers, warns):
+    target = {"target": {"uri": "http://127.0.0.1:1/", "headers": headers}}
+    flow = write_flow(tmp_path, workflow("main", None, header("Authorization", "body()"), target))
+    checked = cli.fanfold("check", flow)
+    assert ("`Authorization` is set, but" in checked.stdout + checked.stderr) is warns

@@ -125,8 +125,8 @@ def test_every_function_does_what_its_examples_say(declared):
         ("read('{', 'json')", "not valid JSON"),
         ("10 pow 1e9", "more than 100,000 digits"),
         ("'1e999999999' as Number", "more than 100,000 digits"),
-        ("1 to 1e12", "longer than 10,000,000"),
-        ("repeat('ab', 1e7)", "longer than 10,000,000"),
+        ("1 to 1e12", "more than 8,388,608"),
+        ("repeat('ab', 1e7)", "more than 8,388,608"),
         ("write(1, 'application/xml')", "one of the formats"),
     ],
 )

@@ -248,3 +248,17 @@ def test_one_pass_reports_the_faults_of_every_action():
     with pytest.raises(fanfold.FlowError) as raised:
         fanfold.loads(flow)
     assert len(raised.value.diagnostics) == 4
+
+
+def test_items_that_share_entries_get_objects_of_their_own():
+    line = {"order": "<<TRIGGER.id>>", "n": "<<6 / ACTIONS.s.result>>", "tags": ["a"], "to": "<<TRIGGER.buyer.name>>"}
+    actions = (
+        scatter("s", "<<TRIGGER.items>>"),
+        value("line", line, "s"),
+        gather("g", "<<ACTIONS.line.result>>", "line"),
+    )
+    with fanfold.loads(workflow(*actions, returns="<<ACTIONS.g.result>>")) as flow:
+        orders = [{"id": 1, "buyer": {"name": "Ada"}, "items": [2, 0, 3]}, {"id": 2, "buyer": 7, "items": [6]}]
+        lines = [line for message in flow.stream(orders) if not message.error for line in message.json()]
+    expected = [(1, 3, ["a"], "Ada"), (1, 2, ["a"], "Ada"), (2, 1, ["a"], None)]
+    assert [list(each.items()) for each in lines] == [list(zip(line, values, strict=True)) for values in expected]

@@ -28,7 +28,7 @@ def expression(random, depth):
 
     def call():
         function = built_in(random.choice(NAMES))
-        arguments = [inner() for _ in range(random.randint(function.required, len(function.parameters)))]
+        arguments = [inner() for _ in range(random.randint(function.arity.required, len(function.arity.parameters)))]
         return f"FN.{function.name}{random.choice(['', '', '.map'])}({', '.join(arguments)})"
 
     forms = [

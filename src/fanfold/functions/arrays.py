@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from fanfold.base import limits
+from fanfold.base.errors import ItemError
 from fanfold.base.traits import pure, returns
+
+_MOST_ELEMENTS = limits.RECORD_BYTES // 64  # At about 64 bytes each, no more than one record may take.
+
+
+def checked_size(elements: int) -> int:
+    """Refuses a result that a few small operands would blow up."""
+    if elements > _MOST_ELEMENTS:
+        raise ItemError(f"the result would have more than {_MOST_ELEMENTS:,} elements")
+    return elements
 
 
 def flattened(elements: Iterable[Any]) -> list[Any]:
@@ -25,3 +36,8 @@ def in_runs(elements: list[Any], size: int) -> list[list[Any]]:
 @returns(list)
 def without_nulls(elements: list[Any]) -> list[Any]:
     return [element for element in elements if element is not None]
+
+
+def sorted_by(elements: list[Any], keys: list[Any]) -> list[Any]:
+    """There is a key for each element. Those with equal keys keep their order."""
+    return [elements[position] for position in sorted(range(len(elements)), key=keys.__getitem__)]

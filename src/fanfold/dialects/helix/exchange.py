@@ -7,7 +7,7 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import awaits, forwards, inline, pure, returns
 from fanfold.formats.json import BodyFormat, compact_json, parse_json
-from fanfold.languages.starlang import collect_async, describe, text_of, with_header
+from fanfold.languages.starlang import collect_async, describe, text_of
 
 MEDIA_TYPE = "media type"
 """What the body's `output` directive or HTTP reply gave, else null."""
@@ -22,8 +22,9 @@ OTHER_PROPERTIES = "other properties"
 BODIES = BodyFormat(raw_text=True)
 JSON_TYPE = "application/json"
 _KINDS = {"input": "expression", "output": "target"}
+CREDENTIALS = frozenset({"authorization", "cookie"})
 _NOT_SENT = frozenset(
-    {"host", "accept-encoding", "authorization", "cookie"}
+    {"host", "accept-encoding", *CREDENTIALS}
     | {"connection", "expect", "keep-alive", "te", "trailer", "trailers", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 )
@@ -86,11 +87,11 @@ def content_type(body: Any, media_type: str | None) -> str:
 
 
 @pure
-@returns(dict)
-@inline("{{**{0}, {1}: {2}}}", None, None, None, None, when="{2} is not None and {3}.issuperset({0})")
-def set_header(headers: dict[str, Any], name: str, value: Any, _unlike: frozenset[str]) -> dict[str, Any]:
-    """`_unlike` holds names that are no other spelling of this one, which spares the search for its first spelling."""
-    return with_header(headers, name, value)
+@returns(bool)
+@inline("{1} is not None and (not {0} or {2}.issuperset({0}))", None, None, None)
+def is_plain_entry(headers: dict[str, Any], value: Any, unlike: frozenset[str]) -> bool:
+    """Whether a header can be set with no search for its first spelling. `unlike` holds no other spelling of it."""
+    return value is not None and unlike.issuperset(headers)
 
 
 def is_own_header(name: str) -> bool:

@@ -25,7 +25,7 @@ from fanfold.dialects.options import LoadOptions
 from fanfold.languages import starlang
 from fanfold.plan.build import NULL, call, not_, temporary
 from fanfold.plan.flow import Entry, Routine, StepInfo
-from fanfold.plan.nodes import BODY, METADATA, Const, DictOf, Expr, If, Invoke, Set, Slot, Steps
+from fanfold.plan.nodes import BODY, METADATA, Cond, Const, DictOf, Do, Expr, If, Invoke, Put, Set, Slot, Steps
 from fanfold.plan.nodes import Step as PlanStep
 from fanfold.plan.walk import slots_read, slots_set
 from fanfold.plugins.registry import Plugins
@@ -67,6 +67,8 @@ class Lowering:
         self.group_entries: list[Entry] = []
         """The ways in by which a retry runs an `aggregate` group that failed after a timeout or at the end."""
         self.header_names: set[str] = set()
+        self.calls_without: set[str] = set()
+        """The credential headers that some HTTP target does not give for itself."""
         self.writes_results = False
         self.workflow = self.name = ""
         self.span: Span | None = None
@@ -217,7 +219,10 @@ class Lowering:
     def set_header(self, name: str, value: Expr) -> None:
         self.header_names.add(name)
         unlike = frozenset(other for other in self.header_names if other == name or other.lower() != name.lower())
-        self.emit(Set(METADATA, call(exchange.set_header, Slot(METADATA), Const(name), value, Const(unlike))))
+        headers, value, copy = Slot(METADATA), self.keep(value), temporary("headers")
+        plain = Do((Set(copy, DictOf(((None, headers),))), Put(copy, Const(name), value)), Slot(copy))
+        general = call(starlang.with_header, headers, Const(name), value)
+        self.emit(Set(METADATA, Cond(call(exchange.is_plain_entry, headers, value, Const(unlike)), plain, general)))
 
     def is_read(self, name: str) -> bool:
         """Notes that something sets this property, and says whether anything reads it."""

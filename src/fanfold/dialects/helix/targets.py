@@ -18,7 +18,7 @@ from fanfold.base.diagnostics import fault, unknown
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret, mask
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.dialects.helix.calls import call_workflow
-from fanfold.dialects.helix.exchange import BODIES, DROPPED, UNIT, serialised
+from fanfold.dialects.helix.exchange import BODIES, CREDENTIALS, DROPPED, UNIT, serialised
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
@@ -187,6 +187,7 @@ class Http(Destination, frozen=True, kw_only=True):
 
     @staticmethod
     def _own_headers(at: Lowering, step: Target) -> Expr:
+        at.calls_without |= CREDENTIALS.difference(map(str.lower, step.headers))
         for name, value in step.headers.items():
             if (is_secret_header(name) or is_secret_name(name)) and not re.search(PLACEHOLDER, value):
                 keep_secret(value.removeprefix("Bearer "))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ from fanfold.base.spans import Span, Text
 from fanfold.base.traits import pure, returns
 from fanfold.dialects.helix.lowering import Lowering
 from fanfold.languages.starlang import describe, header_value, text_of
-from fanfold.plan.build import NULL, call, is_
+from fanfold.plan.build import NULL, call, is_, joined
 from fanfold.plan.nodes import METADATA, Cond, Const, Expr, Slot
 
 PLACEHOLDER = r"\{([A-Za-z0-9_-]+)\}"
@@ -88,13 +89,8 @@ def template(at: Lowering, text: str, *, in_uri: bool = True) -> tuple[list[str]
 def filled(at: Lowering, text: str, *, in_uri: bool = True) -> Expr:
     """The text with its placeholders filled in, and nothing percent-encoded."""
     pieces, values = template(at, text, in_uri=in_uri)
-    return call(_interleaved, Const(tuple(map(decoded, pieces) if in_uri else pieces)), *values)
-
-
-@pure
-@returns(str)
-def _interleaved(pieces: tuple[str, ...], *values: str) -> str:
-    return "".join([piece + value for piece, value in zip(pieces, (*values, ""), strict=True)])
+    first, *rest = map(Const, map(decoded, pieces) if in_uri else pieces)
+    return joined([first, *chain.from_iterable(zip(values, rest, strict=True))])
 
 
 @pure

@@ -71,7 +71,12 @@ def lower_until_settled(lower_entries: Callable[[Lowering], list[Entry]], option
     shown = options.input_replaced and not at.writes_results
     ends = {"sink": call(_standard_output) if shown else None, "wrap_source": _restoring_groups(at.groupings)}
     entries = [*(replace(entry, **ends) for entry in entries), *at.group_entries]
-    return Plan("helix", tuple(entries), BODIES, accept, tuple(at.outline), routines)
+    return Plan("helix", tuple(entries), BODIES, accept, tuple(at.outline), routines, _unsent_credentials(at))
+
+
+def _unsent_credentials(at: Lowering) -> tuple[str, ...]:
+    unsent = sorted(name for name in at.header_names if name.lower() in at.calls_without)
+    return tuple([f"the header `{name}` is set, but a target sends it only from its own `headers`" for name in unsent])
 
 
 def _served(workflows: list[Workflow], faults: Faults) -> tuple[str, ...]:

@@ -36,6 +36,11 @@ class Contexts(Struct, kw_only=True):
     def templates(self) -> Templates:
         return Templates(self, self.host.plugins.functions)
 
+    @property
+    def repeats(self) -> bool:
+        """Whether a template here is evaluated for many items of one TRIGGER."""
+        return False
+
     def masked(self, value: Expr) -> Expr:
         return masked(value, self.secrets)
 
@@ -64,6 +69,10 @@ class WorkflowContexts(Contexts, kw_only=True):
     """Where the template is evaluated; None for `returns`."""
     variables: Collection[str] = ()
     """The names that `for_each` gives."""
+
+    @property
+    def repeats(self) -> bool:
+        return bool(self.variables) or self.region not in (None, self.graph.root)
 
     def _own(self, reference: Reference) -> Expr:
         match reference.context:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import field
@@ -22,8 +23,6 @@ def _checked_ref(ref: str) -> str:
 
 
 def _epoch_seconds(text: str) -> float:
-    from datetime import UTC, datetime
-
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

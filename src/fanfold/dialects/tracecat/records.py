@@ -119,9 +119,9 @@ def put_on_record(task: Task, found: dict[str, Any]) -> None:
 @forwards
 @inline("{0}", list)
 def as_collection(value: Any) -> Any:
-    if value is not None and not isinstance(value, list | LazyArray):
+    if not isinstance(value, list | LazyArray):
         raise ItemError(f"the collection of a scatter must be a list, not {describe(value)}", kind="split")
-    return [] if value is None else value
+    return value
 
 
 def stream_errors(outcomes: Outcomes, scatter: str, place: Place) -> list[dict[str, Any]]:

@@ -25,11 +25,26 @@ from fanfold.dialects.tracecat.graph import EXECUTE, LOOP_START, SCATTER, Edge, 
 from fanfold.dialects.tracecat.library import Library
 from fanfold.functions.arrays import without_nulls
 from fanfold.languages.tracecat.path_steps import field
-from fanfold.plan.build import FALSE, NULL, TRUE, and_, attempt, attribute, call, element, not_, or_, temporary
+from fanfold.plan.build import (
+    FALSE,
+    NULL,
+    TRUE,
+    and_,
+    attempt,
+    attribute,
+    call,
+    element,
+    is_,
+    let,
+    not_,
+    or_,
+    temporary,
+)
 from fanfold.plan.nodes import (
     PLACE,
     TASK,
     Branch,
+    Cached,
     Call,
     Cond,
     Const,
@@ -43,6 +58,7 @@ from fanfold.plan.nodes import (
     Loop,
     Node,
     Policy,
+    Put,
     Raise,
     Set,
     Slot,
@@ -51,6 +67,7 @@ from fanfold.plan.nodes import (
     Try,
 )
 from fanfold.plan.walk import walk
+from fanfold.runtime.log import RepeatedLog
 
 _FAILURES: dict[str, Any] = {"partition": "record", "include": "record", "drop": "drop", "raise": "raise"}
 _JOIN_FAILED = "one of the actions before it did not lead here; where branches meet, use `join_strategy: any`"
@@ -75,7 +92,7 @@ def _when(test: Expr, then: Steps, otherwise: Steps = ()) -> Steps:
 def _can_fail(node: Node) -> bool:
     if isinstance(node, Call):
         return node.function is not field
-    return not isinstance(node, Const | Slot | Set | If | Cond | Do | DictOf | ListOf)
+    return not isinstance(node, Const | Slot | Set | Put | If | Cond | Do | Cached | DictOf | ListOf)
 
 
 def _combined(combine: Callable[[Expr, Expr], Expr], tests: Sequence[Expr]) -> Expr:
@@ -196,6 +213,8 @@ class Regions:
         with self._faults.collect():
             arguments = self._arguments(Scatter, scatter, scope.region)
             given = arguments.site.contexts.masked(arguments.templates.value(arguments.written("collection")))
+            empty = call(_no_items, Const(RepeatedLog(at_once=1)), Const(str(scatter.ref)))
+            given = let(given, lambda found: Cond(is_(found, NULL), empty, found))
             checked = call(records.as_collection, given, span=arguments.site.span_of("collection"))
             policy = Policy(None, "record", interval=arguments.literal("interval"))
             return self._decided(scatter, scope, (Set(into, checked),)), policy
@@ -295,6 +314,12 @@ def _ending_run(split: Split, gather: Statement) -> Try:
     error = temporary("error")
     failure = call(records.run_failure, Slot(error), Const(str(gather.ref)), Const(gather.span("action")))
     return Try((split,), error, (Raise(failure),))
+
+
+def _no_items(log: RepeatedLog, ref: str) -> list[Any]:
+    """Tracecat takes null as empty, which would hide a misspelt path."""
+    log(ref, "warning", f"the collection of `{ref}` is null, so it has no items; if that is meant, write `... || []`")
+    return []
 
 
 def _next_pass(iteration: int, most: int) -> dict[str, int]:

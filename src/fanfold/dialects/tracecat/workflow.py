@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from fanfold.base.diagnostics import Faults
@@ -11,6 +13,8 @@ from fanfold.dialects.tracecat.documents import Workflow
 from fanfold.dialects.tracecat.graph import Edge, Graph
 from fanfold.dialects.tracecat.library import Library
 from fanfold.dialects.tracecat.regions import Regions
+from fanfold.functions.randomness import uuid4
+from fanfold.languages.tracecat.values import to_plain
 from fanfold.plan.build import NULL, TRUE, call
 from fanfold.plan.flow import StepInfo
 from fanfold.plan.nodes import BODY, Cond, Const, Deadline, DictOf, Expr, Set, Slot, Steps
@@ -19,6 +23,7 @@ from fanfold.plan.walk import rebuild, slots_read
 
 def lower_workflow(workflow: Workflow, library: Library, environment: str | None = None) -> Steps:
     environment = environment or workflow.config.environment
+    library.host.warnings |= dict.fromkeys(_ignored_safeguards(workflow))
     with Faults() as faults:
         with faults.collect():
             opening = _input_check(workflow)
@@ -47,6 +52,14 @@ def outline_of(workflow: Workflow) -> tuple[StepInfo, ...]:
             StepInfo(str(action.ref), str(action.action), action.span(), str(parent.ref) if parent else None, after)
         )
     return tuple(infos)
+
+
+def _ignored_safeguards(workflow: Workflow) -> Iterator[str]:
+    if workflow.written.get("error_handler"):
+        yield "`error_handler` is not run; act on the exit code, or give the actions `.error` edges"
+    for action in workflow.actions:
+        if action.written.get("mask_output"):
+            yield f"`mask_output` of `{action.ref}` hides nothing; --no-journal keeps its result from being stored"
 
 
 def _input_check(workflow: Workflow) -> Steps:
@@ -83,10 +96,5 @@ def _without_unread(node: Any, read: set[str]) -> Any:
 
 
 def _describe_run(environment: str, trigger_type: str) -> dict[str, Any]:
-    from datetime import UTC, datetime
-    from uuid import uuid4
-
-    from fanfold.languages.tracecat.values import to_plain
-
-    run = {"start_time": to_plain(datetime.now(UTC)), "execution_id": str(uuid4()), "run_id": str(uuid4())}
+    run = {"start_time": to_plain(datetime.now(UTC)), "execution_id": uuid4(), "run_id": uuid4()}
     return {"environment": environment, "variables": {}, "workflow": run | {"trigger_type": trigger_type}}

@@ -16,8 +16,6 @@ from fanfold.languages.starlang.decimals import NUMBER_TYPES, Number
 
 SCALAR_TYPES = NUMBER_TYPES | {str, bool}
 _SETTLED = frozenset({str, int, bool, type(None)})
-LONGEST_RESULT = 10_000_000
-"""Elements or characters that a number may ask for, in a range, a padding or a repetition."""
 
 
 class Defaultable(ItemError):
@@ -99,14 +97,6 @@ def number_of(value: Any, error: type[ItemError] = ItemError) -> Number:
 def integer_of(value: object) -> int:
     """A count or an index. A fraction is cut off."""
     return value if type(value) is int else int(decimals.exact(number_of(value)))
-
-
-def size_of(value: object) -> int:
-    """How long a result is asked to be."""
-    size = integer_of(value)
-    if size > LONGEST_RESULT:
-        raise ItemError(f"the result would be longer than {LONGEST_RESULT:,}")
-    return size
 
 
 @pure

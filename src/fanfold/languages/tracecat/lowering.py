@@ -11,14 +11,26 @@ from msgspec import Struct
 
 from fanfold.base.diagnostics import Faults, fault
 from fanfold.base.spans import Span
-from fanfold.base.traits import pure, returns
+from fanfold.base.traits import pure, returns, traits_of
+from fanfold.languages.depth import is_too_deep
 from fanfold.languages.tracecat import operators, syntax
 from fanfold.languages.tracecat.library import find_function
-from fanfold.languages.tracecat.path_steps import Index, Key, Path, PathStep, element, field
+from fanfold.languages.tracecat.library.calling import Check
+from fanfold.languages.tracecat.path_steps import (
+    EVERY_ELEMENT,
+    Index,
+    Key,
+    Path,
+    PathStep,
+    as_found,
+    element,
+    elements_of,
+    field,
+    values_at,
+)
 from fanfold.languages.tracecat.values import to_plain
 from fanfold.plan.build import NULL, and_, call, is_, is_not, negate, or_, temporary
-from fanfold.plan.nodes import Cond, Const, DictOf, Do, Expr, ListOf, Node, Set, Slot
-from fanfold.plan.walk import children
+from fanfold.plan.nodes import Cond, Const, DictOf, Do, Expr, ListOf, Set, Slot
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "-": operators.negative,
@@ -27,7 +39,6 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     **operators.CASTS,
 }
 _LONGEST_NESTED_CHAIN = 6
-_DEEPEST_PLAN = 100  # The compiler takes several Python frames for each level.
 
 
 class Reference(Struct, frozen=True):
@@ -80,7 +91,7 @@ class Lowering:
         """The value may hold datetimes, durations and tuples."""
         with self._faults:
             value = self._lower(template.expression)
-        if _depth(value) > _DEEPEST_PLAN:
+        if is_too_deep(value):
             raise fault("this expression is nested too deeply", template.span, "split it into several actions")
         return value
 
@@ -121,10 +132,13 @@ class Lowering:
         function = find_function(node.name, self._functions, node.span)
         function.check([argument.value if isinstance(argument, Const) else None for argument in arguments], node.span)
         self._beyond_json |= function.beyond_json
+        checks = function.checks_for(len(arguments))
         if node.mapped:
-            mapper = _map_pure if function.is_pure else _map
-            return call(mapper, Const(function.call), *arguments, span=node.span)
-        return call(function.call, *arguments, span=node.span)
+            mapper = _map_pure if traits_of(function.call).pure else _map
+            return call(mapper, Const(function.call), Const(checks), *arguments, span=node.span)
+        pairs = zip(checks, arguments, strict=True)
+        checked = [call(check, argument, span=node.span) if check else argument for check, argument in pairs]
+        return call(function.call, *checked, span=node.span)
 
 
 def list_of(elements: Sequence[Expr]) -> Expr:
@@ -137,13 +151,6 @@ def dict_of(entries: Sequence[tuple[str, Expr]]) -> Expr:
     if len(constants) == len(entries):
         return Const(dict(constants))
     return DictOf(tuple((Const(key), entry) for key, entry in entries))
-
-
-def _depth(value: Expr) -> int:
-    depth, level = 0, list[Node]([value])
-    while level:
-        depth, level = depth + 1, [inner for node in level for inner in children(node)]
-    return depth
 
 
 def _chain(value: Expr, operations: Sequence[Callable[[Expr], Expr]]) -> Expr:
@@ -175,9 +182,18 @@ def _leading_keys(steps: Iterable[PathStep]) -> Iterable[str]:
 
 def _follow(value: Expr, steps: list[PathStep]) -> Expr:
     direct = list(takewhile(lambda step: isinstance(step, Key | Index), steps))
-    value = _chain(value, [partial(_select, step) for step in direct])
-    rest = steps[len(direct) :]
-    return call(Path.find, Const(Path.of(rest)), value) if rest else value
+    value, rest = _chain(value, [partial(_select, step) for step in direct]), steps[len(direct) :]
+    if not rest:
+        return value
+    found = call(elements_of, value) if rest[0] == EVERY_ELEMENT else _matching(rest[0], ListOf((value,)))
+    found = _chain(found, [partial(_matching, step) for step in rest[1:]])
+    return found if Path.of(rest).always_list else call(as_found, found)
+
+
+def _matching(step: PathStep, values: Expr) -> Expr:
+    if isinstance(step, Key):
+        return call(values_at, values, Const(step.name))
+    return call(pure(type(step).apply), Const(step), values)
 
 
 def _select(step: PathStep, value: Expr) -> Expr:
@@ -187,11 +203,12 @@ def _select(step: PathStep, value: Expr) -> Expr:
 
 
 @returns(list)
-def _map(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+def _map(function: Callable[..., Any], checks: list[Check | None], *arguments: Any) -> list[Any]:
     """Calls the function for each position of the list arguments, and repeats the others."""
     count = min((len(argument) for argument in arguments if isinstance(argument, list | tuple)), default=1)
     columns = [argument if isinstance(argument, list | tuple) else [argument] * count for argument in arguments]
-    return list(map(function, *columns)) if columns else [function()]
+    checked = [map(check, column[:count]) if check else column for check, column in zip(checks, columns, strict=True)]
+    return list(map(function, *checked)) if checked else [function()]
 
 
 _map_pure = pure(returns(list)(partial(_map)))

@@ -8,7 +8,8 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
-from fanfold.languages.tracecat.values import check_size, describe
+from fanfold.functions.arrays import checked_size
+from fanfold.languages.tracecat.values import describe
 
 _NUMBER = (int, float)
 Binary = Callable[[Any, Any], Any]
@@ -47,7 +48,7 @@ def subtract(left: Any, right: Any) -> Any:
 def multiply(left: Any, right: Any) -> Any:
     for repeated, times in ((left, right), (right, left)):
         if isinstance(repeated, str | list | tuple) and isinstance(times, int):
-            check_size(len(repeated) * times)
+            checked_size(len(repeated) * times)
     return _apply("*", operator.mul, left, right)
 
 

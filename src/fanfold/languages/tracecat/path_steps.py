@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold.base.traits import inline, pure, selects
+from fanfold.base.traits import inline, pure, returns, selects
 
 _SEQUENCES = frozenset({list, tuple})
 _NUMERIC_TEXT = r"(?a)\s*[-+]?(?:(\d{1,4000})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)\s*"
@@ -22,7 +22,7 @@ class PathStep(Struct, frozen=True):
 class Path(Struct, frozen=True):
     steps: tuple[PathStep, ...]
     always_list: bool = False
-    """It has `[*]` or a filter."""
+    """It has `[*]` or a filter, so it gives a list however many match."""
 
     @classmethod
     def of(cls, steps: list[PathStep]) -> Path:
@@ -34,21 +34,15 @@ class Path(Struct, frozen=True):
             found = step.apply(found)
         return found
 
-    @pure
     def find(self, value: Any) -> Any:
-        """Null for no match, the value for one and a list for several, unless the path always gives a list."""
-        found = self.matches(value)
-        if self.always_list or len(found) > 1:
-            return found
-        return found[0] if found else None
+        return self.matches(value) if self.always_list else as_found(self.matches(value))
 
 
 class Key(PathStep, frozen=True):
     name: str
 
     def apply(self, values: list[Any]) -> list[Any]:
-        name = self.name
-        return [value[name] for value in values if type(value) is dict and name in value]
+        return values_at(values, self.name)
 
 
 class Keys(PathStep, frozen=True):
@@ -72,7 +66,7 @@ class Elements(PathStep, frozen=True):
     def apply(self, values: list[Any]) -> list[Any]:
         found: list[Any] = []
         for value in values:
-            elements = value if type(value) in _SEQUENCES else [value] if value else ()
+            elements = value if type(value) is list else elements_of(value)
             found += elements[self.part] if self.part else elements
         return found
 
@@ -111,7 +105,8 @@ class Term(Struct, frozen=True):
     def passing(self, elements: list[Any]) -> list[Any]:
         match self.path.steps:
             case (Key(name=name),):
-                return [each for each in elements if type(each) is dict and name in each and self._passes(each[name])]
+                passes = self._passes
+                return [each for each in elements if type(each) is dict and name in each and passes(each[name])]
         return [each for each in elements if any(map(self._passes, self.path.matches(each)))]
 
     def _passes(self, value: Any) -> bool:
@@ -131,6 +126,26 @@ class Filter(PathStep, frozen=True):
         for term in self.terms:
             passing = term.passing(passing)
         return passing
+
+
+@pure
+@returns(list)
+@inline("[each[{1}] for each in {0} if type(each) is dict and {1} in each]", None, str)
+def values_at(values: list[Any], name: str) -> list[Any]:
+    return [value[name] for value in values if type(value) is dict and name in value]
+
+
+@pure
+@returns(list)
+@inline("{0}", list)
+def elements_of(value: Any) -> list[Any]:
+    return list(value) if type(value) in _SEQUENCES else [value] if value else []
+
+
+@pure
+def as_found(matches: list[Any]) -> Any:
+    """Null for no match, the value for one and a list for several."""
+    return matches if len(matches) > 1 else matches[0] if matches else None
 
 
 def _children(value: Any) -> Any:

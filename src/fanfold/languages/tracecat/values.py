@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns
 from fanfold.formats.json import compact_json
@@ -13,7 +12,6 @@ from fanfold.languages.tracecat.iso_8601 import iso_text
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
-_MOST_ELEMENTS = limits.RECORD_BYTES // 64  # At about 64 bytes each, no more than one record may take.
 _TYPE_NAMES = {
     "NoneType": "null",
     "bool": "a boolean",
@@ -42,12 +40,6 @@ def all_of(kind: type, items: list[Any]) -> list[Any]:
         if not isinstance(item, kind):
             raise ItemError(f"element {index} must be {type_name(kind)}, not {describe(item)}")
     return items
-
-
-def check_size(elements: int) -> None:
-    """Refuses a result that a few small operands would blow up."""
-    if elements > _MOST_ELEMENTS:
-        raise ItemError(f"the result would have more than {_MOST_ELEMENTS:,} elements")
 
 
 @pure

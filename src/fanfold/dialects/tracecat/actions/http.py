@@ -23,10 +23,12 @@ from fanfold.languages.tracecat.paths import jsonpath
 from fanfold.languages.tracecat.values import describe
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import Const, Effect, Expr, If, Loop, Set, Slot, Steps, Wait
+from fanfold.runtime.log import log
 from fanfold.runtime.retries import Backoff
 
 Response = dict[str, Any]
 _POLL_BACKOFF = Backoff(2, longest=60)
+_PAGING_LIMIT = 1000
 _PAGE_FIELDS = ("url", "method", "headers", "params", "payload", "form_data")
 
 
@@ -236,7 +238,7 @@ class Paginate(_Call, frozen=True, kw_only=True):
     stop_condition: Annotated[Lambda, Doc("A lambda of the response: truthy for the last page.")]
     next_request: Annotated[Lambda, Doc("A lambda of the response: the arguments that change for the next page.")]
     items_jsonpath: Annotated[str | None, Doc("Where the items are in `data`.")] = None
-    limit: Annotated[int, Doc("Most items, or without a path most responses."), Range(0)] = 1000
+    limit: Annotated[int, Doc("Most items, or without a path most responses."), Range(0)] = _PAGING_LIMIT
 
     def items_in(self, response: Response) -> list[Any]:
         if self.items_jsonpath is None:
@@ -268,6 +270,8 @@ class _Paging(_Series):
     def take(self, reply: HttpReply) -> None:
         page, response = self._page, _response(reply)
         self.result += page.items_in(response)[: page.limit - len(self.result)]
+        if len(self.result) == page.limit == _PAGING_LIMIT:
+            log("warning", f"paging stopped at {page.limit:,} results, and there may be more; raise `limit` for them")
         if len(self.result) == page.limit or page.stop_condition(response):
             self.request = None
         else:

@@ -11,8 +11,11 @@ from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Argumen
 from fanfold.formats.json import parse_json
 from fanfold.functions.arrays import without_nulls
 from fanfold.languages.tracecat import has_template
+from fanfold.languages.tracecat.path_steps import field
 from fanfold.languages.tracecat.paths import compile_path, jsonpath
 from fanfold.languages.tracecat.values import as_key
+from fanfold.plan.build import NULL, temporary
+from fanfold.plan.nodes import BODY, Cached, Call, Const, DictOf, Do, Expr, Put, Set, Slot
 
 
 def check_paths(written: Any) -> None:
@@ -30,7 +33,27 @@ class Reshape(Action, frozen=True, kw_only=True):
 
     @classmethod
     def lower(cls, arguments: Arguments) -> Lowered:
-        return Lowered((), arguments["value"])
+        value = arguments["value"]
+        repeats = arguments.site.contexts.repeats
+        return Lowered((), _from_shared_part(value) if repeats and isinstance(value, DictOf) else value)
+
+
+def _from_shared_part(written: DictOf) -> Expr:
+    """Copying the entries that all items share, and setting the others, is quicker than building the object anew."""
+    own = [(key, value) for key, value in written.entries if not _is_shared(value)]
+    if len(written.entries) - len(own) < 2:
+        return written
+    shared = DictOf(tuple([(key, value if _is_shared(value) else NULL) for key, value in written.entries]))
+    copy = temporary("object")
+    start = Set(copy, DictOf(((None, Cached(temporary("shared"), shared)),)))
+    return Do((start, *[Put(copy, key, value) for key, value in own]), Slot(copy))
+
+
+def _is_shared(value: Expr) -> bool:
+    """A constant or a plain path into TRIGGER. Neither can fail, so it does not show when they are evaluated."""
+    while isinstance(value, Call) and value.function is field:
+        value = value.arguments[0]
+    return isinstance(value, Const) or (isinstance(value, Slot) and value.name == BODY)
 
 
 @ACTIONS("core.transform.apply", Example("{value: bolt, python_lambda: 'lambda x: x.upper()'}", "BOLT"))

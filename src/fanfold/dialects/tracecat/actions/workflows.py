@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Argumen
 from fanfold.dialects.tracecat.graph import EXECUTE
 from fanfold.dialects.tracecat.records import error_type
 from fanfold.functions.arrays import flattened, in_runs
+from fanfold.functions.randomness import random_bits
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.languages.tracecat.operators import equal
@@ -110,7 +110,7 @@ def _detached(children: _Children, for_each: ForEach | None) -> Lowered:
 
 
 def _run_ids(launches: list[dict[str, Any]]) -> list[str]:
-    return [f"{launch['workflow']}/{os.urandom(12).hex()}" for launch in launches]
+    return [f"{launch['workflow']}/{random_bits(96):024x}" for launch in launches]
 
 
 def _if_known(launch: dict[str, Any], known: list[str]) -> dict[str, Any]:

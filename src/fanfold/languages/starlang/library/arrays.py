@@ -8,13 +8,13 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import returns
-from fanfold.functions.arrays import flattened, in_runs
+from fanfold.functions.arrays import checked_size, flattened, in_runs, sorted_by
 from fanfold.languages.starlang.arithmetic import total_of
 from fanfold.languages.starlang.decimals import Number
-from fanfold.languages.starlang.library.catalog import Callback, builtin
+from fanfold.languages.starlang.library.catalog import Callback, Results, builtin
 from fanfold.languages.starlang.operators import sort_keys
 from fanfold.languages.starlang.streams import is_stream, staged
-from fanfold.languages.starlang.values import array_of, identity, integer_of, size_of, text_of, truth
+from fanfold.languages.starlang.values import array_of, identity, integer_of, text_of, truth
 
 
 def _verdicts(array: Any, test: Callback) -> Iterator[bool]:
@@ -38,31 +38,31 @@ def filter_(array: Any, test: Callback) -> Any:
 
 
 @builtin("flatMap", "[1, 2] flatMap [$, $]", [1, 1, 2, 2], keeps_null=True, results=2)
-def flat_map(array: Any, results: list[Any]) -> list[Any]:
+def flat_map(array: Any, function: Results) -> list[Any]:
     """`map`, then `flatten`."""
-    return flattened(results)
+    return flattened(function)
 
 
 @builtin("distinctBy", "[1, 2, 3] distinctBy isOdd($)", [1, 2], keeps_null=True, results=2)
-def distinct_by(array: Any, keys: list[Any]) -> list[Any]:
+def distinct_by(array: Any, key: Results) -> list[Any]:
     """The first element with each key."""
     firsts: dict[Hashable, Any] = {}
-    for found, element in zip(keys, array, strict=True):
+    for found, element in zip(key, array, strict=True):
         firsts.setdefault(found if type(found) is str else identity(found), element)
     return list(firsts.values())
 
 
 @builtin("orderBy", "[1, 3, 2] orderBy -$", [3, 2, 1], keeps_null=True, results=2)
-def order_by(array: Any, keys: list[Any]) -> list[Any]:
+def order_by(array: Any, key: Results) -> list[Any]:
     """The elements by ascending key. Those with equal keys keep their order."""
-    return [array[index] for index in sorted(range(len(keys)), key=sort_keys(keys).__getitem__)]
+    return sorted_by(array, sort_keys(key))
 
 
 @builtin("groupBy", "[1, 2, 3] groupBy ($ mod 2)", {"1": [1, 3], "0": [2]}, keeps_null=True, results=2)
-def group_by(array: Any, keys: list[Any]) -> dict[str, list[Any]]:
+def group_by(array: Any, key: Results) -> dict[str, list[Any]]:
     """An object from each key's text, in the order first seen, to its elements."""
     groups: dict[str, list[Any]] = {}
-    for found, element in zip(keys, array, strict=True):
+    for found, element in zip(key, array, strict=True):
         name = found if type(found) is str else "null" if found is None else text_of(found)
         groups.setdefault(name, []).append(element)
     return groups
@@ -73,6 +73,8 @@ def reduce(array: Any, step: Callback, *seeds: tuple[Any, ...]) -> Any:
     """Folds with (element, accumulator), from the accumulator's default or else the first element; null if neither."""
     elements = iter(array_of(array))
     accumulator = next(chain(*seeds, elements), None)
+    if isinstance(accumulator, list | dict):
+        accumulator = accumulator.copy()  # The step may add to it in place.
     for element in elements:
         accumulator = step(element, accumulator)
     return accumulator
@@ -84,15 +86,15 @@ def _extreme(pick: Callable[..., Any], array: list[Any], keys: list[Any]) -> Any
 
 
 @builtin("maxBy", '["a", "bc"] maxBy sizeOf($)', "bc", results=2)
-def max_by(array: Any, keys: list[Any]) -> Any:
+def max_by(array: Any, key: Results) -> Any:
     """The first element with the greatest key, or null."""
-    return _extreme(max, array, keys)
+    return _extreme(max, array, key)
 
 
 @builtin("minBy", '["a", "bc"] minBy sizeOf($)', "a", results=2)
-def min_by(array: Any, keys: list[Any]) -> Any:
+def min_by(array: Any, key: Results) -> Any:
     """The first element with the least key, or null."""
-    return _extreme(min, array, keys)
+    return _extreme(min, array, key)
 
 
 @builtin("max", "max([1, 3, 2])", 3)
@@ -121,16 +123,16 @@ def index_where(array: Any, test: Callback) -> int:
 
 
 @builtin("sumBy", "[{n: 0.1}, {n: 0.2}] sumBy $.n", 0.3, keeps_null=True, results=2, computes=True)
-def sum_by(array: Any, results: list[Any]) -> Number:
+def sum_by(array: Any, function: Results) -> Number:
     """The sum of what the function gives for each element."""
-    return total_of(results)
+    return total_of(function)
 
 
 @builtin("countBy", "[1, 2, 3] countBy $ > 1", 2, keeps_null=True, results=2, tests=True)
 @returns(int)
-def count_by(array: Any, verdicts: list[bool]) -> int:
+def count_by(array: Any, test: Results) -> int:
     """How many elements pass the test."""
-    return sum(verdicts)
+    return sum(test)
 
 
 @builtin("some", "[1, 2] some $ > 1", True, callback=2)
@@ -150,10 +152,10 @@ def every(array: Any, test: Callback) -> bool:
 @builtin(
     "partition", "[1, 2] partition $ > 1", {"success": [2], "failure": [1]}, keeps_null=True, results=2, tests=True
 )
-def partition(array: Any, verdicts: list[bool]) -> dict[str, list[Any]]:
+def partition(array: Any, test: Results) -> dict[str, list[Any]]:
     """The elements that pass the test, and those that fail it."""
     parts: dict[str, list[Any]] = {"success": [], "failure": []}
-    for passed, element in zip(verdicts, array, strict=True):
+    for passed, element in zip(test, array, strict=True):
         parts["success" if passed else "failure"].append(element)
     return parts
 
@@ -213,4 +215,4 @@ def to(first: Any, last: Any) -> list[int]:
     """The whole numbers from one to the other, both included, counting down if the first is greater."""
     start, end = integer_of(first), integer_of(last)
     step = 1 if start <= end else -1
-    return list(range(start, start + step * size_of(abs(end - start) + 1), step))
+    return list(range(start, start + step * checked_size(abs(end - start) + 1), step))

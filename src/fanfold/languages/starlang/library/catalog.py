@@ -11,6 +11,8 @@ from fanfold.base.traits import pure
 _TOPICS = ("exchange", "arrays", "strings", "numbers", "objects", "general")
 FUNCTIONS = Catalog("function", "fanfold.languages.starlang.library", _TOPICS)
 Callback = Callable[..., Any]
+Results = list[Any]
+"""A parameter is named for the lambda that the user writes, but may get what that gives for each element."""
 
 
 def builtin(

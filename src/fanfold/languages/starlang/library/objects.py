@@ -5,27 +5,27 @@ from __future__ import annotations
 from itertools import compress
 from typing import Any
 
-from fanfold.languages.starlang.library.catalog import builtin
+from fanfold.languages.starlang.library.catalog import Results, builtin
 from fanfold.languages.starlang.operators import spread
 from fanfold.languages.starlang.values import object_of
 
 
 @builtin("pluck", "{a: 1} pluck [$$, $]", [["a", 1]], keeps_null=True, results=3)
-def pluck(entries: Any, results: list[Any]) -> list[Any]:
+def pluck(entries: Any, function: Results) -> list[Any]:
     """An array of what the function gives for each entry."""
-    return results
+    return function
 
 
 @builtin("mapObject", "{a: 1} mapObject {(upper($$)): $}", {"A": 1}, keeps_null=True, results=3)
-def map_object(entries: Any, results: list[Any]) -> dict[str, Any]:
+def map_object(entries: Any, function: Results) -> dict[str, Any]:
     """Merges the objects that the function gives for each entry."""
-    return spread(results)
+    return spread(function)
 
 
 @builtin("filterObject", "{a: 1, b: 2} filterObject $ > 1", {"b": 2}, keeps_null=True, results=3, tests=True)
-def filter_object(entries: Any, verdicts: list[bool]) -> dict[str, Any]:
+def filter_object(entries: Any, test: Results) -> dict[str, Any]:
     """The entries that pass the test."""
-    return dict(compress(entries.items(), verdicts))
+    return dict(compress(entries.items(), test))
 
 
 @builtin("keysOf", "keysOf({a: 1})", ["a"], aliases=("namesOf",), keeps_null=True)

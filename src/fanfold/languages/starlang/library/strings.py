@@ -6,10 +6,11 @@ import re
 from typing import Any
 
 from fanfold.base.traits import inline, pure, returns
+from fanfold.functions.arrays import checked_size
 from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang.library.arrays import clamped
 from fanfold.languages.starlang.library.catalog import Callback, builtin
-from fanfold.languages.starlang.values import integer_of, regex_of, size_of, text_of
+from fanfold.languages.starlang.values import integer_of, regex_of, text_of
 
 
 @builtin("split", 'split("a,,b,", ",")', ["a", "", "b", ""])
@@ -136,8 +137,8 @@ def substring_after_last(text: Any, separator: Any) -> str | None:
 @builtin("repeat", 'repeat("ab", 2)', "abab", keeps_null=True)
 def repeat(text: Any, times: Any) -> str:
     """The text that many times over."""
-    piece, count = text_of(text), max(0, size_of(times))
-    size_of(len(piece) * count)
+    piece, count = text_of(text), max(0, checked_size(integer_of(times)))
+    checked_size(len(piece) * count)
     return piece * count
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from fanfold.base.declarations import Declaration
 from fanfold.base.diagnostics import FlowError, fault, unknown
 from fanfold.base.traits import inline
+from fanfold.languages.arity import arity_of
 from fanfold.languages.starlang.invocation import accepts, applied, invoke, seed_of, wrong_count
 from fanfold.languages.starlang.library import FUNCTIONS, arrays, strings
 from fanfold.languages.starlang.lowering.accumulators import growing_in_place
@@ -137,25 +138,14 @@ def lower_application(node: Application, at: Context) -> Expr:
 def _signature(function: Name, at: Context) -> tuple[bool, ...]:
     """Whether each parameter is optional."""
     if function.name in at.state.environment.functions:
-        return _python_signature(at.state.environment.functions[function.name])
+        arity = arity_of(at.state.environment.functions[function.name])
+        return tuple([nth >= arity.required for nth in range(255 if arity.variadic else len(arity.parameters))])
     if function.name not in FUNCTIONS:
         raise _unknown("function", function, at)
     declared = FUNCTIONS.find(function.name, function.span)
     optional = len(declared.target.__defaults__ or ())
     required: int = declared.target.__code__.co_argcount - optional - ("macro" in declared.options)
     return (False,) * required + (True,) * optional
-
-
-def _python_signature(function: Callable[..., Any]) -> tuple[bool, ...]:
-    import inspect
-
-    optional: list[bool] = []
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            optional += [True] * (255 - len(optional))
-        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-            optional.append(parameter.default is not parameter.empty)
-    return tuple(optional)
 
 
 def _check_count(node: Application, function: Name, optional: tuple[bool, ...]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fanfold.base.diagnostics import Faults, fault
 from fanfold.base.spans import source_of
+from fanfold.languages.depth import is_too_deep
 from fanfold.languages.starlang import media
 from fanfold.languages.starlang.lowering import control, data
 from fanfold.languages.starlang.lowering.context import Binding, Context, State
@@ -16,12 +17,10 @@ from fanfold.languages.starlang.streams import as_stream, settle_lazily
 from fanfold.languages.starlang.syntax import Directive, Document
 from fanfold.languages.starlang.values import truth
 from fanfold.plan.build import call
-from fanfold.plan.nodes import BODY, PLACE, TASK, Apply, Call, Const, Do, Expr, For, Lambda, Node, Set, Slot, Try
-from fanfold.plan.walk import children, slots_read, walk
+from fanfold.plan.nodes import BODY, PLACE, TASK, Apply, Call, Const, Do, Expr, For, Lambda, Set, Slot, Try
+from fanfold.plan.walk import slots_read, walk
 
 __all__ = ["control", "data", "lower", "lower_condition"]  # Importing the first two registers their lowerings.
-
-_DEEPEST_PLAN = 140  # The compiler's passes recurse.
 
 
 def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:
@@ -29,7 +28,7 @@ def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:
     try:
         with Faults() as faults:
             script = _lower_document(parse(text), State(environment, faults), lazy)
-        if _depth(script.value) <= _DEEPEST_PLAN:
+        if not is_too_deep(script.value):
             return script
     except RecursionError:
         pass
@@ -90,11 +89,3 @@ def _captured(value: Expr) -> Expr:
                 own.add(slot)
     slots = tuple(sorted(slots_read([value]) - own))
     return Apply(Lambda(slots, value), tuple(map(Slot, slots)))
-
-
-def _depth(value: Expr) -> int:
-    level: list[Node] = [value]
-    depth = 0
-    while level:
-        level, depth = list(dict.fromkeys(child for node in level for child in children(node))), depth + 1
-    return depth

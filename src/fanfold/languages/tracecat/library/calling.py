@@ -8,17 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import chain, repeat
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign, inline, pure, returns, traits_of
+from fanfold.languages.arity import Arity, arity_of
 from fanfold.languages.tracecat.values import describe, to_plain, type_name
 
 _TOPICS = ("logic", "collections", "text", "encodings", "tables", "times", "indicators")
@@ -27,27 +28,29 @@ FUNCTIONS = function = Catalog("function", "fanfold.languages.tracecat.library",
 _TAKES_ANY_NUMBER = 0x04  # inspect.CO_VARARGS, without importing inspect.
 _EXACT_RESULTS = (str, bool, int, list, dict)
 _ALSO_ACCEPTED: dict[type, tuple[type, ...]] = {list: (tuple,), float: (int,)}
+Check = Callable[[Any], Any]
 
 
 class Function(Struct, frozen=True):
     name: str
     call: Callable[..., Any]
-    parameters: tuple[str, ...]
-    required: int
-    variadic: bool
-    """The last parameter takes any number of arguments."""
-    is_pure: bool = False
+    arity: Arity
+    checks: tuple[Check | None, ...] = ()
+    """For each parameter that does not take every value, what gives an argument back or refuses it."""
     beyond_json: bool = False
     check_first: Callable[[Any, Span], None] | None = None
 
+    def checks_for(self, count: int) -> list[Check | None]:
+        return [*self.checks, *(self.checks[-1:] or [None]) * count][:count]
+
     def check(self, literals: Sequence[Any], span: Span) -> None:
         """Checks a call at load. An argument that is computed is given as None."""
-        given, most = len(literals), len(self.parameters)
-        if given < self.required or (given > most and not self.variadic):
-            count = f"{self.required} to {most}" if most > self.required else str(most)
-            count = f"at least {self.required}" if self.variadic else count
+        given, (parameters, required, variadic) = len(literals), astuple(self.arity)
+        if given < required or (given > len(parameters) and not variadic):
+            count = f"{required} to {len(parameters)}" if len(parameters) > required else str(required)
+            count = f"at least {required}" if variadic else count
             noun = "argument" if count in ("1", "at least 1") else "arguments"
-            usage = f"FN.{self.name}({', '.join(self.parameters)}{'...' * self.variadic})"
+            usage = f"FN.{self.name}({', '.join(parameters)}{'...' * variadic})"
             raise fault(f"FN.{self.name} takes {count} {noun}, not {given}", span, f"it is called as {usage}")
         if self.check_first:
             self.check_first(literals[0], span)
@@ -60,29 +63,21 @@ def built_in(name: str) -> Function:
     code, hints = target.__code__, get_type_hints(target)
     variadic = bool(code.co_flags & _TAKES_ANY_NUMBER)
     parameters = code.co_varnames[: code.co_argcount + variadic]
-    call = _checked(name, target, {parameter: _kinds(hints[parameter]) for parameter in parameters})
+    call, checks = _named(name, target), tuple([_check_of(name, each, _kinds(hints[each])) for each in parameters])
     _declare_traits(call, target, get_origin(hints["return"]) or hints["return"], is_pure=not options.get("impure"))
     required = code.co_argcount - len(target.__defaults__ or ())
-    flags = traits_of(call).pure, options.get("beyond_json", False)
-    return Function(name, call, parameters, required, variadic, *flags, options.get("check_first"))
+    arity = Arity(parameters, required, variadic)
+    return Function(name, call, arity, checks, options.get("beyond_json", False), options.get("check_first"))
 
 
 def users_own(name: str, target: Callable[..., Any]) -> Function:
     """It is given copies as plain JSON, and nothing is assumed of it."""
-    from inspect import signature
 
     @foreign
     def call(*arguments: Any) -> Any:
         return to_plain(target(*to_plain(arguments)))
 
-    try:
-        declared = list(signature(target).parameters.values())
-    except ValueError:  # Some functions written in C have none.
-        return Function(name, call, ("arguments",), 0, variadic=True)
-    positional = [entry for entry in declared if entry.kind <= entry.VAR_POSITIONAL]
-    variadic = any(entry.kind is entry.VAR_POSITIONAL for entry in positional)
-    required = sum(entry.default is entry.empty for entry in positional) - variadic
-    return Function(name, call, tuple(entry.name for entry in positional), required, variadic)
+    return Function(name, call, arity_of(target))
 
 
 def _kinds(annotation: Any) -> tuple[type, ...]:
@@ -97,13 +92,19 @@ def _any_of(kinds: tuple[type, ...]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _checked(name: str, target: Callable[..., Any], parameters: dict[str, tuple[type, ...]]) -> Callable[..., Any]:
-    expected = [*parameters.values()]
+def _check_of(name: str, parameter: str, kinds: tuple[type, ...]) -> Check | None:
+    def check(argument: Any) -> Any:
+        if not isinstance(argument, kinds):
+            raise ItemError(f"FN.{name}: `{parameter}` must be {_any_of(kinds)}, not {describe(argument)}")
+        return argument
+
+    return None if object in kinds else pure(inline("{0}", kinds)(check))
+
+
+def _named(name: str, target: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with its name in its errors."""
 
     def call(*arguments: Any) -> Any:
-        kinds = expected if len(arguments) <= len(expected) else chain(expected, repeat(expected[-1]))
-        if not all(map(isinstance, arguments, kinds)):
-            raise _wrong_type(name, parameters, arguments)
         try:
             return target(*arguments)
         except (ItemError, ValueError, TypeError, ArithmeticError, OSError) as error:
@@ -111,13 +112,6 @@ def _checked(name: str, target: Callable[..., Any], parameters: dict[str, tuple[
 
     call.__name__ = name
     return call
-
-
-def _wrong_type(name: str, parameters: dict[str, tuple[type, ...]], arguments: tuple[Any, ...]) -> ItemError:
-    names = [*parameters]
-    given = zip(chain(names, repeat(names[-1])), arguments, strict=False)
-    parameter, argument = next(pair for pair in given if not isinstance(pair[1], parameters[pair[0]]))
-    return ItemError(f"FN.{name}: `{parameter}` must be {_any_of(parameters[parameter])}, not {describe(argument)}")
 
 
 def _declare_traits(call: Callable[..., Any], target: Callable[..., Any], result: Any, *, is_pure: bool) -> None:

@@ -11,10 +11,10 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
 from fanfold.formats.json import parse_json
-from fanfold.functions.arrays import without_nulls
+from fanfold.functions.arrays import checked_size, without_nulls
 from fanfold.languages.tracecat import operators
 from fanfold.languages.tracecat.library.calling import function
-from fanfold.languages.tracecat.values import all_of, as_key, check_size, describe
+from fanfold.languages.tracecat.values import all_of, as_key, describe
 
 function(
     "is_in",
@@ -151,7 +151,7 @@ def rows(*lists: list[Any]) -> list[Any]:
 @function("iter_product", Example("FN.iter_product([1], ['a', 'b'])", [[1, "a"], [1, "b"]]), beyond_json=True)
 def iter_product(*lists: list[Any]) -> list[Any]:
     """Every combination of one element from each list. The last list varies fastest."""
-    check_size(prod(map(len, lists)))
+    checked_size(prod(map(len, lists)))
     return list(product(*lists))
 
 
@@ -160,7 +160,7 @@ def whole_numbers(start: int, end: int, step: int = 1) -> list[int]:
     """The whole numbers from `start` up to, and without, `end`."""
     if not step:
         raise ItemError("`step` cannot be 0")
-    check_size((end - start) // step)
+    checked_size((end - start) // step)
     return list(range(start, end, step))
 
 

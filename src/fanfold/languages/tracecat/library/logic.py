@@ -7,9 +7,9 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
+from fanfold.functions.arrays import checked_size
 from fanfold.languages.tracecat import operators
 from fanfold.languages.tracecat.library.calling import function
-from fanfold.languages.tracecat.values import check_size
 
 
 def _operator(name: str, symbol: str, example: Example, *aliases: str) -> None:
@@ -69,7 +69,7 @@ def not_null(value: Any) -> bool:
 def power(base: float, exponent: float) -> Any:
     """The base raised to the exponent."""
     if isinstance(base, int) and isinstance(exponent, int):
-        check_size((base.bit_length() - 1) * max(exponent, 0) if base else 0)
+        checked_size((base.bit_length() - 1) * max(exponent, 0) if base else 0)
     try:
         result = base**exponent
     except OverflowError:
