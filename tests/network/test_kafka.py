@@ -101,7 +101,6 @@ def test_tls_is_verified_and_a_client_certificate_presented(kafka, certificates)
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"])
 def test_sasl_settings_are_those_that_the_library_takes(kafka, mechanism):
-    """The mock cluster has no SASL, so this goes no further."""
     settings = cluster_settings(Cluster(kafka.brokers, tls=Tls(), sasl=Sasl(mechanism, "me", "kafka-password")))
     assert (settings["security.protocol"], settings["sasl.mechanism"]) == ("sasl_ssl", mechanism)
     confluent_kafka.Producer(settings).close()

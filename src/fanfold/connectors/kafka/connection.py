@@ -30,20 +30,24 @@ class Trouble:
 
     def __init__(self, cluster: Cluster) -> None:
         self._brokers = cluster.brokers
-        self.latest: str | None = None
+        self._latest, self._noted = "", 0.0
         self.denial: str | None = None
         """An error that waiting does not cure."""
         self._said: dict[int, float] = {}
 
     def note(self, error: KafkaError) -> None:
-        if error.code() == KafkaError._ALL_BROKERS_DOWN and self.latest is not None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN and self._latest:
             return  # The error before it says why.
-        self.latest, now = error.str(), time.monotonic()
+        self._latest, self._noted = error.str(), time.monotonic()
         if error.fatal() or error.code() in _DENIALS:
-            self.denial = self.latest
-        if error.code() not in self._said or now - self._said[error.code()] > _REPEAT_SECONDS:
-            self._said[error.code()] = now
-            log("warning", f"Kafka at {self._brokers}: {self.latest}")
+            self.denial = self._latest
+        if error.code() not in self._said or self._noted - self._said[error.code()] > _REPEAT_SECONDS:
+            self._said[error.code()] = self._noted
+            log("warning", f"Kafka at {self._brokers}: {self._latest}")
+
+    def within(self, seconds: float) -> str:
+        """The latest error, if it came that recently."""
+        return self._latest if time.monotonic() - self._noted < seconds else ""
 
 
 def connect(client: Callable[[Any], Client], cluster: Cluster, trouble: Trouble, settings: dict[str, Any]) -> Client:

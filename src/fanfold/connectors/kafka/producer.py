@@ -25,6 +25,8 @@ Refusal = TypeVar("Refusal")
 
 _POLL_SECONDS = 0.001
 _QUEUE_BYTES = 64 * limits.MIB
+_TROUBLE_SECONDS = 30
+"""An error of the connection is given as the cause of a timeout if it came at most this long before the record."""
 _ANY_PARTITION = -1
 _RECORDS_OWN_FAULTS = (
     KafkaError.MSG_SIZE_TOO_LARGE,
@@ -43,28 +45,32 @@ _PARTITIONERS = {"fnv1a_hash": "fnv1a_random", "murmur2_hash": "murmur2_random"}
 class _Lot(Generic[T, Refusal]):
     """Records that are confirmed together."""
 
-    def __init__(self, sources: Sequence[T], refuse: Callable[[T, Exception], Refusal]) -> None:
+    def __init__(
+        self,
+        sources: Sequence[T],
+        refuse: Callable[[T, Exception], Refusal],
+        explain: Callable[[str, KafkaError], Exception],
+    ) -> None:
         self.confirmed: asyncio.Future[list[Refusal]] = asyncio.get_running_loop().create_future()
-        self._sources, self._refuse, self._open = sources, refuse, len(sources)
+        self._sources, self._refuse, self._explain, self._open = sources, refuse, explain, len(sources)
         self._errors: dict[int, Exception] = {}
         if not sources:
             self.confirmed.set_result([])
 
-    def settle(self, index: int, error: Exception | None) -> None:
+    def settle(self, index: int, error: KafkaError | Exception | None, message: Any = None) -> None:
+        """With its index bound, this is librdkafka's report of a delivery."""
         if error is not None:
-            self._errors[index] = error
+            self._errors[index] = self._explain(message.topic(), error) if isinstance(error, KafkaError) else error
         self._open -= 1
         if not self._open and not self.confirmed.done():
-            self.confirmed.set_result(
-                [self._refuse(self._sources[at], self._errors[at]) for at in sorted(self._errors)]
-            )
+            errors = sorted(self._errors.items())
+            self.confirmed.set_result([self._refuse(self._sources[at], error) for at, error in errors])
 
 
 class Producer:
     def __init__(self, options: ProducerOptions) -> None:
         self._options, self._trouble = options, Trouble(options.cluster)
         self._client = connect(confluent_kafka.Producer, options.cluster, self._trouble, producer_settings(options))
-        self._unconfirmed = 0
         self._timer: asyncio.TimerHandle | None = None
         self._rotations: dict[str, Iterator[int]] = {}
         self._fatal: str | None = None
@@ -73,14 +79,13 @@ class Producer:
         self, sources: Sequence[T], message: Callable[[T], KafkaMessage], refuse: Callable[[T, Exception], Refusal]
     ) -> asyncio.Future[list[Refusal]]:
         """Queues a record for each source, in order, waiting while the queue is full. The future gives the refusals."""
-        lot = _Lot(sources, refuse)
+        lot, rotates = _Lot(sources, refuse, self._failure), self._options.partitioner == "round_robin"
         for index, source in enumerate(sources):
             try:
                 record = message(source)
-                partition = record.partition
-                if partition is None and self._options.partitioner == "round_robin":
-                    partition = await self._next_partition(record.topic)
-                while not self._queue(record, partition, partial(self._on_delivery, lot, index)):
+                if (partition := record.partition) is None:
+                    partition = await self._next_partition(record.topic) if rotates else _ANY_PARTITION
+                while not self._queue(record, partition, partial(lot.settle, index)):
                     await asyncio.sleep(10 * _POLL_SECONDS)
             except KafkaException as error:
                 lot.settle(index, self._failure(record.topic, error.args[0]))
@@ -98,21 +103,22 @@ class Producer:
         self._collect()
         del self._client
 
-    def _queue(self, record: KafkaMessage, partition: int | None, on_delivery: Callable[[Any, Any], None]) -> bool:
-        partition = _ANY_PARTITION if partition is None else partition
-        headers: Any = record.headers or None
+    def _queue(self, record: KafkaMessage, partition: int, on_delivery: Callable[[Any, Any], None]) -> bool:
         try:
-            self._client.produce(record.topic, record.value, record.key, partition, on_delivery, headers=headers)
+            if record.headers:
+                headers: Any = record.headers
+                self._client.produce(record.topic, record.value, record.key, partition, on_delivery, headers=headers)
+            else:  # A keyword makes the binding look up every other by its name.
+                self._client.produce(record.topic, record.value, record.key, partition, on_delivery)
         except BufferError:
             return False
-        self._unconfirmed += 1
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
         return True
 
     def _poll(self) -> None:
         self._collect()
-        self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll) if self._unconfirmed else None
+        self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll) if len(self._client) else None
 
     def _collect(self) -> None:
         try:
@@ -120,20 +126,14 @@ class Producer:
         except KafkaException as error:  # A fatal error is raised and not reported.
             self._fatal = error.args[0].str()
 
-    def _on_delivery(self, lot: _Lot[Any, Any], index: int, error: KafkaError | None, message: Any) -> None:
-        self._unconfirmed -= 1
-        if error is None:
-            self._trouble.latest = None
-        lot.settle(index, None if error is None else self._failure(message.topic(), error))
-
     def _failure(self, topic: str, error: KafkaError) -> ItemError:
         if error.code() == KafkaError._FATAL:
             self._fatal = error.str()
         if error.code() != KafkaError._MSG_TIMED_OUT:
             failure = HopelessCall if error.code() in _RECORDS_OWN_FAULTS else ItemError
             return failure(f"Kafka refused a record for {topic}: {error.str()}", kind="target")
-        cause = f": {self._trouble.latest}" if self._trouble.latest else ""
         seconds = self._options.timeout
+        cause = f": {found}" if (found := self._trouble.within(seconds + _TROUBLE_SECONDS)) else ""
         return ItemError(f"Kafka did not confirm a record for {topic} within {seconds:g} s{cause}", kind="timeout")
 
     async def _next_partition(self, topic: str) -> int:

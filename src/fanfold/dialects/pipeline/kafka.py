@@ -110,7 +110,7 @@ class Consumer(Connection, frozen=True, kw_only=True):
 
 def _message_of(record: kafka.KafkaRecord) -> tuple[bytes, dict[str, Any]]:
     return record.value or b"", {
-        **{name: (value or b"").decode(errors="replace") for name, value in record.headers},
+        **{name: _text_if_it_is(value or b"") for name, value in record.headers},
         "kafka_key": _text_if_it_is(record.key or b""),
         "kafka_topic": record.topic,
         "kafka_partition": record.partition,
@@ -120,12 +120,20 @@ def _message_of(record: kafka.KafkaRecord) -> tuple[bytes, dict[str, Any]]:
     }
 
 
-def _text_if_it_is(key: bytes) -> str | bytes:
-    """A binary key stays bytes, so that it can be written again unchanged."""
+def _text_if_it_is(data: bytes) -> str | bytes:
+    """A binary key or header stays bytes, so that it can be written again unchanged."""
     try:
-        return key.decode()
+        return data.decode()
     except UnicodeDecodeError:
-        return key
+        return data
+
+
+def _headers(selection: Excluded | Included) -> Expr:
+    return call(_with_bytes_kept, call(selection.select, Slot(METADATA)), Slot(METADATA))
+
+
+def _with_bytes_kept(texts: dict[str, str], metadata: dict[str, Any]) -> dict[str, Any]:
+    return texts and {name: metadata[name] if type(metadata[name]) is bytes else text for name, text in texts.items()}
 
 
 @INPUTS("kafka")
@@ -207,8 +215,11 @@ class KafkaOutput(Producer, frozen=True, kw_only=True):
         options = kafka.ProducerOptions(
             cluster=cluster, all_replicas=self.ack_replicas, max_message_bytes=self.max_msg_bytes
         )
-        static = Const({str(name): str(value) for name, value in self.static_headers.items()})
-        headers = DictOf(((None, call(self.metadata.select, Slot(METADATA))), (None, static)))
+        headers = _headers(self.metadata)
+        if self.static_headers:
+            headers = DictOf(
+                ((None, headers), (None, Const({str(name): str(value) for name, value in self.static_headers.items()})))
+            )
         if not self.max_retries:
             return self.producing(component, options, self.partitioner, headers)
         sink = self.producing(replace(component, patience="none"), options, self.partitioner, headers)
@@ -232,4 +243,4 @@ class FranzOutput(Producer, frozen=True, kw_only=True):
         options = kafka.ProducerOptions(
             cluster=self.cluster(self.seed_brokers), max_message_bytes=self.max_message_bytes
         )
-        return self.producing(component, options, self.partitioner, call(self.metadata.select, Slot(METADATA)))
+        return self.producing(component, options, self.partitioner, _headers(self.metadata))
