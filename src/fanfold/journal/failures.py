@@ -41,6 +41,7 @@ class FailureLog:
         """Units and contexts are numbered from `first_id`."""
         self._version, self._ids, self._rows = version, count(first_id), Rows()
         self._contexts: dict[str, int] = {}
+        self._last_parent: tuple[Place | None, str] = None, ""
 
     def rows(self, entry: str, task: Task) -> Rows:
         """They may refer to the rows of earlier tasks."""
@@ -89,12 +90,17 @@ class FailureLog:
 
     def _context(self, place: Place) -> int:
         """Siblings share one row."""
-        key = key_of(place) if place[PARENT] is None else f"{key_of(place[PARENT])}/{place[SITE].name}"
+        key = key_of(place) if place[PARENT] is None else f"{self._key_of_parent(place)}/{place[SITE].name}"
         if key not in self._contexts:
             if len(self._contexts) > _CONTEXTS_REMEMBERED:
                 self._contexts.clear()
             self._contexts[key] = self._insert_context(context_of(place))
         return self._contexts[key]
+
+    def _key_of_parent(self, place: Place) -> str:
+        if place[PARENT] is not self._last_parent[0]:
+            self._last_parent = place[PARENT], key_of(place[PARENT])
+        return self._last_parent[1]
 
     def _insert_context(self, slots: dict[str, Any]) -> int:
         slots = {name: _without_credentials(value) if name == METADATA else value for name, value in slots.items()}
@@ -202,7 +208,8 @@ def _levels(place: Place) -> list[Level]:
 
 def _last_common_start(held: Place, failed: Place) -> Place:
     """The nearest place that both descend from, and from which an item can be run again."""
-    if held[SITE].kind in _STARTS and key_of(held) == key_of(failed):
+    same = held[PARENT] is failed[PARENT] and held[INDEX] == failed[INDEX] and held[SITE] is failed[SITE]
+    if same and held[SITE].kind in _STARTS:
         return held
     origins = {key_of(level) for level in lineage(failed)}
     starts = (level for level in lineage(held) if level[SITE].kind in _STARTS)

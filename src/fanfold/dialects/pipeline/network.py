@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
 from fanfold.base.diagnostics import fault
@@ -47,7 +46,7 @@ class Included(Settings, frozen=True, kw_only=True):
         return tuple(self.include_prefixes)
 
     def select(self, values: dict[str, Any]) -> dict[str, str]:
-        return _as_texts(values, self._includes) if not self.is_empty else {}
+        return _as_texts(values, [*filter(self._includes, values)]) if not self.is_empty else {}
 
     def _includes(self, name: str) -> bool:
         return name.startswith(self._prefixes) or any(pattern.search(name) for pattern in self.include_patterns)
@@ -57,12 +56,17 @@ class Excluded(Settings, frozen=True, kw_only=True):
     exclude_prefixes: Annotated[list[str], Doc("Leave out names that start with one of these.")] = []
 
     def select(self, values: dict[str, Any]) -> dict[str, str]:
-        prefixes = tuple(self.exclude_prefixes)
-        return _as_texts(values, lambda name: not name.startswith(prefixes))
+        return _as_texts(values, _names_without(tuple(self.exclude_prefixes), tuple(values)))
 
 
-def _as_texts(values: dict[str, Any], wanted: Callable[[str], bool]) -> dict[str, str]:
-    return {name: metadata_text(value) for name, value in values.items() if wanted(name)}
+@lru_cache(256)
+def _names_without(prefixes: tuple[str, ...], names: tuple[str, ...]) -> list[str]:
+    """Nearly all of a flow's messages have the same names."""
+    return [name for name in names if not name.startswith(prefixes)]
+
+
+def _as_texts(values: dict[str, Any], names: list[str]) -> dict[str, str]:
+    return {name: metadata_text(values[name]) for name in names} if names else {}
 
 
 class ClientCertificate(Settings, frozen=True, kw_only=True):
