@@ -139,3 +139,9 @@ def test_a_file_that_another_run_is_writing_is_not_replaced(tmp_path):
     run_without_loop(first.aclose())
     output(path, [3])
     assert path.read_text() == "3\n"
+
+
+def test_a_line_is_never_joined_to_one_that_was_cut_off(tmp_path):
+    (path := tmp_path / "a").write_text('{"n":1}\n{"n"')
+    write(files.FileSink(str(path), BODIES), [{"n": 2}])
+    assert path.read_text() == '{"n":1}\n{"n"\n{"n":2}\n'

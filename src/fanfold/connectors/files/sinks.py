@@ -176,6 +176,8 @@ class FileSink(BodySink):
     def _open(self) -> io.FileIO:
         self._file = open_output(self.path, "ab")
         if is_plain_file(self.path):
+            if self.codec == LINES and not self.recorder.continues and _ends_in_mid_line(self.path):
+                self._file.write(b"\n")  # Or the next record would be lost in what a crash left of one.
             self.recorder.track(self.path)
         return self._file
 
@@ -190,6 +192,13 @@ class FileSink(BodySink):
         if file is not None:
             with writing(self.path):
                 file.close()
+
+
+def _ends_in_mid_line(path: str) -> bool:
+    with suppress(OSError), open_path(path, "rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read(1) != b"\n"
+    return False
 
 
 class OutputFile(FileSink):

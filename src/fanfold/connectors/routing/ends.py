@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
-from fanfold.connectors.routing.composite import (
-    Expression,
-    items_of,
-)
+from fanfold.connectors.routing.composite import Expression, items_of
 from fanfold.runtime.items import Batch
 from fanfold.runtime.places import leaves_in
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.task import Task
-
-if TYPE_CHECKING:
-    pass
 
 
 class Discard(Sink):

@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.routing.composite import (
-    Composite,
-    Outcome,
-    among,
-    items_of,
-    pass_reply,
-    side_task,
-)
+from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of, pass_reply, side_task
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.places import ELEMENT, SITE, Place, lineage
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.task import Task
-
-if TYPE_CHECKING:
-    pass
 
 
 class Processed(Composite):

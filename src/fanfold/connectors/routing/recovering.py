@@ -11,14 +11,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files import OutputClosed
 from fanfold.connectors.refusals import Refusal, refused
-from fanfold.connectors.routing.composite import (
-    Composite,
-    Outcome,
-    among,
-    as_they_are,
-    confirmed,
-    items_of,
-)
+from fanfold.connectors.routing.composite import Composite, Outcome, among, as_they_are, confirmed, items_of
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.log import log
 from fanfold.runtime.places import leaves_in

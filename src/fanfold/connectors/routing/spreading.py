@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -23,9 +22,6 @@ from fanfold.runtime.items import Batch
 from fanfold.runtime.places import leaves_in
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.task import Task
-
-if TYPE_CHECKING:
-    pass
 
 
 class OneByOne(Composite):
