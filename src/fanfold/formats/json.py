@@ -20,7 +20,7 @@ def parse_json(text: bytes | str) -> Any:
         cause = str(error).removeprefix("JSON is malformed: ")
         raise ItemError(f"not valid JSON: {cause}", kind="input") from None
     except RecursionError:
-        raise ItemError("the JSON is nested too deeply", kind="input") from None
+        raise ItemError("the JSON is nested beyond the nesting depth limit", kind="input") from None
 
 
 def parse_if_raw(body: Any) -> Any:

@@ -176,7 +176,8 @@ def in_batch_function(value: Expr) -> Lambda:
 
 def alone_function(value: Expr) -> Lambda:
     """A function of an Item, which is its own batch."""
-    return item_function(Do((Set(BATCH, ListOf((THIS_ITEM,))), Set(BATCH_INDEX, Const(0))), located(value)))
+    batch = (Set(BATCH, ListOf((THIS_ITEM,))), Set(BATCH_INDEX, Const(0))) if reads_batch([value]) else ()
+    return item_function(Do(batch, located(value)))
 
 
 def messageless_function(value: Expr) -> Lambda:

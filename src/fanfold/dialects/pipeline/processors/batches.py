@@ -16,7 +16,7 @@ from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.telling import false_on_error
 from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of
-from fanfold.functions.arrays import flattened
+from fanfold.functions.arrays import flattened, in_runs
 from fanfold.languages.bloblang import BATCH_INDEX, body_bytes
 from fanfold.plan.build import NULL, call, element, not_
 from fanfold.plan.nodes import TASK, Block, Cond, Const, Expr, If, ListOf, Rebatch, Set, Slot, Steps
@@ -39,7 +39,7 @@ class Split(Settings, frozen=True, kw_only=True):
     def _cut(self, batch: Batch) -> list[Batch]:
         most = self.size or len(batch)
         if not self.byte_size:
-            return [batch[start : start + most] for start in range(0, len(batch), most)]
+            return in_runs(batch, most)
         batches: list[Batch] = []
         filled = 0
         for item in batch:

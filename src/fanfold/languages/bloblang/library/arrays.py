@@ -10,7 +10,7 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
-from fanfold.functions.arrays import flattened
+from fanfold.functions.arrays import flattened, sorted_by
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.operators import as_bool, equal
 from fanfold.languages.bloblang.parameters import Query, Results, as_bytes, method
@@ -129,15 +129,11 @@ def _sort_keys(values: list[Any], what: str) -> list[Any]:
     raise ItemError(f"{what} needs all numbers or all strings, found {found}")
 
 
-def _sorted_by(subject: list[Any], keys: list[Any]) -> list[Any]:
-    return [subject[position] for position in sorted(range(len(subject)), key=keys.__getitem__)]
-
-
 @method("sort", Example("[[2, 1].sort(), [1, 2].sort(pair -> pair.left > pair.right)]", [[1, 2], [2, 1]]))
 def sort(subject: list[Any], compare: Query | None = None) -> list[Any]:
     """The elements in rising order. `compare` sees `{left, right}` and says whether left comes first."""
     if compare is None:
-        return sorted(subject) if _are_alike(subject) else _sorted_by(subject, _sort_keys(subject, "`sort`"))
+        return sorted(subject) if _are_alike(subject) else sorted_by(subject, _sort_keys(subject, "`sort`"))
 
     def order(left: Any, right: Any) -> int:
         return -as_bool(compare({"left": left, "right": right}), "`compare` of `sort`")
@@ -148,7 +144,7 @@ def sort(subject: list[Any], compare: Query | None = None) -> list[Any]:
 @method("sort_by", Example('[{"n": 2}, {"n": 1}].sort_by(o -> o.n)', [{"n": 1}, {"n": 2}]))
 def sort_by(subject: list[Any], query: Results) -> list[Any]:
     """The elements in rising order of the query's result."""
-    return _sorted_by(subject, _sort_keys(query, "`sort_by`"))
+    return sorted_by(subject, _sort_keys(query, "`sort_by`"))
 
 
 @method("unique", Example('[1, "1", 1].unique()', [1, "1"]))
