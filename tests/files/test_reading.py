@@ -144,6 +144,8 @@ def test_totals_units_and_a_second_header_are_no_data(read, caplog, above, below
         ("Cy;n/a;-", 0, ""),
         ("Cy;many;5", 0, ""),
         ("Cy;many;cheap", 0, "may hold units or more names"),
+        (";M;L", 0, "may hold units or more names"),
+        (";(blank);(blank)", 0, "may hold units or more names"),
         (";-;-", 0, "may hold units or more names"),
     ],
 )

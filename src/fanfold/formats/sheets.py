@@ -25,10 +25,10 @@ _DECLARED_DELIMITER = r'"?sep=([^"\r\n])"?[\r\n]'
 _NUMBER = r"[-+](?:[0-9]++[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FIGURE = r"[\W_]*+\d[\d\W]*+"
 _YEAR = r"(?:19|20)\d\d\b"
-_NO_VALUE = r"(?i)[-?\u2013\u2014]*|n[./]?a\.?|nan|null|none|nil|tbd|unknown|#.*"
+_NO_VALUE = r"(?i)[(\[]?(?:[-?\u2013\u2014]*|n[./]?a\.?|nan|null|none|nil|blank|empty|tbd|unknown|#.*)[)\]]?"
 _UNIT = (
-    r"(?i)[(\[].+[)\]]|\D*[$\u20ac\u00a3\u00a5%\u00b0\u00b2\u00b3]\D*|usd|eur|gbp|chf|jpy|cny|pcs|units|days|years"
-    r"|(?:[kmgc\u00b5]?(?:[gmslvwb]|wh|hz|pa)|min|sec|h|lbs?|oz|ft)(?:/\w+)?"
+    r"[(\[].+[)\]]|\D*[$\u20ac\u00a3\u00a5%\u00b0\u00b2\u00b3]\D*|(?i:usd|eur|gbp|chf|jpy|cny|pcs|units|days|years)"
+    r"|(?:[gmslhVW]|(?i:[kmgc\u00b5][gmslvwb]|[kmg]?(?:wh|hz|pa)|min|sec|lbs?|oz|ft))(?:/\w+)?"
 )
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "итого", "合计", "合計"}
 
@@ -76,7 +76,7 @@ def _top(rows: list[list[str]]) -> Top:
 def _with_words_above_figures(first: list[str], second: list[str], above_figures: set[str]) -> Top:
     words = {cell for cell in second if not re.fullmatch(_NO_VALUE, cell)}
     if all(re.fullmatch(_UNIT, word) for word in words):
-        return "units" if words and words <= above_figures else "doubtful"
+        return "units" if words and words <= above_figures and len(second) > 1 else "doubtful"
     if not words >= above_figures:
         return "header"
     below_gaps = {lower for upper, lower in zip(first[1:], second[1:], strict=True) if not upper}

@@ -1,5 +1,6 @@
 """Files, standard input and standard output, for every dialect and for `--input` and `--output`."""
 
+from fanfold.connectors.files.by_name import INPUT_FORMATS, input_source, output_sink
 from fanfold.connectors.files.computed import ComputedFileSink, FileWrite, write_file
 from fanfold.connectors.files.opening import STANDARD_STREAM, is_object
 from fanfold.connectors.files.scanners import (
@@ -16,8 +17,8 @@ from fanfold.connectors.files.scanners import (
     TarEntries,
     ToTheEnd,
 )
-from fanfold.connectors.files.sinks import LINES, Codec, FileSink, OutputClosed, appender, object_appender, output_sink
-from fanfold.connectors.files.sources import INPUT_FORMATS, FileSource, ValuesSource, input_source
+from fanfold.connectors.files.sinks import LINES, Codec, FileSink, OutputClosed, appender, object_appender
+from fanfold.connectors.files.sources import FileSource, ValuesSource
 
 __all__ = [
     "INPUT_FORMATS",

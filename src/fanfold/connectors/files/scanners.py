@@ -253,7 +253,7 @@ class CsvRows(Scanner, frozen=True):
     batch_count: int = 1
 
     def scan(self, source: Input) -> Iterator[Records]:
-        from fanfold.connectors.files.rows import scan_rows
+        from fanfold.connectors.files.sheets import scan_rows
 
         blocks = scan_rows(source, self)
         return _in_batches(blocks, self.batch_count) if self.batch_count > 1 else blocks

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import io
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from msgspec import Struct
 
-from fanfold.base.errors import Abort, ItemError, UsageError
-from fanfold.connectors.files.opening import STANDARD_STREAM, is_object, is_plain_file, is_url, open_path, reason
+from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.files.opening import STANDARD_STREAM, is_plain_file, open_path, reason
 from fanfold.connectors.files.unsynced import Unsynced, unsynced_in
-from fanfold.formats.compression import compress, split_suffix
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.ports import BodySink, Recorder
 
@@ -199,72 +197,6 @@ def _ends_in_mid_line(path: str) -> bool:
         file.seek(-1, os.SEEK_END)
         return file.read(1) != b"\n"
     return False
-
-
-class OutputFile(FileSink):
-    """Replaces a file. If its name asks for compression, each block is a member, so it can be cut between blocks."""
-
-    def __init__(self, path: str, bodies: BodyFormat) -> None:
-        super().__init__(path, bodies)
-        self._algorithm = split_suffix(path)[1]
-
-    async def open(self, session: Session) -> None:
-        self.within(session)._close()
-        with writing(self.path):
-            self._open(emptied=not self.recorder.continues)
-        if is_plain_file(self.path) and not os.path.getsize(self.path):
-            self._append(b"")  # An empty file is not valid gzip.
-
-    def _open(self, *, emptied: bool = False) -> io.FileIO:
-        self._file = open_output(self.path, "ab")
-        if is_plain_file(self.path):
-            if not _claim(self._file):
-                self._close()
-                raise UsageError(f"another run is writing {self.path}")
-            if emptied:
-                self._file.truncate(0)
-            self.recorder.track(self.path)
-        return self._file
-
-    def _packed(self, data: bytes) -> bytes:
-        return compress(self._algorithm, data) if self._algorithm else data
-
-    def _append(self, data: bytes) -> None:
-        self.write_encoded(self._packed(data))
-
-
-def _claim(file: io.FileIO) -> bool:
-    """Has the file until it is closed. It waits a moment, for the workers of a run that was killed."""
-    with suppress(ImportError, OSError):  # Not every system has such locks.
-        import fcntl
-
-        for _ in range(20):
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return True
-            time.sleep(0.1)
-        return False
-    return True
-
-
-def output_sink(path: str, bodies: BodyFormat) -> BodySink:
-    """What `--output` writes: lines, or a table if the name says so."""
-    if is_url(path) or os.path.isdir(path) or not path:
-        raise UsageError(f"--output takes the path of a file, or - for standard output; `{path}` is not one")
-    if is_object(path):
-        from fanfold.connectors.files.drafts import ObjectFile
-
-        return ObjectFile(path, bodies, lambda draft: _output_file(draft, bodies), appends=False)
-    return _output_file(path, bodies)
-
-
-def _output_file(path: str, bodies: BodyFormat) -> OutputFile:
-    suffix = os.path.splitext(split_suffix(path)[0])[1].lower()
-    if suffix in (".csv", ".tsv"):
-        from fanfold.connectors.files.tables import TableFile
-
-        return TableFile(path, bodies, "," if suffix == ".csv" else "\t")
-    return OutputFile(path, bodies)
 
 
 def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:

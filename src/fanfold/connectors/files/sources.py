@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -25,22 +24,14 @@ from fanfold.connectors.files.opening import (
     read_chunks,
     reason,
 )
-from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
+from fanfold.connectors.files.scanners import Scanner
 from fanfold.connectors.files.unsynced import unsynced_in
-from fanfold.formats.compression import split_suffix
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
 if TYPE_CHECKING:
     from fanfold.connectors.files.objects import Access, Store, Stored
 
-INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
-_FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
-_NOT_UTF8 = {
-    b"\xff\xfe": "it is UTF-16; use --encoding utf-16",
-    b"\xfe\xff": "it is UTF-16; use --encoding utf-16",
-    b"PK\x03\x04": "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
-}
 _VALUES_IN_A_BLOCK = 256
 
 
@@ -218,47 +209,3 @@ class ValuesSource(Source):
         for start in range(cursor or 0, len(self._values), _VALUES_IN_A_BLOCK):
             self._taken = start + _VALUES_IN_A_BLOCK
             await feed.push(Records(list(self._values[start : start + _VALUES_IN_A_BLOCK]), cursor=start))
-
-
-def input_source(path: str, format: str | None, encoding: str | None, accept: Callable[[Any], Any]) -> FileSource:
-    """What `--input` reads. `accept` makes a body of a line of text."""
-    if format is not None and format not in INPUT_FORMATS:
-        raise UsageError(f"unknown format `{format}`; use one of {', '.join(INPUT_FORMATS)}")
-    try:
-        "".encode(encoding or "utf-8")
-    except (LookupError, ValueError):
-        raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252") from None
-    return FileSource([path], _ByName(format, encoding, accept))
-
-
-class _ByName(Scanner, frozen=True):
-    format: str | None
-    encoding: str | None
-    accept: Callable[[Any], Any]
-
-    def scan(self, source: Input) -> Iterator[Records]:
-        name, algorithm = split_suffix(source.name)
-        source = self._in_utf8(source.decompressed(algorithm))
-        format = self.format or _FORMAT_OF_SUFFIX.get(os.path.splitext(name)[1].lower(), "json")
-        if format in ("csv", "tsv"):
-            from fanfold.connectors.files.rows import scan_sheet
-
-            return scan_sheet(source, "," if format == "csv" else "\t")
-        if format == "lines":
-            return Lines(convert=lambda line: self.accept(line.decode())).scan(source)
-        return JsonDocuments(lines=format == "jsonl").scan(source)
-
-    def _in_utf8(self, source: Input) -> Input:
-        if self.encoding is not None and codecs.lookup(self.encoding).name != "utf-8":
-            return source.through(partial(_recode, self.encoding))
-        found, source = source.peek([] if source.offset else _NOT_UTF8)
-        if found:
-            raise ItemError(_NOT_UTF8[found], kind="input")
-        return source
-
-
-def _recode(encoding: str, chunks: Chunks) -> Chunks:
-    try:
-        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
-    except UnicodeError as error:
-        raise ItemError(f"it is not {encoding}: {getattr(error, 'reason', error)}", kind="input") from None

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.files.by_name import OutputFile
 from fanfold.connectors.files.opening import Input, is_plain_file, open_path, read_chunks
 from fanfold.connectors.files.rows import whole_lines
-from fanfold.connectors.files.sinks import UNWRITABLE, OutputFile, Refusals, replace_file, unwritable, writing
+from fanfold.connectors.files.sinks import UNWRITABLE, Refusals, replace_file, unwritable, writing
 from fanfold.formats.csv import BYTE_ORDER_MARK, row_reader, write_columns
 from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.formats.sheets import defused
