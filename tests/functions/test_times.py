@@ -57,6 +57,15 @@ def test_what_datetime_writes_is_read(go, percent):
             assert layout.write(layout.read(text)) == text
 
 
+def test_the_parts_of_a_layout_may_come_in_any_order():
+    random = Random(0)
+    for _ in range(500):
+        parts = ["2006", random.choice(["01", "Jan"]), "_2", "Mon", "03", "PM", "04", "05", ".000", "Z07:00"]
+        layout = go_layout("".join(part + random.choice("/;|") for part in random.sample(parts, len(parts))))
+        moment = Timestamp.in_zone(random.randrange(10**11, 4 * 10**12) * 10**6, random.choice(ZONES[:3]))
+        assert layout.read(layout.write(moment)) == moment
+
+
 @pytest.mark.parametrize("name", ZONES)
 def test_a_zone_is_right_on_the_days_when_its_clocks_change(name):
     zone = pickle.loads(pickle.dumps(zone_named(name)))

@@ -283,13 +283,13 @@ def test_a_timer_that_is_stopped_before_its_last_tick_is_interrupted(tmp_path, s
 
 def test_kafka_in_and_out(tmp_path, started, kafka, monkeypatch):  # noqa: F811
     monkeypatch.setenv("KAFKA_BROKERS", kafka.brokers)
-    headers = {"tenant": "acme", "HelixNote": "x"}
-    kafka.produce("in", [b'["a", "b"]', b"text", b'["c"]'], key=b"k", headers=headers, partition=0)
+    headers = {"tenant": "acme", "HelixNote": "x", "trace": b"\xfe"}
+    kafka.produce("in", [b'["a", "b"]', b"text", b'["c"]'], key=b"k\xff", headers=headers, partition=0)
     send = split({"target": "kafka://out-{tenant}?transacted=true"}, share_unit_of_work=True)
     process = started("run", write_flow(tmp_path, workflow("relay", "kafka://in?from=earliest", send)))
     records = kafka.wait_for("out-acme", 3, timeout=90)
     assert [record.value() for record in records] == [b"a", b"b", b"c"]
-    assert (records[0].key(), records[0].headers()) == (b"k", [("tenant", b"acme")])
+    assert (records[0].key(), records[0].headers()) == (b"k\xff", [("tenant", b"acme"), ("trace", b"\xfe")])
     process.send_signal(signal.SIGTERM)
     assert process.wait(60) == 3
     assert kafka.committed("relay", "in")[0] == 3

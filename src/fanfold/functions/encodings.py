@@ -51,3 +51,11 @@ def decode(scheme: str, text: bytes) -> bytes:
         return SCHEMES[scheme][1](text)
     except ValueError as error:
         raise ItemError(f"not valid {scheme}: {error}") from None
+
+
+def text_if_it_is(data: bytes) -> str | bytes:
+    """What is not UTF-8 stays bytes, so that it can be written again unchanged."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data

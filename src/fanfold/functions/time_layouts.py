@@ -86,7 +86,7 @@ class Layout:
         names["fullmatch"] = re.compile(pattern, re.ASCII).fullmatch
         variables = [part if part in ("fraction", "unix") else f"run_{at}" for at, (part, _) in enumerate(runs)]
         keys = {}
-        for part, function in (("date", partial(_date, self._default_year)), *_OTHER_PARTS.items()):
+        for part, function in (_OTHER_PARTS | {"date": partial(_date, self._default_year)}).items():
             own = [at for at, run in enumerate(runs) if run[0] == part]
             names[part] = Memo(partial(_part_from, function, [runs[at][1] for at in own]))
             keys[part] = f"({', '.join([variables[at] for at in own])})"
@@ -117,7 +117,7 @@ def _pattern_of(tokens: list[Token], *, with_groups: bool = False) -> str:
 
 def _part_from(function: Callable[..., Any], runs: list[list[Token]], key: str | tuple[str, ...]) -> Any:
     """Calls the function with the fields in the text of each run."""
-    fields = {}
+    fields: dict[str, str] = {}
     for tokens, text in zip(runs, [key] if isinstance(key, str) else key, strict=True):
         found = re.fullmatch(_pattern_of(tokens, with_groups=True), text, re.ASCII)
         assert found

@@ -39,7 +39,8 @@ def _number(field: str, padding: str) -> Token:
 def _offset(layout: str) -> Token:
     separator, parts, has_z = ":" * (":" in layout), len(layout.replace(":", "")) // 2, layout[0] == "Z"
     code = f"offset_text(offset, '{separator}', {parts})" + " if offset else 'Z'" * has_z
-    return _computed(code, "Z|" * has_z + "[-+]" + separator.join([r"\d\d"] * parts), "offset")
+    pattern = "[-+]" + separator.join([r"\d\d"] * parts)
+    return _computed(code, f"(?:Z|{pattern})" if has_z else pattern, "offset")
 
 
 def _fraction(layout: str) -> Token:

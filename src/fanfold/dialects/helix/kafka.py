@@ -11,6 +11,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.connectors.kafka import Cluster, KafkaMessage, KafkaRecord, KafkaSend, ProducerOptions
 from fanfold.dialects.helix import exchange
+from fanfold.functions.encodings import text_if_it_is
 from fanfold.languages.starlang import header_value
 
 _KEY = "HelixKafkaKey"
@@ -37,14 +38,16 @@ def send_of(
         topic,
         exchange.serialised(body, media_type),
         None if key is None else exchange.BODIES.encode(key),
-        {**exchange.sent_headers(headers)},
+        exchange.sent_headers(headers) | {name: value for name, value in headers.items() if _is_binary(name, value)},
     )
     return KafkaSend(options, message)
 
 
+def _is_binary(name: str, value: Any) -> bool:
+    return type(value) is bytes and not exchange.is_own_header(name)
+
+
 def read_record(record: KafkaRecord) -> tuple[Any, dict[str, Any]]:
     given = [(name, value) for name, value in record.headers if not exchange.is_own_header(name)]
-    headers = {
-        name: value.decode(errors="replace") for name, value in [*given, (_KEY, record.key)] if value is not None
-    }
+    headers = {name: text_if_it_is(value) for name, value in [*given, (_KEY, record.key)] if value is not None}
     return exchange.accept(record.value), headers
