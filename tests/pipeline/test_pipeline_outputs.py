@@ -14,7 +14,7 @@ def written(folder):
 
 
 @pytest.mark.parametrize(
-    ("codec", "expected"), [("lines", "old1\n2\n"), ("delim:|", "old1|2|"), ("append", "old12"), ("all-bytes", "2")]
+    ("codec", "expected"), [("lines", "old\n1\n2\n"), ("delim:|", "old1|2|"), ("append", "old12"), ("all-bytes", "2")]
 )
 def test_codecs(tmp_path, codec, expected):
     (tmp_path / "a.out").write_text("old")

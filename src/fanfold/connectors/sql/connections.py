@@ -13,6 +13,7 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.connectors.sql.statements import Database
+from fanfold.functions.encodings import text_if_it_is
 from fanfold.runtime.log import log
 
 Values = Sequence[Any]
@@ -114,10 +115,7 @@ class Connection(ABC):
 def _readable(value: Any) -> Any:
     """Bytes are text where they can be, and a time without a zone is in UTC."""
     if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return value
+        return text_if_it_is(value)
     if hasattr(value, "tzinfo"):
         return value.isoformat() if value.utcoffset() else value.replace(tzinfo=None).isoformat() + "Z"
     return value

@@ -17,6 +17,7 @@ from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
 from fanfold.dialects.pipeline.network import Excluded, Included, TlsSettings
 from fanfold.dialects.pipeline.outputs import WriteWaits, prepared
 from fanfold.dialects.pipeline.processors.content import CONTENT
+from fanfold.functions.encodings import text_if_it_is
 from fanfold.plan.build import NULL, call, or_
 from fanfold.plan.nodes import METADATA, Const, DictOf, Expr, Slot
 
@@ -110,22 +111,14 @@ class Consumer(Connection, frozen=True, kw_only=True):
 
 def _message_of(record: kafka.KafkaRecord) -> tuple[bytes, dict[str, Any]]:
     return record.value or b"", {
-        **{name: _text_if_it_is(value or b"") for name, value in record.headers},
-        "kafka_key": _text_if_it_is(record.key or b""),
+        **{name: text_if_it_is(value or b"") for name, value in record.headers},
+        "kafka_key": text_if_it_is(record.key or b""),
         "kafka_topic": record.topic,
         "kafka_partition": record.partition,
         "kafka_offset": record.offset,
         "kafka_timestamp_unix": record.timestamp_ms // 1000,
         "kafka_tombstone_message": record.value is None,
     }
-
-
-def _text_if_it_is(data: bytes) -> str | bytes:
-    """A binary key or header stays bytes, so that it can be written again unchanged."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data
 
 
 def _headers(selection: Excluded | Included) -> Expr:
