@@ -99,15 +99,19 @@ def test_a_crash_at_any_byte_keeps_each_whole_group_once(tmp_path):
     with Database(path, create=True) as database:
         spool = Spool(database, "seed")
         for group in (b"first", b"second", b"third"):
-            spool.write((0, 0, group))
-        spool.move((0, 0, b"fourth"))
+            assert spool.write((0, 0, group))
+        assert not spool.write((0, 0, bytes(10**6)))
+        spool.move((0, 0, b"last"))
         database.commit(None)
         before = (tmp_path / f"run.db{folder.SPOOL}").read_bytes()
-        spool.write((0, 0, b"fifth"))
+        spool.write((0, 0, b"later"))
         spool.close(moved=False)
-    after, moved = (tmp_path / f"run.db{folder.SPOOL}").read_bytes(), [b"first", b"second", b"third", b"fourth"]
-    whole = after.index(b"fifth") + len(b"fifth")
+    after, moved = (
+        (tmp_path / f"run.db{folder.SPOOL}").read_bytes(),
+        [b"first", b"second", b"third", bytes(10**6), b"last"],
+    )
+    whole = after.index(b"later") + len(b"later")
     for written in range(whole + 1):
         (tmp_path / f"run.db{folder.SPOOL}").write_bytes(after[:written] + before[written:])
-        assert outcomes_after_crash(path) == moved + [b"fifth"] * (after[written:] == before[written:])
+        assert outcomes_after_crash(path) == moved + [b"later"] * (after[written:] == before[written:])
     assert os.listdir(tmp_path) == ["run.db"]

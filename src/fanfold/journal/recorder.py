@@ -189,13 +189,11 @@ class JournalRecorder(Recorder):
 
         What a call has changed in the database must not be lost while the call is on record as finished.
         """
+        assert self._calls is not None
         try:
-            if self._broken or self.database.has_changes or time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
+            if self._broken or self.database.has_changes or not self._spool.write(self._calls.take_group()):
                 self.commit()
-            elif self._calls is not None and (group := self._calls.take_group()):
-                self._spool.write(group)
-        except Abort as abort:
-            self._broken = abort
+        except Abort:
             self._session.stop()
 
     def commit(self, *, durable: bool = False) -> None:

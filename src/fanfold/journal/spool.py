@@ -1,7 +1,7 @@
 """Groups of finished calls on their way into the database.
 
 A group must outlive a crash at once. An SQLite commit for each would be the journal's largest cost, so they are
-written to a file beside the database, and move into it with the next checkpoint.
+copied into a mapped file beside the database, and move into it with the next checkpoint.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from mmap import mmap
 
 from msgspec import msgpack
 from xxhash import xxh3_64_intdigest
@@ -20,6 +21,7 @@ from fanfold.journal.database import Database
 
 _Row = tuple[int, str, int, int, bytes]
 _INSERT = "INSERT OR IGNORE INTO calls (rowid, seed, position, child, outcomes) VALUES (?, ?, ?, ?, ?)"
+_BYTES = 512 * 1024
 _FRAME = struct.Struct("<QQ")
 """The length and the checksum of a row, since a crash may cut the last one short."""
 
@@ -28,21 +30,28 @@ class Spool:
     def __init__(self, database: Database, seed: str) -> None:
         """Takes over what a crash left. Rows are numbered, so one that had already moved is not added twice."""
         self._database, self._seed, self._path = database, seed, database.path + folder.SPOOL
-        with database.guarded():
-            self._file = open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")  # noqa: SIM115
-            self._rows = list(_rows_in(self._file.read()))
-            self.move(None)
+        with database.guarded(), open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+            for row in _rows_in(file.read()):
+                database.execute(_INSERT, *row)
             database.commit(None)
-            self._file.truncate()
+            file.seek(0)
+            file.write(bytes(_BYTES))  # A disk that is full says so here, as it could not through the map.
+            file.flush()
+            self._map = mmap(file.fileno(), _BYTES)
+        self._rows: list[_Row] = []
         self._number: int = database.value("SELECT max(rowid) FROM calls") or 0
 
-    def write(self, group: Group) -> None:
+    def write(self, group: Group | None) -> bool:
+        """False if there is no room, so that the group is safe only once it has moved."""
+        if group is None:
+            return True
         row = msgpack.encode(self._add(group))
         try:
-            self._file.write(_FRAME.pack(len(row), xxh3_64_intdigest(row)) + row)
-            self._file.flush()
-        except OSError as error:
-            raise self._database.abort(error) from None
+            self._map.write(_FRAME.pack(len(row), xxh3_64_intdigest(row)))
+            self._map.write(row)
+        except ValueError:
+            return False
+        return True
 
     def move(self, last: Group | None) -> None:
         """Adds all to the open transaction. That must be committed before the next write, which overwrites them."""
@@ -51,12 +60,12 @@ class Spool:
         if self._rows:
             self._database.execute_many(_INSERT, self._rows)
         self._rows = []
-        self._file.seek(0)
+        self._map.seek(0)
 
     def close(self, *, moved: bool) -> None:
-        with suppress(OSError):
-            self._file.close()
-            if moved:
+        self._map.close()
+        if moved:
+            with suppress(OSError):
                 os.remove(self._path)
 
     def _add(self, group: Group) -> _Row:
