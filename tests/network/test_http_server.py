@@ -4,8 +4,9 @@ import re
 import socket
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from random import Random
 
@@ -281,6 +282,33 @@ def test_a_trailer_is_no_header():
 def test_a_client_that_sends_all_before_it_reads_still_hears_of_a_refusal():
     with serving(max_body=10) as job, raw(job.port, post(b"1" * 20_000_000, CLOSE)) as client:
         assert read_to_end(client).startswith(b"HTTP/1.1 413")
+
+
+def test_bodies_that_wait_for_their_turn_are_bounded(monkeypatch):
+    monkeypatch.setattr("fanfold.connectors.http.connection._MOST_WAITING_BYTES", 1000)
+    hold, body = Hold(), b'"%s"' % (b"x" * 600)
+    with serving(hold.step) as job:
+        with raw(job.port, post(b"0")) as client:
+            wait_until(lambda: hold.entered)
+            client.sendall(post(body) * 3 + post(body, CLOSE))
+            wait_until(lambda: ask(job.port, "/ping").status == 503)
+            hold.go.set()
+            assert [status for status, _ in replies_in(read_to_end(client))] == [200, 200, 200, 503, 503]
+        hold.go.clear()
+        with raw(job.port, post(b"0") + post(body) * 3):
+            wait_until(lambda: ask(job.port, "/ping").status == 503)
+        hold.go.set()
+        wait_until(lambda: ask(job.port, "/", body).status == 200)
+
+
+def test_an_idle_connection_does_not_keep_its_last_body():
+    with serving(Set(BODY, call(len, Slot(BODY)))) as job, ExitStack() as clients:
+        data = post(b'"%s"' % (b"x" * 1_000_000))
+        tracemalloc.start()
+        clients.callback(tracemalloc.stop)
+        for _ in range(20):
+            assert clients.enter_context(raw(job.port, data)).recv(4096).endswith(b"1000000")
+        assert tracemalloc.get_traced_memory()[0] < 8_000_000
 
 
 def test_http_1_0_is_answered_and_closed():

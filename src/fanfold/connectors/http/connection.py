@@ -22,9 +22,11 @@ from fanfold.connectors.http.urls import FRAMING_HEADERS
 
 _MOST_HEADER_BYTES = limits.MIB
 _MOST_UNREAD_BYTES = 128 * 1024
+_MOST_WAITING_BYTES = 64 * limits.MIB
 _IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _OWN_HEADERS = FRAMING_HEADERS | {"connection"}
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
+_OVERLOADED = Reply(503, b"too many requests are arriving at once\n", (("retry-after", "1"),))
 
 
 class _Exchange(Struct):
@@ -32,13 +34,23 @@ class _Exchange(Struct):
     keep_alive: bool
     awaits_leave: bool
     """The client sends the body only when it is told to."""
+    unwanted: bool
+    """What arrives of the body is thrown away."""
     chunks: list[bytes] = []
     complete: bool = False
 
 
+class Connections(set["Connection"]):
+    """Those of one listener whose tasks have not ended."""
+
+    waiting_bytes = 0
+    """Of bodies that no task has taken. Every socket is read before any task runs, so this needs its own bound."""
+
+
 class Connection(asyncio.Protocol):
-    def __init__(self, answer: Callable[[ServerRequest, Connection], Awaitable[Reply]], open_: set[Connection]) -> None:
-        """It is in the set for as long as its task runs."""
+    _current: _Exchange
+
+    def __init__(self, answer: Callable[[ServerRequest, Connection], Awaitable[Reply]], open_: Connections) -> None:
         self.cancel_if_lost = False
         self._answer, self._open = answer, open_
         self._loop, self._parser = asyncio.get_running_loop(), HttpRequestParser(self)
@@ -53,7 +65,7 @@ class Connection(asyncio.Protocol):
 
     def whole_body(self) -> bytes | None:
         """The body of the request that is being answered, if all of it has arrived, as is usual."""
-        return self._take() if self._current.complete else None
+        return self._take(self._current) if self._current.complete else None
 
     async def next_chunk(self) -> bytes | None:
         """More of that body: nothing at its end, and None if it broke off."""
@@ -65,7 +77,7 @@ class Connection(asyncio.Protocol):
                 exchange.awaits_leave = False
                 self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             await self._more()
-        return self._take()
+        return self._take(exchange)
 
     def tick(self) -> None:
         """Called each second, which is cheaper than a timer for each request."""
@@ -83,40 +95,53 @@ class Connection(asyncio.Protocol):
         self.task.cancel()
 
     async def _serve(self) -> None:
+        goes_on = True
         try:
-            await self._answer_all()
+            while goes_on and await self._next_request():
+                self._current = self._queue.popleft()
+                goes_on = await self._answer_one(self._current)
+                del self._current  # An idle or ended connection must not keep its last body.
         finally:
             self._transport.close()
+            for exchange in self._queue:
+                self._take(exchange)
             while not self._lost:  # The last reply is still on its way.
                 await self._changed()
             self._open.discard(self)
 
-    async def _answer_all(self) -> None:
-        queue, transport, last = self._queue, self._transport, False
-        while not last:
-            while not queue or self._stalled:
-                if transport.is_closing():
-                    return
-                if self._malformed and not queue:
-                    transport.write(_encoded(plain_refusal(400, self._malformed), last=True, head_only=False))
-                    return
-                await (self._changed() if queue else self._more())
-            exchange = self._current = queue.popleft()
-            self._answering = True
-            reply = await self._answer(exchange.request, self)
-            self._answering, self._idle_seconds = False, 0
-            if transport.is_closing():
-                return
-            body_withheld = exchange.awaits_leave and not exchange.complete
-            last = body_withheld or self._ending or not exchange.keep_alive or self.task.cancelling() > 0
-            transport.write(_encoded(reply, last=last, head_only=exchange.request.method == "HEAD"))
-            while not (exchange.complete or body_withheld):  # A client may read no reply until it has sent it all.
-                if await self.next_chunk() is None:
-                    return
+    async def _next_request(self) -> bool:
+        """Waits for one, and for the client to read the earlier replies. False if none will come."""
+        while not self._queue or self._stalled:
+            if self._transport.is_closing():
+                return False
+            if self._malformed and not self._queue:
+                self._transport.write(_encoded(plain_refusal(400, self._malformed), last=True, head_only=False))
+                return False
+            await (self._changed() if self._queue else self._more())
+        return True
 
-    def _take(self) -> bytes:
-        chunk = b"".join(self._current.chunks)
-        self._current.chunks.clear()
+    async def _answer_one(self, exchange: _Exchange) -> bool:
+        """Whether the connection goes on."""
+        self._answering = True
+        try:
+            reply = _OVERLOADED if exchange.unwanted else await self._answer(exchange.request, self)
+        finally:
+            self._answering, self._idle_seconds, exchange.unwanted = False, 0, True
+            if exchange.chunks:
+                self._take(exchange)
+        if self._transport.is_closing():
+            return False
+        body_withheld = exchange.awaits_leave and not exchange.complete
+        last = body_withheld or self._ending or not exchange.keep_alive or self.task.cancelling() > 0
+        self._transport.write(_encoded(reply, last=last, head_only=exchange.request.method == "HEAD"))
+        if not (exchange.complete or body_withheld):  # A client may read no reply until it has sent it all.
+            return await self.next_chunk() is not None and not last
+        return not last
+
+    def _take(self, exchange: _Exchange) -> bytes:
+        chunk = b"".join(exchange.chunks)
+        exchange.chunks.clear()
+        self._open.waiting_bytes -= len(chunk)
         if self._unread_bytes > _MOST_UNREAD_BYTES and not self._queue:  # To hear of a disconnect.
             self._read_on()
         return chunk
@@ -206,13 +231,16 @@ class Connection(asyncio.Protocol):
             return
         request = ServerRequest(method, *_parts_of(self._target), headers, self._client)
         awaits_leave = "Expect" in headers and headers["Expect"].lower() == "100-continue"
-        self._arriving = _Exchange(request, parser.should_keep_alive(), awaits_leave)
+        overloaded = self._open.waiting_bytes > _MOST_WAITING_BYTES
+        self._arriving = _Exchange(request, parser.should_keep_alive(), awaits_leave, overloaded)
         self._queue.append(self._arriving)
         self._target, self._headers, self._header_bytes = b"", {}, 0
 
     def on_body(self, chunk: bytes) -> None:
         assert self._arriving is not None
-        self._arriving.chunks.append(chunk)
+        if not self._arriving.unwanted:
+            self._arriving.chunks.append(chunk)
+            self._open.waiting_bytes += len(chunk)
         self._header_bytes = 0
 
     def on_message_complete(self) -> None:

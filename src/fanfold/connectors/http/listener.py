@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from fanfold.base.addresses import is_ipv6, url_of
 from fanfold.base.errors import UsageError
-from fanfold.connectors.http.connection import Connection
+from fanfold.connectors.http.connection import Connection, Connections
 from fanfold.connectors.http.server import Reply, Route, ServerRequest
 from fanfold.runtime import metrics
 from fanfold.runtime.owned import cancel_all
@@ -49,7 +49,7 @@ class Listener:
         self.url = url_of(host, self._socket.getsockname()[1])
         self._routes: list[tuple[_Path, Endpoint]] = []
         self._literal: dict[tuple[str, str | None], Endpoint] = {}
-        self._connections: set[Connection] = set()
+        self._connections = Connections()
         self._serving = asyncio.create_task(self._serve())
 
     def add(self, endpoint: Endpoint) -> None:
