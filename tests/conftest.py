@@ -16,6 +16,12 @@ def fanfold_home(tmp_path_factory, monkeypatch):
     return home
 
 
+@pytest.fixture(autouse=True)
+def no_known_secrets(monkeypatch):
+    """They are kept for the life of a process, and would be masked in the next test's output."""
+    monkeypatch.setattr("fanfold.base.secrets._names", {})
+
+
 @pytest.fixture
 def service():
     with Service() as running:

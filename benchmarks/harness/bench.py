@@ -84,8 +84,8 @@ class Job:
 
         return self.bench.least(attempt, repeats)
 
-    def reference(self, command: Command) -> tuple[Cost, outputs.Lines]:
-        return self.cost(command), outputs.read(self.target)
+    def reference(self, command: Command, repeats: int = 1) -> tuple[Cost, outputs.Lines]:
+        return self.cost(command, repeats), outputs.read(self.target)
 
     def checked(self, command: Command, expected: outputs.Lines, repeats: int = 1, *, lists: bool = False) -> Cost:
         cost = self.cost(command, repeats)

@@ -28,7 +28,7 @@ class Workloads:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._orders = bench, bench.scaled(_ORDERS)
         self._job = Job(bench, bench.input(inputs.orders, self._orders))
-        self._plain, self._exploded = self._job.reference(self._job.python("explode_plain.py"))
+        self._plain, self._exploded = self._job.reference(self._job.python("explode_plain.py"), _CLOSE)
         # The unit is that of a million items at any scale, so that calls and requests can be given in it.
         self._p_of_million = self._plain.cpu * _ORDERS / self._orders
         print(f"P is {self._plain.cpu:.2f} s, for {self._exploded.total():,} items.\n")

@@ -9,11 +9,6 @@ from fanfold.base import secrets
 SECRET = 'pa??~~w"ö/rd \\9'
 
 
-@pytest.fixture(autouse=True)
-def _no_secrets(monkeypatch):
-    monkeypatch.setattr(secrets, "_names", {})
-
-
 @pytest.mark.parametrize(
     "encode", [quote, repr, lambda text: json.dumps(text, ensure_ascii=False), lambda text: text.encode().hex()]
 )
