@@ -57,9 +57,9 @@ class Workloads:
         plain, expected = job.reference(job.python("explode_plain.py"))
         check = partial(job.checked, expected=expected)
         runners = {
-            "fanfold": lambda: check(job.fanfold(HUGE)),
+            "fanfold": lambda: check(job.fanfold(HUGE), repeats=_CLOSE),
             "fanfold, as one Tracecat scatter": lambda: check(
-                job.redirected(FLOWS / "explode-tracecat.yaml"), lists=True
+                job.redirected(FLOWS / "explode-tracecat.yaml"), lists=True, repeats=_CLOSE
             ),
             "plain loop": lambda: plain,
             "jq": lambda: check(job.jq()),
@@ -93,7 +93,7 @@ class Workloads:
     def w5(self) -> None:
         job, (plain, expected) = self._job, self._enriched
         check = partial(job.checked, expected=expected)
-        runners = {"fanfold": lambda: check(job.fanfold(ENRICH)), "plain loop": lambda: plain}
+        runners = {"fanfold": lambda: check(job.fanfold(ENRICH), repeats=_CLOSE), "plain loop": lambda: plain}
         self._compare("W5 enrich", runners | _benthos(job, ENRICH, check), self._plain.cpu, "P")
 
     def w6(self) -> None:
@@ -130,7 +130,7 @@ class Workloads:
         self._job.checked(self._job.fanfold(EXPLODE), self._exploded)
         once, job = self._job.target.read_bytes(), Job(self._bench, self._bench.folder / "tenfold.jsonl")
         job.source.write_bytes(self._job.source.read_bytes() * 10)
-        cost = job.cost(job.fanfold(EXPLODE))
+        cost = job.cost(job.fanfold(EXPLODE), _CLOSE)
         outputs.check_repeats(job.target, once, 10)
         return replace(cost, cpu=cost.cpu / 10)
 
