@@ -54,11 +54,11 @@ def started_at(path: str) -> float:
 
 def run_paths(*parts: str) -> list[str]:
     """Newest first."""
-    paths = []
+    found = []
     for folder in [os.path.join(home(), part) for part in parts or ("open", "done")]:
         with suppress(FileNotFoundError, NotADirectoryError):
-            paths += [os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(".db")]
-    return sorted(paths, key=os.path.basename, reverse=True)
+            found += [(name, folder) for name in os.listdir(folder) if name.endswith(".db")]
+    return [folder + os.sep + name for name, folder in sorted(found, reverse=True)]  # Every clean run comes here.
 
 
 def find_run(name: str) -> str:
@@ -74,12 +74,10 @@ def find_run(name: str) -> str:
 
 def file_as_done(path: str) -> None:
     """The oldest summaries make room, so that a flow that runs every minute does not fill the disk."""
-    folder = os.path.join(os.path.dirname(os.path.dirname(path)), "done")
-    done = os.path.join(folder, os.path.basename(path))
-    os.makedirs(folder, 0o700, exist_ok=True)
+    done = os.path.join(os.path.dirname(os.path.dirname(path)), "done", os.path.basename(path))
+    os.makedirs(os.path.dirname(done), 0o700, exist_ok=True)
     os.replace(path, done)
-    oldest = sorted(name for name in os.listdir(folder) if name.endswith(".db"))[:-SUMMARIES_KEPT]
-    for old in {path, *(os.path.join(folder, name) for name in oldest)} - {done}:
+    for old in {path, *run_paths("done")[SUMMARIES_KEPT:]} - {done}:
         delete_run(old)
 
 

@@ -15,7 +15,7 @@ from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.gather import DROPPED, Outcomes
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.places import SITE, Place, lineage
-from fanfold.runtime.tally import Counts, Tally, cause_of
+from fanfold.runtime.tally import Counts, Tally
 from fanfold.runtime.task import Task
 from fanfold.runtime.window import Window
 
@@ -65,8 +65,8 @@ class ConcurrentSplit:
 
     def _tell_causes(self, tally: Tally) -> None:
         """These failures are not on record yet, but the summary must say why the run stopped."""
-        for error in self._errors if self._policy.failures != "drop" else ():
-            tally.add_cause(cause_of(error), error)
+        if self._policy.failures != "drop":
+            tally.add_causes(self._errors)
 
     def _counts(self, size: int) -> Counts:
         ended, failed = self._window.started - len(self._running), len(self._errors)

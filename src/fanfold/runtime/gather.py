@@ -9,7 +9,7 @@ from msgspec import Struct
 from fanfold.base.errors import Abort, ItemError
 from fanfold.plan.nodes import Policy
 from fanfold.runtime.places import SITE, Place
-from fanfold.runtime.tally import SHARE_JUDGED_FROM, Counts, cause_of
+from fanfold.runtime.tally import SHARE_JUDGED_FROM, Counts
 from fanfold.runtime.task import Task
 
 
@@ -50,9 +50,8 @@ class Outcomes(Struct):
         tally.open_splits[task] = lambda: Counts(ended - failed - self.dropped, failed, self.dropped)
         try:
             tally.check_failures()
-        except Abort:
-            for each in self.failures:  # They are not on record, but the summary must say why the run stopped.
-                tally.add_cause(cause_of(each.error), each.error)
+        except Abort:  # They are not on record, but the summary must say why the run stopped.
+            tally.add_causes(each.error for each in self.failures)
             raise
         del tally.open_splits[task]
 

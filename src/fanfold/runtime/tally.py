@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
@@ -81,7 +81,10 @@ class Tally:
             self.failed_records += task.failed_records
         else:
             self.refused += task.failed
-        for error in task.failures:
+        self.add_causes(task.failures)
+
+    def add_causes(self, errors: Iterable[ItemError]) -> None:
+        for error in errors:
             self.add_cause(cause_of(error), error)
 
     def add_cause(self, key: str, sample: ItemError | None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from fanfold.base.diagnostics import fault
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure, returns
-from fanfold.plan.build import call
+from fanfold.plan.build import call, joined
 from fanfold.plan.nodes import Const, Expr
 
 Scalar = str | bytes | int
@@ -43,11 +43,11 @@ def url_expression(parts: Sequence[str | UrlValue]) -> Expr:
         if isinstance(part, str):
             pieces.append(Const(str(part)))
         elif at and part.form != "raw" and re.fullmatch(f"{_VALUE}[^/?#]*", shape[:at]):
-            pieces = [call(_after_base, _joined(pieces), _placed(part, _path_encoder(part)), span=part.span)]
+            pieces = [call(_after_base, joined(pieces), _placed(part, _path_encoder(part)), span=part.span)]
         else:
             pieces.append(_placed(part, _encoder(part, shape[:at], shape[at + 1 :])))
         at += len(part) if isinstance(part, str) else 1
-    url = _joined(pieces)
+    url = joined(pieces)
     return call(_without_dot_segments, url) if _may_form_dots(shape) else url
 
 
@@ -77,19 +77,6 @@ def _may_form_dots(shape: str) -> bool:
     """Whether empty values could leave a segment such as `{name}.{extension}` as `.` or `..`."""
     segments = re.split("[?#]", shape)[0].split("/")[1:]
     return any(set(segment) == {_VALUE, "."} for segment in segments)
-
-
-def _joined(pieces: list[Expr]) -> Expr:
-    return pieces[0] if len(pieces) == 1 else call(_joiner(len(pieces)), *pieces)
-
-
-@cache
-def _joiner(count: int) -> Callable[..., str]:
-    def join(*pieces: str) -> str:
-        return "".join(pieces)
-
-    template = " + ".join(f"{{{position}}}" for position in range(count)) or "''"
-    return pure(returns(str)(inline(template, *[None] * count)(join)))
 
 
 @pure
