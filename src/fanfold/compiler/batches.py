@@ -156,10 +156,7 @@ def each_window_of(node: Expand, out: Emitter) -> Iterator[Feed]:
     children = emit_children(node, out)
     out.line(f"{out.task}.succeeded -= 1")
     stream = f"{out.task}.windows({children}, resumable=True, multiple={node.streams})"
-    with each_window(stream, out) as (
-        start,
-        window,
-    ):
+    with each_window(stream, out) as (start, window):
         for count in (f"{out.task}.succeeded", made_by(node.name, out)):
             out.line(f"{count} += len({window})")
         yield partial(_each_child, node, window, f"{start} - 1", out)

@@ -15,7 +15,6 @@ from xxhash import xxh3_128_hexdigest
 
 from fanfold.base.errors import ItemError
 from fanfold.journal import codec
-from fanfold.runtime.clock import Clock
 from fanfold.runtime.effects import Call, EffectSite, Perform
 from fanfold.runtime.places import INDEX, PARENT, SITE, Place, Site, key_of
 
@@ -118,15 +117,12 @@ class CallLog:
         if self._records:
             self._finished[family.prefix] = finished
             self._firsts.append((site, call.place))
-            self._commit_soon(call.session.clock)
+            if not self._timer_set:
+                self._timer_set = True
+                call.session.clock.call_later(GROUP_SECONDS, self._on_timer)
         else:
             self._count(site, 1)
             self._uncommitted = 0
-
-    def _commit_soon(self, clock: Clock) -> None:
-        if not self._timer_set:
-            self._timer_set = True
-            clock.call_later(GROUP_SECONDS, self._on_timer)
 
     def _on_timer(self) -> None:
         self._timer_set = False

@@ -65,9 +65,9 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-            raise self.abort(error) from None
+            raise self._abort(error) from None
 
-    def abort(self, error: Exception) -> Abort:
+    def _abort(self, error: Exception) -> Abort:
         if type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError) or "no such" in str(error):
             return Abort(f"the journal {self.path} is damaged: {error}")
         hint = "; is the disk full?" if "I/O error" in str(error) else ""

@@ -37,7 +37,6 @@ _IDS_FOR_A_LOG = 2**34
 class JournalRecorder(Recorder):
     keeps_failures = True
     seed: str
-    _spool: Spool
 
     def __init__(self, database: Database, lock: Lock, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
@@ -48,6 +47,7 @@ class JournalRecorder(Recorder):
         self.current_counts: Callable[[], Counts] = lambda: state.settled
         self.follow_outputs()
         self._calls: CallLog | None = None
+        self._spool: Spool | None = None
         self._forgets_calls = False
         self._forgotten: Progress | None = None
         self._failures: FailureLog | None = None
@@ -64,7 +64,7 @@ class JournalRecorder(Recorder):
         from fanfold.journal.calls import CallLog
         from fanfold.journal.spool import Spool
 
-        self._spool = Spool(self.database, self.seed)
+        self._spool = Spool(self.database, self.seed) if replayable else None
         rows = self.database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", self.seed)
         groups = (self.database.decode(outcomes) for (outcomes,) in rows)
         self._calls = CallLog(groups, self.seed, self._commit_calls, records=replayable, sends_keys=send_keys)
@@ -189,7 +189,7 @@ class JournalRecorder(Recorder):
 
         What a call has changed in the database must not be lost while the call is on record as finished.
         """
-        assert self._calls is not None
+        assert self._calls is not None and self._spool is not None
         try:
             if self._broken or self.database.has_changes or not self._spool.write(self._calls.take_group()):
                 self.commit()
@@ -199,7 +199,7 @@ class JournalRecorder(Recorder):
     def commit(self, *, durable: bool = False) -> None:
         self._check()
         try:
-            if self._calls is not None:
+            if self._calls is not None and self._spool is not None:
                 self._spool.move(self._calls.take_group())
             self._write_checkpoint()
             self.database.commit(self.state, durable=durable)
@@ -230,7 +230,7 @@ class JournalRecorder(Recorder):
             self._seal()
         except Abort as abort:
             self._broken = abort
-        if self._calls is not None:
+        if self._spool is not None:
             self._spool.close(moved=self._broken is None)
         clean = self._broken is None and self._is_clean()
         with suppress(Abort):

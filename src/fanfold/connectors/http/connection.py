@@ -92,7 +92,6 @@ class Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self._transport.abort()
-        self.task.cancel()
 
     async def _serve(self) -> None:
         goes_on = True
