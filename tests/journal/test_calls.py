@@ -11,7 +11,7 @@ from fanfold.journal import codec, folder
 from fanfold.journal.calls import CallLog
 from fanfold.journal.database import Database
 from fanfold.journal.spool import Spool
-from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.effects import EffectSite
 from fanfold.runtime.places import RECORD, Site, copied
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.task import Task
@@ -35,16 +35,17 @@ def places():
 def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempotency_key):
     """Gives each call's outcome, and the groups that were committed."""
     taken, session = [], Session(RunOptions())
-    log = CallLog(groups, seed, lambda: taken.append(log.take_group()), records=True, sends_keys=True)
+    log = CallLog(groups, seed, lambda: taken.append(log.take_group()), records=True)
+    log.attach(session, sends_keys=True)
 
-    async def service(site, call, request):
+    async def service(call, request):
         return respond(call)
 
     async def run():
-        perform, task, outcomes = log.around(service), Task(session), []
-        for site, place in calls:
+        task, outcomes = Task(session), []
+        for (name, repeats), place in calls:
             try:
-                outcomes.append(await perform(site, Call(session, task, place), None))
+                outcomes.append(await task.effect(EffectSite(name, service, repeats), place, None))
             except ItemError as error:
                 outcomes.append(error.message)
         return outcomes
@@ -53,7 +54,7 @@ def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempote
 
 
 def step(name, repeats=False):
-    return EffectSite(name, print, repeats)
+    return name, repeats
 
 
 def test_each_call_has_a_uuid_of_its_own_whatever_the_order():

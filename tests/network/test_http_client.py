@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from support.cli import free_port, wait_until
@@ -53,8 +54,12 @@ def outcomes(*requests, **options):
     return with_caller(lambda caller, _: asyncio.gather(*map(caller.send, requests), return_exceptions=True), **options)
 
 
+def keyed(key):
+    return SimpleNamespace(idempotency_key=key)
+
+
 def fetch(*arguments, key=None, **options):
-    return with_caller(lambda caller, _: caller.send(request(*arguments, **options), key))
+    return with_caller(lambda caller, _: caller.send(request(*arguments, **options), keyed(key)))
 
 
 def failure(*arguments, **options):

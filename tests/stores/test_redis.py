@@ -9,7 +9,7 @@ from support.cli import free_port, json_lines
 import fanfold
 from fanfold.connectors.caches import CacheRequest
 from fanfold.connectors.redis_cache import RedisCache, use_redis
-from fanfold.runtime.effects import Call
+from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.places import RECORD
 from fanfold.runtime.session import RunOptions, Session
 
@@ -66,13 +66,18 @@ def test_each_operation(cache):
 def test_a_call_that_is_repeated_after_a_crash_knows_its_own_claim(cache):
     async def claims(*made):
         session, request = Session(RunOptions()), CacheRequest("add", "k", b"t", is_claim=True)
+
+        async def claim(position, seed):
+            session.recorder.seed = seed
+            call = Call(session, None, EffectSite("step", use_redis, False), (None, position, None, RECORD))
+            return await use_redis(RedisCache(**cache), call, request)
+
         try:
-            calls = [Call(session, None, (None, position, None, RECORD), step=step) for position, step in made]
-            return [await use_redis(RedisCache(**cache), call, request) for call in calls]
+            return [await claim(*one) for one in made]
         finally:
             await session.aclose()
 
-    assert asyncio.run(claims((0, "step"), (1, "step"), (0, None), (0, "step"))) == [True, False, False, True]
+    assert asyncio.run(claims((0, "seed"), (1, "seed"), (0, None), (0, "seed"))) == [True, False, False, True]
 
 
 @pytest.mark.parametrize("fault", ["port", "password"])

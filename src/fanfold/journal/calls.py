@@ -1,7 +1,7 @@
-"""Gives each call its key, records finished calls in groups, and after a resume answers them from the record.
+"""Records finished calls in groups, and after a resume answers them from the record.
 
-A key is a UUID: a digest of what a family of calls has in common, and then the item's index. A fast service answers
-in the time of a few dozen Python calls, so all that can be is worked out for a family and not for a call.
+Code that runs between one reply and the next request is several times slower than in a loop, since it has left the
+processor's cache each time. So a call that ends is only put in a list, and the books are done for a whole group.
 """
 
 from __future__ import annotations
@@ -11,98 +11,62 @@ from functools import cache
 from typing import Any, get_type_hints
 
 import msgspec
-from xxhash import xxh3_128_hexdigest
 
 from fanfold.base.errors import ItemError
 from fanfold.journal import codec
-from fanfold.runtime.effects import Call, EffectSite, Perform
-from fanfold.runtime.places import INDEX, PARENT, SITE, Place, Site, key_of
+from fanfold.journal.keys import CallKeys, key_from
+from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.places import INDEX, PARENT, Place, key_of
+from fanfold.runtime.session import Session
 
 GROUP_SIZE = 60
 """With a window of open calls, what a crash can repeat stays under two windows."""
 GROUP_SECONDS = 0.05
 _WHOLE_RECORD = 2**62
-_FIRST_ENDING = 10**11
-"""Plus an index, it gives the twelve digits that end a UUID."""
 
 Group = tuple[int, int, bytes]
 """Finished calls: the record and the child of the furthest item among them, and their outcomes."""
 
 
-class _Family(msgspec.Struct, frozen=True):
-    """The calls that the items of one split make at one step."""
-
-    parent: Place | None
-    site: Site
-    step: str
-    prefix: str
-    """Of their keys."""
-
-
 class CallLog:
-    def __init__(
-        self, groups: Iterable[Any], seed: str, commit: Callable[[], None], *, records: bool, sends_keys: bool
-    ) -> None:
+    def __init__(self, groups: Iterable[Any], seed: str, commit: Callable[[], None], *, records: bool) -> None:
         """`groups` are those taken before, decoded. Without `records` no input comes again: calls only get keys."""
-        self._seed, self._commit = seed, commit
-        self._records, self._sends_keys = records, sends_keys
-        self._finished: dict[str, list[Any]] = {}
-        """By a family's prefix: an index, its outcome, another index and so on."""
-        self._firsts: list[tuple[EffectSite, Place]] = []
-        """A call of each of those families."""
-        self._uncommitted = 0
-        self._timer_set = False
+        self._keys, self._commit, self._records = CallKeys(seed), commit, records
+        self._finished: list[tuple[Call, Any]] = []
+        self._attend_at = 1
+        """How many finished calls there may be before something has to be done. It is 1 while no timer is set."""
         self.made: dict[str, int] = {}
         """By step. A call that is recorded counts once its group is taken."""
         self._recorded: dict[str, list[Any]] = {}
         for group in groups:
             for prefix, finished in group.items():
                 for index, outcome in zip(finished[::2], finished[1::2], strict=True):
-                    self._recorded.setdefault(f"{prefix}{_FIRST_ENDING + index}", []).append(outcome)
+                    self._recorded.setdefault(key_from(prefix, index), []).append(outcome)
 
-    def around(self, perform: Perform) -> Perform:
-        latest: dict[str, _Family] = {}  # By step. Siblings start one after another.
+    def attach(self, session: Session, *, sends_keys: bool) -> None:
+        session.perform, session.key_for = self._perform, self._keys.key if sends_keys else None
 
-        async def perform_on_record(site: EffectSite, call: Call, request: Any) -> Any:
-            task, place, step = call.task, call.place, site.name
-            if site.repeats:  # A failed attempt does not count as an occurrence, so the next attempt has the same key.
-                use = f"{key_of(place)}/{step}"
-                step += f"#{task.occurrences.get(use, 0)}"
-            family = latest.get(site.name)
-            if not (family and family.parent is place[PARENT] and family.site is place[SITE] and family.step == step):
-                family = latest[site.name] = self._family(place, step)
-            index, call.step = place[INDEX] or 0, step
-            key = f"{family.prefix}{_FIRST_ENDING + index}"
-            if self._recorded and key in self._recorded:
-                outcome, task.answered_from_record = self._replay(key, site), True
-            else:
-                if self._sends_keys:
-                    call.idempotency_key = key
-                try:
-                    outcome = await perform(site, call, request)
-                except ItemError as error:
-                    outcome = error
-                task.answered_from_record = False
-                if finished := self._finished.get(family.prefix):
-                    finished += index, outcome
-                else:
-                    self._record_first(family, site, call, [index, outcome])
-                self._uncommitted += 1
-                if self._uncommitted >= GROUP_SIZE:
-                    self._commit()
-            if isinstance(outcome, ItemError):
-                raise outcome
-            if site.repeats:
-                task.occurrences[use] = task.occurrences.get(use, 0) + 1
-            return outcome
-
-        return perform_on_record
-
-    def _family(self, place: Place, step: str) -> _Family:
-        digest = xxh3_128_hexdigest(f"{self._seed}{key_of(place[PARENT])}/{place[SITE].name}/{step}".encode())
-        return _Family(
-            place[PARENT], place[SITE], step, f"{digest[:8]}-{digest[8:12]}-4{digest[12:15]}-8{digest[15:18]}-"
-        )
+    async def _perform(self, call: Call, request: Any) -> Any:
+        site = call.site
+        if site.repeats:  # A failed attempt does not count as an occurrence, so the next attempt has the same key.
+            use = f"{key_of(call.place)}/{site.name}"
+            call.occurrence = call.task.occurrences.get(use, 0)
+        if self._recorded and (key := self._keys.key(call)) in self._recorded:
+            outcome, call.task.answered_from_record = self._replay(key, site), True
+        else:
+            try:
+                outcome = await site.perform(call, request)
+            except ItemError as error:
+                outcome = error
+            call.task.answered_from_record = False
+            self._finished.append((call, outcome))
+            if len(self._finished) >= self._attend_at:
+                self._attend(call)
+        if isinstance(outcome, ItemError):
+            raise outcome
+        if site.repeats:
+            call.task.occurrences[use] = call.task.occurrences.get(use, 0) + 1
+        return outcome
 
     def _replay(self, key: str, site: EffectSite) -> Any:
         outcome = self._recorded[key].pop(0)
@@ -113,19 +77,18 @@ class CallLog:
             outcome if result_type is None or isinstance(outcome, ItemError) else msgspec.convert(outcome, result_type)
         )
 
-    def _record_first(self, family: _Family, site: EffectSite, call: Call, finished: list[Any]) -> None:
-        if self._records:
-            self._finished[family.prefix] = finished
-            self._firsts.append((site, call.place))
-            if not self._timer_set:
-                self._timer_set = True
-                call.session.clock.call_later(GROUP_SECONDS, self._on_timer)
+    def _attend(self, last: Call) -> None:
+        if not self._records:
+            self._count(last.site, 1)
+            self._finished.clear()
+        elif self._attend_at == 1:
+            self._attend_at = GROUP_SIZE
+            last.session.clock.call_later(GROUP_SECONDS, self._on_timer)
         else:
-            self._count(site, 1)
-            self._uncommitted = 0
+            self._commit()
 
     def _on_timer(self) -> None:
-        self._timer_set = False
+        self._attend_at = 1
         if self._finished:
             self._commit()
 
@@ -135,13 +98,20 @@ class CallLog:
     def take_group(self) -> Group | None:
         if not self._finished:
             return None
+        families: dict[str, list[Any]] = {}  # By the prefix of their keys: an index, its outcome, and so on.
+        firsts = []
+        for call, outcome in self._finished:
+            prefix = call.key_prefix or self._keys.prefix(call)
+            if prefix not in families:
+                families[prefix] = []
+                firsts.append(call)
+            families[prefix] += call.place[INDEX] or 0, outcome
         furthest = (0, 0)
-        for (site, place), finished in zip(self._firsts, self._finished.values(), strict=True):
-            self._count(site, len(finished) // 2)
-            furthest = max(furthest, _record_and_child(place, max(finished[::2])))
-        outcomes = codec.encode(self._finished)
-        self._finished, self._firsts, self._uncommitted = {}, [], 0
-        return *furthest, outcomes
+        for call, finished in zip(firsts, families.values(), strict=True):
+            self._count(call.site, len(finished) // 2)
+            furthest = max(furthest, _record_and_child(call.place, max(finished[::2])))
+        self._finished = []
+        return *furthest, codec.encode(families)
 
 
 def _record_and_child(sibling: Place, index: int) -> tuple[int, int]:

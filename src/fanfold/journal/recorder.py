@@ -67,11 +67,11 @@ class JournalRecorder(Recorder):
         self._spool = Spool(self.database, self.seed) if replayable else None
         rows = self.database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", self.seed)
         groups = (self.database.decode(outcomes) for (outcomes,) in rows)
-        self._calls = CallLog(groups, self.seed, self._commit_calls, records=replayable, sends_keys=send_keys)
+        self._calls = CallLog(groups, self.seed, self._commit_calls, records=replayable)
         self._calls.made = self.state.calls
         self._forgets_calls = forget_settled and replayable
         self._session = session
-        session.perform = self._calls.around(session.perform)
+        self._calls.attach(session, sends_keys=send_keys)
 
     def progress(self, entry: str) -> Progress:
         return self.state.progress.get(entry, Progress())

@@ -19,7 +19,7 @@ class EffectSite(Struct, frozen=True):
     """An `Effect` node, once compiled."""
 
     name: str
-    perform: Callable[[Call, Any], Awaitable[Any]]
+    perform: Perform
     repeats: bool
     """Whether one item can reach it more than once."""
     span: Span | None = None
@@ -30,20 +30,31 @@ class Call(Struct):
 
     session: Session
     task: Task
+    site: EffectSite
     place: Place
-    idempotency_key: str | None = None
-    """Set in journalled runs. It is the same for every attempt, also after a resume."""
-    step: str | None = None
-    """Set in journalled runs: the step's name, and if an item can reach it more than once, which time this is."""
+    occurrence: int | None = None
+    """Set in journalled runs, if an item can reach the step more than once: which time this is."""
+    key_prefix: str | None = None
+    """Kept here by the journal once it has worked it out."""
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """In a journalled run. It is the same for every attempt, also after a resume."""
+        key_for = self.session.key_for
+        return None if key_for is None else key_for(self)
+
+    @property
+    def step(self) -> str:
+        return self.site.name if self.occurrence is None else f"{self.site.name}#{self.occurrence}"
 
     @property
     def name(self) -> str | None:
         """In a journalled run, it tells this call from the run's others, and is the same in a retry too."""
-        return self.step and f"{key_of(self.place)}/{self.step}"
+        return self.session.recorder.seed and f"{key_of(self.place)}/{self.step}"
 
 
-Perform = Callable[[EffectSite, Call, Any], Awaitable[Any]]
+Perform = Callable[[Call, Any], Awaitable[Any]]
 
 
-def perform_directly(site: EffectSite, call: Call, request: Any) -> Awaitable[Any]:
-    return site.perform(call, request)
+def perform_directly(call: Call, request: Any) -> Awaitable[Any]:
+    return call.site.perform(call, request)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.errors import Interrupted
 from fanfold.runtime.clock import Clock
-from fanfold.runtime.effects import Perform, perform_directly
+from fanfold.runtime.effects import Call, Perform, perform_directly
 from fanfold.runtime.log import RepeatedLog, log
 from fanfold.runtime.ports import Recorder
 
@@ -53,6 +53,8 @@ class Session:
         """A job has one; a call of the library does not."""
         self.perform = perform
         """Every effect goes through this. The journal, mocks and dry runs wrap or replace it."""
+        self.key_for: Callable[[Call], str] | None = None
+        """Gives a call's idempotency key, if the run sends them."""
         self.stopping = False
         self.may_deliver_at_end = False
         """The input ends, and nobody is told before then that a record was delivered."""

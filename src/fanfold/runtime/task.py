@@ -89,7 +89,7 @@ class Task:
         session = self.session
         if session.stopping:
             raise Interrupted
-        return session.perform(site, Call(session, self, place), request)
+        return session.perform(Call(session, self, site, place), request)
 
     async def wait(self, seconds: float, *, backoff: bool) -> None:
         """A wait that the run has already been through before a resume is not repeated."""

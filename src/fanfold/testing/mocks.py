@@ -24,7 +24,7 @@ from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Const, Effect, Invoke, Node, Set
 from fanfold.plan.walk import rebuild, walk
 from fanfold.runtime.clock import deadline
-from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.effects import Call
 from fanfold.runtime.places import SITE, lineage
 from fanfold.runtime.session import Session
 from fanfold.runtime.task import Task
@@ -72,13 +72,14 @@ class Mocks:
             yield step
             step = self._parents.get(step)
 
-    async def perform(self, site: EffectSite, call: Call, request: Any) -> Any:
+    async def perform(self, call: Call, request: Any) -> Any:
+        site = call.site
         if not leaves_process(site.perform):
             return await site.perform(call, request)
         callers = [level[SITE].name for level in lineage(call.place) if level[SITE].kind == "invoke"]
         names = (outer for name in (site.name, *callers) for outer in self.outwards(name))
         if (name := next((name for name in names if name in self._mocks), None)) is not None:
-            return await answer(site, call, request, name, self._mocks[name])
+            return await answer(call, request, name, self._mocks[name])
         if not (isinstance(request, FileWrite) and request.path == STANDARD_STREAM):
             raise MockError(site.name, f"the call `{site.name}` is not mocked")
         if self._on_print is not None:
@@ -90,11 +91,11 @@ def leaves_process(perform: Callable[..., Any]) -> bool:
     return not traits_of(perform).in_process
 
 
-async def answer(site: EffectSite, call: Call, request: Any, name: str, mock: Any) -> Any:
+async def answer(call: Call, request: Any, name: str, mock: Any) -> Any:
     """What the effect gives if the mock of that name stands for the outside world."""
     session = call.session
     ask = partial(_ask, session, name, mock)
-    if site.perform is send:
+    if call.site.perform is send:
         return await send_to_mock(session, ask, request)
     async with deadline(session.clock, getattr(request, "timeout", None)):
         reply = await ask(request)

@@ -30,7 +30,7 @@ from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Const, Expr, Lambda
 from fanfold.plan.walk import rebuild
-from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch
 from fanfold.runtime.places import index_path
 from fanfold.runtime.ports import Combined, Sink, Source
@@ -92,7 +92,8 @@ class _Stage:
         if len(self._shown) == SHOWN:
             raise _SeenEnough
 
-    async def perform(self, site: EffectSite, call: Call, request: Any) -> Any:
+    async def perform(self, call: Call, request: Any) -> Any:
+        site = call.site
         if not leaves_process(site.perform):
             return await site.perform(call, request)
 
@@ -102,7 +103,7 @@ class _Stage:
             self.show(site.name, sent)
             return {} if site.perform is send else None
 
-        return await answer(site, call, request, site.name, mock)
+        return await answer(call, request, site.name, mock)
 
     def conclude(self, summary: Summary) -> Rehearsal:
         causes = [

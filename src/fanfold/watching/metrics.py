@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.jobs.job import Job
-from fanfold.runtime.effects import Call, EffectSite, Perform
+from fanfold.runtime.effects import Call, Perform
 from fanfold.runtime.log import log
 from fanfold.runtime.metrics import CONTENT_TYPE, PATHS, Kind, send_metrics_to
 from fanfold.watching.pages import Asked, Page
@@ -63,18 +63,18 @@ def _timed(perform: Perform, registry: CollectorRegistry) -> Perform:
     histogram = Histogram("fanfold_call_seconds", help, ["step", "outcome"], registry=registry, buckets=_BUCKETS)
     series = cache(histogram.labels)
 
-    def observe(site: EffectSite, call: Call, outcome: str, began: float) -> None:
+    def observe(call: Call, outcome: str, began: float) -> None:
         if not call.task.answered_from_record:
-            series(site.name, outcome).observe(perf_counter() - began)
+            series(call.site.name, outcome).observe(perf_counter() - began)
 
-    async def perform_timed(site: EffectSite, call: Call, request: Any) -> Any:
+    async def perform_timed(call: Call, request: Any) -> Any:
         began = perf_counter()
         try:
-            result = await perform(site, call, request)
+            result = await perform(call, request)
         except ItemError:
-            observe(site, call, "failed", began)
+            observe(call, "failed", began)
             raise
-        observe(site, call, "succeeded", began)
+        observe(call, "succeeded", began)
         return result
 
     return perform_timed

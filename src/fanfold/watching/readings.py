@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.jobs.job import Job
-from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.effects import Call
 from fanfold.runtime.tally import Counts
 
 
@@ -34,9 +34,9 @@ class Meter:
 
             self._gates, job.session.perform = gates_of(job.session), self._perform_counted
 
-    def _perform_counted(self, site: EffectSite, call: Call, request: Any) -> Awaitable[Any]:
+    def _perform_counted(self, call: Call, request: Any) -> Awaitable[Any]:
         self._calls += 1
-        return self._perform(site, call, request)
+        return self._perform(call, request)
 
     def read(self) -> Reading:
         counts = self._job.tally.current()

@@ -17,7 +17,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from fanfold.base.errors import ItemError
 from fanfold.jobs.job import Job
 from fanfold.jobs.summary import Summary
-from fanfold.runtime.effects import Call, EffectSite, Perform
+from fanfold.runtime.effects import Call, Perform
 from fanfold.runtime.log import RepeatedLog
 from fanfold.runtime.places import index_path
 
@@ -43,11 +43,11 @@ class Traces:
     def _traced(self, perform: Perform) -> Perform:
         parent = set_span_in_context(self._run)
 
-        async def perform_traced(site: EffectSite, call: Call, request: Any) -> Any:
+        async def perform_traced(call: Call, request: Any) -> Any:
             item = ".".join(map(str, index_path(call.place)))
-            span = self._tracer.start_span(str(site.name), parent, SpanKind.CLIENT, {"fanfold.item": item})
+            span = self._tracer.start_span(str(call.site.name), parent, SpanKind.CLIENT, {"fanfold.item": item})
             try:
-                return await perform(site, call, request)
+                return await perform(call, request)
             except ItemError as error:
                 _mark_failed(span, error)
                 raise

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import re
-from asyncio import CancelledError
+from asyncio import CancelledError, get_running_loop
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import lru_cache
-from string import punctuation
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from msgspec.structs import replace
-from pyqwest import Headers, HTTPHeaderName, Request, Response
+from pyqwest import Response
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.connectors.http.client import HttpReply, HttpRequest, Retry
+from fanfold.connectors.http.exchange import Exchange, asked_wait
+from fanfold.connectors.http.outgoing import Outgoing, name_of
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
-from fanfold.connectors.http.timeouts import Timeouts, Watch
-from fanfold.connectors.http.urls import FRAMING_HEADERS, basic_auth, check_header
+from fanfold.connectors.http.timeouts import Timeouts
+from fanfold.connectors.http.urls import basic_auth
 from fanfold.connectors.refusals import HopelessCall
-from fanfold.runtime.gates import Gate, gates_of, limiter_for
-from fanfold.runtime.retries import retry_after_seconds
+from fanfold.runtime.effects import Call
+from fanfold.runtime.gates import gates_of, limiter_for
 from fanfold.runtime.session import Session
 
 _ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
-_BUSY = frozenset({429, 503})
 _FOR_ANY_HOST = frozenset({"accept", "accept-language", "content-type", "content-encoding", "user-agent"})
 """Any other header may be a credential, whatever it is called."""
-_IDEMPOTENCY_KEY = HTTPHeaderName("idempotency-key")
 _EXCERPT_BYTES = 200
 
 
@@ -42,18 +41,21 @@ class Caller:
         self._gates = gates_of(session)
         self._pool = pool or Pool(self._gates.most_open)
         self._timeouts = Timeouts(session.clock)
+        self._outgoing = Outgoing()
+        self._loop = get_running_loop()
+        self._unstarted: list[Exchange] = []
 
     async def aclose(self) -> None:
         self._timeouts.close()
         self._pool.close()
 
-    async def send(self, request: HttpRequest, idempotency_key: str | None = None) -> HttpReply:
+    async def send(self, request: HttpRequest, call: Call | None = None) -> HttpReply:
         options, attempts = request.options, 1
         while True:
             try:
-                reply = await self._exchange(request, idempotency_key)
+                reply = await self._exchange(request, call)
                 if reply["status"] in _REDIRECTS and options.redirects:
-                    reply = await self._follow(request, reply, idempotency_key)
+                    reply = await self._follow(request, reply, call)
                 if reply["status"] in options.accept:
                     return reply
                 error, asked = _refusal(request, reply)
@@ -83,46 +85,47 @@ class Caller:
                 await response.aclose()
 
     async def _follow(
-        self, request: HttpRequest, reply: HttpReply, key: str | None, opened: list[Response] | None = None
+        self, request: HttpRequest, reply: HttpReply, call: Call | None, opened: list[Response] | None = None
     ) -> HttpReply:
         hop, left = request, request.options.redirects
         while reply["status"] in _REDIRECTS and reply["headers"].get("location"):
             if not left:
-                raise HopelessCall(f"{_name(request)} was redirected too often", kind="http", status=reply["status"])
+                raise HopelessCall(f"{name_of(request)} was redirected too often", kind="http", status=reply["status"])
             hop, left = _redirected(hop, reply), left - 1
-            reply = await self._exchange(hop, key, opened)
+            reply = await self._exchange(hop, call, opened)
         return reply
 
-    async def _exchange(self, request: HttpRequest, key: str | None, opened: list[Response] | None = None) -> HttpReply:
+    async def _exchange(
+        self, request: HttpRequest, call: Call | None, opened: list[Response] | None = None
+    ) -> HttpReply:
         """One request and its reply. With `opened`, an accepted response is put there unread."""
         options = request.options
         service, credentials = _service(_ORIGIN.match(request.url)[0])  # type: ignore[index]
-        outgoing = _outgoing(request, key, credentials)
         gate = self._gates[service]
         limiter = limiter_for(self._session, options.rate_limit) if options.rate_limit else None
         if not gate.try_enter(limiter):
             await gate.enter(limiter)
-        watch = self._timeouts.start(options.timeout)
+        exchange = Exchange(request, call, service, credentials, gate, opened, self._loop.create_future())
+        watch = self._timeouts.start(options.timeout, exchange.done)
+        if not self._unstarted:
+            self._loop.call_soon(self._start_all)
+        self._unstarted.append(exchange)
         try:
-            watch.future = self._pool.transport(service, gate.open, options).execute(outgoing)
-            response = await watch.future
-            status = response.status
-            headers = _reply_headers(response.headers, options.reply_headers or status >= 300)
-            if status in _BUSY:
-                _pause(gate, headers)
-            if opened is not None and status in options.accept:
-                opened.append(response)
-                return {"status": status, "headers": headers, "body": b""}
-            return {"status": status, "headers": headers, "body": await _read(request, response, watch)}
-        except CancelledError:
-            if not watch.timed_out():
-                raise
-            raise ItemError(f"{_name(request)} timed out after {options.timeout:g} s", kind="timeout") from None
-        except TRANSPORT_ERRORS as error:
-            raise transport_error(_name(request), error) from None
+            return await exchange.done
+        except BaseException as error:
+            await exchange.abandon()
+            if isinstance(error, CancelledError) and watch.timed_out():
+                raise ItemError(f"{name_of(request)} timed out after {options.timeout:g} s", kind="timeout") from None
+            raise
         finally:
             watch.end()
             gate.leave()
+
+    def _start_all(self) -> None:
+        """Calls come in bursts. Started one after another, they find the transport's code in the processor's cache."""
+        exchanges, self._unstarted = self._unstarted, []
+        for exchange in exchanges:
+            exchange.start(self._outgoing, self._pool)
 
 
 @lru_cache(maxsize=1024)
@@ -144,81 +147,19 @@ def _service_of(url: str) -> str:
     return _service(_ORIGIN.match(url)[0])[0]  # type: ignore[index]
 
 
-def _outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> Request:
-    headers, url = Headers(), request.url
-    if key is not None:
-        headers[_IDEMPOTENCY_KEY] = key
-    if credentials is not None:
-        headers["authorization"], url = credentials, _without_user(url)
-    try:
-        for header in request.headers.items():
-            if sendable := _sendable(header):
-                headers[sendable[0]] = sendable[1]
-        return Request(request.method, url, headers, request.body)
-    except (ItemError, ValueError) as error:
-        raise HopelessCall(f"{_name(request)} cannot be sent: {error}", kind="target") from None
-
-
-@lru_cache(maxsize=256)
-def _sendable(header: tuple[str, str]) -> tuple[HTTPHeaderName, str] | None:
-    """The library sends only ASCII in headers, so other characters are percent-encoded."""
-    name, value = header
-    check_header(name, value)
-    if name.lower() in FRAMING_HEADERS:
-        return None
-    return HTTPHeaderName(name), value if value.isascii() else quote(value, safe=punctuation + " \t")
-
-
-def _without_user(url: str) -> str:
-    return re.sub(r"^([^/]*//)[^/\\?#]*@", r"\1", url)
-
-
-def _name(request: HttpRequest) -> str:
-    """The query is left out: it often holds a key."""
-    return f"{request.method} {_without_user(request.url).partition('?')[0][:300]}"
-
-
-def _reply_headers(headers: Headers, everything: bool) -> dict[str, str]:
-    if everything:
-        return {name: ", ".join(headers.getall(name)) for name in headers}
-    content_type = headers.get(HTTPHeaderName.CONTENT_TYPE)
-    return {} if content_type is None else {"content-type": content_type}
-
-
-async def _read(request: HttpRequest, response: Response, watch: Watch) -> bytes:
-    """Stops at the declared length, which saves asking the transport's thread for the end of the body."""
-    declared = response.headers.get(HTTPHeaderName.CONTENT_LENGTH)
-    expected = int(declared) if declared and declared.isdigit() and request.method != "HEAD" else None
-    content, chunks, size = response.content, [], 0
-    try:
-        while size != expected:
-            if size > limits.RESPONSE_BYTES or (expected and expected > limits.RESPONSE_BYTES):
-                limit = limits.named("response size", limits.RESPONSE_BYTES)
-                raise HopelessCall(f"the reply to {_name(request)} is over {limit}", kind="http")
-            chunk = await watch.on(content.__anext__())
-            chunks.append(chunk)
-            size += len(chunk)
-    except StopAsyncIteration:
-        pass
-    except BaseException:
-        await response.aclose()  # The error's traceback would otherwise keep the socket open.
-        raise
-    return b"".join(chunks)
-
-
 async def _chunks(request: HttpRequest, response: Response) -> AsyncIterator[bytes]:
     try:
         async for chunk in response.content:
             yield bytes(chunk)
     except TRANSPORT_ERRORS as error:
-        raise transport_error(_name(request), error) from None
+        raise transport_error(name_of(request), error) from None
 
 
 def _redirected(request: HttpRequest, reply: HttpReply) -> HttpRequest:
     try:
         url = urljoin(request.url, reply["headers"]["location"])
     except ValueError:
-        raise HopelessCall(f"{_name(request)} was redirected to an invalid URL", kind="http") from None
+        raise HopelessCall(f"{name_of(request)} was redirected to an invalid URL", kind="http") from None
     old, new = _service_of(request.url), _service_of(url)
     if new not in (old, re.sub("^http:(.*):80$", r"https:\1:443", old)):
         request = replace(request, headers={n: v for n, v in request.headers.items() if n.lower() in _FOR_ANY_HOST})
@@ -228,20 +169,10 @@ def _redirected(request: HttpRequest, reply: HttpReply) -> HttpRequest:
     return replace(request, url=url)
 
 
-def _asked_wait(headers: dict[str, str]) -> float | None:
-    return retry_after_seconds(headers["retry-after"]) if "retry-after" in headers else None
-
-
-def _pause(gate: Gate, headers: dict[str, str]) -> None:
-    seconds = _asked_wait(headers)
-    if seconds and seconds <= limits.LONGEST_RETRY_AFTER_SECONDS:
-        gate.pause(seconds)
-
-
 def _refusal(request: HttpRequest, reply: HttpReply) -> tuple[ItemError, float | None]:
     """The error for a status that is not accepted, and the wait that the reply asks for."""
-    status, asked = reply["status"], _asked_wait(reply["headers"])
-    message = f"{_name(request)} answered {status}"
+    status, asked = reply["status"], asked_wait(reply["headers"])
+    message = f"{name_of(request)} answered {status}"
     if asked is not None and asked > limits.LONGEST_RETRY_AFTER_SECONDS:
         message += f" with a Retry-After of {asked:.0f} s, over the limit of {limits.LONGEST_RETRY_AFTER_SECONDS} s"
         return HopelessCall(message, kind="http", status=status), None

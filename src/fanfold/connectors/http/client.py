@@ -70,7 +70,7 @@ class HttpReply(TypedDict):
 
 def send(call: Call, request: HttpRequest) -> Awaitable[HttpReply]:
     """Fails with an ItemError that has `attempts` and a kind: `http` (with `status`), `timeout` or `target`."""
-    return caller_of(call.session).send(request, call.idempotency_key)
+    return caller_of(call.session).send(request, call)
 
 
 def caller_of(session: Session) -> Caller:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from asyncio import current_task
-from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
 from fanfold.runtime.clock import Clock, Timer
 
-T = TypeVar("T")
 _NEVER = float("inf")
 
 
@@ -19,14 +17,8 @@ class Watch(Struct, eq=False):
 
     deadline: float
     watched: set[Watch]
-    future: Any = None
+    future: Any
     expired: bool = False
-
-    def on(self, future: Awaitable[T]) -> Awaitable[T]:
-        self.future = future
-        if self.expired:  # It expired between two waits.
-            self.future.cancel()
-        return future
 
     def timed_out(self) -> bool:
         """Whether a cancellation came from the deadline alone."""
@@ -47,7 +39,7 @@ class Timeouts:
         self._timer: Timer | None = None
         self._due = _NEVER
 
-    def start(self, seconds: float | None, future: Any = None) -> Watch:
+    def start(self, seconds: float | None, future: Any) -> Watch:
         watch = Watch(self._clock.now() + seconds if seconds else _NEVER, self._watched, future)
         self._watched.add(watch)
         if watch.deadline < self._due:

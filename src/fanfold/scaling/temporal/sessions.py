@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.journal import codec
 from fanfold.journal.calls import CallLog
-from fanfold.runtime.effects import perform_directly
 from fanfold.runtime.ports import Progress, Recorder
 from fanfold.runtime.task import Task
 from fanfold.scaling.temporal.remains import Remains, unpack
@@ -50,8 +49,8 @@ class ChunkSession(SharedSession):
             yield
             return
         manifest = self._programs.manifest
-        calls = _StoredCalls(self._programs.store, f"{piece}.calls", manifest.seed, manifest.request.idempotency_keys)
-        self.perform = calls.log.around(perform_directly)
+        calls = _StoredCalls(self._programs.store, f"{piece}.calls", manifest.seed)
+        calls.log.attach(self, sends_keys=manifest.request.idempotency_keys)
         try:
             yield
         finally:
@@ -61,13 +60,13 @@ class ChunkSession(SharedSession):
 class _StoredCalls:
     """One write is under way at a time, beside the calls. Those that finish meanwhile go in the next."""
 
-    def __init__(self, store: Store, folder: str, seed: str, sends_keys: bool) -> None:
+    def __init__(self, store: Store, folder: str, seed: str) -> None:
         self._store, self._folder = store, folder
         keys = store.keys_in(folder)
         self._written = len(keys)
         self._writing: asyncio.Future[Any] | None = None
         groups = (codec.decode(data) for key in keys if (data := store.read(key)))
-        self.log = CallLog(groups, seed, self._write, records=True, sends_keys=sends_keys)
+        self.log = CallLog(groups, seed, self._write, records=True)
 
     def _write(self) -> None:
         if self._writing is None and (group := self.log.take_group()):

@@ -1,0 +1,134 @@
+"""One request and its reply, driven by the transport's callbacks so that the item that waits is woken only once."""
+
+from __future__ import annotations
+
+from asyncio import Future, ensure_future
+from typing import Any
+
+from msgspec import Struct
+from pyqwest import Headers, HTTPHeaderName, Response
+
+from fanfold.base import limits
+from fanfold.connectors.http.client import HttpReply, HttpRequest
+from fanfold.connectors.http.outgoing import Outgoing, name_of
+from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.refusals import HopelessCall
+from fanfold.runtime.effects import Call
+from fanfold.runtime.gates import Gate
+from fanfold.runtime.retries import retry_after_seconds
+
+_BUSY = frozenset({429, 503})
+
+
+class Exchange(Struct, eq=False):
+    """Whoever gets no reply from `done`, or stops waiting for it, must `abandon` the exchange."""
+
+    request: HttpRequest
+    call: Call | None
+    service: str
+    credentials: str | None
+    gate: Gate
+    opened: list[Response] | None
+    """If given, an accepted response is put here unread."""
+    done: Future[HttpReply]
+    _step: Future[Any] | None = None
+    _reading: _Reading | None = None
+
+    def start(self, outgoing: Outgoing, pool: Pool) -> None:
+        if self.done.done():
+            return
+        try:
+            transport = pool.transport(self.service, self.gate.open, self.request.options)
+            key = None if self.call is None else self.call.idempotency_key
+            self._step = ensure_future(transport.execute(outgoing.request(self.request, key, self.credentials)))
+            self._step.add_done_callback(self._on_head)
+        except BaseException as error:
+            self._fail(error)
+
+    async def abandon(self) -> None:
+        """An error's traceback would otherwise keep the socket open."""
+        step, reading, self._step, self._reading = self._step, self._reading, None, None
+        if step is not None:
+            step.cancel()
+        if reading is not None:
+            await reading.response.aclose()
+
+    def _on_head(self, step: Future[Response]) -> None:
+        if self.done.done():
+            return
+        try:
+            response, options = step.result(), self.request.options
+            status, received = response.status, response.headers
+            headers = _reply_headers(received, options.reply_headers or status >= 300)
+            if status in _BUSY:
+                _pause(self.gate, headers)
+            reply: HttpReply = {"status": status, "headers": headers, "body": b""}
+            if self.opened is not None and status in options.accept:
+                self.opened.append(response)
+                self.done.set_result(reply)
+                return
+            declared = received.get(HTTPHeaderName.CONTENT_LENGTH)
+            expected = int(declared) if declared and declared.isdigit() and self.request.method != "HEAD" else None
+            self._reading = _Reading(response, reply, expected, [])
+            self._read_on(self._reading)
+        except BaseException as error:
+            self._fail(error)
+
+    def _on_chunk(self, step: Future[bytes]) -> None:
+        if self.done.done():
+            return
+        reading = self._reading
+        assert reading is not None
+        try:
+            try:
+                chunk = step.result()
+                reading.chunks.append(chunk)
+                reading.size += len(chunk)
+            except StopAsyncIteration:
+                reading.expected = reading.size
+            self._read_on(reading)
+        except BaseException as error:
+            self._fail(error)
+
+    def _read_on(self, reading: _Reading) -> None:
+        """Stops at the declared length, which saves asking the transport's thread for the end of the body."""
+        if reading.size == reading.expected:
+            reading.reply["body"] = b"".join(reading.chunks)
+            self._step = self._reading = None
+            self.done.set_result(reading.reply)
+        elif reading.size > limits.RESPONSE_BYTES or (reading.expected or 0) > limits.RESPONSE_BYTES:
+            limit = limits.named("response size", limits.RESPONSE_BYTES)
+            self._fail(HopelessCall(f"the reply to {name_of(self.request)} is over {limit}", kind="http"))
+        else:
+            self._step = ensure_future(reading.response.content.__anext__())
+            self._step.add_done_callback(self._on_chunk)
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, TRANSPORT_ERRORS):
+            error = transport_error(name_of(self.request), error)
+        self.done.set_exception(error)
+
+
+class _Reading(Struct):
+    response: Response
+    reply: HttpReply
+    expected: int | None
+    chunks: list[bytes]
+    size: int = 0
+
+
+def asked_wait(headers: dict[str, str]) -> float | None:
+    return retry_after_seconds(headers["retry-after"]) if "retry-after" in headers else None
+
+
+def _pause(gate: Gate, headers: dict[str, str]) -> None:
+    seconds = asked_wait(headers)
+    if seconds and seconds <= limits.LONGEST_RETRY_AFTER_SECONDS:
+        gate.pause(seconds)
+
+
+def _reply_headers(headers: Headers, everything: bool) -> dict[str, str]:
+    if everything:
+        return {name: ", ".join(headers.getall(name)) for name in headers}
+    content_type = headers.get(HTTPHeaderName.CONTENT_TYPE)
+    return {} if content_type is None else {"content-type": content_type}
