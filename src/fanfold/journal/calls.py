@@ -14,7 +14,7 @@ import msgspec
 
 from fanfold.base.errors import ItemError
 from fanfold.journal import codec
-from fanfold.journal.keys import CallKeys, key_from
+from fanfold.journal.keys import CallKeys
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.places import INDEX, PARENT, Place, key_of
 from fanfold.runtime.session import Session
@@ -37,11 +37,11 @@ class CallLog:
         """How many finished calls there may be before something has to be done. It is 1 while no timer is set."""
         self.made: dict[str, int] = {}
         """By step. A call that is recorded counts once its group is taken."""
-        self._recorded: dict[str, list[Any]] = {}
+        self._recorded: dict[tuple[str, int], list[Any]] = {}
         for group in groups:
             for prefix, finished in group.items():
                 for index, outcome in zip(finished[::2], finished[1::2], strict=True):
-                    self._recorded.setdefault(key_from(prefix, index), []).append(outcome)
+                    self._recorded.setdefault((prefix, index), []).append(outcome)
 
     def attach(self, session: Session, *, sends_keys: bool) -> None:
         session.perform, session.key_for = self._perform, self._keys.key if sends_keys else None
@@ -51,7 +51,7 @@ class CallLog:
         if site.repeats:  # A failed attempt does not count as an occurrence, so the next attempt has the same key.
             use = f"{key_of(call.place)}/{site.name}"
             call.occurrence = call.task.occurrences.get(use, 0)
-        if self._recorded and (key := self._keys.key(call)) in self._recorded:
+        if self._recorded and (key := (self._keys.prefix(call), call.place[INDEX] or 0)) in self._recorded:
             outcome, call.task.answered_from_record = self._replay(key, site), True
         else:
             try:
@@ -68,7 +68,7 @@ class CallLog:
             call.task.occurrences[use] = call.task.occurrences.get(use, 0) + 1
         return outcome
 
-    def _replay(self, key: str, site: EffectSite) -> Any:
+    def _replay(self, key: tuple[str, int], site: EffectSite) -> Any:
         outcome = self._recorded[key].pop(0)
         if not self._recorded[key]:
             del self._recorded[key]

@@ -28,7 +28,7 @@ class CallKeys:
         """By step. Siblings start one after another."""
 
     def key(self, call: Call) -> str:
-        return key_from(call.key_prefix or self.prefix(call), call.place[INDEX] or 0)
+        return f"{self.prefix(call)}{_FIRST_ENDING + (call.place[INDEX] or 0)}"
 
     def prefix(self, call: Call) -> str:
         parent, site, family = call.place[PARENT], call.place[SITE], self._latest.get(call.site.name)
@@ -38,7 +38,3 @@ class CallKeys:
             family = self._latest[call.site.name] = _Family(parent, site, call.occurrence, prefix)
         call.key_prefix = family.prefix
         return family.prefix
-
-
-def key_from(prefix: str, index: int) -> str:
-    return f"{prefix}{_FIRST_ENDING + index}"

@@ -17,7 +17,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.connectors.http.client import HttpReply, HttpRequest, Retry
 from fanfold.connectors.http.exchange import Exchange, asked_wait
-from fanfold.connectors.http.outgoing import Outgoing, name_of
+from fanfold.connectors.http.outgoing import name_of
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
 from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.urls import basic_auth
@@ -41,7 +41,6 @@ class Caller:
         self._gates = gates_of(session)
         self._pool = pool or Pool(self._gates.most_open)
         self._timeouts = Timeouts(session.clock)
-        self._outgoing = Outgoing()
         self._loop = get_running_loop()
         self._unstarted: list[Exchange] = []
 
@@ -125,7 +124,7 @@ class Caller:
         """Calls come in bursts. Started one after another, they find the transport's code in the processor's cache."""
         exchanges, self._unstarted = self._unstarted, []
         for exchange in exchanges:
-            exchange.start(self._outgoing, self._pool)
+            exchange.start(self._pool)
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ from pyqwest import Headers, HTTPHeaderName, Response
 
 from fanfold.base import limits
 from fanfold.connectors.http.client import HttpReply, HttpRequest
-from fanfold.connectors.http.outgoing import Outgoing, name_of
+from fanfold.connectors.http.outgoing import name_of, outgoing
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
 from fanfold.connectors.refusals import HopelessCall
 from fanfold.runtime.effects import Call
@@ -31,16 +31,16 @@ class Exchange(Struct, eq=False):
     opened: list[Response] | None
     """If given, an accepted response is put here unread."""
     done: Future[HttpReply]
-    _step: Future[Any] | None = None
+    _step: Any = None
+    """The transport's future that is waited for."""
     _reading: _Reading | None = None
 
-    def start(self, outgoing: Outgoing, pool: Pool) -> None:
+    def start(self, pool: Pool) -> None:
         if self.done.done():
             return
         try:
-            transport = pool.transport(self.service, self.gate.open, self.request.options)
-            key = None if self.call is None else self.call.idempotency_key
-            self._step = ensure_future(transport.execute(outgoing.request(self.request, key, self.credentials)))
+            sent = outgoing(self.request, None if self.call is None else self.call.idempotency_key, self.credentials)
+            self._step = pool.transport(self.service, self.gate.open, self.request.options).execute(sent)
             self._step.add_done_callback(self._on_head)
         except BaseException as error:
             self._fail(error)

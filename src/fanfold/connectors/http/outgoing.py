@@ -17,37 +17,24 @@ from fanfold.connectors.refusals import HopelessCall
 _IDEMPOTENCY_KEY = HTTPHeaderName("idempotency-key")
 
 
-class Outgoing:
-    """The calls of a step mostly differ in no header but their key, so they share one set. For one thread."""
-
-    def __init__(self) -> None:
-        self._headers = lru_cache(maxsize=256)(_headers)
-
-    def request(self, request: HttpRequest, key: str | None, credentials: str | None) -> Request:
-        """To be executed at once. The transport then copies the headers, in which the next request puts its key."""
-        try:
-            headers, takes_key = self._headers(key is not None, credentials, *request.headers.items())
-            if takes_key and key:
-                headers[_IDEMPOTENCY_KEY] = key
-            url = request.url if credentials is None else _without_user(request.url)
-            return Request(request.method, url, headers, request.body)
-        except (ItemError, ValueError) as error:
-            raise HopelessCall(f"{name_of(request)} cannot be sent: {error}", kind="target") from None
+def outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> Request:
+    headers, url = Headers(), request.url
+    if key is not None:
+        headers[_IDEMPOTENCY_KEY] = key
+    if credentials is not None:
+        headers["authorization"], url = credentials, _without_user(url)
+    try:
+        for header in request.headers.items():
+            if sendable := _sendable(header):
+                headers[sendable[0]] = sendable[1]
+        return Request(request.method, url, headers, request.body)
+    except (ItemError, ValueError) as error:
+        raise HopelessCall(f"{name_of(request)} cannot be sent: {error}", kind="target") from None
 
 
 def name_of(request: HttpRequest) -> str:
     """The query is left out: it often holds a key."""
     return f"{request.method} {_without_user(request.url).partition('?')[0][:300]}"
-
-
-def _headers(has_key: bool, credentials: str | None, *given: tuple[str, str]) -> tuple[Headers, bool]:
-    """Also whether the call's key goes in, which it does unless the flow sets its own."""
-    headers = Headers()
-    if credentials is not None:
-        headers["authorization"] = credentials
-    for name, value in filter(None, map(_sendable, given)):
-        headers[name] = value
-    return headers, has_key and _IDEMPOTENCY_KEY not in headers
 
 
 @lru_cache(maxsize=256)

@@ -33,10 +33,7 @@ class UnverifiedTransport:
                 self._context.load_cert_chain(identity, password="")
 
     def execute(self, request: Request) -> asyncio.Task[Response]:
-        copy = Request(
-            request.method, request.url, Headers(request.headers.items()), request.content
-        )  # See `Outgoing`.
-        return asyncio.create_task(self._execute(copy))
+        return asyncio.create_task(self._execute(request))
 
     async def _execute(self, request: Request) -> Response:
         url = urlsplit(request.url)
