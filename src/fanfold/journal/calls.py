@@ -111,7 +111,7 @@ class CallLog:
             self._count(call.site, len(finished) // 2)
             furthest = max(furthest, _record_and_child(call.place, max(finished[::2])))
         self._finished = []
-        return *furthest, codec.encode(families)
+        return *furthest, codec.encode_compressed(families)
 
 
 def _record_and_child(sibling: Place, index: int) -> tuple[int, int]:

@@ -6,7 +6,7 @@ A secret is stored as its name, and read afresh from whatever has that name when
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -17,7 +17,8 @@ from fanfold.base.secrets import MASK, hide_secrets, known_secrets, reveal_secre
 from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 
-_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS = range(1, 7)
+_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED = range(1, 8)
+_WORTH_COMPRESSING = 2048
 _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
 
 
@@ -50,11 +51,22 @@ def _decode_other(reveal: Callable[[list[Any]], bytes], code: int, data: memoryv
         return revealed if code == _BYTES else revealed.decode(errors="surrogatepass")
     if code == _PAIRS:
         return dict(msgspec.msgpack.decode(data, ext_hook=partial(_decode_other, reveal)))
+    if code == _COMPRESSED:
+        return msgspec.msgpack.decode(_expanded(data), ext_hook=partial(_decode_other, reveal))
     if code == _ERROR:
         error = ItemError("")
         error.__dict__.update(decode(data))
         return error
     return Omitted()
+
+
+def _expanded(data: memoryview) -> bytes:
+    from lz4.block import LZ4BlockError, decompress
+
+    try:
+        return bytes(decompress(data))
+    except (LZ4BlockError, ValueError) as error:
+        raise msgspec.DecodeError(str(error)) from None
 
 
 def _masked(parts: list[bytes | str]) -> bytes:
@@ -75,6 +87,19 @@ def encode(value: Any) -> bytes:
     except (OverflowError, UnicodeError, RecursionError):
         pass
     return _encode(_storable(value, depth=0))
+
+
+def encode_compressed(value: Any) -> bytes:
+    """For values that repeat themselves, as a service's replies do: LZ4 costs less than storing what it saves."""
+    encoded = encode(value)
+    return encoded if len(encoded) < _WORTH_COMPRESSING else _encode(Ext(_COMPRESSED, _compressor()(encoded)))
+
+
+@cache
+def _compressor() -> Any:
+    from lz4.block import compress
+
+    return compress
 
 
 def _storable(value: Any, depth: int) -> Any:

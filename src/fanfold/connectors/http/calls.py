@@ -123,8 +123,9 @@ class Caller:
     def _start_all(self) -> None:
         """Calls come in bursts. Started one after another, they find the transport's code in the processor's cache."""
         exchanges, self._unstarted = self._unstarted, []
-        for exchange in exchanges:
-            exchange.start(self._pool)
+        keys = [None if exchange.call is None else exchange.call.idempotency_key for exchange in exchanges]
+        for exchange, key in zip(exchanges, keys, strict=True):
+            exchange.start(self._pool, key)
 
 
 @lru_cache(maxsize=1024)

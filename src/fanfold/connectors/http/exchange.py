@@ -35,11 +35,11 @@ class Exchange(Struct, eq=False):
     """The transport's future that is waited for."""
     _reading: _Reading | None = None
 
-    def start(self, pool: Pool) -> None:
+    def start(self, pool: Pool, key: str | None) -> None:
         if self.done.done():
             return
         try:
-            sent = outgoing(self.request, None if self.call is None else self.call.idempotency_key, self.credentials)
+            sent = outgoing(self.request, key, self.credentials)
             self._step = pool.transport(self.service, self.gate.open, self.request.options).execute(sent)
             self._step.add_done_callback(self._on_head)
         except BaseException as error:
