@@ -32,11 +32,8 @@ class Bench:
 
     def least(self, attempt: Callable[[], Cost], repeats: int = 1) -> Cost:
         """`repeats` multiplies the runs of what is short or close."""
-        return least_of([attempt() for _ in range(self.runs * repeats)])
-
-
-def least_of(costs: list[Cost]) -> Cost:
-    return Cost(min(c.cpu for c in costs), min(c.wall for c in costs), min(c.mib for c in costs))
+        costs = [attempt() for _ in range(self.runs * repeats)]
+        return Cost(min(c.cpu for c in costs), min(c.wall for c in costs), min(c.mib for c in costs))
 
 
 @dataclass(frozen=True)

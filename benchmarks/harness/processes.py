@@ -8,9 +8,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from signal import SIGCONT, SIGKILL, SIGSTOP
 from typing import IO
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
@@ -18,6 +19,7 @@ CORES = sorted(os.sched_getaffinity(0))
 MEASURED_CORE, OTHER_CORE = CORES[-1:], CORES[:1]
 
 _PATIENCE = 300
+_TURN_SECONDS = 0.1
 _SETTINGS = re.compile(r"(?i)PYTHONDONTWRITEBYTECODE|GOGC|GOMAXPROCS|GOMEMLIMIT|FANFOLD_.*|.*_PROXY")
 
 
@@ -60,13 +62,58 @@ def tool(name: str) -> str:
 
 def measure(command: Command) -> Cost:
     """Runs it to its end. The cost includes its start-up and its children."""
-    words = command.pinned(sys.executable, "-IS", PROGRAMS / "timed.py")
-    with tempfile.TemporaryFile() as log:
-        report = subprocess.check_output(words, env=command.environment(), stdin=subprocess.DEVNULL, stderr=log)
-        code, cpu, wall, kib = map(float, report.split())
-        if code not in command.exit_codes:
-            raise Failed(f"exit code {code:.0f}: {_end_of(log)}")
-    return Cost(cpu, wall, kib / 1024)
+    with _Timed(command) as timed:
+        return timed.cost()
+
+
+def measure_in_turns(commands: Sequence[Command]) -> list[Cost]:
+    """Each runs for a moment and is stopped for the next, so that the machine's drift affects all alike."""
+    with ExitStack() as stack:
+        programs = []
+        for command in commands:
+            programs.append(stack.enter_context(_Timed(command)))
+            programs[-1].signal(SIGSTOP)
+        while unfinished := [program for program in programs if program.is_running]:
+            for program in unfinished:
+                program.signal(SIGCONT)
+                time.sleep(_TURN_SECONDS)
+                program.signal(SIGSTOP)
+        return [program.cost() for program in programs]
+
+
+class _Timed:
+    def __init__(self, command: Command) -> None:
+        self._command, self._log = command, tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            command.pinned(sys.executable, "-IS", PROGRAMS / "timed.py"),
+            env=command.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            process_group=0,
+        )
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def signal(self, number: int) -> None:
+        if self.is_running:
+            os.killpg(self._process.pid, number)
+
+    def cost(self) -> Cost:
+        report = self._process.communicate()[0].split()
+        if not report or int(report[0]) not in self._command.exit_codes:
+            raise Failed(f"exit code {int(report[0]) if report else self._process.returncode}: {_end_of(self._log)}")
+        cpu, wall, kib = map(float, report[1:])
+        return Cost(cpu, wall, kib / 1024)
+
+    def __enter__(self) -> "_Timed":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._log, self._process:
+            self.signal(SIGKILL)
 
 
 class Running:

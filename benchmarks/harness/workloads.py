@@ -5,12 +5,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
+from statistics import median
 
 from harness import inputs, network, outputs
-from harness.bench import FLOWS, Bench, Job, least_of
-from harness.processes import CORES, Command, Cost, Failed, Skipped, measure, tool
+from harness.bench import FLOWS, Bench, Job
+from harness.processes import CORES, Command, Cost, Failed, Skipped, measure, measure_in_turns, tool
 from harness.report import Table, figure
 
 NAMES = ("W1", "W2", "W3", "W4", "W5", "W6", "cores")
@@ -21,7 +22,7 @@ Runners = dict[str, Callable[[], Cost]]
 
 _ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 100_000, 4
 _CLOSE, _SHORT = 3, 10  # Repeats, to tell a few percent apart, and of what takes milliseconds.
-_TURNS = 7
+_PAIRS = 11
 
 
 class Workloads:
@@ -39,7 +40,8 @@ class Workloads:
 
     def w1(self) -> None:
         job, check = self._job, partial(self._job.checked, expected=self._exploded)
-        runners = _journal_on_and_off(job, EXPLODE, check) | {
+        runners = {
+            "fanfold": lambda: check(job.fanfold(EXPLODE), repeats=_CLOSE),
             "fanfold, as Helix": lambda: check(
                 job.redirected(FLOWS / "explode-helix.yaml"), lists=True, repeats=_CLOSE
             ),
@@ -51,6 +53,7 @@ class Workloads:
             "jq": lambda: check(job.jq()),
         }
         self._compare("W1 explode", runners | _benthos(job, EXPLODE, check), self._plain.cpu, "P")
+        self._journal("W1 explode", job, EXPLODE, self._exploded)
 
     def w2(self) -> None:
         job = Job(self._bench, self._bench.input(inputs.one_order, 10 * self._orders, ".json"))
@@ -81,14 +84,18 @@ class Workloads:
         calls = self._bench.scaled(_CALLS)
         job = Job(self._bench, self._bench.input(inputs.ids, calls, ".json"))
         replies = [{"id": number, "status": "in_stock", "price": 19.99} for number in range(calls)]
-        check = partial(job.checked, expected=Counter([outputs.canonical(replies)]))
+        expected = Counter([outputs.canonical(replies)])
+        check = partial(job.checked, expected=expected)
         with network.nginx(self._bench.folder) as url:
             (variables := self._bench.folder / "vars.json").write_text(json.dumps({"service": {"url": url}}))
             scatter = job.redirected(FLOWS / "fanout-tracecat.yaml", "--vars", variables)
-            runners = _journal_on_and_off(job, FANOUT, check, TARGET=url)
-            runners["fanfold, as Tracecat"] = lambda: check(scatter, repeats=_CLOSE)
+            runners = {
+                "fanfold": lambda: check(job.fanfold(FANOUT, TARGET=url), repeats=_CLOSE),
+                "fanfold, as Tracecat": lambda: check(scatter, repeats=_CLOSE),
+            }
             runners |= _benthos(job, FANOUT, check, TARGET=url)
             self._compare("W4 fanout", runners, self._p_of_million * calls / 1e6, "P a million calls")
+            self._journal("W4 fanout", job, FANOUT, expected, TARGET=url)
 
     def w5(self) -> None:
         job, (plain, expected) = self._job, self._enriched
@@ -150,6 +157,20 @@ class Workloads:
         cost = self._job.checked(replace(command, cores=CORES[-2:]), expected)
         return replace(cost, cpu=cost.wall)
 
+    def _journal(self, name: str, job: Job, flow: Path, expected: outputs.Lines, **variables: object) -> None:
+        other = replace(job, suffix=f"-no-journal{job.suffix}")
+        commands = job.fanfold(flow, **variables), other.fanfold(flow, "--no-journal", **variables)
+        shares = []
+        for _ in range(_PAIRS * self._bench.runs):
+            job.clear()
+            other.clear()
+            on, off = measure_in_turns(commands)
+            shares.append(on.cpu / off.cpu - 1)
+            for target in (job.target, other.target):
+                outputs.check(outputs.read(target), expected)
+        spread = f"The median of {len(shares)} pairs, from {min(shares):+.1%} to {max(shares):+.1%}"
+        self.table.row(name, "the journal", f"{median(shares):+.1%} over `--no-journal`", "", "", spread)
+
     def _compare(self, name: str, runners: Runners, unit: float, unit_name: str) -> None:
         attempts = {who: self.table.attempt(f"{name} by {who}", runner) for who, runner in runners.items()}
         costs = {who: cost for who, cost in attempts.items() if cost}
@@ -158,16 +179,6 @@ class Workloads:
             self.table.row(
                 name, who, f"{figure(cost.cpu / unit)} {unit_name}", speed, f"{cost.mib:,.0f}", _note(who, costs)
             )
-
-
-def _journal_on_and_off(job: Job, flow: Path, check: Callable[[Command], Cost], **variables: object) -> Runners:
-    """The two take turns, since the machine drifts by more than they differ."""
-    commands = job.fanfold(flow, **variables), job.fanfold(flow, "--no-journal", **variables)
-    turns = cache(lambda: [list(map(check, commands)) for _ in range(_TURNS)])
-    return {
-        "fanfold": lambda: least_of([on for on, _ in turns()]),
-        "fanfold, no journal": lambda: least_of([off for _, off in turns()]),
-    }
 
 
 def _benthos(job: Job, flow: Path, check: Callable[[Command], Cost], **variables: object) -> Runners:
@@ -185,8 +196,6 @@ def _workers(job: Job, flow: Path, check: Callable[[Command], Cost]) -> Runners:
 
 
 def _note(who: str, costs: dict[str, Cost]) -> str:
-    if who == "fanfold, no journal" and "fanfold" in costs:
-        return f"The journal costs {costs['fanfold'].cpu / costs[who].cpu - 1:+.1%}"
     if who == "fanfold, 2 workers" and "fanfold, 1 worker" in costs:
         return f"{costs['fanfold, 1 worker'].wall / costs[who].wall:.2f} times as fast as one"
     return ""
