@@ -5,8 +5,10 @@ import os
 from uuid import UUID
 
 import pytest
+from msgspec import msgpack
 
-from fanfold.base.errors import ItemError
+from fanfold.base import limits, secrets
+from fanfold.base.errors import Abort, ItemError
 from fanfold.journal import codec, folder
 from fanfold.journal.calls import CallLog
 from fanfold.journal.database import Database
@@ -87,6 +89,31 @@ def test_a_group_names_its_furthest_item():
     calls = [(step("x"), place) for place in ((record(4), 7, None, SPLIT), (child, 50, None, SPLIT), record(3))]
     assert [group[:2] for group in make_calls(calls)[1]] == [(4, 9)]
     assert make_calls([*calls, (step("x"), copied(record(4), "copy", 1))])[1][0][:2] > (4, 2**40)
+
+
+def test_no_group_is_larger_than_a_crash_may_repeat():
+    calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(500)]
+    sizes = [len(finished) // 2 for group in make_calls(calls)[1] for finished in codec.decode(group[2]).values()]
+    assert sum(sizes) == 500 and max(sizes) <= limits.WINDOW
+
+
+def test_a_large_group_is_compressed_and_holds_no_secret(monkeypatch):
+    monkeypatch.setattr(secrets, "_names", {})
+    secrets.keep_secret("hidden-1")
+    reply = {"body": b"the same words " * 50, "token": "hidden-1", "number": 2**70}
+    calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(20)]
+    ((*_, stored),) = make_calls(calls, respond=lambda _: reply)[1]
+    assert len(stored) < 2 * len(reply["body"])
+    assert make_calls(calls, [codec.decode(stored)], respond=pytest.fail)[0] == [reply] * 20
+    assert make_calls(calls, [codec.decode_masked(stored)])[0] == [reply | {"token": "***"}] * 20
+
+
+def test_a_compressed_group_that_is_cut_short_is_a_damaged_journal(tmp_path):
+    whole = msgpack.decode(codec.encode_compressed(list(range(2000))))
+    with Database(str(tmp_path / "run.db"), create=True) as database:
+        for length in (0, 3, 4, 100, len(whole.data) - 1):
+            with pytest.raises(Abort, match="is damaged"):
+                database.decode(msgpack.encode(msgpack.Ext(whole.code, whole.data[:length])))
 
 
 def outcomes_after_crash(path):

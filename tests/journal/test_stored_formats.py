@@ -50,5 +50,15 @@ def test_an_interrupted_run_is_resumed_with_its_calls_and_keys(service, monkeypa
     assert request.headers["Idempotency-Key"] == "f9c123f4-d6c1-4d81-82be-100000000002"
 
 
+def test_a_killed_run_is_resumed_from_the_compressed_calls_beside_its_database(service, monkeypatch, fanfold_home):
+    shutil.copytree(STORED / "killed", fanfold_home / "open", dirs_exist_ok=True)
+    service.respond = lambda _: (200, "new")
+    monkeypatch.setenv("FANFOLD_VAR_SERVICE", service.url)
+    done = fanfold("runs", "resume", "f5085544", "--flow", STORED / "tracecat.yaml")
+    assert (done.returncode, json_lines(done.stdout)) == (0, [[[1] * 1000, [2] * 1000, "new"]])
+    (request,) = service.requests
+    assert request.headers["Idempotency-Key"] == "6c66d431-0968-4308-82c6-100000000002"
+
+
 def test_a_map_keeps_its_finished_items():
     assert [outcome.value for outcome in library.map(lambda _: "new", [4, 0], journal="twelfths")] == [3, "new"]

@@ -145,6 +145,20 @@ def test_the_idempotency_key_is_the_same_for_each_attempt_unless_the_flow_sets_o
     assert [seen.headers.get_all("Idempotency-Key") for seen in service.requests] == [["ours"], ["ours"], ["theirs"]]
 
 
+def test_calls_that_start_together_keep_their_keys_and_fail_or_are_cancelled_alone(service):
+    async def scenario(caller, _):
+        url, headers = f"{service.url}/header/Idempotency-Key", [{}, {"X": "a\nb"}, {}, {}]
+        calls = [caller.send(request(url, headers=given), keyed(f"k{n}")) for n, given in enumerate(headers)]
+        tasks = list(map(asyncio.create_task, calls))
+        await asyncio.sleep(0)
+        tasks[2].cancel()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    first, unsendable, cancelled, last = with_caller(scenario)
+    assert [json.loads(reply["body"])["value"] for reply in (first, last)] == ["k0", "k3"]
+    assert (type(unsendable), type(cancelled), len(service.requests)) == (HopelessCall, asyncio.CancelledError, 2)
+
+
 @pytest.mark.parametrize("header", [lambda: "1", lambda: formatdate(time.time() + 2.2, usegmt=True)])
 def test_retry_after_pauses_the_whole_service_and_no_timeout_runs_meanwhile(service, header):
     service.respond = lambda seen: (429, 0, {"Retry-After": header()}) if len(service.requests) == 1 else (200, 0)

@@ -15,6 +15,7 @@ from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
 from fanfold.connectors.refusals import HopelessCall
 from fanfold.runtime.effects import Call
 from fanfold.runtime.gates import Gate
+from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.retries import retry_after_seconds
 
 _BUSY = frozenset({429, 503})
@@ -49,7 +50,7 @@ class Exchange(Struct, eq=False):
         """An error's traceback would otherwise keep the socket open."""
         step, reading, self._step, self._reading = self._step, self._reading, None, None
         if step is not None:
-            step.cancel()
+            await cancel_all([step])
         if reading is not None:
             await reading.response.aclose()
 
