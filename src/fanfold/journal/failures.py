@@ -48,7 +48,7 @@ class FailureLog:
         self._rows = Rows()
         units: dict[ItemError, int] = {}
         for item in task.held:
-            covered: list[ItemError] = []
+            covered: set[ItemError] = set()
             if (start := self._start_of(item, covered, units)) is not None:
                 unit = self._insert(entry, item.place, Unit(start), leaves(item.place), 0)
                 units.update(dict.fromkeys(covered, unit))
@@ -108,7 +108,7 @@ class FailureLog:
 
     # Items that were held back from the output.
 
-    def _start_of(self, item: Item, covered: list[ItemError], units: dict[ItemError, int]) -> Restart | Merged | None:
+    def _start_of(self, item: Item, covered: set[ItemError], units: dict[ItemError, int]) -> Restart | Merged | None:
         """None if another unit already covers it, as for all but the first child of a failed parent."""
         assert item.error is not None
         error = item.error.first
@@ -118,12 +118,12 @@ class FailureLog:
             return None
         if own_merge or place[SITE].kind == "merge":
             merged = self._merged(item.place if own_merge else place, covered, units)
-            covered.append(error)
+            covered.add(error)
             return merged
-        covered.append(error)
+        covered.add(error)
         return Restart(_levels(place), place[ELEMENT], self._context(place))
 
-    def _merged(self, place: Place, covered: list[ItemError], units: dict[ItemError, int]) -> Merged:
+    def _merged(self, place: Place, covered: set[ItemError], units: dict[ItemError, int]) -> Merged:
         parts = [
             Waiting(_levels(part.place), part.body, _without_credentials(part.metadata), leaves(part.place))
             if part.error is None
