@@ -197,7 +197,7 @@ class Drop(Step, frozen=True):
 
 
 class Effect(Step, frozen=True):
-    """`slot = await perform(call, request)`, where `call` is a `runtime.task.Call`.
+    """`slot = await perform(call, request)`, where `call` is a `runtime.effects.Call`.
 
     It is journalled and can be mocked by `name`, so the request is a Struct or plain data, and the result plain
     data. A failure is an ItemError.

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold.base.errors import Abort, ItemError
+from fanfold.base.errors import ItemError
 from fanfold.plan.nodes import Policy
 from fanfold.runtime.places import SITE, Place
 from fanfold.runtime.tally import SHARE_JUDGED_FROM, Counts
@@ -47,13 +47,8 @@ class Outcomes(Struct):
         if ended < SHARE_JUDGED_FROM or (tally := task.session.tally) is None or task.replaying:
             return
         failed = len(self.failures)
-        tally.open_splits[task] = lambda: Counts(ended - failed - self.dropped, failed, self.dropped)
-        try:
-            tally.check_failures()
-        except Abort:  # They are not on record, but the summary must say why the run stopped.
-            tally.add_causes(each.error for each in self.failures)
-            raise
-        del tally.open_splits[task]
+        counts = Counts(ended - failed - self.dropped, failed, self.dropped)
+        tally.check_open(task, counts, (each.error for each in self.failures))
 
     def drop(self, index: int) -> None:
         self.dropped += 1

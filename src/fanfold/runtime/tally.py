@@ -109,12 +109,23 @@ class Tally:
         counts.pending = max(counts.pending, 0)
         return counts
 
-    def check_failures(self) -> None:
+    def check_open(self, task: Task, counts: Counts, errors: Iterable[ItemError], hoped_for: int = 0) -> None:
+        """Judges with the items of a record that is still at work. They stay in the counts if the run aborts."""
+        self.open_splits[task] = lambda: counts
+        try:
+            self.check_failures(hoped_for)
+        except Abort:  # They are not on record, but the summary must say why the run stopped.
+            self.add_causes(errors)
+            raise
+        del self.open_splits[task]
+
+    def check_failures(self, hoped_for: int = 0) -> None:
+        """For the share, that many pending items are taken to succeed."""
         options, counts = self._options, self.current()
         failed = counts.failed - self._failed_before
         if options.max_failures is not None and failed > options.max_failures:
             raise Abort(f"more than {options.max_failures:,} items failed (--max-failures)")
         share = options.max_failed_share
-        ended = counts.read - counts.pending
+        ended = counts.read - counts.pending + hoped_for
         if share is not None and ended >= SHARE_JUDGED_FROM and failed > share * ended:
             raise Abort(f"more than {share * 100:g}% of the items failed (--max-failures)")

@@ -8,12 +8,14 @@ from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from fanfold.base import limits
 from fanfold.base.errors import Interrupted, ItemError
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lots import lots_of, multiples_of
 from fanfold.runtime.places import ELEMENT, SITE, Place, index_path, leaves, leaves_in
 from fanfold.runtime.seeds import draw_from, seed_for_children
+from fanfold.runtime.tally import Counts
 
 if TYPE_CHECKING:
     from fanfold.runtime.gather import Gathered, Outcomes
@@ -76,6 +78,10 @@ class Task:
     @cached_property
     def occurrences(self) -> dict[str, int]:
         return {}
+
+    @cached_property
+    def _doomed(self) -> list[ItemError]:
+        return []
 
     @property
     def is_observed(self) -> bool:
@@ -159,6 +165,14 @@ class Task:
                 error.held = True
                 self.failures.append(error)
 
+    def doom(self, error: ItemError) -> None:
+        """An item will be held back for this error, once its batch is through. A short batch is left to get there."""
+        size, tally = self.succeeded + self.failed, self.session.tally
+        if size > limits.WINDOW and tally is not None and not self.replaying:
+            self._doomed.append(error)
+            failed = max(len(self._doomed), self.failed)
+            tally.check_open(self, Counts(0, failed, self.dropped, size - failed), self._doomed, size - failed)
+
     def note_result(self, place: Place) -> None:
         """The next body is this record's, and a retry may have to replace it."""
         position = index_path(place)[0]
@@ -197,6 +211,7 @@ class Task:
         """What it holds so far. It starts afresh."""
         part = Task(self.session)
         part.absorb(self)
+        self._doomed.clear()
         return part
 
     def add_counts(self, other: Task) -> None:

@@ -23,7 +23,7 @@ from fanfold.dialects.pipeline.inputs import Inlet, lower_input, standard_input
 from fanfold.dialects.pipeline.metrics import metrics_address, warn_of_exporters
 from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, Outlet, lower_output
 from fanfold.dialects.pipeline.processors import lower_processors
-from fanfold.dialects.pipeline.steps import NOT_FAILED, new_slot, only_where
+from fanfold.dialects.pipeline.steps import NOT_FAILED, has_effects, new_slot, only_where
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import BODIES, body_value
 from fanfold.languages.bloblang.values import document
@@ -103,9 +103,14 @@ def _entry(config: Config, top: Component) -> Entry:
     steps, inlet, outlet = together(
         lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
     )
+    steps = (*inlet.own_steps, *inlet.steps, *steps, *outlet.steps)
+    if top.holds_back_failed and not top.flow.output_reads_errors and has_effects(steps):
+        from fanfold.dialects.pipeline.certain_failures import noting_certain_failures
+
+        steps = noting_certain_failures(steps)
     return Entry(
         "pipeline",
-        (*inlet.own_steps, *inlet.steps, *steps, *outlet.steps),
+        steps,
         inlet.source,
         outlet.sink,
         _as_function(inlet.wrapped) if inlet.wraps else None,
@@ -160,9 +165,10 @@ def _output(config: Config, top: Component) -> Outlet:
     """A failed message passes the output's processors by, unless the output is one that acts on errors."""
     readers = top.flow.error_readers
     outlet = Outlet(STANDARD_OUTPUT) if config.output is None else lower_output(config.output, top, "output")
+    top.flow.output_reads_errors = top.flow.error_readers > readers
     if top.flow.strict and top.flow.options.pass_failed:
         return replace(outlet, wraps=(*outlet.wraps, lambda sink: call(RejectFailed, sink)))
-    if top.flow.error_readers > readers or not top.holds_back_failed:
+    if top.flow.output_reads_errors or not top.holds_back_failed:
         return outlet
     output = replace(top, name="output", span=span_of(config.output, top.span))
     return replace(outlet, steps=only_where(output, NOT_FAILED, outlet.steps))

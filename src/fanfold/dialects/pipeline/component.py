@@ -52,6 +52,7 @@ class Lowering:
         """Those that its inputs listen on."""
         self.error_readers = 0
         """How many places so far act on a message's error."""
+        self.output_reads_errors = False
         self.parses_json = False
         """The first thing done to a message is to parse it."""
         self.arrival = "finite"

@@ -46,6 +46,7 @@ from fanfold.plan.walk import is_barrier, is_batch_step, slots_read, walk
 from fanfold.runtime.items import Batch, Item, rejoin
 
 NOT_FAILED = is_(Slot(ERROR), NULL)
+CLEAR_ERROR = Set(ERROR, NULL)
 THIS_ITEM = call(Item, Slot(BODY), Slot(METADATA), Slot(ERROR), Slot(PLACE))
 
 

@@ -21,6 +21,7 @@ from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.telling import false_on_error
 from fanfold.dialects.pipeline.steps import (
+    CLEAR_ERROR,
     NOT_FAILED,
     as_one_step,
     dropped_before,
@@ -61,7 +62,6 @@ from fanfold.runtime.items import Batch, Item, rejoin
 from fanfold.runtime.task import Task
 
 _DOUBLE = "[{mapping: root = this * 2}]"
-_CLEAR = Set(ERROR, NULL)
 
 
 @PROCESSORS("processors", Example(_DOUBLE, [2], 1), takes=list[Processor])
@@ -106,7 +106,7 @@ def try_(children: Any, component: Component) -> Steps:
 @PROCESSORS("catch", Example("[{mapping: root = error()}]", [1], 1), takes=list[Processor])
 def catch(children: list[Any], component: Component) -> Steps:
     """Runs the processors on each failed message as a batch of one, and then clears every error."""
-    return (If(not_(NOT_FAILED), (*lower_children(children, component.handling_errors()), _CLEAR)),)
+    return (If(not_(NOT_FAILED), (*lower_children(children, component.handling_errors()), CLEAR_ERROR)),)
 
 
 @PROCESSORS(
@@ -127,7 +127,7 @@ class TryCatch(Settings, frozen=True, kw_only=True):
             lambda: lower_children(self.catch, component, "catch"),
         )
         noted = call(with_metadata, Slot(METADATA), Const(str(self.error_metadata)), call(_described, Slot(ERROR)))
-        return each_alone((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), _CLEAR, *recovery))))
+        return each_alone((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), CLEAR_ERROR, *recovery))))
 
 
 def _described(error: ItemError) -> dict[str, str]:
