@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from asyncio import Future, ensure_future
+from collections.abc import AsyncIterator
 from typing import Any
 
 from msgspec import Struct
@@ -70,7 +71,7 @@ class Exchange(Struct, eq=False):
                 return
             declared = received.get(HTTPHeaderName.CONTENT_LENGTH)
             expected = int(declared) if declared and declared.isdigit() and self.request.method != "HEAD" else None
-            self._reading = _Reading(response, reply, expected, [])
+            self._reading = _Reading(response, response.content, reply, expected, [])
             self._read_on(self._reading)
         except BaseException as error:
             self._fail(error)
@@ -101,7 +102,7 @@ class Exchange(Struct, eq=False):
             limit = limits.named("response size", limits.RESPONSE_BYTES)
             self._fail(HopelessCall(f"the reply to {name_of(self.request)} is over {limit}", kind="http"))
         else:
-            self._step = ensure_future(reading.response.content.__anext__())
+            self._step = ensure_future(reading.content.__anext__())
             self._step.add_done_callback(self._on_chunk)
 
     def _fail(self, error: BaseException) -> None:
@@ -112,6 +113,7 @@ class Exchange(Struct, eq=False):
 
 class _Reading(Struct):
     response: Response
+    content: AsyncIterator[Any]
     reply: HttpReply
     expected: int | None
     chunks: list[bytes]
