@@ -37,7 +37,7 @@ def places():
 def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempotency_key):
     """Gives each call's outcome, and the groups that were committed."""
     taken, session = [], Session(RunOptions())
-    log = CallLog(groups, seed, lambda: taken.append(log.take_group()), records=True)
+    log = CallLog(groups, seed, lambda: taken.extend(iter(log.take_group, None)), records=True)
     log.attach(session, sends_keys=True)
 
     async def service(call, request):
@@ -52,7 +52,7 @@ def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempote
                 outcomes.append(error.message)
         return outcomes
 
-    return asyncio.run(run()), list(filter(None, [*taken, log.take_group()]))
+    return asyncio.run(run()), [*taken, *iter(log.take_group, None)]
 
 
 def step(name, repeats=False):
@@ -97,6 +97,14 @@ def test_no_group_is_larger_than_a_crash_may_repeat():
     assert sum(sizes) == 500 and max(sizes) <= limits.WINDOW
 
 
+def test_replies_that_are_too_large_for_one_group_go_in_several(monkeypatch):
+    monkeypatch.setattr("fanfold.journal.calls.MOST_GROUP_BYTES", 1000)
+    calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(10)]
+    outcomes, groups = make_calls(calls, respond=lambda call: os.urandom(1500 if call.place[1] == 9 else 400))
+    assert max(len(group[2]) for group in groups[:-1]) <= 1000 and groups[-1][:2] == (0, 9)
+    assert make_calls(calls, [codec.decode(group[2]) for group in groups], respond=pytest.fail)[0] == outcomes
+
+
 def test_a_large_group_is_compressed_and_holds_no_secret(monkeypatch):
     monkeypatch.setattr(secrets, "_names", {})
     secrets.keep_secret("hidden-1")
@@ -109,7 +117,7 @@ def test_a_large_group_is_compressed_and_holds_no_secret(monkeypatch):
 
 
 def test_a_compressed_group_that_is_cut_short_is_a_damaged_journal(tmp_path):
-    whole = msgpack.decode(codec.encode_compressed(list(range(2000))))
+    whole = msgpack.decode(codec.compressed(codec.encode(list(range(2000)))))
     with Database(str(tmp_path / "run.db"), create=True) as database:
         for length in (0, 3, 4, 100, len(whole.data) - 1):
             with pytest.raises(Abort, match="is damaged"):
@@ -129,7 +137,7 @@ def test_a_crash_at_any_byte_keeps_each_whole_group_once(tmp_path):
         for group in (b"first", b"second", b"third"):
             assert spool.write((0, 0, group))
         assert not spool.write((0, 0, bytes(10**6)))
-        spool.move((0, 0, b"last"))
+        spool.move([(0, 0, b"last")])
         database.commit(None)
         before = (tmp_path / f"run.db{folder.SPOOL}").read_bytes()
         spool.write((0, 0, b"later"))

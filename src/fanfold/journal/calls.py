@@ -22,6 +22,8 @@ from fanfold.runtime.session import Session
 GROUP_SIZE = 60
 """With a window of open calls, what a crash can repeat stays under two windows."""
 GROUP_SECONDS = 0.05
+MOST_GROUP_BYTES = 900_000_000
+"""SQLite refuses a row of a billion bytes."""
 _WHOLE_RECORD = 2**62
 
 Group = tuple[int, int, bytes]
@@ -96,22 +98,34 @@ class CallLog:
         self.made[site.name] = self.made.get(site.name, 0) + calls
 
     def take_group(self) -> Group | None:
-        if not self._finished:
+        """Of all the finished calls, or as many of the first as fit in one."""
+        size = len(self._finished)
+        if not size:
             return None
-        families: dict[str, list[Any]] = {}  # By the prefix of their keys: an index, its outcome, and so on.
+        while True:
+            families, firsts = self._by_family(self._finished[:size])
+            outcomes = codec.encode(families)
+            if len(outcomes) <= MOST_GROUP_BYTES or size == 1:
+                break
+            size //= 2
+        del self._finished[:size]
+        furthest = (0, 0)
+        for call, finished in zip(firsts, families.values(), strict=True):
+            self._count(call.site, len(finished) // 2)
+            furthest = max(furthest, _record_and_child(call.place, max(finished[::2])))
+        return *furthest, codec.compressed(outcomes)
+
+    def _by_family(self, finished: list[tuple[Call, Any]]) -> tuple[dict[str, list[Any]], list[Call]]:
+        """By the prefix of their keys: an index, its outcome, another index and so on. Also a call of each family."""
+        families: dict[str, list[Any]] = {}
         firsts = []
-        for call, outcome in self._finished:
+        for call, outcome in finished:
             prefix = call.key_prefix or self._keys.prefix(call)
             if prefix not in families:
                 families[prefix] = []
                 firsts.append(call)
             families[prefix] += call.place[INDEX] or 0, outcome
-        furthest = (0, 0)
-        for call, finished in zip(firsts, families.values(), strict=True):
-            self._count(call.site, len(finished) // 2)
-            furthest = max(furthest, _record_and_child(call.place, max(finished[::2])))
-        self._finished = []
-        return *furthest, codec.encode_compressed(families)
+        return families, firsts
 
 
 def _record_and_child(sibling: Place, index: int) -> tuple[int, int]:

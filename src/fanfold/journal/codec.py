@@ -89,9 +89,8 @@ def encode(value: Any) -> bytes:
     return _encode(_storable(value, depth=0))
 
 
-def encode_compressed(value: Any) -> bytes:
-    """For values that repeat themselves, as a service's replies do: LZ4 costs less than storing what it saves."""
-    encoded = encode(value)
+def compressed(encoded: bytes) -> bytes:
+    """It decodes to the same. A service's replies repeat themselves, so LZ4 costs less than storing what it saves."""
     return encoded if len(encoded) < _WORTH_COMPRESSING else _encode(Ext(_COMPRESSED, _compressor()(encoded)))
 
 

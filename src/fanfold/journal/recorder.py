@@ -190,8 +190,9 @@ class JournalRecorder(Recorder):
         What a call has changed in the database must not be lost while the call is on record as finished.
         """
         assert self._calls is not None and self._spool is not None
+        groups = iter(self._calls.take_group, None)
         try:
-            if self._broken or self.database.has_changes or not self._spool.write(self._calls.take_group()):
+            if self._broken or self.database.has_changes or not all(map(self._spool.write, groups)):
                 self.commit()
         except Abort:
             self._session.stop()
@@ -200,7 +201,7 @@ class JournalRecorder(Recorder):
         self._check()
         try:
             if self._calls is not None and self._spool is not None:
-                self._spool.move(self._calls.take_group())
+                self._spool.move(iter(self._calls.take_group, None))
             self._write_checkpoint()
             self.database.commit(self.state, durable=durable)
         except Abort as abort:

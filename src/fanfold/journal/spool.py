@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from mmap import mmap
 
@@ -41,10 +41,8 @@ class Spool:
         self._rows: list[_Row] = []
         self._number: int = database.value("SELECT max(rowid) FROM calls") or 0
 
-    def write(self, group: Group | None) -> bool:
+    def write(self, group: Group) -> bool:
         """False if there is no room, so that the group is safe only once it has moved."""
-        if group is None:
-            return True
         row = msgpack.encode(self._add(group))
         try:
             self._map.write(_FRAME.pack(len(row), xxh3_64_intdigest(row)))
@@ -53,10 +51,10 @@ class Spool:
             return False
         return True
 
-    def move(self, last: Group | None) -> None:
+    def move(self, more: Iterable[Group]) -> None:
         """Adds all to the open transaction. That must be committed before the next write, which overwrites them."""
-        if last is not None:
-            self._add(last)
+        for group in more:
+            self._add(group)
         if self._rows:
             self._database.execute_many(_INSERT, self._rows)
         self._rows = []
