@@ -6,15 +6,21 @@ from uuid import UUID
 
 import pytest
 from msgspec import msgpack
+from support.plans import plan_of
 
 from fanfold.base import limits, secrets
 from fanfold.base.errors import Abort, ItemError
+from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.journal import codec, folder
 from fanfold.journal.calls import CallLog
 from fanfold.journal.database import Database
 from fanfold.journal.spool import Spool
+from fanfold.plan.build import NULL
+from fanfold.plan.flow import Routine
+from fanfold.plan.nodes import BODY, Const, Effect, For, Invoke, Policy, Set, Slot, Split
 from fanfold.runtime.effects import EffectSite
 from fanfold.runtime.places import RECORD, Site, copied
+from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.task import Task
 
@@ -151,3 +157,23 @@ def test_a_crash_at_any_byte_keeps_each_whole_group_once(tmp_path):
         (tmp_path / f"run.db{folder.SPOOL}").write_bytes(after[:written] + before[written:])
         assert outcomes_after_crash(path) == moved + [b"later"] * (after[written:] == before[written:])
     assert os.listdir(tmp_path) == ["run.db"]
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize("rounds", [1, 2], ids=["alone", "in a loop"])
+def test_repeated_calls_have_keys_of_their_own_and_are_forgotten_with_their_item(concurrency, rounds):
+    keys, session = [], Session(RunOptions())
+
+    async def service(call, request):
+        keys.append(call.idempotency_key)
+        await asyncio.sleep(0)
+
+    ask = Routine("ask", (), (Effect(None, service, NULL, "ask"),), NULL)
+    thrice = For("turn", Const([1, 2, 3]), (Set(None, Invoke("ask", (), "caller")),))
+    split = Split("each", Slot(BODY), "element", None, (thrice,), NULL, "all", Policy(concurrency=concurrency))
+    plan = plan_of(split if rounds == 1 else For("round", Const([1, 2]), (split,)), routines=(ask,))
+    CallLog((), "seed", print, records=False).attach(session, sends_keys=True)
+    task, code = Task(session), CompiledEntry(Compiler(plan), plan.entries[0]).code(Form())
+    asyncio.run(code.function(task, [(0, [*range(20)], {})]))
+    assert len(set(keys)) == len(keys) == 20 * 3 * rounds
+    assert len(task.occurrences) == (0 if rounds == 1 else 20)

@@ -159,6 +159,7 @@ def each_window_of(node: Expand, out: Emitter) -> Iterator[Feed]:
     with each_window(stream, out) as (start, window):
         for count in (f"{out.task}.succeeded", made_by(node.name, out)):
             out.line(f"{count} += len({window})")
+        out.count_occurrences_afresh()
         yield partial(_each_child, node, window, f"{start} - 1", out)
 
 

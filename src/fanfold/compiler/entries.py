@@ -101,10 +101,12 @@ def emit_routines(out: Emitter) -> None:
     while name := next((name for name in out.routines if name not in emitted), None):
         emitted.add(name)
         routine = out.suspension.routines[name]
-        hints, suspends = ["task", "place", "unsplit", *routine.parameters], out.suspension.suspends([routine])
+        suspends = out.suspension.suspends([routine])
+        hints = ["task", "place", "unsplit", *routine.parameters, *["occurrences"] * suspends]
         with out.function(out.routines[name], hints, suspends=suspends) as (task, place, unsplit, *variables):
+            occurrences = variables.pop() if suspends else "None"
             parameters = {TASK: task, **dict(zip(routine.parameters, variables, strict=True))}
             with out.child_scope([routine], {}, parameters) as scope, out.repeatedly():
-                scope.place, scope.unsplit = place, unsplit
+                scope.place, scope.unsplit, scope.occurrences = place, unsplit, occurrences
                 emit_steps(routine.steps, out)
                 out.line(f"return {emit_expr(routine.result, out).code}")

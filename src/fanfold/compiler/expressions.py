@@ -52,8 +52,9 @@ def emit_invoke(node: nodes.Invoke, out: Emitter) -> Value:
         if node.routine not in out.routines:
             out.routines[node.routine] = out.fresh(node.routine, out.module)
         unsplit = out.take_unsplit() if out.splits([node]) else "0"
-        call = f"{out.routines[node.routine]}({', '.join([out.task, place, unsplit, *arguments])})"
-        return out.atom(Value("await " * out.suspension.suspends([out.suspension.routines[node.routine]]) + call))
+        suspends = out.suspension.suspends([out.suspension.routines[node.routine]])
+        arguments = [out.task, place, unsplit, *arguments, *[out.scope.occurrences] * suspends]
+        return out.atom(Value(f"{'await ' * suspends}{out.routines[node.routine]}({', '.join(arguments)})"))
 
 
 @emit_expr.register(nodes.ListOf)
@@ -105,6 +106,7 @@ def emit_lambda(node: nodes.Lambda, out: Emitter) -> Value:
         out.child_scope([node.body], {}, dict(zip(node.parameters, variables, strict=True))) as scope,
         out.repeatedly(),
     ):
+        scope.occurrences = "None"
         if nodes.PLACE in node.parameters:
             scope.place = scope.variables[nodes.PLACE]
         out.line(f"return {emit_expr(node.body, out).code}")

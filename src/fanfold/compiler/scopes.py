@@ -24,6 +24,8 @@ class Scope:
         self.end_item: str = "continue"
         self.unsplit: str | None = outer.unsplit if outer else None
         """A variable that is 1 until the item has been replaced, in the counts, by the children of a split."""
+        self.occurrences: str = outer.occurrences if outer else "None"
+        """A variable for `Call.occurrences`."""
 
 
 class Emitter(Writer):
@@ -87,6 +89,11 @@ class Emitter(Writer):
         outer, self.repeating = self.repeating, True
         yield
         self.repeating = outer
+
+    def count_occurrences_afresh(self) -> None:
+        """For items that never come here again, so that a long record does not keep the counts of them all."""
+        if not self.repeating:
+            self.scope.occurrences = self.atom(Value("{}"), "occurrences").code
 
     def child_place(self, site: Site, index: str, element: str, without: Iterable[str] = ()) -> str:
         """The code for the place of this item's child. Its context is every named slot in scope.

@@ -8,7 +8,8 @@ from contextlib import aclosing, contextmanager
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter, Scope
 from fanfold.compiler.writer import Value
-from fanfold.plan.nodes import Split
+from fanfold.plan.nodes import For, Invoke, Loop, Node, Split
+from fanfold.plan.walk import walk
 from fanfold.runtime.catching import caught
 from fanfold.runtime.gather import DROPPED, Outcomes
 from fanfold.runtime.places import ELEMENT, INDEX, Site
@@ -45,7 +46,13 @@ def _item_scope(node: Split, index: str, element: str, place: str, out: Emitter)
     with out.child_scope([*node.steps, node.result], given) as scope:
         scope.place, scope.weight = place, "1"
         out.begin_item(node.steps)
+        if _may_repeat_calls([*node.steps, node.result], out):
+            out.count_occurrences_afresh()
         yield scope
+
+
+def _may_repeat_calls(nodes: list[Node], out: Emitter) -> bool:
+    return out.suspension.waits(nodes) and any(isinstance(node, Loop | For | Invoke) for node in walk(nodes))
 
 
 def emit_item_function(node: Split, out: Emitter, *, suspends: bool) -> str:

@@ -99,7 +99,8 @@ def emit_drop(_: nodes.Drop, out: Emitter) -> None:
 def emit_effect(node: nodes.Effect, out: Emitter) -> None:
     site = out.name_for(EffectSite(node.name, node.perform, out.repeating, node.span))
     with out.at(node.span):
-        call = Value(f"await {out.task}.effect({site}, {out.scope.place}, {emit_expr(node.request, out).code})")
+        arguments = [site, out.scope.place, emit_expr(node.request, out).code, *[out.scope.occurrences] * out.repeating]
+        call = Value(f"await {out.task}.effect({', '.join(arguments)})")
         if node.slot is None:
             out.line(call.code)
         else:

@@ -52,7 +52,8 @@ class CallLog:
         site = call.site
         if site.repeats:  # A failed attempt does not count as an occurrence, so the next attempt has the same key.
             use = f"{key_of(call.place)}/{site.name}"
-            call.occurrence = call.task.occurrences.get(use, 0)
+            occurrences = call.task.occurrences if call.occurrences is None else call.occurrences
+            call.occurrence = occurrences.get(use, 0)
         if self._recorded and (key := (self._keys.prefix(call), call.place[INDEX] or 0)) in self._recorded:
             outcome, call.task.answered_from_record = self._replay(key, site), True
         else:
@@ -67,7 +68,7 @@ class CallLog:
         if isinstance(outcome, ItemError):
             raise outcome
         if site.repeats:
-            call.task.occurrences[use] = call.task.occurrences.get(use, 0) + 1
+            occurrences[use] = occurrences.get(use, 0) + 1
         return outcome
 
     def _replay(self, key: tuple[str, int], site: EffectSite) -> Any:

@@ -32,6 +32,8 @@ class Call(Struct):
     task: Task
     site: EffectSite
     place: Place
+    occurrences: dict[str, int] | None = None
+    """How often each item has passed each step that repeats. If None, the task holds that."""
     occurrence: int | None = None
     """Set in journalled runs, if an item can reach the step more than once: which time this is."""
     key_prefix: str | None = None

@@ -91,11 +91,13 @@ class Task:
     def has_only_results(self) -> bool:
         return not (self.failures or self.held or self.appends or self._observers)
 
-    def effect(self, site: EffectSite, place: Place, request: Any) -> Awaitable[Any]:
+    def effect(
+        self, site: EffectSite, place: Place, request: Any, occurrences: dict[str, int] | None = None
+    ) -> Awaitable[Any]:
         session = self.session
         if session.stopping:
             raise Interrupted
-        return session.perform(Call(session, self, site, place), request)
+        return session.perform(Call(session, self, site, place, occurrences), request)
 
     async def wait(self, seconds: float, *, backoff: bool) -> None:
         """A wait that the run has already been through before a resume is not repeated."""
