@@ -76,3 +76,14 @@ def test_a_share_is_of_the_whole_batch(share, failed, space, service):
     some = f"{{switch: [{{check: this < 100, processors: [{CALL}]}}]}}"
     done = space.run(flow(service, UNARCHIVE, some), [[*range(20_000)]], "--max-failures", share)
     assert (done.returncode, space.counts()[1]) == (3 if failed == 100 else 1, failed)
+
+
+@pytest.mark.parametrize("steps", [[PARALLEL], [PARALLEL, ARCHIVE]], ids=["lines", "gathered"])
+def test_a_retry_in_which_many_fail_again_can_be_followed_by_one_that_mends_them(steps, space, service):
+    service.respond = lambda _: (404, {})
+    space.run(flow(service, UNARCHIVE, *steps), [[*range(SIZE)]], "--max-failures", SIZE // 2)
+    space.resume()
+    assert space.retry().returncode == 3
+    service.respond = lambda request: (200, int(request.path[1:]))
+    assert space.retry().returncode == 0
+    assert sorted(space.results()[0] if ARCHIVE in steps else space.results()) == [*range(SIZE)]

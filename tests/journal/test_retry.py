@@ -1,4 +1,6 @@
 import os
+import signal
+import time
 
 import pytest
 from support.cli import fanfold
@@ -205,3 +207,22 @@ def test_a_changed_output_is_refused_and_another_can_be_named(space):
     space.edit("6 / this", "this")
     assert "has changed" in space.retry().stderr
     assert (space.retry("-o", "-").stdout, space.output.read_text()) == ("0\n", "edited\n")
+
+
+def test_a_retry_tries_again_what_failed_in_one_that_was_interrupted(space, service, started):
+    call = f"{{url: '{service.url}/${{! content() }}', verb: GET, retries: 0}}"
+    service.respond = lambda _: (404, {})
+    assert space.run(f"pipeline: {{threads: 1, processors: [http: {call}]}}", [0, 1, 2, 3]).returncode == 3
+
+    def respond(request):
+        if request.path == "/2":
+            retrying.send_signal(signal.SIGINT)
+            time.sleep(0.3)
+        return (404, {}) if request.path == "/0" else (200, int(request.path[1:]))
+
+    service.respond = respond
+    retrying = started("runs", "retry", "last")
+    assert retrying.wait(30) == 130
+    service.respond = lambda request: (200, int(request.path[1:]))
+    assert space.retry().returncode == 0
+    assert (sorted(space.results()), service.calls) == ([0, 1, 2, 3], {"/0": 3, "/1": 2, "/2": 2, "/3": 2})

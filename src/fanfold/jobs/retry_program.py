@@ -43,12 +43,11 @@ class RetryProgram:
     """A `runtime.program.Program` whose records are `Work`."""
 
     stateful = False
-    concurrency = None
 
     def __init__(self, plan: Plan, entry: Entry, read_context: Callable[[int], dict[str, Any]]) -> None:
         self._plan, self._entry = plan, entry
         self._whole = CompiledEntry(Compiler(plan), entry)
-        self.name, self.needs_loop = entry.name, self._whole.needs_loop
+        self.name, self.concurrency, self.needs_loop = entry.name, entry.concurrency, self._whole.needs_loop
         self._context = lru_cache(64)(read_context)
         self._segment = cache(self._compile_segment)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -50,7 +51,9 @@ def retry(
     flow, output = flow and os.path.abspath(flow), output and _new_output(output)
     with reopened(path) as (database, lock, state):
         request = msgspec.convert(state.request, Request)
-        request = replace(request, output=output or request.output)
+        # A limit would stop each retry at the same items that cannot be mended, and never let it reach the others.
+        options = replace(request.options, max_failures=sys.maxsize, max_failed_share=None)
+        request = replace(request, output=output or request.output, options=options)
         source, environment = read_source(flow or state.flow), environment_type(state.environment)
         plan = request.plan(source, environment, input_replaced=True)
         names = [name for (name,) in database.rows("SELECT DISTINCT entry FROM units")]
@@ -147,6 +150,8 @@ class _RetryRecorder(JournalRecorder):
 
     def record_calls(self, *arguments: Any, **options: Any) -> None:
         super().record_calls(*arguments, **{**options, "forget_settled": False})
+        assert self._calls is not None
+        self._calls.forget_failures()  # Those of a retry that was interrupted. This one is asked to try them again.
 
     def progress(self, entry: str) -> Progress:
         return Progress()

@@ -45,6 +45,14 @@ class CallLog:
                 for index, outcome in zip(finished[::2], finished[1::2], strict=True):
                     self._recorded.setdefault((prefix, index), []).append(outcome)
 
+    def forget_failures(self) -> None:
+        """Calls that are on record as failed will be made again."""
+        self._recorded = {
+            key: results
+            for key, outcomes in self._recorded.items()
+            if (results := [outcome for outcome in outcomes if not isinstance(outcome, ItemError)])
+        }
+
     def attach(self, session: Session, *, sends_keys: bool) -> None:
         session.perform, session.key_for = self._perform, self._keys.key if sends_keys else None
 
