@@ -111,8 +111,7 @@ def test_replies_that_are_too_large_for_one_group_go_in_several(monkeypatch):
     assert make_calls(calls, [codec.decode(group[2]) for group in groups], respond=pytest.fail)[0] == outcomes
 
 
-def test_a_large_group_is_compressed_and_holds_no_secret(monkeypatch):
-    monkeypatch.setattr(secrets, "_names", {})
+def test_a_large_group_is_compressed_and_holds_no_secret():
     secrets.keep_secret("hidden-1")
     reply = {"body": b"the same words " * 50, "token": "hidden-1", "number": 2**70}
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(20)]

@@ -6,7 +6,7 @@ A secret is stored as its name, and read afresh from whatever has that name when
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -91,14 +91,11 @@ def encode(value: Any) -> bytes:
 
 def compressed(encoded: bytes) -> bytes:
     """It decodes to the same. A service's replies repeat themselves, so LZ4 costs less than storing what it saves."""
-    return encoded if len(encoded) < _WORTH_COMPRESSING else _encode(Ext(_COMPRESSED, _compressor()(encoded)))
-
-
-@cache
-def _compressor() -> Any:
+    if len(encoded) < _WORTH_COMPRESSING:
+        return encoded
     from lz4.block import compress
 
-    return compress
+    return _encode(Ext(_COMPRESSED, compress(encoded)))
 
 
 def _storable(value: Any, depth: int) -> Any:

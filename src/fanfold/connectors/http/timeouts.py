@@ -27,7 +27,6 @@ class Watch(Struct, eq=False):
 
     def end(self) -> None:
         self.watched.discard(self)
-        self.future = None  # Its result may hold a socket, which a traceback would then keep open.
 
 
 class Timeouts:
