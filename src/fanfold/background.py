@@ -12,7 +12,7 @@ from contextlib import aclosing, suppress
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from fanfold.runtime.ordered import Lots
+from fanfold.runtime.ordered import Chunks
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def iterate(
-    stream: Callable[[Lots], AsyncGenerator[list[T]]], elements: Iterable[Any], size: int
+    stream: Callable[[Chunks], AsyncGenerator[list[T]]], elements: Iterable[Any], size: int
 ) -> Generator[T, None, None]:
     """Runs a stream with a window of `size` in the background, while the elements are pulled in this thread.
 
@@ -84,8 +84,8 @@ def iterate(
     iterator, bridge = iter(elements), _Bridge(stream, 2 * size)
     stop = weakref.finalize(bridge, bridge.stop)  # Also at exit, for a generator that a variable still holds.
     try:
-        while (lot := bridge.next_lot(iterator)) is not None:
-            yield from lot
+        while (chunk := bridge.next_chunk(iterator)) is not None:
+            yield from chunk
     finally:
         stop()
 
@@ -93,7 +93,7 @@ def iterate(
 class _Bridge(Generic[T]):
     """Two bounded queues between the caller's thread and the loop. Each side wakes the other only if it has to."""
 
-    def __init__(self, stream: Callable[[Lots], AsyncGenerator[list[T]]], room: int) -> None:
+    def __init__(self, stream: Callable[[Chunks], AsyncGenerator[list[T]]], room: int) -> None:
         self._room, self._loop = room, background_loop()
         self._inbox, self._outbox = deque[Any](), deque[list[T]]()
         self._changed, self._ended = threading.Event(), threading.Event()
@@ -107,7 +107,7 @@ class _Bridge(Generic[T]):
 
     # In the caller's thread.
 
-    def next_lot(self, iterator: Iterator[Any]) -> list[T] | None:
+    def next_chunk(self, iterator: Iterator[Any]) -> list[T] | None:
         """Results that are ready come before another pull, which may block for long."""
         while True:
             ended = self._ended.is_set()
@@ -125,12 +125,12 @@ class _Bridge(Generic[T]):
                 self._pull(iterator)
 
     def _take(self) -> list[T]:
-        lot = self._outbox.popleft()
-        self._owed -= len(lot)
+        chunk = self._outbox.popleft()
+        self._owed -= len(chunk)
         if self._blocked:
             self._blocked = False
             self._loop.call_soon_threadsafe(self._emptied.set)
-        return lot
+        return chunk
 
     def _wait(self, seconds: float | None) -> None:
         self._changed.wait(seconds)
@@ -166,8 +166,8 @@ class _Bridge(Generic[T]):
 
     # On the loop.
 
-    def _start(self, stream: Callable[[Lots], AsyncGenerator[list[T]]]) -> None:
-        self._task = self._loop.create_task(self._pump(stream(Lots(self._lots()))))
+    def _start(self, stream: Callable[[Chunks], AsyncGenerator[list[T]]]) -> None:
+        self._task = self._loop.create_task(self._pump(stream(Chunks(self._chunks()))))
         self._task.add_done_callback(self._end)
 
     def _end(self, task: asyncio.Task[None]) -> None:
@@ -176,10 +176,10 @@ class _Bridge(Generic[T]):
         self._ended.set()
         self._changed.set()
 
-    async def _pump(self, lots: AsyncGenerator[list[T]]) -> None:
-        async with aclosing(lots):
-            async for lot in lots:
-                self._outbox.append(lot)
+    async def _pump(self, chunks: AsyncGenerator[list[T]]) -> None:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                self._outbox.append(chunk)
                 self._changed.set()
                 while sum(map(len, self._outbox.copy())) >= self._room:
                     self._emptied.clear()
@@ -187,7 +187,7 @@ class _Bridge(Generic[T]):
                     if self._outbox:
                         await self._emptied.wait()
 
-    async def _lots(self) -> AsyncGenerator[Iterator[Any]]:
+    async def _chunks(self) -> AsyncGenerator[Iterator[Any]]:
         """A flag is raised before the last look at a queue, so that no wake-up is missed."""
         while True:
             self._supplied.clear()

@@ -15,10 +15,10 @@ from fanfold.runtime.catching import locate
 from fanfold.runtime.clock import Clock, DeadlinePassed, deadline, run_without_loop
 from fanfold.runtime.effects import Perform, perform_directly
 from fanfold.runtime.items import Item
-from fanfold.runtime.places import RECORD
+from fanfold.runtime.lineage import RECORD
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
-from fanfold.runtime.task import Task
 
 if TYPE_CHECKING:
     from fanfold.runtime.ordered import Elements
@@ -50,10 +50,10 @@ class Flow:
         return wait_for(self.arun(body, metadata, timeout=timeout))
 
     async def arun(self, body: Any = None, metadata: Metadata = None, *, timeout: float | None = None) -> Result:
-        from fanfold.runtime.gates import gates_of
+        from fanfold.runtime.limiters import limiters_of
 
         session = self._loop_session()
-        (gates := gates_of(session)).count_runs(+1)
+        (limiters := limiters_of(session)).count_runs(+1)
         try:
             if timeout is None:
                 return await self._run(session, body, metadata)
@@ -62,14 +62,16 @@ class Flow:
         except DeadlinePassed as error:
             raise RunError(Failure.of(error)) from None
         finally:
-            gates.count_runs(-1)
+            limiters.count_runs(-1)
 
     def stream(self, bodies: Iterable[Any], metadata: Metadata = None) -> Iterator[Message]:
         """The messages of many records, lazily and in order. A record that fails gives one message with its error."""
         if self._program.needs_loop:
             from fanfold.background import iterate
 
-            with closing(iterate(lambda lots: self._stream(lots, metadata), bodies, self._options.window)) as records:
+            with closing(
+                iterate(lambda chunks: self._stream(chunks, metadata), bodies, self._options.window)
+            ) as records:
                 for messages in records:
                     yield from messages
             return
@@ -81,9 +83,9 @@ class Flow:
     async def astream(
         self, bodies: Iterable[Any] | AsyncIterable[Any], metadata: Metadata = None
     ) -> AsyncGenerator[Message]:
-        async with aclosing(self._stream(bodies, metadata)) as lots:
-            async for lot in lots:
-                for message in chain.from_iterable(lot):
+        async with aclosing(self._stream(bodies, metadata)) as chunks:
+            async for chunk in chunks:
+                for message in chain.from_iterable(chunk):
                     yield message
 
     def close(self) -> None:
@@ -129,55 +131,55 @@ class Flow:
 
     async def _run(self, session: Session, body: Any, metadata: Metadata) -> Result:
         try:
-            task, messages = await self._process(session, 0, body, metadata, last=True)
+            block, messages = await self._process(session, 0, body, metadata, last=True)
         finally:
             await session.end_run()
-        failures = list(map(Failure.of, task.failures))
-        if task.failed_records and task.error is not None:
-            raise RunError(Failure.of(task.error), failures)
-        return Result(messages or [Message(item, self.plan.bodies) for item in task.reply or ()], failures)
+        failures = list(map(Failure.of, block.failures))
+        if block.failed_records and block.error is not None:
+            raise RunError(Failure.of(block.error), failures)
+        return Result(messages or [Message(item, self.plan.bodies) for item in block.reply or ()], failures)
 
     async def _stream(self, bodies: Elements, metadata: Metadata) -> AsyncGenerator[list[list[Message]]]:
         """The messages of each record, a few records at a time."""
         from fanfold.runtime.ordered import in_order
 
         session = self._loop_session()
-        lots = in_order(lambda at, body: self._messages(session, at, body, metadata), bodies, self._options.window)
+        chunks = in_order(lambda at, body: self._messages(session, at, body, metadata), bodies, self._options.window)
         try:
-            async for lot in lots:
-                yield lot
+            async for chunk in chunks:
+                yield chunk
             await session.finish()
         finally:
-            await lots.aclose()
+            await chunks.aclose()
             await session.end_run()
 
     async def _messages(self, session: Session, position: int, body: Any, metadata: Metadata) -> list[Message]:
-        task, messages = await self._process(session, position, body, metadata, last=False)
-        if task.failed_records and task.error is not None:
-            return [Message(Item(body, dict(metadata or {}), task.error, task.error.place), self.plan.bodies)]
+        block, messages = await self._process(session, position, body, metadata, last=False)
+        if block.failed_records and block.error is not None:
+            return [Message(Item(body, dict(metadata or {}), block.error, block.error.lineage), self.plan.bodies)]
         return messages
 
     async def _process(
         self, session: Session, position: int, body: Any, metadata: Metadata, *, last: bool
-    ) -> tuple[Task, list[Message]]:
-        task, given = Task(session), dict(metadata) if metadata else {}
+    ) -> tuple[BlockResult, list[Message]]:
+        block, given = BlockResult(session), dict(metadata) if metadata else {}
         try:
-            running = self._code.function(task, ((position, self.plan.accept(body), given),))
+            running = self._code.function(block, ((position, self.plan.accept(body), given),))
             if self._code.suspends:
                 await running
-            if task.appends:
-                task.write_appends()
+            if block.appends:
+                block.write_appends()
             if last:
                 await session.finish()
         except (ItemError, UnicodeError) as error:
-            task.fail_record(locate(error, (None, position, body, RECORD, given)), 0)
+            block.fail_record(locate(error, (None, position, body, RECORD, given)), 0)
         except Abort as abort:
             raise RunError(Failure((), abort.step, str(abort), "output")) from abort.__cause__
         messages, bodies = [], self.plan.bodies
-        for batch in task.delivered:
+        for batch in block.delivered:
             for item in batch:
                 messages.append(Message(item, bodies))
                 if item.error is not None:
-                    task.hold_back(item)
-        task.settled()
-        return task, messages
+                    block.dead_letter(item)
+        block.settled()
+        return block, messages

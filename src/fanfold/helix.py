@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import msgspec
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, read_yaml
 from fanfold.base.settings import read
@@ -110,7 +110,7 @@ class Split:
         try:
             definition = _define(self)
         except RecursionError:
-            raise fault("a Split cannot be its own processor", None) from None
+            raise flow_error("a Split cannot be its own processor", None) from None
         if self._compiled is None or self._compiled[0] != definition:
             self.close()
             self._compiled = definition, _compile(definition)
@@ -149,7 +149,7 @@ def _define(split: Split) -> _Definition:
     }
     given = {"starlang": split.expression, "aggregation-strategy": split.strategy}
     if not callable(split.expression) and not isinstance(split.expression, str):
-        raise fault("a Split's expression is Starlang text or a function", None)
+        raise flow_error("a Split's expression is Starlang text or a function", None)
     functions: dict[str, Any] = {key: value for key, value in given.items() if callable(value)}
     options = {**given, **{name.replace("_", "-"): getattr(split, name) for name in _OPTIONS}}
     options |= dict.fromkeys(functions, "<function>")
@@ -162,7 +162,7 @@ def _as_json(options: dict[str, Any]) -> bytes:
     try:
         return msgspec.json.encode({"split": {key: value for key, value in options.items() if value is not None}})
     except TypeError as error:
-        raise fault(f"a Split's fields must be plain data: {error}", None) from None
+        raise flow_error(f"a Split's fields must be plain data: {error}", None) from None
 
 
 class _Run:

@@ -19,10 +19,10 @@ from fanfold.plan.build import NULL
 from fanfold.plan.flow import Routine
 from fanfold.plan.nodes import BODY, Const, Effect, For, Invoke, Policy, Set, Slot, Split
 from fanfold.runtime.effects import EffectSite
-from fanfold.runtime.places import RECORD, Site, copied
+from fanfold.runtime.lineage import RECORD, Site, copied
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
-from fanfold.runtime.task import Task
 
 SPLIT, OTHER_SPLIT = Site("split", "a"), Site("split", "b")
 
@@ -31,7 +31,7 @@ def record(position):
     return (None, position, None, RECORD, {})
 
 
-def places():
+def lineages():
     for parent in map(record, range(3)):
         yield parent
         yield copied(parent, "copy", 1)
@@ -50,10 +50,10 @@ def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempote
         return respond(call)
 
     async def run():
-        task, outcomes = Task(session), []
-        for (name, repeats), place in calls:
+        block, outcomes = BlockResult(session), []
+        for (name, repeats), lineage in calls:
             try:
-                outcomes.append(await task.effect(EffectSite(name, service, repeats), place, None))
+                outcomes.append(await block.effect(EffectSite(name, service, repeats), lineage, None))
             except ItemError as error:
                 outcomes.append(error.message)
         return outcomes
@@ -66,7 +66,7 @@ def step(name, repeats=False):
 
 
 def test_each_call_has_a_uuid_of_its_own_whatever_the_order():
-    calls = [(step(name), place) for place in places() for name in "xy"]
+    calls = [(step(name), lineage) for lineage in lineages() for name in "xy"]
     keys, _ = make_calls(calls)
     assert len(set(keys)) == len(calls) and {(UUID(key).version, str(UUID(key))) for key in keys} == {
         (4, k) for k in keys
@@ -84,7 +84,7 @@ def test_a_resume_answers_from_the_record_and_a_failed_attempt_keeps_its_key():
             raise ItemError(f"attempt {len(sent)}")
         return len(sent)
 
-    calls = [(step("x", repeats=True), place) for place in places() for _ in range(3)]
+    calls = [(step("x", repeats=True), lineage) for lineage in lineages() for _ in range(3)]
     outcomes, groups = make_calls(calls, respond=respond)
     assert sent[0] == sent[1] != sent[2]
     assert make_calls(calls, [codec.decode(group[2]) for group in groups], respond=pytest.fail) == (outcomes, [])
@@ -92,7 +92,7 @@ def test_a_resume_answers_from_the_record_and_a_failed_attempt_keeps_its_key():
 
 def test_a_group_names_its_furthest_item():
     child = (record(4), 9, None, SPLIT)
-    calls = [(step("x"), place) for place in ((record(4), 7, None, SPLIT), (child, 50, None, SPLIT), record(3))]
+    calls = [(step("x"), lineage) for lineage in ((record(4), 7, None, SPLIT), (child, 50, None, SPLIT), record(3))]
     assert [group[:2] for group in make_calls(calls)[1]] == [(4, 9)]
     assert make_calls([*calls, (step("x"), copied(record(4), "copy", 1))])[1][0][:2] > (4, 2**40)
 
@@ -106,7 +106,7 @@ def test_no_group_is_larger_than_a_crash_may_repeat():
 def test_replies_that_are_too_large_for_one_group_go_in_several(monkeypatch):
     monkeypatch.setattr("fanfold.journal.calls.MOST_GROUP_BYTES", 1000)
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(10)]
-    outcomes, groups = make_calls(calls, respond=lambda call: os.urandom(1500 if call.place[1] == 9 else 400))
+    outcomes, groups = make_calls(calls, respond=lambda call: os.urandom(1500 if call.lineage[1] == 9 else 400))
     assert max(len(group[2]) for group in groups[:-1]) <= 1000 and groups[-1][:2] == (0, 9)
     assert make_calls(calls, [codec.decode(group[2]) for group in groups], respond=pytest.fail)[0] == outcomes
 
@@ -172,7 +172,7 @@ def test_repeated_calls_have_keys_of_their_own_and_are_forgotten_with_their_item
     split = Split("each", Slot(BODY), "element", None, (thrice,), NULL, "all", Policy(concurrency=concurrency))
     plan = plan_of(split if rounds == 1 else For("round", Const([1, 2]), (split,)), routines=(ask,))
     CallLog((), "seed", print, records=False).attach(session, sends_keys=True)
-    task, code = Task(session), CompiledEntry(Compiler(plan), plan.entries[0]).code(Form())
-    asyncio.run(code.function(task, [(0, [*range(20)], {})]))
+    block, code = BlockResult(session), CompiledEntry(Compiler(plan), plan.entries[0]).code(Form())
+    asyncio.run(code.function(block, [(0, [*range(20)], {})]))
     assert len(set(keys)) == len(keys) == 20 * 3 * rounds
-    assert len(task.occurrences) == (0 if rounds == 1 else 20)
+    assert len(block.occurrences) == (0 if rounds == 1 else 20)

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.jobs.job import Job
+from fanfold.jobs.preparing import Pipeline, PreparedJob
 from fanfold.jobs.request import Request
-from fanfold.jobs.wiring import Line, Wired
 from fanfold.runtime.session import RunOptions
 from support.plans import plan_of
 
@@ -76,11 +76,11 @@ def tls_in_front_of(port, certificates, *, demands_certificate=False):
 
 def line(source, *steps, sink=None):
     plan = plan_of(*steps)
-    return Line(CompiledEntry(Compiler(plan), plan.entries[0]), source, sink)
+    return Pipeline(CompiledEntry(Compiler(plan), plan.entries[0]), source, sink)
 
 
 def job_of(*lines, **options):
-    return Job(Wired(Request(flow="test", options=RunOptions(**options)), None, None, None, list(lines)))
+    return Job(PreparedJob(Request(flow="test", options=RunOptions(**options)), None, None, None, list(lines)))
 
 
 @contextmanager

@@ -44,9 +44,9 @@ class Catalog:
     not wait for what it does not use, if the common and light ones come first.
     """
 
-    def __init__(self, kind: str, package: str = "", modules: Iterable[str] = (), *, cure: str | None = None) -> None:
+    def __init__(self, kind: str, package: str = "", modules: Iterable[str] = (), *, hint: str | None = None) -> None:
         self.kind = kind
-        self._cure = cure
+        self._hint = hint
         self._entries: dict[str, Declaration] = {}
         self._unread = [f"{package}.{module}" for module in modules]
         self._reading = RLock()  # Another thread must not find an entry of a module that is half imported.
@@ -72,7 +72,7 @@ class Catalog:
 
     def find(self, name: str, span: Span | None) -> Declaration:
         if name not in self:
-            raise unknown(self.kind, name, self._entries, span, self._cure)
+            raise unknown(self.kind, name, self._entries, span, self._hint)
         return self._entries[name]
 
     def _read_until(self, name: str | None) -> None:

@@ -19,7 +19,7 @@ _EXCERPT_WIDTH = 120
 class Diagnostic(Struct, frozen=True):
     message: str
     span: Span | None = None
-    cure: str | None = None
+    hint: str | None = None
     unknown: tuple[str, str] | None = None
     """The kind and name of what was not found."""
     note: str | None = None
@@ -28,8 +28,8 @@ class Diagnostic(Struct, frozen=True):
         lines = [f"{self.span}: {self.message}", excerpt(self.span)] if self.span else [self.message]
         if self.span and "\N{NO-BREAK SPACE}" in lines[-1]:
             lines.append("  help: this line has a no-break space (U+00A0), which looks like a space but is not one")
-        if self.cure:
-            lines.append(f"  help: {self.cure}")
+        if self.hint:
+            lines.append(f"  help: {self.hint}")
         if self.note:
             lines.append(f"  note: {self.note}")
         return mask("\n".join(lines))
@@ -46,12 +46,12 @@ class FlowError(Exception):
         return "\n\n".join(map(str, self.diagnostics))
 
 
-def fault(message: str, span: Span | None, cure: str | None = None) -> FlowError:
-    return FlowError(Diagnostic(message, span, cure))
+def flow_error(message: str, span: Span | None, hint: str | None = None) -> FlowError:
+    return FlowError(Diagnostic(message, span, hint))
 
 
-def unknown(kind: str, name: str, known: Iterable[str], span: Span | None, cure: str | None = None) -> FlowError:
-    return FlowError(Diagnostic(f"unknown {kind} `{name}`", span, suggestion(name, known) or cure, (kind, str(name))))
+def unknown(kind: str, name: str, known: Iterable[str], span: Span | None, hint: str | None = None) -> FlowError:
+    return FlowError(Diagnostic(f"unknown {kind} `{name}`", span, suggestion(name, known) or hint, (kind, str(name))))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
@@ -63,7 +63,7 @@ def suggestion(name: str, known: Iterable[str]) -> str | None:
     return f"did you mean `{nearest[0]}`?" if nearest else None
 
 
-class Faults:
+class Diagnostics:
     """Collects faults so that one pass reports them all. Leaving the `with` block raises them together."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class Faults:
         except FlowError as error:
             self.add(error)
 
-    def __enter__(self) -> Faults:
+    def __enter__(self) -> Diagnostics:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -91,12 +91,12 @@ class Faults:
             raise FlowError(*self._found) from None
 
 
-def each_or_faults(read: Callable[[T], R], parts: Iterable[T]) -> list[R]:
+def read_all(read: Callable[[T], R], parts: Iterable[T]) -> list[R]:
     """What `read` makes of each part. It goes on after a fault, and raises those of all the parts together."""
     results = []
-    with Faults() as faults:
+    with Diagnostics() as diagnostics:
         for part in parts:
-            with faults.collect():
+            with diagnostics.collect():
                 results.append(read(part))
     return results
 

@@ -14,8 +14,8 @@ class ItemError(Exception):
 
     step: str | None = None
     span: Span | None = None
-    place: Any = None
-    """The item that failed first: see `runtime.places`."""
+    lineage: Any = None
+    """The item that failed first: see `runtime.lineage`."""
     held: bool = False
     """An item has been held back from the output for it."""
     index: int | None = None

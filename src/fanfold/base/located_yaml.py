@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from fanfold.base import limits
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Source, Span, Text
 
 _COLON_CURE = "check the indentation; a value that holds `: ` needs quotes, or `|` and a line of its own"
@@ -71,11 +71,11 @@ def read_yaml(source: Source, *, yaml_1_1: bool = False) -> Any:
         at = error.problem_mark.index if error.problem_mark else 0
         cause = " ".join(part for part in (error.problem, error.context) if part)
         tabbed = "\t" in source.text[source.text.rfind("\n", 0, at) + 1 : at + 1]
-        cure = "indent with spaces, not tabs" if tabbed else _COLON_CURE if "mapping values" in cause else None
-        raise fault(f"invalid YAML: {cause}", source.span(at, at + 1), cure) from None
+        hint = "indent with spaces, not tabs" if tabbed else _COLON_CURE if "mapping values" in cause else None
+        raise flow_error(f"invalid YAML: {cause}", source.span(at, at + 1), hint) from None
     except yaml.reader.ReaderError as error:
         at = len(source.text.encode(errors="replace")[: error.position].decode(errors="ignore"))
-        raise fault(f"invalid YAML: {error.reason}", source.span(at, at + 1)) from None
+        raise flow_error(f"invalid YAML: {error.reason}", source.span(at, at + 1)) from None
     return None if root is None else _Builder(source, yaml_1_1).build(root, 0)
 
 
@@ -86,7 +86,7 @@ def _check_depth(source: Source) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.FLOW_DEPTH:
             at = event.start_mark.index if event.start_mark else 0
-            raise fault(f"nested more than {limits.FLOW_DEPTH} levels deep", source.span(at, at + 1))
+            raise flow_error(f"nested more than {limits.FLOW_DEPTH} levels deep", source.span(at, at + 1))
 
 
 class _Builder:
@@ -105,9 +105,9 @@ class _Builder:
     def build(self, node: yaml.Node, depth: int) -> Any:
         self._values += 1
         if self._values > limits.FLOW_VALUES or depth > limits.FLOW_DEPTH:
-            raise fault("aliases make this file too large or too deep", self._span(node))
+            raise flow_error("aliases make this file too large or too deep", self._span(node))
         if not node.tag.startswith(_TAG):
-            raise fault(f"unknown YAML tag `{node.tag}`", self._span(node), "quote a value that starts with `!`")
+            raise flow_error(f"unknown YAML tag `{node.tag}`", self._span(node), "quote a value that starts with `!`")
         if isinstance(node, yaml.MappingNode):
             return self._map(node, depth)
         if isinstance(node, yaml.SequenceNode):
@@ -130,7 +130,7 @@ class _Builder:
         try:
             return self._scalars[kind](node)
         except (ValueError, LookupError):
-            raise fault(f"not a valid {kind}", self._span(node), "put it in quotes if it is text") from None
+            raise flow_error(f"not a valid {kind}", self._span(node), "put it in quotes if it is text") from None
 
     def _map(self, node: yaml.MappingNode, depth: int) -> Map:
         values = Map.at({}, self._span(node))
@@ -141,10 +141,10 @@ class _Builder:
                 self._merge(values, value, self._span(value_node))
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
-                raise fault("a key must be text", self._span(key_node), "quote a value that starts with `{`")
+                raise flow_error("a key must be text", self._span(key_node), "quote a value that starts with `{`")
             key = Text.at(key_node.value, self._span(key_node))
             if key in written:
-                raise fault(f"`{key}` is given twice", key.span, "remove one, or check the indentation")
+                raise flow_error(f"`{key}` is given twice", key.span, "remove one, or check the indentation")
             written.add(key)
             values[key], values.spans[key] = value, self._span(value_node)
         return values
@@ -153,7 +153,7 @@ class _Builder:
     def _merge(values: Map, merged: object, span: Span) -> None:
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, Map):
-                raise fault("`<<` takes a map or a list of maps", span)
+                raise flow_error("`<<` takes a map or a list of maps", span)
             for key in other:
                 if key not in values:
                     values[key], values.spans[key] = other[key], other.spans[key]

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_
 
 from msgspec import NODEFAULT, Struct
 
-from fanfold.base.diagnostics import Faults, FlowError, fault, suggestion, unknown
+from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error, suggestion, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.secrets import keep_secret
 from fanfold.base.spans import Span, Text
@@ -146,46 +146,46 @@ def _read_annotated(annotation: Any, notes: tuple[Any, ...], value: Any, span: S
         try:
             value = parsed.parse(value)
         except ValueError as error:
-            raise fault(str(error), span) from None
+            raise flow_error(str(error), span) from None
     for note in notes if value is not None else ():
         if note is Secret:
             keep_secret(value)
         elif isinstance(note, Range) and note.least is not None and not value >= note.least:
-            raise fault(f"must be at least {note.least}", span)
+            raise flow_error(f"must be at least {note.least}", span)
         elif isinstance(note, Range) and note.most is not None and not value <= note.most:
-            raise fault(f"must be at most {note.most}", span)
+            raise flow_error(f"must be at most {note.most}", span)
     return value
 
 
 def _read_choice(choices: tuple[Any, ...], value: Any, span: Span) -> Any:
     if value not in choices:
         names = [str(choice) for choice in choices]
-        raise fault(f"`{value}` is not one of {', '.join(names)}", span, suggestion(str(value), names))
+        raise flow_error(f"`{value}` is not one of {', '.join(names)}", span, suggestion(str(value), names))
     return choices[choices.index(value)]
 
 
 def _read_entries(annotation: Any, written: Any, span: Span) -> Any:
     entries = type(written).at(written, span, written.spans)
-    with Faults() as faults:
+    with Diagnostics() as diagnostics:
         for key in written if isinstance(written, Map) else range(len(written)):
-            with faults.collect():
+            with diagnostics.collect():
                 entries[key] = read_as(annotation, written[key], written.spans[key])
     return entries
 
 
 def _read_settings(settings: type[Settings], written: Map) -> Settings:
     fields, values = fields_of(settings), {}
-    with Faults() as faults:
+    with Diagnostics() as diagnostics:
         strangers = [key for key in written if key not in fields and not settings.ignores(key)]
         for key in strangers:
             known = f"the fields here are {', '.join(fields)}" if fields else "it takes no fields"
-            faults.add(unknown("field", key, fields, span_of(key, written.span), known))
+            diagnostics.add(unknown("field", key, fields, span_of(key, written.span), known))
         for key, field in fields.items():
             if key in written and (written[key] is not None or field.annotation is Any or _takes_null(field)):
-                with faults.collect():
+                with diagnostics.collect():
                     values[field.attribute] = read_as(field.annotation, written[key], written.spans[key])
             elif field.default is NODEFAULT and not suggestion(key, strangers):
-                faults.add(fault(f"`{key}` is required", written.span))
+                diagnostics.add(flow_error(f"`{key}` is required", written.span))
     return settings(**values).read_from(written)
 
 
@@ -232,4 +232,4 @@ def _describe(annotation: Any) -> str:
 
 def _mismatch(expected: str, value: object, span: Span) -> FlowError:
     found = next((_NAMES[kind] for kind in (bool, int, float, str, list, dict) if isinstance(value, kind)), "nothing")
-    return fault(f"expected {expected}, found {found}", span)
+    return flow_error(f"expected {expected}, found {found}", span)

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from fanfold.base import limits
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import keep_written_credentials
 from fanfold.base.spans import Source
@@ -17,11 +17,11 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.FLOW_FILE_BYTES + 1)
     except OSError as error:
-        raise fault(f"cannot read {path}: {error.strerror}", None) from None
+        raise flow_error(f"cannot read {path}: {error.strerror}", None) from None
     except UnicodeDecodeError as error:
-        raise fault(f"{path} is not UTF-8 (byte {error.start})", None, "save it as UTF-8") from None
+        raise flow_error(f"{path} is not UTF-8 (byte {error.start})", None, "save it as UTF-8") from None
     if len(text) > limits.FLOW_FILE_BYTES:
-        raise fault(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", None)
+        raise flow_error(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", None)
     return Source(os.fspath(path), text)
 
 

@@ -26,8 +26,8 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
             is_flow = args[0].endswith((".yaml", ".yml"))
-            if cure := f"did you mean `fanfold run {args[0]}`?" if is_flow else suggestion(args[0], _COMMANDS):
-                ctx.fail(f"no command is called `{args[0]}`; {cure}")
+            if hint := f"did you mean `fanfold run {args[0]}`?" if is_flow else suggestion(args[0], _COMMANDS):
+                ctx.fail(f"no command is called `{args[0]}`; {hint}")
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

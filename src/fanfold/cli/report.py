@@ -14,8 +14,8 @@ from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
+from fanfold.runtime.lineage import ELEMENT, index_path
 from fanfold.runtime.log import Level, with_fields
-from fanfold.runtime.places import ELEMENT, index_path
 from fanfold.runtime.tally import Cause
 from fanfold.watching.bar import print_line
 
@@ -125,18 +125,18 @@ def _describe_cause(cause: Cause) -> str:
 
 
 def _describe_sample(error: ItemError, first: ItemError) -> str:
-    record, *ordinals = index_path(error.place) or (None,)
+    record, *ordinals = index_path(error.lineage) or (None,)
     where = (
         "" if record is None else f"record {record}" + (f", item {'.'.join(map(str, ordinals))}" if ordinals else "")
     )
     cause = f" ({error})" if error.message != first.message else ""
-    return f"  {where}: {_preview(error.place[ELEMENT]) if error.place else ''}{cause}"
+    return f"  {where}: {_preview(error.lineage[ELEMENT]) if error.lineage else ''}{cause}"
 
 
 def _preview(item: Any) -> str:
     if isinstance(item, dict):  # A streamed document must not be read again for this.
         item = {
-            key: "..." if isinstance(value, dict) or hasattr(value, "windows") else value for key, value in item.items()
+            key: "..." if isinstance(value, dict) or hasattr(value, "chunks") else value for key, value in item.items()
         }
     try:
         text = (item[:10_000] if isinstance(item, bytes) else compact_json(item)).decode(errors="replace")

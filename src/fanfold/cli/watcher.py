@@ -68,8 +68,8 @@ class Watcher:
 
     def following(self, job: Job) -> AbstractContextManager[None]:
         meter = Meter(job)
-        if self._metrics is None and job.wired.plan.metrics is not None:
-            self._metrics = _metrics_of_flow(job, job.wired.plan.metrics)
+        if self._metrics is None and job.prepared.plan.metrics is not None:
+            self._metrics = _metrics_of_flow(job, job.prepared.plan.metrics)
         if self._metrics is not None:
             self._metrics.follow(job, meter)
         if self._traces is not None:

@@ -12,13 +12,13 @@ from functools import partial
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
-from fanfold.compiler.splits import each_element, each_window, made_by
+from fanfold.compiler.splits import each_chunk, each_element, made_by
 from fanfold.compiler.steps import handling
 from fanfold.compiler.writer import Value
-from fanfold.plan.nodes import BODY, ERROR, ITEM_SLOTS, METADATA, Block, Each, Expand, If, Rebatch, Step, Steps
+from fanfold.plan.nodes import BODY, ERROR, ITEM_SLOTS, METADATA, Each, Expand, If, Rebatch, RunBatch, Step, Steps
 from fanfold.plan.walk import is_barrier, is_batch_step, slots_read
 from fanfold.runtime.items import Item
-from fanfold.runtime.places import Site
+from fanfold.runtime.lineage import Site
 
 Finish = Callable[[], None]
 """Emits what happens to an item that has come through."""
@@ -62,7 +62,7 @@ def _each_batch(batches: str | None, first: Feed, out: Emitter) -> Iterator[Feed
         yield first
         return
     batch = out.fresh("batch")
-    with out.block(f"for {batch} in {batches}:"):
+    with out.indented(f"for {batch} in {batches}:"):
         yield partial(each_item, batch, None, out)
 
 
@@ -71,7 +71,7 @@ def each_item(batch: str, index_slot: str | None, out: Emitter, steps: Steps) ->
     item, index = out.fresh("item"), out.fresh("index")
     given = {index_slot: out.variable(index)} if index_slot and index_slot in slots_read(steps) else {}
     header = f"for {index}, {item} in enumerate({batch}):" if given else f"for {item} in {batch}:"
-    with out.block(header), _item_scope(item, given, steps, out):
+    with out.indented(header), _item_scope(item, given, steps, out):
         yield
 
 
@@ -83,13 +83,13 @@ def _item_scope(item: str, given: dict[str, Value], steps: Steps, out: Emitter) 
         ERROR: Value(f"{item}.error"),
     }
     with out.child_scope(steps, fields | given):
-        out.use_place(f"{item}.place")
+        out.use_lineage(f"{item}.lineage")
         yield
 
 
 def item_code(out: Emitter) -> str:
     fields = [out.slot(slot).code for slot in ITEM_SLOTS]
-    return f"{out.name_for(Item)}({', '.join(fields)}, {out.scope.place})"
+    return f"{out.name_for(Item)}({', '.join(fields)}, {out.scope.lineage})"
 
 
 def _collect(items: str, out: Emitter) -> None:
@@ -105,7 +105,7 @@ def _emit_fused(steps: Steps, finish: Finish, out: Emitter) -> None:
     step, rest = steps[cut], steps[cut + 1 :]
     if isinstance(step, Expand):
         children = emit_children(step, out)
-        out.line(f"{out.task}.succeeded += len({children}) - {out.scope.weight}")
+        out.line(f"{out.block}.succeeded += len({children}) - {out.scope.weight}")
         out.line(f"{made_by(step.name, out)} += len({children})")
         feed: Feed = partial(_each_child, step, children, "-1", out)
     else:
@@ -124,14 +124,14 @@ def _emit_alone(step: Step, out: Emitter) -> str:
         return items
     assert isinstance(step, If)
     for header, steps in ((f"if {emit_expr(step.test, out).code}:", step.then), ("else:", step.otherwise)):
-        with out.block(header):
+        with out.indented(header):
             emit_stages(steps, this_item, out, collect)
     return items
 
 
 def emit_children(node: Expand, out: Emitter) -> str:
     children = out.fresh("children")
-    with out.block("try:"), out.at(node.span):
+    with out.indented("try:"), out.at(node.span):
         out.line(f"{children} = {emit_expr(node.children, out).code}")
     with handling(node.caught, out):
         emit_steps(node.handler, out)
@@ -143,24 +143,24 @@ def emit_children(node: Expand, out: Emitter) -> str:
 @contextmanager
 def _each_child(node: Expand, children: str, index_before: str, out: Emitter, steps: Steps) -> Iterator[None]:
     index, element = out.fresh("index"), out.fresh("element")
-    place = out.child_place(Site("expand", node.name, span=node.span), index, element, without=[BODY])
+    lineage = out.child_lineage(Site("expand", node.name, span=node.span), index, element, without=[BODY])
     out.line(f"{index} = {index_before}")
     with each_element(children, index, element, out), out.child_scope(steps, {BODY: out.variable(element)}) as scope:
-        scope.place, scope.weight = place, "1"
+        scope.lineage, scope.weight = lineage, "1"
         yield
 
 
 @contextmanager
-def each_window_of(node: Expand, out: Emitter) -> Iterator[Feed]:
+def each_chunk_of(node: Expand, out: Emitter) -> Iterator[Feed]:
     """Opens a loop in which each window of the children is a batch."""
     children = emit_children(node, out)
-    out.line(f"{out.task}.succeeded -= 1")
-    stream = f"{out.task}.windows({children}, resumable=True, multiple={node.streams})"
-    with each_window(stream, out) as (start, window):
-        for count in (f"{out.task}.succeeded", made_by(node.name, out)):
-            out.line(f"{count} += len({window})")
+    out.line(f"{out.block}.succeeded -= 1")
+    stream = f"{out.block}.chunks({children}, resumable=True, multiple={node.streams})"
+    with each_chunk(stream, out) as (start, chunk):
+        for count in (f"{out.block}.succeeded", made_by(node.name, out)):
+            out.line(f"{count} += len({chunk})")
         out.count_occurrences_afresh()
-        yield partial(_each_child, node, window, f"{start} - 1", out)
+        yield partial(_each_child, node, chunk, f"{start} - 1", out)
 
 
 def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:
@@ -169,18 +169,18 @@ def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:
         from fanfold.runtime.concurrent import run_each
 
         work = _emit_item_function(step.steps, out)
-        with out.block(f"for {batch} in {batches}:"):
-            run = f"await {out.name_for(run_each)}({out.task}, {step.concurrency}, {batch}, {work})"
+        with out.indented(f"for {batch} in {batches}:"):
+            run = f"await {out.name_for(run_each)}({out.block}, {step.concurrency}, {batch}, {work})"
             out.line(f"{results} += filter(None, [{run}])")
         return results
     assert isinstance(step, Rebatch)
     given = {step.batch: Value(batch, True, types=(list,))}
     with (
-        out.block(f"for {batch} in {batches}:"),
+        out.indented(f"for {batch} in {batches}:"),
         out.child_scope([*step.steps, step.batches], given),
         out.at(step.span),
     ):
-        out.scope.place = f"{batch}[0].place"
+        out.scope.lineage = f"{batch}[0].lineage"
         emit_steps(step.steps, out)
         out.line(f"{results} += filter(None, {emit_expr(step.batches, out).code})")
     return results
@@ -197,8 +197,8 @@ def _emit_item_function(steps: Steps, out: Emitter) -> str:
     return name
 
 
-@emit_step.register(Block)
-def emit_block(node: Block, out: Emitter) -> None:
+@emit_step.register(RunBatch)
+def emit_run_batch(node: RunBatch, out: Emitter) -> None:
     feed = partial(each_item, emit_atom(node.batch, out).code, node.index, out)
     if node.into is None:
         emit_stages(node.steps, feed, out, finish=lambda: None)

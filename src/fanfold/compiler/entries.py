@@ -7,24 +7,24 @@ from contextlib import contextmanager
 from functools import partial
 
 from fanfold.compiler import expressions as expressions  # Registers its emitters.
-from fanfold.compiler.batches import Feed, each_item, each_window_of, emit_stages, item_code, this_item
+from fanfold.compiler.batches import Feed, each_chunk_of, each_item, emit_stages, item_code, this_item
 from fanfold.compiler.emit import emit_expr, emit_steps
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value
-from fanfold.plan.nodes import BODY, ERROR, METADATA, TASK, Expand, Expr, Steps
+from fanfold.plan.nodes import BLOCK, BODY, ERROR, METADATA, Expand, Expr, Steps
 from fanfold.runtime.catching import locate
 from fanfold.runtime.items import Item
-from fanfold.runtime.places import RECORD
+from fanfold.runtime.lineage import RECORD
 from fanfold.runtime.program import Form
 
 
 def emit_entry(steps: Steps, form: Form, out: Emitter) -> str:
     name = out.fresh("run")
     with (
-        out.function(name, ["task", "records"], suspends=out.suspension.suspends(steps)) as (task, records),
-        out.child_scope((), {}, {TASK: task}),
+        out.function(name, ["block", "records"], suspends=out.suspension.suspends(steps)) as (block, records),
+        out.child_scope((), {}, {BLOCK: block}),
     ):
-        delivered = out.atom(Value(f"{task}.delivered"), "delivered").code
+        delivered = out.atom(Value(f"{block}.delivered"), "delivered").code
         with (_whole_batch if form.one_batch else _each_record)(records, steps, out) as feed:
             _emit_delivery(steps, feed, form, delivered, out)
     return name
@@ -34,8 +34,8 @@ def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Em
     for position, step in enumerate(steps):
         if isinstance(step, Expand) and step.streams:
             emit_steps(steps[:position], out)
-            with each_window_of(step, out) as window:
-                _emit_delivery(steps[position + 1 :], window, form, delivered, out)
+            with each_chunk_of(step, out) as chunk:
+                _emit_delivery(steps[position + 1 :], chunk, form, delivered, out)
             return
     if form.bodies_only:
         emit_stages(steps, feed, out, partial(_deliver_body, delivered, out.splits(steps), out))
@@ -45,26 +45,26 @@ def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Em
 
 def _deliver_body(delivered: str, gathers: bool, out: Emitter) -> None:
     if gathers:
-        out.line(f"if {out.task}.gathers: {out.task}.note_result({out.scope.place})")
+        out.line(f"if {out.block}.gathers: {out.block}.note_result({out.scope.lineage})")
     error, deliver = out.slot(ERROR), f"{delivered}.append({out.slot(BODY).code})"
     if error.constant is None:
         out.line(deliver)
     else:
         out.line(f"if {error.code} is None: {deliver}")
-        out.line(f"else: {out.task}.hold_back({item_code(out)})")
+        out.line(f"else: {out.block}.dead_letter({item_code(out)})")
 
 
 @contextmanager
 def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
     position, body, metadata = out.fresh("position"), out.fresh("record"), out.fresh("metadata")
-    place = f"(None, {position}, {body}, {out.name_for(RECORD)}, {metadata})"
+    lineage = f"(None, {position}, {body}, {out.name_for(RECORD)}, {metadata})"
     given = {BODY: out.variable(body), METADATA: Value(metadata, True, (dict,)), ERROR: out.constant(None)}
     with (
-        out.block(f"for {position}, {body}, {metadata} in {records}:"),
-        _guarded("1", place, out),
+        out.indented(f"for {position}, {body}, {metadata} in {records}:"),
+        _guarded("1", lineage, out),
         out.child_scope(steps, given) as scope,
     ):
-        scope.place = place
+        scope.lineage = lineage
         out.begin_item(steps)
         yield this_item
 
@@ -73,19 +73,19 @@ def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
 def _whole_batch(records: str, _: Steps, out: Emitter) -> Iterator[Feed]:
     item = f"{out.name_for(Item)}(body, metadata, None, (None, position, body, {out.name_for(RECORD)}, metadata))"
     batch = out.atom(Value(f"[{item} for position, body, metadata in {records}]"), "batch").code
-    with _guarded(f"len({batch})", f"{batch}[0].place", out):
+    with _guarded(f"len({batch})", f"{batch}[0].lineage", out):
         yield partial(each_item, batch, None, out)
 
 
 @contextmanager
-def _guarded(size: str, place: str, out: Emitter) -> Iterator[None]:
+def _guarded(size: str, lineage: str, out: Emitter) -> Iterator[None]:
     """Counts records in, and fails them if an error gets this far."""
-    before, exception = out.atom(Value(f"{out.task}.succeeded"), "before").code, out.fresh("exception")
-    out.line(f"{out.task}.succeeded = {before} + {size}")
-    with out.block("try:"):
+    before, exception = out.atom(Value(f"{out.block}.succeeded"), "before").code, out.fresh("exception")
+    out.line(f"{out.block}.succeeded = {before} + {size}")
+    with out.indented("try:"):
         yield
-    with out.block(f"except Exception as {exception}:"):
-        out.line(f"{out.task}.fail_record({out.name_for(locate)}({exception}, {place}), {before})")
+    with out.indented(f"except Exception as {exception}:"):
+        out.line(f"{out.block}.fail_record({out.name_for(locate)}({exception}, {lineage}), {before})")
 
 
 def emit_value(value: Expr, out: Emitter) -> str:
@@ -102,11 +102,11 @@ def emit_routines(out: Emitter) -> None:
         emitted.add(name)
         routine = out.suspension.routines[name]
         suspends = out.suspension.suspends([routine])
-        hints = ["task", "place", "unsplit", *routine.parameters, *["occurrences"] * suspends]
-        with out.function(out.routines[name], hints, suspends=suspends) as (task, place, unsplit, *variables):
+        hints = ["block", "lineage", "unsplit", *routine.parameters, *["occurrences"] * suspends]
+        with out.function(out.routines[name], hints, suspends=suspends) as (block, lineage, unsplit, *variables):
             occurrences = variables.pop() if suspends else "None"
-            parameters = {TASK: task, **dict(zip(routine.parameters, variables, strict=True))}
+            parameters = {BLOCK: block, **dict(zip(routine.parameters, variables, strict=True))}
             with out.child_scope([routine], {}, parameters) as scope, out.repeatedly():
-                scope.place, scope.unsplit, scope.occurrences = place, unsplit, occurrences
+                scope.lineage, scope.unsplit, scope.occurrences = lineage, unsplit, occurrences
                 emit_steps(routine.steps, out)
                 out.line(f"return {emit_expr(routine.result, out).code}")

@@ -9,7 +9,7 @@ from fanfold.compiler.writer import Value, types_of_any
 from fanfold.plan import nodes
 from fanfold.plan.build import is_temporary
 from fanfold.plan.walk import slots_read, slots_set
-from fanfold.runtime.places import Site
+from fanfold.runtime.lineage import Site
 
 
 @emit_expr.register(nodes.Const)
@@ -48,12 +48,12 @@ def emit_apply(node: nodes.Apply, out: Emitter) -> Value:
 def emit_invoke(node: nodes.Invoke, out: Emitter) -> Value:
     with out.at(node.span):
         arguments = [emit_atom(argument, out).code for argument in node.arguments]
-        place = out.child_place(Site("invoke", node.name), "None", "None")
+        lineage = out.child_lineage(Site("invoke", node.name), "None", "None")
         if node.routine not in out.routines:
             out.routines[node.routine] = out.fresh(node.routine, out.module)
         unsplit = out.take_unsplit() if out.splits([node]) else "0"
         suspends = out.suspension.suspends([out.suspension.routines[node.routine]])
-        arguments = [out.task, place, unsplit, *arguments, *[out.scope.occurrences] * suspends]
+        arguments = [out.block, lineage, unsplit, *arguments, *[out.scope.occurrences] * suspends]
         return out.atom(Value(f"{'await ' * suspends}{out.routines[node.routine]}({', '.join(arguments)})"))
 
 
@@ -85,7 +85,7 @@ def emit_cond(node: nodes.Cond, out: Emitter) -> Value:
         return emit_expr(node.then if test.constant else node.otherwise, out)
     name, types = out.fresh("chosen"), []
     for header, branch in ((f"if {test.code}:", node.then), ("else:", node.otherwise)):
-        with out.block(header):
+        with out.indented(header):
             value = emit_expr(branch, out)
             out.line(f"{name} = {value.code}")
             types.append(value.types)
@@ -107,8 +107,8 @@ def emit_lambda(node: nodes.Lambda, out: Emitter) -> Value:
         out.repeatedly(),
     ):
         scope.occurrences = "None"
-        if nodes.PLACE in node.parameters:
-            scope.place = scope.variables[nodes.PLACE]
+        if nodes.LINEAGE in node.parameters:
+            scope.lineage = scope.variables[nodes.LINEAGE]
         out.line(f"return {emit_expr(node.body, out).code}")
     return Value(name, atomic=True)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
 from fanfold.compiler.entries import emit_entry, emit_routines, emit_value
 from fanfold.compiler.passes.hoist import Hoister
@@ -61,7 +61,7 @@ class Compiler:
         except (RecursionError, SyntaxError) as error:
             if isinstance(error, SyntaxError) and "too many" not in error.msg:
                 raise
-            raise fault("nested too deeply to compile", out.span, "split it into several steps") from None
+            raise flow_error("nested too deeply to compile", out.span, "split it into several steps") from None
         out.namespace[LINE_MAP] = cache(lambda line: self._describe(spans[line - 1]))
         exec(code, out.namespace)
         return out.namespace[name], source

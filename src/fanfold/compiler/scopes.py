@@ -9,15 +9,15 @@ from typing import Any
 from fanfold.compiler.suspension import Suspension
 from fanfold.compiler.writer import Value, Writer
 from fanfold.plan.build import is_temporary
-from fanfold.plan.nodes import PLACE, TASK, Node, Split
+from fanfold.plan.nodes import BLOCK, LINEAGE, Node, Split
 from fanfold.plan.walk import slots_set
-from fanfold.runtime.places import Site, leaves
+from fanfold.runtime.lineage import Site, leaves
 
 
 class Scope:
     def __init__(self, outer: Scope | None) -> None:
         self.variables: dict[str, str] = dict(outer.variables) if outer else {}
-        self.place: str = outer.place if outer else "None"
+        self.lineage: str = outer.lineage if outer else "None"
         """The code that gives PLACE. It is evaluated only where the place is needed."""
         self.weight: str = outer.weight if outer else "1"
         """The code that gives how many leaves the item counts for."""
@@ -40,12 +40,12 @@ class Emitter(Writer):
         """Whether one item can come past here more than once."""
 
     @property
-    def task(self) -> str:
-        return self.scope.variables[TASK]
+    def block(self) -> str:
+        return self.scope.variables[BLOCK]
 
     def slot(self, name: str) -> Value:
-        if name == PLACE:
-            return Value(self.scope.place)
+        if name == LINEAGE:
+            return Value(self.scope.lineage)
         variable = self.scope.variables.get(name)
         return self.variable(variable) if variable else self.constant(None)
 
@@ -95,17 +95,17 @@ class Emitter(Writer):
         if not self.repeating:
             self.scope.occurrences = self.atom(Value("{}"), "occurrences").code
 
-    def child_place(self, site: Site, index: str, element: str, without: Iterable[str] = ()) -> str:
+    def child_lineage(self, site: Site, index: str, element: str, without: Iterable[str] = ()) -> str:
         """The code for the place of this item's child. Its context is every named slot in scope.
 
         The item's own place is built here, so that all the children share it.
         """
-        parent = self.atom(Value(self.scope.place, atomic=self.scope.place.isidentifier()), "parent").code
+        parent = self.atom(Value(self.scope.lineage, atomic=self.scope.lineage.isidentifier()), "parent").code
         slots = tuple(slot for slot in self.scope.variables if not is_temporary(slot) and slot not in without)
         named = self.name_for(Site(site.kind, site.name, slots, site.span))
         context = (self.slot(slot).code for slot in slots)
         return f"({', '.join([parent, index, element, named, *context])})"
 
-    def use_place(self, variable: str) -> None:
+    def use_lineage(self, variable: str) -> None:
         """The item comes from a batch, where it may have been merged from several."""
-        self.scope.place, self.scope.weight = variable, f"{self.name_for(leaves)}({variable})"
+        self.scope.lineage, self.scope.weight = variable, f"{self.name_for(leaves)}({variable})"

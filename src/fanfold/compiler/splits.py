@@ -12,7 +12,7 @@ from fanfold.plan.nodes import For, Invoke, Loop, Node, Split
 from fanfold.plan.walk import walk
 from fanfold.runtime.catching import caught
 from fanfold.runtime.gather import DROPPED, Outcomes
-from fanfold.runtime.places import ELEMENT, INDEX, Site
+from fanfold.runtime.lineage import ELEMENT, INDEX, Site
 
 
 @emit_step.register(Split)
@@ -21,7 +21,7 @@ def emit_split(node: Split, out: Emitter) -> None:
         elements = emit_atom(node.elements, out).code
         collector = emit_atom(node.collector, out).code
         outcomes = out.atom(Value(f"{out.name_for(Outcomes)}({collector})"), "outcomes").code
-        out.line(f"{out.task}.succeeded -= {out.take_unsplit()}")
+        out.line(f"{out.block}.succeeded -= {out.take_unsplit()}")
         if _overlaps(node, out):
             _emit_concurrent(node, elements, outcomes, out)
         else:
@@ -36,15 +36,15 @@ def _overlaps(node: Split, out: Emitter) -> bool:
     return (policy.concurrency != 1 or policy.timeout is not None) and out.suspension.waits([*node.steps, node.result])
 
 
-def _place(node: Split, index: str, element: str, out: Emitter) -> str:
-    return out.child_place(Site("split", node.name, span=node.span), index, element)
+def _lineage(node: Split, index: str, element: str, out: Emitter) -> str:
+    return out.child_lineage(Site("split", node.name, span=node.span), index, element)
 
 
 @contextmanager
-def _item_scope(node: Split, index: str, element: str, place: str, out: Emitter) -> Iterator[Scope]:
+def _item_scope(node: Split, index: str, element: str, lineage: str, out: Emitter) -> Iterator[Scope]:
     given = {node.element: _given(element), **({node.index: _given(index)} if node.index else {})}
     with out.child_scope([*node.steps, node.result], given) as scope:
-        scope.place, scope.weight = place, "1"
+        scope.lineage, scope.weight = lineage, "1"
         out.begin_item(node.steps)
         if _may_repeat_calls([*node.steps, node.result], out):
             out.count_occurrences_afresh()
@@ -59,8 +59,8 @@ def emit_item_function(node: Split, out: Emitter, *, suspends: bool) -> str:
     """A function from an item's place to its result, or to DROPPED."""
     work = out.fresh("item")
     with (
-        out.function(work, ["place"], suspends=suspends) as (place,),
-        _item_scope(node, f"{place}[{INDEX}]", f"{place}[{ELEMENT}]", place, out) as scope,
+        out.function(work, ["lineage"], suspends=suspends) as (lineage,),
+        _item_scope(node, f"{lineage}[{INDEX}]", f"{lineage}[{ELEMENT}]", lineage, out) as scope,
     ):
         scope.end_item = f"return {out.name_for(DROPPED)}"
         emit_steps(node.steps, out)
@@ -76,70 +76,73 @@ def _emit_concurrent(node: Split, elements: str, outcomes: str, out: Emitter) ->
     from fanfold.runtime.concurrent import ConcurrentSplit
 
     work = emit_item_function(node, out, suspends=True)
-    arguments = [out.task, out.name_for(node.policy), outcomes, _place(node, "None", "None", out), work]
+    arguments = [out.block, out.name_for(node.policy), outcomes, _lineage(node, "None", "None", out), work]
     out.line(f"await {out.name_for(ConcurrentSplit)}({', '.join(arguments)}).run({elements})")
 
 
 def _emit_loop(node: Split, elements: str, collector: str, outcomes: str, out: Emitter) -> None:
     index, element, exception = out.fresh("index"), out.fresh("element"), out.fresh("exception")
-    policy, place = out.name_for(node.policy), _place(node, index, element, out)
+    policy, lineage = out.name_for(node.policy), _lineage(node, index, element, out)
     out.line(f"{index} = -1")
-    with _each_lot(node, elements, outcomes, index, out) as lot, each_element(lot, index, element, out):
-        with out.block("try:"), _item_scope(node, index, element, place, out) as scope:
+    with _chunks_of(node, elements, outcomes, index, out) as chunk, each_element(chunk, index, element, out):
+        with out.indented("try:"), _item_scope(node, index, element, lineage, out) as scope:
             scope.end_item = f"{outcomes}.drop({index}); continue"
             emit_steps(node.steps, out)
             out.line(f"{collector}.append({emit_expr(node.result, out).code})")
-        with out.block(f"except Exception as {exception}:"):
-            out.line(f"if {outcomes}.fail({policy}, {index}, {out.name_for(caught)}({exception}, {place})): break")
+        with out.indented(f"except Exception as {exception}:"):
+            out.line(f"if {outcomes}.fail({policy}, {index}, {out.name_for(caught)}({exception}, {lineage})): break")
             if node.policy.failures != "drop":
-                out.line(f"{outcomes}.judge({out.task}, {index} + 1)")
+                out.line(f"{outcomes}.judge({out.block}, {index} + 1)")
     _emit_close(node, elements, outcomes, out.atom(Value(f"{index} + 1"), "ended").code, out)
 
 
 def _emit_close(node: Split, elements: str, outcomes: str, ended: str, out: Emitter) -> None:
     out.line(f"{outcomes}.size = {ended}")
-    with out.block(f"if {outcomes}.failures or {out.task}.failures{f' or {outcomes}.cause' * node.streams}:"):
-        arguments = [out.task, out.name_for(node.policy), elements, ended, _place(node, "None", "None", out)]
+    with out.indented(f"if {outcomes}.failures or {out.block}.failures{f' or {outcomes}.cause' * node.streams}:"):
+        arguments = [out.block, out.name_for(node.policy), elements, ended, _lineage(node, "None", "None", out)]
         out.line(f"{outcomes}.close({', '.join(arguments)})")
-    with out.block("else:"):
-        out.line(f"{out.task}.succeeded += {ended}")
+    with out.indented("else:"):
+        out.line(f"{out.block}.succeeded += {ended}")
         out.line(f"{made_by(node.name, out)} += {ended}")
 
 
 def made_by(step: str, out: Emitter) -> str:
     """The count of the items that a split has made."""
-    return f"{out.task}.made[{out.constant(str(step)).code}]"
+    return f"{out.block}.made[{out.constant(str(step)).code}]"
 
 
 @contextmanager
 def each_element(elements: str, index: str, element: str, out: Emitter) -> Iterator[None]:
     """Opens a loop that counts on from the index, which is quicker than `enumerate`."""
-    with out.block(f"for {element} in {elements}:"):
+    with out.indented(f"for {element} in {elements}:"):
         out.line(f"{index} += 1")
         yield
 
 
 @contextmanager
-def _each_lot(node: Split, elements: str, outcomes: str, index: str, out: Emitter) -> Iterator[str]:
+def _chunks_of(node: Split, elements: str, outcomes: str, index: str, out: Emitter) -> Iterator[str]:
     """Gives the elements, or if they stream opens a loop over their windows and gives one."""
     if not node.streams:
         yield elements
         return
     exception = out.fresh("exception")
-    with out.block("try:"), each_window(f"{out.task}.gathered_windows({elements}, {outcomes})", out) as (start, window):
+    with (
+        out.indented("try:"),
+        each_chunk(f"{out.block}.gathered_chunks({elements}, {outcomes})", out) as (start, chunk),
+    ):
         out.line(f"{index} = {start} - 1")
-        yield window
+        yield chunk
         out.line(f"if {outcomes}.cause is not None: break")
-    with out.block(f"except Exception as {exception}:"):
-        out.line(f"{outcomes}.cause = {out.name_for(caught)}({exception}, {out.scope.place})")
+    with out.indented(f"except Exception as {exception}:"):
+        out.line(f"{outcomes}.cause = {out.name_for(caught)}({exception}, {out.scope.lineage})")
 
 
 @contextmanager
-def each_window(stream: str, out: Emitter) -> Iterator[tuple[str, str]]:
+def each_chunk(stream: str, out: Emitter) -> Iterator[tuple[str, str]]:
     """Opens a loop over a stream, and gives the variables with a window's first index and its elements."""
-    windows, start, window = out.fresh("windows"), out.fresh("start"), out.fresh("window")
+    chunks, start, chunk = out.fresh("chunks"), out.fresh("start"), out.fresh("chunk")
     with (
-        out.block(f"async with {out.name_for(aclosing)}({stream}) as {windows}:"),
-        out.block(f"async for {start}, {window} in {windows}:"),
+        out.indented(f"async with {out.name_for(aclosing)}({stream}) as {chunks}:"),
+        out.indented(f"async for {start}, {chunk} in {chunks}:"),
     ):
-        yield start, window
+        yield start, chunk

@@ -40,16 +40,16 @@ def emit_if(node: nodes.If, out: Emitter) -> None:
     if test.is_constant:
         emit_steps(node.then if test.constant else node.otherwise, out)
         return
-    with out.block(f"if {test.code}:"):
+    with out.indented(f"if {test.code}:"):
         emit_steps(node.then, out)
     if node.otherwise:
-        with out.block("else:"):
+        with out.indented("else:"):
             emit_steps(node.otherwise, out)
 
 
 @emit_step.register(nodes.Loop)
 def emit_loop(node: nodes.Loop, out: Emitter) -> None:
-    with out.block("while True:"), out.repeatedly():
+    with out.indented("while True:"), out.repeatedly():
         out.line(f"if not ({emit_expr(node.test, out).code}): break")
         emit_steps(node.steps, out)
 
@@ -57,19 +57,19 @@ def emit_loop(node: nodes.Loop, out: Emitter) -> None:
 @emit_step.register(nodes.For)
 def emit_for(node: nodes.For, out: Emitter) -> None:
     elements, variable = emit_expr(node.elements, out), out.scope.variables[node.slot]
-    with out.block(f"for {variable} in {out.atom(elements).code}:"), out.repeatedly():
+    with out.indented(f"for {variable} in {out.atom(elements).code}:"), out.repeatedly():
         out.changed(variable)
         emit_steps(node.steps, out)
 
 
 @emit_step.register(nodes.Try)
 def emit_try(node: nodes.Try, out: Emitter) -> None:
-    with out.block("try:"):
+    with out.indented("try:"):
         emit_steps(node.steps, out)
     with handling(node.caught, out, boundary=node.boundary):
         emit_steps(node.handler, out)
     if node.always:
-        with out.block("finally:"):
+        with out.indented("finally:"):
             emit_steps(node.always, out)
 
 
@@ -77,9 +77,11 @@ def emit_try(node: nodes.Try, out: Emitter) -> None:
 def handling(slot: str | None, out: Emitter, *, boundary: bool = False) -> Iterator[None]:
     """Opens the `except` of a `try`, with the error in the slot."""
     exception = out.fresh("exception")
-    with out.block(f"except Exception as {exception}:"):
+    with out.indented(f"except Exception as {exception}:"):
         if slot is not None:
-            out.set_slot(slot, Value(f"{out.name_for(locate if boundary else caught)}({exception}, {out.scope.place})"))
+            out.set_slot(
+                slot, Value(f"{out.name_for(locate if boundary else caught)}({exception}, {out.scope.lineage})")
+            )
         yield
 
 
@@ -91,7 +93,7 @@ def emit_raise(node: nodes.Raise, out: Emitter) -> None:
 
 @emit_step.register(nodes.Drop)
 def emit_drop(_: nodes.Drop, out: Emitter) -> None:
-    out.line(f"{out.task}.drop({out.scope.weight})")
+    out.line(f"{out.block}.drop({out.scope.weight})")
     out.line(out.scope.end_item)
 
 
@@ -99,8 +101,13 @@ def emit_drop(_: nodes.Drop, out: Emitter) -> None:
 def emit_effect(node: nodes.Effect, out: Emitter) -> None:
     site = out.name_for(EffectSite(node.name, node.perform, out.repeating, node.span))
     with out.at(node.span):
-        arguments = [site, out.scope.place, emit_expr(node.request, out).code, *[out.scope.occurrences] * out.repeating]
-        call = Value(f"await {out.task}.effect({', '.join(arguments)})")
+        arguments = [
+            site,
+            out.scope.lineage,
+            emit_expr(node.request, out).code,
+            *[out.scope.occurrences] * out.repeating,
+        ]
+        call = Value(f"await {out.block}.effect({', '.join(arguments)})")
         if node.slot is None:
             out.line(call.code)
         else:
@@ -110,7 +117,7 @@ def emit_effect(node: nodes.Effect, out: Emitter) -> None:
 @emit_step.register(nodes.Wait)
 def emit_wait(node: nodes.Wait, out: Emitter) -> None:
     seconds = emit_expr(node.seconds, out).code
-    out.line(f"await {out.task}.wait({seconds}, backoff={node.backoff})")
+    out.line(f"await {out.block}.wait({seconds}, backoff={node.backoff})")
 
 
 @emit_step.register(nodes.Deadline)
@@ -120,7 +127,7 @@ def emit_deadline(node: nodes.Deadline, out: Emitter) -> None:
         return
     with out.at(node.span):
         seconds = emit_expr(node.seconds, out).code
-        with out.block(f"async with {out.name_for(deadline)}({out.task}.session.clock, {seconds}):"):
+        with out.indented(f"async with {out.name_for(deadline)}({out.block}.session.clock, {seconds}):"):
             emit_steps(node.steps, out)
 
 

@@ -194,7 +194,7 @@ class Writer:
             self._lines.append((self._depth, _Copy(cell, filled.code), self.span))
         else:
             self._read_blindly.add(cell)
-            with self.block(f"if {cell} is None:"):
+            with self.indented(f"if {cell} is None:"):
                 value = evaluate()
                 self.line(f"{cell} = {value.code}")
             filled = Value(cell, True, value.types, reads=reads)
@@ -214,7 +214,7 @@ class Writer:
         return self._cells[key, reads]
 
     @contextmanager
-    def block(self, header: str) -> Iterator[None]:
+    def indented(self, header: str) -> Iterator[None]:
         """What was known before a loop or a function may no longer hold inside it."""
         keyword = header.removeprefix("async ").split()[0].rstrip(":")
         cost = {"if": 0, "else": 0, "def": 0, "except": 3, "finally": 2}.get(keyword, 1)
@@ -234,7 +234,7 @@ class Writer:
         """Opens a function with a parameter for each hint."""
         frame = Frame(self.frame, suspends)
         parameters = [self.fresh(hint, frame) for hint in hints]
-        with self.block(f"{'async ' * suspends}def {name}({', '.join(parameters)}):"):
+        with self.indented(f"{'async ' * suspends}def {name}({', '.join(parameters)}):"):
             outer, self.frame = self.frame, frame
             self._lines.append((self._depth, frame, None))
             for parameter in parameters:

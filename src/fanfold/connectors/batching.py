@@ -12,15 +12,15 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
 from fanfold.connectors.combining import Relay
-from fanfold.connectors.routing.composite import Composite, Expression, Outcome, pass_reply, side_task
+from fanfold.connectors.routing.composite import Composite, Expression, Outcome, pass_reply, side_block
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import OwnedTasks, fail_quietly
 from fanfold.runtime.ports import Combined, Feed, Receipt, Records, Sink, Source
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
-from fanfold.runtime.task import Task
 
 Owner = TypeVar("Owner")
 
@@ -102,8 +102,8 @@ class _Collector(Generic[Owner]):
 class _Write:
     """A write whose items may leave in several batches."""
 
-    def __init__(self, task: Task, count: int) -> None:
-        self.task, self._left, self._refused = task, count, list[Item]()
+    def __init__(self, block: BlockResult, count: int) -> None:
+        self.block, self._left, self._refused = block, count, list[Item]()
         self.confirmed: asyncio.Future[Batch] = asyncio.get_running_loop().create_future()
 
     def settle(self, refusal: Item | None) -> None:
@@ -124,9 +124,9 @@ class BatchingSink(Composite):
         self._collector = _Collector(self._policy, session.clock, self._send, lambda _: None)
         await super().open(session)
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         assert self._collector is not None
-        write = _Write(task, sum(map(len, batches)))
+        write = _Write(block, sum(map(len, batches)))
         for batch in batches:
             await self._collector.add(batch, write)
         return write.confirmed
@@ -142,7 +142,7 @@ class BatchingSink(Composite):
         await super().aclose()
 
     async def _send(self, batch: Batch, writes: list[_Write]) -> None:
-        side = side_task(writes[-1].task)
+        side = side_block(writes[-1].block)
         try:
             outcome = await self.children[0].write(side, [batch])
         except (Abort, Exception) as error:
@@ -154,19 +154,19 @@ class BatchingSink(Composite):
             self.tasks.start(_settle_later(batch, writes, outcome, side))
 
 
-async def _settle_later(batch: Batch, writes: list[_Write], outcome: asyncio.Future[Batch], side: Task) -> None:
+async def _settle_later(batch: Batch, writes: list[_Write], outcome: asyncio.Future[Batch], side: BlockResult) -> None:
     try:
         _settle(batch, writes, await outcome, side)
     except (Abort, Exception) as error:
         _fail(writes, error)
 
 
-def _settle(batch: Batch, writes: list[_Write], refusals: Batch, side: Task) -> None:
+def _settle(batch: Batch, writes: list[_Write], refusals: Batch, side: BlockResult) -> None:
     for write in set(writes) if side.reply else ():
-        pass_reply(side, write.task)
-    refused = {id(item.place): item for item in refusals}
+        pass_reply(side, write.block)
+    refused = {id(item.lineage): item for item in refusals}
     for item, write in zip(batch, writes, strict=True):
-        write.settle(refused.get(id(item.place)))
+        write.settle(refused.get(id(item.lineage)))
 
 
 def _fail(writes: list[_Write], error: BaseException) -> None:

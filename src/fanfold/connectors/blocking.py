@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.secrets import mask
 from fanfold.connectors.threads import Threads
-from fanfold.runtime.gates import gates_of
+from fanfold.runtime.limiters import limiters_of
 from fanfold.runtime.owned import cancel_all, fail_quietly
 from fanfold.runtime.session import Session
 
@@ -21,17 +21,17 @@ class Service:
     """Runs the calls to one service, to which `--concurrency` and `--rate` apply."""
 
     def __init__(self, session: Session, name: str, most_open: int | None = None) -> None:
-        self._gates, self._name, self._threads = gates_of(session), mask(name), Threads()
-        self._slots = asyncio.Semaphore(most_open or self._gates.cap)
+        self._limiters, self._name, self._threads = limiters_of(session), mask(name), Threads()
+        self._slots = asyncio.Semaphore(most_open or self._limiters.cap)
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         async with self._slots:
-            gate = self._gates[self._name]
-            await gate.enter()
+            service_limiter = self._limiters[self._name]
+            await service_limiter.enter()
             try:
                 result: T = await self._threads.call(function, *arguments)
             finally:
-                gate.leave()
+                service_limiter.leave()
         return result
 
     async def aclose(self) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.refusals import HopelessCall, refused
+from fanfold.connectors.refusals import PermanentError, refused
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks
@@ -16,8 +16,8 @@ from fanfold.runtime.ports import Sink
 if TYPE_CHECKING:
     import asyncio
 
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import Session
-    from fanfold.runtime.task import Task
 
 
 class CallingSink(Sink):
@@ -46,20 +46,20 @@ class CallingSink(Sink):
 
         self._slots = asyncio.Semaphore(self._most_open)
 
-    async def write(self, task: Task, batches: list[Batch]) -> asyncio.Future[Batch]:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> asyncio.Future[Batch]:
         lots = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
         calls = []
         for lot in lots:
             await self._slots.acquire()
-            calls.append(self._calls.start(self._call(task, lot)))
-        return self._calls.start(self._confirm(task, lots, calls))
+            calls.append(self._calls.start(self._call(block, lot)))
+        return self._calls.start(self._confirm(block, lots, calls))
 
     async def aclose(self) -> None:
         await self._calls.aclose()
 
-    async def _call(self, task: Task, lot: Batch) -> Any:
+    async def _call(self, block: BlockResult, lot: Batch) -> Any:
         try:
-            return await task.effect(self._site, lot[0].place, self._built(lot))
+            return await block.effect(self._site, lot[0].lineage, self._built(lot))
         finally:
             self._slots.release()
 
@@ -67,9 +67,9 @@ class CallingSink(Sink):
         try:
             return self._request(lot)
         except ItemError as error:
-            raise HopelessCall(error.message, kind=error.kind) from None
+            raise PermanentError(error.message, kind=error.kind) from None
 
-    async def _confirm(self, task: Task, lots: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
+    async def _confirm(self, block: BlockResult, lots: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
         import asyncio
 
         failed: Batch = []
@@ -79,5 +79,5 @@ class CallingSink(Sink):
             elif isinstance(outcome, BaseException):
                 raise outcome
             elif self._answer is not None:
-                task.add_to_reply(self._answer(lot[0], outcome))
+                block.add_to_reply(self._answer(lot[0], outcome))
         return failed

@@ -62,7 +62,7 @@ class AtOnce(Combined):
         self.needs_loop, self.resumable = True, False
 
     async def run(self, feed: Feed, cursor: Any) -> None:
-        from fanfold.runtime.window import run_together
+        from fanfold.runtime.pool import run_together
 
         relay = Relay(feed, lambda records: replace(records, cursor=None))
         await run_together(*(source.run(relay, None) for source in self.sources))
@@ -96,7 +96,7 @@ class Buffered(Combined):
         if not self.endless:
             await self.sources[0].run(feed, cursor)
             return
-        from fanfold.runtime.window import run_together
+        from fanfold.runtime.pool import run_together
 
         buffer = _Buffer(feed, self._most_bytes)
 

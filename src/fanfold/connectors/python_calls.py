@@ -15,7 +15,7 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.clock import DeadlinePassed, deadline
-from fanfold.runtime.gates import Gate, gates_of
+from fanfold.runtime.limiters import ServiceLimiter, limiters_of
 from fanfold.runtime.retries import Backoff, retry_after_seconds
 from fanfold.runtime.session import Session
 
@@ -127,8 +127,8 @@ class PythonCaller:
     def __init__(self, session: Session, function: Callable[[Any], Any], policy: Policy, *, on_loop: bool) -> None:
         """Unless `on_loop`, the function blocks, and runs in a thread."""
         self._session, self._policy, self._function = session, policy, function
-        gates = gates_of(session)
-        self._gate = gates[f"python:{id(self)}"] = Gate(gates, policy.concurrency, policy.rate)
+        limiters = limiters_of(session)
+        self._gate = limiters[f"python:{id(self)}"] = ServiceLimiter(limiters, policy.concurrency, policy.rate)
         self._backoff = Backoff(policy.backoff, longest=30)
         self._threads = Threads()
         self._start = function if on_loop else self._in_thread
@@ -138,11 +138,11 @@ class PythonCaller:
 
     async def call(self, index: int, item: Any, timeout: float | None = None) -> Outcome[Any, Any]:
         """`timeout` is a further limit on each attempt. An attempt holds its slot only while it is open."""
-        gate, attempts, pauses = self._gate, 0, 0
+        service_limiter, attempts, pauses = self._gate, 0, 0
         while True:
             attempts += 1
-            if not gate.try_enter():
-                await gate.enter()
+            if not service_limiter.try_enter():
+                await service_limiter.enter()
             try:
                 untimed = timeout is None and self._policy.timeout is None
                 value = await (self._start(item) if untimed else self._in_time(item, timeout))
@@ -151,7 +151,7 @@ class PythonCaller:
                 error = _own_failure(raised)
                 paused = self._pause_for(error) and pauses < MOST_PAUSES
             finally:
-                gate.leave()
+                service_limiter.leave()
             if paused:
                 pauses += 1
             elif self._may_retry(error, attempts - pauses):
@@ -178,8 +178,8 @@ class PythonCaller:
 
     def _may_retry(self, error: Exception, failures: int) -> bool:
         """An ItemError is our own refusal of the arguments, which another attempt would only repeat."""
-        hopeless = isinstance(error, ItemError | RetryAfter)
-        return failures <= self._policy.retries and isinstance(error, self._policy.retry_on) and not hopeless
+        permanent = isinstance(error, ItemError | RetryAfter)
+        return failures <= self._policy.retries and isinstance(error, self._policy.retry_on) and not permanent
 
 
 def _own_failure(raised: Exception | CancelledError) -> Exception:

@@ -8,7 +8,7 @@ from fanfold.base.errors import ItemError
 from fanfold.runtime.items import Item
 
 
-class HopelessCall(ItemError):
+class PermanentError(ItemError):
     """Another attempt would be wrong or useless: the request is invalid, say, or `Retry-After` is too far off."""
 
 
@@ -20,12 +20,12 @@ class Refusal(ItemError):
 def refused(item: Item, step: str, cause: Exception) -> Item:
     error = Refusal(str(cause), kind="output", status=getattr(cause, "status", None))
     error.transient = _is_transient(cause)
-    error.step, error.attempts, error.place = step, getattr(cause, "attempts", 1), item.place
+    error.step, error.attempts, error.lineage = step, getattr(cause, "attempts", 1), item.lineage
     return replace(item, error=error)
 
 
 def _is_transient(cause: Exception) -> bool:
-    if not isinstance(cause, ItemError) or isinstance(cause, HopelessCall):
+    if not isinstance(cause, ItemError) or isinstance(cause, PermanentError):
         return False
     status = cause.status or 0
     return cause.kind in ("timeout", "target") or status in (408, 429) or status >= 500

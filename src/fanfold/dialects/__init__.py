@@ -8,7 +8,7 @@ from importlib import import_module
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import FlowError, fault, suggestion
+from fanfold.base.diagnostics import FlowError, flow_error, suggestion
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.spans import Source
 from fanfold.dialects.options import LoadOptions
@@ -40,7 +40,7 @@ def _lower(source: Source, options: LoadOptions) -> Plan:
     try:
         plan: Plan = import_module(f"{__name__}.{recognise(source)}").lower(source, options)
     except RecursionError:
-        raise fault("the flow is nested too deeply", source.span(0, 1)) from None
+        raise flow_error("the flow is nested too deeply", source.span(0, 1)) from None
     return plan
 
 
@@ -59,7 +59,7 @@ def recognise(source: Source) -> str:
             return dialect
     known = [key for telling in _TELLING_KEYS.values() for key in telling]
     for key in keys:
-        if cure := suggestion(key, known):
-            raise fault(f"unknown field `{key}`", key.span, cure)
-    cure = "a flow has `workflows` (Helix), `pipeline` (Benthos, Expanso) or `actions` (Tracecat) at its top"
-    raise fault("the file is empty" if document is None else "this is not a flow", source.span(0, 1), cure)
+        if hint := suggestion(key, known):
+            raise flow_error(f"unknown field `{key}`", key.span, hint)
+    hint = "a flow has `workflows` (Helix), `pipeline` (Benthos, Expanso) or `actions` (Tracecat) at its top"
+    raise flow_error("the file is empty" if document is None else "this is not a flow", source.span(0, 1), hint)

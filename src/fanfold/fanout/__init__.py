@@ -45,7 +45,7 @@ def map(function: Callable[[Any], Any], items: Iterable[Any], /, **options: Any)
     if not isinstance(items, Iterable) and isinstance(items, AsyncIterable):
         raise TypeError("`items` is async, so use `async for outcome in fanfold.amap(...)`")
     fanout = Fanout(function, _length(items), **options)
-    return iterate(fanout.lots, items, fanout.size)
+    return iterate(fanout.chunks, items, fanout.size)
 
 
 @overload
@@ -58,13 +58,13 @@ def amap(
 ) -> AsyncGenerator[Outcome[T, R]]: ...
 def amap(function: Callable[[Any], Any], items: Any, /, **options: Any) -> AsyncGenerator[Any]:
     """As `map`, on the caller's own event loop. `items` may be async too."""
-    return _one_by_one(Fanout(function, _length(items), **options).lots(items))
+    return _one_by_one(Fanout(function, _length(items), **options).chunks(items))
 
 
-async def _one_by_one(lots: AsyncGenerator[list[T]]) -> AsyncGenerator[T]:
-    async with aclosing(lots):
-        async for lot in lots:
-            for outcome in lot:
+async def _one_by_one(chunks: AsyncGenerator[list[T]]) -> AsyncGenerator[T]:
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            for outcome in chunk:
                 yield outcome
 
 

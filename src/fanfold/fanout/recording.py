@@ -70,8 +70,8 @@ class Recording:
         try:
             return digest(item if self._key is None else self._key(item))
         except NotStorable as error:
-            cure = "give `key=` a function that returns plain data which identifies an item"
-            raise TypeError(f"the journal cannot tell item {index} from others, as it holds {error}; {cure}") from None
+            hint = "give `key=` a function that returns plain data which identifies an item"
+            raise TypeError(f"the journal cannot tell item {index} from others, as it holds {error}; {hint}") from None
 
     def _recalled(self, identity: bytes, index: int, item: Any) -> Outcome[Any, Any] | None:
         """A result whose class has changed since is computed again."""

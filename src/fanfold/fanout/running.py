@@ -45,14 +45,14 @@ class Fanout:
         self.size = self._policy.concurrency or limits.WINDOW
         self._counts = Counts()
 
-    async def lots(self, items: Elements) -> AsyncGenerator[list[Outcome[Any, Any]]]:
+    async def chunks(self, items: Elements) -> AsyncGenerator[list[Outcome[Any, Any]]]:
         try:
             async with AsyncExitStack() as stack:
                 work, journal = await self._prepare(stack)
-                async for lot in await stack.enter_async_context(aclosing(in_order(work, items, self.size))):
+                async for chunk in await stack.enter_async_context(aclosing(in_order(work, items, self.size))):
                     if journal is not None:
                         journal.commit()
-                    yield lot
+                    yield chunk
         except Abort as abort:
             raise RunError(Failure((), None, str(abort), "output")) from None
 

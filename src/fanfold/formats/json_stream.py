@@ -70,7 +70,7 @@ class JsonStream:
     """Each method starts at the next value, and raises BrokenJson without moving if that is malformed."""
 
     def __init__(self, chunks: Iterable[bytes], offset: int = 0, line: int = 1) -> None:
-        self.chunks = iter(chunks)
+        self.data = iter(chunks)
         self._buffer, self._at = bytearray(), 0
         self._buffer_offset = offset
         self._counted_offset, self._counted_line = offset, line
@@ -149,7 +149,7 @@ class JsonStream:
             yield key
             more = self._expect(b",}") == b","
 
-    def windows(self, *, skipping: bool = False) -> Iterator[list[Any]]:
+    def chunks(self, *, skipping: bool = False) -> Iterator[list[Any]]:
         """The elements of an array, about a block at a time. With `skipping`, they serve only to be counted.
 
         A comma late in the block is guessed to lie between two elements, because what follows it looks like the
@@ -159,9 +159,9 @@ class JsonStream:
         if not self._closes(b"]"):
             self.opening = b""
             yield self._window(skipping)
-            yield from self.later_windows(skipping=skipping)
+            yield from self.later_chunks(skipping=skipping)
 
-    def later_windows(self, *, skipping: bool = False) -> Iterator[list[Any]]:
+    def later_chunks(self, *, skipping: bool = False) -> Iterator[list[Any]]:
         """The same, from the end of an element."""
         while True:
             self.peek()
@@ -175,7 +175,7 @@ class JsonStream:
     def jump(self, offset: int, line: int) -> None:
         """Moves on to where another reader of the same bytes has got to, without looking at them."""
         while (end := self._buffer_offset + len(self._buffer)) < offset:
-            self._buffer[:], self._buffer_offset = next(filter(None, self.chunks), b""), end
+            self._buffer[:], self._buffer_offset = next(filter(None, self.data), b""), end
             if not self._buffer:
                 raise BrokenJson(_TRUNCATED, end)
         del self._buffer[: offset - self._buffer_offset]
@@ -187,7 +187,7 @@ class JsonStream:
         if (end := self._await_end(limits.STREAMED_BYTES)) is not None:
             self._at = end
         elif self.peek() == b"[":
-            for _ in self.windows(skipping=True):
+            for _ in self.chunks(skipping=True):
                 pass
         elif self.peek() == b"{":
             for _ in self.keys():
@@ -285,7 +285,7 @@ class JsonStream:
         def chunks() -> Iterator[bytes]:
             for at in range(self._at, len(self._buffer), limits.BLOCK_BYTES):
                 yield bytes(self._buffer[at : at + limits.BLOCK_BYTES])
-            for chunk in self.chunks:
+            for chunk in self.data:
                 if self._pending + spool.tell() > limits.RECORD_BYTES + limits.STREAMED_BYTES:
                     raise _too_large(self.offset)
                 spool.write(chunk)
@@ -372,7 +372,7 @@ class JsonStream:
         self._counted_line, self._buffer_offset = self.line, self.offset
         del self._buffer[: self._at]
         self._at = 0
-        chunk = next(filter(None, self.chunks), b"")
+        chunk = next(filter(None, self.data), b"")
         self._buffer += chunk
         self._ended = not chunk
         return not self._ended

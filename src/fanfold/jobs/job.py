@@ -9,22 +9,22 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
+from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import Wired
 from fanfold.runtime.clock import run_without_loop
-from fanfold.runtime.engine import Engine
+from fanfold.runtime.driver import Driver
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS, Session
 from fanfold.runtime.tally import Status, Tally
-from fanfold.runtime.task import Task
 
 DEFAULT_MAX_FAILURES = 100_000
 _DRAIN_SECONDS = 30
 
 
 class Job:
-    def __init__(self, wired: Wired) -> None:
-        lines, options = wired.lines, wired.request.options
-        self.wired, self.lines = wired, lines
+    def __init__(self, prepared: PreparedJob) -> None:
+        lines, options = prepared.lines, prepared.request.options
+        self.prepared, self.lines = prepared, lines
         self.endless = any(line.source.endless for line in lines)
         if options.max_failures is None and options.max_failed_share is None and not self.endless:
             options = replace(options, max_failures=DEFAULT_MAX_FAILURES)
@@ -32,7 +32,7 @@ class Job:
         self.session.tally, self.session.settle_apart = self.tally, self._settle_apart
         self.session.may_deliver_at_end = not self.endless and not any(line.source.consumes for line in lines)
         self.needs_loop = len(lines) > 1 or any(line.needs_loop for line in lines)
-        self.make_engine: Any = Engine
+        self.make_engine: Any = Driver
         """Gives the engine of a run that needs no event loop."""
         self._stop: Callable[[], object] = self.session.stop
         self._opened = self._ending = False
@@ -73,12 +73,12 @@ class Job:
             return "failed"
         return "finished_with_failures" if tally.counts.failed > tally.refused else "succeeded"
 
-    def _settle_apart(self, entry: str, task: Task) -> None:
-        task.write_appends()
-        self.session.recorder.settle(entry, task, None, durable=True)
-        self.tally.add(task)
+    def _settle_apart(self, entry: str, block: BlockResult) -> None:
+        block.write_appends()
+        self.session.recorder.settle(entry, block, None, durable=True)
+        self.tally.add(block)
 
-    async def _run(self, engine_type: type[Engine]) -> None:
+    async def _run(self, engine_type: type[Driver]) -> None:
         engines = [engine_type(line.program, line.source, line.sink, self.session, self.tally) for line in self.lines]
         try:
             for sink in {id(line.sink): line.sink for line in self.lines if line.sink is not None}.values():
@@ -87,9 +87,9 @@ class Job:
             if len(engines) == 1:
                 await engines[0].run()
             elif engines:
-                from fanfold.runtime.window import run_together
+                from fanfold.runtime.pool import run_together
 
-                await run_together(*(engine.run() for engine in engines))
+                await run_together(*(driver.run() for driver in engines))
             await self.session.finish()
         finally:
             self._ending = True

@@ -15,22 +15,22 @@ from fanfold.base.secrets import mask
 from fanfold.base.spans import Source
 from fanfold.connectors.files.opening import is_url
 from fanfold.jobs.job import Job
+from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import Wired
 from fanfold.journal import codec, folder
 from fanfold.journal.database import Database, Lock
 from fanfold.journal.outputs import mark_file
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import FileMark, RunState, StoredStep
-from fanfold.runtime.engine import Engine
+from fanfold.runtime.driver import Driver
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts
 
 
 class RecordedJob(Job):
-    def __init__(self, wired: Wired, recorder: JournalRecorder) -> None:
-        super().__init__(wired)
+    def __init__(self, prepared: PreparedJob, recorder: JournalRecorder) -> None:
+        super().__init__(prepared)
         self.recorder, state = recorder, recorder.state
         self.session.recorder = recorder
         recorder.describe_splits, recorder.current_counts = self._describe_splits, self._current_counts
@@ -39,15 +39,15 @@ class RecordedJob(Job):
                 self.session,
                 replayable=all(line.source.resumable for line in self.lines),
                 forget_settled=len(self.lines) == 1 and not self.lines[0].program.stateful,
-                send_keys=wired.request.idempotency_keys,
+                send_keys=prepared.request.idempotency_keys,
             )
-        state.status, state.reason, state.environment = "running", None, wired.environment.recorded
-        state.version = version_of(wired.source)
-        version = (state.version, wired.source.name, mask(wired.source.text), _outline(wired))
+        state.status, state.reason, state.environment = "running", None, prepared.environment.recorded
+        state.version = version_of(prepared.source)
+        version = (state.version, prepared.source.name, mask(prepared.source.text), _outline(prepared))
         recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, NULL)", *version)
         recorder.commit()
 
-    async def _run(self, engine_type: type[Engine]) -> None:
+    async def _run(self, engine_type: type[Driver]) -> None:
         if self.needs_loop:
             self.session.clock.call_later(1, lambda: self.recorder.keep_current(self.session))
         await super()._run(engine_type)
@@ -55,7 +55,7 @@ class RecordedJob(Job):
     def _describe_splits(self) -> dict[str, str]:
         from fanfold.compiler.fingerprints import fingerprints
 
-        return fingerprints(self.wired.plan)
+        return fingerprints(self.prepared.plan)
 
     def _current_counts(self) -> Counts:
         return self.tally.current(self.recorder.state.settled)
@@ -79,14 +79,14 @@ def version_of(source: Source) -> str:
     return f"{crc32(text):08x}{adler32(text) >> 16:04x}"  # Importing hashlib would add 3% to every start.
 
 
-def _outline(wired: Wired) -> bytes:
-    steps = wired.plan.outline
+def _outline(prepared: PreparedJob) -> bytes:
+    steps = prepared.plan.outline
     return codec.encode([StoredStep(s.name, s.kind, s.span.source.name, s.span.line, s.parent, s.after) for s in steps])
 
 
-def begin(wired: Wired, path: str) -> Job:
-    endless = all(line.source.endless for line in wired.lines)
-    if endless and (orphan := _run_with_open_groups(wired)):
+def begin(prepared: PreparedJob, path: str) -> Job:
+    endless = all(line.source.endless for line in prepared.lines)
+    if endless and (orphan := _run_with_open_groups(prepared)):
         from fanfold.jobs.resuming import resume
 
         log("info", f"carrying on run {folder.id_of(orphan)}, which stopped with open groups")
@@ -94,29 +94,29 @@ def begin(wired: Wired, path: str) -> Job:
     try:
         database, lock = Database(path, create=True), Lock(path)
         lock.acquire(timeout=5)
-        state = _first_state(wired, path, endless=endless)
-        return RecordedJob(wired, JournalRecorder(database, lock, state, continues=False))
+        state = _first_state(prepared, path, endless=endless)
+        return RecordedJob(prepared, JournalRecorder(database, lock, state, continues=False))
     except BaseException:
         folder.delete_run(path)  # It would be listed as damaged for ever.
         raise
 
 
-def _first_state(wired: Wired, path: str, *, endless: bool) -> RunState:
-    request = wired.request
+def _first_state(prepared: PreparedJob, path: str, *, endless: bool) -> RunState:
+    request = prepared.request
     shown = replace(request, input=_without_secrets(request.input), output=_without_secrets(request.output))
     state = RunState(
         id=folder.id_of(path),
         flow=os.path.abspath(request.flow),
-        dialect=wired.plan.dialect,
-        version=version_of(wired.source),
+        dialect=prepared.plan.dialect,
+        version=version_of(prepared.source),
         started=time.time(),
         folder=os.getcwd(),
         request=msgspec.to_builtins(shown),
         seed=os.urandom(16).hex(),
         endless=endless,
-        inputs=mark_inputs(wired),
+        inputs=mark_inputs(prepared),
     )
-    if not endless and not all(line.source.resumable for line in wired.lines):
+    if not endless and not all(line.source.resumable for line in prepared.lines):
         state.unresumable = "its input was a pipe or a stream, which cannot be read again"
     return state
 
@@ -126,19 +126,19 @@ def _without_secrets(path: str | None) -> str | None:
     return path and mask(path.partition("?")[0] if is_url(path) else path)
 
 
-def _run_with_open_groups(wired: Wired) -> str | None:
+def _run_with_open_groups(prepared: PreparedJob) -> str | None:
     """A service is usually restarted with the command that started it, and must not lose what it had accepted."""
     for path in folder.run_paths("open"):
         with suppress(Abort, UsageError), Database(path) as database:
             state = database.read_state()
-            same = (state.flow, state.version) == (os.path.abspath(wired.request.flow), version_of(wired.source))
-            same = same and msgspec.convert(state.request, Request) == wired.request
+            same = (state.flow, state.version) == (os.path.abspath(prepared.request.flow), version_of(prepared.source))
+            same = same and msgspec.convert(state.request, Request) == prepared.request
             if same and database.value("SELECT 1 FROM memory") and not Lock(path).is_held():
                 return path
     return None
 
 
-def mark_inputs(wired: Wired) -> list[FileMark]:
-    files = [mark_file(path) for line in wired.lines for path in line.source.files() if os.path.isfile(path)]
-    objects = [found for line in wired.lines for found in line.source.objects()]
+def mark_inputs(prepared: PreparedJob) -> list[FileMark]:
+    files = [mark_file(path) for line in prepared.lines for path in line.source.files() if os.path.isfile(path)]
+    objects = [found for line in prepared.lines for found in line.source.objects()]
     return files + [FileMark(mask(url), size, 0, version) for url, size, version in objects]

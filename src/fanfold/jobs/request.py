@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
 from fanfold.base.sources import read_source
@@ -64,4 +64,4 @@ def _read_secrets(path: str) -> Any:
         return _read_map(source, dict[str, dict[str, str]])
     except FlowError as error:
         found = error.diagnostics[0]  # An excerpt would show a secret.
-        raise fault(f"{found.span or path}: {found.message}", None, "secrets are `name: {KEY: value}`") from None
+        raise flow_error(f"{found.span or path}: {found.message}", None, "secrets are `name: {KEY: value}`") from None

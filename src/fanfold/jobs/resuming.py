@@ -13,9 +13,9 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.preparing import PreparedJob, check_files, prepare
 from fanfold.jobs.recorded import RecordedJob, mark_inputs, version_of
 from fanfold.jobs.request import Request
-from fanfold.jobs.wiring import Wired, check_files, wire
 from fanfold.journal import folder
 from fanfold.journal.database import Database, Lock
 from fanfold.journal.outputs import check_output, finish_rename
@@ -34,8 +34,8 @@ def reopened(path: str) -> Iterator[tuple[Database, Lock, RunState]]:
         database = undo.enter_context(Database(path))
         state = database.read_state()
         if state.dialect == MAP:
-            cure = f"{state.unresumable}, which skips finished items and retries failed ones"
-            raise UsageError(f"run {state.id} is a call of fanfold.map; {cure}")
+            hint = f"{state.unresumable}, which skips finished items and retries failed ones"
+            raise UsageError(f"run {state.id} is a call of fanfold.map; {hint}")
         finish_rename(state)
         if os.path.isdir(state.folder):
             os.chdir(state.folder)
@@ -49,42 +49,42 @@ def resume(path: str, flow: str | None = None) -> Job:
     with reopened(path) as (database, lock, state):
         check_resumable(state)
         request = msgspec.convert(state.request, Request)
-        wired = wire(request, read_source(flow or state.flow), Environment(state.environment))
-        if flow is None and version_of(wired.source) != state.version:
+        prepared = prepare(request, read_source(flow or state.flow), Environment(state.environment))
+        if flow is None and version_of(prepared.source) != state.version:
             raise UsageError(
                 f"the flow {state.flow} has changed; restore it, or carry on with the new one: --flow FILE"
             )
-        check_files(wired)
-        _check_inputs(wired, state)
-        cut_back_outputs(wired, state, path)
+        check_files(prepared)
+        _check_inputs(prepared, state)
+        cut_back_outputs(prepared, state, path)
         state.flow = flow or state.flow
         if state.endless:
             state.seed = os.urandom(16).hex()  # Positions start again, and must not repeat a key.
         failed_before = state.counts.failed
         opened_output = bool(state.outputs or state.progress or state.endless)  # If not, an older file is still there.
-        job = RecordedJob(wired, JournalRecorder(database, lock, state, continues=opened_output))
+        job = RecordedJob(prepared, JournalRecorder(database, lock, state, continues=opened_output))
         job.tally.continue_from(replace(state.settled), failed_before)
         return job
 
 
 def check_resumable(state: RunState) -> None:
     if state.complete:
-        cure = f"; `fanfold runs retry {state.id}` runs its failed items" if state.settled.failed else ""
-        raise UsageError(f"run {state.id} has read all its input{cure}")
+        hint = f"; `fanfold runs retry {state.id}` runs its failed items" if state.settled.failed else ""
+        raise UsageError(f"run {state.id} has read all its input{hint}")
     if state.unresumable is not None:
         raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
 
 
-def _check_inputs(wired: Wired, state: RunState) -> None:
-    changed = sorted({mark.path for mark in set(mark_inputs(wired)) ^ set(state.inputs)})
+def _check_inputs(prepared: PreparedJob, state: RunState) -> None:
+    changed = sorted({mark.path for mark in set(mark_inputs(prepared)) ^ set(state.inputs)})
     if changed:
         raise UsageError(f"the input {changed[0]} has changed since the run began, so it cannot be resumed")
 
 
-def cut_back_outputs(wired: Wired, state: RunState, run_path: str, *, retrying: bool = False) -> None:
+def cut_back_outputs(prepared: PreparedJob, state: RunState, run_path: str, *, retrying: bool = False) -> None:
     """Removes what was written after the last checkpoint, once it is certain that nothing else would be lost."""
-    named = {os.path.abspath(path) for line in wired.lines if line.sink for path in line.sink.files()}
-    if named and state.outputs and named.isdisjoint(state.outputs) and wired.request.output is None and not retrying:
+    named = {os.path.abspath(path) for line in prepared.lines if line.sink for path in line.sink.files()}
+    if named and state.outputs and named.isdisjoint(state.outputs) and prepared.request.output is None and not retrying:
         raise UsageError(f"the output has changed: the run wrote to {min(state.outputs)}, not {min(named)}")
     for path, mark in list(state.outputs.items()):
         finished = mark.sealed is not None and mark.sealed.size == mark.length

@@ -8,9 +8,9 @@ from fanfold.compiler.passes.reenter import steps_run_again
 from fanfold.compiler.suspension import Suspension
 from fanfold.journal.units import Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.plan.flow import Plan
-from fanfold.plan.nodes import TASK, Call, Effect, Invoke, Slot, Split, Steps
+from fanfold.plan.nodes import BLOCK, Call, Effect, Invoke, Slot, Split, Steps
 from fanfold.plan.walk import walk
-from fanfold.runtime.mending import Point, Resumption
+from fanfold.runtime.retry_state import Point, Resumption
 
 
 def splits_of(unit: Unit) -> Iterator[str]:
@@ -63,7 +63,11 @@ class RepeatedEffects:
 
     def _effect_name(self, node: object) -> str | None:
         """A call that is given the task, and has a place in the flow, writes through it."""
-        if isinstance(node, Call) and node.span and any(isinstance(a, Slot) and a.name == TASK for a in node.arguments):
+        if (
+            isinstance(node, Call)
+            and node.span
+            and any(isinstance(a, Slot) and a.name == BLOCK for a in node.arguments)
+        ):
             return self._plan.step_at(node.span)
         return node.name if isinstance(node, Effect) else None
 

@@ -20,11 +20,11 @@ from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import METADATA
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.items import Batch, Item, rejoin
-from fanfold.runtime.mending import Kept, Point, Resumption
-from fanfold.runtime.places import Place, Site, key_of
+from fanfold.runtime.lineage import Lineage, Site, key_of
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.program import Code, Form, Record
+from fanfold.runtime.retry_state import Kept, Point, Resumption
 from fanfold.runtime.streaming import StreamedPaths
-from fanfold.runtime.task import Task
 
 
 class Work(Struct):
@@ -65,50 +65,52 @@ class RetryProgram:
     def _compile_segment(self, start: str | None, end: str | None) -> Any:
         return self._whole.compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
 
-    async def _run(self, form: Form, task: Task, records: Iterable[Record]) -> None:
+    async def _run(self, form: Form, block: BlockResult, records: Iterable[Record]) -> None:
         for _, work, _ in records:
             start = work.unit.start
             if isinstance(start, Restart) and len(start.levels) == 1:
-                await self._run_record(form, task, work, self._item(start))
+                await self._run_record(form, block, work, self._item(start))
             else:
-                deliver(form, task, await self._run_parts(task, [start], None))
+                deliver(form, block, await self._run_parts(block, [start], None))
 
-    async def _run_record(self, form: Form, task: Task, work: Work, record: Item) -> None:
-        program, delivered = self._whole, len(task.delivered)
+    async def _run_record(self, form: Form, block: BlockResult, work: Work, record: Item) -> None:
+        program, delivered = self._whole, len(block.delivered)
         if work.unit.scope is not None and work.unit.scope.points:
-            program, task.resumptions[key_of(record.place)] = self._reentered, self._resumption(work.unit.scope)
+            program, block.resumptions[key_of(record.lineage)] = self._reentered, self._resumption(work.unit.scope)
         code = program.code(form)
-        running = code.function(task, [(work.position, record.body, record.metadata)])
+        running = code.function(block, [(work.position, record.body, record.metadata)])
         if code.suspends:
             await running
-        if work.result is not None and len(task.delivered) == delivered + 1:
-            task.results[work.position] = delivered
+        if work.result is not None and len(block.delivered) == delivered + 1:
+            block.results[work.position] = delivered
 
-    async def _run_parts(self, task: Task, parts: list[Restart | Waiting | Merged], end: str | None) -> list[Batch]:
+    async def _run_parts(
+        self, block: BlockResult, parts: list[Restart | Waiting | Merged], end: str | None
+    ) -> list[Batch]:
         """Brings each part up to the step `end`, or to the end of the flow, in the order in which they stood."""
         order: Batch = []
         starting: dict[str | None, Batch] = defaultdict(list)
         arrived: list[Batch] = []
         for part in parts:
             if isinstance(part, Merged):
-                merged = list(chain.from_iterable(await self._run_parts(task, part.parts, part.step)))
+                merged = list(chain.from_iterable(await self._run_parts(block, part.parts, part.step)))
                 order += merged
-                arrived += await self._segment(part.step, end)(task, merged)
+                arrived += await self._segment(part.step, end)(block, merged)
             elif isinstance(part, Waiting):
-                task.succeeded += part.leaves
-                order.append(Item(part.body, part.metadata, None, _place(part.levels, part.body, {})))
+                block.succeeded += part.leaves
+                order.append(Item(part.body, part.metadata, None, _lineage(part.levels, part.body, {})))
                 arrived.append(order[-1:])
             else:
-                task.succeeded += 1
+                block.succeeded += 1
                 order.append(self._item(part))
                 starting[part.levels[-1][1] or None].append(order[-1])
         for step, batch in starting.items():
-            arrived += await self._segment(step, end)(task, batch)
+            arrived += await self._segment(step, end)(block, batch)
         return arrived if end is None else [rejoin(order, arrived)]
 
     def _item(self, restart: Restart) -> Item:
         context = self._context(restart.context)
-        return Item(restart.element, context[METADATA], None, _place(restart.levels, restart.element, context))
+        return Item(restart.element, context[METADATA], None, _lineage(restart.levels, restart.element, context))
 
     def _resumption(self, scope: StoredScope) -> Resumption:
         points = {
@@ -130,21 +132,21 @@ def _elements(point: StoredPoint) -> list[Any]:
     return [given[index] if index in given else next(results) for index in range(point.size)]
 
 
-def _place(levels: list[Level], element: Any, context: dict[str, Any]) -> Place:
+def _lineage(levels: list[Level], element: Any, context: dict[str, Any]) -> Lineage:
     """Only the item itself has its element and context; its ancestors are there to tell which item it is."""
-    parent: Place | None = None
+    parent: Lineage | None = None
     sites = [Site("copy" if kind == "merge" else kind, name) for kind, name, _ in levels]  # type: ignore[arg-type]
     for site, (_, _, index) in zip(sites[:-1], levels, strict=False):
         parent = (parent, index, None, site)
     return (parent, levels[-1][2], element, Site(sites[-1].kind, sites[-1].name, tuple(context)), *context.values())
 
 
-def deliver(form: Form, task: Task, batches: list[Batch]) -> None:
+def deliver(form: Form, block: BlockResult, batches: list[Batch]) -> None:
     if not form.bodies_only:
-        task.delivered += batches
+        block.delivered += batches
         return
     for item in chain.from_iterable(batches):
         if item.error is None:
-            task.delivered.append(item.body)
+            block.delivered.append(item.body)
         else:
-            task.hold_back(item)
+            block.dead_letter(item)

@@ -17,13 +17,13 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.compiler.fingerprints import fingerprints
 from fanfold.jobs.environment import Environment
+from fanfold.jobs.preparing import Pipeline, PreparedJob, prepare_output
 from fanfold.jobs.recorded import RecordedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import cut_back_outputs, reopened
 from fanfold.jobs.retry_checks import RepeatedEffects, splits_of
 from fanfold.jobs.retry_program import RetryProgram, Work, context_in
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import Line, Wired, wire_output
 from fanfold.journal.database import Database, Lock
 from fanfold.journal.outputs import apply_patches, checksum
 from fanfold.journal.recorder import JournalRecorder
@@ -31,9 +31,9 @@ from fanfold.journal.state import RunState
 from fanfold.journal.units import Unit
 from fanfold.plan.flow import Plan
 from fanfold.runtime.log import log
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Feed, Progress, Records, Source
 from fanfold.runtime.tally import Counts
-from fanfold.runtime.task import Task
 
 _UNITS_AT_ONCE = 100
 
@@ -45,7 +45,7 @@ def retry(
     *,
     repeat_effects: bool = False,
     environment_type: type[Environment] = Environment,
-    job_type: Callable[[Wired, JournalRecorder], RetryJob] | None = None,
+    job_type: Callable[[PreparedJob, JournalRecorder], RetryJob] | None = None,
 ) -> RetryJob:
     """With `output`, mended items go to that new file and the run's own output is left alone."""
     flow, output = flow and os.path.abspath(flow), output and _new_output(output)
@@ -60,14 +60,16 @@ def retry(
         _check_flow(database, state, plan, names, repeat_effects=repeat_effects)
         units = {name: _Units(database, name) for name in names}
         entries = [entry for entry in plan.entries if entry.name in units]
-        sinks = wire_output(plan, request, entries)
+        sinks = prepare_output(plan, request, entries)
         context = partial(context_in, database)
-        lines = [Line(RetryProgram(plan, e, context), units[e.name], s) for e, s in zip(entries, sinks, strict=True)]
-        wired = Wired(request, source, environment, plan, lines)
+        lines = [
+            Pipeline(RetryProgram(plan, e, context), units[e.name], s) for e, s in zip(entries, sinks, strict=True)
+        ]
+        prepared = PreparedJob(request, source, environment, plan, lines)
         if output is None:
-            cut_back_outputs(wired, state, path, retrying=True)
+            cut_back_outputs(prepared, state, path, retrying=True)
         state.flow = flow or state.flow
-        return (job_type or RetryJob)(wired, _RetryRecorder(database, lock, state, units, patches=output is None))
+        return (job_type or RetryJob)(prepared, _RetryRecorder(database, lock, state, units, patches=output is None))
 
 
 def _new_output(output: str) -> str:
@@ -156,11 +158,11 @@ class _RetryRecorder(JournalRecorder):
     def progress(self, entry: str) -> Progress:
         return Progress()
 
-    def write_failures(self, entry: str, task: Task) -> dict[int, int]:
-        self._new_units = super().write_failures(entry, task)
+    def write_failures(self, entry: str, block: BlockResult) -> dict[int, int]:
+        self._new_units = super().write_failures(entry, block)
         return self._new_units
 
-    def advance(self, entry: str, task: Task, progress: Progress) -> None:
+    def advance(self, entry: str, block: BlockResult, progress: Progress) -> None:
         units = self._units[entry]
         for _ in range(progress.position - units.settled):
             work = units.at_work.popleft()
@@ -169,11 +171,11 @@ class _RetryRecorder(JournalRecorder):
             crossed_off = "UPDATE failures SET retried_by = ?, unit = NULL, context = NULL WHERE unit = ?"
             self.database.execute(crossed_off, self.state.version, work.id)
             if work.result is not None and self._patches:
-                self._replace_result(work, task, *work.result)
+                self._replace_result(work, block, *work.result)
         units.settled, self._new_units = progress.position, {}
 
-    def _replace_result(self, work: Work, task: Task, path: str, start: int, end: int, crc: int) -> None:
-        new = task.result_ranges.get(work.position)
+    def _replace_result(self, work: Work, block: BlockResult, path: str, start: int, end: int, crc: int) -> None:
+        new = block.result_ranges.get(work.position)
         is_there = path in self.state.outputs and os.path.exists(path) and checksum(path, start, end) == crc
         if not is_there or (new is not None and os.path.abspath(new[0]) != path):
             log("warning", f"record {work.position} has moved in {path}, so its mended result is added at the end")
@@ -184,12 +186,12 @@ class _RetryRecorder(JournalRecorder):
 
 
 class RetryJob(RecordedJob):
-    def __init__(self, wired: Wired, recorder: JournalRecorder) -> None:
+    def __init__(self, prepared: PreparedJob, recorder: JournalRecorder) -> None:
         state = recorder.state
         self._status_before = "interrupted" if state.status == "running" else state.status
         apply_patches(recorder.database, state)
         recorder.follow_outputs()
-        super().__init__(wired, recorder)
+        super().__init__(prepared, recorder)
 
     def _current_counts(self) -> Counts:
         return replace(self.recorder.state.settled)
@@ -220,6 +222,6 @@ class RetryJob(RecordedJob):
             state.retry_seed = None
             apply_patches(recorder.database, state)
         if not recorder.continues:  # The file of `--output` is the user's to move or delete.
-            state.outputs.pop(self.wired.request.output or "", None)
+            state.outputs.pop(self.prepared.request.output or "", None)
         recorder.follow_outputs()
         return int(recorder.database.value("SELECT count(*) FROM failures WHERE unit IS NULL AND retried_by IS NULL"))

@@ -16,7 +16,7 @@ from fanfold.base.errors import ItemError
 from fanfold.journal import codec
 from fanfold.journal.keys import CallKeys
 from fanfold.runtime.effects import Call, EffectSite
-from fanfold.runtime.places import INDEX, PARENT, Place, key_of
+from fanfold.runtime.lineage import INDEX, PARENT, Lineage, key_of
 from fanfold.runtime.session import Session
 
 GROUP_SIZE = 60
@@ -59,17 +59,17 @@ class CallLog:
     async def _perform(self, call: Call, request: Any) -> Any:
         site = call.site
         if site.repeats:  # A failed attempt does not count as an occurrence, so the next attempt has the same key.
-            use = f"{key_of(call.place)}/{site.name}"
-            occurrences = call.task.occurrences if call.occurrences is None else call.occurrences
+            use = f"{key_of(call.lineage)}/{site.name}"
+            occurrences = call.block.occurrences if call.occurrences is None else call.occurrences
             call.occurrence = occurrences.get(use, 0)
-        if self._recorded and (key := (self._keys.prefix(call), call.place[INDEX] or 0)) in self._recorded:
-            outcome, call.task.answered_from_record = self._replay(key, site), True
+        if self._recorded and (key := (self._keys.prefix(call), call.lineage[INDEX] or 0)) in self._recorded:
+            outcome, call.block.answered_from_record = self._replay(key, site), True
         else:
             try:
                 outcome = await site.perform(call, request)
             except ItemError as error:
                 outcome = error
-            call.task.answered_from_record = False
+            call.block.answered_from_record = False
             self._finished.append((call, outcome))
             if len(self._finished) >= self._attend_at:
                 self._attend(call)
@@ -121,7 +121,7 @@ class CallLog:
         furthest = (0, 0)
         for call, finished in zip(firsts, families.values(), strict=True):
             self._count(call.site, len(finished) // 2)
-            furthest = max(furthest, _record_and_child(call.place, max(finished[::2])))
+            furthest = max(furthest, _record_and_child(call.lineage, max(finished[::2])))
         return *furthest, codec.compressed(outcomes)
 
     def _by_family(self, finished: list[tuple[Call, Any]]) -> tuple[dict[str, list[Any]], list[Call]]:
@@ -133,16 +133,16 @@ class CallLog:
             if prefix not in families:
                 families[prefix] = []
                 firsts.append(call)
-            families[prefix] += call.place[INDEX] or 0, outcome
+            families[prefix] += call.lineage[INDEX] or 0, outcome
         return families, firsts
 
 
-def _record_and_child(sibling: Place, index: int) -> tuple[int, int]:
+def _record_and_child(sibling: Lineage, index: int) -> tuple[int, int]:
     """Of the item with that index."""
-    place, child = sibling, None
-    own: Any = None if place[INDEX] is None else index
-    while (place := place[PARENT]) is not None:
-        child, own = own, place[INDEX]
+    lineage, child = sibling, None
+    own: Any = None if lineage[INDEX] is None else index
+    while (lineage := lineage[PARENT]) is not None:
+        child, own = own, lineage[INDEX]
     return own, _WHOLE_RECORD if child is None else child
 
 

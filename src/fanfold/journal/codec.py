@@ -25,11 +25,11 @@ _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
 class Omitted(LazyArray):
     """Stands where a streamed array, or anything else that cannot be stored, was."""
 
-    def windows(self) -> Iterator[list[Any]]:
+    def chunks(self) -> Iterator[list[Any]]:
         raise ItemError("this needs streamed input, which is not on record; run the flow on that input again")
 
     def __len__(self) -> int:
-        return sum(map(len, self.windows()))
+        return sum(map(len, self.chunks()))
 
     def __json__(self) -> Any:
         return "<streamed>"

@@ -16,9 +16,20 @@ from fanfold.journal.units import Level, Merged, Restart, StoredPoint, StoredSco
 from fanfold.plan.nodes import METADATA
 from fanfold.runtime.gather import Gathered
 from fanfold.runtime.items import Item
-from fanfold.runtime.places import ELEMENT, INDEX, PARENT, SITE, Place, context_of, index_path, key_of, leaves, lineage
+from fanfold.runtime.lineage import (
+    ELEMENT,
+    INDEX,
+    PARENT,
+    SITE,
+    Lineage,
+    ancestry,
+    context_of,
+    index_path,
+    key_of,
+    leaves,
+)
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.tally import cause_of
-from fanfold.runtime.task import Task
 
 _CONTEXTS_REMEMBERED = 1000
 _STARTS = ("record", "expand", "merge")
@@ -41,30 +52,30 @@ class FailureLog:
         """Units and contexts are numbered from `first_id`."""
         self._version, self._ids, self._rows = version, count(first_id), Rows()
         self._contexts: dict[str, int] = {}
-        self._last_parent: tuple[Place | None, str] = None, ""
+        self._last_parent: tuple[Lineage | None, str] = None, ""
 
-    def rows(self, entry: str, task: Task) -> Rows:
+    def rows(self, entry: str, block: BlockResult) -> Rows:
         """They may refer to the rows of earlier tasks."""
         self._rows = Rows()
         units: dict[ItemError, int] = {}
-        for item in task.held:
+        for item in block.held:
             covered: set[ItemError] = set()
             if (start := self._start_of(item, covered, units)) is not None:
-                unit = self._insert(entry, item.place, Unit(start), leaves(item.place), 0)
+                unit = self._insert(entry, item.lineage, Unit(start), leaves(item.lineage), 0)
                 units.update(dict.fromkeys(covered, unit))
             elif item.error is not None:
                 self._rows.add(
-                    "UPDATE units SET failed = failed + ? WHERE id = ?", leaves(item.place), units[item.error.first]
+                    "UPDATE units SET failed = failed + ? WHERE id = ?", leaves(item.lineage), units[item.error.first]
                 )
-        self._rows.records = self._write_records(entry, task, units)
-        for error in task.failures:
+        self._rows.records = self._write_records(entry, block, units)
+        for error in block.failures:
             self._write_failure(error, units.get(error))
         return self._rows
 
-    def _insert(self, entry: str, place: Place, unit: Unit, failed: int, pending: int) -> int:
+    def _insert(self, entry: str, lineage: Lineage, unit: Unit, failed: int, pending: int) -> int:
         statement = "INSERT INTO units (id, entry, position, version, work, failed, pending) VALUES (?,?,?,?,?,?,?)"
         return self._numbered(
-            statement, entry, index_path(place)[0], self._version, codec.encode(unit), failed, pending
+            statement, entry, index_path(lineage)[0], self._version, codec.encode(unit), failed, pending
         )
 
     def _numbered(self, statement: str, *values: Any) -> int:
@@ -73,10 +84,10 @@ class FailureLog:
         return number
 
     def _write_failure(self, error: ItemError, unit: int | None) -> None:
-        made = next((level for level in lineage(error.place) if level[INDEX] is not None), None)
+        made = next((level for level in ancestry(error.lineage) if level[INDEX] is not None), None)
         span = error.span and error.span.in_file()
         details = {
-            "path": index_path(error.place),
+            "path": index_path(error.lineage),
             "step": error.step,
             "error": str(error),
             "kind": error.kind,
@@ -88,18 +99,18 @@ class FailureLog:
         values = (unit, cause_of(error), self._version, codec.encode(details), made and self._context(made))
         self._rows.add("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?, ?)", *values, error.step)
 
-    def _context(self, place: Place) -> int:
+    def _context(self, lineage: Lineage) -> int:
         """Siblings share one row."""
-        key = key_of(place) if place[PARENT] is None else f"{self._key_of_parent(place)}/{place[SITE].name}"
+        key = key_of(lineage) if lineage[PARENT] is None else f"{self._key_of_parent(lineage)}/{lineage[SITE].name}"
         if key not in self._contexts:
             if len(self._contexts) > _CONTEXTS_REMEMBERED:
                 self._contexts.clear()
-            self._contexts[key] = self._insert_context(context_of(place))
+            self._contexts[key] = self._insert_context(context_of(lineage))
         return self._contexts[key]
 
-    def _key_of_parent(self, place: Place) -> str:
-        if place[PARENT] is not self._last_parent[0]:
-            self._last_parent = place[PARENT], key_of(place[PARENT])
+    def _key_of_parent(self, lineage: Lineage) -> str:
+        if lineage[PARENT] is not self._last_parent[0]:
+            self._last_parent = lineage[PARENT], key_of(lineage[PARENT])
         return self._last_parent[1]
 
     def _insert_context(self, slots: dict[str, Any]) -> int:
@@ -112,39 +123,39 @@ class FailureLog:
         """None if another unit already covers it, as for all but the first child of a failed parent."""
         assert item.error is not None
         error = item.error.first
-        place = _last_common_start(item.place, error.place or item.place)
-        own_merge = item.place[SITE].kind == "merge" and not _all_inherit(item.place[ELEMENT], error)
+        lineage = _last_common_start(item.lineage, error.lineage or item.lineage)
+        own_merge = item.lineage[SITE].kind == "merge" and not _all_inherit(item.lineage[ELEMENT], error)
         if not own_merge and (error in units or error in covered):
             return None
-        if own_merge or place[SITE].kind == "merge":
-            merged = self._merged(item.place if own_merge else place, covered, units)
+        if own_merge or lineage[SITE].kind == "merge":
+            merged = self._merged(item.lineage if own_merge else lineage, covered, units)
             covered.add(error)
             return merged
         covered.add(error)
-        return Restart(_levels(place), place[ELEMENT], self._context(place))
+        return Restart(_levels(lineage), lineage[ELEMENT], self._context(lineage))
 
-    def _merged(self, place: Place, covered: set[ItemError], units: dict[ItemError, int]) -> Merged:
+    def _merged(self, lineage: Lineage, covered: set[ItemError], units: dict[ItemError, int]) -> Merged:
         parts = [
-            Waiting(_levels(part.place), part.body, _without_credentials(part.metadata), leaves(part.place))
+            Waiting(_levels(part.lineage), part.body, _without_credentials(part.metadata), leaves(part.lineage))
             if part.error is None
             else self._start_of(part, covered, units)
-            for part in place[ELEMENT]
+            for part in lineage[ELEMENT]
         ]
-        return Merged(place[SITE].name, [part for part in parts if part is not None])
+        return Merged(lineage[SITE].name, [part for part in parts if part is not None])
 
     # Records that failed, or whose splits had failures.
 
-    def _write_records(self, entry: str, task: Task, units: dict[ItemError, int]) -> dict[int, int]:
+    def _write_records(self, entry: str, block: BlockResult, units: dict[ItemError, int]) -> dict[int, int]:
         by_record: dict[int, list[ItemError]] = defaultdict(list)
-        for error in task.failures:
+        for error in block.failures:
             unread = error.kind == "input" and error.span is None  # Only its source could give it again.
-            if not (error.held or unread) and error.place is not None:
-                by_record[index_path(error.place)[0]].append(error)
-        gathers = {(key_of(gather.origin[PARENT]), gather.origin[SITE].name): gather for gather in task.gathers}
-        ends = {key_of(place): slots for place, slots in task.ends}
+            if not (error.held or unread) and error.lineage is not None:
+                by_record[index_path(error.lineage)[0]].append(error)
+        gathers = {(key_of(gather.origin[PARENT]), gather.origin[SITE].name): gather for gather in block.gathers}
+        ends = {key_of(lineage): slots for lineage, slots in block.ends}
         records = {}
         for position, errors in by_record.items():
-            routes = [[*lineage(error.place)][::-1] for error in errors]
+            routes = [[*ancestry(error.lineage)][::-1] for error in errors]
             root = routes[0][0]
             unit = Unit(Restart(_levels(root), root[ELEMENT], self._context(root)), self._scope(routes, gathers, ends))
             records[position] = self._insert(entry, root, unit, len(errors), sum(error.unfinished for error in errors))
@@ -152,7 +163,7 @@ class FailureLog:
         return records
 
     def _scope(
-        self, routes: list[list[Place]], gathers: dict[tuple[str, str], Gathered], ends: dict[str, Any]
+        self, routes: list[list[Lineage]], gathers: dict[tuple[str, str], Gathered], ends: dict[str, Any]
     ) -> StoredScope:
         """Each route runs from this scope's item down to a failure."""
         key, onward = key_of(routes[0][0]), defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
@@ -161,11 +172,11 @@ class FailureLog:
                 onward[route[1][SITE].name][route[1][INDEX]].append(route[1:])
         scope = StoredScope(ended=self._insert_context(ends[key]) if key in ends else None)
         for name, children in onward.items():
-            places = {index: found[0][0] for index, found in children.items()}
-            first, gather = next(iter(places.values())), gathers.get((key, name))
+            lineages = {index: found[0][0] for index, found in children.items()}
+            first, gather = next(iter(lineages.values())), gathers.get((key, name))
             point = StoredPoint(self._context(first)) if first[SITE].kind == "invoke" else None
             if gather is not None:
-                point = _stored_gather(gather, places, self._context(first))
+                point = _stored_gather(gather, lineages, self._context(first))
             if point is not None:
                 inner = ((index, self._scope(found, gathers, ends)) for index, found in children.items())
                 point.inner = [(index, stored) for index, stored in inner if stored.points]
@@ -173,7 +184,7 @@ class FailureLog:
         return scope
 
 
-def _stored_gather(gather: Gathered, failing: dict[int, Place], context: int) -> StoredPoint | None:
+def _stored_gather(gather: Gathered, failing: dict[int, Lineage], context: int) -> StoredPoint | None:
     """None for a stream that was left unread, which only its source could give again."""
     outcomes, elements = gather.outcomes, gather.elements
     if outcomes.cause is not None and type(elements) is not list:
@@ -181,7 +192,7 @@ def _stored_gather(gather: Gathered, failing: dict[int, Place], context: int) ->
     failed = {each.index: each.error for each in (*outcomes.failures, *outcomes.timed_out)}
     dropped = {*outcomes.dropped_at, *(failed.keys() - failing.keys() if gather.policy.failures == "drop" else ())}
     results = dict(zip(_indexes(outcomes.size, dropped.union(failed)), _results(gather), strict=False))
-    again = {index: place[ELEMENT] for index, place in failing.items()}
+    again = {index: lineage[ELEMENT] for index, lineage in failing.items()}
     if type(elements) is list:
         again.update({index: elements[index] for index in _indexes(outcomes.size, dropped.union(results, again))})
     kept = [result for index, result in results.items() if index not in again]
@@ -202,17 +213,17 @@ def _indexes(size: int, without: set[int]) -> Iterator[int]:
     return (index for index in range(size) if index not in without)
 
 
-def _levels(place: Place) -> list[Level]:
-    return [(level[SITE].kind, level[SITE].name, level[INDEX]) for level in lineage(place)][::-1]
+def _levels(lineage: Lineage) -> list[Level]:
+    return [(level[SITE].kind, level[SITE].name, level[INDEX]) for level in ancestry(lineage)][::-1]
 
 
-def _last_common_start(held: Place, failed: Place) -> Place:
+def _last_common_start(held: Lineage, failed: Lineage) -> Lineage:
     """The nearest place that both descend from, and from which an item can be run again."""
     same = held[PARENT] is failed[PARENT] and held[INDEX] == failed[INDEX] and held[SITE] is failed[SITE]
     if same and held[SITE].kind in _STARTS:
         return held
-    origins = {key_of(level) for level in lineage(failed)}
-    starts = (level for level in lineage(held) if level[SITE].kind in _STARTS)
+    origins = {key_of(level) for level in ancestry(failed)}
+    starts = (level for level in ancestry(held) if level[SITE].kind in _STARTS)
     return next(level for level in starts if key_of(level) in origins or level[PARENT] is None)
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from fanfold.runtime.effects import Call
-from fanfold.runtime.places import INDEX, PARENT, SITE, Place, Site, key_of
+from fanfold.runtime.lineage import INDEX, PARENT, SITE, Lineage, Site, key_of
 
 _FIRST_ENDING = 10**11
 """Plus an index, it gives the twelve digits that end a UUID."""
@@ -15,7 +15,7 @@ _FIRST_ENDING = 10**11
 class _Family(Struct, frozen=True):
     """The calls that the items of one split make at one step."""
 
-    parent: Place | None
+    parent: Lineage | None
     site: Site
     occurrence: int | None
     prefix: str
@@ -28,10 +28,10 @@ class CallKeys:
         """By step. Siblings start one after another."""
 
     def key(self, call: Call) -> str:
-        return f"{self.prefix(call)}{_FIRST_ENDING + (call.place[INDEX] or 0)}"
+        return f"{self.prefix(call)}{_FIRST_ENDING + (call.lineage[INDEX] or 0)}"
 
     def prefix(self, call: Call) -> str:
-        parent, site, family = call.place[PARENT], call.place[SITE], self._latest.get(call.site.name)
+        parent, site, family = call.lineage[PARENT], call.lineage[SITE], self._latest.get(call.site.name)
         if not (family and family.parent is parent and family.site is site and family.occurrence == call.occurrence):
             digest = xxh3_128_hexdigest(f"{self._seed}{key_of(parent)}/{site.name}/{call.step}".encode())
             prefix = f"{digest[:8]}-{digest[8:12]}-4{digest[12:15]}-8{digest[15:18]}-"

@@ -19,10 +19,10 @@ from fanfold.journal import codec, folder
 from fanfold.journal.database import Database, Lock
 from fanfold.journal.outputs import checksum, mark_file, mark_output
 from fanfold.journal.state import RunState
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Progress, Recorder
 from fanfold.runtime.session import Session
 from fanfold.runtime.tally import Counts, Status
-from fanfold.runtime.task import Task
 
 if TYPE_CHECKING:
     from fanfold.journal.calls import CallLog
@@ -90,31 +90,31 @@ class JournalRecorder(Recorder):
     def length_of(self, path: str) -> int | None:
         return _size(path) if os.path.abspath(path) in self._lengths else None
 
-    def settle(self, entry: str, task: Task, progress: Progress | None, *, durable: bool) -> None:
+    def settle(self, entry: str, block: BlockResult, progress: Progress | None, *, durable: bool) -> None:
         self._check()
         try:
-            self._record(entry, task, progress)
+            self._record(entry, block, progress)
         except BaseException:
             self._broken = Abort("the journal was left in mid-step")  # What is not committed is dropped whole.
             raise
-        if (durable and (task.failures or self._remembered)) or task.is_observed:
+        if (durable and (block.failures or self._remembered)) or block.is_observed:
             self.commit(durable=durable)
         elif time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
             self.commit()
 
-    def _record(self, entry: str, task: Task, progress: Progress | None) -> None:
-        if task.failures or task.held or task.failure_rows:
-            self.write_failures(entry, task)
-        self._add(task)
+    def _record(self, entry: str, block: BlockResult, progress: Progress | None) -> None:
+        if block.failures or block.held or block.failure_rows:
+            self.write_failures(entry, block)
+        self._add(block)
         if progress is not None:
-            self.advance(entry, task, progress)
+            self.advance(entry, block, progress)
             self._lengths = {path: _size(path) for path in self._lengths}
 
-    def _add(self, task: Task) -> None:
+    def _add(self, block: BlockResult) -> None:
         state = self.state
-        state.settled.add(task)
+        state.settled.add(block)
         if state.retry_seed is None:
-            for step, items in task.made.items():
+            for step, items in block.made.items():
                 state.made[step] = state.made.get(step, 0) + items
 
     def keep_current(self, session: Session) -> None:
@@ -128,20 +128,20 @@ class JournalRecorder(Recorder):
             session.stop()
         session.clock.call_later(1, lambda: self.keep_current(session))
 
-    def advance(self, entry: str, task: Task, progress: Progress) -> None:
+    def advance(self, entry: str, block: BlockResult, progress: Progress) -> None:
         if not self.state.endless:
             self.state.progress[entry] = progress
 
-    def write_failures(self, entry: str, task: Task) -> dict[int, int]:
+    def write_failures(self, entry: str, block: BlockResult) -> dict[int, int]:
         if self._failures is None:
             self._failures = self.failure_log(self.reserve_ids())
             splits = codec.encode(self.describe_splits())
             self.database.execute("UPDATE versions SET splits = ? WHERE digest = ?", splits, self.state.version)
-        rows = task.failure_rows or self._failures.rows(entry, task)
+        rows = block.failure_rows or self._failures.rows(entry, block)
         for statement, values in rows.values.items():
             self.database.execute_many(statement, values)
         units = rows.records
-        for position, (path, start, end) in task.result_ranges.items():
+        for position, (path, start, end) in block.result_ranges.items():
             if position in units:
                 self.place_result(units[position], os.path.abspath(path), start, end)
         return units
@@ -163,8 +163,8 @@ class JournalRecorder(Recorder):
         statement = "UPDATE units SET path = ?, start = ?, end = ?, checksum = ? WHERE id = ?"
         self.database.execute(statement, path, start, end, checksum(path, start, end), unit)
 
-    def count(self, task: Task) -> None:
-        self._add(task)
+    def count(self, block: BlockResult) -> None:
+        self._add(block)
         if time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
             self.commit()
 

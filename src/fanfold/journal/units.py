@@ -33,7 +33,7 @@ class Merged(Struct, tag=True):
 
 
 class StoredPoint(Struct):
-    """A split or a call on the way to a failure: see `runtime.mending.Point`."""
+    """A split or a call on the way to a failure: see `runtime.retry_state.Point`."""
 
     context: int
     size: int = 0

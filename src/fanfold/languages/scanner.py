@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.spans import Span, source_of
 
 _DEEPEST_NESTING = 48  # Parsing, lowering and compiling all recurse.
@@ -40,14 +40,14 @@ class Scanner:
             self.position = found.end()
         return found
 
-    def expect(self, literal: str, cure: str | None = None) -> None:
+    def expect(self, literal: str, hint: str | None = None) -> None:
         if not self.take(literal):
-            raise self.expected(f"`{literal}`", cure)
+            raise self.expected(f"`{literal}`", hint)
 
     def span_from(self, start: int) -> Span:
         return Span(self.source, start, self.position)
 
-    def expected(self, what: str, cure: str | None = None) -> FlowError:
+    def expected(self, what: str, hint: str | None = None) -> FlowError:
         word = _NEXT_WORD.match(self.text, self.position)
         if word:
             found = f"`{word[0]}`"
@@ -56,13 +56,13 @@ class Scanner:
         else:
             found = "the end of the line" if self.sees(("\n", "\r")) else "a space"
         span = Span(self.source, self.position, word.end() if word else self.position + 1)
-        return fault(f"expected {what}, found {found}", span, cure)
+        return flow_error(f"expected {what}, found {found}", span, hint)
 
     @contextmanager
     def nested(self) -> Iterator[None]:
         """Wraps each recursion of the grammar."""
         if self._depth >= _DEEPEST_NESTING:
-            raise fault(f"nested more than {_DEEPEST_NESTING} levels deep", self.span_from(self.position))
+            raise flow_error(f"nested more than {_DEEPEST_NESTING} levels deep", self.span_from(self.position))
         self._depth += 1
         try:
             yield

@@ -11,11 +11,10 @@ from typing import Any
 from fanfold.base.spans import Span
 from fanfold.base.traits import carries, inline, pure, returns
 from fanfold.plan.nodes import (
+    BLOCK,
     BODY,
     ITEM_SLOTS,
-    PLACE,
-    TASK,
-    Block,
+    LINEAGE,
     Call,
     Cond,
     Const,
@@ -26,6 +25,7 @@ from fanfold.plan.nodes import (
     Lambda,
     ListOf,
     Put,
+    RunBatch,
     Set,
     Slot,
     Steps,
@@ -158,11 +158,11 @@ def item_function(value: Expr) -> Lambda:
     """A function that evaluates an expression on a `runtime.items.Item`."""
     item = Slot(temporary("item"))
     return Lambda(
-        (item.name,), Do((*map(Set, ITEM_SLOTS, item_slots(item)), Set(PLACE, attribute(item, "place"))), value)
+        (item.name,), Do((*map(Set, ITEM_SLOTS, item_slots(item)), Set(LINEAGE, attribute(item, "lineage"))), value)
     )
 
 
 def batch_function(steps: Steps) -> Lambda:
     """`await function(task, batch)` runs the steps on a list of Items and gives a list of batches."""
     batch, batches = temporary("batch"), temporary("batches")
-    return Lambda((TASK, batch), Do((Block(Slot(batch), steps, batches),), Slot(batches)), suspends=True)
+    return Lambda((BLOCK, batch), Do((RunBatch(Slot(batch), steps, batches),), Slot(batches)), suspends=True)

@@ -22,10 +22,10 @@ ERROR = "error"
 """An ItemError that travels with the item, else null. An item that reaches the end with one is held back."""
 ITEM_SLOTS = (BODY, METADATA, ERROR)
 """Those that an item takes with it into a batch. A `runtime.items.Item` has a field of each name."""
-PLACE = "#place"
-"""Read only: which item this is (`runtime.places`)."""
-TASK = "#task"
-"""Read only: the `runtime.task.Task` that the item belongs to."""
+LINEAGE = "#lineage"
+"""Read only: which item this is (`runtime.lineage`)."""
+BLOCK = "#block"
+"""Read only: the `runtime.outcomes.Task` that the item belongs to."""
 
 
 class Node(Struct, frozen=True, eq=False):
@@ -330,7 +330,7 @@ class Rebatch(Step, frozen=True):
     """It only cuts the batch into runs of this many items, so it need not see a huge one whole."""
 
 
-class Block(Step, frozen=True):
+class RunBatch(Step, frozen=True):
     """Runs steps on a batch that is a value (a list of Items), and puts the resulting list of batches in a slot.
 
     With no slot, it runs them for what they do. Up to the first barrier, the slot `index` holds each item's

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from msgspec.structs import astuple
 
 from fanfold.plan.nodes import (
-    Block,
     Branch,
     Const,
     Each,
@@ -20,6 +19,7 @@ from fanfold.plan.nodes import (
     Node,
     Put,
     Rebatch,
+    RunBatch,
     Set,
     Slot,
     Split,
@@ -77,7 +77,7 @@ def slots_set(nodes: Iterable[Node]) -> list[str]:
         match node:
             case Set(slot=slot) | For(slot=slot) | Effect(slot=slot):
                 found[slot] = None
-            case Try(caught=slot) | Expand(caught=slot) | Split(into=slot) | Block(into=slot):
+            case Try(caught=slot) | Expand(caught=slot) | Split(into=slot) | RunBatch(into=slot):
                 found[slot] = None
     return [slot for slot in found if slot is not None]
 
@@ -88,7 +88,7 @@ def _in_same_scope(node: Node) -> list[Node]:
             return []
         case Split():
             return [node.elements, node.collector]
-        case Block():
+        case RunBatch():
             return [node.batch]
     return children(node)
 

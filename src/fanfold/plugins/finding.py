@@ -9,7 +9,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from fanfold.base.diagnostics import each_or_faults, fault
+from fanfold.base.diagnostics import flow_error, read_all
 from fanfold.base.sources import read_source
 from fanfold.base.spans import Source, Span
 from fanfold.connectors.python_calls import described, last_line_in
@@ -22,7 +22,7 @@ _DECORATE = "decorate a function with @fanfold.step, @fanfold.function, @fanfold
 
 def gather(given: Iterable[Any]) -> Plugins:
     """Each is a Python file, a module, a function, or a mapping of names to functions."""
-    return Plugins(plugin for found in each_or_faults(plugins_in, given) for plugin in found)
+    return Plugins(plugin for found in read_all(plugins_in, given) for plugin in found)
 
 
 def plugins_in(given: Any, name: str | None = None) -> list[Plugin]:
@@ -34,7 +34,7 @@ def plugins_in(given: Any, name: str | None = None) -> list[Plugin]:
     if isinstance(given, ModuleType):
         if found := [plugin for key, value in vars(given).items() for plugin in _marked(value, None, key)]:
             return found
-        raise fault(f"{getattr(given, '__file__', given.__name__)} declares no plug-in", None, _DECORATE)
+        raise flow_error(f"{getattr(given, '__file__', given.__name__)} declares no plug-in", None, _DECORATE)
     if not callable(given):
         raise TypeError(f"a plug-in is a function, a module, a file or a mapping of names to functions, not {given!r}")
     own = getattr(given, "__name__", type(given).__name__)
@@ -51,7 +51,7 @@ def _run_file(source: Source) -> ModuleType:
         return _module_of(os.path.abspath(source.name), source.text)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error.msg}" if isinstance(error, SyntaxError) else described(error)
-        raise fault(f"the plug-in file cannot be loaded: {cause}", _line_of(error, source)) from error
+        raise flow_error(f"the plug-in file cannot be loaded: {cause}", _line_of(error, source)) from error
 
 
 @cache

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign
@@ -67,7 +67,7 @@ class Plugin:
         if body is not None and subject is not None and subject.name not in given:
             given[subject.name] = body(subject)
         elif self.role == "output":
-            raise fault(f"the output `{self.name}` needs a first parameter for its list of bodies", use.span)
+            raise flow_error(f"the output `{self.name}` needs a first parameter for its list of bodies", use.span)
         return call(copy_plain, self.signature.lower(use.arguments, use.span, use.compute, given), span=use.span)
 
     def effect(self, slot: str | None, use: Use, request: Expr, timeout: float | None = None) -> Effect:

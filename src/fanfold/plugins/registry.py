@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 
 if TYPE_CHECKING:
     from fanfold.plugins.plugin import Plugin
@@ -19,7 +19,7 @@ class Plugins:
         """By role and name."""
         for plugin in plugins:
             if self.all.setdefault((plugin.role, plugin.name), plugin).function != plugin.function:
-                raise fault(f"two plug-in {plugin.role}s are called `{plugin.name}`", None, "give one a `name=`")
+                raise flow_error(f"two plug-in {plugin.role}s are called `{plugin.name}`", None, "give one a `name=`")
         self.functions: dict[str, Callable[..., Any]] = {
             name: plugin.for_expressions() for (role, name), plugin in self.all.items() if role == "function"
         }

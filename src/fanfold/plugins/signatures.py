@@ -11,7 +11,7 @@ import msgspec
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Faults, fault, suggestion, unknown
+from fanfold.base.diagnostics import Diagnostics, flow_error, suggestion, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, plain, span_of
 from fanfold.base.spans import Span
@@ -99,17 +99,17 @@ class Signature:
     def lower(self, written: Any, span: Span, compute: Compute | None, supplied: Mapping[str, Expr]) -> DictOf:
         """The arguments of one use. `supplied` are for the parameters of those names that the flow does not give."""
         if not isinstance(written, Map | None) and written != {}:
-            raise fault(f"expected a map of arguments for `{self._name}`", span_of(written, span), self._usage())
+            raise flow_error(f"expected a map of arguments for `{self._name}`", span_of(written, span), self._usage())
         arguments = {name: value for name, value in supplied.items() if name in self.parameters}
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for key, value in (written or {}).items():
                 name = key.replace("-", "_") if key.replace("-", "_") in self.parameters else str(key)
-                with faults.collect():
+                with diagnostics.collect():
                     arguments[name] = Const(None)
                     self._check_name(name, span_of(key, span))
                     arguments[name] = self._argument(self._named(name), value, written.spans[key], compute)
             for name in self._missing(arguments):
-                faults.add(fault(f"`{self._name}` needs the argument `{name}`", span, self._usage()))
+                diagnostics.add(flow_error(f"`{self._name}` needs the argument `{name}`", span, self._usage()))
         return DictOf(tuple((Const(name), value) for name, value in arguments.items()))
 
     def _check_name(self, name: str, span: Span) -> None:
@@ -126,7 +126,7 @@ class Signature:
         try:
             parameter.convert(literal)
         except ItemError as error:
-            raise fault(error.message, span) from None
+            raise flow_error(error.message, span) from None
         return Const(literal)
 
     def _missing(self, given: Mapping[str, Expr]) -> Iterator[str]:

@@ -43,7 +43,7 @@ def lower_with_installed(lower: Callable[[Plugins], T], plugins: Plugins, error:
         except FlowError as again:
             error = again
     known = [*plugins.all, *installed]
-    raise FlowError(*(_with_cure(diagnostic, known) for diagnostic in error.diagnostics), *broken) from None
+    raise FlowError(*(_with_hint(diagnostic, known) for diagnostic in error.diagnostics), *broken) from None
 
 
 def _missed(diagnostic: Diagnostic) -> tuple[str, str] | None:
@@ -65,13 +65,13 @@ def _installed() -> tuple[dict[tuple[str, str], Plugin], list[Diagnostic]]:
     return installed, broken
 
 
-def _with_cure(diagnostic: Diagnostic, known: list[tuple[str, str]]) -> Diagnostic:
+def _with_hint(diagnostic: Diagnostic, known: list[tuple[str, str]]) -> Diagnostic:
     if (missed := _missed(diagnostic)) is None:
         return diagnostic
     role, name = missed
     if nearest := suggestion(name, [other for its_role, other in known if its_role == role]):
-        return replace(diagnostic, cure=nearest)
-    if role == "function" and (diagnostic.cure or diagnostic.unknown != missed):
+        return replace(diagnostic, hint=nearest)
+    if role == "function" and (diagnostic.hint or diagnostic.unknown != missed):
         return diagnostic
     note = f"to supply your own, decorate a Python function with @fanfold.{role} and name its file with --plugin"
     return replace(diagnostic, note=note)

@@ -5,26 +5,26 @@ from __future__ import annotations
 from types import TracebackType
 
 from fanfold.base.errors import ItemError
-from fanfold.runtime.places import Place
+from fanfold.runtime.lineage import Lineage
 
 LINE_MAP = "__line_map__"
 """The global of generated code that maps a line number to a span and a step's name."""
 
 
-def locate(exception: BaseException, place: Place | None) -> ItemError:
+def locate(exception: BaseException, lineage: Lineage | None) -> ItemError:
     error = exception if isinstance(exception, ItemError) else _as_item_error(exception)
     if error.span is None:
         _find_line(error, exception.__traceback__)
-    if error.place is None:
-        error.place = place
+    if error.lineage is None:
+        error.lineage = lineage
     # A traceback would keep every local of the flow alive for as long as the failure is on record.
     error.__traceback__ = error.__context__ = None
     return error
 
 
-def caught(exception: BaseException, place: Place | None) -> ItemError:
+def caught(exception: BaseException, lineage: Lineage | None) -> ItemError:
     """As `locate`, for a handler, which may not have an error that ends its record."""
-    error = locate(exception, place)
+    error = locate(exception, lineage)
     if error.ends_record:
         raise error
     return error

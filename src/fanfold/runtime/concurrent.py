@@ -14,18 +14,21 @@ from fanfold.runtime.catching import caught
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.gather import DROPPED, Outcomes
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import SITE, Place, lineage
+from fanfold.runtime.lineage import SITE, Lineage, ancestry
+from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.pool import WorkerPool
 from fanfold.runtime.tally import Counts, Tally
-from fanfold.runtime.task import Task
-from fanfold.runtime.window import Window
 
 
-def _window(
-    task: Task, concurrency: int | None, work: Callable[[int, Any], Awaitable[Any]], release: Callable[[int, Any], None]
-) -> Window:
+def _pool(
+    block: BlockResult,
+    concurrency: int | None,
+    work: Callable[[int, Any], Awaitable[Any]],
+    release: Callable[[int, Any], None],
+) -> WorkerPool:
     if concurrency is None:
-        return Window(work, release, task.session.options.window, elastic=True)
-    return Window(work, release, concurrency)
+        return WorkerPool(work, release, block.session.options.window, elastic=True)
+    return WorkerPool(work, release, concurrency)
 
 
 class _SplitEnded(BaseException):
@@ -34,28 +37,37 @@ class _SplitEnded(BaseException):
 
 class ConcurrentSplit:
     def __init__(
-        self, task: Task, policy: Policy, outcomes: Outcomes, origin: Place, work: Callable[[Place], Awaitable[Any]]
+        self,
+        block: BlockResult,
+        policy: Policy,
+        outcomes: Outcomes,
+        origin: Lineage,
+        work: Callable[[Lineage], Awaitable[Any]],
     ) -> None:
         """`origin` is the place of any child, with nothing for its index and element."""
-        self._task, self._policy, self._outcomes, self._work = task, policy, outcomes, work
+        self._block, self._policy, self._outcomes, self._work = block, policy, outcomes, work
         self._parent, self._site_and_context = origin[0], origin[SITE:]
-        self._window = _window(task, policy.concurrency, self._run_item, self._release)
-        self._running: dict[int, Place] = {}
+        self._pool = _pool(block, policy.concurrency, self._run_item, self._release)
+        self._running: dict[int, Lineage] = {}
         self._errors: list[ItemError] = []
         self._tally: Tally | None = None
-        self._began = task.session.clock.now()
+        self._began = block.session.clock.now()
 
     async def run(self, elements: Any) -> None:
         """A record's own split shows in the run's counts while it is open, and still does if the run breaks off."""
-        tally = self._task.session.tally
-        if tally is None or self._task.replaying or any(level[SITE].kind == "split" for level in lineage(self._parent)):
+        tally = self._block.session.tally
+        if (
+            tally is None
+            or self._block.replaying
+            or any(level[SITE].kind == "split" for level in ancestry(self._parent))
+        ):
             return await self._run(elements)
         self._tally = tally
         tally.open_splits[self] = lambda: self._counts(len(elements) if type(elements) is list else 0)
         try:
             await self._run(elements)
         except BaseException as error:
-            if isinstance(error, Abort) or self._task.session.stopping:
+            if isinstance(error, Abort) or self._block.session.stopping:
                 self._tell_causes(tally)
             else:
                 del tally.open_splits[self]
@@ -69,39 +81,39 @@ class ConcurrentSplit:
             tally.add_causes(self._errors)
 
     def _counts(self, size: int) -> Counts:
-        ended, failed = self._window.started - len(self._running), len(self._errors)
+        ended, failed = self._pool.started - len(self._running), len(self._errors)
         kept = self._policy.failures != "drop"
-        return Counts(ended - failed, failed * kept, failed * (not kept), max(size, self._window.started) - ended)
+        return Counts(ended - failed, failed * kept, failed * (not kept), max(size, self._pool.started) - ended)
 
     async def _run(self, elements: Any) -> None:
-        window, outcomes = self._window, self._outcomes
+        pool, outcomes = self._pool, self._outcomes
         try:
-            lots = self._task.windows(elements, resumable=False)
-            async with deadline(self._task.session.clock, self._policy.timeout), window, aclosing(lots):
-                async for _, lot in lots:
-                    await window.feed(lot)
+            chunks = self._block.chunks(elements, resumable=False)
+            async with deadline(self._block.session.clock, self._policy.timeout), pool, aclosing(chunks):
+                async for _, chunk in chunks:
+                    await pool.feed(chunk)
         except _SplitEnded:
             pass
         except DeadlinePassed as expiry:
             self._time_out(elements, expiry)
         except Exception as broken_stream:
             outcomes.cause = caught(broken_stream, self._parent)
-        outcomes.size = max(outcomes.size, window.started)
-        ended = outcomes.size if outcomes.cause is None else window.started - len(self._running)
-        outcomes.close(self._task, self._policy, elements, ended, self._place(None, None))
+        outcomes.size = max(outcomes.size, pool.started)
+        ended = outcomes.size if outcomes.cause is None else pool.started - len(self._running)
+        outcomes.close(self._block, self._policy, elements, ended, self._lineage(None, None))
 
-    def _place(self, index: int | None, element: Any) -> Place:
+    def _lineage(self, index: int | None, element: Any) -> Lineage:
         return (self._parent, index, element, *self._site_and_context)
 
     async def _run_item(self, index: int, element: Any) -> Any:
-        place = self._running[index] = self._place(index, element)
+        lineage = self._running[index] = self._lineage(index, element)
         if self._policy.interval and index:
-            session = self._task.session
+            session = self._block.session
             await session.sleep(self._began + index * self._policy.interval - session.clock.now())
         try:
-            outcome = await self._work(place)
+            outcome = await self._work(lineage)
         except Exception as exception:
-            outcome = caught(exception, place)
+            outcome = caught(exception, lineage)
             self._errors.append(outcome)
         del self._running[index]
         if self._tally is not None and isinstance(outcome, ItemError):
@@ -120,32 +132,32 @@ class ConcurrentSplit:
 
     def _time_out(self, elements: Any, expiry: ItemError) -> None:
         """Ends the split as if only the finished items existed."""
-        window, outcomes = self._window, self._outcomes
-        unstarted = islice(elements, window.started, None) if type(elements) is list else ()
-        for index, element in enumerate(unstarted, window.started):
-            self._running[index] = self._place(index, element)
+        pool, outcomes = self._pool, self._outcomes
+        unstarted = islice(elements, pool.started, None) if type(elements) is list else ()
+        for index, element in enumerate(unstarted, pool.started):
+            self._running[index] = self._lineage(index, element)
             outcomes.size = index + 1
         try:
-            for index in sorted(self._running.keys() | window.held.keys()):
-                if index in window.held:
-                    self._release(index, window.held[index])
+            for index in sorted(self._running.keys() | pool.held.keys()):
+                if index in pool.held:
+                    self._release(index, pool.held[index])
                     continue
                 error = ItemError(f"the split {expiry.message}", kind="timeout")
-                error.place = self._running[index]
-                error.step, error.span = error.place[SITE].name, error.place[SITE].span
+                error.lineage = self._running[index]
+                error.step, error.span = error.lineage[SITE].name, error.lineage[SITE].span
                 outcomes.time_out(index, error)
         except _SplitEnded:
             pass
 
 
 async def run_each(
-    task: Task, concurrency: int | None, batch: Batch, work: Callable[[Item], Awaitable[Batch]]
+    block: BlockResult, concurrency: int | None, batch: Batch, work: Callable[[Item], Awaitable[Batch]]
 ) -> Batch:
     if len(batch) == 1:
         return await work(batch[0])
     results: Batch = []
-    async with _window(task, concurrency, lambda _, item: work(item), lambda _, items: results.extend(items)) as window:
-        await window.feed(batch)
+    async with _pool(block, concurrency, lambda _, item: work(item), lambda _, items: results.extend(items)) as pool:
+        await pool.feed(batch)
     return results
 
 
@@ -166,7 +178,7 @@ async def run_fork(branches: Sequence[tuple[Callable[[], Awaitable[None]], Seque
             interrupted = True
         ended[position].set()
 
-    async with Window(run_branch, lambda *_: None, size=0) as window:
-        await window.feed(branches)
+    async with WorkerPool(run_branch, lambda *_: None, size=0) as pool:
+        await pool.feed(branches)
     if interrupted:
         raise Interrupted

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base.spans import Span
-from fanfold.runtime.places import Place, key_of
+from fanfold.runtime.lineage import Lineage, key_of
 
 if TYPE_CHECKING:
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import Session
-    from fanfold.runtime.task import Task
 
 
 class EffectSite(Struct, frozen=True):
@@ -29,9 +29,9 @@ class Call(Struct):
     """One use of an effect by one item."""
 
     session: Session
-    task: Task
+    block: BlockResult
     site: EffectSite
-    place: Place
+    lineage: Lineage
     occurrences: dict[str, int] | None = None
     """How often each item has passed each step that repeats. If None, the task holds that."""
     occurrence: int | None = None
@@ -52,7 +52,7 @@ class Call(Struct):
     @property
     def name(self) -> str | None:
         """In a journalled run, it tells this call from the run's others, and is the same in a retry too."""
-        return self.session.recorder.seed and f"{key_of(self.place)}/{self.step}"
+        return self.session.recorder.seed and f"{key_of(self.lineage)}/{self.step}"
 
 
 Perform = Callable[[Call, Any], Awaitable[Any]]

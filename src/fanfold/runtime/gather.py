@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.plan.nodes import Policy
-from fanfold.runtime.places import SITE, Place
+from fanfold.runtime.lineage import SITE, Lineage
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.tally import SHARE_JUDGED_FROM, Counts
-from fanfold.runtime.task import Task
 
 
 class Failed(Struct, frozen=True):
@@ -42,13 +42,13 @@ class Outcomes(Struct):
             self.cause = error
         return self.cause is not None
 
-    def judge(self, task: Task, ended: int) -> None:
+    def judge(self, block: BlockResult, ended: int) -> None:
         """Raises Abort if these failures are too many for the run. A short split ends first, to go on record."""
-        if ended < SHARE_JUDGED_FROM or (tally := task.session.tally) is None or task.replaying:
+        if ended < SHARE_JUDGED_FROM or (tally := block.session.tally) is None or block.replaying:
             return
         failed = len(self.failures)
         counts = Counts(ended - failed - self.dropped, failed, self.dropped)
-        tally.check_open(task, counts, (each.error for each in self.failures))
+        tally.check_open(block, counts, (each.error for each in self.failures))
 
     def drop(self, index: int) -> None:
         self.dropped += 1
@@ -59,20 +59,20 @@ class Outcomes(Struct):
         error.index = index
         self.timed_out.append(Failed(index, error, index - len(self.failures) - len(self.timed_out) - self.dropped))
 
-    def close(self, task: Task, policy: Policy, elements: object, ended: int, origin: Place) -> None:
+    def close(self, block: BlockResult, policy: Policy, elements: object, ended: int, origin: Lineage) -> None:
         """Settles the counts after `ended` items, and raises if the failures fail the split."""
         if self.cause is not None and type(elements) is list:
             self.size = len(elements)
-        if (self.failures or self.timed_out or task.failures) and task.session.recorder.keeps_failures:
-            task.gathers.append(Gathered(origin, self, policy, elements, ended))
-        task.succeeded += self.size
-        task.made[origin[SITE].name] += self.size
+        if (self.failures or self.timed_out or block.failures) and block.session.recorder.keeps_failures:
+            block.gathers.append(Gathered(origin, self, policy, elements, ended))
+        block.succeeded += self.size
+        block.made[origin[SITE].name] += self.size
         if self.cause is not None or (self.failures and policy.failures == "raise"):
             raise self._as_error(self.size - ended)
         if policy.failures == "drop":
-            task.drop(len(self.failures))
+            block.drop(len(self.failures))
         for failed in self.timed_out if policy.failures == "drop" else [*self.failures, *self.timed_out]:
-            task.fail(failed.error)
+            block.fail(failed.error)
 
     def _as_error(self, unfinished: int) -> ItemError:
         errors = [failed.error for failed in (*self.failures, *self.timed_out)]
@@ -86,7 +86,7 @@ class Outcomes(Struct):
 class Gathered(Struct):
     """A split that has closed, with what a retry would need of it."""
 
-    origin: Place
+    origin: Lineage
     """The place of any of its children, with nothing for the index and the element."""
     outcomes: Outcomes
     policy: Policy

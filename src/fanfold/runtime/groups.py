@@ -16,10 +16,10 @@ from fanfold.base.errors import Abort, ItemError
 from fanfold.base.traits import in_process
 from fanfold.runtime.catching import locate
 from fanfold.runtime.effects import Call
+from fanfold.runtime.lineage import RECORD, Lineage
 from fanfold.runtime.log import log
-from fanfold.runtime.places import RECORD, Place
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Combined, Feed, Source
-from fanfold.runtime.task import Task
 
 if TYPE_CHECKING:
     import asyncio
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Group = dict[str, Any]
 """Plain data: its `number`, its `key`, the first member's `metadata`, and the `results` in arrival order."""
-Complete = Callable[[Task, Place, Group], Awaitable[Any]]
+Complete = Callable[[BlockResult, Lineage, Group], Awaitable[Any]]
 _OPENED = "opened"
 
 
@@ -159,14 +159,14 @@ class Groups:
 
     async def _run_apart(self, group: Group) -> ItemError | None:
         """Runs a group's steps for no item. The group is then a record of its own, at a position that no input has."""
-        task, place = Task(self._session), (None, -group["number"], group, RECORD, dict[str, Any]())
+        block, lineage = BlockResult(self._session), (None, -group["number"], group, RECORD, dict[str, Any]())
         try:
-            await self._complete(task, place, group)
+            await self._complete(block, lineage, group)
         except Exception as exception:
-            task.fail_record(locate(exception, place), 0)
-        self._session.settle_apart(self._rule.name, task)
+            block.fail_record(locate(exception, lineage), 0)
+        self._session.settle_apart(self._rule.name, block)
         self.done(group)
-        return task.error
+        return block.error
 
     async def _join_running(self) -> None:
         import asyncio

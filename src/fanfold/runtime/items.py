@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import carries
-from fanfold.runtime.places import Place, Site, lineage
+from fanfold.runtime.lineage import Lineage, Site, ancestry
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -18,7 +18,7 @@ class Item(Struct, frozen=True, gc=False):
     body: Any
     metadata: dict[str, Any]
     error: ItemError | None
-    place: Place
+    lineage: Lineage
 
 
 carries(Item)
@@ -30,14 +30,14 @@ def merge(parts: Batch, body: Any, name: str) -> Item:
     error = None
     for part in parts:
         error = error or part.error
-    return Item(body, parts[0].metadata, error, (parts[0].place, None, parts, Site("merge", name)))
+    return Item(body, parts[0].metadata, error, (parts[0].lineage, None, parts, Site("merge", name)))
 
 
 def rejoin(batch: Batch, *results: list[Batch]) -> Batch:
     """What became of parts of a batch, as one batch in the order of the items that they came from."""
-    order = {id(item.place): position for position, item in enumerate(batch)}
+    order = {id(item.lineage): position for position, item in enumerate(batch)}
 
     def origin(item: Item) -> int:
-        return next(order[id(level)] for level in lineage(item.place) if id(level) in order)
+        return next(order[id(level)] for level in ancestry(item.lineage) if id(level) in order)
 
     return sorted(chain.from_iterable(chain.from_iterable(results)), key=origin)

@@ -7,27 +7,27 @@ from collections.abc import Iterable, Iterator
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted
-from fanfold.runtime.engine import Engine
-from fanfold.runtime.outlet import Finished
+from fanfold.runtime.committer import Finished
+from fanfold.runtime.driver import Driver
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import cancel_all
+from fanfold.runtime.pool import WorkerPool
 from fanfold.runtime.ports import Records
 from fanfold.runtime.program import Record
-from fanfold.runtime.task import Task
-from fanfold.runtime.window import Window
 
 _Work = tuple[Records, Iterable[Record], Finished, int]
 
 
-class LoopEngine(Engine):
+class LoopEngine(Driver):
     async def run(self) -> None:
         """The source, the releaser and a late failure of the sink are siblings: the first to fail ends the rest."""
         size = self.program.concurrency
-        self._window = Window(self._work, self._queue, size or self.session.options.window, elastic=size is None)
+        self._pool = WorkerPool(self._work, self._queue, size or self.session.options.window, elastic=size is None)
         self._ready: list[Finished] = []
         self._wake, self._idle, self._turn = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._idle.set()
         failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.outlet.on_error = lambda error: None if failed.done() else failed.set_exception(error)
+        self.committer.on_error = lambda error: None if failed.done() else failed.set_exception(error)
         siblings = [asyncio.create_task(self._read()), asyncio.create_task(self._release_ready()), failed]
         try:
             done, _ = await asyncio.wait(siblings, return_when=asyncio.FIRST_COMPLETED)
@@ -40,7 +40,7 @@ class LoopEngine(Engine):
         """What was read before an interruption, or before the input broke off, is still settled."""
         broken = None
         try:
-            async with self._window:
+            async with self._pool:
                 try:
                     await self.source.run(self, self._resumed.cursor)
                 except Abort as abort:
@@ -56,23 +56,23 @@ class LoopEngine(Engine):
             await super().push(records)
 
     async def drain(self) -> None:
-        await self._window.drain()
+        await self._pool.drain()
         await self._drain_finished()
 
     async def _drain_finished(self) -> None:
         await self._idle.wait()
-        await self.outlet.drain()
+        await self.committer.drain()
 
     async def _run_block(self, records: Records, numbered: Iterable[Record], size: int) -> None:
         if records.lazy or not self.program.needs_loop:
-            await self._window.drain()
+            await self._pool.drain()
             await self._idle.wait()
             await super()._run_block(records, numbered, size)
             await asyncio.sleep(0)  # Timers, signals and confirmations get their turn.
             return
         if sum(finished.records for finished in self._ready) > limits.WINDOW:
             await self._idle.wait()
-        await self._window.feed(self._works(records, numbered, size))
+        await self._pool.feed(self._works(records, numbered, size))
 
     def _works(self, records: Records, numbered: Iterable[Record], size: int) -> Iterator[_Work]:
         if records.one_batch or not size:
@@ -80,7 +80,7 @@ class LoopEngine(Engine):
             yield (
                 records,
                 numbered,
-                Finished(Task(self.session), size, progress, records.acknowledge),
+                Finished(BlockResult(self.session), size, progress, records.acknowledge),
                 self._position - size,
             )
             return
@@ -89,12 +89,12 @@ class LoopEngine(Engine):
             yield (
                 records,
                 (record,),
-                Finished(Task(self.session), 1, self._progress(record[0] + 1), acknowledge),
+                Finished(BlockResult(self.session), 1, self._progress(record[0] + 1), acknowledge),
                 record[0],
             )
 
     async def _work(self, _: int, work: _Work) -> _Work:
-        await self._process(work[2].task, work[0], work[1], work[3])
+        await self._process(work[2].block, work[0], work[1], work[3])
         return work
 
     def _queue(self, _: int, work: _Work) -> None:
@@ -102,7 +102,7 @@ class LoopEngine(Engine):
         records, finished = work[0], work[2]
         last = self._ready[-1] if self._ready else None
         if last is not None and last.acknowledge is None:
-            last.task.absorb(finished.task)
+            last.block.absorb(finished.block)
             last.records += finished.records
             last.progress, last.acknowledge = finished.progress, finished.acknowledge
         else:
@@ -116,5 +116,5 @@ class LoopEngine(Engine):
             await self._wake.wait()
             self._wake.clear()
             while len(self._ready) > self._unfinished_block:
-                await self.outlet.release(self._ready.pop(0))
+                await self.committer.release(self._ready.pop(0))
             self._idle.set()

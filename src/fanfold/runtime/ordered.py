@@ -9,18 +9,18 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from fanfold.runtime.owned import cancel_all
-from fanfold.runtime.window import Window
+from fanfold.runtime.pool import WorkerPool
 
 T = TypeVar("T")
 
 
-class Lots(Struct, frozen=True):
+class Chunks(Struct, frozen=True):
     """Elements that arrive several at a time, which costs much less than one by one."""
 
     arriving: AsyncIterable[Iterable[Any]]
 
 
-Elements = Iterable[Any] | AsyncIterable[Any] | Lots
+Elements = Iterable[Any] | AsyncIterable[Any] | Chunks
 
 
 async def in_order(work: Callable[[int, Any], Awaitable[T]], elements: Elements, size: int) -> AsyncGenerator[list[T]]:
@@ -48,7 +48,7 @@ class _Stream(Generic[T]):
         self._size = size
         self._most_ready = 2 * size
         """A whole window can end before the consumer has its turn, and the workers should go on meanwhile."""
-        self._lot: Iterator[Any] | None = None
+        self._chunk: Iterator[Any] | None = None
         self._broken: Exception | None = None
 
     def take(self) -> list[T]:
@@ -58,26 +58,26 @@ class _Stream(Generic[T]):
         return outcomes
 
     async def produce(self, work: Callable[[int, Any], Awaitable[T]], elements: Elements) -> None:
-        async with Window(work, self._release, self._size, elastic=True) as window:
-            async for lot in _lots(elements):
-                self._lot = iter(lot)
-                while self._lot is not None:
+        async with WorkerPool(work, self._release, self._size, elastic=True) as pool:
+            async for chunk in _chunks(elements):
+                self._chunk = iter(chunk)
+                while self._chunk is not None:
                     while len(self.ready) >= self._most_ready:
                         self._taken.clear()
                         await self._taken.wait()
-                    await window.feed(self._while_room(self._lot))
+                    await pool.feed(self._while_room(self._chunk))
                 if self._broken is not None:
                     raise self._broken
 
-    def _while_room(self, lot: Iterator[Any]) -> Iterator[Any]:
+    def _while_room(self, chunk: Iterator[Any]) -> Iterator[Any]:
         try:
-            for element in lot:
+            for element in chunk:
                 yield element
                 if len(self.ready) >= self._most_ready:
                     return
         except Exception as error:
             self._broken = error
-        self._lot = None
+        self._chunk = None
 
     def _release(self, _: int, outcome: T) -> None:
         if not self.ready:
@@ -85,10 +85,10 @@ class _Stream(Generic[T]):
         self.ready.append(outcome)
 
 
-async def _lots(elements: Elements) -> AsyncGenerator[Iterable[Any]]:
-    if isinstance(elements, Lots):
-        async for lot in elements.arriving:
-            yield lot
+async def _chunks(elements: Elements) -> AsyncGenerator[Iterable[Any]]:
+    if isinstance(elements, Chunks):
+        async for chunk in elements.arriving:
+            yield chunk
     elif isinstance(elements, AsyncIterable):
         async for element in elements:
             yield (element,)

@@ -14,9 +14,9 @@ from fanfold.runtime.items import Batch
 if TYPE_CHECKING:
     from asyncio import Future
 
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import Session
     from fanfold.runtime.streaming import StreamedPaths
-    from fanfold.runtime.task import Task
 
 
 class Receipt(Struct, frozen=True):
@@ -158,7 +158,7 @@ class Sink(ABC):
         return
 
     @abstractmethod
-    async def write(self, task: Task, batches: list[Batch]) -> Batch | Future[Batch]:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch | Future[Batch]:
         """Takes items, in order, waiting while it is behind. Raises Abort (or its future does) if it gives up.
 
         The result is the items that it refused, each with its error. It is a future if confirmation comes later.
@@ -183,7 +183,7 @@ class BodySink(Sink):
     def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]:
         """Hands the bodies to the operating system. Gives the position and error of each that it cannot encode."""
 
-    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
         from msgspec.structs import replace
 
         items = [item for batch in batches for item in batch]
@@ -236,7 +236,7 @@ class Recorder:
     def untrack(self, path: str) -> None:
         """The file has served, and may now be deleted."""
 
-    def settle(self, entry: str, task: Task, progress: Progress | None, *, durable: bool) -> None:
+    def settle(self, entry: str, block: BlockResult, progress: Progress | None, *, durable: bool) -> None:
         """With `durable`, the task's failures are stored when this returns. Raises Abort if they cannot be."""
 
     def recall(self, name: str) -> dict[str, Any]:
@@ -246,5 +246,5 @@ class Recorder:
     def remember(self, name: str, key: str, value: Any) -> None:
         """Stores plain data, or with None forgets it, by the time that the next source is acknowledged."""
 
-    def count(self, task: Task) -> None:
+    def count(self, block: BlockResult) -> None:
         """Takes only the counts of a request that was answered with an error."""

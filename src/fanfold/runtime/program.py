@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.streaming import StreamedPaths
-from fanfold.runtime.task import Task
 
 Record = tuple[int, Any, dict[str, Any]]
 """A position in the input, a body and its metadata."""
@@ -26,7 +26,7 @@ class Form(Struct, frozen=True, kw_only=True):
 
 
 class Code(Struct, frozen=True):
-    function: Callable[[Task, Iterable[Record]], Any]
+    function: Callable[[BlockResult, Iterable[Record]], Any]
     suspends: bool
     """It is a coroutine function."""
     source: str

@@ -18,8 +18,8 @@ from fanfold.runtime.ports import Recorder
 if TYPE_CHECKING:
     from asyncio import Future
 
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.tally import Tally
-    from fanfold.runtime.task import Task
 
 T = TypeVar("T")
 OPEN_CALLS_GRACE_SECONDS = 2.5
@@ -63,7 +63,7 @@ class Session:
         self.metrics_page: Callable[[], bytes] | None = None
         """Set if the flow's own server is to serve the run's metrics."""
         self._resources: dict[Hashable, Any] = {}
-        self.settle_apart: Callable[[str, Task], None] = _settle_unrecorded
+        self.settle_apart: Callable[[str, BlockResult], None] = _settle_unrecorded
         """Writes, records and counts a task of an entry that belongs to no record, such as a group that timed out."""
         self._locals: dict[Hashable, Any] = {}
         self._finishers: list[Callable[[], Awaitable[None]]] = []
@@ -132,9 +132,9 @@ class Session:
 
     async def back_off(self, seconds: float) -> None:
         """Waits before another attempt, while another item takes this one's place in the window."""
-        from fanfold.runtime.window import place_lent
+        from fanfold.runtime.pool import slot_released
 
-        with place_lent():
+        with slot_released():
             await self.sleep(seconds)
 
 
@@ -153,7 +153,7 @@ async def _close_all(made: dict[Hashable, Any]) -> None:
         made.clear()
 
 
-def _settle_unrecorded(_: str, task: Task) -> None:
-    task.write_appends()
-    for error in task.failures:
+def _settle_unrecorded(_: str, block: BlockResult) -> None:
+    block.write_appends()
+    for error in block.failures:
         log("error", str(error))

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, ItemError
 
 if TYPE_CHECKING:
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import RunOptions
-    from fanfold.runtime.task import Task
 
 Status = Literal["running", "succeeded", "finished_with_failures", "failed", "interrupted"]
 
@@ -34,7 +34,7 @@ class Counts(Struct):
     def read(self) -> int:
         return self.succeeded + self.failed + self.dropped + self.pending
 
-    def add(self, other: Counts | Task) -> None:
+    def add(self, other: Counts | BlockResult) -> None:
         if other.succeeded > 0:  # An item may fail after a split has replaced it by nothing.
             self.succeeded += other.succeeded
         self.failed += other.failed
@@ -75,13 +75,13 @@ class Tally:
         """A resumed run gets a fresh allowance of failures."""
         self.counts, self._failed_before = counts, failed_before
 
-    def add(self, task: Task, *, kept: bool = True) -> None:
-        self.counts.add(task)
+    def add(self, block: BlockResult, *, kept: bool = True) -> None:
+        self.counts.add(block)
         if kept:
-            self.failed_records += task.failed_records
+            self.failed_records += block.failed_records
         else:
-            self.refused += task.failed
-        self.add_causes(task.failures)
+            self.refused += block.failed
+        self.add_causes(block.failures)
 
     def add_causes(self, errors: Iterable[ItemError]) -> None:
         for error in errors:
@@ -109,15 +109,15 @@ class Tally:
         counts.pending = max(counts.pending, 0)
         return counts
 
-    def check_open(self, task: Task, counts: Counts, errors: Iterable[ItemError], hoped_for: int = 0) -> None:
+    def check_open(self, block: BlockResult, counts: Counts, errors: Iterable[ItemError], hoped_for: int = 0) -> None:
         """Judges with the items of a record that is still at work. They stay in the counts if the run aborts."""
-        self.open_splits[task] = lambda: counts
+        self.open_splits[block] = lambda: counts
         try:
             self.check_failures(hoped_for)
         except Abort:  # They are not on record, but the summary must say why the run stopped.
             self.add_causes(errors)
             raise
-        del self.open_splits[task]
+        del self.open_splits[block]
 
     def check_failures(self, hoped_for: int = 0) -> None:
         """For the share, that many pending items are taken to succeed."""

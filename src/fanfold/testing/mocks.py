@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Faults, unknown
+from fanfold.base.diagnostics import Diagnostics, unknown
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.spans import Text
 from fanfold.base.traits import traits_of
@@ -25,9 +25,9 @@ from fanfold.plan.nodes import Const, Effect, Invoke, Node, Set
 from fanfold.plan.walk import rebuild, walk
 from fanfold.runtime.clock import deadline
 from fanfold.runtime.effects import Call
-from fanfold.runtime.places import SITE, lineage
+from fanfold.runtime.lineage import SITE, ancestry
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.session import Session
-from fanfold.runtime.task import Task
 from fanfold.testing import CallFailed, Reply
 from fanfold.testing.mocked_http import send_to_mock
 
@@ -57,10 +57,12 @@ class Mocks:
         calls = [node.name for node in everything if isinstance(node, Effect) and leaves_process(node.perform)]
         callers = [node.name for node in everything if isinstance(node, Invoke)] if calls else []
         known = {outer for name in calls + callers for outer in self.outwards(name)}
-        cure = f"the calls are {', '.join(dict.fromkeys(calls))}" if calls else "this flow makes no call"
-        with Faults() as faults:
+        hint = f"the calls are {', '.join(dict.fromkeys(calls))}" if calls else "this flow makes no call"
+        with Diagnostics() as diagnostics:
             for name in (name for name in names if name not in known):
-                faults.add(unknown("call", name, sorted(known), name.span if isinstance(name, Text) else None, cure))
+                diagnostics.add(
+                    unknown("call", name, sorted(known), name.span if isinstance(name, Text) else None, hint)
+                )
 
     def outwards(self, name: str) -> Iterator[str]:
         """The name of an effect, then that of its step, then those of the steps round that."""
@@ -76,7 +78,7 @@ class Mocks:
         site = call.site
         if not leaves_process(site.perform):
             return await site.perform(call, request)
-        callers = [level[SITE].name for level in lineage(call.place) if level[SITE].kind == "invoke"]
+        callers = [level[SITE].name for level in ancestry(call.lineage) if level[SITE].kind == "invoke"]
         names = (outer for name in (site.name, *callers) for outer in self.outwards(name))
         if (name := next((name for name in names if name in self._mocks), None)) is not None:
             return await answer(call, request, name, self._mocks[name])
@@ -125,7 +127,7 @@ def appends_as_effects(plan: Plan) -> Plan:
 
     def changed(node: Any) -> Node:
         match node:
-            case Set(value=nodes.Call(function=Task.append, arguments=(_, nodes.Call(span=span) as sink, body))):
+            case Set(value=nodes.Call(function=BlockResult.append, arguments=(_, nodes.Call(span=span) as sink, body))):
                 name = (span and plan.step_at(span)) or "file"
                 return Effect(None, write_file, call(_line_for, sink, body), name, span)
         return node if isinstance(node, Const) else rebuild(node, changed)

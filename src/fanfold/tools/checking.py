@@ -12,7 +12,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Diagnostic, Faults, FlowError, suggestion
+from fanfold.base.diagnostics import Diagnostic, Diagnostics, FlowError, suggestion
 from fanfold.base.errors import UsageError
 from fanfold.base.located_yaml import read_yaml, span_of
 from fanfold.base.secrets import mask
@@ -27,7 +27,7 @@ from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call
 from fanfold.runtime.program import Form
 from fanfold.tools.flow_tests.cases import is_test_file, read_suite
-from fanfold.tools.hidden_faults import with_hidden_faults
+from fanfold.tools.hidden_errors import with_hidden_faults
 from fanfold.tools.overwrites import overwrites
 
 _UNSET = re.compile(r"the variable `(.*)` is not set")
@@ -52,7 +52,7 @@ class Finding(Struct, frozen=True):
             "line": span and span.line,
             "column": span and span.column,
             "message": mask(found.message),
-            "help": found.cure and mask(found.cure),
+            "help": found.hint and mask(found.hint),
             "note": found.note,
             "excerpt": span and mask(span.source.text.split("\n")[span.line - 1]),
         }
@@ -75,13 +75,13 @@ def _findings(request: Request, source: Source) -> tuple[list[Diagnostic], list[
     try:
         plan, unset = plan_for_reading(request, source)
     except FlowError:
-        return with_hidden_faults(source, partial(_faults, request)), _slips(source)
+        return with_hidden_faults(source, partial(_diagnostics, request)), _slips(source)
     for entry in plan.entries:
         CompiledEntry(Compiler(plan), entry).code(Form())
     return [], [*unset, *_doubts(plan, source), *_slips(source), *overwrites(plan)]
 
 
-def _faults(request: Request, source: Source) -> tuple[Diagnostic, ...]:
+def _diagnostics(request: Request, source: Source) -> tuple[Diagnostic, ...]:
     try:
         plan_for_reading(request, source)
     except FlowError as error:
@@ -116,9 +116,9 @@ def plan_for_reading(request: Request, source: Source) -> tuple[Plan, list[Diagn
     try:
         return replaced.plan(source, Environment()), unset
     except FlowError as error:
-        with Faults() as faults:
-            faults.add(error)
-            faults.add(FlowError(*_faults_behind(unset, replaced, source)))
+        with Diagnostics() as diagnostics:
+            diagnostics.add(error)
+            diagnostics.add(FlowError(*_faults_behind(unset, replaced, source)))
         raise
 
 
@@ -161,8 +161,8 @@ def _near_misses(value: object) -> Iterator[Diagnostic]:
         for key in value.written:
             if key in fields:
                 yield from _near_misses(getattr(value, fields[key].attribute))
-            elif cure := suggestion(key, fields.keys() - value.written.keys()):
-                yield Diagnostic(f"`{key}` is no field, and is ignored", span_of(key, value.span()), cure)
+            elif hint := suggestion(key, fields.keys() - value.written.keys()):
+                yield Diagnostic(f"`{key}` is no field, and is ignored", span_of(key, value.span()), hint)
 
 
 def _located(warning: str, source: Source) -> Diagnostic:

@@ -22,9 +22,9 @@ from fanfold.connectors.http.client import send
 from fanfold.formats.json import BodyFormat
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.preparing import check_files, log_warnings, prepare
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import check_files, log_warnings, wire
 from fanfold.plan import nodes
 from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
@@ -32,9 +32,9 @@ from fanfold.plan.nodes import Const, Expr, Lambda
 from fanfold.plan.walk import rebuild
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch
-from fanfold.runtime.places import index_path
+from fanfold.runtime.lineage import index_path
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Combined, Sink, Source
-from fanfold.runtime.task import Task
 from fanfold.testing import FakeClock
 from fanfold.testing.mocks import answer, appends_as_effects, leaves_process
 from fanfold.tools.sent import Sent
@@ -61,10 +61,10 @@ class _SeenEnough(Abort):
 def dry_run(request: Request) -> Rehearsal:
     source, environment, stage = read_source(request.flow), Environment(), _Stage()
     plan = stage.rehearsed(request.plan(source, environment), request.output)
-    wired = wire(replace(request, output=None), source, environment, plan)
-    check_files(wired)
-    log_warnings(wired)
-    job = Job(wired)
+    prepared = prepare(replace(request, output=None), source, environment, plan)
+    check_files(prepared)
+    log_warnings(prepared)
+    job = Job(prepared)
     job.session.perform, job.session.clock = stage.perform, FakeClock()
     return stage.conclude(job.run())
 
@@ -99,7 +99,7 @@ class _Stage:
 
         def mock(sent: Any) -> Any:
             if not isinstance(sent, files.FileWrite):
-                self._guessed.add(index_path(call.place)[:1])
+                self._guessed.add(index_path(call.lineage)[:1])
             self.show(site.name, sent)
             return {} if site.perform is send else None
 
@@ -109,7 +109,7 @@ class _Stage:
         causes = [
             cause
             for cause in summary.causes
-            if any(index_path(sample.place)[:1] not in self._guessed for sample in cause.samples)
+            if any(index_path(sample.lineage)[:1] not in self._guessed for sample in cause.samples)
         ]
         reason = None if isinstance(summary.reason, _SeenEnough) else summary.reason
         status: Any = "failed" if reason else "finished_with_failures" if causes else "succeeded"
@@ -149,7 +149,7 @@ class _ShownSink(Sink):
     def files(self) -> Sequence[str]:
         return self._sink.files()
 
-    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
         refused = []
         for batch in batches:
             for index, item in enumerate(batch):

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Source, Text
 from fanfold.dialects import with_installed_plugins
 from fanfold.dialects.options import LoadOptions
 from fanfold.formats.json import BodyFormat, parse_if_raw
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.preparing import check_files, prepare
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import check_files, wire
 from fanfold.loading import load_options, plugins_of
 from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
@@ -32,9 +32,9 @@ def evaluate(language: str, expression: str, request: Request) -> Summary:
     source = Source("<expression>", expression)
     options = load_options(source, plugins=plugins_of(request.plugin_files))
     plan = with_installed_plugins(partial(_PLANS[language], Text.at(expression, source.span())), options)
-    wired = wire(request, source, Environment(), plan)
-    check_files(wired)
-    summary = Job(wired).run()
+    prepared = prepare(request, source, Environment(), plan)
+    check_files(prepared)
+    summary = Job(prepared).run()
     if summary.counts.read or summary.reason:
         return summary
     return evaluate(language, expression, replace(request, input=None, data="null"))
@@ -59,7 +59,9 @@ def _starlang_plan(text: str, options: LoadOptions) -> Plan:
 class _TriggerOnly:
     def resolve(self, reference: Reference, /) -> Expr:
         if reference.context != "TRIGGER":
-            raise fault(f"there is no {reference.context} outside a workflow", reference.span, "the record is TRIGGER")
+            raise flow_error(
+                f"there is no {reference.context} outside a workflow", reference.span, "the record is TRIGGER"
+            )
         return Slot(BODY)
 
 

@@ -18,8 +18,8 @@ from fanfold.connectors.files import STANDARD_STREAM, FileSource
 from fanfold.connectors.files.opening import is_url
 from fanfold.connectors.http.urls import ENCODERS
 from fanfold.jobs.environment import Environment
+from fanfold.jobs.preparing import PreparedJob, prepare
 from fanfold.jobs.request import Request
-from fanfold.jobs.wiring import Wired, wire
 from fanfold.plan import nodes
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call, Const
@@ -118,9 +118,9 @@ def _processes(request: Request) -> str:
     return f"not known until the flow can start: {refusal}"
 
 
-def _wired(request: Request) -> Wired:
-    wired = wire(request, read_source(request.flow), Environment())
-    for path in (path for line in wired.lines if isinstance(line.source, FileSource) for path in line.source.paths):
+def _wired(request: Request) -> PreparedJob:
+    prepared = prepare(request, read_source(request.flow), Environment())
+    for path in (path for line in prepared.lines if isinstance(line.source, FileSource) for path in line.source.paths):
         if not (path == STANDARD_STREAM or is_url(path) or os.path.exists(path)):
             raise UsageError(f"{path} does not exist")
-    return wired
+    return prepared

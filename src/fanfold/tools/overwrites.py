@@ -22,21 +22,21 @@ def overwrites(plan: Plan) -> Iterator[Diagnostic]:
         yield from _in_sink(entry, plan)
     spans = {span: None for split in walk([*plan.entries, *plan.routines]) for span in _in_split(split)}
     for span in spans:
-        cure = "put a placeholder that differs between items in the path, such as {HelixSplitIndex}, or append"
-        yield Diagnostic("every item of the split overwrites the same file, so only the last is kept", span, cure)
+        hint = "put a placeholder that differs between items in the path, such as {HelixSplitIndex}, or append"
+        yield Diagnostic("every item of the split overwrites the same file, so only the last is kept", span, hint)
 
 
 def _in_sink(entry: Entry, plan: Plan) -> Iterator[Diagnostic]:
-    cure = "put `${! counter() }` or `${! uuid_v4() }` in the path, or append with `codec: lines`"
+    hint = "put `${! counter() }` or `${! uuid_v4() }` in the path, or append with `codec: lines`"
     for node in walk([entry.sink] if entry.sink else []):
         match node:
             case Call(files.FileSink, (Const(path), _, Const(files.Codec(replace=True)))) if path != "-":
                 message = f"each message or batch overwrites {path}, so only the last is kept"
-                yield Diagnostic(message, _output_span(plan, path), cure)
+                yield Diagnostic(message, _output_span(plan, path), hint)
             case Call(files.ComputedFileSink, (path, _, Const(files.Codec(replace=True)))):
                 if not _varies(path, _own_to_each_message(entry)):
                     span = next(inner.span for inner in _paths(path))
-                    yield Diagnostic("two batches can get the same path, and one would overwrite the other", span, cure)
+                    yield Diagnostic("two batches can get the same path, and one would overwrite the other", span, hint)
 
 
 def _output_span(plan: Plan, path: str) -> Span | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fanfold.base.diagnostics import Faults, fault, unknown
+from fanfold.base.diagnostics import Diagnostics, flow_error, unknown
 from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.spans import Source, Span, Text
 from fanfold.dialects.options import LoadOptions
@@ -23,9 +23,9 @@ def processors_plan(source: Source, options: LoadOptions, target: str, replaceme
     """The target and the keys of the replacements are labels or JSON pointers."""
     config, top = open_flow(source, options)
     document = config.written
-    with Faults() as faults:
+    with Diagnostics() as diagnostics:
         for name, replacement in replacements.items():
-            with faults.collect():
+            with diagnostics.collect():
                 _replace(document, name, replacement)
     if target == ALL_PROCESSORS and not config.pipeline.processors and "pipeline" not in document:
         return plan_of(Entry("pipeline", ()), top)
@@ -49,7 +49,9 @@ def _replace(document: Map, name: str, replacement: Map) -> None:
     appends = name.endswith("/-")
     _, found = _find(document, Text.at(name[:-2], _span(name, document)) if appends else name)
     if not isinstance(found, List if appends else Map):
-        raise fault(f"`{name}` is not {'the end of a list' if appends else 'one processor'}", _span(name, document))
+        raise flow_error(
+            f"`{name}` is not {'the end of a list' if appends else 'one processor'}", _span(name, document)
+        )
     if isinstance(found, List):
         found.append(replacement)
         found.spans.append(replacement.span)

@@ -64,7 +64,7 @@ def _timed(perform: Perform, registry: CollectorRegistry) -> Perform:
     series = cache(histogram.labels)
 
     def observe(call: Call, outcome: str, began: float) -> None:
-        if not call.task.answered_from_record:
+        if not call.block.answered_from_record:
             series(call.site.name, outcome).observe(perf_counter() - began)
 
     async def perform_timed(call: Call, request: Any) -> Any:

@@ -28,11 +28,11 @@ class Meter:
     def __init__(self, job: Job) -> None:
         self._job, self._perform = job, job.session.perform
         self._calls, self._items_before = 0, job.tally.counts.read
-        self._gates = None
+        self._limiters = None
         if job.needs_loop:
-            from fanfold.runtime.gates import gates_of
+            from fanfold.runtime.limiters import limiters_of
 
-            self._gates, job.session.perform = gates_of(job.session), self._perform_counted
+            self._limiters, job.session.perform = limiters_of(job.session), self._perform_counted
 
     def _perform_counted(self, call: Call, request: Any) -> Awaitable[Any]:
         self._calls += 1
@@ -40,7 +40,9 @@ class Meter:
 
     def read(self) -> Reading:
         counts = self._job.tally.current()
-        return Reading(counts, self._total(counts), self._calls, None if self._gates is None else self._gates.held_by())
+        return Reading(
+            counts, self._total(counts), self._calls, None if self._limiters is None else self._limiters.held_by()
+        )
 
     def _total(self, counts: Counts) -> int | None:
         """A record that is not yet split is taken to be like those that are, and the rest of the input like this."""

@@ -18,8 +18,8 @@ from fanfold.base.errors import ItemError
 from fanfold.jobs.job import Job
 from fanfold.jobs.summary import Summary
 from fanfold.runtime.effects import Call, Perform
+from fanfold.runtime.lineage import index_path
 from fanfold.runtime.log import RepeatedLog
-from fanfold.runtime.places import index_path
 
 _EXPORT_SECONDS = 3  # A collector that is down delays the end of a run by about this much.
 
@@ -36,7 +36,7 @@ class Traces:
         logging.getLogger("opentelemetry").addHandler(_Complaints())
 
     def follow(self, job: Job) -> None:
-        flow, dialect = os.path.basename(job.wired.request.flow), job.wired.plan.dialect
+        flow, dialect = os.path.basename(job.prepared.request.flow), job.prepared.plan.dialect
         self._run = self._tracer.start_span(f"run {flow}", attributes={"fanfold.dialect": dialect})
         job.session.perform = self._traced(job.session.perform)
 
@@ -44,7 +44,7 @@ class Traces:
         parent = set_span_in_context(self._run)
 
         async def perform_traced(call: Call, request: Any) -> Any:
-            item = ".".join(map(str, index_path(call.place)))
+            item = ".".join(map(str, index_path(call.lineage)))
             span = self._tracer.start_span(str(call.site.name), parent, SpanKind.CLIENT, {"fanfold.item": item})
             try:
                 return await perform(call, request)
@@ -52,7 +52,7 @@ class Traces:
                 _mark_failed(span, error)
                 raise
             finally:
-                if call.task.answered_from_record:
+                if call.block.answered_from_record:
                     span.set_attribute("fanfold.replayed", True)
                 span.end()
 

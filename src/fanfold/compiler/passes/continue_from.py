@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fanfold.plan.nodes import Block, Each, Expand, If, Rebatch, Step, Steps
+from fanfold.plan.nodes import Each, Expand, If, Rebatch, RunBatch, Step, Steps
 from fanfold.plan.walk import walk
 
 
@@ -23,12 +23,12 @@ def _find(steps: Steps, name: str) -> int:
     return next(at for at, step in enumerate(steps) if any(_is_named(node, name) for node in walk([step])))
 
 
-def _inside(step: Step, name: str) -> tuple[Steps, Block | None]:
+def _inside(step: Step, name: str) -> tuple[Steps, RunBatch | None]:
     """The outermost list of batch steps in it that leads to the name, and its block if it has one."""
-    lists: list[tuple[Steps, Any]] = [(node.steps, node) for node in walk([step]) if isinstance(node, Each | Block)]
+    lists: list[tuple[Steps, Any]] = [(node.steps, node) for node in walk([step]) if isinstance(node, Each | RunBatch)]
     lists = [(step.then, step), (step.otherwise, step)] if isinstance(step, If) else lists
     steps, owner = next(found for found in lists if any(_is_named(node, name) for node in walk(found[0])))
-    return steps, owner if isinstance(owner, Block) else None
+    return steps, owner if isinstance(owner, RunBatch) else None
 
 
 def _from(steps: Steps, name: str) -> Steps:

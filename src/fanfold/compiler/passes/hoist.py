@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from fanfold.base.traits import traits_of
 from fanfold.plan import nodes
-from fanfold.plan.nodes import BODY, ITEM_SLOTS, PLACE, TASK, Cached, Call, Const, Node, Slot
+from fanfold.plan.nodes import BLOCK, BODY, ITEM_SLOTS, LINEAGE, Cached, Call, Const, Node, Slot
 from fanfold.plan.walk import children, slots_set, walk
 
 _PURE_NODES = (
@@ -63,7 +63,7 @@ class Hoister:
 
     def _find_pure_reads(self, node: Node) -> frozenset[str] | None:
         if isinstance(node, Slot):
-            return None if node.name in (PLACE, TASK) else frozenset({node.name})
+            return None if node.name in (LINEAGE, BLOCK) else frozenset({node.name})
         if not isinstance(node, _PURE_NODES) or (isinstance(node, Call) and not traits_of(node.function).pure):
             return None
         reads = {node.slot} if isinstance(node, nodes.Put) else set()
@@ -87,7 +87,7 @@ def _varying_inside(node: Node) -> frozenset[str] | None:
             return _changed_by((node,))
         case nodes.Lambda():
             return _changed_by((node.body,)) | set(node.parameters)
-        case nodes.Block():
+        case nodes.RunBatch():
             return _changed_by(node.steps) | {*ITEM_SLOTS, node.index or ""}
         case nodes.Each():
             return _changed_by(node.steps) | {*ITEM_SLOTS}

@@ -1,4 +1,4 @@
-"""Makes every scope of a plan able to pick up at a split that is on record, for a retry (`runtime.mending`).
+"""Makes every scope of a plan able to pick up at a split that is on record, for a retry (`runtime.retry_state`).
 
 Steps before that split are skipped and their slots restored. In the split, only unfinished items run. Steps after
 it run again. A loop cannot be entered, so a scope whose split is in one runs from its start.
@@ -14,9 +14,24 @@ from msgspec.structs import replace
 from fanfold.plan import nodes
 from fanfold.plan.build import attribute, call, is_, is_temporary, not_, temporary
 from fanfold.plan.flow import Plan
-from fanfold.plan.nodes import BODY, METADATA, PLACE, TASK, Cond, Const, Expr, If, Node, Set, Slot, Split, Step, Steps
+from fanfold.plan.nodes import (
+    BLOCK,
+    BODY,
+    LINEAGE,
+    METADATA,
+    Cond,
+    Const,
+    Expr,
+    If,
+    Node,
+    Set,
+    Slot,
+    Split,
+    Step,
+    Steps,
+)
 from fanfold.plan.walk import ancestors, children, rebuild, slots_read, slots_set, walk
-from fanfold.runtime import mending
+from fanfold.runtime import retry_state
 from fanfold.runtime.gather import DROPPED
 
 Names = frozenset[str]
@@ -30,12 +45,12 @@ def reenter(plan: Plan) -> Plan:
     return replace(plan, entries=tuple(entries), routines=tuple(routines))
 
 
-def steps_run_again(steps: Steps, resumption: mending.Resumption) -> Iterator[Step]:
+def steps_run_again(steps: Steps, resumption: retry_state.Resumption) -> Iterator[Step]:
     """The steps of one scope, other than its splits on record, that are not skipped."""
     scope = _Scope(steps)
     known = replace(resumption, points={name: at for name, at in resumption.points.items() if name in scope.earlier})
     for step, position in scope.positions:
-        if not mending.enters(known, _points([step])) and not mending.has_run(known, *position):
+        if not retry_state.enters(known, _points([step])) and not retry_state.has_run(known, *position):
             yield step
 
 
@@ -49,7 +64,9 @@ def note_ends(node: Any) -> Any:
     if not beside:
         return node
     values = nodes.DictOf(tuple((Const(slot), Slot(slot)) for slot in slots))
-    note = If(attribute(Slot(TASK), "failures"), (Set(None, call(mending.note_end, Slot(TASK), Slot(PLACE), values)),))
+    note = If(
+        attribute(Slot(BLOCK), "failures"), (Set(None, call(retry_state.note_end, Slot(BLOCK), Slot(LINEAGE), values)),)
+    )
     return nodes.Fork((*node.branches, nodes.Branch("#end", tuple(branch.name for branch in node.branches), (note,))))
 
 
@@ -81,8 +98,8 @@ class _Scope:
         self._steps = self._sequence(steps, _NONE, _NONE, _NONE)
 
     def rewrite(self, given: Iterable[str]) -> Steps:
-        find = call(mending.resumption_at, Slot(TASK), Slot(PLACE), Const(self.earlier))
-        restore = self._restore(mending.restored, [*given, *slots_set(self._steps)])
+        find = call(retry_state.resumption_at, Slot(BLOCK), Slot(LINEAGE), Const(self.earlier))
+        restore = self._restore(retry_state.restored, [*given, *slots_set(self._steps)])
         return (Set(self._slot, find), If(Slot(self._slot), restore), *self._steps)
 
     def _restore(self, restored: Any, slots: Iterable[str]) -> Steps:
@@ -90,7 +107,7 @@ class _Scope:
         return tuple(Set(slot, call(restored, Slot(self._slot), Const(slot), Slot(slot))) for slot in named)
 
     def _enters(self, names: Names) -> Expr:
-        return call(mending.enters, Slot(self._slot), Const(names))
+        return call(retry_state.enters, Slot(self._slot), Const(names))
 
     def _sequence(self, steps: Steps, before: Names, after: Names, beside: Names) -> Steps:
         points, result = [_points([step]) for step in steps], []
@@ -111,7 +128,7 @@ class _Scope:
         if not own or not isinstance(step, If | nodes.Try | nodes.Deadline):
             self.positions.append((step, position))
             self.earlier.update(dict.fromkeys(own, before - own))
-        skipped = call(mending.has_run, Slot(self._slot), *map(Const, position))
+        skipped = call(retry_state.has_run, Slot(self._slot), *map(Const, position))
         return If(not_(skipped), (self._enter(step, before, after, beside) if own else step,), self._instead(step))
 
     def _instead(self, step: Step) -> Steps:
@@ -120,9 +137,9 @@ class _Scope:
         acts = any(
             isinstance(node, nodes.Effect | nodes.Wait | nodes.Invoke | nodes.Drop | Split) for node in walk([step])
         )
-        if slots and all(map(is_temporary, slots)) and not acts and TASK not in slots_read([step]):
+        if slots and all(map(is_temporary, slots)) and not acts and BLOCK not in slots_read([step]):
             return (nodes.Try((step,), None, ()),)
-        return self._restore(mending.restored_from_end, slots)
+        return self._restore(retry_state.restored_from_end, slots)
 
     def _enter(self, step: Step, *around: Names) -> Step:
         match step:
@@ -139,15 +156,15 @@ class _Scope:
     def _split(self, split: Split) -> Split:
         result, element = temporary("result"), Slot(split.element)
         keep = (
-            Set(result, call(mending.kept_result, Slot(TASK), element)),
+            Set(result, call(retry_state.kept_result, Slot(BLOCK), element)),
             If(is_(Slot(result), Const(DROPPED)), (nodes.Drop(),)),
         )
         run = (*_Scope(split.steps).rewrite([split.element]), Set(result, split.result))
-        recorded = call(mending.recorded_elements, Slot(self._slot), Const(split.name))
+        recorded = call(retry_state.recorded_elements, Slot(self._slot), Const(split.name))
         return replace(
             split,
             elements=Cond(self._enters(frozenset({split.name})), recorded, split.elements),
-            steps=(If(call(mending.is_kept, element), keep, run),),
+            steps=(If(call(retry_state.is_kept, element), keep, run),),
             result=Slot(result),
             policy=replace(split.policy, interval=None),
         )

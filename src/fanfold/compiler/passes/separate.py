@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fanfold.plan.build import temporary
 from fanfold.plan.flow import Entry
-from fanfold.plan.nodes import Block, Each, Expand, ListOf, Node, Rebatch, Shared, Slot, Step, Steps
+from fanfold.plan.nodes import Each, Expand, ListOf, Node, Rebatch, RunBatch, Shared, Slot, Step, Steps
 from fanfold.plan.walk import rebuild, walk
 
 N = TypeVar("N", bound=Node)
@@ -21,8 +21,8 @@ def separate(node: N) -> N:
     if not any(isinstance(inner, Shared) for inner in walk([node])):
         return node
     node = rebuild(node, separate)
-    if isinstance(node, Entry | Each | Block):
-        return replace(node, steps=_with_barriers(node.steps, several=isinstance(node, Block)))
+    if isinstance(node, Entry | Each | RunBatch):
+        return replace(node, steps=_with_barriers(node.steps, several=isinstance(node, RunBatch)))
     return node
 
 

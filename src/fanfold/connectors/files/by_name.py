@@ -131,7 +131,7 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     if is_url(path) or os.path.isdir(path) or not path:
         raise UsageError(f"--output takes the path of a file, or - for standard output; `{path}` is not one")
     if is_object(path):
-        from fanfold.connectors.files.drafts import ObjectFile
+        from fanfold.connectors.files.staged_uploads import ObjectFile
 
         return ObjectFile(path, bodies, lambda draft: _output_file(draft, bodies), appends=False)
     return _output_file(path, bodies)

@@ -28,8 +28,8 @@ from fanfold.runtime.ports import Sink
 
 if TYPE_CHECKING:
     from fanfold.runtime.effects import Call
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import Session
-    from fanfold.runtime.task import Task
 
 _FAULTS_OF_THE_DISK = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EPIPE})
 
@@ -75,17 +75,17 @@ class ComputedFileSink(Sink):
         content = self._codec.frame(self._bodies.encode(batch[index].body))
         return FileWrite(self._path_of(batch[index], batch, index), content, self._codec.replace)
 
-    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
         def track(path: str) -> None:
             if path not in self._tracked and is_plain_file(path):
                 self._tracked.add(path)
-                task.session.recorder.track(path)
+                block.session.recorder.track(path)
 
         files, refused = self._by_path(batches)
         for path, entries in files.items():
             content = entries[-1][1] if self._codec.replace else b"".join([content for _, content in entries])
             try:
-                _write(task.session, FileWrite(path, content, self._codec.replace), track)
+                _write(block.session, FileWrite(path, content, self._codec.replace), track)
             except ItemError as error:
                 refused += [replace(item, error=ItemError(error.message, kind=error.kind)) for item, _ in entries]
         return refused

@@ -44,7 +44,7 @@ class LargeDocuments:
         paths = self.source.paths
         if (obstacle := paths.obstacle) is not None:
             message = f"{obstacle.message}: a large document in {self.source.name} is loaded whole"
-            self.say("warning", str(Diagnostic(message, obstacle.span, obstacle.cure)))
+            self.say("warning", str(Diagnostic(message, obstacle.span, obstacle.hint)))
         return bool(paths.arrays) and obstacle is None
 
     def say(self, level: Any, message: str) -> None:
@@ -125,11 +125,11 @@ class _Skeleton:
 class _Skipped(LazyArray):
     """Marks where an unread value was left out, so that a retry cannot take the skeleton for the whole document."""
 
-    def windows(self) -> Windows:
+    def chunks(self) -> Windows:
         raise Abort("a value that was left out of a large document is needed after all")
 
     def __len__(self) -> int:
-        return sum(map(len, self.windows()))
+        return sum(map(len, self.chunks()))
 
 
 class StreamedArray(LazyArray):
@@ -138,34 +138,34 @@ class StreamedArray(LazyArray):
     def __init__(self, source: Input, stream: JsonStream) -> None:
         self._name, self._stream, self._offset = source.name, stream, stream.offset
         self.source, self.reader = source, stream
-        """The stream that `windows` is taking from."""
+        """The stream that `chunks` is taking from."""
         self._live: Windows | None = None
         self._length: int | None = None
         self._again: Callable[[], Chunks] | None = partial(source.reopen, self._offset) if source.reopen else None
         far = source.size is None and self._offset > _DECOMPRESSED_AGAIN_BYTES
         self.needs_spool = self._again is None or far
 
-    def windows(self) -> Windows:
+    def chunks(self) -> Windows:
         with self._aborting():
             if self._live is None:
-                self._live = self._stream.windows()
+                self._live = self._stream.chunks()
                 yield from chain(self._live)  # Closing a chain leaves the stream open for `finish`.
             elif self._again is not None:
                 self.reader = JsonStream(self._again(), self._offset)
-                yield from self.reader.windows()
+                yield from self.reader.chunks()
             else:
                 raise Abort(f"{self._name}: the flow splits a large array twice; save the input to a file first")
 
-    async def awindows(self) -> AsyncIterator[list[Any]]:
-        windows = self.windows()
-        while window := await aside(next, windows, None):
+    async def achunks(self) -> AsyncIterator[list[Any]]:
+        chunks = self.chunks()
+        while window := await aside(next, chunks, None):
             yield window
 
     def __len__(self) -> int:
         if self._length is None and self._live is None:
             self.pass_over()
         if self._length is None:
-            self._length = sum(map(len, self.windows()))
+            self._length = sum(map(len, self.chunks()))
         return self._length
 
     def __bool__(self) -> bool:
@@ -173,19 +173,19 @@ class StreamedArray(LazyArray):
 
     def pass_over(self) -> None:
         """Moves the stream past the array, and keeps a way back."""
-        stream, chunks = self._stream, self._stream.chunks
+        stream, chunks = self._stream, self._stream.data
         with self._aborting():
             if self.needs_spool:
                 spool = _Spool()
                 spool.keep(stream.unread())
-                stream.chunks, self._again = map(spool.keep, chunks), spool.chunks
-            self._live = stream.windows(skipping=True)
+                stream.data, self._again = map(spool.keep, chunks), spool.chunks
+            self._live = stream.chunks(skipping=True)
             self._length = sum(map(len, self._live))
-        stream.chunks = chunks
+        stream.data = chunks
 
     def finish(self) -> None:
         """Moves the stream past what the flow did not take."""
-        for _ in self._live or self._stream.windows(skipping=True):
+        for _ in self._live or self._stream.chunks(skipping=True):
             pass
 
     @contextmanager

@@ -38,7 +38,7 @@ def _require_lines(stream: JsonStream, error: BrokenJson, line_each: bool) -> No
     """Within an indented document there is no telling where the next one starts, so a fault there ends the run."""
     lines = stream.lines_ahead(1 if line_each else 5)
     if lines[0].strip() in (b"{", b"[") or not (line_each or any(map(_is_document, lines[1:]))):
-        raise ItemError(f"{error}, in the document that starts on line {stream.line:,}{_cure(lines[0])}", kind="input")
+        raise ItemError(f"{error}, in the document that starts on line {stream.line:,}{_hint(lines[0])}", kind="input")
 
 
 def _bad_line(source: Input, stream: JsonStream, error: BrokenJson) -> Records:
@@ -50,7 +50,7 @@ def _bad_line(source: Input, stream: JsonStream, error: BrokenJson) -> Records:
     return unreadable(line, f"{source.name}, line {number:,}", _fault(line) or error, source.cursor(offset, number))
 
 
-def _cure(first_line: bytes) -> str:
+def _hint(first_line: bytes) -> str:
     return "" if first_line.startswith((b"{", b"[")) else "; if this is not JSON, say what it is with --format"
 
 

@@ -19,7 +19,7 @@ from fanfold.runtime.ports import Records
 _BLOCK_ROWS = 1000
 
 
-def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
+def whole_lines(chunks: Chunks, hint: str) -> Iterator[str]:
     """Whole lines, as many at a time as have arrived."""
     decoder, offset = codecs.getincrementaldecoder("utf-8-sig")(), 0
     held: list[str] = []
@@ -29,7 +29,7 @@ def whole_lines(chunks: Chunks, cure: str) -> Iterator[str]:
             text = decoder.decode(chunk, not chunk)
         except UnicodeDecodeError as error:
             at = offset - len(error.object) + error.start
-            raise ItemError(f"byte {at:,} is not UTF-8; {cure}", kind="input") from None
+            raise ItemError(f"byte {at:,} is not UTF-8; {hint}", kind="input") from None
         cut = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
         if cut or not chunk:
             yield "".join([*held, text[:cut]])

@@ -240,7 +240,7 @@ class JsonArray(Scanner, frozen=True):
         source = _as_text(source, parse_json)
         stream = JsonStream(source.chunks, source.offset)
         while stream.peek():
-            yield from map(Records, stream.windows())
+            yield from map(Records, stream.chunks())
 
 
 class CsvRows(Scanner, frozen=True):

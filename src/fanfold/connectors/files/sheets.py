@@ -61,11 +61,11 @@ def _sampled(texts: Iterator[str], lines: int) -> tuple[str, Iterator[str]]:
 
 def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
     """Finds the delimiter and the header. Rows are numbered as the spreadsheet shows them."""
-    cure = "name its encoding with --encoding, which for a spreadsheet saved on Windows is usually cp1252"
+    hint = "name its encoding with --encoding, which for a spreadsheet saved on Windows is usually cp1252"
     if (reopen := source.reopen) and source.size is not None and source.size < _CHECKED_FIRST_BYTES:
-        for _ in whole_lines(reopen(0), cure):  # A wrong encoding shows before any row has had an effect.
+        for _ in whole_lines(reopen(0), hint):  # A wrong encoding shows before any row has had an effect.
             pass
-    sample, texts = _sampled(whole_lines(source.chunks, cure), 2)
+    sample, texts = _sampled(whole_lines(source.chunks, hint), 2)
     layout = find_layout(sample, usual_delimiter)
     sheet = _Sheet(source.name, texts, layout)
     if layout.title_rows:
@@ -76,7 +76,7 @@ def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
 
     def again() -> Iterator[Records]:
         if reopen:
-            yield from _Sheet(source.name, whole_lines(reopen(0), cure), layout).blocks(sheet.names)
+            yield from _Sheet(source.name, whole_lines(reopen(0), hint), layout).blocks(sheet.names)
 
     return _minding_totals(source.name, sheet.blocks(sheet.names), again())
 

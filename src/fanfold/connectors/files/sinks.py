@@ -207,7 +207,7 @@ def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LIN
 
 def object_appender(session: Session | None, url: str, bodies: BodyFormat, codec: Codec = LINES) -> BodySink:
     """With a session, its one sink for this object, for `Task.append`. Without, a sink to be opened."""
-    from fanfold.connectors.files.drafts import ObjectFile
+    from fanfold.connectors.files.staged_uploads import ObjectFile
 
     sink = ObjectFile(url, bodies, lambda draft: FileSink(draft, bodies, codec), appends=True)
     sink.session = session

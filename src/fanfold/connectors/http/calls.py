@@ -21,9 +21,9 @@ from fanfold.connectors.http.outgoing import name_of
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
 from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.urls import basic_auth
-from fanfold.connectors.refusals import HopelessCall
+from fanfold.connectors.refusals import PermanentError
 from fanfold.runtime.effects import Call
-from fanfold.runtime.gates import gates_of, limiter_for
+from fanfold.runtime.limiters import limiter_for, limiters_of
 from fanfold.runtime.session import Session
 
 _ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
@@ -38,8 +38,8 @@ class Caller:
 
     def __init__(self, session: Session, pool: Pool | None = None) -> None:
         self._session = session
-        self._gates = gates_of(session)
-        self._pool = pool or Pool(self._gates.most_open)
+        self._limiters = limiters_of(session)
+        self._pool = pool or Pool(self._limiters.most_open)
         self._timeouts = Timeouts(session.clock)
         self._loop = get_running_loop()
         self._unstarted: list[Exchange] = []
@@ -89,7 +89,9 @@ class Caller:
         hop, left = request, request.options.redirects
         while reply["status"] in _REDIRECTS and reply["headers"].get("location"):
             if not left:
-                raise HopelessCall(f"{name_of(request)} was redirected too often", kind="http", status=reply["status"])
+                raise PermanentError(
+                    f"{name_of(request)} was redirected too often", kind="http", status=reply["status"]
+                )
             hop, left = _redirected(hop, reply), left - 1
             reply = await self._exchange(hop, call, opened)
         return reply
@@ -100,11 +102,11 @@ class Caller:
         """One request and its reply. With `opened`, an accepted response is put there unread."""
         options = request.options
         service, credentials = _service(_ORIGIN.match(request.url)[0])  # type: ignore[index]
-        gate = self._gates[service]
+        service_limiter = self._limiters[service]
         limiter = limiter_for(self._session, options.rate_limit) if options.rate_limit else None
-        if not gate.try_enter(limiter):
-            await gate.enter(limiter)
-        exchange = Exchange(request, call, service, credentials, gate, opened, self._loop.create_future())
+        if not service_limiter.try_enter(limiter):
+            await service_limiter.enter(limiter)
+        exchange = Exchange(request, call, service, credentials, service_limiter, opened, self._loop.create_future())
         watch = self._timeouts.start(options.timeout, exchange.done)
         if not self._unstarted:
             self._loop.call_soon(self._start_all)
@@ -118,7 +120,7 @@ class Caller:
             raise
         finally:
             watch.end()
-            gate.leave()
+            service_limiter.leave()
 
     def _start_all(self) -> None:
         """Calls come in bursts. Started one after another, they find the transport's code in the processor's cache."""
@@ -135,10 +137,10 @@ def _service(origin: str) -> tuple[str, str | None]:
         parts = urlsplit(origin)
         port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
     except ValueError as error:
-        raise HopelessCall(f"`{origin[:200]}` is not a valid address: {error}", kind="target") from None
+        raise PermanentError(f"`{origin[:200]}` is not a valid address: {error}", kind="target") from None
     if parts.scheme not in ("http", "https") or not parts.hostname:
         found = f", not `{origin[:200]}`" if origin else ""
-        raise HopelessCall(f"a URL must start with http:// or https:// and a host{found}", kind="target")
+        raise PermanentError(f"a URL must start with http:// or https:// and a host{found}", kind="target")
     user = None if parts.username is None else basic_auth(unquote(parts.username), unquote(parts.password or ""))
     return f"{parts.scheme}://{parts.hostname}:{port}", user
 
@@ -159,7 +161,7 @@ def _redirected(request: HttpRequest, reply: HttpReply) -> HttpRequest:
     try:
         url = urljoin(request.url, reply["headers"]["location"])
     except ValueError:
-        raise HopelessCall(f"{name_of(request)} was redirected to an invalid URL", kind="http") from None
+        raise PermanentError(f"{name_of(request)} was redirected to an invalid URL", kind="http") from None
     old, new = _service_of(request.url), _service_of(url)
     if new not in (old, re.sub("^http:(.*):80$", r"https:\1:443", old)):
         request = replace(request, headers={n: v for n, v in request.headers.items() if n.lower() in _FOR_ANY_HOST})
@@ -175,7 +177,7 @@ def _refusal(request: HttpRequest, reply: HttpReply) -> tuple[ItemError, float |
     message = f"{name_of(request)} answered {status}"
     if asked is not None and asked > limits.LONGEST_RETRY_AFTER_SECONDS:
         message += f" with a Retry-After of {asked:.0f} s, over the limit of {limits.LONGEST_RETRY_AFTER_SECONDS} s"
-        return HopelessCall(message, kind="http", status=status), None
+        return PermanentError(message, kind="http", status=status), None
     excerpt = _excerpt(reply["body"])
     return ItemError(f"{message}: {excerpt}" if excerpt else message, kind="http", status=status), asked
 
@@ -187,7 +189,7 @@ def _excerpt(body: bytes) -> str:
 
 
 def _may_retry(retry: Retry, error: ItemError, attempts: int) -> bool:
-    if attempts > retry.times or isinstance(error, HopelessCall):
+    if attempts > retry.times or isinstance(error, PermanentError):
         return False
     return error.status is None or (
         error.status not in retry.never_on and (retry.on is None or error.status in retry.on)

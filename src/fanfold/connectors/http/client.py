@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.effects import Call
-from fanfold.runtime.gates import RateLimit
+from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.retries import Backoff
 
 if TYPE_CHECKING:

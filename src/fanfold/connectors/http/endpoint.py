@@ -17,7 +17,7 @@ from fanfold.connectors.http.listener import Listener
 from fanfold.connectors.http.server import HttpServer, Reply, ServerRequest, address_of
 from fanfold.connectors.http.timeouts import Timeouts, Watch
 from fanfold.connectors.http.urls import check_header
-from fanfold.runtime.gates import limiter_for
+from fanfold.runtime.limiters import limiter_for
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt
 from fanfold.runtime.tally import cause_of

@@ -13,9 +13,9 @@ from fanfold.base import limits
 from fanfold.connectors.http.client import HttpReply, HttpRequest
 from fanfold.connectors.http.outgoing import name_of, outgoing
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
-from fanfold.connectors.refusals import HopelessCall
+from fanfold.connectors.refusals import PermanentError
 from fanfold.runtime.effects import Call
-from fanfold.runtime.gates import Gate
+from fanfold.runtime.limiters import ServiceLimiter
 from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.retries import retry_after_seconds
 
@@ -29,7 +29,7 @@ class Exchange(Struct, eq=False):
     call: Call | None
     service: str
     credentials: str | None
-    gate: Gate
+    service_limiter: ServiceLimiter
     opened: list[Response] | None
     """If given, an accepted response is put here unread."""
     done: Future[HttpReply]
@@ -42,7 +42,7 @@ class Exchange(Struct, eq=False):
             return
         try:
             sent = outgoing(self.request, key, self.credentials)
-            self._step = pool.transport(self.service, self.gate.open, self.request.options).execute(sent)
+            self._step = pool.transport(self.service, self.service_limiter.open, self.request.options).execute(sent)
             self._step.add_done_callback(self._on_head)
         except BaseException as error:
             self._fail(error)
@@ -63,7 +63,7 @@ class Exchange(Struct, eq=False):
             status, received = response.status, response.headers
             headers = _reply_headers(received, options.reply_headers or status >= 300)
             if status in _BUSY:
-                _pause(self.gate, headers)
+                _pause(self.service_limiter, headers)
             reply: HttpReply = {"status": status, "headers": headers, "body": b""}
             if self.opened is not None and status in options.accept:
                 self.opened.append(response)
@@ -100,7 +100,7 @@ class Exchange(Struct, eq=False):
             self.done.set_result(reading.reply)
         elif reading.size > limits.RESPONSE_BYTES or (reading.expected or 0) > limits.RESPONSE_BYTES:
             limit = limits.named("response size", limits.RESPONSE_BYTES)
-            self._fail(HopelessCall(f"the reply to {name_of(self.request)} is over {limit}", kind="http"))
+            self._fail(PermanentError(f"the reply to {name_of(self.request)} is over {limit}", kind="http"))
         else:
             self._step = ensure_future(reading.content.__anext__())
             self._step.add_done_callback(self._on_chunk)
@@ -124,10 +124,10 @@ def asked_wait(headers: dict[str, str]) -> float | None:
     return retry_after_seconds(headers["retry-after"]) if "retry-after" in headers else None
 
 
-def _pause(gate: Gate, headers: dict[str, str]) -> None:
+def _pause(service_limiter: ServiceLimiter, headers: dict[str, str]) -> None:
     seconds = asked_wait(headers)
     if seconds and seconds <= limits.LONGEST_RETRY_AFTER_SECONDS:
-        gate.pause(seconds)
+        service_limiter.pause(seconds)
 
 
 def _reply_headers(headers: Headers, everything: bool) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pyqwest import Headers, HTTPHeaderName, Request
 from fanfold.base.errors import ItemError
 from fanfold.connectors.http.client import HttpRequest
 from fanfold.connectors.http.urls import FRAMING_HEADERS, check_header
-from fanfold.connectors.refusals import HopelessCall
+from fanfold.connectors.refusals import PermanentError
 
 _IDEMPOTENCY_KEY = HTTPHeaderName("idempotency-key")
 
@@ -29,7 +29,7 @@ def outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> 
                 headers[sendable[0]] = sendable[1]
         return Request(request.method, url, headers, request.body)
     except (ItemError, ValueError) as error:
-        raise HopelessCall(f"{name_of(request)} cannot be sent: {error}", kind="target") from None
+        raise PermanentError(f"{name_of(request)} cannot be sent: {error}", kind="target") from None
 
 
 def name_of(request: HttpRequest) -> str:

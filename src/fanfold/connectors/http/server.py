@@ -11,7 +11,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK, parse_address
 from fanfold.base.errors import ItemError, UsageError
-from fanfold.runtime.gates import RateLimit
+from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
 if TYPE_CHECKING:

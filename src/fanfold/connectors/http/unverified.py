@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 import h11
 from pyqwest import Headers, Request, Response
 
-from fanfold.connectors.refusals import HopelessCall
+from fanfold.connectors.refusals import PermanentError
 from fanfold.connectors.tls import Tls
 
 _READ_BYTES = 64 * 1024
@@ -38,8 +38,8 @@ class UnverifiedTransport:
     async def _execute(self, request: Request) -> Response:
         url = urlsplit(request.url)
         if self._proxy or ({"https", "all"} & getproxies().keys() and not proxy_bypass(url.netloc)):
-            cure = "trust the server's certificate, or list its host in NO_PROXY"
-            raise HopelessCall(f"a call without TLS verification cannot go through a proxy; {cure}", kind="target")
+            hint = "trust the server's certificate, or list its host in NO_PROXY"
+            raise PermanentError(f"a call without TLS verification cannot go through a proxy; {hint}", kind="target")
         exchange = _Exchange(*await asyncio.open_connection(url.hostname, url.port or 443, ssl=self._context))
         try:
             return await exchange.start(request, url.netloc, url.path + (f"?{url.query}" if url.query else ""))

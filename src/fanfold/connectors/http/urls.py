@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure, returns
@@ -57,7 +57,9 @@ def _encoder(part: UrlValue, before: str, after: str) -> Callable[[Any], str]:
     if "?" in before or "#" in before:
         return query_value if part.form == "data" else _as_text
     if "/" not in before:
-        raise fault("a value cannot be a part of a URL's scheme", part.span, "start the URL with http:// or https://")
+        raise flow_error(
+            "a value cannot be a part of a URL's scheme", part.span, "start the URL with http:// or https://"
+        )
     if not re.fullmatch("[^/]*://[^/]*", before):
         return _path_encoder(part)
     if re.match("[^/?#]*@", after):

@@ -12,8 +12,8 @@ from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.connectors.kafka.fetcher import Fetcher
 from fanfold.connectors.kafka.settings import KafkaRecord, Subscription
+from fanfold.runtime.lineage import ancestry
 from fanfold.runtime.log import RepeatedLog
-from fanfold.runtime.places import lineage
 from fanfold.runtime.ports import Feed, Receipt, Records
 from fanfold.runtime.tally import cause_of
 
@@ -104,8 +104,8 @@ class Member:
 
 
 def _record_of(message: Any) -> KafkaRecord:
-    place = message.topic(), message.partition(), message.offset()
-    return KafkaRecord(*place, message.key(), message.value(), message.headers() or [], message.timestamp()[1])
+    lineage = message.topic(), message.partition(), message.offset()
+    return KafkaRecord(*lineage, message.key(), message.value(), message.headers() or [], message.timestamp()[1])
 
 
 def _coordinates(record: KafkaRecord) -> dict[str, Any]:
@@ -117,7 +117,7 @@ def _log_failures(log: RepeatedLog, taken: list[KafkaRecord], metadata: list[dic
     records = {id(fields): record for fields, record in zip(metadata, taken, strict=True)}
     logged = set()
     for error in receipt.failures:
-        *_, top = lineage(error.place) if error.place else [()]
+        *_, top = ancestry(error.lineage) if error.lineage else [()]
         record = records.get(id(top[-1])) if top else None
         if record is None:
             message = f"a Kafka record in the block that starts here failed: {error}"

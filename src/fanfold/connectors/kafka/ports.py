@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
     from fanfold.connectors.kafka.consumer import Member
     from fanfold.connectors.kafka.producer import Producer
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import Session
-    from fanfold.runtime.task import Task
 
 
 def _require_library(error: type[BaseException]) -> None:
@@ -69,7 +69,7 @@ class KafkaSink(Sink):
     def request_for(self, batch: Batch, index: int) -> KafkaSend:
         return KafkaSend(self._options, self._message(batch[index]))
 
-    async def write(self, task: Task, batches: list[Batch]) -> Future[Batch]:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Future[Batch]:
         items = [item for batch in batches for item in batch]
         return await self._producer.send(items, self._message, lambda item, error: refused(item, self._name, error))
 

@@ -18,7 +18,7 @@ from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.kafka.connection import Trouble, connect
 from fanfold.connectors.kafka.settings import KafkaMessage, ProducerOptions
-from fanfold.connectors.refusals import HopelessCall
+from fanfold.connectors.refusals import PermanentError
 
 T = TypeVar("T")
 Refusal = TypeVar("Refusal")
@@ -90,7 +90,7 @@ class Producer:
             except KafkaException as error:
                 lot.settle(index, self._failure(record.topic, error.args[0]))
             except Exception as error:
-                lot.settle(index, HopelessCall(str(error), kind="target"))
+                lot.settle(index, PermanentError(str(error), kind="target"))
             if self._fatal is not None:
                 raise Abort(f"the Kafka producer cannot go on: {self._fatal}")
         return lot.confirmed
@@ -130,7 +130,7 @@ class Producer:
         if error.code() == KafkaError._FATAL:
             self._fatal = error.str()
         if error.code() != KafkaError._MSG_TIMED_OUT:
-            failure = HopelessCall if error.code() in _RECORDS_OWN_FAULTS else ItemError
+            failure = PermanentError if error.code() in _RECORDS_OWN_FAULTS else ItemError
             return failure(f"Kafka refused a record for {topic}: {error.str()}", kind="target")
         seconds = self._options.timeout
         cause = f": {found}" if (found := self._trouble.within(seconds + _TROUBLE_SECONDS)) else ""

@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
-from fanfold.runtime.task import Task
 
 if TYPE_CHECKING:
     import asyncio
@@ -69,7 +69,7 @@ async def confirmed(outcomes: Iterable[Outcome]) -> Batch:
     found: dict[int, Item] = {}
     for outcome in outcomes:
         for item in outcome if isinstance(outcome, list) else await outcome:
-            found.setdefault(id(item.place), item)
+            found.setdefault(id(item.lineage), item)
     return list(found.values())
 
 
@@ -77,16 +77,16 @@ async def as_they_are(items: Batch) -> Batch:
     return items
 
 
-def side_task(task: Task) -> Task:
+def side_block(block: BlockResult) -> BlockResult:
     """For work whose counts are not those of the flow's items: a copy is dropped, say, while another is delivered."""
-    side = Task(task.session)
-    side.replaying = task.replaying
+    side = BlockResult(block.session)
+    side.replaying = block.replaying
     return side
 
 
-def pass_reply(side: Task, task: Task) -> None:
+def pass_reply(side: BlockResult, block: BlockResult) -> None:
     if side.reply:
-        task.add_to_reply(*side.reply)
+        block.add_to_reply(*side.reply)
 
 
 def items_of(batches: list[Batch]) -> Iterator[Item]:
@@ -95,5 +95,5 @@ def items_of(batches: list[Batch]) -> Iterator[Item]:
 
 def among(batches: list[Batch], wanted: Batch) -> list[Batch]:
     """Those items as they were before they were refused, in their batches."""
-    places = {id(item.place) for item in wanted}
-    return list(filter(None, ([item for item in batch if id(item.place) in places] for batch in batches)))
+    lineages = {id(item.lineage) for item in wanted}
+    return list(filter(None, ([item for item in batch if id(item.lineage) in lineages] for batch in batches)))

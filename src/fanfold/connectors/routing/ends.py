@@ -6,14 +6,14 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
 from fanfold.connectors.routing.composite import Expression, items_of
 from fanfold.runtime.items import Batch
-from fanfold.runtime.places import leaves_in
+from fanfold.runtime.lineage import leaves_in
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
-from fanfold.runtime.task import Task
 
 
 class Discard(Sink):
-    async def write(self, task: Task, batches: list[Batch]) -> Batch:
-        task.drop(leaves_in(items_of(batches)))
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
+        block.drop(leaves_in(items_of(batches)))
         return []
 
 
@@ -21,7 +21,7 @@ class Reject(Sink):
     def __init__(self, name: str, reason: Expression) -> None:
         self._name, self._reason = name, reason
 
-    async def write(self, task: Task, batches: list[Batch]) -> Batch:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
         return [refused(item, self._name, self._cause(batch, at)) for batch in batches for at, item in enumerate(batch)]
 
     def _cause(self, batch: Batch, at: int) -> ItemError:
@@ -34,6 +34,6 @@ class Reject(Sink):
 class Respond(Sink):
     """The items become the reply to the caller who waits."""
 
-    async def write(self, task: Task, batches: list[Batch]) -> Batch:
-        task.add_to_reply(*items_of(batches))
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
+        block.add_to_reply(*items_of(batches))
         return []

@@ -8,11 +8,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of, pass_reply, side_task
+from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of, pass_reply, side_block
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import ELEMENT, SITE, Place, lineage
+from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
-from fanfold.runtime.task import Task
 
 
 class Processed(Composite):
@@ -20,7 +20,7 @@ class Processed(Composite):
 
     def __init__(
         self,
-        steps: Callable[[Task, Batch], Awaitable[list[Batch]]],
+        steps: Callable[[BlockResult, Batch], Awaitable[list[Batch]]],
         sink: Sink | None,
         waits: bool,
         errors: Literal["refused", "read", "kept"],
@@ -31,52 +31,52 @@ class Processed(Composite):
         self._passes_failed = self.takes_failed
         self.needs_loop, self.takes_failed = self.needs_loop or waits, self.takes_failed or errors == "read"
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
-        side = side_task(task)
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
+        side = side_block(block)
         results = [result for batch in batches for result in await self._steps(side, batch)]
-        failed = self._failed(task, batches, results)
+        failed = self._failed(block, batches, results)
         if failed:
-            results = among(results, [item for item in items_of(results) if id(item.place) not in failed])
+            results = among(results, [item for item in items_of(results) if id(item.lineage) not in failed])
 
         async def finish(refusals: Batch) -> Batch:
-            pass_reply(side, task)
+            pass_reply(side, block)
             return _blamed(batches, refusals) if refusals else refusals
 
         writes = [await sink.write(side, results) for sink in self.children if results]
         return await self.then([list(failed.values()), *writes], finish)
 
-    def _failed(self, task: Task, given: list[Batch], results: list[Batch]) -> dict[int, Item]:
-        if self.children and (self._passes_failed or task.session.options.pass_failed):
+    def _failed(self, block: BlockResult, given: list[Batch], results: list[Batch]) -> dict[int, Item]:
+        if self.children and (self._passes_failed or block.session.options.pass_failed):
             return {}
         allowed = {None, *(item.error for item in items_of(given) if self._keeps_errors)}
-        return {id(item.place): item for item in items_of(results) if item.error not in allowed}
+        return {id(item.lineage): item for item in items_of(results) if item.error not in allowed}
 
 
 def _blamed(given: list[Batch], refusals: Batch) -> Batch:
     """The items that the refused ones were made from, each with an error of its own."""
-    originals = {id(item.place): item for item in items_of(given)}
+    originals = {id(item.lineage): item for item in items_of(given)}
     blamed: dict[int, Item] = {}
     for item in refusals:
         assert item.error is not None
-        for original in _origins(item.place, originals):
+        for original in _origins(item.lineage, originals):
             if original.error is not item.error:
-                original = replace(original, error=_again(item.error, original.place))
-            blamed.setdefault(id(original.place), original)
+                original = replace(original, error=_again(item.error, original.lineage))
+            blamed.setdefault(id(original.lineage), original)
     return list(blamed.values())
 
 
-def _origins(place: Place, originals: dict[int, Item]) -> Iterator[Item]:
-    for level in lineage(place):
+def _origins(lineage: Lineage, originals: dict[int, Item]) -> Iterator[Item]:
+    for level in ancestry(lineage):
         if id(level) in originals:
             yield originals[id(level)]
             return
         if level[SITE].kind == "merge":
             for part in level[ELEMENT]:
-                yield from _origins(part.place, originals)
+                yield from _origins(part.lineage, originals)
             return
 
 
-def _again(error: ItemError, place: Place) -> ItemError:
+def _again(error: ItemError, lineage: Lineage) -> ItemError:
     copy = ItemError(error.message)
-    vars(copy).update(vars(error), place=place, kind="output")
+    vars(copy).update(vars(error), lineage=lineage, kind="output")
     return copy

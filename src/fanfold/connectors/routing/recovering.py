@@ -13,11 +13,11 @@ from fanfold.connectors.files import OutputClosed
 from fanfold.connectors.refusals import Refusal, refused
 from fanfold.connectors.routing.composite import Composite, Outcome, among, as_they_are, confirmed, items_of
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.lineage import leaves_in
 from fanfold.runtime.log import log
-from fanfold.runtime.places import leaves_in
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Backoff
-from fanfold.runtime.task import Task
 
 if TYPE_CHECKING:
     import asyncio
@@ -32,12 +32,12 @@ class RejectFailed(Composite):
         super().__init__(sink)
         self.takes_failed = True
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         failed = [item for item in items_of(batches) if item.error is not None]
         if not failed:
-            return await self.children[0].write(task, batches)
+            return await self.children[0].write(block, batches)
         good = list(filter(None, ([item for item in batch if item.error is None] for batch in batches)))
-        return await self.then([failed, await self.children[0].write(task, good) if good else []], as_they_are)
+        return await self.then([failed, await self.children[0].write(block, good) if good else []], as_they_are)
 
 
 def shielded(sinks: Sequence[Sink]) -> Sequence[Sink]:
@@ -60,9 +60,9 @@ class Refusing(Composite):
         except Abort as abort:
             log("warning", f"{self._name}: {abort}")
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         try:
-            return await self.children[0].write(task, batches)
+            return await self.children[0].write(block, batches)
         except (Interrupted, OutputClosed):
             raise
         except Abort as abort:
@@ -76,16 +76,16 @@ class Fallback(Composite):
         super().__init__(first, second)
         self._key = key
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         async def fall_back(refusals: Batch) -> Outcome:
-            causes = {id(item.place): {self._key: str(item.error)} for item in refusals}
+            causes = {id(item.lineage): {self._key: str(item.error)} for item in refusals}
             rest = [
-                [replace(item, metadata=item.metadata | causes[id(item.place)]) for item in batch]
+                [replace(item, metadata=item.metadata | causes[id(item.lineage)]) for item in batch]
                 for batch in (among(batches, refusals) if refusals else ())
             ]
-            return await self.children[1].write(task, rest) if rest else []
+            return await self.children[1].write(block, rest) if rest else []
 
-        return await self.then([await self.children[0].write(task, batches)], fall_back)
+        return await self.then([await self.children[0].write(block, batches)], fall_back)
 
 
 def falling_back(sinks: Sequence[Sink], key: str, shields: bool) -> Sink:
@@ -105,15 +105,15 @@ class DropRefused(Composite):
         super().__init__(sink)
         self._test = test
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         async def finish(refusals: Batch) -> Batch:
             dropped = [item for item in refusals if self._test(str(item.error))]
             if dropped:
                 log("warning", f"dropped {len(dropped):,} that the output refused: {dropped[0].error}")
-            task.drop(leaves_in(dropped))
+            block.drop(leaves_in(dropped))
             return [item for item in refusals if not self._test(str(item.error))]
 
-        return await self.then([await self.children[0].write(task, batches)], finish)
+        return await self.then([await self.children[0].write(block, batches)], finish)
 
 
 class Persistence(Struct, frozen=True, kw_only=True):
@@ -134,7 +134,7 @@ class Retrying(Composite):
         self._name, self._persistence, self.needs_loop = name, persistence, True
         self._retrying: set[asyncio.Future[Batch]] = set()
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         import asyncio
 
         while self._retrying:
@@ -143,31 +143,31 @@ class Retrying(Composite):
         async def finish(refusals: Batch) -> Outcome:
             if not any(map(self._is_worth_retrying, refusals)):
                 return refusals
-            self._retrying.add(retrying := self.tasks.start(self._retry(task, batches, refusals)))
+            self._retrying.add(retrying := self.tasks.start(self._retry(block, batches, refusals)))
             retrying.add_done_callback(self._retrying.discard)
             return retrying
 
-        return await self.then([await self.children[0].write(task, batches)], finish)
+        return await self.then([await self.children[0].write(block, batches)], finish)
 
     def _is_worth_retrying(self, item: Item) -> bool:
         if self._persistence.retried == "transient":
             return isinstance(item.error, Refusal) and item.error.transient
         return item.error is not None and item.error.kind in ("output", "target")
 
-    async def _retry(self, task: Task, batches: list[Batch], refusals: Batch) -> Batch:
-        session, sink, failures = task.session, self.children[0], 0
-        began, hopeless = session.clock.now(), list[Item]()
+    async def _retry(self, block: BlockResult, batches: list[Batch], refusals: Batch) -> Batch:
+        session, sink, failures = block.session, self.children[0], 0
+        began, permanent = session.clock.now(), list[Item]()
         while again := list(filter(self._is_worth_retrying, refusals)):
-            hopeless += [item for item in refusals if not self._is_worth_retrying(item)]
+            permanent += [item for item in refusals if not self._is_worth_retrying(item)]
             wait = self._wait_after(failures := failures + 1, session.clock.now() - began)
             if wait is None:
-                return hopeless + self._given_up(again)
+                return permanent + self._given_up(again)
             log("warning", f"{self._name}: {again[0].error}; writing {len(again):,} again in {wait:.1f} s")
             await session.sleep(wait)
-            outcome = await sink.write(task, among(batches, again))
+            outcome = await sink.write(block, among(batches, again))
             await sink.flush()
             refusals = await confirmed([outcome])
-        return hopeless + refusals
+        return permanent + refusals
 
     def _wait_after(self, failures: int, elapsed: float) -> float | None:
         limits = self._persistence

@@ -16,19 +16,19 @@ from fanfold.connectors.routing.composite import (
     as_they_are,
     items_of,
     pass_reply,
-    side_task,
+    side_block,
 )
 from fanfold.runtime.items import Batch
-from fanfold.runtime.places import leaves_in
+from fanfold.runtime.lineage import leaves_in
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
-from fanfold.runtime.task import Task
 
 
 class OneByOne(Composite):
     """Writes each batch on its own, which keeps the order where several sinks inside share a file."""
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
-        return await self.then([await self.children[0].write(task, [batch]) for batch in batches], as_they_are)
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
+        return await self.then([await self.children[0].write(block, [batch]) for batch in batches], as_they_are)
 
 
 class FanOut(Composite):
@@ -38,26 +38,26 @@ class FanOut(Composite):
         super().__init__(*sinks)
         self._in_turn = in_turn
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
-        side = side_task(task)
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
+        side = side_block(block)
 
         async def finish(refusals: Batch) -> Batch:
-            pass_reply(side, task)
+            pass_reply(side, block)
             return refusals
 
         if self._in_turn:
             return await self.then([await self._write_from(0, side, batches)], finish)
         return await self.then([await sink.write(side, batches) for sink in self.children], finish)
 
-    async def _write_from(self, position: int, task: Task, batches: list[Batch]) -> Outcome:
+    async def _write_from(self, position: int, block: BlockResult, batches: list[Batch]) -> Outcome:
         async def go_on(refusals: Batch) -> Outcome:
-            places = {id(item.place) for item in refusals}
-            rest = among(batches, [item for item in items_of(batches) if id(item.place) not in places])
+            lineages = {id(item.lineage) for item in refusals}
+            rest = among(batches, [item for item in items_of(batches) if id(item.lineage) not in lineages])
             if not rest or position + 1 == len(self.children):
                 return refusals
-            return await self.then([refusals, await self._write_from(position + 1, task, rest)], as_they_are)
+            return await self.then([refusals, await self._write_from(position + 1, block, rest)], as_they_are)
 
-        return await self.then([await self.children[position].write(task, batches)], go_on)
+        return await self.then([await self.children[position].write(block, batches)], go_on)
 
 
 class RoundRobin(Composite):
@@ -67,10 +67,10 @@ class RoundRobin(Composite):
         super().__init__(*sinks)
         self._least_busy, self._next, self._busy = least_busy, 0, [0] * len(sinks)
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
-        return await self.then([await self._write(task, batch) for batch in batches], as_they_are)
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
+        return await self.then([await self._write(block, batch) for batch in batches], as_they_are)
 
-    async def _write(self, task: Task, batch: Batch) -> Outcome:
+    async def _write(self, block: BlockResult, batch: Batch) -> Outcome:
         count = len(self.children)
         chosen = min(((self._next + step) % count for step in range(count)), key=self._busy.__getitem__)
         self._next = chosen + 1
@@ -80,7 +80,7 @@ class RoundRobin(Composite):
             self._busy[chosen] -= self._least_busy
             return refusals
 
-        return await self.then([await self.children[chosen].write(task, [batch])], finish)
+        return await self.then([await self.children[chosen].write(block, [batch])], finish)
 
 
 class Route(Struct, frozen=True):
@@ -101,19 +101,19 @@ class Switch(Composite):
         self.takes_failed = self.takes_failed or any(route.for_failed for route in routes)
         self._copies = any(route.goes_on for route in routes)
 
-    async def write(self, task: Task, batches: list[Batch]) -> Outcome:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         routed: list[list[Batch]] = [[] for _ in self._routes]
-        passes_failed = task.session.options.pass_failed
+        passes_failed = block.session.options.pass_failed
         strays = [item for batch in batches for item in self._sort(batch, routed, passes_failed)]
-        side = side_task(task) if self._copies else task
+        side = side_block(block) if self._copies else block
         writes = [await sink.write(side, lot) for sink, lot in zip(self.children, routed, strict=True) if lot]
 
         async def finish(refusals: Batch) -> Batch:
-            if side is not task:
-                pass_reply(side, task)
+            if side is not block:
+                pass_reply(side, block)
             return refusals
 
-        return await self.then([self._unrouted(task, strays), *writes], finish)
+        return await self.then([self._unrouted(block, strays), *writes], finish)
 
     def _sort(self, batch: Batch, routed: list[list[Batch]], passes_failed: bool) -> Batch:
         """Adds each route's share of the batch to its lot, and gives the items that took none."""
@@ -134,9 +134,9 @@ class Switch(Composite):
             routed[number].append(share)
         return strays
 
-    def _unrouted(self, task: Task, strays: Batch) -> Batch:
+    def _unrouted(self, block: BlockResult, strays: Batch) -> Batch:
         if self._strict:
             cause = ItemError("no case of the switch matches")
             return [item if item.error else refused(item, self._name, cause) for item in strays]
-        task.drop(leaves_in(item for item in strays if item.error is None))
+        block.drop(leaves_in(item for item in strays if item.error is None))
         return [item for item in strays if item.error is not None]

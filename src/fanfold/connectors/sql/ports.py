@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from asyncio import Future
 
     from fanfold.connectors.sql.pool import Pool
+    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import Session
-    from fanfold.runtime.task import Task
 
 _MOST_UNCONFIRMED_ROWS = 6000
 
@@ -103,7 +103,7 @@ class SqlSink(Sink):
         _require_driver(self._database, UsageError)
         self._writer = _pool_of(session, self._database).writer(self._database, self._text)
 
-    async def write(self, task: Task, batches: list[Batch]) -> Batch | Future[Batch]:
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch | Future[Batch]:
         import asyncio
 
         while self._unconfirmed_rows > _MOST_UNCONFIRMED_ROWS:

@@ -139,8 +139,8 @@ def _connect(dsn: str) -> psycopg.Connection[Any]:
             autocommit=True, cursor_factory=psycopg.RawCursor, **options | {"client_encoding": "utf8"}
         )
     except psycopg.Error as error:
-        cure = "; to do without, add `sslmode=disable` to the DSN" if "SSL was required" in str(error) else ""
-        raise ItemError(f"cannot connect to PostgreSQL: {_one_line(error)}{cure}", kind="target") from None
+        hint = "; to do without, add `sslmode=disable` to the DSN" if "SSL was required" in str(error) else ""
+        raise ItemError(f"cannot connect to PostgreSQL: {_one_line(error)}{hint}", kind="target") from None
 
 
 def _one_line(error: Exception) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Range
 from fanfold.dialects.helix.exchange import key_text
 from fanfold.dialects.helix.fields import POSITIVE_DURATION, StepList
@@ -14,10 +14,10 @@ from fanfold.dialects.helix.strategies import Aggregating, First, Strategy, Unch
 from fanfold.plan.build import FALSE, NULL, attribute, call, element, temporary
 from fanfold.plan.flow import Entry, Routine
 from fanfold.plan.nodes import (
+    BLOCK,
     BODY,
+    LINEAGE,
     METADATA,
-    PLACE,
-    TASK,
     Const,
     Drop,
     Effect,
@@ -53,15 +53,15 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
 
         if self.completion_size is None and self.completion_timeout is None and self.completion_predicate is None:
             needed = "`completion-size`, `completion-timeout` or `completion-predicate`"
-            at.faults.add(fault(f"`aggregate` needs {needed}", self.span()))
+            at.diagnostics.add(flow_error(f"`aggregate` needs {needed}", self.span()))
         strategy = self.strategy()
         strategy = First() if isinstance(strategy, Unchanged) else strategy  # The first member is the original.
         rule = Const(groups.Grouping(at.name, self.completion_size, self.completion_timeout))
-        complete = Lambda((TASK, PLACE, _GROUP), Invoke(at.name, (Slot(_GROUP),), at.name), suspends=True)
+        complete = Lambda((BLOCK, LINEAGE, _GROUP), Invoke(at.name, (Slot(_GROUP),), at.name), suspends=True)
         at.groupings.append(TupleOf((rule, complete)))
         at.group_entries.append(Entry(at.name, (Set(None, Invoke(at.name, (Slot(BODY),), at.name)), Drop())))
         at.routines.append(self._routine(at, strategy))
-        self._join(at, strategy, at.keep(call(groups.groups_of, attribute(Slot(TASK), "session"), rule, complete)))
+        self._join(at, strategy, at.keep(call(groups.groups_of, attribute(Slot(BLOCK), "session"), rule, complete)))
 
     def _join(self, at: Lowering, strategy: Strategy, held: Expr) -> None:
         """The group runs in a loop, which a retry does not enter: it joins again, and the whole group runs again."""

@@ -10,7 +10,7 @@ from fanfold.plan.build import NULL, call, element, temporary
 from fanfold.plan.flow import Routine
 from fanfold.plan.nodes import BODY, Const, Expr, For, If, Invoke, Raise, Set, Slot, Steps, Try, TupleOf
 from fanfold.plan.walk import slots_set
-from fanfold.runtime.units import turns
+from fanfold.runtime.unit_of_work import turns
 
 DEEPEST_CALL = 64
 

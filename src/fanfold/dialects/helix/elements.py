@@ -68,17 +68,17 @@ class _LazyGroups(LazyArray):
     def __init__(self, elements: LazyArray, size: int) -> None:
         self._elements, self._size = elements, size
 
-    def windows(self) -> Iterator[list[Any]]:
+    def chunks(self) -> Iterator[list[Any]]:
         held: list[Any] = []
-        for window in self._elements.windows():
+        for window in self._elements.chunks():
             if groups := self._whole_groups(held, window):
                 yield groups
         if held:
             yield [held]
 
-    async def awindows(self) -> AsyncIterator[list[Any]]:
+    async def achunks(self) -> AsyncIterator[list[Any]]:
         held: list[Any] = []
-        async for window in self._elements.awindows():
+        async for window in self._elements.achunks():
             if groups := self._whole_groups(held, window):
                 yield groups
         if held:

@@ -12,7 +12,7 @@ from fanfold.languages.starlang import collect_async, describe, text_of
 MEDIA_TYPE = "media type"
 """What the body's `output` directive or HTTP reply gave, else null."""
 UNIT = "unit of work"
-"""A `runtime.units.Unit`."""
+"""A `runtime.unit_of_work.Unit`."""
 DROPPED = "dropped"
 """True from a dropping `filter` to the end of the exchange."""
 DEPTH = "call depth"

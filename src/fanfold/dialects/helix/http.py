@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fanfold.base import limits
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest, Retry
 from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest, lines_of
@@ -17,9 +17,9 @@ from fanfold.dialects.helix.uris import Uri
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.languages.starlang import header_value
 from fanfold.runtime.items import Item
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Feed, Receipt, Records
 from fanfold.runtime.retries import Backoff
-from fanfold.runtime.task import Task
 
 _RETRIED = frozenset({429, 502, 503, 504})
 _WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE"})
@@ -31,9 +31,9 @@ def address_of(uri: Uri) -> tuple[str, int | None]:
         parts = urlsplit(f"//{uri.path}")
         host, port = parts.hostname, parts.port
     except ValueError as error:
-        raise fault(f"not a valid address: {error}", uri.span) from None
+        raise flow_error(f"not a valid address: {error}", uri.span) from None
     if not host:
-        raise fault(f"{uri.scheme}:// needs a host", uri.span)
+        raise flow_error(f"{uri.scheme}:// needs a host", uri.span)
     return host, port
 
 
@@ -75,7 +75,9 @@ def reply_body(reply: HttpReply) -> Any:
         raise ItemError(f"the reply is {error.message}", kind="target") from None
 
 
-def set_reply(task: Task, body: Any, media_type: str | None, headers: dict[str, Any], dropped: bool | None) -> None:
+def set_reply(
+    block: BlockResult, body: Any, media_type: str | None, headers: dict[str, Any], dropped: bool | None
+) -> None:
     """Says what the caller gets if the exchange ends well."""
     empty = body is None or dropped
     status = _reply_status(header_value(headers, "HelixReplyStatus"), 204 if empty else 200)
@@ -83,7 +85,7 @@ def set_reply(task: Task, body: Any, media_type: str | None, headers: dict[str, 
     if not empty and status not in (204, 304):
         content_type = ("content-type", exchange.content_type(body, media_type))
         reply = Reply(status, exchange.serialised(body, media_type), (content_type,))
-    task.reply = [Item(reply, {}, None, ())]
+    block.reply = [Item(reply, {}, None, ())]
 
 
 def _reply_status(header: Any, default: int) -> int:
@@ -139,7 +141,7 @@ async def _document(chunks: AsyncIterator[bytes], body_format: str, feed: Feed) 
         content += chunk
         check_record_size(len(content), "the request")
         if may_stream and len(content) > limits.STREAMED_BYTES:
-            from fanfold.dialects.helix.arriving import ArrivingDocument
+            from fanfold.dialects.helix.streamed_bodies import ArrivingDocument
 
             document = ArrivingDocument(bytes(content), chunks, feed.streamed_paths)
             if may_stream := document.can_stream():

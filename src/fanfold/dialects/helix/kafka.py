@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.connectors.kafka import Cluster, KafkaMessage, KafkaRecord, KafkaSend, ProducerOptions
@@ -25,7 +25,7 @@ def cluster_of(brokers: str | None, environment: Mapping[str, str]) -> Cluster:
 
 def check_topic(topic: str, span: Span) -> None:
     if not _TOPIC.fullmatch(topic):
-        raise fault("not a valid Kafka topic", span, f"{_TOPIC_RULE}; name the broker with `?brokers=host:port`")
+        raise flow_error("not a valid Kafka topic", span, f"{_TOPIC_RULE}; name the broker with `?brokers=host:port`")
 
 
 def send_of(

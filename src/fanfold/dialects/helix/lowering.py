@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from fanfold.base.declarations import Catalog
-from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import read
 from fanfold.base.spans import Span, Text
@@ -55,8 +55,13 @@ class Usage(Struct):
 
 
 class Lowering:
-    def __init__(self, usage: Usage, options: LoadOptions, faults: Faults) -> None:
-        self.usage, self.environment, self.plugins, self.faults = usage, options.environment, options.plugins, faults
+    def __init__(self, usage: Usage, options: LoadOptions, diagnostics: Diagnostics) -> None:
+        self.usage, self.environment, self.plugins, self.diagnostics = (
+            usage,
+            options.environment,
+            options.plugins,
+            diagnostics,
+        )
         self.served: tuple[str, ...] = ()
         """The names of the file's `direct://` triggers."""
         self.outline: list[StepInfo] = []
@@ -144,7 +149,7 @@ class Lowering:
         self.run_step(written[position], span_of(written[position], written.spans[position]), position)
 
     def run_step(self, written: Any, span: Span, position: int) -> None:
-        with self.faults.collect():
+        with self.diagnostics.collect():
             kind, step = _read_step(written, span, self.plugins)
             with self.part(f"{kind}[{position}]", kind, span):
                 step.lower(self)
@@ -178,7 +183,7 @@ class Lowering:
     def _script(self, lower: Callable[[starlang.Environment], starlang.Script]) -> starlang.Script:
         """A fault is noted and the step goes on, so that those of its other fields and inner steps are found too."""
         script = starlang.Script(NULL)
-        with self.faults.collect():
+        with self.diagnostics.collect():
             functions = self.plugins.functions
             script = lower(
                 starlang.Environment(self.property, self._all_properties(), functions, body_may_stream=self.lazy)
@@ -270,8 +275,8 @@ class Lowering:
 def _read_step(written: Any, span: Span, plugins: Plugins) -> tuple[str, Step]:
     if not isinstance(written, Map) or len(written) != 1:
         several = isinstance(written, Map) and len(written) > 1
-        cure = "indent a step's options under its name" if several else "such as `- log: hello`"
-        raise fault("a step is a map with exactly one key, its name", span, cure)
+        hint = "indent a step's options under its name" if several else "such as `- log: hello`"
+        raise flow_error("a step is a map with exactly one key, its name", span, hint)
     ((kind, options),) = written.items()
     if isinstance(options, Step):  # The Python builder makes its own.
         return kind, options

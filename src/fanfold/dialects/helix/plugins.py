@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import Map
 from fanfold.base.settings import read_as
 from fanfold.base.spans import Span, Text
@@ -65,7 +65,7 @@ class PluginTarget(Destination, frozen=True, kw_only=True):
     def at(cls, uri: Uri, plugin: Plugin) -> PluginTarget:
         transacted = _arguments_in(uri).get("transacted", "false")
         if transacted not in ("true", "false"):
-            raise fault("`transacted` must be true or false", uri.span)
+            raise flow_error("`transacted` must be true or false", uri.span)
         return cls(plugin=plugin, transacted=transacted == "true")
 
     def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from msgspec import field
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc
 from fanfold.dialects.helix.exchange import DROPPED, UNIT, error_value
-from fanfold.dialects.helix.fields import Block, StepList, not_empty
+from fanfold.dialects.helix.fields import RunBatch, StepList, not_empty
 from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
 from fanfold.plan import nodes
 from fanfold.plan.build import FALSE, NULL, TRUE, call, not_, temporary
@@ -43,15 +43,15 @@ class Filter(Step, frozen=True, kw_only=True):
         at.emit(Set(DROPPED, not_(holds)) if self.steps is None else If(holds, at.branch_of(self.steps)))
 
 
-class When(Block, frozen=True, kw_only=True):
+class When(RunBatch, frozen=True, kw_only=True):
     starlang: Annotated[str, _CONDITION]
 
 
-class Catch(Block, frozen=True, kw_only=True):
+class Catch(RunBatch, frozen=True, kw_only=True):
     starlang: Annotated[str | None, Doc("A condition, which finds the error in the property `HelixException`.")] = None
 
 
-def _first_match(at: Lowering, kind: str, clauses: Sequence[When | Catch], otherwise: Block | Steps) -> None:
+def _first_match(at: Lowering, kind: str, clauses: Sequence[When | Catch], otherwise: RunBatch | Steps) -> None:
     """A flat run of tests, since Python limits how deep an `else` may nest."""
     unmatched = at.keep(TRUE, "unmatched")
     for position, clause in enumerate(clauses):
@@ -59,12 +59,12 @@ def _first_match(at: Lowering, kind: str, clauses: Sequence[When | Catch], other
             holds = TRUE if clause.starlang is None else at.condition(clause.starlang)
             at.emit(If(holds, (Set(unmatched.name, FALSE), *at.branch_of(clause.steps))))
         at.emit(If(unmatched, tuple(trial)))
-    steps = _clause(at, "otherwise", otherwise) if isinstance(otherwise, Block) else otherwise
+    steps = _clause(at, "otherwise", otherwise) if isinstance(otherwise, RunBatch) else otherwise
     if steps:
         at.emit(If(unmatched, steps))
 
 
-def _clause(at: Lowering, kind: str, block: Block) -> Steps:
+def _clause(at: Lowering, kind: str, block: RunBatch) -> Steps:
     with at.part(kind, kind, block.span()):
         return at.branch_of(block.steps)
 
@@ -82,7 +82,7 @@ class Choice(Step, frozen=True, kw_only=True):
     """Runs the first branch whose condition holds."""
 
     when: Annotated[list[When], not_empty(list[When]), Doc("The branches, in the order in which they are tried.")]
-    otherwise: Annotated[Block | None, Doc("Runs if no condition holds.")] = None
+    otherwise: Annotated[RunBatch | None, Doc("Runs if no condition holds.")] = None
 
     def lower(self, at: Lowering) -> None:
         _first_match(at, "when", self.when, self.otherwise or ())
@@ -102,11 +102,11 @@ class Try(Step, frozen=True, kw_only=True):
 
     steps: StepList
     catch: Annotated[list[Catch], Doc("The first clause that matches handles the error.")] = field(default_factory=list)
-    last: Annotated[Block | None, Doc("Runs last, after an error too.")] = field(default=None, name="finally")
+    last: Annotated[RunBatch | None, Doc("Runs last, after an error too.")] = field(default=None, name="finally")
 
     def lower(self, at: Lowering) -> None:
         if not self.catch and self.last is None:
-            raise fault("`try` needs `catch` or `finally`", self.span())
+            raise flow_error("`try` needs `catch` or `finally`", self.span())
         if self.last is None:
             self._lower_attempt(at)
             return

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fanfold.base import limits
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range
 from fanfold.base.traits import inline, pure
 from fanfold.dialects.helix.calls import equal
@@ -22,11 +22,11 @@ from fanfold.dialects.helix.strategies import Aggregating, Strategy, Unchanged
 from fanfold.languages.starlang import Script, split_elements
 from fanfold.plan import nodes
 from fanfold.plan.build import FALSE, NULL, attribute, call, element, is_, not_, temporary
-from fanfold.plan.nodes import BODY, TASK, Const, Drop, Expr, For, If, ListOf, Policy, Put, Set, Slot
+from fanfold.plan.nodes import BLOCK, BODY, Const, Drop, Expr, For, If, ListOf, Policy, Put, Set, Slot
 from fanfold.plan.walk import walk
 from fanfold.runtime.gather import Outcomes
-from fanfold.runtime.task import Task
-from fanfold.runtime.units import joined
+from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.unit_of_work import joined
 
 _FIELD_PATH = r"""\s*(body\(\s*\)|payload)(\s*\.\w+|\s*\."[^"$]*"|\["[^"$]*"\])*\s*"""
 _BRANCH = "branch"
@@ -58,10 +58,12 @@ class Scattering(Aggregating, frozen=True, kw_only=True):
     def check(self, at: Lowering, overlap: str, overlaps: bool) -> None:
         for key in ("max-concurrency", "timeout"):
             if self.written.get(key) is not None and not overlaps:
-                at.faults.add(fault(f"`{key}` needs {overlap}", self.span(key)))
+                at.diagnostics.add(flow_error(f"`{key}` needs {overlap}", self.span(key)))
         for key in ("max-failed-records", "error-threshold"):
             if self.written.get(key) is not None and self.stop_on_exception:
-                at.faults.add(fault(f"`{key}` cannot be combined with `stop-on-exception: true`", self.span(key)))
+                at.diagnostics.add(
+                    flow_error(f"`{key}` cannot be combined with `stop-on-exception: true`", self.span(key))
+                )
 
     def policy(self, *, stream: bool = False) -> Policy:
         concurrency = self.max_concurrency
@@ -75,7 +77,7 @@ class Scattering(Aggregating, frozen=True, kw_only=True):
     def scatter(self, at: Lowering, elements: Expr, slot: str, run_item: Callable[[Expr], None]) -> _Scattered:
         """`run_item` is given the index, and emits an item's steps. The element is in `slot`."""
         strategy: Strategy = Unchanged()
-        with at.faults.collect():
+        with at.diagnostics.collect():
             strategy = self.strategy()
         index = Slot(temporary("index"))
         with at.own_exchange(concurrent=self.policy().concurrency != 1) as steps:
@@ -134,7 +136,7 @@ def _end_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
 def _end_sharing_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
     """The sends of a dropped item still count, so it has an outcome too: its unit, that it was dropped, its result."""
     result = _kept_result(at, strategy, index)
-    at.emit(If(Slot(DROPPED), (Set(None, call(Task.drop, Slot(TASK), Const(1))),)))
+    at.emit(If(Slot(DROPPED), (Set(None, call(BlockResult.drop, Slot(BLOCK), Const(1))),)))
     return ListOf((Slot(UNIT), Slot(DROPPED), result))
 
 
@@ -178,8 +180,10 @@ class Split(Scattering, frozen=True, kw_only=True):
     def lower(self, at: Lowering) -> None:
         self.check(at, "`parallel: true` or `streaming: true`", self.parallel or self.streaming)
         if self.parallel and self.streaming:
-            cure = "for a concurrent stream, keep `streaming` and set `max-concurrency`"
-            at.faults.add(fault("`parallel` and `streaming` exclude each other", self.span("streaming"), cure))
+            hint = "for a concurrent stream, keep `streaming` and set `max-concurrency`"
+            at.diagnostics.add(
+                flow_error("`parallel` and `streaming` exclude each other", self.span("streaming"), hint)
+            )
         document = self.streaming and at.streams_document and re.fullmatch(_FIELD_PATH, self.starlang) is not None
         unread, script = at.lazy, self.expression(at)
         elements = self._elements(at, script)
@@ -216,7 +220,9 @@ class Split(Scattering, frozen=True, kw_only=True):
         if not may_stream:
             return on_array
         if sum(isinstance(node, nodes.Split) for node in walk(on_array.steps)) > _MOST_INNER_SPLITS:
-            raise fault("streaming splits are nested too deeply", on_array.span, "move some into a direct:// workflow")
+            raise flow_error(
+                "streaming splits are nested too deeply", on_array.span, "move some into a direct:// workflow"
+            )
         return If(is_(call(unless_stream, on_array.elements), NULL), (on_stream,), (on_array,))
 
 

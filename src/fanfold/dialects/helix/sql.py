@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import pure
 from fanfold.connectors.sql import Database, keep_dsn_secret
@@ -16,16 +16,16 @@ from fanfold.languages.starlang import describe
 
 def database_of(uri: Uri, dsn: str | None, environment: Mapping[str, str]) -> Database:
     if re.search(PLACEHOLDER, uri.path + (dsn or "")):
-        raise fault("a placeholder cannot choose the database", uri.span, "use `choice` to pick one")
+        raise flow_error("a placeholder cannot choose the database", uri.span, "use `choice` to pick one")
     if dsn is None:
         variable = "SQL_" + re.sub(r"\W", "_", uri.name("a name, or the option `dsn`")).upper() + "_DSN"
         if not (dsn := environment.get(variable)):
-            raise fault(f"the database `{uri.path}` has no DSN", uri.span, f"set {variable}, or add `?dsn=`")
+            raise flow_error(f"the database `{uri.path}` has no DSN", uri.span, f"set {variable}, or add `?dsn=`")
     dsn = keep_dsn_secret(dsn)
     if dsn.startswith(("postgres://", "postgresql://")):
         return Database("postgres", dsn)
     if not dsn.startswith("file:"):
-        raise fault("a DSN starts with `postgres://`, or for SQLite with `file:`", uri.span)
+        raise flow_error("a DSN starts with `postgres://`, or for SQLite with `file:`", uri.span)
     return Database("sqlite", dsn)
 
 

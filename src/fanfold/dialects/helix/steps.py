@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Any, Literal
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Range
 from fanfold.dialects.helix.exchange import BODIES
@@ -18,7 +18,7 @@ from fanfold.runtime.log import Level, log
 def _require_one(step: Step, first: str, second: str, *, null_counts: bool = False) -> None:
     given = [step.written.get(first) is not None, step.written.get(second) is not None]
     if sum(given) + (null_counts and second in step.written and not given[1]) != 1:
-        raise fault(f"give either `{first}` or `{second}`", step.span())
+        raise flow_error(f"give either `{first}` or `{second}`", step.span())
 
 
 class Valued(Step, frozen=True, kw_only=True):
@@ -87,7 +87,7 @@ class Throttle(Step, frozen=True, kw_only=True):
     period: Annotated[float, POSITIVE_DURATION, Doc("The length of the period.")] = 1
 
     def lower(self, at: Lowering) -> None:
-        from fanfold.runtime.gates import RateLimit, throttle
+        from fanfold.runtime.limiters import RateLimit, throttle
 
         at.emit(throttle(RateLimit(at.name, self.max_requests, self.period)))
 

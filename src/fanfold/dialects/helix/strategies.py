@@ -6,7 +6,7 @@ from collections import deque
 from typing import Annotated, Any
 
 from fanfold.base.declarations import Catalog, Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc
 from fanfold.base.traits import inline, pure
@@ -16,7 +16,7 @@ from fanfold.languages.starlang import describe
 from fanfold.plan.build import NULL, call, element
 from fanfold.plan.nodes import Const, Expr, If, ListOf
 
-STRATEGIES = Catalog("aggregation strategy", cure="use list, map, merge, first, latest, useOriginal or none")
+STRATEGIES = Catalog("aggregation strategy", hint="use list, map, merge, first, latest, useOriginal or none")
 """An example's source is the strategy's name, and `given` the items' bodies."""
 
 
@@ -153,5 +153,5 @@ class Aggregating(Step, frozen=True, kw_only=True):
     def strategy(self) -> Strategy:
         strategy = self.chosen()
         if self.aggregation_key is not None and not isinstance(strategy, Keyed):
-            raise fault("`aggregation-key` needs `aggregation-strategy: map`", self.span("aggregation-key"))
+            raise flow_error("`aggregation-key` needs `aggregation-strategy: map`", self.span("aggregation-key"))
         return strategy

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from msgspec import field
 
 from fanfold.base.declarations import Catalog, Example
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret, mask
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.dialects.helix.calls import call_workflow
@@ -23,12 +23,12 @@ from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
 from fanfold.plan.build import NULL, attribute, call, element, is_, temporary
-from fanfold.plan.nodes import METADATA, TASK, Cond, Const, DictOf, Effect, Expr, ListOf, Set, Slot
-from fanfold.runtime.task import Task
-from fanfold.runtime.units import enqueue
+from fanfold.plan.nodes import BLOCK, METADATA, Cond, Const, DictOf, Effect, Expr, ListOf, Set, Slot
+from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.unit_of_work import enqueue
 
 TARGETS = Catalog(
-    "target scheme", cure="use direct://, http://, https://, kafka://, sql://, file://, s3:// or stdout://"
+    "target scheme", hint="use direct://, http://, https://, kafka://, sql://, file://, s3:// or stdout://"
 )
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _HTTP_OPTIONS = ("method", "headers", "timeout", "retries", "retry-delay", "throw-on-failure")
@@ -61,10 +61,10 @@ class Target(Step, frozen=True, kw_only=True):
         destination = _destination_of(at, uri)
         for key in () if isinstance(destination, Http) else _HTTP_OPTIONS:
             if key in self.written:
-                at.faults.add(fault(f"`{key}` is only for http:// and https:// targets", self.span(key)))
+                at.diagnostics.add(flow_error(f"`{key}` is only for http:// and https:// targets", self.span(key)))
         for key in () if isinstance(destination, Sql) else ("query", "parameters"):
             if key in self.written:
-                at.faults.add(fault(f"`{key}` is only for sql:// targets", self.span(key)))
+                at.diagnostics.add(flow_error(f"`{key}` is only for sql:// targets", self.span(key)))
         if not destination.transacted:
             destination.send_now(at, self, uri)
             return
@@ -94,7 +94,7 @@ class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
         self.send(at, step, uri, self.resolve(at, step, uri))
 
     def transaction(self, at: Lowering, uri: Uri) -> str | None:
-        """See `runtime.units.enqueue`. If there is one, `send` gets one part: the list of every send's parts."""
+        """See `runtime.unit_of_work.enqueue`. If there is one, `send` gets one part: the list of every send's parts."""
         return None
 
 
@@ -176,7 +176,9 @@ class Http(Destination, frozen=True, kw_only=True):
         from fanfold.dialects.helix.http import address_of
 
         if re.search(PLACEHOLDER, uri.path.partition("/")[0].rpartition("@")[2]):
-            raise fault("a placeholder cannot be a part of the host or port", uri.span, "use `choice` to pick a host")
+            raise flow_error(
+                "a placeholder cannot be a part of the host or port", uri.span, "use `choice` to pick a host"
+            )
         address_of(uri)
         query = "&".join(parameter for parameter in uri.query if parameter.partition("=")[0] != "transacted")
         pieces, values = template(at, f"{uri.scheme}://{uri.path}{'?' * bool(query)}{query}")
@@ -208,7 +210,7 @@ class Kafka(Destination, frozen=True, kw_only=True):
 
         check_topic(decoded(re.sub(PLACEHOLDER, "_", uri.path)), uri.span)
         if re.search(PLACEHOLDER, self.brokers or ""):
-            raise fault("a placeholder cannot be a part of `brokers`", uri.span)
+            raise flow_error("a placeholder cannot be a part of `brokers`", uri.span)
         at.writes_results = True
         return [filled(at, uri.path), at.body(), at.media_type(), Slot(METADATA)]
 
@@ -231,7 +233,7 @@ class Sql(Destination, frozen=True, kw_only=True):
         from fanfold.dialects.helix.sql import values_named
 
         if not step.query:
-            raise fault("a sql:// target needs a `query`", uri.span)
+            raise flow_error("a sql:// target needs a `query`", uri.span)
         text, names = with_named_values(self._database(at, uri).driver, str(step.query))
         parameters = at.value(step.parameters) if step.parameters else at.body()
         return [Const(text), at.call(values_named, Const(names), parameters) if names else ListOf(())]
@@ -298,9 +300,9 @@ class File(Destination, frozen=True, kw_only=True):
         from fanfold.connectors.files.uploads import put_object
 
         if re.search(PLACEHOLDER, _location(uri).split("/")[2]):
-            raise fault("a placeholder cannot choose the bucket", uri.span)
+            raise flow_error("a placeholder cannot choose the bucket", uri.span)
         if self.mode == "append":
-            raise fault("objects with computed names cannot be appended to", uri.span, "add `?mode=overwrite`")
+            raise flow_error("objects with computed names cannot be appended to", uri.span, "add `?mode=overwrite`")
         at.emit(Effect(None, put_object, at.call(_object_write, *parts), at.name, at.span))
 
 
@@ -325,8 +327,8 @@ def _append(at: Lowering, path: str, content: Sequence[Expr]) -> None:
     from fanfold.connectors.files import appender, is_object, object_appender
 
     sink_for = object_appender if is_object(path) else appender
-    sink = at.call(sink_for, attribute(Slot(TASK), "session"), Const(path), Const(BODIES))
-    at.emit(Set(None, call(Task.append, Slot(TASK), sink, at.call(serialised, *content))))
+    sink = at.call(sink_for, attribute(Slot(BLOCK), "session"), Const(path), Const(BODIES))
+    at.emit(Set(None, call(BlockResult.append, Slot(BLOCK), sink, at.call(serialised, *content))))
 
 
 def _file_write(body: Any, media_type: str | None, path: str, replace: bool) -> Any:

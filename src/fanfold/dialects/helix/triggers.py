@@ -11,7 +11,7 @@ from msgspec import field
 
 from fanfold.base import limits
 from fanfold.base.declarations import Catalog
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.dialects.helix.exchange import DROPPED, utf8_text
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
@@ -21,10 +21,10 @@ from fanfold.dialects.helix.uris import Uri
 from fanfold.formats.json import parse_json
 from fanfold.languages.starlang import header_value
 from fanfold.plan.build import NULL, call
-from fanfold.plan.nodes import METADATA, TASK, Const, Set, Slot
+from fanfold.plan.nodes import BLOCK, METADATA, Const, Set, Slot
 from fanfold.runtime.ports import Source
 
-TRIGGERS = Catalog("trigger scheme", cure="use direct://, http://, kafka://, file://, s3://, stdin:// or timer://")
+TRIGGERS = Catalog("trigger scheme", hint="use direct://, http://, kafka://, file://, s3://, stdin:// or timer://")
 Format = Literal["json", "text", "jsonl", "csv", "lines"]
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _COUNTER = "HelixTimerCounter"
@@ -92,7 +92,7 @@ class Http(Trigger, frozen=True, kw_only=True):
     def end(self, at: Lowering) -> None:
         from fanfold.dialects.helix.http import set_reply
 
-        at.emit(Set(None, at.call(set_reply, Slot(TASK), at.body(), at.media_type(), Slot(METADATA), Slot(DROPPED))))
+        at.emit(Set(None, at.call(set_reply, Slot(BLOCK), at.body(), at.media_type(), Slot(METADATA), Slot(DROPPED))))
 
 
 @TRIGGERS("kafka")
@@ -200,5 +200,5 @@ class Timer(Trigger, frozen=True, kw_only=True):
 
 def trigger_of(uri: Uri) -> Trigger:
     if uri.scheme == "https":
-        raise fault("an https:// trigger is not supported", uri.span, "serve http:// behind a proxy that ends TLS")
+        raise flow_error("an https:// trigger is not supported", uri.span, "serve http:// behind a proxy that ends TLS")
     return uri.options(TRIGGERS, Trigger)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from fanfold.base.declarations import Catalog
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map
 from fanfold.base.settings import Settings, fields_of, read
@@ -36,9 +36,9 @@ class Uri(Struct, frozen=True):
     def parse(cls, text: str, span: Span) -> Uri:
         scheme, separator, rest = text.partition("://")
         if re.search(PLACEHOLDER, scheme):
-            raise fault("a placeholder cannot be a part of a URI's scheme", span)
+            raise flow_error("a placeholder cannot be a part of a URI's scheme", span)
         if not separator:
-            raise fault(f"`{text}` is not a URI", span, "start it with a scheme, such as http:// or direct://")
+            raise flow_error(f"`{text}` is not a URI", span, "start it with a scheme, such as http:// or direct://")
         path, _, query = rest.partition("?")
         return cls(scheme.lower(), path, tuple(query.split("&")) if query else (), span)
 
@@ -48,7 +48,7 @@ class Uri(Struct, frozen=True):
         fields, values = fields_of(declared), dict[str, Any]()
         for name, _, text in (parameter.partition("=") for parameter in self.query if parameter):
             if name in values and name in fields:
-                raise fault(f"`{name}` is given twice", self.span)
+                raise flow_error(f"`{name}` is given twice", self.span)
             is_text = name not in fields or fields[name].annotation.__origin__ in (str, str | None)
             values[Text.at(name, self.span)] = Text.at(decoded(text), self.span) if is_text else _typed(decoded(text))
         options: Options = read(declared, Map.at(values, self.span), self.span)
@@ -56,12 +56,12 @@ class Uri(Struct, frozen=True):
 
     def name(self, what: str) -> str:
         if not self.path:
-            raise fault(f"{self.scheme}:// needs {what}", self.span)
+            raise flow_error(f"{self.scheme}:// needs {what}", self.span)
         return decoded(self.path)
 
     def check_bare(self) -> None:
         if self.path:
-            raise fault(f"nothing but options may follow {self.scheme}://", self.span)
+            raise flow_error(f"nothing but options may follow {self.scheme}://", self.span)
 
 
 def decoded(text: str) -> str:

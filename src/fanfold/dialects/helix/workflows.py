@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc
 from fanfold.dialects.helix.calls import commit_routine, workflow_routine
@@ -19,11 +19,11 @@ from fanfold.dialects.helix.uris import Uri
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.build import call, temporary
 from fanfold.plan.flow import Entry, Plan
-from fanfold.plan.nodes import BODY, METADATA, PLACE, TASK, Drop, Expr, If, Lambda, ListOf, Set, Slot
+from fanfold.plan.nodes import BLOCK, BODY, LINEAGE, METADATA, Drop, Expr, If, Lambda, ListOf, Set, Slot
 from fanfold.runtime.items import Item
-from fanfold.runtime.places import Place
+from fanfold.runtime.lineage import Lineage
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
-from fanfold.runtime.task import Task
 
 
 class TriggerUri(Described, frozen=True, kw_only=True):
@@ -46,7 +46,7 @@ class File(Described, frozen=True, kw_only=True):
 
     def all_workflows(self) -> list[Workflow]:
         if (self.workflows is None) == (self.steps is None):
-            raise fault("give either `workflows` or `steps`", self.span("steps"))
+            raise flow_error("give either `workflows` or `steps`", self.span("steps"))
         if self.workflows is not None:
             return self.workflows
         return [Workflow(id="main", steps=self.steps or []).read_from(self.written)]
@@ -54,7 +54,7 @@ class File(Described, frozen=True, kw_only=True):
 
 def lower_workflows(workflows: list[Workflow], options: LoadOptions) -> Plan:
     def entries(at: Lowering) -> list[Entry]:
-        at.served = _served(workflows, at.faults)
+        at.served = _served(workflows, at.diagnostics)
         return [_entry(at, workflow, options) for workflow in workflows]
 
     return lower_until_settled(entries, options)
@@ -64,8 +64,8 @@ def lower_until_settled(lower_entries: Callable[[Lowering], list[Entry]], option
     usage, known = Usage(), -1
     while known != usage.size():
         known = usage.size()
-        with Faults() as faults:
-            at = Lowering(usage, options, faults)
+        with Diagnostics() as diagnostics:
+            at = Lowering(usage, options, diagnostics)
             entries = lower_entries(at)
         routines = (*at.routines, commit_routine(at))
     shown = options.input_replaced and not at.writes_results
@@ -79,17 +79,17 @@ def _unsent_credentials(at: Lowering) -> tuple[str, ...]:
     return tuple([f"the header `{name}` is set, but a target sends it only from its own `headers`" for name in unsent])
 
 
-def _served(workflows: list[Workflow], faults: Faults) -> tuple[str, ...]:
+def _served(workflows: list[Workflow], diagnostics: Diagnostics) -> tuple[str, ...]:
     """The names of the `direct://` triggers."""
     ids, names = set[str](), dict[str, None]()
     for workflow in workflows:
         if workflow.id in ids:
-            faults.add(fault(f"two workflows have the id `{workflow.id}`", workflow.span("id")))
+            diagnostics.add(flow_error(f"two workflows have the id `{workflow.id}`", workflow.span("id")))
         ids.add(workflow.id)
-        with faults.collect():
+        with diagnostics.collect():
             if (uri := workflow.uri()) is not None and uri.scheme == "direct":
                 if (name := uri.name("a name")) in names:
-                    raise fault(f"two workflows have the trigger direct://{name}", uri.span)
+                    raise flow_error(f"two workflows have the trigger direct://{name}", uri.span)
                 names[name] = None
     return tuple(names)
 
@@ -105,7 +105,7 @@ def _entry(at: Lowering, workflow: Workflow, options: LoadOptions) -> Entry:
         trigger.end(at)
         at.commit()
         if at.sets(DROPPED):
-            keep = Set(None, call(_keep_dropped, Slot(TASK), Slot(BODY), Slot(METADATA), Slot(PLACE)))
+            keep = Set(None, call(_keep_dropped, Slot(BLOCK), Slot(BODY), Slot(METADATA), Slot(LINEAGE)))
             at.emit(If(Slot(DROPPED), (Drop(),) if isinstance(trigger, Http) else (keep, Drop())))
     return Entry(at.workflow, tuple(steps), source, concurrency=None if options.input_replaced else 1)
 
@@ -113,7 +113,7 @@ def _entry(at: Lowering, workflow: Workflow, options: LoadOptions) -> Entry:
 def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trigger, Expr | None, str | None]:
     """The trigger in use, its source, and the name by which `direct://` calls the workflow."""
     at.lazy = True
-    with at.faults.collect():
+    with at.diagnostics.collect():
         if (uri := workflow.uri()) is not None:
             if plugin := at.plugins.find("input", uri.scheme):
                 from fanfold.dialects.helix.plugins import plugin_source
@@ -131,9 +131,9 @@ def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trig
     return Direct(), None, None
 
 
-def _keep_dropped(task: Task, body: Any, headers: dict[str, Any], place: Place) -> None:
+def _keep_dropped(block: BlockResult, body: Any, headers: dict[str, Any], lineage: Lineage) -> None:
     """A dropped exchange reaches no output, but a caller in Python still gets its body."""
-    task.reply = [Item(body, headers, None, place)]
+    block.reply = [Item(body, headers, None, lineage)]
 
 
 def _standard_output() -> Sink:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import Map, plain, span_of
 from fanfold.base.settings import read, read_as
 from fanfold.base.sources import read_document
@@ -79,7 +79,7 @@ def _configure(config: Config, top: Component) -> None:
 
 def _labelled(entry: Any, top: Component) -> tuple[str, Map]:
     if not isinstance(entry, Map) or not entry.get("label"):
-        raise fault("a resource needs a `label`", span_of(entry, top.span))
+        raise flow_error("a resource needs a `label`", span_of(entry, top.span))
     label = str(read_as(str, entry["label"], entry.spans["label"]))
     top.flow.claim_label(label, entry.spans["label"])
     return label, entry
@@ -104,7 +104,7 @@ def _entry(config: Config, top: Component) -> Entry:
         lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
     )
     steps = (*inlet.own_steps, *inlet.steps, *steps, *outlet.steps)
-    if top.holds_back_failed and not top.flow.output_reads_errors and has_effects(steps):
+    if top.dead_letters_failed and not top.flow.output_reads_errors and has_effects(steps):
         from fanfold.dialects.pipeline.certain_failures import noting_certain_failures
 
         steps = noting_certain_failures(steps)
@@ -168,7 +168,7 @@ def _output(config: Config, top: Component) -> Outlet:
     top.flow.output_reads_errors = top.flow.error_readers > readers
     if top.flow.strict and top.flow.options.pass_failed:
         return replace(outlet, wraps=(*outlet.wraps, lambda sink: call(RejectFailed, sink)))
-    if top.flow.output_reads_errors or not top.holds_back_failed:
+    if top.flow.output_reads_errors or not top.dead_letters_failed:
         return outlet
     output = replace(top, name="output", span=span_of(config.output, top.span))
     return replace(outlet, steps=only_where(output, NOT_FAILED, outlet.steps))

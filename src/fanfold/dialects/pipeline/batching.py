@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import Map
 from fanfold.base.settings import Doc, Range, Settings, read
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import Duration, Ignored, Processor
 from fanfold.dialects.pipeline.processors import lower_processors
-from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import holds, in_batch_function
 from fanfold.languages.bloblang import BODIES
 from fanfold.plan.build import NULL, batch_function, call
@@ -31,7 +31,7 @@ class Policy(Settings, frozen=True, kw_only=True):
         """Gives a `BatchPolicy`. None if every batch would be left as it is."""
         if not (self.count or self.byte_size or self.period or self.check):
             if self.processors:
-                raise fault(
+                raise flow_error(
                     "this batch would never close", self.span(), "give `count`, `byte_size`, `period` or `check`"
                 )
             return None
@@ -62,5 +62,5 @@ def processed(steps: Steps, sink: Expr, component: Component, *, reads_errors: b
     """A sink that runs the steps first. With a null sink, the steps are all that it does."""
     from fanfold.connectors.routing.processing import Processed
 
-    errors = "kept" if not component.holds_back_failed else "read" if reads_errors else "refused"
+    errors = "kept" if not component.dead_letters_failed else "read" if reads_errors else "refused"
     return call(Processed, batch_function(steps), sink, Const(holds(steps, Effect | Wait)), Const(errors))

@@ -8,18 +8,18 @@ from typing import Annotated, Any, Protocol
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors.caches import CacheRequest, MemoryCache, Operation, use_folder
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS, Duration, Ignored
 from fanfold.plan.build import NULL, attribute, call
-from fanfold.plan.nodes import PLACE, TASK, Const, Effect, Expr, Set, Shared, Slot, Steps
-from fanfold.runtime.gates import RateLimit
-from fanfold.runtime.places import CONTEXT, PARENT, Place
+from fanfold.plan.nodes import BLOCK, LINEAGE, Const, Effect, Expr, Set, Shared, Slot, Steps
+from fanfold.runtime.limiters import RateLimit
+from fanfold.runtime.lineage import CONTEXT, PARENT, Lineage
 
-_CLOCK = attribute(attribute(Slot(TASK), "session"), "clock")
+_CLOCK = attribute(attribute(Slot(BLOCK), "session"), "clock")
 
 
 class Store(Protocol):
@@ -59,15 +59,15 @@ def request(operation: Operation, key: Expr, value: Expr = NULL, ttl: Expr = NUL
 
 
 def claim(key: Expr, store: Store) -> Expr:
-    record = call(_kafka_record, Slot(PLACE)) if isinstance(store, Outside) else NULL
+    record = call(_kafka_record, Slot(LINEAGE)) if isinstance(store, Outside) else NULL
     return call(CacheRequest, Const("add"), key, Const(b"t"), NULL, Const(True), record)
 
 
-def _kafka_record(place: Place) -> str | None:
+def _kafka_record(lineage: Lineage) -> str | None:
     """After a crash, Kafka gives a record again to another run."""
-    while place[PARENT] is not None:
-        place = place[PARENT]
-    given = place[CONTEXT] if len(place) > CONTEXT else {}
+    while lineage[PARENT] is not None:
+        lineage = lineage[PARENT]
+    given = lineage[CONTEXT] if len(lineage) > CONTEXT else {}
     if type(given.get("kafka_offset")) is not int:
         return None
     return f"{given['kafka_topic']}:{given['kafka_partition']}:{given['kafka_offset']}"
@@ -81,7 +81,7 @@ def duration(component: Component, written: str) -> Expr:
     try:
         return Const(_seconds(text.value))
     except ValueError as error:
-        raise fault(str(error), getattr(written, "span", component.span)) from None
+        raise flow_error(str(error), getattr(written, "span", component.span)) from None
 
 
 def _seconds(text: str) -> float | None:

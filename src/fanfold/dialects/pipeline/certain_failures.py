@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from fanfold.dialects.pipeline.steps import CLEAR_ERROR, has_effects, holds
 from fanfold.plan.build import call
-from fanfold.plan.nodes import ERROR, TASK, Block, Drop, Expand, Fork, Loop, Set, Slot, Step, Steps, Try
+from fanfold.plan.nodes import BLOCK, ERROR, Drop, Expand, Fork, Loop, RunBatch, Set, Slot, Step, Steps, Try
 from fanfold.plan.walk import rebuild, slots_set, walk
-from fanfold.runtime.task import Task
+from fanfold.runtime.outcomes import BlockResult
 
 
 def noting_certain_failures(steps: Steps) -> Steps:
@@ -24,7 +24,7 @@ def _may_undo_failures(step: Step) -> bool:
     return any(
         node is CLEAR_ERROR
         or isinstance(node, Drop | Loop | Fork)
-        or (isinstance(node, Block) and holds([node], Expand))
+        or (isinstance(node, RunBatch) and holds([node], Expand))
         for node in walk([step])
     )
 
@@ -33,5 +33,5 @@ def _noting(node: Any) -> Any:
     if not has_effects((node,)):
         return node
     if isinstance(node, Try) and ERROR in slots_set(node.handler):
-        return replace(node, handler=(*node.handler, Set(None, call(Task.doom, Slot(TASK), Slot(ERROR)))))
+        return replace(node, handler=(*node.handler, Set(None, call(BlockResult.doom, Slot(BLOCK), Slot(ERROR)))))
     return rebuild(node, _noting)

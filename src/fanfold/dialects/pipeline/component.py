@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog, Declaration
-from fanfold.base.diagnostics import each_or_faults, fault, unknown
+from fanfold.base.diagnostics import flow_error, read_all, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
@@ -76,7 +76,7 @@ class Lowering:
     def claim_label(self, label: str, span: Span) -> None:
         first = self._labels.setdefault(label, span)
         if first != span:
-            raise fault(f"the label `{label}` is used twice", span, f"the other is on line {first.line}")
+            raise flow_error(f"the label `{label}` is used twice", span, f"the other is on line {first.line}")
 
     def unique_name(self, name: str) -> str:
         """A resource is lowered for each use, and the effects of two uses must be told apart."""
@@ -118,7 +118,7 @@ class Component(Struct, frozen=True):
         return self.declaration.name if self.declaration else ""
 
     @property
-    def holds_back_failed(self) -> bool:
+    def dead_letters_failed(self) -> bool:
         return not (self.handles_errors or self.flow.options.pass_failed)
 
     def option(self, name: str) -> Any:
@@ -128,7 +128,7 @@ class Component(Struct, frozen=True):
         """Reads the outside of a component: its kind and label, and any of the keys `beside`."""
         span = span_of(written, self.span)
         if not isinstance(written, Map):
-            raise fault(f"expected a map with the name of one {catalog.kind} as its key", span)
+            raise flow_error(f"expected a map with the name of one {catalog.kind} as its key", span)
         others = ("label", *beside)
         kind = _typed_kind(written, others) or _kind_of(catalog, written, others, self.flow)
         declaration, label = self.flow.find(catalog, kind, span_of(kind, span)), self._label(written)
@@ -154,7 +154,7 @@ class Component(Struct, frozen=True):
         if label not in known:
             raise unknown(f"{catalog.kind} resource", label, known, span, f"declare it under `{section}`")
         if label in self.resources:
-            raise fault(f"the resource `{label}` contains itself", span)
+            raise flow_error(f"the resource `{label}` contains itself", span)
         inner = replace(self, resources=(*self.resources, label))
         return inner.child(catalog, known[label], f"{section}.{label}", beside=beside)
 
@@ -220,21 +220,21 @@ def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: Lowe
 
     kinds = [key for key in written if key not in others]
     if not kinds:
-        raise fault(f"no {catalog.kind} is named here", written.span)
+        raise flow_error(f"no {catalog.kind} is named here", written.span)
     if len(kinds) > 1:
         kinds.sort(key=lambda key: not is_known(key))
         first, second = kinds[:2]
-        cure = "give each an entry of its own" if is_known(second) else f"if it is a field of `{first}`, indent it"
+        hint = "give each an entry of its own" if is_known(second) else f"if it is a field of `{first}`, indent it"
         flow.find(catalog, first, span_of(first, written.span))
-        raise fault(f"`{second}` cannot stand beside `{first}`", span_of(second, written.span), cure)
+        raise flow_error(f"`{second}` cannot stand beside `{first}`", span_of(second, written.span), hint)
     return kinds[0]
 
 
 def lower_all(entries: Iterable[Any], lower: Callable[[int, Any], T]) -> list[T]:
     """Lowers each entry with its position, and reports the faults of them all."""
-    return each_or_faults(lambda numbered: lower(*numbered), enumerate(entries))
+    return read_all(lambda numbered: lower(*numbered), enumerate(entries))
 
 
 def together(*parts: Callable[[], Any]) -> list[Any]:
     """The result of each part, or the faults of them all."""
-    return each_or_faults(lambda part: part(), parts)
+    return read_all(lambda part: part(), parts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.settings import Doc, Settings, read
 from fanfold.base.spans import Span
@@ -19,7 +19,7 @@ from fanfold.dialects.pipeline.fields import (
     Processor,
     is_switched_on,
 )
-from fanfold.dialects.pipeline.processors.telling import LogLevel
+from fanfold.dialects.pipeline.processors.logging import LogLevel
 
 DEFAULT_ADDRESS = ":4195"
 
@@ -64,8 +64,8 @@ class SharedServer(Settings, frozen=True, kw_only=True):
 
     def address_for_input(self) -> str:
         if key := self.unsupported_guard():
-            cure = "serve behind a proxy that does it"
-            raise fault(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), cure)
+            hint = "serve behind a proxy that does it"
+            raise flow_error(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), hint)
         return self.address
 
 
@@ -109,7 +109,7 @@ class Job(Config, frozen=True, kw_only=True):
 def unwrapped(document: Any, span: Span) -> Map:
     """The config, with whatever a job has beside it."""
     if not isinstance(document, Map):
-        raise fault("expected a map with `input`, `pipeline` or `output`", span_of(document, span))
+        raise flow_error("expected a map with `input`, `pipeline` or `output`", span_of(document, span))
     if "config" not in document:
         return document
     inner = read(dict[str, Any], document["config"], document.spans["config"])
@@ -123,5 +123,5 @@ def unwrapped(document: Any, span: Span) -> Map:
 
 def _joined(key: str, outer: Any, inner: Any, span: Span) -> List:
     if not (key.endswith("_resources") and isinstance(outer, List) and isinstance(inner, List)):
-        raise fault(f"`{key}` is given both inside `config` and beside it", span_of(key, span))
+        raise flow_error(f"`{key}` is given both inside `config` and beside it", span_of(key, span))
     return List.at(outer + inner, inner.span, outer.spans + inner.spans)

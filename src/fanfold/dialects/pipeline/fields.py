@@ -14,11 +14,11 @@ from fanfold.runtime.retries import Backoff
 
 
 def _catalog(kind: str, *modules: str) -> Catalog:
-    cure = f"fanfold has no such {kind}; docs/pipelines.md lists what it has"
-    return Catalog(kind, "fanfold.dialects.pipeline", modules, cure=cure)
+    hint = f"fanfold has no such {kind}; docs/pipelines.md lists what it has"
+    return Catalog(kind, "fanfold.dialects.pipeline", modules, hint=hint)
 
 
-_PROCESSOR_TOPICS = ("content", "splitting", "telling", "batches", "control", "branching", "state")
+_PROCESSOR_TOPICS = ("content", "splitting", "logging", "batches", "control", "branching", "state")
 
 
 # An entry is a `Settings` class with a method `lower(component)`, or, where the YAML is no map of fields, a function
@@ -34,7 +34,7 @@ OUTPUTS = _catalog("output", "outputs", "http_client", "kafka", "sql", "buckets"
 CACHES = _catalog("cache", "caches", "redis")
 """Each lowers to a `caches.Store`."""
 RATE_LIMITS = _catalog("rate limit", "caches")
-"""Each lowers to a `runtime.gates.RateLimit`."""
+"""Each lowers to a `runtime.limiters.RateLimit`."""
 BUFFERS = _catalog("buffer", "inputs")
 """Each lowers to an `inputs.Inlet` without a source."""
 

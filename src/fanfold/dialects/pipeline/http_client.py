@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import field
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Range, Secret, Settings
@@ -41,26 +41,26 @@ from fanfold.dialects.pipeline.steps import (
 from fanfold.languages.bloblang import Part as Interpolated
 from fanfold.plan.build import NULL, call, element
 from fanfold.plan.nodes import (
+    BLOCK,
     BODY,
+    LINEAGE,
     METADATA,
-    PLACE,
-    TASK,
-    Block,
     Const,
     DictOf,
     Each,
     Effect,
     Expr,
+    RunBatch,
     Set,
     Slot,
     Steps,
     Try,
 )
 from fanfold.runtime.items import Batch, Item, merge
-from fanfold.runtime.places import copied
+from fanfold.runtime.lineage import copied
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Records
 from fanfold.runtime.retries import Backoff
-from fanfold.runtime.task import Task
 
 _STATUS = "http_status_code"
 _RAW_CONTENT = "application/octet-stream"
@@ -129,7 +129,7 @@ class Client(Settings, frozen=True, kw_only=True):
         if self.basic_auth.enabled:
             headers["Authorization"] = Const(basic_auth(self.basic_auth.username, self.basic_auth.password))
         elif self.basic_auth != BasicAuth() and "enabled" not in self.basic_auth.written:
-            raise fault("this user and password would not be sent", self.span("basic_auth"), "add `enabled: true`")
+            raise flow_error("this user and password would not be sent", self.span("basic_auth"), "add `enabled: true`")
         if body is not NULL and "content-type" not in map(str.lower, headers):
             headers["Content-Type"] = Const(_RAW_CONTENT)
         for name, value in headers.items():
@@ -213,26 +213,26 @@ class Http(Client, frozen=True, kw_only=True):
     def _call_for_each(self, component: Component, request: Expr, batch: Slot, cap: int | None) -> tuple[Steps, Expr]:
         """The requests are made while the batch is whole, and found again by each message's place."""
         requests, by_place, results = new_slot("requests"), new_slot("by_place"), new_slot("results")
-        calls = Each(self._call(component, call(_own_request, by_place, Slot(PLACE))), cap)
+        calls = Each(self._call(component, call(_own_request, by_place, Slot(LINEAGE))), cap)
         index = Set(by_place.name, call(_by_place, batch, requests))
-        return (*each_value(batch, request, requests), index, Block(batch, (calls,), results.name)), results
+        return (*each_value(batch, request, requests), index, RunBatch(batch, (calls,), results.name)), results
 
     def _call_for_batch(self, component: Component, request: Expr, batch: Slot) -> tuple[Steps, Expr]:
         requests, reply, caught, results = (new_slot(hint) for hint in ("requests", "reply", "caught", "results"))
         steps = (
             Effect(reply.name, send, call(_multipart, requests), component.name, component.span),
-            Set(results.name, call(self._answered, Slot(TASK), batch, reply, Const(component.name))),
+            Set(results.name, call(self._answered, Slot(BLOCK), batch, reply, Const(component.name))),
         )
         on_failure = Set(results.name, call(_unanswered, batch, caught, origin_of(component)))
         return (*each_value(batch, request, requests), Try(steps, caught.name, (on_failure,))), results
 
-    def _answered(self, task: Task, batch: Batch, reply: HttpReply, step: str) -> list[Batch]:
+    def _answered(self, block: BlockResult, batch: Batch, reply: HttpReply, step: str) -> list[Batch]:
         """A reply with a part for each message answers each. Any other stands for the batch as a whole."""
         bodies, items = _bodies(reply), batch
         if len(bodies) != len(batch):
             whole = merge(batch, None, step)
-            items = [whole, *(replace(whole, place=copied(whole.place, step, at)) for at in range(1, len(bodies)))]
-            task.rebatched(batch, [items])
+            items = [whole, *(replace(whole, lineage=copied(whole.lineage, step, at)) for at in range(1, len(bodies)))]
+            block.rebatched(batch, [items])
         answers = zip(items, bodies, strict=True)
         return [[replace(item, body=body, metadata=self.after_reply(item.metadata, reply)) for item, body in answers]]
 
@@ -246,11 +246,11 @@ def _unanswered(batch: Batch, error: ItemError, origin: Origin) -> list[Batch]:
 
 
 def _by_place(batch: Batch, requests: list[Any]) -> dict[int, Any]:
-    return {id(item.place): request for item, request in zip(batch, requests, strict=True)}
+    return {id(item.lineage): request for item, request in zip(batch, requests, strict=True)}
 
 
-def _own_request(requests: dict[int, Any], place: Any) -> HttpRequest:
-    return _multipart([requests[id(place)]])
+def _own_request(requests: dict[int, Any], lineage: Any) -> HttpRequest:
+    return _multipart([requests[id(lineage)]])
 
 
 @OUTPUTS("http_client")
@@ -315,7 +315,7 @@ class HttpInput(Client, frozen=True, kw_only=True):
         return records if records.bodies else None
 
     async def _scan(self, scanner: files.Scanner, chunks: AsyncIterator[bytes]) -> AsyncIterator[Records]:
-        from fanfold.connectors.arriving import scan_arriving
+        from fanfold.connectors.sync_reader import scan_arriving
 
         async with aclosing(scan_arriving(scanner, chunks, "the HTTP input")) as blocks:
             async for block in blocks:

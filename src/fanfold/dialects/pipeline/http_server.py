@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import field
 
 from fanfold.base.addresses import parse_address
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
@@ -26,7 +26,7 @@ from fanfold.languages.bloblang import body_bytes
 from fanfold.plan.build import call
 from fanfold.plan.nodes import METADATA, Const, DictOf, Slot, TupleOf
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import index_path
+from fanfold.runtime.lineage import index_path
 from fanfold.runtime.ports import Feed, Receipt, Records
 
 _RAW_CONTENT = "application/octet-stream"
@@ -77,10 +77,10 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
         try:
             host, port = parse_address(address)
         except ValueError as error:
-            raise fault(str(error), span_of(address, component.span)) from None
+            raise flow_error(str(error), span_of(address, component.span)) from None
         flow.ports.add(port)
         if not self.path.startswith("/"):
-            raise fault("a path starts with `/`", self.span("path"))
+            raise flow_error("a path starts with `/`", self.span("path"))
         return Route(
             path=str(self.path),
             port=port,
@@ -144,7 +144,7 @@ def _typed(headers: dict[str, str]) -> dict[str, str]:
 def _status_for(error: ItemError) -> int:
     if error.kind == "output":
         return 502
-    return 400 if error.kind == "input" and len(index_path(error.place)) <= 1 else 422
+    return 400 if error.kind == "input" and len(index_path(error.lineage)) <= 1 else 422
 
 
 def _failure(status: int, receipt: Receipt, error: ItemError) -> Reply:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Range, Settings
@@ -159,7 +159,7 @@ class Generate(Settings, frozen=True, kw_only=True):
         try:
             schedule = _schedule(self.interval.strip())
         except ValueError as error:
-            raise fault(str(error), self.span("interval")) from None
+            raise flow_error(str(error), self.span("interval")) from None
         return Inlet(
             call(GeneratedSource, messageless_function(made), *map(Const, (schedule, self.count, self.batch_size)))
         )
@@ -188,7 +188,7 @@ def _combined(combine: Any, written: list[Any], component: Component, copies: in
     path = f"{component.path}.{component.kind}.inputs"
     inlets = lower_all(written, lambda position, entry: lower_input(entry, component, f"{path}.{position}"))
     if not inlets:
-        raise fault("give at least one input", component.span)
+        raise flow_error("give at least one input", component.span)
     sources: list[Expr] = []
     steps: Steps = ()
     for position, inlet in enumerate(inlets):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings
 from fanfold.connectors import kafka, routing
@@ -59,7 +59,7 @@ class Sasl(Settings, frozen=True, kw_only=True):
         if self.mechanism != "none":
             return kafka.Sasl(self.mechanism, user, secret)
         if (user or secret) and "mechanism" not in self.written:
-            raise fault("this login would not be used", self.span(), "give a `mechanism`")
+            raise flow_error("this login would not be used", self.span(), "give a `mechanism`")
         return None
 
 
@@ -94,9 +94,9 @@ class Consumer(Connection, frozen=True, kw_only=True):
 
     def consuming(self, component: Component, brokers: tuple[str, ...], **settings: Any) -> Inlet:
         if not self.consumer_group:
-            raise fault("give a consumer group", self.span("consumer_group"))
+            raise flow_error("give a consumer group", self.span("consumer_group"))
         if "topics" not in settings and any(":" in topic for topic in self.topics):
-            raise fault("fanfold does not read particular partitions", self.span("topics"), "name only the topic")
+            raise flow_error("fanfold does not read particular partitions", self.span("topics"), "name only the topic")
         arrives(component, "endless", replays=self.auto_replay_nacks)
         subscription = kafka.Subscription(
             cluster=self.cluster(brokers),
@@ -170,7 +170,7 @@ class Producer(Connection, frozen=True, kw_only=True):
 
     def producing(self, component: Component, options: kafka.ProducerOptions, partitioner: str, headers: Expr) -> Expr:
         if (partitioner == "manual") != bool(self.partition):
-            raise fault("`partition` and `partitioner: manual` go together", self.span("partition"))
+            raise flow_error("`partition` and `partitioner: manual` go together", self.span("partition"))
         chosen: Any = {"manual": "random", "least_backup": "round_robin"}.get(partitioner, partitioner)
         options = replace(options, partitioner=chosen, compression=self.compression, timeout=self.timeout or 5)
         key = or_(component.interpolation(self.key).data, NULL)

@@ -11,8 +11,8 @@ from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import ERROR_SOURCE
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import leaves_in
-from fanfold.runtime.task import Task
+from fanfold.runtime.lineage import leaves_in
+from fanfold.runtime.outcomes import BlockResult
 
 
 class Origin(Struct, frozen=True):
@@ -47,8 +47,8 @@ def with_metadata(metadata: dict[str, Any], key: str, value: Any) -> dict[str, A
     return {**metadata, key: value}
 
 
-def discard(task: Task, sent: Batch, results: Batch, dropped_before: int | None) -> None:
+def discard(block: BlockResult, sent: Batch, results: Batch, dropped_before: int | None) -> None:
     """Takes back what processors counted while they worked on copies that do not go on."""
-    task.succeeded += leaves_in(sent) - leaves_in(results)
+    block.succeeded += leaves_in(sent) - leaves_in(results)
     if dropped_before is not None:
-        task.dropped = min(task.dropped, dropped_before)
+        block.dropped = min(block.dropped, dropped_before)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fanfold.base.addresses import parse_address
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import Config
@@ -30,5 +30,5 @@ def metrics_address(config: Config, top: Component) -> MetricsAddress | None:
     try:
         host, port = parse_address(config.http.address)
     except ValueError as error:
-        raise fault(str(error), span_of(config.http.address, top.span)) from None
+        raise flow_error(str(error), span_of(config.http.address, top.span)) from None
     return MetricsAddress(host, port, shared=port in top.flow.ports and not top.flow.options.input_replaced)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Parsed, Secret, Settings
 from fanfold.connectors.tls import Pem, Tls
@@ -88,10 +88,10 @@ class TlsSettings(Settings, frozen=True, kw_only=True):
     def lower(self) -> Tls | None:
         if not self.enabled:
             if self.is_written and "enabled" not in self.written and self != TlsSettings():
-                raise fault("these TLS settings would not be used", self.span(), "add `enabled: true`")
+                raise flow_error("these TLS settings would not be used", self.span(), "add `enabled: true`")
             return None
         if len(self.client_certs) > 1:
-            raise fault("only one client certificate can be presented", self.span("client_certs"))
+            raise flow_error("only one client certificate can be presented", self.span("client_certs"))
         own = next(iter(self.client_certs), ClientCertificate())
         return Tls(
             verify=not self.skip_cert_verify,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.limits import WINDOW
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors import files, routing
@@ -20,7 +20,7 @@ from fanfold.dialects.pipeline.inputs import Wrap
 from fanfold.dialects.pipeline.network import Pattern
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
-from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import alone_function, in_batch_function, per_message, reads_batch
 from fanfold.formats.paths import fill_path
 from fanfold.languages.bloblang import BODIES
@@ -182,13 +182,13 @@ class File(Settings, frozen=True, kw_only=True):
         from fanfold.connectors.files.uploads import ObjectWrite
 
         if values and template[0].count("/") < 3:
-            raise fault("a value cannot choose the bucket", self.span("path"))
+            raise flow_error("a value cannot choose the bucket", self.span("path"))
         if self.codec.replace:
             url = call(fill_path, Const(template), *values, span=self.span("path"))
             return uploading(component, call(ObjectWrite, url, CONTENT))
         if values:
-            cure = "use `codec: all-bytes`"
-            raise fault("objects with computed names cannot be appended to", self.span("path"), cure)
+            hint = "use `codec: all-bytes`"
+            raise flow_error("objects with computed names cannot be appended to", self.span("path"), hint)
         return call(files.object_appender, NULL, *map(Const, (template[0], BODIES, self.codec)))
 
 
@@ -270,7 +270,7 @@ class Broker(Settings, frozen=True, kw_only=True):
         from fanfold.connectors.routing import spreading
 
         if not self.outputs:
-            raise fault("give at least one output", self.span("outputs"))
+            raise flow_error("give at least one output", self.span("outputs"))
         fans_out = self.pattern.startswith("fan_out")
         if self.pattern.endswith("fail_fast"):
             component = replace(component, patience="none")
@@ -278,7 +278,7 @@ class Broker(Settings, frozen=True, kw_only=True):
             component = replace(component, patience="brief")
         count, written = len(self.outputs), list(self.outputs) * self.copies
         sinks: Expr = ListOf(tuple(lower_all(written, lambda at, each: _inner(each, component, "outputs", at % count))))
-        if component.holds_back_failed:
+        if component.dead_letters_failed:
             sinks = call(routing.shielded, sinks)
         if fans_out:
             return _in_order(call(spreading.FanOut, sinks, Const("sequential" in self.pattern)))
@@ -326,7 +326,7 @@ def switch(written: Switch | list[Case], component: Component) -> Expr:
 def fallback(written: list[Any], component: Component) -> Expr:
     """What one output refuses goes to the next, with the cause in the metadata `fallback_error`."""
     if not written:
-        raise fault("give at least one output", component.span)
+        raise flow_error("give at least one output", component.span)
     flow, readers = component.flow, component.flow.error_readers
 
     def lower(position: int, entry: Any) -> Expr:
@@ -334,7 +334,7 @@ def fallback(written: list[Any], component: Component) -> Expr:
         return (_inner if position == len(written) - 1 else _refusing)(entry, here, position)
 
     sinks = ListOf(tuple(lower_all(written, lower)))
-    return _in_order(call(routing.falling_back, sinks, Const("fallback_error"), Const(component.holds_back_failed)))
+    return _in_order(call(routing.falling_back, sinks, Const("fallback_error"), Const(component.dead_letters_failed)))
 
 
 def _retrying(written: Any, component: Component, persistence: routing.Persistence, *where: object) -> Expr:

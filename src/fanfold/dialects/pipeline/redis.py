@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Annotated, Literal
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.secrets import keep_url_passwords
 from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.connectors.redis_cache import RedisCache, use_redis
@@ -45,7 +45,7 @@ class Redis(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Store:
         tls, retries = self.tls.lower(), self.retries
         if tls is not None and any(pem is not None and not pem.file for pem in (tls.certificate, tls.key)):
-            raise fault("Redis takes a client certificate only as `cert_file` and `key_file`", self.span("tls"))
+            raise flow_error("Redis takes a client certificate only as `cert_file` and `key_file`", self.span("tls"))
         cache = RedisCache(
             url=self.url,
             tls=tls,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.base.spans import Span
 from fanfold.connectors import files
@@ -50,14 +50,14 @@ class Scanned(Settings, frozen=True, kw_only=True):
 
     def scanning(self, component: Component) -> files.Scanner:
         if self.scanner is not None and self.codec:
-            raise fault("give `scanner` or `codec`, not both", self.span("codec"))
+            raise flow_error("give `scanner` or `codec`, not both", self.span("codec"))
         if self.scanner is not None:
             return lower_scanner(self.scanner, component)
         lines = files.Lines(max_bytes=self.max_buffer, omit_blank=component.flow.parses_json)
         try:
             return _from_codec(self.codec, lines, self.span("codec")) if self.codec else lines
         except ValueError as error:
-            raise fault(str(error), self.span("codec")) from None
+            raise flow_error(str(error), self.span("codec")) from None
 
 
 _CHAINS = {"csv-gzip": "gzip/csv", "tar-gzip": "gzip/tar"}

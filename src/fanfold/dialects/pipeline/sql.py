@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.base.traits import pure
@@ -73,7 +73,7 @@ class Sql(Settings, frozen=True, kw_only=True):
         try:
             return [_read(path) for path in expand(self.init_files)]
         except (OSError, UnicodeError, UsageError) as error:
-            raise fault(f"cannot read these files: {reason(error)}", self.span("init_files")) from None
+            raise flow_error(f"cannot read these files: {reason(error)}", self.span("init_files")) from None
 
     def reading(self, component: Component, replays: bool) -> Inlet:
         arrives(component, "finite", replays=replays)
@@ -140,7 +140,7 @@ class Raw(Sql, frozen=True, kw_only=True):
 
     def text(self) -> str:
         if "${!" in self.query:
-            raise fault("a query is not interpolated", self.span("query"), "use a placeholder and `args_mapping`")
+            raise flow_error("a query is not interpolated", self.span("query"), "use a placeholder and `args_mapping`")
         return str(self.query)
 
 

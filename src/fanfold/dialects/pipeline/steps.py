@@ -15,13 +15,12 @@ from fanfold.dialects.pipeline.messages import Origin, flag
 from fanfold.languages.bloblang import BATCH, BATCH_INDEX
 from fanfold.plan.build import NULL, TRUE, attempt, attribute, call, element, is_, item_function, temporary
 from fanfold.plan.nodes import (
+    BLOCK,
     BODY,
     ERROR,
+    LINEAGE,
     METADATA,
-    PLACE,
-    TASK,
     Apply,
-    Block,
     Const,
     Do,
     Drop,
@@ -35,6 +34,7 @@ from fanfold.plan.nodes import (
     Put,
     Raise,
     Rebatch,
+    RunBatch,
     Set,
     Shared,
     Slot,
@@ -47,7 +47,7 @@ from fanfold.runtime.items import Batch, Item, rejoin
 
 NOT_FAILED = is_(Slot(ERROR), NULL)
 CLEAR_ERROR = Set(ERROR, NULL)
-THIS_ITEM = call(Item, Slot(BODY), Slot(METADATA), Slot(ERROR), Slot(PLACE))
+THIS_ITEM = call(Item, Slot(BODY), Slot(METADATA), Slot(ERROR), Slot(LINEAGE))
 
 
 def new_slot(hint: str) -> Slot:
@@ -78,7 +78,9 @@ def seeing_batch(component: Component, *steps: Step) -> Steps:
     if not reads_batch(steps):
         return steps
     into = new_slot("batches")
-    return (Rebatch(component.name, BATCH, (Block(Slot(BATCH), steps, into.name, BATCH_INDEX),), into, component.span),)
+    return (
+        Rebatch(component.name, BATCH, (RunBatch(Slot(BATCH), steps, into.name, BATCH_INDEX),), into, component.span),
+    )
 
 
 def on_batch(component: Component, build: Callable[[Slot], tuple[Steps, Expr]]) -> Steps:
@@ -91,7 +93,7 @@ def each_value(batch: Expr, value: Expr, into: Slot, steps: Steps = ()) -> Steps
     """Lists the value for each message of a batch, or the ItemError that it met. The steps come before the value."""
     caught = new_slot("caught")
     noted = Try((*steps, Put(into.name, None, value)), caught.name, (Put(into.name, None, caught),))
-    return Set(BATCH, batch), Set(into.name, ListOf(())), Block(Slot(BATCH), (noted,), None, BATCH_INDEX)
+    return Set(BATCH, batch), Set(into.name, ListOf(())), RunBatch(Slot(BATCH), (noted,), None, BATCH_INDEX)
 
 
 def as_one_step(steps: Steps) -> Steps:
@@ -114,7 +116,7 @@ def holds(nodes: Iterable[Node], kind: Any) -> bool:
 
 def dropped_before(steps: Steps) -> Expr:
     """For `messages.discard`. Null if the steps drop nothing, since the count also holds the drops of others."""
-    return attribute(Slot(TASK), "dropped") if holds(steps, Drop) else NULL
+    return attribute(Slot(BLOCK), "dropped") if holds(steps, Drop) else NULL
 
 
 def has_effects(steps: Steps) -> bool:
@@ -140,7 +142,7 @@ def only_where(component: Component, test: Expr, steps: Steps) -> Steps:
 
     def build(batch: Slot) -> tuple[Steps, Expr]:
         verdicts, parts, results = new_slot("verdicts"), new_slot("parts"), new_slot("results")
-        work = Set(parts.name, call(_partition, batch, verdicts)), Block(element(parts, 0), steps, results.name)
+        work = Set(parts.name, call(_partition, batch, verdicts)), RunBatch(element(parts, 0), steps, results.name)
         return (*each_value(batch, test, verdicts), *work), call(_reunited, batch, results, element(parts, 1))
 
     return on_batch(guard_of(component), build)

@@ -51,12 +51,12 @@ class Variables:
     def require(self, config: Mapping[str, object], replaced: set[str]) -> None:
         """Raises for those that are unset, except where only a replaced section would have used them."""
         unset = {found for key, value in config.items() for found in self._unset_in(value, key in replaced)}
-        faults = [
+        diagnostics = [
             Diagnostic(f"the variable `{name}` is not set", span, f"set it, or give a default: `${{{name}:default}}`")
             for name, span in map(self._unset.__getitem__, sorted(unset))
         ]
-        if faults:
-            raise FlowError(*faults)
+        if diagnostics:
+            raise FlowError(*diagnostics)
 
     def _unset_in(self, value: object, replaced: bool) -> Iterator[int]:
         if not self._unset:

@@ -30,11 +30,11 @@ def lower(source: Source, options: LoadOptions) -> Plan:
     steps = lower_workflow(workflow, library)
     if library.around_record:
         steps = library.around_record(steps)
-    gate = None
+    guard = None
     if missing := "\n".join(library.host.missing.values()):
         # The flow itself is valid, so it loads. A command refuses as it wires the input, and the library as it runs.
-        gate, steps = call(refuse_to_start, Const(missing)), (Set(None, call(abort, Const(missing))), *steps)
-    entry = Entry(str(workflow.title), steps, call(_own_source, Const(options.serve)), call(_own_sink), gate)
+        guard, steps = call(refuse_to_start, Const(missing)), (Set(None, call(abort, Const(missing))), *steps)
+    entry = Entry(str(workflow.title), steps, call(_own_source, Const(options.serve)), call(_own_sink), guard)
     routines, warnings = tuple(library.routines.values()), tuple(library.host.warnings)
     return Plan("tracecat", (entry,), _BODIES, parse_if_raw, outline_of(workflow), routines, warnings)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Faults
+from fanfold.base.diagnostics import Diagnostics
 from fanfold.base.errors import ItemError
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.actions.declaring import ForEach, Lowered, Site
@@ -30,8 +30,8 @@ def lower_action(action: Statement, contexts: WorkflowContexts, library: Library
     inner = replace(contexts, variables=for_each[1]) if for_each else contexts
     timeout = _DEFAULT_TIMEOUT_SECONDS if policy.timeout is None else policy.timeout or None
     site = Site(action, inner, library, timeout)
-    with Faults() as faults:
-        with faults.collect():
+    with Diagnostics() as diagnostics:
+        with diagnostics.collect():
             until = None if policy.retry_until is None else contexts.templates.condition(policy.retry_until)
         work = library.lower(site, for_each and for_each[0])
     steps = (*_timed(work.steps, action, site), *records.set_record(action.ref, inner.masked(work.value)))
@@ -96,10 +96,10 @@ def _retried(steps: Steps, action: Statement) -> Steps:
 
 def _pause_after(error: ItemError, attempt: int, most: int) -> float:
     """Raises the error if there is to be no other attempt."""
-    from fanfold.connectors.refusals import HopelessCall
+    from fanfold.connectors.refusals import PermanentError
 
     for each in (error, *error.siblings):
         each.attempts = attempt
-    if attempt == most or isinstance(error, HopelessCall):
+    if attempt == most or isinstance(error, PermanentError):
         raise error
     return _BACKOFF.delay(attempt)

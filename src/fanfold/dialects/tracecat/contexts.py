@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.documents import SecretUse
 from fanfold.dialects.tracecat.graph import Graph, Region
@@ -84,8 +84,8 @@ class WorkflowContexts(Contexts, kw_only=True):
                 return Slot(variable_slot(reference.keys[0])) if reference.keys[0] in self.variables else NULL
             case "ACTIONS":
                 return self._action(reference)
-        cure = "a workflow reads its input as TRIGGER, and results as ACTIONS.ref.result"
-        raise fault(f"`{reference.context}` exists only in an action template", reference.span, cure)
+        hint = "a workflow reads its input as TRIGGER, and results as ACTIONS.ref.result"
+        raise flow_error(f"`{reference.context}` exists only in an action template", reference.span, hint)
 
     def _action(self, reference: Reference) -> Expr:
         ref, field = _record_keys(reference, "action ref", self.graph.actions)
@@ -94,8 +94,8 @@ class WorkflowContexts(Contexts, kw_only=True):
             return records.read_action(ref, field)
         if self.region is None:
             return NULL
-        cure = f"read the result of `{stream.closer.ref}`" if stream.closer else "add a gather, and read its result"
-        raise fault(f"`{ref}` runs once for each item of a scatter, and is not visible here", reference.span, cure)
+        hint = f"read the result of `{stream.closer.ref}`" if stream.closer else "add a gather, and read its result"
+        raise flow_error(f"`{ref}` runs once for each item of a scatter, and is not visible here", reference.span, hint)
 
 
 class TemplateContexts(Contexts, kw_only=True):
@@ -107,8 +107,8 @@ class TemplateContexts(Contexts, kw_only=True):
         if reference.context == "inputs":
             return Slot(self.inputs)
         if reference.context != "steps":
-            cure = "declare it under `expects`, and read it as inputs.name"
-            raise fault(f"`{reference.context}` is not visible in an action template", reference.span, cure)
+            hint = "declare it under `expects`, and read it as inputs.name"
+            raise flow_error(f"`{reference.context}` is not visible in an action template", reference.span, hint)
         ref, field = _record_keys(reference, "step", self.steps)
         slot = self.steps[ref]
         return records.read_record(field, Slot(slot), NULL, TRUE) if slot else NULL

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.settings import Doc, Parsed, Range, Settings, read
 from fanfold.base.spans import Span
@@ -133,13 +133,13 @@ def is_template(document: Any) -> bool:
 def read_workflow(document: Any, span: Span) -> Workflow:
     """Takes a bare list of actions, a workflow or an export."""
     if is_template(document):
-        cure = "call it from a workflow, and name its folder with --actions"
-        raise fault("this is an action template, which does not run alone", document.spans["type"], cure)
+        hint = "call it from a workflow, and name its folder with --actions"
+        raise flow_error("this is an action template, which does not run alone", document.spans["type"], hint)
     if isinstance(document, List):
         document = Map.at({"actions": document}, document.span)
     elif isinstance(document, Map) and "definition" in document and "actions" not in document:
         document, span = document["definition"], document.spans["definition"]
     workflow = read(Workflow, document, span_of(document, span))
     if not workflow.actions:
-        raise fault("a workflow needs at least one action", workflow.span("actions"))
+        raise flow_error("a workflow needs at least one action", workflow.span("actions"))
     return workflow

@@ -11,7 +11,7 @@ from functools import partial
 from math import isfinite
 from typing import Any
 
-from fanfold.base.diagnostics import Faults, fault, suggestion
+from fanfold.base.diagnostics import Diagnostics, flow_error, suggestion
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain
 from fanfold.dialects.tracecat.documents import Expectation
@@ -31,9 +31,9 @@ class Expects:
         self.types = {str(name): str(field.type) for name, field in declared.items()}
         self.defaults = {str(name): plain(f.default) for name, f in declared.items() if "default" in f.written}
         self._checks: dict[str, Check] = {}
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for name, field in declared.items():
-                with faults.collect():
+                with diagnostics.collect():
                     self._checks[str(name)] = _parse_type(field)
 
     def checked(self, given: Any) -> Any:
@@ -42,8 +42,8 @@ class Expects:
             return given
         for name in given:
             if name not in self.types:
-                cure = suggestion(name, self.types) or f"the fields are {', '.join(self.types)}"
-                raise ItemError(f"the input has the unexpected field `{name}`; {cure}", kind="input")
+                hint = suggestion(name, self.types) or f"the fields are {', '.join(self.types)}"
+                raise ItemError(f"the input has the unexpected field `{name}`; {hint}", kind="input")
         for name in self.types:
             if name not in given and name not in self.defaults:
                 raise ItemError(f"the input lacks the field `{name}`", kind="input")
@@ -61,7 +61,7 @@ def _parse_type(field: Expectation) -> Check:
     try:
         return _check_for(ast.parse(field.type.strip(), mode="eval").body)
     except (SyntaxError, ValueError, MemoryError):
-        raise fault(f"`{field.type}` is not a type", field.span("type"), _TYPES_CURE) from None
+        raise flow_error(f"`{field.type}` is not a type", field.span("type"), _TYPES_CURE) from None
 
 
 def _check_for(node: ast.expr) -> Check:

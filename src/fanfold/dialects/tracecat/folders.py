@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import Map
 from fanfold.base.sources import read_document, read_source
 from fanfold.base.spans import Source
@@ -54,7 +54,9 @@ class Folders:
         self._folders = folders
         for folder in folders:
             if not os.path.isdir(folder):
-                raise fault(f"{folder} is not a folder", None, "--actions takes a folder of templates and workflows")
+                raise flow_error(
+                    f"{folder} is not a folder", None, "--actions takes a folder of templates and workflows"
+                )
 
     @cached_property
     def files(self) -> list[File]:
@@ -84,5 +86,7 @@ def _paths_under(folder: str) -> Iterator[str]:
 
 def _only(files: list[File], name: str) -> File | None:
     if len(files) > 1:
-        raise fault(f"`{name}` is defined by both {files[0].path} and {files[1].path}", None, "remove or rename one")
+        raise flow_error(
+            f"`{name}` is defined by both {files[0].path} and {files[1].path}", None, "remove or rename one"
+        )
     return files[0] if files else None

@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import Faults, fault, unknown
+from fanfold.base.diagnostics import Diagnostics, flow_error, unknown
 from fanfold.base.located_yaml import span_of
 from fanfold.base.spans import Span
 from fanfold.dialects.tracecat.documents import Statement
@@ -57,14 +57,14 @@ class Graph:
         self._read(actions)
         self.followed = {edge for edges in self.edges.values() for edge in edges}
         self.order = self._sorted()
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for action in self.order:
-                with faults.collect():
+                with diagnostics.collect():
                     self._place(action)
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for action in actions:
                 if action.action == LOOP_START:
-                    with faults.collect():
+                    with diagnostics.collect():
                         self._check_loop(action)
 
     def is_handled(self, ref: str) -> bool:
@@ -75,15 +75,15 @@ class Graph:
         return [action for action in self.order if region in self.regions[action.ref].outwards()]
 
     def _read(self, actions: Sequence[Statement]) -> None:
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for action in actions:
                 if self.actions.setdefault(action.ref, action) is not action:
-                    faults.add(fault(f"two actions are called `{action.ref}`", action.span("ref")))
+                    diagnostics.add(flow_error(f"two actions are called `{action.ref}`", action.span("ref")))
             for action in actions:
                 edges = self.edges[action.ref] = {}
                 for written in action.depends_on:
                     span = span_of(written, action.span())
-                    with faults.collect():
+                    with diagnostics.collect():
                         edges[self._edge(written, span)] = span
 
     def _edge(self, written: str, span: Span) -> Edge:
@@ -91,10 +91,10 @@ class Graph:
         if source not in self.actions:
             raise unknown("action ref", source, self.actions, span)
         if dot and suffix not in ("success", "error"):
-            raise fault(f"unknown kind of edge `.{suffix}`", span, f"write `{source}`, or `{source}.error`")
+            raise flow_error(f"unknown kind of edge `.{suffix}`", span, f"write `{source}`, or `{source}.error`")
         if suffix == "error" and self.actions[source].action in (SCATTER, GATHER):
-            cure = "handle errors inside the region, or read the gather's `.error` in a `run_if`"
-            raise fault("a scatter or a gather has no `.error` edge", span, cure)
+            hint = "handle errors inside the region, or read the gather's `.error` in a `run_if`"
+            raise flow_error("a scatter or a gather has no `.error` edge", span, hint)
         return Edge(source, suffix == "error")
 
     def _sorted(self) -> list[Statement]:
@@ -121,8 +121,8 @@ class Graph:
         while trail[-1] not in trail[:-1]:
             trail.append(next(edge.source for edge in self.edges[trail[-1]] if edge.source in stuck))
         cycle = " -> ".join(trail[trail.index(trail[-1]) :])
-        span, cure = self.actions[trail[-1]].span("depends_on"), f"to repeat actions, use `{LOOP_START}`"
-        raise fault(f"these actions depend on each other: {cycle}", span, cure)
+        span, hint = self.actions[trail[-1]].span("depends_on"), f"to repeat actions, use `{LOOP_START}`"
+        raise flow_error(f"these actions depend on each other: {cycle}", span, hint)
 
     def _place(self, action: Statement) -> None:
         sources = [edge.source for edge in self.edges[action.ref]]
@@ -131,8 +131,8 @@ class Graph:
         region = self.regions[sources[0]] if sources else self.root
         if stranger := next((source for source in sources if self.regions[source] is not region), None):
             message = f"`{action.ref}` depends on `{sources[0]}` and `{stranger}`, which are in different regions"
-            cure = "make the scatter or the loop's start depend on the outer action; its result is visible inside"
-            raise fault(message, action.span("depends_on"), cure)
+            hint = "make the scatter or the loop's start depend on the outer action; its result is visible inside"
+            raise flow_error(message, action.span("depends_on"), hint)
         if action.action in _OPENER_OF:
             self.regions[action.ref] = self._close(region, action)
         else:
@@ -142,18 +142,20 @@ class Graph:
     def _close(self, region: Region, closer: Statement) -> Region:
         wanted, span = _OPENER_OF[closer.action], closer.span("action")
         if region.opener is None or region.outer is None:
-            raise fault(f"`{closer.ref}` has no `{wanted}` to close", span, "add a path from one with `depends_on`")
+            raise flow_error(
+                f"`{closer.ref}` has no `{wanted}` to close", span, "add a path from one with `depends_on`"
+            )
         if region.opener.action != wanted:
-            raise fault(f"`{closer.ref}` cannot close `{region.opener.ref}`, which is not a `{wanted}`", span)
+            raise flow_error(f"`{closer.ref}` cannot close `{region.opener.ref}`, which is not a `{wanted}`", span)
         if region.closer is not None:
-            raise fault(f"`{region.opener.ref}` is already closed by `{region.closer.ref}`", span)
+            raise flow_error(f"`{region.opener.ref}` is already closed by `{region.closer.ref}`", span)
         region.closer, self.closed_by[closer.ref] = closer, region
         return region.outer
 
     def _check_loop(self, start: Statement) -> None:
         loop = self.regions[start.ref]
         if loop.closer is None:
-            raise fault(f"the loop `{start.ref}` has no `{LOOP_END}`", start.span("action"))
+            raise flow_error(f"the loop `{start.ref}` has no `{LOOP_END}`", start.span("action"))
         leading = {loop.closer.ref}
         for action in reversed(self.order):
             if action.ref in leading:
@@ -161,4 +163,4 @@ class Graph:
         for action in self.inside(loop):
             if action.ref not in leading:
                 message = f"`{action.ref}` is in the loop `{start.ref}`, but no path of success edges leads to its end"
-                raise fault(message, action.span("ref"), f"add it to the `depends_on` of `{loop.closer.ref}`")
+                raise flow_error(message, action.span("ref"), f"add it to the `depends_on` of `{loop.closer.ref}`")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import MASK, is_secret_name, keep_secret
 from fanfold.connectors.http.urls import query_value
@@ -44,16 +44,16 @@ class Host:
             keep_secret(str(value), f"SECRETS.{name}@{environment}")
             return str(value)
         if not optional:
-            cure = f"set {_variable_name('SECRET', *reference.keys)}, or give it with --secrets FILE"
-            self.missing.setdefault(name, f"the secret {name} is missing (read at {reference.span}): {cure}")
+            hint = f"set {_variable_name('SECRET', *reference.keys)}, or give it with --secrets FILE"
+            self.missing.setdefault(name, f"the secret {name} is missing (read at {reference.span}): {hint}")
         return None
 
     def variable(self, reference: Reference, environment: str) -> Expr:
         value = self._find(self._options.variables, "VAR", reference, environment)
         name = ".".join(reference.keys)
         if value is None:
-            cure = f"set {_variable_name('VAR', *reference.keys)}, or give it with --vars FILE"
-            self.warnings[f"VARS.{name} is not set and reads as null; {cure}"] = None
+            hint = f"set {_variable_name('VAR', *reference.keys)}, or give it with --vars FILE"
+            self.warnings[f"VARS.{name} is not set and reads as null; {hint}"] = None
             return NULL
         private = list(_private_values(name, value))
         for path, text in private:
@@ -63,7 +63,9 @@ class Host:
     def _find(self, given: Mapping[str, Any], kind: str, reference: Reference, environment: str) -> Any:
         """A value for the environment wins over one for all, and in each a given one wins."""
         if has_template(environment):
-            raise fault(f"{reference.context} cannot be read in an `environment` that is a template", reference.span)
+            raise flow_error(
+                f"{reference.context} cannot be read in an `environment` that is a template", reference.span
+            )
         name, *keys = reference.keys
         choices = [(f"{name}@{environment}", f"{environment}_{kind}"), (name, kind)]
         for qualified, prefix in choices[environment == DEFAULT_ENVIRONMENT :]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from fanfold.base.diagnostics import Faults, FlowError, fault, suggestion, unknown
+from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error, suggestion, unknown
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import read
 from fanfold.dialects.options import LoadOptions
@@ -55,8 +55,8 @@ class Library:
         if file := self._folders.template(name):
             return repeated(self._call_template(file, site), for_each)
         known = [*(entry.name for entry in ACTIONS), *filter(None, (f.action for f in self._folders.files))]
-        faults = [unknown("action", name, known, site.span, _UNKNOWN_CURE), *self._folders.problems_with(name)]
-        raise FlowError(*(found for error in faults for found in error.diagnostics))
+        diagnostics = [unknown("action", name, known, site.span, _UNKNOWN_CURE), *self._folders.problems_with(name)]
+        raise FlowError(*(found for error in diagnostics for found in error.diagnostics))
 
     def reached(self, steps: Steps) -> Iterator[Node]:
         """Every node of an action, through the templates that it calls."""
@@ -72,8 +72,8 @@ class Library:
         if file := self._folders.workflow(alias):
             return {str(alias): self._workflow(file, environment)}
         known = [name for file in self._folders.files for name in file.aliases]
-        cure = suggestion(alias, known) or "name its folder with --actions"
-        self.host.warnings[f"there is no workflow `{alias}`, so the action that runs it will fail; {cure}"] = None
+        hint = suggestion(alias, known) or "name its folder with --actions"
+        self.host.warnings[f"there is no workflow `{alias}`, so the action that runs it will fail; {hint}"] = None
         return {}
 
     def _all_workflows(self, environment: str | None) -> dict[str, str]:
@@ -104,17 +104,17 @@ class Library:
     def _call_template(self, file: File, site: Site) -> Lowered:
         action = str(site.step.action)
         if action in self._open_templates:
-            raise fault(
+            raise flow_error(
                 f"an action template cannot call itself: {' -> '.join([*self._open_templates, action])}", site.span
             )
         template = read(ActionTemplate, file.document["definition"], file.document.spans["definition"])
         name = f"{action} in {site.contexts.environment} within {site.timeout} s"
-        with Faults() as faults:
-            with faults.collect():
+        with Diagnostics() as diagnostics:
+            with diagnostics.collect():
                 inputs = _inputs(template, site)
             if name not in self.routines:
                 self._open_templates.append(action)
-                with faults.collect():
+                with diagnostics.collect():
                     self.routines[name] = self._template(name, template, site)
                 self._open_templates.pop()
         site.contexts.secrets += self._secrets[name]
@@ -131,12 +131,12 @@ class Library:
             steps=dict.fromkeys(step.ref for step in template.steps),
         )
         steps: list[nodes.Step] = []
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             if not template.steps:
-                raise fault("an action template needs at least one step", template.span("steps"))
+                raise flow_error("an action template needs at least one step", template.span("steps"))
             for step in template.steps:
                 slot = temporary(step.ref)
-                with faults.collect():
+                with diagnostics.collect():
                     _check_step(step, contexts)
                     lowered = self.lower(Site(step, contexts, self, caller.timeout))
                     steps += [*lowered.steps, Set(slot, lowered.value)]
@@ -148,12 +148,12 @@ class Library:
 
 def _check_step(step: Step, contexts: TemplateContexts) -> None:
     if contexts.steps[step.ref] is not None:
-        raise fault(f"two steps are called `{step.ref}`", step.span("ref"))
+        raise flow_error(f"two steps are called `{step.ref}`", step.span("ref"))
     if step.action in _ONLY_IN_WORKFLOWS:
-        raise fault(f"`{step.action}` cannot be a step of an action template", step.span("action"))
+        raise flow_error(f"`{step.action}` cannot be a step of an action template", step.span("action"))
     for key in step.written:
         if key in _GRAPH_FIELDS and step.written[key]:
-            raise fault(f"a step has no `{key}`: steps run once each, in order", span_of(key, step.span()))
+            raise flow_error(f"a step has no `{key}`: steps run once each, in order", span_of(key, step.span()))
 
 
 def _inputs(template: ActionTemplate, site: Site) -> Expr:
@@ -162,12 +162,12 @@ def _inputs(template: ActionTemplate, site: Site) -> Expr:
     if not template.expects:
         return site.contexts.templates.value(site.step.args)
     expects = Expects(template.expects)
-    with Faults() as faults:
-        with faults.collect():
+    with Diagnostics() as diagnostics:
+        with diagnostics.collect():
             site.check_names(expects.types, [name for name in expects.types if name not in expects.defaults])
         for key, written in site.step.args.items():
             if key in expects.types and not has_template(written):
-                with faults.collect():
+                with diagnostics.collect():
                     site.at_load(key, partial(expects.field, key))
         given = site.contexts.templates.value(site.step.args)
     return call(Expects.checked, Const(expects), given, span=site.span)

@@ -13,8 +13,8 @@ from fanfold.languages.tracecat.values import describe
 from fanfold.plan.build import NULL, TRUE, call, is_
 from fanfold.plan.nodes import Cond, Const, DictOf, Expr, Set, Slot, Steps
 from fanfold.runtime.gather import Outcomes
-from fanfold.runtime.places import INDEX, SITE, Place, lineage
-from fanfold.runtime.task import Task
+from fanfold.runtime.lineage import INDEX, SITE, Lineage, ancestry
+from fanfold.runtime.outcomes import BlockResult
 
 FIELDS = ("result", "result_typename", "error", "error_typename")
 
@@ -80,12 +80,12 @@ def _error_object(error: ItemError, stream_id: str) -> dict[str, Any]:
     }
 
 
-def error_object(error: ItemError, place: Place) -> dict[str, Any]:
-    return _error_object(error, _stream_id(place))
+def error_object(error: ItemError, lineage: Lineage) -> dict[str, Any]:
+    return _error_object(error, _stream_id(lineage))
 
 
-def _stream_id(place: Place) -> str:
-    streams = takewhile(lambda level: level[SITE].kind == "split", lineage(place))
+def _stream_id(lineage: Lineage) -> str:
+    streams = takewhile(lambda level: level[SITE].kind == "split", ancestry(lineage))
     return "/".join(["<root>:0", *reversed([f"{level[SITE].name}:{level[INDEX]}" for level in streams])])
 
 
@@ -109,11 +109,11 @@ def recall(found: dict[str, Any]) -> ItemError:
     return error
 
 
-def put_on_record(task: Task, found: dict[str, Any]) -> None:
+def put_on_record(block: BlockResult, found: dict[str, Any]) -> None:
     """A side branch failed in a stream that still gave its value. The branch counts as an item of its own."""
     error = recall(found)
-    task.succeeded += not error.siblings
-    task.fail(error)
+    block.succeeded += not error.siblings
+    block.fail(error)
 
 
 @forwards
@@ -124,8 +124,8 @@ def as_collection(value: Any) -> Any:
     return value
 
 
-def stream_errors(outcomes: Outcomes, scatter: str, place: Place) -> list[dict[str, Any]]:
-    outer = _stream_id(place)
+def stream_errors(outcomes: Outcomes, scatter: str, lineage: Lineage) -> list[dict[str, Any]]:
+    outer = _stream_id(lineage)
     return [_error_object(failed.error, f"{outer}/{scatter}:{failed.index}") for failed in outcomes.failures]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Faults
+from fanfold.base.diagnostics import Diagnostics
 from fanfold.base.errors import ItemError
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.actions.control import Gather, LoopEnd, LoopStart, Scatter
@@ -41,8 +41,8 @@ from fanfold.plan.build import (
     temporary,
 )
 from fanfold.plan.nodes import (
-    PLACE,
-    TASK,
+    BLOCK,
+    LINEAGE,
     Branch,
     Cached,
     Call,
@@ -105,11 +105,11 @@ def _combined(combine: Callable[[Expr, Expr], Expr], tests: Sequence[Expr]) -> E
 class Regions:
     def __init__(self, graph: Graph, library: Library, environment: str) -> None:
         self._graph, self._library, self._environment = graph, library, environment
-        self._faults = Faults()
+        self._diagnostics = Diagnostics()
         self._live: dict[Edge, Expr] = {}
 
     def lower(self) -> Steps:
-        with self._faults:
+        with self._diagnostics:
             return self._members(_Scope(self._graph.root))
 
     def live(self, edge: Edge) -> Expr:
@@ -122,7 +122,7 @@ class Regions:
     def _members(self, scope: _Scope) -> Steps:
         branches = []
         for action in scope.region.members:
-            with self._faults.collect():
+            with self._diagnostics.collect():
                 lowered = self._member(action, scope)
                 branches.append(Branch(action.ref, self._awaited(action, scope.region), lowered.steps))
                 if lowered.afterwards:
@@ -142,7 +142,7 @@ class Regions:
         if action.action in (SCATTER, LOOP_START):
             return Lowered((self._scatter if action.action == SCATTER else self._loop)(action, scope), NULL)
         work = Lowered((), NULL)
-        with self._faults.collect():
+        with self._diagnostics.collect():
             work = lower_action(action, self.contexts(scope.region, action), self._library)
         return replace(work, steps=self._decided(action, scope, work.steps))
 
@@ -182,7 +182,7 @@ class Regions:
         blamed = call(records.blame, error, Const(str(action.ref)), Const(action.span("action")))
         if not self._catches(action, scope):
             return (Raise(blamed),)
-        record = records.set_record(action.ref, NULL, call(records.error_object, blamed, Slot(PLACE)))
+        record = records.set_record(action.ref, NULL, call(records.error_object, blamed, Slot(LINEAGE)))
         if scope.failure is None or self._graph.is_handled(action.ref):
             return (*record, Set(_edge_slot(Edge(action.ref, on_error=True)), TRUE))
         first = If(not_(Slot(scope.failure)), (Set(scope.failure, call(records.remember, error)),))
@@ -210,7 +210,7 @@ class Regions:
 
     def _open(self, scatter: Statement, scope: _Scope, into: str) -> tuple[Steps, Policy]:
         """Evaluates the collection, in the enclosing scope."""
-        with self._faults.collect():
+        with self._diagnostics.collect():
             arguments = self._arguments(Scatter, scatter, scope.region)
             given = arguments.site.contexts.masked(arguments.templates.value(arguments.written("collection")))
             empty = call(_no_items, Const(RepeatedLog(at_once=1)), Const(str(scatter.ref)))
@@ -254,7 +254,7 @@ class Regions:
         region = self._graph.regions[start.ref]
         end, again, spoiled = region.closer, f"{start.ref}.again", f"{start.ref}.spoiled"
         assert end is not None
-        with self._faults.collect():
+        with self._diagnostics.collect():
             self._arguments(LoopStart, start, scope.region)
         opening = self._decided(start, scope, (*delay(start), *records.set_record(start.ref, Const({"iteration": 0}))))
         body = [each for each in self._graph.inside(region) if each is not start and self._shares_stream(each, region)]
@@ -297,14 +297,14 @@ def _raise_remembered(stream: _Scope) -> Steps:
 def _record_remembered(stream: _Scope) -> Steps:
     if stream.failure is None:
         return ()
-    return (If(Slot(stream.failure), (Set(None, call(records.put_on_record, Slot(TASK), Slot(stream.failure))),)),)
+    return (If(Slot(stream.failure), (Set(None, call(records.put_on_record, Slot(BLOCK), Slot(stream.failure))),)),)
 
 
 def _gathered(split: Split, strategy: str) -> tuple[Expr, Expr]:
     """The gather's result and its error."""
     outcomes = Slot(split.into)
     values, failures = attribute(outcomes, "values"), attribute(outcomes, "failures")
-    errors = call(records.stream_errors, outcomes, Const(split.name), Slot(PLACE))
+    errors = call(records.stream_errors, outcomes, Const(split.name), Slot(LINEAGE))
     if strategy == "include":
         return Cond(failures, call(records.with_errors, outcomes, errors), values), NULL
     return values, Cond(failures, errors, NULL) if strategy == "partition" else NULL

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from fanfold.base.diagnostics import Faults
+from fanfold.base.diagnostics import Diagnostics
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.contexts import ENV
 from fanfold.dialects.tracecat.documents import Workflow
@@ -24,12 +24,12 @@ from fanfold.plan.walk import rebuild, slots_read
 def lower_workflow(workflow: Workflow, library: Library, environment: str | None = None) -> Steps:
     environment = environment or workflow.config.environment
     library.host.warnings |= dict.fromkeys(_ignored_safeguards(workflow))
-    with Faults() as faults:
-        with faults.collect():
+    with Diagnostics() as diagnostics:
+        with diagnostics.collect():
             opening = _input_check(workflow)
         graph = Graph(workflow.actions)
         regions = Regions(graph, library, environment)
-        with faults.collect():
+        with diagnostics.collect():
             steps = regions.lower()
         result = _last_records(graph, regions) if workflow.returns is None else _returned(workflow, regions)
     if workflow.config.timeout:

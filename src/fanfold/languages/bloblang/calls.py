@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import NODEFAULT
 
 from fanfold.base.declarations import Declaration
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.traits import pure, returns
 from fanfold.languages.bloblang.context import Context
 from fanfold.languages.bloblang.parameters import (
@@ -41,7 +41,7 @@ def lower_function(invocation: Invocation, context: Context) -> Term:
     if invocation.name in context.host.functions:
         return _lower_plugin(invocation, context)
     if invocation.name not in function and invocation.name in method:
-        raise fault(f"`{invocation.name}` is a method", invocation.span, f"write `value.{invocation.name}(...)`")
+        raise flow_error(f"`{invocation.name}` is a method", invocation.span, f"write `value.{invocation.name}(...)`")
     declaration = function.find(invocation.name, invocation.span)
     signature = signature_of(declaration.target)
     bindings = _bind(declaration, signature.parameters, invocation)
@@ -56,8 +56,8 @@ def _lower_plugin(invocation: Invocation, context: Context) -> Term:
     try:
         signature(target).bind(*invocation.positional, **invocation.named)
     except TypeError as error:
-        cure = f"it is called as {invocation.name}({', '.join(signature(target).parameters)})"
-        raise fault(f"`{invocation.name}`: {error}", invocation.span, cure) from None
+        hint = f"it is called as {invocation.name}({', '.join(signature(target).parameters)})"
+        raise flow_error(f"`{invocation.name}`: {error}", invocation.span, hint) from None
     arguments = [present(context.term(argument)) for argument in (*invocation.positional, *invocation.named.values())]
     if names:
         target, arguments = _call_by_name, [Const(target), Const(names), *arguments]
@@ -88,17 +88,17 @@ def lower_method(subject: Term | Syntax, invocation: Invocation, context: Contex
 
 def _bind(declaration: Declaration, parameters: tuple[Parameter, ...], invocation: Invocation) -> list[_Binding]:
     variadic, names = signature_of(declaration.target).variadic, [parameter.name for parameter in parameters]
-    cure = f"it is called as {usage(declaration)}"
+    hint = f"it is called as {usage(declaration)}"
     for name, value in invocation.named.items():
         if name not in names:
-            raise unknown("argument", name, names, value.span, cure)
+            raise unknown("argument", name, names, value.span, hint)
     extra = invocation.positional[len(parameters) :]
     if extra and variadic is None:
-        raise fault(f"too many arguments for `{invocation.name}`", extra[0].span, cure)
+        raise flow_error(f"too many arguments for `{invocation.name}`", extra[0].span, hint)
     given = {**dict(zip(names, invocation.positional, strict=False)), **invocation.named}
     for parameter in parameters:
         if parameter.name not in given and parameter.default is NODEFAULT:
-            raise fault(f"`{invocation.name}` needs the argument `{parameter.name}`", invocation.span, cure)
+            raise flow_error(f"`{invocation.name}` needs the argument `{parameter.name}`", invocation.span, hint)
     bindings: list[_Binding] = [(parameter, given.get(parameter.name)) for parameter in parameters]
     return bindings + [(variadic, value) for value in extra if variadic]
 

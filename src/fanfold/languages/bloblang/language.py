@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Faults, FlowError, fault
+from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import source_of
 from fanfold.base.traits import inline, pure, returns
@@ -146,7 +146,7 @@ class Bloblang:
         try:
             steps = _lower(text, context)
             if context.uses.batch:
-                raise fault("it has no batch to read", None)
+                raise flow_error("it has no batch to read", None)
             compiled: Callable[[Any], Any] = self._evaluate(Lambda((this,), Do(steps, Slot(context.frame.root))))
         except FlowError as error:
             raise ItemError(f"the mapping given to `bloblang` is invalid: {error.diagnostics[0].message}") from None
@@ -158,16 +158,16 @@ def _bounded(text: str) -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise fault("nested too deeply", source_of(text).span(), "split it into several statements") from None
+        raise flow_error("nested too deeply", source_of(text).span(), "split it into several statements") from None
 
 
 def _lower(text: str, context: Context) -> Steps:
-    with _bounded(text), Faults() as faults:
+    with _bounded(text), Diagnostics() as diagnostics:
         module = Module(text, context.folder)
         context = replace(context, maps={name: temporary(name) for name in module.maps}, folder=module.main.folder)
         definitions = []
         for name, block in module.maps.items():
-            with faults.collect():
+            with diagnostics.collect():
                 definitions.append(Set(context.maps[name], _map_function(block, context)))
         steps = lower_body(module.main.statements, context)
     return (*definitions, *steps)

@@ -7,7 +7,7 @@ import os
 from msgspec import Struct
 
 from fanfold.base import limits
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Source, Text
 from fanfold.languages.bloblang.parser import parse_mapping
 from fanfold.languages.bloblang.syntax import Import, MapDefinition, Syntax
@@ -30,7 +30,7 @@ class Module:
         for statement in block.statements:
             if isinstance(statement, MapDefinition):
                 if statement.name in self.maps:
-                    raise fault(f"the map `{statement.name}` is defined twice", statement.span)
+                    raise flow_error(f"the map `{statement.name}` is defined twice", statement.span)
                 self.maps[statement.name] = Block(statement.statements, folder)
             elif isinstance(statement, Import):
                 imported = self._import(statement, folder)
@@ -39,13 +39,13 @@ class Module:
 
     def _import(self, statement: Import, folder: str | None) -> Block:
         if folder is None:
-            raise fault("it may not import files", statement.span)
+            raise flow_error("it may not import files", statement.span)
         path = os.path.normpath(os.path.join(folder, statement.path))
         if path not in self._files:
             self._files[path] = None
             self._files[path] = self._read(_file_text(path, statement), os.path.dirname(path))
         if (block := self._files[path]) is None:
-            raise fault(f"`{statement.path}` imports itself", statement.span)
+            raise flow_error(f"`{statement.path}` imports itself", statement.span)
         return block
 
 
@@ -54,7 +54,7 @@ def _file_text(path: str, statement: Import) -> Text:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.FLOW_FILE_BYTES + 1)
     except (OSError, ValueError) as error:
-        raise fault(f"cannot read `{path}`: {getattr(error, 'strerror', error)}", statement.span) from None
+        raise flow_error(f"cannot read `{path}`: {getattr(error, 'strerror', error)}", statement.span) from None
     if len(text) > limits.FLOW_FILE_BYTES:
-        raise fault(f"`{path}` is larger than a flow file may be", statement.span)
+        raise flow_error(f"`{path}` is larger than a flow file may be", statement.span)
     return Text.at(text, Source(path, text).span())

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import syntax
@@ -113,7 +113,7 @@ class _Parser(Scanner):
             self._end_line()
         for statement in statements:
             if isinstance(statement, syntax.Import) and statement.whole and len(statements) > 1:
-                raise fault("`from` must be the whole mapping", statement.span, "`import` brings in a file's maps")
+                raise flow_error("`from` must be the whole mapping", statement.span, "`import` brings in a file's maps")
         return statements
 
     def _bare_query(self) -> Syntax:
@@ -167,7 +167,7 @@ class _Parser(Scanner):
         if keyword == "let":
             return syntax.Let(span, name, self._assigned())
         if not top:
-            raise fault("a map cannot be defined inside a block", span)
+            raise flow_error("a map cannot be defined inside a block", span)
         return syntax.MapDefinition(span, name, self._block())
 
     def _assignment(self) -> Syntax:
@@ -330,7 +330,7 @@ class _Parser(Scanner):
         arguments = self._separated(self._argument, ")")
         named = {key: value for key, value in arguments if key}
         if named and len(named) < len(arguments):
-            raise fault("arguments must be all positional, or all named and each only once", span)
+            raise flow_error("arguments must be all positional, or all named and each only once", span)
         return syntax.Invocation(span, name, [value for key, value in arguments if not key], named)
 
     def _argument(self) -> tuple[str | None, Syntax]:
@@ -353,12 +353,14 @@ class _Parser(Scanner):
         if self.take('"""'):
             end = self.text.find('"""', self.position)
             if end < 0:
-                raise fault("this string is never closed", self.span_from(start))
+                raise flow_error("this string is never closed", self.span_from(start))
             self.position = end + 3
             return self.text[start + 3 : end]
         if not (quoted := self.match(_STRING)):
-            raise fault("this string is not closed on its line", self.source.span(start, start + 1))
+            raise flow_error("this string is not closed on its line", self.source.span(start, start + 1))
         try:
             return unescape(quoted[0][1:-1])
         except ItemError as error:
-            raise fault(error.message, self.span_from(start), 'double the backslash, or use """raw text"""') from None
+            raise flow_error(
+                error.message, self.span_from(start), 'double the backslash, or use """raw text"""'
+            ) from None

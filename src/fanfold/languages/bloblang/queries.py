@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import operators, syntax
 from fanfold.languages.bloblang.calls import catches, lower_function, lower_method, reads_elsewhere
@@ -169,7 +169,7 @@ def _this(context: Context, path: Path, span: Span) -> Term:
 def _arrow(query: syntax.Arrow, context: Context) -> Term:
     name = query.parameter
     if name in context.names or name in ("this", "root"):
-        raise fault(f"the name `{name}` is already in use here", query.span, "give this parameter another name")
+        raise flow_error(f"the name `{name}` is already in use here", query.span, "give this parameter another name")
     names = context.names if name == "_" else {**context.names, name: _this(context, (), query.span)}
     outer = context.outer or context
     return replace(context, this=outer.this, outer=outer.outer, names=names).term(query.body)

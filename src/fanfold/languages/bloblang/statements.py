@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import syntax
 from fanfold.languages.bloblang.context import Context, Frame, Knowledge
@@ -35,9 +35,9 @@ def lower_body(statements: Sequence[syntax.Syntax], context: Context) -> Steps:
 
 def _block(statements: Sequence[syntax.Syntax], context: Context) -> list[Step]:
     steps: list[Step] = []
-    with Faults() as faults:
+    with Diagnostics() as diagnostics:
         for statement in statements:
-            with faults.collect():
+            with diagnostics.collect():
                 steps += _statement(statement, context)
     return steps
 
@@ -196,7 +196,7 @@ def _delete_field(frame: Frame, path: Path, span: Span) -> list[Step]:
 def _set_metadata(statement: syntax.SetMetadata, context: Context) -> Sequence[Step]:
     frame, key, span = context.frame, statement.key, statement.span
     if frame.is_map:
-        raise fault("a map cannot set metadata", span, "set it in the mapping that applies the map")
+        raise flow_error("a map cannot set metadata", span, "set it in the mapping that applies the map")
     term = storable(context.term(statement.value), span)
     slot = frame.metadata_slot = frame.metadata_slot or temporary("metadata")
     frame.metadata = Slot(slot)

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang.values import (
@@ -69,7 +69,7 @@ def fold(function: Callable[..., Any], span: Span | None, *arguments: Expr) -> E
     try:
         return Const(function(*values))
     except (ItemError, ArithmeticError, ValueError) as error:
-        raise fault(str(error), span) from None
+        raise flow_error(str(error), span) from None
 
 
 def storable(term: Term, span: Span | None = None) -> Term:

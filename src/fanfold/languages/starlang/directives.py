@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
 from fanfold.languages.starlang.media import MEDIA_TYPES, checked_options
 from fanfold.languages.starlang.syntax import Directive
@@ -20,7 +20,7 @@ _IMPORTED = re.compile(r"(?:[\w\s,*]+?\bfrom\s+)?\w+(?:::\w+)*(?:[ \t]+as[ \t]+\
 def read_version(tokens: Tokens) -> None:
     start, version = tokens.position, tokens.token(_VERSION) or ""
     if version.split() != ["%sl", "2.0"]:
-        raise fault(f"unknown version `{version.strip()}`", tokens.since(start), "write `%sl 2.0`")
+        raise flow_error(f"unknown version `{version.strip()}`", tokens.since(start), "write `%sl 2.0`")
 
 
 def read_import(tokens: Tokens) -> None:
@@ -69,4 +69,4 @@ def _read_option(tokens: Tokens, media_type: str) -> dict[str, Any]:
     try:
         return checked_options(media_type, {name: value})
     except ItemError as error:
-        raise fault(error.message, tokens.since(start)) from None
+        raise flow_error(error.message, tokens.since(start)) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.languages.starlang.decimals import parse_number
 from fanfold.languages.starlang.syntax import Literal, Name, Syntax, Template
@@ -36,7 +36,7 @@ def read_scalar(tokens: Tokens) -> Literal | None:
         if pattern := tokens.token(_REGEX):
             return Literal(tokens.since(start), regex_of(pattern[1:-1]))
     except ItemError as error:
-        raise fault(error.message, tokens.since(start)) from None
+        raise flow_error(error.message, tokens.since(start)) from None
     return None
 
 
@@ -46,7 +46,7 @@ def read_string(tokens: Tokens, expression: Callable[[], Syntax]) -> Syntax:
     parts: list[Syntax] = []
     while not tokens.accept(quote):
         if tokens.at_end:
-            raise fault("this string is never closed", tokens.source.span(start, start + 1), f"add a {quote}")
+            raise flow_error("this string is never closed", tokens.source.span(start, start + 1), f"add a {quote}")
         parts.append(_interpolation(tokens, expression) if tokens.sees("$") else _characters(tokens, quote))
     texts = [part.value for part in parts if isinstance(part, Literal) and type(part.value) is str]
     span = tokens.since(start)
@@ -77,9 +77,9 @@ def _escape(tokens: Tokens) -> str:
         try:
             return bytes.fromhex(units[0].replace("\\u", "")).decode("utf-16-be")
         except UnicodeDecodeError:
-            raise fault("half of a surrogate pair is not a character", tokens.span_from(start)) from None
+            raise flow_error("half of a surrogate pair is not a character", tokens.span_from(start)) from None
     letter = tokens.text[start + 1 : start + 2]
     tokens.position += 1 + len(letter)
     if letter not in _ESCAPES:
-        raise fault(f"unknown escape `\\{letter}`", tokens.span_from(start), "write `\\\\` for a backslash")
+        raise flow_error(f"unknown escape `\\{letter}`", tokens.span_from(start), "write `\\\\` for a backslash")
     return _ESCAPES[letter]

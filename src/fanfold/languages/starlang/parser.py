@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.spans import Span
 from fanfold.languages.starlang import directives
 from fanfold.languages.starlang.literals import DOLLARS, QUOTES, read_scalar, read_string
@@ -81,11 +81,11 @@ class _Parser(Tokens):
             else:
                 declarations += self._declaration()
         if len(outputs) > 1:
-            raise fault("`output` is given twice", outputs[1].span)
+            raise flow_error("`output` is given twice", outputs[1].span)
         body = self._body(start, declarations)
         if not self.at_end:
-            cure = next((f"write `{ours}`" for theirs, ours in _BORROWED.items() if self.sees(theirs)), None)
-            raise self.expected("an operator or the end", cure)
+            hint = next((f"write `{ours}`" for theirs, ours in _BORROWED.items() if self.sees(theirs)), None)
+            raise self.expected("an operator or the end", hint)
         return Document(tuple(inputs), outputs[0] if outputs else None, body)
 
     def _body(self, start: int, declarations: list[Var | Fun]) -> Block:
@@ -126,7 +126,7 @@ class _Parser(Tokens):
         parameters = self.listed(self._parameter, ")")
         span = self.since(start)
         if len({parameter.name for parameter in parameters}) < len(parameters):
-            raise fault("two parameters have the same name", span)
+            raise flow_error("two parameters have the same name", span)
         self._annotation()
         self.require(sign)
         return Arrow(span, parameters, self._expression())
@@ -217,7 +217,7 @@ class _Parser(Tokens):
         if not self.accept("{"):
             return Operation(span, "as", (value, target))
         if target.value != "String" or not self.keyword("format"):
-            raise fault('only `as String {format: "..."}` takes a property', target.span)
+            raise flow_error('only `as String {format: "..."}` takes a property', target.span)
         self.require(":")
         pattern = self._expression()
         self.accept(",")

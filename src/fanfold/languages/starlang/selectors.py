@@ -17,8 +17,8 @@ def _holders(value: Any, key: str) -> list[dict[str, Any]]:
         return [element for element in value if type(element) is dict and key in element]
     if type(value) is dict or value is None:
         return [value] if value and key in value else []
-    cure = "; parse it with read() if it is JSON" if type(value) is str and value.startswith(("{", "[")) else ""
-    raise ItemError(f"cannot select `{key}` from {describe(value)}{cure}")
+    hint = "; parse it with read() if it is JSON" if type(value) is str and value.startswith(("{", "[")) else ""
+    raise ItemError(f"cannot select `{key}` from {describe(value)}{hint}")
 
 
 @selects

@@ -52,8 +52,8 @@ def split_elements(value: Any, streaming: bool) -> Any:
         return list(value)
     if is_stream(value):
         raise ItemError("cannot split a stream without `streaming: true`", kind="split")
-    cure = ': use split(text, ",")' if isinstance(value, str) else ""
-    raise ItemError(f"a split needs an array, found {describe(value)}{cure}", kind="split")
+    hint = ': use split(text, ",")' if isinstance(value, str) else ""
+    raise ItemError(f"a split needs an array, found {describe(value)}{hint}", kind="split")
 
 
 def as_stream(value: Any) -> Any:

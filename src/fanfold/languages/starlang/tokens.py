@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
 from fanfold.languages.scanner import Scanner
 
@@ -32,7 +32,9 @@ class Tokens(Scanner):
         self._token_end = self.position
         self.match(_BLANKS)
         if self.sees("/*"):
-            raise fault("this comment is never closed", self.source.span(self.position, self.position + 2), "add `*/`")
+            raise flow_error(
+                "this comment is never closed", self.source.span(self.position, self.position + 2), "add `*/`"
+            )
 
     def since(self, start: int) -> Span:
         """From there to the end of the last token."""
@@ -55,8 +57,8 @@ class Tokens(Scanner):
             self.skip_blanks()
         return found
 
-    def require(self, symbol: str, cure: str | None = None) -> None:
-        self.expect(symbol, cure)
+    def require(self, symbol: str, hint: str | None = None) -> None:
+        self.expect(symbol, hint)
         self.skip_blanks()
 
     @property

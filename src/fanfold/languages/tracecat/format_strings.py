@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from string import Formatter
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 
@@ -27,4 +27,4 @@ def check_literal_format(text: object, span: Span) -> None:
         with suppress(ValueError):
             checked_format(text if isinstance(text, str) else "")
     except ItemError as error:
-        raise fault(error.message, span, "pass that part as an argument of its own") from None
+        raise flow_error(error.message, span, "pass that part as an argument of its own") from None

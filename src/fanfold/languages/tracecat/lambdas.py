@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import Faults, FlowError, fault, suggestion
+from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error, suggestion
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span, source_of
 from fanfold.base.traits import pure
@@ -63,7 +63,7 @@ class CheckedLambda(Struct, frozen=True):
 
 def compile_lambda(parts: Sequence[str | Template], span: Span) -> tuple[CheckedLambda, list[Binding]]:
     if len(span.source.text) > _LONGEST:
-        raise fault(f"a lambda may have at most {_LONGEST:,} characters", span, "use `core.script.run_python`")
+        raise flow_error(f"a lambda may have at most {_LONGEST:,} characters", span, "use `core.script.run_python`")
     tree, bindings = parse_python(parts, "eval", span)
     function, names = _the_lambda(tree, span), [binding.name for binding in bindings]
     with python_faults(span):
@@ -96,9 +96,9 @@ def _lambda_from_text(text: str) -> Callable[[Any], Any]:
 def _the_lambda(tree: ast.AST, span: Span) -> ast.Lambda:
     function = tree.body if isinstance(tree, ast.Expression) else None
     if not isinstance(function, ast.Lambda):
-        raise fault("expected a Python lambda", span, "write `lambda x: ...`")
+        raise flow_error("expected a Python lambda", span, "write `lambda x: ...`")
     if len(function.args.posonlyargs + function.args.args) != 1 or function.args.kwonlyargs:
-        raise fault("the lambda must take exactly one argument", span)
+        raise flow_error("the lambda must take exactly one argument", span)
     return function
 
 
@@ -108,15 +108,15 @@ class _Checker:
         self._called: set[ast.AST] = set()
 
     def check(self, function: ast.Lambda) -> None:
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for node in ast.walk(function):
-                with faults.collect():
+                with diagnostics.collect():
                     self._check_form(node)
                     self._check_names(node)
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for name in _free_names(symtable(ast.unparse(function), "<lambda>", "eval")):
                 if name not in _NAMES and name not in self._bound:
-                    faults.add(self._refuse(name, suggestion(name, _NAMES) or f"it may use {', '.join(_NAMES)}"))
+                    diagnostics.add(self._refuse(name, suggestion(name, _NAMES) or f"it may use {', '.join(_NAMES)}"))
 
     def _check_form(self, node: ast.AST) -> None:
         match node:
@@ -124,7 +124,7 @@ class _Checker:
                 self._called.add(node.func)
                 self._check_literal_arguments(node)
             case ast.Subscript(ctx=ast.Store()):
-                raise fault("a lambda cannot assign to an element", self._span)
+                raise flow_error("a lambda cannot assign to an element", self._span)
             case ast.comprehension(is_async=1):
                 raise self._refuse("async")
             case ast.arguments() if node.vararg or node.kwarg:
@@ -148,10 +148,10 @@ class _Checker:
                 try:
                     compile_path(path)
                 except FlowError as error:
-                    raise fault(f"invalid path: {error.diagnostics[0].message}", self._place_of(path)) from None
+                    raise flow_error(f"invalid path: {error.diagnostics[0].message}", self._place_of(path)) from None
 
-    def _refuse(self, spelling: str, cure: str | None = None) -> FlowError:
-        return fault(f"`{spelling}` is not allowed in a lambda", self._place_of(spelling), cure)
+    def _refuse(self, spelling: str, hint: str | None = None) -> FlowError:
+        return flow_error(f"`{spelling}` is not allowed in a lambda", self._place_of(spelling), hint)
 
     def _place_of(self, spelling: str) -> Span:
         """Its first occurrence. The tree's own positions are off by the templates that were replaced."""

@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.spans import Span
 from fanfold.base.traits import pure, returns, traits_of
 from fanfold.languages.depth import is_too_deep
@@ -84,15 +84,15 @@ class Lowering:
 
     def __init__(self, contexts: Contexts, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._contexts, self._functions = contexts, functions
-        self._faults = Faults()
+        self._diagnostics = Diagnostics()
         self._beyond_json = False
 
     def raw(self, template: syntax.Template) -> Expr:
         """The value may hold datetimes, durations and tuples."""
-        with self._faults:
+        with self._diagnostics:
             value = self._lower(template.expression)
         if is_too_deep(value):
-            raise fault("this expression is nested too deeply", template.span, "split it into several actions")
+            raise flow_error("this expression is nested too deeply", template.span, "split it into several actions")
         return value
 
     def plain(self, template: syntax.Template) -> Expr:
@@ -114,7 +114,7 @@ class Lowering:
                 return _chain(first, [partial(_operate, link, self._lower(link.operand)) for link in node.links])
             case syntax.Choice():
                 return Cond(self._lower(node.test), self._lower(node.then), self._lower(node.otherwise))
-        with self._faults.collect():
+        with self._diagnostics.collect():
             return self._read(node) if isinstance(node, syntax.Read) else self._call(cast(syntax.FunctionCall, node))
         return NULL
 
@@ -124,7 +124,7 @@ class Lowering:
         rest = node.steps[len(keys) :]
         bare = not node.steps and node.context != "TRIGGER"
         if bare or len(keys) < shape.fewest_keys or (rest and not shape.goes_deeper):
-            raise fault(f"{node.context} is read as {shape.usage}", node.span)
+            raise flow_error(f"{node.context} is read as {shape.usage}", node.span)
         return _follow(self._contexts.resolve(Reference(node.context, keys, node.span)), rest)
 
     def _call(self, node: syntax.FunctionCall) -> Expr:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from fanfold.base.diagnostics import fault, suggestion, unknown
+from fanfold.base.diagnostics import flow_error, suggestion, unknown
 from fanfold.languages.tracecat import syntax
 from fanfold.languages.tracecat.operators import CASTS
 from fanfold.languages.tracecat.paths import PathParser
@@ -72,7 +72,7 @@ def parse_expression(text: str) -> Template:
     parser = _Parser(text)
     template = parser.template(0, "")
     if not parser.at_end:
-        raise parser.expected("an operator or the end", parser.cure())
+        raise parser.expected("an operator or the end", parser.hint())
     return template
 
 
@@ -85,14 +85,14 @@ class _Parser(Tokens):
         self._close(closing)
         return Template(expression, self.span_from(start), variable)
 
-    def cure(self) -> str | None:
+    def hint(self) -> str | None:
         """For what is often written where an operator or a closing bracket belongs."""
         word = NAME.match(self.text, self.position)
         return _CURES.get(word[0] if word else next(filter(self.sees, _CURES), ""))
 
     def _close(self, closing: str) -> None:
         if not self.symbol(closing):
-            raise self.expected(f"`{closing}`", self.cure())
+            raise self.expected(f"`{closing}`", self.hint())
 
     def _loop_variable(self) -> str:
         self.require("var.", "write `for var.name in ...`")
@@ -114,7 +114,7 @@ class _Parser(Tokens):
             return value
         test = self._operation(0)
         if not self.word("else"):
-            raise self.expected("`else`", self.cure())
+            raise self.expected("`else`", self.hint())
         with self.nested():
             return syntax.Choice(value, test, self._expression())
 
@@ -180,9 +180,9 @@ class _Parser(Tokens):
         if name == "FN":
             return self._call(start)
         if self.sees("=") and not self.sees("=="):
-            raise fault("arguments have no names", span, "give them in order")
-        cure = _NAME_CURES.get(name) or suggestion(name, CONTEXTS) or suggestion(name.upper(), (*CONTEXTS, "FN"))
-        raise fault(f"unknown name `{name}`", span, cure or f"quote text; the contexts are {', '.join(CONTEXTS)}")
+            raise flow_error("arguments have no names", span, "give them in order")
+        hint = _NAME_CURES.get(name) or suggestion(name, CONTEXTS) or suggestion(name.upper(), (*CONTEXTS, "FN"))
+        raise flow_error(f"unknown name `{name}`", span, hint or f"quote text; the contexts are {', '.join(CONTEXTS)}")
 
     def _call(self, start: int) -> Expression:
         self.expect(".")

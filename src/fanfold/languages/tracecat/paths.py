@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.errors import ItemError
 from fanfold.functions.python_regexes import PythonRegex, python_regex
 from fanfold.languages.tracecat.path_steps import (
@@ -124,12 +124,12 @@ class PathParser:
         while len(bounds) < 3 and tokens.symbol(":"):
             bounds.append(self._integer())
         if bounds[2:] == [0]:
-            raise fault("the step of a slice cannot be 0", tokens.span_from(start))
+            raise flow_error("the step of a slice cannot be 0", tokens.span_from(start))
         if len(bounds) > 1:
             return Elements(slice(*bounds))
         if bounds[0] is None:
-            cure = "for a computed index, put the path in parentheses: (TRIGGER.list)[TRIGGER.i]"
-            raise tokens.expected("a number, a quoted key, a slice, `*` or `?`", cure)
+            hint = "for a computed index, put the path in parentheses: (TRIGGER.list)[TRIGGER.i]"
+            raise tokens.expected("a number, a quoted key, a slice, `*` or `?`", hint)
         return Index(bounds[0])
 
     def _integer(self) -> int | None:
@@ -172,7 +172,7 @@ class PathParser:
         try:
             return python_regex(self._quoted("a quoted regular expression"))
         except ItemError as error:
-            raise fault(error.message, self._tokens.span_from(start)) from None
+            raise flow_error(error.message, self._tokens.span_from(start)) from None
 
     def _quoted(self, what: str) -> str:
         self._tokens.skip_space()
@@ -181,7 +181,7 @@ class PathParser:
         return text
 
     def _unsupported(self, message: str) -> FlowError:
-        return fault(message, self._tokens.source.span(self._tokens.position, self._tokens.position + 1))
+        return flow_error(message, self._tokens.source.span(self._tokens.position, self._tokens.position + 1))
 
 
 def _search(value: Any, pattern: PythonRegex) -> bool:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
 from fanfold.languages.tracecat.syntax import Template
 
@@ -30,11 +30,11 @@ def python_faults(span: Span) -> Iterator[None]:
             yield
     except SyntaxError as error:
         line = f" (line {error.lineno} of the code)" if (error.lineno or 0) > 1 else ""
-        raise fault(f"invalid Python: {error.msg}{line}", span) from None
+        raise flow_error(f"invalid Python: {error.msg}{line}", span) from None
     except ValueError as error:
-        raise fault(f"invalid Python: {error}", span) from None
+        raise flow_error(f"invalid Python: {error}", span) from None
     except (RecursionError, MemoryError):
-        raise fault("this Python is nested too deeply", span) from None
+        raise flow_error("this Python is nested too deeply", span) from None
 
 
 def parse_python(parts: Sequence[str | Template], mode: str, span: Span) -> tuple[ast.AST, list[Binding]]:
@@ -62,9 +62,9 @@ class _Binder(ast.NodeTransformer):
     def check_bound(self, names: list[str]) -> None:
         for name in names:
             if name in self._templates and name not in self.bindings:
-                cure = "a template gives a value, not code: for a computed key, write x[${{ ... }}]"
+                hint = "a template gives a value, not code: for a computed key, write x[${{ ... }}]"
                 message = "a template in Python must stand for a whole value, or be inside a string"
-                raise fault(message, self._templates[name].span, cure)
+                raise flow_error(message, self._templates[name].span, hint)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id in self._templates and isinstance(node.ctx, ast.Load):

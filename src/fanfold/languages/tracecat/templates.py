@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import each_or_faults, fault
+from fanfold.base.diagnostics import flow_error, read_all
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span, source_of
 from fanfold.base.traits import inline, pure, returns
@@ -72,7 +72,7 @@ class Templates:
         if isinstance(written, dict):
             return self._object(written)
         if isinstance(written, list):
-            return list_of(each_or_faults(self.value, written))
+            return list_of(read_all(self.value, written))
         if not isinstance(written, str):
             return Const(written)
         parts = parse_text(written)
@@ -91,13 +91,13 @@ class Templates:
         usage = "${{ for var.item in TRIGGER.items }}"
         template = _required_whole(written, usage)
         if template.variable is None:
-            raise fault("expected `for var.name in ...`", template.span, f"write it like {usage}")
+            raise flow_error("expected `for var.name in ...`", template.span, f"write it like {usage}")
         collection = self._plain(Template(template.expression, template.span))
         return Iteration(template.variable, call(_elements, collection, span=template.span))
 
     def url(self, written: str) -> list[str | UrlPart]:
         """Literal text and templates, in order."""
-        return each_or_faults(self._url_part, parse_text(written))
+        return read_all(self._url_part, parse_text(written))
 
     def function(self, written: str) -> Expr:
         """A Python lambda. Gives a callable from one JSON value, which it leaves unchanged, to a JSON value."""
@@ -107,7 +107,7 @@ class Templates:
         if whole := _whole(parts):
             return call(lambda_from, self._raw(whole), span=whole.span)
         checked, bindings = compile_lambda(parts, source_of(written).span())
-        return call(CheckedLambda.bind, Const(checked), *each_or_faults(self._bound, bindings))
+        return call(CheckedLambda.bind, Const(checked), *read_all(self._bound, bindings))
 
     def script(self, written: str) -> Script:
         """A Python script. A literal one that does not parse is refused."""
@@ -117,12 +117,10 @@ class Templates:
         if whole := _whole(parts):
             return Script(self._text(whole), Const({}))
         source, bindings = script_source(parts, source_of(written).span())
-        return Script(
-            Const(source), dict_of(each_or_faults(lambda binding: (binding.name, self._bound(binding)), bindings))
-        )
+        return Script(Const(source), dict_of(read_all(lambda binding: (binding.name, self._bound(binding)), bindings)))
 
     def _object(self, written: dict[str, Any]) -> Expr:
-        lowered = each_or_faults(self.value, (part for entry in written.items() for part in entry))
+        lowered = read_all(self.value, (part for entry in written.items() for part in entry))
         keys, values = lowered[::2], lowered[1::2]
         computed = next(filter(has_template, written), None)
         if computed is None:
@@ -135,7 +133,7 @@ class Templates:
         if not templates:
             return Const("".join(map(str, parts)))
         layout = "".join(part.replace("%", "%%") if isinstance(part, str) else "%s" for part in parts)
-        return call(_fill, Const(layout), TupleOf(tuple(each_or_faults(self._raw, templates))))
+        return call(_fill, Const(layout), TupleOf(tuple(read_all(self._raw, templates))))
 
     def _url_part(self, part: str | Template) -> str | UrlPart:
         if isinstance(part, str):
@@ -158,7 +156,7 @@ class Templates:
 
     def _lowering(self, template: Template) -> Lowering:
         if template.variable is not None:
-            raise fault("`for var.name in ...` belongs in `for_each`", template.span)
+            raise flow_error("`for var.name in ...` belongs in `for_each`", template.span)
         return Lowering(self._contexts, self._functions)
 
 
@@ -169,9 +167,9 @@ def _whole(parts: list[str | Template]) -> Template | None:
 def _required_whole(written: str, usage: str) -> Template:
     if whole := _whole(parse_text(written)):
         return whole
-    cure = "a block ends in a newline unless it starts with `|-` or `>-`" if written.endswith("}}\n") else None
+    hint = "a block ends in a newline unless it starts with `|-` or `>-`" if written.endswith("}}\n") else None
     message = "expected one template, with nothing before or after it"
-    raise fault(message, source_of(written).span(), cure or f"write it like {usage}")
+    raise flow_error(message, source_of(written).span(), hint or f"write it like {usage}")
 
 
 @pure

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.languages.scanner import Scanner
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -22,9 +22,9 @@ class Tokens(Scanner):
         self.skip_space()
         return self.take(literal)
 
-    def require(self, literal: str, cure: str | None = None) -> None:
+    def require(self, literal: str, hint: str | None = None) -> None:
         self.skip_space()
-        self.expect(literal, cure)
+        self.expect(literal, hint)
 
     def word(self, word: str) -> bool:
         found = NAME.match(self.text, self.skip_space())
@@ -41,7 +41,7 @@ class Tokens(Scanner):
             return None
         if found := self.match(_STRING):
             return found[0][1:-1]
-        raise fault("this string is never closed", self.source.span(self.position))
+        raise flow_error("this string is never closed", self.source.span(self.position))
 
     def number(self, pattern: re.Pattern[str]) -> int | float | None:
         if not (found := self.match(pattern)):
@@ -49,4 +49,4 @@ class Tokens(Scanner):
         try:
             return float(found[0]) if "." in found[0] else int(found[0])
         except ValueError:
-            raise fault("this number has too many digits", self.span_from(found.start())) from None
+            raise flow_error("this number has too many digits", self.span_from(found.start())) from None

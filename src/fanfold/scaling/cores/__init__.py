@@ -22,7 +22,7 @@ from fanfold.scaling.cores.pace import usable_cores
 
 if TYPE_CHECKING:
     from fanfold.jobs.job import Job
-    from fanfold.jobs.wiring import Wired
+    from fanfold.jobs.preparing import PreparedJob
 
 __all__ = ["obstacle", "spread"]
 
@@ -31,24 +31,24 @@ def spread(job: Job, workers: int | None) -> None:
     """Lets the job fork that many workers; with None, as many as pay off."""
     if workers is None and usable_cores() == 1:
         return
-    if (reason := obstacle(job.wired)) is None:
-        from fanfold.scaling.cores.engine import SpreadEngine
+    if (reason := obstacle(job.prepared)) is None:
+        from fanfold.scaling.cores.driver import SpreadEngine
 
-        job.make_engine = partial(SpreadEngine, job.wired.plan.bodies, workers)
+        job.make_engine = partial(SpreadEngine, job.prepared.plan.bodies, workers)
     elif workers is not None:
         log("info", f"running in one process: {reason}")
 
 
-def obstacle(wired: Wired) -> str | None:
+def obstacle(prepared: PreparedJob) -> str | None:
     """Why the run stays in one process, in a user's words."""
-    if len(wired.lines) != 1:
+    if len(prepared.lines) != 1:
         return "the flow has several inputs"
-    (line,) = wired.lines
+    (line,) = prepared.lines
     if line.program.stateful:
         return "the flow keeps state from one item to the next (a cache, a counter or deduplication)"
     if line.program.needs_loop:
         return "the flow makes calls or waits, which overlap in one process under its caps and rates"
-    if any(map(_is_foreign, walk([*wired.plan.entries, *wired.plan.routines]))):
+    if any(map(_is_foreign, walk([*prepared.plan.entries, *prepared.plan.routines]))):
         return "the flow calls a plug-in function, which might keep state"
     if not hasattr(os, "fork"):
         return "this system cannot fork"

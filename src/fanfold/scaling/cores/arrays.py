@@ -15,33 +15,33 @@ from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files.documents import StreamedArray
 from fanfold.connectors.files.opening import reason
 from fanfold.formats.json_stream import JsonStream
+from fanfold.runtime.committer import Finished
 from fanfold.runtime.gather import Outcomes
-from fanfold.runtime.outlet import Finished
-from fanfold.runtime.task import Task
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.scaling.cores.parts import Declined, Part, Relay
 from fanfold.scaling.cores.ranges import ArrayCutter, Mark, Range, chunks_of
-from fanfold.scaling.cores.sharing import Share, Window
+from fanfold.scaling.cores.sharing import Chunk, Share
 
 if TYPE_CHECKING:
-    from fanfold.scaling.cores.engine import SpreadEngine
+    from fanfold.scaling.cores.driver import SpreadEngine
 
 
-class LongTask(Task):
+class StreamedBlock(BlockResult):
     """The task of a streamed record."""
 
-    def __init__(self, engine: SpreadEngine) -> None:
-        super().__init__(engine.session)
-        self.engine = engine
+    def __init__(self, driver: SpreadEngine) -> None:
+        super().__init__(driver.session)
+        self.driver = driver
 
-    def windows(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[Window]:
+    def chunks(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[Chunk]:
         if resumable and multiple == 1 and _can_be_cut(elements):
-            return _Children(self, elements).windows(self.skipped_children)
-        return super().windows(elements, resumable=resumable, multiple=multiple)
+            return _Children(self, elements).chunks(self.skipped_children)
+        return super().chunks(elements, resumable=resumable, multiple=multiple)
 
-    def gathered_windows(self, elements: Any, outcomes: Outcomes) -> AsyncGenerator[Window]:
+    def gathered_chunks(self, elements: Any, outcomes: Outcomes) -> AsyncGenerator[Chunk]:
         if isinstance(outcomes.values, list | deque) and _can_be_cut(elements):
-            return _Gathered(self, elements, outcomes).windows(0)
-        return super().gathered_windows(elements, outcomes)
+            return _Gathered(self, elements, outcomes).chunks(0)
+        return super().gathered_chunks(elements, outcomes)
 
 
 def _can_be_cut(elements: Any) -> bool:
@@ -53,46 +53,46 @@ class _Children(Share):
 
     cutter: ArrayCutter
 
-    def __init__(self, task: LongTask, array: StreamedArray) -> None:
-        super().__init__(task.engine, ArrayCutter(array.source.name, array.source.size or 0))
-        self.task, self._array = task, array
+    def __init__(self, block: StreamedBlock, array: StreamedArray) -> None:
+        super().__init__(block.driver, ArrayCutter(array.source.name, array.source.size or 0))
+        self.block, self._array = block, array
         self._read = 0
         """How many elements lie before the parent's own reader. Those before `position` are settled."""
 
-    async def windows(self, skipped: int) -> AsyncGenerator[Window]:
+    async def chunks(self, skipped: int) -> AsyncGenerator[Chunk]:
         self.position = skipped
-        for window in self._array.windows():
+        for chunk in self._array.chunks():
             if not self._read:
                 self._reader = self._array.reader  # The flow may read the array again meanwhile, for its size.
-            if self.engine.session.stopping:
+            if self.driver.session.stopping:
                 raise Interrupted
-            start, self._read = self._read, self._read + len(window)
+            start, self._read = self._read, self._read + len(chunk)
             if self._read <= self.position:
                 continue
-            yield self.position, window[self.position - start :] if self.position > start else window
+            yield self.position, chunk[self.position - start :] if self.position > start else chunk
             self.position, reader = self._read, self._reader
             await self.flush()
             if reader.opening and (workers := self.is_due(Mark(0, reader.offset, 0))):
                 self.here, self.cutter.opening = Mark(0, reader.offset, reader.line), reader.opening
-                async with aclosing(self.share_out(workers)) as windows:
-                    async for numbered in windows:
+                async with aclosing(self.share_out(workers)) as chunks:
+                    async for numbered in chunks:
                         yield numbered
 
     async def flush(self) -> None:
         """Follows each window that the parent runs itself."""
-        await self.engine.settle_children(self.task.taken(), self.position)
+        await self.driver.settle_children(self.block.taken(), self.position)
 
-    async def work(self, order: Range, relay: Relay) -> AsyncGenerator[Window]:
+    async def work(self, order: Range, relay: Relay) -> AsyncGenerator[Chunk]:
         _, offset, line = order.start
         reader, position = JsonStream(chunks_of(self._array.source.name, offset), offset, line), order.position
         reader.opening = self.cutter.opening
-        for window in reader.later_windows():
+        for chunk in reader.later_chunks():
             if reader.peek() != b",":  # The parent runs the last window, and goes on from there.
                 break
-            yield position, window
-            position += len(window)
+            yield position, chunk
+            position += len(chunk)
             await self.hand_over(relay)
-            relay.end_part(len(window))
+            relay.end_part(len(chunk))
             if reader.offset >= order.end.offset:
                 relay.report(Mark(0, reader.offset, reader.line))
                 return
@@ -100,10 +100,10 @@ class _Children(Share):
 
     async def hand_over(self, relay: Relay) -> None:
         """Follows each window that a worker runs."""
-        await relay.release(Finished(self.task.taken(), 0, None))
+        await relay.release(Finished(self.block.taken(), 0, None))
 
-    async def settle(self, task: Task, part: Part, cursor: Mark | None) -> None:
-        await self.engine.settle_children(task, self.position)
+    async def settle(self, block: BlockResult, part: Part, cursor: Mark | None) -> None:
+        await self.driver.settle_children(block, self.position)
 
     def arrive(self, mark: Mark) -> None:
         self.here, self._read = mark, self.position
@@ -119,16 +119,16 @@ class _Gathered(_Children):
     What a failure does to a split depends on all the failures before it, so a window with one is the parent's to run.
     """
 
-    def __init__(self, task: LongTask, array: StreamedArray, outcomes: Outcomes) -> None:
-        super().__init__(task, array)
+    def __init__(self, block: StreamedBlock, array: StreamedArray, outcomes: Outcomes) -> None:
+        super().__init__(block, array)
         self._outcomes, self.cutter.counts = outcomes, True  # An item can see its index.
 
     async def flush(self) -> None:
-        assert self.task.on_flush is not None
-        await self.task.on_flush(self.task, None)
+        assert self.block.on_flush is not None
+        await self.block.on_flush(self.block, None)
 
     def become_worker(self) -> None:
-        self.task.taken()
+        self.block.taken()
         self._taken_results()
         self._outcomes.failures.clear()
 
@@ -145,9 +145,9 @@ class _Gathered(_Children):
         outcomes.dropped, outcomes.dropped_at = 0, []
         return taken
 
-    async def settle(self, task: Task, part: Part, cursor: Mark | None) -> None:
+    async def settle(self, block: BlockResult, part: Part, cursor: Mark | None) -> None:
         assert part.results is not None
-        self.task.absorb(task)
+        self.block.absorb(block)
         deque(map(self._outcomes.values.append, part.results.values), 0)
         self._outcomes.dropped += part.results.dropped
         self._outcomes.dropped_at += part.results.dropped_at

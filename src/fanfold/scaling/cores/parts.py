@@ -12,15 +12,15 @@ from msgspec import Struct
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files import Codec, FileSink
 from fanfold.runtime import metrics
+from fanfold.runtime.committer import Committer, Finished
 from fanfold.runtime.gather import Outcomes
 from fanfold.runtime.items import Batch
+from fanfold.runtime.lineage import ELEMENT, INDEX, SITE, Site, ancestry
 from fanfold.runtime.log import Level, send_logs_to
-from fanfold.runtime.outlet import Finished, Outlet
-from fanfold.runtime.places import ELEMENT, INDEX, SITE, Site, lineage
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import BodySink, Recorder
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.runtime.tally import SAMPLES, Tally, cause_of
-from fanfold.runtime.task import Task
 from fanfold.scaling.cores.pool import Link, Parcel
 from fanfold.scaling.cores.ranges import Mark, Range
 
@@ -57,15 +57,15 @@ class Part(Struct):
         """Whether it holds positions or line numbers, and so is right only if its range's guesses were."""
         return bool(self.causes or self.failure_rows or self.results)
 
-    def as_task(self, session: Session, output_length: int | None) -> Task:
-        task = Task(session)
-        task.succeeded, task.failed, task.dropped, task.pending, task.failed_records = self.counts
-        task.made.update(self.made)
-        task.failure_rows = self.failure_rows
+    def as_block(self, session: Session, output_length: int | None) -> BlockResult:
+        block = BlockResult(session)
+        block.succeeded, block.failed, block.dropped, block.pending, block.failed_records = self.counts
+        block.made.update(self.made)
+        block.failure_rows = self.failure_rows
         if output_length is not None:
             for position, (path, start, end) in self.result_ranges.items():
-                task.result_ranges[position] = (path, output_length + start, output_length + end)
-        return task
+                block.result_ranges[position] = (path, output_length + start, output_length + end)
+        return block
 
 
 class Report(Struct):
@@ -102,7 +102,7 @@ class _Relayed(BodySink):
         return refused
 
 
-class Relay(Outlet):
+class Relay(Committer):
     """A worker's way out. Making one takes the session's recorder, logs and metrics away from the parent's own."""
 
     def __init__(self, entry: str, sink: FileSink | None, session: Session, link: Link) -> None:
@@ -136,20 +136,20 @@ class Relay(Outlet):
             output.append(parcel)
 
     async def release(self, finished: Finished) -> None:
-        task, self._lengths.length = finished.task, 0
-        task.appends = {_Relayed(sink, self, is_output=False): bodies for sink, bodies in task.appends.items()}
+        block, self._lengths.length = finished.block, 0
+        block.appends = {_Relayed(sink, self, is_output=False): bodies for sink, bodies in block.appends.items()}
         await super().release(finished)
 
     def _settle(self, finished: Finished, refused: Batch) -> None:
-        task, part = finished.task, self.part
+        block, part = finished.block, self.part
         for item in refused:
-            task.hold_back(item)
-        part.counts = [task.succeeded, task.failed, task.dropped, task.pending, task.failed_records]
-        part.made = dict(task.made)
-        part.causes = [self._cause(error) for error in task.failures]
-        if (task.failures or task.held) and self._journal.keeps_failures:
+            block.dead_letter(item)
+        part.counts = [block.succeeded, block.failed, block.dropped, block.pending, block.failed_records]
+        part.made = dict(block.made)
+        part.causes = [self._cause(error) for error in block.failures]
+        if (block.failures or block.held) and self._journal.keeps_failures:
             self._failures = self._failures or self._journal.failure_log(self._first_id)
-            part.failure_rows, part.result_ranges = self._failures.rows(self._entry, task), task.result_ranges
+            part.failure_rows, part.result_ranges = self._failures.rows(self._entry, block), block.result_ranges
 
     def _cause(self, error: ItemError) -> tuple[str, ItemError | None]:
         key = cause_of(error)
@@ -174,8 +174,8 @@ def _sample(error: ItemError) -> ItemError:
 
     sample = ItemError(str(error), kind=error.kind, status=error.status)
     sample.step, sample.span = error.step, error.span and error.span.in_file()
-    levels = [*lineage(error.place)]
+    levels = [*ancestry(error.lineage)]
     for level in reversed(levels):
         element = codec.decode_masked(codec.encode(level[ELEMENT])) if level is levels[0] else None
-        sample.place = (sample.place, level[INDEX], element, Site(level[SITE].kind, level[SITE].name))
+        sample.lineage = (sample.lineage, level[INDEX], element, Site(level[SITE].kind, level[SITE].name))
     return sample

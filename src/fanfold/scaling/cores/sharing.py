@@ -15,36 +15,36 @@ from fanfold.base.errors import Interrupted
 from fanfold.connectors.files import appender
 from fanfold.runtime.log import log
 from fanfold.runtime.metrics import record_metric
-from fanfold.runtime.task import Task
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.scaling.cores.pace import Pace
 from fanfold.scaling.cores.parts import Part, Relay, Report
 from fanfold.scaling.cores.pool import DEPTH, SHARED_BYTES, Link, Pool, WorkerLost, leave
 from fanfold.scaling.cores.ranges import Cutter, Mark, Range
 
 if TYPE_CHECKING:
-    from fanfold.scaling.cores.engine import SpreadEngine
+    from fanfold.scaling.cores.driver import SpreadEngine
 
 _LARGEST_RANGE = limits.MIB
 _GROWTH = 4
 """How many times larger than its range an output can be and still lie in the shared memory."""
 
-Window = tuple[int, list[Any]]
+Chunk = tuple[int, list[Any]]
 
 
 class Share(ABC):
     """Work that can be shared out: the records of files, or the elements of an array."""
 
-    def __init__(self, engine: SpreadEngine, cutter: Cutter) -> None:
-        self.engine, self.cutter, self.pace = engine, cutter, Pace(engine.workers)
+    def __init__(self, driver: SpreadEngine, cutter: Cutter) -> None:
+        self.driver, self.cutter, self.pace = driver, cutter, Pace(driver.workers)
         self.here, self.position = Mark(0, 0, 1), 0
         """The end of the last whole range, and the position that follows the last settled part."""
 
     @abstractmethod
-    def work(self, order: Range, relay: Relay) -> AsyncGenerator[Window]:
+    def work(self, order: Range, relay: Relay) -> AsyncGenerator[Chunk]:
         """Runs a range, in a worker, and reports its end. It yields what only the code that called it can run."""
 
     @abstractmethod
-    async def settle(self, task: Task, part: Part, cursor: Mark | None) -> None:
+    async def settle(self, block: BlockResult, part: Part, cursor: Mark | None) -> None:
         """`position` is already that after the part."""
 
     @abstractmethod
@@ -60,13 +60,13 @@ class Share(ABC):
     def is_due(self, here: Mark) -> int:
         """How many workers should take over from here, if any."""
         left = self.cutter.bytes_left(here)
-        if self.engine.tally.awaits_verdict or left <= limits.BLOCK_BYTES:
+        if self.driver.tally.awaits_verdict or left <= limits.BLOCK_BYTES:
             return 0
         return min(self.pace.workers(left), left // limits.BLOCK_BYTES + 1)
 
-    async def share_out(self, workers: int) -> AsyncGenerator[Window]:
+    async def share_out(self, workers: int) -> AsyncGenerator[Chunk]:
         """In the parent it yields nothing, and ends when the workers can get no further. In a worker it never ends."""
-        self.cutter.counts |= self.engine.tally.counts.failed > 0
+        self.cutter.counts |= self.driver.tally.counts.failed > 0
         queue = _Queue(self, workers)
         with closing(Pool(workers)) as pool:
             try:
@@ -77,21 +77,21 @@ class Share(ABC):
                 if link is None:
                     await queue.run(pool.links)
                 else:
-                    async with aclosing(self._serve(link)) as windows:
-                        async for window in windows:
-                            yield window
+                    async with aclosing(self._serve(link)) as chunks:
+                        async for chunk in chunks:
+                            yield chunk
         self.pace.note(queue.finished)
 
-    async def _serve(self, link: Link) -> AsyncGenerator[Window]:
+    async def _serve(self, link: Link) -> AsyncGenerator[Chunk]:
         """Whatever goes wrong here is left for the parent to meet again, and to report as one process would."""
         try:
-            relay = Relay(self.engine.program.name, self.engine.output, self.engine.session, link)
+            relay = Relay(self.driver.program.name, self.driver.output, self.driver.session, link)
             self.become_worker()
             try:
                 for order in link.orders():
                     relay.begin(order)
-                    async for window in self.work(order, relay):
-                        yield window
+                    async for chunk in self.work(order, relay):
+                        yield chunk
             finally:
                 relay.report(declined=True)
         finally:
@@ -100,7 +100,7 @@ class Share(ABC):
 
 class _Queue:
     def __init__(self, share: Share, workers: int) -> None:
-        self._share, self._workers, self._session = share, workers, share.engine.session
+        self._share, self._workers, self._session = share, workers, share.driver.session
         self._sent: deque[tuple[Link, Range]] = deque()
         self._next: Mark | None = share.here
         self.finished = 0
@@ -138,8 +138,8 @@ class _Queue:
 
     def _size(self, bytes_left: int) -> int:
         """Ranges shrink towards the end, so that the workers finish together."""
-        places = DEPTH * self._workers
-        size = min(_LARGEST_RANGE, SHARED_BYTES // places // _GROWTH, bytes_left // places)
+        lineages = DEPTH * self._workers
+        size = min(_LARGEST_RANGE, SHARED_BYTES // lineages // _GROWTH, bytes_left // lineages)
         return max(1, size // limits.BLOCK_BYTES) * limits.BLOCK_BYTES
 
     async def _take(self, link: Link, order: Range) -> bool:
@@ -166,7 +166,7 @@ class _Queue:
         return mark._replace(line=mark.line - order.start.line + self._share.here.line) if same_file else mark
 
     async def _settle(self, link: Link, part: Part, cursor: Mark | None) -> None:
-        engine, session, length = self._share.engine, self._session, None
+        driver, session, length = self._share.driver, self._session, None
         if session.stopping:
             raise Interrupted
         for said in part.logs:
@@ -174,12 +174,12 @@ class _Queue:
         for measured in part.metrics:
             record_metric(*measured)
         for path, codec, parcel in part.appends:
-            appender(session, path, engine.bodies, codec).write_encoded(link.unwrap(parcel))
-        if engine.output is not None:
-            length = session.recorder.length_of(engine.output.path) if part.result_ranges else None
+            appender(session, path, driver.bodies, codec).write_encoded(link.unwrap(parcel))
+        if driver.output is not None:
+            length = session.recorder.length_of(driver.output.path) if part.result_ranges else None
             for parcel in part.output:
-                engine.output.write_encoded(link.unwrap(parcel))
+                driver.output.write_encoded(link.unwrap(parcel))
         for key, sample in part.causes:
-            engine.tally.add_cause(key, sample)
+            driver.tally.add_cause(key, sample)
         self._share.position += part.count
-        await self._share.settle(part.as_task(session, length), part, cursor)
+        await self._share.settle(part.as_block(session, length), part, cursor)

@@ -12,15 +12,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, Interrupted
+from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.recorded import RecordedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.retrying import RetryJob
 from fanfold.jobs.summary import Summary
-from fanfold.jobs.wiring import Wired
 from fanfold.journal.recorder import JournalRecorder
-from fanfold.runtime.engine import Engine
+from fanfold.runtime.committer import Finished
+from fanfold.runtime.driver import Driver
 from fanfold.runtime.log import log
-from fanfold.runtime.outlet import Finished
 from fanfold.runtime.ports import Progress
 from fanfold.runtime.session import RunOptions
 from fanfold.runtime.tally import Counts, Tally
@@ -38,9 +38,9 @@ _LOOK_SECONDS = 0.5
 class TemporalJob(RecordedJob):
     retries = False
 
-    def __init__(self, wired: Wired, recorder: JournalRecorder, kept: Kept) -> None:
+    def __init__(self, prepared: PreparedJob, recorder: JournalRecorder, kept: Kept) -> None:
         kept.put_in(recorder.state)
-        super().__init__(wired, recorder)
+        super().__init__(prepared, recorder)
         self.kept, self.needs_loop = kept, True
         self.name = recorder.state.id
         """In Temporal and in the store."""
@@ -50,11 +50,11 @@ class TemporalJob(RecordedJob):
     def store(self) -> Store:
         return Store(self.kept.cluster.store or "", self.name)
 
-    async def _run(self, engine_type: type[Engine]) -> None:
+    async def _run(self, engine_type: type[Driver]) -> None:
         collector: Any = partial(_Collector, self)
         await super()._run(collector)
 
-    async def submit(self, collector: Engine, remote: Remote) -> None:
+    async def submit(self, collector: Driver, remote: Remote) -> None:
         """Sees to it that the workflow is running, unless it has finished."""
         state = self.recorder.state
         if not self.kept.stored:
@@ -73,21 +73,21 @@ class TemporalJob(RecordedJob):
         options, folder = self.session.options, self.store.url if self.store.is_local else None
         return Order(self.name, folder, options.max_failures, options.max_failed_share)
 
-    async def _send_input(self, collector: Engine) -> None:
+    async def _send_input(self, collector: Driver) -> None:
         manifest = Manifest(
             release=version("fanfold"),
-            request=_for_workers(self.wired.request, self.retries),
-            text=self.wired.source.text,
-            variables=self.wired.environment.recorded,
+            request=_for_workers(self.prepared.request, self.retries),
+            text=self.prepared.source.text,
+            variables=self.prepared.environment.recorded,
             entry=collector.program.name,
             concurrency=collector.program.concurrency,
-            bodies_only=collector.outlet.bodies_only,
+            bodies_only=collector.committer.bodies_only,
             seed=self.recorder.seed,
             lanes=self.kept.cluster.chunks or 1,
             retries=self.retries,
         )
         self.store.create()
-        await Upload(self.wired, self.session, collector.streamed_paths, self.store, manifest).run()
+        await Upload(self.prepared, self.session, collector.streamed_paths, self.store, manifest).run()
 
     def _conclude(self, summary: Summary) -> Summary:
         summary = super()._conclude(summary)
@@ -103,11 +103,11 @@ class TemporalRetry(TemporalJob, RetryJob):
 
     retries = True
 
-    def __init__(self, wired: Wired, recorder: JournalRecorder) -> None:
-        super().__init__(wired, recorder, Kept.of(recorder.state))
+    def __init__(self, prepared: PreparedJob, recorder: JournalRecorder) -> None:
+        super().__init__(prepared, recorder, Kept.of(recorder.state))
         self.name += os.urandom(4).hex()
 
-    async def submit(self, collector: Engine, remote: Remote) -> None:
+    async def submit(self, collector: Driver, remote: Remote) -> None:
         await self._drop_unfinished()
         self.kept.retry = self.name
         self._commit_kept()
@@ -115,7 +115,7 @@ class TemporalRetry(TemporalJob, RetryJob):
         self.store.put(CONTEXTS, dict(self.recorder.database.rows("SELECT id, slots FROM contexts")))
         await remote.start(self._order())
 
-    async def _run(self, engine_type: type[Engine]) -> None:
+    async def _run(self, engine_type: type[Driver]) -> None:
         try:
             await super()._run(engine_type)
         finally:
@@ -138,7 +138,7 @@ def _delete(store: Store) -> None:
         log("warning", f"the run's data is left behind: {abort}")
 
 
-class _Collector(Engine):
+class _Collector(Driver):
     """Its results come from the store. A checkpoint is a piece, and how many of that piece's earlier parts."""
 
     def __init__(self, job: TemporalJob, *arguments: Any) -> None:
@@ -168,8 +168,8 @@ class _Collector(Engine):
             await self._release(part, Progress(piece + 1, position, position))
 
     async def _release(self, part: Part, progress: Progress) -> None:
-        task = unpack(part.remains, self.session, self._job.wired.plan.bodies)
-        await self.outlet.release(Finished(task, part.records, progress))
+        task = unpack(part.remains, self.session, self._job.prepared.plan.bodies)
+        await self.committer.release(Finished(task, part.records, progress))
 
     async def _part(self, key: str) -> Part:
         while True:

@@ -11,19 +11,19 @@ from msgspec.structs import replace
 from fanfold.base.errors import Interrupted
 from fanfold.jobs.retry_program import deliver
 from fanfold.plan.nodes import Policy, Split
+from fanfold.runtime.committer import Committer, Finished
 from fanfold.runtime.loop_engine import LoopEngine
-from fanfold.runtime.outlet import Finished, Outlet
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Feed, Records, Source
 from fanfold.runtime.program import Form, Program
 from fanfold.runtime.seeds import draw_from
 from fanfold.runtime.tally import Counts, Tally
-from fanfold.runtime.task import Task
 from fanfold.scaling.temporal.items import SplitPiece, report_of, run_children
-from fanfold.scaling.temporal.meeting import Meetings, Wanted
 from fanfold.scaling.temporal.messages import Chunk, Report, Stage, Step
 from fanfold.scaling.temporal.pieces import INPUT, Opening, Part, Piece, records_in
 from fanfold.scaling.temporal.programs import Programs
 from fanfold.scaling.temporal.remains import pack
+from fanfold.scaling.temporal.rendezvous import Rendezvous, Wanted
 from fanfold.scaling.temporal.sessions import ChunkSession
 
 _RESULTS_HELD = 20_000
@@ -38,25 +38,25 @@ class _Blocks(Source):
             await feed.push(block)
 
 
-class _StoreOutlet(Outlet):
+class _StoreOutlet(Committer):
     """Holds a piece's results for its part. Those of a long record go ahead, in parts of their own."""
 
     def __init__(self, programs: Programs, session: ChunkSession, key: str) -> None:
         super().__init__(key, None, session, Tally(session.options), keep_results=False)
         self.bodies_only, self._store, self._key = programs.manifest.bodies_only, programs.store, key
-        self.task, self.report = Task(session), Report()
+        self.block, self.report = BlockResult(session), Report()
         self.earlier: list[str] = []
 
     async def release(self, finished: Finished) -> None:
-        self.report.add(report_of(finished.task, finished.records))
-        self.task.absorb(finished.task)
-        batches = [self.task.delivered] if self.bodies_only else self.task.delivered
-        if not finished.records and sum(map(len, [*batches, *self.task.appends.values()])) > _RESULTS_HELD:
+        self.report.add(report_of(finished.block, finished.records))
+        self.block.absorb(finished.block)
+        batches = [self.block.delivered] if self.bodies_only else self.block.delivered
+        if not finished.records and sum(map(len, [*batches, *self.block.appends.values()])) > _RESULTS_HELD:
             self.send_ahead()
 
     def send_ahead(self) -> None:
         self.earlier.append(f"{self._key}.{len(self.earlier)}")
-        self._store.put(f"{self.earlier[-1]}.part", Part(pack(self.task)))
+        self._store.put(f"{self.earlier[-1]}.part", Part(pack(self.block)))
 
 
 class Execution:
@@ -95,11 +95,13 @@ class Execution:
         piece: Piece = self._store.get(key)
         session = self._session
         session.recorder.start, program = piece.start, program or self._programs.whole(self._lanes)
-        engine = LoopEngine(program, _Blocks(piece.contents), None, session, Tally(session.options))
-        engine.outlet = outlet = _StoreOutlet(self._programs, session, key)
+        driver = LoopEngine(program, _Blocks(piece.contents), None, session, Tally(session.options))
+        driver.committer = committer = _StoreOutlet(self._programs, session, key)
         async with session.calls_on_record(key):
-            await engine.run()
-        return self._finish(key, Part(pack(outlet.task), records_in(piece.contents), outlet.earlier), outlet.report)
+            await driver.run()
+        return self._finish(
+            key, Part(pack(committer.block), records_in(piece.contents), committer.earlier), committer.report
+        )
 
     async def _run_items(self, key: str, number: int, opening: Opening, piece: Piece, failed_before: int) -> Report:
         programs, session = self._programs, self._session
@@ -107,12 +109,12 @@ class Execution:
             draw_from(f"{self._manifest.seed}{key}", 0)
         if not isinstance(programs.spreads[number].node, Split):
             async with session.calls_on_record(key):
-                task = await run_children(programs, session, opening, piece, self._lanes)
-            report = report_of(task, len(piece.contents))
+                block = await run_children(programs, session, opening, piece, self._lanes)
+            report = report_of(block, len(piece.contents))
             if not self._manifest.bodies_only or programs.spreads[number].tail:
-                failed = sum(item.error is not None for batch in task.delivered for item in batch)
+                failed = sum(item.error is not None for batch in block.delivered for item in batch)
                 report.counts.add(Counts(-failed, failed) if not session.options.pass_failed else Counts())
-            return self._finish(key, Part(pack(task)), report)
+            return self._finish(key, Part(pack(block)), report)
         items = SplitPiece(programs, session, number, opening, failed_before)
         async with session.calls_on_record(key):
             await items.run(piece, self._lanes)
@@ -140,46 +142,46 @@ class Execution:
         key = f"{INPUT}/{number}"
         if (done := self._store.find(f"{key}.done")) is not None:
             return Step(done)
-        meetings = self._session.meetings = Meetings(self._programs, self._session, number)
-        if meetings.opened and not isinstance(self._programs.spreads[0].node, Split):
-            return await self._after_expand(key, meetings, meetings.opened[0])
+        stops = self._session.stops = Rendezvous(self._programs, self._session, number)
+        if stops.opened and not isinstance(self._programs.spreads[0].node, Split):
+            return await self._after_expand(key, stops, stops.opened[0])
         try:
             report = await self._run_records(key, self._programs.for_record)
         except Interrupted:
-            if meetings.wanted is None or self._session.stopping:
+            if stops.wanted is None or self._session.stopping:
                 raise
             if isinstance(self._programs.spreads[0].node, Split):
-                return Step(stage=self._stage(meetings, meetings.wanted))
-            return await self._after_expand(key, meetings, meetings.wanted.opening)
-        return Step(replace(report, fresh=Counts()) if meetings.opened else report)
+                return Step(stage=self._stage(stops, stops.wanted))
+            return await self._after_expand(key, stops, stops.wanted.opening)
+        return Step(replace(report, fresh=Counts()) if stops.opened else report)
 
-    def _stage(self, meetings: Meetings, wanted: Wanted) -> Stage:
+    def _stage(self, stops: Rendezvous, wanted: Wanted) -> Stage:
         spread, elements = self._programs.spreads[wanted.number], wanted.opening.elements
         lanes = self._programs.lanes(elements.pieces - wanted.piece, waits=spread.waits, width=spread.width)
-        stage = Stage(meetings.stage(wanted.number), wanted.piece, elements.pieces, len(elements) - wanted.taken, lanes)
+        stage = Stage(stops.stage(wanted.number), wanted.piece, elements.pieces, len(elements) - wanted.taken, lanes)
         policy = spread.node.policy if isinstance(spread.node, Split) else Policy()
         gathered = isinstance(spread.node, Split) or bool(spread.tail)
         return replace(stage, gathered=gathered, policy=policy, taken_before=wanted.taken, failed_before=wanted.failed)
 
-    async def _after_expand(self, key: str, meetings: Meetings, opening: Opening) -> Step:
+    async def _after_expand(self, key: str, stops: Rendezvous, opening: Opening) -> Step:
         """Without a tail, the client takes the children's parts as they come. Only items travel into a tail."""
-        name, session = meetings.stage(0), self._session
-        task = session.unpack(self._store.get(f"{name}.record"))
+        name, session = stops.stage(0), self._session
+        block = session.unpack(self._store.get(f"{name}.record"))
         keys = [f"{name}.items/{piece}" for piece in range(opening.elements.pieces)]
-        stage = Step(stage=self._stage(meetings, Wanted(0, opening)))
+        stage = Step(stage=self._stage(stops, Wanted(0, opening)))
         if not self._programs.spreads[0].tail:
-            self._store.put(f"{key}.0.part", Part(pack(task)))
-            self._store.put(f"{key}.part", Part(pack(task), 1, [f"{key}.0", *keys]))
+            self._store.put(f"{key}.0.part", Part(pack(block)))
+            self._store.put(f"{key}.part", Part(pack(block), 1, [f"{key}.0", *keys]))
             return stage
         if any(self._store.read(f"{piece}.done") is None for piece in keys):
             return stage
         for piece in keys:
-            task.absorb(session.unpack(self._store.get(f"{piece}.part").remains))
-        batch = [item for items in task.delivered for item in items]
-        task.delivered.clear()
+            block.absorb(session.unpack(self._store.get(f"{piece}.part").remains))
+        batch = [item for items in block.delivered for item in items]
+        block.delivered.clear()
         draw_from(f"{self._manifest.seed}{key}", 0)
         async with session.calls_on_record(key):
-            batches = await self._programs.tail(task, batch) if batch else []
-        deliver(Form(bodies_only=self._manifest.bodies_only), task, batches)
-        report = report_of(task, 1)
-        return Step(replace(self._finish(key, Part(pack(task), 1), report), fresh=Counts()))
+            batches = await self._programs.tail(block, batch) if batch else []
+        deliver(Form(bodies_only=self._manifest.bodies_only), block, batches)
+        report = report_of(block, 1)
+        return Step(replace(self._finish(key, Part(pack(block), 1), report), fresh=Counts()))

@@ -12,31 +12,31 @@ from fanfold.plan.build import is_temporary
 from fanfold.plan.nodes import Split
 from fanfold.runtime.catching import locate
 from fanfold.runtime.gather import DROPPED
-from fanfold.runtime.places import INDEX, RECORD, Place, Site
+from fanfold.runtime.lineage import INDEX, RECORD, Lineage, Site
+from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.pool import WorkerPool
 from fanfold.runtime.session import Session
 from fanfold.runtime.tally import Counts
-from fanfold.runtime.task import Task
-from fanfold.runtime.window import Window
 from fanfold.scaling.temporal.messages import Report
 from fanfold.scaling.temporal.pieces import Failure, Gathering, Opening, Piece
-from fanfold.scaling.temporal.programs import PieceTask, Programs
+from fanfold.scaling.temporal.programs import PieceBlock, Programs
 from fanfold.scaling.temporal.remains import pack
 from fanfold.scaling.temporal.shares import share_of
 
 
-def report_of(task: Task, taken: int) -> Report:
+def report_of(block: BlockResult, taken: int) -> Report:
     report = Report(taken=taken)
-    report.counts.add(task)
+    report.counts.add(block)
     return report
 
 
-async def run_children(programs: Programs, session: Session, opening: Opening, piece: Piece, lanes: int) -> Task:
+async def run_children(programs: Programs, session: Session, opening: Opening, piece: Piece, lanes: int) -> BlockResult:
     """Those of an `Expand`. Their record's body stays behind: no failure of theirs leads back to it."""
-    task = PieceTask(session, opening.context, piece)
-    await programs.children(lanes).function(task, [(opening.position, None, opening.metadata)])
-    if task.failed_records:
-        raise Abort(f"record {opening.position} failed as a whole after it had been spread: {task.error}")
-    return task
+    block = PieceBlock(session, opening.context, piece)
+    await programs.children(lanes).function(block, [(opening.position, None, opening.metadata)])
+    if block.failed_records:
+        raise Abort(f"record {opening.position} failed as a whole after it had been spread: {block.error}")
+    return block
 
 
 class _Ended(BaseException):
@@ -50,12 +50,12 @@ class SplitPiece:
         spread = programs.spreads[number]
         assert isinstance(spread.node, Split)
         self._policy, self._waits = spread.node.policy, spread.waits
-        self._task, self._failed_before = Task(session), failed_before
-        self._work = programs.item_maker(number)(self._task, *opening.context)
+        self._block, self._failed_before = BlockResult(session), failed_before
+        self._work = programs.item_maker(number)(self._block, *opening.context)
         named = {
             slot: value for slot, value in zip(spread.slots, opening.context, strict=True) if not is_temporary(slot)
         }
-        self._parent: Place = (None, opening.position, None, RECORD, opening.metadata)
+        self._parent: Lineage = (None, opening.position, None, RECORD, opening.metadata)
         self._rest = (Site("split", spread.node.name, tuple(named), spread.node.span), *named.values())
         self._outcomes: list[Any] = []
         self.shared = [self._parent, *opening.context]
@@ -65,37 +65,37 @@ class SplitPiece:
     async def run(self, piece: Piece, lanes: int) -> None:
         self._start = piece.start
         parent, rest = self._parent, self._rest
-        places = ((parent, index, element, *rest) for index, element in enumerate(piece.contents, piece.start))
+        lineages = ((parent, index, element, *rest) for index, element in enumerate(piece.contents, piece.start))
         with suppress(_Ended):
             if iscoroutinefunction(self._work):
-                await self._run_in_window(places, share_of(self._policy.concurrency, lanes) if self._waits else 1)
+                await self._run_in_window(lineages, share_of(self._policy.concurrency, lanes) if self._waits else 1)
             else:
-                self._run_in_turn(places)
+                self._run_in_turn(lineages)
         self._end_run()
 
-    def _run_in_turn(self, places: Iterator[Place]) -> None:
+    def _run_in_turn(self, lineages: Iterator[Lineage]) -> None:
         work, keep = self._work, self._keep
-        for place in places:
+        for lineage in lineages:
             try:
-                outcome = work(place)
+                outcome = work(lineage)
             except Exception as exception:
-                outcome = Failure(locate(exception, place))
-            keep(place[INDEX] - self._start, outcome)
+                outcome = Failure(locate(exception, lineage))
+            keep(lineage[INDEX] - self._start, outcome)
 
-    async def _run_in_window(self, places: Iterator[Place], size: int | None) -> None:
-        async def run_item(_: int, place: Place) -> Any:
+    async def _run_in_window(self, lineages: Iterator[Lineage], size: int | None) -> None:
+        async def run_item(_: int, lineage: Lineage) -> Any:
             try:
-                return await self._work(place)
+                return await self._work(lineage)
             except Exception as exception:
-                return Failure(locate(exception, place))
+                return Failure(locate(exception, lineage))
 
-        width = self._task.session.options.window if size is None else size
-        async with Window(run_item, self._keep, width, elastic=size is None) as window:
-            await window.feed(places)
+        width = self._block.session.options.window if size is None else size
+        async with WorkerPool(run_item, self._keep, width, elastic=size is None) as pool:
+            await pool.feed(lineages)
 
     def _keep(self, offset: int, outcome: Any) -> None:
         if outcome is DROPPED:
-            self._task.drop(-1)  # The record drops it again.
+            self._block.drop(-1)  # The record drops it again.
             self.report.counts.add(Counts(succeeded=-1, dropped=1))
             outcome = Failure()
         self._outcomes.append(outcome)
@@ -113,9 +113,9 @@ class SplitPiece:
             self._end_run()  # If this failure turns out to end the split, what later items leave is ignored.
 
     def _end_run(self) -> None:
-        self.report.add(report_of(self._task, len(self._outcomes)))
+        self.report.add(report_of(self._block, len(self._outcomes)))
         self.report.counts.succeeded += len(self._outcomes)
-        self.gathering.runs.append((pack(self._task), self._outcomes))
+        self.gathering.runs.append((pack(self._block), self._outcomes))
         self._outcomes = []
 
     @property

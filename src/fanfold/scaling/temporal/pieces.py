@@ -79,9 +79,9 @@ class Sizer:
 
 
 class StoredArray(LazyArray):
-    def __init__(self, store: Store, windows: Iterable[list[Any]], sizer: Sizer) -> None:
+    def __init__(self, store: Store, chunks: Iterable[list[Any]], sizer: Sizer) -> None:
         self._store, self._folder = store, f"arrays/{os.urandom(8).hex()}"
-        for elements in _cut(windows, sizer):
+        for elements in _cut(chunks, sizer):
             sizer.count(len(elements), store.put(f"{self._folder}/{sizer.pieces}", Piece(sizer.items, elements)))
         self.pieces, self._length = sizer.pieces, sizer.items
 
@@ -89,17 +89,17 @@ class StoredArray(LazyArray):
         piece: Piece = self._store.get(f"{self._folder}/{number}")
         return piece
 
-    def windows(self) -> Iterator[list[Any]]:
+    def chunks(self) -> Iterator[list[Any]]:
         return (self.piece(number).contents for number in range(self.pieces))
 
     def __len__(self) -> int:
         return self._length
 
 
-def _cut(windows: Iterable[list[Any]], sizer: Sizer) -> Iterator[list[Any]]:
+def _cut(chunks: Iterable[list[Any]], sizer: Sizer) -> Iterator[list[Any]]:
     held: list[Any] = []
-    for window in windows:
-        held += window
+    for chunk in chunks:
+        held += chunk
         start = 0
         while len(held) - start >= (size := sizer.next_size):
             yield held[start : start + size]

@@ -21,9 +21,9 @@ from fanfold.journal import codec
 from fanfold.plan.build import NULL, attempt, attribute, batch_function, call, element, is_, is_temporary, temporary
 from fanfold.plan.flow import Entry
 from fanfold.plan.nodes import (
+    BLOCK,
     ERROR,
-    PLACE,
-    TASK,
+    LINEAGE,
     Const,
     Drop,
     Expand,
@@ -37,13 +37,13 @@ from fanfold.plan.nodes import (
 )
 from fanfold.plan.walk import rebuild
 from fanfold.runtime.gather import DROPPED
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.program import Code, Form, Program
 from fanfold.runtime.session import Session
-from fanfold.runtime.task import Task
-from fanfold.scaling.temporal import meeting
+from fanfold.scaling.temporal import rendezvous
+from fanfold.scaling.temporal.distribution import Spread, entry_of, find_spreads
 from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, Manifest, Piece
 from fanfold.scaling.temporal.shares import most_lanes, share_of
-from fanfold.scaling.temporal.spreads import Spread, entry_of, find_spreads
 from fanfold.scaling.temporal.store import Store
 
 
@@ -55,19 +55,19 @@ class _ClientFirst(Environment):
         self._values.update(recorded)
 
 
-class PieceTask(Task):
+class PieceBlock(BlockResult):
     """Gives a streaming `Expand` one piece as its only window."""
 
     def __init__(self, session: Session, context: list[Any], piece: Piece) -> None:
         super().__init__(session)
         self.context, self.piece = context, piece
 
-    async def windows(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[tuple[int, Any]]:
+    async def chunks(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[tuple[int, Any]]:
         if elements is self.piece:
             yield elements.start, elements.contents
         else:
-            async for window in super().windows(elements, resumable=resumable, multiple=multiple):
-                yield window
+            async for chunk in super().chunks(elements, resumable=resumable, multiple=multiple):
+                yield chunk
 
 
 class Programs:
@@ -111,15 +111,15 @@ class Programs:
             number = numbers[node]
             return (_split_at_meeting if isinstance(node, Split) else _expand_at_meeting)(self.spreads[number], number)
 
-        steps = (Set(None, call(meeting.begin, Slot(TASK))), *map(rewrite, self._entry.steps))
+        steps = (Set(None, call(rendezvous.begin, Slot(BLOCK))), *map(rewrite, self._entry.steps))
         return CompiledEntry(self._compiler, Entry(self._entry.name, steps))
 
     def _compile_children(self, lanes: int) -> Code:
         """An entry that runs a `PieceTask`. The children of an `Expand` come out as items if a tail awaits them."""
         (spread,) = self.spreads
-        context = attribute(Slot(TASK), "context")
+        context = attribute(Slot(BLOCK), "context")
         restore = (Set(slot, element(context, at)) for at, slot in enumerate(spread.slots))
-        expand = Expand(spread.node.name, attribute(Slot(TASK), "piece"), None, (), spread.node.span, streams=1)
+        expand = Expand(spread.node.name, attribute(Slot(BLOCK), "piece"), None, (), spread.node.span, streams=1)
         steps = (*restore, expand, *(_narrowed(step, lanes) for step in spread.steps))
         form = Form(bodies_only=self.manifest.bodies_only and not spread.tail)
         return CompiledEntry(self._compiler, Entry(self._entry.name, steps)).code(form)
@@ -142,7 +142,7 @@ def _narrowed(step: Step, lanes: int) -> Step:
 
 
 def _emit_item_maker(split: Split, slots: tuple[str, ...], out: Emitter) -> str:
-    name, names = out.fresh("make"), (TASK, *slots)
+    name, names = out.fresh("make"), (BLOCK, *slots)
     with (
         out.function(name, names, suspends=False) as variables,
         out.child_scope((), {}, dict(zip(names, variables, strict=True))),
@@ -155,12 +155,12 @@ def _emit_item_maker(split: Split, slots: tuple[str, ...], out: Emitter) -> str:
 
 def _meet(function: Callable[..., Any], spread: Spread, number: int, elements: Expr, *more: Expr) -> Expr:
     context = ListOf(tuple(attempt(Slot(slot), NULL) if is_temporary(slot) else Slot(slot) for slot in spread.slots))
-    return call(function, elements, Slot(TASK), Slot(PLACE), Const(number), context, *more, span=spread.node.span)
+    return call(function, elements, Slot(BLOCK), Slot(LINEAGE), Const(number), context, *more, span=spread.node.span)
 
 
 def _expand_at_meeting(spread: Spread, number: int) -> Step:
     assert isinstance(spread.node, Expand)
-    return replace(spread.node, children=_meet(meeting.at_expand, spread, number, spread.node.children, Slot(ERROR)))
+    return replace(spread.node, children=_meet(rendezvous.at_expand, spread, number, spread.node.children, Slot(ERROR)))
 
 
 def _split_at_meeting(spread: Spread, number: int) -> Step:
@@ -168,9 +168,9 @@ def _split_at_meeting(spread: Spread, number: int) -> Step:
     split, met, result = spread.node, Slot(temporary("met")), Slot(temporary("result"))
     assert isinstance(split, Split)
     named = [(at, slot) for at, slot in enumerate(spread.slots) if not is_temporary(slot)]
-    restore = (Set(slot, call(meeting.Closing.restored, met, Const(at), Slot(slot))) for at, slot in named)
-    take = Set(result.name, call(meeting.Closing.next_outcome, met)), If(is_(result, Const(DROPPED)), (Drop(),))
+    restore = (Set(slot, call(rendezvous.Closing.restored, met, Const(at), Slot(slot))) for at, slot in named)
+    take = Set(result.name, call(rendezvous.Closing.next_outcome, met)), If(is_(result, Const(DROPPED)), (Drop(),))
     in_place = replace(split, elements=attribute(met, "elements"))
     close = replace(in_place, steps=take, result=result, policy=replace(split.policy, concurrency=1), streams=True)
     choose = If(attribute(met, "has_run"), (*restore, close), (in_place,))
-    return If(Const(True), (Set(met.name, _meet(meeting.at_split, spread, number, split.elements)), choose))
+    return If(Const(True), (Set(met.name, _meet(rendezvous.at_split, spread, number, split.elements)), choose))

@@ -6,17 +6,17 @@ from typing import Any
 
 from fanfold.connectors.files import FileSink, appender
 from fanfold.formats.json import BodyFormat
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.session import Session
-from fanfold.runtime.task import Task
 
 Remains = dict[str, Any]
 
 
-def pack(task: Task) -> Remains:
+def pack(block: BlockResult) -> Remains:
     """The task starts afresh. Its lines for files are kept by path, and written by the client."""
-    holder = task.taken()
-    task.error = None
-    task.results.clear()
+    holder = block.taken()
+    block.error = None
+    block.results.clear()
     appends = {}
     for sink, bodies in holder.appends.items():
         assert isinstance(sink, FileSink)
@@ -24,8 +24,8 @@ def pack(task: Task) -> Remains:
     return vars(holder) | {"session": None, "appends": appends}
 
 
-def unpack(remains: Remains, session: Session, bodies: BodyFormat) -> Task:
-    task = Task(session)
+def unpack(remains: Remains, session: Session, bodies: BodyFormat) -> BlockResult:
+    block = BlockResult(session)
     appends = {appender(session, path, bodies, codec): lines for (path, codec), lines in remains["appends"].items()}
-    vars(task).update(remains, session=session, appends=appends)
-    return task
+    vars(block).update(remains, session=session, appends=appends)
+    return block

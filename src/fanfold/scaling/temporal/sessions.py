@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.journal import codec
 from fanfold.journal.calls import CallLog
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Progress, Recorder
-from fanfold.runtime.task import Task
 from fanfold.scaling.temporal.remains import Remains, unpack
 from fanfold.scaling.temporal.shares import SharedSession
 from fanfold.scaling.temporal.store import Store
 
 if TYPE_CHECKING:
-    from fanfold.scaling.temporal.meeting import Meetings
     from fanfold.scaling.temporal.programs import Programs
+    from fanfold.scaling.temporal.rendezvous import Rendezvous
 
 
 class _PieceRecorder(Recorder):
@@ -32,7 +32,7 @@ class _PieceRecorder(Recorder):
 
 
 class ChunkSession(SharedSession):
-    meetings: Meetings
+    stops: Rendezvous
     recorder: _PieceRecorder
 
     def __init__(self, programs: Programs, lanes: int) -> None:
@@ -40,7 +40,7 @@ class ChunkSession(SharedSession):
         self._programs, self.recorder = programs, _PieceRecorder()
         self.recorder.seed = programs.manifest.seed
 
-    def unpack(self, remains: Remains) -> Task:
+    def unpack(self, remains: Remains) -> BlockResult:
         return unpack(remains, self, self._programs.bodies)
 
     @asynccontextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from fanfold.base import limits
-from fanfold.runtime.gates import Gate, Gates, RateLimit, RateLimiter
+from fanfold.runtime.limiters import RateLimit, RateLimiter, ServiceLimiter, ServiceLimiters
 from fanfold.runtime.session import RunOptions, Session
 
 T = TypeVar("T")
@@ -49,8 +49,8 @@ class SharedSession(Session):
 
     def resource(self, key: Hashable, make: Callable[[], T]) -> T:
         found: Any
-        if key is Gates:
-            found = super().resource(key, lambda: _WorkerGates(self))
+        if key is ServiceLimiters:
+            found = super().resource(key, lambda: _WorkerLimiters(self))
         elif isinstance(key, RateLimit):
             found = super().resource(key, lambda: self._limiter(key))
         else:
@@ -66,20 +66,20 @@ class SharedSession(Session):
         return limiter
 
 
-class _WorkerGates(Gates):
+class _WorkerLimiters(ServiceLimiters):
     def __init__(self, session: SharedSession) -> None:
         super().__init__(session)
         self._first_turn = session.began + (1 / session.options.rate if session.options.rate else 0)
 
-    def __missing__(self, service: str) -> Gate:
+    def __missing__(self, service: str) -> ServiceLimiter:
         super().__missing__(service)
-        gate = self[service] = _WorkerGate(self, service, self._first_turn)
-        return gate
+        each = self[service] = _WorkerLimiter(self, service, self._first_turn)
+        return each
 
 
-class _WorkerGate(Gate):
-    def __init__(self, gates: Gates, service: str, first_turn: float) -> None:
-        super().__init__(gates)
+class _WorkerLimiter(ServiceLimiter):
+    def __init__(self, limiters: ServiceLimiters, service: str, first_turn: float) -> None:
+        super().__init__(limiters)
         self._service = service
         self._pause_until(first_turn)
 

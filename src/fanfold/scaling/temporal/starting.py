@@ -19,18 +19,18 @@ from fanfold.connectors.files import ValuesSource
 from fanfold.jobs import retrying
 from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.preparing import PreparedJob, check_files, log_warnings, prepare
 from fanfold.jobs.recorded import RecordedJob, begin
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import check_resumable, cut_back_outputs, reopened
-from fanfold.jobs.wiring import Wired, check_files, log_warnings, wire
 from fanfold.journal import folder
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.runtime.log import log
 from fanfold.scaling.temporal.client import TemporalJob, TemporalRetry
 from fanfold.scaling.temporal.cluster import Cluster
+from fanfold.scaling.temporal.distribution import check_distributable
 from fanfold.scaling.temporal.pieces import MANIFEST
 from fanfold.scaling.temporal.remote import Kept, count_workers
-from fanfold.scaling.temporal.spreads import check_distributable
 from fanfold.scaling.temporal.store import Store, default_url
 
 _FEWEST_LANES = 4
@@ -38,19 +38,19 @@ _LANES_FOR_A_WORKER = 2
 
 
 def start(request: Request, cluster: Cluster) -> TemporalJob:
-    wired = _wire(request, read_source(request.flow), {})
-    _check(wired)
-    log_warnings(wired)
+    prepared = _prepare(request, read_source(request.flow), {})
+    _check(prepared)
+    log_warnings(prepared)
     url, workers = Store(cluster.store or default_url(), "").url, wait_for(count_workers(cluster))
     if not workers:
         log("warning", f"no worker is on the task queue `{cluster.task_queue}` yet; start one with `fanfold worker`")
     cluster = replace(cluster, store=url, chunks=cluster.chunks or max(_FEWEST_LANES, _LANES_FOR_A_WORKER * workers))
     try:
-        job = begin(wired, folder.new_run_path())
+        job = begin(prepared, folder.new_run_path())
     except OSError as error:
         raise Abort(f"{folder.why_unusable(error)}; set FANFOLD_HOME") from None
     assert isinstance(job, RecordedJob)
-    return TemporalJob(wired, job.recorder, Kept(cluster))
+    return TemporalJob(prepared, job.recorder, Kept(cluster))
 
 
 def resume(path: str) -> TemporalJob:
@@ -59,15 +59,15 @@ def resume(path: str) -> TemporalJob:
         kept, request = Kept.of(state), msgspec.convert(state.request, Request)
         if kept.stored:
             text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text
-            wired = _wire(request, Source(state.flow, text), state.environment)
-            wired = replace(wired, lines=[replace(wired.lines[0], source=ValuesSource([]))])
+            prepared = _prepare(request, Source(state.flow, text), state.environment)
+            prepared = replace(prepared, lines=[replace(prepared.lines[0], source=ValuesSource([]))])
         else:
             check_resumable(state)
-            wired = _wire(request, read_source(state.flow), state.environment)
-            _check(wired)
-        cut_back_outputs(wired, state, path)
+            prepared = _prepare(request, read_source(state.flow), state.environment)
+            _check(prepared)
+        cut_back_outputs(prepared, state, path)
         job = TemporalJob(
-            wired, JournalRecorder(database, lock, state, continues=bool(state.outputs or state.progress)), kept
+            prepared, JournalRecorder(database, lock, state, continues=bool(state.outputs or state.progress)), kept
         )
         job.tally.continue_from(replace(state.settled), 0)
         return job
@@ -81,15 +81,15 @@ def retry(path: str, flow: str | None, output: str | None, *, repeat_effects: bo
         return prepare(job_type=partial(_retry_job, missing=missing), environment_type=_WithoutSecrets)
 
 
-def _retry_job(wired: Wired, recorder: JournalRecorder, missing: FlowError | None = None) -> TemporalRetry:
-    if missing is not None and _reaches_a_service(wired):
+def _retry_job(prepared: PreparedJob, recorder: JournalRecorder, missing: FlowError | None = None) -> TemporalRetry:
+    if missing is not None and _reaches_a_service(prepared):
         raise missing
-    if wired.lines:
-        _check(wired)
+    if prepared.lines:
+        _check(prepared)
     if not recorder.state.complete:
-        cure = f"`fanfold runs resume {recorder.state.id}` takes the rest"
-        log("warning", f"only the failures that a client has taken from the workers are run again; {cure}")
-    return TemporalRetry(wired, recorder)
+        hint = f"`fanfold runs resume {recorder.state.id}` takes the rest"
+        log("warning", f"only the failures that a client has taken from the workers are run again; {hint}")
+    return TemporalRetry(prepared, recorder)
 
 
 class _WithoutSecrets(Environment):
@@ -103,27 +103,27 @@ class _WithoutSecrets(Environment):
         return stand_in
 
 
-def _wire(request: Request, source: Source, variables: dict[str, str]) -> Wired:
+def _prepare(request: Request, source: Source, variables: dict[str, str]) -> PreparedJob:
     """The client runs no step, so it needs no secret unless it has to reach a service for the input or output."""
     try:
-        return wire(request, source, Environment(variables))
+        return prepare(request, source, Environment(variables))
     except (FlowError, UsageError):
         with suppress(FlowError, UsageError):
-            wired = wire(request, source, _WithoutSecrets(variables))
-            if not _reaches_a_service(wired):
-                return wired
+            prepared = prepare(request, source, _WithoutSecrets(variables))
+            if not _reaches_a_service(prepared):
+                return prepared
         raise
 
 
-def _reaches_a_service(wired: Wired) -> bool:
-    return any(port and port.needs_loop for line in wired.lines for port in (line.source, line.sink))
+def _reaches_a_service(prepared: PreparedJob) -> bool:
+    return any(port and port.needs_loop for line in prepared.lines for port in (line.source, line.sink))
 
 
-def _check(wired: Wired) -> None:
-    check_distributable(wired)
-    check_files(wired)
-    source = wired.source
+def _check(prepared: PreparedJob) -> None:
+    check_distributable(prepared)
+    check_files(prepared)
+    source = prepared.source
     for number, line in enumerate(source.text.splitlines(), 1):
         if mask(line) != line:
-            cure = "read it from a variable, and set that on the workers"
-            raise UsageError(f"{source.name}:{number} holds a secret, which may not enter the store; {cure}")
+            hint = "read it from a variable, and set that on the workers"
+            raise UsageError(f"{source.name}:{number} holds a secret, which may not enter the store; {hint}")

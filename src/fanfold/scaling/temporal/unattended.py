@@ -16,10 +16,10 @@ from fanfold.formats.json import BodyFormat
 from fanfold.journal.database import Database, Lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Progress
 from fanfold.runtime.session import Session
 from fanfold.runtime.tally import Status
-from fanfold.runtime.task import Task
 from fanfold.scaling.temporal.cluster import Cluster
 from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, Manifest, Part
 from fanfold.scaling.temporal.remains import unpack
@@ -65,13 +65,13 @@ def journal_so_far(path: str) -> Iterator[str]:
         with Database(copy) as database:
             state = database.read_state()
             recorder = JournalRecorder(database, Lock(copy), state, continues=True)
-            for entry, task in _untaken(state):
-                recorder.write_failures(entry, task)
+            for entry, block in _untaken(state):
+                recorder.write_failures(entry, block)
             database.commit(state)
         yield copy
 
 
-def _untaken(state: RunState) -> Iterator[tuple[str, Task]]:
+def _untaken(state: RunState) -> Iterator[tuple[str, BlockResult]]:
     """The tasks that the workers have finished, with their failed items held back as the outlet would."""
     kept = Kept.of(state)
     store = Store(kept.cluster.store or "", state.id)
@@ -80,12 +80,12 @@ def _untaken(state: RunState) -> Iterator[tuple[str, Task]]:
         return
     session = Session(manifest.request.options)
     for part in _parts(store, state.progress.get(manifest.entry, Progress()), manifest.pieces):
-        task = unpack(part.remains, session, BodyFormat())
+        block = unpack(part.remains, session, BodyFormat())
         if not manifest.bodies_only and not session.options.pass_failed:
-            for item in chain.from_iterable(task.delivered):
+            for item in chain.from_iterable(block.delivered):
                 if item.error is not None:
-                    task.hold_back(item)
-        yield manifest.entry, task
+                    block.dead_letter(item)
+        yield manifest.entry, block
 
 
 def _parts(store: Store, progress: Progress, pieces: int) -> Iterator[Part]:

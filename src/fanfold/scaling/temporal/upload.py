@@ -10,14 +10,14 @@ from fanfold.base.errors import Abort, Interrupted
 from fanfold.compiler.suspension import Suspension
 from fanfold.connectors.files.documents import StreamedArray
 from fanfold.formats.lazy_array import LazyArray
-from fanfold.jobs.wiring import Wired
-from fanfold.runtime.engine import divisible, part_of
+from fanfold.jobs.preparing import PreparedJob
+from fanfold.runtime.driver import divisible, part_of
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
+from fanfold.scaling.temporal.distribution import entry_of, find_spreads, notes_on
 from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, Manifest, Piece, Sizer, StoredArray, records_in
-from fanfold.scaling.temporal.spreads import entry_of, find_spreads, notes_on
 from fanfold.scaling.temporal.store import Store
 
 _FEW_RECORDS = 8
@@ -27,10 +27,12 @@ _FEW_RECORDS = 8
 class Upload:
     """A `runtime.ports.Feed`. A record that is streamed, or one of a few, gets a piece to itself."""
 
-    def __init__(self, wired: Wired, session: Session, paths: StreamedPaths, store: Store, manifest: Manifest) -> None:
+    def __init__(
+        self, prepared: PreparedJob, session: Session, paths: StreamedPaths, store: Store, manifest: Manifest
+    ) -> None:
         self.session, self.streamed_paths, self._store, self._manifest = session, paths, store, manifest
-        (self._line,) = wired.lines
-        steps, suspension = entry_of(wired.plan, manifest.entry).steps, Suspension(wired.plan.routines)
+        (self._line,) = prepared.lines
+        steps, suspension = entry_of(prepared.plan, manifest.entry).steps, Suspension(prepared.plan.routines)
         self._spreads = [] if manifest.retries else find_spreads(steps, suspension)
         self._notes = [] if manifest.retries else list(notes_on(steps, self._spreads, suspension))
         self._sizer = Sizer(manifest, waits=self._line.program.needs_loop)
@@ -103,18 +105,18 @@ class Upload:
 
     def _upload(self, array: object) -> LazyArray:
         if not isinstance(array, LazyArray):
-            cure = "let each line be a record, or use --input"
-            raise Abort(f"this flow cannot be distributed: its trigger reads a whole file as one stream; {cure}")
+            hint = "let each line be a record, or use --input"
+            raise Abort(f"this flow cannot be distributed: its trigger reads a whole file as one stream; {hint}")
         if not isinstance(array, StreamedArray):
             return array
         multiple = max((spread.multiple for spread in self._spreads), default=1)
         sizer = Sizer(self._manifest, waits=self._line.program.needs_loop, multiple=multiple)
-        return StoredArray(self._store, map(self._unless_stopping, array.windows()), sizer)
+        return StoredArray(self._store, map(self._unless_stopping, array.chunks()), sizer)
 
-    def _unless_stopping(self, window: list[object]) -> list[object]:
+    def _unless_stopping(self, chunk: list[object]) -> list[object]:
         if self.session.stopping:
             raise Interrupted
-        return window
+        return chunk
 
 
 def _can_cut(records: Records) -> bool:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 
 from fanfold import dialects
-from fanfold.base.diagnostics import FlowError, fault
+from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.errors import UsageError
 from fanfold.base.located_yaml import Map, read_yaml
@@ -178,4 +178,4 @@ def file_beside(settings: Settings, key: str) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
-        raise fault(f"cannot read {path}: {error.strerror}", settings.span(key)) from None
+        raise flow_error(f"cannot read {path}: {error.strerror}", settings.span(key)) from None

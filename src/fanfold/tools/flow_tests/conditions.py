@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain, span_of
 from fanfold.base.secrets import mask
@@ -55,7 +55,7 @@ def _difference(conditions: Conditions, key: str, seen: Seen) -> str | None:
         case "json_equals" | "json_contains":
             return _json_difference(plain(wanted), seen, whole=key == "json_equals")
         case _ if wanted is None:
-            raise fault(f"`{key}` needs a value", conditions.span(key))
+            raise flow_error(f"`{key}` needs a value", conditions.span(key))
         case "content_equals" | "file_equals":
             content = file_beside(conditions, key) if key == "file_equals" else wanted.encode()
             return None if content == seen.content else diff(content.decode(errors="replace"), seen.text())
@@ -76,7 +76,7 @@ def _json_file(conditions: Conditions, key: str) -> Any:
     try:
         return parse_json(file_beside(conditions, key))
     except ItemError as error:
-        raise fault(f"the file is {error}", conditions.span(key)) from None
+        raise flow_error(f"the file is {error}", conditions.span(key)) from None
 
 
 def _json_difference(wanted: Any, seen: Seen, *, whole: bool) -> str | None:
@@ -119,7 +119,7 @@ def _matches(pattern: str, seen: Seen, span: Span) -> bool:
     try:
         return compile_regex(str(pattern)).search(seen.text()) is not None
     except (ItemError, ValueError) as error:
-        raise fault(str(error), span) from None
+        raise flow_error(str(error), span) from None
 
 
 def _bloblang_difference(text: str, seen: Seen) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold import dialects
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain
 from fanfold.base.settings import read
@@ -26,10 +26,10 @@ from fanfold.plan.flow import Entry, Plan
 from fanfold.runtime.catching import locate
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import RECORD
+from fanfold.runtime.lineage import RECORD
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.program import Code, Form
 from fanfold.runtime.session import RunOptions, Session
-from fanfold.runtime.task import Task
 from fanfold.testing import CallFailed, FakeClock, Reply
 from fanfold.testing.mocks import MockError, Mocks
 from fanfold.tools.flow_tests.cases import Case, InputMessage, Mock, MockReply, Suite, file_beside, path_beside
@@ -78,7 +78,7 @@ class Trial:
         try:
             async with deadline(session.clock, _LONGEST_SECONDS):
                 for records in self._inputs:
-                    await self._process(Task(session), records, position)
+                    await self._process(BlockResult(session), records, position)
                     position += len(records)
                 await session.finish()
         except DeadlinePassed:
@@ -88,21 +88,21 @@ class Trial:
         finally:
             await session.aclose()
 
-    async def _process(self, task: Task, records: list[_Record], first: int) -> None:
+    async def _process(self, block: BlockResult, records: list[_Record], first: int) -> None:
         try:
             numbered = [(at, self.plan.accept(body), metadata) for at, (body, metadata) in enumerate(records, first)]
-            running = self._code.function(task, numbered)
+            running = self._code.function(block, numbered)
             if self._code.suspends:
                 await running
         except (ItemError, UnicodeError) as error:
-            task.fail_record(locate(error, (None, first, records[0][0], RECORD, {})), 0)
-        if task.failed_records and task.error is not None:
-            self.batches.append([Item(b"", records[0][1], task.error, task.error.place)])
-        for item in (item for batch in task.delivered for item in batch if item.error is not None):
-            task.hold_back(item)
-        self.batches += filter(None, task.delivered)
-        self.failed_items += task.failed
-        task.settled()
+            block.fail_record(locate(error, (None, first, records[0][0], RECORD, {})), 0)
+        if block.failed_records and block.error is not None:
+            self.batches.append([Item(b"", records[0][1], block.error, block.error.lineage)])
+        for item in (item for batch in block.delivered for item in batch if item.error is not None):
+            block.dead_letter(item)
+        self.batches += filter(None, block.delivered)
+        self.failed_items += block.failed
+        block.settled()
 
     def _entry(self) -> Entry:
         entries, wanted = {entry.name: entry for entry in self.plan.entries}, self.case.workflow
@@ -115,7 +115,7 @@ class Trial:
         batches: list[list[_Record]] = [[(compact_json(plain(case.input)), {})]] if "input" in case.written else []
         batches += [list(map(self._record, batch)) for batch in (case.input_batch, *case.input_batches) if batch]
         if not batches:
-            raise fault("a test needs `input`, `input_batch` or `input_batches`", case.span("name"))
+            raise flow_error("a test needs `input`, `input_batch` or `input_batches`", case.span("name"))
         return batches if self.in_batches else [[record] for batch in batches for record in batch]
 
     def _record(self, message: InputMessage) -> _Record:
@@ -176,7 +176,7 @@ def _plan(suite: Suite, case: Case, replied: Any, supplied: Supplied) -> Plan:
             lambda full: processors_plan(source, full, pointer, replacements), options
         )
     if "target_processors" in case.written:
-        raise fault("`target_processors` is only for pipelines", case.span("target_processors"))
+        raise flow_error("`target_processors` is only for pipelines", case.span("target_processors"))
     for mock in replacements.values():
         read(Mock, mock, case.span("mocks"))  # It names the field that a mock does not have.
     return dialects.lower(source, options)

@@ -14,15 +14,15 @@ from fanfold.dialects.pipeline.component import Component, lower_all
 from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
 from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
-from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of
 from fanfold.functions.arrays import flattened, in_runs
 from fanfold.languages.bloblang import BATCH_INDEX, body_bytes
 from fanfold.plan.build import NULL, call, element, not_
-from fanfold.plan.nodes import TASK, Block, Cond, Const, Expr, If, ListOf, Rebatch, Set, Slot, Steps
+from fanfold.plan.nodes import BLOCK, Cond, Const, Expr, If, ListOf, Rebatch, RunBatch, Set, Slot, Steps
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import copied, leaves
-from fanfold.runtime.task import Task
+from fanfold.runtime.lineage import copied, leaves
+from fanfold.runtime.outcomes import BlockResult
 
 
 @PROCESSORS("split", Example("size: 10", [1], 1))
@@ -59,16 +59,16 @@ class SelectParts(Settings, frozen=True, kw_only=True):
     parts: Annotated[list[int], Doc("Positions. A negative one counts from the end; one out of range is ignored.")] = []
 
     def lower(self, component: Component) -> Steps:
-        return on_batch(component, lambda batch: ((), call(self._select, Slot(TASK), batch, Const(component.name))))
+        return on_batch(component, lambda batch: ((), call(self._select, Slot(BLOCK), batch, Const(component.name))))
 
-    def _select(self, task: Task, batch: Batch, step: str) -> list[Batch]:
+    def _select(self, block: BlockResult, batch: Batch, step: str) -> list[Batch]:
         chosen: Batch = []
         uses = Counter[int]()
         for position in (part % len(batch) for part in self.parts if -len(batch) <= part < len(batch)):
             item = batch[position]
-            chosen.append(replace(item, place=copied(item.place, step, uses[position])) if uses[position] else item)
+            chosen.append(replace(item, lineage=copied(item.lineage, step, uses[position])) if uses[position] else item)
             uses[position] += 1
-        task.rebatched(batch, [chosen])
+        block.rebatched(batch, [chosen])
         return [chosen]
 
 
@@ -83,18 +83,18 @@ class InsertPart(Settings, frozen=True, kw_only=True):
         content, values = on_first(component.interpolation(self.content).data), new_slot("contents")
 
         def build(batch: Slot) -> tuple[Steps, Expr]:
-            inserted = call(self._insert, Slot(TASK), batch, element(values, 0), origin_of(component))
+            inserted = call(self._insert, Slot(BLOCK), batch, element(values, 0), origin_of(component))
             return each_value(batch, content, values), inserted
 
         return on_batch(component, build)
 
-    def _insert(self, task: Task, batch: Batch, content: bytes | ItemError, origin: Origin) -> list[Batch]:
+    def _insert(self, block: BlockResult, batch: Batch, content: bytes | ItemError, origin: Origin) -> list[Batch]:
         first = batch[0]
         if isinstance(content, ItemError):
             return [[failed(first, content, origin), *batch[1:]]]
         at = self.index if self.index >= 0 else max(len(batch) + self.index + 1, 0)
-        new = Item(content, first.metadata, first.error, copied(first.place, origin.step, 0))
-        task.succeeded += leaves(new.place)
+        new = Item(content, first.metadata, first.error, copied(first.lineage, origin.step, 0))
+        block.succeeded += leaves(new.lineage)
         return [[*batch[:at], new, *batch[at:]]]
 
 
@@ -113,13 +113,13 @@ class BoundsCheck(Settings, frozen=True, kw_only=True):
     min_part_size: Annotated[int, Doc("Fewest bytes in a message.")] = 1
 
     def lower(self, component: Component) -> Steps:
-        return on_batch(component, lambda batch: ((), call(self._within, Slot(TASK), batch)))
+        return on_batch(component, lambda batch: ((), call(self._within, Slot(BLOCK), batch)))
 
-    def _within(self, task: Task, batch: Batch) -> list[Batch]:
+    def _within(self, block: BlockResult, batch: Batch) -> list[Batch]:
         sizes_fit = (self.min_part_size <= len(body_bytes(item.body)) <= self.max_part_size for item in batch)
         if self.min_parts <= len(batch) <= self.max_parts and all(sizes_fit):
             return [batch]
-        task.rebatched(batch, [])
+        block.rebatched(batch, [])
         return []
 
 
@@ -171,7 +171,7 @@ def group_by(groups: list[Group], component: Component) -> Steps:
     def build(batch: Slot) -> tuple[Steps, Expr]:
         results = [new_slot("results") for _ in lowered]
         blocks = [
-            Block(call(_members, batch, numbers, Const(number)), steps, results[number - 1].name)
+            RunBatch(call(_members, batch, numbers, Const(number)), steps, results[number - 1].name)
             for number, (_, steps) in enumerate(lowered, 1)
         ]
         rest = ListOf((call(_members, batch, numbers, Const(0)),))

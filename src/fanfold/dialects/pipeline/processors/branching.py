@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
@@ -36,12 +36,11 @@ from fanfold.languages.bloblang import BATCH, BATCH_INDEX, DELETED, NOTHING, Map
 from fanfold.plan import nodes
 from fanfold.plan.build import NULL, TRUE, call, element, is_, is_not, item_slots, subscript
 from fanfold.plan.nodes import (
+    BLOCK,
     BODY,
     ITEM_SLOTS,
+    LINEAGE,
     METADATA,
-    PLACE,
-    TASK,
-    Block,
     Cond,
     Const,
     Do,
@@ -49,6 +48,7 @@ from fanfold.plan.nodes import (
     Expr,
     Fork,
     If,
+    RunBatch,
     Set,
     Slot,
     Step,
@@ -56,7 +56,7 @@ from fanfold.plan.nodes import (
     Try,
 )
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.task import Task
+from fanfold.runtime.outcomes import BlockResult
 
 Outcome = Item | ItemError | None
 """What a branch has for a message: a request or result, a failure, or nothing because it was skipped."""
@@ -116,7 +116,7 @@ class _Parts(Struct, frozen=True):
 
     @property
     def request(self) -> Expr:
-        return self._ask(lambda body, metadata: call(Item, body, metadata, NULL, Slot(PLACE)))
+        return self._ask(lambda body, metadata: call(Item, body, metadata, NULL, Slot(LINEAGE)))
 
     def _take_result(self, values: Iterable[Expr]) -> Steps:
         return tuple(Set(slot.name, value) for slot, value in zip(astuple(self.result), values, strict=True))
@@ -152,8 +152,8 @@ class _Parts(Struct, frozen=True):
         return (
             *each_value(batch, Cond(skipped, NULL, self.request), requests),
             Set(dropped.name, dropped_before(self.children)),
-            Block(call(_sent, requests), self.children, results.name),
-            Set(into.name, call(_aligned, Slot(TASK), requests, results, dropped)),
+            RunBatch(call(_sent, requests), self.children, results.name),
+            Set(into.name, call(_aligned, Slot(BLOCK), requests, results, dropped)),
         )
 
     def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Callable[[Expr], Step]) -> Steps:
@@ -167,7 +167,7 @@ class _Parts(Struct, frozen=True):
         )
         return (
             Set(BATCH, call(_results_in_place, batch, outcomes)),
-            Block(batch, steps, into.name, BATCH_INDEX),
+            RunBatch(batch, steps, into.name, BATCH_INDEX),
         )
 
 
@@ -180,9 +180,9 @@ def _sent(requests: list[Outcome]) -> Batch:
     return [request for request in requests if isinstance(request, Item)]
 
 
-def _aligned(task: Task, requests: list[Outcome], batches: list[Batch], dropped: int | None) -> list[Outcome]:
+def _aligned(block: BlockResult, requests: list[Outcome], batches: list[Batch], dropped: int | None) -> list[Outcome]:
     sent, results = _sent(requests), flattened(batches)
-    discard(task, sent, results, dropped)  # Only the originals go on, so only they count.
+    discard(block, sent, results, dropped)  # Only the originals go on, so only they count.
     if len(results) != len(sent):
         cause = _miscount(len(sent), results)
         return [request if isinstance(request, ItemError) else ItemError(cause, kind="split") for request in requests]
@@ -240,14 +240,14 @@ class Workflow(Settings, frozen=True, kw_only=True):
             raise unknown("branch", name, self.branches, span_of(name, component.span))
         resource = component.resource(PROCESSORS, name)
         if resource.kind != "branch":
-            raise fault(f"`{name}` is a {resource.kind}, not a branch", span_of(name, component.span))
+            raise flow_error(f"`{name}` is a {resource.kind}, not a branch", span_of(name, component.span))
         settings: Branch = resource.read()
         return settings.parts(resource, "processors")
 
     def _checked_order(self, names: list[str], ordered: list[str]) -> list[list[str]]:
         for name in names:
             if ordered.count(name) != 1:
-                raise fault(f"`order` must list the branch `{name}` exactly once", self.span("order"))
+                raise flow_error(f"`order` must list the branch `{name}` exactly once", self.span("order"))
         return [tier for tier in self.order if tier]
 
 
@@ -261,7 +261,9 @@ def _tiers(branches: dict[str, _Parts], component: Component) -> list[list[str]]
         sorter.prepare()
     except CycleError as cycle:
         circle = " -> ".join(cycle.args[1])
-        raise fault(f"these branches need each other's results: {circle}", component.span, "give `order`") from None
+        raise flow_error(
+            f"these branches need each other's results: {circle}", component.span, "give `order`"
+        ) from None
     tiers = []
     while tier := sorted(sorter.get_ready()):
         tiers.append(tier)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
 from fanfold.dialects.pipeline.component import Component
@@ -82,19 +82,21 @@ class JsonSchema(Settings, frozen=True, kw_only=True):
         from fanfold.functions.schemas import schema_validator
 
         if not self.schema and not self.schema_path:
-            raise fault("give `schema` or `schema_path`", component.span)
+            raise flow_error("give `schema` or `schema_path`", component.span)
         key = "schema_path" if self.schema_path else "schema"
         try:
             validate = schema_validator(
                 self._read(component.flow.options.folder) if self.schema_path else str(self.schema)
             )
         except (ItemError, OSError, UnicodeError) as error:
-            raise fault(f"cannot use this schema: {error}", self.span(key)) from None
+            raise flow_error(f"cannot use this schema: {error}", self.span(key)) from None
         return per_message(component, Set(None, call(validate, VALUE, span=component.span)))
 
     def _read(self, folder: str) -> str:
         if not self.schema_path.startswith("file://"):
-            raise fault("a schema is read only from a file", self.span("schema_path"), "start the path with file://")
+            raise flow_error(
+                "a schema is read only from a file", self.span("schema_path"), "start the path with file://"
+            )
         path = self.schema_path.removeprefix("file://")
         with open(path if os.path.exists(path) else os.path.join(folder, path), encoding="utf-8-sig") as file:
             return file.read()
@@ -127,7 +129,7 @@ class Jq(Settings, frozen=True, kw_only=True):
             prelude = "def env: {}; {} as $ENV | .[1] as $metadata | .[0]"
             program = jq.compile(f"{prelude} | (\n{self.query}\n) | tojson")
         except ValueError as error:
-            raise fault(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
+            raise flow_error(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
         return lambda value, metadata: [
             parse_json(text) for text in program.input_text(sorted_json([value, metadata]).decode())
         ]
@@ -158,7 +160,7 @@ class JmesPath(Settings, frozen=True, kw_only=True):
         try:
             search = jmespath.compile(str(self.query)).search
         except jmespath.exceptions.JMESPathError as error:
-            raise fault(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
+            raise flow_error(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
         return per_message(component, Set(BODY, call(_respelled, call(search, VALUE, span=self.span("query")))))
 
 

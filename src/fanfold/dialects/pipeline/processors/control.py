@@ -11,7 +11,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all, together
@@ -19,7 +19,7 @@ from fanfold.dialects.pipeline.fields import PROCESSORS, Processor, RetryWaits
 from fanfold.dialects.pipeline.messages import Origin, discard, failed, with_metadata
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
-from fanfold.dialects.pipeline.processors.telling import false_on_error
+from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import (
     CLEAR_ERROR,
     NOT_FAILED,
@@ -39,10 +39,9 @@ from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import ERROR_SOURCE
 from fanfold.plan.build import FALSE, NULL, TRUE, and_, attribute, call, element, is_, is_not, not_
 from fanfold.plan.nodes import (
+    BLOCK,
     ERROR,
     METADATA,
-    TASK,
-    Block,
     Cond,
     Const,
     Do,
@@ -52,6 +51,7 @@ from fanfold.plan.nodes import (
     If,
     ListOf,
     Loop,
+    RunBatch,
     Set,
     Slot,
     Step,
@@ -59,7 +59,7 @@ from fanfold.plan.nodes import (
     Wait,
 )
 from fanfold.runtime.items import Batch, Item, rejoin
-from fanfold.runtime.task import Task
+from fanfold.runtime.outcomes import BlockResult
 
 _DOUBLE = "[{mapping: root = this * 2}]"
 
@@ -98,8 +98,8 @@ class Parallel(Settings, frozen=True, kw_only=True):
 def try_(children: Any, component: Component) -> Steps:
     """Runs the processors on each message as a batch of one. A failed message skips the rest of them."""
     if isinstance(children, dict):
-        cure = "follow it with `catch`, or use `try_catch: {processors, catch}`"
-        raise fault("`try` takes a list of processors", component.span, cure)
+        hint = "follow it with `catch`, or use `try_catch: {processors, catch}`"
+        raise flow_error("`try` takes a list of processors", component.span, hint)
     return each_alone(lower_children(children, component, skip_failed=True))
 
 
@@ -190,7 +190,7 @@ def _switch_batch(component: Component, cases: list[tuple[Expr, Steps, str]], ba
     for position, (check, children, outcome) in enumerate(cases):
         steps += each_value(attribute(sorting, "open"), check, verdicts)
         sequel = partial(_later_cases, component, outcome, cases[position + 1 :])
-        steps.append(Block(call(_Sorting.choose, sorting, verdicts), children, results.name, sequel=sequel))
+        steps.append(RunBatch(call(_Sorting.choose, sorting, verdicts), children, results.name, sequel=sequel))
         steps.append(Set(None, call(_Sorting.take_back, sorting, results, Const(outcome))))
     return tuple(steps), call(_Sorting.rejoined, sorting)
 
@@ -240,7 +240,7 @@ class While(Settings, frozen=True, kw_only=True):
         check, inner = component.check(self.check)
         children = lower_children(self.processors, inner, "processors")
         check = false_on_error(component, check)
-        if component.flow.strict or (inner.holds_back_failed and has_effects(children)):
+        if component.flow.strict or (inner.dead_letters_failed and has_effects(children)):
             check = and_(NOT_FAILED, check)  # What could change the verdict would pass this message by for ever.
         return self._rounds(component, check, children, first=True)
 
@@ -250,10 +250,10 @@ class While(Settings, frozen=True, kw_only=True):
                 f"{self.span('max_loops')}: items split in this loop cannot be retried: their round is unknown"
             )
         sequel = partial(self._rounds, component, check, children, first=False)
-        round_on = partial(Block, steps=children, sequel=sequel)
+        round_on = partial(RunBatch, steps=children, sequel=sequel)
         return on_batch(component, lambda batch: self._loop(batch, check, round_on, first=first))
 
-    def _loop(self, batch: Slot, check: Expr, round_on: Callable[..., Block], *, first: bool) -> tuple[Steps, Expr]:
+    def _loop(self, batch: Slot, check: Expr, round_on: Callable[..., RunBatch], *, first: bool) -> tuple[Steps, Expr]:
         batches, rounds, verdicts = new_slot("batches"), new_slot("rounds"), new_slot("verdicts")
         part, results, gathered = new_slot("batch"), new_slot("results"), new_slot("gathered")
         test: Expr = Do(each_value(element(batches, 0), on_first(check), verdicts), element(verdicts, 0))
@@ -267,12 +267,12 @@ class While(Settings, frozen=True, kw_only=True):
             Set(batches.name, gathered),
             Set(rounds.name, call(add, rounds, Const(1))),
         )
-        loop = Loop(and_(call(_can_go_on, Slot(TASK), batches), test), one_round)
+        loop = Loop(and_(call(_can_go_on, Slot(BLOCK), batches), test), one_round)
         return (Set(batches.name, ListOf((batch,))), Set(rounds.name, Const(0)), loop), batches
 
 
-def _can_go_on(task: Task, batches: list[Batch]) -> bool:
-    if task.session.stopping:
+def _can_go_on(block: BlockResult, batches: list[Batch]) -> bool:
+    if block.session.stopping:
         raise Interrupted
     return bool(batches)
 
@@ -297,22 +297,22 @@ class Retry(Settings, frozen=True, kw_only=True):
             dropped = new_slot("dropped")
             attempt = (
                 Set(dropped.name, dropped_before(children)),
-                Block(attribute(attempts, "batch"), children, results.name),
+                RunBatch(attribute(attempts, "batch"), children, results.name),
             )
             judge = Set(wait.name, call(_Attempts.wait_after, attempts, results, dropped))
             loop = Loop(Do((*attempt, judge), is_not(wait, NULL)), (Wait(wait, backoff=True),))
-            begin = Set(attempts.name, call(_Attempts, Const(self), Slot(TASK), element(batch, 0)))
+            begin = Set(attempts.name, call(_Attempts, Const(self), Slot(BLOCK), element(batch, 0)))
             return (begin, loop), call(_Attempts.outcome, attempts)
 
         return (Each(on_batch(component, build), None if self.parallel else 1),)
 
 
 class _Attempts:
-    def __init__(self, settings: Retry, task: Task, item: Item) -> None:
-        self._settings, self._task = settings, task
+    def __init__(self, settings: Retry, block: BlockResult, item: Item) -> None:
+        self._settings, self._block = settings, block
         self.batch = [replace(item, error=None)]
         self._results: Batch = []
-        self._failures, self._waited, self._began = 0, 0.0, task.session.clock.now()
+        self._failures, self._waited, self._began = 0, 0.0, block.session.clock.now()
 
     def wait_after(self, results: list[Batch], dropped: int | None) -> float | None:
         """Seconds until the next attempt, or None if these results stand."""
@@ -321,10 +321,10 @@ class _Attempts:
             return None
         self._failures += 1
         waits = self._settings.backoff
-        wait, elapsed = waits.backoff.delay(self._failures), self._task.session.clock.now() - self._began
+        wait, elapsed = waits.backoff.delay(self._failures), self._block.session.clock.now() - self._began
         if self._failures == self._settings.max_retries or 0 < waits.max_elapsed_time < elapsed + wait:
             return None
-        discard(self._task, self.batch, self._results, dropped)
+        discard(self._block, self.batch, self._results, dropped)
         self._waited += wait
         return wait
 

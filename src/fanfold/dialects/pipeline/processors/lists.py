@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.dialects.pipeline.component import Component, lower_all
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.steps import NOT_FAILED, guard_of, has_effects, new_slot, on_batch, only_where
 from fanfold.plan.build import call
-from fanfold.plan.nodes import Block, Expr, If, ListOf, Set, Slot, Steps
+from fanfold.plan.nodes import Expr, If, ListOf, RunBatch, Set, Slot, Steps
 from fanfold.runtime.items import Batch
 
 
 def lower_processors(written: Any, parent: Component, path: str, *, skip_failed: bool = False) -> Steps:
     """`written` is the YAML list. With `skip_failed`, as in strict mode, a failed message skips the rest."""
     if not isinstance(written, list | None):
-        raise fault("expected a list of processors", span_of(written, parent.span), "start each with `- `")
+        raise flow_error("expected a list of processors", span_of(written, parent.span), "start each with `- `")
 
     def lower(position: int, entry: Any) -> Steps:
         component = parent.child(PROCESSORS, entry, f"{path}.{position}")
@@ -42,7 +42,7 @@ def lower_processor(component: Component, *, skip_failed: bool) -> Steps:
     steps: Steps = component.lower()
     if skip_failed and component.option("gathers"):
         return _unless_all_failed(component, steps)
-    if skip_failed or (component.option("calls_out") and component.holds_back_failed and has_effects(steps)):
+    if skip_failed or (component.option("calls_out") and component.dead_letters_failed and has_effects(steps)):
         return only_where(component, NOT_FAILED, steps)
     return steps
 
@@ -50,7 +50,7 @@ def lower_processor(component: Component, *, skip_failed: bool) -> Steps:
 def _unless_all_failed(component: Component, steps: Steps) -> Steps:
     def build(batch: Slot) -> tuple[Steps, Expr]:
         results = new_slot("results")
-        skip, run = Set(results.name, ListOf((batch,))), Block(batch, steps, results.name)
+        skip, run = Set(results.name, ListOf((batch,))), RunBatch(batch, steps, results.name)
         return (If(call(_are_all_failed, batch), (skip,), (run,)),), results
 
     return on_batch(guard_of(component), build)

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault, unknown
+from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
 from fanfold.base.traits import forwards, inline, selects
@@ -71,7 +71,7 @@ class Unarchive(Settings, frozen=True, kw_only=True):
             return call(_elements if self.format == "json_array" else _entries, value, Const(where))
         unpack = self._unpacker()
         if self.field:
-            raise fault("`field` goes only with `json_array` or `json_map`", self.span("field"))
+            raise flow_error("`field` goes only with `json_array` or `json_map`", self.span("field"))
         return call(unpack, CONTENT)
 
     def _unpacker(self) -> Callable[[bytes], list[Any]]:
@@ -82,7 +82,7 @@ class Unarchive(Settings, frozen=True, kw_only=True):
             known = (*_JSON_FORMATS, *_UNPACKERS, "csv")
             raise unknown("format", self.format, known, self.span("format"), f"the formats are {', '.join(known)}")
         if self.format != "csv" and len(delimiter) != 1:
-            raise fault("a CSV delimiter is one character", self.span("format"))
+            raise flow_error("a CSV delimiter is one character", self.span("format"))
         from fanfold.formats.csv import parse_strict_csv
 
         return partial(parse_strict_csv, delimiter=delimiter or ",")
@@ -102,8 +102,8 @@ def _inside(value: Any, key: str, where: str) -> Any:
 @inline("{0}", list, None)
 def _elements(value: Any, where: str) -> Any:
     if not isinstance(value, list | LazyArray):
-        cure = "; name the array in it with `field`" if isinstance(value, dict) else ""
-        raise ItemError(f"cannot split {where}: it is {_describe(value)}, not an array{cure}", kind="split")
+        hint = "; name the array in it with `field`" if isinstance(value, dict) else ""
+        raise ItemError(f"cannot split {where}: it is {_describe(value)}, not an array{hint}", kind="split")
     return value
 
 

@@ -16,21 +16,21 @@ from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, Processor
 from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
-from fanfold.dialects.pipeline.processors.telling import warning
+from fanfold.dialects.pipeline.processors.logging import warning
 from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of, per_message
 from fanfold.formats.archives import pack_binary, unpack_binary
 from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import body_bytes
 from fanfold.plan.build import FALSE, call, element, not_, or_
 from fanfold.plan.nodes import (
+    BLOCK,
     BODY,
-    TASK,
-    Block,
     Const,
     Drop,
     Each,
     Expr,
     If,
+    RunBatch,
     Set,
     Slot,
     Steps,
@@ -38,10 +38,10 @@ from fanfold.plan.nodes import (
     TupleOf,
     Wait,
 )
-from fanfold.runtime.gates import throttle
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.places import copied
-from fanfold.runtime.task import Task
+from fanfold.runtime.limiters import throttle
+from fanfold.runtime.lineage import copied
+from fanfold.runtime.outcomes import BlockResult
 
 
 @PROCESSORS("sleep", Example("duration: 1ms", [1], 1))
@@ -138,8 +138,8 @@ class Cached(Settings, frozen=True, kw_only=True):
 
         def build(batch: Slot) -> tuple[Steps, Expr]:
             answer, results = element(answers, 0), new_slot("results")
-            work = Block(batch, children, results.name), *self._keep(store, answer, results, component)
-            recall = Set(results.name, call(_recalled, Slot(TASK), element(batch, 0), answer, origin_of(component)))
+            work = RunBatch(batch, children, results.name), *self._keep(store, answer, results, component)
+            recall = Set(results.name, call(_recalled, Slot(BLOCK), element(batch, 0), answer, origin_of(component)))
             choose = If(call(_missed, answer), work, (recall,))
             return (*each_value(batch, TupleOf((found, key, ttl)), answers, look_up), choose), results
 
@@ -174,14 +174,14 @@ def _packed(batch: Batch) -> bytes:
     return pack_binary([body_bytes(item.body) for item in batch])
 
 
-def _recalled(task: Task, item: Item, answer: Any, origin: Origin) -> list[Batch]:
+def _recalled(block: BlockResult, item: Item, answer: Any, origin: Origin) -> list[Batch]:
     try:
         if isinstance(answer, ItemError):
             raise answer
         bodies = unpack_binary(answer[0])
     except ItemError as error:
         return [[failed(item, error, origin)]]
-    places = [copied(item.place, origin.step, number) if number else item.place for number in range(len(bodies))]
-    batch = [replace(item, body=body, place=place) for body, place in zip(bodies, places, strict=True)]
-    task.rebatched([item], [batch])
+    lineages = [copied(item.lineage, origin.step, number) if number else item.lineage for number in range(len(bodies))]
+    batch = [replace(item, body=body, lineage=lineage) for body, lineage in zip(bodies, lineages, strict=True)]
+    block.rebatched([item], [batch])
     return [batch]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 from msgspec import NODEFAULT, Struct, ValidationError, convert
 
 from fanfold.base.declarations import Catalog
-from fanfold.base.diagnostics import Faults, fault, suggestion, unknown
+from fanfold.base.diagnostics import Diagnostics, flow_error, suggestion, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain, span_of
 from fanfold.base.settings import Field, Parsed, Range, Settings, fields_of
@@ -88,20 +88,20 @@ class Site(Struct, frozen=True):
 
     def check_names(self, known: Collection[str], required: Collection[str]) -> None:
         strangers = [key for key in self.step.args if key not in known]
-        with Faults() as faults:
+        with Diagnostics() as diagnostics:
             for key in strangers:
-                cure = f"the arguments are {', '.join(known)}" if known else "it takes no arguments"
-                faults.add(unknown("argument", key, known, span_of(key, self.span), cure))
+                hint = f"the arguments are {', '.join(known)}" if known else "it takes no arguments"
+                diagnostics.add(unknown("argument", key, known, span_of(key, self.span), hint))
             for key in required:
                 if key not in self.step.args and not suggestion(key, strangers):
-                    faults.add(fault(f"`{self.step.action}` needs the argument `{key}`", self.span))
+                    diagnostics.add(flow_error(f"`{self.step.action}` needs the argument `{key}`", self.span))
 
     def at_load(self, key: str, check: Callable[[Any], Any]) -> Any:
         """Applies a check of run time to the argument as it is written."""
         try:
             return check(plain(self.step.args[key]))
         except ItemError as error:
-            raise fault(error.message, self.span_of(key)) from None
+            raise flow_error(error.message, self.span_of(key)) from None
 
 
 class Arguments:
@@ -111,12 +111,12 @@ class Arguments:
         self.declared, self.site, self.templates = declared, site, site.contexts.templates
         self._fields = fields_of(declared)
         self._values: dict[str, Expr] = {}
-        with Faults() as faults:
-            with faults.collect():
+        with Diagnostics() as diagnostics:
+            with diagnostics.collect():
                 site.check_names(self._fields, [key for key, f in self._fields.items() if f.default is NODEFAULT])
             for key in site.step.args:
                 if key in self._fields:
-                    with faults.collect():
+                    with diagnostics.collect():
                         self._values[key] = self._lower(self._fields[key])
 
     def __getitem__(self, key: str) -> Expr:
@@ -128,7 +128,7 @@ class Arguments:
     def literal(self, key: str) -> Any:
         value = self[key]
         if not isinstance(value, Const):
-            raise fault(f"`{key}` must be written out, and not be a template", self.site.span_of(key))
+            raise flow_error(f"`{key}` must be written out, and not be a template", self.site.span_of(key))
         return value.value
 
     def instance(self, **replaced: Expr) -> Expr:
@@ -140,7 +140,7 @@ class Arguments:
         written = self.written(key)
         if _LAMBDA in get_args(field.annotation) and (written is not None or field.default is NODEFAULT):
             if not isinstance(written, str):
-                raise fault("expected a Python lambda", self.site.span_of(key), "write `lambda x: ...`")
+                raise flow_error("expected a Python lambda", self.site.span_of(key), "write `lambda x: ...`")
             return self.templates.function(written)
         if not has_template(written):
             return Const(self.site.at_load(key, check))

@@ -20,9 +20,9 @@ from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.formats.json import sorted_json
 from fanfold.languages.tracecat.paths import Path, cached_path
 from fanfold.plan.build import call, element, temporary
-from fanfold.plan.nodes import PLACE, TASK, Raise, Set, Shared, Slot, Steps, Try
-from fanfold.runtime.places import ELEMENT, INDEX, SITE, Place, index_path, lineage
-from fanfold.runtime.task import Task
+from fanfold.plan.nodes import BLOCK, LINEAGE, Raise, Set, Shared, Slot, Steps, Try
+from fanfold.runtime.lineage import ELEMENT, INDEX, SITE, Lineage, ancestry, index_path
+from fanfold.runtime.outcomes import BlockResult
 
 Trail = tuple[tuple[str, int], ...]
 
@@ -34,7 +34,7 @@ class _Use(Struct, frozen=True):
     paths: dict[str, Path]
     trail: Trail
 
-    def kept(self, failed: Sequence[Place]) -> set[bytes]:
+    def kept(self, failed: Sequence[Lineage]) -> set[bytes]:
         """The keys to store if those children failed. None, unless each is an item that the action gave."""
         try:
             released = {_key(child[ELEMENT], self.paths) for child in failed}
@@ -47,29 +47,29 @@ class Ledger:
     """The claims of the records that are at work."""
 
     def __init__(self) -> None:
-        self._uses: WeakKeyDictionary[Task, dict[int, list[_Use]]] = WeakKeyDictionary()
+        self._uses: WeakKeyDictionary[BlockResult, dict[int, list[_Use]]] = WeakKeyDictionary()
 
     def claim(
-        self, task: Task, place: Place, keys: Sequence[bytes], paths: dict[str, Path], seconds: int
+        self, block: BlockResult, lineage: Lineage, keys: Sequence[bytes], paths: dict[str, Path], seconds: int
     ) -> set[bytes]:
-        claim = seen_keys(task.session).claim(keys, seconds)
+        claim = seen_keys(block.session).claim(keys, seconds)
         if claim.keys:
-            uses = self._uses.setdefault(task, {}).setdefault(index_path(place)[0], [])
-            uses.append(_Use(claim, paths, _trail(place)))
+            uses = self._uses.setdefault(block, {}).setdefault(index_path(lineage)[0], [])
+            uses.append(_Use(claim, paths, _trail(lineage)))
         return claim.keys
 
-    def renew(self, task: Task, place: Place, receipt: dict[str, Any] | None) -> None:
+    def renew(self, block: BlockResult, lineage: Lineage, receipt: dict[str, Any] | None) -> None:
         """A retry skips the action, so it claims here those of the action's keys that a failure released."""
         if receipt is not None:
             paths = {key: cached_path(key) for key in receipt["paths"]}
-            self.claim(task, place, receipt["claimed"], paths, receipt["seconds"])
+            self.claim(block, lineage, receipt["claimed"], paths, receipt["seconds"])
 
-    def keep(self, task: Task, record: Place) -> None:
-        if uses := self._uses.get(task, {}).pop(record[INDEX], None):
-            task.on_settled(partial(_settle, uses))
+    def keep(self, block: BlockResult, record: Lineage) -> None:
+        if uses := self._uses.get(block, {}).pop(record[INDEX], None):
+            block.on_settled(partial(_settle, uses))
 
-    def release(self, task: Task, record: Place) -> None:
-        if uses := self._uses.get(task, {}).pop(record[INDEX], None):
+    def release(self, block: BlockResult, record: Lineage) -> None:
+        if uses := self._uses.get(block, {}).pop(record[INDEX], None):
             uses[0].claim.store.settle((use.claim, set()) for use in uses)
 
 
@@ -78,7 +78,7 @@ _LEDGER = Shared("deduplication", Ledger)
 
 def settling_claims(steps: Steps) -> Steps:
     """The steps of a whole record, and then what becomes of the keys that they claimed."""
-    error, record = temporary("error"), (_LEDGER, Slot(TASK), Slot(PLACE))
+    error, record = temporary("error"), (_LEDGER, Slot(BLOCK), Slot(LINEAGE))
     keep, release = Set(None, call(Ledger.keep, *record)), Set(None, call(Ledger.release, *record))
     return (Try((*steps, keep), error, (Raise(Slot(error)),), always=(release,)),)
 
@@ -86,11 +86,11 @@ def settling_claims(steps: Steps) -> Steps:
 def _settle(uses: list[_Use], failures: list[ItemError]) -> None:
     """A failure releases the keys that were claimed on the way to its item, or beneath it."""
     at: set[Trail] = set()
-    beneath: dict[Trail, list[Place]] = {}
+    beneath: dict[Trail, list[Lineage]] = {}
     for error in failures:
-        trail = _trail(error.place)
+        trail = _trail(error.lineage)
         at.add(trail)
-        for depth, level in enumerate(_levels(error.place)):
+        for depth, level in enumerate(_levels(error.lineage)):
             beneath.setdefault(trail[:depth], []).append(level)
     lost = [any(use.trail[:depth] in at for depth in range(len(use.trail) + 1)) for use in uses]
     uses[0].claim.store.settle(
@@ -99,13 +99,13 @@ def _settle(uses: list[_Use], failures: list[ItemError]) -> None:
     )
 
 
-def _levels(place: Place | None) -> list[Place]:
+def _levels(lineage: Lineage | None) -> list[Lineage]:
     """The record, and then the item in each split."""
-    return [level for level in lineage(place) if level[INDEX] is not None][::-1]
+    return [level for level in ancestry(lineage) if level[INDEX] is not None][::-1]
 
 
-def _trail(place: Place | None) -> Trail:
-    return tuple((level[SITE].name, level[INDEX]) for level in _levels(place))
+def _trail(lineage: Lineage | None) -> Trail:
+    return tuple((level[SITE].name, level[INDEX]) for level in _levels(lineage))
 
 
 def _key(item: Any, paths: dict[str, Path]) -> bytes:
@@ -127,7 +127,7 @@ class _Keyed(Action, frozen=True, kw_only=True):
         except FlowError as error:
             raise ItemError(f"a key is not a valid path: {error.diagnostics[0].message}") from None
 
-    def sift(self, ledger: Ledger, task: Task, place: Place) -> tuple[Any, dict[str, Any]]:
+    def sift(self, ledger: Ledger, block: BlockResult, lineage: Lineage) -> tuple[Any, dict[str, Any]]:
         """The result, and the receipt from which a retry renews the claim."""
         raise NotImplementedError
 
@@ -141,7 +141,7 @@ class _Keyed(Action, frozen=True, kw_only=True):
         if arguments.written("persist") is False:
             return Lowered((), call(cls.run, arguments.instance(), span=site.span))
         site.library.around_record = settling_claims
-        sifted, receipt, here = Slot(temporary("sifted")), f"{site.name}.claim", (_LEDGER, Slot(TASK), Slot(PLACE))
+        sifted, receipt, here = Slot(temporary("sifted")), f"{site.name}.claim", (_LEDGER, Slot(BLOCK), Slot(LINEAGE))
         site.library.after_scatter[site.name] = (Set(None, call(Ledger.renew, *here, Slot(receipt))),)
         sift = Set(sifted.name, call(cls.sift, arguments.instance(), *here, span=site.span))
         return Lowered((sift, Set(receipt, element(sifted, 1))), element(sifted, 0))
@@ -168,11 +168,11 @@ class Deduplicate(_Keyed, frozen=True, kw_only=True):
     def run(self) -> list[dict[str, Any]]:
         return list(self._merged().values())
 
-    def sift(self, ledger: Ledger, task: Task, place: Place) -> tuple[Any, dict[str, Any]]:
+    def sift(self, ledger: Ledger, block: BlockResult, lineage: Lineage) -> tuple[Any, dict[str, Any]]:
         if not self.persist:
             return self.run(), self.receipt(())
         merged = self._merged()
-        new = ledger.claim(task, place, list(merged), self.paths(), self.expire_seconds)
+        new = ledger.claim(block, lineage, list(merged), self.paths(), self.expire_seconds)
         return [item for key, item in merged.items() if key in new], self.receipt(new)
 
 
@@ -182,7 +182,7 @@ class IsDuplicate(_Keyed, frozen=True, kw_only=True):
 
     item: Annotated[dict[str, Any], Doc("An object.")]
 
-    def sift(self, ledger: Ledger, task: Task, place: Place) -> tuple[Any, dict[str, Any]]:
+    def sift(self, ledger: Ledger, block: BlockResult, lineage: Lineage) -> tuple[Any, dict[str, Any]]:
         paths = self.paths()
-        new = ledger.claim(task, place, [_key(self.item, paths)], paths, self.expire_seconds)
+        new = ledger.claim(block, lineage, [_key(self.item, paths)], paths, self.expire_seconds)
         return not new, self.receipt(new)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, ForEach, Lowered, repeated
@@ -63,7 +63,7 @@ class _Children:
         site = self.site = arguments.site
         written = arguments.written("workflow_alias") or arguments.written("workflow_id")
         if not written:
-            raise fault(f"`{EXECUTE}` needs the argument `workflow_alias` or `workflow_id`", site.span)
+            raise flow_error(f"`{EXECUTE}` needs the argument `workflow_alias` or `workflow_id`", site.span)
         alias = None if has_template(written) else written
         self._routines = site.library.workflows(alias, arguments.written("environment"))
         name = or_(arguments["workflow_alias"], arguments["workflow_id"])

@@ -92,7 +92,7 @@ def bloblang(site: Site, subject: Any, mapping: StringExpr) -> Term:
 
 
 def _item_at(batch: list[Item], index: int) -> Item:
-    return batch[index] if -len(batch) <= index < len(batch) else Item(b"", {}, None, batch[0].place)
+    return batch[index] if -len(batch) <= index < len(batch) else Item(b"", {}, None, batch[0].lineage)
 
 
 def _against(site: Site, item: str, query: Syntax) -> Term:

@@ -12,7 +12,7 @@ from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.functions import randomness
 from fanfold.functions.timestamps import Timestamp
@@ -76,7 +76,7 @@ def random_int(
     generator: Any = Const(None)
     if seed and isinstance(seed.expr, Const):
         if seed.kind not in (int, float):
-            raise fault("`seed` of `random_int` needs a number", site.span)
+            raise flow_error("`seed` of `random_int` needs a number", site.span)
         generator = site.context.host.state(partial(_seeded, seed.expr.value))
     return Term(call(_draw, generator, min, fold(_choices, site.span, min, max), span=site.span), int)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.declarations import Example
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import is_secret_name, keep_secret
 from fanfold.base.spans import Span
@@ -180,7 +180,7 @@ def tracing_span() -> Any:
 
 def _folder(site: Site) -> str:
     if site.context.folder is None:
-        raise fault("it may not read files, the environment or the host's name", site.span)
+        raise flow_error("it may not read files, the environment or the host's name", site.span)
     return site.context.folder
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base.declarations import Declaration
-from fanfold.base.diagnostics import FlowError, fault, unknown
+from fanfold.base.diagnostics import FlowError, flow_error, unknown
 from fanfold.base.traits import inline
 from fanfold.languages.arity import arity_of
 from fanfold.languages.starlang.invocation import accepts, applied, invoke, seed_of, wrong_count
@@ -65,7 +65,7 @@ def _as_arrow(node: Name, at: Context) -> Arrow:
 
 def _unknown(kind: str, node: Name, at: Context) -> FlowError:
     if node.name in IMPLICIT_NAMES:
-        return fault(
+        return flow_error(
             f"`{node.name}` is outside a lambda that gives it", node.span, "in a string, `\\$` is a dollar sign"
         )
     known = [*at.names, *at.state.environment.functions, *(declared.name for declared in FUNCTIONS)]
@@ -101,7 +101,7 @@ def lower_callback(node: Syntax, count: int, at: Context, *, doubtful: bool) -> 
         names = {written.name: parameter for written, parameter in zip(node.parameters, parameters, strict=False)}
         return Callback(parameters, at.having(names).lower(node.body))
     if isinstance(node, Arrow) and not accepts(tuple(written.default for written in node.parameters), count):
-        raise fault(f"this lambda is given {count} argument{'s' * (count != 1)}, and needs more", node.span)
+        raise flow_error(f"this lambda is given {count} argument{'s' * (count != 1)}, and needs more", node.span)
     implicit = at.having(dict(zip(IMPLICIT_NAMES, parameters, strict=False)))
     if isinstance(node, Name | Arrow | Application) or (isinstance(node, Operation) and node.operator == "."):
         return Callback(parameters, _maybe_function(node, parameters, implicit))
@@ -150,8 +150,8 @@ def _signature(function: Name, at: Context) -> tuple[bool, ...]:
 
 def _check_count(node: Application, function: Name, optional: tuple[bool, ...]) -> None:
     if not accepts(optional, len(node.arguments)):
-        cure = "write `text replace old with new`" if function.name == "replace" else None
-        raise fault(wrong_count(f"`{function.name}`", optional, len(node.arguments)), node.span, cure)
+        hint = "write `text replace old with new`" if function.name == "replace" else None
+        raise flow_error(wrong_count(f"`{function.name}`", optional, len(node.arguments)), node.span, hint)
 
 
 def _call_python(function: Callable[..., Any], node: Application, at: Context) -> Expr:

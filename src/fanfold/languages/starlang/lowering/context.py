@@ -12,7 +12,7 @@ from functools import singledispatch
 
 from msgspec import Struct, field
 
-from fanfold.base.diagnostics import Faults
+from fanfold.base.diagnostics import Diagnostics
 from fanfold.languages.starlang.script import Environment
 from fanfold.languages.starlang.streams import settle_lazily
 from fanfold.languages.starlang.syntax import Syntax
@@ -45,7 +45,7 @@ class State(Struct):
     """What is found out about the whole script."""
 
     environment: Environment
-    faults: Faults
+    diagnostics: Diagnostics
     body: Binding = field(default_factory=lambda: Binding(BODY))
     doubts: int = 0
     escapes: int = 0
@@ -80,7 +80,7 @@ class Context(Struct, frozen=True):
         """Lowers a node whose value is the value here. A fault is noted, so that one pass finds them all."""
         doubts = self.state.doubts
         value: Expr = NULL
-        with self.state.faults.collect():
+        with self.state.diagnostics.collect():
             value = lower_node(node, self)
         if not self.final or self.state.doubts == doubts:
             return value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.traits import pure
 from fanfold.languages.starlang import operators, selectors, syntax
 from fanfold.languages.starlang.library import strings
@@ -106,7 +106,7 @@ def _declare(node: Block, at: Context) -> dict[Var | Fun, Binding]:
     names: set[str] = set()
     for declared in node.declarations:
         if declared.name in names:
-            at.state.faults.add(fault(f"`{declared.name}` is declared twice", declared.span))
+            at.state.diagnostics.add(flow_error(f"`{declared.name}` is declared twice", declared.span))
         names.add(declared.name)
         binding = bindings[declared] = Binding(temporary(declared.name), lazy=declared.name in lazy)
         if isinstance(declared, Fun):
@@ -161,7 +161,7 @@ def _check_order(bindings: dict[Var | Fun, Binding], needs: dict[Binding, list[B
             needed = pending.pop()
             if needed in unset:
                 message = f"`{declared.name}` needs `{unset[needed].name}` before that has a value"
-                raise fault(message, declared.span, "a `var` sees only those above it, also through a function")
+                raise flow_error(message, declared.span, "a `var` sees only those above it, also through a function")
             if needed not in reached:
                 reached.add(needed)
                 pending += needs.get(needed, ())

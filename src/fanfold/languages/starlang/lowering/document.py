@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fanfold.base.diagnostics import Faults, fault
+from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.spans import source_of
 from fanfold.languages.depth import is_too_deep
 from fanfold.languages.starlang import media
@@ -17,7 +17,7 @@ from fanfold.languages.starlang.streams import as_stream, settle_lazily
 from fanfold.languages.starlang.syntax import Directive, Document
 from fanfold.languages.starlang.values import truth
 from fanfold.plan.build import call
-from fanfold.plan.nodes import BODY, PLACE, TASK, Apply, Call, Const, Do, Expr, For, Lambda, Set, Slot, Try
+from fanfold.plan.nodes import BLOCK, BODY, LINEAGE, Apply, Call, Const, Do, Expr, For, Lambda, Set, Slot, Try
 from fanfold.plan.walk import slots_read, walk
 
 __all__ = ["control", "data", "lower", "lower_condition"]  # Importing the first two registers their lowerings.
@@ -26,13 +26,13 @@ __all__ = ["control", "data", "lower", "lower_condition"]  # Importing the first
 def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:
     """Raises FlowError. Without `lazy` the result is never a stream, as a header or a key needs."""
     try:
-        with Faults() as faults:
-            script = _lower_document(parse(text), State(environment, faults), lazy)
+        with Diagnostics() as diagnostics:
+            script = _lower_document(parse(text), State(environment, diagnostics), lazy)
         if not is_too_deep(script.value):
             return script
     except RecursionError:
         pass
-    raise fault("this expression is nested too deeply", source_of(text).span(), "name its parts with `var`")
+    raise flow_error("this expression is nested too deeply", source_of(text).span(), "name its parts with `var`")
 
 
 def lower_condition(text: str, environment: Environment) -> Script:
@@ -80,7 +80,7 @@ def _convert(function: Callable[..., Any], value: Expr, directive: Directive) ->
 
 def _captured(value: Expr) -> Expr:
     """A stream's lambdas run after later steps have changed the exchange, so they get it as it is now."""
-    own = {PLACE, TASK}
+    own = {LINEAGE, BLOCK}
     for node in walk([value]):
         match node:
             case Lambda():

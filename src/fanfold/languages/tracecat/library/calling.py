@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from fanfold.base.declarations import Catalog
-from fanfold.base.diagnostics import fault
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign, inline, pure, returns, traits_of
@@ -51,7 +51,7 @@ class Function(Struct, frozen=True):
             count = f"at least {required}" if variadic else count
             noun = "argument" if count in ("1", "at least 1") else "arguments"
             usage = f"FN.{self.name}({', '.join(parameters)}{'...' * variadic})"
-            raise fault(f"FN.{self.name} takes {count} {noun}, not {given}", span, f"it is called as {usage}")
+            raise flow_error(f"FN.{self.name} takes {count} {noun}, not {given}", span, f"it is called as {usage}")
         if self.check_first:
             self.check_first(literals[0], span)
 

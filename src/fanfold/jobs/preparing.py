@@ -1,0 +1,118 @@
+"""Gives each entry of a flow its source and its sink: the flow's own, or those that the request puts in their place."""
+
+from __future__ import annotations
+
+import os
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.base import spans
+from fanfold.base.diagnostics import suggestion
+from fanfold.base.errors import ItemError, UsageError
+from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.connectors import files
+from fanfold.formats.json import parse_json
+from fanfold.jobs.environment import Environment
+from fanfold.jobs.request import Request
+from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.nodes import Expr
+from fanfold.runtime.log import log
+from fanfold.runtime.ports import Sink, Source
+from fanfold.runtime.program import Program
+
+Port = TypeVar("Port", Source, Sink)
+
+
+class Pipeline(Struct, frozen=True):
+    program: Program
+    source: Source
+    sink: Sink | None
+
+    @property
+    def needs_loop(self) -> bool:
+        return self.program.needs_loop or self.source.needs_loop or (self.sink is not None and self.sink.needs_loop)
+
+
+class PreparedJob(Struct, frozen=True):
+    request: Request
+    source: spans.Source
+    environment: Environment
+    plan: Plan
+    lines: list[Pipeline]
+
+
+def prepare(request: Request, source: spans.Source, environment: Environment, plan: Plan | None = None) -> PreparedJob:
+    plan = plan or request.plan(source, environment)
+    compiler, entries = Compiler(plan), _entries(plan, request)
+    lines = [
+        Pipeline(CompiledEntry(compiler, entry), _source(entry, plan, request, compiler), sink)
+        for entry, sink in zip(entries, prepare_output(plan, request, entries, compiler), strict=True)
+    ]
+    return PreparedJob(request, source, environment, plan, lines)
+
+
+def prepare_output(
+    plan: Plan, request: Request, entries: list[Entry], compiler: Compiler | None = None
+) -> list[Sink | None]:
+    output = None if request.output is None else files.output_sink(request.output, plan.bodies)
+    return [_sink(entry, output, compiler or Compiler(plan)) for entry in entries]
+
+
+def check_files(prepared: PreparedJob) -> None:
+    """Refuses what would fail or destroy data, before any output is touched."""
+    lines = prepared.lines
+    for line in lines:
+        line.source.check()
+        if any(url == prepared.request.output for url, _, _ in line.source.objects()):
+            raise UsageError(f"{prepared.request.output} is both read and written; give the output another path")
+    written = [path for line in lines if line.sink is not None for path in line.sink.files() if os.path.isfile(path)]
+    for path in [prepared.source.name, *(path for line in lines for path in line.source.files())]:
+        if os.path.exists(path) and any(os.path.samefile(path, output) for output in written):
+            raise UsageError(f"{path} is both read and written; give the output another path")
+
+
+def log_warnings(prepared: PreparedJob) -> None:
+    for warning in prepared.plan.warnings:
+        log("warning", warning)
+
+
+def _entries(plan: Plan, request: Request) -> list[Entry]:
+    names = [entry.name for entry in plan.entries]
+    if request.workflow is not None and request.workflow not in names:
+        hint = suggestion(request.workflow, names) or f"the flow has {', '.join(names)}"
+        raise UsageError(f"no workflow is called `{request.workflow}`; {hint}")
+    if request.input is not None and request.data is not None:
+        raise UsageError("give --input or --data, not both")
+    named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
+    if request.replaces_input:
+        return [replace(named[0], concurrency=None)]  # These records share the run's window.
+    if triggered := [entry for entry in named if entry.source is not None]:
+        return triggered
+    raise UsageError("this flow has no input of its own; give it one with --input FILE or --data JSON")
+
+
+def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> Source:
+    source: Source
+    if request.input is not None:
+        source = files.input_source(request.input, request.format, request.encoding, plan.accept)
+    elif request.data is not None:
+        try:
+            source = files.ValuesSource([parse_json(request.data)])
+        except ItemError as error:
+            raise UsageError(f"--data is {error}") from None
+    else:
+        assert entry.source is not None
+        source = compiler.evaluate(entry.source)
+    return _wrapped(source, entry.wrap_source, compiler)
+
+
+def _sink(entry: Entry, output: Sink | None, compiler: Compiler) -> Sink | None:
+    sink: Sink | None = output or (None if entry.sink is None else compiler.evaluate(entry.sink))
+    return sink and _wrapped(sink, entry.wrap_sink, compiler)
+
+
+def _wrapped(port: Port, wrapper: Expr | None, compiler: Compiler) -> Port:
+    wrapped: Port = port if wrapper is None else compiler.evaluate(wrapper)(port)
+    return wrapped

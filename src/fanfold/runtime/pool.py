@@ -1,0 +1,168 @@
+"""A bounded pool of workers that takes items in order and releases their outcomes in order.
+
+One slow item does not stall the others: outcomes wait behind it in a reorder buffer with a much larger bound.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from fanfold.base import limits
+from fanfold.base.errors import Interrupted
+from fanfold.runtime.seeds import draw_from, seed_for_children
+
+_END: Any = object()
+_current: ContextVar[WorkerPool | None] = ContextVar("window", default=None)
+
+
+class WorkerPool:
+    """Use it in `async with`, whose end waits for every item. No worker outlives the block.
+
+    An exception from `work` or `release` cancels the other items and leaves the block. Interrupted is the
+    exception: it only keeps further items from starting.
+    """
+
+    def __init__(
+        self,
+        work: Callable[[int, Any], Awaitable[Any]],
+        release: Callable[[int, Any], object],
+        size: int,
+        *,
+        elastic: bool = False,
+    ) -> None:
+        """A size of 0 is no limit. In an elastic window, an item that backs off lends its place to another."""
+        self._work, self._release, self._elastic = work, release, elastic
+        self._size = size or float("inf")
+        self._reach = max(limits.REORDER_BUFFER, 2 * self._size)
+        self.started = self.released = 0
+        self.held: dict[int, Any] = {}
+        """Outcomes that wait for an earlier one."""
+        self._waiting: Iterator[Any] | None = None
+        self._workers: set[asyncio.Task[None]] = set()
+        self._cancelled: set[asyncio.Task[None]] = set()
+        self._active = 0
+        self._seed = seed_for_children()
+        self._error: BaseException | None = None
+        self._changed = asyncio.Event()
+        self._owner: asyncio.Task[Any] | None = None
+
+    async def __aenter__(self) -> WorkerPool:
+        self._owner = asyncio.current_task()
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """After an Exception from the block itself, such as a broken stream, running items still finish."""
+        self._waiting = None
+        owner, self._owner = self._owner, None
+        if error is not None and not isinstance(error, Exception | Interrupted):
+            self._cancel_workers()
+        ours = self._error is not None and not isinstance(self._error, Interrupted)
+        cancelled = isinstance(error, asyncio.CancelledError) and not (ours and owner and owner.uncancel() == 0)
+        while self._workers:
+            try:
+                await asyncio.wait(self._workers)
+            except asyncio.CancelledError:
+                cancelled = True
+                self._cancel_workers()
+        if cancelled:
+            raise asyncio.CancelledError
+        if self._error is not None and (error is None or ours):
+            raise self._error
+
+    async def feed(self, elements: Iterable[Any]) -> None:
+        """Returns when every element has started and there is room for another."""
+        self._waiting = iter(elements)
+        self._hire()
+        await self._until(lambda: self._waiting is None)
+
+    async def drain(self) -> None:
+        await self._until(lambda: self.released == self.started)
+
+    async def _until(self, done: Callable[[], bool]) -> None:
+        while not done() or self._error is not None:
+            if isinstance(self._error, Interrupted):
+                raise self._error
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _may_start(self) -> bool:
+        return self._waiting is not None and self._error is None and self.started - self.released < self._reach
+
+    def _hire(self) -> None:
+        if self._active < self._size and self._may_start():
+            self._active += 1
+            worker = asyncio.create_task(self._run_worker())
+            self._workers.add(worker)
+            worker.add_done_callback(self._workers.discard)
+
+    async def _run_worker(self) -> None:
+        _current.set(self)
+        stream = None if self._seed is None else draw_from(self._seed, 0)
+        try:
+            while self._active <= self._size and self._may_start():
+                element = next(self._waiting, _END)  # type: ignore[arg-type]
+                if element is _END:
+                    self._waiting = None
+                    break
+                index = self.started
+                self.started += 1
+                if self._active < self._size:
+                    self._hire()
+                if stream is not None:
+                    stream.number, stream.drawn = index, 0
+                self._settle(index, await self._work(index, element))
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            self._active -= 1
+            self._changed.set()
+
+    def _settle(self, index: int, outcome: Any) -> None:
+        if index != self.released:
+            self.held[index] = outcome
+            return
+        while outcome is not _END:
+            self.released += 1
+            self._release(self.released - 1, outcome)
+            outcome = self.held.pop(self.released, _END)
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, asyncio.CancelledError) and asyncio.current_task() in self._cancelled:
+            return
+        if self._error is not None and not isinstance(self._error, Interrupted):
+            return
+        self._error = error
+        if not isinstance(error, Interrupted):
+            self._cancel_workers()
+            if self._owner is not None:
+                self._owner.cancel()  # It may be waiting for its source, not for us.
+
+    def _cancel_workers(self) -> None:
+        self._waiting = None
+        for worker in self._workers - self._cancelled - {asyncio.current_task()}:
+            self._cancelled.add(worker)
+            worker.cancel()
+
+
+async def run_together(*coroutines: Coroutine[Any, Any, Any]) -> None:
+    """Runs them all to their ends. The first to fail cancels the others."""
+    async with WorkerPool(lambda _, coroutine: coroutine, lambda *_: None, size=0) as pool:
+        await pool.feed(coroutines)
+
+
+@contextmanager
+def slot_released() -> Iterator[None]:
+    pool = _current.get()
+    if pool is None or not pool._elastic:
+        yield
+        return
+    pool._active -= 1
+    pool._hire()
+    try:
+        yield
+    finally:
+        pool._active += 1

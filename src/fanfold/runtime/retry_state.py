@@ -1,0 +1,93 @@
+"""What a retry keeps of a record's splits, and the functions through which its steps pick up from there.
+
+`compiler.passes.reenter` calls these. A scope (a record, an item or a routine's call) with a failure beneath it is
+entered again at the split or call that leads to the failure, with the slots that it had there.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.runtime.gather import DROPPED
+from fanfold.runtime.lineage import Lineage, child_key, key_of
+from fanfold.runtime.outcomes import BlockResult
+
+
+class Kept(Struct, frozen=True):
+    """Stands in a split's elements for an item that need not run again."""
+
+    result: Any
+
+
+class Point(Struct):
+    """A split or a call."""
+
+    context: dict[str, Any]
+    elements: list[Any] = []
+    inner: dict[int | None, Resumption] = {}
+    """By the child's index, or None for a call."""
+
+
+class Resumption(Struct):
+    points: dict[str, Point] = {}
+    ended: dict[str, Any] | None = None
+    """The slots of branches beside the splits, if they all ran to their end."""
+
+
+def resumption_at(block: BlockResult, lineage: Lineage, earlier: dict[str, frozenset[str]]) -> Resumption | None:
+    """`earlier` lists the scope's points, each with those that it follows. What follows a point runs afresh."""
+    key = key_of(lineage)
+    found = block.resumptions.pop(key, None)
+    if found is None:
+        return None
+    points = {name: point for name, point in found.points.items() if name in earlier}
+    points = {name: point for name, point in points.items() if earlier[name].isdisjoint(points)}
+    for name, point in points.items():
+        block.resumptions.update({child_key(key, name, index): inner for index, inner in point.inner.items()})
+    return Resumption(points, found.ended) if points else None
+
+
+def restored(resumption: Resumption, slot: str, otherwise: Any) -> Any:
+    values = [point.context[slot] for point in resumption.points.values() if slot in point.context]
+    return next((value for value in values if value is not None), None) if values else otherwise
+
+
+def restored_from_end(resumption: Resumption, slot: str, otherwise: Any) -> Any:
+    return (resumption.ended or {}).get(slot, otherwise)
+
+
+def enters(resumption: Resumption | None, names: frozenset[str]) -> bool:
+    return resumption is not None and not names.isdisjoint(resumption.points)
+
+
+def has_run(
+    resumption: Resumption | None, reached: frozenset[str], later: frozenset[str], beside: frozenset[str]
+) -> bool:
+    """Whether a step is skipped: it neither holds nor follows a point, and it ended before the failure was recorded."""
+    if resumption is None or enters(resumption, reached):
+        return False
+    return enters(resumption, later) or (resumption.ended is not None and enters(resumption, beside))
+
+
+def recorded_elements(resumption: Resumption, name: str) -> list[Any]:
+    return resumption.points[name].elements
+
+
+def is_kept(element: object) -> bool:
+    return type(element) is Kept
+
+
+def kept_result(block: BlockResult, kept: Kept) -> Any:
+    """The item was counted when it first ran."""
+    if kept.result is DROPPED:
+        block.dropped -= 1
+    else:
+        block.succeeded -= 1
+    return kept.result
+
+
+def note_end(block: BlockResult, lineage: Lineage, slots: dict[str, Any]) -> None:
+    if block.session.recorder.keeps_failures:
+        block.ends.append((lineage, slots))

@@ -1,0 +1,153 @@
+"""Where a record meets a split that can be spread. Generated code calls these.
+
+The first time, the record's context and the elements go to the store, and the record stops. When the items have run,
+it is run again from its start, as a workflow of Temporal's is: its calls are answered from the record, and at the
+split it gets back its slots and takes the items' outcomes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from msgspec import Struct
+
+from fanfold.base.errors import Abort, Interrupted, ItemError
+from fanfold.formats.lazy_array import LazyArray
+from fanfold.runtime.gather import DROPPED
+from fanfold.runtime.lineage import CONTEXT, INDEX, Lineage
+from fanfold.runtime.outcomes import BlockResult
+from fanfold.scaling.temporal.pieces import Failure, Gathering, Opening, Sizer, StoredArray
+from fanfold.scaling.temporal.remains import pack
+from fanfold.scaling.temporal.store import Placeholder
+
+if TYPE_CHECKING:
+    from fanfold.scaling.temporal.programs import Programs
+    from fanfold.scaling.temporal.sessions import ChunkSession
+
+_FEWEST_SPREAD = 17  # More than one piece.
+
+
+class Wanted(Struct, frozen=True):
+    """The items that have to run before the record can go on."""
+
+    number: int
+    opening: Opening
+    piece: int = 0
+    taken: int = 0
+    failed: int = 0
+
+
+class Rendezvous:
+    """Those of one record, in one attempt to run it."""
+
+    def __init__(self, programs: Programs, session: ChunkSession, piece: int) -> None:
+        self.session, self.store, self._programs, self._piece = session, programs.store, programs, piece
+        found = {number: self.store.find(self.stage(number)) for number in range(len(programs.spreads))}
+        self.opened: dict[int, Opening] = {number: opening for number, opening in found.items() if opening}
+        self.to_close = set(self.opened)
+        self.wanted: Wanted | None = None
+
+    def stage(self, number: int) -> str:
+        return f"splits/{self._piece}.{number}"
+
+    def stop_for(self, wanted: Wanted) -> NoReturn:
+        """Branches beside the split still run to their ends, so that none of their calls is cut off."""
+        self.wanted = self.wanted or wanted
+        raise Interrupted
+
+    def open(self, number: int, elements: Any, lineage: Lineage, context: list[Any], whole: Any) -> NoReturn:
+        """`whole` is what the record itself needs when it goes on."""
+        spread = self._programs.spreads[number]
+        was_list = type(elements) is list
+        if not isinstance(elements, StoredArray):
+            expected = len(elements) if was_list else 0
+            sizer = Sizer(self._programs.manifest, waits=spread.waits, multiple=spread.multiple, expected=expected)
+            elements = StoredArray(self.store, [elements] if was_list else elements.chunks(), sizer)
+        seen = [
+            value if slot in spread.read else Placeholder() for slot, value in zip(spread.slots, context, strict=True)
+        ]
+        opening = Opening(elements, was_list, lineage[INDEX], lineage[CONTEXT], seen)
+        self.store.put(f"{self.stage(number)}.record", whole)
+        self.store.put(self.stage(number), opening)
+        self.stop_for(Wanted(number, opening))
+
+
+def _meetings(block: BlockResult) -> Rendezvous:
+    session: Any = block.session
+    stops: Rendezvous = session.stops
+    return stops
+
+
+def _is_worth_spreading(elements: Any, context: list[Any]) -> bool:
+    """A stream that is being read, or a function, cannot leave the process."""
+    large = isinstance(elements, LazyArray) or (type(elements) is list and len(elements) >= _FEWEST_SPREAD)
+    return large and not any(isinstance(value, Iterator | AsyncIterator) or callable(value) for value in context)
+
+
+def begin(block: BlockResult) -> None:
+    """The waits before a split that has been reached are not repeated."""
+    block.replaying = bool(_meetings(block).to_close)
+
+
+def at_expand(children: Any, block: BlockResult, lineage: Lineage, number: int, context: list[Any], error: Any) -> Any:
+    """The children of a record that has failed stay with it, since they are one failure."""
+    if error is None and _is_worth_spreading(children, context):
+        block.succeeded -= 1
+        _meetings(block).open(number, children, lineage, context, pack(block))
+    return children
+
+
+class InPlace(Struct):
+    elements: Any
+    has_run: bool = False
+
+
+def at_split(elements: Any, block: BlockResult, lineage: Lineage, number: int, context: list[Any]) -> InPlace | Closing:
+    stops = _meetings(block)
+    if number in stops.opened:
+        stops.to_close.discard(number)
+        block.replaying = bool(stops.to_close)
+        return Closing(stops, number, block, lineage)
+    if _is_worth_spreading(elements, context):
+        stops.open(number, elements, lineage, context, context)
+    return InPlace(elements)
+
+
+class Closing:
+    has_run = True
+
+    def __init__(self, stops: Rendezvous, number: int, block: BlockResult, lineage: Lineage) -> None:
+        self._meetings, self._number, self._block = stops, number, block
+        self._opening = opening = stops.opened[number]
+        self._context: list[Any] = stops.store.get(f"{stops.stage(number)}.record")
+        self._shared = [lineage, *self._context]
+        self.elements = list(iter(opening.elements)) if opening.was_list else opening.elements
+        self._outcomes, self._failed = self._read_outcomes(), 0
+
+    def restored(self, position: int, otherwise: Any) -> Any:
+        """A slot that was still null may belong to a branch beside the split."""
+        return otherwise if self._context[position] is None else self._context[position]
+
+    def next_outcome(self) -> Any:
+        outcome = next(self._outcomes)
+        if type(outcome) is not Failure:
+            return outcome
+        if outcome.error is None:
+            return DROPPED
+        self._failed += 1
+        error: ItemError = outcome.error
+        raise error
+
+    def _read_outcomes(self) -> Iterator[Any]:
+        stops, taken = self._meetings, 0
+        for piece in range(self._opening.elements.pieces):
+            key = f"{stops.stage(self._number)}.items/{piece}.part"
+            gathering: Gathering | None = stops.store.find(key, shared=self._shared)
+            if gathering is None:
+                stops.stop_for(Wanted(self._number, self._opening, piece, taken, self._failed))
+            for remains, outcomes in gathering.runs:
+                self._block.absorb(stops.session.unpack(remains))
+                taken += len(outcomes)
+                yield from outcomes
+        raise Abort("a split has fewer outcomes in the store than it has elements")

@@ -1,0 +1,128 @@
+import gzip
+import json
+
+import cramjam
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.files import cut
+
+from fanfold.base import limits
+from fanfold.base.errors import ItemError
+from fanfold.formats import archives
+from fanfold.formats.compression import ALGORITHMS, compress, decompress, decompress_stream
+from fanfold.formats.csv import parse_csv, parse_rows, write_rows
+from fanfold.formats.json_stream import BrokenJson, JsonStream
+from fanfold.formats.paths import fill_path
+
+TEXT = b"".join(b"line %d\n" % number for number in range(50_000))
+TRICKY = st.text('a,"[]{}:\\ \né', max_size=6)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TRICKY,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(TRICKY, inner, max_size=3),
+    max_leaves=12,
+)
+
+
+def streamed(algorithm, data):
+    return bytes(cramjam.snappy.compress(data)) if algorithm == "snappy" else compress(algorithm, data)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+class TestCompression:
+    @pytest.mark.parametrize("data", [b"", TEXT, bytes(limits.BLOCK_BYTES * 3)], ids=len)
+    def test_round_trip(self, algorithm, data):
+        assert decompress(algorithm, compress(algorithm, data)) == data
+
+    @pytest.mark.parametrize("size", [7, 100_000])
+    def test_members_follow_each_other(self, algorithm, size):
+        chunks = cut(streamed(algorithm, TEXT) + streamed(algorithm, b"end"), size)
+        assert b"".join(decompress_stream(algorithm, chunks)) == TEXT + b"end"
+
+    def test_a_cut_stream_is_refused(self, algorithm):
+        with pytest.raises(ItemError, match="truncated at compressed byte"):
+            list(decompress_stream(algorithm, [streamed(algorithm, TEXT)[:-3]]))
+
+    def test_other_bytes_are_refused(self, algorithm):
+        with pytest.raises(ItemError, match=algorithm):
+            decompress(algorithm, b"\x07 not compressed at all")
+
+    def test_a_bomb_is_refused_by_name(self, algorithm, monkeypatch):
+        monkeypatch.setattr(limits, "DECOMPRESSED_BYTES", limits.MIB)
+        with pytest.raises(ItemError, match="decompressed size limit of 1 MiB"):
+            decompress(algorithm, compress(algorithm, bytes(2 * limits.MIB)))
+
+
+def test_gzip_is_what_others_read_and_write():
+    assert gzip.decompress(compress("gzip", TEXT)) == TEXT
+    assert decompress("gzip", gzip.compress(TEXT) + bytes(512)) == TEXT
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_named_archives(kind, monkeypatch):
+    entries = [("a.txt", b"one"), ("d/é.json", TEXT), ("a.txt", b"")]
+    packed, unpack = getattr(archives, f"pack_{kind}")(entries), getattr(archives, f"unpack_{kind}")
+    assert unpack(packed) == entries
+    for broken in (packed[:1100], packed[: len(packed) // 2], b"plain text"):
+        with pytest.raises(ItemError, match=f"not a valid {kind} archive"):
+            unpack(broken)
+    monkeypatch.setattr(limits, "DECOMPRESSED_BYTES", 1000)
+    with pytest.raises(ItemError, match="decompressed size limit"):
+        unpack(packed)
+
+
+def test_plain_archives():
+    assert archives.pack_binary([b"a", b"bc"]).hex() == "000000020000000161000000026263"
+    assert archives.unpack_binary(archives.pack_binary([b"a", b""])) == [b"a", b""]
+    assert archives.unpack_json_documents(b'{"a":1}[2] 3 "x"\n4') == [{"a": 1}, [2], 3, "x", 4]
+    with pytest.raises(ItemError, match="truncated"):
+        archives.unpack_binary(b"\xff\xff\xff\xff")
+
+
+@given(st.lists(st.lists(st.text('a,;"\r\n é'), min_size=2, max_size=3)), st.sampled_from(",;"))
+def test_csv_round_trip(rows, delimiter):
+    assert parse_rows(write_rows(rows, delimiter), delimiter) == rows
+
+
+def test_csv_cells_stay_text_and_a_ragged_row_fails_all():
+    assert parse_csv(b"\xef\xbb\xbfa,b\r\n\r\n007,1e3\r\n") == [{"a": "007", "b": "1e3"}]
+    with pytest.raises(ItemError, match="row 3 has 1 cells"):
+        parse_csv("a,b\n1,2\n3")
+
+
+@given(st.lists(VALUES, max_size=12), st.integers(1, 40), st.sampled_from([None, 1]))
+def test_an_array_is_the_same_however_it_arrives(array, size, indent):
+    stream = JsonStream(cut(json.dumps({"a": array, "b": array, "c": 1}, indent=indent).encode(), size))
+    keys = stream.keys()
+    assert (next(keys), [element for window in stream.chunks() for element in window]) == ("a", array)
+    assert (next(keys), stream.skip(), next(keys), stream.value(), list(keys)) == ("b", None, "c", 1, [])
+
+
+def test_elements_that_look_like_their_own_children():
+    array = [{"id": n, "children": [{"id": 1}, {"id": 2}], "text": ',{"id"'} for n in range(20_000)]
+    windows = list(JsonStream(cut(json.dumps(array, separators=",:").encode(), 65536)).chunks())
+    assert [element for window in windows for element in window] == array
+    assert max(map(len, windows)) < 3000
+
+
+def test_every_truncation_gives_its_offset():
+    text = b'[{"a":-1.5e+3,"b":"\\u00e9\\""},true,null,-12.5e-3,[[]]]'
+    for size in range(1, len(text)):
+        with pytest.raises(BrokenJson, match=f"truncated at byte {size}$"):
+            list(JsonStream(cut(text[:size], 5)).chunks())
+
+
+@pytest.mark.parametrize("text", [b"[1,]", b"[1,,2]", b"[,1]", b"[1 2]", b"[1,2,,3,4]", b"[1, ,2,3]", b'["\xff"]'])
+def test_a_malformed_array_is_refused(text):
+    with pytest.raises(BrokenJson, match="not valid JSON"):
+        list(JsonStream([text]).chunks())
+
+
+def test_data_names_a_file():
+    assert fill_path(("out/", "-", ".json"), "a b", "..") == "out/a b-...json"
+
+
+@pytest.mark.parametrize("values", [("..", ""), (".", "."), ("", ""), ("a/b", ""), ("a\\b", ""), ("\0", "")])
+def test_data_cannot_reshape_a_path(values):
+    with pytest.raises(ItemError):
+        fill_path(("", "", "/file"), *values)
