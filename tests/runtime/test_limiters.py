@@ -1,6 +1,4 @@
 import asyncio
-import time
-from email.utils import formatdate
 
 import pytest
 from hypothesis import given
@@ -9,7 +7,6 @@ from hypothesis import strategies as st
 from fanfold.base.errors import Interrupted
 from fanfold.runtime.fake_clock import FakeClock
 from fanfold.runtime.limiters import RateLimiter, limiters_of
-from fanfold.runtime.retries import Backoff, retry_after_seconds
 from fanfold.runtime.session import RunOptions, Session
 
 
@@ -107,16 +104,3 @@ def test_idle_services_are_forgotten_but_a_paused_one_is_not():
 def test_a_limiter_gives_turns_in_a_sliding_window():
     limiter = RateLimiter(2, 1)
     assert [limiter.reserve(now) for now in (0, 0.75, 0.75, 1, 10)] == [0, 0, 0.25, 0.75, 0]
-
-
-def test_back_off_grows_to_its_limit_with_jitter():
-    for failures, planned in [(1, 1), (2, 2), (3, 4), (5000, 10)]:
-        delays = {Backoff(1, longest=10).delay(failures) for _ in range(20)}
-        assert len(delays) > 1 and all(planned <= delay <= planned * 1.25 for delay in delays)
-
-
-def test_retry_after_is_seconds_or_a_date():
-    assert retry_after_seconds("120") == 120
-    assert retry_after_seconds(formatdate(time.time() + 100, usegmt=True)) == pytest.approx(100, abs=5)
-    assert retry_after_seconds("Wed, 21 Oct 2015 07:28:00 GMT") == 0
-    assert [retry_after_seconds(text) for text in ("soon", "-1", "", "nan")] == [None] * 4

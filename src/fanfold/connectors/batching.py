@@ -3,100 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from itertools import repeat
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
+from fanfold.connectors.batcher import Batcher, BatchPolicy
 from fanfold.connectors.combining import Relay
-from fanfold.connectors.routing.composite import Composite, Expression, Outcome, pass_reply, side_block
-from fanfold.formats.json import BodyFormat
-from fanfold.runtime.clock import Clock, Timer
+from fanfold.connectors.routing.composite import Composite, Outcome, pass_reply, side_block
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.owned import OwnedTasks, fail_quietly
+from fanfold.runtime.owned import fail_quietly
 from fanfold.runtime.ports import Combined, Feed, Receipt, Records, Sink, Source
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
-
-Owner = TypeVar("Owner")
-
-
-class BatchPolicy(Struct, frozen=True):
-    """The first limit that is reached closes the batch. 0 is no limit. Items that came together stay together."""
-
-    bodies: BodyFormat
-    count: int = 0
-    byte_size: int = 0
-    period: float = 0
-    """Seconds from the first item."""
-    check: Expression | None = None
-    """True closes the batch, with that item in it."""
-
-
-class _Collector(Generic[Owner]):
-    """Holds the open batch, and for each of its items whoever waits to hear how it went."""
-
-    def __init__(
-        self,
-        policy: BatchPolicy,
-        clock: Clock,
-        send: Callable[[Batch, list[Owner]], Awaitable[None]],
-        on_error: Callable[[BaseException], None],
-    ) -> None:
-        """`on_error` is told if a batch that the period closed cannot be sent."""
-        self._policy, self._clock, self._send, self._on_error = policy, clock, send, on_error
-        self._items: Batch = []
-        self._owners: list[Owner] = []
-        self._bytes = 0
-        self._turn = asyncio.Lock()
-        self._timer: Timer | None = None
-        self._overdue = OwnedTasks()
-
-    async def add(self, items: Batch, owner: Owner) -> None:
-        closes = [self._take(item, owner) for item in items]
-        if any(closes):
-            await self.flush()
-        elif self._policy.period and self._timer is None:
-            self._timer = self._clock.call_later(self._policy.period, self._on_period)
-
-    def _take(self, item: Item, owner: Owner) -> bool:
-        policy, items = self._policy, self._items
-        items.append(item)
-        self._owners.append(owner)
-        if policy.byte_size:
-            self._bytes += len(policy.bodies.encode(item.body))
-        if 0 < policy.count <= len(items) or 0 < policy.byte_size <= self._bytes:
-            return True
-        return policy.check is not None and bool(policy.check(item, items, len(items) - 1))
-
-    async def flush(self) -> None:
-        items, owners, self._items, self._owners, self._bytes = self._items, self._owners, [], [], 0
-        self._stop_timer()
-        async with self._turn:
-            if items:
-                await self._send(items, owners)
-
-    async def aclose(self) -> None:
-        self._stop_timer()
-        await self._overdue.aclose()
-
-    def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-
-    def _on_period(self) -> None:
-        self._overdue.start(self._flush_overdue())
-
-    async def _flush_overdue(self) -> None:
-        try:
-            await self.flush()
-        except (Abort, Exception) as error:
-            self._on_error(error)
 
 
 class _Write:
@@ -117,28 +39,28 @@ class BatchingSink(Composite):
     def __init__(self, sink: Sink, policy: BatchPolicy) -> None:
         super().__init__(sink)
         self._policy, self.needs_loop = policy, True
-        self._collector: _Collector[_Write] | None = None
+        self._batcher: Batcher[Item, _Write] | None = None
 
     async def open(self, session: Session) -> None:
         # The writes that a failed batch holds are told of it, and they tell the run.
-        self._collector = _Collector(self._policy, session.clock, self._send, lambda _: None)
+        self._batcher = Batcher(self._policy, session.clock, self._send)
         await super().open(session)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
-        assert self._collector is not None
+        assert self._batcher is not None
         write = _Write(block, sum(map(len, batches)))
         for batch in batches:
-            await self._collector.add(batch, write)
+            await self._batcher.add(batch, write)
         return write.confirmed
 
     async def flush(self) -> None:
-        assert self._collector is not None
-        await self._collector.flush()
+        assert self._batcher is not None
+        await self._batcher.flush()
         await super().flush()
 
     async def aclose(self) -> None:
-        if self._collector is not None:
-            await self._collector.aclose()
+        if self._batcher is not None:
+            await self._batcher.aclose()
         await super().aclose()
 
     async def _send(self, batch: Batch, writes: list[_Write]) -> None:
@@ -188,13 +110,13 @@ class BatchingSource(Combined):
             try:
                 await self.sources[0].run(batching, None)
             except Abort:
-                await batching.collector.flush()  # What was read before the input broke off still counts.
+                await batching.batcher.flush()  # What was read before the input broke off still counts.
                 raise
             if self._error is not None:
                 raise self._error
-            await batching.collector.flush()
+            await batching.batcher.flush()
         finally:
-            await batching.collector.aclose()
+            await batching.batcher.aclose()
 
     def _give_up(self, error: BaseException) -> None:
         self._error = error
@@ -219,7 +141,7 @@ class _Block:
 class _BatchingFeed(Relay):
     def __init__(self, feed: Feed, policy: BatchPolicy, on_error: Callable[[BaseException], None]) -> None:
         super().__init__(feed)
-        self.collector = _Collector(policy, feed.session.clock, self._send, on_error)
+        self.batcher = Batcher(policy, feed.session.clock, self._send, on_error)
 
     @property
     def streamed_paths(self) -> StreamedPaths:
@@ -227,17 +149,17 @@ class _BatchingFeed(Relay):
 
     async def push(self, records: Records) -> None:
         if records.error is not None or not records.bodies:
-            await self.collector.flush()
+            await self.batcher.flush()
             await self.feed.push(replace(records, cursor=None))
             return
         block, metadata = _Block(records), records.metadata
         each = zip(records.bodies, metadata if isinstance(metadata, list) else repeat(metadata), strict=False)
         items = [Item(body, metadata, None, ()) for body, metadata in each]
         for together in [items] if records.one_batch else ([item] for item in items):
-            await self.collector.add(together, block)
+            await self.batcher.add(together, block)
 
     async def drain(self) -> None:
-        await self.collector.flush()
+        await self.batcher.flush()
         await self.feed.drain()
 
     async def request(self, records: Records) -> Receipt:

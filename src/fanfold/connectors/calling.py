@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.refusals import PermanentError, refused
+from fanfold.connectors.refusals import refused
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
+from fanfold.runtime.retries import PermanentError
 
 if TYPE_CHECKING:
     import asyncio
@@ -47,37 +48,37 @@ class CallingSink(Sink):
         self._slots = asyncio.Semaphore(self._most_open)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> asyncio.Future[Batch]:
-        lots = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
+        groups = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
         calls = []
-        for lot in lots:
+        for group in groups:
             await self._slots.acquire()
-            calls.append(self._calls.start(self._call(block, lot)))
-        return self._calls.start(self._confirm(block, lots, calls))
+            calls.append(self._calls.start(self._call(block, group)))
+        return self._calls.start(self._confirm(block, groups, calls))
 
     async def aclose(self) -> None:
         await self._calls.aclose()
 
-    async def _call(self, block: BlockResult, lot: Batch) -> Any:
+    async def _call(self, block: BlockResult, group: Batch) -> Any:
         try:
-            return await block.effect(self._site, lot[0].lineage, self._built(lot))
+            return await block.effect(self._site, group[0].lineage, self._built(group))
         finally:
             self._slots.release()
 
-    def _built(self, lot: Batch) -> Any:
+    def _built(self, group: Batch) -> Any:
         try:
-            return self._request(lot)
+            return self._request(group)
         except ItemError as error:
             raise PermanentError(error.message, kind=error.kind) from None
 
-    async def _confirm(self, block: BlockResult, lots: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
+    async def _confirm(self, block: BlockResult, groups: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
         import asyncio
 
         failed: Batch = []
-        for lot, outcome in zip(lots, await asyncio.gather(*calls, return_exceptions=True), strict=True):
+        for group, outcome in zip(groups, await asyncio.gather(*calls, return_exceptions=True), strict=True):
             if isinstance(outcome, Exception):
-                failed += [refused(item, self._site.name, outcome) for item in lot]
+                failed += [refused(item, self._site.name, outcome) for item in group]
             elif isinstance(outcome, BaseException):
                 raise outcome
             elif self._answer is not None:
-                block.add_to_reply(self._answer(lot[0], outcome))
+                block.add_to_reply(self._answer(group[0], outcome))
         return failed

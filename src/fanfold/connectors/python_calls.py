@@ -1,9 +1,10 @@
-"""Calls a function of the user's, for a plug-in or a map: through a gate, in time, and again if it fails."""
+"""Calls a function of the user's, for a plug-in or a map: within its limits, in time, and again if it fails."""
 
 from __future__ import annotations
 
 from asyncio import CancelledError, current_task
 from collections.abc import Callable
+from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 from math import inf
 from traceback import walk_tb
@@ -16,7 +17,7 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.limiters import ServiceLimiter, limiters_of
-from fanfold.runtime.retries import Backoff, retry_after_seconds
+from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, retry, retry_after_seconds
 from fanfold.runtime.session import Session
 
 T = TypeVar("T")
@@ -37,6 +38,10 @@ class RetryAfter(Exception):
         super().__init__(seconds)
         asked = retry_after_seconds(seconds) if isinstance(seconds, str) else seconds
         self.seconds = 1.0 if asked is None else asked
+
+    @property
+    def retry_after(self) -> float | None:
+        return self.seconds if self.seconds <= limits.LONGEST_RETRY_AFTER_SECONDS else None
 
     def __str__(self) -> str:
         return f"asked for a pause of {self.seconds:g} s"
@@ -128,8 +133,9 @@ class PythonCaller:
         """Unless `on_loop`, the function blocks, and runs in a thread."""
         self._session, self._policy, self._function = session, policy, function
         limiters = limiters_of(session)
-        self._gate = limiters[f"python:{id(self)}"] = ServiceLimiter(limiters, policy.concurrency, policy.rate)
-        self._backoff = Backoff(policy.backoff, longest=30)
+        self._limiter = limiters[f"python:{id(self)}"] = ServiceLimiter(limiters, policy.concurrency, policy.rate)
+        backoff = Backoff(policy.backoff, longest=30)
+        self._retries = RetryPolicy(retries=policy.retries, backoff=backoff, on=self._is_retried, pauses=MOST_PAUSES)
         self._threads = Threads()
         self._start = function if on_loop else self._in_thread
 
@@ -137,27 +143,29 @@ class PythonCaller:
         await self._threads.aclose()
 
     async def call(self, index: int, item: Any, timeout: float | None = None) -> Outcome[Any, Any]:
-        """`timeout` is a further limit on each attempt. An attempt holds its slot only while it is open."""
-        service_limiter, attempts, pauses = self._gate, 0, 0
-        while True:
-            attempts += 1
-            if not service_limiter.try_enter():
-                await service_limiter.enter()
-            try:
-                untimed = timeout is None and self._policy.timeout is None
-                value = await (self._start(item) if untimed else self._in_time(item, timeout))
-                return Outcome(index, item, value, None, attempts)
-            except (Exception, CancelledError) as raised:
-                error = _own_failure(raised)
-                paused = self._pause_for(error) and pauses < MOST_PAUSES
-            finally:
-                service_limiter.leave()
-            if paused:
-                pauses += 1
-            elif self._may_retry(error, attempts - pauses):
-                await self._session.back_off(self._backoff.delay(attempts - pauses))
-            else:
-                return Outcome(index, item, None, error, attempts)
+        """`timeout` is a further limit on each attempt."""
+        attempts = Attempts(self._retries, self._session.clock)
+        try:
+            value = await retry(partial(self._attempt, item, timeout), attempts, self._session.back_off)
+        except Exception as error:
+            return Outcome(index, item, None, error, attempts.number)
+        return Outcome(index, item, value, None, attempts.number)
+
+    async def _attempt(self, item: Any, timeout: float | None) -> Any:
+        """An attempt holds its slot only while it is open."""
+        limiter = self._limiter
+        if not limiter.try_enter():
+            await limiter.enter()
+        try:
+            untimed = timeout is None and self._policy.timeout is None
+            return await (self._start(item) if untimed else self._in_time(item, timeout))
+        except (Exception, CancelledError) as raised:
+            error = _own_failure(raised)
+            if isinstance(error, RetryAfter) and error.retry_after is not None:
+                limiter.pause(error.retry_after)
+        finally:
+            limiter.leave()
+        raise error
 
     async def _in_thread(self, item: Any) -> Any:
         value = await self._threads.call(self._function, item)
@@ -170,16 +178,9 @@ class PythonCaller:
         except DeadlinePassed as passed:
             raise TimeoutError(passed.message) from None
 
-    def _pause_for(self, error: Exception) -> bool:
-        if not isinstance(error, RetryAfter) or error.seconds > limits.LONGEST_RETRY_AFTER_SECONDS:
-            return False
-        self._gate.pause(error.seconds)
-        return True
-
-    def _may_retry(self, error: Exception, failures: int) -> bool:
+    def _is_retried(self, error: Exception) -> bool:
         """An ItemError is our own refusal of the arguments, which another attempt would only repeat."""
-        permanent = isinstance(error, ItemError | RetryAfter)
-        return failures <= self._policy.retries and isinstance(error, self._policy.retry_on) and not permanent
+        return isinstance(error, self._policy.retry_on) and not isinstance(error, ItemError | RetryAfter)
 
 
 def _own_failure(raised: Exception | CancelledError) -> Exception:

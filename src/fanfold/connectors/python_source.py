@@ -90,10 +90,10 @@ class PythonQueue(PythonSource):
 
     async def _pass_on(self, records: AsyncGenerator[Any], feed: Feed) -> None:
         unsynced, receipts = unsynced_in(feed.session).watch(), list[Receipt]()
-        while (lot := await self._next(records)) is not _END and not self._stopped:
-            if not isinstance(lot, list | tuple):
+        while (batch := await self._next(records)) is not _END and not self._stopped:
+            if not isinstance(batch, list | tuple):
                 raise Abort(f"the input `{self._name}` acknowledges, so it must yield lists of records")
-            for block in map(self._block, lot):
+            for block in map(self._block, batch):
                 block.acknowledge = receipts.append
                 await feed.push(block)
             await feed.drain()

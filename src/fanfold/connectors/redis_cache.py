@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import ceil
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.caches import CacheRequest, signed
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.effects import Call
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, retry
 from fanfold.runtime.session import Session
 
 _MOST_IN_A_GROUP = 1000
@@ -25,27 +27,27 @@ class RedisCache(Struct, frozen=True, kw_only=True):
     prefix: str = ""
     ttl: float = 0
     """Seconds; 0 for no end."""
-    backoff: Backoff = Backoff(0.5, longest=1)
-    patience: float = 5
+    retry: RetryPolicy = RetryPolicy(seconds=5, backoff=Backoff(0.5, longest=1))
     """How long to keep trying to connect."""
 
 
 async def use_redis(cache: RedisCache, call: Call, request: CacheRequest) -> Any:
     """With its cache bound, the function of an `Effect`."""
-    return await call.session.resource(cache, lambda: _Client(call.session, cache)).convoy.ask(signed(call, request))
+    return await call.session.resource(cache, lambda: _Client(call.session, cache)).batcher.ask(signed(call, request))
 
 
 class _Client:
     def __init__(self, session: Session, cache: RedisCache) -> None:
         require_extra("redis", "redis", "Redis", Abort)
-        from fanfold.connectors.blocking import Convoy, Service
+        from fanfold.connectors.batcher import RequestBatcher
+        from fanfold.connectors.blocking import Service
 
         self._session, self._cache, self._redis = session, cache, _client_for(cache)
-        self._service, self.convoy = Service(session, cache.url, 1), Convoy(self._carry, _MOST_IN_A_GROUP)
+        self._service, self.batcher = Service(session, cache.url, 1), RequestBatcher(self._carry, _MOST_IN_A_GROUP)
         self._connected = False
 
     async def aclose(self) -> None:
-        await self.convoy.aclose()
+        await self.batcher.aclose()
         await self._service.aclose()
         self._redis.close()
 
@@ -61,18 +63,9 @@ class _Client:
             raise ItemError(f"cannot use Redis: {error}", kind="target") from None
 
     async def _connect(self) -> None:
-        import redis
-
-        clock, failures = self._session.clock, 0
-        give_up = clock.now() + self._cache.patience
-        while not self._connected:
-            try:
-                self._connected = await self._service.run(self._redis.ping)
-            except (redis.ConnectionError, redis.TimeoutError) as error:
-                wait = self._cache.backoff.delay(failures := failures + 1)
-                if isinstance(error, redis.AuthenticationError) or clock.now() + wait > give_up:
-                    raise
-                await self._session.sleep(wait)
+        if not self._connected:
+            attempts = Attempts(replace(self._cache.retry, on=_is_out_of_reach), self._session.clock)
+            self._connected = await retry(partial(self._service.run, self._redis.ping), attempts, self._session.sleep)
 
     def _perform(self, requests: list[CacheRequest]) -> list[Any]:
         pipeline = self._redis.pipeline(transaction=False)
@@ -90,6 +83,13 @@ class _Client:
             getattr(pipeline, request.operation)(key)
         if request.is_claim:
             pipeline.get(key)
+
+
+def _is_out_of_reach(error: Exception) -> bool:
+    import redis
+
+    unreachable = isinstance(error, redis.ConnectionError | redis.TimeoutError)
+    return unreachable and not isinstance(error, redis.AuthenticationError)
 
 
 def _outcome(request: CacheRequest, reply: Any, claimant: Any) -> Any:

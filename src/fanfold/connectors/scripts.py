@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base.errors import Interrupted, ItemError
+from fanfold.base.secrets import is_secret_name
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.runtime.clock import deadline
 from fanfold.runtime.effects import Call
@@ -30,6 +31,12 @@ class ScriptRequest(Struct, frozen=True, kw_only=True):
     dependencies: list[str] = []
     timeout: float | None = None
     """Seconds from the start of the process."""
+
+    @property
+    def identity(self) -> list[Any]:
+        """What the script would see, without the variables that are named like credentials."""
+        environment = {name: value for name, value in self.environment.items() if not is_secret_name(name)}
+        return [self.source, self.bindings, self.inputs, environment]
 
 
 async def run_script(call: Call, request: ScriptRequest) -> Any:

@@ -17,20 +17,19 @@ from fanfold import Flow
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files import Lines, ValuesSource
-from fanfold.connectors.http.client import HttpOptions, HttpRequest, Retry, caller_of, send
+from fanfold.connectors.http.client import HttpOptions, HttpRequest, Statuses, caller_of, send
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http.server import lines_of
 from fanfold.connectors.http.urls import basic_auth
-from fanfold.connectors.refusals import PermanentError
 from fanfold.connectors.sync_reader import scan_arriving
 from fanfold.connectors.tls import Pem, Tls
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import BODY, Effect, Policy, Set, Slot, Split
-from fanfold.runtime import gates
+from fanfold.runtime import limiters
 from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.ports import Records
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Backoff, PermanentError, RetryPolicy, is_transient, unless_permanent
 from fanfold.runtime.session import RunOptions, Session
 
 
@@ -44,7 +43,7 @@ def with_caller(scenario, **options):
         try:
             return await scenario(caller_of(session), session)
         finally:
-            assert gates.limiters_of(session).open == 0
+            assert limiters.limiters_of(session).open == 0
             await session.aclose()
 
     return asyncio.run(run())
@@ -68,8 +67,8 @@ def failure(*arguments, **options):
     return raised.value
 
 
-def retries(times, **fields):
-    return Retry(times=times, backoff=Backoff(0.001), **fields)
+def retries(times, on=unless_permanent):
+    return RetryPolicy(retries=times, backoff=Backoff(0.001), on=on)
 
 
 def test_a_call_carries_its_method_headers_and_body(service):
@@ -133,8 +132,8 @@ def test_which_statuses_are_retried(service):
     assert json.loads(fetch(f"{service.url}/flaky/a/2", retry=retries(2))["body"]) == {"attempts": 3}
     url = f"{service.url}/status/500"
     assert failure(url, retry=retries(2)).attempts == 3
-    assert failure(url, retry=retries(2, on=frozenset({503}))).attempts == 1
-    assert failure(url, retry=retries(2, never_on=frozenset({500}))).attempts == 1
+    assert failure(url, retry=retries(2, on=Statuses(frozenset({503})))).attempts == 1
+    assert failure(url, retry=retries(2, on=Statuses(frozenset({500})))).attempts == 3
     assert fetch(f"{url}/last", retry=retries(2), fail_on_status=False)["status"] == 500
     assert service.calls["/status/500/last"] == 3
 
@@ -176,7 +175,7 @@ def test_a_retry_after_beyond_the_limit_fails_the_item_and_pauses_nothing(servic
 def test_stopping_ends_a_back_off(service):
     async def scenario(caller, session):
         asyncio.get_running_loop().call_later(0.3, session.stop)
-        await caller.send(request(f"{service.url}/status/500", retry=Retry(times=1, backoff=Backoff(200))))
+        await caller.send(request(f"{service.url}/status/500", retry=RetryPolicy(retries=1, backoff=Backoff(200))))
 
     with pytest.raises(Interrupted):
         with_caller(scenario)
@@ -269,7 +268,7 @@ def test_idle_connections_to_many_services_are_bounded(monkeypatch):
                 await caller.send(request(f"http://127.0.0.1:{port}"))
         await sockets.until(lambda: len(sockets.opened) - len(sockets.closed) <= 4)
 
-    monkeypatch.setattr(gates, "MOST_OPEN_CALLS", 2)
+    monkeypatch.setattr(limiters, "MOST_OPEN_CALLS", 2)
     sockets = Sockets(OK)
     with_caller(scenario, concurrency=1)
     assert len(sockets.opened) == 12
@@ -367,13 +366,13 @@ def test_tls_goes_through_a_proxy_in_a_tunnel(service, certificates):
 
 
 def test_the_sink_fails_only_the_items_that_were_refused(service):
-    sink = HttpSink("out", lambda lot: request(f"{service.url}/status/{lot[0].body}"), most_open=1)
+    sink = HttpSink("out", lambda batch: request(f"{service.url}/status/{batch[0].body}"), most_open=1)
     with running(line(ValuesSource([200, 500, 201]), sink=sink)) as job:
         wait_until(lambda: job.summary)
     assert list(service.calls) == ["/status/200", "/status/500", "/status/201"]
     assert (job.summary.counts.succeeded, job.summary.counts.failed) == (2, 1)
     error = job.summary.causes[0].samples[0]
-    assert (error.kind, error.status, error.step, error.transient) == ("output", 500, "out", True)
+    assert (error.kind, error.status, error.step, is_transient(error)) == ("output", 500, "out", True)
 
 
 def collecting(source):

@@ -53,6 +53,13 @@ def test_rows_share_transactions(space, postgres, place):
     assert rows == 2000 and transactions <= 100
 
 
+def test_with_one_write_in_flight_each_batch_is_its_own_transaction(space, postgres):
+    postgres.rows(TABLE)
+    insert = on(postgres, **ROW, max_in_flight=1, batching={"count": 50})
+    assert run(space, {"output": {"sql_insert": insert}}, [{"id": n, "name": "a"} for n in range(2000)]).returncode == 0
+    assert postgres.rows("SELECT count(*), count(DISTINCT xmin::text) FROM t") == [(2000, 40)]
+
+
 def test_upserts_of_one_key_keep_their_order(space, database):
     database.rows(TABLE)
     upsert = on(database, **ROW, suffix="ON CONFLICT (id) DO UPDATE SET name = excluded.name")

@@ -27,6 +27,11 @@ class ObjectWrite(Struct, frozen=True):
     """The object's content type, metadata and the like, as the store's library names them."""
     collision: Collision = "overwrite"
 
+    @property
+    def identity(self) -> list[Any]:
+        """What the store would see, without the login."""
+        return [self.access.endpoint if self.access else "", self.url, self.content, self.options, self.collision]
+
 
 async def put_object(call: Call, request: ObjectWrite) -> None:
     """An effect. Writes to one URL keep their order."""

@@ -6,7 +6,7 @@ import re
 from asyncio import CancelledError, get_running_loop
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import unquote, urljoin, urlsplit
 
 from msgspec.structs import replace
@@ -15,15 +15,15 @@ from pyqwest import Response
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http.client import HttpReply, HttpRequest, Retry
+from fanfold.connectors.http.client import HttpReply, HttpRequest
 from fanfold.connectors.http.exchange import Exchange, asked_wait
 from fanfold.connectors.http.outgoing import name_of
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
 from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.urls import basic_auth
-from fanfold.connectors.refusals import PermanentError
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import limiter_for, limiters_of
+from fanfold.runtime.retries import Attempts, PermanentError, retry
 from fanfold.runtime.session import Session
 
 _ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
@@ -49,24 +49,24 @@ class Caller:
         self._pool.close()
 
     async def send(self, request: HttpRequest, call: Call | None = None) -> HttpReply:
-        options, attempts = request.options, 1
-        while True:
-            try:
-                reply = await self._exchange(request, call)
-                if reply["status"] in _REDIRECTS and options.redirects:
-                    reply = await self._follow(request, reply, call)
-                if reply["status"] in options.accept:
-                    return reply
-                error, asked = _refusal(request, reply)
-                if not options.fail_on_status and not _may_retry(options.retry, error, attempts):
-                    return reply
-            except ItemError as failure:
-                error, asked = failure, None
-            error.attempts = attempts
-            if not _may_retry(options.retry, error, attempts):
-                raise error
-            await self._session.back_off(_delay(options.retry, error) if asked is None else asked)
-            attempts += 1
+        session, options = self._session, request.options
+        attempts = Attempts(options.retry, session.clock)
+        try:
+            return await retry(partial(self._attempt, request, call), attempts, session.back_off)
+        except ItemError as error:
+            error.attempts = attempts.number
+            reply: HttpReply | None = vars(error).pop("reply", None)  # A stored failure must not keep the body.
+            if reply is None or options.fail_on_status:
+                raise
+            return reply
+
+    async def _attempt(self, request: HttpRequest, call: Call | None) -> HttpReply:
+        reply = await self._exchange(request, call)
+        if reply["status"] in _REDIRECTS and request.options.redirects:
+            reply = await self._follow(request, reply, call)
+        if reply["status"] not in request.options.accept:
+            raise _refusal(request, reply)
+        return reply
 
     @asynccontextmanager
     async def stream(self, request: HttpRequest) -> AsyncIterator[AsyncIterator[bytes]]:
@@ -77,7 +77,7 @@ class Caller:
             if request.options.redirects:
                 reply = await self._follow(request, reply, None, opened)
             if not opened:
-                raise _refusal(request, reply)[0]
+                raise _refusal(request, reply)
             yield _chunks(request, opened[0])
         finally:
             for response in opened:
@@ -171,30 +171,21 @@ def _redirected(request: HttpRequest, reply: HttpReply) -> HttpRequest:
     return replace(request, url=url)
 
 
-def _refusal(request: HttpRequest, reply: HttpReply) -> tuple[ItemError, float | None]:
-    """The error for a status that is not accepted, and the wait that the reply asks for."""
+def _refusal(request: HttpRequest, reply: HttpReply) -> ItemError:
+    """Makes the error for a status that is not accepted. It carries the reply, and the wait that this asks for."""
     status, asked = reply["status"], asked_wait(reply["headers"])
     message = f"{name_of(request)} answered {status}"
     if asked is not None and asked > limits.LONGEST_RETRY_AFTER_SECONDS:
         message += f" with a Retry-After of {asked:.0f} s, over the limit of {limits.LONGEST_RETRY_AFTER_SECONDS} s"
-        return PermanentError(message, kind="http", status=status), None
-    excerpt = _excerpt(reply["body"])
-    return ItemError(f"{message}: {excerpt}" if excerpt else message, kind="http", status=status), asked
+        error: ItemError = PermanentError(message, kind="http", status=status)
+    else:
+        excerpt = _excerpt(reply["body"])
+        error = ItemError(f"{message}: {excerpt}" if excerpt else message, kind="http", status=status)
+    vars(error).update(reply=reply, retry_after=asked)
+    return error
 
 
 def _excerpt(body: bytes) -> str:
     """Masking comes before cutting, which could leave half a secret."""
     text = mask(body[: 32 * _EXCERPT_BYTES].decode(errors="replace"))[:_EXCERPT_BYTES]
     return "".join(filter(str.isprintable, " ".join(text.split())))
-
-
-def _may_retry(retry: Retry, error: ItemError, attempts: int) -> bool:
-    if attempts > retry.times or isinstance(error, PermanentError):
-        return False
-    return error.status is None or (
-        error.status not in retry.never_on and (retry.on is None or error.status in retry.on)
-    )
-
-
-def _delay(retry: Retry, error: ItemError) -> float:
-    return retry.backoff.delay(error.attempts if retry.grows_on is None or error.status in retry.grows_on else 1)

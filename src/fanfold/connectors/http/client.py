@@ -2,40 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from msgspec import Struct
 
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import RateLimit
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import RetryPolicy, unless_permanent
 
 if TYPE_CHECKING:
     from fanfold.connectors.http.calls import Caller
     from fanfold.runtime.session import Session
 
 SUCCESS = frozenset(range(200, 300))
+_CREDENTIAL_HEADER = r"authorization|cookie|(^|[-_])(auth|token|secret|password|(api|access|subscription)[-_]?key)$"
+_CREDENTIAL_IN_URL = r"(?i)^(https?://)[^/\\?#]*@|([?&](?:api[-_]?key|access_token|client_secret)=)[^&#]*"
 
 
-class Retry(Struct, frozen=True, kw_only=True):
-    """Timeouts and connection errors are always worth another attempt. `Retry-After` overrides the back-off."""
+class Statuses(Struct, frozen=True):
+    """A test for a `RetryPolicy`: it passes replies with these statuses, and calls that got no reply."""
 
-    times: int = 0
-    """Attempts after the first."""
-    backoff: Backoff = Backoff(0.1)
-    on: frozenset[int] | None = None
-    """Statuses that are retried; None for all that are not accepted."""
-    never_on: frozenset[int] = frozenset()
-    grows_on: frozenset[int] | None = None
-    """If given, the wait grows only after these statuses, and is otherwise the first."""
+    codes: frozenset[int]
+
+    def __call__(self, error: Exception) -> bool:
+        status = getattr(error, "status", None)
+        return unless_permanent(error) and (status is None or status in self.codes)
 
 
 class HttpOptions(Struct, frozen=True, kw_only=True):
     timeout: float | None = 30
     """Seconds for each attempt, from when it has its slot to the end of the reply."""
-    retry: Retry = Retry()
+    retry: RetryPolicy = RetryPolicy(retries=0)
+    """`Retry-After` takes the place of its back-off."""
     accept: frozenset[int] = SUCCESS
     """Statuses that are a result."""
     fail_on_status: bool = True
@@ -59,6 +60,17 @@ class HttpRequest(Struct, frozen=True):
     """Checked when they are sent. Of names that differ only in case, the last wins."""
     body: bytes | None = None
     options: HttpOptions = HttpOptions()
+
+    @property
+    def is_read(self) -> bool:
+        return self.method in ("GET", "HEAD")
+
+    @property
+    def identity(self) -> list[Any]:
+        """What the service would see, without credentials."""
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        shown = sorted([name, value] for name, value in headers.items() if not re.search(_CREDENTIAL_HEADER, name))
+        return [self.method, re.sub(_CREDENTIAL_IN_URL, r"\1\2", self.url), shown, self.body]
 
 
 class HttpReply(TypedDict):

@@ -13,11 +13,10 @@ from fanfold.base import limits
 from fanfold.connectors.http.client import HttpReply, HttpRequest
 from fanfold.connectors.http.outgoing import name_of, outgoing
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
-from fanfold.connectors.refusals import PermanentError
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import ServiceLimiter
 from fanfold.runtime.owned import cancel_all
-from fanfold.runtime.retries import retry_after_seconds
+from fanfold.runtime.retries import PermanentError, retry_after_seconds
 
 _BUSY = frozenset({429, 503})
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
+from hashlib import sha256
 
 from msgspec import Struct
 
@@ -29,15 +29,15 @@ def _quoted(text: str) -> str:
 
 
 def encode_multipart(parts: Iterable[Part]) -> tuple[str, bytes]:
-    """The content type, with its boundary, and the body."""
-    boundary = os.urandom(16).hex()
-    pieces = []
+    """Gives the content type and the body. The boundary is their digest, so the same parts make the same request."""
+    sections = []
     for part in parts:
         for name, value in part.headers.items():
             check_header(name, value)
         head = "".join(f"{name}: {value}\r\n" for name, value in part.headers.items())
-        pieces += [f"--{boundary}\r\n{head}\r\n".encode(), part.body, b"\r\n"]
-    return f"multipart/form-data; boundary={boundary}", b"".join([*pieces, f"--{boundary}--\r\n".encode()])
+        sections.append(f"\r\n{head}\r\n".encode() + part.body + b"\r\n")
+    boundary = sha256(b"".join(sections)).hexdigest()[:32]
+    return f"multipart/form-data; boundary={boundary}", f"--{boundary}".encode().join([b"", *sections, b"--\r\n"])
 
 
 def decode_multipart(content_type: str, body: bytes) -> list[Part] | None:

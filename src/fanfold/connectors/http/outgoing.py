@@ -12,7 +12,7 @@ from pyqwest import Headers, HTTPHeaderName, Request
 from fanfold.base.errors import ItemError
 from fanfold.connectors.http.client import HttpRequest
 from fanfold.connectors.http.urls import FRAMING_HEADERS, check_header
-from fanfold.connectors.refusals import PermanentError
+from fanfold.runtime.retries import PermanentError
 
 _IDEMPOTENCY_KEY = HTTPHeaderName("idempotency-key")
 

@@ -12,12 +12,12 @@ from fanfold.connectors.http.client import HttpReply, HttpRequest, caller_of, se
 from fanfold.runtime.items import Batch
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Records, Source
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, any_item_error, retry
 
 if TYPE_CHECKING:
     import asyncio
 
-_RECONNECT = Backoff(1, longest=30)
+_RECONNECT = RetryPolicy(backoff=Backoff(1, longest=30), on=any_item_error)
 
 
 class HttpSink(CallingSink):
@@ -34,7 +34,6 @@ class _Repeated(Source):
 
     def __init__(self, request: Callable[[], HttpRequest]) -> None:
         self._request = request
-        self._failures = 0
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         import asyncio
@@ -55,17 +54,22 @@ class _Repeated(Source):
             self._reading.cancel()
 
     async def _repeat(self, feed: Feed) -> None:
-        while not (self._stopped or self._ended):
+        async def attempt() -> None:
             try:
-                await self._read(feed)
+                while not (self._stopped or self._ended):
+                    await self._read(feed)
+                    self._attempts.reset()
             except ItemError as error:
-                self._failures += 1
                 log("warning", f"the HTTP input failed and will call again: {error}")
                 if not self._stopped:
-                    await feed.session.sleep(_RECONNECT.delay(self._failures))
+                    raise
+
+        self._attempts = Attempts(_RECONNECT, feed.session.clock)
+        await retry(attempt, self._attempts, feed.session.sleep)
 
     async def _push(self, feed: Feed, records: Records) -> None:
-        self._pushing, self._failures = True, 0
+        self._pushing = True
+        self._attempts.reset()
         try:
             await feed.push(records)
         finally:
@@ -114,6 +118,6 @@ class HttpStream(_Repeated):
                 raise
             raise Abort(f"the HTTP input broke off: {error}") from None
         if self._reconnect:
-            await feed.session.sleep(_RECONNECT.first)
+            await feed.session.sleep(_RECONNECT.backoff.first)
         else:
             self._ended = True

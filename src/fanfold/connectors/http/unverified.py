@@ -15,8 +15,8 @@ from urllib.request import getproxies, proxy_bypass
 import h11
 from pyqwest import Headers, Request, Response
 
-from fanfold.connectors.refusals import PermanentError
 from fanfold.connectors.tls import Tls
+from fanfold.runtime.retries import PermanentError
 
 _READ_BYTES = 64 * 1024
 

@@ -59,19 +59,34 @@ class KafkaSink(Sink):
 
     needs_loop = True
 
-    def __init__(self, name: str, options: ProducerOptions, message: Callable[[Item], KafkaMessage]) -> None:
+    def __init__(
+        self, name: str, options: ProducerOptions, message: Callable[[Item], KafkaMessage], max_in_flight: int = 64
+    ) -> None:
         self._name, self._options, self._message = name, options, message
+        self._max_in_flight = max_in_flight
 
     async def open(self, session: Session) -> None:
+        import asyncio
+
         _require_library(UsageError)
         self._producer = _producer_of(session, self._options)
+        self._slots = asyncio.Semaphore(self._max_in_flight)
 
     def request_for(self, batch: Batch, index: int) -> KafkaSend:
         return KafkaSend(self._options, self._message(batch[index]))
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Future[Batch]:
         items = [item for batch in batches for item in batch]
-        return await self._producer.send(items, self._message, lambda item, error: refused(item, self._name, error))
+        await self._slots.acquire()
+        try:
+            confirmed = await self._producer.send(
+                items, self._message, lambda item, error: refused(item, self._name, error)
+            )
+        except BaseException:
+            self._slots.release()
+            raise
+        confirmed.add_done_callback(lambda _: self._slots.release())
+        return confirmed
 
 
 async def produce(call: Call, request: KafkaSend) -> None:

@@ -18,7 +18,7 @@ from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.kafka.connection import Trouble, connect
 from fanfold.connectors.kafka.settings import KafkaMessage, ProducerOptions
-from fanfold.connectors.refusals import PermanentError
+from fanfold.runtime.retries import PermanentError
 
 T = TypeVar("T")
 Refusal = TypeVar("Refusal")
@@ -42,7 +42,7 @@ _RECORDS_OWN_FAULTS = (
 _PARTITIONERS = {"fnv1a_hash": "fnv1a_random", "murmur2_hash": "murmur2_random"}
 
 
-class _Lot(Generic[T, Refusal]):
+class _Delivery(Generic[T, Refusal]):
     """Records that are confirmed together."""
 
     def __init__(
@@ -79,21 +79,21 @@ class Producer:
         self, sources: Sequence[T], message: Callable[[T], KafkaMessage], refuse: Callable[[T, Exception], Refusal]
     ) -> asyncio.Future[list[Refusal]]:
         """Queues a record for each source, in order, waiting while the queue is full. The future gives the refusals."""
-        lot, rotates = _Lot(sources, refuse, self._failure), self._options.partitioner == "round_robin"
+        delivery, rotates = _Delivery(sources, refuse, self._failure), self._options.partitioner == "round_robin"
         for index, source in enumerate(sources):
             try:
                 record = message(source)
                 if (partition := record.partition) is None:
                     partition = await self._next_partition(record.topic) if rotates else _ANY_PARTITION
-                while not self._queue(record, partition, partial(lot.settle, index)):
+                while not self._queue(record, partition, partial(delivery.settle, index)):
                     await asyncio.sleep(10 * _POLL_SECONDS)
             except KafkaException as error:
-                lot.settle(index, self._failure(record.topic, error.args[0]))
+                delivery.settle(index, self._failure(record.topic, error.args[0]))
             except Exception as error:
-                lot.settle(index, PermanentError(str(error), kind="target"))
+                delivery.settle(index, PermanentError(str(error), kind="target"))
             if self._fatal is not None:
                 raise Abort(f"the Kafka producer cannot go on: {self._fatal}")
-        return lot.confirmed
+        return delivery.confirmed
 
     async def aclose(self) -> None:
         """Whoever still waited for a confirmation has given up, so what is queued is not sent."""

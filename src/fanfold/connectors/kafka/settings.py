@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from fanfold.connectors.tls import Tls
 
@@ -76,3 +77,8 @@ class KafkaSend(Struct, frozen=True):
 
     options: ProducerOptions
     message: KafkaMessage
+
+    @property
+    def identity(self) -> list[Any]:
+        """What the cluster would see, without the login."""
+        return [self.options.cluster.brokers, *astuple(self.message)]

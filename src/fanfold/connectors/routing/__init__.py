@@ -8,7 +8,6 @@ from fanfold.connectors.routing.ends import Discard, Reject, Respond
 from fanfold.connectors.routing.recovering import (
     DropRefused,
     Fallback,
-    Persistence,
     Refusing,
     RejectFailed,
     Retrying,
@@ -21,7 +20,6 @@ __all__ = [
     "Discard",
     "DropRefused",
     "Fallback",
-    "Persistence",
     "Refusing",
     "Reject",
     "RejectFailed",

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files import OutputClosed
-from fanfold.connectors.refusals import Refusal, refused
+from fanfold.connectors.refusals import refused
 from fanfold.connectors.routing.composite import Composite, Outcome, among, as_they_are, confirmed, items_of
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import leaves_in
 from fanfold.runtime.log import log
 from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Attempts, RetryPolicy, retry
 
 if TYPE_CHECKING:
     import asyncio
@@ -116,22 +116,13 @@ class DropRefused(Composite):
         return await self.then([await self.children[0].write(block, batches)], finish)
 
 
-class Persistence(Struct, frozen=True, kw_only=True):
-    backoff: Backoff
-    retries: int | None = None
-    seconds: float | None = None
-    """How long to keep trying."""
-    retried: Literal["all", "transient"] = "all"
-    in_the_end: Literal["refuse", "abort"] = "refuse"
-    """With `abort`, a service that stays down ends the run, which leaves its items pending."""
-
-
 class Retrying(Composite):
     """Writes again what the sink refused. Meanwhile nothing new is taken."""
 
-    def __init__(self, name: str, sink: Sink, persistence: Persistence) -> None:
+    def __init__(self, name: str, sink: Sink, policy: RetryPolicy, aborts: bool = False) -> None:
+        """With `aborts`, a service that stays down ends the run, which leaves its items pending."""
         super().__init__(sink)
-        self._name, self._persistence, self.needs_loop = name, persistence, True
+        self._name, self._policy, self._aborts, self.needs_loop = name, policy, aborts, True
         self._retrying: set[asyncio.Future[Batch]] = set()
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
@@ -150,34 +141,35 @@ class Retrying(Composite):
         return await self.then([await self.children[0].write(block, batches)], finish)
 
     def _is_worth_retrying(self, item: Item) -> bool:
-        if self._persistence.retried == "transient":
-            return isinstance(item.error, Refusal) and item.error.transient
-        return item.error is not None and item.error.kind in ("output", "target")
+        """An item that failed before it reached the output would only be refused again."""
+        return item.error is not None and item.error.kind in ("output", "target") and self._policy.on(item.error)
 
     async def _retry(self, block: BlockResult, batches: list[Batch], refusals: Batch) -> Batch:
-        session, sink, failures = block.session, self.children[0], 0
-        began, permanent = session.clock.now(), list[Item]()
-        while again := list(filter(self._is_worth_retrying, refusals)):
-            permanent += [item for item in refusals if not self._is_worth_retrying(item)]
-            wait = self._wait_after(failures := failures + 1, session.clock.now() - began)
-            if wait is None:
-                return permanent + self._given_up(again)
-            log("warning", f"{self._name}: {again[0].error}; writing {len(again):,} again in {wait:.1f} s")
-            await session.sleep(wait)
-            outcome = await sink.write(block, among(batches, again))
-            await sink.flush()
-            refusals = await confirmed([outcome])
-        return permanent + refusals
+        sink, attempts = self.children[0], Attempts(self._policy, block.session.clock)
+        final: Batch = []
 
-    def _wait_after(self, failures: int, elapsed: float) -> float | None:
-        limits = self._persistence
-        wait = limits.backoff.delay(failures)
-        too_often = limits.retries is not None and failures > limits.retries
-        return None if too_often or (limits.seconds is not None and elapsed + wait > limits.seconds) else wait
+        async def attempt() -> None:
+            nonlocal refusals
+            if attempts.number > 1:  # The first is the write that led here.
+                outcome = await sink.write(block, among(batches, refusals))
+                await sink.flush()
+                refusals = await confirmed([outcome])
+            final.extend(item for item in refusals if not self._is_worth_retrying(item))
+            refusals = list(filter(self._is_worth_retrying, refusals))
+            if refusals and refusals[0].error is not None:
+                raise refusals[0].error.with_traceback(None)
+
+        async def sleep(seconds: float) -> None:
+            log("warning", f"{self._name}: {refusals[0].error}; writing {len(refusals):,} again in {seconds:.1f} s")
+            await block.session.sleep(seconds)
+
+        with suppress(ItemError):
+            await retry(attempt, attempts, sleep)
+        return final + self._given_up(refusals)
 
     def _given_up(self, items: Batch) -> Batch:
         """Status 500 may be the fault of one item, which must not hold up the rest for ever."""
         outage = next((item.error for item in items if item.error and item.error.status != 500), None)
-        if outage is not None and self._persistence.in_the_end == "abort":
+        if outage is not None and self._aborts:
             raise Abort(f"{self._name} stays unavailable: {outage}")
         return items

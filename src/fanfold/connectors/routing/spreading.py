@@ -106,7 +106,7 @@ class Switch(Composite):
         passes_failed = block.session.options.pass_failed
         strays = [item for batch in batches for item in self._sort(batch, routed, passes_failed)]
         side = side_block(block) if self._copies else block
-        writes = [await sink.write(side, lot) for sink, lot in zip(self.children, routed, strict=True) if lot]
+        writes = [await sink.write(side, own) for sink, own in zip(self.children, routed, strict=True) if own]
 
         async def finish(refusals: Batch) -> Batch:
             if side is not block:
@@ -116,7 +116,7 @@ class Switch(Composite):
         return await self.then([self._unrouted(block, strays), *writes], finish)
 
     def _sort(self, batch: Batch, routed: list[list[Batch]], passes_failed: bool) -> Batch:
-        """Adds each route's share of the batch to its lot, and gives the items that took none."""
+        """Adds each route's share of the batch to `routed`, and gives the items that took none."""
         shares: dict[int, Batch] = {}
         strays = []
         for index, item in enumerate(batch):

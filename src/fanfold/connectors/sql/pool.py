@@ -7,7 +7,8 @@ from functools import partial
 from threading import Lock
 from typing import Any, TypeVar
 
-from fanfold.connectors.blocking import Convoy, Service
+from fanfold.connectors.batcher import RequestBatcher
+from fanfold.connectors.blocking import Service
 from fanfold.connectors.sql.connections import Connection, Values, connect
 from fanfold.connectors.sql.statements import Database
 from fanfold.runtime.session import Session
@@ -21,7 +22,7 @@ class Pool:
     def __init__(self, session: Session, database: Database) -> None:
         """SQLite gets one connection: it has one writer at a time, and `:memory:` belongs to its connection."""
         self._service = Service(session, database.dsn, 1 if database.driver == "sqlite" else database.most_open)
-        self._convoys: dict[tuple[Database, str], Convoy[Values]] = {}
+        self._batchers: dict[tuple[Database, str], RequestBatcher[Values]] = {}
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
         self._prepared: set[tuple[str, ...]] = set()
@@ -32,16 +33,16 @@ class Pool:
         """Calls a method of `Connection`."""
         return await self._service.run(self._use, database, action, arguments)
 
-    def writer(self, database: Database, text: str) -> Convoy[Values]:
+    def writer(self, database: Database, text: str) -> RequestBatcher[Values]:
         """Takes the values for one statement, and writes those that wait as one batch."""
-        if (database, text) not in self._convoys:
+        if (database, text) not in self._batchers:
             write = partial(self.run, database, Connection.write, text)
-            self._convoys[database, text] = Convoy(write, ROWS_IN_A_TRANSACTION)
-        return self._convoys[database, text]
+            self._batchers[database, text] = RequestBatcher(write, ROWS_IN_A_TRANSACTION)
+        return self._batchers[database, text]
 
     async def aclose(self) -> None:
-        for convoy in self._convoys.values():
-            await convoy.aclose()
+        for batcher in self._batchers.values():
+            await batcher.aclose()
         with self._lock:
             self._closed = True
             self._close_idle()

@@ -91,8 +91,11 @@ class SqlSink(Sink):
 
     needs_loop = True
 
-    def __init__(self, name: str, database: Database, text: str, values: Callable[[Item], Values]) -> None:
+    def __init__(
+        self, name: str, database: Database, text: str, values: Callable[[Item], Values], max_in_flight: int = 64
+    ) -> None:
         self._name, self._database, self._text, self._values = name, database, text, values
+        self._max_in_flight = max_in_flight
         self._unconfirmed: deque[tuple[int, Future[Batch]]] = deque()
         self._unconfirmed_rows = 0
 
@@ -106,14 +109,15 @@ class SqlSink(Sink):
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch | Future[Batch]:
         import asyncio
 
-        while self._unconfirmed_rows > _MOST_UNCONFIRMED_ROWS:
+        while self._unconfirmed_rows > _MOST_UNCONFIRMED_ROWS or len(self._unconfirmed) >= self._max_in_flight:
             size, oldest = self._unconfirmed.popleft()
             self._unconfirmed_rows -= size
-            await asyncio.wait([oldest])
+            if not oldest.done():
+                await asyncio.wait([oldest])
         items, rows, refusals = self._prepared(batches)
         if not rows:
             return refusals
-        confirmed = asyncio.create_task(self._confirm(items, self._writer.send(rows), refusals))
+        confirmed = asyncio.create_task(self._confirm(items, self._writer.submit(rows), refusals))
         confirmed.add_done_callback(mark_heard)
         self._unconfirmed.append((len(rows), confirmed))
         self._unconfirmed_rows += len(rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from itertools import count
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -34,17 +35,57 @@ class Database(Struct, frozen=True):
     """Scripts to run before its first use. One that fails draws a warning."""
     most_open: int = MOST_CONNECTIONS
 
+    @property
+    def identity(self) -> list[str]:
+        """Which database it is, without the password."""
+        dsn = self.dsn
+        for pattern in _PASSWORDS:
+            dsn = re.sub(pattern, _without_password, dsn)
+        return [self.driver, dsn]
+
 
 class Statement(Struct, frozen=True):
     database: Database
     text: str
     values: Sequence[Any] = ()
 
+    @property
+    def is_read(self) -> bool:
+        return _only_selects(self.text)
+
+    @property
+    def identity(self) -> list[Any]:
+        return [*self.database.identity, self.text, list(self.values)]
+
 
 class Transaction(Struct, frozen=True):
     database: Database
     statements: Sequence[Sequence[Any]]
     """Each is a text and its values."""
+
+    @property
+    def is_read(self) -> bool:
+        return all(_only_selects(text) for text, _ in self.statements)
+
+    @property
+    def identity(self) -> list[Any]:
+        return [*self.database.identity, [[text, list(values)] for text, values in self.statements]]
+
+
+@cache
+def _only_selects(text: str) -> bool:
+    """`WITH ... INSERT` and `SELECT ... INTO` write, and `SELECT ... FOR UPDATE` does not."""
+    code = re.sub(_NOT_CODE, " ", text, flags=re.DOTALL).upper()
+    statements = filter(str.strip, re.sub(r"\bFOR\s+(NO\s+KEY\s+)?UPDATE\b", " ", code).split(";"))
+    return all(
+        re.match(r"[\s(]*(SELECT|WITH|VALUES|TABLE|SHOW)\b", each) and not re.search(r"\b(INTO|UPDATE|DELETE)\b", each)
+        for each in statements
+    )
+
+
+def _without_password(match: re.Match[str]) -> str:
+    start, end = match.span(match.lastindex or 0)
+    return match.string[match.start() : start] + match.string[end : match.end()]
 
 
 def keep_dsn_secret(dsn: str) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest, Retry
+from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest, lines_of
 from fanfold.dialects.helix import exchange
 from fanfold.dialects.helix.exchange import MalformedRequest
@@ -19,9 +19,9 @@ from fanfold.languages.starlang import header_value
 from fanfold.runtime.items import Item
 from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Feed, Receipt, Records
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Backoff, RetryPolicy
 
-_RETRIED = frozenset({429, 502, 503, 504})
+_RETRIED = Statuses(frozenset({429, 502, 503, 504}))
 _WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE"})
 _STATUS_OF_KIND = {"http": 502, "target": 502, "timeout": 504}
 
@@ -38,7 +38,7 @@ def address_of(uri: Uri) -> tuple[str, int | None]:
 
 
 def call_options(timeout: float, retries: int, retry_delay: float, throws: bool) -> HttpOptions:
-    retry = Retry(times=retries, backoff=Backoff(retry_delay), on=_RETRIED)
+    retry = RetryPolicy(retries=retries, backoff=Backoff(retry_delay), on=_RETRIED)
     return HttpOptions(timeout=timeout, retry=retry, fail_on_status=throws)
 
 

@@ -15,6 +15,7 @@ from fanfold.dialects.pipeline.steps import holds, in_batch_function
 from fanfold.languages.bloblang import BODIES
 from fanfold.plan.build import NULL, batch_function, call
 from fanfold.plan.nodes import Const, Effect, Expr, Steps, Wait
+from fanfold.runtime.items import Item
 
 
 class Policy(Settings, frozen=True, kw_only=True):
@@ -37,14 +38,18 @@ class Policy(Settings, frozen=True, kw_only=True):
             return None
         if self.count == 1:
             return None
-        from fanfold.connectors.batching import BatchPolicy
+        from fanfold.connectors.batcher import BatchPolicy
 
         test = component.flow.bloblang.check(self.check).value if self.check else None
         check = in_batch_function(false_on_error(component, test)) if test else NULL
-        return call(BatchPolicy, *map(Const, (BODIES, self.count, self.byte_size, self.period)), check)
+        return call(BatchPolicy, *map(Const, (self.count, self.byte_size, self.period)), check, Const(_size_of))
 
     def steps(self, component: Component, key: str = "batching") -> Steps:
         return lower_processors(self.processors, component, f"{component.path}.{key}.processors")
+
+
+def _size_of(item: Item) -> int:
+    return len(BODIES.encode(item.body))
 
 
 Batching = Annotated[Policy, Doc("How messages are gathered into batches.")]

@@ -108,7 +108,7 @@ class Component(Struct, frozen=True):
     """The YAML of an input's or output's own processors."""
     handles_errors: bool = False
     """The flow sent failed messages here on purpose, so effects do not pass them by."""
-    patience: str = ""
+    output_retries: str = ""
     """How long an output that is down is tried (`none` or `brief`), if an output round it decides that."""
     resources: tuple[str, ...] = ()
     """The resources through which it was reached."""

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from fanfold.base.declarations import Catalog
 from fanfold.base.durations import parse_seconds
-from fanfold.base.settings import Doc, Parsed, Settings, fields_of
-from fanfold.runtime.retries import Backoff
+from fanfold.base.settings import Doc, Parsed, Range, Settings, fields_of
+from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error
 
 
 def _catalog(kind: str, *modules: str) -> Catalog:
@@ -69,6 +69,7 @@ Duration = Annotated[float, Parsed(_seconds)]
 """Seconds. The empty string is 0."""
 Unsupported = Annotated[Any, Parsed(_refuse, Any), Doc("Not supported: a flow that switches it on is refused.")]
 Ignored = Annotated[Any, NoEffect, Doc("Has no effect, and draws a warning.")]
+MaxInFlight = Annotated[int, Doc("Most writes that wait to be confirmed. A crash may repeat them."), Range(1)]
 Processor = Annotated[Any, Nested(PROCESSORS)]
 Input = Annotated[Any, Nested(INPUTS)]
 Output = Annotated[Any, Nested(OUTPUTS)]
@@ -80,9 +81,9 @@ class RetryWaits(Settings, frozen=True, kw_only=True):
     max_interval: Annotated[Duration, Doc("The longest wait.")] = 10.0
     max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 60.0
 
-    @property
-    def backoff(self) -> Backoff:
-        return Backoff(self.initial_interval, 1.5, self.max_interval)
+    def policy(self, retries: int | None) -> RetryPolicy:
+        backoff = Backoff(self.initial_interval, 1.5, self.max_interval)
+        return RetryPolicy(retries=retries, seconds=self.max_elapsed_time or None, backoff=backoff, on=any_item_error)
 
 
 def ignored_fields(settings: Settings) -> Iterator[str]:

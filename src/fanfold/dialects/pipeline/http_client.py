@@ -15,7 +15,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Range, Secret, Settings
 from fanfold.connectors import files
-from fanfold.connectors.http.client import SUCCESS, HttpOptions, HttpReply, HttpRequest, Retry, send
+from fanfold.connectors.http.client import SUCCESS, HttpOptions, HttpReply, HttpRequest, Statuses, send
 from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
@@ -60,7 +60,7 @@ from fanfold.runtime.items import Batch, Item, merge
 from fanfold.runtime.lineage import copied
 from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Records
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Backoff, RetryPolicy
 
 _STATUS = "http_status_code"
 _RAW_CONTENT = "application/octet-stream"
@@ -141,11 +141,11 @@ class Client(Settings, frozen=True, kw_only=True):
         return DictOf(((None, passed_on), *((Const(str(name)), value) for name, value in headers.items())))
 
     def _options(self, component: Component) -> HttpOptions:
-        retry = Retry(
-            times=self.max_retries if self.retries is None else self.retries,
+        retry = RetryPolicy(
+            retries=self.max_retries if self.retries is None else self.retries,
             backoff=Backoff(self.retry_period, longest=self.max_retry_backoff),
-            never_on=frozenset(self.drop_on),
-            grows_on=frozenset(self.backoff_on),
+            on=Statuses(frozenset(range(100, 1000)).difference(self.drop_on)),
+            grows_on=self._backs_off,
         )
         return HttpOptions(
             timeout=self.timeout or None,
@@ -157,6 +157,9 @@ class Client(Settings, frozen=True, kw_only=True):
             tls=self.tls.lower(),
             proxy=str(self.proxy_url) or None,
         )
+
+    def _backs_off(self, error: Exception) -> bool:
+        return isinstance(error, ItemError) and error.status in self.backoff_on
 
     def after_reply(self, metadata: dict[str, Any], reply: HttpReply) -> dict[str, Any]:
         return {**metadata, _STATUS: reply["status"], **self.extract_headers.select(reply["headers"])}

@@ -12,7 +12,7 @@ from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings
 from fanfold.connectors import kafka, routing
 from fanfold.dialects.pipeline.batching import Batching, Policy
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, Duration, Ignored, Unsupported
+from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, Duration, Ignored, MaxInFlight, Unsupported
 from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
 from fanfold.dialects.pipeline.network import Excluded, Included, TlsSettings
 from fanfold.dialects.pipeline.outputs import WriteWaits, prepared
@@ -165,7 +165,7 @@ class Producer(Connection, frozen=True, kw_only=True):
     partition: Annotated[str, Doc("For the `manual` partitioner. Interpolated.")] = ""
     compression: Compression = "none"
     timeout: Annotated[Duration, Doc("How long to wait for the broker to confirm a record.")] = 5.0
-    max_in_flight: Ignored = None
+    max_in_flight: MaxInFlight = 64
     idempotent_write: Ignored = None
 
     def producing(self, component: Component, options: kafka.ProducerOptions, partitioner: str, headers: Expr) -> Expr:
@@ -176,9 +176,8 @@ class Producer(Connection, frozen=True, kw_only=True):
         key = or_(component.interpolation(self.key).data, NULL)
         partition = call(_partition, component.text(self.partition)) if self.partition else NULL
         message = call(kafka.KafkaMessage, component.text(self.topic), CONTENT, key, headers, partition)
-        return prepared(
-            component, message, lambda make: call(kafka.KafkaSink, Const(component.name), Const(options), make)
-        )
+        name, most = Const(component.name), Const(self.max_in_flight)
+        return prepared(component, message, lambda make: call(kafka.KafkaSink, name, Const(options), make, most))
 
 
 def _partition(text: str) -> int:
@@ -215,8 +214,8 @@ class KafkaOutput(Producer, frozen=True, kw_only=True):
             )
         if not self.max_retries:
             return self.producing(component, options, self.partitioner, headers)
-        sink = self.producing(replace(component, patience="none"), options, self.partitioner, headers)
-        return call(routing.Retrying, Const(component.name), sink, Const(self.backoff.persistence(self.max_retries)))
+        sink = self.producing(replace(component, output_retries="none"), options, self.partitioner, headers)
+        return call(routing.Retrying, Const(component.name), sink, Const(self.backoff.policy(self.max_retries)))
 
 
 @OUTPUTS("kafka_franz")

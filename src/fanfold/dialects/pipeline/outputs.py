@@ -28,16 +28,18 @@ from fanfold.plan.build import NULL, TRUE, call
 from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Slot, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.items import Item
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error, is_transient
 
 STANDARD_OUTPUT = call(files.FileSink, Const(files.STANDARD_STREAM), Const(BODIES))
 
-_PATIENT = Backoff(0.5, longest=30)
-_PERSISTENCE = {
-    "finite": routing.Persistence(backoff=_PATIENT, retries=2, retried="transient", in_the_end="abort"),
-    "endless": routing.Persistence(backoff=_PATIENT, retried="transient"),
-    "brief": routing.Persistence(backoff=_PATIENT, retries=2, retried="transient"),
+_UNTIL_WRITTEN = RetryPolicy(backoff=Backoff(0.5, longest=30), on=any_item_error)
+_WHILE_DOWN = replace(_UNTIL_WRITTEN, on=is_transient)
+_OUTPUT_RETRIES = {
+    "finite": replace(_WHILE_DOWN, retries=2),
+    "endless": _WHILE_DOWN,
+    "brief": replace(_WHILE_DOWN, retries=2),
 }
+"""By `Component.output_retries`, or else by how the messages arrive."""
 
 
 class Outlet(Struct, frozen=True):
@@ -91,20 +93,24 @@ def _inner(written: Any, component: Component, *where: object) -> Expr:
 
 def _refusing(written: Any, component: Component, *where: object) -> Expr:
     """An output inside one that acts on what it refuses, so it gives up at once."""
-    return call(routing.Refusing, Const(component.name), _inner(written, replace(component, patience="none"), *where))
+    return call(
+        routing.Refusing, Const(component.name), _inner(written, replace(component, output_retries="none"), *where)
+    )
 
 
-def _persistent(sink: Expr, component: Component) -> Expr:
+def _retried(sink: Expr, component: Component) -> Expr:
     """A service that is down is tried again, for as long as the input can wait."""
-    persistence = _PERSISTENCE.get(component.patience or component.flow.arrival)
-    return call(routing.Retrying, Const(component.name), sink, Const(persistence)) if persistence else sink
+    case = component.output_retries or component.flow.arrival
+    if case not in _OUTPUT_RETRIES:
+        return sink
+    return call(routing.Retrying, Const(component.name), sink, Const(_OUTPUT_RETRIES[case]), Const(case == "finite"))
 
 
 def prepared(component: Component, value: Expr, make_sink: Callable[[Expr], Expr]) -> Expr:
     """A sink that takes a function from an Item to the value. One that reads the batch is evaluated beforehand."""
     if not reads_batch([value]):
-        return _persistent(make_sink(alone_function(value)), component)
-    sink = _persistent(make_sink(alone_function(Slot(BODY))), component)
+        return _retried(make_sink(alone_function(value)), component)
+    sink = _retried(make_sink(alone_function(Slot(BODY))), component)
     return processed(per_message(component, Set(BODY, value)), sink, component)
 
 
@@ -114,7 +120,7 @@ def uploading(component: Component, request: Expr, most_open: int = WINDOW) -> E
     from fanfold.connectors.files.uploads import put_object
 
     def sink(request_of: Callable[[Item], Any]) -> CallingSink:
-        return CallingSink(component.name, put_object, lambda lot: request_of(lot[0]), most_open=most_open)
+        return CallingSink(component.name, put_object, lambda batch: request_of(batch[0]), most_open=most_open)
 
     return prepared(component, request, lambda function: call(sink, function))
 
@@ -273,9 +279,9 @@ class Broker(Settings, frozen=True, kw_only=True):
             raise flow_error("give at least one output", self.span("outputs"))
         fans_out = self.pattern.startswith("fan_out")
         if self.pattern.endswith("fail_fast"):
-            component = replace(component, patience="none")
-        elif fans_out and (component.patience or component.flow.arrival) not in _PERSISTENCE:
-            component = replace(component, patience="brief")
+            component = replace(component, output_retries="none")
+        elif fans_out and (component.output_retries or component.flow.arrival) not in _OUTPUT_RETRIES:
+            component = replace(component, output_retries="brief")
         count, written = len(self.outputs), list(self.outputs) * self.copies
         sinks: Expr = ListOf(tuple(lower_all(written, lambda at, each: _inner(each, component, "outputs", at % count))))
         if component.dead_letters_failed:
@@ -312,7 +318,7 @@ def switch(written: Switch | list[Case], component: Component) -> Expr:
         check, inner = inner.check(case.check) if case.check else (TRUE, inner)
         where = ("cases", position, "output")
         if settings.retry_until_success:
-            sink = _retrying(case.output, inner, routing.Persistence(backoff=_PATIENT), *where)
+            sink = _retrying(case.output, inner, _UNTIL_WRITTEN, *where)
         else:
             sink = _inner(case.output, inner, *where)
         test = in_batch_function(false_on_error(component, check))
@@ -337,16 +343,13 @@ def fallback(written: list[Any], component: Component) -> Expr:
     return _in_order(call(routing.falling_back, sinks, Const("fallback_error"), Const(component.dead_letters_failed)))
 
 
-def _retrying(written: Any, component: Component, persistence: routing.Persistence, *where: object) -> Expr:
-    return call(routing.Retrying, Const(component.name), _refusing(written, component, *where), Const(persistence))
+def _retrying(written: Any, component: Component, policy: RetryPolicy, *where: object) -> Expr:
+    return call(routing.Retrying, Const(component.name), _refusing(written, component, *where), Const(policy))
 
 
 class WriteWaits(RetryWaits, frozen=True, kw_only=True):
     max_interval: Annotated[Duration, Doc("The longest wait.")] = 3.0
     max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 0.0
-
-    def persistence(self, retries: int) -> routing.Persistence:
-        return routing.Persistence(backoff=self.backoff, retries=retries or None, seconds=self.max_elapsed_time or None)
 
 
 @OUTPUTS("retry")
@@ -358,7 +361,7 @@ class Retry(Settings, frozen=True, kw_only=True):
     backoff: Annotated[WriteWaits, Doc("The waits between attempts.")] = WriteWaits()
 
     def lower(self, component: Component) -> Expr:
-        return _retrying(self.output, component, self.backoff.persistence(self.max_retries), "output")
+        return _retrying(self.output, component, self.backoff.policy(self.max_retries or None), "output")
 
 
 @OUTPUTS("drop_on")

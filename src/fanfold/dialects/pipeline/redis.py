@@ -13,7 +13,7 @@ from fanfold.dialects.pipeline.caches import Outside, Store
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, Duration, Unsupported
 from fanfold.dialects.pipeline.network import TlsSettings
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Backoff, RetryPolicy
 
 
 def _url(text: str) -> str:
@@ -46,12 +46,12 @@ class Redis(Settings, frozen=True, kw_only=True):
         tls, retries = self.tls.lower(), self.retries
         if tls is not None and any(pem is not None and not pem.file for pem in (tls.certificate, tls.key)):
             raise flow_error("Redis takes a client certificate only as `cert_file` and `key_file`", self.span("tls"))
+        backoff = Backoff(retries.initial_interval, longest=retries.max_interval)
         cache = RedisCache(
             url=self.url,
             tls=tls,
             prefix=str(self.prefix),
             ttl=self.default_ttl,
-            backoff=Backoff(retries.initial_interval, longest=retries.max_interval),
-            patience=retries.max_elapsed_time,
+            retry=RetryPolicy(seconds=retries.max_elapsed_time, backoff=backoff),
         )
         return Outside(component.label, partial(use_redis, cache))

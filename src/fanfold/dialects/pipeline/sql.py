@@ -12,7 +12,7 @@ from fanfold.connectors import sql
 from fanfold.connectors.files.opening import expand, reason
 from fanfold.dialects.pipeline.batching import Batching, Policy
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, Ignored, Unsupported
+from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, Ignored, MaxInFlight, Unsupported
 from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
 from fanfold.dialects.pipeline.outputs import prepared
 from fanfold.dialects.pipeline.steps import messageless_function, new_slot, per_message, reads_batch
@@ -87,9 +87,9 @@ class Sql(Settings, frozen=True, kw_only=True):
         rows = new_slot("rows")
         return Effect(rows.name, sql.query, request, component.name, component.span), Set(BODY, or_(rows, ListOf(())))
 
-    def writing(self, component: Component) -> Expr:
-        fixed = Const(component.name), self.database(), Const(self.text())
-        return prepared(component, self.values(component), lambda values: call(sql.SqlSink, *fixed, values))
+    def writing(self, component: Component, max_in_flight: int) -> Expr:
+        fixed, most = (Const(component.name), self.database(), Const(self.text())), Const(max_in_flight)
+        return prepared(component, self.values(component), lambda values: call(sql.SqlSink, *fixed, values, most))
 
 
 def _read(path: str) -> str:
@@ -197,10 +197,10 @@ class InsertOutput(Insert, frozen=True, kw_only=True):
     """Inserts a row for each message, in order and in batches. One that is refused fails alone."""
 
     batching: Batching = Policy()
-    max_in_flight: Ignored = None
+    max_in_flight: MaxInFlight = 64
 
     def lower(self, component: Component) -> Expr:
-        return self.writing(component)
+        return self.writing(component, self.max_in_flight)
 
 
 @OUTPUTS("sql_raw")
@@ -208,7 +208,7 @@ class RawOutput(Raw, frozen=True, kw_only=True):
     """Runs a statement for each message, in order and in batches. One that is refused fails alone."""
 
     batching: Batching = Policy()
-    max_in_flight: Ignored = None
+    max_in_flight: MaxInFlight = 64
 
     def lower(self, component: Component) -> Expr:
-        return self.writing(component)
+        return self.writing(component, self.max_in_flight)

@@ -18,7 +18,7 @@ from fanfold.dialects.tracecat.library import Library
 from fanfold.languages.tracecat.operators import add
 from fanfold.plan.build import NULL, TRUE, call, element, not_, temporary
 from fanfold.plan.nodes import Const, Deadline, Effect, Loop, Set, Slot, Steps, Try, Wait
-from fanfold.runtime.retries import Backoff
+from fanfold.runtime.retries import Backoff, RetryPolicy, unless_permanent
 
 _DEFAULT_TIMEOUT_SECONDS = 300
 _BACKOFF = Backoff(1, longest=100)
@@ -86,20 +86,19 @@ def _retried(steps: Steps, action: Statement) -> Steps:
     most = action.retry_policy.max_attempts
     if most == 1:
         return steps
+    policy = RetryPolicy(retries=most - 1 if most else None, backoff=_BACKOFF, on=unless_permanent)
     attempt, error = f"{action.ref}.attempt", temporary("error")
     back_off = (
-        Wait(call(_pause_after, Slot(error), Slot(attempt), Const(most)), backoff=True),
+        Wait(call(_pause_after, Slot(error), Slot(attempt), Const(policy)), backoff=True),
         Set(attempt, call(add, Slot(attempt), Const(1))),
     )
     return Set(attempt, Const(1)), Loop(Slot(attempt), (Try((*steps, Set(attempt, NULL)), error, back_off),))
 
 
-def _pause_after(error: ItemError, attempt: int, most: int) -> float:
+def _pause_after(error: ItemError, attempt: int, policy: RetryPolicy) -> float:
     """Raises the error if there is to be no other attempt."""
-    from fanfold.connectors.refusals import PermanentError
-
     for each in (error, *error.siblings):
         each.attempts = attempt
-    if attempt == most or isinstance(error, PermanentError):
+    if (wait := policy.wait_after(error, attempt)) is None:
         raise error
-    return _BACKOFF.delay(attempt)
+    return wait

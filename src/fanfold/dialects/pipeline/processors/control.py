@@ -317,12 +317,14 @@ class _Attempts:
     def wait_after(self, results: list[Batch], dropped: int | None) -> float | None:
         """Seconds until the next attempt, or None if these results stand."""
         self._results = flattened(results)
-        if all(item.error is None for item in self._results):
+        error = next((item.error for item in self._results if item.error is not None), None)
+        if error is None:
             return None
         self._failures += 1
-        waits = self._settings.backoff
-        wait, elapsed = waits.backoff.delay(self._failures), self._block.session.clock.now() - self._began
-        if self._failures == self._settings.max_retries or 0 < waits.max_elapsed_time < elapsed + wait:
+        most = self._settings.max_retries
+        policy = self._settings.backoff.policy(most - 1 if most else None)
+        wait = policy.wait_after(error, self._failures, self._block.session.clock.now() - self._began)
+        if wait is None:
             return None
         discard(self._block, self.batch, self._results, dropped)
         self._waited += wait
