@@ -33,6 +33,7 @@ from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BODY, Const, Effect, Set, Slot
 from fanfold.runtime.ports import Recorder
+from fanfold.runtime.retries import is_transient
 
 
 def write(kafka, messages, **options):
@@ -76,7 +77,7 @@ def test_a_record_that_is_too_large_fails_alone(kafka):
     summary = write(kafka, [KafkaMessage("out", value) for value in (b"a", bytes(5000), b"c")], max_message_bytes=2000)
     assert (summary.counts.succeeded, summary.counts.failed) == (2, 1)
     error = summary.causes[0].samples[0]
-    assert "too large" in str(error) and not error.transient
+    assert "too large" in str(error) and not is_transient(error)
 
 
 def test_a_send_fails_with_the_brokers_reason(kafka):
