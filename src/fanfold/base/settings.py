@@ -17,6 +17,7 @@ from msgspec import NODEFAULT, Struct
 from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error, suggestion, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.secrets import keep_secret
+from fanfold.base.sources import note_credential
 from fanfold.base.spans import Span, Text
 
 T = TypeVar("T")
@@ -150,6 +151,7 @@ def _read_annotated(annotation: Any, notes: tuple[Any, ...], value: Any, span: S
     for note in notes if value is not None else ():
         if note is Secret:
             keep_secret(value)
+            note_credential(value, span)
         elif isinstance(note, Range) and note.least is not None and not value >= note.least:
             raise flow_error(f"must be at least {note.least}", span)
         elif isinstance(note, Range) and note.most is not None and not value <= note.most:

@@ -1,18 +1,86 @@
-"""Reads a file that holds a flow, or a part of one."""
+"""Reads the files that make up a flow, and notes all that loading depends on.
+
+Every loader reports here the files, packages and variables that it reads, and the places that hold credentials.
+While `recording` is in force these are collected, and a run's manifest is made of them.
+"""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from fanfold.base import limits
+from fanfold.base.credentials import credentials_in
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import keep_written_credentials
-from fanfold.base.spans import Source
+from fanfold.base.spans import Source, Span
+
+
+class Reads:
+    """What the loading of one flow has read."""
+
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}
+        """The text of each file that is a part of the flow, by its absolute path."""
+        self.files: list[tuple[str, Span | None]] = []
+        """The other files that it depends on, each with the place that names it."""
+        self.packages: dict[str, str] = {}
+        """The version of each installed package that supplies a plug-in."""
+        self.variables: dict[str, list[Span]] = {}
+        """The places where each variable is used."""
+        self.credentials: list[tuple[str, Span]] = []
+        """The text and the place of each credential."""
+
+    def is_credential(self, place: Span | None) -> bool:
+        """Tells whether the place is a credential or a part of one."""
+        return place is not None and any(span.contains(place) for _, span in self.credentials)
+
+
+_reads: ContextVar[Reads] = ContextVar("reads")
+
+
+@contextmanager
+def recording(reads: Reads) -> Iterator[None]:
+    token = _reads.set(reads)
+    try:
+        yield
+    finally:
+        _reads.reset(token)
+
+
+def current_reads() -> Reads:
+    """Outside of `recording`, what is noted is thrown away."""
+    return _reads.get(None) or Reads()
+
+
+def note_source(source: Source) -> Source:
+    current_reads().texts[os.path.abspath(source.name)] = source.text
+    return source
+
+
+def note_file(path: str, place: Span | None = None) -> None:
+    current_reads().files.append((os.path.abspath(path), place))
+
+
+def note_variable(name: str, place: Span) -> None:
+    current_reads().variables.setdefault(str(name), []).append(place)
+
+
+def note_credential(text: str, place: Span) -> None:
+    current_reads().credentials.append((text, place))
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
+    """Reads a part of the flow, so a resume is refused if it has changed."""
+    return note_source(peek_source(path))
+
+
+def peek_source(path: str | os.PathLike[str]) -> Source:
+    """Reads a file that the run does not depend on: one of secrets, or one that may turn out not to be needed."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.FLOW_FILE_BYTES + 1)
@@ -29,4 +97,5 @@ def read_document(source: Source, *, yaml_1_1: bool = False) -> Any:
     """The YAML of a flow. From now on, the credentials that it spells out are masked."""
     document = read_yaml(source, yaml_1_1=yaml_1_1)
     keep_written_credentials(document)
+    current_reads().credentials += credentials_in(document)
     return document

@@ -46,6 +46,9 @@ class Span(Struct, frozen=True):
         outer, inner = self.in_file(), other.in_file()
         return outer.source is inner.source and outer.start <= inner.start < outer.end
 
+    def overlaps(self, other: Span) -> bool:
+        return self.contains(other) or other.contains(self)
+
     def __str__(self) -> str:
         return _location(self)
 

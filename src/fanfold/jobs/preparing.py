@@ -14,7 +14,7 @@ from fanfold.base.errors import ItemError, UsageError
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.connectors import files
 from fanfold.formats.json import parse_json
-from fanfold.jobs.environment import Environment
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.request import Request
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Expr

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
-from zlib import adler32, crc32
 
 import msgspec
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import mask
-from fanfold.base.spans import Source
 from fanfold.connectors.files.opening import is_url
 from fanfold.jobs.job import Job
+from fanfold.jobs.manifest import Manifest, version_of
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
@@ -41,7 +40,7 @@ class RecordedJob(Job):
                 forget_settled=len(self.lines) == 1 and not self.lines[0].program.stateful,
                 send_keys=prepared.request.idempotency_keys,
             )
-        state.status, state.reason, state.environment = "running", None, prepared.environment.recorded
+        state.status, state.reason = "running", None
         state.version = version_of(prepared.source)
         version = (state.version, prepared.source.name, mask(prepared.source.text), _outline(prepared))
         recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, NULL)", *version)
@@ -73,10 +72,10 @@ class RecordedJob(Job):
         return replace(summary, run=state.id, resumable=not state.complete and state.unresumable is None)
 
 
-def version_of(source: Source) -> str:
-    """Of the text as it is stored, so that a secret in it can be changed and cannot be guessed from this."""
-    text = mask(source.text).encode(errors="replace")
-    return f"{crc32(text):08x}{adler32(text) >> 16:04x}"  # Importing hashlib would add 3% to every start.
+def manifest_of(state: RunState) -> Manifest:
+    if state.manifest is None:
+        return Manifest.of_format_1(state.flow, state.version, state.environment)
+    return msgspec.convert(state.manifest, Manifest)
 
 
 def _outline(prepared: PreparedJob) -> bytes:
@@ -90,7 +89,7 @@ def begin(prepared: PreparedJob, path: str) -> Job:
         from fanfold.jobs.resuming import resume
 
         log("info", f"carrying on run {folder.id_of(orphan)}, which stopped with open groups")
-        return resume(orphan)
+        return resume(orphan, prepared.request.flow)  # As any restart, it takes the present files and variables.
     try:
         database, lock = Database(path, create=True), Lock(path)
         lock.acquire(timeout=5)
@@ -112,6 +111,7 @@ def _first_state(prepared: PreparedJob, path: str, *, endless: bool) -> RunState
         started=time.time(),
         folder=os.getcwd(),
         request=msgspec.to_builtins(shown),
+        manifest=msgspec.to_builtins(Manifest.of(prepared.source, prepared.environment)),
         seed=os.urandom(16).hex(),
         endless=endless,
         inputs=mark_inputs(prepared),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -10,8 +9,9 @@ from msgspec import Struct
 from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
-from fanfold.base.sources import read_source
+from fanfold.base.sources import peek_source, read_source
 from fanfold.base.spans import Source
+from fanfold.jobs.manifest import Environment
 from fanfold.loading import plan_of, plugins_of
 from fanfold.plan.flow import Plan
 from fanfold.runtime.session import RunOptions
@@ -39,19 +39,21 @@ class Request(Struct, frozen=True, kw_only=True):
     def replaces_input(self) -> bool:
         return self.input is not None or self.data is not None
 
-    def plan(self, source: Source, environment: Mapping[str, str], *, input_replaced: bool = False) -> Plan:
-        return plan_of(
-            source,
-            environment=environment,
-            input_replaced=input_replaced or self.replaces_input,
-            output_replaced=self.output is not None,
-            pass_failed=self.options.pass_failed,
-            serve=self.options.listen is not None,
-            action_folders=self.action_folders,
-            plugins=plugins_of(self.plugin_files),
-            secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
-            variables=_read_map(read_source(self.variables_file), dict[str, Any]) if self.variables_file else {},
-        )
+    def plan(self, source: Source, environment: Environment, *, input_replaced: bool = False) -> Plan:
+        """Loads the flow. The environment keeps what was read, for the run's manifest."""
+        with environment.loading():
+            return plan_of(
+                source,
+                environment=environment,
+                input_replaced=input_replaced or self.replaces_input,
+                output_replaced=self.output is not None,
+                pass_failed=self.options.pass_failed,
+                serve=self.options.listen is not None,
+                action_folders=self.action_folders,
+                plugins=plugins_of(self.plugin_files),
+                secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
+                variables=_read_map(read_source(self.variables_file), dict[str, Any]) if self.variables_file else {},
+            )
 
 
 def _read_map(source: Source, shape: Any) -> Any:
@@ -59,7 +61,7 @@ def _read_map(source: Source, shape: Any) -> Any:
 
 
 def _read_secrets(path: str) -> Any:
-    source = read_source(path)
+    source = peek_source(path)
     try:
         return _read_map(source, dict[str, dict[str, str]])
     except FlowError as error:

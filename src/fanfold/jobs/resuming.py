@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
-from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
 from fanfold.jobs.preparing import PreparedJob, check_files, prepare
-from fanfold.jobs.recorded import RecordedJob, mark_inputs, version_of
+from fanfold.jobs.recorded import RecordedJob, manifest_of, mark_inputs
 from fanfold.jobs.request import Request
 from fanfold.journal import folder
 from fanfold.journal.database import Database, Lock
@@ -49,11 +48,13 @@ def resume(path: str, flow: str | None = None) -> Job:
     with reopened(path) as (database, lock, state):
         check_resumable(state)
         request = msgspec.convert(state.request, Request)
-        prepared = prepare(request, read_source(flow or state.flow), Environment(state.environment))
-        if flow is None and version_of(prepared.source) != state.version:
-            raise UsageError(
-                f"the flow {state.flow} has changed; restore it, or carry on with the new one: --flow FILE"
-            )
+        manifest = manifest_of(state)
+        environment = manifest.environment(present_wins=flow is not None)
+        prepared = prepare(request, read_source(flow or manifest.flow), environment)
+        if flow is None:
+            manifest.check_unchanged(prepared.source, environment)
+        else:
+            state.manifest = msgspec.to_builtins(manifest.updated(prepared.source, environment))
         check_files(prepared)
         _check_inputs(prepared, state)
         cut_back_outputs(prepared, state, path)

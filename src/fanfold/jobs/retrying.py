@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.compiler.fingerprints import fingerprints
-from fanfold.jobs.environment import Environment
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import Pipeline, PreparedJob, prepare_output
-from fanfold.jobs.recorded import RecordedJob
+from fanfold.jobs.recorded import RecordedJob, manifest_of
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import cut_back_outputs, reopened
 from fanfold.jobs.retry_checks import RepeatedEffects, splits_of
@@ -54,8 +54,12 @@ def retry(
         # A limit would stop each retry at the same items that cannot be mended, and never let it reach the others.
         options = replace(request.options, max_failures=sys.maxsize, max_failed_share=None)
         request = replace(request, output=output or request.output, options=options)
-        source, environment = read_source(flow or state.flow), environment_type(state.environment)
+        manifest = manifest_of(state)
+        source = read_source(flow or state.flow)
+        environment = environment_type(manifest.environment(present_wins=True).overrides)
         plan = request.plan(source, environment, input_replaced=True)
+        if job_type is None:  # Temporal's workers have secrets of their own.
+            manifest.check_secrets_are_set(environment)
         names = [name for (name,) in database.rows("SELECT DISTINCT entry FROM units")]
         _check_flow(database, state, plan, names, repeat_effects=repeat_effects)
         units = {name: _Units(database, name) for name in names}

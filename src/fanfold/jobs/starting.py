@@ -6,8 +6,8 @@ import os
 
 from fanfold.base.errors import Abort
 from fanfold.base.sources import read_source
-from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import PreparedJob, check_files, log_warnings, prepare
 from fanfold.jobs.request import Request
 from fanfold.runtime.log import log

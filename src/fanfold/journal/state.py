@@ -63,7 +63,9 @@ class RunState(Struct, kw_only=True):
     """Why the input cannot be read again."""
     endless: bool = False
     environment: dict[str, str] = {}
-    """The variables that the flow read, secrets aside."""
+    """The variables that the flow read, secrets aside. Only a run without a manifest has them here."""
+    manifest: dict[str, Any] | None = None
+    """A `jobs.manifest.Manifest`."""
     inputs: list[FileMark] = []
     outputs: dict[str, OutputMark] = {}
     progress: dict[str, Progress] = {}

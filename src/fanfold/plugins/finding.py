@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from fanfold.base.diagnostics import flow_error, read_all
-from fanfold.base.sources import read_source
+from fanfold.base.sources import note_file, read_source
 from fanfold.base.spans import Source, Span
 from fanfold.connectors.python_calls import described, last_line_in
 from fanfold.plugins.declaring import MARKS
@@ -48,22 +48,28 @@ def _marked(value: Any, name: str | None, own_name: str) -> Iterator[Plugin]:
 
 def _run_file(source: Source) -> ModuleType:
     try:
-        return _module_of(os.path.abspath(source.name), source.text)
+        module, imported = _module_of(os.path.abspath(source.name), source.text)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error.msg}" if isinstance(error, SyntaxError) else described(error)
         raise flow_error(f"the plug-in file cannot be loaded: {cause}", _line_of(error, source)) from error
+    for path in imported:
+        note_file(path)
+    return module
 
 
 @cache
-def _module_of(path: str, text: str) -> ModuleType:
-    """It runs once in a process, and can import the modules beside it, as a script can."""
+def _module_of(path: str, text: str) -> tuple[ModuleType, list[str]]:
+    """Runs the file once in a process. As a script can, it may import modules beside it, whose paths are given too."""
     module = ModuleType(f"fanfold_plugin_{_module_of.cache_info().misses}")
     module.__file__ = path
     sys.modules[module.__name__] = module
     if os.path.dirname(path) not in sys.path:
         sys.path.append(os.path.dirname(path))
+    before = set(sys.modules)
     exec(compile(text, path, "exec", dont_inherit=True), vars(module))
-    return module
+    imported = {name: getattr(sys.modules[name], "__file__", None) or "" for name in sys.modules.keys() - before}
+    beside = os.path.dirname(path) + os.sep
+    return module, [file for name, file in imported.items() if file.startswith(beside + name.partition(".")[0])]
 
 
 def _line_of(error: BaseException, source: Source) -> Span:

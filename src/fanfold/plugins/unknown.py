@@ -7,12 +7,13 @@ them, so installing a package never changes a flow that loads without it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib.metadata import entry_points
+from importlib.metadata import Distribution, entry_points
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostic, FlowError, suggestion
+from fanfold.base.sources import current_reads
 from fanfold.plugins.registry import Plugins
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ def lower_with_installed(lower: Callable[[Plugins], T], plugins: Plugins, error:
     while found := [
         installed[key] for key in set(map(_missed, error.diagnostics)) - {*plugins.all} if key in installed
     ]:
-        plugins = Plugins([*plugins.all.values(), *found])
+        plugins = Plugins([*plugins.all.values(), *(plugin for plugin, _ in found)])
+        current_reads().packages |= {package.name: package.version for _, package in found if package}
         try:
             return lower(plugins)
         except FlowError as again:
@@ -51,15 +53,17 @@ def _missed(diagnostic: Diagnostic) -> tuple[str, str] | None:
     return (_ROLES[kind], name) if kind in _ROLES else None
 
 
-def _installed() -> tuple[dict[tuple[str, str], Plugin], list[Diagnostic]]:
+def _installed() -> tuple[dict[tuple[str, str], tuple[Plugin, Distribution | None]], list[Diagnostic]]:
     """A package that cannot be loaded is reported only if something is still missing."""
-    installed, broken = dict[tuple[str, str], "Plugin"](), []
+    installed: dict[tuple[str, str], tuple[Plugin, Distribution | None]] = {}
+    broken = []
     for entry in entry_points(group=ENTRY_POINTS):
         from fanfold.connectors.python_calls import described
         from fanfold.plugins.finding import plugins_in
 
         try:
-            installed.update({(found.role, found.name): found for found in plugins_in(entry.load(), entry.name)})
+            for found in plugins_in(entry.load(), entry.name):
+                installed[found.role, found.name] = found, entry.dist
         except Exception as error:
             broken.append(Diagnostic(f"the installed plug-in `{entry.name}` cannot be loaded: {described(error)}"))
     return installed, broken

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.dialects import recognise
-from fanfold.jobs.environment import Environment
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.request import Request
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call
@@ -127,7 +126,7 @@ def _faults_behind(unset: list[Diagnostic], request: Request, source: Source) ->
     lines = {found.span.line for found in unset if found.span}
     words = {name: "unset" for found in unset for name in _UNSET.findall(found.message)}
     try:
-        request.plan(source, os.environ | words)
+        request.plan(source, Environment(words))
     except FlowError as error:
         return [found for found in error.diagnostics if found.span and found.span.line not in lines]
     return []

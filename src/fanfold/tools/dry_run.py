@@ -20,8 +20,8 @@ from fanfold.connectors.files.sinks import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource, TimerSource
 from fanfold.connectors.http.client import send
 from fanfold.formats.json import BodyFormat
-from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import check_files, log_warnings, prepare
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary

@@ -13,8 +13,8 @@ from fanfold.base.spans import Source, Text
 from fanfold.dialects import with_installed_plugins
 from fanfold.dialects.options import LoadOptions
 from fanfold.formats.json import BodyFormat, parse_if_raw
-from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import check_files, prepare
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary

@@ -17,7 +17,7 @@ from fanfold.connectors.batching import BatchingSink, BatchingSource
 from fanfold.connectors.files import STANDARD_STREAM, FileSource
 from fanfold.connectors.files.opening import is_url
 from fanfold.connectors.http.urls import ENCODERS
-from fanfold.jobs.environment import Environment
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import PreparedJob, prepare
 from fanfold.jobs.request import Request
 from fanfold.plan import nodes

@@ -189,7 +189,7 @@ def test_a_retry_makes_no_call_without_its_secret(tmp_path, service):
     flow = write(tmp_path / "flow.yaml", text(checks(service, headers={"X-Key": "<<SECRETS.lab.TOKEN>>"})))
     fanfold("run", flow, "--data", '{"hosts": [503]}', env=os.environ | {"FANFOLD_SECRET_LAB_TOKEN": TOKEN})
     done = fanfold("runs", "retry", "last")
-    assert "lab.TOKEN is missing" in done.stderr
+    assert "FANFOLD_SECRET_LAB_TOKEN was set when the run began" in done.stderr
     assert (done.returncode in (1, 2), len(service.requests)) == (True, 1)
 
 

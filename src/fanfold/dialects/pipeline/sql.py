@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.base.settings import Doc, Parsed, Range, Settings
+from fanfold.base.sources import note_file
 from fanfold.base.traits import pure
 from fanfold.connectors import sql
 from fanfold.connectors.files.opening import expand, reason
@@ -93,6 +94,7 @@ class Sql(Settings, frozen=True, kw_only=True):
 
 
 def _read(path: str) -> str:
+    note_file(path)
     with open(path, encoding="utf-8") as file:
         return file.read()
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from fanfold.base.diagnostics import Diagnostic, FlowError
 from fanfold.base.secrets import is_secret_name, keep_secret
+from fanfold.base.sources import note_variable
 from fanfold.base.spans import Source, Span, Text
 
 _REFERENCE = re.compile(r"\$\{\{([\w.]+(?::[^}]*)?)\}\}|\$\{([\w.]+)(?::-?((?:\$\{[^}]+\}|[^}])*))?\}", re.ASCII)
@@ -21,14 +22,21 @@ class Variables:
         self._unset: dict[int, tuple[str, Span]] = {}
         """Each unset variable's name and place, by its offset in the new text."""
         self._growth = 0
+        self._uses: list[tuple[str, int, int]] = []
+        """Each variable's name, with the start and end of its value in the new text."""
         self.source = Source(written.name, _REFERENCE.sub(self._replace, written.text))
+        for name, start, end in self._uses:
+            note_variable(name, self.source.span(start, end))
 
     def _replace(self, reference: re.Match[str]) -> str:
         escaped, name, default = reference.groups()
         value = f"${{{escaped}}}" if escaped else self._value(name, default)
+        start = reference.start() + self._growth
         if value is None:
-            self._unset[reference.start() + self._growth] = (name, self._written.span(*reference.span()))
+            self._unset[start] = (name, self._written.span(*reference.span()))
             value = f"__{name}_"
+        if not escaped:
+            self._uses.append((name, start, start + len(value)))
         self._growth += len(value) - len(reference[0])
         return value
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import Map
-from fanfold.base.sources import read_document, read_source
+from fanfold.base.sources import note_source, peek_source, read_document
 from fanfold.base.spans import Source
 from fanfold.dialects.tracecat.documents import is_template
 
@@ -22,7 +22,7 @@ class File:
         self.stem = os.path.splitext(os.path.basename(path))[0]
         self.problem: FlowError | None = None
         try:
-            self.source = read_source(path)
+            self.source = peek_source(path)
         except FlowError as error:
             self.source, self.problem = Source(path, ""), error
 
@@ -89,4 +89,7 @@ def _only(files: list[File], name: str) -> File | None:
         raise flow_error(
             f"`{name}` is defined by both {files[0].path} and {files[1].path}", None, "remove or rename one"
         )
-    return files[0] if files else None
+    if not files:
+        return None
+    note_source(files[0].source)
+    return files[0]

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import MASK, is_secret_name, keep_secret
+from fanfold.base.sources import current_reads, note_credential, note_variable
+from fanfold.base.spans import Span
 from fanfold.connectors.http.urls import query_value
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.tracecat.documents import DEFAULT_ENVIRONMENT
@@ -38,6 +40,7 @@ class Host:
         self.warnings: dict[str, None] = {}
 
     def secret(self, reference: Reference, environment: str, *, optional: bool) -> str | None:
+        note_credential("", reference.span)
         value = self._find(self._options.secrets, "SECRET", reference, environment)
         name = ".".join(reference.keys)
         if value is not None:
@@ -55,6 +58,8 @@ class Host:
             hint = f"set {_variable_name('VAR', *reference.keys)}, or give it with --vars FILE"
             self.warnings[f"VARS.{name} is not set and reads as null; {hint}"] = None
             return NULL
+        if current_reads().is_credential(reference.span):
+            note_credential(str(value), reference.span)  # So that it can be rotated in the file that gives it.
         private = list(_private_values(name, value))
         for path, text in private:
             keep_secret(text, f"VARS.{path}@{environment}")
@@ -73,17 +78,20 @@ class Host:
             if keys:
                 value = value.get(keys[0]) if isinstance(value, Mapping) else None
             if value is None:
-                value = self._from_environment(_variable_name(prefix, name, *keys), whole=not keys)
+                value = self._from_environment(_variable_name(prefix, name, *keys), reference.span, whole=not keys)
             if value is not None:
                 return value
         return None
 
-    def _from_environment(self, name: str, *, whole: bool) -> Any:
+    def _from_environment(self, name: str, place: Span, *, whole: bool) -> Any:
         variables, prefix = self._options.environment, f"{name}_"
+        note_variable(name, place)
         if name in variables or not whole:
             return variables.get(name)
-        keyed = {key.removeprefix(prefix).lower(): text for key, text in variables.items() if key.startswith(prefix)}
-        return keyed or None
+        keys = [key for key in variables if key.startswith(prefix)]
+        for key in keys:
+            note_variable(key, place)
+        return {key.removeprefix(prefix).lower(): variables[key] for key in sorted(keys)} or None
 
 
 def _variable_name(*parts: str) -> str:

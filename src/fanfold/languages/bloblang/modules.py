@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
+from fanfold.base.sources import note_source
 from fanfold.base.spans import Source, Text
 from fanfold.languages.bloblang.parser import parse_mapping
 from fanfold.languages.bloblang.syntax import Import, MapDefinition, Syntax
@@ -57,4 +58,4 @@ def _file_text(path: str, statement: Import) -> Text:
         raise flow_error(f"cannot read `{path}`: {getattr(error, 'strerror', error)}", statement.span) from None
     if len(text) > limits.FLOW_FILE_BYTES:
         raise flow_error(f"`{path}` is larger than a flow file may be", statement.span)
-    return Text.at(text, Source(path, text).span())
+    return Text.at(text, note_source(Source(path, text)).span())

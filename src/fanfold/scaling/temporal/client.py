@@ -78,7 +78,7 @@ class TemporalJob(RecordedJob):
             release=version("fanfold"),
             request=_for_workers(self.prepared.request, self.retries),
             text=self.prepared.source.text,
-            variables=self.prepared.environment.recorded,
+            variables=self.prepared.environment.for_workers(),
             entry=collector.program.name,
             concurrency=collector.program.concurrency,
             bodies_only=collector.committer.bodies_only,

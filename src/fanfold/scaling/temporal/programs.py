@@ -15,7 +15,7 @@ from fanfold.base.spans import Source
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.splits import emit_item_function
-from fanfold.jobs.environment import Environment
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.retry_program import RetryProgram
 from fanfold.journal import codec
 from fanfold.plan.build import NULL, attempt, attribute, batch_function, call, element, is_, is_temporary, temporary
@@ -47,14 +47,6 @@ from fanfold.scaling.temporal.shares import most_lanes, share_of
 from fanfold.scaling.temporal.store import Store
 
 
-class _ClientFirst(Environment):
-    """The client's variables, which hold no secrets, over the worker's own."""
-
-    def __init__(self, recorded: dict[str, str]) -> None:
-        super().__init__()
-        self._values.update(recorded)
-
-
 class PieceBlock(BlockResult):
     """Gives a streaming `Expand` one piece as its only window."""
 
@@ -79,7 +71,7 @@ class Programs:
             raise Abort(f"the client has fanfold {manifest.release}, and a worker has {version('fanfold')}")
         if secrets_file or not os.path.exists(request.secrets_file or ""):
             request = replace(request, secrets_file=secrets_file)
-        plan = request.plan(Source(request.flow, manifest.text), _ClientFirst(manifest.variables))
+        plan = request.plan(Source(request.flow, manifest.text), Environment(manifest.variables))
         self._plan = plan
         self._entry, self._compiler = entry_of(plan, manifest.entry), Compiler(plan)
         self.bodies = plan.bodies

@@ -17,10 +17,10 @@ from fanfold.base.sources import read_source
 from fanfold.base.spans import Source
 from fanfold.connectors.files import ValuesSource
 from fanfold.jobs import retrying
-from fanfold.jobs.environment import Environment
 from fanfold.jobs.job import Job
+from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import PreparedJob, check_files, log_warnings, prepare
-from fanfold.jobs.recorded import RecordedJob, begin
+from fanfold.jobs.recorded import RecordedJob, begin, manifest_of
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import check_resumable, cut_back_outputs, reopened
 from fanfold.journal import folder
@@ -57,13 +57,14 @@ def resume(path: str) -> TemporalJob:
     """Once the input is in the store, neither its file nor the flow's is needed."""
     with reopened(path) as (database, lock, state):
         kept, request = Kept.of(state), msgspec.convert(state.request, Request)
+        variables = manifest_of(state).variables
         if kept.stored:
             text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text
-            prepared = _prepare(request, Source(state.flow, text), state.environment)
+            prepared = _prepare(request, Source(state.flow, text), variables)
             prepared = replace(prepared, lines=[replace(prepared.lines[0], source=ValuesSource([]))])
         else:
             check_resumable(state)
-            prepared = _prepare(request, read_source(state.flow), state.environment)
+            prepared = _prepare(request, read_source(state.flow), variables)
             _check(prepared)
         cut_back_outputs(prepared, state, path)
         job = TemporalJob(
@@ -103,7 +104,7 @@ class _WithoutSecrets(Environment):
         return stand_in
 
 
-def _prepare(request: Request, source: Source, variables: dict[str, str]) -> PreparedJob:
+def _prepare(request: Request, source: Source, variables: dict[str, str | None]) -> PreparedJob:
     """The client runs no step, so it needs no secret unless it has to reach a service for the input or output."""
     try:
         return prepare(request, source, Environment(variables))

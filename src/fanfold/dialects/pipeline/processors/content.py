@@ -10,6 +10,7 @@ from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
+from fanfold.base.sources import note_file
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.steps import new_slot, per_message
@@ -98,7 +99,9 @@ class JsonSchema(Settings, frozen=True, kw_only=True):
                 "a schema is read only from a file", self.span("schema_path"), "start the path with file://"
             )
         path = self.schema_path.removeprefix("file://")
-        with open(path if os.path.exists(path) else os.path.join(folder, path), encoding="utf-8-sig") as file:
+        path = path if os.path.exists(path) else os.path.join(folder, path)
+        note_file(path)
+        with open(path, encoding="utf-8-sig") as file:
             return file.read()
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeGuard
 
 from fanfold.base import limits
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import is_secret_name, keep_secret
+from fanfold.base.sources import note_file, note_variable
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
 from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, Context, Uses
@@ -195,6 +196,8 @@ def _read_environment(environment: Any, name: str, _: bool) -> Any:
 def env(site: Site, name: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
     """An environment variable, or null if it is not set."""
     _folder(site)
+    if isinstance(name, Const):
+        note_variable(name.value, site.span)
     return _once_if_constant(site, partial(_read_environment, site.context.host.environment), name, no_cache)
 
 
@@ -210,22 +213,30 @@ def _read_file(folder: str, path: str, _: bool) -> bytes:
 
 def _once_if_constant(site: Site, read: Any, name: Expr, no_cache: Expr) -> Term:
     """The value stays out of the generated source, which can be shown."""
-    if isinstance(name, Const) and isinstance(no_cache, Const) and not no_cache.value:
-        read = cache(read)
-    return Term(call(read, name, no_cache, span=site.span))
+    return Term(call(cache(read) if _is_read_once(name, no_cache) else read, name, no_cache, span=site.span))
+
+
+def _is_read_once(name: Expr, no_cache: Expr) -> TypeGuard[Const]:
+    return isinstance(name, Const) and isinstance(no_cache, Const) and not no_cache.value
+
+
+def _file_in(folder: str, site: Site, path: Expr, no_cache: Expr) -> Term:
+    if _is_read_once(path, no_cache):
+        note_file(os.path.join(folder, str(path.value)), site.span)
+    return _once_if_constant(site, partial(_read_file, folder), path, no_cache)
 
 
 @function("file", Example('file("no-such-file").catch("missing")', "missing"))
 def file(site: Site, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
     """A file's bytes. A relative path starts at the working directory."""
     _folder(site)
-    return _once_if_constant(site, partial(_read_file, ""), path, no_cache)
+    return _file_in("", site, path, no_cache)
 
 
 @function("file_rel", Example('file_rel("no-such-file").catch("missing")', "missing"))
 def file_rel(site: Site, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
     """A file's bytes. A relative path starts at the folder of the mapping's file."""
-    return _once_if_constant(site, partial(_read_file, _folder(site)), path, no_cache)
+    return _file_in(_folder(site), site, path, no_cache)
 
 
 @function("hostname", Example("hostname().type()", "string"))
