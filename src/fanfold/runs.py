@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +73,7 @@ class FailedItem(Struct, frozen=True, kw_only=True):
 def start(
     flow: Path,
     *,
-    input: Path | None = None,
+    input: Path | Sequence[Path] | None = None,
     data: Any = None,
     output: Path | None = None,
     plugins: Iterable[Path] = (),
@@ -84,9 +84,10 @@ def start(
     from fanfold.jobs.request import Request
     from fanfold.runtime.session import RunOptions
 
+    inputs = [input] if isinstance(input, str | os.PathLike) else input or ()
     request = Request(
         flow=os.fspath(flow),
-        input=_text(input),
+        input=tuple(os.fspath(path) for path in inputs),
         data=None if data is None else compact_json(data).decode(),
         output=_text(output),
         plugin_files=tuple(os.fspath(path) for path in plugins),

@@ -29,7 +29,10 @@ class Collector:
         self.blocks, self.records = [], []
 
     async def push(self, records):
-        self.blocks.append(records)
+        if records.bodies:
+            self.blocks.append(records)
+        elif records.acknowledge:
+            records.acknowledge(None)
         self.records += [records.error] if records.error else records.bodies
 
     async def drain(self):

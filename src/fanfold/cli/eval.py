@@ -18,12 +18,12 @@ from fanfold.jobs.request import Request
 @click.option("--lang", type=click.Choice(["bloblang", "starlang", "tracecat"]), required=True, help="Its language.")
 @input_options
 @plugin_option
-def command(expression: str, lang: str, input: str | None, data: str | None, **reading: Any) -> None:
+def command(expression: str, lang: str, input: tuple[str, ...], data: str | None, **reading: Any) -> None:
     """Try an expression on --data, or on standard input."""
     from fanfold.tools.evaluating import evaluate
 
-    if input is None and data is None:
-        input, data = (None, "null") if sys.stdin is None or sys.stdin.isatty() else ("-", None)
+    if not input and data is None:
+        input, data = ((), "null") if sys.stdin is None or sys.stdin.isatty() else (("-",), None)
     summary = evaluate(lang, expression, Request(flow="", input=input, data=data, output="-", **reading))
     if not isinstance(summary.reason, OutputClosed):
         print_failures(summary)

@@ -15,7 +15,7 @@ from fanfold.jobs.request import Request
 @click.argument("flow", type=click.Path())
 @click.option("--python", "form", flag_value="python", help="Print the Python that the flow is compiled to.")
 @click.option("--mermaid", "form", flag_value="mermaid", help="Print a Mermaid diagram of its steps.")
-@click.option("-i", "--input", metavar="PATH", help="Explain a run with this input.")
+@click.option("-i", "--input", metavar="PATH", multiple=True, help="Explain a run with this input.")
 @click.option("-o", "--output", metavar="PATH", help="Explain a run with this output.")
 @loading_options
 def command(form: str | None, **fields: Any) -> None:

@@ -28,7 +28,11 @@ _secrets = click.option("--secrets", "secrets_file", type=click.Path(), help="A 
 _variables = click.option("--vars", "variables_file", type=click.Path(), help="A YAML or JSON file of Tracecat VARS.")
 
 _input = click.option(
-    "-i", "--input", metavar="PATH", help="Read records from this file, glob or URL; - is standard input."
+    "-i",
+    "--input",
+    metavar="PATH",
+    multiple=True,
+    help="Read records from this file, glob or URL; - is standard input. Repeat it to read several in turn.",
 )
 _data = click.option("--data", metavar="JSON", help="Run one record, given inline.")
 _format = click.option(

@@ -97,7 +97,7 @@ def _fail(writes: list[_Write], error: BaseException) -> None:
 
 
 class BatchingSource(Combined):
-    """It has no cursor, so a resume reads from the start and skips what is settled."""
+    """A cursor is passed on only where no batch is open. A resume reads from there and skips what is committed."""
 
     def __init__(self, source: Source, policy: BatchPolicy) -> None:
         super().__init__(source)
@@ -108,7 +108,7 @@ class BatchingSource(Combined):
         batching = _BatchingFeed(feed, self._policy, self._give_up)
         try:
             try:
-                await self.sources[0].run(batching, None)
+                await self.sources[0].run(batching, cursor)
             except Abort:
                 await batching.batcher.flush()  # What was read before the input broke off still counts.
                 raise
@@ -150,7 +150,7 @@ class _BatchingFeed(Relay):
     async def push(self, records: Records) -> None:
         if records.error is not None or not records.bodies:
             await self.batcher.flush()
-            await self.feed.push(replace(records, cursor=None))
+            await self.feed.push(records)
             return
         block, metadata = _Block(records), records.metadata
         each = zip(records.bodies, metadata if isinstance(metadata, list) else repeat(metadata), strict=False)

@@ -66,7 +66,7 @@ class _Ticking(Source):
     needs_loop = True
 
     def __init__(self, *, endless: bool) -> None:
-        self.endless, self._stopped = endless, False
+        self.endless, self.resumable, self._stopped = endless, not endless, False
         self._wake = asyncio.Event()
 
     def stop(self) -> None:
@@ -106,6 +106,8 @@ class TimerSource(_Ticking):
 
 
 class GeneratedSource(_Ticking):
+    """A cursor is the number of a tick. A resume makes the ticks before it again, for the mapping's state, at once."""
+
     def __init__(
         self, make: Callable[[], tuple[Any, dict[str, Any]] | None], schedule: Schedule | None, count: int, size: int
     ) -> None:
@@ -117,12 +119,18 @@ class GeneratedSource(_Ticking):
     async def run(self, feed: Feed, cursor: Any) -> None:
         waits = self._schedule(feed.session.clock) if self._schedule else None
         size = _RECORDS_IN_A_BLOCK if waits is None and self._size == 1 else self._size
+        tick = 0
         while self._left:
-            await self._pause(feed.session.clock, next(waits) if waits else 0)
+            is_due = tick >= (cursor or 0)
+            await self._pause(feed.session.clock, next(waits) if waits and is_due else 0)
             if self._stopped:
                 return
-            for records in self._blocks(int(min(size, self._left))):
-                await feed.push(records)
+            blocks = self._blocks(int(min(size, self._left)))
+            if blocks and is_due:
+                blocks[0].cursor = tick
+                for records in blocks:
+                    await feed.push(records)
+            tick += 1
 
     def share_read(self) -> float | None:
         return 1 - self._left / self._count if self._count else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Collection
 from typing import TypeVar
 
 from msgspec import Struct
@@ -13,7 +13,9 @@ from fanfold.base.diagnostics import suggestion
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.connectors import files
+from fanfold.connectors.files.marks import PathTemplate
 from fanfold.formats.json import parse_json
+from fanfold.jobs import inputs
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.request import Request
 from fanfold.plan.flow import Entry, Plan
@@ -41,6 +43,12 @@ class PreparedJob(Struct, frozen=True):
     environment: Environment
     plan: Plan
     lines: list[Pipeline]
+    written: Collection[PathTemplate] = ()
+    """The paths that its steps write to, and those that its outputs compute."""
+
+    @property
+    def sources(self) -> list[Source]:
+        return [line.source for line in self.lines]
 
 
 def prepare(request: Request, source: spans.Source, environment: Environment, plan: Plan | None = None) -> PreparedJob:
@@ -50,7 +58,10 @@ def prepare(request: Request, source: spans.Source, environment: Environment, pl
         Pipeline(CompiledEntry(compiler, entry), _source(entry, plan, request, compiler), sink)
         for entry, sink in zip(entries, prepare_output(plan, request, entries, compiler), strict=True)
     ]
-    return PreparedJob(request, source, environment, plan, lines)
+    running = [replace(entry, sink=None) if request.output else entry for entry in entries]
+    prepared = PreparedJob(request, source, environment, plan, lines, inputs.written_paths([*running, *plan.routines]))
+    inputs.expect_outputs(prepared.sources, prepared.written)
+    return prepared
 
 
 def prepare_output(
@@ -62,15 +73,15 @@ def prepare_output(
 
 def check_files(prepared: PreparedJob) -> None:
     """Refuses what would fail or destroy data, before any output is touched."""
-    lines = prepared.lines
-    for line in lines:
-        line.source.check()
-        if any(url == prepared.request.output for url, _, _ in line.source.objects()):
-            raise UsageError(f"{prepared.request.output} is both read and written; give the output another path")
-    written = [path for line in lines if line.sink is not None for path in line.sink.files() if os.path.isfile(path)]
-    for path in [prepared.source.name, *(path for line in lines for path in line.source.files())]:
-        if os.path.exists(path) and any(os.path.samefile(path, output) for output in written):
-            raise UsageError(f"{path} is both read and written; give the output another path")
+    for source in prepared.sources:
+        source.check()
+    written = [path for line in prepared.lines if line.sink is not None for path in line.sink.files()]
+    written += [template[0] for template in prepared.written if len(template) == 1]
+    if (output := prepared.request.output) is not None:
+        written.append(output)
+    inputs.check_apart(prepared.sources, [prepared.source.name, *prepared.environment.reads.texts], written)
+    if output is not None:
+        inputs.check_not_standard_output(output)
 
 
 def log_warnings(prepared: PreparedJob) -> None:
@@ -83,7 +94,7 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
     if request.workflow is not None and request.workflow not in names:
         hint = suggestion(request.workflow, names) or f"the flow has {', '.join(names)}"
         raise UsageError(f"no workflow is called `{request.workflow}`; {hint}")
-    if request.input is not None and request.data is not None:
+    if request.inputs and request.data is not None:
         raise UsageError("give --input or --data, not both")
     named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
     if request.replaces_input:
@@ -95,8 +106,8 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
 
 def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> Source:
     source: Source
-    if request.input is not None:
-        source = files.input_source(request.input, request.format, request.encoding, plan.accept)
+    if request.inputs:
+        source = files.input_source(request.inputs, request.format, request.encoding, plan.accept)
     elif request.data is not None:
         try:
             source = files.ValuesSource([parse_json(request.data)])

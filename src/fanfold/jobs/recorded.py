@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import mask
 from fanfold.connectors.files.opening import is_url
+from fanfold.jobs.inputs import snapshot_inputs
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Manifest, version_of
 from fanfold.jobs.preparing import PreparedJob
@@ -19,9 +20,8 @@ from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
 from fanfold.journal import codec, folder
 from fanfold.journal.database import Database, Lock
-from fanfold.journal.outputs import mark_file
 from fanfold.journal.recorder import JournalRecorder
-from fanfold.journal.state import FileMark, RunState, StoredStep
+from fanfold.journal.state import RunState, StoredStep
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts
@@ -102,7 +102,8 @@ def begin(prepared: PreparedJob, path: str) -> Job:
 
 def _first_state(prepared: PreparedJob, path: str, *, endless: bool) -> RunState:
     request = prepared.request
-    shown = replace(request, input=_without_secrets(request.input), output=_without_secrets(request.output))
+    output = request.output and _without_secrets(request.output)
+    shown = replace(request, input=tuple(map(_without_secrets, request.inputs)), output=output)
     state = RunState(
         id=folder.id_of(path),
         flow=os.path.abspath(request.flow),
@@ -114,16 +115,16 @@ def _first_state(prepared: PreparedJob, path: str, *, endless: bool) -> RunState
         manifest=msgspec.to_builtins(Manifest.of(prepared.source, prepared.environment)),
         seed=os.urandom(16).hex(),
         endless=endless,
-        inputs=mark_inputs(prepared),
+        sources=snapshot_inputs(prepared.sources),
     )
     if not endless and not all(line.source.resumable for line in prepared.lines):
         state.unresumable = "its input was a pipe or a stream, which cannot be read again"
     return state
 
 
-def _without_secrets(path: str | None) -> str | None:
+def _without_secrets(path: str) -> str:
     """A URL's query may hold a signature, and a URL is never read again."""
-    return path and mask(path.partition("?")[0] if is_url(path) else path)
+    return mask(path.partition("?")[0] if is_url(path) else path)
 
 
 def _run_with_open_groups(prepared: PreparedJob) -> str | None:
@@ -136,9 +137,3 @@ def _run_with_open_groups(prepared: PreparedJob) -> str | None:
             if same and database.value("SELECT 1 FROM memory") and not Lock(path).is_held():
                 return path
     return None
-
-
-def mark_inputs(prepared: PreparedJob) -> list[FileMark]:
-    files = [mark_file(path) for line in prepared.lines for path in line.source.files() if os.path.isfile(path)]
-    objects = [found for line in prepared.lines for found in line.source.objects()]
-    return files + [FileMark(mask(url), size, 0, version) for url, size, version in objects]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import plain, read_yaml
@@ -21,7 +22,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """Plain data. It names the files that hold secrets, and holds none."""
 
     flow: str
-    input: str | None = None
+    input: tuple[str, ...] | str | None = None
+    """Read it as `inputs`. One alone may be given as text, which is how format 1 stored it."""
     data: str | None = None
     """One record, as JSON."""
     format: str | None = None
@@ -35,9 +37,16 @@ class Request(Struct, frozen=True, kw_only=True):
     idempotency_keys: bool = True
     options: RunOptions = RunOptions()
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "input", self.inputs)  # Requests for the same thing must be equal.
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.input,) if isinstance(self.input, str) else self.input or ()
+
     @property
     def replaces_input(self) -> bool:
-        return self.input is not None or self.data is not None
+        return bool(self.inputs) or self.data is not None
 
     def plan(self, source: Source, environment: Environment, *, input_replaced: bool = False) -> Plan:
         """Loads the flow. The environment keeps what was read, for the run's manifest."""

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
+from fanfold.jobs.inputs import check_format_1_inputs, restore_inputs
 from fanfold.jobs.job import Job
 from fanfold.jobs.preparing import PreparedJob, check_files, prepare
-from fanfold.jobs.recorded import RecordedJob, manifest_of, mark_inputs
+from fanfold.jobs.recorded import RecordedJob, manifest_of
 from fanfold.jobs.request import Request
 from fanfold.journal import folder
 from fanfold.journal.database import Database, Lock
@@ -55,8 +56,8 @@ def resume(path: str, flow: str | None = None) -> Job:
             manifest.check_unchanged(prepared.source, environment)
         else:
             state.manifest = msgspec.to_builtins(manifest.updated(prepared.source, environment))
+        _restore_inputs(prepared, state)
         check_files(prepared)
-        _check_inputs(prepared, state)
         cut_back_outputs(prepared, state, path)
         state.flow = flow or state.flow
         if state.endless:
@@ -76,10 +77,11 @@ def check_resumable(state: RunState) -> None:
         raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
 
 
-def _check_inputs(prepared: PreparedJob, state: RunState) -> None:
-    changed = sorted({mark.path for mark in set(mark_inputs(prepared)) ^ set(state.inputs)})
-    if changed:
-        raise UsageError(f"the input {changed[0]} has changed since the run began, so it cannot be resumed")
+def _restore_inputs(prepared: PreparedJob, state: RunState) -> None:
+    if state.sources is None:
+        check_format_1_inputs(prepared.sources, map(astuple, state.inputs))
+    elif not state.endless:
+        restore_inputs(prepared.sources, state.sources)
 
 
 def cut_back_outputs(prepared: PreparedJob, state: RunState, run_path: str, *, retrying: bool = False) -> None:

@@ -97,7 +97,9 @@ class JournalRecorder(Recorder):
         except BaseException:
             self._broken = Abort("the journal was left in mid-step")  # What is not committed is dropped whole.
             raise
-        if (durable and (block.failures or self._remembered)) or block.is_observed:
+        if (
+            durable and (block.failures or self._remembered or (progress and not self.state.endless))
+        ) or block.is_observed:
             self.commit(durable=durable)
         elif time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
             self.commit()

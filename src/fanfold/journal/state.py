@@ -67,6 +67,9 @@ class RunState(Struct, kw_only=True):
     manifest: dict[str, Any] | None = None
     """A `jobs.manifest.Manifest`."""
     inputs: list[FileMark] = []
+    """Only a run without `sources` has them here."""
+    sources: list[Any] | None = None
+    """What `jobs.inputs.snapshot_inputs` gave when the run began."""
     outputs: dict[str, OutputMark] = {}
     progress: dict[str, Progress] = {}
     settled: Counts = field(default_factory=Counts)

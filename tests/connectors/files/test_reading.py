@@ -30,7 +30,7 @@ DEEP = pytest.param("[" * 200_000 + "]" * 200_000, id="deeper than any Python re
 def read(tmp_path):
     def read_file(name, content, format=None, encoding=None, paths=None):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return Collector(paths).read(files.input_source(str(tmp_path / name), format, encoding, str.upper))
+        return Collector(paths).read(files.input_source([str(tmp_path / name)], format, encoding, str.upper))
 
     return read_file
 
@@ -212,17 +212,17 @@ def test_a_missing_file_fails_at_once(tmp_path, name, message):
 
 def test_a_url(service):
     service.respond = lambda request: (200, gzip.compress(b"a\n1\n")) if "csv" in request.path else (404, {})
-    assert Collector().read(files.input_source(f"{service.url}/t.csv.gz?s=1", None, None, str)) == [{"a": "1"}]
+    assert Collector().read(files.input_source([f"{service.url}/t.csv.gz?s=1"], None, None, str)) == [{"a": "1"}]
     assert len(service.requests) == 1
     with pytest.raises(UsageError, match="404"):
-        files.input_source(f"{service.url}/gone", None, None, str).check()
+        files.input_source([f"{service.url}/gone"], None, None, str).check()
 
 
 def test_a_login_in_a_url_is_sent_but_follows_no_redirect(service):
     with Service() as other:
         service.respond = lambda _: (302, b"", {"Location": f"{other.url}/echo"})
         url = service.url.replace("//", "//ada:p%40ssword@") + "/Zoë's list.json"
-        assert Collector().read(files.input_source(url, None, None, str))[0]["path"] == "/echo"
+        assert Collector().read(files.input_source([url], None, None, str))[0]["path"] == "/echo"
     (first,), (second,) = service.requests, other.requests
     assert (first.path, first.headers["Authorization"]) == ("/Zo%C3%AB's%20list.json", "Basic YWRhOnBAc3N3b3Jk")
     assert "Authorization" not in second.headers
@@ -238,7 +238,7 @@ def test_a_url_is_read_through_the_proxy_of_the_environment(service, tmp_path):
 def test_a_reply_that_breaks_off(service):
     service.respond = lambda _: (200, b"{}\n", {"Content-Length": 99, "Connection": "close"})
     with pytest.raises(Abort, match="truncated at byte 3"):
-        Collector().read(files.input_source(service.url, None, None, str))
+        Collector().read(files.input_source([service.url], None, None, str))
 
 
 @pytest.mark.parametrize("scanner", [files.Lines(), files.JsonDocuments(), files.CsvRows()])

@@ -237,3 +237,22 @@ def test_the_google_spellings_in_memory(space, mode, status, content):
     summary = start(Request(flow=str(space.flow)), journal=False).run()
     assert summary.status == status, summary.reason
     assert files.cat_file("b/out") == content
+
+
+def test_objects_are_deleted_by_version_and_across_a_resume(space, bucket, service):
+    def respond(request):
+        if request.body == b"3":
+            bucket.put("in/c", b"33")
+        return (400, {}) if request.body == b"2" else (200, int(request.body))
+
+    service.respond = respond
+    for name, content in (("a", b"1"), ("b", b"2"), ("c", b"3"), ("d", b"4")):
+        bucket.put(f"in/{name}", content)
+    flow = {
+        "input": {"aws_s3": {"bucket": bucket.name, "prefix": "in/", "delete_objects": True}},
+        "pipeline": {"processors": [{"http": {"url": service.url, "retries": 0}}]},
+    }
+    assert run(space, flow, "-o", space.output, "--max-failures", 0).returncode == 1
+    bucket.put("in/0", b"0")
+    assert (space.resume().returncode, space.results()) == (3, [1, 3, 4])
+    assert bucket.keys() == ["in/0", "in/c"]

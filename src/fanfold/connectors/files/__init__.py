@@ -18,7 +18,7 @@ from fanfold.connectors.files.scanners import (
     ToTheEnd,
 )
 from fanfold.connectors.files.sinks import LINES, Codec, FileSink, OutputClosed, appender, object_appender
-from fanfold.connectors.files.sources import FileSource, ValuesSource
+from fanfold.connectors.files.sources import FileSource, ValuesSource, changed_input
 
 __all__ = [
     "INPUT_FORMATS",
@@ -44,6 +44,7 @@ __all__ = [
     "ToTheEnd",
     "ValuesSource",
     "appender",
+    "changed_input",
     "input_source",
     "is_object",
     "object_appender",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from fanfold.base.errors import UsageError
@@ -19,14 +18,13 @@ Describe = Callable[[str, str, float, dict[str, Any]], dict[str, Any]]
 class BucketSource(FileSource):
     def __init__(self, prefix: str, access: Access | None, scanner: Scanner, describe: Describe, deletes: bool) -> None:
         super().__init__([prefix], scanner, metadata=self._about, delete_on_finish=deletes)
-        self._prefix, self._access, self._describe = prefix, access, describe
+        self._access, self._describe = access, describe
 
-    @cached_property
-    def paths(self) -> list[str]:
+    def _matching(self, pattern: str) -> list[str]:
         try:
-            self._objects = store_for(self._prefix, self._access).starting_with(self._prefix)
+            self._objects = store_for(pattern, self._access).starting_with(pattern)
         except OSError as error:
-            raise UsageError(f"cannot list {self._prefix}: {reason(error)}") from None
+            raise UsageError(f"cannot list {pattern}: {reason(error)}") from None
         return list(self._objects)
 
     def _about(self, url: str, modified: float) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import codecs
 import io
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -37,15 +37,17 @@ def _format_of(path: str) -> str:
     return _FORMAT_OF_SUFFIX.get(os.path.splitext(split_suffix(path)[0])[1].lower(), "json")
 
 
-def input_source(path: str, format: str | None, encoding: str | None, accept: Callable[[Any], Any]) -> FileSource:
-    """What `--input` reads. `accept` makes a body of a line of text."""
+def input_source(
+    paths: Sequence[str], format: str | None, encoding: str | None, accept: Callable[[Any], Any]
+) -> FileSource:
+    """What `--input` reads, each file in its own format. `accept` makes a body of a line of text."""
     if format is not None and format not in INPUT_FORMATS:
         raise UsageError(f"unknown format `{format}`; use one of {', '.join(INPUT_FORMATS)}")
     try:
         "".encode(encoding or "utf-8")
     except (LookupError, ValueError):
         raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252") from None
-    return FileSource([path], _ByName(format, encoding, accept))
+    return FileSource(paths, _ByName(format, encoding, accept), repeats=True)
 
 
 class _ByName(Scanner, frozen=True):

@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -28,6 +29,10 @@ _STOP_NOTICED_SECONDS = 0.05
 
 standard_streams_opened: set[int] = set()
 """The descriptors of those that carry data, which a progress bar must keep clear of."""
+
+
+class NothingMatches(UsageError):
+    """There is no such input."""
 
 
 def is_url(path: str) -> bool:
@@ -77,7 +82,7 @@ def expand(patterns: Iterable[str]) -> list[str]:
 
         matches = sorted(path for path in iglob(pattern, recursive=True) if not os.path.isdir(path))
         if not matches:
-            raise UsageError(f"no file matches {pattern}")
+            raise NothingMatches(f"no file matches {pattern}")
         paths += matches
     return list(dict.fromkeys(paths))
 
@@ -148,6 +153,22 @@ def _skip(chunks: Chunks, size: int) -> Chunks:
         if len(chunk) > size:
             yield chunk[size:]
         size = max(0, size - len(chunk))
+
+
+def first_bytes(chunks: Chunks, size: int) -> Chunks:
+    for chunk in chunks:
+        if size <= 0:
+            return
+        yield chunk[:size]
+        size -= len(chunk)
+
+
+def bytes_left_in_standard_input() -> int | None:
+    """Gives None unless it is a regular file."""
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(0)).st_mode):
+            return status.st_size - os.lseek(0, 0, os.SEEK_CUR)
+    return None
 
 
 def hold(chunks: Iterable[bytes], what: str, most: int | None = None) -> bytes:

@@ -4,19 +4,36 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.base.secrets import mask
+from fanfold.connectors.files.deleting import FailureWatch
+from fanfold.connectors.files.marks import (
+    InputMark,
+    PathTemplate,
+    exact_version,
+    fits_any,
+    has_only_grown,
+    mark_file,
+    pattern_of,
+)
 from fanfold.connectors.files.opening import (
     STANDARD_STREAM,
     Chunks,
     Input,
+    NothingMatches,
     aside,
+    bytes_left_in_standard_input,
     expand,
+    first_bytes,
     is_object,
     is_plain_file,
     is_url,
@@ -36,7 +53,12 @@ _VALUES_IN_A_BLOCK = 256
 
 
 class FileSource(Source):
-    """Reads files and objects in turn. A cursor is a file's index, an offset in it and the line there."""
+    """Reads files and objects in turn. A cursor is a file's index, an offset in it and the line there.
+
+    A source that deletes commits a cursor past a file before it deletes the file. That cursor ends in the version to
+    be deleted, so a resume can finish the deletion. It has no cursors within a file: a resume reads the file from its
+    start, and so sees again whether a failure needs it.
+    """
 
     def __init__(
         self,
@@ -45,27 +67,37 @@ class FileSource(Source):
         *,
         metadata: Callable[[str, float], dict[str, Any]] | None = None,
         delete_on_finish: bool = False,
+        repeats: bool = False,
     ) -> None:
-        """`metadata` is given each file's path and time of modification."""
+        """`metadata` is given each file's path and time of modification. With `repeats`, a file may come twice."""
         self._patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
+        self._repeats = repeats
         self._downloads: dict[str, io.FileIO] = {}
         self._objects: dict[str, Stored] = {}
         self._access: Access | None = None
         self._reading: tuple[int, io.FileIO | int] | None = None
+        self._outputs: list[re.Pattern[str]] = []
+        self._standard_input_bytes: int | None = None
+        self._restored = False
+        self._gone: set[str] = set()
+        """The files that the run began with and that a resume no longer finds."""
 
     @cached_property
     def paths(self) -> list[str]:
         """Globs are expanded once, so that files which the run writes are not read."""
-        found = (self._matching(pattern) if is_object(pattern) else expand([pattern]) for pattern in self._patterns)
-        return list(dict.fromkeys(path for paths in found for path in paths))
+        paths = [path for pattern in self._patterns for path in self._matching(pattern)]
+        return paths if self._repeats else list(dict.fromkeys(paths))
 
     def _matching(self, pattern: str) -> list[str]:
+        if not is_object(pattern):
+            return expand([pattern])
         try:
             found = self._store(pattern).matching(pattern)
         except OSError as error:
-            raise UsageError(f"cannot read {pattern}: {reason(error)}") from None
+            failure = NothingMatches if isinstance(error, FileNotFoundError) else UsageError
+            raise failure(f"cannot read {pattern}: {reason(error)}") from None
         if not found:
-            raise UsageError(f"no object matches {pattern}")
+            raise NothingMatches(f"no object matches {pattern}")
         self._objects |= found
         return list(found)
 
@@ -76,7 +108,7 @@ class FileSource(Source):
 
     @property
     def resumable(self) -> bool:  # type: ignore[override]
-        return not self.deletes and all(path in self._objects or is_plain_file(path) for path in self.paths)
+        return all(path in self._objects or path in self._gone or is_plain_file(path) for path in self.paths)
 
     @property
     def consumes(self) -> bool:  # type: ignore[override]
@@ -106,8 +138,50 @@ class FileSource(Source):
         """Other processes have read this far."""
         self._reading = index, offset
 
+    def expect_outputs(self, templates: Iterable[PathTemplate]) -> None:
+        """A file that one of these computed paths can name is read only as far as it went when the run began."""
+        self._outputs = list(map(pattern_of, templates))
+
+    @cached_property
+    def _marks(self) -> list[InputMark]:
+        return list(map(self._mark, self.paths))
+
+    def _mark(self, path: str) -> InputMark:
+        if found := self._objects.get(path):
+            return InputMark(mask(path), found.size, found.version)
+        if is_plain_file(path):
+            return mark_file(path, may_be_written=fits_any(path, self._outputs))
+        return InputMark(mask(_name(path)))
+
+    def snapshot(self) -> Any:
+        """Gives plain data that says which files it reads, and how they were when the run began."""
+        return to_builtins(self._marks)
+
+    def restore(self, snapshot: Any) -> None:
+        """Makes it read the files of the snapshot and no others. Raises UsageError if one has changed.
+
+        A file that the run itself may have deleted or written to is judged only when its turn comes.
+        """
+        present: dict[str, str] = {}
+        for pattern in self._patterns:
+            with suppress(NothingMatches):
+                present |= {mask(path) if is_object(path) else path: path for path in self._matching(pattern)}
+        self._marks = convert(snapshot, list[InputMark])
+        self.paths = [present.get(mark.path, mark.path) for mark in self._marks]
+        there = {path for path in present.values() if path in self._objects or is_plain_file(path)}
+        self._gone, self._restored = set(self.paths) - there, True
+        for path, mark in zip(self.paths, self._marks, strict=True):
+            if not self.deletes and (path in self._gone or (mark.tail is None and not self._is_unchanged(path, mark))):
+                raise changed_input(path)
+        if new := sorted(path for path in there.difference(self.paths) if not fits_any(path, self._outputs)):
+            log("info", f"{len(new):,} files, such as {new[0]}, were not there when the run began, and are not read")
+
+    def _is_unchanged(self, path: str, mark: InputMark) -> bool:
+        now = self._mark(path)
+        return (now.size, now.version) == (mark.size, mark.version)
+
     def check(self) -> None:
-        for path in (path for path in self.paths if path not in self._objects):
+        for path in (path for path in self.paths if path not in self._objects and path not in self._gone):
             try:
                 if is_url(path):
                     self._downloads[path] = self._downloads.get(path) or open_path(path, "rb")
@@ -115,34 +189,108 @@ class FileSource(Source):
                     open_path(path, "rb").close()
             except (OSError, ValueError) as error:
                 raise UsageError(f"cannot read {_name(path)}: {reason(error)}") from None
+        if self._outputs:  # How far each file goes must be known before anything is written.
+            self._standard_input_bytes = bytes_left_in_standard_input()
+            self.snapshot()
 
     async def run(self, feed: Feed, cursor: Any) -> None:
-        first, offset, line = cursor or (0, 0, 1)
+        first, offset, line, *undeleted = cursor or (0, 0, 1)
         if self.deletes:
             unsynced_in(feed.session).watch()
+        if undeleted:
+            await self._delete(self.paths[first - 1], undeleted[0])
+        if self.deletes and self._restored and first < len(self.paths) and not self._may_carry_on_in(first):
+            raise changed_input(self.paths[first])
         for index, path in enumerate(self.paths[first:], first):
             try:
-                await self._read(feed, index, path, offset, line)
-            except MemoryError as error:
+                if self.deletes:
+                    await self._consume(feed, index, path, resumed=cursor is not None and index == first)
+                else:
+                    await self._read(feed, index, path, offset, line)
+            except (MemoryError, OSError) as error:
                 raise Abort(f"{_name(path)}: {reason(error)}") from None
             offset, line = 0, 1
 
-    async def _read(self, feed: Feed, index: int, path: str, offset: int, line: int) -> None:
+    async def _read(
+        self, feed: Feed, index: int, path: str, offset: int, line: int, watch: FailureWatch | None = None
+    ) -> None:
         over: list[bool] = []
-        receipts: list[Receipt] = []
         blocks = self._blocks(feed, index, path, offset, line, lambda: feed.session.stopping or bool(over))
         try:
             while block := await aside(next, blocks, None):
-                if self.deletes:
-                    block.acknowledge = lambda receipt: receipts.append(receipt) if receipt.failed else None
+                if watch is not None:
+                    watch.note(block)
                 await feed.push(block)
         finally:
             over.append(True)  # Frees a thread that still waits for a pipe.
-        if self.deletes and (path in self._objects or is_plain_file(path)):
-            await feed.drain()
-            await aside(unsynced_in(feed.session).sync)
-            remove = self._store(path).delete if path in self._objects else os.remove
-            await _delete(remove, path, safe=not receipts or feed.session.recorder.keeps_failures)
+
+    async def _consume(self, feed: Feed, index: int, path: str, *, resumed: bool) -> None:
+        """Reads a file, and deletes it unless it has changed or a failure needs it."""
+        if path in self._gone:
+            log("warning", f"{path} has gone since the run began, and is not read")
+            return
+        await feed.drain()
+        version, watch = self._version_to_be_read(index), FailureWatch(feed.session, resumed=resumed)
+        await self._read(feed, index, path, 0, 1, watch)
+        await feed.drain()
+        if version is not None and (needed := watch.why_needed()):
+            log("warning", f"{path} is kept: {needed}")
+            version = None
+        await aside(unsynced_in(feed.session).sync)
+        committed: list[Receipt] = []
+        cursor = [index + 1, 0, 1] if version is None else [index + 1, 0, 1, version]
+        await feed.push(Records([], cursor=cursor, acknowledge=committed.append))
+        await feed.drain()
+        if version is not None and committed:
+            await self._delete(path, version)
+
+    def _may_carry_on_in(self, index: int) -> bool:
+        """The journal may hold this file's records or their calls, and knows them only by their positions."""
+        path, mark = self.paths[index], self._marks[index]
+        return path not in self._gone and (mark.tail is not None or self._is_unchanged(path, mark))
+
+    def _version_to_be_read(self, index: int) -> str | None:
+        """Gives None for what cannot be deleted: a pipe, or a file of which only the start will be read."""
+        path = self.paths[index]
+        if found := self._objects.get(path):
+            return found.version
+        version = exact_version(path) if is_plain_file(path) else None
+        if version is not None and self._limit(index) not in (None, os.path.getsize(path)):
+            log("warning", f"{path} is kept: it has grown since the run began")
+            return None
+        return version
+
+    async def _delete(self, path: str, version: str) -> None:
+        try:
+            now = await aside(self._delete_version, path, version)
+        except OSError as error:
+            raise Abort(f"cannot delete {path}: {reason(error)}") from None
+        if now not in (None, version):
+            log("warning", f"{path} is kept: it has changed since it was read")
+
+    def _delete_version(self, path: str, version: str) -> str | None:
+        """Gives the version that was there, which is deleted only if it is the one named."""
+        if path in self._gone:
+            return None
+        if path not in self._objects:
+            if (now := exact_version(path)) == version:
+                os.remove(path)
+            return now
+        found = self._store(path).find(path)
+        if found is not None and found.version == version:
+            self._store(path).delete(path)
+        return None if found is None else found.version
+
+    def _limit(self, index: int) -> int | None:
+        """Gives how many bytes of the file are not the run's own output, or None if that is all of them."""
+        if not self._outputs:
+            return None
+        if self.paths[index] == STANDARD_STREAM:
+            return self._standard_input_bytes
+        mark = self._marks[index]
+        if mark.tail is not None and not has_only_grown(mark):
+            raise OSError("it was replaced before it was read, and the run's output can have that path")
+        return None if mark.tail is None else mark.size
 
     def _blocks(
         self, feed: Feed, index: int, path: str, offset: int, line: int, stopped: Callable[[], bool]
@@ -152,16 +300,18 @@ class FileSource(Source):
                 return self._store(path).chunks(path, self._objects[path], stopped, offset)
             file = self._downloads.pop(path) if path in self._downloads else open_path(path, "rb")
             self._reading = index, file
-            return read_chunks(file, stopped, offset)
+            chunks = read_chunks(file, stopped, offset)
+            return chunks if limit is None else first_bytes(chunks, limit - offset)
 
         try:
+            limit = self._limit(index)
             size, modified = self._size_and_time(path)
             source = Input(_name(path), reopen(offset), offset, line, feed.streamed_paths)
-            source = source if size is None else replace(source, reopen=reopen, size=size)
+            source = source if size is None else replace(source, reopen=reopen, size=limit or size)
             metadata = self._metadata(path, modified) if self._metadata else {}
             start: tuple[int, int] | None = (offset, line)
             for block in self._scanner.scan(source):
-                position, start = start or block.cursor, None
+                position, start = start or (None if self.deletes else block.cursor), None
                 block.cursor = [index, *position] if position else None
                 block.metadata = _with(metadata, block.metadata)
                 yield block
@@ -184,14 +334,9 @@ def _with(shared: dict[str, Any], own: Any) -> dict[str, Any]:
     return {**shared, **own} if own else shared
 
 
-async def _delete(remove: Callable[[str], None], path: str, *, safe: bool) -> None:
-    if not safe:
-        log("warning", f"{path} is kept: some of its items failed, and no journal holds them")
-        return
-    try:
-        await aside(remove, path)
-    except OSError as error:
-        raise Abort(f"cannot delete {path}: {reason(error)}") from None
+def changed_input(path: str) -> UsageError:
+    name = path if is_object(path) else os.path.abspath(path)
+    return UsageError(f"the input {name} has changed since the run began, so it cannot be resumed")
 
 
 class ValuesSource(Source):
