@@ -10,6 +10,9 @@ from fanfold.base.traits import Guard, InlineForm, traits_of
 from fanfold.compiler.writer import Value, Writer, types_of_any
 from fanfold.plan.build import distinct, identical
 
+_MOST_READS = 64
+"""A value that depends on more variables is not kept for reuse. In a chain, each depends on all before it."""
+
 
 def call_of(function: Callable[..., Any], arguments: list[Value], out: Writer) -> Value:
     """The arguments are atoms."""
@@ -106,6 +109,7 @@ def _types(guard: Guard) -> tuple[type, ...]:
     return guard if isinstance(guard, tuple) else () if guard is None else (guard,)
 
 
-def _reads(values: Sequence[Value]) -> frozenset[str]:
+def _reads(values: Sequence[Value]) -> frozenset[str] | None:
     variables = frozenset(value.code for value in values if not value.is_constant)
-    return variables.union(*(value.reads or () for value in values))
+    reads = variables.union(*(value.reads or () for value in values))
+    return reads if len(reads) <= _MOST_READS else None

@@ -6,6 +6,8 @@ longer; any other use reads all that is under it.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fanfold.base.diagnostics import Diagnostic
@@ -21,6 +23,8 @@ Paths = frozenset[Path]
 _NOTHING: Paths = frozenset()
 _COMPUTED = "\0computed"
 """Starts the path of a value that was computed from the rest of that path, which is therefore read already."""
+_MOST_PATHS = 32
+"""A slot that may be more paths than this reads them all. Each choice in a chain can double their number."""
 
 
 class PathReader:
@@ -35,7 +39,10 @@ class PathReader:
         self.multiple = 1
         self.span: Span | None = None
         self._repeating = False
-        self._ever: dict[str, Paths] = {}
+        self._tries: list[dict[str, Paths]] = []
+        """For each `Try` that is open, all that its steps have set each slot to."""
+        self._replaced: dict[str, Paths] = {}
+        """What each slot held before the innermost `_aside` first set it."""
         self._follow_entry(steps)
 
     def obstacle_to(self, array: Path) -> Diagnostic | None:
@@ -97,7 +104,7 @@ class PathReader:
     def _step(self, node: Step) -> None:
         self.span = getattr(node, "span", None) or self.span
         if is_batch_step(node):
-            self.use(self.slots.get(BODY, _NOTHING))
+            self.use(self._held(BODY))
         match node:
             case nodes.Set():
                 self._set(node.slot, self._value(node.value))
@@ -112,10 +119,9 @@ class PathReader:
                 self._steps(tuple(step for branch in node.branches for step in branch.steps))
             case Split():
                 self._split(node, node.elements)
-                outer = dict(self.slots)
-                self.slots[node.element] = _NOTHING
-                self._repeat((*node.steps, node.result))
-                self.slots = outer
+                with self._aside():
+                    self._store(node.element, _NOTHING)
+                    self._repeat((*node.steps, node.result))
             case nodes.Effect(slot=slot):
                 self.use(self._value(node.request))
                 self._set(slot, _NOTHING)
@@ -127,24 +133,59 @@ class PathReader:
             return
         if self._repeating:  # In a loop, a value may come round to a use that was already passed.
             self.use(paths)
-            paths = self.slots.get(slot, _NOTHING)
+            return
+        self._store(slot, paths)
+        self._note_set(slot, paths)
+
+    def _note_set(self, slot: str, paths: Paths) -> None:
+        if self._tries:
+            self._tries[-1][slot] = self._union(self._tries[-1].get(slot, _NOTHING), paths)
+
+    def _held(self, slot: str) -> Paths:
+        return self.slots.get(slot, _NOTHING)
+
+    def _store(self, slot: str, paths: Paths) -> None:
+        self._replaced.setdefault(slot, self._held(slot))
         self.slots[slot] = paths
-        self._ever[slot] = self._ever.get(slot, _NOTHING) | paths
+
+    @contextmanager
+    def _aside(self) -> Iterator[dict[str, Paths]]:
+        """Undoes what is set inside it. The dict then holds those slots as they were at the end."""
+        outer, self._replaced = self._replaced, {}
+        changed: dict[str, Paths] = {}
+        yield changed
+        changed.update((slot, self.slots[slot]) for slot in self._replaced)
+        self.slots.update(self._replaced)
+        self._replaced = outer
+
+    def _join(self, first: dict[str, Paths], second: dict[str, Paths]) -> None:
+        """Goes on after one of two alternatives, each given by the slots that it changed."""
+        for slot in first | second:
+            before = self._held(slot)
+            self._store(slot, self._union(first.get(slot, before), second.get(slot, before)))
+
+    def _union(self, first: Paths, second: Paths) -> Paths:
+        paths = first | second
+        return paths if len(paths) <= _MOST_PATHS else frozenset({min(self._computed([paths]))})
 
     def _either(self, first: Steps, second: Steps) -> None:
-        before = dict(self.slots)
-        self._steps(first)
-        after, self.slots = self.slots, before
-        self._steps(second)
-        self.slots = _joined(self.slots, after)
+        with self._aside() as after_first:
+            self._steps(first)
+        with self._aside() as after_second:
+            self._steps(second)
+        self._join(after_first, after_second)
 
     def _try(self, node: nodes.Try) -> None:
-        outer, self._ever = self._ever, dict(self.slots)
-        self._steps(node.steps)
-        succeeded, self.slots = self.slots, dict(self._ever)
-        self._ever = _joined(outer, self._ever)
-        self._steps(node.handler)
-        self.slots = _joined(self.slots, succeeded)
+        self._tries.append({})
+        with self._aside() as succeeded:
+            self._steps(node.steps)
+        ever = self._tries.pop()
+        for slot, paths in ever.items():
+            self._note_set(slot, paths)
+        with self._aside() as handled:
+            self._join(ever, {})  # The failure may have come at any point.
+            self._steps(node.handler)
+        self._join(succeeded, handled)
         self._steps(node.always)
 
     def _repeat(self, parts: tuple[Node, ...]) -> None:
@@ -159,21 +200,20 @@ class PathReader:
     def _value(self, node: Node) -> Paths:
         match node:
             case nodes.Slot():
-                return self.slots.get(node.name, _NOTHING)
+                return self._held(node.name)
             case nodes.Cached():
                 return self._value(node.value)
             case nodes.Cond():
                 self.use(self._value(node.test))
-                return self._value(node.then) | self._value(node.otherwise)
+                return self._union(self._value(node.then), self._value(node.otherwise))
             case nodes.Do():
                 self._steps(node.steps)
                 return self._value(node.result)
             case nodes.Call():
                 return self._call(node)
             case nodes.Lambda():
-                outer = dict(self.slots)
-                self._repeat((node.body,))
-                self.slots = outer
+                with self._aside():
+                    self._repeat((node.body,))
             case _:
                 return self._computed([self._value(child) for child in children(node)])
         return _NOTHING
@@ -205,7 +245,3 @@ class PathReader:
 
 def _is_computed(path: Path) -> bool:
     return path[:1] == (_COMPUTED,)
-
-
-def _joined(first: dict[str, Paths], second: dict[str, Paths]) -> dict[str, Paths]:
-    return {slot: first.get(slot, _NOTHING) | second.get(slot, _NOTHING) for slot in first.keys() | second.keys()}

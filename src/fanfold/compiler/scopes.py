@@ -9,7 +9,7 @@ from typing import Any
 from fanfold.compiler.suspension import Suspension
 from fanfold.compiler.writer import Value, Writer
 from fanfold.plan.build import is_temporary
-from fanfold.plan.nodes import BLOCK, LINEAGE, Node, Split
+from fanfold.plan.nodes import BLOCK, LINEAGE, Node
 from fanfold.plan.walk import slots_set
 from fanfold.runtime.lineage import Site, leaves
 
@@ -68,7 +68,7 @@ class Emitter(Writer):
         self.scope = outer
 
     def splits(self, nodes: Iterable[Node]) -> bool:
-        return any(isinstance(node, Split) for node in self.suspension.reached(nodes))
+        return self.suspension.splits(nodes)
 
     def begin_item(self, nodes: Iterable[Node]) -> None:
         if self.splits(nodes):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from fanfold.base.traits import traits_of
 from fanfold.plan.flow import Routine
@@ -17,6 +18,7 @@ def _run_here(node: Node) -> list[Node]:
 class Suspension:
     def __init__(self, routines: Iterable[Routine]) -> None:
         self.routines = {routine.name: routine for routine in routines}
+        self._reaching: dict[Callable[[Node], bool], set[str]] = {}
 
     def reached(self, nodes: Iterable[Node], *, lambdas: bool = False) -> list[Node]:
         """Every node that running these may run, through the routines that they invoke."""
@@ -29,13 +31,48 @@ class Suspension:
             pending = [self.routines[name] for name in sorted(invoked)]
         return found
 
+    def reaches(self, nodes: Iterable[Node], test: Callable[[Node], bool]) -> bool:
+        """Whether running these may run a node that passes the test. Each routine is searched once for a test."""
+        if test not in self._reaching:
+            self._reaching[test] = self._routines_reaching(test)
+        routines = self._reaching[test]
+        return any(
+            test(node) or (isinstance(node, Invoke) and node.routine in routines) for node in walk(nodes, _run_here)
+        )
+
+    def _routines_reaching(self, test: Callable[[Node], bool]) -> set[str]:
+        callers: dict[str, list[str]] = defaultdict(list)
+        pending = []
+        for name, routine in self.routines.items():
+            for node in walk([routine], _run_here):
+                if test(node):
+                    pending.append(name)
+                elif isinstance(node, Invoke):
+                    callers[node.routine].append(name)
+        found = set()
+        while pending:
+            found.add(name := pending.pop())
+            pending += callers.pop(name, ())
+        return found
+
+    def splits(self, nodes: Iterable[Node]) -> bool:
+        return self.reaches(nodes, _splits)
+
     def waits(self, nodes: Iterable[Node]) -> bool:
         """Whether they need the event loop."""
-        return any(map(_waits, self.reached(nodes)))
+        return self.reaches(nodes, _waits)
 
     def suspends(self, nodes: Iterable[Node]) -> bool:
-        """Whether they need a coroutine: a stream yields between its windows even if nothing waits."""
-        return any(_waits(node) or _yields(node) for node in self.reached(nodes))
+        """Whether they need a coroutine: a stream yields between its chunks even if nothing waits."""
+        return self.reaches(nodes, _suspends)
+
+
+def _splits(node: Node) -> bool:
+    return isinstance(node, Split)
+
+
+def _suspends(node: Node) -> bool:
+    return _waits(node) or _yields(node)
 
 
 def _yields(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import count
+from itertools import count, islice, takewhile
 from typing import Any
 
 from msgspec.structs import astuple
@@ -44,8 +44,9 @@ class Hoister:
         for position, part in enumerate(parts):
             result.append(self.hoist(part, varying))
             if isinstance(part, nodes.Expand):
-                varying = _changed_by(parts[position + 1 :]) | {BODY}
-            elif isinstance(part, nodes.Rebatch | nodes.Each):
+                in_loop = takewhile(lambda step: not _ends_loop(step), islice(parts, position + 1, None))
+                varying = _changed_by(tuple(in_loop)) | {BODY}
+            elif _ends_loop(part):
                 varying = None
         return tuple(result)
 
@@ -73,6 +74,11 @@ class Hoister:
                 return None
             reads |= inner
         return frozenset(reads.difference(slots_set(node.steps)) if isinstance(node, nodes.Do) else reads)
+
+
+def _ends_loop(step: object) -> bool:
+    """Whether the loop over the children of an `Expand` ends at this step."""
+    return isinstance(step, nodes.Rebatch | nodes.Each)
 
 
 def _changed_by(steps: tuple[Node, ...]) -> frozenset[str]:

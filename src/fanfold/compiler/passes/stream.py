@@ -1,4 +1,4 @@
-"""Lets a huge array that a flow only splits pass through a window at a time, and never be held."""
+"""Lets a huge array that a flow only splits pass through a chunk at a time, and never be held."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def split_paths(steps: Steps) -> dict[str, list[Path]]:
 
 
 def stream_splits(steps: Steps) -> Steps:
-    """The steps with each split of the document taking its elements a window at a time."""
+    """The steps with each split of the document taking its elements a chunk at a time."""
     reader = PathReader(steps)
     splits = {node for found in reader.split_at.values() for node in found}
 

@@ -182,7 +182,10 @@ def _set_field(frame: Frame, path: Path, value: Expr, span: Span) -> list[Step]:
 
 def _store(frame: Frame, path: Path, value: Expr) -> Step:
     """Puts the value in the object above it, which is owned."""
-    _know_root(frame.known, (owned for owned in frame.known.owned if owned[: len(path)] != path))
+    owned = frame.known.owned
+    if path in owned:  # Otherwise nothing below it is owned either.
+        owned = frozenset(other for other in owned if other[: len(path)] != path)
+    _know_root(frame.known, owned)
     return Put(frame.objects[path[:-1]], Const(path[-1]), value) if path else Set(frame.root, value)
 
 
