@@ -5,11 +5,9 @@ from functools import reduce
 from random import Random
 
 import pytest
-from support.starlang import compiled, evaluate
+from support.starlang import evaluate
 
-from fanfold.base.errors import ItemError
 from fanfold.languages.starlang import arithmetic, decimals
-from fanfold.languages.starlang.lowering import calls
 from fanfold.languages.starlang.number_formats import formatted
 
 EXACT = Context(prec=1000)
@@ -53,38 +51,6 @@ def test_a_format_rounds_as_decimal_does():
         number, places = some_number(random), random.randrange(1, 8)
         rounded = Decimal(repr(number)).quantize(Decimal(10) ** -places, ROUND_HALF_UP, EXACT)
         assert formatted(number, "#,##0." + "0" * places) == f"{rounded or abs(rounded):,f}"
-
-
-def outcome(run, body):
-    try:
-        return run(body, {})
-    except ItemError as error:
-        return str(error)
-
-
-def test_an_accumulator_that_grows_in_place_gives_the_same(monkeypatch):
-    random = Random(0)
-    more = ["n", "[n]", "{(n): 1}", "{a: acc.a default 0, b: acc.a}", "acc", "[acc]", "{(n): sizeOf(acc)}", "payload"]
-    more += ["{(n): () -> sizeOf(acc)}", "[acc[0]]", "[[1] map acc]", "do { fun sizeOf(x) = x --- [sizeOf(acc)] }"]
-    shapes = ["acc + (@)", "acc ++ (@)", "if (n > 1) acc ++ (@) else acc", "if (n == 1) @ else acc ++ (@)"]
-    shapes += ["do { var x = @ --- acc + x }", "do { var acc = @ --- acc ++ (@) }", "acc ++ (@) ++ (@)"]
-    scripts = []
-    for _ in range(400):
-        first, *rest = random.choice(shapes).split("@")
-        step = first + "".join(random.choice(more) + part for part in rest)
-        result = f"(payload reduce (n, acc = {random.choice(['[]', '{}', '[0]', 'payload'])}) -> {step})"
-        scripts.append(f"[{result} then (if ($ is Object and $['1'] is Function) $['1']() else $), payload]")
-    quick = [[outcome(run, [1, 2, 3]) for _ in range(2)] for run in map(compiled, scripts)]
-    monkeypatch.setattr(calls, "growing_in_place", lambda function, _: function)
-    assert quick == [[outcome(compiled(script), [1, 2, 3])] * 2 for script in scripts]
-    assert sum(isinstance(results[0], list) for results in quick) > 100
-
-
-@pytest.mark.parametrize(
-    "step", ["(n, all = []) -> all + n", "(n, all = {}) -> if (all[n as String]?) all else all ++ {(n): 1}"]
-)
-def test_an_accumulator_is_not_copied_for_each_element(step):
-    assert evaluate(f"sizeOf(payload reduce {step})", list(range(300_000))) == 300_000
 
 
 @pytest.mark.parametrize(

@@ -81,12 +81,12 @@ class Exchange(Struct, eq=False):
         reading = self._reading
         assert reading is not None
         try:
-            try:
-                chunk = step.result()
-                reading.chunks.append(chunk)
-                reading.size += len(chunk)
-            except StopAsyncIteration:
+            # Raising the end of the body would tie this frame, and so the reply, into a cycle with the future.
+            if isinstance(step.exception(), StopAsyncIteration):
                 reading.expected = reading.size
+            else:
+                reading.chunks.append(chunk := step.result())
+                reading.size += len(chunk)
             self._read_on(reading)
         except BaseException as error:
             self._fail(error)

@@ -45,14 +45,6 @@ def plus(left: Any, right: Any) -> Any:
     return decimals.add(_operand(left), _operand(right))
 
 
-def plus_in_place(own: Any, right: Any) -> Any:
-    """`+`, where nothing else holds the left."""
-    if type(own) is not list:
-        return plus(own, right)
-    own.append(right)
-    return own
-
-
 @pure
 @inline("{0} - {1}", int, int, returns=int)
 def minus(left: Any, right: Any) -> Any:

@@ -37,17 +37,6 @@ def joined(left: Any, right: Any) -> Any:
     raise ItemError(f"`++` cannot join {describe(left)} and {describe(right)}")
 
 
-def join_in_place(own: Any, right: Any) -> Any:
-    """`++`, where nothing else holds the left."""
-    if type(own) is list and type(right) is list:
-        own += right
-    elif type(own) is dict and type(right) is dict:
-        own |= right
-    else:
-        return joined(own, right)
-    return own
-
-
 @returns(dict)
 @inline("{0}.copy()", dict)
 def copy_to_join(value: object) -> Any:

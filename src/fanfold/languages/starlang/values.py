@@ -28,6 +28,10 @@ class Function(Struct, frozen=True, eq=False):
     run: Callable[..., Any]
     defaults: tuple[Callable[..., Any] | None, ...]
 
+    def __call__(self, *arguments: Any) -> Any:
+        """Takes an argument for every parameter."""
+        return self.run(*arguments)
+
 
 TYPES: dict[str, frozenset[type]] = {
     "String": frozenset({str}),

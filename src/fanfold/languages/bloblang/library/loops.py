@@ -7,13 +7,16 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.traits import inline, pure, returns
+from fanfold.languages.bloblang.accumulators import RULES
 from fanfold.languages.bloblang.library.objects import key_values
 from fanfold.languages.bloblang.parameters import Container, Site, as_array, as_container, method
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import Term, present, record, storable, with_slot
 from fanfold.languages.bloblang.values import DELETED, NOTHING
-from fanfold.plan.build import TRUE, call, is_, listing, temporary
-from fanfold.plan.nodes import Const, Do, Expr, For, Set, Slot
+from fanfold.languages.folds.rewriting import deferring
+from fanfold.languages.folds.running import folded
+from fanfold.plan.build import NULL, TRUE, call, is_, listing, temporary
+from fanfold.plan.nodes import Const, Do, Expr, For, Lambda, Set, Slot
 
 
 @method("map_each", Example("[1, 2].map_each(n -> n * 2)", [2, 4]))
@@ -76,6 +79,9 @@ def _kept(subject: Container, elements: list[Any]) -> Container:
 def fold(site: Site, subject: Term, initial: Term, query: Syntax) -> Term:
     """Reduces an array to one value. The query sees `{tally, value}` and gives the next tally."""
     elements, tally, element = map(temporary, ("elements", "tally", "element"))
-    following = site.context.about(record(tally=Slot(tally), value=Slot(element))).term(query)
-    start = Set(elements, call(as_array, subject.expr, Const("`fold`"), span=site.span)), Set(tally, present(initial))
-    return Term(Do((*start, For(element, Slot(elements), (Set(tally, present(following)),))), Slot(tally)))
+    following = present(site.context.about(record(tally=Slot(tally), value=Slot(element))).term(query))
+    array, step = call(as_array, subject.expr, Const("`fold`"), span=site.span), Lambda((element, tally), following)
+    if (deferred := deferring(step, RULES)) is not NULL:
+        return Term(call(folded, array, present(initial), step, deferred, span=site.span))
+    start = Set(elements, array), Set(tally, present(initial))
+    return Term(Do((*start, For(element, Slot(elements), (Set(tally, following),))), Slot(tally)))

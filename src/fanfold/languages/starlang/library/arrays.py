@@ -9,6 +9,7 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import returns
 from fanfold.functions.arrays import checked_size, flattened, in_runs, sorted_by
+from fanfold.languages.folds.running import folded
 from fanfold.languages.starlang.arithmetic import total_of
 from fanfold.languages.starlang.decimals import Number
 from fanfold.languages.starlang.library.catalog import Callback, Results, builtin
@@ -69,15 +70,12 @@ def group_by(array: Any, key: Results) -> dict[str, list[Any]]:
 
 
 @builtin("reduce", "[1, 2] reduce (n, sum = 10) -> sum + n", 13, keeps_null=True, callback=2)
-def reduce(array: Any, step: Callback, *seeds: tuple[Any, ...]) -> Any:
+def reduce(array: Any, step: Callback, *unwritten: Any) -> Any:
     """Folds with (element, accumulator), from the accumulator's default or else the first element; null if neither."""
+    deferring, seed = unwritten  # The lowering adds these, and `seed` is a tuple of the default if there is one.
     elements = iter(array_of(array))
-    accumulator = next(chain(*seeds, elements), None)
-    if isinstance(accumulator, list | dict):
-        accumulator = accumulator.copy()  # The step may add to it in place.
-    for element in elements:
-        accumulator = step(element, accumulator)
-    return accumulator
+    accumulator = next(chain(seed, elements), None)
+    return folded(elements, accumulator, step, deferring)
 
 
 def _extreme(pick: Callable[..., Any], array: list[Any], keys: list[Any]) -> Any:

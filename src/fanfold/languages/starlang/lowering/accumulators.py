@@ -1,72 +1,45 @@
-"""A `reduce` that adds to its array or object would copy it each time. Where nothing can tell, it grows in place."""
+"""How the operators that add to an array or object defer that in a `reduce`. See `languages.folds`."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any
 
-from msgspec.structs import replace
-
-from fanfold.languages.starlang import syntax
-from fanfold.languages.starlang.syntax import Application, Arrow, Block, Choice, Fun, Name, Operation, Syntax, Var
-
-Part = TypeVar("Part", bound=Syntax)
-_MEASURES = frozenset({"sizeOf", "isEmpty", "contains", "indexOf", "keysOf"})
-
-
-class _Shared(Exception):
-    """Something else may come to hold the accumulator, or it may be replaced by a value that something else holds."""
-
-
-def growing_in_place(function: Syntax, declared: Collection[str]) -> Syntax:
-    """The lambda with `+=` and `++=` where it gives the accumulator with more in it. `declared` shadow built-ins."""
-    if not isinstance(function, Arrow) or len(function.parameters) != 2:
-        return function
-    accumulator = function.parameters[1]
-    try:
-        if isinstance(accumulator.default, syntax.Array | syntax.Object):
-            return replace(function, body=_Accumulator(accumulator.name, declared).grown(function.body))
-    except _Shared:
-        pass
-    return function
+from fanfold.languages.folds.additions import (
+    appended,
+    copied,
+    entry_of,
+    has_entry,
+    joined,
+    type_of,
+    unchanged,
+    watched,
+    with_contents,
+)
+from fanfold.languages.folds.rewriting import Rules
+from fanfold.languages.starlang import arithmetic, operators, selectors
+from fanfold.languages.starlang.library.objects import merge_with
 
 
-class _Accumulator:
-    def __init__(self, name: str, declared: Collection[str]) -> None:
-        self._name, self._measures = name, _MEASURES.difference(declared)
+def _merged(left: Any, right: Any) -> Any:
+    return joined(left, right) if type_of(left) is dict else NotImplemented
 
-    def grown(self, result: Syntax) -> Syntax:
-        match result:
-            case Name(name=self._name):
-                return result
-            case Operation(operator="+" | "++", operands=(Name(name=self._name), more)):
-                self._check(more)
-                return replace(result, operator=result.operator + "=")
-            case Choice():
-                branches = tuple([(self._check(test), self.grown(value)) for test, value in result.branches])
-                return replace(result, branches=branches, otherwise=self.grown(result.otherwise))
-            case Block():
-                for declaration in result.declarations:
-                    self._check(declaration)
-                return replace(result, body=self.grown(result.body))
-        raise _Shared
 
-    def _check(self, node: Part) -> Part:
-        """Gives it back if it only looks into the accumulator, and does so at once."""
-        match node:
-            case Operation(operator="." | "?" | "!", operands=(Name(name=self._name), *inner)):
-                pass
-            case Application(function=Name() as function, arguments=(Name(name=self._name), *inner)):
-                if function.name not in self._measures:
-                    raise _Shared
-            case Arrow() if self._name in syntax.names_in(node):
-                raise _Shared
-            case Name(name=self._name):
-                raise _Shared
-            case Var(name=name) | Fun(name=name) if name == self._name or name in _MEASURES:
-                raise _Shared
-            case _:
-                inner = syntax.parts_of(node)
-        for part in inner:
-            self._check(part)
-        return node
+def _updated(value: Any, path: tuple[Any, ...], creates: bool, change: Callable[[Any], Any]) -> Any:
+    """`change` takes a plain value, and may give a `Pending` one."""
+    if not path:
+        return change(copied(value))
+    if type_of(value) is dict and type(key := path[0]) is str and (creates or has_entry(value, key)):
+        old = entry_of(value, key) if has_entry(value, key) else None
+        return with_contents(value, {key: _updated(old, path[1:], creates, change)})
+    return watched(selectors.updated(copied(value), path, creates, lambda old: copied(change(old))))
+
+
+RULES: Rules = {
+    arithmetic.plus: appended,
+    operators.joined: joined,
+    operators.copy_to_join: lambda value: joined(value, {}),
+    operators.spread: unchanged(dict),
+    merge_with: _merged,
+    selectors.updated: _updated,
+}

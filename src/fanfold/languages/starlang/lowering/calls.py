@@ -11,9 +11,10 @@ from fanfold.base.declarations import Declaration
 from fanfold.base.diagnostics import FlowError, flow_error, unknown
 from fanfold.base.traits import inline
 from fanfold.languages.arity import arity_of
+from fanfold.languages.folds.rewriting import deferring
 from fanfold.languages.starlang.invocation import accepts, applied, invoke, seed_of, wrong_count
 from fanfold.languages.starlang.library import FUNCTIONS, arrays, strings
-from fanfold.languages.starlang.lowering.accumulators import growing_in_place
+from fanfold.languages.starlang.lowering.accumulators import RULES
 from fanfold.languages.starlang.lowering.context import Binding, Context, lower_node
 from fanfold.languages.starlang.streams import collected, is_stream
 from fanfold.languages.starlang.syntax import (
@@ -188,10 +189,9 @@ def _arguments(declared: Declaration, node: Application, at: Context) -> list[Ex
     *values, function = node.arguments
     doubts, reduces = at.state.doubts, declared.target is arrays.reduce
     arguments = list(map(at.operand, values))
-    function = growing_in_place(function, [*at.names, *at.state.environment.functions]) if reduces else function
     doubtful = reduces or at.state.doubts > doubts
-    arguments.append(lower_callback(function, declared.options["callback"], at.but(), doubtful=doubtful).closure())
-    return [*arguments, _seed(function, at)] if reduces else arguments
+    closure = lower_callback(function, declared.options["callback"], at.but(), doubtful=doubtful).closure()
+    return [*arguments, closure, *([deferring(closure, RULES), _seed(function, at)] if reduces else [])]
 
 
 def _seed(function: Syntax, at: Context) -> Expr:

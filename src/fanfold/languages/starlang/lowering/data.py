@@ -8,7 +8,7 @@ from fanfold.base.spans import Span
 from fanfold.base.traits import traits_of
 from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang import operators, selectors, syntax
-from fanfold.languages.starlang.arithmetic import ARITHMETIC, minus, plus_in_place
+from fanfold.languages.starlang.arithmetic import ARITHMETIC, minus
 from fanfold.languages.starlang.decimals import parse_number
 from fanfold.languages.starlang.lowering.calls import lower_callback
 from fanfold.languages.starlang.lowering.context import Context, lower_node
@@ -23,8 +23,6 @@ _FUNCTIONS = {
     **operators.OPERATORS,
     **selectors.SELECTORS,
     "format": formatted,
-    "+=": plus_in_place,
-    "++=": operators.join_in_place,
 }
 
 
@@ -88,7 +86,7 @@ def lower_operation(node: Operation, at: Context) -> Expr:
             with at.aside():
                 callback = lower_callback(test, 2, at.but(), doubtful=True)
             return call(selectors.filtered, at.operand(subject), callback.closure(), span=node.span)
-    at.state.doubts += node.operator in (*ARITHMETIC, "+=", "as")
+    at.state.doubts += node.operator in (*ARITHMETIC, "as")
     return Call(_FUNCTIONS[node.operator], tuple(map(at.operand, node.operands)), node.span)
 
 
