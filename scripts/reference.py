@@ -16,6 +16,7 @@ from msgspec import NODEFAULT
 
 from fanfold.base.declarations import Catalog, Declaration, Example
 from fanfold.base.settings import Field, Parsed, Settings, fields_of, is_settings
+from fanfold.connectors.catalog import CALLS
 from fanfold.dialects import DIALECTS
 from fanfold.dialects.helix.workflows import File
 from fanfold.dialects.pipeline.config import Job
@@ -72,8 +73,11 @@ class Page:
             notes.append(f"A bare value stands for `{key}`.")
         if not is_settings(takes(entry)) and "takes" in entry.options:
             notes.append(f"Takes {self._type(takes(entry))}.")
+        connector = entry.options.get("connector")
+        if connector:
+            notes.append(shared_fields(entry, connector, catalog))
         yield " ".join(notes)
-        if is_settings(takes(entry)) and fields_of(takes(entry)):
+        if not connector and is_settings(takes(entry)) and fields_of(takes(entry)):
             yield self._table(takes(entry))
         for example in entry.examples:
             yield f"```yaml\n{example.source.strip()}\n# {outcome(example)}\n```"
@@ -111,6 +115,17 @@ class Page:
             twins = sum(other.__name__.lstrip("_") == name for other in self._inner)
             self._inner[settings] = f"{name}{twins + 1}" if twins else name
         return f"[{self._inner[settings]}](#{self._inner[settings].lower()})"
+
+
+def shared_fields(entry: Declaration, connector: Declaration, catalog: Catalog) -> str:
+    """A connector's fields are listed once, on the page of the pipelines."""
+    kind = "input" if catalog.kind == "trigger scheme" else "processor" if connector.name in CALLS else "output"
+    notes = [f"It has the fields of the [{kind} `{connector.name}`](pipeline.md#{kind}-{connector.name})."]
+    if "from_uri" in entry.options and (path := connector.options.get("path")):
+        notes.append(f"The URI's path is `{'/'.join(path)}`.")
+    for key in sorted(fields_of(entry.target).keys() - fields_of(connector.target).keys()):
+        notes.append(f"`{key}`: {description_of(fields_of(entry.target)[key])}")
+    return " ".join(notes)
 
 
 def default_of(field: Field) -> str:

@@ -6,6 +6,7 @@ of these, or `Any` (left as located YAML). Strings stay `Text`, so an expression
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -194,6 +195,11 @@ def _read_settings(settings: type[Settings], written: Map) -> Settings:
 def _takes_null(field: Field) -> bool:
     """Null stands for a field's default, except where null is a value of its own."""
     return get_origin(field.annotation) is Annotated and get_args(field.annotation)[0] is Any
+
+
+def typed(text: str) -> Any:
+    """Gives the whole number or the boolean that the text spells, or else the text."""
+    return int(text) if re.fullmatch("-?[0-9]{1,18}", text) else {"true": True, "false": False}.get(text, text)
 
 
 def is_settings(annotation: Any) -> bool:

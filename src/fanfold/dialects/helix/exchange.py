@@ -114,6 +114,12 @@ def sent_headers(headers: dict[str, Any]) -> dict[str, str]:
     return sent
 
 
+def sent_headers_and_bytes(headers: dict[str, Any]) -> dict[str, Any]:
+    """For a service whose headers need not be text."""
+    binary = {name: value for name, value in headers.items() if type(value) is bytes and not is_own_header(name)}
+    return sent_headers(headers) | binary
+
+
 @pure
 @returns(dict)
 def present(named: dict[str, Any], others: dict[str, Any] | None) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import Map
 from fanfold.base.settings import read_as
 from fanfold.base.spans import Span, Text
@@ -61,13 +60,6 @@ def plugin_source(at: Lowering, plugin: Plugin, uri: Uri) -> Expr:
 class PluginTarget(Destination, frozen=True, kw_only=True):
     plugin: Plugin
 
-    @classmethod
-    def at(cls, uri: Uri, plugin: Plugin) -> PluginTarget:
-        transacted = _arguments_in(uri).get("transacted", "false")
-        if transacted not in ("true", "false"):
-            raise flow_error("`transacted` must be true or false", uri.span)
-        return cls(plugin=plugin, transacted=transacted == "true")
-
     def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
         at.writes_results = True
         written, body = _arguments_in(uri), at.body()
@@ -82,7 +74,7 @@ class PluginTarget(Destination, frozen=True, kw_only=True):
 def _arguments_in(uri: Uri) -> Map:
     """Those of the query, and `path` if there is one."""
     pairs = [("path", uri.path)] if uri.path else []
-    pairs += [parameter.partition("=")[::2] for parameter in uri.query if parameter]
+    pairs += uri.pairs()
     return Map.at({_text(name, uri.span): _text(value, uri.span) for name, value in pairs}, uri.span)
 
 

@@ -15,20 +15,23 @@ from msgspec import field
 
 from fanfold.base.declarations import Catalog, Example
 from fanfold.base.diagnostics import flow_error, unknown
-from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret, mask
+from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.dialects.helix.calls import call_workflow
 from fanfold.dialects.helix.exchange import BODIES, CREDENTIALS, DROPPED, UNIT, serialised
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
-from fanfold.plan.build import NULL, attribute, call, element, is_, temporary
-from fanfold.plan.nodes import BLOCK, METADATA, Cond, Const, DictOf, Effect, Expr, ListOf, Set, Slot
+from fanfold.plan.build import NULL, attribute, call, element, temporary
+from fanfold.plan.nodes import BLOCK, METADATA, Const, DictOf, Effect, Expr, ListOf, Set, Slot
 from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.unit_of_work import enqueue
 
 TARGETS = Catalog(
-    "target scheme", hint="use direct://, http://, https://, kafka://, sql://, file://, s3:// or stdout://"
+    "target scheme",
+    "fanfold.dialects.helix",
+    ("kafka", "sql", "connectors"),
+    hint="use direct://, http://, https://, kafka://, sql://, file://, s3:// or stdout://",
 )
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _HTTP_OPTIONS = ("method", "headers", "timeout", "retries", "retry-delay", "throw-on-failure")
@@ -62,7 +65,7 @@ class Target(Step, frozen=True, kw_only=True):
         for key in () if isinstance(destination, Http) else _HTTP_OPTIONS:
             if key in self.written:
                 at.diagnostics.add(flow_error(f"`{key}` is only for http:// and https:// targets", self.span(key)))
-        for key in () if isinstance(destination, Sql) else ("query", "parameters"):
+        for key in () if uri.scheme == "sql" else ("query", "parameters"):
             if key in self.written:
                 at.diagnostics.add(flow_error(f"`{key}` is only for sql:// targets", self.span(key)))
         if not destination.transacted:
@@ -102,7 +105,7 @@ def _destination_of(at: Lowering, uri: Uri) -> Destination:
     if plugin := at.plugins.find("output", uri.scheme):
         from fanfold.dialects.helix.plugins import PluginTarget
 
-        return PluginTarget.at(uri, plugin)
+        return PluginTarget(plugin=plugin, transacted=uri.is_transacted())
     return uri.options(TARGETS, Destination)
 
 
@@ -194,70 +197,6 @@ class Http(Destination, frozen=True, kw_only=True):
             if (is_secret_header(name) or is_secret_name(name)) and not re.search(PLACEHOLDER, value):
                 keep_secret(value.removeprefix("Bearer "))
         return DictOf(tuple((Const(str(name)), filled(at, text, in_uri=False)) for name, text in step.headers.items()))
-
-
-BROKERS = Doc("`host:port`, separated by commas. By default `$KAFKA_BROKERS`, else `localhost:9092`.")
-
-
-@TARGETS("kafka")
-class Kafka(Destination, frozen=True, kw_only=True):
-    """Produces the body and the headers, and waits for the broker. The header `HelixKafkaKey` is the key."""
-
-    brokers: Annotated[str | None, BROKERS] = None
-
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
-        from fanfold.dialects.helix.kafka import check_topic
-
-        check_topic(decoded(re.sub(PLACEHOLDER, "_", uri.path)), uri.span)
-        if re.search(PLACEHOLDER, self.brokers or ""):
-            raise flow_error("a placeholder cannot be a part of `brokers`", uri.span)
-        at.writes_results = True
-        return [filled(at, uri.path), at.body(), at.media_type(), Slot(METADATA)]
-
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
-        from fanfold.connectors.kafka import ProducerOptions, produce
-        from fanfold.dialects.helix.kafka import cluster_of, send_of
-
-        options = Const(ProducerOptions(cluster=cluster_of(self.brokers, at.environment)))
-        at.emit(Effect(None, produce, at.call(send_of, options, *parts), at.name, at.span))
-
-
-@TARGETS("sql")
-class Sql(Destination, frozen=True, kw_only=True):
-    """Runs the `query`, whose rows, if it gives any, replace the body. Transacted ones share one transaction."""
-
-    dsn: Annotated[str | None, Doc("`postgres://...` or `file:PATH`. For `sql://NAME`, `$SQL_NAME_DSN`.")] = None
-
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
-        from fanfold.connectors.sql import with_named_values
-        from fanfold.dialects.helix.sql import values_named
-
-        if not step.query:
-            raise flow_error("a sql:// target needs a `query`", uri.span)
-        text, names = with_named_values(self._database(at, uri).driver, str(step.query))
-        parameters = at.value(step.parameters) if step.parameters else at.body()
-        return [Const(text), at.call(values_named, Const(names), parameters) if names else ListOf(())]
-
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
-        from fanfold.connectors.sql import Transaction, transact
-
-        at.emit(Effect(None, transact, at.call(Transaction, Const(self._database(at, uri)), *parts), at.name, at.span))
-
-    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
-        from fanfold.connectors.sql import Statement, query
-
-        rows, body = Slot(temporary("rows")), at.body()
-        request = at.call(Statement, Const(self._database(at, uri)), *self.resolve(at, step, uri))
-        at.emit(Effect(rows.name, query, request, at.name, at.span))
-        at.set_body(Cond(is_(rows, NULL), body, rows), Cond(is_(rows, NULL), at.media_type(), NULL))
-
-    def transaction(self, at: Lowering, uri: Uri) -> str:
-        return mask(self._database(at, uri).dsn)
-
-    def _database(self, at: Lowering, uri: Uri) -> Any:
-        from fanfold.dialects.helix.sql import database_of
-
-        return database_of(uri, self.dsn, at.environment)
 
 
 @TARGETS("stdout")

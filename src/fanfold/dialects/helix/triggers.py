@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from msgspec import field
-
 from fanfold.base import limits
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import flow_error
@@ -16,7 +14,7 @@ from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.dialects.helix.exchange import DROPPED, utf8_text
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import Lowering
-from fanfold.dialects.helix.targets import BROKERS, local_path, method_of
+from fanfold.dialects.helix.targets import local_path, method_of
 from fanfold.dialects.helix.uris import Uri
 from fanfold.formats.json import parse_json
 from fanfold.languages.starlang import header_value
@@ -24,7 +22,12 @@ from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import BLOCK, METADATA, Const, Set, Slot
 from fanfold.runtime.ports import Source
 
-TRIGGERS = Catalog("trigger scheme", hint="use direct://, http://, kafka://, file://, s3://, stdin:// or timer://")
+TRIGGERS = Catalog(
+    "trigger scheme",
+    "fanfold.dialects.helix",
+    ("kafka", "connectors"),
+    hint="use direct://, http://, kafka://, file://, s3://, stdin:// or timer://",
+)
 Format = Literal["json", "text", "jsonl", "csv", "lines"]
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _COUNTER = "HelixTimerCounter"
@@ -93,30 +96,6 @@ class Http(Trigger, frozen=True, kw_only=True):
         from fanfold.dialects.helix.http import set_reply
 
         at.emit(Set(None, at.call(set_reply, Slot(BLOCK), at.body(), at.media_type(), Slot(METADATA), Slot(DROPPED))))
-
-
-@TRIGGERS("kafka")
-class Kafka(Trigger, frozen=True, kw_only=True):
-    """An exchange for each record, in order. Its offset is committed after the unit of work."""
-
-    brokers: Annotated[str | None, BROKERS] = None
-    group: Annotated[str | None, Doc("The consumer group. By default the workflow's id.")] = None
-    start: Annotated[Literal["latest", "earliest"], Doc("Where a new group starts.")] = field(
-        default="latest", name="from"
-    )
-
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
-        from fanfold.connectors.kafka import KafkaSource, Subscription
-        from fanfold.dialects.helix.kafka import check_topic, cluster_of, read_record
-
-        check_topic(topic := uri.name("a topic"), uri.span)
-        subscription = Subscription(
-            cluster=cluster_of(self.brokers, at.environment),
-            topics=(topic,),
-            group=str(self.group or at.workflow),
-            from_oldest=self.start == "earliest",
-        )
-        return partial(KafkaSource, subscription, read_record)
 
 
 @TRIGGERS("file", aliases=("s3", "gs"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map
-from fanfold.base.settings import Settings, fields_of, read
+from fanfold.base.settings import Settings, fields_of, read, typed
 from fanfold.base.spans import Span, Text
 from fanfold.base.traits import pure, returns
 from fanfold.dialects.helix.lowering import Lowering
@@ -44,20 +44,37 @@ class Uri(Struct, frozen=True):
 
     def options(self, catalog: Catalog, kind: type[Options]) -> Options:
         """The query, read into the class that the scheme declares."""
-        declared = catalog.find(self.scheme, self.span).target
+        declaration = catalog.find(self.scheme, self.span)
+        if from_uri := declaration.options.get("from_uri"):
+            return cast(Options, from_uri(self))
+        declared = declaration.target
         fields, values = fields_of(declared), dict[str, Any]()
-        for name, _, text in (parameter.partition("=") for parameter in self.query if parameter):
+        for name, text in self.pairs():
             if name in values and name in fields:
                 raise flow_error(f"`{name}` is given twice", self.span)
             is_text = name not in fields or fields[name].annotation.__origin__ in (str, str | None)
-            values[Text.at(name, self.span)] = Text.at(decoded(text), self.span) if is_text else _typed(decoded(text))
+            values[Text.at(name, self.span)] = Text.at(decoded(text), self.span) if is_text else typed(decoded(text))
         options: Options = read(declared, Map.at(values, self.span), self.span)
         return options
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Gives the name and the value of each option, as they are written."""
+        return [parameter.partition("=")[::2] for parameter in self.query if parameter]
+
+    def is_transacted(self) -> bool:
+        written = dict(self.pairs()).get("transacted", "false")
+        if written not in ("true", "false"):
+            raise flow_error("`transacted` must be true or false", self.span)
+        return written == "true"
 
     def name(self, what: str) -> str:
         if not self.path:
             raise flow_error(f"{self.scheme}:// needs {what}", self.span)
         return decoded(self.path)
+
+    def check_fixed(self, option: str, text: str) -> None:
+        if re.search(PLACEHOLDER, text):
+            raise flow_error(f"a placeholder cannot be a part of `{option}`", self.span)
 
     def check_bare(self) -> None:
         if self.path:
@@ -70,10 +87,6 @@ def decoded(text: str) -> str:
     from urllib.parse import unquote
 
     return unquote(text)
-
-
-def _typed(text: str) -> Any:
-    return int(text) if re.fullmatch("-?[0-9]{1,18}", text) else {"true": True, "false": False}.get(text, text)
 
 
 def template(at: Lowering, text: str, *, in_uri: bool = True) -> tuple[list[str], list[Expr]]:

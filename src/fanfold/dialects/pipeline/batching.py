@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import Map
 from fanfold.base.settings import Doc, Range, Settings, read
+from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import Duration, Ignored, Processor
+from fanfold.dialects.pipeline.fields import Processor
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import holds, in_batch_function

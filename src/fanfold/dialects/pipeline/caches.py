@@ -12,8 +12,9 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors.caches import CacheRequest, MemoryCache, Operation, use_folder
+from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS, Duration, Ignored
+from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS
 from fanfold.plan.build import NULL, attribute, call
 from fanfold.plan.nodes import BLOCK, LINEAGE, Const, Effect, Expr, Set, Shared, Slot, Steps
 from fanfold.runtime.limiters import RateLimit

@@ -15,8 +15,9 @@ from fanfold.base.diagnostics import flow_error, read_all, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
+from fanfold.connectors.fields import ignored_fields
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.pipeline.fields import PROCESSORS, ignored_fields
+from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo

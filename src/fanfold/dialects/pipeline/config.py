@@ -8,17 +8,8 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.settings import Doc, Settings, read
 from fanfold.base.spans import Span
-from fanfold.dialects.pipeline.fields import (
-    BUFFERS,
-    CACHES,
-    RATE_LIMITS,
-    Ignored,
-    Input,
-    Nested,
-    Output,
-    Processor,
-    is_switched_on,
-)
+from fanfold.connectors.fields import Ignored, is_switched_on
+from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, RATE_LIMITS, Input, Nested, Output, Processor
 from fanfold.dialects.pipeline.processors.logging import LogLevel
 
 DEFAULT_ADDRESS = ":4195"

@@ -15,6 +15,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Range, Secret, Settings
 from fanfold.connectors import files
+from fanfold.connectors.fields import Duration, Ignored, Included, TlsSettings, Unsupported
 from fanfold.connectors.http.client import SUCCESS, HttpOptions, HttpReply, HttpRequest, Statuses, send
 from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
@@ -22,10 +23,9 @@ from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
 from fanfold.dialects.pipeline.batching import Batching, Policy
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component, together
-from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, Duration, Ignored, Unsupported
+from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS
 from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
-from fanfold.dialects.pipeline.messages import Origin, all_failed, with_metadata
-from fanfold.dialects.pipeline.network import Included, TlsSettings
+from fanfold.dialects.pipeline.messages import Origin, all_failed, as_texts, with_metadata
 from fanfold.dialects.pipeline.outputs import prepared
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.scanners import Scanned
@@ -137,7 +137,7 @@ class Client(Settings, frozen=True, kw_only=True):
                 keep_secret(value.value)
         if self.metadata.is_empty and all(isinstance(value, Const) for value in headers.values()):
             return Const({str(name): str(value.value) for name, value in headers.items() if isinstance(value, Const)})
-        passed_on = call(self.metadata.select, Slot(METADATA))
+        passed_on = call(as_texts, call(self.metadata.select, Slot(METADATA)))
         return DictOf(((None, passed_on), *((Const(str(name)), value) for name, value in headers.items())))
 
     def _options(self, component: Component) -> HttpOptions:

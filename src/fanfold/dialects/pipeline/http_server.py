@@ -12,14 +12,15 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
+from fanfold.connectors.fields import Duration, Ignored, Included, Unsupported
 from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
 from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import DEFAULT_ADDRESS
-from fanfold.dialects.pipeline.fields import INPUTS, Duration, Ignored, Unsupported
+from fanfold.dialects.pipeline.fields import INPUTS
 from fanfold.dialects.pipeline.inputs import Inlet, arrives
-from fanfold.dialects.pipeline.network import Included
+from fanfold.dialects.pipeline.messages import as_texts
 from fanfold.dialects.pipeline.steps import in_batch_function
 from fanfold.formats.json import compact_json
 from fanfold.languages.bloblang import body_bytes
@@ -66,7 +67,7 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Inlet:
         arrives(component, "requests")
         response = self.sync_response
-        passed_on = call(response.metadata_headers.select, Slot(METADATA))
+        passed_on = call(as_texts, call(response.metadata_headers.select, Slot(METADATA)))
         headers = DictOf(((None, passed_on), (None, component.texts(response.headers))))
         head = in_batch_function(TupleOf((component.text(response.status), headers)))
         return Inlet(call(_Server, Const(self._route(component)), head))

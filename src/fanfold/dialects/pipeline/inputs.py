@@ -14,9 +14,10 @@ from fanfold.base.durations import parse_seconds
 from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors import files
+from fanfold.connectors.fields import Unsupported
 from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import BUFFERS, INPUTS, Input, Unsupported
+from fanfold.dialects.pipeline.fields import BUFFERS, INPUTS, Input
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.scanners import Delimiter, Scanned
 from fanfold.dialects.pipeline.steps import messageless_function, only_where

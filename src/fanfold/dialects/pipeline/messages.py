@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
-from fanfold.languages.bloblang import ERROR_SOURCE
+from fanfold.languages.bloblang import ERROR_SOURCE, metadata_text
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import leaves_in
 from fanfold.runtime.outcomes import BlockResult
@@ -52,3 +52,7 @@ def discard(block: BlockResult, sent: Batch, results: Batch, dropped_before: int
     block.succeeded += leaves_in(sent) - leaves_in(results)
     if dropped_before is not None:
         block.dropped = min(block.dropped, dropped_before)
+
+
+def as_texts(metadata: dict[str, Any]) -> dict[str, str]:
+    return metadata and {name: metadata_text(value) for name, value in metadata.items()}

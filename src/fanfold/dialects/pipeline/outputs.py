@@ -10,14 +10,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fanfold.base.diagnostics import flow_error
-from fanfold.base.limits import WINDOW
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors import files, routing
+from fanfold.connectors.fields import Ignored, Pattern, Unsupported, WriteWaits
 from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of, processed
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import OUTPUTS, Duration, Ignored, Output, RetryWaits, Unsupported
+from fanfold.dialects.pipeline.fields import OUTPUTS, Output
 from fanfold.dialects.pipeline.inputs import Wrap
-from fanfold.dialects.pipeline.network import Pattern
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.processors.logging import false_on_error
@@ -28,6 +27,7 @@ from fanfold.plan.build import NULL, TRUE, call
 from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Slot, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.items import Item
+from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error, is_transient
 
 STANDARD_OUTPUT = call(files.FileSink, Const(files.STANDARD_STREAM), Const(BODIES))
@@ -114,15 +114,11 @@ def prepared(component: Component, value: Expr, make_sink: Callable[[Expr], Expr
     return processed(per_message(component, Set(BODY, value)), sink, component)
 
 
-def uploading(component: Component, request: Expr, most_open: int = WINDOW) -> Expr:
-    """A sink that writes an object for each message. `request` gives an `ObjectWrite`."""
+def _uploading(name: str, request_of: Callable[[Item], Any]) -> Sink:
     from fanfold.connectors.calling import CallingSink
     from fanfold.connectors.files.uploads import put_object
 
-    def sink(request_of: Callable[[Item], Any]) -> CallingSink:
-        return CallingSink(component.name, put_object, lambda batch: request_of(batch[0]), most_open=most_open)
-
-    return prepared(component, request, lambda function: call(sink, function))
+    return CallingSink(name, put_object, lambda batch: request_of(batch[0]))
 
 
 def _in_order(sink: Expr) -> Expr:
@@ -191,7 +187,8 @@ class File(Settings, frozen=True, kw_only=True):
             raise flow_error("a value cannot choose the bucket", self.span("path"))
         if self.codec.replace:
             url = call(fill_path, Const(template), *values, span=self.span("path"))
-            return uploading(component, call(ObjectWrite, url, CONTENT))
+            request, name = call(ObjectWrite, url, CONTENT), Const(component.name)
+            return prepared(component, request, lambda request_of: call(_uploading, name, request_of))
         if values:
             hint = "use `codec: all-bytes`"
             raise flow_error("objects with computed names cannot be appended to", self.span("path"), hint)
@@ -345,11 +342,6 @@ def fallback(written: list[Any], component: Component) -> Expr:
 
 def _retrying(written: Any, component: Component, policy: RetryPolicy, *where: object) -> Expr:
     return call(routing.Retrying, Const(component.name), _refusing(written, component, *where), Const(policy))
-
-
-class WriteWaits(RetryWaits, frozen=True, kw_only=True):
-    max_interval: Annotated[Duration, Doc("The longest wait.")] = 3.0
-    max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 0.0
 
 
 @OUTPUTS("retry")

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.secrets import keep_url_passwords
 from fanfold.base.settings import Doc, Parsed, Settings
+from fanfold.connectors.fields import Duration, TlsSettings, Unsupported
 from fanfold.connectors.redis_cache import RedisCache, use_redis
 from fanfold.dialects.pipeline.caches import Outside, Store
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import CACHES, Duration, Unsupported
-from fanfold.dialects.pipeline.network import TlsSettings
+from fanfold.dialects.pipeline.fields import CACHES
 from fanfold.runtime.retries import Backoff, RetryPolicy
 
 

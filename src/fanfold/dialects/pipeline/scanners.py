@@ -10,9 +10,9 @@ from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.base.spans import Span
 from fanfold.connectors import files
+from fanfold.connectors.fields import Ignored, bytes_pattern
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import SCANNERS, Ignored, Scanner
-from fanfold.dialects.pipeline.network import bytes_pattern
+from fanfold.dialects.pipeline.fields import SCANNERS, Scanner
 from fanfold.dialects.pipeline.processors.content import Algorithm
 from fanfold.formats.compression import ALGORITHMS
 

@@ -34,7 +34,7 @@ class Hidden:
 
 class Host:
     def __init__(self, options: LoadOptions) -> None:
-        self._options, self.plugins = options, options.plugins
+        self._options, self.plugins, self.evaluate = options, options.plugins, options.evaluate
         self.missing: dict[str, str] = {}
         """For each required secret that nobody gave, a message that says how to give it."""
         self.warnings: dict[str, None] = {}

@@ -52,6 +52,8 @@ class Library:
         if name.startswith("core.") and name in ACTIONS:
             declared: type[Action] = ACTIONS.find(name, None).target
             return declared.lower_for(Arguments(declared, site), for_each)
+        if name.startswith("fanfold.") and name in ACTIONS:
+            return repeated(ACTIONS.find(name, None).options["lower"](site), for_each)
         if file := self._folders.template(name):
             return repeated(self._call_template(file, site), for_each)
         known = [*(entry.name for entry in ACTIONS), *filter(None, (f.action for f in self._folders.files))]

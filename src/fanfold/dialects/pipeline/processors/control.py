@@ -14,8 +14,9 @@ from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.base.settings import Doc, Range, Settings
+from fanfold.connectors.fields import RetryWaits
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import PROCESSORS, Processor, RetryWaits
+from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
 from fanfold.dialects.pipeline.messages import Origin, discard, failed, with_metadata
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children

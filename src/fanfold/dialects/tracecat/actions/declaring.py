@@ -25,7 +25,7 @@ from fanfold.plan.nodes import Const, Expr, Policy, Slot, Split, Steps
 if TYPE_CHECKING:
     from fanfold.dialects.tracecat.library import Library
 
-_TOPICS = ("control", "transforms", "http", "duplicates", "scripts", "workflows")
+_TOPICS = ("control", "transforms", "http", "duplicates", "scripts", "workflows", "connectors")
 ACTIONS = Catalog("action", "fanfold.dialects.tracecat.actions", _TOPICS)
 """An example's source is the action's `args`, and `given` is TRIGGER."""
 

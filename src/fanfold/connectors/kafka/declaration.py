@@ -1,25 +1,22 @@
-"""The `kafka` and `kafka_franz` inputs and outputs: two spellings of one connector."""
+"""Declares Kafka's source and sink, each under the field names of two clients."""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal
-
-from msgspec.structs import replace
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings
-from fanfold.connectors import kafka, routing
-from fanfold.dialects.pipeline.batching import Batching, Policy
-from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, Duration, Ignored, MaxInFlight, Unsupported
-from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
-from fanfold.dialects.pipeline.network import Excluded, Included, TlsSettings
-from fanfold.dialects.pipeline.outputs import WriteWaits, prepared
-from fanfold.dialects.pipeline.processors.content import CONTENT
+from fanfold.connectors import kafka
+from fanfold.connectors.catalog import SINKS, SOURCES, Connector, Interpolated, PerItem
+from fanfold.connectors.fields import Duration, Excluded, Ignored, Included, TlsSettings, Unsupported
 from fanfold.functions.encodings import text_if_it_is
-from fanfold.plan.build import NULL, call, or_
-from fanfold.plan.nodes import METADATA, Const, DictOf, Expr, Slot
+from fanfold.runtime.effects import Call
+from fanfold.runtime.items import Item
+from fanfold.runtime.ports import Sink, Source
 
 
 def _names(entries: list[str]) -> tuple[str, ...]:
@@ -63,11 +60,10 @@ class Sasl(Settings, frozen=True, kw_only=True):
         return None
 
 
-class Connection(Settings, frozen=True, kw_only=True):
+class Connection(Connector, frozen=True, kw_only=True):
     client_id: Annotated[str, Doc("How the client names itself.")] = "fanfold"
     tls: Annotated[TlsSettings, Doc("Encryption.")] = TlsSettings()
     sasl: Annotated[Sasl | list[Sasl], Doc("The login. Of a list, the first is used.")] = Sasl()
-    batching: Batching = Policy()
     target_version: Ignored = None
     rack_id: Ignored = None
     metadata_max_age: Ignored = None
@@ -89,28 +85,35 @@ class Consumer(Connection, frozen=True, kw_only=True):
     start_from_oldest: Annotated[bool, Doc("Where the group has no offset, start at the oldest record.")] = True
     checkpoint_limit: Annotated[int, Doc("Most records at work at once."), Range(1)] = 1024
     commit_period: Annotated[Duration, Doc("How often offsets are committed.")] = 1.0
-    auto_replay_nacks: Replays = True
     multi_header: Unsupported = None
 
-    def consuming(self, component: Component, brokers: tuple[str, ...], **settings: Any) -> Inlet:
+    @property
+    def subscription(self) -> kafka.Subscription:
+        raise NotImplementedError
+
+    def check(self) -> None:
         if not self.consumer_group:
             raise flow_error("give a consumer group", self.span("consumer_group"))
-        if "topics" not in settings and any(":" in topic for topic in self.topics):
+        if any(":" in topic and not topic.startswith("^") for topic in self.subscription.topics):
             raise flow_error("fanfold does not read particular partitions", self.span("topics"), "name only the topic")
-        arrives(component, "endless", replays=self.auto_replay_nacks)
-        subscription = kafka.Subscription(
+
+    def source(self, accept: Callable[[bytes], Any]) -> Source:
+        return kafka.KafkaSource(self.subscription, partial(_read, accept))
+
+    def _subscribe(self, brokers: tuple[str, ...], topics: tuple[str, ...], **more: Any) -> kafka.Subscription:
+        return kafka.Subscription(
             cluster=self.cluster(brokers),
-            topics=self.topics,
+            topics=topics,
             group=str(self.consumer_group),
             from_oldest=self.start_from_oldest,
             most_unsettled=self.checkpoint_limit,
             commit_period=self.commit_period,
+            **more,
         )
-        return Inlet(call(kafka.KafkaSource, Const(replace(subscription, **settings)), Const(_message_of)))
 
 
-def _message_of(record: kafka.KafkaRecord) -> tuple[bytes, dict[str, Any]]:
-    return record.value or b"", {
+def _read(accept: Callable[[bytes], Any], record: kafka.KafkaRecord) -> tuple[Any, dict[str, Any]]:
+    return accept(record.value or b""), {
         **{name: text_if_it_is(value or b"") for name, value in record.headers},
         "kafka_key": text_if_it_is(record.key or b""),
         "kafka_topic": record.topic,
@@ -121,15 +124,7 @@ def _message_of(record: kafka.KafkaRecord) -> tuple[bytes, dict[str, Any]]:
     }
 
 
-def _headers(selection: Excluded | Included) -> Expr:
-    return call(_with_bytes_kept, call(selection.select, Slot(METADATA)), Slot(METADATA))
-
-
-def _with_bytes_kept(texts: dict[str, str], metadata: dict[str, Any]) -> dict[str, Any]:
-    return texts and {name: metadata[name] if type(metadata[name]) is bytes else text for name, text in texts.items()}
-
-
-@INPUTS("kafka")
+@SOURCES("kafka", path=("topics",), endless=True)
 class KafkaInput(Consumer, frozen=True, kw_only=True):
     """Consumes topics in a group. An offset is committed once all earlier records of its partition are settled.
 
@@ -142,11 +137,12 @@ class KafkaInput(Consumer, frozen=True, kw_only=True):
     max_processing_period: Ignored = None
     fetch_buffer_cap: Ignored = None
 
-    def lower(self, component: Component) -> Inlet:
-        return self.consuming(component, self.addresses, session_timeout=self.group.session_timeout)
+    @property
+    def subscription(self) -> kafka.Subscription:
+        return self._subscribe(self.addresses, self.topics, session_timeout=self.group.session_timeout)
 
 
-@INPUTS("kafka_franz")
+@SOURCES("kafka_franz", path=("topics",), endless=True)
 class FranzInput(Consumer, frozen=True, kw_only=True):
     """The `kafka` input, under other names."""
 
@@ -154,30 +150,45 @@ class FranzInput(Consumer, frozen=True, kw_only=True):
     regexp_topics: Annotated[bool, Doc("The topics are regular expressions.")] = False
     commit_period: Annotated[Duration, Doc("How often offsets are committed.")] = 5.0
 
-    def lower(self, component: Component) -> Inlet:
+    @property
+    def subscription(self) -> kafka.Subscription:
         patterns = tuple(topic if topic.startswith("^") else f"^.*({topic})" for topic in self.topics)
-        return self.consuming(component, self.seed_brokers, **({"topics": patterns} if self.regexp_topics else {}))
+        return self._subscribe(self.seed_brokers, patterns if self.regexp_topics else self.topics)
 
 
 class Producer(Connection, frozen=True, kw_only=True):
-    topic: Annotated[str, Doc("Interpolated.")]
-    key: Annotated[str, Doc("Interpolated. Empty for none.")] = ""
-    partition: Annotated[str, Doc("For the `manual` partitioner. Interpolated.")] = ""
+    topic: Interpolated
+    key: Annotated[str, PerItem("bytes"), Doc("Interpolated. Empty for none.")] = ""
+    partition: Annotated[Interpolated, Doc("For the `manual` partitioner. Interpolated.")] = ""
+    partitioner: str
     compression: Compression = "none"
     timeout: Annotated[Duration, Doc("How long to wait for the broker to confirm a record.")] = 5.0
-    max_in_flight: MaxInFlight = 64
     idempotent_write: Ignored = None
 
-    def producing(self, component: Component, options: kafka.ProducerOptions, partitioner: str, headers: Expr) -> Expr:
-        if (partitioner == "manual") != bool(self.partition):
+    @cached_property
+    def options(self) -> kafka.ProducerOptions:
+        chosen: Any = {"manual": "random", "least_backup": "round_robin"}.get(self.partitioner, self.partitioner)
+        return self._options(partitioner=chosen, compression=self.compression, timeout=self.timeout or 5)
+
+    def _options(self, **shared: Any) -> kafka.ProducerOptions:
+        raise NotImplementedError
+
+    def check(self) -> None:
+        _ = self.options
+        if (self.partitioner == "manual") != bool(self.partition):
             raise flow_error("`partition` and `partitioner: manual` go together", self.span("partition"))
-        chosen: Any = {"manual": "random", "least_backup": "round_robin"}.get(partitioner, partitioner)
-        options = replace(options, partitioner=chosen, compression=self.compression, timeout=self.timeout or 5)
-        key = or_(component.interpolation(self.key).data, NULL)
-        partition = call(_partition, component.text(self.partition)) if self.partition else NULL
-        message = call(kafka.KafkaMessage, component.text(self.topic), CONTENT, key, headers, partition)
-        name, most = Const(component.name), Const(self.max_in_flight)
-        return prepared(component, message, lambda make: call(kafka.KafkaSink, name, Const(options), make, most))
+
+    def request(
+        self, content: bytes, headers: dict[str, Any], topic: str, key: bytes, partition: str
+    ) -> kafka.KafkaSend:
+        number = _partition(partition) if self.partition else None
+        return kafka.KafkaSend(self.options, kafka.KafkaMessage(topic, content, key or None, headers, number))
+
+    def perform(self, call: Call, request: kafka.KafkaSend) -> Awaitable[None]:
+        return kafka.produce(call, request)
+
+    def sink(self, name: str, request_of: Callable[[Item], kafka.KafkaSend], max_in_flight: int) -> Sink:
+        return kafka.KafkaSink(name, self.options, lambda item: request_of(item).message, max_in_flight)
 
 
 def _partition(text: str) -> int:
@@ -186,9 +197,9 @@ def _partition(text: str) -> int:
     return int(text)
 
 
-@OUTPUTS("kafka")
+@SINKS("kafka", path=("topic",))
 class KafkaOutput(Producer, frozen=True, kw_only=True):
-    """Produces a record for each message, with its metadata as headers."""
+    """Produces a record for each item, with its metadata as headers."""
 
     addresses: Brokers
     partitioner: Annotated[
@@ -198,27 +209,20 @@ class KafkaOutput(Producer, frozen=True, kw_only=True):
     max_msg_bytes: Annotated[int, Doc("The largest record."), Range(1000)] = 1_000_000
     metadata: Annotated[Excluded, Doc("The metadata to leave out of the headers.")] = Excluded()
     static_headers: Annotated[dict[str, str], Doc("Further headers.")] = {}
-    max_retries: Annotated[int, Doc("Attempts after the first; 0 for as long as the input can wait."), Range(0)] = 0
-    backoff: Annotated[WriteWaits, Doc("With `max_retries`, the waits between attempts.")] = WriteWaits()
     retry_as_batch: Ignored = None
 
-    def lower(self, component: Component) -> Expr:
-        cluster = self.cluster(self.addresses)
-        options = kafka.ProducerOptions(
-            cluster=cluster, all_replicas=self.ack_replicas, max_message_bytes=self.max_msg_bytes
+    def _options(self, **shared: Any) -> kafka.ProducerOptions:
+        cluster, largest = self.cluster(self.addresses), self.max_msg_bytes
+        return kafka.ProducerOptions(
+            cluster=cluster, all_replicas=self.ack_replicas, max_message_bytes=largest, **shared
         )
-        headers = _headers(self.metadata)
-        if self.static_headers:
-            headers = DictOf(
-                ((None, headers), (None, Const({str(name): str(value) for name, value in self.static_headers.items()})))
-            )
-        if not self.max_retries:
-            return self.producing(component, options, self.partitioner, headers)
-        sink = self.producing(replace(component, output_retries="none"), options, self.partitioner, headers)
-        return call(routing.Retrying, Const(component.name), sink, Const(self.backoff.policy(self.max_retries)))
+
+    def select_headers(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        selected = self.metadata.select(metadata)
+        return selected | plain(self.static_headers) if self.static_headers else selected
 
 
-@OUTPUTS("kafka_franz")
+@SINKS("kafka_franz", path=("topic",))
 class FranzOutput(Producer, frozen=True, kw_only=True):
     """The `kafka` output, under other names. Only the metadata that is asked for becomes headers."""
 
@@ -231,8 +235,9 @@ class FranzOutput(Producer, frozen=True, kw_only=True):
     max_message_bytes: Annotated[int, Parsed(_bytes), Doc("The largest record, such as `1MB`.")] = 1_000_000
     metadata: Annotated[Included, Doc("The metadata to send as headers.")] = Included()
 
-    def lower(self, component: Component) -> Expr:
-        options = kafka.ProducerOptions(
-            cluster=self.cluster(self.seed_brokers), max_message_bytes=self.max_message_bytes
-        )
-        return self.producing(component, options, self.partitioner, _headers(self.metadata))
+    def _options(self, **shared: Any) -> kafka.ProducerOptions:
+        cluster = self.cluster(self.seed_brokers)
+        return kafka.ProducerOptions(cluster=cluster, max_message_bytes=self.max_message_bytes, **shared)
+
+    def select_headers(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        return self.metadata.select(metadata)

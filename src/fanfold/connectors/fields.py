@@ -1,16 +1,68 @@
-"""Settings that HTTP and Kafka components share: TLS, and which metadata to pass on."""
+"""The kinds of field that connectors share: durations, retries, TLS, and which metadata to pass on."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
 from fanfold.base.diagnostics import flow_error
+from fanfold.base.durations import parse_seconds
 from fanfold.base.errors import ItemError
-from fanfold.base.settings import Doc, Parsed, Secret, Settings
+from fanfold.base.settings import Doc, Parsed, Secret, Settings, fields_of
 from fanfold.connectors.tls import Pem, Tls
-from fanfold.dialects.pipeline.fields import Unsupported
-from fanfold.languages.bloblang import metadata_text
+from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error
+
+
+class NoEffect:
+    """Marks a field that only tunes the original. Setting it draws a warning."""
+
+
+def _seconds(text: str) -> float:
+    seconds = parse_seconds(text) if text else 0.0
+    if seconds < 0:
+        raise ValueError("a duration cannot be negative here")
+    return seconds
+
+
+def is_switched_on(value: object) -> bool:
+    return bool(value.get("enabled", any(value.values())) if isinstance(value, dict) else value)
+
+
+def _refuse(value: object) -> None:
+    if is_switched_on(value):
+        raise ValueError("fanfold does not support this setting, and will not run as if it were not there")
+
+
+Duration = Annotated[float, Parsed(_seconds)]
+"""Seconds. The empty string is 0."""
+Unsupported = Annotated[Any, Parsed(_refuse, Any), Doc("Not supported: a flow that switches it on is refused.")]
+Ignored = Annotated[Any, NoEffect, Doc("Has no effect, and draws a warning.")]
+
+
+def ignored_fields(settings: Settings) -> Iterator[str]:
+    """The keys that are set to no effect, here or in a map of fields below."""
+    for key, field in fields_of(type(settings)).items():
+        value = getattr(settings, field.attribute)
+        if isinstance(value, Settings):
+            yield from ignored_fields(value)
+        elif value is not field.default and field.annotation is Ignored and is_switched_on(value):
+            yield next(written for written in settings.written if written == key)
+
+
+class RetryWaits(Settings, frozen=True, kw_only=True):
+    initial_interval: Annotated[Duration, Doc("The first wait. Each is half as long again as the last.")] = 0.5
+    max_interval: Annotated[Duration, Doc("The longest wait.")] = 10.0
+    max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 60.0
+
+    def policy(self, retries: int | None) -> RetryPolicy:
+        backoff = Backoff(self.initial_interval, 1.5, self.max_interval)
+        return RetryPolicy(retries=retries, seconds=self.max_elapsed_time or None, backoff=backoff, on=any_item_error)
+
+
+class WriteWaits(RetryWaits, frozen=True, kw_only=True):
+    max_interval: Annotated[Duration, Doc("The longest wait.")] = 3.0
+    max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 0.0
 
 
 def _pattern(text: str) -> Any:
@@ -45,8 +97,8 @@ class Included(Settings, frozen=True, kw_only=True):
     def _prefixes(self) -> tuple[str, ...]:
         return tuple(self.include_prefixes)
 
-    def select(self, values: dict[str, Any]) -> dict[str, str]:
-        return _as_texts(values, [*filter(self._includes, values)]) if not self.is_empty else {}
+    def select(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {} if self.is_empty else {name: values[name] for name in filter(self._includes, values)}
 
     def _includes(self, name: str) -> bool:
         return name.startswith(self._prefixes) or any(pattern.search(name) for pattern in self.include_patterns)
@@ -55,18 +107,16 @@ class Included(Settings, frozen=True, kw_only=True):
 class Excluded(Settings, frozen=True, kw_only=True):
     exclude_prefixes: Annotated[list[str], Doc("Leave out names that start with one of these.")] = []
 
-    def select(self, values: dict[str, Any]) -> dict[str, str]:
-        return _as_texts(values, _names_without(tuple(self.exclude_prefixes), tuple(values)))
+    def select(self, values: dict[str, Any]) -> dict[str, Any]:
+        if not self.exclude_prefixes:
+            return values
+        return {name: values[name] for name in _names_without(tuple(self.exclude_prefixes), tuple(values))}
 
 
 @lru_cache(256)
 def _names_without(prefixes: tuple[str, ...], names: tuple[str, ...]) -> list[str]:
     """Nearly all of a flow's messages have the same names."""
     return [name for name in names if not name.startswith(prefixes)]
-
-
-def _as_texts(values: dict[str, Any], names: list[str]) -> dict[str, str]:
-    return {name: metadata_text(values[name]) for name in names} if names else {}
 
 
 class ClientCertificate(Settings, frozen=True, kw_only=True):

@@ -1,0 +1,180 @@
+"""How a built-in connector is declared, once, for every dialect.
+
+A declaration is a `Connector` class in one or more of the catalogs below. Its fields are the connector's settings, and
+its methods are plain Python. Each dialect derives its own components from the catalogs, and supplies `Expressions` for
+the fields that are computed for each item.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from itertools import chain
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Struct
+
+from fanfold.base.declarations import Catalog, Declaration
+from fanfold.base.errors import ItemError
+from fanfold.base.settings import Doc, Field, Settings, fields_of
+from fanfold.connectors.calling import CallingSink
+from fanfold.formats.paths import fill_path
+from fanfold.plan.build import NULL, call, joined
+from fanfold.plan.nodes import Const, DictOf, Expr
+from fanfold.runtime.effects import Call
+from fanfold.runtime.items import Item
+from fanfold.runtime.ports import Sink, Source
+
+_MODULES = ("sql.declaration", "kafka.declaration", "buckets")
+
+# In each catalog, the option `path` names the fields that the segments of a URI's path stand for.
+SOURCES = Catalog("input", "fanfold.connectors", _MODULES)
+"""These define `source`. The option `endless` marks a consumer."""
+SINKS = Catalog("output", "fanfold.connectors", _MODULES)
+"""These define `request` and `perform`, and `sink` if they can do better than a call for each item."""
+CALLS = Catalog("call", "fanfold.connectors", _MODULES)
+"""These define `request` and `perform`. With the option `parallel`, the items of a batch make their calls at once."""
+
+
+class PerItem(Struct, frozen=True):
+    """Marks a field that the dialect computes for each item. No other field can depend on data."""
+
+    form: Literal["text", "bytes", "path", "value"] = "text"
+    """A `value` is written as an expression, and the others as text with values in it."""
+
+
+Interpolated = Annotated[str, PerItem(), Doc("Interpolated.")]
+
+
+class Connector(Settings, frozen=True, kw_only=True):
+    """`source` and `request` get what their parameters name, as the function of a plug-in does."""
+
+    def check(self) -> None:
+        """Raises FlowError if the fields do not fit together. It opens no connection."""
+
+    def source(self, *arguments: Any, **named: Any) -> Source:
+        """It may take `accept`, which makes bytes a body, a `scanner`, and a function for each `PerItem` field."""
+        raise NotImplementedError
+
+    def request(self, *arguments: Any, **named: Any) -> Any:
+        """Gives what to send for an item. It may take the item's `content` and `headers`, and any `PerItem` field."""
+        raise NotImplementedError
+
+    def select_headers(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        return metadata
+
+    def perform(self, call: Call, request: Any) -> Awaitable[Any]:
+        """Sends one request, or raises ItemError. The journal, mocks and dry runs stand in front of it."""
+        raise NotImplementedError
+
+    @property
+    def has_result(self) -> bool:
+        """Whether a call gives the `result` of its reply. Otherwise the item stays as it is."""
+        return False
+
+    def result(self, reply: Any) -> Any:
+        return reply
+
+    def sink(self, name: str, request_of: Callable[[Item], Any], max_in_flight: int) -> Sink:
+        return CallingSink(name, self.perform, lambda batch: request_of(batch[0]), most_open=max_in_flight)
+
+
+class Placed(Struct, frozen=True):
+    """A value in a text."""
+
+    text: Expr
+    is_trusted: bool = False
+    """The flow has said that it may hold slashes."""
+
+
+class Expressions(ABC):
+    """How one dialect computes things from the current item."""
+
+    @abstractmethod
+    def content(self) -> Expr:
+        """Gives the body as bytes."""
+
+    @abstractmethod
+    def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
+        """Gives the selected metadata, each value as text or bytes."""
+
+    @abstractmethod
+    def parts(self, written: str) -> list[str | Placed]:
+        """Cuts a text into what is literal and the values between."""
+
+    @abstractmethod
+    def value(self, written: Any) -> Expr:
+        """Lowers an expression of the dialect's language."""
+
+    def text(self, written: str) -> Expr:
+        return joined(
+            [Const(str(part)) if isinstance(part, str) else part.text for part in self.parts(written) or [""]]
+        )
+
+    def data(self, written: str) -> Expr:
+        return call(str.encode, self.text(written))
+
+    def request_arguments(self, connector: Connector) -> list[Expr]:
+        """Each gives plain data, so it can wait in a queue or in the journal."""
+
+        def argument(name: str) -> Expr:
+            if name == "headers":
+                return self.headers(connector.select_headers)
+            return self.content() if name == "content" else self.field(connector, name)
+
+        return [argument(name) for name in parameters_of(connector.request)]
+
+    def request(self, connector: Connector) -> Expr:
+        return call(connector.request, *self.request_arguments(connector), span=connector.span())
+
+    def field(self, connector: Connector, key: str) -> Expr:
+        written = getattr(connector, key)
+        match form_of(fields_of(type(connector))[key]):
+            case "value":
+                return self.value(written) if written else NULL
+            case "bytes":
+                return self.data(written) if written else Const(b"")
+            case "path":
+                return self._path(written, connector, key)
+        if isinstance(written, dict):
+            return DictOf(tuple((Const(str(name)), self.text(text)) for name, text in written.items()))
+        return self.text(written) if written else Const("")
+
+    def _path(self, written: str, connector: Connector, key: str) -> Expr:
+        pieces, values, trusted = [""], [], []
+        for position, part in enumerate(part for part in self.parts(written) if part != ""):
+            if isinstance(part, str):
+                pieces[-1] += part if position else part.lstrip("/")
+            else:
+                pieces.append("")
+                values.append(part.text)
+                trusted.append(part.is_trusted or not position)
+        return call(_filled_path, Const(tuple(pieces)), Const(tuple(trusted)), *values, span=connector.span(key))
+
+
+def parameters_of(method: Callable[..., Any]) -> tuple[str, ...]:
+    """Gives the names after `self`. Importing `inspect` for this would slow the start."""
+    return method.__code__.co_varnames[1 : method.__code__.co_argcount]
+
+
+def form_of(field: Field) -> str | None:
+    """Gives None if the field is the same for every item."""
+    return next((note.form for note in get_args(field.annotation) if isinstance(note, PerItem)), None)
+
+
+def destinations() -> list[Declaration]:
+    """Gives the declarations that a step can send to. Of a call and a sink with one name, it is the call."""
+    return list({declaration.name: declaration for declaration in chain(SINKS, CALLS)}.values())
+
+
+def _filled_path(template: tuple[str, ...], trusted: tuple[bool, ...], *values: str) -> str:
+    """A value that may name folders stands for one value for each of them."""
+    pieces, names = [template[0]], []
+    for value, is_trusted, following in zip(values, trusted, template[1:], strict=True):
+        segments = value.lstrip("/").split("/") if is_trusted else [value]
+        names += segments
+        pieces += [*["/"] * (len(segments) - 1), following]
+    try:
+        return fill_path(tuple(pieces), *names)
+    except ItemError as error:
+        raise ItemError(error.message, kind="output") from None

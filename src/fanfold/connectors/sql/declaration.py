@@ -1,0 +1,165 @@
+"""Declares `sql_select`, `sql_insert` and `sql_raw`, as sources, calls and sinks."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Annotated, Any
+
+from fanfold.base.declarations import Example
+from fanfold.base.diagnostics import flow_error
+from fanfold.base.errors import ItemError, UsageError
+from fanfold.base.settings import Doc, Parsed, Range
+from fanfold.base.sources import note_file
+from fanfold.connectors import sql
+from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, PerItem
+from fanfold.connectors.fields import Ignored, Unsupported
+from fanfold.connectors.files.opening import expand, reason
+from fanfold.runtime.effects import Call
+from fanfold.runtime.items import Item
+from fanfold.runtime.ports import Sink, Source
+
+Values = Annotated[str, PerItem("value")]
+Table = Annotated[str, Doc("The table, as it is written in SQL.")]
+Prefix = Annotated[str, Doc("SQL to put before the statement.")]
+Suffix = Annotated[str, Doc("SQL to put after it, such as `ORDER BY id` or `ON CONFLICT DO NOTHING`.")]
+
+
+def _some(columns: list[str]) -> list[str]:
+    if not columns:
+        raise ValueError("give at least one column")
+    return columns
+
+
+Columns = Annotated[list[str], Parsed(_some, list[str]), Doc("The columns, as they are written in SQL.")]
+
+
+class Sql(Connector, frozen=True, kw_only=True):
+    """One statement on one database."""
+
+    dsn: Annotated[
+        str,
+        Parsed(sql.keep_dsn_secret),
+        Doc("`postgres://user:password@host:5432/database`, with TLS unless `?sslmode=disable`; or `file:PATH`."),
+    ]
+    driver: Annotated[sql.Driver, Doc("The kind of database.")]
+    args_mapping: Annotated[Values, Doc("An expression that gives an array with a value for each placeholder.")] = ""
+    init_files: Annotated[list[str], Doc("Files of SQL to run first. A failure draws a warning.")] = []
+    init_statement: Annotated[str, Doc("SQL to run after those, such as `CREATE TABLE IF NOT EXISTS`.")] = ""
+    conn_max_open: Annotated[int, Doc("Most connections to PostgreSQL; 0 for 8."), Range(0)] = 0
+    init_verify_conn: Ignored = None
+    conn_max_idle: Ignored = None
+    conn_max_idle_time: Ignored = None
+    conn_max_life_time: Ignored = None
+    secret_name: Unsupported = None
+    iam_enabled: Unsupported = None
+    azure: Unsupported = None
+    region: Unsupported = None
+    endpoint: Unsupported = None
+    credentials: Unsupported = None
+
+    @cached_property
+    def text(self) -> str:
+        raise NotImplementedError
+
+    @cached_property
+    def database(self) -> sql.Database:
+        try:
+            scripts = [*map(_read, expand(self.init_files)), str(self.init_statement)]
+        except (OSError, UnicodeError, UsageError) as error:
+            raise flow_error(f"cannot read these files: {reason(error)}", self.span("init_files")) from None
+        return sql.Database(
+            self.driver, self.dsn, tuple(filter(None, scripts)), self.conn_max_open or sql.MOST_CONNECTIONS
+        )
+
+    def check(self) -> None:
+        _ = self.database, self.text
+
+    def source(self, args_mapping: Callable[[], Any]) -> Source:
+        return sql.SqlSource(self.database, self.text, lambda: self.request(args_mapping()).values)
+
+    def request(self, args_mapping: Any) -> sql.Statement:
+        if self.args_mapping and not isinstance(args_mapping, list):
+            raise ItemError("`args_mapping` must give an array, with a value for each placeholder")
+        return sql.Statement(self.database, self.text, args_mapping or ())
+
+    def perform(self, call: Call, request: sql.Statement) -> Awaitable[Any]:
+        return sql.query(call, request) if self.has_result else sql.execute(call, request)
+
+    def result(self, reply: Any) -> Any:
+        return reply or []
+
+    def sink(self, name: str, request_of: Callable[[Item], sql.Statement], max_in_flight: int) -> Sink:
+        return sql.SqlSink(name, self.database, self.text, lambda item: request_of(item).values, max_in_flight)
+
+
+def _read(path: str) -> str:
+    note_file(path)
+    with open(path, encoding="utf-8") as file:
+        return file.read()
+
+
+def _lines(*parts: str) -> str:
+    """A line each, so that a comment at the end of one cannot hide the next."""
+    return "\n".join(filter(None, parts))
+
+
+@SOURCES("sql_select", path=("table",), doc="A record for each row of a table, read as the flow takes them.")
+@CALLS("sql_select", path=("table",), doc="Gives an array with an object for each row that is found.")
+class Select(Sql, frozen=True, kw_only=True):
+    table: Table
+    columns: Columns
+    where: Annotated[str, Doc("A condition, with `?` for each value and `??` for a question mark.")] = ""
+    prefix: Prefix = ""
+    suffix: Suffix = ""
+
+    @cached_property
+    def text(self) -> str:
+        select = f"SELECT {', '.join(self.columns)} FROM {self.table}"
+        whole = _lines(self.prefix, select, self.where and f"WHERE {self.where}", self.suffix)
+        return sql.with_positional_values(self.driver, whole)
+
+    @property
+    def has_result(self) -> bool:
+        return True
+
+
+@SINKS("sql_insert", path=("table",))
+@CALLS("sql_insert", path=("table",), parallel=True)
+class Insert(Sql, frozen=True, kw_only=True):
+    """Inserts a row for each item, which stays as it is. Rows go in batches, and one that is refused fails alone."""
+
+    table: Table
+    columns: Columns
+    args_mapping: Annotated[Values, Doc("An expression that gives an array with a value for each column.")]
+    prefix: Prefix = ""
+    suffix: Suffix = ""
+
+    @cached_property
+    def text(self) -> str:
+        insert = f"INSERT INTO {self.table} ({', '.join(self.columns)}) VALUES ({', '.join('?' * len(self.columns))})"
+        return sql.with_positional_values(self.driver, _lines(self.prefix, insert, self.suffix))
+
+
+@SOURCES("sql_raw", doc="A record for each row of a query, read as the flow takes them.")
+@SINKS("sql_raw", doc="Runs a statement for each item, in order and in batches. One that is refused fails alone.")
+class Raw(Sql, frozen=True, kw_only=True):
+    query: Annotated[str, Doc("The statement, with `$1`, `$2` for values in PostgreSQL and `?` in SQLite.")]
+    unsafe_dynamic_query: Unsupported = None
+
+    @cached_property
+    def text(self) -> str:
+        if "${!" in self.query:
+            raise flow_error("a query is not interpolated", self.span("query"), "use a placeholder and `args_mapping`")
+        return str(self.query)
+
+
+@CALLS("sql_raw", Example("driver: sqlite\ndsn: ':memory:'\nquery: SELECT 1 + 1 AS two", [{"two": 2}]))
+class RawCall(Raw, frozen=True, kw_only=True):
+    """Runs a statement for each item in turn, and gives an array of its rows."""
+
+    exec_only: Annotated[bool, Doc("Give nothing, so that the body stays as it is.")] = False
+
+    @property
+    def has_result(self) -> bool:
+        return not self.exec_only

@@ -1,0 +1,100 @@
+"""Derives the action `fanfold.NAME` from each declared connector that can be sent to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import defstruct
+
+from fanfold.base.declarations import Declaration
+from fanfold.base.diagnostics import flow_error
+from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import Map, span_of
+from fanfold.base.settings import Doc, Field, fields_of, read
+from fanfold.base.spans import Span
+from fanfold.connectors.catalog import Connector, Expressions, PerItem, Placed, destinations, form_of, parameters_of
+from fanfold.connectors.options import located
+from fanfold.dialects.tracecat.actions.bodies import as_text
+from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Lowered, Site
+from fanfold.dialects.tracecat.host import abort
+from fanfold.languages.tracecat import has_template
+from fanfold.languages.tracecat.values import to_plain
+from fanfold.plan.build import NULL, call, temporary
+from fanfold.plan.nodes import Call, Const, Deadline, Effect, Expr, Set, Slot, Steps
+from fanfold.plan.walk import slots_read, slots_set, walk
+
+_Value = Annotated[Any, PerItem("value")]
+_SUPPLIED = {
+    "content": ("body", Annotated[_Value, Doc("What to send: text as it is, and anything else as JSON.")]),
+    "headers": ("headers", Annotated[_Value, Doc("The metadata to send with it.")], None),
+}
+"""The argument for each thing that another dialect takes from its current item."""
+
+
+class _Templates(Expressions):
+    def __init__(self, site: Site, action: Any) -> None:
+        self._templates, self._action = site.contexts.templates, action
+
+    def content(self) -> Expr:
+        return call(str.encode, call(as_text, self.value(self._action.body)))
+
+    def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
+        return call(select, call(_as_headers, self.value(self._action.headers)))
+
+    def parts(self, written: str) -> list[str | Placed]:
+        return [p if isinstance(p, str) else Placed(p.text, p.encoded) for p in self._templates.url(written)]
+
+    def value(self, written: Any) -> Expr:
+        return self._templates.value(written)
+
+
+def _as_headers(headers: Any) -> dict[str, str]:
+    if not isinstance(headers, dict | None):
+        raise ItemError("the argument `headers` must be an object")
+    return {name: as_text(value) for name, value in (headers or {}).items() if value is not None}
+
+
+def _lower(declared: type[Connector], site: Site) -> Lowered:
+    fields, written = fields_of(declared), site.step.args
+    arguments = dict(written)
+    for key in written:
+        if key in fields and form_of(fields[key]) is None and has_template(written[key]):
+            value, span = site.contexts.templates.value(written[key]), site.span_of(key)
+            for node in walk([value]):
+                if isinstance(node, Call) and node.function is abort:  # A secret is missing, so no run will start.
+                    return Lowered((Set(None, node),), NULL)
+            arguments[key] = _evaluated(value, fields[key], site, span)
+    span = span_of(written, site.span)
+    action = read(declared, Map.at(arguments, span, {key: site.span_of(key) for key in arguments}), span)
+    action.check()
+    reply = temporary("reply") if action.has_result else None
+    steps: Steps = (Effect(reply, action.perform, _Templates(site, action).request(action), site.name, site.span),)
+    if site.timeout:
+        steps = (Deadline(Const(site.timeout), steps, site.span),)
+    return Lowered(steps, NULL if reply is None else call(to_plain, call(action.result, Slot(reply)), span=site.span))
+
+
+def _evaluated(value: Expr, field: Field, site: Site, span: Span) -> Any:
+    """Data must not choose a server or write a statement, so such a field is worked out when the flow is loaded."""
+    if slots_read([value]).difference(slots_set([value])):
+        raise flow_error(f"`{field.key}` cannot depend on data", span, "its templates may read only SECRETS and VARS")
+    try:
+        return located(site.contexts.host.evaluate(value), field.annotation, span)
+    except ItemError as error:
+        raise flow_error(error.message, span) from None
+
+
+def _derive(declared: Declaration) -> None:
+    """A field that other dialects write as an expression takes any value here."""
+    base, fields = declared.target, fields_of(declared.target)
+    more: list[Any] = [_SUPPLIED[name] for name in parameters_of(base.request) if name in _SUPPLIED]
+    more += [(key, _Value, field.default) for key, field in fields.items() if form_of(field) == "value"]
+    action: Any = defstruct(base.__name__, more, bases=(base,), frozen=True, kw_only=True)
+    options: dict[str, Any] = {"doc": declared.description, "lower": partial(_lower, action), "connector": declared}
+    ACTIONS(f"fanfold.{declared.name}", *declared.examples, **options)(action)
+
+
+for _declared in destinations():
+    _derive(_declared)
