@@ -4,8 +4,8 @@ import pytest
 
 from fanfold.connectors.files.objects import Access
 from fanfold.connectors.files.uploads import ObjectWrite
-from fanfold.connectors.http.client import HttpOptions, HttpRequest
 from fanfold.connectors.http.multipart import Part, encode_multipart
+from fanfold.connectors.http.requests import HttpOptions, HttpRequest
 from fanfold.connectors.kafka import Cluster, KafkaMessage, KafkaSend, ProducerOptions, Sasl
 from fanfold.connectors.scripts import ScriptRequest
 from fanfold.connectors.sql import Database, Statement, Transaction

@@ -8,8 +8,7 @@ from inspect import isasyncgenfunction, isfunction
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from fanfold.connectors.python_calls import Policy, PolicyOptions, is_async
-from fanfold.plugins.plugin import Mark
-from fanfold.plugins.registry import Role
+from fanfold.plugins.plugin import Mark, Role
 
 F = TypeVar("F", bound=Callable[..., Any])
 MARKS = "__fanfold__"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 from msgspec import Struct
@@ -17,11 +17,11 @@ from fanfold.connectors.python_calls import Policy, PythonCaller, as_item_error,
 from fanfold.formats.json import compact_json, copy_plain, parse_json
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import Effect, Expr
-from fanfold.plugins.registry import Role
 from fanfold.plugins.signatures import Compute, Parameter, Signature
 from fanfold.runtime.effects import Call
 from fanfold.runtime.ports import Source
 
+Role = Literal["step", "function", "input", "output"]
 IDEMPOTENCY_KEY = "idempotency_key"
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from fanfold.base.diagnostics import flow_error
 
 if TYPE_CHECKING:
     from fanfold.plugins.plugin import Plugin
-
-Role = Literal["step", "function", "input", "output"]
 
 
 class Plugins:

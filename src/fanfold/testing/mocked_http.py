@@ -10,8 +10,8 @@ from typing import Any
 import pyqwest
 
 from fanfold.connectors.http.calls import Caller
-from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest
 from fanfold.connectors.http.pool import Pool
+from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
 from fanfold.formats.json import compact_json
 from fanfold.runtime.session import Session
 from fanfold.testing import Reply, Request

@@ -17,8 +17,9 @@ from fanfold import Flow
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files import Lines, ValuesSource
-from fanfold.connectors.http.client import HttpOptions, HttpRequest, Statuses, caller_of, send
+from fanfold.connectors.http.client import caller_of, send
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
+from fanfold.connectors.http.requests import HttpOptions, HttpRequest, Statuses
 from fanfold.connectors.http.server import lines_of
 from fanfold.connectors.http.urls import basic_auth
 from fanfold.connectors.sync_reader import scan_arriving

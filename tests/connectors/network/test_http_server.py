@@ -17,7 +17,8 @@ from support.client import ask
 from support.network import job_of, line, running
 
 from fanfold.base.errors import Abort, UsageError
-from fanfold.connectors.http.server import HttpServer, Reply, Route, address_of, lines_of
+from fanfold.connectors.http.routes import Reply, Route, address_of
+from fanfold.connectors.http.server import HttpServer, lines_of
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BODY, METADATA, Effect, Set, Slot

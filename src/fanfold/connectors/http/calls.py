@@ -15,10 +15,10 @@ from pyqwest import Response
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http.client import HttpReply, HttpRequest
 from fanfold.connectors.http.exchange import Exchange, asked_wait
 from fanfold.connectors.http.outgoing import name_of
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.urls import basic_auth
 from fanfold.runtime.effects import Call

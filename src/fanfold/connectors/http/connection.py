@@ -17,7 +17,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, par
 from msgspec import Struct
 
 from fanfold.base import limits
-from fanfold.connectors.http.server import Reply, ServerRequest, plain_refusal
+from fanfold.connectors.http.routes import Reply, ServerRequest, plain_refusal
 from fanfold.connectors.http.urls import FRAMING_HEADERS
 
 _MOST_HEADER_BYTES = limits.MIB

@@ -14,7 +14,7 @@ from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.base.secrets import mask
 from fanfold.connectors.http.connection import Connection
 from fanfold.connectors.http.listener import Listener
-from fanfold.connectors.http.server import HttpServer, Reply, ServerRequest, address_of
+from fanfold.connectors.http.routes import Handler, Reply, ServerRequest, address_of
 from fanfold.connectors.http.timeouts import Timeouts, Watch
 from fanfold.connectors.http.urls import check_header
 from fanfold.runtime.limiters import limiter_for
@@ -35,7 +35,7 @@ class _Refused(ItemError):
 
 
 class Endpoint:
-    def __init__(self, server: HttpServer, feed: Feed) -> None:
+    def __init__(self, server: Handler, feed: Feed) -> None:
         self.route, self.listening, self.stopping = server.route, False, False
         self.metrics_page = feed.session.metrics_page
         self._server, self._feed = server, feed

@@ -10,9 +10,9 @@ from msgspec import Struct
 from pyqwest import Headers, HTTPHeaderName, Response
 
 from fanfold.base import limits
-from fanfold.connectors.http.client import HttpReply, HttpRequest
 from fanfold.connectors.http.outgoing import name_of, outgoing
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import ServiceLimiter
 from fanfold.runtime.owned import cancel_all

@@ -6,23 +6,34 @@ import asyncio
 import os
 import re
 import socket
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import Protocol
 from urllib.parse import unquote
 
 from fanfold.base.addresses import is_ipv6, url_of
 from fanfold.base.errors import UsageError
 from fanfold.connectors.http.connection import Connection, Connections
-from fanfold.connectors.http.server import Reply, Route, ServerRequest
+from fanfold.connectors.http.routes import Reply, Route, ServerRequest
 from fanfold.runtime import metrics
 from fanfold.runtime.owned import cancel_all
-
-if TYPE_CHECKING:
-    from fanfold.connectors.http.endpoint import Endpoint
 
 _BACKLOG = 2048
 _LAST_REPLIES_SECONDS = 2
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+
+
+class _Endpoint(Protocol):
+    """What serves one route."""
+
+    route: Route
+    stopping: bool
+    metrics_page: Callable[[], bytes] | None
+
+    def answer(self, request: ServerRequest, connection: Connection) -> Awaitable[Reply]: ...
+
+    def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> Reply: ...
+
+    def refuse_for_now(self, message: str) -> Reply: ...
 
 
 class _Path:
@@ -47,12 +58,12 @@ class Listener:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host is unknown"
             raise UsageError(f"cannot listen on {host}:{port}: {cause}; choose another with --listen") from None
         self.url = url_of(host, self._socket.getsockname()[1])
-        self._routes: list[tuple[_Path, Endpoint]] = []
-        self._literal: dict[tuple[str, str | None], Endpoint] = {}
+        self._routes: list[tuple[_Path, _Endpoint]] = []
+        self._literal: dict[tuple[str, str | None], _Endpoint] = {}
         self._connections = Connections()
         self._serving = asyncio.create_task(self._serve())
 
-    def add(self, endpoint: Endpoint) -> None:
+    def add(self, endpoint: _Endpoint) -> None:
         route, path = endpoint.route, _Path(endpoint.route)
         for other in (other.route for _, other in self._routes if other.route.path == route.path):
             if not route.methods or not other.methods or set(route.methods) & set(other.methods):

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from pyqwest import Headers, HTTPHeaderName, Request
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http.client import HttpRequest
+from fanfold.connectors.http.requests import HttpRequest
 from fanfold.connectors.http.urls import FRAMING_HEADERS, check_header
 from fanfold.runtime.retries import PermanentError
 

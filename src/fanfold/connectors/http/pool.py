@@ -7,7 +7,7 @@ import re
 import pyqwest
 
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.http.client import HttpOptions
+from fanfold.connectors.http.requests import HttpOptions
 from fanfold.connectors.tls import Tls
 
 TRANSPORT_ERRORS = (

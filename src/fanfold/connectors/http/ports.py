@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.calling import CallingSink
-from fanfold.connectors.http.client import HttpReply, HttpRequest, caller_of, send
+from fanfold.connectors.http.client import caller_of, send
+from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.runtime.items import Batch
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Records, Source

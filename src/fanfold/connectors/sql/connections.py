@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.sql.statements import Database
 from fanfold.functions.encodings import text_if_it_is
 from fanfold.runtime.log import log
 
@@ -119,13 +118,3 @@ def _readable(value: Any) -> Any:
     if hasattr(value, "tzinfo"):
         return value.isoformat() if value.utcoffset() else value.replace(tzinfo=None).isoformat() + "Z"
     return value
-
-
-def connect(database: Database) -> Connection:
-    if database.driver == "sqlite":
-        from fanfold.connectors.sql.sqlite import Sqlite
-
-        return Sqlite(database.dsn)
-    from fanfold.connectors.sql.postgres import Postgres
-
-    return Postgres(database.dsn)

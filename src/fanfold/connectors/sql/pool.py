@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from fanfold.connectors.batcher import RequestBatcher
 from fanfold.connectors.blocking import Service
-from fanfold.connectors.sql.connections import Connection, Values, connect
+from fanfold.connectors.sql.connections import Connection, Values
+from fanfold.connectors.sql.drivers import connect
 from fanfold.connectors.sql.statements import Database
 from fanfold.runtime.session import Session
 

@@ -11,7 +11,8 @@ from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.files.opening import aside
 from fanfold.connectors.refusals import refused
-from fanfold.connectors.sql.connections import Connection, Rows, Values, connect
+from fanfold.connectors.sql.connections import Connection, Rows, Values
+from fanfold.connectors.sql.drivers import connect
 from fanfold.connectors.sql.statements import Database, Statement, Transaction
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item

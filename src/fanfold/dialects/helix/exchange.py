@@ -6,6 +6,7 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import awaits, forwards, inline, pure, returns
+from fanfold.connectors import files
 from fanfold.formats.json import BodyFormat, compact_json, parse_json
 from fanfold.languages.starlang import collect_async, describe, text_of
 
@@ -60,6 +61,17 @@ def utf8_text(content: bytes) -> str:
         return content.decode()
     except UnicodeDecodeError as error:
         raise ItemError(f"not UTF-8 text (byte {error.start})", kind="input") from None
+
+
+def scanner_of(body_format: str) -> files.Scanner:
+    scanners = {
+        "json": files.ToTheEnd(convert=parse_json),
+        "text": files.ToTheEnd(convert=utf8_text),
+        "jsonl": files.JsonDocuments(lines=True),
+        "csv": files.CsvRows(),
+        "lines": files.Lines(convert=utf8_text),
+    }
+    return files.SkipBom(scanners[body_format])
 
 
 def bare_type(content_type: str) -> str:

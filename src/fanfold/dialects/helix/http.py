@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest, Statuses
-from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest, lines_of
+from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest, Statuses
+from fanfold.connectors.http.routes import Reply, Route, ServerRequest
+from fanfold.connectors.http.server import HttpServer, lines_of
 from fanfold.dialects.helix import exchange
 from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.dialects.helix.uris import Uri
@@ -156,10 +157,8 @@ def _parsed(content: bytes, body_format: str) -> Any:
         return parse_json(content)
     if body_format == "text":
         return exchange.utf8_text(content)
-    from fanfold.dialects.helix.triggers import scanner_of
-
     bodies = []
-    for records in scanner_of(body_format).read([content], "the request"):
+    for records in exchange.scanner_of(body_format).read([content], "the request"):
         if records.error is not None:
             raise records.error
         bodies += records.bodies

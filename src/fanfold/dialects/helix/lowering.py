@@ -7,7 +7,7 @@ is lowered again until a pass learns nothing new.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,11 +28,12 @@ from fanfold.plan.flow import Entry, Routine, StepInfo
 from fanfold.plan.nodes import BODY, METADATA, Cond, Const, DictOf, Do, Expr, If, Invoke, Put, Set, Slot, Steps
 from fanfold.plan.nodes import Step as PlanStep
 from fanfold.plan.walk import slots_read, slots_set
-from fanfold.plugins.registry import Plugins
 
 STEPS = Catalog("step", "fanfold.dialects.helix", ("steps", "splits", "targets", "routing", "aggregate"))
 """The option `shorthand` names the field that a bare value stands for."""
 COMMIT = "commit"
+PluginMakers = Mapping[tuple[str, str], Callable[..., Any]]
+"""By a plug-in's role and name: what makes its step, its source or its destination from the way it is written."""
 
 
 class Step(Described, frozen=True, kw_only=True):
@@ -55,13 +56,9 @@ class Usage(Struct):
 
 
 class Lowering:
-    def __init__(self, usage: Usage, options: LoadOptions, diagnostics: Diagnostics) -> None:
-        self.usage, self.environment, self.plugins, self.diagnostics = (
-            usage,
-            options.environment,
-            options.plugins,
-            diagnostics,
-        )
+    def __init__(self, usage: Usage, options: LoadOptions, diagnostics: Diagnostics, plugins: PluginMakers) -> None:
+        self.usage, self.diagnostics, self.plugins = usage, diagnostics, plugins
+        self.environment, self._functions = options.environment, options.plugins.functions
         self.served: tuple[str, ...] = ()
         """The names of the file's `direct://` triggers."""
         self.outline: list[StepInfo] = []
@@ -184,9 +181,8 @@ class Lowering:
         """A fault is noted and the step goes on, so that those of its other fields and inner steps are found too."""
         script = starlang.Script(NULL)
         with self.diagnostics.collect():
-            functions = self.plugins.functions
             script = lower(
-                starlang.Environment(self.property, self._all_properties(), functions, body_may_stream=self.lazy)
+                starlang.Environment(self.property, self._all_properties(), self._functions, body_may_stream=self.lazy)
             )
         if OTHER_PROPERTIES in slots_read([script.value]):
             self.properties()
@@ -272,7 +268,7 @@ class Lowering:
         return slot in slots_set(self._steps)
 
 
-def _read_step(written: Any, span: Span, plugins: Plugins) -> tuple[str, Step]:
+def _read_step(written: Any, span: Span, plugins: PluginMakers) -> tuple[str, Step]:
     if not isinstance(written, Map) or len(written) != 1:
         several = isinstance(written, Map) and len(written) > 1
         hint = "indent a step's options under its name" if several else "such as `- log: hello`"
@@ -280,10 +276,8 @@ def _read_step(written: Any, span: Span, plugins: Plugins) -> tuple[str, Step]:
     ((kind, options),) = written.items()
     if isinstance(options, Step):  # The Python builder makes its own.
         return kind, options
-    if plugin := plugins.find("step", kind):
-        from fanfold.dialects.helix.plugins import PluginStep
-
-        return str(kind), PluginStep(plugin=plugin, arguments=options)
+    if make_step := plugins.get(("step", kind)):
+        return str(kind), make_step(options)
     declared, span = STEPS.find(kind, span_of(kind, span)), written.spans[kind]
     if (field := declared.options.get("shorthand")) and not isinstance(options, Map) and options is not None:
         options = Map.at({Text.at(field, span): options}, span)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,27 @@ from fanfold.base.located_yaml import Map
 from fanfold.base.settings import read_as
 from fanfold.base.spans import Span, Text
 from fanfold.dialects.helix.exchange import BODIES, MEDIA_TYPE, accept
-from fanfold.dialects.helix.lowering import Lowering, Step
+from fanfold.dialects.helix.lowering import Lowering, PluginMakers, Step
 from fanfold.dialects.helix.targets import Destination, Target
 from fanfold.dialects.helix.uris import Uri, decoded
 from fanfold.plan.build import NULL, call, is_not, temporary
 from fanfold.plan.nodes import BODY, METADATA, Const, Expr, If, ListOf, Set, Slot
 from fanfold.plugins.plugin import Plugin, Use
+from fanfold.plugins.registry import Plugins
 from fanfold.plugins.signatures import Parameter, nested
+
+
+def makers_of(plugins: Plugins) -> PluginMakers:
+    makers: dict[str, Callable[..., Any]] = {"step": _step, "input": _source, "output": _destination}
+    return {key: partial(makers[plugin.role], plugin) for key, plugin in plugins.all.items() if plugin.role in makers}
+
+
+def _step(plugin: Plugin, arguments: Any) -> Step:
+    return PluginStep(plugin=plugin, arguments=arguments)
+
+
+def _destination(plugin: Plugin, uri: Uri) -> Destination:
+    return PluginTarget(plugin=plugin, transacted=uri.is_transacted())
 
 
 class PluginStep(Step, frozen=True, kw_only=True):
@@ -53,7 +67,7 @@ def _content(body: Any, form: type) -> bytes | str:
     return BODIES.encode(body) if form is bytes else BODIES.encode(body).decode()
 
 
-def plugin_source(at: Lowering, plugin: Plugin, uri: Uri) -> Expr:
+def _source(plugin: Plugin, at: Lowering, uri: Uri) -> Expr:
     return plugin.source(plugin.request(Use(at.name, uri.span, _arguments_in(uri))), accept)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from msgspec import field
 
@@ -102,10 +102,8 @@ class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
 
 
 def _destination_of(at: Lowering, uri: Uri) -> Destination:
-    if plugin := at.plugins.find("output", uri.scheme):
-        from fanfold.dialects.helix.plugins import PluginTarget
-
-        return PluginTarget(plugin=plugin, transacted=uri.is_transacted())
+    if make_destination := at.plugins.get(("output", uri.scheme)):
+        return cast(Destination, make_destination(uri))
     return uri.options(TARGETS, Destination)
 
 

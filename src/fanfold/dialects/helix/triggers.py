@@ -11,12 +11,11 @@ from fanfold.base import limits
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range, Settings
-from fanfold.dialects.helix.exchange import DROPPED, utf8_text
+from fanfold.dialects.helix.exchange import DROPPED, scanner_of
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import Lowering
 from fanfold.dialects.helix.targets import local_path, method_of
 from fanfold.dialects.helix.uris import Uri
-from fanfold.formats.json import parse_json
 from fanfold.languages.starlang import header_value
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import BLOCK, METADATA, Const, Set, Slot
@@ -72,7 +71,7 @@ class Http(Trigger, frozen=True, kw_only=True):
     format: Annotated[Format | None, Doc("By default the request's `Content-Type` decides.")] = None
 
     def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
-        from fanfold.connectors.http.server import Route
+        from fanfold.connectors.http.routes import Route
         from fanfold.dialects.helix.http import WorkflowServer, address_of
 
         host, port = address_of(uri)
@@ -140,19 +139,6 @@ class Stdin(File, frozen=True, kw_only=True):
 
 def _file_headers(path: str, _modified: float) -> dict[str, Any]:
     return {"HelixFileName": os.path.basename(path)}
-
-
-def scanner_of(body_format: str) -> Any:
-    from fanfold.connectors import files
-
-    scanners = {
-        "json": files.ToTheEnd(convert=parse_json),
-        "text": files.ToTheEnd(convert=utf8_text),
-        "jsonl": files.JsonDocuments(lines=True),
-        "csv": files.CsvRows(),
-        "lines": files.Lines(convert=utf8_text),
-    }
-    return files.SkipBom(scanners[body_format])
 
 
 @TRIGGERS("timer")

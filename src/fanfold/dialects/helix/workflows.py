@@ -13,7 +13,7 @@ from fanfold.base.settings import Doc
 from fanfold.dialects.helix.calls import commit_routine, workflow_routine
 from fanfold.dialects.helix.exchange import BODIES, DROPPED, accept
 from fanfold.dialects.helix.fields import Described, StepList, not_empty
-from fanfold.dialects.helix.lowering import Lowering, Usage
+from fanfold.dialects.helix.lowering import Lowering, PluginMakers, Usage
 from fanfold.dialects.helix.triggers import Direct, Http, Trigger, trigger_of
 from fanfold.dialects.helix.uris import Uri
 from fanfold.dialects.options import LoadOptions
@@ -65,13 +65,21 @@ def lower_until_settled(lower_entries: Callable[[Lowering], list[Entry]], option
     while known != usage.size():
         known = usage.size()
         with Diagnostics() as diagnostics:
-            at = Lowering(usage, options, diagnostics)
+            at = Lowering(usage, options, diagnostics, _plugins(options))
             entries = lower_entries(at)
         routines = (*at.routines, commit_routine(at))
     shown = options.input_replaced and not at.writes_results
     ends = {"sink": call(_standard_output) if shown else None, "wrap_source": _restoring_groups(at.groupings)}
     entries = [*(replace(entry, **ends) for entry in entries), *at.group_entries]
     return Plan("helix", tuple(entries), BODIES, accept, tuple(at.outline), routines, _unsent_credentials(at))
+
+
+def _plugins(options: LoadOptions) -> PluginMakers:
+    if not options.plugins.all:
+        return {}
+    from fanfold.dialects.helix.plugins import makers_of
+
+    return makers_of(options.plugins)
 
 
 def _unsent_credentials(at: Lowering) -> tuple[str, ...]:
@@ -115,10 +123,8 @@ def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trig
     at.lazy = True
     with at.diagnostics.collect():
         if (uri := workflow.uri()) is not None:
-            if plugin := at.plugins.find("input", uri.scheme):
-                from fanfold.dialects.helix.plugins import plugin_source
-
-                return Direct(), plugin_source(at, plugin, uri), None
+            if make_source := at.plugins.get(("input", uri.scheme)):
+                return Direct(), make_source(at, uri), None
             trigger = trigger_of(uri)
             make = trigger.source(at, uri)
             if make is None:

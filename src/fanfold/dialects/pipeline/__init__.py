@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.base.declarations import Catalog
+from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import Map, plain, span_of
 from fanfold.base.settings import read, read_as
@@ -53,9 +53,17 @@ def open_flow(source: Source, options: LoadOptions) -> tuple[Config, Component]:
     replaced = {"input": options.input_replaced, "output": options.output_replaced}
     unused = {f"{side}{suffix}" for side in replaced if replaced[side] for suffix in ("", "_resources")}
     variables.require(written, unused | {"tests"} | ({"http"} if options.input_replaced else set()))
-    config, top = read(Job, written, start), Component(Lowering(options, variables), written.span)
+    config, top = read(Job, written, start), Component(Lowering(options, variables, _plugins(options)), written.span)
     _configure(config, top)
     return config, top
+
+
+def _plugins(options: LoadOptions) -> dict[tuple[Catalog, str], Declaration]:
+    if not options.plugins.all:
+        return {}
+    from fanfold.dialects.pipeline.plugins import declarations_of
+
+    return declarations_of(options.plugins)
 
 
 def plan_of(entry: Entry, top: Component) -> Plan:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,14 +17,10 @@ from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
 from fanfold.connectors.fields import ignored_fields
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
 from fanfold.plan.nodes import Const, DictOf, Expr
-
-if TYPE_CHECKING:
-    from fanfold.plugins.plugin import Plugin
 
 T = TypeVar("T")
 
@@ -32,8 +28,10 @@ T = TypeVar("T")
 class Lowering:
     """What the components of one flow share."""
 
-    def __init__(self, options: LoadOptions, variables: Variables) -> None:
-        self.options, self.variables = options, variables
+    def __init__(
+        self, options: LoadOptions, variables: Variables, plugins: Mapping[tuple[Catalog, str], Declaration]
+    ) -> None:
+        self.options, self.variables, self._plugins = options, variables, plugins
         self.bloblang = Bloblang(
             evaluate=options.evaluate,
             folder=options.folder,
@@ -61,15 +59,11 @@ class Lowering:
         self._labels: dict[str, Span] = {}
         self._uses: Counter[str] = Counter()
 
-    def plugin(self, catalog: Catalog, kind: str) -> Plugin | None:
-        return self.options.plugins.find("step" if catalog is PROCESSORS else catalog.kind, kind)
+    def plugin(self, catalog: Catalog, kind: str) -> Declaration | None:
+        return self._plugins.get((catalog, kind))
 
     def find(self, catalog: Catalog, kind: str, span: Span) -> Declaration:
-        if plugin := self.plugin(catalog, kind):
-            from fanfold.dialects.pipeline.plugins import declaration_of
-
-            return declaration_of(plugin)
-        return catalog.find(kind, span)
+        return self.plugin(catalog, kind) or catalog.find(kind, span)
 
     def warn(self, message: str, span: Span) -> None:
         self.warnings[f"{span}: {message}"] = None

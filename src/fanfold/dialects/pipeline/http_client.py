@@ -16,9 +16,10 @@ from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Range, Secret, Settings
 from fanfold.connectors import files
 from fanfold.connectors.fields import Duration, Ignored, Included, TlsSettings, Unsupported
-from fanfold.connectors.http.client import SUCCESS, HttpOptions, HttpReply, HttpRequest, Statuses, send
+from fanfold.connectors.http.client import send
 from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
+from fanfold.connectors.http.requests import SUCCESS, HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
 from fanfold.dialects.pipeline.batching import Batching, Policy
 from fanfold.dialects.pipeline.caches import rate_limit_named

@@ -14,7 +14,8 @@ from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
 from fanfold.connectors.fields import Duration, Ignored, Included, Unsupported
 from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
-from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest
+from fanfold.connectors.http.routes import Reply, Route, ServerRequest
+from fanfold.connectors.http.server import HttpServer
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import DEFAULT_ADDRESS

@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from fanfold.base.declarations import Declaration
+from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.spans import Text
 from fanfold.dialects.pipeline.batching import processed
 from fanfold.dialects.pipeline.component import Component
+from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS
 from fanfold.dialects.pipeline.inputs import Inlet, arrives
 from fanfold.dialects.pipeline.messages import all_failed
 from fanfold.dialects.pipeline.steps import new_slot, on_batch, origin_of, per_message
@@ -19,13 +20,19 @@ from fanfold.languages.bloblang.values import as_body
 from fanfold.plan.build import NULL, call, is_not
 from fanfold.plan.nodes import BODY, METADATA, Const, Expr, If, ListOf, Set, Slot, Steps, Try
 from fanfold.plugins.plugin import Plugin, Use
+from fanfold.plugins.registry import Plugins
 from fanfold.plugins.signatures import Parameter, nested
 from fanfold.runtime.items import Batch
 
 
-def declaration_of(plugin: Plugin) -> Declaration:
-    lower = {"step": _processor, "input": _input, "output": _output}[plugin.role]
-    return Declaration(plugin.name, partial(lower, plugin), (), (), {"takes": Any, "calls_out": True})
+def declarations_of(plugins: Plugins) -> dict[tuple[Catalog, str], Declaration]:
+    roles = {"step": (PROCESSORS, _processor), "input": (INPUTS, _input), "output": (OUTPUTS, _output)}
+    options = {"takes": Any, "calls_out": True}
+    return {
+        (roles[role][0], name): Declaration(name, partial(roles[role][1], plugin), (), (), options)
+        for (role, name), plugin in plugins.all.items()
+        if role in roles
+    }
 
 
 def _processor(plugin: Plugin, written: Any, component: Component) -> Steps:

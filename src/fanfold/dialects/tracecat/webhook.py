@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from fanfold.connectors.http.server import HttpServer, Reply, Route, ServerRequest
+from fanfold.connectors.http.routes import Reply, Route, ServerRequest
+from fanfold.connectors.http.server import HttpServer
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.runtime.ports import Feed, Receipt, Records
 

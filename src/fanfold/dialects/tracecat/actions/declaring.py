@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Protocol, get_args, get_origin
 
 from msgspec import NODEFAULT, Struct, ValidationError, convert
 
@@ -20,10 +20,7 @@ from fanfold.dialects.tracecat.documents import Step
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.plan.build import attribute, call, temporary
-from fanfold.plan.nodes import Const, Expr, Policy, Slot, Split, Steps
-
-if TYPE_CHECKING:
-    from fanfold.dialects.tracecat.library import Library
+from fanfold.plan.nodes import Const, Expr, Node, Policy, Slot, Split, Steps
 
 _TOPICS = ("control", "transforms", "http", "duplicates", "scripts", "workflows", "connectors")
 ACTIONS = Catalog("action", "fanfold.dialects.tracecat.actions", _TOPICS)
@@ -65,12 +62,23 @@ class ForEach(Struct, frozen=True):
         return Lowered((split,), attribute(Slot(outcomes), "values"))
 
 
+class Callees(Protocol):
+    """What an action needs of the `Library` that lowers it."""
+
+    around_record: Callable[[Steps], Steps] | None
+    after_scatter: dict[str, Steps]
+
+    def reached(self, steps: Steps) -> Iterator[Node]: ...
+
+    def workflows(self, alias: str | None, environment: str | None) -> dict[str, str]: ...
+
+
 class Site(Struct, frozen=True):
     """One use of an action."""
 
     step: Step
     contexts: Contexts
-    library: Library
+    library: Callees
     timeout: float | None
     """Seconds that any one call may take."""
 

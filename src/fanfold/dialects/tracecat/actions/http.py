@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, fields_of
 from fanfold.base.traits import pure, returns
-from fanfold.connectors.http.client import HttpOptions, HttpReply, HttpRequest, send
+from fanfold.connectors.http.client import send
+from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression, with_query
 from fanfold.connectors.tls import Tls
 from fanfold.dialects.tracecat.actions.bodies import Body, as_text, form_body, multipart_body, pairs
