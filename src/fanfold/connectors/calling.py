@@ -10,15 +10,14 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import PermanentError
+from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
     import asyncio
-
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.session import Session
 
 
 class CallingSink(Sink):

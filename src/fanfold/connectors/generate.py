@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any
 
 from fanfold.base.errors import Interrupted, ItemError
@@ -39,7 +40,6 @@ def every(period: float, first: float = 0) -> Schedule:
 
 def cron(expression: str, zone: str = "UTC") -> Schedule:
     """Five fields, or six that start with the seconds. Raises ValueError."""
-    from datetime import datetime
     from zoneinfo import ZoneInfo
 
     from cronsim import CronSim, CronSimError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -81,7 +82,5 @@ async def _end(process: Process) -> None:
             if sys.platform == "win32":
                 process.kill()
             else:
-                import signal
-
                 os.killpg(process.pid, signal.SIGKILL)
         await process.wait()

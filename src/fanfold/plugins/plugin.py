@@ -14,6 +14,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign
 from fanfold.connectors.python_calls import Policy, PythonCaller, as_item_error, described, is_async
+from fanfold.connectors.python_source import PythonQueue, PythonSource
 from fanfold.formats.json import compact_json, copy_plain, parse_json
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import Effect, Expr
@@ -92,7 +93,6 @@ class Plugin:
 
     def source(self, request: Expr, accept: Callable[[Any], Any]) -> Expr:
         """`accept` makes a record a body of the dialect."""
-        from fanfold.connectors.python_source import PythonQueue, PythonSource
 
         def open_source(arguments: dict[str, Any]) -> Source:
             start, mark = partial(self.signature.call, arguments), self._mark

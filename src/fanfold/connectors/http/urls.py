@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from base64 import b64encode
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal
@@ -171,6 +172,4 @@ def _is_header_name(name: str) -> bool:
 
 def basic_auth(username: str, password: str) -> str:
     """The value of an `Authorization` header."""
-    from base64 import b64encode
-
     return "Basic " + b64encode(f"{username}:{password}".encode()).decode()

@@ -11,15 +11,15 @@ from fanfold.connectors.kafka.settings import KafkaMessage, KafkaRecord, KafkaSe
 from fanfold.connectors.refusals import refused
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Feed, Sink, Source
+from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
     from asyncio import Future
 
     from fanfold.connectors.kafka.consumer import Member
     from fanfold.connectors.kafka.producer import Producer
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.session import Session
 
 
 def _require_library(error: type[BaseException]) -> None:

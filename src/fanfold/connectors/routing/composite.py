@@ -10,11 +10,11 @@ from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
+from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
     import asyncio
 
-    from fanfold.runtime.session import Session
 
 Outcome: TypeAlias = "Batch | asyncio.Future[Batch]"
 Expression = Callable[[Item, Batch, int], Any]

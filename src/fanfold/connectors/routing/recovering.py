@@ -18,11 +18,10 @@ from fanfold.runtime.log import log
 from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Attempts, RetryPolicy, retry
+from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
     import asyncio
-
-    from fanfold.runtime.session import Session
 
 
 class RejectFailed(Composite):

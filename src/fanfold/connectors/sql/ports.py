@@ -16,15 +16,15 @@ from fanfold.connectors.sql.drivers import connect
 from fanfold.connectors.sql.statements import Database, Statement, Transaction
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import cancel_all, mark_heard
 from fanfold.runtime.ports import Feed, Records, Sink, Source
+from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
     from asyncio import Future
 
     from fanfold.connectors.sql.pool import Pool
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.session import Session
 
 _MOST_UNCONFIRMED_ROWS = 6000
 

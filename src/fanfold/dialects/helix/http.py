@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
+from fanfold.connectors.files.opening import check_record_size
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.routes import Reply, Route, ServerRequest
 from fanfold.connectors.http.server import HttpServer, lines_of
@@ -135,8 +136,6 @@ class WorkflowServer(HttpServer):
 
 async def _document(chunks: AsyncIterator[bytes], body_format: str, feed: Feed) -> tuple[Any, bool]:
     """With whether it holds a `LazyArray`, as large JSON does where the flow only splits an array."""
-    from fanfold.connectors.files.opening import check_record_size
-
     content, may_stream = bytearray(), body_format == "json"
     async for chunk in chunks:
         content += chunk

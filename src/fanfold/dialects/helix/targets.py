@@ -17,11 +17,13 @@ from fanfold.base.declarations import Catalog, Example
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
+from fanfold.connectors.files import LINES, FileWrite, appender, is_object, object_appender, write_file
 from fanfold.dialects.helix.calls import call_workflow
 from fanfold.dialects.helix.exchange import BODIES, CREDENTIALS, DROPPED, UNIT, serialised
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
+from fanfold.formats.paths import fill_path
 from fanfold.plan.build import NULL, attribute, call, element, temporary
 from fanfold.plan.nodes import BLOCK, METADATA, Const, DictOf, Effect, Expr, ListOf, Set, Slot
 from fanfold.runtime.outcomes import BlockResult
@@ -216,15 +218,11 @@ class File(Destination, frozen=True, kw_only=True):
     mode: Annotated[Literal["append", "overwrite"], Doc("`overwrite` replaces the file atomically.")] = "append"
 
     def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
-        from fanfold.formats.paths import fill_path
-
         uri.name("a path")
         pieces, values = template(at, _location(uri))
         return [*_content(at), at.call(fill_path, Const(tuple(map(decoded, pieces))), *values)]
 
     def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
-        from fanfold.connectors.files import is_object, write_file
-
         if is_object(_location(uri)) and (self.mode == "overwrite" or re.search(PLACEHOLDER, uri.path)):
             self._upload(at, uri, parts)
         elif self.mode == "append" and not re.search(PLACEHOLDER, uri.path):
@@ -261,21 +259,16 @@ def _content(at: Lowering) -> list[Expr]:
 
 def _append(at: Lowering, path: str, content: Sequence[Expr]) -> None:
     """The line is written with the run's results: in input order, and once across a resume."""
-    from fanfold.connectors.files import appender, is_object, object_appender
-
     sink_for = object_appender if is_object(path) else appender
     sink = at.call(sink_for, attribute(Slot(BLOCK), "session"), Const(path), Const(BODIES))
     at.emit(Set(None, call(BlockResult.append, Slot(BLOCK), sink, at.call(serialised, *content))))
 
 
 def _file_write(body: Any, media_type: str | None, path: str, replace: bool) -> Any:
-    from fanfold.connectors.files import LINES, FileWrite
-
     return FileWrite(path, LINES.frame(serialised(body, media_type)), replace)
 
 
 def _object_write(body: Any, media_type: str | None, url: str) -> Any:
-    from fanfold.connectors.files import LINES
     from fanfold.connectors.files.uploads import ObjectWrite
 
     return ObjectWrite(url, LINES.frame(serialised(body, media_type)))

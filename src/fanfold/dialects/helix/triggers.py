@@ -11,6 +11,7 @@ from fanfold.base import limits
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range, Settings
+from fanfold.connectors.files import FileSource, LineStream
 from fanfold.dialects.helix.exchange import DROPPED, scanner_of
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import Lowering
@@ -118,8 +119,6 @@ class File(Trigger, frozen=True, kw_only=True):
         return self.format or _FORMAT_OF_SUFFIX.get(os.path.splitext(uri.path)[1].lower(), "text")
 
     def _open(self, path: str, body_format: str, headers: Any) -> Source:
-        from fanfold.connectors.files import FileSource, LineStream
-
         scanner = scanner_of(body_format)
         streams = self.stream and body_format not in ("json", "text")
         return FileSource([path], LineStream(scanner) if streams else scanner, metadata=headers)

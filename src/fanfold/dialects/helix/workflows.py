@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc
+from fanfold.connectors.files import output_sink
 from fanfold.dialects.helix.calls import commit_routine, workflow_routine
 from fanfold.dialects.helix.exchange import BODIES, DROPPED, accept
 from fanfold.dialects.helix.fields import Described, StepList, not_empty
@@ -143,8 +144,6 @@ def _keep_dropped(block: BlockResult, body: Any, headers: dict[str, Any], lineag
 
 
 def _standard_output() -> Sink:
-    from fanfold.connectors.files import output_sink
-
     return output_sink("-", BODIES)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fanfold.base.declarations import Catalog
 from fanfold.base.sources import read_document
 from fanfold.base.spans import Source
+from fanfold.connectors.files import STANDARD_STREAM, ValuesSource, output_sink
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS
 from fanfold.dialects.tracecat.documents import read_workflow
@@ -44,12 +45,8 @@ def _own_source(serve: bool) -> ports.Source:
         from fanfold.dialects.tracecat.webhook import Webhook
 
         return Webhook()
-    from fanfold.connectors.files import ValuesSource
-
     return ValuesSource([{}])
 
 
 def _own_sink() -> ports.Sink:
-    from fanfold.connectors.files import STANDARD_STREAM, output_sink
-
     return output_sink(STANDARD_STREAM, _BODIES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import reduce
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -252,8 +253,6 @@ class Workflow(Settings, frozen=True, kw_only=True):
 
 
 def _tiers(branches: dict[str, _Parts], component: Component) -> list[list[str]]:
-    from graphlib import CycleError, TopologicalSorter
-
     sorter = TopologicalSorter[str]()
     for name, branch in branches.items():
         sorter.add(name, *(other for other in branches if other != name and _follows(branch, branches[other])))

@@ -14,6 +14,7 @@ from fanfold.base.sources import note_file
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.steps import new_slot, per_message
+from fanfold.formats.compression import compress, decompress
 from fanfold.formats.json import parse_json, sorted_json
 from fanfold.languages.bloblang import DELETED, body_bytes, body_value
 from fanfold.plan.build import call, is_
@@ -54,8 +55,6 @@ class Compress(Settings, frozen=True, kw_only=True):
     level: Annotated[int, Doc("How hard to try; -1 is the algorithm's default.")] = -1
 
     def lower(self, component: Component) -> Steps:
-        from fanfold.formats.compression import compress
-
         packed = call(compress, Const(self.algorithm), CONTENT, Const(max(self.level, -1)), span=component.span)
         return per_message(component, Set(BODY, packed))
 
@@ -67,8 +66,6 @@ class Decompress(Settings, frozen=True, kw_only=True):
     algorithm: Annotated[Algorithm, Doc("The format. `flate` is raw deflate.")]
 
     def lower(self, component: Component) -> Steps:
-        from fanfold.formats.compression import decompress
-
         return per_message(component, Set(BODY, call(decompress, Const(self.algorithm), CONTENT, span=component.span)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from typing import Any
 
 from msgspec import Struct
@@ -47,8 +48,6 @@ def multipart_body(files: dict[str, Any], fields: dict[str, Any]) -> Body:
 
 
 def _file(name: str, given: str | dict[str, Any]) -> tuple[bytes, str, str]:
-    from base64 import b64decode
-
     file = {"content_base64": given} if isinstance(given, str) else given
     try:
         content = b64decode("".join(file["content_base64"].split()), validate=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -115,8 +116,6 @@ def _response(reply: HttpReply, as_base64: bool = False) -> Response:
     if status == 204:
         data = None
     elif as_base64:
-        from base64 import b64encode
-
         data = b64encode(body).decode()
     elif headers.get("content-type", "").startswith("application/json"):
         data = _json_reply(body)
