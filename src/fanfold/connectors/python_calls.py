@@ -144,9 +144,13 @@ class PythonCaller:
 
     async def call(self, index: int, item: Any, timeout: float | None = None) -> Outcome[Any, Any]:
         """`timeout` is a further limit on each attempt."""
+        try:
+            return Outcome(index, item, await self._attempt(item, timeout), None, 1)
+        except Exception as error:
+            failure = error
         attempts = Attempts(self._retries, self._session.clock)
         try:
-            value = await retry(partial(self._attempt, item, timeout), attempts, self._session.back_off)
+            value = await retry(partial(self._attempt, item, timeout), attempts, self._session.back_off, failure)
         except Exception as error:
             return Outcome(index, item, None, error, attempts.number)
         return Outcome(index, item, value, None, attempts.number)

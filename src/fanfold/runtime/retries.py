@@ -114,16 +114,24 @@ class Attempts:
 
 
 async def retry(
-    attempt: Callable[[], Awaitable[T]], attempts: Attempts, sleep: Callable[[float], Awaitable[None]]
+    attempt: Callable[[], Awaitable[T]],
+    attempts: Attempts,
+    sleep: Callable[[float], Awaitable[None]],
+    failure: Exception | None = None,
 ) -> T:
-    """Gives the result of the first attempt that succeeds, or raises the error of the last."""
+    """Gives the result of the first attempt that succeeds, or raises the error of the last.
+
+    A caller that has made the first attempt itself gives its `failure`.
+    """
     while True:
+        if failure is not None:
+            if (wait := attempts.wait_after(failure)) is None:
+                raise failure
+            await sleep(wait)
         try:
             return await attempt()
         except Exception as error:
-            if (wait := attempts.wait_after(error)) is None:
-                raise
-        await sleep(wait)
+            failure = error
 
 
 def retry_after_seconds(header: str) -> float | None:

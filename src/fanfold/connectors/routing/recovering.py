@@ -144,26 +144,26 @@ class Retrying(Composite):
         return item.error is not None and item.error.kind in ("output", "target") and self._policy.on(item.error)
 
     async def _retry(self, block: BlockResult, batches: list[Batch], refusals: Batch) -> Batch:
-        sink, attempts = self.children[0], Attempts(self._policy, block.session.clock)
-        final: Batch = []
+        sink, final = self.children[0], list[Item]()
+
+        def sort_out(items: Batch) -> ItemError | None:
+            nonlocal refusals
+            final.extend(item for item in items if not self._is_worth_retrying(item))
+            refusals = list(filter(self._is_worth_retrying, items))
+            return refusals[0].error if refusals else None
 
         async def attempt() -> None:
-            nonlocal refusals
-            if attempts.number > 1:  # The first is the write that led here.
-                outcome = await sink.write(block, among(batches, refusals))
-                await sink.flush()
-                refusals = await confirmed([outcome])
-            final.extend(item for item in refusals if not self._is_worth_retrying(item))
-            refusals = list(filter(self._is_worth_retrying, refusals))
-            if refusals and refusals[0].error is not None:
-                raise refusals[0].error.with_traceback(None)
+            outcome = await sink.write(block, among(batches, refusals))
+            await sink.flush()
+            if error := sort_out(await confirmed([outcome])):
+                raise error
 
         async def sleep(seconds: float) -> None:
             log("warning", f"{self._name}: {refusals[0].error}; writing {len(refusals):,} again in {seconds:.1f} s")
             await block.session.sleep(seconds)
 
         with suppress(ItemError):
-            await retry(attempt, attempts, sleep)
+            await retry(attempt, Attempts(self._policy, block.session.clock), sleep, sort_out(refusals))
         return final + self._given_up(refusals)
 
     def _given_up(self, items: Batch) -> Batch:
