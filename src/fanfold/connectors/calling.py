@@ -59,7 +59,8 @@ class CallingSink(Sink):
 
     async def _call(self, block: BlockResult, group: Batch) -> Any:
         try:
-            return await block.effect(self._site, group[0].lineage, self._built(group))
+            reply = await block.effect(self._site, group[0].lineage, self._built(group))
+            return None if self._answer is None else reply  # A result is held until the whole block is confirmed.
         finally:
             self._slots.release()
 

@@ -106,6 +106,7 @@ class Exchange(Struct, eq=False):
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, TRANSPORT_ERRORS):
+            error.__traceback__ = None  # It would form a cycle that holds the request and what has arrived.
             error = transport_error(name_of(self.request), error)
         self.done.set_exception(error)
 
