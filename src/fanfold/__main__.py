@@ -1,11 +1,23 @@
 """The `fanfold` command."""
 
 import gc
+import os
+import sys
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
+def _reserve_closed_streams() -> None:
+    """Otherwise the next file to be opened gets a closed stream's descriptor, and with it what is meant for that."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    if sys.stderr is None:  # `print` would use standard output in its place.
+        sys.stderr = open(2, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
+
+
 def main() -> None:
+    _reserve_closed_streams()
     # Neither imports nor items leave cycles, so at its usual pace the collector would only walk them again and again.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     from fanfold import cli
