@@ -123,6 +123,8 @@ def test_the_deadline_gives_six_answers_and_two_errors_offline(without_sockets):
     result = asyncio.run(offline(clock=clock).arun(QUERY))
     assert_six_answers_and_two_errors(result)
     assert (result.value["outcome"]["failed"], result.value["outcome"]["timedOut"]) == (1, 1)
+    listed = [(error["index"], error["kind"]) for error in result.value["outcome"]["failures"]]
+    assert listed == [(3, "http"), (6, "timeout")]
     assert clock.now() == pytest.approx(0.3)
 
 

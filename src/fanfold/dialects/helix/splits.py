@@ -141,11 +141,12 @@ def _end_sharing_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
 
 
 def _split_result(outcomes: Outcomes) -> dict[str, Any]:
+    by_index = sorted([*outcomes.failures, *outcomes.timed_out], key=lambda failed: failed.index)
     return {
         "total": outcomes.size,
         "failed": len(outcomes.failures),
         "timedOut": len(outcomes.timed_out),
-        "failures": [error_value(failed.error) for failed in outcomes.failures],
+        "failures": [error_value(failed.error) for failed in by_index],
     }
 
 
