@@ -7,6 +7,8 @@ import re
 from collections.abc import Collection
 
 MASK = "***"
+IDEMPOTENCY_KEY = "idempotency-key"
+"""The header that, like a credential, is not passed on from a caller unless the flow says so."""
 _SHORT = 3
 """A secret of this length is masked only as a whole word. Masking "1" or "no" would garble all and hide nothing."""
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)

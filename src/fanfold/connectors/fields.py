@@ -100,6 +100,10 @@ class Included(Settings, frozen=True, kw_only=True):
     def select(self, values: dict[str, Any]) -> dict[str, Any]:
         return {} if self.is_empty else {name: values[name] for name in filter(self._includes, values)}
 
+    def spells_out(self, name: str) -> bool:
+        written = [*self.include_prefixes, *self.written.get("include_patterns", ())]
+        return any(name.lower() in text.lower() for text in written)
+
     def _includes(self, name: str) -> bool:
         return name.startswith(self._prefixes) or any(pattern.search(name) for pattern in self.include_patterns)
 

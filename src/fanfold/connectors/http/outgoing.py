@@ -10,11 +10,12 @@ from urllib.parse import quote
 from pyqwest import Headers, HTTPHeaderName, Request
 
 from fanfold.base.errors import ItemError
+from fanfold.base.secrets import IDEMPOTENCY_KEY
 from fanfold.connectors.http.requests import HttpRequest
 from fanfold.connectors.http.urls import FRAMING_HEADERS, check_header
 from fanfold.runtime.retries import PermanentError
 
-_IDEMPOTENCY_KEY = HTTPHeaderName("idempotency-key")
+_IDEMPOTENCY_KEY = HTTPHeaderName(IDEMPOTENCY_KEY)
 
 
 def outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> Request:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from fanfold.base.errors import ItemError
+from fanfold.base.secrets import IDEMPOTENCY_KEY
 from fanfold.base.traits import awaits, forwards, inline, pure, returns
 from fanfold.connectors import files
 from fanfold.formats.json import BodyFormat, compact_json, parse_json
-from fanfold.languages.starlang import collect_async, describe, text_of
+from fanfold.languages.starlang import collect_async, describe, header_value, text_of
 
 MEDIA_TYPE = "media type"
 """What the body's `output` directive or HTTP reply gave, else null."""
@@ -24,6 +25,8 @@ BODIES = BodyFormat(raw_text=True)
 JSON_TYPE = "application/json"
 _KINDS = {"input": "expression", "output": "target"}
 CREDENTIALS = frozenset({"authorization", "cookie"})
+CALLERS_KEY = "HelixCallerIdempotencyKey"
+"""The header that notes the `Idempotency-Key` which an exchange arrived with, until the workflow sets its own."""
 _NOT_SENT = frozenset(
     {"host", "accept-encoding", *CREDENTIALS}
     | {"connection", "expect", "keep-alive", "te", "trailer", "trailers", "transfer-encoding", "upgrade"}
@@ -113,12 +116,22 @@ def is_own_header(name: str) -> bool:
 
 @pure
 @returns(dict)
+@inline("{0}", None, when="not {0}")
+def noting_callers_key(headers: dict[str, Any]) -> dict[str, Any]:
+    key = header_value(headers, IDEMPOTENCY_KEY)
+    return headers if key is None else {**headers, CALLERS_KEY: key}
+
+
+@pure
+@returns(dict)
 def sent_headers(headers: dict[str, Any]) -> dict[str, str]:
     sent = {}
     for name, value in headers.items():
         lowered = name.lower()
         if isinstance(value, str | int | float) and not (
-            lowered in _NOT_SENT or lowered.startswith(("helix", "content-"))
+            lowered in _NOT_SENT
+            or lowered.startswith(("helix", "content-"))
+            or (lowered == IDEMPOTENCY_KEY and value == headers.get(CALLERS_KEY))
         ):
             text = sent[name] = text_of(value)
             if "\n" in text or "\r" in text:

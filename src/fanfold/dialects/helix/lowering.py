@@ -16,6 +16,7 @@ from msgspec import Struct, structs
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.located_yaml import Map, span_of
+from fanfold.base.secrets import IDEMPOTENCY_KEY
 from fanfold.base.settings import read
 from fanfold.base.spans import Span, Text
 from fanfold.dialects.helix import exchange
@@ -71,7 +72,7 @@ class Lowering:
         self.header_names: set[str] = set()
         self.calls_without: set[str] = set()
         """The credential headers that some HTTP target does not give for itself."""
-        self.writes_results = False
+        self.has_targets = self.writes_results = False
         self.workflow = self.name = ""
         self.span: Span | None = None
         self.lazy = False
@@ -224,6 +225,8 @@ class Lowering:
         plain = Do((Set(copy, DictOf(((None, headers),))), Put(copy, Const(name), value)), Slot(copy))
         general = call(starlang.with_header, headers, Const(name), value)
         self.emit(Set(METADATA, Cond(call(exchange.is_plain_entry, headers, value, Const(unlike)), plain, general)))
+        if name.lower() == IDEMPOTENCY_KEY:
+            self.emit(Set(METADATA, call(starlang.with_header, headers, Const(exchange.CALLERS_KEY), NULL)))
 
     def is_read(self, name: str) -> bool:
         """Notes that something sets this property, and says whether anything reads it."""

@@ -62,6 +62,7 @@ class Target(Step, frozen=True, kw_only=True):
     parameters: Annotated[str | None, Doc("Starlang that gives an object. By default the body.")] = None
 
     def lower(self, at: Lowering) -> None:
+        at.has_targets = True
         uri = Uri.parse(self.uri, self.span("uri"))
         destination = _destination_of(at, uri)
         for key in () if isinstance(destination, Http) else _HTTP_OPTIONS:

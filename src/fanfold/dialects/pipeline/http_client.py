@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
+from fanfold.base.secrets import IDEMPOTENCY_KEY, is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Range, Secret, Settings
 from fanfold.connectors import files
 from fanfold.connectors.fields import Duration, Ignored, Included, TlsSettings, Unsupported
@@ -138,8 +138,16 @@ class Client(Settings, frozen=True, kw_only=True):
                 keep_secret(value.value)
         if self.metadata.is_empty and all(isinstance(value, Const) for value in headers.values()):
             return Const({str(name): str(value.value) for name, value in headers.items() if isinstance(value, Const)})
-        passed_on = call(as_texts, call(self.metadata.select, Slot(METADATA)))
+        passed_on = call(self._passed_on, Slot(METADATA), Const(component.flow.bloblang.metadata_assigned))
         return DictOf(((None, passed_on), *((Const(str(name)), value) for name, value in headers.items())))
+
+    def _passed_on(self, metadata: dict[str, Any], assigned: set[str | None]) -> dict[str, str]:
+        """Every call for a message would share its caller's `Idempotency-Key`, so the flow must name it."""
+        return {
+            name: value
+            for name, value in as_texts(self.metadata.select(metadata)).items()
+            if name.lower() != IDEMPOTENCY_KEY or name in assigned or self.metadata.spells_out(name)
+        }
 
     def _options(self, component: Component) -> HttpOptions:
         retry = RetryPolicy(

@@ -40,6 +40,8 @@ class Host(Struct):
     functions: Mapping[str, Callable[..., Any]]
     compile: Callable[[str], Callable[[Any], Any]]
     """Gives the function from `this` to `root` of a mapping that arrives at run time."""
+    metadata_assigned: set[str | None] = set()
+    """The keys that some mapping assigns."""
     sites: Iterator[int] = field(default_factory=count)
 
     def state(self, make: Callable[[], Any]) -> Expr:

@@ -87,6 +87,8 @@ class Bloblang:
     ) -> None:
         self._evaluate, self._folder = evaluate, folder
         self._host = Host(os.environ if environment is None else environment, functions or {}, lru_cache(self._compile))
+        self.metadata_assigned = self._host.metadata_assigned
+        """The keys that some mapping assigns. It is complete once the whole flow is lowered."""
 
     def mapping(self, text: str) -> Program:
         return _committed(self._context(Message()), text)

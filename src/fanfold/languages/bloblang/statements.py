@@ -204,6 +204,7 @@ def _set_metadata(statement: syntax.SetMetadata, context: Context) -> Sequence[S
     slot = frame.metadata_slot = frame.metadata_slot or temporary("metadata")
     frame.metadata = Slot(slot)
     context.uses.writes.add(("metadata",) if key is None else ("metadata", key))
+    context.host.metadata_assigned.add(key)
 
     def replace_all(value: Expr) -> list[Step]:
         frame.known.metadata_owned = False
