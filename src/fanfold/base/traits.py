@@ -28,6 +28,8 @@ class Traits(Struct, frozen=True):
     """`f(value, key)` gives that field of an object and looks at nothing else in it."""
     forwards: bool = False
     """Given an object or an array (or a `LazyArray`) first, it gives that back, or fails, without looking inside."""
+    lists_entries: bool = False
+    """Given an object (or a `LazyObject`) first, it gives an array with an element for each entry, without looking."""
     measures: bool = False
     """It asks only for the length of its first argument, which may be a `LazyArray`."""
     carries: bool = False
@@ -69,6 +71,10 @@ def selects(function: Function) -> Function:
 
 def forwards(function: Function) -> Function:
     return _declare(function, pure=not traits_of(function).awaits, forwards=True)
+
+
+def lists_entries(function: Function) -> Function:
+    return _declare(function, pure=True, lists_entries=True)
 
 
 def measures(function: Function) -> Function:

@@ -23,6 +23,8 @@ Paths = frozenset[Path]
 _NOTHING: Paths = frozenset()
 _COMPUTED = "\0computed"
 """Starts the path of a value that was computed from the rest of that path, which is therefore read already."""
+_ENTRIES = "\0entries"
+"""Ends the path of an array that lists the entries of the object at the rest of that path."""
 _MOST_PATHS = 32
 """A slot that may be more paths than this reads them all. Each choice in a chain can double their number."""
 
@@ -34,6 +36,8 @@ class PathReader:
         self.looked_into: set[Path] = set()
         self.measured: set[Path] = set()
         self.split_at: dict[Path, list[Split | Expand]] = {}
+        self.split_by_key: set[Path] = set()
+        self._split_by_index: set[Path] = set()
         self.split_after_use: list[Path] = []
         self.barrier: Rebatch | None = None
         self.multiple = 1
@@ -51,7 +55,9 @@ class PathReader:
             if path == array[: len(path)] or array == path[: len(array)]:
                 user = "this" if span else "the flow's result"
                 return Diagnostic(f"{user} needs all of {name}, so it cannot be streamed", span)
-        if len({split.name for split in self.split_at[array]}) > 1:
+        if len({split.name for split in self.split_at[array]}) > 1 or (
+            array in self.split_by_key and array in self._split_by_index
+        ):
             return Diagnostic(f"this splits {name} again, so it cannot be streamed", self.split_at[array][-1].span)
         if self.barrier is not None:
             return Diagnostic(
@@ -62,7 +68,7 @@ class PathReader:
     def use(self, paths: Paths) -> None:
         for path in sorted(paths):
             if not _is_computed(path):
-                self.read.setdefault(path, self.span)
+                self.read.setdefault(_in_record(path), self.span)
 
     def _follow_entry(self, steps: Steps) -> None:
         for position, step in enumerate(steps):
@@ -93,9 +99,10 @@ class PathReader:
         else:
             for path in sorted(paths):
                 if _is_computed(path):
-                    self.split_after_use.append(path[1:])
+                    self.split_after_use.append(_in_record(path[1:]))
                 else:
-                    self.split_at.setdefault(path, []).append(node)
+                    self.split_at.setdefault(_in_record(path), []).append(node)
+                    (self.split_by_key if _is_entries(path) else self._split_by_index).add(_in_record(path))
 
     def _steps(self, steps: tuple[Any, ...]) -> None:
         for step in steps:
@@ -224,14 +231,18 @@ class PathReader:
         if node.function is identical or node.function is distinct:
             return _NOTHING
         if traits.measures:
-            self.measured |= {path for path in arguments.pop(0) if not _is_computed(path)}
+            self.measured |= {_in_record(path) for path in arguments.pop(0) if not _is_computed(path)}
         key = node.arguments[1] if traits.selects else None
         result = _NOTHING
-        if isinstance(key, nodes.Const) and isinstance(key.value, str):
+        if traits.forwards:
+            result = arguments.pop(0)
+        elif arguments and any(map(_is_entries, arguments[0])):
+            pass  # The elements of such an array are on no path.
+        elif isinstance(key, nodes.Const) and isinstance(key.value, str):
             self.looked_into |= arguments[0]
             result = frozenset(path if _is_computed(path) else (*path, str(key.value)) for path in arguments.pop(0))
-        elif traits.forwards:
-            result = arguments.pop(0)
+        elif traits.lists_entries:
+            result = frozenset(path if _is_computed(path) else (*path, _ENTRIES) for path in arguments.pop(0))
         elif traits.carries:
             result = arguments[0]
         computed = self._computed(arguments)
@@ -241,6 +252,14 @@ class PathReader:
         for paths in inputs:
             self.use(paths)
         return frozenset(path if _is_computed(path) else (_COMPUTED, *path) for path in next(filter(None, inputs), ()))
+
+
+def _is_entries(path: Path) -> bool:
+    return path[-1:] == (_ENTRIES,)
+
+
+def _in_record(path: Path) -> Path:
+    return path[:-1] if _is_entries(path) else path
 
 
 def _is_computed(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Reads JSON from a stream of chunks: document by document, key by key, or a large array a window at a time.
+"""Reads JSON as it arrives: document by document, key by key, or a large array or object a chunk at a time.
 
 msgspec does all the scanning. It tells where a value ends by refusing what follows it.
 """
@@ -6,7 +6,7 @@ msgspec does all the scanning. It tells where a value ends by refusing what foll
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from typing import IO, Any
@@ -19,11 +19,14 @@ from fanfold.base.errors import ItemError
 _decode = msgspec.json.Decoder().decode
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
 _scan_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_scan_entries = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
+_KEY = re.compile(rb'(?s)[ \t\r\n]*+"(?:[^"\\]++|\\.)*+"[ \t\r\n]*+:')
 _CAUSE = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
 _ELEMENT_OPENING = re.compile(rb',\s{0,80}(?:\{\s{0,80}"[^"]{0,80}"|[{\["])?')
+_ENTRY_OPENING = re.compile(rb',\s{0,80}"[^"]{0,200}("\s{0,80}:\s{0,80}(?:\{\s{0,80}"[^"]{0,80}"|[{\["])?)')
 _LONGEST_OPENING = 250
 _AFTER_DOCUMENT = re.compile(rb'[ \t]*(?:[\r\n{\["]|\Z)|[ \t]+[-\dtfn]')
 _RESCANNED_BYTES = 16 * limits.MIB
@@ -66,11 +69,25 @@ def _explain(error: Exception) -> tuple[str, int | None]:
     return found[1], int(found[2]) if found[2] else None
 
 
+def _elements_in(text: bytearray, skipping: bool) -> list[Any]:
+    elements: list[Any] = (_scan_elements if skipping else _decode)(b"".join((b"[", text, b"]")))
+    return elements
+
+
+def _entries_in(text: bytearray, skipping: bool) -> list[Any]:
+    """Gives none if a key comes twice, since a dict would hide that. It shows as a colon that is not accounted for."""
+    entries = _scan_entries(b"".join((b"{", text, b"}")))
+    values = b",".join(entries.values())
+    if text.count(b":") != len(entries) + "".join(entries).count(":") + values.count(b":"):
+        return []
+    return list(entries) if skipping else list(zip(entries, _decode(b"[" + values + b"]"), strict=True))
+
+
 class JsonStream:
     """Each method starts at the next value, and raises BrokenJson without moving if that is malformed."""
 
-    def __init__(self, chunks: Iterable[bytes], offset: int = 0, line: int = 1) -> None:
-        self.data = iter(chunks)
+    def __init__(self, data: Iterable[bytes], offset: int = 0, line: int = 1) -> None:
+        self.data = iter(data)
         self._buffer, self._at = bytearray(), 0
         self._buffer_offset = offset
         self._counted_offset, self._counted_line = offset, line
@@ -78,6 +95,8 @@ class JsonStream:
         self._ended = False
         self.opening = b""
         """A comma and what follows it, as last seen between two elements of the array that is being read."""
+        self._after_key = b""
+        """The end of a key and what follows it, as last seen in the object that is being read."""
 
     @property
     def offset(self) -> int:
@@ -142,11 +161,7 @@ class JsonStream:
         self._expect(b"{")
         more = not self._closes(b"}")
         while more:
-            if self.peek() != b'"':
-                raise self._unexpected("a key")
-            key = self.value()
-            self._expect(b":")
-            yield key
+            yield self._key()
             more = self._expect(b",}") == b","
 
     def chunks(self, *, skipping: bool = False) -> Iterator[list[Any]]:
@@ -158,7 +173,7 @@ class JsonStream:
         self._expect(b"[")
         if not self._closes(b"]"):
             self.opening = b""
-            yield self._window(skipping)
+            yield self._chunk(skipping, keyed=False)
             yield from self.later_chunks(skipping=skipping)
 
     def later_chunks(self, *, skipping: bool = False) -> Iterator[list[Any]]:
@@ -170,7 +185,19 @@ class JsonStream:
                 self.opening = found[0]
             if self._expect(b",]") == b"]":
                 return
-            yield self._window(skipping)
+            yield self._chunk(skipping, keyed=False)
+
+    def entry_chunks(self, *, skipping: bool = False) -> Iterator[list[Any]]:
+        """As `chunks`, for the entries of an object. Each is a key and a value, even if its key has come before."""
+        self._expect(b"{")
+        more, self._after_key = not self._closes(b"}"), b""
+        while more:
+            yield self._chunk(skipping, keyed=True)
+            self.peek()
+            found = _ENTRY_OPENING.match(self._buffer, self._at)
+            if found and self._pending > found.end() - self._at + _LONGEST_OPENING:
+                self._after_key = found[1]
+            more = self._expect(b",}") == b","
 
     def jump(self, offset: int, line: int) -> None:
         """Moves on to where another reader of the same bytes has got to, without looking at them."""
@@ -186,12 +213,9 @@ class JsonStream:
         """Passes over a value of any size."""
         if (end := self._await_end(limits.STREAMED_BYTES)) is not None:
             self._at = end
-        elif self.peek() == b"[":
-            for _ in self.chunks(skipping=True):
+        elif self.peek() in (b"[", b"{"):
+            for _ in (self.chunks if self.peek() == b"[" else self.entry_chunks)(skipping=True):
                 pass
-        elif self.peek() == b"{":
-            for _ in self.keys():
-                self.skip()
         else:
             self._skip_string()
 
@@ -207,42 +231,67 @@ class JsonStream:
                 raise BrokenJson(_TRUNCATED, self.offset + self._pending)
         self._at += 1
 
-    def _window(self, skipping: bool) -> list[Any]:
-        if self._pending < limits.BLOCK_BYTES and self._end() is None:
-            self._fill()
-        cut = self._buffer.rfind(self.opening, self._at, self._at + limits.BLOCK_BYTES + 4096) if self.opening else -1
-        return self._guess(cut, _scan_elements if skipping else _decode) or self._step_through(
-            skipping, patient=cut > 0
-        )
+    def _key(self) -> str:
+        if self.peek() != b'"':
+            raise self._unexpected("a key")
+        key: str = self.value()
+        self._expect(b":")
+        return key
 
-    def _guess(self, cut: int, decode: Callable[[bytes], list[Any]]) -> list[Any]:
+    def _chunk(self, skipping: bool, *, keyed: bool) -> list[Any]:
+        if self._pending < limits.BLOCK_BYTES and self._value_end(keyed) is None:
+            self._fill()
+        cut = self._likely_comma(keyed)
+        return self._guess(cut, skipping, keyed) or self._step_through(skipping, keyed, patient=cut > 0)
+
+    def _likely_comma(self, keyed: bool) -> int:
+        """A position late in the block, or -1."""
+        cut = self._at + limits.BLOCK_BYTES + 4096
+        for text in (self._after_key, b'"', b",") if keyed else (self.opening,):
+            cut = self._buffer.rfind(text, self._at, cut) if text and cut >= 0 else -1
+        return cut
+
+    def _guess(self, cut: int, skipping: bool, keyed: bool) -> list[Any]:
         if cut <= self._at:
             return []
         try:
-            window = decode(b"".join((b"[", self._buffer[self._at : cut], b"]")))
+            chunk = (_entries_in if keyed else _elements_in)(self._buffer[self._at : cut], skipping)
         except _UNREADABLE:
             return []
-        self._at = cut if window else self._at
-        return window
+        self._at = cut if chunk else self._at
+        return chunk
 
-    def _step_through(self, skipping: bool, *, patient: bool) -> list[Any]:
+    def _step_through(self, skipping: bool, keyed: bool, *, patient: bool) -> list[Any]:
         """One element and, after a wrong guess, the rest of the block, so that guessing costs at most one decoding."""
         stop = self.offset + (limits.BLOCK_BYTES if patient else 4096)
+        key = self._key() if keyed else None
         if skipping and not self.fits(limits.STREAMED_BYTES):
             self.skip()
             return [None]
-        window = [self.value()]
+        chunk = [(key, self.value()) if keyed else self.value()]
         while self.offset < stop and self._skip_space() and self.unread(1) == b",":
             comma, self._at = self._at, self._at + 1
             try:
-                if (end := self._end()) is not None:
-                    window.append(self._take(end))
+                if (end := self._value_end(keyed)) is not None:
+                    chunk.append((self._key(), self._take(end)) if keyed else self._take(end))
                     continue
             except BrokenJson:
                 pass  # It is raised again once the elements before it have left.
             self._at = comma
             break
-        return window
+        return chunk
+
+    def _value_end(self, keyed: bool) -> int | None:
+        """As `_end`, for an element or for the value of an entry."""
+        if not keyed:
+            return self._end()
+        if (key := _KEY.match(self._buffer, self._at)) is None:
+            return None
+        start, self._at = self._at, key.end()
+        try:
+            return self._end()
+        finally:
+            self._at = start
 
     def _sound_lines(self) -> list[Any]:
         """The lines that are each a document, up to the first that is not."""

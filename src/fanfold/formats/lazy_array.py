@@ -1,9 +1,9 @@
-"""An array too large to hold, which stands in a document where the flow only splits it."""
+"""An array or object too large to hold, which stands in a document where the flow only splits it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -29,3 +29,49 @@ class LazyArray(ABC):
 
     def __json__(self) -> list[Any]:
         return list(iter(self))
+
+
+class LazyObject:
+    """Only a function that `lists_entries` meets one."""
+
+    def __init__(self, entries: LazyArray) -> None:
+        self.entries = entries
+        """Each is a key and a value."""
+
+
+Entries = Iterable[tuple[str, Any]]
+
+
+def listed_entries(value: dict[str, Any] | LazyObject, convert: Callable[[Entries], list[Any]]) -> Any:
+    """An array that is as lazy as the object was. `convert` gives an element for each of the entries."""
+    return _Converted(value.entries, convert) if isinstance(value, LazyObject) else convert(value.items())
+
+
+def keys_in(entries: Entries) -> list[str]:
+    return [key for key, _ in entries]
+
+
+def values_in(entries: Entries) -> list[Any]:
+    return [value for _, value in entries]
+
+
+def records_in(entries: Entries) -> list[dict[str, Any]]:
+    return [{"key": key, "value": value} for key, value in entries]
+
+
+class _Converted(LazyArray):
+    def __init__(self, entries: LazyArray, convert: Callable[[Entries], list[Any]]) -> None:
+        self._entries, self._convert = entries, convert
+
+    def chunks(self) -> Iterator[list[Any]]:
+        return map(self._convert, self._entries.chunks())
+
+    async def achunks(self) -> AsyncIterator[list[Any]]:
+        async for chunk in self._entries.achunks():
+            yield self._convert(chunk)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __bool__(self) -> bool:
+        return True

@@ -16,3 +16,5 @@ class StreamedPaths(Struct, frozen=True):
     """The line that keeps a split from streaming."""
     measured: frozenset[tuple[str, ...]] = frozenset()
     """Those of `arrays` whose length the flow needs first."""
+    by_key: frozenset[tuple[str, ...]] = frozenset()
+    """Those of `arrays` where the flow expects an object, and splits its entries."""

@@ -94,15 +94,40 @@ def test_csv_cells_stay_text_and_a_ragged_row_fails_all():
 def test_an_array_is_the_same_however_it_arrives(array, size, indent):
     stream = JsonStream(cut(json.dumps({"a": array, "b": array, "c": 1}, indent=indent).encode(), size))
     keys = stream.keys()
-    assert (next(keys), [element for window in stream.chunks() for element in window]) == ("a", array)
+    assert (next(keys), [element for chunk in stream.chunks() for element in chunk]) == ("a", array)
     assert (next(keys), stream.skip(), next(keys), stream.value(), list(keys)) == ("b", None, "c", 1, [])
+
+
+@given(st.lists(st.tuples(TRICKY, VALUES), max_size=12), st.integers(1, 40), st.sampled_from(["", " \n"]))
+def test_an_object_gives_the_same_entries_however_it_arrives(entries, size, space):
+    text = ",".join(space.join(["", json.dumps(key), ":", json.dumps(value)]) for key, value in entries)
+    stream = JsonStream(cut(f"{{{text}}}".encode(), size))
+    assert [entry for chunk in stream.entry_chunks() for entry in chunk] == entries
+
+
+@pytest.mark.parametrize("value", [1, "a:b", {"n": 1, "inner": {"n": 2}}, [{"a": '":['}]])
+def test_a_long_object_keeps_each_entry_of_a_repeated_key(value):
+    entries = [("again" if number % 9000 < 2 else f"k:{number}", value) for number in range(30_000)]
+    text = ("{" + ",".join(f'"{key}":{json.dumps(value)}' for key, value in entries) + "}").encode()
+    chunks = list(JsonStream(cut(text, 65536)).entry_chunks())
+    assert [entry for chunk in chunks for entry in chunk] == entries
+    assert sum(map(len, JsonStream(cut(text, 50_000)).entry_chunks(skipping=True))) == len(entries)
+    assert max(map(len, chunks)) < 10_000
+
+
+@pytest.mark.parametrize(
+    "text", [b'{"a":1,}', b'{"a":1,2:3}', b'{"a":1,"b"}', b'{"a":1,"b":}', b'{"a":1 "b":2}', b'{"a":1,"b']
+)
+def test_a_malformed_object_is_refused(text):
+    with pytest.raises(BrokenJson):
+        list(JsonStream([text]).entry_chunks())
 
 
 def test_elements_that_look_like_their_own_children():
     array = [{"id": n, "children": [{"id": 1}, {"id": 2}], "text": ',{"id"'} for n in range(20_000)]
-    windows = list(JsonStream(cut(json.dumps(array, separators=",:").encode(), 65536)).chunks())
-    assert [element for window in windows for element in window] == array
-    assert max(map(len, windows)) < 3000
+    chunks = list(JsonStream(cut(json.dumps(array, separators=",:").encode(), 65536)).chunks())
+    assert [element for chunk in chunks for element in chunk] == array
+    assert max(map(len, chunks)) < 3000
 
 
 def test_every_truncation_gives_its_offset():

@@ -1,4 +1,4 @@
-"""Lets a huge array that a flow only splits pass through a chunk at a time, and never be held."""
+"""Lets a huge array or object that a flow only splits pass through a chunk at a time, and never be held."""
 
 from __future__ import annotations
 
@@ -21,14 +21,15 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
     arrays = frozenset(path for path, obstacle in obstacles.items() if obstacle is None)
     read = frozenset(reader.read) | (reader.split_at.keys() - arrays - reader.looked_into) | (reader.measured - arrays)
     blocked = [*obstacles.values(), *map(reader.obstacle_to, reader.split_after_use)]
-    return StreamedPaths(arrays, read, None if arrays else next(iter(blocked), None), arrays & reader.measured)
+    obstacle = None if arrays else next(iter(blocked), None)
+    return StreamedPaths(arrays, read, obstacle, arrays & reader.measured, arrays & reader.split_by_key)
 
 
 def split_paths(steps: Steps) -> dict[str, list[Path]]:
-    """The paths of the record that each split divides, by its name."""
+    """The paths of the record's arrays that each split divides, by its name."""
     found: dict[str, list[Path]] = {}
     reader = PathReader(steps)
-    for path in sorted(reader.split_at.keys() - reader.looked_into):
+    for path in sorted(reader.split_at.keys() - reader.looked_into - reader.split_by_key):
         for split in reader.split_at[path]:
             found.setdefault(split.name, []).append(path)
     return found

@@ -2,6 +2,7 @@
 
 If all else that the flow reads comes before the array, the elements flow as they are read. Otherwise the document is
 read to its end first, and the array a second time: from the file, or from a spool if there is no way back.
+An object that the flow splits by key is read in the same way, as the array of its entries in a `LazyObject`.
 """
 
 from __future__ import annotations
@@ -18,12 +19,11 @@ from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.files.opening import Chunks, Input, aside, reason
 from fanfold.formats.compression import compress, decompress_stream
 from fanfold.formats.json_stream import JsonStream
-from fanfold.formats.lazy_array import LazyArray
+from fanfold.formats.lazy_array import LazyArray, LazyObject
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 
 Path = tuple[str, ...]
-Windows = Iterator[list[Any]]
 
 _UNREAD_BYTES_KEPT = limits.MIB
 """Small values that the flow does not read stay in the skeleton, for failure records and for a corrected flow."""
@@ -86,14 +86,15 @@ class _Skeleton:
         if self._released:
             raise ItemError(f"the key `{'.'.join(path)}` comes again at byte {stream.offset:,}", kind="input")
         self._awaited = {awaited for awaited in self._awaited if awaited != path}
-        if path in self._source.paths.read or stream.fits(limits.STREAMED_BYTES):
+        paths = self._source.paths
+        if path in paths.read or stream.fits(limits.STREAMED_BYTES):
             parent[key] = stream.value()
+        elif stream.peek() == (b"{" if path in paths.by_key else b"[") and path not in self._above:
+            yield from self._array(parent, key, path)
         elif stream.peek() == b"{":
             parent[key] = {}
             for inner in stream.keys():  # noqa: SIM118
                 yield from self.walk(parent[key], inner, (*path, inner))
-        elif stream.peek() == b"[" and path not in self._above:
-            yield from self._array(parent, key, path)
         else:
             parent[key] = stream.value()
         self._awaited = {awaited for awaited in self._awaited if awaited[: len(path)] != path}
@@ -109,11 +110,13 @@ class _Skeleton:
             parent[key], self._marks_left = _Skipped(), self._marks_left - 1
 
     def _array(self, parent: dict[str, Any], key: str, path: Path) -> Iterator[bool]:
-        parent[key] = array = StreamedArray(self._source, self._stream)
+        keyed = path in self._source.paths.by_key
+        array = StreamedArray(self._source, self._stream, keyed=keyed)
+        parent[key] = LazyObject(array) if keyed else array
         if self._awaited or path in self._source.paths.measured:
             fields = ", ".join(sorted(f"`{'.'.join(awaited)}`" for awaited in self._awaited))
             cause = f"{fields} may follow" if fields else "the flow needs the size of"
-            message = f"{self._source.name}: {cause} the array `{'.'.join(path)}`, which takes a second pass"
+            message = f"{self._source.name}: {cause} the {array.kind} `{'.'.join(path)}`, which takes a second pass"
             self._documents.say("info", message + (" over a temporary copy" if array.needs_spool else ""))
             array.pass_over()
         else:
@@ -125,7 +128,7 @@ class _Skeleton:
 class _Skipped(LazyArray):
     """Marks where an unread value was left out, so that a retry cannot take the skeleton for the whole document."""
 
-    def chunks(self) -> Windows:
+    def chunks(self) -> Iterator[list[Any]]:
         raise Abort("a value that was left out of a large document is needed after all")
 
     def __len__(self) -> int:
@@ -135,31 +138,34 @@ class _Skipped(LazyArray):
 class StreamedArray(LazyArray):
     """Starts at the stream's position. Its first reading takes from that stream, and later ones go back."""
 
-    def __init__(self, source: Input, stream: JsonStream) -> None:
+    def __init__(self, source: Input, stream: JsonStream, *, keyed: bool = False) -> None:
+        """With `keyed`, the elements are the entries of an object."""
         self._name, self._stream, self._offset = source.name, stream, stream.offset
+        self._read = JsonStream.entry_chunks if keyed else JsonStream.chunks
+        self.kind = "object" if keyed else "array"
         self.source, self.reader = source, stream
         """The stream that `chunks` is taking from."""
-        self._live: Windows | None = None
+        self._live: Iterator[list[Any]] | None = None
         self._length: int | None = None
         self._again: Callable[[], Chunks] | None = partial(source.reopen, self._offset) if source.reopen else None
         far = source.size is None and self._offset > _DECOMPRESSED_AGAIN_BYTES
         self.needs_spool = self._again is None or far
 
-    def chunks(self) -> Windows:
+    def chunks(self) -> Iterator[list[Any]]:
         with self._aborting():
             if self._live is None:
-                self._live = self._stream.chunks()
+                self._live = self._read(self._stream)
                 yield from chain(self._live)  # Closing a chain leaves the stream open for `finish`.
             elif self._again is not None:
                 self.reader = JsonStream(self._again(), self._offset)
-                yield from self.reader.chunks()
+                yield from self._read(self.reader)
             else:
-                raise Abort(f"{self._name}: the flow splits a large array twice; save the input to a file first")
+                raise Abort(f"{self._name}: the flow splits a large {self.kind} twice; save the input to a file first")
 
     async def achunks(self) -> AsyncIterator[list[Any]]:
         chunks = self.chunks()
-        while window := await aside(next, chunks, None):
-            yield window
+        while chunk := await aside(next, chunks, None):
+            yield chunk
 
     def __len__(self) -> int:
         if self._length is None and self._live is None:
@@ -179,13 +185,13 @@ class StreamedArray(LazyArray):
                 spool = _Spool()
                 spool.keep(stream.unread())
                 stream.data, self._again = map(spool.keep, chunks), spool.chunks
-            self._live = stream.chunks(skipping=True)
+            self._live = self._read(stream, skipping=True)
             self._length = sum(map(len, self._live))
         stream.data = chunks
 
     def finish(self) -> None:
         """Moves the stream past what the flow did not take."""
-        for _ in self._live or self._stream.chunks(skipping=True):
+        for _ in self._live or self._read(self._stream, skipping=True):
             pass
 
     @contextmanager

@@ -70,23 +70,23 @@ class _LazyGroups(LazyArray):
 
     def chunks(self) -> Iterator[list[Any]]:
         held: list[Any] = []
-        for window in self._elements.chunks():
-            if groups := self._whole_groups(held, window):
+        for chunk in self._elements.chunks():
+            if groups := self._whole_groups(held, chunk):
                 yield groups
         if held:
             yield [held]
 
     async def achunks(self) -> AsyncIterator[list[Any]]:
         held: list[Any] = []
-        async for window in self._elements.achunks():
-            if groups := self._whole_groups(held, window):
+        async for chunk in self._elements.achunks():
+            if groups := self._whole_groups(held, chunk):
                 yield groups
         if held:
             yield [held]
 
-    def _whole_groups(self, held: list[Any], window: list[Any]) -> list[Any]:
+    def _whole_groups(self, held: list[Any], chunk: list[Any]) -> list[Any]:
         """What does not fill a group stays in `held`."""
-        held += window
+        held += chunk
         whole = len(held) - len(held) % self._size
         groups = in_runs(held[:whole], self._size)
         del held[:whole]

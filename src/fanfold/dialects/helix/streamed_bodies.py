@@ -12,7 +12,7 @@ from fanfold.connectors.files.opening import Input
 from fanfold.connectors.sync_reader import ArrivingBytes
 from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.formats.json_stream import JsonStream
-from fanfold.formats.lazy_array import LazyArray
+from fanfold.formats.lazy_array import LazyArray, LazyObject
 from fanfold.runtime.streaming import StreamedPaths
 
 T = TypeVar("T")
@@ -47,6 +47,8 @@ class ArrivingDocument:
     def _awaiting(self, value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, StreamedArray):
             return _ArrivingArray(value, self)
+        if isinstance(value, LazyObject):
+            return LazyObject(self._awaiting(value.entries, path))
         if type(value) is dict and any(array[: len(path)] == path for array in self._documents.source.paths.arrays):
             return {key: self._awaiting(inner, (*path, key)) for key, inner in value.items()}
         return value
@@ -69,8 +71,8 @@ class _ArrivingArray(LazyArray):
 
     async def achunks(self) -> AsyncIterator[list[Any]]:
         chunks = self._array.chunks()
-        while window := await self._document.next_of(chunks):
-            yield window
+        while chunk := await self._document.next_of(chunks):
+            yield chunk
         await self._document.finish()
 
     def __len__(self) -> int:

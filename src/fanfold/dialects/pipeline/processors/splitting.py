@@ -11,14 +11,14 @@ from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
-from fanfold.base.traits import forwards, inline, selects
+from fanfold.base.traits import forwards, inline, lists_entries, selects
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.messages import Origin, all_failed, with_metadata
 from fanfold.dialects.pipeline.processors.content import CONTENT, VALUE
 from fanfold.dialects.pipeline.steps import each_value, flagging, new_slot, on_batch, origin_of
 from fanfold.formats import archives
-from fanfold.formats.lazy_array import LazyArray
+from fanfold.formats.lazy_array import LazyArray, LazyObject, listed_entries
 from fanfold.languages.bloblang import body_bytes, body_value
 from fanfold.plan.build import NULL, call, element, is_
 from fanfold.plan.nodes import BODY, METADATA, Const, Expand, Expr, If, Set, Slot, Steps
@@ -107,10 +107,11 @@ def _elements(value: Any, where: str) -> Any:
     return value
 
 
-def _entries(value: Any, where: str) -> list[tuple[str, Any]]:
-    if not isinstance(value, dict):
+@lists_entries
+def _entries(value: Any, where: str) -> Any:
+    if not isinstance(value, dict | LazyObject):
         raise ItemError(f"cannot split {where}: it is {_describe(value)}, not an object", kind="split")
-    return list(value.items())
+    return listed_entries(value, list)
 
 
 def _describe(value: Any) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.traits import inline, pure, returns
+from fanfold.formats.lazy_array import records_in
 from fanfold.languages.bloblang.accumulators import RULES
-from fanfold.languages.bloblang.library.objects import key_values
 from fanfold.languages.bloblang.parameters import Container, Site, as_array, as_container, method
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import Term, present, record, storable, with_slot
@@ -55,7 +55,7 @@ def _over(site: Site, subject: Term, what: str, build: Callable[[Expr, Slot, Exp
 @inline("{0}", list, None)
 def _elements(subject: Any, what: str) -> list[Any]:
     container = as_container(subject, what)
-    return container if isinstance(container, list) else key_values(container)
+    return container if isinstance(container, list) else records_in(container.items())
 
 
 @pure

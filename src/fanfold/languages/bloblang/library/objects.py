@@ -6,9 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from fanfold.base.declarations import Example
-from fanfold.base.traits import inline
+from fanfold.base.traits import inline, lists_entries
+from fanfold.formats.lazy_array import LazyObject, listed_entries, records_in, values_in
 from fanfold.languages.bloblang.library.arrays import flatten
-from fanfold.languages.bloblang.parameters import Container, ObjectExpr, PathExpr, Query, Site, as_string, method
+from fanfold.languages.bloblang.parameters import (
+    Container,
+    ObjectExpr,
+    PathExpr,
+    Query,
+    Site,
+    as_object,
+    as_string,
+    method,
+)
 from fanfold.languages.bloblang.paths import Path, find, with_path
 from fanfold.languages.bloblang.terms import Term
 from fanfold.languages.bloblang.values import NOTHING, mismatch
@@ -24,15 +34,21 @@ def keys(subject: dict[str, Any]) -> list[Any]:
 
 
 @method("values", Example('{"a": 1}.values()', [1]))
-def values(subject: dict[str, Any]) -> list[Any]:
-    """The values."""
-    return list(subject.values())
+@lists_entries
+def values(subject: object) -> Any:
+    """The values of an object."""
+    return listed_entries(_object(subject, "`values`"), values_in)
 
 
 @method("key_values", Example('{"a": 1}.key_values()', [{"key": "a", "value": 1}]))
-def key_values(subject: dict[str, Any]) -> list[Any]:
-    """Each entry as `{key, value}`."""
-    return [{"key": key, "value": value} for key, value in subject.items()]
+@lists_entries
+def key_values(subject: object) -> Any:
+    """Each entry of an object as `{key, value}`."""
+    return listed_entries(_object(subject, "`key_values`"), records_in)
+
+
+def _object(subject: object, what: str) -> dict[str, Any] | LazyObject:
+    return subject if type(subject) is LazyObject else as_object(subject, what)
 
 
 @method("map_each_key", Example('{"a": 1}.map_each_key(k -> k.uppercase())', {"A": 1}))

@@ -70,9 +70,9 @@ def group_by(array: Any, key: Results) -> dict[str, list[Any]]:
 
 
 @builtin("reduce", "[1, 2] reduce (n, sum = 10) -> sum + n", 13, keeps_null=True, callback=2)
-def reduce(array: Any, step: Callback, *unwritten: Any) -> Any:
+def reduce(array: Any, step: Callback, *seeds: Any) -> Any:
     """Folds with (element, accumulator), from the accumulator's default or else the first element; null if neither."""
-    deferring, seed = unwritten  # The lowering adds these, and `seed` is a tuple of the default if there is one.
+    deferring, seed = seeds  # The lowering adds these. `seed` is a tuple that holds the default, if there is one.
     elements = iter(array_of(array))
     accumulator = next(chain(seed, elements), None)
     return folded(elements, accumulator, step, deferring)

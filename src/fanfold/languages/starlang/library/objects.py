@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import compress
 from typing import Any
 
+from fanfold.base.traits import lists_entries
+from fanfold.formats.lazy_array import Entries, LazyObject, keys_in, listed_entries, records_in, values_in
 from fanfold.languages.starlang.library.catalog import Results, builtin
 from fanfold.languages.starlang.operators import spread
 from fanfold.languages.starlang.values import object_of
@@ -28,22 +31,29 @@ def filter_object(entries: Any, test: Results) -> dict[str, Any]:
     return dict(compress(entries.items(), test))
 
 
+def _listed(value: Any, convert: Callable[[Entries], list[Any]]) -> Any:
+    return listed_entries(value if type(value) is LazyObject else object_of(value), convert)
+
+
 @builtin("keysOf", "keysOf({a: 1})", ["a"], aliases=("namesOf",), keeps_null=True)
-def keys_of(entries: Any) -> list[str]:
+@lists_entries
+def keys_of(entries: Any) -> Any:
     """The keys, as strings."""
-    return list(object_of(entries))
+    return _listed(entries, keys_in)
 
 
 @builtin("valuesOf", "valuesOf({a: 1})", [1], keeps_null=True)
-def values_of(entries: Any) -> list[Any]:
+@lists_entries
+def values_of(entries: Any) -> Any:
     """The values."""
-    return list(object_of(entries).values())
+    return _listed(entries, values_in)
 
 
 @builtin("entriesOf", "entriesOf({a: 1})", [{"key": "a", "value": 1}], keeps_null=True)
-def entries_of(entries: Any) -> list[dict[str, Any]]:
+@lists_entries
+def entries_of(entries: Any) -> Any:
     """An object with `key` and `value` for each entry."""
-    return [{"key": key, "value": value} for key, value in object_of(entries).items()]
+    return _listed(entries, records_in)
 
 
 @builtin("mergeWith", "{a: 1, b: 1} mergeWith {b: 2}", {"a": 1, "b": 2})

@@ -18,7 +18,8 @@ from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
-from fanfold.base.traits import foreign, inline, pure, returns, traits_of
+from fanfold.base.traits import foreign, forwards, inline, lists_entries, pure, returns, traits_of
+from fanfold.formats.lazy_array import LazyObject
 from fanfold.languages.arity import Arity, arity_of
 from fanfold.languages.tracecat.values import describe, to_plain, type_name
 
@@ -94,11 +95,11 @@ def _any_of(kinds: tuple[type, ...]) -> str:
 
 def _check_of(name: str, parameter: str, kinds: tuple[type, ...]) -> Check | None:
     def check(argument: Any) -> Any:
-        if not isinstance(argument, kinds):
+        if not isinstance(argument, kinds) and type(argument) is not LazyObject:
             raise ItemError(f"FN.{name}: `{parameter}` must be {_any_of(kinds)}, not {describe(argument)}")
         return argument
 
-    return None if object in kinds else pure(inline("{0}", kinds)(check))
+    return None if object in kinds else (forwards if kinds == (dict,) else pure)(inline("{0}", kinds)(check))
 
 
 def _named(name: str, target: Callable[..., Any]) -> Callable[..., Any]:
@@ -120,5 +121,7 @@ def _declare_traits(call: Callable[..., Any], target: Callable[..., Any], result
         inline(form.template, *form.guards, when=form.when, returns=form.returns)(call)
     if traits.returns or result in _EXACT_RESULTS:
         returns(traits.returns or result)(call)
+    if traits.lists_entries:
+        lists_entries(call)
     if is_pure:
         pure(call)

@@ -9,8 +9,9 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline
+from fanfold.base.traits import inline, lists_entries
 from fanfold.formats.json import parse_json
+from fanfold.formats.lazy_array import keys_in, listed_entries, values_in
 from fanfold.functions.arrays import checked_size, without_nulls
 from fanfold.languages.tracecat import operators
 from fanfold.languages.tracecat.library.calling import function
@@ -178,15 +179,17 @@ def lookup(object: dict[Any, Any], key: Any) -> Any:
 
 
 @function("to_keys", Example("FN.to_keys({'z': 1, 'a': 2})", ["z", "a"]))
-def to_keys(object: dict[Any, Any]) -> list[Any]:
+@lists_entries
+def to_keys(object: dict[Any, Any]) -> Any:
     """The keys, in order."""
-    return list(object)
+    return listed_entries(object, keys_in)
 
 
 @function("to_values", Example("FN.to_values({'z': 1, 'a': 2})", [1, 2]))
-def to_values(object: dict[Any, Any]) -> list[Any]:
+@lists_entries
+def to_values(object: dict[Any, Any]) -> Any:
     """The values, in order."""
-    return list(object.values())
+    return listed_entries(object, values_in)
 
 
 @function("merge", Example("FN.merge([{'a': 1, 'b': 1}, {'b': 2}])", {"a": 1, "b": 2}))
