@@ -78,6 +78,16 @@ class _Changed(Struct):
     frame: Frame
 
 
+class _Loop(Struct):
+    """Where a loop is about to begin."""
+
+    frame: Frame
+    changed: set[str] = set()
+    """The variables that are set inside it."""
+    cells: list[str] = []
+    """Those that are cleared here."""
+
+
 class _Copy(Struct):
     """A store that is written only if some reader of the variable did not know what it held."""
 
@@ -85,12 +95,15 @@ class _Copy(Struct):
     code: str
 
 
+_Line = str | Frame | _Changed | _Loop | _Copy
+
+
 class Writer:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.frame = self.module = Frame(None, suspends=False)
         self.span: Span | None = None
-        self._lines: list[tuple[int, str | Frame | _Changed | _Copy, Span | None]] = [(0, self.module, None)]
+        self._lines: list[tuple[int, _Line, Span | None]] = [(0, self.module, None)]
         self._depth = 0
         self._numbers = count(1)
         self._owners: dict[str, Frame] = {}
@@ -98,6 +111,9 @@ class Writer:
         self._cells: dict[Hashable, str] = {}
         self._cell_reads: dict[str, frozenset[str]] = {}
         self._cells_reading: dict[str, list[str]] = defaultdict(list)
+        self._cell_uses: dict[str, list[list[_Loop]]] = defaultdict(list)
+        """For each use of a cell, the loops of the same function that are around it."""
+        self._loops: list[_Loop] = []
         self._read_blindly: set[str] = set()
         self._facts: list[dict[str, Value]] = [{}]
         self._facts_reading: dict[str, list[tuple[dict[str, Value], str]]] = defaultdict(list)
@@ -158,6 +174,8 @@ class Writer:
         if not in_place:
             self.frame.assigns(name, self._owners[name])
         self._lines.append((self._depth, _Changed(name, self.frame), None))
+        for loop in self._loops:
+            loop.changed.add(name)
         for facts, key in self._facts_reading.pop(name, ()):
             facts.pop(key, None)
 
@@ -189,6 +207,7 @@ class Writer:
         cell = self._cell(key, reads)
         if known := self.recall(cell):
             return known
+        self._cell_uses[cell].append([loop for loop in self._loops if loop.frame is self.frame])
         if is_first_use and any(map(self.recall, reads)):  # One of them was set on the way here, so it is empty.
             filled = self.atom(evaluate())
             self._lines.append((self._depth, _Copy(cell, filled.code), self.span))
@@ -209,8 +228,6 @@ class Writer:
                 owner = self._owners[name] if self._owners[name].is_inside(owner) else owner
             cell = self._cells[key, reads] = self.fresh(key if key.isalpha() else "once", owner)
             self._cell_reads[cell] = reads
-            for name in reads:
-                self._cells_reading[name].append(cell)
         return self._cells[key, reads]
 
     @contextmanager
@@ -218,7 +235,10 @@ class Writer:
         """What was known before a loop or a function may no longer hold inside it."""
         keyword = header.removeprefix("async ").split()[0].rstrip(":")
         cost = {"if": 0, "else": 0, "def": 0, "except": 3, "finally": 2}.get(keyword, 1)
-        outer, frame = self._facts, self.frame
+        outer, frame, loops = self._facts, self.frame, self._loops
+        if keyword in ("for", "while"):
+            self._loops = [*loops, _Loop(frame)]
+            self._lines.append((self._depth, self._loops[-1], None))
         self.line(header)
         self._facts = [{}] if keyword in ("for", "while", "def") else [*outer, {}]
         self._depth += 1
@@ -227,7 +247,7 @@ class Writer:
         self._lines.append((self._depth, _END_OF_BLOCK, None))
         frame.blocks -= cost
         self._depth -= 1
-        self._facts = outer
+        self._facts, self._loops = outer, loops
 
     @contextmanager
     def function(self, name: str, hints: Iterable[str], *, suspends: bool) -> Iterator[list[str]]:
@@ -244,6 +264,9 @@ class Writer:
 
     def render(self) -> tuple[str, list[Span | None]]:
         """The source, and the span of each of its lines."""
+        for cell in self._cell_uses:
+            if cell in self._read_blindly:
+                self._plan_clearing(cell)
         cleared = {id(line): self._clear_cells(line) for _, line, _ in self._lines if isinstance(line, _Changed)}
         lines, spans = list[str](), list[Span | None]()
         for depth, line, span in self._lines:
@@ -252,16 +275,31 @@ class Writer:
             spans += [span] * len(texts)
         return "\n".join(lines) + "\n", spans
 
-    def _render_line(self, line: str | Frame | _Copy, before: list[str]) -> list[str]:
+    def _render_line(self, line: str | Frame | _Loop | _Copy, before: list[str]) -> list[str]:
+        if isinstance(line, _Loop):
+            return _clearing(line.cells)
         if isinstance(line, Frame):
             return line.declarations()
         if isinstance(line, _Copy):
             return [f"{line.name} = {line.code}"] if line.name in self._read_blindly else []
         return [line] if line is not _END_OF_BLOCK or before[-1].endswith(":") else []
 
+    def _plan_clearing(self, cell: str) -> None:
+        """A cell that serves one loop is cleared before it, or each step of a flow would clear those of all others."""
+        reads, (loops, *other_uses) = self._cell_reads[cell], self._cell_uses[cell]
+        steady = [loop for loop in loops if loop.frame is self._owners[cell] and loop.changed.isdisjoint(reads)]
+        if steady and not other_uses:
+            steady[0].cells.append(cell)
+            return
+        for name in reads:
+            self._cells_reading[name].append(cell)
+
     def _clear_cells(self, change: _Changed) -> list[str]:
-        tested = (cell for cell in self._cells_reading[change.name] if cell in self._read_blindly)
-        cells = [cell for cell in tested if change.frame.is_inside(self._owners[cell])]
+        cells = [cell for cell in self._cells_reading[change.name] if change.frame.is_inside(self._owners[cell])]
         for cell in cells:
             change.frame.assigns(cell, self._owners[cell])
-        return [f"{' = '.join(cells)} = None"] if cells else []
+        return _clearing(cells)
+
+
+def _clearing(cells: list[str]) -> list[str]:
+    return [f"{' = '.join(cells)} = None"] if cells else []
