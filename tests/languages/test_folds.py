@@ -143,3 +143,16 @@ def test_a_fold_does_not_copy_its_tally_for_each_element(seed, step, expected, c
 def test_a_reduce_does_not_copy_its_accumulator_for_each_element(seed, step, expected, copies):
     assert starlang.evaluate(f"payload reduce (n, acc = {seed}) -> {step}", NUMBERS) == expected
     assert len(copies) > 1000 and sum(copies) <= 2
+
+
+def test_squash_gives_what_merging_one_by_one_gives():
+    random, run = Random(0), bloblang.mapping_of("root = [this.squash(), this.fold({}, s -> s.tally.merge(s.value))]")
+
+    def some_value(depth):
+        if depth and random.random() < 0.7:
+            return {random.choice("ab"): some_value(depth - 1) for _ in range(random.randrange(3))}
+        return random.choice([1, None, [], [2, [3]]])
+
+    for _ in range(500):
+        (squashed, merged), _ = run([some_value(3) for _ in range(5)])
+        assert repr(squashed) == repr(merged)

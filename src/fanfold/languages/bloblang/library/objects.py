@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from fanfold.base.declarations import Example
@@ -107,16 +109,15 @@ def _remove(own: dict[str, Any], path: Path) -> None:
         _remove(inner, path[1:])
 
 
-def _merged(left: dict[str, Any], rights: Iterable[Any], collide: Callable[[Any, Any], Any]) -> dict[str, Any]:
+def _merged(left: dict[str, Any], right: Any, collide: Callable[[Any, Any], Any]) -> dict[str, Any]:
     result = left.copy()
-    for right in rights:
-        for key, value in right.items() if type(right) is dict else ():
-            if key not in result:
-                result[key] = value
-            elif type(value) is dict and type(result[key]) is dict:
-                result[key] = _merged(result[key], [value], collide)
-            else:
-                result[key] = collide(result[key], value)
+    for key, value in right.items() if type(right) is dict else ():
+        if key not in result:
+            result[key] = value
+        elif type(value) is dict and type(result[key]) is dict:
+            result[key] = _merged(result[key], value, collide)
+        else:
+            result[key] = collide(result[key], value)
     return result
 
 
@@ -128,7 +129,7 @@ def _both(left: Any, right: Any) -> list[Any]:
 @inline("{0} | {1}", dict, dict, when="{0}.keys().isdisjoint({1})")
 def merge(subject: Container, with_: Any) -> Container:
     """Combines objects at every depth; values that collide become an array. Appends to an array."""
-    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, [with_], _both)
+    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, _both)
 
 
 @method("assign", Example('{"a": 1}.assign({"a": 2, "b": 3})', {"a": 2, "b": 3}))
@@ -136,13 +137,25 @@ def merge(subject: Container, with_: Any) -> Container:
 @inline("{0} | {1}", dict, dict, when="{0}.keys().isdisjoint({1})")
 def assign(subject: Container, with_: Any) -> Container:
     """Combines objects at every depth; where values collide the new one wins. Appends to an array."""
-    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, [with_], lambda _, new: new)
+    return _both(subject, with_) if isinstance(subject, list) else _merged(subject, with_, lambda _, new: new)
 
 
 @method("squash", Example('[{"a": 1}, {"a": 2}].squash()', {"a": [1, 2]}))
 def squash(subject: list[Any]) -> dict[str, Any]:
     """Merges an array of objects into one, as `merge` does."""
-    return _merged({}, subject, _both)
+    by_key: dict[str, list[Any]] = defaultdict(list)
+    for element in subject:
+        for key, value in element.items() if type(element) is dict else ():
+            by_key[key].append(value)
+    return {key: found[0] if len(found) == 1 else _collided(found) for key, found in by_key.items()}
+
+
+def _collided(found: list[Any]) -> Container:
+    """What merging them one by one would give. Objects merge until something else comes, which makes an array."""
+    objects = list(takewhile(lambda value: type(value) is dict, found))
+    if len(objects) == len(found):
+        return squash(objects)
+    return flatten([squash(objects), *found[len(objects) :]] if objects else found)
 
 
 @method("explode", Example('{"id": 1, "n": [2, 3]}.explode("n")', [{"id": 1, "n": 2}, {"id": 1, "n": 3}]))
