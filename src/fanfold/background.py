@@ -196,6 +196,8 @@ class _Bridge(Generic[T]):
             if self._inbox:
                 self._hungry = False
                 yield self._queued()
+            elif exhausted and self._error is not None:
+                raise self._error
             elif exhausted:
                 return
             else:

@@ -7,18 +7,17 @@ from contextlib import aclosing, closing
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
-from fanfold.base.errors import Abort, ItemError
+from fanfold.base.errors import Abort
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.plan.flow import Plan
 from fanfold.results import Failure, Message, Result, RunError
-from fanfold.runtime.catching import locate
-from fanfold.runtime.clock import Clock, DeadlinePassed, deadline, run_without_loop
-from fanfold.runtime.effects import Perform, perform_directly
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.clock import Clock, DeadlinePassed, deadline, run_without_loop, time_limit
+from fanfold.runtime.driver import Driver, driver_for_caller
+from fanfold.runtime.effects import Perform
 from fanfold.runtime.items import Item
-from fanfold.runtime.lineage import RECORD
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.program import Form
-from fanfold.runtime.session import RunOptions, Session
+from fanfold.runtime.session import RunOptions, Session, perform_directly
 
 if TYPE_CHECKING:
     from fanfold.runtime.ordered import Elements
@@ -38,16 +37,23 @@ class Flow:
         self.plan = plan
         self._options, self._clock, self._perform = options, clock, perform
         self._program = CompiledEntry(Compiler(plan), plan.entries[0])
-        self._code = self._program.code(Form())
+        self._program.code(Form())  # What cannot be compiled is an error of the load.
         self._sessions: dict[Any, Session] = {}
 
     def run(self, body: Any = None, metadata: Metadata = None, *, timeout: float | None = None) -> Result:
         """Runs one record through the flow's steps, without its own input and output. Raises RunError."""
-        if not self._program.needs_loop and not hasattr(body, "__aiter__"):
-            return run_without_loop(self._run(self._session(None), body, metadata))
-        from fanfold.background import wait_for
+        if self._program.needs_loop or hasattr(body, "__aiter__"):
+            from fanfold.background import wait_for
 
-        return wait_for(self.arun(body, metadata, timeout=timeout))
+            return wait_for(self.arun(body, metadata, timeout=timeout))
+        session = self._session(None)
+        if timeout is None:
+            return run_without_loop(self._run(session, body, metadata, timed=False))
+        try:
+            with time_limit(session.clock, timeout):
+                return run_without_loop(self._run(session, body, metadata, timed=True))
+        except DeadlinePassed as error:
+            raise RunError(Failure.of(error)) from None
 
     async def arun(self, body: Any = None, metadata: Metadata = None, *, timeout: float | None = None) -> Result:
         from fanfold.runtime.limiters import limiters_of
@@ -56,9 +62,9 @@ class Flow:
         (limiters := limiters_of(session)).count_runs(+1)
         try:
             if timeout is None:
-                return await self._run(session, body, metadata)
+                return await self._run(session, body, metadata, timed=False)
             async with deadline(session.clock, timeout):
-                return await self._run(session, body, metadata)
+                return await self._run(session, body, metadata, timed=True)
         except DeadlinePassed as error:
             raise RunError(Failure.of(error)) from None
         finally:
@@ -70,15 +76,15 @@ class Flow:
             from fanfold.background import iterate
 
             with closing(
-                iterate(lambda chunks: self._stream(chunks, metadata), bodies, self._options.window)
+                iterate(lambda chunks: self._stream(chunks, metadata), bodies, self._options.pool_size)
             ) as records:
                 for messages in records:
                     yield from messages
             return
-        session = self._session(None)
+        driver = driver_for_caller(self._program, self._session(None))
         for position, body in enumerate(bodies):
-            yield from run_without_loop(self._messages(session, position, body, metadata))
-        run_without_loop(session.finish())
+            yield from run_without_loop(self._messages(driver, position, body, metadata))
+        run_without_loop(driver.session.finish())
 
     async def astream(
         self, bodies: Iterable[Any] | AsyncIterable[Any], metadata: Metadata = None
@@ -129,9 +135,11 @@ class Flow:
             self._sessions.setdefault(loop, Session(self._options, self._clock, self._perform))
         return self._sessions[loop].for_run()
 
-    async def _run(self, session: Session, body: Any, metadata: Metadata) -> Result:
+    async def _run(self, session: Session, body: Any, metadata: Metadata, *, timed: bool) -> Result:
+        driver = driver_for_caller(self._program, session)
+        driver.timed = timed
         try:
-            block, messages = await self._process(session, 0, body, metadata, last=True)
+            block, messages = await self._process(driver, 0, body, metadata, last=True)
         finally:
             await session.end_run()
         failures = list(map(Failure.of, block.failures))
@@ -144,7 +152,8 @@ class Flow:
         from fanfold.runtime.ordered import in_order
 
         session = self._loop_session()
-        chunks = in_order(lambda at, body: self._messages(session, at, body, metadata), bodies, self._options.window)
+        driver = driver_for_caller(self._program, session)
+        chunks = in_order(lambda at, body: self._messages(driver, at, body, metadata), bodies, self._options.pool_size)
         try:
             async for chunk in chunks:
                 yield chunk
@@ -153,33 +162,20 @@ class Flow:
             await chunks.aclose()
             await session.end_run()
 
-    async def _messages(self, session: Session, position: int, body: Any, metadata: Metadata) -> list[Message]:
-        block, messages = await self._process(session, position, body, metadata, last=False)
+    async def _messages(self, driver: Driver, position: int, body: Any, metadata: Metadata) -> list[Message]:
+        block, messages = await self._process(driver, position, body, metadata, last=False)
         if block.failed_records and block.error is not None:
             return [Message(Item(body, dict(metadata or {}), block.error, block.error.lineage), self.plan.bodies)]
         return messages
 
     async def _process(
-        self, session: Session, position: int, body: Any, metadata: Metadata, *, last: bool
+        self, driver: Driver, position: int, body: Any, metadata: Metadata, *, last: bool
     ) -> tuple[BlockResult, list[Message]]:
-        block, given = BlockResult(session), dict(metadata) if metadata else {}
+        given = dict(metadata) if metadata else {}
         try:
-            running = self._code.function(block, ((position, self.plan.accept(body), given),))
-            if self._code.suspends:
-                await running
-            if block.appends:
-                block.write_appends()
-            if last:
-                await session.finish()
-        except (ItemError, UnicodeError) as error:
-            block.fail_record(locate(error, (None, position, body, RECORD, given)), 0)
+            block = await driver.run_for_caller(position, [(body, given)], self.plan.accept, ends_input=last)
         except Abort as abort:
             raise RunError(Failure((), abort.step, str(abort), "output")) from abort.__cause__
-        messages, bodies = [], self.plan.bodies
-        for batch in block.delivered:
-            for item in batch:
-                messages.append(Message(item, bodies))
-                if item.error is not None:
-                    block.dead_letter(item)
-        block.settled()
-        return block, messages
+        bodies = self.plan.bodies
+        items = [item for batch in block.delivered for item in batch]
+        return block, [Message(item, bodies) for item in items]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import chdir, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +17,9 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
 from fanfold.journal import folder
-from fanfold.journal.database import Database, Lock
+from fanfold.journal.database import Database, run_lock
 from fanfold.runtime.log import log
-from fanfold.runtime.tally import Status
+from fanfold.runtime.tally import Status, as_stopped
 from fanfold.scaling import temporal
 
 if TYPE_CHECKING:
@@ -110,19 +110,25 @@ def resumed(run: str, flow: str | None) -> Job:
     return (temporal.resume if state and not state.complete else resuming.resume)(path, flow)
 
 
-def retry(run: str, *, flow: Path | None = None, repeat_effects: bool = False) -> Summary:
+def retry(
+    run: str,
+    *,
+    flow: Path | None = None,
+    repeat_effects: bool = False,
+    fresh: bool = False,
+    fresh_steps: Collection[str] = (),
+) -> Summary:
+    """With `fresh`, calls that had succeeded are made again; with `fresh_steps`, those of these steps are."""
     with chdir("."):
-        return retried(run, _text(flow), None, repeat_effects=repeat_effects).run()
+        return retried(run, flow=_text(flow), repeat_effects=repeat_effects, fresh=fresh, fresh_steps=fresh_steps).run()
 
 
-def retried(run: str, flow: str | None, output: str | None, *, repeat_effects: bool) -> Job:
-    """The job that runs the failed items again, where they ran before."""
+def retried(run: str, **options: Any) -> Job:
+    """The job that runs the failed items again, where they ran before. It takes the fields of `RetryOptions`."""
     from fanfold.jobs import retrying
 
     path = folder.find_run(run)
-    return (temporal.retry if temporal.state_of(path) else retrying.retry)(
-        path, flow, output, repeat_effects=repeat_effects
-    )
+    return (temporal.retry if temporal.state_of(path) else retrying.retry)(path, retrying.RetryOptions(**options))
 
 
 def _text(path: Path | None) -> str | None:
@@ -151,7 +157,7 @@ def _read(path: str) -> Run:
 
 
 def _read_now(path: str) -> Run:
-    running = Lock(path).is_held()
+    running = run_lock(path).is_held()
     with Database(path) as database:
         state = database.read_state()
         retried = dict(database.rows("SELECT retried_by, count(*) FROM failures WHERE retried_by NOT NULL GROUP BY 1"))
@@ -159,6 +165,7 @@ def _read_now(path: str) -> Run:
         state = temporal.as_it_stands(state)
         running = state.status == "running"
     crashed, counts = state.status == "running" and not running, state.counts
+    counts = counts if running else as_stopped(counts, state.unwritten)
     return Run(
         id=state.id,
         status="interrupted" if crashed else state.status,
@@ -203,7 +210,7 @@ def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[
     deleted = []
     for path in paths:
         with suppress(FileNotFoundError):
-            if not Lock(path).is_held() and temporal.let_go(path):
+            if not run_lock(path).is_held() and temporal.let_go(path):
                 folder.delete_run(path)
                 deleted.append(folder.id_of(path))
             elif named:

@@ -5,6 +5,7 @@ import os
 from uuid import UUID
 
 import pytest
+from fanfold.journal.spool import Spool
 from msgspec import msgpack
 from support.plans import plan_of
 
@@ -14,13 +15,12 @@ from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.journal import codec, folder
 from fanfold.journal.calls import CallLog
 from fanfold.journal.database import Database
-from fanfold.journal.spool import Spool
 from fanfold.plan.build import NULL
 from fanfold.plan.flow import Routine
 from fanfold.plan.nodes import BODY, Const, Effect, For, Invoke, Policy, Set, Slot, Split
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import EffectSite
 from fanfold.runtime.lineage import RECORD, Site, copied
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
 

@@ -16,8 +16,8 @@ class ItemError(Exception):
     span: Span | None = None
     lineage: Any = None
     """The item that failed first: see `runtime.lineage`."""
-    held: bool = False
-    """An item has been held back from the output for it."""
+    dead_lettered: bool = False
+    """An item was kept from the output for it."""
     index: int | None = None
     """The item's index in the last split that this error left."""
     attempts: int = 1
@@ -27,6 +27,8 @@ class ItemError(Exception):
     """Every failure of the split that this error ended, in index order."""
     unfinished: int = 0
     """Items of that split that were cancelled or never started."""
+    counted: tuple[int, int] = (0, 0)
+    """How many descendants of its item had succeeded and been dropped. A retry of the item counts them anew."""
     ends_record: bool = False
     """No handler and no enclosing split may catch it."""
 

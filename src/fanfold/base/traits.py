@@ -34,8 +34,8 @@ class Traits(Struct, frozen=True):
     """It asks only for the length of its first argument, which may be a `LazyArray`."""
     carries: bool = False
     """It packs its first argument into an object of ours, or unpacks it: fields read later are that value's."""
-    copies: bool = False
-    """Given a dict first, it gives a shallow copy of it."""
+    random: bool = False
+    """It draws from `functions.randomness`, which a journalled run seeds for each item and step."""
     awaits: bool = False
     """A coroutine function that waits only for what its arguments hold, such as an async stream."""
     in_process: bool = False
@@ -85,8 +85,8 @@ def carries(function: Function) -> Function:
     return _declare(function, carries=True)
 
 
-def copies(function: Function) -> Function:
-    return _declare(function, copies=True)
+def random(function: Function) -> Function:
+    return _declare(function, random=True)
 
 
 def foreign(function: Function) -> Function:

@@ -96,7 +96,9 @@ def print_summary(summary: Summary) -> None:
     """However quiet the log, it says how a run ended unless that was well."""
     print_failures(summary)
     fields = {"run": summary.run, "status": summary.status, "seconds": round(summary.seconds, 3)}
-    fields |= {**asdict(summary.counts), "resumable": summary.resumable}
+    fields |= {**asdict(summary.counts), "resumable": summary.resumable} | (
+        {"answered": summary.answered} if summary.answered else {}
+    )
     report("info" if summary.status == "succeeded" else "error", "\n".join(_conclusion(summary)), "run ended", fields)
 
 
@@ -107,9 +109,12 @@ def _conclusion(summary: Summary) -> Iterator[str]:
         f"{counts.succeeded:,} succeeded + {counts.failed:,} failed + {counts.dropped:,} dropped + "
         f"{counts.pending:,} pending"
     )
+    if summary.answered:
+        calls = f"{summary.answered:,} call{'s' * (summary.answered != 1)}"
+        yield f"{calls} that had succeeded came from the record; --fresh makes such calls again"
     if summary.run and summary.resumable and (counts.read or summary.status != "failed"):
         yield f"to carry on: fanfold runs resume {summary.run}"
-    elif summary.run and counts.failed and summary.status != "succeeded":
+    elif summary.run and counts.failed > summary.refused:
         yield f"to list the failures: fanfold runs failures {summary.run}"
         yield f"to run them again:    fanfold runs retry {summary.run}"
 

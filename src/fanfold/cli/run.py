@@ -10,8 +10,11 @@ from fanfold.cli.flow_options import input_options, loading_options
 from fanfold.cli.running import FailureLimit, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
 from fanfold.cli.watcher import watch_options
+from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
-from fanfold.jobs.starting import start
+from fanfold.jobs.starting import start, unfinished_run
+from fanfold.journal.folder import id_of
+from fanfold.runtime.log import log
 from fanfold.runtime.session import RunOptions
 from fanfold.scaling import temporal
 
@@ -29,6 +32,7 @@ from fanfold.scaling import temporal
     "--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Most calls a second for each service."
 )
 @click.option("--max-failures", type=FailureLimit(), help="Abort, resumably, past this many failed items [100,000].")
+@click.option("--resume", is_flag=True, help="Carry on this command's unfinished run if there is one, else start.")
 @click.option("--dry-run", is_flag=True, help="Print the first calls and writes that it would make, and make none.")
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
@@ -43,6 +47,7 @@ def command(
     concurrency: int | None,
     rate: float | None,
     max_failures: tuple[int | None, float | None] | None,
+    resume: bool,
     dry_run: bool,
     pass_failed: bool,
     no_journal: bool,
@@ -64,6 +69,18 @@ def command(
         from fanfold.cli.dry_run import dry_run_to_exit
 
         dry_run_to_exit(asked)
+    if resume and no_journal:
+        raise click.UsageError("--resume needs the journal; leave out --no-journal")
+    if resume and (unfinished := unfinished_run(asked)):
+        run_to_exit(lambda: _carrying_on(unfinished), workers)
     if cluster is not None:
         run_to_exit(lambda: temporal.start(asked, cluster, journal=not no_journal))
     run_to_exit(lambda: start(asked, journal=not no_journal), workers)
+
+
+def _carrying_on(path: str) -> Job:
+    from fanfold.runs import resumed
+
+    job = resumed(id_of(path), None)
+    log("info", f"carrying on run {id_of(path)}")
+    return job

@@ -78,7 +78,7 @@ def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None) -> S
 
 
 def _input_bytes(job: Job) -> int:
-    paths = (path for line in job.lines for path in line.source.files())
+    paths = (path for pipeline in job.pipelines for path in pipeline.source.files())
     return sum(map(os.path.getsize, filter(os.path.isfile, paths)))
 
 

@@ -83,14 +83,14 @@ def resume(run: str, flow: str | None, workers: int | None) -> None:
 @command.command()
 @click.argument("run")
 @_flow
-@click.option(
-    "-o", "--output", metavar="PATH", help="Write the mended items to this new file, not to the run's own output."
-)
+@click.option("-o", "--output", metavar="PATH", help="Write the results to this new file, not to the run's own output.")
 @click.option("--yes", is_flag=True, help="Repeat the effects that follow a gather.")
+@click.option("--fresh", is_flag=True, help="Make again the calls that had succeeded.")
+@click.option("--fresh-step", "fresh_steps", metavar="STEP", multiple=True, help="The same, for that step's calls.")
 @watch_options
-def retry(run: str, flow: str | None, output: str | None, yes: bool) -> None:
+def retry(run: str, yes: bool, **options: Any) -> None:
     """Run only the failed items, with the flow as it is now."""
-    run_to_exit(lambda: runs.retried(run, flow, output, repeat_effects=yes))
+    run_to_exit(lambda: runs.retried(run, repeat_effects=yes, **options))
 
 
 @command.command()

@@ -149,7 +149,12 @@ class _Commentary:
     def _print_new_causes(self) -> None:
         """A connector may have told of one already, with the request or the offset."""
         for key, cause in list(self._job.tally.causes.items()):
-            if cause.samples and key not in self._causes_said and key not in self._job.session.failure_log:
+            if (
+                cause.count
+                and cause.samples
+                and key not in self._causes_said
+                and key not in self._job.session.failure_log
+            ):
                 self._causes_said.add(key)
                 print_cause(cause)
 

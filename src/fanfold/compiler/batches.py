@@ -12,12 +12,23 @@ from functools import partial
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
-from fanfold.compiler.splits import each_chunk, each_element, made_by
-from fanfold.compiler.steps import handling
+from fanfold.compiler.splits import each_element, in_chunks
+from fanfold.compiler.steps import emit_removal, handling, item_code
 from fanfold.compiler.writer import Value
-from fanfold.plan.nodes import BODY, ERROR, ITEM_SLOTS, METADATA, Each, Expand, If, Rebatch, RunBatch, Step, Steps
+from fanfold.plan.nodes import (
+    BLOCK,
+    BODY,
+    ERROR,
+    METADATA,
+    Each,
+    Expand,
+    If,
+    Rebatch,
+    RunBatch,
+    Step,
+    Steps,
+)
 from fanfold.plan.walk import is_barrier, is_batch_step, slots_read
-from fanfold.runtime.items import Item
 from fanfold.runtime.lineage import Site
 
 Finish = Callable[[], None]
@@ -87,11 +98,6 @@ def _item_scope(item: str, given: dict[str, Value], steps: Steps, out: Emitter) 
         yield
 
 
-def item_code(out: Emitter) -> str:
-    fields = [out.slot(slot).code for slot in ITEM_SLOTS]
-    return f"{out.name_for(Item)}({', '.join(fields)}, {out.scope.lineage})"
-
-
 def _collect(items: str, out: Emitter) -> None:
     out.line(f"{items}.append({item_code(out)})")
 
@@ -105,8 +111,12 @@ def _emit_fused(steps: Steps, finish: Finish, out: Emitter) -> None:
     step, rest = steps[cut], steps[cut + 1 :]
     if isinstance(step, Expand):
         children = emit_children(step, out)
-        out.line(f"{out.block}.succeeded += len({children}) - {out.scope.weight}")
-        out.line(f"{made_by(step.name, out)} += len({children})")
+        size = out.atom(Value(f"len({children})"), "size").code
+        out.line(f"{_made_by(step, out)} += {size}")
+        if out.live:
+            out.line(f"{out.block}.show_split({size}, replaces=True)")
+        with out.indented(f"if not {size}:"):
+            emit_removal(out, keeps_error=step.keeps_error)
         feed: Feed = partial(_each_child, step, children, "-1", out)
     else:
         feed = partial(each_item, _emit_alone(step, out), None, out)
@@ -129,6 +139,11 @@ def _emit_alone(step: Step, out: Emitter) -> str:
     return items
 
 
+def _made_by(node: Expand, out: Emitter) -> str:
+    """The count of the items that it has made."""
+    return f"{out.block}.made[{out.constant(str(node.name)).code}]"
+
+
 def emit_children(node: Expand, out: Emitter) -> str:
     children = out.fresh("children")
     with out.indented("try:"), out.at(node.span):
@@ -136,7 +151,7 @@ def emit_children(node: Expand, out: Emitter) -> str:
     with handling(node.caught, out):
         emit_steps(node.handler, out)
         out.line(f"{children} = [{out.slot(BODY).code}]")
-        out.line(f"{made_by(node.name, out)} -= 1")  # It goes on as its own child, but was not made.
+        out.line(f"{_made_by(node, out)} -= 1")  # It goes on as its own child, but was not made.
     return children
 
 
@@ -151,14 +166,13 @@ def _each_child(node: Expand, children: str, index_before: str, out: Emitter, st
 
 
 @contextmanager
-def each_chunk_of(node: Expand, out: Emitter) -> Iterator[Feed]:
-    """Opens a loop in which each window of the children is a batch."""
+def each_chunk_of(node: Expand, steps: Steps, out: Emitter) -> Iterator[Feed]:
+    """Opens the function in which the steps get each chunk of the children as a batch."""
     children = emit_children(node, out)
-    out.line(f"{out.block}.succeeded -= 1")
-    stream = f"{out.block}.chunks({children}, resumable=True, multiple={node.streams})"
-    with each_chunk(stream, out) as (start, chunk):
-        for count in (f"{out.block}.succeeded", made_by(node.name, out)):
-            out.line(f"{count} += len({chunk})")
+    with out.indented(f"if type({children}) is list and not {children}:"):
+        emit_removal(out, keeps_error=node.keeps_error)
+    with in_chunks(children, steps, f"multiple={node.streams}", out) as (start, chunk):
+        out.line(f"{_made_by(node, out)} += len({chunk})")
         out.count_occurrences_afresh()
         yield partial(_each_child, node, chunk, f"{start} - 1", out)
 
@@ -200,7 +214,11 @@ def _emit_item_function(steps: Steps, out: Emitter) -> str:
 @emit_step.register(RunBatch)
 def emit_run_batch(node: RunBatch, out: Emitter) -> None:
     feed = partial(each_item, emit_atom(node.batch, out).code, node.index, out)
-    if node.into is None:
-        emit_stages(node.steps, feed, out, finish=lambda: None)
-    else:
-        out.set_slot(node.into, Value(emit_stages(node.steps, feed, out), atomic=True, types=(list,)))
+    outer = out.scope.variables.get(BLOCK)
+    if node.block is not None:
+        out.scope.variables[BLOCK] = emit_atom(node.block, out).code
+    batches = emit_stages(node.steps, feed, out, finish=None if node.into else lambda: None)
+    if outer is not None:
+        out.scope.variables[BLOCK] = outer
+    if node.into is not None:
+        out.set_slot(node.into, Value(batches, atomic=True, types=(list,)))

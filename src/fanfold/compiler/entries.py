@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from functools import partial
 
 from fanfold.compiler import expressions as expressions  # Registers its emitters.
-from fanfold.compiler.batches import Feed, each_chunk_of, each_item, emit_stages, item_code, this_item
+from fanfold.compiler.batches import Feed, each_chunk_of, each_item, emit_stages, this_item
 from fanfold.compiler.emit import emit_expr, emit_steps
 from fanfold.compiler.scopes import Emitter
+from fanfold.compiler.steps import item_code
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import BLOCK, BODY, ERROR, METADATA, Expand, Expr, Steps
 from fanfold.runtime.catching import locate
@@ -34,7 +35,7 @@ def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Em
     for position, step in enumerate(steps):
         if isinstance(step, Expand) and step.streams:
             emit_steps(steps[:position], out)
-            with each_chunk_of(step, out) as chunk:
+            with each_chunk_of(step, steps[position + 1 :], out) as chunk:
                 _emit_delivery(steps[position + 1 :], chunk, form, delivered, out)
             return
     if form.bodies_only:
@@ -45,8 +46,10 @@ def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Em
 
 def _deliver_body(delivered: str, gathers: bool, out: Emitter) -> None:
     if gathers:
-        out.line(f"if {out.block}.gathers: {out.block}.note_result({out.scope.lineage})")
+        out.line(f"if {out.block}.closed_splits: {out.block}.note_result({out.scope.lineage})")
     error, deliver = out.slot(ERROR), f"{delivered}.append({out.slot(BODY).code})"
+    if out.scope.weight != "1":
+        deliver += f"; {out.block}.merged += {out.scope.weight} - 1"
     if error.constant is None:
         out.line(deliver)
     else:
@@ -59,33 +62,30 @@ def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
     position, body, metadata = out.fresh("position"), out.fresh("record"), out.fresh("metadata")
     lineage = f"(None, {position}, {body}, {out.name_for(RECORD)}, {metadata})"
     given = {BODY: out.variable(body), METADATA: Value(metadata, True, (dict,)), ERROR: out.constant(None)}
-    with (
-        out.indented(f"for {position}, {body}, {metadata} in {records}:"),
-        _guarded("1", lineage, out),
-        out.child_scope(steps, given) as scope,
-    ):
-        scope.lineage = lineage
-        out.begin_item(steps)
-        yield this_item
+    with out.indented(f"for {position}, {body}, {metadata} in {records}:"):
+        descendants = out.descendants_for(steps)
+        with _guarded(lineage, descendants, out), out.child_scope(steps, given) as scope:
+            scope.lineage, scope.descendants = lineage, descendants
+            yield this_item
+            out.replace_if_split()
 
 
 @contextmanager
 def _whole_batch(records: str, _: Steps, out: Emitter) -> Iterator[Feed]:
     item = f"{out.name_for(Item)}(body, metadata, None, (None, position, body, {out.name_for(RECORD)}, metadata))"
     batch = out.atom(Value(f"[{item} for position, body, metadata in {records}]"), "batch").code
-    with _guarded(f"len({batch})", f"{batch}[0].lineage", out):
+    with _guarded(f"{batch}[0].lineage", "None", out):
         yield partial(each_item, batch, None, out)
 
 
 @contextmanager
-def _guarded(size: str, lineage: str, out: Emitter) -> Iterator[None]:
-    """Counts records in, and fails them if an error gets this far."""
-    before, exception = out.atom(Value(f"{out.block}.succeeded"), "before").code, out.fresh("exception")
-    out.line(f"{out.block}.succeeded = {before} + {size}")
+def _guarded(lineage: str, descendants: str, out: Emitter) -> Iterator[None]:
+    """Fails the record if an error gets this far."""
+    exception = out.fresh("exception")
     with out.indented("try:"):
         yield
     with out.indented(f"except Exception as {exception}:"):
-        out.line(f"{out.block}.fail_record({out.name_for(locate)}({exception}, {lineage}), {before})")
+        out.line(f"{out.block}.fail_record({out.name_for(locate)}({exception}, {lineage}), {descendants})")
 
 
 def emit_value(value: Expr, out: Emitter) -> str:
@@ -102,11 +102,12 @@ def emit_routines(out: Emitter) -> None:
         emitted.add(name)
         routine = out.suspension.routines[name]
         suspends = out.suspension.suspends([routine])
-        hints = ["block", "lineage", "unsplit", *routine.parameters, *["occurrences"] * suspends]
-        with out.function(out.routines[name], hints, suspends=suspends) as (block, lineage, unsplit, *variables):
+        hints = ["block", "lineage", "descendants", *routine.parameters, *["occurrences"] * suspends]
+        with out.function(out.routines[name], hints, suspends=suspends) as (block, lineage, descendants, *variables):
             occurrences = variables.pop() if suspends else "None"
             parameters = {BLOCK: block, **dict(zip(routine.parameters, variables, strict=True))}
             with out.child_scope([routine], {}, parameters) as scope, out.repeatedly():
-                scope.lineage, scope.unsplit, scope.occurrences = lineage, unsplit, occurrences
+                scope.lineage, scope.descendants, scope.occurrences = lineage, descendants, occurrences
+                out.check_time()
                 emit_steps(routine.steps, out)
                 out.line(f"return {emit_expr(routine.result, out).code}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fanfold.base.traits import traits_of
 from fanfold.compiler.calls import call_of
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_steps
 from fanfold.compiler.scopes import Emitter
@@ -32,7 +33,12 @@ def emit_shared(node: nodes.Shared, out: Emitter) -> Value:
 @emit_expr.register(nodes.Call)
 def emit_call(node: nodes.Call, out: Emitter) -> Value:
     with out.at(node.span):
-        value = call_of(node.function, [emit_atom(argument, out) for argument in node.arguments], out)
+        arguments = [emit_atom(argument, out) for argument in node.arguments]
+        if traits_of(node.function).random and nodes.BLOCK in out.scope.variables:
+            step = out.constant(str(out.span and out.step_at(out.span))).code
+            drawn = [out.scope.lineage, step, out.name_for(node.function), *(each.code for each in arguments)]
+            return out.atom(Value(f"{out.block}.draw({', '.join(drawn)})"))
+        value = call_of(node.function, arguments, out)
         # A line of its own is what lets an error point at this call.
         return out.atom(value) if node.span else value
 
@@ -51,9 +57,8 @@ def emit_invoke(node: nodes.Invoke, out: Emitter) -> Value:
         lineage = out.child_lineage(Site("invoke", node.name), "None", "None")
         if node.routine not in out.routines:
             out.routines[node.routine] = out.fresh(node.routine, out.module)
-        unsplit = out.take_unsplit() if out.splits([node]) else "0"
         suspends = out.suspension.suspends([out.suspension.routines[node.routine]])
-        arguments = [out.block, lineage, unsplit, *arguments, *[out.scope.occurrences] * suspends]
+        arguments = [out.block, lineage, out.scope.descendants, *arguments, *[out.scope.occurrences] * suspends]
         return out.atom(Value(f"{'await ' * suspends}{out.routines[node.routine]}({', '.join(arguments)})"))
 
 
@@ -107,6 +112,9 @@ def emit_lambda(node: nodes.Lambda, out: Emitter) -> Value:
         out.repeatedly(),
     ):
         scope.occurrences = "None"
+        out.check_time()
+        if nodes.BLOCK in node.parameters:
+            scope.descendants = "None"
         if nodes.LINEAGE in node.parameters:
             scope.lineage = scope.variables[nodes.LINEAGE]
         out.line(f"return {emit_expr(node.body, out).code}")

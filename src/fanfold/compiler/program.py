@@ -11,14 +11,13 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
 from fanfold.compiler.entries import emit_entry, emit_routines, emit_value
 from fanfold.compiler.passes.hoist import Hoister
-from fanfold.compiler.passes.overwrite import overwrite_elements
 from fanfold.compiler.passes.separate import separate
 from fanfold.compiler.passes.sequence import sequence
 from fanfold.compiler.passes.stream import find_streamed_paths, stream_splits
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.suspension import Suspension
 from fanfold.plan.flow import Entry, Plan
-from fanfold.plan.nodes import Expr, Fork, Node, Shared, Steps
+from fanfold.plan.nodes import Deadline, Expr, Fork, Node, Shared, Split, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.catching import LINE_MAP
 from fanfold.runtime.program import Code, Form
@@ -28,13 +27,25 @@ from fanfold.runtime.streaming import StreamedPaths
 class Compiler:
     """Compiles parts of one plan, which share its routines and its state."""
 
-    def __init__(self, plan: Plan | None = None) -> None:
-        self._plan = plan
-        self._shared: dict[str, Any] = {}
+    def __init__(self, plan: Plan | None = None, shared: dict[str, Any] | None = None) -> None:
+        """`shared` holds the value of each `Shared` node by its key, if another compiler has some already."""
+        self._plan, self.shared = plan, {} if shared is None else shared
         self._hoister = Hoister()
         routines = plan.routines if plan else ()
         self.suspension = Suspension(routines)  # The passes ask it which routines wait.
         self.suspension = Suspension(self.optimise(routine) for routine in routines)
+
+    def make_state(self) -> dict[str, Any]:
+        """Makes the values of the `Shared` nodes now, so that a journal can restore them before any is used.
+
+        Those of a source are left out. A resume reads the input again, which makes their changes again.
+        """
+        assert self._plan is not None
+        parts = [part for entry in self._plan.entries for part in (*entry.steps, entry.sink, entry.wrap_sink) if part]
+        for node in walk([*parts, *self._plan.routines]):
+            if isinstance(node, Shared) and node.key not in self.shared:
+                self.shared[node.key] = node.make()
+        return self.shared
 
     def optimise(self, node: Node) -> Any:
         if any(isinstance(inner, Fork) and len(inner.branches) > 1 for inner in walk([node])):
@@ -50,7 +61,9 @@ class Compiler:
 
     def build(self, emit: Callable[[Emitter], str]) -> tuple[Any, str]:
         """The function that `emit` writes and names, and all of the source."""
-        out = Emitter(self.suspension, self._shared)
+        out = Emitter(self.suspension, self.shared)
+        if self._plan is not None:
+            out.step_at = self._plan.step_at
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", SyntaxWarning)  # Such as `1 is None`, where a constant meets a guard.
@@ -80,9 +93,13 @@ class CompiledEntry:
         self._codes: dict[Form, Code] = {}
 
     @cached_property
+    def _reached(self) -> list[Node]:
+        return self.compiler.suspension.reached([self.entry], lambdas=True)
+
+    @property
     def stateful(self) -> bool:
         """Whether an item's result can depend on the items before it."""
-        return any(isinstance(node, Shared) for node in self.compiler.suspension.reached([self.entry], lambdas=True))
+        return any(isinstance(node, Shared) for node in self._reached)
 
     @cached_property
     def steps(self) -> Steps:
@@ -99,10 +116,16 @@ class CompiledEntry:
         return self._codes[form]
 
     def _compile(self, form: Form) -> Code:
-        steps = self.steps
-        if form.lazy:
-            steps = stream_splits(steps)
-        elif form.bodies_only:
-            steps = overwrite_elements(steps)
-        function, source = self.compiler.build(lambda out: emit_entry(steps, form, out))
+        steps = stream_splits(self.steps) if form.lazy else self.steps
+
+        def emit(out: Emitter) -> str:
+            out.keeps_state, out.timed = self.stateful, form.timed or any(map(_has_time_limit, self._reached))
+            out.live = self.needs_loop or (out.keeps_state and out.splits(steps))
+            return emit_entry(steps, form, out)
+
+        function, source = self.compiler.build(emit)
         return Code(function, self.compiler.suspension.suspends(steps), source)
+
+
+def _has_time_limit(node: Node) -> bool:
+    return isinstance(node, Deadline) or (isinstance(node, Split) and node.policy.timeout is not None)

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from fanfold.base.spans import Span
 from fanfold.compiler.suspension import Suspension
 from fanfold.compiler.writer import Value, Writer
 from fanfold.plan.build import is_temporary
 from fanfold.plan.nodes import BLOCK, LINEAGE, Node
 from fanfold.plan.walk import slots_set
+from fanfold.runtime.clock import check_time
 from fanfold.runtime.lineage import Site, leaves
+from fanfold.runtime.outcomes import Descendants
 
 
 class Scope:
     def __init__(self, outer: Scope | None) -> None:
         self.variables: dict[str, str] = dict(outer.variables) if outer else {}
         self.lineage: str = outer.lineage if outer else "None"
-        """The code that gives PLACE. It is evaluated only where the place is needed."""
+        """The code that gives LINEAGE. It is evaluated only where that is needed."""
         self.weight: str = outer.weight if outer else "1"
         """The code that gives how many leaves the item counts for."""
         self.end_item: str = "continue"
-        self.unsplit: str | None = outer.unsplit if outer else None
-        """A variable that is 1 until the item has been replaced, in the counts, by the children of a split."""
+        self.descendants: str = outer.descendants if outer else "None"
+        """A variable with the item's `runtime.outcomes.Descendants`, if it may be split."""
         self.occurrences: str = outer.occurrences if outer else "None"
         """A variable for `Call.occurrences`."""
 
@@ -38,6 +41,14 @@ class Emitter(Writer):
         self.routines: dict[str, str] = {}
         self.repeating = False
         """Whether one item can come past here more than once."""
+        self.handles_errors = False
+        """Whether an error that is raised here may still be handled."""
+        self.live = False
+        """Whether the code keeps the run's live counts."""
+        self.keeps_state = False
+        self.timed = False
+        """Whether the code may run under a time limit."""
+        self.step_at: Callable[[Span], str | None] = lambda _: None
 
     @property
     def block(self) -> str:
@@ -70,19 +81,26 @@ class Emitter(Writer):
     def splits(self, nodes: Iterable[Node]) -> bool:
         return self.suspension.splits(nodes)
 
-    def begin_item(self, nodes: Iterable[Node]) -> None:
-        if self.splits(nodes):
-            self.scope.unsplit = self.fresh("unsplit")
-            self.assign(self.scope.unsplit, self.constant(1))
+    def descendants_for(self, nodes: Iterable[Node]) -> str:
+        """For a new item, beneath the one in scope, that runs these nodes."""
+        if not self.splits(nodes):
+            return "None"
+        return self.atom(Value(f"{self.name_for(Descendants)}({self.scope.descendants})"), "descendants").code
 
-    def take_unsplit(self) -> str:
-        """The first split of an item replaces it by its children in the counts; a later one adds to them."""
-        if self.scope.unsplit is None:
-            return "0"
-        weight = self.variable(self.scope.unsplit)
-        taken = weight if weight.is_constant else self.atom(Value(weight.code))
-        self.assign(self.scope.unsplit, self.constant(0))
-        return taken.code
+    def replace_if_split(self) -> None:
+        """The item in scope has ended well."""
+        if (descendants := self.scope.descendants) != "None":
+            self.line(f"if {descendants}.exist: {self.block}.replace({descendants})")
+
+    def check_time(self) -> None:
+        if self.timed:
+            self.line(f"{self.name_for(check_time)}()")
+
+    @contextmanager
+    def errors_handled(self, handled: bool) -> Iterator[None]:
+        outer, self.handles_errors = self.handles_errors, self.handles_errors or handled
+        yield
+        self.handles_errors = outer
 
     @contextmanager
     def repeatedly(self) -> Iterator[None]:
@@ -96,9 +114,9 @@ class Emitter(Writer):
             self.scope.occurrences = self.atom(Value("{}"), "occurrences").code
 
     def child_lineage(self, site: Site, index: str, element: str, without: Iterable[str] = ()) -> str:
-        """The code for the place of this item's child. Its context is every named slot in scope.
+        """The code for the lineage of this item's child. Its context is every named slot in scope.
 
-        The item's own place is built here, so that all the children share it.
+        The item's own lineage is built here, so that all the children share it.
         """
         parent = self.atom(Value(self.scope.lineage, atomic=self.scope.lineage.isidentifier()), "parent").code
         slots = tuple(slot for slot in self.scope.variables if not is_temporary(slot) and slot not in without)

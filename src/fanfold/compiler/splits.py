@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
-from fanfold.compiler.scopes import Emitter, Scope
+from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import For, Invoke, Loop, Node, Split
 from fanfold.plan.walk import walk
+from fanfold.runtime.block import OpenSplit
 from fanfold.runtime.catching import caught
-from fanfold.runtime.gather import DROPPED, Outcomes
+from fanfold.runtime.clock import DeadlinePassed, time_limit
+from fanfold.runtime.gather import DROPPED, ClosedSplit, Gather
 from fanfold.runtime.lineage import ELEMENT, INDEX, Site
+from fanfold.runtime.outcomes import failed_after
 
 
 @emit_step.register(Split)
@@ -20,13 +23,12 @@ def emit_split(node: Split, out: Emitter) -> None:
     with out.at(node.span):
         elements = emit_atom(node.elements, out).code
         collector = emit_atom(node.collector, out).code
-        outcomes = out.atom(Value(f"{out.name_for(Outcomes)}({collector})"), "outcomes").code
-        out.line(f"{out.block}.succeeded -= {out.take_unsplit()}")
+        gather = out.atom(Value(f"{out.name_for(Gather)}({collector})"), "gather").code
         if _overlaps(node, out):
-            _emit_concurrent(node, elements, outcomes, out)
+            _emit_concurrent(node, elements, gather, out)
         else:
-            _emit_loop(node, elements, collector, outcomes, out)
-        out.set_slot(node.into, Value(outcomes, atomic=True))
+            (_emit_stream if node.streams else _emit_loop)(node, elements, collector, gather, out)
+        out.set_slot(node.into, Value(gather, atomic=True))
 
 
 def _overlaps(node: Split, out: Emitter) -> bool:
@@ -40,15 +42,50 @@ def _lineage(node: Split, index: str, element: str, out: Emitter) -> str:
     return out.child_lineage(Site("split", node.name, span=node.span), index, element)
 
 
-@contextmanager
-def _item_scope(node: Split, index: str, element: str, lineage: str, out: Emitter) -> Iterator[Scope]:
+def _emit_item(
+    node: Split, index: str, element: str, lineage: str, on_drop: str, keep: Callable[[str], str], out: Emitter
+) -> str:
+    """Emits one item's steps in a `try`, and opens no handler. Gives the variable with the item's descendants."""
+    nodes = [*node.steps, node.result]
+    descendants = out.descendants_for(nodes)
     given = {node.element: _given(element), **({node.index: _given(index)} if node.index else {})}
-    with out.child_scope([*node.steps, node.result], given) as scope:
-        scope.lineage, scope.weight = lineage, "1"
-        out.begin_item(node.steps)
-        if _may_repeat_calls([*node.steps, node.result], out):
+    with (
+        out.indented("try:"),
+        out.child_scope(nodes, given) as scope,
+        out.errors_handled(node.policy.failures == "drop"),
+    ):
+        scope.lineage, scope.weight, scope.descendants, scope.end_item = lineage, "1", descendants, on_drop
+        if _may_repeat_calls(nodes, out):
             out.count_occurrences_afresh()
-        yield scope
+        emit_steps(node.steps, out)
+        result = emit_expr(node.result, out)
+        result = out.atom(result) if descendants != "None" or _is_live(node, out) else result
+        out.replace_if_split()
+        if _is_live(node, out):
+            replaced = "False" if descendants == "None" else f"{descendants}.exist"
+            out.line(f"{out.block}.show_arrival({lineage}, acted={out.suspension.waits(nodes)}, replaced={replaced})")
+        out.line(keep(result.code))
+    return descendants
+
+
+@contextmanager
+def _on_failure(node: Split, lineage: str, descendants: str, out: Emitter) -> Iterator[str]:
+    """Opens the handler of an item's `try`, and gives the variable with its error."""
+    exception = out.fresh("exception")
+    with out.indented(f"except Exception as {exception}:"):
+        located = f"{out.name_for(caught)}({exception}, {lineage})"
+        error = out.atom(Value(f"{out.name_for(failed_after)}({located}, {descendants})"), "error").code
+        is_final = node.policy.failures == "record" or (node.policy.failures == "raise" and not out.handles_errors)
+        if is_final and (out.live or node.streams):
+            out.line(f"{out.block}.show_failure({error})")
+        elif node.policy.failures == "drop" and out.live:
+            out.line(f"{out.block}.show_drop()")
+        yield error
+
+
+def _is_live(node: Split, out: Emitter) -> bool:
+    """Whether each item is counted as it ends. Where nothing waits, a chunk is soon over, and is counted whole."""
+    return out.live and (out.keeps_state or out.suspension.waits([*node.steps, node.result]))
 
 
 def _may_repeat_calls(nodes: list[Node], out: Emitter) -> bool:
@@ -56,15 +93,13 @@ def _may_repeat_calls(nodes: list[Node], out: Emitter) -> bool:
 
 
 def emit_item_function(node: Split, out: Emitter, *, suspends: bool) -> str:
-    """A function from an item's place to its result, or to DROPPED."""
+    """Emits a function from an item's lineage to its result, to DROPPED or to its ItemError."""
     work = out.fresh("item")
-    with (
-        out.function(work, ["lineage"], suspends=suspends) as (lineage,),
-        _item_scope(node, f"{lineage}[{INDEX}]", f"{lineage}[{ELEMENT}]", lineage, out) as scope,
-    ):
-        scope.end_item = f"return {out.name_for(DROPPED)}"
-        emit_steps(node.steps, out)
-        out.line(f"return {emit_expr(node.result, out).code}")
+    with out.function(work, ["lineage"], suspends=suspends) as (lineage,):
+        on_drop, index, element = f"return {out.name_for(DROPPED)}", f"{lineage}[{INDEX}]", f"{lineage}[{ELEMENT}]"
+        descendants = _emit_item(node, index, element, lineage, on_drop, "return {}".format, out)
+        with _on_failure(node, lineage, descendants, out) as error:
+            out.line(f"return {error}")
     return work
 
 
@@ -72,43 +107,73 @@ def _given(code: str) -> Value:
     return Value(code, atomic=code.isidentifier(), reads=frozenset({code}))
 
 
-def _emit_concurrent(node: Split, elements: str, outcomes: str, out: Emitter) -> None:
+def _emit_concurrent(node: Split, elements: str, gather: str, out: Emitter) -> None:
     from fanfold.runtime.concurrent import ConcurrentSplit
 
     work = emit_item_function(node, out, suspends=True)
-    arguments = [out.block, out.name_for(node.policy), outcomes, _lineage(node, "None", "None", out), work]
-    out.line(f"await {out.name_for(ConcurrentSplit)}({', '.join(arguments)}).run({elements})")
+    arguments = [out.block, out.name_for(node.policy), gather, _lineage(node, "None", "None", out), work]
+    closed = f"await {out.name_for(ConcurrentSplit)}({', '.join(arguments)}).run({elements})"
+    out.line(f"{out.block}.close_split({closed}, {out.scope.descendants})")
 
 
-def _emit_loop(node: Split, elements: str, collector: str, outcomes: str, out: Emitter) -> None:
-    index, element, exception = out.fresh("index"), out.fresh("element"), out.fresh("exception")
-    policy, lineage = out.name_for(node.policy), _lineage(node, index, element, out)
+def _emit_loop(node: Split, elements: str, collector: str, gather: str, out: Emitter) -> None:
+    if _is_live(node, out):
+        out.line(f"{out.block}.show_split({out.name_for(len)}({elements}), replaces=True)")
+    index = out.fresh("index")
     out.line(f"{index} = -1")
-    with _chunks_of(node, elements, outcomes, index, out) as chunk, each_element(chunk, index, element, out):
-        with out.indented("try:"), _item_scope(node, index, element, lineage, out) as scope:
-            scope.end_item = f"{outcomes}.drop({index}); continue"
-            emit_steps(node.steps, out)
-            out.line(f"{collector}.append({emit_expr(node.result, out).code})")
-        with out.indented(f"except Exception as {exception}:"):
-            out.line(f"if {outcomes}.fail({policy}, {index}, {out.name_for(caught)}({exception}, {lineage})): break")
-            if node.policy.failures != "drop":
-                out.line(f"{outcomes}.judge({out.block}, {index} + 1)")
-    _emit_close(node, elements, outcomes, out.atom(Value(f"{index} + 1"), "ended").code, out)
+    with _within_timeout(node, elements, gather, index, out):
+        _emit_items(node, elements, collector, gather, index, out)
+    _emit_close(node, elements, gather, f"{index} + 1", out)
 
 
-def _emit_close(node: Split, elements: str, outcomes: str, ended: str, out: Emitter) -> None:
-    out.line(f"{outcomes}.size = {ended}")
-    with out.indented(f"if {outcomes}.failures or {out.block}.failures{f' or {outcomes}.cause' * node.streams}:"):
-        arguments = [out.block, out.name_for(node.policy), elements, ended, _lineage(node, "None", "None", out)]
-        out.line(f"{outcomes}.close({', '.join(arguments)})")
+def _emit_stream(node: Split, elements: str, collector: str, gather: str, out: Emitter) -> None:
+    exception = out.fresh("exception")
+    with (
+        out.indented("try:"),
+        in_chunks(elements, [*node.steps, node.result], f"gather={gather}", out) as (start, chunk),
+    ):
+        index, failed = out.fresh("index"), out.atom(Value(f"len({gather}.failures)"), "failed").code
+        out.line(f"{index} = {start} - 1")
+        _emit_items(node, chunk, collector, gather, index, out)
+        out.line(f"{gather}.size = {index} + 1")
+        if not _is_live(node, out):
+            out.line(f"{out.block}.show_successes({gather}.size - {start} - len({gather}.failures) + {failed})")
+    with out.indented(f"except Exception as {exception}:"):
+        out.line(f"{gather}.cause = {out.name_for(caught)}({exception}, {out.scope.lineage})")
+    _emit_close(node, elements, gather, f"{gather}.size", out)
+
+
+def _emit_items(node: Split, elements: str, collector: str, gather: str, index: str, out: Emitter) -> None:
+    element = out.fresh("element")
+    lineage = _lineage(node, index, element, out)
+    with each_element(elements, index, element, out):
+        on_drop, keep = f"{gather}.drop({index}); continue", f"{collector}.append({{}})".format
+        descendants = _emit_item(node, index, element, lineage, on_drop, keep, out)
+        with _on_failure(node, lineage, descendants, out) as error:
+            out.line(f"if {gather}.fail({out.name_for(node.policy)}, {index}, {error}): break")
+
+
+@contextmanager
+def _within_timeout(node: Split, elements: str, gather: str, index: str, out: Emitter) -> Iterator[None]:
+    if node.policy.timeout is None:
+        yield
+        return
+    expiry, limit = out.fresh("expiry"), f"{out.name_for(time_limit)}({out.block}.session.clock, {node.policy.timeout})"
+    with out.indented("try:"), out.indented(f"with {limit}:"):
+        yield
+    with out.indented(f"except {out.name_for(DeadlinePassed)} as {expiry}:"):
+        out.line(f"{gather}.time_out_rest({_lineage(node, 'None', 'None', out)}, {elements}, {index}, {expiry})")
+        out.line(f"{index} -= 1")
+
+
+def _emit_close(node: Split, elements: str, gather: str, ended: str, out: Emitter) -> None:
+    troubles = ["failures", *["cause"] * node.streams, *["timed_out"] * (node.policy.timeout is not None)]
+    with out.indented(f"if {' or '.join(f'{gather}.{trouble}' for trouble in troubles)} or {out.block}.failures:"):
+        parts = [_lineage(node, "None", "None", out), gather, out.name_for(node.policy), elements, ended]
+        out.line(f"{out.block}.close_split({out.name_for(ClosedSplit)}({', '.join(parts)}), {out.scope.descendants})")
     with out.indented("else:"):
-        out.line(f"{out.block}.succeeded += {ended}")
-        out.line(f"{made_by(node.name, out)} += {ended}")
-
-
-def made_by(step: str, out: Emitter) -> str:
-    """The count of the items that a split has made."""
-    return f"{out.block}.made[{out.constant(str(step)).code}]"
+        name = out.constant(str(node.name)).code
+        out.line(f"{out.block}.gathered({name}, {gather}, {ended}, {out.scope.descendants})")
 
 
 @contextmanager
@@ -116,33 +181,14 @@ def each_element(elements: str, index: str, element: str, out: Emitter) -> Itera
     """Opens a loop that counts on from the index, which is quicker than `enumerate`."""
     with out.indented(f"for {element} in {elements}:"):
         out.line(f"{index} += 1")
+        out.check_time()
         yield
 
 
 @contextmanager
-def _chunks_of(node: Split, elements: str, outcomes: str, index: str, out: Emitter) -> Iterator[str]:
-    """Gives the elements, or if they stream opens a loop over their windows and gives one."""
-    if not node.streams:
-        yield elements
-        return
-    exception = out.fresh("exception")
-    with (
-        out.indented("try:"),
-        each_chunk(f"{out.block}.gathered_chunks({elements}, {outcomes})", out) as (start, chunk),
-    ):
-        out.line(f"{index} = {start} - 1")
-        yield chunk
-        out.line(f"if {outcomes}.cause is not None: break")
-    with out.indented(f"except Exception as {exception}:"):
-        out.line(f"{outcomes}.cause = {out.name_for(caught)}({exception}, {out.scope.lineage})")
-
-
-@contextmanager
-def each_chunk(stream: str, out: Emitter) -> Iterator[tuple[str, str]]:
-    """Opens a loop over a stream, and gives the variables with a window's first index and its elements."""
-    chunks, start, chunk = out.fresh("chunks"), out.fresh("start"), out.fresh("chunk")
-    with (
-        out.indented(f"async with {out.name_for(aclosing)}({stream}) as {chunks}:"),
-        out.indented(f"async for {start}, {chunk} in {chunks}:"),
-    ):
+def in_chunks(elements: str, nodes: Sequence[Node], options: str, out: Emitter) -> Iterator[tuple[str, str]]:
+    """Opens the function that runs one chunk of a stream, and gives its parameters: first index and elements."""
+    items = out.fresh("items")
+    with out.function(items, ["start", "chunk"], suspends=out.suspension.suspends(nodes)) as (start, chunk):
         yield start, chunk
+    out.line(f"await {out.block}.run_chunks({out.name_for(OpenSplit)}({elements}, {items}, {options}))")

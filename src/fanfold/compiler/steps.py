@@ -10,8 +10,9 @@ from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value
 from fanfold.plan import nodes
 from fanfold.runtime.catching import caught, locate
-from fanfold.runtime.clock import deadline
+from fanfold.runtime.clock import deadline, time_limit
 from fanfold.runtime.effects import EffectSite
+from fanfold.runtime.items import Item
 
 
 @emit_step.register(nodes.Set)
@@ -50,6 +51,7 @@ def emit_if(node: nodes.If, out: Emitter) -> None:
 @emit_step.register(nodes.Loop)
 def emit_loop(node: nodes.Loop, out: Emitter) -> None:
     with out.indented("while True:"), out.repeatedly():
+        out.check_time()
         out.line(f"if not ({emit_expr(node.test, out).code}): break")
         emit_steps(node.steps, out)
 
@@ -59,12 +61,14 @@ def emit_for(node: nodes.For, out: Emitter) -> None:
     elements, variable = emit_expr(node.elements, out), out.scope.variables[node.slot]
     with out.indented(f"for {variable} in {out.atom(elements).code}:"), out.repeatedly():
         out.changed(variable)
+        out.check_time()
         emit_steps(node.steps, out)
 
 
 @emit_step.register(nodes.Try)
 def emit_try(node: nodes.Try, out: Emitter) -> None:
-    with out.indented("try:"):
+    raises_again = bool(node.handler) and isinstance(node.handler[-1], nodes.Raise)
+    with out.indented("try:"), out.errors_handled(not raises_again):
         emit_steps(node.steps, out)
     with handling(node.caught, out, boundary=node.boundary):
         emit_steps(node.handler, out)
@@ -92,9 +96,29 @@ def emit_raise(node: nodes.Raise, out: Emitter) -> None:
 
 
 @emit_step.register(nodes.Drop)
-def emit_drop(_: nodes.Drop, out: Emitter) -> None:
-    out.line(f"{out.block}.drop({out.scope.weight})")
+def emit_drop(node: nodes.Drop, out: Emitter) -> None:
+    emit_removal(out, keeps_error=node.keeps_error)
     out.line(out.scope.end_item)
+
+
+def emit_removal(out: Emitter, *, keeps_error: bool) -> None:
+    """The item in scope goes no further."""
+    error, drop = (
+        out.slot(nodes.ERROR),
+        f"{out.block}.drop({out.scope.weight})" + f"; {out.block}.show_drop()" * out.live,
+    )
+    if not keeps_error or error.constant is None:
+        out.line(drop)
+        return
+    out.line(f"if {error.code} is None: {drop}")
+    out.line(
+        f"else: {out.block}.dead_letter({item_code(out)})" + f"; {out.block}.show_failure({error.code})" * out.live
+    )
+
+
+def item_code(out: Emitter) -> str:
+    fields = [out.slot(slot).code for slot in nodes.ITEM_SLOTS]
+    return f"{out.name_for(Item)}({', '.join(fields)}, {out.scope.lineage})"
 
 
 @emit_step.register(nodes.Effect)
@@ -122,12 +146,11 @@ def emit_wait(node: nodes.Wait, out: Emitter) -> None:
 
 @emit_step.register(nodes.Deadline)
 def emit_deadline(node: nodes.Deadline, out: Emitter) -> None:
-    if not out.suspension.waits(node.steps):
-        emit_steps(node.steps, out)
-        return
+    waits = out.suspension.waits(node.steps)
     with out.at(node.span):
         seconds = emit_expr(node.seconds, out).code
-        with out.indented(f"async with {out.name_for(deadline)}({out.block}.session.clock, {seconds}):"):
+        limit = f"{out.name_for(deadline if waits else time_limit)}({out.block}.session.clock, {seconds})"
+        with out.indented(f"{'async ' * waits}with {limit}:"):
             emit_steps(node.steps, out)
 
 

@@ -13,8 +13,8 @@ from fanfold.base.errors import Abort
 from fanfold.connectors.batcher import Batcher, BatchPolicy
 from fanfold.connectors.combining import Relay
 from fanfold.connectors.routing.composite import Composite, Outcome, pass_reply, side_block
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import fail_quietly
 from fanfold.runtime.ports import Combined, Feed, Receipt, Records, Sink, Source
 from fanfold.runtime.session import Session

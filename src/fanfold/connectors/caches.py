@@ -1,24 +1,26 @@
-"""Caches of bytes by key: in the process, or in a folder."""
+"""What every cache is asked, and the cache that lives in the process."""
 
 from __future__ import annotations
 
-import os
 from collections import OrderedDict
-from contextlib import suppress
 from threading import Lock
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from fanfold.base.errors import ItemError
-from fanfold.runtime.clock import Clock
-from fanfold.runtime.effects import Call
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.claims import Claim, KeyStore
+from fanfold.runtime.lineage import Lineage
+from fanfold.runtime.session import Session
+from fanfold.runtime.state import State
 
 Operation = Literal["get", "set", "add", "delete", "exists"]
-_Entries = dict[str, tuple[bytes | None, float]]
-"""Each value with the time at which it expires."""
+_Entry = tuple[bytes | None, float, str | None]
+"""A value, the time at which it expires, and its owner if that has failed or is being retried."""
 _NEVER = float("inf")
+_FAILED = ""
+_NOW = 0
+"""The key under which the journal has the cache's time. No key of the cache's own is a number."""
 
 
 class CacheRequest(Struct, frozen=True, gc=False):
@@ -29,95 +31,135 @@ class CacheRequest(Struct, frozen=True, gc=False):
     value: bytes | None = None
     ttl: float | None = None
     """Seconds for which to keep the value, in place of the cache's own."""
-    is_claim: bool = False
-    """An `add` whose value does not matter, so a cache may store what tells it who added the key."""
-    record: str | None = None
-    """For a claim: the name of the item's record, if it has one that outlasts the run."""
+    owner: str | None = None
+    """Set for an `add` whose value does not matter, so that a cache may store who has claimed the key."""
+
+    @property
+    def is_read(self) -> bool:
+        """A retry uses a cache as it is then."""
+        return True
 
 
-def signed(call: Call, request: CacheRequest) -> CacheRequest:
-    """A lasting claim says who made it, so that an item that runs again is not its own duplicate."""
-    if not request.is_claim or call.name is None:
-        return replace(request, is_claim=False)
-    _, position, below_record = call.name.split("/", 2)
-    return replace(request, value=f"{request.record or call.session.recorder.run + position}/{below_record}".encode())
-
-
-class MemoryCache:
-    """Safe to use from many threads."""
+class MemoryCache(State, KeyStore):
+    """It is safe to use from many threads. Its time stands still between a stop and a resume."""
 
     def __init__(
-        self, initial: dict[str, bytes], *, capacity: int | None = None, ttl: float = _NEVER, sweep: float = 0
+        self,
+        name: str,
+        initial: dict[str, bytes],
+        *,
+        capacity: int | None = None,
+        ttl: float = _NEVER,
+        sweep: float = 0,
     ) -> None:
         """Expired values are freed every `sweep` seconds. With 0, none expires."""
-        entries: _Entries = {key: (value, _NEVER) for key, value in initial.items()}
+        entries: dict[str, _Entry] = {key: (value, _NEVER, None) for key, value in initial.items()}
+        self.name, self.open = name, {}
         self._entries = entries if capacity is None else OrderedDict(entries)
         self._capacity, self._ttl, self._sweep = capacity, ttl, sweep
         self._next_sweep = -_NEVER if sweep else _NEVER
+        self._changed: dict[Any, Any] = {}
+        self._now = 0.0
+        self._clock_offset: float | None = None
         self._lock = Lock()
 
-    def perform(self, request: CacheRequest, clock: Clock) -> Any:
-        now, operation, key, entries = clock.now(), request.operation, request.key, self._entries
+    def perform(self, request: CacheRequest, block: BlockResult, lineage: Lineage) -> Any:
+        """A key that an item adds is only claimed, until the item has ended."""
+        answer = self.ask(lineage, self._perform, request, block.session)
+        if request.operation == "add":
+            if answer:
+                block.claim(Claim(self, request.key, lineage, request.ttl))
+            elif request.key in self.open:
+                block.duplicated.append(self.open[request.key])
+        return answer
+
+    def _perform(self, request: CacheRequest, session: Session) -> Any:
+        operation, key, entries = request.operation, request.key, self._entries
         self._lock.acquire()  # `with` takes twice as long.
         try:
-            entry = entries.get(key)
-            found = entry[0] if entry is not None and entry[1] > now else None
+            now, entry = self._time(session), entries.get(key)
+            if entry is None or entry[1] <= now or (entry[2] == _FAILED and session.recorder.retries):
+                found = None
+            else:
+                found = entry[0]
             if operation == "set" or (operation == "add" and found is None):
                 ttl = self._ttl if request.ttl is None else request.ttl
-                entries[key] = (request.value, now + ttl if self._sweep else _NEVER)
+                entries[key] = entry = (request.value, now + ttl if self._sweep else _NEVER, None)
+                if self.recorded and (operation == "set" or self.answers is not None):
+                    self._changed[key] = entry
             elif operation == "delete":
-                entries.pop(key, None)
+                self._set(key, None)
             if self._capacity is not None or now >= self._next_sweep:
-                self._tidy(key, now)
+                self._tidy(key, now, was_there=found is not None)
         finally:
             self._lock.release()
         if operation == "add":
             return found is None
         return found if operation == "get" else found is not None if operation == "exists" else None
 
-    def _tidy(self, used: str, now: float) -> None:
+    def _time(self, session: Session) -> float:
+        if self._clock_offset is None:
+            self._clock_offset = self._now - session.clock.now()
+        self._now = now = session.clock.now() + self._clock_offset
+        return now
+
+    def _set(self, key: str, entry: _Entry | None) -> None:
+        if entry is None:
+            self._entries.pop(key, None)
+        else:
+            self._entries[key] = entry
+        if self.recorded:
+            self._changed.pop(key, None)  # The order of the changes is the order of use.
+            self._changed[key] = entry
+
+    def _tidy(self, used: str, now: float, *, was_there: bool) -> None:
         entries = self._entries
         if now >= self._next_sweep:
             self._next_sweep = now + self._sweep
-            for key in [key for key, (_, expiry) in entries.items() if expiry <= now]:
-                del entries[key]
+            for key in [key for key, entry in entries.items() if entry[1] <= now]:
+                self._set(key, None)
         if self._capacity is not None and isinstance(entries, OrderedDict) and used in entries:
             if entries[used][1] > now:
                 entries.move_to_end(used)
+                if was_there and used not in self.open:
+                    self._set(used, entries[used])
             while len(entries) > self._capacity:
-                entries.popitem(last=False)
+                self._set(next(iter(entries)), None)
 
+    async def reclaim(self, session: Session, claim: Claim) -> bool:
+        with self._lock:
+            now, entry = self._time(session), self._entries.get(claim.key)
+            if entry is not None and entry[1] > now and entry[2] not in (_FAILED, claim.owner):
+                return False
+            expiry = now + (self._ttl if claim.seconds is None else claim.seconds) if self._sweep else _NEVER
+            self._set(claim.key, (b"t" if entry is None else entry[0], expiry, claim.owner))
+            return True
 
-async def use_folder(folder: str, call: Call, request: CacheRequest) -> Any:
-    """With its folder bound, the function of an `Effect`. A key is percent-encoded, so it names a file right there."""
-    from urllib.parse import quote
+    async def resolve(self, session: Session, kept: list[Claim], released: list[Claim], *, holds: bool) -> None:
+        with self._lock:
+            if self.recorded and self.answers is None:
+                entries = self._entries
+                self._changed.update({claim.key: entries.get(claim.key) for claim in kept})
+            for claim in released:
+                if (entry := self._entries.get(claim.key)) is not None:
+                    self._set(claim.key, (entry[0], entry[1], _FAILED) if holds else None)
 
-    name = quote(request.key, safe=" @+=,")
-    if not name.strip("."):
-        raise ItemError(f"`{name}` cannot be the key of a file", kind="target")
-    try:
-        return _use_file(os.path.join(folder, name), signed(call, request))
-    except OSError as error:
-        raise ItemError(f"cannot use the cache in {folder}: {error.strerror}", kind="target") from None
+    def withdraw(self, claim: Claim) -> None:
+        with self._lock:
+            self._set(claim.key, None)
+        super().withdraw(claim)
 
+    def __len__(self) -> int:
+        return len(self._entries)
 
-def _use_file(path: str, request: CacheRequest) -> Any:
-    if request.operation == "exists":
-        return os.path.exists(path)
-    if request.operation in ("set", "add"):
-        written = _write_file(path, request.value or b"", replace=request.operation == "set")
-        return written or (request.is_claim and _use_file(path, CacheRequest("get", request.key)) == request.value)
-    with suppress(FileNotFoundError):
-        if request.operation == "delete":
-            return os.remove(path)
-        with open(path, "rb") as file:
-            return file.read()
-    return None
+    def changes(self) -> dict[Any, Any]:
+        changed, self._changed = self._changed, {}
+        if changed:
+            changed[_NOW] = self._now
+        return changed
 
-
-def _write_file(path: str, value: bytes, *, replace: bool) -> bool:
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    with suppress(FileExistsError), open(path, "wb" if replace else "xb") as file:
-        file.write(value)
-        return True
-    return False
+    def restore(self, entries: dict[Any, Any]) -> None:
+        self._now = entries.pop(_NOW, 0.0)
+        for key, entry in entries.items():
+            self._entries.pop(key, None)
+            self._entries[key] = tuple(entry)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import PermanentError
@@ -36,7 +36,7 @@ class CallingSink(Sink):
         answer: Callable[[Item, Any], Item] | None = None,
     ) -> None:
         """`request` gets one item unless `whole_batches`. What `answer` makes of each reply joins `Task.reply`."""
-        self._site = EffectSite(name, perform, repeats=True)
+        self._site = EffectSite(name, perform, repeats=True, is_output=True)
         self._request, self._answer = request, answer
         self._whole_batches, self._most_open = whole_batches, most_open
         self._calls = OwnedTasks()

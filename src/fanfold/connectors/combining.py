@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from fanfold.base.errors import ItemError
 from fanfold.formats.json import compact_json
 from fanfold.runtime.ports import Combined, Feed, Receipt, Records, Source
 from fanfold.runtime.session import Session
+from fanfold.runtime.state import HeldItems
 from fanfold.runtime.streaming import StreamedPaths
 
 
@@ -86,7 +88,7 @@ class Marked(Combined):
 
 
 class Buffered(Combined):
-    """Answers a caller as soon as the request is held in memory, where a crash would lose it."""
+    """Answers a caller as soon as the request is held in the journal, from where a restart delivers it."""
 
     def __init__(self, source: Source, most_bytes: int) -> None:
         super().__init__(source)
@@ -115,8 +117,19 @@ class _Buffer(Relay):
         self._most_bytes = self._room = most_bytes
         self._held: deque[tuple[Records, int] | None] = deque()
         self._change_made = asyncio.Condition()
+        self._stored = feed.session.recorder.attach("buffer", HeldItems())
+        self._numbers = count(max(self._stored.entries, default=0) + 1)
+        for number, (bodies, metadata, one_batch) in sorted(self._stored.entries.items()):
+            self._hold(number, Records(bodies, metadata, one_batch=one_batch), 0)
+
+    def _hold(self, number: int, records: Records, size: int) -> None:
+        self._held.append((replace(records, acknowledge=lambda _: self._stored.set(number, None)), size))
 
     async def request(self, records: Records) -> Receipt:
+        import asyncio
+
+        if records.error is not None or records.lazy:  # Neither can be stored.
+            return await self.feed.request(records)
         size = sum(len(body if isinstance(body, bytes) else compact_json(body)) + 1 for body in records.bodies)
         if size > self._most_bytes:
             error = ItemError(f"the request is over the buffer's limit of {self._most_bytes:,} bytes", kind="output")
@@ -124,8 +137,11 @@ class _Buffer(Relay):
         async with self._change_made:
             await self._change_made.wait_for(lambda: size <= self._room)
             self._room -= size
-            self._held.append((records, size))
+            self._hold(number := next(self._numbers), records, size)
+            self._stored.set(number, (records.bodies, records.metadata, records.one_batch))
             self._change_made.notify_all()
+        await asyncio.sleep(0)  # Requests that arrive together share a sync.
+        self.session.recorder.secure()
         return Receipt(None, len(records.bodies), 0, [], None)
 
     async def close(self) -> None:

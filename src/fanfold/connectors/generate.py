@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from datetime import datetime
 from typing import Any
 
 from fanfold.base.errors import Interrupted, ItemError
 from fanfold.runtime.clock import Clock
 from fanfold.runtime.ports import Feed, Records, Source
+from fanfold.runtime.seeds import seeded
 
 Schedule = Callable[[Clock], Iterator[float]]
 """Gives, each time that it is asked, the seconds until the next tick."""
@@ -119,13 +121,14 @@ class GeneratedSource(_Ticking):
     async def run(self, feed: Feed, cursor: Any) -> None:
         waits = self._schedule(feed.session.clock) if self._schedule else None
         size = _RECORDS_IN_A_BLOCK if waits is None and self._size == 1 else self._size
-        tick = 0
+        tick, recorder = 0, feed.session.recorder
         while self._left:
             is_due = tick >= (cursor or 0)
             await self._pause(feed.session.clock, next(waits) if waits and is_due else 0)
             if self._stopped:
                 return
-            blocks = self._blocks(int(min(size, self._left)))
+            with seeded(f"{recorder.seed}/{tick}") if recorder.replayable else nullcontext():
+                blocks = self._blocks(int(min(size, self._left)))
             if blocks and is_due:
                 blocks[0].cursor = tick
                 for records in blocks:

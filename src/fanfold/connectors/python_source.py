@@ -10,7 +10,6 @@ from typing import Any
 
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files.opening import aside
-from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.connectors.python_calls import described
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
@@ -89,7 +88,7 @@ class PythonQueue(PythonSource):
     _grace_seconds = 1
 
     async def _pass_on(self, records: AsyncGenerator[Any], feed: Feed) -> None:
-        unsynced, receipts = unsynced_in(feed.session).watch(), list[Receipt]()
+        fsyncs, receipts = feed.session.fsyncs.watch(), list[Receipt]()
         while (batch := await self._next(records)) is not _END and not self._stopped:
             if not isinstance(batch, list | tuple):
                 raise Abort(f"the input `{self._name}` acknowledges, so it must yield lists of records")
@@ -100,4 +99,4 @@ class PythonQueue(PythonSource):
             if any(receipt.error for receipt in receipts) and not feed.session.recorder.keeps_failures:
                 raise Abort(f"a record of `{self._name}` failed and no journal keeps it, so it is not acknowledged")
             receipts.clear()
-            await aside(unsynced.sync)
+            await aside(fsyncs.sync)

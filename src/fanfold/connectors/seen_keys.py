@@ -1,93 +1,137 @@
-"""Keys that were seen within their expiry, in a folder or else for the life of the process.
-
-A key is first only claimed, in memory. It is stored once its item is settled, so a crash forgets it.
-"""
+"""Dedupe keys in a database beside the journal, or else in the process. `shared_keys` says how runs share them."""
 
 from __future__ import annotations
 
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from hashlib import sha256
 from threading import Lock
-from weakref import WeakValueDictionary
 
 from fanfold.base.errors import Abort
+from fanfold.base.locks import FileLock
+from fanfold.connectors.shared_keys import Holder, Presence, as_bytes
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.claims import Claim, KeyStore
 from fanfold.runtime.session import Session
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS keys (key BLOB PRIMARY KEY, until REAL NOT NULL, holder BLOB NOT NULL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS keys_by_expiry ON keys (until);
 CREATE TABLE IF NOT EXISTS seen (key BLOB PRIMARY KEY, until REAL NOT NULL) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS seen_by_expiry ON seen (until);
+"""
+"""`seen` has the keys of journal format 1, which hold for every scope until they expire."""
+_HOLDER = """
+SELECT holder FROM keys WHERE key = ?1 AND until > ?3 UNION ALL SELECT x'' FROM seen WHERE key = ?2 AND until > ?3
 """
 
 
-class Claim:
-    """Its keys count as seen until it is settled, or until nothing refers to it any more."""
+class SeenKeys(KeyStore):
+    """The keys of one scope, such as a workflow."""
 
-    def __init__(self, store: SeenKeys, until: float) -> None:
-        self.store, self.until = store, until
-        self.keys: set[bytes] = set()
+    def __init__(self, name: str, scope: str) -> None:
+        self.name, self.open, self._scope = name, {}, sha256(as_bytes(scope)).digest()[:12]
+
+    def claim(self, block: BlockResult, claims: list[Claim]) -> set[bytes]:
+        """Gives the keys that are new, whose claims are now the block's."""
+        database, new = _database_of(block.session), set()
+        with database.transaction():
+            for claim in claims:
+                earlier = self.open.get(claim.key) if claim.seconds else None
+                if earlier is not None and not earlier.yields_to(claim.owner):
+                    block.duplicated.append(earlier)
+                elif (is_new := database.claim(block.session, self._scope, claim)) is None:
+                    block.duplicated.append(None)
+                elif is_new:
+                    block.claim(claim)
+                    new.add(claim.key)
+        return new
+
+    async def reclaim(self, session: Session, claim: Claim) -> bool:
+        with (database := _database_of(session)).transaction():
+            return bool(database.claim(session, self._scope, claim))
+
+    async def resolve(self, session: Session, kept: list[Claim], released: list[Claim], *, holds: bool) -> None:
+        """A key that this run holds stays pending, which frees it for all others once the process has ended."""
+        with (database := _database_of(session)).transaction() as connection:
+            update = "UPDATE keys SET holder = ? WHERE key = ?"
+            connection.executemany(update, [(as_bytes(claim.owner), self._scope + claim.key) for claim in kept])
+            for claim in () if holds else released:
+                database.free(self._scope, claim)
+            for table in ("keys", "seen"):
+                connection.execute(f"DELETE FROM {table} WHERE until <= ?", (time.time(),))
 
 
-class SeenKeys:
-    """Safe to use from several threads."""
+class _Database:
+    """It is safe to use from several threads."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._lock = path, Lock()
-        self._claimed: WeakValueDictionary[bytes, Claim] = WeakValueDictionary()
+    def __init__(self, folder: str | None) -> None:
+        self._path, self._lock = os.path.join(folder, "seen-keys.sqlite") if folder else ":memory:", Lock()
         with self._guarded():
-            self._database = sqlite3.connect(path, timeout=30, check_same_thread=False)
-            self._database.executescript(_SCHEMA)
+            self._connection = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
+            self._presence = Presence(folder) if folder else None
+            self._set_up()
 
-    def claim(self, keys: Iterable[bytes], seconds: float) -> Claim:
-        """Claims those of the keys that are new."""
-        now = time.time()
-        claim = Claim(self, now + seconds)
-        with self._guarded():
-            for key in keys:
-                if not self._is_seen(key, now):
-                    claim.keys.add(key)
-                    self._claimed[key] = claim
-        return claim
+    def _set_up(self) -> None:
+        """SQLite does not wait for another process that is turning on its write-ahead log."""
+        lock = FileLock(f"{self._path}.lock" if self._presence else ":memory:")
+        lock.acquire(timeout=30)
+        try:
+            self._connection.executescript(_SCHEMA)
+        finally:
+            lock.release()
 
-    def settle(self, claims: Iterable[tuple[Claim, set[bytes]]]) -> None:
-        """Stores the given keys of each claim, and releases its others."""
-        with self._guarded(), self._database:
-            self._database.execute("DELETE FROM seen WHERE until <= ?", (time.time(),))
-            for claim, kept in claims:
-                self._database.executemany("REPLACE INTO seen VALUES (?, ?)", [(key, claim.until) for key in kept])
-                for key in claim.keys:
-                    if self._claimed.get(key) is claim:
-                        del self._claimed[key]
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._guarded(), self._lock, self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+    def claim(self, session: Session, scope: bytes, claim: Claim) -> bool | None:
+        """None if another run has the key pending."""
+        now, presence = time.time(), self._presence
+        claimant = Holder.pending(claim.owner, session, presence.name if presence else "here")
+        if (holder := self._holder(scope, claim, now)) is not None:
+            yields = holder.yields_to(claimant)
+            if yields is False or (yields and not holder.process):
+                return yields
+            if yields is None and (presence is None or presence.is_alive(holder.process)):
+                return None
+        row = scope + claim.key, now + (claim.seconds or 0), claimant.value()
+        self._connection.execute("REPLACE INTO keys VALUES (?, ?, ?)", row)
+        return True
+
+    def free(self, scope: bytes, claim: Claim) -> None:
+        if (holder := self._holder(scope, claim, 0)) is not None and holder.is_released_by(claim):
+            self._connection.execute("DELETE FROM keys WHERE key = ?", (scope + claim.key,))
+
+    def _holder(self, scope: bytes, claim: Claim, now: float) -> Holder | None:
+        row = self._connection.execute(_HOLDER, (scope + claim.key, claim.key, now)).fetchone()
+        return row and Holder.read(row[0])
 
     async def aclose(self) -> None:
-        self._database.close()
-
-    def _is_seen(self, key: bytes, now: float) -> bool:
-        if (claim := self._claimed.get(key)) and claim.until > now:
-            return True
-        return bool(self._database.execute("SELECT 1 FROM seen WHERE key = ? AND until > ?", (key, now)).fetchone())
+        self._connection.close()
+        if self._presence is not None:
+            await self._presence.aclose()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
-            with self._lock:
-                yield
+            yield
         except sqlite3.Error as error:
             raise Abort(f"cannot use the keys for deduplication in {self._path}: {error}") from None
 
 
 @cache
-def _keys_of_process() -> SeenKeys:
-    return SeenKeys(":memory:")
+def _database_of_process() -> _Database:
+    return _Database(None)
 
 
-def seen_keys(session: Session) -> SeenKeys:
+def _database_of(session: Session) -> _Database:
     folder = session.recorder.folder
-    if folder is None:
-        return _keys_of_process()
-    return session.resource("seen keys", lambda: SeenKeys(os.path.join(folder, "seen-keys.sqlite")))
+    return _database_of_process() if folder is None else session.resource(_Database, lambda: _Database(folder))

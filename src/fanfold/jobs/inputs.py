@@ -12,6 +12,7 @@ from fanfold.base.errors import UsageError
 from fanfold.base.secrets import mask
 from fanfold.connectors import files
 from fanfold.connectors.files.marks import PathTemplate
+from fanfold.connectors.files.staged_uploads import object_appender
 from fanfold.formats.paths import fill_path
 from fanfold.plan.nodes import Call, Const, Node
 from fanfold.plan.walk import walk
@@ -52,7 +53,7 @@ def written_paths(nodes: Iterable[Node]) -> set[PathTemplate]:
     """Finds the paths that these parts of a plan compute, or write to from within a step."""
     found: set[PathTemplate] = set()
     for node in walk(nodes):
-        if isinstance(node, Call) and node.function in (fill_path, files.appender, files.object_appender):
+        if isinstance(node, Call) and node.function in (fill_path, files.appender, object_appender):
             first = next(part.value for part in node.arguments if isinstance(part, Const) and part.value is not None)
             found.add(first if isinstance(first, tuple) else (first,))
     return found

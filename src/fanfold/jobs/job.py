@@ -1,4 +1,4 @@
-"""Runs wired entries to their end, and stops them in good order when asked."""
+"""Runs a prepared job's pipelines to their end, and stops them in good order when asked."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.summary import Summary
 from fanfold.runtime.clock import run_without_loop
+from fanfold.runtime.committer import Committer
 from fanfold.runtime.driver import Driver
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS, Session
-from fanfold.runtime.tally import Status, Tally
+from fanfold.runtime.tally import FailureLimit, Status, Tally
 
 DEFAULT_MAX_FAILURES = 100_000
 _DRAIN_SECONDS = 30
@@ -23,41 +23,56 @@ _DRAIN_SECONDS = 30
 
 class Job:
     def __init__(self, prepared: PreparedJob) -> None:
-        lines, options = prepared.lines, prepared.request.options
-        self.prepared, self.lines = prepared, lines
-        self.endless = any(line.source.endless for line in lines)
-        if options.max_failures is None and options.max_failed_share is None and not self.endless:
-            options = replace(options, max_failures=DEFAULT_MAX_FAILURES)
-        self.session, self.tally = Session(options), Tally(options)
-        self.session.tally, self.session.settle_apart = self.tally, self._settle_apart
-        self.session.may_deliver_at_end = not self.endless and not any(line.source.consumes for line in lines)
-        self.needs_loop = len(lines) > 1 or any(line.needs_loop for line in lines)
-        self.make_engine: Any = Driver
-        """Gives the engine of a run that needs no event loop."""
+        self.prepared, self.pipelines, sources = prepared, list(prepared.pipelines), prepared.sources
+        self.endless = any(source.endless for source in sources)
+        self.needs_loop = len(sources) > 1 or any(pipeline.needs_loop for pipeline in self.pipelines)
+        self.session = Session(prepared.request.options)
+        self.tally = self.session.tally = Tally(self._failure_limit(), self._stop_for)
+        self.session.finite = not self.endless
+        self.session.may_deliver_at_end = not self.endless and not any(source.consumes for source in sources)
         self._stop: Callable[[], object] = self.session.stop
         self._opened = self._ending = False
+        self._past_limit: Abort | None = None
+
+    def _failure_limit(self) -> FailureLimit:
+        options = self.prepared.request.options
+        limit = FailureLimit(options.max_failures, options.max_failed_share)
+        return replace(limit, count=DEFAULT_MAX_FAILURES) if limit == FailureLimit() and not self.endless else limit
 
     @property
     def ready(self) -> bool:
         """Its outputs are open, it takes input, and it has not been asked to stop."""
-        return self._opened and not self._ending and all(line.source.is_ready() for line in self.lines)
+        return self._opened and not self._ending and all(pipeline.source.is_ready() for pipeline in self.pipelines)
 
     def stop(self) -> None:
-        """Safe to call from a signal handler or another thread."""
+        """It is safe to call from a signal handler or another thread."""
         self._ending = True
         self._stop()
 
+    def _stop_for(self, abort: Abort) -> None:
+        """Too many items have failed. The run stops as for a signal, so that what has ended is committed."""
+        if self._past_limit is None:
+            self._past_limit = abort
+            self.stop()
+            if not self.endless:
+                self.session.stop()
+
     def run(self) -> Summary:
-        began, reason = time.monotonic(), None
+        began = time.monotonic()
+        reason: BaseException | None = None
         try:
             if self.needs_loop:
                 self._run_on_loop()
             else:
-                run_without_loop(self._run(self.make_engine))
+                run_without_loop(self._run())
+        except Interrupted as interruption:
+            reason = self._past_limit or interruption
         except (Abort, ItemError, UsageError) as abort:
             reason = abort
-        causes, seconds = [*self.tally.causes.values()], time.monotonic() - began
-        summary = self._conclude(Summary(self._status(reason), self.tally.current(), causes, seconds, reason))
+        causes, seconds = [cause for cause in self.tally.causes.values() if cause.count], time.monotonic() - began
+        counts = self.tally.current(stopped=True)
+        summary = Summary(self._status(reason), counts, causes, seconds, reason, refused=self.tally.refused)
+        summary = self._conclude(summary)
         if isinstance(reason, UsageError):
             raise reason
         return summary
@@ -71,39 +86,46 @@ class Job:
             return "interrupted" if isinstance(reason, Interrupted) else "failed"
         if tally.records == tally.failed_records == 1 and not self.endless:
             return "failed"
-        return "finished_with_failures" if tally.counts.failed > tally.refused else "succeeded"
+        return "finished_with_failures" if tally.counts.failed else "succeeded"
 
-    def _settle_apart(self, entry: str, block: BlockResult) -> None:
-        block.write_appends()
-        self.session.recorder.settle(entry, block, None, durable=True)
-        self.tally.add(block)
-
-    async def _run(self, engine_type: type[Driver]) -> None:
-        engines = [engine_type(line.program, line.source, line.sink, self.session, self.tally) for line in self.lines]
+    async def _run(self) -> None:
+        session, sinks = self.session, [pipeline.sink for pipeline in self.pipelines if pipeline.sink is not None]
         try:
-            for sink in {id(line.sink): line.sink for line in self.lines if line.sink is not None}.values():
-                await self.session.resource(sink, lambda sink=sink: sink).open(self.session)  # type: ignore[misc]
+            for sink in dict.fromkeys(sinks):
+                await session.resource(sink, lambda sink=sink: sink).open(session)  # type: ignore[misc]
+            await self._before_input()
             self._opened = True
-            if len(engines) == 1:
-                await engines[0].run()
-            elif engines:
-                from fanfold.runtime.pool import run_together
-
-                await run_together(*(driver.run() for driver in engines))
-            await self.session.finish()
+            await self._drive()
+            if self._past_limit is not None:
+                raise self._past_limit
+            await session.finish()
         finally:
             self._ending = True
-            await self.session.aclose()
+            await session.aclose()
+
+    async def _before_input(self) -> None:
+        return
+
+    async def _drive(self) -> None:
+        runs = []
+        for pipeline in self.pipelines:
+            committer = Committer(pipeline.sink, self.session, keep_results=pipeline.source.wants_results)
+            runs.append(Driver(pipeline.program, committer, self.session).run(pipeline.source, on_loop=self.needs_loop))
+        if len(runs) == 1:
+            await runs[0]
+        elif runs:
+            from fanfold.runtime.pool import run_together
+
+            await run_together(*runs)
 
     def _run_on_loop(self) -> None:
         import asyncio
 
         from fanfold.background import new_event_loop
-        from fanfold.runtime.loop_engine import LoopEngine
 
         loop = new_event_loop()
-        main = loop.create_task(self._run(LoopEngine))
-        self._stop = lambda: loop.is_closed() or loop.call_soon_threadsafe(self._wind_down, loop, main)
+        main = loop.create_task(self._run())
+        self._stop = lambda: loop.is_closed() or loop.call_soon_threadsafe(self._wind_down, main)
         try:
             loop.run_until_complete(main)
         except asyncio.CancelledError:
@@ -112,10 +134,10 @@ class Job:
             loop.run_until_complete(loop.shutdown_asyncgens())
             loop.close()
 
-    def _wind_down(self, loop: Any, main: Any) -> None:
+    def _wind_down(self, main: Any) -> None:
         """A server or a consumer finishes what it has taken. Any other run only lets its open calls end."""
-        grace = _DRAIN_SECONDS if all(line.source.endless for line in self.lines) else 0
-        for line in self.lines:
-            line.source.stop()
-        loop.call_later(grace, self.session.stop)
-        loop.call_later(grace + OPEN_CALLS_GRACE_SECONDS, main.cancel)
+        grace = _DRAIN_SECONDS if all(pipeline.source.endless for pipeline in self.pipelines) else 0
+        for pipeline in self.pipelines:
+            pipeline.source.stop()
+        self.session.clock.call_later(grace, self.session.stop)
+        self.session.clock.call_later(grace + OPEN_CALLS_GRACE_SECONDS, main.cancel)

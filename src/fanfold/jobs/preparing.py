@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -42,24 +42,29 @@ class PreparedJob(Struct, frozen=True):
     source: spans.Source
     environment: Environment
     plan: Plan
-    lines: list[Pipeline]
+    pipelines: list[Pipeline]
     written: Collection[PathTemplate] = ()
     """The paths that its steps write to, and those that its outputs compute."""
+    shared: dict[str, Any] = {}
+    """The values of the plan's `Shared` nodes."""
 
     @property
     def sources(self) -> list[Source]:
-        return [line.source for line in self.lines]
+        return [pipeline.source for pipeline in self.pipelines]
 
 
 def prepare(request: Request, source: spans.Source, environment: Environment, plan: Plan | None = None) -> PreparedJob:
     plan = plan or request.plan(source, environment)
     compiler, entries = Compiler(plan), _entries(plan, request)
-    lines = [
-        Pipeline(CompiledEntry(compiler, entry), _source(entry, plan, request, compiler), sink)
+    shared = compiler.make_state()
+    pipelines = [
+        Pipeline(CompiledEntry(compiler, entry), _source(entry, plan, request, Compiler(plan)), sink)
         for entry, sink in zip(entries, prepare_output(plan, request, entries, compiler), strict=True)
     ]
     running = [replace(entry, sink=None) if request.output else entry for entry in entries]
-    prepared = PreparedJob(request, source, environment, plan, lines, inputs.written_paths([*running, *plan.routines]))
+    prepared = PreparedJob(
+        request, source, environment, plan, pipelines, inputs.written_paths([*running, *plan.routines]), shared
+    )
     inputs.expect_outputs(prepared.sources, prepared.written)
     return prepared
 
@@ -75,7 +80,7 @@ def check_files(prepared: PreparedJob) -> None:
     """Refuses what would fail or destroy data, before any output is touched."""
     for source in prepared.sources:
         source.check()
-    written = [path for line in prepared.lines if line.sink is not None for path in line.sink.files()]
+    written = [path for pipeline in prepared.pipelines if pipeline.sink is not None for path in pipeline.sink.files()]
     written += [template[0] for template in prepared.written if len(template) == 1]
     if (output := prepared.request.output) is not None:
         written.append(output)

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from fanfold.base.errors import Abort, UsageError
+from fanfold.base.errors import UsageError
+from fanfold.base.locks import FileLock
 from fanfold.base.sources import read_source
+from fanfold.connectors.files.positions import positions_in
 from fanfold.jobs.inputs import check_format_1_inputs, restore_inputs
-from fanfold.jobs.job import Job
 from fanfold.jobs.preparing import PreparedJob, check_files, prepare
 from fanfold.jobs.recorded import RecordedJob, manifest_of
 from fanfold.jobs.request import Request
 from fanfold.journal import folder
-from fanfold.journal.database import Database, Lock
-from fanfold.journal.outputs import check_output, finish_rename
+from fanfold.journal.calls import Replay
+from fanfold.journal.database import FORMAT_VERSION, INPUTS, MANIFEST, Database, run_lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import MAP, RunState
 
 
 @contextmanager
-def reopened(path: str) -> Iterator[tuple[Database, Lock, RunState]]:
+def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
     """Takes the run for this process, in its own working directory. They are released only if the block fails."""
     with ExitStack() as undo:
-        lock = Lock(path)
+        lock = run_lock(path)
         if not lock.acquire():
             raise UsageError(f"run {folder.id_of(path)} is running in another process")
         undo.callback(lock.release)
@@ -36,77 +37,73 @@ def reopened(path: str) -> Iterator[tuple[Database, Lock, RunState]]:
         if state.dialect == MAP:
             hint = f"{state.unresumable}, which skips finished items and retries failed ones"
             raise UsageError(f"run {state.id} is a call of fanfold.map; {hint}")
-        finish_rename(state)
+        if database.format < FORMAT_VERSION:
+            from fanfold.jobs.migration import migrate
+
+            migrate(database, state)
         if os.path.isdir(state.folder):
             os.chdir(state.folder)
         yield database, lock, state
         undo.pop_all()
 
 
-def resume(path: str, flow: str | None = None) -> Job:
+def resume(path: str, flow: str | None = None) -> RecordedJob:
     """With `flow`, the rest of the input goes through that file, whether or not it has changed."""
     flow = flow and os.path.abspath(flow)
     with reopened(path) as (database, lock, state):
         check_resumable(state)
-        request = msgspec.convert(state.request, Request)
-        manifest = manifest_of(state)
+        manifest = manifest_of(database)
         environment = manifest.environment(present_wins=flow is not None)
-        prepared = prepare(request, read_source(flow or manifest.flow), environment)
+        prepared = prepare(msgspec.convert(state.request, Request), read_source(flow or manifest.flow), environment)
         if flow is None:
             manifest.check_unchanged(prepared.source, environment)
         else:
-            state.manifest = msgspec.to_builtins(manifest.updated(prepared.source, environment))
-        _restore_inputs(prepared, state)
+            database.write_part(MANIFEST, manifest.updated(prepared.source, environment))
+        _restore_inputs(prepared, database, state)
         check_files(prepared)
-        cut_back_outputs(prepared, state, path)
-        state.flow = flow or state.flow
+        state.flow, state.complete = flow or state.flow, False
         if state.endless:
             state.seed = os.urandom(16).hex()  # Positions start again, and must not repeat a key.
-        failed_before = state.counts.failed
-        opened_output = bool(state.outputs or state.progress or state.endless)  # If not, an older file is still there.
-        job = RecordedJob(prepared, JournalRecorder(database, lock, state, continues=opened_output))
-        job.tally.continue_from(replace(state.settled), failed_before)
+        recorder = JournalRecorder(database, lock, state, continues=True)
+        recorder.replay = None if flow is None else Replay("new flow")
+        job = RecordedJob(prepared, recorder)
+        carry_on(job)
         return job
 
 
+def carry_on(job: RecordedJob) -> None:
+    """Makes the job go on from the run's last commit."""
+    state = job.recorder.state
+    recover_outputs(job)
+    job.recorder.forget_live_failures()
+    job.tally.continue_from(replace(state.committed), state.counts.failed)
+    job.tally.needing_input = int(state.needs_input)
+    job.take_over()
+
+
 def check_resumable(state: RunState) -> None:
-    if state.complete:
-        hint = f"; `fanfold runs retry {state.id}` runs its failed items" if state.settled.failed else ""
+    if state.complete and not (state.endless and state.holds_items):
+        hint = f"; `fanfold runs retry {state.id}` runs its failed items" if state.committed.failed else ""
         raise UsageError(f"run {state.id} has read all its input{hint}")
     if state.unresumable is not None:
         raise UsageError(f"run {state.id} cannot be resumed: {state.unresumable}")
 
 
-def _restore_inputs(prepared: PreparedJob, state: RunState) -> None:
-    if state.sources is None:
-        check_format_1_inputs(prepared.sources, map(astuple, state.inputs))
+def _restore_inputs(prepared: PreparedJob, database: Database, state: RunState) -> None:
+    inputs = database.read_part(INPUTS)
+    if "snapshots" not in inputs:
+        check_format_1_inputs(prepared.sources, inputs["files"])
     elif not state.endless:
-        restore_inputs(prepared.sources, state.sources)
+        restore_inputs(prepared.sources, inputs["snapshots"])
 
 
-def cut_back_outputs(prepared: PreparedJob, state: RunState, run_path: str, *, retrying: bool = False) -> None:
-    """Removes what was written after the last checkpoint, once it is certain that nothing else would be lost."""
-    named = {os.path.abspath(path) for line in prepared.lines if line.sink for path in line.sink.files()}
-    if named and state.outputs and named.isdisjoint(state.outputs) and prepared.request.output is None and not retrying:
-        raise UsageError(f"the output has changed: the run wrote to {min(state.outputs)}, not {min(named)}")
-    for path, mark in list(state.outputs.items()):
-        finished = mark.sealed is not None and mark.sealed.size == mark.length
-        if state.endless:  # Its source will not send again what it was told had arrived.
-            del state.outputs[path]
-        else:
-            check_output(path, mark, may_have_grown=retrying and finished)
-            if not finished and os.path.exists(path) and os.path.getsize(path) > mark.length:
-                _check_no_later_writer(path, run_path)
-    for path, mark in state.outputs.items():
-        if os.path.exists(path) and (mark.sealed is None or mark.sealed.size != mark.length):
-            os.truncate(path, mark.length)
-        mark.sealed = None
-
-
-def _check_no_later_writer(output: str, run_path: str) -> None:
-    for path in folder.run_paths():
-        if os.path.basename(path) <= os.path.basename(run_path):
-            return
-        with suppress(Abort), Database(path) as database:
-            if output in database.read_state().outputs:
-                raise UsageError(f"the output {output} has changed: run {folder.id_of(path)} has written to it since")
+def recover_outputs(job: RecordedJob) -> None:
+    """Cuts the output files back to the last commit."""
+    positions, recorder = positions_in(job.session), job.recorder
+    named = {os.path.abspath(path) for pipeline in job.pipelines if pipeline.sink for path in pipeline.sink.files()}
+    if recorder.state.endless:
+        positions.adopt_files()
+    written = positions.paths()
+    if named and written and named.isdisjoint(written) and not (job.prepared.request.output or recorder.retries):
+        raise UsageError(f"the output has changed: the run wrote to {min(written)}, not {min(named)}")
+    positions.recover(may_have_grown=recorder.retries)

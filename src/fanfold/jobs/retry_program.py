@@ -13,15 +13,15 @@ from msgspec import Struct
 from fanfold.compiler.passes.continue_from import between
 from fanfold.compiler.passes.reenter import reenter
 from fanfold.compiler.program import CompiledEntry, Compiler
-from fanfold.journal.database import Database
-from fanfold.journal.units import Level, Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
+from fanfold.journal.units import Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.plan.build import batch_function
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import METADATA
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.claims import Claim, KeyStore
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.items import Batch, Item, rejoin
-from fanfold.runtime.lineage import Lineage, Site, key_of
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.lineage import PARENT, Site, ancestry, child_key, from_levels, key_of, leaves
 from fanfold.runtime.program import Code, Form, Record
 from fanfold.runtime.retry_state import Kept, Point, Resumption
 from fanfold.runtime.streaming import StreamedPaths
@@ -35,18 +35,14 @@ class Work(Struct):
     unit: Unit
     failed: int
     pending: int
-    result: tuple[str, int, int, int] | None
-    """The file, range and checksum of the result that this record has already given."""
 
 
 class RetryProgram:
     """A `runtime.program.Program` whose records are `Work`."""
 
-    stateful = False
-
-    def __init__(self, plan: Plan, entry: Entry, read_context: Callable[[int], dict[str, Any]]) -> None:
-        self._plan, self._entry = plan, entry
-        self._whole = CompiledEntry(Compiler(plan), entry)
+    def __init__(self, compiler: Compiler, plan: Plan, entry: Entry, read_context: Callable[[int], Any]) -> None:
+        self._plan, self._entry, self._compiler = plan, entry, compiler
+        self._whole = CompiledEntry(compiler, entry)
         self.name, self.concurrency, self.needs_loop = entry.name, entry.concurrency, self._whole.needs_loop
         self._context = lru_cache(64)(read_context)
         self._segment = cache(self._compile_segment)
@@ -60,32 +56,48 @@ class RetryProgram:
     @cached_property
     def _reentered(self) -> CompiledEntry:
         plan = reenter(self._plan)
-        return CompiledEntry(Compiler(plan), plan.entries[self._plan.entries.index(self._entry)])
+        return CompiledEntry(Compiler(plan, self._compiler.shared), plan.entries[self._plan.entries.index(self._entry)])
 
     def _compile_segment(self, start: str | None, end: str | None) -> Any:
-        return self._whole.compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
+        return self._compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
 
     async def _run(self, form: Form, block: BlockResult, records: Iterable[Record]) -> None:
         for _, work, _ in records:
-            start = work.unit.start
+            block.seed, start = work.unit.seed, work.unit.start
+            taken = await self._reclaim(block, work.unit)
             if isinstance(start, Restart) and len(start.levels) == 1:
-                await self._run_record(form, block, work, self._item(start))
+                await self._run_record(form, block, work, self._item(start), taken)
             else:
-                deliver(form, block, await self._run_parts(block, [start], None))
+                deliver(form, block, await self._run_parts(block, [start], None, taken))
 
-    async def _run_record(self, form: Form, block: BlockResult, work: Work, record: Item) -> None:
-        program, delivered = self._whole, len(block.delivered)
-        if work.unit.scope is not None and work.unit.scope.points:
-            program, block.resumptions[key_of(record.lineage)] = self._reentered, self._resumption(work.unit.scope)
+    async def _reclaim(self, block: BlockResult, unit: Unit) -> set[str]:
+        """Claims the keys that the unit gave back. Gives the items whose keys another run has had since."""
+        taken = set()
+        for key in unit.keys:
+            if isinstance(store := self._compiler.shared.get(key.store), KeyStore):
+                claim = Claim(
+                    store, key.key, from_levels(key.levels, None, {}), key.seconds, key.owner, is_reclaimed=True
+                )
+                if await store.reclaim(block.session, claim):
+                    block.claim(claim)
+                else:
+                    taken.add(key_of(claim.item))
+        return taken
+
+    async def _run_record(self, form: Form, block: BlockResult, work: Work, record: Item, taken: set[str]) -> None:
+        program, delivered, scope = self._whole, len(block.delivered), work.unit.scope
+        if scope is not None and scope.points:
+            key = key_of(record.lineage)
+            program, block.resumptions = self._reentered, {key: self._resumption(scope, key, taken)}
         code = program.code(form)
         running = code.function(block, [(work.position, record.body, record.metadata)])
         if code.suspends:
             await running
-        if work.result is not None and len(block.delivered) == delivered + 1:
-            block.results[work.position] = delivered
+        if scope is not None and form.bodies_only and len(block.delivered) == delivered + 1:
+            block.name_result(delivered, work.position)
 
     async def _run_parts(
-        self, block: BlockResult, parts: list[Restart | Waiting | Merged], end: str | None
+        self, block: BlockResult, parts: list[Restart | Waiting | Merged], end: str | None, taken: set[str]
     ) -> list[Batch]:
         """Brings each part up to the step `end`, or to the end of the flow, in the order in which they stood."""
         order: Batch = []
@@ -93,52 +105,52 @@ class RetryProgram:
         arrived: list[Batch] = []
         for part in parts:
             if isinstance(part, Merged):
-                merged = list(chain.from_iterable(await self._run_parts(block, part.parts, part.step)))
+                merged = list(chain.from_iterable(await self._run_parts(block, part.parts, part.step, taken)))
                 order += merged
-                arrived += await self._segment(part.step, end)(block, merged)
+                arrived += await self._segment(part.step, end)(block, merged) if merged else ()
             elif isinstance(part, Waiting):
-                block.succeeded += part.leaves
-                order.append(Item(part.body, part.metadata, None, _lineage(part.levels, part.body, {})))
+                order.append(_waiting(part))
                 arrived.append(order[-1:])
+            elif taken.isdisjoint(map(key_of, ancestry((item := self._item(part)).lineage[PARENT]))):
+                order.append(item)
+                starting[part.levels[-1][1] or None].append(item)
             else:
-                block.succeeded += 1
-                order.append(self._item(part))
-                starting[part.levels[-1][1] or None].append(order[-1])
+                block.drop(1)
         for step, batch in starting.items():
             arrived += await self._segment(step, end)(block, batch)
         return arrived if end is None else [rejoin(order, arrived)]
 
     def _item(self, restart: Restart) -> Item:
         context = self._context(restart.context)
-        return Item(restart.element, context[METADATA], None, _lineage(restart.levels, restart.element, context))
+        return Item(restart.element, context[METADATA], None, from_levels(restart.levels, restart.element, context))
 
-    def _resumption(self, scope: StoredScope) -> Resumption:
-        points = {
-            name: Point(
-                self._context(point.context), _elements(point), {at: self._resumption(s) for at, s in point.inner}
-            )
-            for name, point in scope.points.items()
-        }
+    def _resumption(self, scope: StoredScope, key: str, taken: set[str]) -> Resumption:
+        points = {}
+        for name, point in scope.points.items():
+            inner = {at: self._resumption(inside, child_key(key, name, at), taken) for at, inside in point.inner}
+            duplicates = [index for index in point.again if child_key(key, name, index) in taken] if taken else []
+            points[name] = Point(self._context(point.context), _elements(point, duplicates), inner)
         return Resumption(points, None if scope.ended is None else self._context(scope.ended))
 
 
-def context_in(database: Database, context: int) -> Any:
-    return database.decode(database.value("SELECT slots FROM contexts WHERE id = ?", context))
-
-
-def _elements(point: StoredPoint) -> list[Any]:
+def _elements(point: StoredPoint, duplicates: list[int]) -> list[Any]:
     given = dict.fromkeys(point.dropped, Kept(DROPPED)) | point.again
+    given |= dict.fromkeys(duplicates, Kept(DROPPED, was_counted=False))
     results = map(Kept, chain(point.results, iter(lambda: DROPPED, None)))
     return [given[index] if index in given else next(results) for index in range(point.size)]
 
 
-def _lineage(levels: list[Level], element: Any, context: dict[str, Any]) -> Lineage:
-    """Only the item itself has its element and context; its ancestors are there to tell which item it is."""
-    parent: Lineage | None = None
-    sites = [Site("copy" if kind == "merge" else kind, name) for kind, name, _ in levels]  # type: ignore[arg-type]
-    for site, (_, _, index) in zip(sites[:-1], levels, strict=False):
-        parent = (parent, index, None, site)
-    return (parent, levels[-1][2], element, Site(sites[-1].kind, sites[-1].name, tuple(context)), *context.values())
+def _waiting(part: Waiting) -> Item:
+    """One that was itself merged from several items still counts for them all."""
+    item = Item(part.body, part.metadata, None, from_levels(part.levels, part.body, {}))
+    if part.leaves == 1:
+        return item
+    return Item(
+        part.body,
+        part.metadata,
+        None,
+        (item.lineage[PARENT], None, [item] * part.leaves, Site("merge", part.levels[-1][1])),
+    )
 
 
 def deliver(form: Form, block: BlockResult, batches: list[Batch]) -> None:
@@ -148,5 +160,6 @@ def deliver(form: Form, block: BlockResult, batches: list[Batch]) -> None:
     for item in chain.from_iterable(batches):
         if item.error is None:
             block.delivered.append(item.body)
+            block.merged += leaves(item.lineage) - 1
         else:
             block.dead_letter(item)

@@ -1,16 +1,29 @@
-"""Starts a job, on record unless it is told otherwise."""
+"""Starts a job, on record unless it is told otherwise, or carries on the run that the same command left unfinished."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 
-from fanfold.base.errors import Abort
+import msgspec
+from msgspec.structs import replace
+
+from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import PreparedJob, check_files, log_warnings, prepare
+from fanfold.jobs.recorded import RecordedJob, as_recorded, begin
 from fanfold.jobs.request import Request
+from fanfold.journal import folder
+from fanfold.journal.database import Database, run_lock
+from fanfold.journal.state import MAP, RunState
 from fanfold.runtime.log import log
+
+_RUNS_LOOKED_AT = 10
+"""For the sake of a hint. Each costs a little of every start."""
 
 
 def start(request: Request, *, journal: bool) -> Job:
@@ -20,15 +33,59 @@ def start(request: Request, *, journal: bool) -> Job:
     return _recorded(prepared) if journal else Job(prepared)
 
 
-def _recorded(prepared: PreparedJob) -> Job:
-    from fanfold.jobs.recorded import begin
-    from fanfold.journal import folder
+def unfinished_run(request: Request, *, among: int | None = None) -> str | None:
+    """The journal of this command's latest run, if that can be resumed. It looks `among` so many of the open runs."""
+    path, state = next(_runs_of(request, islice(folder.run_paths("open"), among)), (None, None))
+    if path is None or state is None or state.complete or state.unresumable is not None:
+        return None
+    later = [done for done in folder.run_paths("done") if os.path.basename(done) > os.path.basename(path)]
+    return None if any(_runs_of(request, iter(later[:among]))) else path
 
+
+def _runs_of(request: Request, paths: Iterator[str]) -> Iterator[tuple[str, RunState]]:
+    """Limits may differ, since they change how fast a run goes and not what it does."""
+    wanted = None
+    for path in paths:
+        wanted = wanted or _command(as_recorded(request))
+        with suppress(Abort, UsageError), Database(path) as database:
+            state = database.read_state()
+            is_here = state.dialect != MAP and state.folder == os.getcwd()
+            if is_here and _command(msgspec.convert(state.request, Request)) == wanted:
+                yield path, state
+
+
+def _command(request: Request) -> Request:
+    options = replace(request.options, concurrency=None, rate=None, max_failures=None, max_failed_share=None)
+    return replace(request, flow=os.path.abspath(request.flow), input=request.inputs, options=options)
+
+
+def _recorded(prepared: PreparedJob) -> Job:
+    request = prepared.request
+    if all(source.endless for source in prepared.sources):
+        if (holding := _run_holding_items(request)) is not None:
+            from fanfold.jobs.resuming import resume
+
+            log("info", f"carrying on run {folder.id_of(holding)}, which stopped with items in a buffer or open groups")
+            return resume(holding, request.flow)  # As any restart, it takes the present files and variables.
+    elif (unfinished := unfinished_run(request, among=_RUNS_LOOKED_AT)) and not run_lock(unfinished).is_held():
+        run = folder.id_of(unfinished)
+        log("warning", f"run {run} of this command did not finish, and this one starts anew; --resume carries one on")
     try:
-        return begin(prepared, folder.new_run_path())
+        job = RecordedJob(prepared, begin(prepared, folder.new_run_path()))
     except OSError as error:
         problem = folder.why_unusable(error)
         if os.environ.get("FANFOLD_HOME"):
             raise Abort(f"{problem}; change FANFOLD_HOME, or give --no-journal") from None
         log("warning", f"{problem}; running as with --no-journal (set FANFOLD_HOME to a folder that can be written)")
         return Job(prepared)
+    job.take_over()
+    return job
+
+
+def _run_holding_items(request: Request) -> str | None:
+    """A service is usually restarted with the command that started it, and must not lose what it had accepted."""
+    for path, state in _runs_of(request, iter(folder.run_paths("open"))):
+        with suppress(Abort), Database(path) as database:
+            if (state.holds_items or database.has_groups_of_format_1()) and not run_lock(path).is_held():
+                return path
+    return None

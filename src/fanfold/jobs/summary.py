@@ -19,7 +19,13 @@ class Summary(Struct, frozen=True):
     run: str | None = None
     """Its id in the journal."""
     resumable: bool = False
+    refused: int = 0
+    """Failed items whose callers were told so."""
+    answered: int = 0
+    """Calls that a retry has answered from the record."""
 
     @property
     def exit_code(self) -> int:
-        return _EXIT_CODES[self.status]
+        """A server that is stopped has nothing left to do for the requests that it refused."""
+        is_over = self.status == "finished_with_failures" and 0 < self.refused == self.counts.failed
+        return 0 if is_over else _EXIT_CODES[self.status]

@@ -1,149 +1,321 @@
-"""Records finished calls in groups, and after a resume answers them from the record.
+"""Records finished calls, and answers them from the record on a resume or in a retry.
+
+On a resume, each call gets the outcome that it had. In a retry, and on a resume with another flow:
+
+    a read                                         is made again
+    a write that succeeded, with the same request  is answered from the record
+    a write whose outcome is unknown, likewise     is made again under its idempotency key
+    any other                                      is made under a new key
+
+What state has answered an item, and which output has it, are recorded in the same way.
 
 Code that runs between one reply and the next request is several times slower than in a loop, since it has left the
-processor's cache each time. So a call that ends is only put in a list, and the books are done for a whole group.
+processor's cache each time. So a call that ends is only put in a list, and the rest is done for a whole group.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 import msgspec
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from fanfold.base.errors import ItemError
+from fanfold.base.traits import traits_of
 from fanfold.journal import codec
+from fanfold.journal.call_groups import Families, Group, Recorded, RecordedCalls
 from fanfold.journal.keys import CallKeys
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.lineage import INDEX, PARENT, Lineage, key_of
-from fanfold.runtime.session import Session
+from fanfold.runtime.recorder import Point
 
 GROUP_SIZE = 60
-"""With a window of open calls, what a crash can repeat stays under two windows."""
+"""With a pool of open calls, what a crash can repeat stays under two pools."""
 GROUP_SECONDS = 0.05
 MOST_GROUP_BYTES = 900_000_000
 """SQLite refuses a row of a billion bytes."""
+_MOST_HELD = 256
+"""Calls of open items that stay in memory if no resume can need them. Most are never stored."""
 _WHOLE_RECORD = 2**62
+_CANCELLED = "cancelled"
+_NO_VERDICT = (None, 502, 504)
+"""Statuses with which the service may have acted all the same."""
+_NOWHERE: Point = (-_WHOLE_RECORD, 0)
 
-Group = tuple[int, int, bytes]
-"""Finished calls: the record and the child of the furthest item among them, and their outcomes."""
+
+class Replay(Struct, frozen=True):
+    """How a job uses the calls that are on record."""
+
+    kind: Literal["resume", "new flow", "retry"] = "resume"
+    fresh: bool | frozenset[str] = False
+    """Whether calls that succeeded are made again, or the steps whose calls are."""
+
+
+class _Note(Struct):
+    """Answers of state, or deliveries to an output."""
+
+    entry: str
+    seed: str | None
+    name: str
+    items: list[Lineage]
+    answer: Any
+    bodies: list[Any] | None
+    is_write: bool
 
 
 class CallLog:
-    def __init__(self, groups: Iterable[Any], seed: str, commit: Callable[[], None], *, records: bool) -> None:
-        """`groups` are those taken before, decoded. Without `records` no input comes again: calls only get keys."""
-        self._keys, self._commit, self._records = CallKeys(seed), commit, records
-        self._finished: list[tuple[Call, Any]] = []
-        self._attend_at = 1
+    def __init__(self, recorded: RecordedCalls, replay: Replay, flush: Callable[[], None], *, replayable: bool) -> None:
+        """`flush` is asked to store the groups. If the input is not `replayable`, only a retry can need a call."""
+        self._recorded, self._replay, self._flush, self._replayable = recorded, replay, flush, replayable
+        self._compares = replay.kind != "resume"
+        self._looks_up = bool(recorded) or replay.kind == "retry"
+        self.keys = CallKeys()
+        self._finished: list[tuple[Call, Any, Any]] = []
+        self._notes: list[_Note] = []
+        self._attend_at = 1 if replayable else GROUP_SIZE
         """How many finished calls there may be before something has to be done. It is 1 while no timer is set."""
+        self._is_flush_due = False
+        self.oldest_open: dict[str, Callable[[], Point]] = {}
         self.made: dict[str, int] = {}
-        """By step. A call that is recorded counts once its group is taken."""
-        self._recorded: dict[tuple[str, int], list[Any]] = {}
-        for group in groups:
-            for prefix, finished in group.items():
-                for index, outcome in zip(finished[::2], finished[1::2], strict=True):
-                    self._recorded.setdefault((prefix, index), []).append(outcome)
+        """By step. A call counts once its group is taken."""
+        self.answered = 0
+        """Calls that a retry has answered from the record."""
 
-    def forget_failures(self) -> None:
-        """Calls that are on record as failed will be made again."""
-        self._recorded = {
-            key: results
-            for key, outcomes in self._recorded.items()
-            if (results := [outcome for outcome in outcomes if not isinstance(outcome, ItemError)])
-        }
-
-    def attach(self, session: Session, *, sends_keys: bool) -> None:
-        session.perform, session.key_for = self._perform, self._keys.key if sends_keys else None
-
-    async def _perform(self, call: Call, request: Any) -> Any:
+    async def perform(self, call: Call, request: Any) -> Any:
         site = call.site
         if site.repeats:  # A failed attempt does not count as an occurrence, so the next attempt has the same key.
             use = f"{key_of(call.lineage)}/{site.name}"
             occurrences = call.block.occurrences if call.occurrences is None else call.occurrences
             call.occurrence = occurrences.get(use, 0)
-        if self._recorded and (key := (self._keys.prefix(call), call.lineage[INDEX] or 0)) in self._recorded:
-            outcome, call.block.answered_from_record = self._replay(key, site), True
+        if self._looks_up and (found := self._look_up(call, request)) is not None:
+            outcome, call.block.answered_from_record = _restored(found.outcome, site), True
         else:
             try:
                 outcome = await site.perform(call, request)
             except ItemError as error:
                 outcome = error
+            except BaseException:
+                self._finished.append((call, request, ItemError("it was cancelled", kind=_CANCELLED)))
+                raise
             call.block.answered_from_record = False
-            self._finished.append((call, outcome))
+            self._finished.append((call, request, outcome))
             if len(self._finished) >= self._attend_at:
                 self._attend(call)
+            if site.is_output:
+                self.flush_soon()
         if isinstance(outcome, ItemError):
             raise outcome
         if site.repeats:
             occurrences[use] = occurrences.get(use, 0) + 1
         return outcome
 
-    def _replay(self, key: tuple[str, int], site: EffectSite) -> Any:
-        outcome = self._recorded[key].pop(0)
-        if not self._recorded[key]:
-            del self._recorded[key]
-        result_type = _result_type(site.perform)
-        return (
-            outcome if result_type is None or isinstance(outcome, ItemError) else msgspec.convert(outcome, result_type)
+    def _look_up(self, call: Call, request: Any) -> Recorded | None:
+        """Gives what answers the call, or else sets the salt of its key."""
+        key = self.keys.family_of(call), call.lineage[INDEX] or 0
+        if self._compares:
+            return self._compare(call, request, self._recorded.all(*key))
+        untaken = self._recorded.untaken(*key)
+        while untaken:
+            found = untaken.pop(0)
+            call.salt = found.salt
+            if not (isinstance(found.outcome, ItemError) and found.outcome.kind == _CANCELLED):
+                return found
+        return None
+
+    def _compare(self, call: Call, request: Any, entries: list[Recorded]) -> Recorded | None:
+        digest, is_retry = _digest(request), self._replay.kind == "retry"
+        if not entries:  # On a resume it may have been open when the run stopped.
+            call.salt = f"1:{digest:x}" if is_retry else ""
+            return None
+        last, is_own = entries[-1], traits_of(call.site.perform).in_process
+        is_same = is_own or last.digest in (0, digest)
+        if not isinstance(last.outcome, ItemError):
+            if is_own or (is_same and not (is_retry and (not digest or self._is_fresh(call.site.name)))):
+                self.answered += is_retry and not is_own
+                return last
+        elif is_same and last.outcome.status in _NO_VERDICT:
+            call.salt = last.salt
+            return None
+        call.salt = f"{int(last.salt.partition(':')[0] or 0) + 1}:{digest:x}"
+        return None
+
+    def _is_fresh(self, step: str) -> bool:
+        fresh = self._replay.fresh
+        return fresh if isinstance(fresh, bool) else step in fresh
+
+    # State and deliveries.
+
+    def answer(self, entry: str, seed: str, name: str, item: Lineage, ask: Callable[[], Any], *, lasts: bool) -> Any:
+        """What that state answered the item before, or else now. An answer that `lasts` holds in a retry too."""
+        replays = self._recorded and (lasts or self._replay.kind != "retry")
+        if replays and (untaken := self._recorded.untaken(self.keys.family(seed, item, name), item[INDEX] or 0)):
+            return untaken.pop(0).outcome
+        answer = ask()
+        self._notes.append(_Note(entry, seed, name, [item], answer, None, lasts))
+        return answer
+
+    def note_delivered(
+        self, entry: str, seed: str | None, output: str, items: list[Lineage], bodies: list[Any] | None
+    ) -> None:
+        self._notes.append(_Note(entry, seed, f"output {output}", items, True, bodies, True))
+        if not self._replayable and len(self._notes) >= self._attend_at:
+            self._hold_or_flush()
+
+    def has_delivered(self, seed: str | None, output: str, item: Lineage, body: Any) -> bool:
+        if not self._recorded:
+            return False
+        untaken = self._recorded.untaken(
+            self.keys.family(seed, item, _with_body(f"output {output}", body)), item[INDEX] or 0
         )
+        return bool(untaken and untaken.pop(0))
+
+    # Groups.
+
+    def flush_soon(self) -> None:
+        """Once all that ends in this turn of the event loop has."""
+        if self._replayable and not self._is_flush_due:
+            import asyncio
+
+            self._is_flush_due = True
+            asyncio.get_running_loop().call_soon(self._flush_due)
+
+    def _flush_due(self) -> None:
+        self._is_flush_due = False
+        if self._finished or self._notes:
+            self._flush()
 
     def _attend(self, last: Call) -> None:
-        if not self._records:
-            self._count(last.site, 1)
-            self._finished.clear()
+        if not self._replayable:
+            self._hold_or_flush()
         elif self._attend_at == 1:
             self._attend_at = GROUP_SIZE
             last.session.clock.call_later(GROUP_SECONDS, self._on_timer)
         else:
-            self._commit()
+            self._flush()
 
     def _on_timer(self) -> None:
         self._attend_at = 1
         if self._finished:
-            self._commit()
+            self._flush()
 
-    def _count(self, site: EffectSite, calls: int) -> None:
-        self.made[site.name] = self.made.get(site.name, 0) + calls
+    def _hold_or_flush(self) -> None:
+        self._forget_committed(())
+        held = max(len(self._finished), len(self._notes))
+        self._attend_at = GROUP_SIZE + held * (held <= _MOST_HELD)
+        if held > _MOST_HELD:
+            self._flush()
 
-    def take_group(self) -> Group | None:
-        """Of all the finished calls, or as many of the first as fit in one."""
-        size = len(self._finished)
-        if not size:
-            return None
-        while True:
-            families, firsts = self._by_family(self._finished[:size])
-            outcomes = codec.encode(families)
-            if len(outcomes) <= MOST_GROUP_BYTES or size == 1:
-                break
-            size //= 2
-        del self._finished[:size]
-        furthest = (0, 0)
-        for call, finished in zip(firsts, families.values(), strict=True):
-            self._count(call.site, len(finished) // 2)
-            furthest = max(furthest, _record_and_child(call.lineage, max(finished[::2])))
-        return *furthest, codec.compressed(outcomes)
+    @property
+    def is_flush_needed(self) -> bool:
+        """Whether a commit is to take the groups. Without a resume to come, that can wait until there are many."""
+        return self._replayable or max(len(self._finished), len(self._notes)) > _MOST_HELD
 
-    def _by_family(self, finished: list[tuple[Call, Any]]) -> tuple[dict[str, list[Any]], list[Call]]:
-        """By the prefix of their keys: an index, its outcome, another index and so on. Also a call of each family."""
-        families: dict[str, list[Any]] = {}
-        firsts = []
-        for call, outcome in finished:
-            prefix = call.key_prefix or self._keys.prefix(call)
-            if prefix not in families:
-                families[prefix] = []
-                firsts.append(call)
-            families[prefix] += call.lineage[INDEX] or 0, outcome
-        return families, firsts
+    def _forget_committed(self, failed: Collection[int]) -> None:
+        """What is committed and did not fail will never be asked for."""
+        oldest = _Oldest(self.oldest_open)
+
+        def is_needed(entry: str, item: Lineage) -> bool:
+            point = point_of(item)
+            return point >= oldest[entry] or point[0] in failed
+
+        needed = []
+        for finished in self._finished:
+            call = finished[0]
+            if is_needed(call.block.entry, call.lineage) and (self._replayable or not _is_read(finished[1])):
+                needed.append(finished)
+            else:
+                self.made[call.site.name] = self.made.get(call.site.name, 0) + 1
+        self._finished = needed
+        for note in self._notes:
+            if (
+                len(note.items) > 1
+                and not failed
+                and max(map(point_of, (note.items[0], note.items[-1]))) < oldest[note.entry]
+            ):
+                note.items = []
+            kept = [at for at, item in enumerate(note.items) if is_needed(note.entry, item)]
+            note.items, note.bodies = [note.items[at] for at in kept], note.bodies and [note.bodies[at] for at in kept]
+        self._notes = [note for note in self._notes if note.items]
+
+    def take_groups(self, failed: Collection[int] = ()) -> Iterator[Group]:
+        """`failed` are the positions of records that have just been committed with failures."""
+        if not (self._finished or self._notes):
+            return
+        self._forget_committed(failed)
+        by_entry: dict[str, list[_Entry]] = {}
+        for call, request, outcome in self._finished:
+            self.made[call.site.name] = self.made.get(call.site.name, 0) + 1
+            digest = _digest(request)
+            entry = (call.family or self.keys.family_of(call), call.lineage, outcome, digest, call.salt, digest != 0)
+            by_entry.setdefault(call.block.entry, []).append(entry)
+        for note in self._notes:
+            for at, item in enumerate(note.items):
+                family = self.keys.family(
+                    note.seed, item, _with_body(note.name, note.bodies[at]) if note.bodies else note.name
+                )
+                by_entry.setdefault(note.entry, []).append((family, item, note.answer, 0, "", note.is_write))
+        self._finished, self._notes = [], []
+        for name, entries in by_entry.items():
+            yield from _grouped(name, entries)
 
 
-def _record_and_child(sibling: Lineage, index: int) -> tuple[int, int]:
-    """Of the item with that index."""
-    lineage, child = sibling, None
-    own: Any = None if lineage[INDEX] is None else index
-    while (lineage := lineage[PARENT]) is not None:
-        child, own = own, lineage[INDEX]
+_Entry = tuple[str, Lineage, Any, int, str, bool]
+"""A family, an item, the fields of a `Recorded`, and whether it is a write."""
+
+
+class _Oldest(dict[str, Point]):
+    def __init__(self, followed: Mapping[str, Callable[[], Point]]) -> None:
+        self._followed = followed
+
+    def __missing__(self, entry: str) -> Point:
+        point = self[entry] = self._followed[entry]() if entry in self._followed else _NOWHERE
+        return point
+
+
+def _grouped(name: str, entries: list[_Entry]) -> Iterator[Group]:
+    families: Families = {}
+    for family, item, outcome, digest, salt, _ in entries:
+        if family not in families:
+            families[family] = []
+        families[family] += item[INDEX] or 0, outcome, digest, salt
+    data = codec.encode(families)
+    if len(data) > MOST_GROUP_BYTES and (half := len(entries) // 2):
+        yield from _grouped(name, entries[:half])
+        yield from _grouped(name, entries[half:])
+        return
+    points = [point_of(entry[1]) for entry in entries]
+    yield Group(name, min(points)[0], max(points), any(entry[5] for entry in entries), codec.compressed(data))
+
+
+def point_of(item: Lineage) -> Point:
+    """The item's record, and its ancestor among the record's children."""
+    child, own = None, item[INDEX]
+    while (item := item[PARENT]) is not None:
+        child, own = own, item[INDEX]
     return own, _WHOLE_RECORD if child is None else child
+
+
+def _is_read(request: Any) -> bool:
+    return bool(getattr(request, "is_read", False))
+
+
+def _digest(request: Any) -> int:
+    """It is 0 for a read. Secrets count by their names, so a request with a rotated one is the same."""
+    return 0 if _is_read(request) else xxh3_64_intdigest(codec.encode(getattr(request, "identity", request))) or 1
+
+
+def _with_body(name: str, body: Any) -> str:
+    return name if body is None else f"{name} {_digest(body):x}"
+
+
+def _restored(outcome: Any, site: EffectSite) -> Any:
+    if isinstance(outcome, ItemError):
+        return outcome
+    result_type = _result_type(site.perform)
+    return outcome if result_type is None else msgspec.convert(outcome, result_type)
 
 
 @cache

@@ -18,6 +18,7 @@ from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 
 _INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED = range(1, 8)
+"""The types of MessagePack extension. 8 is kept for an encrypted value."""
 _WORTH_COMPRESSING = 2048
 _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
 
@@ -96,6 +97,12 @@ def compressed(encoded: bytes) -> bytes:
     from lz4.block import compress
 
     return _encode(Ext(_COMPRESSED, compress(encoded)))
+
+
+def expanded(stored: bytes) -> bytes:
+    """The reverse of `compressed`."""
+    value = msgspec.msgpack.decode(stored)
+    return _expanded(memoryview(value.data)) if isinstance(value, Ext) and value.code == _COMPRESSED else stored
 
 
 def _storable(value: Any, depth: int) -> Any:

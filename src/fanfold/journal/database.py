@@ -11,25 +11,36 @@ from typing import Any
 import msgspec
 
 from fanfold.base.errors import Abort, UsageError
+from fanfold.base.locks import FileLock
 from fanfold.journal import codec
 from fanfold.journal.state import RunState
+from fanfold.runtime.fsync import sync_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MANIFEST, INPUTS = "manifest", "inputs"
+"""The parts of a run's description, which are stored once and not with each commit."""
+_TABLES_OF_FORMAT_2 = (
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+    """CREATE TABLE call_groups (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, entry TEXT NOT NULL, first INTEGER NOT NULL, position INTEGER NOT NULL,
+        child INTEGER NOT NULL, has_writes INTEGER NOT NULL, kept INTEGER NOT NULL, calls BLOB NOT NULL
+    )""",
+    "CREATE INDEX call_groups_to_prune ON call_groups (entry, position) WHERE NOT kept",
+    "CREATE TABLE description (part TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE state (name TEXT NOT NULL, changes BLOB NOT NULL)",
+    "CREATE TABLE live_failures (id INTEGER PRIMARY KEY)",
+)
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
-PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE run (state BLOB NOT NULL);
 CREATE TABLE versions (
     digest TEXT PRIMARY KEY, path TEXT NOT NULL, text TEXT NOT NULL, outline BLOB NOT NULL, splits BLOB
 );
-CREATE TABLE calls (seed TEXT NOT NULL, position INTEGER NOT NULL, child INTEGER NOT NULL, outcomes BLOB NOT NULL);
-CREATE TABLE memory (name TEXT, key TEXT, value BLOB NOT NULL, UNIQUE (name, key));
 CREATE TABLE contexts (id INTEGER PRIMARY KEY, slots BLOB NOT NULL);
 CREATE TABLE units (
     id INTEGER PRIMARY KEY AUTOINCREMENT, entry TEXT NOT NULL, position INTEGER NOT NULL, version TEXT NOT NULL,
-    work BLOB NOT NULL, failed INTEGER NOT NULL, pending INTEGER NOT NULL,
-    path TEXT, start INTEGER, end INTEGER, checksum INTEGER
+    work BLOB NOT NULL, failed INTEGER NOT NULL, pending INTEGER NOT NULL
 );
 CREATE TABLE failures (
     id INTEGER PRIMARY KEY, unit INTEGER, cause TEXT NOT NULL, version TEXT NOT NULL, retried_by TEXT,
@@ -37,7 +48,7 @@ CREATE TABLE failures (
 );
 CREATE INDEX failures_by_unit ON failures (unit);
 CREATE INDEX failures_by_cause ON failures (retried_by, step, cause);
-CREATE TABLE patches (path TEXT NOT NULL, start INTEGER, end INTEGER, new_start INTEGER, new_end INTEGER);
+{";".join(_TABLES_OF_FORMAT_2)};
 COMMIT;
 """
 
@@ -55,7 +66,8 @@ class Database:
             if create:
                 self._connection.executescript("PRAGMA synchronous = OFF;" + _SCHEMA)
             self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")
-            version = self._connection.execute("PRAGMA user_version").fetchone()[0]
+            version = self.format = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        self._is_synced = False
         if version > FORMAT_VERSION:
             self.close()
             raise UsageError(f"{path} has journal format {version}, which is newer than this fanfold; upgrade it")
@@ -73,9 +85,9 @@ class Database:
         hint = "; is the disk full?" if "I/O error" in str(error) else ""
         return Abort(f"the journal {self.path} cannot be used: {error}{hint}")
 
-    @property
-    def has_changes(self) -> bool:
-        return self._connection.in_transaction
+    def add_tables_of_format_2(self) -> None:
+        for statement in _TABLES_OF_FORMAT_2:
+            self.execute(statement)
 
     def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
         """A change opens a transaction, which lasts until `commit`."""
@@ -103,7 +115,25 @@ class Database:
 
     def read_state(self) -> RunState:
         with self.guarded():
-            return msgspec.convert(codec.decode(self.value("SELECT state FROM run") or b""), RunState)
+            state = msgspec.convert(codec.decode(self.value("SELECT state FROM run") or b""), RunState)
+        if state.cipher is not None:
+            raise UsageError(
+                f"{self.path} is encrypted with {state.cipher}, which this fanfold cannot read; upgrade it"
+            )
+        return state
+
+    def read_part(self, part: str) -> Any:
+        """Of the run's description."""
+        return self.decode(self.value("SELECT value FROM description WHERE part = ?", part) or b"")
+
+    def write_part(self, part: str, value: Any) -> None:
+        self.execute("INSERT OR REPLACE INTO description VALUES (?, ?)", part, codec.encode(value))
+
+    def context(self, number: int) -> Any:
+        return self.decode(self.value("SELECT slots FROM contexts WHERE id = ?", number))
+
+    def has_groups_of_format_1(self) -> bool:
+        return self.format == 1 and self.value("SELECT 1 FROM memory WHERE key != 'opened'") is not None
 
     def commit(self, state: RunState | None, *, durable: bool = False) -> None:
         """It survives the death of the process; with `durable`, a power cut too."""
@@ -111,8 +141,22 @@ class Database:
             self.execute("INSERT OR REPLACE INTO run (rowid, state) VALUES (1, ?)", codec.encode(state))
         with self.guarded():
             self._connection.commit()
-            if durable:
+        if not os.path.exists(self.path):
+            raise Abort(f"the journal {self.path} was deleted while the run was using it")
+        if durable:
+            self._sync()
+
+    def _sync(self) -> None:
+        """Once the database itself is on disk, it is enough that its log is."""
+        paths = [f"{self.path}-wal"]
+        if not self._is_synced:
+            with self.guarded():
                 self._connection.execute("PRAGMA wal_checkpoint")
+            paths.append(os.path.dirname(self.path))
+        for path in paths:
+            if failure := sync_path(path):
+                raise failure
+        self._is_synced = True
 
     def shrink(self) -> None:
         with self.guarded():
@@ -140,29 +184,6 @@ def _only_if_there(path: str) -> str:
     return f"{Path(path).absolute().as_uri()}?mode=rw"
 
 
-class Lock:
-    """Held by the one process that runs a run. SQLite's own lock is portable, and dies with its process."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path + ".lock"
-        self._connection: sqlite3.Connection | None = None
-
-    def acquire(self, timeout: float = 0.2) -> bool:
-        """Someone who only looks holds it for an instant, hence the timeout."""
-        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False, timeout=timeout)
-        try:
-            connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError:
-            connection.close()
-            return False
-        self._connection = connection
-        return True
-
-    def release(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-
-    def is_held(self) -> bool:
-        held = os.path.exists(self._path) and not self.acquire(timeout=0.02)
-        self.release()
-        return held
+def run_lock(path: str) -> FileLock:
+    """Held by the one process that runs a run."""
+    return FileLock(path + ".lock")

@@ -1,10 +1,10 @@
-"""Puts a task's failures on record: each as the user will see it, and the units that a retry will run."""
+"""Puts a block's failures on record: each as the user will see it, and the units that a retry will run."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 from msgspec import Struct
@@ -12,9 +12,9 @@ from msgspec import Struct
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import MASK, is_secret_header
 from fanfold.journal import codec
-from fanfold.journal.units import Level, Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
+from fanfold.journal.units import Merged, Restart, StoredKey, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.plan.nodes import METADATA
-from fanfold.runtime.gather import Gathered
+from fanfold.runtime.gather import ClosedSplit
 from fanfold.runtime.items import Item
 from fanfold.runtime.lineage import (
     ELEMENT,
@@ -24,11 +24,13 @@ from fanfold.runtime.lineage import (
     Lineage,
     ancestry,
     context_of,
+    from_levels,
     index_path,
     key_of,
     leaves,
+    levels_of,
 )
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.outcomes import Outcomes, is_retriable
 from fanfold.runtime.tally import cause_of
 
 _CONTEXTS_REMEMBERED = 1000
@@ -40,8 +42,10 @@ class Rows(Struct):
 
     values: dict[str, list[tuple[Any, ...]]] = {}
     """For each statement, in the order in which they are to run."""
-    records: dict[int, int] = {}
-    """The unit of each record that is to be entered again as a whole, by the record's position."""
+    positions: set[int] = set()
+    """Of the records that the failures belong to."""
+    calls: list[Any] = []
+    """The `call_groups.Group`s that another process has made of those records' calls."""
 
     def add(self, statement: str, *values: Any) -> None:
         self.values.setdefault(statement, []).append(values)
@@ -54,29 +58,47 @@ class FailureLog:
         self._contexts: dict[str, int] = {}
         self._last_parent: tuple[Lineage | None, str] = None, ""
 
-    def rows(self, entry: str, block: BlockResult) -> Rows:
-        """They may refer to the rows of earlier tasks."""
-        self._rows = Rows()
+    def rows(self, outcomes: Outcomes) -> Rows:
+        """They may refer to the rows of earlier blocks."""
+        self._rows, self._entry, self._seed = Rows(), outcomes.entry, outcomes.seed
+        self._released: dict[str, list[StoredKey]] = defaultdict(list)
+        for each in outcomes.released:
+            stored = StoredKey(each.store, each.key, each.seconds, each.owner, levels_of(each.item))
+            self._released[key_of(each.item)].append(stored)
         units: dict[ItemError, int] = {}
-        for item in block.held:
+        for item in outcomes.dead_letters:
             covered: set[ItemError] = set()
             if (start := self._start_of(item, covered, units)) is not None:
-                unit = self._insert(entry, item.lineage, Unit(start), leaves(item.lineage), 0)
+                unit = self._insert(item.lineage, Unit(start, keys=self._keys_above(start)), leaves(item.lineage), 0)
                 units.update(dict.fromkeys(covered, unit))
             elif item.error is not None:
-                self._rows.add(
-                    "UPDATE units SET failed = failed + ? WHERE id = ?", leaves(item.lineage), units[item.error.first]
-                )
-        self._rows.records = self._write_records(entry, block, units)
-        for error in block.failures:
+                statement = "UPDATE units SET failed = failed + ? WHERE id = ?"
+                self._rows.add(statement, leaves(item.lineage), units[item.error.first])
+        self._write_records(outcomes, units)
+        for error in outcomes.failures:
             self._write_failure(error, units.get(error))
         return self._rows
 
-    def _insert(self, entry: str, lineage: Lineage, unit: Unit, failed: int, pending: int) -> int:
+    def live_rows(self, error: ItemError) -> Rows:
+        """The last of them is a failure that has no unit yet, since its record is still open."""
+        self._rows = Rows()
+        self._write_failure(error, None)
+        return self._rows
+
+    def _keys_above(self, start: Restart | Waiting | Merged) -> list[StoredKey]:
+        """Those that an item's ancestors had claimed. It claims its own again by itself."""
+        if not self._released or isinstance(start, Waiting):
+            return []
+        if isinstance(start, Merged):
+            return list({id(key): key for part in start.parts for key in self._keys_above(part)}.values())
+        ancestors = ancestry(from_levels(start.levels, None, {})[PARENT])
+        return [key for level in ancestors for key in self._released.get(key_of(level), ())]
+
+    def _insert(self, lineage: Lineage, unit: Unit, failed: int, pending: int) -> int:
         statement = "INSERT INTO units (id, entry, position, version, work, failed, pending) VALUES (?,?,?,?,?,?,?)"
-        return self._numbered(
-            statement, entry, index_path(lineage)[0], self._version, codec.encode(unit), failed, pending
-        )
+        unit.seed, position = self._seed, index_path(lineage)[0]
+        self._rows.positions.add(position)
+        return self._numbered(statement, self._entry, position, self._version, codec.encode(unit), failed, pending)
 
     def _numbered(self, statement: str, *values: Any) -> int:
         number = next(self._ids)
@@ -117,7 +139,7 @@ class FailureLog:
         slots = {name: _without_credentials(value) if name == METADATA else value for name, value in slots.items()}
         return self._numbered("INSERT INTO contexts VALUES (?, ?)", codec.encode(slots))
 
-    # Items that were held back from the output.
+    # Items that were dead-lettered.
 
     def _start_of(self, item: Item, covered: set[ItemError], units: dict[ItemError, int]) -> Restart | Merged | None:
         """None if another unit already covers it, as for all but the first child of a failed parent."""
@@ -132,11 +154,11 @@ class FailureLog:
             covered.add(error)
             return merged
         covered.add(error)
-        return Restart(_levels(lineage), lineage[ELEMENT], self._context(lineage))
+        return Restart(levels_of(lineage), lineage[ELEMENT], self._context(lineage))
 
     def _merged(self, lineage: Lineage, covered: set[ItemError], units: dict[ItemError, int]) -> Merged:
         parts = [
-            Waiting(_levels(part.lineage), part.body, _without_credentials(part.metadata), leaves(part.lineage))
+            Waiting(levels_of(part.lineage), part.body, _without_credentials(part.metadata), leaves(part.lineage))
             if part.error is None
             else self._start_of(part, covered, units)
             for part in lineage[ELEMENT]
@@ -145,25 +167,27 @@ class FailureLog:
 
     # Records that failed, or whose splits had failures.
 
-    def _write_records(self, entry: str, block: BlockResult, units: dict[ItemError, int]) -> dict[int, int]:
+    def _write_records(self, outcomes: Outcomes, units: dict[ItemError, int]) -> None:
         by_record: dict[int, list[ItemError]] = defaultdict(list)
-        for error in block.failures:
-            unread = error.kind == "input" and error.span is None  # Only its source could give it again.
-            if not (error.held or unread) and error.lineage is not None:
+        for error in outcomes.failures:
+            if is_retriable(error) and not error.dead_lettered:
                 by_record[index_path(error.lineage)[0]].append(error)
-        gathers = {(key_of(gather.origin[PARENT]), gather.origin[SITE].name): gather for gather in block.gathers}
-        ends = {key_of(lineage): slots for lineage, slots in block.ends}
-        records = {}
+        splits = {(key_of(split.origin[PARENT]), split.origin[SITE].name): split for split in outcomes.closed_splits}
+        ends = {key_of(lineage): slots for lineage, slots in outcomes.fork_ends}
+        keys: dict[int | None, list[StoredKey]] = defaultdict(list)
+        for key in chain.from_iterable(self._released.values()):
+            keys[key.levels[0][2]].append(key)
         for position, errors in by_record.items():
             routes = [[*ancestry(error.lineage)][::-1] for error in errors]
-            root = routes[0][0]
-            unit = Unit(Restart(_levels(root), root[ELEMENT], self._context(root)), self._scope(routes, gathers, ends))
-            records[position] = self._insert(entry, root, unit, len(errors), sum(error.unfinished for error in errors))
-            units.update(dict.fromkeys(errors, records[position]))
-        return records
+            root, scope = routes[0][0], self._scope(routes, splits, ends)
+            counted = sum(error.counted[0] for error in errors), sum(error.counted[1] for error in errors)
+            start = Restart(levels_of(root), root[ELEMENT], self._context(root))
+            unit = Unit(start, scope, keys=keys[position] if scope.points else [], counted=counted)
+            pending = sum(error.unfinished for error in errors)
+            units.update(dict.fromkeys(errors, self._insert(root, unit, len(errors), pending)))
 
     def _scope(
-        self, routes: list[list[Lineage]], gathers: dict[tuple[str, str], Gathered], ends: dict[str, Any]
+        self, routes: list[list[Lineage]], gathers: dict[tuple[str, str], ClosedSplit], ends: dict[str, Any]
     ) -> StoredScope:
         """Each route runs from this scope's item down to a failure."""
         key, onward = key_of(routes[0][0]), defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
@@ -176,7 +200,7 @@ class FailureLog:
             first, gather = next(iter(lineages.values())), gathers.get((key, name))
             point = StoredPoint(self._context(first)) if first[SITE].kind == "invoke" else None
             if gather is not None:
-                point = _stored_gather(gather, lineages, self._context(first))
+                point = _stored_split(gather, lineages, self._context(first))
             if point is not None:
                 inner = ((index, self._scope(found, gathers, ends)) for index, found in children.items())
                 point.inner = [(index, stored) for index, stored in inner if stored.points]
@@ -184,41 +208,37 @@ class FailureLog:
         return scope
 
 
-def _stored_gather(gather: Gathered, failing: dict[int, Lineage], context: int) -> StoredPoint | None:
+def _stored_split(split: ClosedSplit, failing: dict[int, Lineage], context: int) -> StoredPoint | None:
     """None for a stream that was left unread, which only its source could give again."""
-    outcomes, elements = gather.outcomes, gather.elements
-    if outcomes.cause is not None and type(elements) is not list:
+    gather, elements = split.gather, split.elements
+    if gather.cause is not None and type(elements) is not list:
         return None
-    failed = {each.index: each.error for each in (*outcomes.failures, *outcomes.timed_out)}
-    dropped = {*outcomes.dropped_at, *(failed.keys() - failing.keys() if gather.policy.failures == "drop" else ())}
-    results = dict(zip(_indexes(outcomes.size, dropped.union(failed)), _results(gather), strict=False))
+    failed = {each.index for each in (*gather.failures, *gather.timed_out)}
+    dropped = {*gather.dropped_at, *(failed - failing.keys() if split.policy.failures == "drop" else ())}
+    late = gather.late or {}
+    results = dict(zip(_indexes(gather.size, dropped.union(failed, late)), _results(split), strict=False)) | late
     again = {index: lineage[ELEMENT] for index, lineage in failing.items()}
     if type(elements) is list:
-        again.update({index: elements[index] for index in _indexes(outcomes.size, dropped.union(results, again))})
-    kept = [result for index, result in results.items() if index not in again]
-    went_on = outcomes.cause is None and not (outcomes.failures and gather.policy.failures == "raise")
-    return StoredPoint(context, outcomes.size, kept, again, sorted(dropped - again.keys()), went_on=went_on)
+        again.update({index: elements[index] for index in _indexes(gather.size, dropped.union(results, again))})
+    kept = [results[index] for index in sorted(results) if index not in again]
+    went_on = gather.cause is None and not (gather.failures and split.policy.failures == "raise")
+    return StoredPoint(context, gather.size, kept, again, sorted(dropped - again.keys()), went_on=went_on)
 
 
-def _results(gather: Gathered) -> Any:
+def _results(split: ClosedSplit) -> Any:
     """A collector that keeps one result, or none, stands for all those that it was given."""
-    outcomes = gather.outcomes
-    if type(outcomes.values) is list:
-        return outcomes.values
-    given = gather.ended - len(outcomes.failures) - len(outcomes.timed_out)
-    return [next(islice(outcomes.values, 1), None)] * given
+    gather = split.gather
+    if type(gather.values) is list:
+        return gather.values
+    return [next(islice(gather.values, 1), None)] * (split.ended - len(gather.failures) - len(gather.late or ()))
 
 
 def _indexes(size: int, without: set[int]) -> Iterator[int]:
     return (index for index in range(size) if index not in without)
 
 
-def _levels(lineage: Lineage) -> list[Level]:
-    return [(level[SITE].kind, level[SITE].name, level[INDEX]) for level in ancestry(lineage)][::-1]
-
-
 def _last_common_start(held: Lineage, failed: Lineage) -> Lineage:
-    """The nearest place that both descend from, and from which an item can be run again."""
+    """The nearest item that both descend from, and from which an item can be run again."""
     same = held[PARENT] is failed[PARENT] and held[INDEX] == failed[INDEX] and held[SITE] is failed[SITE]
     if same and held[SITE].kind in _STARTS:
         return held

@@ -13,8 +13,8 @@ from fanfold.base.errors import UsageError
 SUMMARIES_KEPT = 1000
 DRAFTS = ".drafts"
 """Follows a run's path in the name of its folder of unfinished uploads."""
-SPOOL = "-calls"
-"""Likewise, of the file of its latest calls."""
+FORMAT_1_CALLS = "-calls"
+"""Likewise, of the file in which format 1 had its latest calls."""
 
 
 def home() -> str:
@@ -86,6 +86,6 @@ def delete_run(path: str) -> None:
         from shutil import rmtree
 
         rmtree(path + DRAFTS, ignore_errors=True)
-    for suffix in ("", "-wal", "-shm", ".lock", SPOOL):
+    for suffix in ("", "-wal", "-shm", ".lock", "-writes", FORMAT_1_CALLS):
         with suppress(FileNotFoundError, PermissionError):
             os.remove(path + suffix)

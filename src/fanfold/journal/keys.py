@@ -17,24 +17,36 @@ class _Family(Struct, frozen=True):
 
     parent: Lineage | None
     site: Site
-    occurrence: int | None
-    prefix: str
+    seed: str | None
+    name: str
 
 
 class CallKeys:
-    def __init__(self, seed: str) -> None:
-        self._seed = seed
+    def __init__(self) -> None:
         self._latest: dict[str, _Family] = {}
         """By step. Siblings start one after another."""
 
     def key(self, call: Call) -> str:
-        return f"{self.prefix(call)}{_FIRST_ENDING + (call.lineage[INDEX] or 0)}"
+        family = call.family or self.family_of(call)
+        return f"{_as_prefix(family + call.salt) if call.salt else family}{_FIRST_ENDING + (call.lineage[INDEX] or 0)}"
 
-    def prefix(self, call: Call) -> str:
-        parent, site, family = call.lineage[PARENT], call.lineage[SITE], self._latest.get(call.site.name)
-        if not (family and family.parent is parent and family.site is site and family.occurrence == call.occurrence):
-            digest = xxh3_128_hexdigest(f"{self._seed}{key_of(parent)}/{site.name}/{call.step}".encode())
-            prefix = f"{digest[:8]}-{digest[8:12]}-4{digest[12:15]}-8{digest[15:18]}-"
-            family = self._latest[call.site.name] = _Family(parent, site, call.occurrence, prefix)
-        call.key_prefix = family.prefix
-        return family.prefix
+    def family_of(self, call: Call) -> str:
+        call.family = self.family(
+            call.block.seed, call.lineage, call.site.name if call.occurrence is None else call.step
+        )
+        return call.family
+
+    def family(self, seed: str | None, item: Lineage, step: str) -> str:
+        parent, site, family = item[PARENT], item[SITE], self._latest.get(step)
+        if not (family and family.parent is parent and family.site is site and family.seed is seed):
+            if len(self._latest) > 1000:  # A step in a loop has a name for each turn.
+                self._latest.clear()
+            family = self._latest[step] = _Family(
+                parent, site, seed, _as_prefix(f"{seed}{key_of(parent)}/{site.name}/{step}")
+            )
+        return family.name
+
+
+def _as_prefix(text: str) -> str:
+    digest = xxh3_128_hexdigest(text.encode(errors="replace"))
+    return f"{digest[:8]}-{digest[8:12]}-4{digest[12:15]}-8{digest[15:18]}-"

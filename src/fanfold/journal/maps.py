@@ -14,8 +14,9 @@ from hashlib import blake2b
 from typing import Any
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.base.locks import FileLock
 from fanfold.journal import codec, folder
-from fanfold.journal.database import Database, Lock
+from fanfold.journal.database import Database, run_lock
 from fanfold.journal.state import MAP, RunState
 from fanfold.runtime.tally import Counts, Status, cause_of
 
@@ -46,7 +47,7 @@ class MapLog:
         state, script = self._state, os.path.abspath(sys.argv[0]) if os.path.isfile(sys.argv[0]) else None
         self._pass = state.extra[MAP] = state.extra.get(MAP, 0) + 1
         state.status, state.reason, state.complete = "running", None, False
-        state.counts = state.settled = counts
+        state.counts = state.committed = counts
         state.started, state.unresumable = time.time(), f"run {script or 'the script'} again"
         for statement in (*_TABLES, "DELETE FROM failures"):
             self._database.execute(statement)
@@ -97,18 +98,18 @@ class MapLog:
             self._lock.release()
 
 
-def _take(name: str, undo: ExitStack) -> tuple[str, Database, Lock]:
+def _take(name: str, undo: ExitStack) -> tuple[str, Database, FileLock]:
     """The run's id comes from the name. One lock for all names keeps two processes from each creating it."""
     run_id = blake2b(name.encode(errors="replace"), digest_size=4).hexdigest()
     try:
         fresh = f"{folder.new_run_path().rpartition('-')[0]}-{run_id}.db"
     except OSError as error:
         raise Abort(f"{folder.why_unusable(error)}; set FANFOLD_HOME") from None
-    naming = Lock(os.path.join(folder.home(), "names"))
+    naming = run_lock(os.path.join(folder.home(), "names"))
     naming.acquire(timeout=30)
     try:
         path = next((path for path in folder.run_paths("open") if folder.id_of(path) == run_id), fresh)
-        if not (lock := Lock(path)).acquire():
+        if not (lock := run_lock(path)).acquire():
             raise Abort(f"the journal `{name}` is in use by another map")
         undo.callback(lock.release)
         return path, undo.enter_context(Database(path, create=path == fresh)), lock

@@ -1,35 +1,39 @@
 """Puts a run on record as it goes.
 
-A checkpoint pairs the position in the input with the length of each output file, and is committed together with the
-failures before it. Any checkpoint is a true one to resume from, so they are taken by the clock and not by the item.
+One commit holds the input's cursor, the outputs' positions, the changes of state, the finished calls and the items'
+outcomes. Any commit is a true one to resume from, so they are made by the clock and not for each item.
 """
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from msgspec.structs import replace
-
-from fanfold.base.errors import Abort
+from fanfold.base.errors import Abort, ItemError
+from fanfold.base.locks import FileLock
 from fanfold.journal import codec, folder
-from fanfold.journal.database import Database, Lock
-from fanfold.journal.outputs import checksum, mark_file, mark_output
+from fanfold.journal.database import Database
+from fanfold.journal.failures import FailureLog, Rows
 from fanfold.journal.state import RunState
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.ports import Progress, Recorder
+from fanfold.journal.state_log import StateLog
+from fanfold.runtime.lineage import PARENT, Lineage
+from fanfold.runtime.outcomes import Outcomes
+from fanfold.runtime.recorder import Point, Progress, Recorder
 from fanfold.runtime.session import Session
+from fanfold.runtime.state import State
 from fanfold.runtime.tally import Counts, Status
 
 if TYPE_CHECKING:
-    from fanfold.journal.calls import CallLog
-    from fanfold.journal.failures import FailureLog
-    from fanfold.journal.spool import Spool
+    from fanfold.journal.call_groups import Families, Group
+    from fanfold.journal.calls import CallLog, Replay
 
-_CHECKPOINT_SECONDS = 0.1
+S = TypeVar("S", bound=State)
+CHECKPOINT_SECONDS = 0.1
+_SHOWN_EVERY_SECONDS = 0.25
 _MOST_SAMPLES = 240
 _IDS_FOR_A_LOG = 2**34
 
@@ -37,120 +41,176 @@ _IDS_FOR_A_LOG = 2**34
 class JournalRecorder(Recorder):
     keeps_failures = True
     seed: str
+    is_paused = False
+    """No commit is made meanwhile."""
+    replay: Replay | None = None
+    """How the calls on record are used, if not as on a plain resume."""
 
-    def __init__(self, database: Database, lock: Lock, state: RunState, *, continues: bool) -> None:
+    def __init__(self, database: Database, lock: FileLock, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
-        self.continues, self.folder, self.seed = continues, folder.home(), state.seed
-        self.run = state.id
-        self.drafts = database.path + folder.DRAFTS
-        self.describe_splits: Callable[[], dict[str, str]] = dict
-        self.current_counts: Callable[[], Counts] = lambda: state.settled
-        self.follow_outputs()
-        self._calls: CallLog | None = None
-        self._spool: Spool | None = None
-        self._forgets_calls = False
-        self._forgotten: Progress | None = None
-        self._failures: FailureLog | None = None
+        self.continues, self.folder, self.seed, self.prefix = continues, folder.home(), state.seed, database.path
+        self.describe_splits: Callable[[], Any] = dict
+        self._states = StateLog(database)
+        self._oldest_open: dict[str, Callable[[], Point]] = {}
+        self._pruned: dict[str, Point] = {}
+        self._shown: dict[ItemError, int] = {}
+        """The rows of the live failures that are stored."""
         self._reserved = 0
-        self._remembered = False
         self._broken: Abort | None = None
-        self._committed = time.monotonic()
-        self._shown = (state.counts, sum(state.calls.values()))
+        self._concurrent = False
+        self._last_shown: object = None
+        self._committed_at = 0.0
 
-    def follow_outputs(self) -> None:
-        self._lengths = {path: _size(path) for path in self.state.outputs}
+    def serve(self, session: Session, *, replayable: bool, concurrent: bool, sends_keys: bool) -> None:
+        """Becomes the session's recorder. A `concurrent` run has an event loop, on which its items overlap."""
+        self.session, self.replayable, self._concurrent = session, replayable, concurrent
+        session.recorder, self.seeds_draws = self, concurrent
+        if concurrent:
+            session.perform, session.key_for = self.calls.perform, self.calls.keys.key if sends_keys else None
 
-    def record_calls(self, session: Session, *, replayable: bool, forget_settled: bool, send_keys: bool) -> None:
-        from fanfold.journal.calls import CallLog
-        from fanfold.journal.spool import Spool
+    @cached_property
+    def calls(self) -> CallLog:
+        from fanfold.journal.call_groups import RecordedCalls
+        from fanfold.journal.calls import CallLog, Replay
 
-        self._spool = Spool(self.database, self.seed) if replayable else None
-        rows = self.database.rows("SELECT outcomes FROM calls WHERE seed = ? ORDER BY rowid", self.seed)
-        groups = (self.database.decode(outcomes) for (outcomes,) in rows)
-        self._calls = CallLog(groups, self.seed, self._commit_calls, records=replayable)
-        self._calls.made = self.state.calls
-        self._forgets_calls = forget_settled and replayable
-        self._session = session
-        self._calls.attach(session, sends_keys=send_keys)
+        groups = [group for (group,) in self.database.rows("SELECT id FROM call_groups ORDER BY id")]
+        recorded = RecordedCalls(groups if self.replayable else (), self._load_calls)
+        calls = CallLog(recorded, self.replay or Replay(), self._commit_unattended, replayable=self.replayable)
+        calls.made, calls.oldest_open = self.state.calls, self._oldest_open
+        return calls
+
+    @property
+    def _has_calls(self) -> bool:
+        return "calls" in vars(self)
+
+    def _load_calls(self, group: int) -> Families | None:
+        stored = self.database.value("SELECT calls FROM call_groups WHERE id = ?", group)
+        return stored and self.database.decode(stored)  # type: ignore[no-any-return]
+
+    # The runtime's side.
 
     def progress(self, entry: str) -> Progress:
         return self.state.progress.get(entry, Progress())
 
-    def track(self, path: str) -> None:
-        path = os.path.abspath(path)
-        self._lengths[path] = _size(path)
-        self.commit()
+    def follow(self, entry: str, oldest_open: Callable[[], Point]) -> None:
+        self._oldest_open[entry] = oldest_open
 
-    def untrack(self, path: str) -> None:
-        path = os.path.abspath(path)
-        self._lengths.pop(path, None)
-        self.state.outputs.pop(path, None)
-        self.commit(durable=True)
+    def attach(self, name: str, state: S) -> S:
+        self._states.attach(name, state)
+        return state
 
-    def length_of(self, path: str) -> int | None:
-        return _size(path) if os.path.abspath(path) in self._lengths else None
+    def attach_shared(self, entry: str, name: str, state: State) -> None:
+        """Attaches state that the entry's items use, and that must answer them the same when they run again."""
+        self.attach(name, state)
+        if self.replayable:
+            state.answers = partial(self._answer, entry, name, state.answers_retry)
 
-    def settle(self, entry: str, block: BlockResult, progress: Progress | None, *, durable: bool) -> None:
+    def _answer(
+        self,
+        entry: str,
+        name: str,
+        lasts: bool,
+        item: Lineage | None,
+        operation: Callable[..., Any],
+        /,
+        *arguments: Any,
+    ) -> Any:
+        """Without an event loop, a commit falls between records, or between the chunks of one that is streamed."""
+        if not item or not (self._concurrent or (self.streaming and item[PARENT] is None)):
+            return operation(*arguments)
+        return self.calls.answer(entry, self.seed, name, item, partial(operation, *arguments), lasts=lasts)
+
+    def note_delivered(self, outcomes: Outcomes, output: str, items: list[Lineage], bodies: list[Any] | None) -> None:
+        self.calls.note_delivered(outcomes.entry, outcomes.seed, output, items, bodies)
+        if bodies is None and self._concurrent:
+            self.checkpoint()
+            self.calls.flush_soon()
+
+    def has_delivered(self, outcomes: Outcomes, output: str, item: Lineage, body: Any = None) -> bool:
+        return self.calls.has_delivered(outcomes.seed, output, item, body)
+
+    def withdraw(self, shown: Sequence[ItemError]) -> None:
+        for error in shown if self._shown else ():
+            if (row := self._shown.pop(error, None)) is not None:
+                self.database.execute("DELETE FROM failures WHERE id = ?", row)
+                self.database.execute("DELETE FROM live_failures WHERE id = ?", row)
+
+    def record(self, outcomes: Outcomes, progress: Progress | None, *, acknowledged: bool) -> None:
         self._check()
         try:
-            self._record(entry, block, progress)
+            self._record(outcomes, progress)
         except BaseException:
             self._broken = Abort("the journal was left in mid-step")  # What is not committed is dropped whole.
             raise
-        if (
-            durable and (block.failures or self._remembered or (progress and not self.state.endless))
-        ) or block.is_observed:
-            self.commit(durable=durable)
-        elif time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
-            self.commit()
+        if acknowledged and (outcomes.failed or self.replayable or self._has_new_items):
+            self.commit(durable=True)
+        else:
+            self._commit_if_due()
 
-    def _record(self, entry: str, block: BlockResult, progress: Progress | None) -> None:
-        if block.failures or block.held or block.failure_rows:
-            self.write_failures(entry, block)
-        self._add(block)
+    def _record(self, outcomes: Outcomes, progress: Progress | None) -> None:
+        if outcomes.failures or outcomes.dead_letters or outcomes.failure_rows:
+            self.write_failures(outcomes)
+            self.state.needs_input |= outcomes.needing_input > 0
+        self._add(outcomes)
         if progress is not None:
-            self.advance(entry, block, progress)
-            self._lengths = {path: _size(path) for path in self._lengths}
+            self.advance(outcomes.entry, progress)
+        if progress is not None or not (self.replayable and self.streaming):
+            self.checkpoint()
 
-    def _add(self, block: BlockResult) -> None:
+    def checkpoint(self) -> None:
+        for state in self._states.attached.values():
+            state.checkpoint()
+        if not self._concurrent:
+            self._states.take()
+            self._store_calls()
+
+    def _add(self, outcomes: Outcomes) -> None:
         state = self.state
-        state.settled.add(block)
-        if state.retry_seed is None:
-            for step, items in block.made.items():
-                state.made[step] = state.made.get(step, 0) + items
+        state.committed.add(outcomes.counts)
+        for step, items in () if self.retries else outcomes.made.items():
+            state.made[step] = state.made.get(step, 0) + items
 
-    def keep_current(self, session: Session) -> None:
-        """Once a second, so that whoever looks at the journal sees a run that settles little as it is."""
-        now = (self.current_counts(), sum(self.state.calls.values()))
-        try:
-            if now != self._shown:
-                self._shown = now
-                self.commit()
-        except Abort:
-            session.stop()
-        session.clock.call_later(1, lambda: self.keep_current(session))
-
-    def advance(self, entry: str, block: BlockResult, progress: Progress) -> None:
+    def advance(self, entry: str, progress: Progress) -> None:
         if not self.state.endless:
             self.state.progress[entry] = progress
 
-    def write_failures(self, entry: str, block: BlockResult) -> dict[int, int]:
-        if self._failures is None:
-            self._failures = self.failure_log(self.reserve_ids())
-            splits = codec.encode(self.describe_splits())
-            self.database.execute("UPDATE versions SET splits = ? WHERE digest = ?", splits, self.state.version)
-        rows = block.failure_rows or self._failures.rows(entry, block)
+    def count(self, outcomes: Outcomes) -> None:
+        self._add(outcomes)
+        self._commit_if_due()
+
+    @property
+    def _has_new_items(self) -> bool:
+        return any(state.has_new_items for state in self._states.attached.values())
+
+    def secure(self) -> None:
+        if self._has_new_items:
+            self.commit(durable=True)
+
+    # Failures.
+
+    def write_failures(self, outcomes: Outcomes) -> None:
+        own = self._failures  # The first failure stores what the splits divide.
+        rows: Rows = outcomes.failure_rows or own.rows(outcomes)
+        self._insert(rows)
+        for group in rows.calls:
+            self.store_group(group, kept=True)
+        if failed := rows.positions:
+            self._store_calls(failed)
+            among = "entry = ? AND first <= ? AND position >= ?"
+            keep = f"UPDATE call_groups SET kept = 1 WHERE NOT kept AND has_writes AND {among}"
+            self.database.execute(keep, outcomes.entry, max(failed), min(failed))
+
+    def _insert(self, rows: Rows) -> None:
         for statement, values in rows.values.items():
             self.database.execute_many(statement, values)
-        units = rows.records
-        for position, (path, start, end) in block.result_ranges.items():
-            if position in units:
-                self.place_result(units[position], os.path.abspath(path), start, end)
-        return units
+
+    @cached_property
+    def _failures(self) -> FailureLog:
+        splits = codec.encode(self.describe_splits())
+        self.database.execute("UPDATE versions SET splits = ? WHERE digest = ?", splits, self.state.version)
+        return self.failure_log(self.reserve_ids())
 
     def failure_log(self, first_id: int) -> FailureLog:
-        from fanfold.journal.failures import FailureLog
-
         return FailureLog(self.state.version, first_id)
 
     def reserve_ids(self) -> int:
@@ -161,80 +221,118 @@ class JournalRecorder(Recorder):
         first, self._reserved = self._reserved + 1, self._reserved + _IDS_FOR_A_LOG
         return first
 
-    def place_result(self, unit: int, path: str, start: int, end: int) -> None:
-        statement = "UPDATE units SET path = ?, start = ?, end = ?, checksum = ? WHERE id = ?"
-        self.database.execute(statement, path, start, end, checksum(path, start, end), unit)
+    def forget_live_failures(self) -> None:
+        """Their items are about to run again."""
+        self.database.execute("DELETE FROM failures WHERE id IN (SELECT id FROM live_failures)")
+        self.database.execute("DELETE FROM live_failures")
 
-    def count(self, block: BlockResult) -> None:
-        self._add(block)
-        if time.monotonic() - self._committed > _CHECKPOINT_SECONDS:
-            self.commit()
+    def count_unretriable(self) -> int:
+        """Failures that have nothing to run again, since their records could not be read or their results encoded."""
+        without_unit = "unit IS NULL AND retried_by IS NULL AND id NOT IN (SELECT id FROM live_failures)"
+        with suppress(Abort):
+            return int(self.database.value(f"SELECT count(*) FROM failures WHERE {without_unit}"))
+        return 0
 
-    def recall(self, name: str) -> dict[str, Any]:
-        rows = self.database.rows("SELECT key, value FROM memory WHERE name = ? ORDER BY rowid", name)
-        return {key: self.database.decode(value) for key, value in rows}
+    def _show_failures(self) -> None:
+        tally = self.session.tally
+        if tally is None or self.retries or len(self._shown) == len(tally.open_failures):
+            return
+        for error in [error for error in tally.open_failures if error not in self._shown]:
+            self._insert(self._failures.live_rows(error))
+            row = self._shown[error] = self.database.value("SELECT last_insert_rowid()")
+            self.database.execute("INSERT INTO live_failures VALUES (?)", row)
 
-    def remember(self, name: str, key: str, value: Any) -> None:
-        self._remembered = True
-        if value is None:
-            self.database.execute("DELETE FROM memory WHERE name = ? AND key = ?", name, key)
-        else:
-            statement = "INSERT INTO memory VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
-            self.database.execute(statement, name, key, codec.encode(value))
+    # Commits.
+
+    def start(self) -> None:
+        """The input is about to be read."""
+        self._committed_at = self.session.clock.now()
+        if self._concurrent:
+            self.session.clock.call_later(_SHOWN_EVERY_SECONDS, self._keep_current)
+
+    def _keep_current(self) -> None:
+        """Several times a second, so that whoever looks at the journal sees a run that commits little as it is."""
+        now = (self.current_counts(), sum(self.state.calls.values()))
+        if now != self._last_shown:
+            self._last_shown = now
+            self._commit_unattended()
+        self.session.clock.call_later(_SHOWN_EVERY_SECONDS, self._keep_current)
+
+    def current_counts(self) -> Counts:
+        assert self.session.tally is not None
+        self.state.unwritten = self.session.tally.unwritten
+        return self.session.tally.current(self.state.committed)
 
     def _check(self) -> None:
         if self._broken is not None:
             raise self._broken
 
-    def _commit_calls(self) -> None:
-        """It may be called from a timer, where nobody would see an exception.
+    def _commit_if_due(self) -> None:
+        if self.session.clock.now() - self._committed_at > CHECKPOINT_SECONDS:
+            self.commit()
 
-        What a call has changed in the database must not be lost while the call is on record as finished.
-        """
-        assert self._calls is not None and self._spool is not None
-        groups = iter(self._calls.take_group, None)
+    def _commit_unattended(self) -> None:
+        """It may be called from a timer, where nobody would see an exception."""
         try:
-            if self._broken or self.database.has_changes or not all(map(self._spool.write, groups)):
-                self.commit()
+            self.commit()
         except Abort:
-            self._session.stop()
+            self.session.stop()
 
     def commit(self, *, durable: bool = False) -> None:
         self._check()
+        if self.is_paused:
+            return
         try:
-            if self._calls is not None and self._spool is not None:
-                self._spool.move(iter(self._calls.take_group, None))
-            self._write_checkpoint()
+            self._write_changes()
             self.database.commit(self.state, durable=durable)
         except Abort as abort:
             self._broken = abort
             raise
+        for state in self._states.attached.values():
+            state.committed()
+            state.has_new_items &= not durable
 
-    def _write_checkpoint(self) -> None:
-        state = self.state
-        for path, length in self._lengths.items():
-            if path not in state.outputs or state.outputs[path].length != length:
-                with suppress(FileNotFoundError):  # A log that was rotated away.
-                    state.outputs[path] = mark_output(path, length)
-        for progress in state.progress.values() if self._forgets_calls else ():
-            if progress is not self._forgotten:  # While one long record is open, the scan would find nothing.
-                forget = "DELETE FROM calls WHERE seed = ? AND (position, child) < (?, ?)"
-                self.database.execute(forget, self.seed, progress.position, progress.children)
-                self._forgotten = progress
-        self._remembered, self._committed = False, time.monotonic()
+    def _write_changes(self) -> None:
+        state, states = self.state, self._states
+        if self._concurrent and self.calls.is_flush_needed:
+            self._store_calls()
+        states.take(checkpointed_only=not self._concurrent)
+        if states.releases_items:
+            self.session.fsyncs.sync()  # What is let go of here is nowhere else but in the outputs.
+        states.write()
+        if holders := [each for each in states.attached.values() if each.holds_items]:
+            state.holds_items = any(map(len, holders))
+        self._prune_calls()
+        self._show_failures()
+        self._committed_at = self.session.clock.now()
         state.updated, state.counts = time.time(), self.current_counts()
         _sample(state)
+
+    def _store_calls(self, failed: Collection[int] = ()) -> None:
+        for group in self.calls.take_groups(failed) if self._has_calls else ():
+            self.store_group(group, kept=self.retries)
+
+    def store_group(self, group: Group, *, kept: bool) -> None:
+        values = (group.entry, group.first, *group.last, group.has_writes, kept and group.has_writes, group.data)
+        self.database.execute("INSERT INTO call_groups VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *values)
+
+    def _prune_calls(self) -> None:
+        for entry, oldest_open in self._oldest_open.items() if self._has_calls else ():
+            if (oldest := oldest_open()) != self._pruned.get(entry):  # While one record is open, it would find nothing.
+                prune = "DELETE FROM call_groups WHERE NOT kept AND entry = ? AND (position, child) < (?, ?)"
+                self.database.execute(prune, entry, *oldest)
+                self._pruned[entry] = oldest
+
+    # The end.
 
     def close(self, status: Status, reason: str | None) -> Abort | None:
         """Gives the journal's own failure, if it had one. A run that ended clean keeps only its summary."""
         self.state.status, self.state.reason = status, reason
-        try:
+        with suppress(Abort):
+            if self.state.complete and self._broken is None:
+                self._store_calls()
+                self.database.execute("DELETE FROM call_groups WHERE NOT kept")
             self.commit()
-            self._seal()
-        except Abort as abort:
-            self._broken = abort
-        if self._spool is not None:
-            self._spool.close(moved=self._broken is None)
         clean = self._broken is None and self._is_clean()
         with suppress(Abort):
             if clean:
@@ -247,33 +345,22 @@ class JournalRecorder(Recorder):
         self._lock.release()
         return self._broken
 
-    def _seal(self) -> None:
-        for path, mark in self.state.outputs.items():
-            with suppress(OSError):
-                self.state.outputs[path] = replace(mark, sealed=mark_file(path))
-        if self.state.complete:
-            self.database.execute("DELETE FROM calls WHERE seed = ?", self.state.seed)
-        self.database.commit(self.state)
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self.database.path)
 
     def _is_clean(self) -> bool:
         unfinished = not self.state.complete and self.state.unresumable is None
-        open_failures = "SELECT 1 FROM failures WHERE retried_by IS NULL UNION ALL SELECT 1 FROM memory LIMIT 1"
-        return not unfinished and self.database.value(open_failures) is None
+        has_failures = self.database.value("SELECT 1 FROM failures WHERE retried_by IS NULL LIMIT 1")
+        return not (unfinished or self.state.holds_items or has_failures)
 
     def _keep_only_summary(self) -> None:
-        for table in ("calls", "contexts", "units"):
+        for table in ("call_groups", "contexts", "units", "state"):
             self.database.execute(f"DELETE FROM {table}")
         self.database.execute("UPDATE failures SET details = NULL")
         self.state.request.pop("data", None)
         self.database.commit(self.state)
         self.database.shrink()
-
-
-def _size(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except FileNotFoundError:
-        return 0
 
 
 def _sample(state: RunState) -> None:

@@ -6,30 +6,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from fanfold.runtime.ports import Progress
+from fanfold.runtime.recorder import Progress
 from fanfold.runtime.tally import Counts, Status
 
 MAP = "map"
 """The dialect of a run of `fanfold.map`, whose flow is its journal's name."""
-
-
-class FileMark(Struct, frozen=True):
-    """Enough of an input file to tell that it has changed."""
-
-    path: str
-    size: int
-    modified: int
-    version: str = ""
-    """Of a stored object."""
-
-
-class OutputMark(Struct):
-    length: int
-    """What belongs to settled records. A resume cuts the file back to this."""
-    tail: int
-    """A checksum of the bytes before that."""
-    sealed: FileMark | None = None
-    """The file as the run left it, unless the run crashed."""
 
 
 class StoredStep(Struct, frozen=True):
@@ -62,27 +43,26 @@ class RunState(Struct, kw_only=True):
     unresumable: str | None = None
     """Why the input cannot be read again."""
     endless: bool = False
-    environment: dict[str, str] = {}
-    """The variables that the flow read, secrets aside. Only a run without a manifest has them here."""
-    manifest: dict[str, Any] | None = None
-    """A `jobs.manifest.Manifest`."""
-    inputs: list[FileMark] = []
-    """Only a run without `sources` has them here."""
-    sources: list[Any] | None = None
-    """What `jobs.inputs.snapshot_inputs` gave when the run began."""
-    outputs: dict[str, OutputMark] = {}
+    cipher: str | None = None
+    """How the run's values are encrypted, if they are. The values themselves say which of them are."""
     progress: dict[str, Progress] = {}
-    settled: Counts = field(default_factory=Counts)
+    committed: Counts = field(default_factory=Counts, name="settled")
     counts: Counts = field(default_factory=Counts)
-    """With the items of records that are still at work."""
-    retry_seed: str | None = None
-    """Set while a retry is unfinished."""
-    rename: tuple[str, str] | None = None
-    """A mended output that is ready to take the place of the old one."""
+    """With the items of records that are still open."""
+    unwritten: int = 0
+    """How many of those successes have not reached the output, so that a crash leaves them pending."""
+    holds_items: bool = False
+    """Whether a buffer or an open group has items whose source was acknowledged."""
+    needs_input: bool = False
+    """Whether a failure cannot be retried without the input that it came from."""
+    retrying: bool = False
+    """A retry has begun and not ended."""
+    rebuilds_state: bool = False
+    """It comes from format 1, which stored no state. A resume makes that again from the committed records."""
     samples: list[tuple[float, int]] = []
     """Times, each with the number of items that had ended by then."""
     made: dict[str, int] = {}
-    """How many items each split made of the settled records, retries aside."""
+    """How many items each split made of the committed records, retries aside."""
     calls: dict[str, int] = {}
     """How many calls of each step have ended, well or not."""
     extra: dict[str, Any] = {}

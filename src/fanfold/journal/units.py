@@ -1,4 +1,4 @@
-"""A unit is what has to run again to mend some failures, as it is stored. Field names are part of the format."""
+"""A unit is what a retry has to run again for some failures, as it is stored. Field names are part of the format."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-Level = tuple[str, str, int | None]
-"""The kind and name of a site, and an item's index there."""
+from fanfold.runtime.lineage import Level
 
 
 class Restart(Struct, tag=True):
@@ -52,6 +51,21 @@ class StoredScope(Struct):
     ended: int | None = None
 
 
+class StoredKey(Struct, array_like=True):
+    """A `runtime.outcomes.ReleasedKey`."""
+
+    store: str
+    key: Any
+    seconds: float | None
+    owner: str
+    levels: list[Level]
+
+
 class Unit(Struct):
     start: Restart | Merged
     scope: StoredScope | None = None
+    seed: str | None = None
+    """That of the run when the unit failed, from which its calls' keys and its random values derive."""
+    keys: list[StoredKey] = []
+    counted: tuple[int, int] = (0, 0)
+    """How many items that will run again were counted as succeeded and as dropped."""

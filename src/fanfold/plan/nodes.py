@@ -19,13 +19,13 @@ BODY = "body"
 METADATA = "metadata"
 """A dict, replaced and never changed."""
 ERROR = "error"
-"""An ItemError that travels with the item, else null. An item that reaches the end with one is held back."""
+"""An ItemError that travels with the item, else null. An item that reaches the end with one is dead-lettered."""
 ITEM_SLOTS = (BODY, METADATA, ERROR)
 """Those that an item takes with it into a batch. A `runtime.items.Item` has a field of each name."""
 LINEAGE = "#lineage"
 """Read only: which item this is (`runtime.lineage`)."""
 BLOCK = "#block"
-"""Read only: the `runtime.outcomes.Task` that the item belongs to."""
+"""Read only: the `runtime.block.BlockResult` that the item belongs to."""
 
 
 class Node(Struct, frozen=True, eq=False):
@@ -118,7 +118,10 @@ class Cached(Expr, frozen=True):
 
 
 class Shared(Expr, frozen=True):
-    """State that spans items, such as a cache or a counter: made once for each key, for the life of the flow."""
+    """State that spans items, such as a cache or a counter: made once for each key, for the life of the flow.
+
+    If it is a `runtime.state.State`, the journal stores it under that key.
+    """
 
     key: str
     make: Callable[[], Any]
@@ -195,6 +198,9 @@ class Raise(Step, frozen=True):
 class Drop(Step, frozen=True):
     """Ends the item on purpose: it reaches no output and no gather."""
 
+    keeps_error: bool = False
+    """The flow decided this without looking at ERROR, so an item that has one is dead-lettered and not dropped."""
+
 
 class Effect(Step, frozen=True):
     """`slot = await perform(call, request)`, where `call` is a `runtime.effects.Call`.
@@ -214,7 +220,7 @@ class Effect(Step, frozen=True):
 class Wait(Step, frozen=True):
     seconds: Expr
     backoff: bool = False
-    """A wait before another attempt, during which the item gives up its place in the window."""
+    """A wait before another attempt, during which the item gives up its slot in the worker pool."""
 
 
 class Deadline(Step, frozen=True):
@@ -244,7 +250,7 @@ class Policy(Struct, frozen=True):
     """How a split runs its items, and what their failures mean."""
 
     concurrency: int | None = 1
-    """Items at work at once; 0 for no limit. None is the run's window, in which a back-off frees its place."""
+    """Items at work at once; 0 for no limit. None is the run's pool size, and a back-off then frees a slot."""
     failures: Literal["raise", "record", "drop"] = "raise"
     """The split fails with the lowest index's error; or it goes on, and the items count as failed or as dropped."""
     stop: bool = False
@@ -271,7 +277,7 @@ class Split(Step, frozen=True):
     """Runs the steps on each element in a child scope, and gathers `result` from each, in index order.
 
     `elements` gives a list or a `LazyArray`; with `streams`, any iterator or async iterator too. `collector` gives
-    the object whose `append` takes each result. `into` receives the `runtime.gather.Outcomes`. A slot that is set
+    the object whose `append` takes each result. `into` receives the `runtime.gather.Gather`. A slot that is set
     before the split and read in or after it has a name and plain data, so that a retry can restore it.
     """
 
@@ -286,6 +292,8 @@ class Split(Step, frozen=True):
     collector: Expr = ListOf(())
     streams: bool = False
     span: Span | None = None
+    divides: str = ""
+    """What the flow says that it splits and gathers, by which a retry can tell that its record still fits."""
 
 
 # Steps on a batch. Only ITEM_SLOTS and PLACE travel through these, as a `runtime.items.Item`.
@@ -303,7 +311,11 @@ class Expand(Step, frozen=True):
     handler: Steps
     span: Span | None = None
     streams: int = 0
-    """Set by the compiler: the children go on in windows that are multiples of this, and not as one batch."""
+    """Set by the compiler: the children go on in chunks that are multiples of this, and not as one batch."""
+    divides: str = ""
+    """As in `Split`."""
+    keeps_error: bool = False
+    """As in `Drop`, for an item that has no children."""
 
 
 class Each(Step, frozen=True):
@@ -318,7 +330,7 @@ class Rebatch(Step, frozen=True):
     """A barrier: puts the whole batch, a list of Items, in the slot `batch`, and runs the steps once.
 
     `batches` then gives a list of batches, which go on separately. An empty batch vanishes. Whatever leaves an item
-    out, or adds one, must keep the task's counts right.
+    out must tell the BLOCK.
     """
 
     name: str
@@ -343,3 +355,5 @@ class RunBatch(Step, frozen=True):
     index: str | None = None
     sequel: Callable[[], Steps] | None = None
     """Gives the steps that its results would go through before the `Rebatch` ends, for a retry that starts inside."""
+    block: Expr | None = None
+    """Gives the BLOCK of its steps, if how its items end is not to count as it stands."""

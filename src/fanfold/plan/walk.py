@@ -89,7 +89,7 @@ def _in_same_scope(node: Node) -> list[Node]:
         case Split():
             return [node.elements, node.collector]
         case RunBatch():
-            return [node.batch]
+            return [node.batch, *filter(None, [node.block])]
     return children(node)
 
 

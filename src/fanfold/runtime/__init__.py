@@ -1,1 +1,1 @@
-"""What generated code runs on: windows, gathers, limits, deadlines and acknowledgement."""
+"""What generated code runs on: the driver, items' outcomes, state, worker pools, limits and deadlines."""

@@ -1,20 +1,22 @@
-"""The way out of a flow: write a task's results, wait for confirmation, record it, and only then acknowledge."""
+"""The way out of a flow. A block's results are written, confirmed and committed, and only then acknowledged."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator
+from functools import cached_property
 from types import coroutine
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from fanfold.base.errors import Abort
+from fanfold.base.errors import Abort, ItemError
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.ports import BodySink, Progress, Receipt, Sink
+from fanfold.runtime.owned import OwnedTasks
+from fanfold.runtime.ports import BodySink, Receipt, Sink
+from fanfold.runtime.recorder import Progress
 from fanfold.runtime.session import Session
-from fanfold.runtime.tally import Tally
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -23,7 +25,7 @@ _MOST_UNCONFIRMED_ITEMS = 50_000
 
 
 class Finished(Struct):
-    """A task whose steps have run, and what it means for the input once it is settled."""
+    """A block whose steps have run, and what it means for the input once it is committed."""
 
     block: BlockResult
     records: int
@@ -31,15 +33,18 @@ class Finished(Struct):
     acknowledge: Callable[[Receipt], None] | None = None
 
 
-class _Turn(Struct):
-    tasks: list[BlockResult] = []
-    error: BaseException | None = None
+class _Unconfirmed(Struct):
+    finished: Finished
+    weight: int
+    confirmation: Future[None] | None
 
-    def write_to(self, sink: BodySink) -> None:
-        for position, error in sink.write_bodies([body for block in self.tasks for body in block.delivered]):
-            block = [block for block in self.tasks for _ in block.delivered][position]
-            block.error = block.error or error
-            block.fail(error)
+
+class _Turn(Struct):
+    """The requests that ended in one turn of the event loop. They share a write, a commit and a sync."""
+
+    unwritten: list[BlockResult] = []
+    written: list[BlockResult] = []
+    error: BaseException | None = None
 
 
 @coroutine
@@ -49,25 +54,51 @@ def _next_turn() -> Generator[None]:
 
 
 class Committer:
-    def __init__(self, entry: str, sink: Sink | None, session: Session, tally: Tally, *, keep_results: bool) -> None:
-        self._entry, self._sink, self._session, self._tally = entry, sink, session, tally
-        self._keep_results = keep_results
+    on_error: Callable[[BaseException], None] | None = None
+    """Told of a confirmation that fails while nobody waits for it."""
+    progress = Progress()
+    """That of the last block committed."""
+    _unconfirmed_items = 0
+    _turn: _Turn | None = None
+    _begun = False
+
+    def __init__(self, sink: Sink | None, session: Session, *, keep_results: bool = False) -> None:
+        self._sink, self._session, self._keep_results = sink, session, keep_results
         self._passes_failed = session.options.pass_failed or (sink is not None and sink.takes_failed)
         self.bodies_only = isinstance(sink, BodySink | None) and not keep_results and not self._passes_failed
-        self._unconfirmed: deque[tuple[Finished, Batch | Future[Batch]]] = deque()
-        self._unconfirmed_items = 0
-        self._turn = _Turn()
-        self.on_error: Callable[[BaseException], None] | None = None
-        """Told of a confirmation that fails while nobody waits for it."""
+
+    @property
+    def takes_results(self) -> bool:
+        return self._sink is not None or self._keep_results
+
+    @cached_property
+    def _unconfirmed(self) -> deque[_Unconfirmed]:
+        return deque()
+
+    @cached_property
+    def _confirmations(self) -> OwnedTasks:
+        return self._session.local(self, OwnedTasks)
+
+    def begin(self) -> None:
+        if not self._begun and self._sink is not None:
+            self._begun = True
+            self._sink.begin()
+
+    # Blocks that were pushed.
 
     async def release(self, finished: Finished) -> None:
-        """Takes tasks in input order, and settles them in that order."""
-        refused = await self._write(finished.block)
-        self._unconfirmed.append((finished, refused))
-        self._unconfirmed_items += _weight(finished)
-        if not isinstance(refused, list):
-            refused.add_done_callback(self._on_confirmation)
-        self._settle_confirmed()
+        """Takes blocks in input order, and commits them in that order."""
+        block, confirmation = finished.block, None
+        results, refused = await self._write(block)
+        if isinstance(refused, list):
+            await self._confirm(block, results, refused)
+        else:
+            block.show_all(finished.records, results, at_output=True)
+            confirmation = self._confirmations.start(self._confirm_later(block, results, refused))
+            confirmation.add_done_callback(self._on_confirmation)
+        self._unconfirmed.append(_Unconfirmed(finished, 1 + finished.records + results, confirmation))
+        self._unconfirmed_items += self._unconfirmed[-1].weight
+        self._commit_confirmed()
         if self._unconfirmed_items > _MOST_UNCONFIRMED_ITEMS:
             await self.drain(_MOST_UNCONFIRMED_ITEMS // 2)
 
@@ -77,125 +108,173 @@ class Committer:
         while self._unconfirmed and self._unconfirmed_items > leaving:
             import asyncio
 
-            if not isinstance(refused := self._unconfirmed[0][1], list):
-                await asyncio.wait([refused])
-            self._settle_confirmed()
+            if (confirmation := self._unconfirmed[0].confirmation) is not None:
+                await asyncio.wait([confirmation])
+                confirmation.result()
+            self._commit_confirmed()
 
-    async def answer(self, block: BlockResult) -> Receipt:
-        """Settles a task out of turn, for a caller who waits. Failures that the caller is told of are not kept."""
-        if self.bodies_only and block.has_only_results:
-            turn = self._turn
-            turn.tasks.append(block)
-            await _next_turn()
-            if turn is self._turn:
-                self._settle_turn()
-            if turn.error is not None:
-                raise turn.error
-            return self._receipt(block)
-        return await self._answer_alone(block)
+    async def _confirm_later(self, block: BlockResult, results: int, refused: Future[Batch]) -> None:
+        await self._confirm(block, results, await refused)
 
-    async def _answer_alone(self, block: BlockResult) -> Receipt:
-        refused = await self._write(block)
-        if not isinstance(refused, list):
-            import asyncio
-
-            refused = await asyncio.shield(refused)
-        for item in refused:
-            block.dead_letter(item)
-        self._settle_request(block)
-        return self._receipt(block)
-
-    def _settle_turn(self) -> None:
-        """Requests that ended in the same turn of the event loop share one write and one entry in the books."""
-        turn, self._turn, together = self._turn, _Turn(), BlockResult(self._session)
-        try:
-            if isinstance(self._sink, BodySink):
-                turn.write_to(self._sink)
-            for block in turn.tasks:
-                if block.error is None:
-                    together.add_counts(block)
-                else:
-                    self._settle_request(block)
-            self._settle_request(together)
-        except BaseException as error:
-            turn.error = error
-
-    def _settle_request(self, block: BlockResult) -> None:
-        if block.error is None:
-            self._session.recorder.settle(self._entry, block, None, durable=True)
-        else:
-            self._session.recorder.count(block)
-        self._tally.add(block, kept=block.error is None)
-        block.settled()
-
-    def count_abandoned(self) -> None:
-        """A request timed out, or its caller left."""
-        block = BlockResult(self._session)
-        block.failed = 1
-        self._tally.add(block, kept=False)
-        self._session.recorder.count(block)
-
-    async def _write(self, block: BlockResult) -> Batch | Future[Batch]:
-        if block.appends:
-            block.write_appends()
-        sink = self._sink
-        if self.bodies_only:
-            if isinstance(sink, BodySink) and block.delivered:
-                self._write_bodies(block, sink)
-            block.delivered.clear()
-            return []
-        if not self._passes_failed:
-            block.delivered[:] = filter(None, (_without_failed(block, batch) for batch in block.delivered))
-        return await sink.write(block, block.delivered) if sink is not None and block.delivered else []
-
-    def _write_bodies(self, block: BlockResult, sink: BodySink) -> None:
-        """A result that a retry may have to replace is written on its own, so that its bytes are known."""
-        written, recorder = 0, self._session.recorder
-        for position, at in block.results.items() if block.results and len(sink.files()) == 1 else ():
-            (path,) = sink.files()
-            block.write(sink, block.delivered[written:at])
-            start = recorder.length_of(path)
-            block.write(sink, block.delivered[at : at + 1])
-            written, end = at + 1, recorder.length_of(path)
-            if start is not None and end is not None:
-                block.result_ranges[position] = (path, start, end)
-        block.write(sink, block.delivered[written:] if written else block.delivered)
+    async def _confirm(self, block: BlockResult, results: int, refused: Batch) -> None:
+        """Keys are kept before the commit. If a crash comes between the two, their owners can still have them."""
+        block.confirm(results, refused)
+        if block.claims:
+            await block.resolve_claims(on_record=self._session.recorder.keeps_failures)
 
     def _on_confirmation(self, _: object) -> None:
         try:
-            self._settle_confirmed()
+            self._commit_confirmed()
         except (Abort, Exception) as error:
             assert self.on_error is not None
             self.on_error(error)
 
-    def _settle_confirmed(self) -> None:
+    def _commit_confirmed(self) -> None:
         while self._unconfirmed:
-            finished, refused = self._unconfirmed[0]
-            if not isinstance(refused, list):
-                if not refused.done() or refused.cancelled():
+            if (confirmation := self._unconfirmed[0].confirmation) is not None:
+                if not confirmation.done() or confirmation.cancelled():
                     return
-                refused = refused.result()
-            self._unconfirmed.popleft()
-            self._unconfirmed_items -= _weight(finished)
-            self._settle(finished, refused)
+                confirmation.result()
+            first = self._unconfirmed.popleft()
+            self._unconfirmed_items -= first.weight
+            self.commit(first.finished)
 
-    def _settle(self, finished: Finished, refused: Batch) -> None:
-        block = finished.block
-        for item in refused:
-            block.dead_letter(item)
-        self._tally.unsettled -= finished.records
-        self._tally.records += finished.records
-        self._session.recorder.settle(self._entry, block, finished.progress, durable=finished.acknowledge is not None)
-        self._tally.add(block)
-        block.settled()
+    def commit(self, finished: Finished) -> None:
+        block, tally = finished.block, self._session.tally
+        self.progress = finished.progress or self.progress
+        if tally is not None:
+            tally.open_records -= finished.records
+            tally.records += finished.records
+        record(block, finished.progress, acknowledged=finished.acknowledge is not None)
         if finished.acknowledge is not None:
             finished.acknowledge(self._receipt(block))
-        if self._tally.counts.failed:
-            self._tally.check_failures()
+
+    # Blocks whose caller waits.
+
+    async def answer(self, block: BlockResult) -> Receipt:
+        """Commits a block out of turn. Failures that its caller is told of are not kept."""
+        is_plain = self.bodies_only and block.has_only_results
+        if not is_plain:
+            await self.confirm_alone(block)
+            await _await_originals(block)
+        turn = self._turn = self._turn or _Turn()
+        (turn.unwritten if is_plain else turn.written).append(block)
+        await _next_turn()
+        if turn is self._turn:
+            self._turn = None
+            self._commit_turn(turn)
+        if turn.error is not None:
+            raise turn.error
+        return self._receipt(block)
+
+    async def confirm_alone(self, block: BlockResult) -> None:
+        results, refused = await self._write(block)
+        if not isinstance(refused, list):
+            import asyncio
+
+            refused = await asyncio.shield(refused)
+        block.confirm(results, refused)
+        if block.claims:
+            await block.resolve_claims(on_record=block.error is None and self._session.recorder.keeps_failures)
+
+    def _commit_turn(self, turn: _Turn) -> None:
+        try:
+            self._write_together(turn.unwritten)
+            blocks = turn.unwritten + turn.written
+            together = BlockResult(self._session, blocks[0].entry)
+            for block in blocks:
+                if block.error is not None:
+                    count_refused(block)
+                elif block.failed:
+                    record(block, None, acknowledged=True)
+                else:
+                    self._session.recorder.withdraw(block.hide())
+                    together.add_counts(block)
+            record(together, None, acknowledged=True)
+            self._session.fsyncs.sync()
+        except BaseException as error:
+            turn.error = error
+
+    def _write_together(self, blocks: list[BlockResult]) -> None:
+        bodies = [body for block in blocks for body in block.delivered]
+        for block in blocks:
+            block.confirm(block.result_count(bodies_only=True), [])
+        for position, error in self._sink.write_bodies(bodies) if bodies and isinstance(self._sink, BodySink) else ():
+            block = [block for block in blocks for _ in block.delivered][position]
+            block.confirm(-1, [])
+            block.refuse_body(error)
+
+    # Writing.
+
+    async def _write(self, block: BlockResult) -> tuple[int, Batch | Future[Batch]]:
+        """Gives how many items the output was given, and those that it refuses."""
+        if block.appends:
+            block.write_appends()
+        sink = self._sink
+        if self.bodies_only:
+            results = block.result_count(bodies_only=True)
+            errors = _write_bodies(block, sink) if isinstance(sink, BodySink) and block.delivered else []
+            for error in errors:
+                block.refuse_body(error)
+            block.delivered.clear()
+            return results - len(errors), []
+        if not self._passes_failed:
+            block.delivered[:] = filter(None, (_without_failed(block, batch) for batch in block.delivered))
+        results = block.result_count(bodies_only=False)
+        return results, await sink.write(block, block.delivered) if sink is not None and block.delivered else []
 
     def _receipt(self, block: BlockResult) -> Receipt:
         results = [item for batch in block.delivered for item in batch] if self._keep_results else []
-        return Receipt(block.error, block.succeeded, block.failed, results, block.reply, block.failures)
+        return Receipt(block.error, max(block.succeeded, 0), block.failed, results, block.reply, block.failures)
+
+
+def record(block: BlockResult, progress: Progress | None, *, acknowledged: bool) -> None:
+    """Makes a block's outcomes the run's."""
+    recorder, tally = block.session.recorder, block.session.tally
+    recorder.withdraw(block.hide())
+    recorder.record(block, progress, acknowledged=acknowledged)
+    if tally is not None:
+        block.count_in(tally, on_record=True)
+        if tally.counts.failed:
+            tally.judge()
+
+
+def count_refused(block: BlockResult) -> None:
+    """Its caller is told that it failed, so only its counts are kept."""
+    session = block.session
+    for undo in vars(block).get("on_refusal", ()):
+        undo()
+    session.recorder.withdraw(block.hide())
+    session.recorder.count(block)
+    if session.tally is not None:
+        block.count_in(session.tally, on_record=False)
+
+
+async def _await_originals(block: BlockResult) -> None:
+    """A caller is told that its item is a duplicate only once the original is safe. Otherwise it must send it again."""
+    import asyncio
+
+    for claim in block.duplicated if block.error is None else ():
+        if claim is not None and claim.kept is None:
+            ended = asyncio.Event()
+            claim.on_end = [*claim.on_end, ended.set]
+            await ended.wait()
+        if claim is None or not (claim.kept or block.failed):
+            error = ItemError("another request with the same key has not got through; send this again", kind="output")
+            block.refuse_body(error)
+            return
+
+
+def _write_bodies(block: BlockResult, sink: BodySink) -> list[ItemError]:
+    """Gives the errors of those that cannot be encoded."""
+    bodies, written, refusals = block.delivered, 0, list[tuple[int, ItemError]]()
+    for at, name in block.replaceable.items():
+        refusals += sink.write_bodies(bodies[written:at]) if at > written else ()
+        refusals += sink.write_replaceable(bodies[at], name)
+        written = at + 1
+    if written < len(bodies):
+        refusals += sink.write_bodies(bodies[written:] if written else bodies)
+    return [error for _, error in refusals]
 
 
 def _without_failed(block: BlockResult, batch: Batch) -> Batch:
@@ -205,7 +284,3 @@ def _without_failed(block: BlockResult, batch: Batch) -> Batch:
             if item.error is not None:
                 block.dead_letter(item)
     return good
-
-
-def _weight(finished: Finished) -> int:
-    return 1 + finished.records + sum(map(len, finished.block.delivered))

@@ -5,19 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from itertools import islice
 from typing import Any
 
-from fanfold.base.errors import Abort, Interrupted, ItemError
+from fanfold.base.errors import Interrupted, ItemError
 from fanfold.plan.nodes import Policy
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.catching import caught
 from fanfold.runtime.clock import DeadlinePassed, deadline
-from fanfold.runtime.gather import DROPPED, Outcomes
+from fanfold.runtime.gather import DROPPED, ClosedSplit, Gather
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import SITE, Lineage, ancestry
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.lineage import PARENT, SITE, Lineage
 from fanfold.runtime.pool import WorkerPool
-from fanfold.runtime.tally import Counts, Tally
 
 
 def _pool(
@@ -27,7 +25,7 @@ def _pool(
     release: Callable[[int, Any], None],
 ) -> WorkerPool:
     if concurrency is None:
-        return WorkerPool(work, release, block.session.options.window, elastic=True)
+        return WorkerPool(work, release, block.session.options.pool_size, elastic=True)
     return WorkerPool(work, release, concurrency)
 
 
@@ -40,114 +38,77 @@ class ConcurrentSplit:
         self,
         block: BlockResult,
         policy: Policy,
-        outcomes: Outcomes,
+        gather: Gather,
         origin: Lineage,
         work: Callable[[Lineage], Awaitable[Any]],
     ) -> None:
-        """`origin` is the place of any child, with nothing for its index and element."""
-        self._block, self._policy, self._outcomes, self._work = block, policy, outcomes, work
-        self._parent, self._site_and_context = origin[0], origin[SITE:]
+        """`origin` is the lineage of any child, with nothing for its index and element.
+
+        `work` gives an item's result, DROPPED or its ItemError.
+        """
+        self._block, self._policy, self._gather, self._work = block, policy, gather, work
+        self._origin, self._site_and_context = origin, origin[SITE:]
         self._pool = _pool(block, policy.concurrency, self._run_item, self._release)
         self._running: dict[int, Lineage] = {}
-        self._errors: list[ItemError] = []
-        self._tally: Tally | None = None
+        self._ended = 0
         self._began = block.session.clock.now()
 
-    async def run(self, elements: Any) -> None:
-        """A record's own split shows in the run's counts while it is open, and still does if the run breaks off."""
-        tally = self._block.session.tally
-        if (
-            tally is None
-            or self._block.replaying
-            or any(level[SITE].kind == "split" for level in ancestry(self._parent))
-        ):
-            return await self._run(elements)
-        self._tally = tally
-        tally.open_splits[self] = lambda: self._counts(len(elements) if type(elements) is list else 0)
-        try:
-            await self._run(elements)
-        except BaseException as error:
-            if isinstance(error, Abort) or self._block.session.stopping:
-                self._tell_causes(tally)
-            else:
-                del tally.open_splits[self]
-            raise
-        del tally.open_splits[self]
-        return None
-
-    def _tell_causes(self, tally: Tally) -> None:
-        """These failures are not on record yet, but the summary must say why the run stopped."""
-        if self._policy.failures != "drop":
-            tally.add_causes(self._errors)
-
-    def _counts(self, size: int) -> Counts:
-        ended, failed = self._pool.started - len(self._running), len(self._errors)
-        kept = self._policy.failures != "drop"
-        return Counts(ended - failed, failed * kept, failed * (not kept), max(size, self._pool.started) - ended)
-
-    async def _run(self, elements: Any) -> None:
-        pool, outcomes = self._pool, self._outcomes
+    async def run(self, elements: Any) -> ClosedSplit:
+        pool, gather = self._pool, self._gather
         try:
             chunks = self._block.chunks(elements, resumable=False)
             async with deadline(self._block.session.clock, self._policy.timeout), pool, aclosing(chunks):
                 async for _, chunk in chunks:
                     await pool.feed(chunk)
         except _SplitEnded:
-            pass
+            self._release_held()
         except DeadlinePassed as expiry:
-            self._time_out(elements, expiry)
+            self._release_held(expiry)
+            if gather.cause is None:
+                gather.time_out_rest(self._origin, elements, pool.started, expiry)
         except Exception as broken_stream:
-            outcomes.cause = caught(broken_stream, self._parent)
-        outcomes.size = max(outcomes.size, pool.started)
-        ended = outcomes.size if outcomes.cause is None else pool.started - len(self._running)
-        outcomes.close(self._block, self._policy, elements, ended, self._lineage(None, None))
-
-    def _lineage(self, index: int | None, element: Any) -> Lineage:
-        return (self._parent, index, element, *self._site_and_context)
+            gather.cause = caught(broken_stream, self._origin[PARENT])
+        gather.size = max(gather.size, pool.started)
+        return ClosedSplit(self._origin, gather, self._policy, elements, self._ended)
 
     async def _run_item(self, index: int, element: Any) -> Any:
-        lineage = self._running[index] = self._lineage(index, element)
+        lineage = self._running[index] = (self._origin[PARENT], index, element, *self._site_and_context)
         if self._policy.interval and index:
             session = self._block.session
             await session.sleep(self._began + index * self._policy.interval - session.clock.now())
-        try:
-            outcome = await self._work(lineage)
-        except Exception as exception:
-            outcome = caught(exception, lineage)
-            self._errors.append(outcome)
+        outcome = await self._work(lineage)
         del self._running[index]
-        if self._tally is not None and isinstance(outcome, ItemError):
-            self._tally.check_failures()
-        if self._policy.stop and isinstance(outcome, ItemError) and self._outcomes.cause is None:
+        if self._policy.stop and isinstance(outcome, ItemError) and self._gather.cause is None:
             self._release(index, outcome)
         return outcome
 
     def _release(self, index: int, outcome: Any) -> None:
+        self._ended += 1
         if outcome is DROPPED:
-            self._outcomes.drop(index)
+            self._gather.drop(index)
         elif not isinstance(outcome, ItemError):
-            self._outcomes.values.append(outcome)
-        elif self._outcomes.cause is not None or self._outcomes.fail(self._policy, index, outcome):
+            self._gather.values.append(outcome)
+        elif self._gather.cause is not None:
+            self._ended -= 1
+            raise _SplitEnded
+        elif self._gather.fail(self._policy, index, outcome):
             raise _SplitEnded
 
-    def _time_out(self, elements: Any, expiry: ItemError) -> None:
-        """Ends the split as if only the finished items existed."""
-        pool, outcomes = self._pool, self._outcomes
-        unstarted = islice(elements, pool.started, None) if type(elements) is list else ()
-        for index, element in enumerate(unstarted, pool.started):
-            self._running[index] = self._lineage(index, element)
-            outcomes.size = index + 1
-        try:
-            for index in sorted(self._running.keys() | pool.held.keys()):
-                if index in pool.held:
-                    self._release(index, pool.held[index])
+    def _release_held(self, expiry: ItemError | None = None) -> None:
+        """Takes the outcomes that waited behind items which will now never end."""
+        gather, held = self._gather, self._pool.held
+        for index in sorted(self._running.keys() | held.keys()):
+            if gather.cause is not None:
+                if index in held and not isinstance(held[index], ItemError):
+                    gather.finish_late(index, held[index])
+                    self._ended += 1
+            elif index in held:
+                try:
+                    self._release(index, held[index])
+                except _SplitEnded:
                     continue
-                error = ItemError(f"the split {expiry.message}", kind="timeout")
-                error.lineage = self._running[index]
-                error.step, error.span = error.lineage[SITE].name, error.lineage[SITE].span
-                outcomes.time_out(index, error)
-        except _SplitEnded:
-            pass
+            elif expiry is not None:
+                gather.time_out(self._running[index], index, expiry)
 
 
 async def run_each(

@@ -1,152 +1,272 @@
-"""Drives one entry of a flow from its source to its sink.
+"""The driver takes records from a source, runs the flow's code on them, and hands what they led to to the committer.
 
-Without effects, each block of records runs in one call and nothing here needs an event loop. With them, records
-share a window, and are released in input order all the same.
+It is the only caller of an entry's code. The command, the library, flow tests, retries, worker processes and Temporal
+differ in the source, the committer and the recorder that they give it.
+
+A flow that never waits runs a block of records in one call, and needs no event loop. In one that does, the scheduler
+runs records side by side and releases them in input order.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import cached_property, partial
 from itertools import count, islice, repeat
+from typing import TYPE_CHECKING, Any
 
-from fanfold.base.errors import Interrupted
-from fanfold.runtime.committer import Committer, Finished
+from fanfold.base.errors import Interrupted, ItemError
+from fanfold.runtime.block import BlockResult, ChunkRunner, run_here
+from fanfold.runtime.catching import locate
+from fanfold.runtime.committer import Committer, Finished, count_refused
 from fanfold.runtime.lineage import RECORD
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.ports import Progress, Receipt, Records, Sink, Source
-from fanfold.runtime.program import Code, Form, Program, Record
-from fanfold.runtime.seeds import draw_from
+from fanfold.runtime.ports import Receipt, Records, Source
+from fanfold.runtime.program import Form, Program, Record
+from fanfold.runtime.recorder import Point, Progress
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
-from fanfold.runtime.tally import Tally
+
+if TYPE_CHECKING:
+    from fanfold.runtime.scheduler import Scheduler
 
 _CAREFUL_BLOCK = 32
 """Records at a time until a limit on the share of failures can be judged, so that a bad flow is stopped early."""
 
 
 class Driver:
-    """A `Feed` that runs one block at a time."""
+    """A `runtime.ports.Feed` for one entry of a flow."""
 
-    def __init__(self, program: Program, source: Source, sink: Sink | None, session: Session, tally: Tally) -> None:
-        self.program, self.source, self.sink, self.session, self.tally = program, source, sink, session, tally
-        self.committer = Committer(program.name, sink, session, tally, keep_results=source.wants_results)
-        self._resumed = session.recorder.progress(program.name)
-        self._replays = self._resumed != Progress() and program.stateful
-        if self._replays:
-            self._resumed = Progress(position=self._resumed.position, children=self._resumed.children)
-        self._seed = session.recorder.seed if program.needs_loop else None
-        self._cursor, self._cursor_position = self._resumed.cursor, self._resumed.cursor_position
-        self._position = self._cursor_position
-        self._codes: dict[tuple[bool, bool], Code] = {}
+    timed = False
+    """Its caller has a time limit."""
+    chunk_runner: ChunkRunner = staticmethod(run_here)
+    """For the splits of streamed records."""
+    _scheduler: Scheduler | None = None
+
+    def __init__(self, program: Program, committer: Committer, session: Session) -> None:
+        self.program, self.committer, self.session = program, committer, session
+        self.start_at(committer.progress)
+
+    def start_at(self, progress: Progress) -> None:
+        """The source is about to be run from that cursor. What it gives again that is committed is passed over."""
+        self.resumed = progress
+        self._cursor, self._cursor_position = progress.cursor, progress.cursor_position
+        self.position = progress.cursor_position
+        """That of the next record."""
 
     @cached_property
     def streamed_paths(self) -> StreamedPaths:
-        return self.program.streamed_paths(delivers=self.sink is not None or self.source.wants_results)
+        return self.program.streamed_paths(delivers=self.committer.takes_results)
 
-    async def run(self) -> None:
-        await self.source.run(self, self._resumed.cursor)
-        await self.drain()
+    @cached_property
+    def _open_requests(self) -> dict[int, None]:
+        return {}
+
+    async def run(self, source: Source, *, on_loop: bool) -> None:
+        """Runs the source to its end, from where the recorder says that the last run stopped."""
+        recorder = self.session.recorder
+        self.committer.progress = recorder.progress(self.program.name)
+        self.start_at(self.committer.progress)
+        recorder.follow(self.program.name, self._oldest_open)
+        if source.endless or source.wants_results:
+            self.session.fsyncs.watch()
+            self.committer.begin()
+        if on_loop:
+            from fanfold.runtime.scheduler import Scheduler
+
+            self._scheduler = Scheduler(self.committer, self.session, self.program.concurrency)
+            await self._scheduler.run(partial(source.run, self, self.resumed.cursor))
+        else:
+            await source.run(self, self.resumed.cursor)
+            await self.drain()
+        if not self.position:
+            self.committer.begin()
+
+    def _oldest_open(self) -> Point:
+        committed, tally = self.committer.progress, self.session.tally
+        if self.session.recorder.replayable or tally is None or tally.open_records:
+            pushed = committed.position, committed.children
+        else:
+            pushed = self.position, 0
+        return min(pushed, (next(iter(self._open_requests), pushed[0] + 1), 0))
+
+    # The source's side.
 
     async def push(self, records: Records) -> None:
+        if self._scheduler is None:
+            await self._push(records)
+        else:
+            async with self._scheduler.turn:  # Several sources may share this feed.
+                await self._push(records)
+
+    async def _push(self, records: Records) -> None:
+        tally = self.session.tally
         if self.session.stopping:
             raise Interrupted
-        if len(records.bodies) > _CAREFUL_BLOCK and self.tally.awaits_verdict and divisible(records):
+        if len(records.bodies) > _CAREFUL_BLOCK and tally is not None and tally.awaits_verdict and divisible(records):
             for start in range(0, len(records.bodies), _CAREFUL_BLOCK):
-                await Driver.push(self, part_of(records, start, start + _CAREFUL_BLOCK))
+                await self._push(part_of(records, start, start + _CAREFUL_BLOCK))
             return
         if records.cursor is not None:
-            self._cursor, self._cursor_position = records.cursor, self._position
-        numbered = self._number(records)
-        settled = self._resumed.position - (self._position - len(records.bodies))
-        for record in islice(numbered, max(settled, 0)):
-            if self._replays:
-                await self._replay(records, record)
-        if settled >= len(records.bodies) > 0:
-            return
-        size = len(records.bodies) - max(settled, 0)
-        self.tally.unsettled += size
-        await self._run_block(records, numbered, size)
-
-    async def _replay(self, records: Records, record: Record) -> None:
-        """Rebuilds the flow's state from a settled record. Its calls are on record, and its results are dropped."""
-        block = BlockResult(self.session)
-        block.replaying, block.on_flush = True, self._discard
-        await self._process(block, records, (record,), record[0])
-
-    async def _discard(self, block: BlockResult, _: int | None) -> None:
-        block.taken()
+            self.note_cursor(records.cursor)
+        if records.error is None:
+            self.committer.begin()
+        committed = max(self.resumed.position - self.position, 0)
+        numbered, size = self._numbered(records), len(records.bodies) - committed
+        if size > 0 or not records.bodies:
+            await self._run_block(records, islice(numbered, committed, None) if committed else numbered, max(size, 0))
 
     async def drain(self) -> None:
-        await self.committer.drain()
+        await (self._scheduler or self.committer).drain()
 
     async def request(self, records: Records) -> Receipt:
-        block = BlockResult(self.session)
-        position = self._position
+        block, position = BlockResult(self.session, self.program.name), self.position
+        self._open_requests[position] = None
         try:
-            if (running := self._start(block, records, self._number(records), position)) is not None:
-                await running
+            await self.execute(block, records, self._numbered(records))
             return await self.committer.answer(block)
         except BaseException:
-            self.committer.count_abandoned()
+            await self._abandon(block)
             raise
+        finally:
+            del self._open_requests[position]
 
-    def _number(self, records: Records) -> Iterator[Record]:
-        start, metadata = self._position, records.metadata
-        self._position += len(records.bodies)
+    async def _abandon(self, block: BlockResult) -> None:
+        """A request timed out, or its caller left."""
+        lost = BlockResult(self.session, block.entry)
+        lost.failed, lost.on_refusal = 1, block.on_refusal
+        self.session.recorder.withdraw(block.hide())
+        count_refused(lost)
+        await block.release_claims()
+
+    async def run_for_caller(
+        self, first: int, given: list[tuple[Any, dict[str, Any]]], accept: Callable[[Any], Any], *, ends_input: bool
+    ) -> BlockResult:
+        """Runs records as one batch for a caller in this process, who gets the failed items with the others."""
+        block = BlockResult(self.session, self.program.name)
+        try:
+            try:
+                numbered = [
+                    (position, accept(body), metadata) for position, (body, metadata) in enumerate(given, first)
+                ]
+                await self.execute(block, _ONE_BATCH if len(given) > 1 else _ONE_RECORD, numbered)
+                if block.appends:
+                    block.write_appends()
+                if ends_input:
+                    await self.session.finish()
+            except (ItemError, UnicodeError) as error:
+                block.fail_record(locate(error, (None, first, given[0][0], RECORD, given[0][1])))
+            for batch in block.delivered:
+                for item in batch:
+                    if item.error is not None:
+                        block.dead_letter(item)
+            if block.claims:
+                await block.resolve_claims(on_record=False)
+        except BaseException:
+            await block.release_claims()
+            raise
+        return block
+
+    # Blocks that ran elsewhere.
+
+    def note_cursor(self, cursor: object) -> None:
+        """The source could start again there, at the next record."""
+        self._cursor, self._cursor_position = cursor, self.position
+
+    async def release_records(self, block: BlockResult, records: int) -> None:
+        """Takes what the next so many records led to."""
+        self.position += records
+        self._open(records)
+        await self.committer.release(Finished(block, records, self.progress()))
+
+    async def release_children(self, block: BlockResult, children: int) -> None:
+        """Takes what the streamed record led to, up to that many children."""
+        await self.committer.release(Finished(block, 0, self.progress(self.position - 1, children)))
+
+    # Running.
+
+    def progress(self, position: int | None = None, children: int = 0) -> Progress:
+        return Progress(self._cursor, self._cursor_position, self.position if position is None else position, children)
+
+    def _numbered(self, records: Records) -> Iterator[Record]:
+        start, metadata = self.position, records.metadata
+        self.position += len(records.bodies)
         return zip(count(start), records.bodies, metadata if isinstance(metadata, list) else repeat(metadata))
 
-    def _progress(self, position: int, children: int = 0) -> Progress:
-        return Progress(self._cursor, self._cursor_position, position, children)
-
-    def _block_for(self, records: Records) -> BlockResult:
-        return BlockResult(self.session)
+    def _open(self, records: int) -> None:
+        if self.session.tally is not None:
+            self.session.tally.open_records += records
 
     async def _run_block(self, records: Records, numbered: Iterable[Record], size: int) -> None:
-        block, progress = self._block_for(records), self._progress(self._position)
-        if records.lazy:
-            block.on_flush = self._release_so_far
-            resumed = self._resumed.children > 0 and self._resumed.position == self._position - 1
-            block.replaying = resumed and self._replays
-            block.skipped_children = self._resumed.children if resumed and not self._replays else 0
-        await self._process(block, records, numbered, self._position - size)
-        await self.committer.release(Finished(block, size, progress, records.acknowledge))
+        self._open(size)
+        scheduler = self._scheduler
+        if scheduler is not None and self.program.needs_loop and not records.lazy:
+            await scheduler.start(self._one_by_one(records, numbered, size))
+            return
+        if scheduler is not None:
+            await scheduler.wait_until_idle()
+        finished = Finished(self._block_for(records), size, self.progress(), records.acknowledge)
+        self.session.recorder.streaming = records.lazy
+        await self.execute(finished.block, records, numbered)
+        self.session.recorder.streaming = False
+        await self.committer.release(finished)
+        if scheduler is not None:
+            await scheduler.give_way()
+
+    def _block_for(self, records: Records) -> BlockResult:
+        if not records.lazy:
+            return BlockResult(self.session, self.program.name)
+        block = BlockResult(self.session, self.program.name)
+        block.on_flush, block.chunk_runner = self._release_so_far, self.chunk_runner
+        block.is_streamed = True
+        block.skipped_children = self.resumed.children if self.resumed.position == self.position - 1 else 0
+        return block
+
+    def _one_by_one(
+        self, records: Records, numbered: Iterable[Record], size: int
+    ) -> Iterator[tuple[Callable[[], Awaitable[None]], Finished, bool]]:
+        """Each record's work, what it will have finished, and whether more must follow before an acknowledgement."""
+        alone = not records.one_batch and size > 0
+        for some in zip(numbered) if alone else [numbered]:
+            end = some[0][0] + 1 if alone else self.position  # type: ignore[index]
+            acknowledge = records.acknowledge if end == self.position else None
+            block = BlockResult(self.session, self.program.name)
+            finished = Finished(block, 1 if alone else size, self.progress(end), acknowledge)
+            yield partial(self.execute, block, records, some), finished, records.acknowledge is not acknowledge
 
     async def _release_so_far(self, block: BlockResult, children: int | None) -> None:
         """Lets the results of a streamed record leave while it is still being read."""
-        if block.replaying and children is not None:
-            block.taken()
-            block.replaying = children < self._resumed.children
-        elif children is not None:
-            await self.committer.release(Finished(block.taken(), 0, self._progress(self._position - 1, children)))
+        if children is not None:
+            await self.release_children(block.taken(), children)
         elif block.appends:
-            part = BlockResult(self.session)
-            part.appends, block.appends = block.appends, {}
-            await self.committer.release(Finished(part, 0, None))
+            lines = BlockResult(self.session, block.entry)
+            lines.appends, block.appends = block.appends, {}
+            await self.committer.release(Finished(lines, 0, None))
 
-    async def _process(self, block: BlockResult, records: Records, numbered: Iterable[Record], first: int) -> None:
-        if (running := self._start(block, records, numbered, first)) is not None:
-            await running
-
-    def _start(
-        self, block: BlockResult, records: Records, numbered: Iterable[Record], first: int
-    ) -> Awaitable[None] | None:
-        """Runs the records. If the code suspends, gives what is left to await."""
-        if self._seed is not None:
-            draw_from(self._seed + self.program.name, first)
+    async def execute(self, block: BlockResult, records: Records, numbered: Iterable[Record]) -> None:
+        """Runs the flow's steps on the records."""
         if records.error is not None:
             for position, body, metadata in numbered:
                 records.error.lineage = (None, position, body, RECORD, metadata)
-                block.fail_record(records.error, block.succeeded)
-            return None
-        code = self._codes.get((records.one_batch, records.lazy)) or self._compile(records)
-        running: Awaitable[None] | None = code.function(block, numbered)
-        return running
+                block.fail_record(records.error)
+            return
+        form = _FORMS[self.committer.bodies_only, records.one_batch, records.lazy, self.timed]
+        if (running := self.program.code(form).function(block, numbered)) is not None:
+            await running
+        block.finish()
 
-    def _compile(self, records: Records) -> Code:
-        form = Form(bodies_only=self.committer.bodies_only, one_batch=records.one_batch, lazy=records.lazy)
-        code = self._codes[form.one_batch, form.lazy] = self.program.code(form)
-        return code
+
+class _Forms(dict[tuple[bool, bool, bool, bool], Form]):
+    def __missing__(self, key: tuple[bool, bool, bool, bool]) -> Form:
+        form = self[key] = Form(bodies_only=key[0], one_batch=key[1], lazy=key[2], timed=key[3])
+        return form
+
+
+_FORMS = _Forms()
+_ONE_RECORD, _ONE_BATCH = Records([]), Records([], one_batch=True)
+
+
+def driver_for_caller(program: Program, session: Session) -> Driver:
+    """A driver with no source and no sink, for `run_for_caller`."""
+    return Driver(program, Committer(None, session, keep_results=True), session)
 
 
 def divisible(records: Records) -> bool:

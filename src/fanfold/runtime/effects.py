@@ -3,41 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from fanfold.base.spans import Span
 from fanfold.runtime.lineage import Lineage, key_of
+from fanfold.runtime.session import Session
 
-if TYPE_CHECKING:
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.session import Session
+
+class Caller(Protocol):
+    """The block of records whose item makes a call."""
+
+    entry: str
+    seed: str | None
+    answered_from_record: bool
+
+    @property
+    def occurrences(self) -> dict[str, int]: ...
 
 
 class EffectSite(Struct, frozen=True):
     """An `Effect` node, once compiled."""
 
     name: str
-    perform: Perform
+    perform: Callable[[Call, Any], Awaitable[Any]]
     repeats: bool
     """Whether one item can reach it more than once."""
     span: Span | None = None
+    is_output: bool = False
+    """Each call that ends is committed at once, so that a crash repeats only the writes that were open."""
 
 
 class Call(Struct):
     """One use of an effect by one item."""
 
     session: Session
-    block: BlockResult
+    block: Caller
     site: EffectSite
     lineage: Lineage
     occurrences: dict[str, int] | None = None
-    """How often each item has passed each step that repeats. If None, the task holds that."""
+    """How often each item has passed each step that repeats. If None, the block holds that."""
     occurrence: int | None = None
     """Set in journalled runs, if an item can reach the step more than once: which time this is."""
-    key_prefix: str | None = None
-    """Kept here by the journal once it has worked it out."""
+    family: str | None = None
+    """Kept here by the journal once it has worked it out: what the calls of this item's siblings have in common."""
+    salt: str = ""
+    """Set by the journal where a retry must not use the key that the call had before."""
 
     @property
     def idempotency_key(self) -> str | None:
@@ -52,11 +64,7 @@ class Call(Struct):
     @property
     def name(self) -> str | None:
         """In a journalled run, it tells this call from the run's others, and is the same in a retry too."""
-        return self.session.recorder.seed and f"{key_of(self.lineage)}/{self.step}"
+        return self.block.seed and f"{key_of(self.lineage)}/{self.step}"
 
 
 Perform = Callable[[Call, Any], Awaitable[Any]]
-
-
-def perform_directly(call: Call, request: Any) -> Awaitable[Any]:
-    return call.site.perform(call, request)

@@ -1,4 +1,4 @@
-"""The outcomes of a split's items, folded in index order. No I/O and no clock."""
+"""What a split has gathered of its items, folded in index order. It has no I/O and no clock."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from msgspec import Struct
 from fanfold.base.errors import ItemError
 from fanfold.plan.nodes import Policy
 from fanfold.runtime.lineage import SITE, Lineage
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.tally import SHARE_JUDGED_FROM, Counts
+
+DROPPED: Any = object()
+"""What an item that ran in a function of its own gives in place of a result."""
 
 
 class Failed(Struct, frozen=True):
@@ -20,7 +21,7 @@ class Failed(Struct, frozen=True):
     """How many results came before it."""
 
 
-class Outcomes(Struct):
+class Gather(Struct):
     values: Any
     """The split's collector, which has been given the result of each item that succeeded and was not dropped."""
     size: int = 0
@@ -33,67 +34,51 @@ class Outcomes(Struct):
     """Their indexes, unless the collector keeps so little that the split is meant to run in flat memory."""
     cause: ItemError | None = None
     """The failure that ended the split early."""
+    late: dict[int, Any] | None = None
+    """The results of items that had finished by then but not been gathered, by index."""
 
     def fail(self, policy: Policy, index: int, error: ItemError) -> bool:
         """Takes failures in index order, and says whether this one ends the split."""
-        error.index = index
-        self.failures.append(Failed(index, error, index - len(self.failures) - len(self.timed_out) - self.dropped))
+        self.failures.append(self._failed(index, error))
         if policy.ends_after(len(self.failures), index + 1):
             self.cause = error
         return self.cause is not None
-
-    def judge(self, block: BlockResult, ended: int) -> None:
-        """Raises Abort if these failures are too many for the run. A short split ends first, to go on record."""
-        if ended < SHARE_JUDGED_FROM or (tally := block.session.tally) is None or block.replaying:
-            return
-        failed = len(self.failures)
-        counts = Counts(ended - failed - self.dropped, failed, self.dropped)
-        tally.check_open(block, counts, (each.error for each in self.failures))
 
     def drop(self, index: int) -> None:
         self.dropped += 1
         if type(self.values) is list:
             self.dropped_at.append(index)
 
-    def time_out(self, index: int, error: ItemError) -> None:
+    def finish_late(self, index: int, result: Any) -> None:
+        if result is DROPPED:
+            self.drop(index)
+        else:
+            self.late = self.late or {}
+            self.late[index] = result
+
+    def time_out(self, item: Lineage, index: int, expiry: ItemError) -> None:
+        error = ItemError(f"the split {expiry.message}", kind="timeout")
+        error.lineage, error.step, error.span = item, item[SITE].name, item[SITE].span
+        self.timed_out.append(self._failed(index, error))
+        self.size = max(self.size, index + 1)
+
+    def time_out_rest(self, origin: Lineage, elements: object, first: int, expiry: ItemError) -> None:
+        """Times out the elements of an array from that index on. Those of a stream were never taken."""
+        for index, element in enumerate(elements[first:] if type(elements) is list else (), first):
+            self.time_out((origin[0], index, element, *origin[SITE:]), index, expiry)
+
+    def _failed(self, index: int, error: ItemError) -> Failed:
         error.index = index
-        self.timed_out.append(Failed(index, error, index - len(self.failures) - len(self.timed_out) - self.dropped))
-
-    def close(self, block: BlockResult, policy: Policy, elements: object, ended: int, origin: Lineage) -> None:
-        """Settles the counts after `ended` items, and raises if the failures fail the split."""
-        if self.cause is not None and type(elements) is list:
-            self.size = len(elements)
-        if (self.failures or self.timed_out or block.failures) and block.session.recorder.keeps_failures:
-            block.gathers.append(Gathered(origin, self, policy, elements, ended))
-        block.succeeded += self.size
-        block.made[origin[SITE].name] += self.size
-        if self.cause is not None or (self.failures and policy.failures == "raise"):
-            raise self._as_error(self.size - ended)
-        if policy.failures == "drop":
-            block.drop(len(self.failures))
-        for failed in self.timed_out if policy.failures == "drop" else [*self.failures, *self.timed_out]:
-            block.fail(failed.error)
-
-    def _as_error(self, unfinished: int) -> ItemError:
-        errors = [failed.error for failed in (*self.failures, *self.timed_out)]
-        error = self.cause or errors[0]
-        errors += [error] * (error not in errors)  # The stream itself failed.
-        siblings = [inner for outer in errors for inner in outer.siblings or (outer,)]
-        error.siblings, error.unfinished = siblings, unfinished + sum(each.unfinished for each in errors)
-        return error
+        return Failed(index, error, index - len(self.failures) - len(self.timed_out) - self.dropped)
 
 
-class Gathered(Struct):
+class ClosedSplit(Struct):
     """A split that has closed, with what a retry would need of it."""
 
     origin: Lineage
-    """The place of any of its children, with nothing for the index and the element."""
-    outcomes: Outcomes
+    """The lineage of any of its children, with nothing for the index and the element."""
+    gather: Gather
     policy: Policy
     elements: object
     ended: int
     """How many items ran to their end."""
-
-
-DROPPED: Any = object()
-"""What an item that ran apart gives in place of a result."""

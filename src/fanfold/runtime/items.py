@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from itertools import chain
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import carries
-from fanfold.runtime.lineage import Lineage, Site, ancestry
+from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, Site, ancestry
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -41,3 +42,36 @@ def rejoin(batch: Batch, *results: list[Batch]) -> Batch:
         return next(order[id(level)] for level in ancestry(item.lineage) if id(level) in order)
 
     return sorted(chain.from_iterable(chain.from_iterable(results)), key=origin)
+
+
+def answering(sent: Batch, results: Batch) -> Batch | None:
+    """The results, each in the position of the item that it came from. None if they do not pair up.
+
+    What comes of several items that were merged answers them in the order in which they were merged.
+    """
+    positions = {id(item.lineage): position for position, item in enumerate(sent)}
+    merges: dict[int, tuple[int, ...]] = {}
+
+    def origins(lineage: Lineage) -> tuple[int, ...]:
+        for level in ancestry(lineage):
+            if id(level) in positions:
+                return (positions[id(level)],)
+            if level[SITE].kind == "merge":
+                if id(level) not in merges:
+                    merges[id(level)] = tuple(
+                        dict.fromkeys(at for part in level[ELEMENT] for at in origins(part.lineage))
+                    )
+                return merges[id(level)]
+        return ()
+
+    groups: dict[int, Batch] = defaultdict(list)
+    found = {}
+    for result in results:
+        each = origins(result.lineage)
+        key = each[0] if len(each) == 1 else -id(each)
+        groups[key].append(result)
+        found[key] = each
+    if any(len(found[key]) != len(group) for key, group in groups.items()):
+        return None
+    paired = {at: result for key, group in groups.items() for at, result in zip(found[key], group, strict=True)}
+    return [paired[at] for at in range(len(sent))] if len(paired) == len(sent) else None

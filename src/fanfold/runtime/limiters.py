@@ -19,8 +19,8 @@ from fanfold.plan.nodes import BLOCK, Const, Slot, Wait
 if TYPE_CHECKING:
     from asyncio import Future
 
+    from fanfold.runtime.block import BlockResult
     from fanfold.runtime.clock import Timer
-    from fanfold.runtime.outcomes import BlockResult
     from fanfold.runtime.session import Session
 
 MOST_OPEN_CALLS = 384

@@ -1,8 +1,8 @@
-"""Which item is which, and what it would take to run it again.
+"""An item's lineage says which item it is, and what it would take to run it again.
 
-A place is the tuple `(parent place, index, element, site, *context)`: a tuple because generated code builds one
-for every item that fails, calls out or crosses a barrier. The element is the item as it was split, and the context
-holds its parent's slots, named by the site. A record's place has no parent, and its index is its position in the input.
+A lineage is the tuple `(parent's lineage, index, element, site, *context)`. It is a tuple because generated code builds
+one for every item that fails, calls out or crosses a barrier. The element is the item as it was split, and the context
+holds its parent's slots, named by the site. A record has no parent, and its index is its position in the input.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from fanfold.base.spans import Span
 
 Lineage = tuple[Any, ...]
 PARENT, INDEX, ELEMENT, SITE, CONTEXT = range(5)
+Level = tuple[str, str, int | None]
+"""One generation of a lineage as plain data: the kind and name of the site, and the item's index there."""
 
 
 class Site(Struct, frozen=True):
@@ -31,14 +33,14 @@ RECORD = Site("record", "", ("metadata",))
 
 
 def ancestry(lineage: Lineage | None) -> Iterator[Lineage]:
-    """The place, then its parent, and so on up to the record."""
+    """The lineage, then its parent's, and so on up to the record's."""
     while lineage is not None:
         yield lineage
         lineage = lineage[PARENT]
 
 
 def index_path(lineage: Lineage | None) -> tuple[int, ...]:
-    """The record's position in the input, then the item's ordinal in each split."""
+    """The record's position in the input, then the item's index in each split."""
     path: tuple[int, ...] = ()
     while lineage is not None:
         if lineage[INDEX] is not None:
@@ -48,7 +50,7 @@ def index_path(lineage: Lineage | None) -> tuple[int, ...]:
 
 
 def key_of(lineage: Lineage | None) -> str:
-    """Text that tells an item from every other of its run, and is the same after a resume."""
+    """Text that tells an item from every other of its run, and is the same after a resume and in a retry."""
     key = ""
     while lineage is not None:
         key, lineage = child_key("", lineage[SITE].name, lineage[INDEX]) + key, lineage[PARENT]
@@ -61,6 +63,20 @@ def child_key(parent: str, step: str, index: int | None) -> str:
 
 def context_of(lineage: Lineage) -> dict[str, Any]:
     return dict(zip(lineage[SITE].slots, lineage[CONTEXT:], strict=True))
+
+
+def levels_of(lineage: Lineage) -> list[Level]:
+    """From the record down to the item."""
+    return [(level[SITE].kind, level[SITE].name, level[INDEX]) for level in ancestry(lineage)][::-1]
+
+
+def from_levels(levels: list[Level], element: Any, context: dict[str, Any]) -> Lineage:
+    """Only the item itself gets an element and a context. Its ancestors are there to tell which item it is."""
+    parent: Lineage | None = None
+    sites = [Site("copy" if kind == "merge" else kind, name) for kind, name, _ in levels]  # type: ignore[arg-type]
+    for site, (_, _, index) in zip(sites[:-1], levels, strict=False):
+        parent = (parent, index, None, site)
+    return (parent, levels[-1][2], element, Site(sites[-1].kind, sites[-1].name, tuple(context)), *context.values())
 
 
 def leaves(lineage: Lineage) -> int:
@@ -76,5 +92,5 @@ def leaves_in(items: Iterable[Any]) -> int:
 
 
 def copied(lineage: Lineage, name: str, number: int) -> Lineage:
-    """The place of an item that the step `name` repeated or inserted, so that its effects are told apart."""
+    """The lineage of an item that the step `name` repeated or inserted, so that its effects are told apart."""
     return (lineage, None, None, Site("copy", f"{name}#{number}"))

@@ -1,252 +1,398 @@
-"""What generated code leaves behind for a block of records: results, failures and counts."""
+"""How items end. Every transition is a method here, and a run's counts are sums of them.
+
+    pending -> succeeded   It reached its gather, or the output confirmed it.
+    pending -> dropped     The flow removed it while it had no error, or after a decision on its error.
+    pending -> failed      It is dead-lettered: it reached the end, or was removed, with an error that nothing handled.
+    pending -> replaced    It was split, and its children count in its place. It counts only if it then fails or drops.
+
+A split that fails hands its failed and unrun items to its error. They are in doubt until that error is dead-lettered,
+which leaves them failed and pending, or handled, which leaves them succeeded and dropped.
+
+Outcomes become the run's when their block is committed. Until then the `show_` methods keep the run's live counts.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
 
-from fanfold.base import limits
-from fanfold.base.errors import Interrupted, ItemError
-from fanfold.runtime.chunks import chunks_of, multiples_of
-from fanfold.runtime.effects import Call, EffectSite
+from msgspec import Struct
+
+from fanfold.base.errors import ItemError
+from fanfold.runtime.gather import ClosedSplit, Gather
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, index_path, leaves, leaves_in
-from fanfold.runtime.seeds import draw_from, seed_for_children
-from fanfold.runtime.tally import Counts
-
-if TYPE_CHECKING:
-    from fanfold.runtime.gather import Gathered, Outcomes
-    from fanfold.runtime.ports import BodySink
-    from fanfold.runtime.retry_state import Resumption
-    from fanfold.runtime.session import Session
+from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, index_path, leaves, leaves_in
+from fanfold.runtime.tally import Counts, Tally, cause_of
 
 
-class BlockResult:
-    """Counts are of leaves. An item counts as succeeded from its birth until it is found to have ended otherwise."""
+class Descendants(Struct, gc=False):
+    """How the items beneath one item have ended so far. Only an item that may be split has this."""
 
-    reply: Batch | None = None
-    """What a waiting caller is answered with, if the flow says so itself."""
+    above: Descendants | None = None
+    exist: bool = False
+    succeeded: int = 0
+    dropped: int = 0
+    failed: int = 0
+
+    def add(self, succeeded: int, dropped: int, failed: int) -> None:
+        level: Descendants | None = self
+        while level is not None:
+            level.succeeded += succeeded
+            level.dropped += dropped
+            level.failed += failed
+            level = level.above
+
+
+class ReleasedKey(Struct, frozen=True):
+    """A dedupe key that a failed item gave back, and that its retry has to claim again."""
+
+    store: str
+    key: Any
+    seconds: float | None
+    owner: str
+    item: Lineage
+
+
+class Outcomes:
+    """What became of a block of records, as the journal takes it."""
+
     error: ItemError | None = None
     """The first failure that the flow neither handled nor tolerated."""
-    on_flush: Callable[[BlockResult, int | None], Awaitable[None]] | None = None
-    """Takes what a long record has produced so far, and how many children that covers if it could resume there."""
-    skipped_children = 0
-    """Children of a streamed record that were settled before a resume."""
-    replaying = False
-    """Its records are settled, and run again only to rebuild the flow's state."""
-    answered_from_record = False
-    """Whether the call that ended last was."""
+    released: Sequence[ReleasedKey] = ()
+    fork_ends: Sequence[tuple[Lineage, dict[str, Any]]] = ()
+    """The slots of branches that ended beside a split with failures."""
     failure_rows: Any = None
     """In place of its failures, if it ran in another process: the rows that the journal made of them there."""
-    dropped = failed = pending = 0
-    failed_records = 0
-    _observers: tuple[Callable[[list[ItemError]], None], ...] = ()
+    is_streamed = False
+    """Its record has an array that is too large for the journal."""
+    keeps_splits = False
+    """Whether a split that has a failure beneath it is kept for a retry."""
+    tally: Tally | None = None
+    arrived = 0
+    """Items that reached a gather or were confirmed by the output."""
+    not_own = 0
+    """Those of them that are no success: parents that their children replace, and items that are counted elsewhere."""
+    merged = 0
+    """How many more items the delivered bodies stand for than there are bodies."""
+    dropped = failed = pending = failed_records = 0
+    _unrun = _unwritten = 0
+    _in_doubt: set[ItemError] | None = None
+    _live: Counts | None = None
+    _shown: Sequence[ItemError] = ()
+    _split_records = 0
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.succeeded = 0
+    def __init__(self, entry: str, seed: str | None) -> None:
+        self.entry, self.seed = entry, seed
         self.delivered: list[Any] = []
-        """Bodies or batches, as the program was compiled."""
+        """The results for the output: bodies or batches, as the program was compiled."""
         self.failures: list[ItemError] = []
-        self.appends: dict[BodySink, list[Any]] = {}
-        self.held: Batch = []
+        self.dead_letters: Batch = []
+        self.closed_splits: list[ClosedSplit] = []
         self.made: defaultdict[str, int] = defaultdict(int)
         """How many items each split made, by its name."""
-        self.gathers: list[Gathered] = []
-        """Splits that may have a failure beneath them, if the recorder keeps failures."""
-        self.results: dict[int, int] = {}
-        """Where in `delivered` the result of each record with such a split is, by the record's position."""
-
-    # Few tasks need these, so they are made on first use.
-
-    @cached_property
-    def result_ranges(self) -> dict[int, tuple[str, int, int]]:
-        """The file and the bytes that each of `results` was written to."""
-        return {}
-
-    @cached_property
-    def ends(self) -> list[tuple[Lineage, dict[str, Any]]]:
-        return []
-
-    @cached_property
-    def resumptions(self) -> dict[str, Resumption]:
-        return {}
-
-    @cached_property
-    def occurrences(self) -> dict[str, int]:
-        return {}
-
-    @cached_property
-    def _doomed(self) -> list[ItemError]:
-        return []
 
     @property
-    def is_observed(self) -> bool:
-        return bool(self._observers)
+    def succeeded(self) -> int:
+        return self.arrived - self.not_own
 
     @property
-    def has_only_results(self) -> bool:
-        return not (self.failures or self.held or self.appends or self._observers)
+    def counts(self) -> Counts:
+        return Counts(self.arrived - self.not_own, self.failed, self.dropped, self.pending)
 
-    def effect(
-        self, site: EffectSite, lineage: Lineage, request: Any, occurrences: dict[str, int] | None = None
-    ) -> Awaitable[Any]:
-        session = self.session
-        if session.stopping:
-            raise Interrupted
-        return session.perform(Call(session, self, site, lineage, occurrences), request)
+    # At the output.
 
-    async def wait(self, seconds: float, *, backoff: bool) -> None:
-        """A wait that the run has already been through before a resume is not repeated."""
-        if not (self.replaying or (backoff and self.answered_from_record)):
-            await (self.session.back_off if backoff else self.session.sleep)(seconds)
+    def confirm(self, written: int, refused: Batch) -> None:
+        """The output was given that many items, and has taken all but these."""
+        self.arrived += written - leaves_in(refused) if refused else written
+        for item in refused:
+            self.dead_letter(item)
 
-    def append(self, sink: BodySink, body: Any) -> None:
-        """Queues a line for a file beside the flow's output. It is written, in input order, with the results."""
-        self.appends.setdefault(sink, []).append(body)
+    def refuse_body(self, error: ItemError) -> None:
+        """A body could not be encoded. Nothing says which item it was."""
+        self.error = self.error or error
+        self.fail(error)
 
-    def write_appends(self) -> None:
-        for sink, bodies in self.appends.items():
-            self.write(sink, bodies)
-        self.appends.clear()
+    def discard(self, count: int) -> None:
+        """That many of the items that arrive are dropped there on purpose."""
+        self.not_own += count
+        self.dropped += count
 
-    def write(self, sink: BodySink, bodies: list[Any]) -> None:
-        for _, error in sink.write_bodies(bodies) if bodies else ():
-            self.error = self.error or error
-            self.fail(error)
-
-    def add_to_reply(self, *items: Item) -> None:
-        if self.reply is None:
-            self.reply = []
-        self.reply += items
-
-    def on_settled(self, callback: Callable[[list[ItemError]], None]) -> None:
-        """Called once the results are confirmed and on record, with the failures. Never, if the run breaks off."""
-        self._observers += (callback,)
-
-    def settled(self) -> None:
-        for observer in self._observers:
-            observer(self.failures)
+    # On the way.
 
     def drop(self, count: int) -> None:
-        self.succeeded -= count
         self.dropped += count
+
+    def remove(self, item: Item) -> None:
+        """A step takes the item out of its batch without having looked at its error."""
+        if item.error is None:
+            self.dropped += leaves(item.lineage)
+        else:
+            self.dead_letter(item)
+
+    def remove_missing(self, batch: Batch, results: Iterable[Item], *, handled: bool) -> None:
+        """Removes the items of a batch that led to none of the results. If their errors are `handled`, they drop."""
+        kept = {id(level) for result in results for level in ancestry(result.lineage)}
+        for item in (item for item in batch if id(item.lineage) not in kept):
+            self.drop(leaves(item.lineage)) if handled else self.remove(item)
+
+    def dead_letter(self, item: Item) -> None:
+        """Children that inherited one error are one failure on record."""
+        assert item.error is not None
+        self.error = self.error or item.error.first
+        self.failed += leaves(item.lineage)
+        self.dead_letters.append(item)
+        for error in _causes(item):
+            if not error.dead_lettered:
+                error.dead_lettered = True
+                self.failures.append(error)
 
     def fail(self, error: ItemError) -> None:
         """Puts an error on record, with those of the split that it ended."""
-        failures = error.siblings or (error,)
-        self.failures.extend(failures)
-        failures[0].unfinished = error.unfinished
-        for other in failures[1:]:
-            other.unfinished = 0
+        failures, unfinished = self._resolve(error)
+        self.failures += failures
+        for failure in failures:
+            failure.unfinished = 0
+        failures[0].unfinished = unfinished
         self.failed += len(failures)
-        self.pending += failures[0].unfinished
-        self.succeeded -= len(failures) + failures[0].unfinished
+        self.pending += unfinished
 
-    def fail_record(self, error: ItemError, succeeded_before: int) -> None:
+    def fail_record(self, error: ItemError, descendants: Descendants | None = None) -> None:
         """Nothing of this record is delivered, so it is one failed item unless a split can say which failed."""
-        if not error.siblings:
-            self.succeeded = succeeded_before + 1
         self.error = self.error or error
         self.failed_records += 1
-        self.fail(error)
+        self.fail(failed_after(error, descendants))
 
-    def dead_letter(self, item: Item) -> None:
-        """A failed item reached the end. Children that inherited one error are one failure on record."""
-        assert item.error is not None
-        self.error = self.error or item.error.first
-        weight = leaves(item.lineage)
-        self.succeeded -= weight
-        self.failed += weight
-        self.held.append(item)
-        for error in _causes(item):
-            if not error.held:
-                error.held = True
-                self.failures.append(error)
+    # In a split.
 
-    def doom(self, error: ItemError) -> None:
-        """An item will be held back for this error, once its batch is through. A short batch is left to get there."""
-        size, tally = self.succeeded + self.failed, self.session.tally
-        if size > limits.WINDOW and tally is not None and not self.replaying:
-            self._doomed.append(error)
-            failed = max(len(self._doomed), self.failed)
-            tally.check_open(self, Counts(0, failed, self.dropped, size - failed), self._doomed, size - failed)
+    def replace(self, descendants: Descendants) -> None:
+        """An item that was split has ended well."""
+        self.not_own += 1
+        if descendants.above is not None:
+            descendants.above.add(-1, 0, 0)
 
-    def note_result(self, lineage: Lineage) -> None:
-        """The next body is this record's, and a retry may have to replace it."""
-        position = index_path(lineage)[0]
-        if index_path(self.gathers[-1].origin)[0] == position:
-            self.results[position] = len(self.delivered)
+    def counted_before(self, *, dropped: bool) -> None:
+        """An item comes to its gather again, with the outcome that it had when it first ran."""
+        self.dropped -= dropped
+        self.not_own += not dropped
 
-    def rebatched(self, batch: Batch, batches: list[Batch]) -> None:
-        """Counts the items that a step on the whole batch left out or added."""
-        if len(batch) != sum(map(len, batches)):
-            added = sum(map(leaves_in, batches)) - leaves_in(batch)
-            self.succeeded += added
-            self.dropped += max(0, -added)
+    def gathered(self, name: str, gather: Gather, ended: int, parent: Descendants | None) -> None:
+        """Closes a split in which no item failed."""
+        gather.size = ended
+        self._count_split(name, gather, ended - gather.dropped, parent)
 
-    async def chunks(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[tuple[int, Any]]:
-        """Elements a few at a time, each lot with its first index. What one lot led to leaves before the next."""
-        start, seed = 0, seed_for_children() if resumable else None
-        skipped = self.skipped_children if resumable else 0
-        async with aclosing(chunks_of(elements) if multiple == 1 else multiples_of(elements, multiple)) as chunks:
-            async for chunk in chunks:
-                if self.session.stopping:
-                    raise Interrupted
-                end = start + len(chunk)
-                if end > skipped:
-                    if seed is not None:
-                        draw_from(seed, start)
-                    yield (start, chunk) if start >= skipped else (skipped, chunk[skipped - start :])
-                    if self.on_flush is not None:
-                        await self.on_flush(self, end if resumable else None)
-                start = end
+    def close_split(self, split: ClosedSplit, parent: Descendants | None) -> None:
+        """Closes any split, and raises if its failures fail it."""
+        gather, policy = split.gather, split.policy
+        cut_short = gather.cause is not None
+        gather.size = (
+            len(split.elements) if cut_short and type(split.elements) is list else max(gather.size, split.ended)
+        )
+        if (gather.failures or gather.timed_out or self.failures) and self.keeps_splits:
+            self.closed_splits.append(split)
+        arrived = split.ended - len(gather.failures) - gather.dropped
+        self._count_split(split.origin[SITE].name, gather, arrived, parent)
+        errors = [failed.error for failed in (*gather.failures, *gather.timed_out)]
+        if cut_short or (gather.failures and policy.failures == "raise"):
+            raise self._in_doubt_with(
+                gather.cause or errors[0], errors, gather.size - split.ended - len(gather.timed_out)
+            )
+        for position, error in enumerate(errors):
+            if policy.failures == "drop" and position < len(gather.failures):
+                failures, unfinished = self._resolve(error)
+                self.dropped += len(failures) + unfinished
+            else:
+                self.fail(error)
 
-    def gathered_chunks(self, elements: Any, outcomes: Outcomes) -> AsyncGenerator[tuple[int, Any]]:
-        """The same for a split, which adds to `outcomes` as it goes."""
-        return self.chunks(elements, resumable=False)
+    def _count_split(self, name: str, gather: Gather, arrived: int, parent: Descendants | None) -> None:
+        self.arrived += arrived
+        self.made[name] += gather.size
+        if parent is not None and gather.size:
+            parent.exist = True
+            parent.add(arrived, gather.dropped, gather.size - arrived - gather.dropped)
 
-    def taken(self) -> BlockResult:
-        """What it holds so far. It starts afresh."""
-        part = BlockResult(self.session)
-        part.absorb(self)
-        self._doomed.clear()
-        return part
+    def _in_doubt_with(self, error: ItemError, errors: list[ItemError], unrun: int) -> ItemError:
+        errors += [error] * (error not in errors)  # The stream itself failed.
+        siblings = [inner for outer in errors for inner in outer.siblings or (outer,)]
+        error.siblings, error.unfinished = siblings, unrun + sum(each.unfinished for each in errors)
+        self._in_doubt = self._in_doubt or set()
+        self._in_doubt.update(siblings)
+        self._unrun += unrun
+        return error
 
-    def add_counts(self, other: BlockResult) -> None:
-        self.succeeded += other.succeeded
-        self.failed += other.failed
+    def _resolve(self, error: ItemError) -> tuple[Sequence[ItemError], int]:
+        """The failed items that an error stands for, and how many never ran. They are no longer in doubt."""
+        failures = error.siblings or (error,)
+        if self._in_doubt:
+            self._in_doubt.difference_update(failures)
+        self._unrun -= error.unfinished
+        return failures, error.unfinished
+
+    def finish(self) -> None:
+        """The steps have run, so an error that has not been dead-lettered was handled."""
+        if self._in_doubt is not None:
+            self.arrived += len(self._in_doubt)
+            self.dropped += max(self._unrun, 0)
+            self._in_doubt, self._unrun = None, 0
+
+    # The live counts.
+
+    def show_split(self, size: int, *, replaces: bool) -> None:
+        if self.tally is not None and size:
+            self._show(Counts(pending=size - replaces))
+            if replaces and not self._split_records:
+                self._split_records = 1
+                self.tally.split_records += 1
+
+    def show_successes(self, count: int, *, unwritten: bool = False) -> None:
+        if (tally := self.tally) is not None:
+            live = self._live = self._live or Counts()
+            for counts in (live, tally.live):
+                counts.succeeded += count
+                counts.pending -= count
+            if unwritten:
+                self._unwritten += count
+                tally.unwritten += count
+
+    def show_drop(self) -> None:
+        self._show(Counts(dropped=1, pending=-1))
+
+    def show_failure(self, error: ItemError) -> None:
+        """The item will be dead-lettered, though maybe only once its batch or split is through."""
+        if self.tally is not None:
+            self._show(Counts(failed=(new := self._show_causes(error.siblings or (error.first,))), pending=-new))
+            self.tally.judge()
+
+    def show_all(self, records: int, results: int, *, at_output: bool) -> None:
+        """Its steps have run on that many records, with that many results. Those `at_output` are pending."""
+        if (tally := self.tally) is not None:
+            self._hide_counts(tally)
+            self._unwritten = 0 if at_output else results
+            tally.unwritten += self._unwritten
+            counts = self.counts
+            counts.add(Counts(succeeded=self._unwritten, pending=results - self._unwritten - records))
+            self._show(counts)
+            if self.failures:
+                self._show_causes(self.failures)
+                tally.judge()
+
+    def _show(self, change: Counts) -> None:
+        if self.tally is not None:
+            self._live = self._live or Counts()
+            self._live.add(change)
+            self.tally.live.add(change)
+
+    def _show_causes(self, errors: Iterable[ItemError]) -> int:
+        assert self.tally is not None
+        new = [error for error in errors if error not in self.tally.open_failures]
+        for error in new:
+            self.tally.open_failures[error] = self.tally.add_cause(cause_of(error), error)
+        self._shown = _extended(self._shown, new)
+        return len(new)
+
+    def _hide_counts(self, tally: Tally) -> None:
+        if self._live is not None:
+            tally.live.add(self._live, -1)
+            tally.unwritten -= self._unwritten
+            tally.split_records -= self._split_records
+            self._live, self._unwritten, self._split_records = None, 0, 0
+
+    def hide(self) -> Sequence[ItemError]:
+        """Takes it out of the live counts, and gives the failures that were shown."""
+        shown, self._shown = self._shown, ()
+        if (tally := self.tally) is not None:
+            self._hide_counts(tally)
+            for error in shown:
+                tally.causes[tally.open_failures.pop(error)].count -= 1
+        return shown
+
+    def count_in(self, tally: Tally, *, on_record: bool) -> None:
+        """Adds it to the run's counts for good."""
+        tally.counts.add(self.counts)
+        if on_record:
+            tally.failed_records += self.failed_records
+        else:
+            tally.refused += self.failed
+        for error in self.failures:
+            tally.add_cause(cause_of(error), error)
+        tally.needing_input += self.needing_input
+
+    @property
+    def needing_input(self) -> int:
+        """The journal holds a child that failed, but of a streamed record only what lies around its array."""
+        return sum(
+            not is_retriable(error) or (self.is_streamed and (error.unfinished > 0 or self._fails_whole(error)))
+            for error in self.failures
+        )
+
+    def _fails_whole(self, error: ItemError) -> bool:
+        return len(index_path(error.lineage)) == 1 or self.failed_records > 0
+
+    # Blocks that travel together.
+
+    def absorb(self, other: Outcomes) -> None:
+        """Takes over the outcomes of another block, which starts afresh. Its containers stay the same objects."""
+        self.add_counts(other)
+        self.error = self.error or other.error
+        self.delivered += other.delivered
+        other.delivered.clear()
+        if other.failures or other.dead_letters or other.closed_splits or other._shown:
+            self._absorb_failures(other)
+        if other._live is not None:
+            self._live = self._live or Counts()
+            self._live.add(other._live)
+            self._unwritten += other._unwritten
+            self._split_records += other._split_records
+            other._live, other._unwritten, other._split_records = None, 0, 0
+        other.arrived = other.not_own = other.merged = other.dropped = other.failed = other.pending = 0
+        other.failed_records = 0
+        other.made.clear()
+
+    def _absorb_failures(self, other: Outcomes) -> None:
+        for name in ("failures", "dead_letters", "closed_splits"):
+            getattr(self, name).extend(getattr(other, name))
+            getattr(other, name).clear()
+        self.fork_ends, other.fork_ends = _extended(self.fork_ends, other.fork_ends), ()
+        self._shown, other._shown = _extended(self._shown, other._shown), ()
+
+    def add_counts(self, other: Outcomes) -> None:
+        self.arrived += other.arrived
+        self.not_own += other.not_own
+        self.merged += other.merged
         self.dropped += other.dropped
+        self.failed += other.failed
         self.pending += other.pending
         self.failed_records += other.failed_records
         for step, items in other.made.items():
             self.made[step] += items
 
-    def absorb(self, other: BlockResult) -> None:
-        """Takes over what another task left, which then starts afresh."""
-        if other.results:
-            self.results.update({position: at + len(self.delivered) for position, at in other.results.items()})
-        if other.gathers:
-            self.gathers += other.gathers
-            self.ends.extend(other.ends)
-            other.gathers.clear()
-        self.add_counts(other)
-        other.made.clear()
-        self.held += other.held
-        other.held.clear()
-        self.delivered += other.delivered
-        self.failures += other.failures
-        for sink, bodies in other.appends.items():
-            self.appends.setdefault(sink, []).extend(bodies)
-        self.error = self.error or other.error
-        self._observers, other._observers = self._observers + other._observers, ()
-        other.succeeded = other.failed = other.dropped = other.pending = other.failed_records = 0
-        other.delivered.clear()
-        other.failures.clear()
-        other.appends.clear()
+    def note_fork_end(self, lineage: Lineage, slots: dict[str, Any]) -> None:
+        if self.keeps_splits:
+            self.fork_ends = _extended(self.fork_ends, [(lineage, slots)])
+
+    def result_count(self, *, bodies_only: bool) -> int:
+        """How many items the results for the output stand for."""
+        return len(self.delivered) + self.merged if bodies_only else leaves_in(chain.from_iterable(self.delivered))
+
+
+def is_retriable(error: ItemError) -> bool:
+    """Only its source could give again a record that could not be read, or a result that could not be encoded."""
+    return error.lineage is not None and not (error.kind == "input" and error.span is None)
+
+
+def failed_after(error: ItemError, descendants: Descendants | None) -> ItemError:
+    """An item that fails after all its children ended well is retried from its start, and they will count again."""
+    if descendants is not None and descendants.exist and not descendants.failed and not error.siblings:
+        error.counted = descendants.succeeded, descendants.dropped
+    return error
+
+
+def _extended(some: Sequence[Any], more: Iterable[Any]) -> list[Any]:
+    """Few blocks need these lists, so each starts as a shared empty tuple."""
+    found = some if isinstance(some, list) else [*some]
+    found += more
+    return found
 
 
 def _causes(item: Item) -> list[ItemError]:

@@ -13,10 +13,9 @@ from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.errors import Interrupted
-from fanfold.runtime.seeds import draw_from, seed_for_children
 
 _END: Any = object()
-_current: ContextVar[WorkerPool | None] = ContextVar("window", default=None)
+_current: ContextVar[WorkerPool | None] = ContextVar("pool", default=None)
 
 
 class WorkerPool:
@@ -34,7 +33,7 @@ class WorkerPool:
         *,
         elastic: bool = False,
     ) -> None:
-        """A size of 0 is no limit. In an elastic window, an item that backs off lends its place to another."""
+        """A size of 0 is no limit. In an elastic pool, an item that backs off lends its slot to another."""
         self._work, self._release, self._elastic = work, release, elastic
         self._size = size or float("inf")
         self._reach = max(limits.REORDER_BUFFER, 2 * self._size)
@@ -45,7 +44,6 @@ class WorkerPool:
         self._workers: set[asyncio.Task[None]] = set()
         self._cancelled: set[asyncio.Task[None]] = set()
         self._active = 0
-        self._seed = seed_for_children()
         self._error: BaseException | None = None
         self._changed = asyncio.Event()
         self._owner: asyncio.Task[Any] | None = None
@@ -101,7 +99,6 @@ class WorkerPool:
 
     async def _run_worker(self) -> None:
         _current.set(self)
-        stream = None if self._seed is None else draw_from(self._seed, 0)
         try:
             while self._active <= self._size and self._may_start():
                 element = next(self._waiting, _END)  # type: ignore[arg-type]
@@ -112,16 +109,14 @@ class WorkerPool:
                 self.started += 1
                 if self._active < self._size:
                     self._hire()
-                if stream is not None:
-                    stream.number, stream.drawn = index, 0
-                self._settle(index, await self._work(index, element))
+                self._end(index, await self._work(index, element))
         except BaseException as error:
             self._fail(error)
         finally:
             self._active -= 1
             self._changed.set()
 
-    def _settle(self, index: int, outcome: Any) -> None:
+    def _end(self, index: int, outcome: Any) -> None:
         if index != self.released:
             self.held[index] = outcome
             return

@@ -1,4 +1,4 @@
-"""What a run is plugged into: sources, sinks and a recorder. Connectors and the journal implement these."""
+"""What a run is plugged into: sources and sinks, which the connectors implement."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
+from fanfold.runtime.session import Session
+from fanfold.runtime.streaming import StreamedPaths
 
 if TYPE_CHECKING:
     from asyncio import Future
-
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.session import Session
-    from fanfold.runtime.streaming import StreamedPaths
 
 
 class Receipt(Struct, frozen=True):
@@ -29,7 +29,7 @@ class Receipt(Struct, frozen=True):
     results: Batch
     """What reached the end, if the source `wants_results`."""
     reply: Batch | None
-    """What the flow set as `Task.reply`."""
+    """What the flow set as `BlockResult.reply`."""
     failures: Sequence[ItemError] = ()
 
 
@@ -48,7 +48,7 @@ class Records(Struct):
     lazy: bool = False
     """The block's one record holds a `LazyArray` or is a stream. `push` returns when it has been read."""
     acknowledge: Callable[[Receipt], None] | None = None
-    """Called, in the order of the pushes, once the records are settled."""
+    """Called, in the order of the pushes, once the records are committed."""
 
 
 class Feed(Protocol):
@@ -65,7 +65,7 @@ class Feed(Protocol):
         """Results keep the order of the pushes. Waits while the flow or its sink is behind."""
 
     async def drain(self) -> None:
-        """Waits until all that was pushed is settled."""
+        """Waits until all that was pushed is committed."""
 
     async def request(self, records: Records) -> Receipt:
         """Runs the records now, beside any others, for a caller who waits and who is told of a failure."""
@@ -80,7 +80,7 @@ class Source(ABC):
     resumable = False
     """Whether it gives the same records again when it is run again."""
     consumes = False
-    """It deletes what it has read, once that is settled."""
+    """It deletes what it has read, once that is committed."""
 
     def check(self) -> None:
         """Raises UsageError if it cannot be read, before any output is touched."""
@@ -157,6 +157,10 @@ class Sink(ABC):
     async def open(self, session: Session) -> None:
         return
 
+    def begin(self) -> None:
+        """The input has proved readable, so an output that replaces earlier results may now remove them."""
+        return
+
     @abstractmethod
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch | Future[Batch]:
         """Takes items, in order, waiting while it is behind. Raises Abort (or its future does) if it gives up.
@@ -183,68 +187,10 @@ class BodySink(Sink):
     def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]:
         """Hands the bodies to the operating system. Gives the position and error of each that it cannot encode."""
 
-    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
-        from msgspec.structs import replace
+    def write_replaceable(self, body: Any, name: str) -> Sequence[tuple[int, ItemError]]:
+        """Writes a result that a retry may improve on. If it can, it replaces the one that had this name before."""
+        return self.write_bodies([body])
 
+    async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
         items = [item for batch in batches for item in batch]
         return [replace(items[at], error=error) for at, error in self.write_bodies([item.body for item in items])]
-
-
-class Progress(Struct, frozen=True):
-    """How far an entry's input is settled."""
-
-    cursor: Any = None
-    cursor_position: int = 0
-    """The position of the record at the cursor."""
-    position: int = 0
-    """The position of the first record that is not settled."""
-    children: int = 0
-    """How many children of that record are, if it is streamed."""
-
-
-class Recorder:
-    """Where a run is put on record. This one, for a run without a journal, keeps nothing."""
-
-    keeps_failures = False
-    continues = False
-    """The run carries on earlier work, so an output file is appended to and not replaced."""
-    folder: str | None = None
-    """A private folder for state that outlives the run."""
-    drafts: str | None = None
-    """A folder, not yet made, for files that are kept for as long as the run can be carried on."""
-    completes_run = True
-    """Nothing of the run is left to do when this job's input ends, as there is after retrying an unfinished run."""
-    run = ""
-    """The run's id."""
-    seed: str | None = None
-    """What random values derive from, so that a resume gives the same ones."""
-
-    def length_of(self, path: str) -> int | None:
-        """The present size of a tracked file."""
-        return None
-
-    def reserve_ids(self) -> int:
-        """The first of the ids that another process may give to the rows of its failures."""
-        return 0
-
-    def progress(self, entry: str) -> Progress:
-        return Progress()
-
-    def track(self, path: str) -> None:
-        """A sink says this before it first appends to a plain file, which a resume will cut back to its checkpoint."""
-
-    def untrack(self, path: str) -> None:
-        """The file has served, and may now be deleted."""
-
-    def settle(self, entry: str, block: BlockResult, progress: Progress | None, *, durable: bool) -> None:
-        """With `durable`, the task's failures are stored when this returns. Raises Abort if they cannot be."""
-
-    def recall(self, name: str) -> dict[str, Any]:
-        """The state that was remembered under this name before the run was resumed."""
-        return {}
-
-    def remember(self, name: str, key: str, value: Any) -> None:
-        """Stores plain data, or with None forgets it, by the time that the next source is acknowledged."""
-
-    def count(self, block: BlockResult) -> None:
-        """Takes only the counts of a request that was answered with an error."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.streaming import StreamedPaths
 
 Record = tuple[int, Any, dict[str, Any]]
@@ -18,11 +18,13 @@ class Form(Struct, frozen=True, kw_only=True):
     """The same steps are compiled for what their driver needs, and no more."""
 
     bodies_only: bool = False
-    """Deliver bodies and hold failed items back, rather than deliver batches of Items, failed ones included."""
+    """Deliver bodies and dead-letter failed items, rather than deliver batches of Items, failed ones included."""
     one_batch: bool = False
     """The records enter together."""
     lazy: bool = False
     """A record may hold a `LazyArray` on the streamed paths."""
+    timed: bool = False
+    """Its caller has a time limit, which every loop must look at."""
 
 
 class Code(Struct, frozen=True):
@@ -42,10 +44,6 @@ class Program(Protocol):
 
     @property
     def concurrency(self) -> int | None: ...
-
-    @property
-    def stateful(self) -> bool:
-        """Whether an item's result can depend on the items before it."""
 
     def streamed_paths(self, *, delivers: bool) -> StreamedPaths:
         """`delivers` says whether anything takes the bodies that reach the end."""

@@ -10,15 +10,16 @@ from typing import Any
 
 from msgspec import Struct
 
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.lineage import Lineage, child_key, key_of
-from fanfold.runtime.outcomes import BlockResult
 
 
 class Kept(Struct, frozen=True):
     """Stands in a split's elements for an item that need not run again."""
 
     result: Any
+    was_counted: bool = True
 
 
 class Point(Struct):
@@ -80,14 +81,6 @@ def is_kept(element: object) -> bool:
 
 
 def kept_result(block: BlockResult, kept: Kept) -> Any:
-    """The item was counted when it first ran."""
-    if kept.result is DROPPED:
-        block.dropped -= 1
-    else:
-        block.succeeded -= 1
+    if kept.was_counted:
+        block.counted_before(dropped=kept.result is DROPPED)
     return kept.result
-
-
-def note_end(block: BlockResult, lineage: Lineage, slots: dict[str, Any]) -> None:
-    if block.session.recorder.keeps_failures:
-        block.ends.append((lineage, slots))

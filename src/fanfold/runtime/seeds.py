@@ -1,36 +1,33 @@
-"""Repeatable randomness: in a journalled run each item draws from a stream of its own, whatever runs beside it."""
+"""Repeatable randomness: a step's random values derive from the run's seed and from which item it is."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 from fanfold.functions.randomness import SEEDED
 
 
-class Stream:
-    __slots__ = ("drawn", "number", "seed")
+class _Stream:
+    __slots__ = ("_drawn", "_seed")
 
-    def __init__(self, seed: str, number: int) -> None:
-        self.seed, self.number, self.drawn = seed, number, 0
-
-    def next_seed(self) -> str:
-        self.drawn += 1
-        return f"{self.seed}/{self.number}.{self.drawn}"
+    def __init__(self, seed: str) -> None:
+        self._seed, self._drawn = seed, 0
 
     def getrandbits(self, count: int) -> int:
         from hashlib import shake_128
 
-        return int.from_bytes(shake_128(self.next_seed().encode()).digest((count + 7) // 8)) >> (-count % 8)
+        self._drawn += 1
+        data = shake_128(f"{self._seed}.{self._drawn}".encode(errors="replace")).digest((count + 7) // 8)
+        return int.from_bytes(data) >> (-count % 8)
 
 
-def seed_for_children() -> str | None:
-    """None where randomness comes from the operating system."""
-    stream = SEEDED.get()
-    return stream.next_seed() if isinstance(stream, Stream) else None
-
-
-def draw_from(seed: str, number: int) -> Stream:
-    """From here on, the current task draws the values of the item with that number."""
-    stream = Stream(seed, number)
-    SEEDED.set(cast(Any, stream))
-    return stream
+@contextmanager
+def seeded(seed: str) -> Iterator[None]:
+    """Inside the block, random values derive from this text."""
+    before = SEEDED.set(cast(Any, _Stream(seed)))
+    try:
+        yield
+    finally:
+        SEEDED.reset(before)

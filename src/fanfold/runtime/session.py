@@ -2,72 +2,71 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from msgspec import Struct
-
-from fanfold.base import limits
 from fanfold.base.errors import Interrupted
 from fanfold.runtime.clock import Clock
-from fanfold.runtime.effects import Call, Perform, perform_directly
-from fanfold.runtime.log import RepeatedLog, log
-from fanfold.runtime.ports import Recorder
+from fanfold.runtime.fsync import FsyncTracker
+from fanfold.runtime.log import RepeatedLog
+from fanfold.runtime.options import RunOptions
+from fanfold.runtime.recorder import Recorder
+from fanfold.runtime.tally import Tally
 
 if TYPE_CHECKING:
     from asyncio import Future
 
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.tally import Tally
+__all__ = ["OPEN_CALLS_GRACE_SECONDS", "RunOptions", "Session", "perform_directly"]
 
 T = TypeVar("T")
+
 OPEN_CALLS_GRACE_SECONDS = 2.5
 """From `Session.stop` until the calls that are still open are cancelled."""
 
 
-class RunOptions(Struct, frozen=True, kw_only=True):
-    concurrency: int | None = None
-    """Most calls open at once for each service."""
-    rate: float | None = None
-    """Most calls started in a second for each service."""
-    listen: str | None = None
-    """`[HOST:]PORT`, in place of the address that the flow's server names."""
-    pass_failed: bool = False
-    max_failures: int | None = None
-    max_failed_share: float | None = None
-
-    @property
-    def window(self) -> int:
-        return max(limits.WINDOW, self.concurrency or 0)
+def perform_directly(call: Any, request: Any) -> Any:
+    return call.site.perform(call, request)
 
 
 class Session:
-    """Belongs to one event loop, or to none if nothing in the flow waits."""
+    """It belongs to one event loop, or to none if nothing in the flow waits."""
 
-    def __init__(self, options: RunOptions, clock: Clock | None = None, perform: Perform = perform_directly) -> None:
+    def __init__(
+        self,
+        options: RunOptions,
+        clock: Clock | None = None,
+        perform: Callable[[Any, Any], Awaitable[Any]] = perform_directly,
+    ) -> None:
         self.options = options
         self.clock = clock or Clock()
         self.recorder = Recorder()
         self.tally: Tally | None = None
         """A job has one; a call of the library does not."""
         self.perform = perform
-        """Every effect goes through this. The journal, mocks and dry runs wrap or replace it."""
-        self.key_for: Callable[[Call], str] | None = None
+        """Every `runtime.effects.Call` goes through this. The journal, mocks and dry runs wrap or replace it."""
+        self.key_for: Callable[[Any], str] | None = None
         """Gives a call's idempotency key, if the run sends them."""
         self.stopping = False
+        self.finite = False
+        """It is a job whose input ends, and not a server, a consumer or a call of the library."""
         self.may_deliver_at_end = False
-        """The input ends, and nobody is told before then that a record was delivered."""
+        """It is finite, and nobody is told before the end that a record was delivered."""
+        self.fsyncs = FsyncTracker()
         self.failure_log = RepeatedLog(now=self.clock.now)
         """Its causes are those of `tally.cause_of`."""
         self.metrics_page: Callable[[], bytes] | None = None
         """Set if the flow's own server is to serve the run's metrics."""
         self._resources: dict[Hashable, Any] = {}
-        self.settle_apart: Callable[[str, BlockResult], None] = _settle_unrecorded
-        """Writes, records and counts a task of an entry that belongs to no record, such as a group that timed out."""
         self._locals: dict[Hashable, Any] = {}
         self._finishers: list[Callable[[], Awaitable[None]]] = []
         self._waits: set[Future[Any]] = set()
+
+    @property
+    def run_name(self) -> str:
+        """Tells this run from all others. A resume of a finite run has the same."""
+        return self.recorder.seed or self.local("name", lambda: os.urandom(16).hex())
 
     def resource(self, key: Hashable, make: Callable[[], T]) -> T:
         """A connection, pool or open file, made on first use. Its `aclose`, if it has one, ends the session."""
@@ -131,7 +130,7 @@ class Session:
             timer.cancel()
 
     async def back_off(self, seconds: float) -> None:
-        """Waits before another attempt, while another item takes this one's place in the window."""
+        """Waits before another attempt, while another item takes this one's slot in the worker pool."""
         from fanfold.runtime.pool import slot_released
 
         with slot_released():
@@ -151,9 +150,3 @@ async def _close_all(made: dict[Hashable, Any]) -> None:
             if hasattr(value, "aclose"):
                 closing.push_async_callback(value.aclose)
         made.clear()
-
-
-def _settle_unrecorded(_: str, block: BlockResult) -> None:
-    block.write_appends()
-    for error in block.failures:
-        log("error", str(error))

@@ -1,23 +1,18 @@
-"""How a run is going: its counts, its failures grouped by cause, and when there are too many."""
+"""How a run is going: its counts, its failures grouped by cause, and whether there are too many."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
 
-if TYPE_CHECKING:
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.session import RunOptions
-
 Status = Literal["running", "succeeded", "finished_with_failures", "failed", "interrupted"]
-
 SHARE_JUDGED_FROM = 10_000
 SAMPLES = 3
 _MOST_CAUSES = 100
@@ -34,12 +29,11 @@ class Counts(Struct):
     def read(self) -> int:
         return self.succeeded + self.failed + self.dropped + self.pending
 
-    def add(self, other: Counts | BlockResult) -> None:
-        if other.succeeded > 0:  # An item may fail after a split has replaced it by nothing.
-            self.succeeded += other.succeeded
-        self.failed += other.failed
-        self.dropped += other.dropped
-        self.pending += other.pending
+    def add(self, other: Counts, times: int = 1) -> None:
+        self.succeeded += times * other.succeeded
+        self.failed += times * other.failed
+        self.dropped += times * other.dropped
+        self.pending += times * other.pending
 
 
 class Cause(Struct):
@@ -58,74 +52,80 @@ def _without_particulars(message: str) -> str:
     return _PARTICULARS.sub("_", message)[:120]
 
 
+class FailureLimit(Struct, frozen=True):
+    """`--max-failures`, as a count or as a share of the items read."""
+
+    count: int | None = None
+    share: float | None = None
+
+    def passed_by(self, failed: int, read: int) -> Abort | None:
+        if self.count is not None and failed > self.count:
+            return Abort(f"more than {self.count:,} items failed (--max-failures)")
+        if self.share is not None and read >= SHARE_JUDGED_FROM and failed > self.share * read:
+            return Abort(f"more than {self.share * 100:g}% of the items failed (--max-failures)")
+        return None
+
+
+NO_LIMIT = FailureLimit()
+
+
 class Tally:
-    def __init__(self, options: RunOptions) -> None:
+    """Only `runtime.outcomes` and the driver change it. Other threads may read it."""
+
+    def __init__(self, limit: FailureLimit = NO_LIMIT, on_limit: Callable[[Abort], None] | None = None) -> None:
         self.counts = Counts()
+        """Of what is committed."""
         self.records = self.failed_records = 0
         self.refused = 0
         """Failed items whose caller was told, so that they are not on record."""
-        self.unsettled = 0
-        """Records that were read and are still at work."""
-        self.open_splits: dict[object, Callable[[], Counts]] = {}
+        self.needing_input = 0
+        """Failures that no retry can run without the input that they came from."""
+        self.open_records = 0
+        """Records that were read and are not yet committed. Each counts as a pending item."""
+        self.split_records = 0
+        """Those of them whose items are counted in `live`."""
+        self.live = Counts()
+        """What is known of the open records' items beyond that."""
+        self.unwritten = 0
+        """Those of the live successes that have still to reach the output."""
+        self.open_failures: dict[ItemError, str] = {}
+        """The live failures, each with its cause."""
         self.causes: dict[str, Cause] = {}
-        self._options = options
+        self._limit, self._on_limit = limit, on_limit
         self._failed_before = 0
 
     def continue_from(self, counts: Counts, failed_before: int) -> None:
         """A resumed run gets a fresh allowance of failures."""
         self.counts, self._failed_before = counts, failed_before
 
-    def add(self, block: BlockResult, *, kept: bool = True) -> None:
-        self.counts.add(block)
-        if kept:
-            self.failed_records += block.failed_records
-        else:
-            self.refused += block.failed
-        self.add_causes(block.failures)
+    def current(self, committed: Counts | None = None, *, stopped: bool = False) -> Counts:
+        """With the open records. Once the run has `stopped`, a result that was never written is pending again."""
+        counts = replace(committed or self.counts)
+        counts.add(self.live)
+        counts.pending = max(counts.pending + self.open_records, 0)
+        return as_stopped(counts, self.unwritten) if stopped else counts
 
-    def add_causes(self, errors: Iterable[ItemError]) -> None:
-        for error in errors:
-            self.add_cause(cause_of(error), error)
-
-    def add_cause(self, key: str, sample: ItemError | None) -> None:
-        """Only the first few of a cause need a sample."""
+    def add_cause(self, key: str, sample: ItemError | None) -> str:
+        """Only the first few of a cause need a sample. Gives the key under which it is counted."""
         key = key if key in self.causes or len(self.causes) < _MOST_CAUSES else ""
         cause = self.causes.get(key) or self.causes.setdefault(key, Cause())
         cause.count += 1
-        if sample is not None and len(cause.samples) < SAMPLES:
+        if sample is not None and len(cause.samples) < SAMPLES and sample not in cause.samples:
             cause.samples.append(sample)
+        return key
 
     @property
     def awaits_verdict(self) -> bool:
-        return self._options.max_failed_share is not None and self.counts.read < SHARE_JUDGED_FROM
+        """Whether a limit on the share of failures cannot be judged yet."""
+        return self._limit.share is not None and self.counts.read < SHARE_JUDGED_FROM
 
-    def current(self, settled: Counts | None = None) -> Counts:
-        """With the records that are still at work, each as the items of its open split if it has one."""
-        settled = settled or self.counts
-        counts = replace(settled, pending=settled.pending + self.unsettled)
-        for count_split in list(self.open_splits.values()):
-            counts.add(count_split())
-            counts.pending -= 1
-        counts.pending = max(counts.pending, 0)
-        return counts
+    def judge(self) -> None:
+        """Stops the run if too many items have failed."""
+        if self._on_limit is not None:
+            counts = self.current()
+            if abort := self._limit.passed_by(counts.failed - self._failed_before, counts.read):
+                self._on_limit(abort)
 
-    def check_open(self, block: BlockResult, counts: Counts, errors: Iterable[ItemError], hoped_for: int = 0) -> None:
-        """Judges with the items of a record that is still at work. They stay in the counts if the run aborts."""
-        self.open_splits[block] = lambda: counts
-        try:
-            self.check_failures(hoped_for)
-        except Abort:  # They are not on record, but the summary must say why the run stopped.
-            self.add_causes(errors)
-            raise
-        del self.open_splits[block]
 
-    def check_failures(self, hoped_for: int = 0) -> None:
-        """For the share, that many pending items are taken to succeed."""
-        options, counts = self._options, self.current()
-        failed = counts.failed - self._failed_before
-        if options.max_failures is not None and failed > options.max_failures:
-            raise Abort(f"more than {options.max_failures:,} items failed (--max-failures)")
-        share = options.max_failed_share
-        ended = counts.read - counts.pending + hoped_for
-        if share is not None and ended >= SHARE_JUDGED_FROM and failed > share * ended:
-            raise Abort(f"more than {share * 100:g}% of the items failed (--max-failures)")
+def as_stopped(counts: Counts, unwritten: int) -> Counts:
+    return replace(counts, succeeded=counts.succeeded - unwritten, pending=counts.pending + unwritten)

@@ -23,10 +23,10 @@ from fanfold.plan.build import call
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Const, Effect, Invoke, Node, Set
 from fanfold.plan.walk import rebuild, walk
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.clock import deadline
 from fanfold.runtime.effects import Call
 from fanfold.runtime.lineage import SITE, ancestry
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.session import Session
 from fanfold.testing import CallFailed, Reply
 from fanfold.testing.mocked_http import send_to_mock
@@ -127,7 +127,9 @@ def appends_as_effects(plan: Plan) -> Plan:
 
     def changed(node: Any) -> Node:
         match node:
-            case Set(value=nodes.Call(function=BlockResult.append, arguments=(_, nodes.Call(span=span) as sink, body))):
+            case Set(
+                value=nodes.Call(function=BlockResult.append, arguments=(_, nodes.Call(span=span) as sink, body, _))
+            ):
                 name = (span and plan.step_at(span)) or "file"
                 return Effect(None, write_file, call(_line_for, sink, body), name, span)
         return node if isinstance(node, Const) else rebuild(node, changed)

@@ -16,7 +16,7 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.connectors import files, routing
 from fanfold.connectors.calling import CallingSink
-from fanfold.connectors.files.sinks import UNWRITABLE, unwritable
+from fanfold.connectors.files.encodings import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource, TimerSource
 from fanfold.connectors.http.client import send
 from fanfold.formats.json import BodyFormat
@@ -30,10 +30,10 @@ from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Const, Expr, Lambda
 from fanfold.plan.walk import rebuild
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch
 from fanfold.runtime.lineage import index_path
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Combined, Sink, Source
 from fanfold.testing import FakeClock
 from fanfold.testing.mocks import answer, appends_as_effects, leaves_process

@@ -120,7 +120,12 @@ def _processes(request: Request) -> str:
 
 def _wired(request: Request) -> PreparedJob:
     prepared = prepare(request, read_source(request.flow), Environment())
-    for path in (path for line in prepared.lines if isinstance(line.source, FileSource) for path in line.source.paths):
+    for path in (
+        path
+        for pipeline in prepared.pipelines
+        if isinstance(pipeline.source, FileSource)
+        for path in pipeline.source.paths
+    ):
         if not (path == STANDARD_STREAM or is_url(path) or os.path.exists(path)):
             raise UsageError(f"{path} does not exist")
     return prepared

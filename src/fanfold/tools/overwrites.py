@@ -30,7 +30,7 @@ def _in_sink(entry: Entry, plan: Plan) -> Iterator[Diagnostic]:
     hint = "put `${! counter() }` or `${! uuid_v4() }` in the path, or append with `codec: lines`"
     for node in walk([entry.sink] if entry.sink else []):
         match node:
-            case Call(files.FileSink, (Const(path), _, Const(files.Codec(replace=True)))) if path != "-":
+            case Call(files.file_sink, (Const(path), _, Const(files.Codec(replace=True)))) if path != "-":
                 message = f"each message or batch overwrites {path}, so only the last is kept"
                 yield Diagnostic(message, _output_span(plan, path), hint)
             case Call(files.ComputedFileSink, (path, _, Const(files.Codec(replace=True)))):

@@ -46,11 +46,11 @@ class Meter:
 
     def _total(self, counts: Counts) -> int | None:
         """A record that is not yet split is taken to be like those that are, and the rest of the input like this."""
-        tally, shares = self._job.tally, [line.source.share_read() for line in self._job.lines]
+        tally, shares = self._job.tally, [pipeline.source.share_read() for pipeline in self._job.pipelines]
         if not all(shares) or counts.read == counts.pending:
             return None
-        splits = len(tally.open_splits)
-        unsplit = max(tally.unsettled - splits, 0)
+        splits = tally.split_records
+        unsplit = max(tally.open_records - splits, 0)
         items_each = (counts.read - self._items_before - unsplit) / max(tally.records + splits, 1)
         read = counts.read + unsplit * (items_each - 1) * (tally.records + splits > 0)
         will_end = 1 - tally.counts.pending / counts.read  # A split that failed leaves the rest of its items pending.

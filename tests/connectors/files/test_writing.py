@@ -11,9 +11,9 @@ from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors import files
 from fanfold.formats.compression import decompress, split_suffix
 from fanfold.formats.json import BodyFormat
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.clock import run_without_loop
 from fanfold.runtime.items import Item
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.session import RunOptions, Session
 
 BODIES = BodyFormat(raw_text=True)

@@ -32,6 +32,7 @@ from fanfold.plan.nodes import (
 )
 from fanfold.plan.walk import ancestors, children, rebuild, slots_read, slots_set, walk
 from fanfold.runtime import retry_state
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.gather import DROPPED
 
 Names = frozenset[str]
@@ -65,7 +66,8 @@ def note_ends(node: Any) -> Any:
         return node
     values = nodes.DictOf(tuple((Const(slot), Slot(slot)) for slot in slots))
     note = If(
-        attribute(Slot(BLOCK), "failures"), (Set(None, call(retry_state.note_end, Slot(BLOCK), Slot(LINEAGE), values)),)
+        attribute(Slot(BLOCK), "failures"),
+        (Set(None, call(BlockResult.note_fork_end, Slot(BLOCK), Slot(LINEAGE), values)),),
     )
     return nodes.Fork((*node.branches, nodes.Branch("#end", tuple(branch.name for branch in node.branches), (note,))))
 

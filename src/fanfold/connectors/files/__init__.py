@@ -2,6 +2,7 @@
 
 from fanfold.connectors.files.by_name import INPUT_FORMATS, input_source, output_sink
 from fanfold.connectors.files.computed import ComputedFileSink, FileWrite, write_file
+from fanfold.connectors.files.encodings import LINES, Codec
 from fanfold.connectors.files.opening import STANDARD_STREAM, is_object
 from fanfold.connectors.files.scanners import (
     Chunker,
@@ -17,8 +18,9 @@ from fanfold.connectors.files.scanners import (
     TarEntries,
     ToTheEnd,
 )
-from fanfold.connectors.files.sinks import LINES, Codec, FileSink, OutputClosed, appender, object_appender
+from fanfold.connectors.files.sinks import FileSink, appender, file_sink
 from fanfold.connectors.files.sources import FileSource, ValuesSource, changed_input
+from fanfold.connectors.files.writing import OutputClosed
 
 __all__ = [
     "INPUT_FORMATS",
@@ -45,9 +47,9 @@ __all__ = [
     "ValuesSource",
     "appender",
     "changed_input",
+    "file_sink",
     "input_source",
     "is_object",
-    "object_appender",
     "output_sink",
     "write_file",
 ]

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import codecs
-import io
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import ItemError, UsageError
-from fanfold.connectors.files.opening import Chunks, Input, is_object, is_plain_file, is_url
+from fanfold.connectors.files.encodings import Encoding
+from fanfold.connectors.files.opening import Chunks, Input, is_object, is_url
 from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
-from fanfold.connectors.files.sinks import FileSink, open_output, writing
+from fanfold.connectors.files.sinks import FileSink
 from fanfold.connectors.files.sources import FileSource
-from fanfold.formats.compression import compress, split_suffix
+from fanfold.formats.compression import split_suffix
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.ports import BodySink, Records
 
 if TYPE_CHECKING:
-    from fanfold.runtime.session import Session
+    pass
 
 INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
 _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
@@ -82,52 +80,6 @@ def _recode(encoding: str, chunks: Chunks) -> Chunks:
         raise ItemError(f"it is not {encoding}: {getattr(error, 'reason', error)}", kind="input") from None
 
 
-class OutputFile(FileSink):
-    """Replaces a file. If its name asks for compression, each block is a member, so it can be cut between blocks."""
-
-    def __init__(self, path: str, bodies: BodyFormat) -> None:
-        super().__init__(path, bodies)
-        self._algorithm = split_suffix(path)[1]
-
-    async def open(self, session: Session) -> None:
-        self.within(session)._close()
-        with writing(self.path):
-            self._open(emptied=not self.recorder.continues)
-        if is_plain_file(self.path) and not os.path.getsize(self.path):
-            self._append(b"")  # An empty file is not valid gzip.
-
-    def _open(self, *, emptied: bool = False) -> io.FileIO:
-        self._file = open_output(self.path, "ab")
-        if is_plain_file(self.path):
-            if not _claim(self._file):
-                self._close()
-                raise UsageError(f"another run is writing {self.path}")
-            if emptied:
-                self._file.truncate(0)
-            self.recorder.track(self.path)
-        return self._file
-
-    def _packed(self, data: bytes) -> bytes:
-        return compress(self._algorithm, data) if self._algorithm else data
-
-    def _append(self, data: bytes) -> None:
-        self.write_encoded(self._packed(data))
-
-
-def _claim(file: io.FileIO) -> bool:
-    """Has the file until it is closed. It waits a moment, for the workers of a run that was killed."""
-    with suppress(ImportError, OSError):  # Not every system has such locks.
-        import fcntl
-
-        for _ in range(20):
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return True
-            time.sleep(0.1)
-        return False
-    return True
-
-
 def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     """What `--output` writes: lines, or a table if the name says so."""
     if is_url(path) or os.path.isdir(path) or not path:
@@ -135,13 +87,14 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     if is_object(path):
         from fanfold.connectors.files.staged_uploads import ObjectFile
 
-        return ObjectFile(path, bodies, lambda draft: _output_file(draft, bodies), appends=False)
-    return _output_file(path, bodies)
+        return ObjectFile(path, bodies, lambda draft: _output_file(draft, bodies, replaces=False), appends=False)
+    return _output_file(path, bodies, replaces=True)
 
 
-def _output_file(path: str, bodies: BodyFormat) -> OutputFile:
+def _output_file(path: str, bodies: BodyFormat, *, replaces: bool) -> FileSink:
+    encoding = Encoding(bodies)
     if (format := _format_of(path)) in _DELIMITERS:
-        from fanfold.connectors.files.tables import TableFile
+        from fanfold.connectors.files.tables import Table
 
-        return TableFile(path, bodies, _DELIMITERS[format])
-    return OutputFile(path, bodies)
+        encoding = Table(bodies, _DELIMITERS[format])
+    return FileSink(path, encoding, compression=split_suffix(path)[1], replaces=replaces)

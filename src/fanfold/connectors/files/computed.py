@@ -4,34 +4,24 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import closing
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.files.opening import STANDARD_STREAM, is_plain_file, reason
-from fanfold.connectors.files.sinks import (
-    LINES,
-    UNWRITABLE,
-    Codec,
-    open_output,
-    replace_file,
-    unwritable,
-    write_all,
-    writing,
-)
-from fanfold.connectors.files.unsynced import unsynced_in
+from fanfold.connectors.files.appending import AppendedFile
+from fanfold.connectors.files.encodings import LINES, UNWRITABLE, Codec, unwritable
+from fanfold.connectors.files.opening import STANDARD_STREAM, reason
+from fanfold.connectors.files.writing import replace_file, writing
 from fanfold.formats.json import BodyFormat
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.ports import Sink
+from fanfold.runtime.session import Session
 
-if TYPE_CHECKING:
-    from fanfold.runtime.effects import Call
-    from fanfold.runtime.outcomes import BlockResult
-    from fanfold.runtime.session import Session
-
-_FAULTS_OF_THE_DISK = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EPIPE})
+_ERRORS_OF_THE_DISK = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EPIPE})
 
 
 class FileWrite(Struct, frozen=True):
@@ -41,24 +31,25 @@ class FileWrite(Struct, frozen=True):
 
 
 async def write_file(call: Call, request: FileWrite) -> None:
-    """An effect. The journal remembers the call, so a resume does not cut the file back."""
-    _write(call.session, request, lambda _: None)
+    """An effect. The file's position is committed together with the call, so a resume adds no line twice."""
+    _write(call.session, request, is_call=True)
 
 
-def _write(session: Session, request: FileWrite, track: Callable[[str], None]) -> None:
+def _write(session: Session, request: FileWrite, *, is_call: bool) -> None:
     """A path that cannot be used fails its item. A disk that cannot be written ends the run."""
     path = f"./{STANDARD_STREAM}" if request.path == STANDARD_STREAM else request.path
     with writing(path):
         try:
             if request.replace:
                 replace_file(path, [request.content])
-            else:
-                with open_output(path, "ab") as file:
-                    track(path)
-                    write_all(file, request.content)
-            unsynced_in(session).note(path)
+                session.fsyncs.note(path, is_new=True)
+                return
+            with closing(AppendedFile(session, path, keeps_position=session.finite)) as file:
+                file.append(request.content)
+                if is_call:
+                    file.checkpoint()
         except (OSError, ValueError) as error:
-            if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_DISK:
+            if isinstance(error, OSError) and error.errno in _ERRORS_OF_THE_DISK:
                 raise
             raise ItemError(f"cannot write {path[:200]!r}: {reason(error)}", kind="target") from None
 
@@ -69,23 +60,17 @@ class ComputedFileSink(Sink):
     def __init__(self, path_of: Callable[[Item, Batch, int], str], bodies: BodyFormat, codec: Codec = LINES) -> None:
         """`path_of` is given an item, its batch and its index there."""
         self._path_of, self._bodies, self._codec = path_of, bodies, codec
-        self._tracked: set[str] = set()
 
     def request_for(self, batch: Batch, index: int) -> FileWrite:
         content = self._codec.frame(self._bodies.encode(batch[index].body))
         return FileWrite(self._path_of(batch[index], batch, index), content, self._codec.replace)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
-        def track(path: str) -> None:
-            if path not in self._tracked and is_plain_file(path):
-                self._tracked.add(path)
-                block.session.recorder.track(path)
-
         files, refused = self._by_path(batches)
         for path, entries in files.items():
             content = entries[-1][1] if self._codec.replace else b"".join([content for _, content in entries])
             try:
-                _write(block.session, FileWrite(path, content, self._codec.replace), track)
+                _write(block.session, FileWrite(path, content, self._codec.replace), is_call=False)
             except ItemError as error:
                 refused += [replace(item, error=ItemError(error.message, kind=error.kind)) for item, _ in entries]
         return refused

@@ -1,195 +1,166 @@
-"""Sinks for a file or standard output. They write whole blocks with no buffer, so a length is a checkpoint."""
+"""The sink for a file or standard output, whatever its encoding and its compression."""
 
 from __future__ import annotations
 
-import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
-from msgspec import Struct
-
-from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.files.opening import STANDARD_STREAM, is_plain_file, open_path, reason
-from fanfold.connectors.files.unsynced import Unsynced, unsynced_in
+from fanfold.base.errors import Abort
+from fanfold.connectors.files.appending import AppendedFile
+from fanfold.connectors.files.encodings import LINES, Codec, Encoding, Refusals
+from fanfold.connectors.files.opening import STANDARD_STREAM, Input, open_path, read_chunks
+from fanfold.connectors.files.writing import replace_file, write_error, writing
+from fanfold.formats.compression import compress
 from fanfold.formats.json import BodyFormat
-from fanfold.runtime.ports import BodySink, Recorder
+from fanfold.runtime.ports import BodySink
+from fanfold.runtime.session import Session
 
-if TYPE_CHECKING:
-    from fanfold.runtime.session import Session
-
-T = TypeVar("T")
-Refusals = list[tuple[int, ItemError]]
-
-UNWRITABLE = (ItemError, TypeError, ValueError, OverflowError, RecursionError)
-"""How encoding a body can fail."""
-
-
-class OutputClosed(Abort):
-    """Whoever read the output has gone, as `head` does. There is nothing to report."""
-
-
-class Codec(Struct, frozen=True):
-    delimiter: bytes = b"\n"
-    """Follows each body that does not end in it."""
-    replace: bool = False
-    """Each body replaces the file, atomically."""
-
-    def frame(self, content: bytes) -> bytes:
-        return content if content.endswith(self.delimiter) else content + self.delimiter
-
-
-LINES = Codec()
-
-
-@contextmanager
-def writing(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise _write_error(path, error) from None
-
-
-def _write_error(path: str, error: OSError) -> Abort:
-    if isinstance(error, BrokenPipeError):
-        return OutputClosed("the output was closed")
-    return Abort(f"cannot write {'standard output' if path == STANDARD_STREAM else path}: {reason(error)}")
-
-
-def open_output(path: str, mode: str) -> io.FileIO:
-    """Creates the folders that are missing."""
-    try:
-        return open_path(path, mode)
-    except FileNotFoundError:
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        return open_path(path, mode)
-
-
-def write_all(file: io.FileIO, data: bytes | memoryview) -> None:
-    rest = memoryview(data)
-    while rest:
-        written = file.write(rest)
-        if written is None:  # Another process made the pipe non-blocking.
-            from select import select
-
-            select([], [file], [])
-        rest = rest[written or 0 :]
-
-
-def replace_file(path: str, chunks: Iterable[bytes]) -> None:
-    """A reader sees the old content or the new, never a part. A device or a pipe is only written to."""
-    if path == STANDARD_STREAM or (os.path.exists(path) and not is_plain_file(path)):
-        with open_output(path, "ab") as file:
-            write_all(file, b"".join(chunks))
-        return
-    path = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(path), f".fanfold-{os.urandom(8).hex()}")
-    try:
-        with open_output(draft, "xb") as file:
-            with suppress(FileNotFoundError):
-                os.chmod(draft, os.stat(path).st_mode)
-            for chunk in chunks:
-                write_all(file, chunk)
-        os.replace(draft, path)
-    finally:
-        with suppress(OSError):
-            os.remove(draft)
-
-
-def encode_each(bodies: Iterable[Any], encode: Callable[[Any], T]) -> tuple[list[T], Refusals]:
-    encoded, refused = [], []
-    for position, body in enumerate(bodies):
-        try:
-            encoded.append(encode(body))
-        except UNWRITABLE as error:
-            refused.append((position, unwritable(error)))
-    return encoded, refused
-
-
-def unwritable(error: Exception) -> ItemError:
-    if isinstance(error, ItemError):
-        return error
-    cause = "it is nested beyond the nesting depth limit" if isinstance(error, RecursionError) else error
-    return ItemError(f"the body cannot be written: {cause}", kind="output")
+_REWRITE_SHARE = 0.1
+"""Of a run's time, at most so much goes into writing a file again for a wider header before the run ends."""
 
 
 class FileSink(BodySink):
-    """Appends to a file, which is created with its folders."""
+    """Writes to a file, which is created with its folders."""
 
-    def __init__(self, path: str, bodies: BodyFormat, codec: Codec = LINES) -> None:
-        self.path, self._bodies, self.codec = path, bodies, codec
-        self.recorder, self._unsynced = Recorder(), Unsynced()
-        self._file: io.FileIO | None = None
+    def __init__(
+        self, path: str, encoding: Encoding, *, compression: str | None = None, replaces: bool = False
+    ) -> None:
+        """With `compression`, each write is a member of its own, so that the file can be cut between writes.
+
+        If it `replaces` the file, that happens only once the input has proved readable. Otherwise it appends.
+        """
+        self.path, self.encoding, self._compression, self._replaces = path, encoding, compression, replaces
+        self.session: Session | None = None
+        self._file: AppendedFile | None = None
+        self._begun = False
+        self._next_rewrite = 0.0
 
     def files(self) -> Sequence[str]:
         return () if self.path == STANDARD_STREAM else (self.path,)
 
-    def within(self, session: Session) -> Self:
-        self.recorder, self._unsynced = session.recorder, unsynced_in(session)
-        return self
-
-    async def open(self, session: Session) -> None:
-        self.within(session)
-        if not self.codec.replace:
-            with writing(self.path):
-                self._open()
-
-    def write_bodies(self, bodies: list[Any]) -> Refusals:
-        if self.only_appends:
-            data, refused = self.encode(bodies)
-            self.write_encoded(data)
-            return refused
-        parts, refused = self._framed(bodies)
-        if parts:
-            with writing(self.path):
-                replace_file(self.path, parts[-1:])
-            self._unsynced.note(self.path)
-        return refused
-
     @property
     def only_appends(self) -> bool:
         """Writing is `encode`, which depends on nothing that came before, and then `write_encoded`."""
-        return not self.codec.replace or self.path == STANDARD_STREAM
+        return not (self._replaces_each_time or self.encoding.has_header)
+
+    @property
+    def _replaces_each_time(self) -> bool:
+        return self.encoding.codec.replace and self.path != STANDARD_STREAM
+
+    async def open(self, session: Session) -> None:
+        self.session = session
+        if not self._replaces_each_time:
+            with writing(self.path):
+                self._opened()
+
+    def begin(self) -> None:
+        if self._begun or self._replaces_each_time:
+            return
+        self._begun = True
+        with writing(self.path):
+            file = self._opened()
+            if self._replaces and file.position is None:
+                file.empty()
+            if not file.size:
+                self._append(self._packed(b"") if file.is_plain else b"")  # An empty file is not valid gzip.
+            elif self.encoding.has_header:
+                content = read_chunks(open_path(self.path, "rb"), lambda: False)
+                self.encoding.carry_on(file.position and file.position.details, self._unpacked(content))
+            elif self.encoding.codec == LINES and not self._compression and _ends_in_mid_line(self.path):
+                self._append(b"\n")  # Or the next record would be lost in what a crash left of one.
+
+    def write_bodies(self, bodies: list[Any]) -> Refusals:
+        return self._write(bodies, None)
+
+    def write_replaceable(self, body: Any, name: str) -> Refusals:
+        return self._write([body], name)
+
+    def _write(self, bodies: list[Any], name: str | None) -> Refusals:
+        if self._replaces_each_time:
+            return self._replace(bodies)
+        self.begin()
+        is_first = self.encoding.has_header and not self.encoding.details
+        data, refused = self.encode(bodies)
+        if self.encoding.header_is_stale:
+            self._update_header(is_first=is_first)
+        self.write_encoded(data, {} if name is None or refused else {name: (0, len(data))})
+        return refused
 
     def encode(self, bodies: list[Any]) -> tuple[bytes, Refusals]:
-        if self.codec == LINES:
-            try:
-                return self._packed(self._bodies.encode_lines(bodies)), []
-            except UNWRITABLE:
-                pass  # The slow way finds which body it was.
-        parts, refused = self._framed(bodies)
-        return self._packed(b"".join(parts)), refused
+        data, refused = self.encoding.encode(bodies)
+        return self._packed(data), refused
 
-    def write_encoded(self, data: bytes | memoryview) -> None:
+    def write_encoded(self, data: bytes | memoryview, named: dict[str, tuple[int, int]]) -> None:
+        """`named` says where in the data each result is that a retry may replace."""
+        self.begin()
         try:  # A server comes here for every request, and `writing` would add a microsecond.
-            write_all(self._file or self._open(), data)
+            offset = self._append(data)
+            for name, (start, end) in named.items():
+                self._opened().name_result(name, offset + start, data[start:end])
         except OSError as error:
-            raise _write_error(self.path, error) from None
-        self._unsynced.note("/dev/stdout" if self.path == STANDARD_STREAM else self.path)
+            raise write_error(self.path, error) from None
 
     async def aclose(self) -> None:
-        self._close()
+        file, self._begun = self._file, False
+        if file is None:
+            return
+        with writing(self.path):
+            try:
+                if file.is_plain and self.session is not None and self.session.finite:
+                    file.check()
+                if file.can_rewrite and (self.encoding.header_is_stale or file.has_replacements):
+                    self._rewrite()
+            finally:
+                self._file = None
+                file.close()
 
-    def _open(self) -> io.FileIO:
-        self._file = open_output(self.path, "ab")
-        if is_plain_file(self.path):
-            if self.codec == LINES and not self.recorder.continues and _ends_in_mid_line(self.path):
-                self._file.write(b"\n")  # Or the next record would be lost in what a crash left of one.
-            self.recorder.track(self.path)
+    def _opened(self) -> AppendedFile:
+        if self._file is None:
+            assert self.session is not None
+            self._file = AppendedFile(self.session, self.path, exclusive=self._replaces)
         return self._file
 
-    def _framed(self, bodies: list[Any]) -> tuple[list[bytes], Refusals]:
-        return encode_each(bodies, lambda body: self.codec.frame(self._bodies.encode(body)))
+    def _append(self, data: bytes | memoryview) -> int:
+        return self._opened().append(data, self.encoding.details) if data else 0
+
+    def _replace(self, bodies: list[Any]) -> Refusals:
+        parts, refused = self.encoding.framed(bodies)
+        if parts:
+            with writing(self.path):
+                replace_file(self.path, parts[-1:])
+            assert self.session is not None
+            self.session.fsyncs.note(self.path, is_new=True)
+        return refused
+
+    def _update_header(self, *, is_first: bool) -> None:
+        """A file that is not written again now has rows that are longer than its header until it is."""
+        file = self._opened()
+        with writing(self.path):
+            if is_first:
+                self._append(self._packed(self.encoding.header()))
+            elif not file.is_plain:
+                raise Abort(f"cannot add a column to {self.path}, which is not a file")
+            elif file.can_rewrite and (began := time.monotonic()) >= self._next_rewrite:
+                self._rewrite()
+                self._next_rewrite = began + (time.monotonic() - began) / _REWRITE_SHARE
+
+    def _rewrite(self) -> None:
+        def converted(content: Iterator[bytes], starts_file: bool) -> Iterable[bytes]:
+            if not self.encoding.has_header:
+                return content
+            return map(self._packed, self.encoding.converted(self._unpacked(content), starts_file))
+
+        header = self.encoding.header()
+        self._opened().rewrite(header and self._packed(header), converted, self.encoding.details)
 
     def _packed(self, data: bytes) -> bytes:
-        return data
+        return compress(self._compression, data) if self._compression else data
 
-    def _close(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            with writing(self.path):
-                file.close()
+    def _unpacked(self, content: Iterator[bytes]) -> Iterator[bytes]:
+        return Input(self.path, content).decompressed(self._compression).chunks if self._compression else content
 
 
 def _ends_in_mid_line(path: str) -> bool:
@@ -199,16 +170,17 @@ def _ends_in_mid_line(path: str) -> bool:
     return False
 
 
+def file_sink(path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:
+    """A flow's own output, which appends."""
+    return FileSink(path, Encoding(bodies, codec))
+
+
 def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:
-    """The session's one sink for this file, for `Task.append`. It opens the file when it first writes."""
-    key = (FileSink, os.path.normpath(path), bodies, codec)
-    return session.resource(key, lambda: FileSink(path, bodies, codec).within(session))
+    """The session's one sink for this file, for `BlockResult.append`. It opens the file when it first writes."""
 
+    def make() -> FileSink:
+        sink = file_sink(path, bodies, codec)
+        sink.session = session
+        return sink
 
-def object_appender(session: Session | None, url: str, bodies: BodyFormat, codec: Codec = LINES) -> BodySink:
-    """With a session, its one sink for this object, for `Task.append`. Without, a sink to be opened."""
-    from fanfold.connectors.files.staged_uploads import ObjectFile
-
-    sink = ObjectFile(url, bodies, lambda draft: FileSink(draft, bodies, codec), appends=True)
-    sink.session = session
-    return sink if session is None else session.local((ObjectFile, url), lambda: sink)
+    return session.resource((FileSink, os.path.normpath(path), bodies, codec), make)

@@ -42,7 +42,6 @@ from fanfold.connectors.files.opening import (
     reason,
 )
 from fanfold.connectors.files.scanners import Scanner
-from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
@@ -196,7 +195,7 @@ class FileSource(Source):
     async def run(self, feed: Feed, cursor: Any) -> None:
         first, offset, line, *undeleted = cursor or (0, 0, 1)
         if self.deletes:
-            unsynced_in(feed.session).watch()
+            feed.session.fsyncs.watch()
         if undeleted:
             await self._delete(self.paths[first - 1], undeleted[0])
         if self.deletes and self._restored and first < len(self.paths) and not self._may_carry_on_in(first):
@@ -211,15 +210,11 @@ class FileSource(Source):
                 raise Abort(f"{_name(path)}: {reason(error)}") from None
             offset, line = 0, 1
 
-    async def _read(
-        self, feed: Feed, index: int, path: str, offset: int, line: int, watch: FailureWatch | None = None
-    ) -> None:
+    async def _read(self, feed: Feed, index: int, path: str, offset: int, line: int) -> None:
         over: list[bool] = []
         blocks = self._blocks(feed, index, path, offset, line, lambda: feed.session.stopping or bool(over))
         try:
             while block := await aside(next, blocks, None):
-                if watch is not None:
-                    watch.note(block)
                 await feed.push(block)
         finally:
             over.append(True)  # Frees a thread that still waits for a pipe.
@@ -231,12 +226,12 @@ class FileSource(Source):
             return
         await feed.drain()
         version, watch = self._version_to_be_read(index), FailureWatch(feed.session, resumed=resumed)
-        await self._read(feed, index, path, 0, 1, watch)
+        await self._read(feed, index, path, 0, 1)
         await feed.drain()
         if version is not None and (needed := watch.why_needed()):
             log("warning", f"{path} is kept: {needed}")
             version = None
-        await aside(unsynced_in(feed.session).sync)
+        await aside(feed.session.fsyncs.sync)
         committed: list[Receipt] = []
         cursor = [index + 1, 0, 1] if version is None else [index + 1, 0, 1, version]
         await feed.push(Records([], cursor=cursor, acknowledge=committed.append))

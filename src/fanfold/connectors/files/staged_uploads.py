@@ -15,12 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.files.computed import FileWrite
+from fanfold.connectors.files.encodings import LINES, Codec, Refusals
 from fanfold.connectors.files.objects import check_name, store_for
 from fanfold.connectors.files.opening import aside
-from fanfold.connectors.files.sinks import FileSink, Refusals, open_output, write_all, writing
+from fanfold.connectors.files.positions import Position, positions_in
+from fanfold.connectors.files.sinks import FileSink, file_sink
+from fanfold.connectors.files.writing import open_output, write_all, writing
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.clock import run_without_loop
 from fanfold.runtime.ports import BodySink
+from fanfold.runtime.state import Entries
 
 if TYPE_CHECKING:
     from fanfold.runtime.items import Batch
@@ -41,9 +45,19 @@ class ObjectFile(BodySink):
         self.session = session
         self._opened()
 
+    def begin(self) -> None:
+        self._sink().begin()
+
     def write_bodies(self, bodies: list[Any]) -> Refusals:
+        return self._sink().write_bodies(bodies)
+
+    def write_replaceable(self, body: Any, name: str) -> Refusals:
+        return self._sink().write_replaceable(body, name)
+
+    def _sink(self) -> FileSink:
         try:
-            return self._opened().sink.write_bodies(bodies)
+            self._opened().has_begun = True
+            return self._opened().sink
         except UsageError as error:
             raise Abort(str(error)) from None
 
@@ -70,19 +84,36 @@ class _Draft:
             raise UsageError(f"cannot write {url}: {error}") from None
         self._session, self._recorder, self._url, self._store = session, session.recorder, url, store_for(url)
         with writing(f"a draft of {url}"):
-            self._folder = self._recorder.drafts or tempfile.mkdtemp(prefix="fanfold-")
+            self._folder = (
+                f"{self._recorder.prefix}.drafts" if self._recorder.prefix else tempfile.mkdtemp(prefix="fanfold-")
+            )
             name = blake2b(url.encode(), digest_size=8).hexdigest() + url.rpartition("/")[2][-20:]
             self._path = os.path.join(self._folder, name)
-            if self._recorder.length_of(self._path) is None:
-                self._begin(appends or self._recorder.continues)
+            self._positions = positions_in(session)
+            self._published = session.recorder.attach(f"upload of {url}", Entries())
+            self.has_begun = self._positions.of(self._path) is not None
+            if not self.has_begun:
+                self._begin(appends or self._continues_object())
         self.sink = sink_for(self._path)
         run_without_loop(self.sink.open(session))
         session.on_finish(self._publish_last)
+
+    def _continues_object(self) -> bool:
+        """Whether this run has published the object before. Its draft is gone then."""
+        return self._recorder.has_own_output and (
+            self._recorder.retries or self._published.entries.get(self._url, False)
+        )
 
     def _begin(self, with_present_content: bool) -> None:
         with open_output(self._path, "wb") as file:
             for chunk in self._store.content(self._url) if with_present_content else ():
                 write_all(file, chunk)
+        self._move(Position(os.path.getsize(self._path)))
+
+    def _move(self, position: Position | None) -> None:
+        self._positions.move(self._path, position)
+        self._positions.checkpoint(self._path)
+        self._recorder.commit(durable=position is None)
 
     async def _publish_last(self) -> None:
         """Other work at the end of the input, such as closing groups, may still write."""
@@ -90,16 +121,25 @@ class _Draft:
 
     async def _publish(self) -> None:
         await self.sink.aclose()
-        if not self._recorder.completes_run:
+        if not (self.has_begun and (self._recorder.completes_run or not self._recorder.has_own_output)):
             return
         with writing(self._url):
             await aside(self._store.upload, self._path, self._url)
-        self._recorder.untrack(self._path)
+        self._published.set(self._url, True)
+        self._recorder.checkpoint()
+        self._move(None)
         with suppress(OSError):
             os.remove(self._path)
             os.rmdir(self._folder)
 
     async def aclose(self) -> None:
         await self.sink.aclose()
-        if self._recorder.drafts is None:
+        if self._recorder.prefix is None:
             shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def object_appender(session: Session | None, url: str, bodies: BodyFormat, codec: Codec = LINES) -> ObjectFile:
+    """With a session, its one sink for this object, for `BlockResult.append`. Without, a sink to be opened."""
+    sink = ObjectFile(url, bodies, lambda draft: file_sink(draft, bodies, codec), appends=True)
+    sink.session = session
+    return sink if session is None else session.local((ObjectFile, url), lambda: sink)

@@ -3,58 +3,73 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, repeat, zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanfold.base import limits
-from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.files.by_name import OutputFile
-from fanfold.connectors.files.opening import Input, is_plain_file, open_path, read_chunks
+from fanfold.base.errors import ItemError
+from fanfold.connectors.files.encodings import UNWRITABLE, Encoding, Refusals, unwritable
 from fanfold.connectors.files.rows import whole_lines
-from fanfold.connectors.files.sinks import UNWRITABLE, Refusals, replace_file, unwritable, writing
 from fanfold.formats.csv import BYTE_ORDER_MARK, row_reader, write_columns
 from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.formats.sheets import defused
-
-if TYPE_CHECKING:
-    from fanfold.runtime.session import Session
 
 _NUMBERS = frozenset({int, float, bool})
 _REWRITTEN_ROWS = 1000
 
 
-class TableFile(OutputFile):
-    """A key that first appears after rows were written makes it write the file again, one column wider."""
+class Table(Encoding):
+    """A key that first appears after rows were written adds a column, which makes the header stale."""
 
-    only_appends = False
+    has_header = True
 
-    def __init__(self, path: str, bodies: BodyFormat, delimiter: str) -> None:
-        super().__init__(path, bodies)
+    def __init__(self, bodies: BodyFormat, delimiter: str) -> None:
+        super().__init__(bodies)
         self._delimiter = delimiter
         self._columns: list[str] = []
+        self._in_header = 0
 
-    async def open(self, session: Session) -> None:
-        await super().open(session)
-        if self.recorder.continues and is_plain_file(self.path):
-            with writing(self.path):
-                self._columns = list(dict.fromkeys(next(self._written_rows(), [])))
+    @property
+    def details(self) -> list[Any] | None:
+        return [self._columns, self._in_header] if self._columns else None
 
-    def write_bodies(self, bodies: list[Any]) -> Refusals:
+    def carry_on(self, details: Any, content: Iterator[bytes]) -> None:
+        if details is None:
+            columns = list(dict.fromkeys(next(self._rows(content), [])))
+            details = columns, len(columns)
+        self._columns, self._in_header = details
+
+    @property
+    def header_is_stale(self) -> bool:
+        return self._in_header < len(self._columns)
+
+    def header(self) -> bytes:
+        self._in_header = len(self._columns)
+        return (BYTE_ORDER_MARK + write_columns([[name] for name in self._columns], self._delimiter)).encode()
+
+    def encode(self, bodies: list[Any]) -> tuple[bytes, Refusals]:
         """If a body cannot be written, each half is tried on its own, until that body stands alone."""
         try:
-            names, text = self._encoded(_records(bodies))
+            self._columns, text = self._encoded(_records(bodies))
         except UNWRITABLE as error:
             if not (half := len(bodies) // 2):
-                return [(0, unwritable(error))]
-            return self.write_bodies(bodies[:half]) + [(half + at, why) for at, why in self.write_bodies(bodies[half:])]
-        before, self._columns = self._columns, names
-        if names != before:
-            self._widen() if before else self._append(self._header())
-        if text:
-            self._append(text)
-        return []
+                return b"", [(0, unwritable(error))]
+            (first, refused), (second, more) = self.encode(bodies[:half]), self.encode(bodies[half:])
+            text = b"".join(self.converted(iter([first]), starts_file=False)) + second
+            return text, refused + [(half + at, why) for at, why in more]
+        return text, []
+
+    def converted(self, content: Iterator[bytes], starts_file: bool) -> Iterable[bytes]:
+        rows = islice(self._rows(content), starts_file, None)
+        while some := list(islice(rows, _REWRITTEN_ROWS)):
+            columns = [column[1:] for column in zip_longest(self._columns, *some, fillvalue="")]
+            yield write_columns(columns, self._delimiter).encode()
+
+    def _rows(self, content: Iterator[bytes]) -> Iterator[list[str]]:
+        lines = (line for text in whole_lines(content, "it was changed") for line in io.StringIO(text, ""))
+        return row_reader(lines, self._delimiter, lazy_quotes=True)
 
     def _encoded(self, records: list[dict[Any, Any]]) -> tuple[list[str], bytes]:
         """The names of all columns so far, and the rows."""
@@ -73,7 +88,7 @@ class TableFile(OutputFile):
             return defused(values)
         except TypeError:  # Not all are text.
             if _NUMBERS.issuperset(map(type, values)):
-                return self._bodies.json(values)[1:-1].decode().split(",")
+                return self.bodies.json(values)[1:-1].decode().split(",")
             return defused(list(map(self._cell, values)))
 
     def _cell(self, value: Any) -> str:
@@ -81,32 +96,8 @@ class TableFile(OutputFile):
             return value or ""
         if isinstance(value, bytes):
             return value.decode()
-        written = self._bodies.json(value)
+        written = self.bodies.json(value)
         return str(parse_json(written)) if written.startswith(b'"') else written.decode()
-
-    def _header(self) -> bytes:
-        return (BYTE_ORDER_MARK + write_columns([[name] for name in self._columns], self._delimiter)).encode()
-
-    def _widen(self) -> None:
-        if not is_plain_file(self.path):
-            raise Abort(f"cannot add the column `{self._columns[-1]}` to {self.path}, which is not a file")
-        self._close()
-        with writing(self.path):
-            replace_file(self.path, map(self._packed, self._widened()))
-            self._open()
-
-    def _widened(self) -> Iterator[bytes]:
-        yield self._header()
-        rows = islice(self._written_rows(), 1, None)
-        while some := list(islice(rows, _REWRITTEN_ROWS)):
-            columns = [column[1:] for column in zip_longest(self._columns, *some, fillvalue="")]
-            yield write_columns(columns, self._delimiter).encode()
-
-    def _written_rows(self) -> Iterator[list[str]]:
-        written = Input(self.path, read_chunks(open_path(self.path, "rb"), lambda: False))
-        chunks = (written.decompressed(self._algorithm) if self._algorithm else written).chunks
-        lines = (line for text in whole_lines(chunks, "it was changed") for line in io.StringIO(text, ""))
-        return row_reader(lines, self._delimiter, lazy_quotes=True)
 
 
 def _records(bodies: list[Any]) -> list[dict[Any, Any]]:

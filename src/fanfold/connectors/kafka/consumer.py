@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.files.unsynced import unsynced_in
 from fanfold.connectors.kafka.fetcher import Fetcher
 from fanfold.connectors.kafka.settings import KafkaRecord, Subscription
 from fanfold.runtime.lineage import ancestry
@@ -26,7 +25,7 @@ class Member:
     ) -> None:
         self._read, self._feed = read, feed
         self._loop = asyncio.get_running_loop()
-        self._fetcher = Fetcher(subscription, self._from_thread, unsynced_in(feed.session).watch().sync)
+        self._fetcher = Fetcher(subscription, self._from_thread, feed.session.fsyncs.watch().sync)
         self._blocks: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._left = asyncio.Event()
         self._stopped = self._stuck = False

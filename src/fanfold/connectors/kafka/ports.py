@@ -9,9 +9,9 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.kafka.settings import KafkaMessage, KafkaRecord, KafkaSend, ProducerOptions, Subscription
 from fanfold.connectors.refusals import refused
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Feed, Sink, Source
 from fanfold.runtime.session import Session
 

@@ -4,6 +4,7 @@ Few flows need `spreading` or `processing`, so they are imported by those that d
 """
 
 from fanfold.connectors.routing.composite import Composite
+from fanfold.connectors.routing.delivered import NoteDelivered, SkipDelivered, tracked
 from fanfold.connectors.routing.ends import Discard, Reject, Respond
 from fanfold.connectors.routing.recovering import (
     DropRefused,
@@ -20,11 +21,14 @@ __all__ = [
     "Discard",
     "DropRefused",
     "Fallback",
+    "NoteDelivered",
     "Refusing",
     "Reject",
     "RejectFailed",
     "Respond",
     "Retrying",
+    "SkipDelivered",
     "falling_back",
     "shielded",
+    "tracked",
 ]

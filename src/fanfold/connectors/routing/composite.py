@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.session import Session
@@ -37,6 +37,10 @@ class Composite(Sink):
     async def open(self, session: Session) -> None:
         for child in self.children:
             await child.open(session)
+
+    def begin(self) -> None:
+        for child in self.children:
+            child.begin()
 
     async def flush(self) -> None:
         self._flushes += 1
@@ -79,9 +83,7 @@ async def as_they_are(items: Batch) -> Batch:
 
 def side_block(block: BlockResult) -> BlockResult:
     """For work whose counts are not those of the flow's items: a copy is dropped, say, while another is delivered."""
-    side = BlockResult(block.session)
-    side.replaying = block.replaying
-    return side
+    return block.side_block()
 
 
 def pass_reply(side: BlockResult, block: BlockResult) -> None:

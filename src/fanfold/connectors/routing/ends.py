@@ -5,15 +5,15 @@ from __future__ import annotations
 from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
 from fanfold.connectors.routing.composite import Expression, items_of
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
 from fanfold.runtime.lineage import leaves_in
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
 
 
 class Discard(Sink):
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
-        block.drop(leaves_in(items_of(batches)))
+        block.discard(leaves_in(items_of(batches)))
         return []
 
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of, pass_reply, side_block
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
 
 

@@ -12,10 +12,10 @@ from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files import OutputClosed
 from fanfold.connectors.refusals import refused
 from fanfold.connectors.routing.composite import Composite, Outcome, among, as_they_are, confirmed, items_of
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import leaves_in
 from fanfold.runtime.log import log
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Attempts, RetryPolicy, retry
 from fanfold.runtime.session import Session
@@ -109,7 +109,7 @@ class DropRefused(Composite):
             dropped = [item for item in refusals if self._test(str(item.error))]
             if dropped:
                 log("warning", f"dropped {len(dropped):,} that the output refused: {dropped[0].error}")
-            block.drop(leaves_in(dropped))
+            block.discard(leaves_in(dropped))
             return [item for item in refusals if not self._test(str(item.error))]
 
         return await self.then([await self.children[0].write(block, batches)], finish)

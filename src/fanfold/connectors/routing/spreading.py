@@ -18,9 +18,9 @@ from fanfold.connectors.routing.composite import (
     pass_reply,
     side_block,
 )
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
 from fanfold.runtime.lineage import leaves_in
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
 
 
@@ -138,5 +138,5 @@ class Switch(Composite):
         if self._strict:
             cause = ItemError("no case of the switch matches")
             return [item if item.error else refused(item, self._name, cause) for item in strays]
-        block.drop(leaves_in(item for item in strays if item.error is None))
+        block.discard(leaves_in(item for item in strays if item.error is None))
         return [item for item in strays if item.error is not None]

@@ -14,9 +14,9 @@ from fanfold.connectors.refusals import refused
 from fanfold.connectors.sql.connections import Connection, Rows, Values
 from fanfold.connectors.sql.drivers import connect
 from fanfold.connectors.sql.statements import Database, Statement, Transaction
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.owned import cancel_all, mark_heard
 from fanfold.runtime.ports import Feed, Records, Sink, Source
 from fanfold.runtime.session import Session

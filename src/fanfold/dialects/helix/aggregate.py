@@ -25,10 +25,8 @@ from fanfold.plan.nodes import (
     For,
     Invoke,
     Lambda,
-    Raise,
     Set,
     Slot,
-    Try,
     TupleOf,
 )
 
@@ -64,15 +62,12 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
         self._join(at, strategy, at.keep(call(groups.groups_of, attribute(Slot(BLOCK), "session"), rule, complete)))
 
     def _join(self, at: Lowering, strategy: Strategy, held: Expr) -> None:
-        """The group runs in a loop, which a retry does not enter: it joins again, and the whole group runs again."""
         from fanfold.runtime.groups import Groups, Member, join_group
 
         request = call(Member, Const(at.name), *self._member(at, strategy))
-        completed, group, error = temporary("completed"), Slot(temporary(_GROUP)), Slot(temporary("error"))
-        run = Set(None, Invoke(at.name, (group,), at.name)), Set(None, call(Groups.done, held, group))
-        failed = Set(None, call(Groups.failed, held, group)), Raise(error)
+        completed, group = temporary("completed"), Slot(temporary(_GROUP))
         at.emit(Effect(completed, join_group, request, at.name, at.span))
-        at.emit(For(group.name, Slot(completed), (Try(run, error.name, failed),)))
+        at.emit(For(group.name, Slot(completed), (Set(None, call(Groups.run, held, Slot(BLOCK), group)),)))
 
     def _member(self, at: Lowering, strategy: Strategy) -> tuple[Expr, ...]:
         key = None if self.correlation is None else at.call(key_text, at.value(self.correlation), Const("correlation"))

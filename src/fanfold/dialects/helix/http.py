@@ -18,8 +18,8 @@ from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.dialects.helix.uris import Uri
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.languages.starlang import header_value
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Item
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Feed, Receipt, Records
 from fanfold.runtime.retries import Backoff, RetryPolicy
 

@@ -22,10 +22,10 @@ from fanfold.dialects.helix.strategies import Aggregating, Strategy, Unchanged
 from fanfold.languages.starlang import Script, split_elements
 from fanfold.plan import nodes
 from fanfold.plan.build import FALSE, NULL, attribute, call, element, is_, not_, temporary
-from fanfold.plan.nodes import BLOCK, BODY, Const, Drop, Expr, For, If, ListOf, Policy, Put, Set, Slot
+from fanfold.plan.nodes import BLOCK, BODY, Const, Drop, Expr, For, If, ListOf, Policy, Put, Set, Slot, TupleOf
 from fanfold.plan.walk import walk
-from fanfold.runtime.gather import Outcomes
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.gather import Gather
 from fanfold.runtime.unit_of_work import joined
 
 _FIELD_PATH = r"""\s*(body\(\s*\)|payload)(\s*\.\w+|\s*\."[^"$]*"|\["[^"$]*"\])*\s*"""
@@ -65,6 +65,9 @@ class Scattering(Aggregating, frozen=True, kw_only=True):
                     flow_error(f"`{key}` cannot be combined with `stop-on-exception: true`", self.span(key))
                 )
 
+    def divides(self) -> str:
+        return f"{len(self.steps)} branches"
+
     def policy(self, *, stream: bool = False) -> Policy:
         concurrency = self.max_concurrency
         if concurrency is None:
@@ -91,6 +94,7 @@ class Scattering(Aggregating, frozen=True, kw_only=True):
             policy=self.policy(),
             collector=ListOf(()) if shares else strategy.collector(),
             span=at.span,
+            divides=f"{self.divides()} {'shared' * shares} {'pairs' * isinstance(result, TupleOf)}",
         )
         return _Scattered(node, strategy, shares)
 
@@ -136,11 +140,11 @@ def _end_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
 def _end_sharing_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
     """The sends of a dropped item still count, so it has an outcome too: its unit, that it was dropped, its result."""
     result = _kept_result(at, strategy, index)
-    at.emit(If(Slot(DROPPED), (Set(None, call(BlockResult.drop, Slot(BLOCK), Const(1))),)))
+    at.emit(If(Slot(DROPPED), (Set(None, call(BlockResult.discard, Slot(BLOCK), Const(1))),)))
     return ListOf((Slot(UNIT), Slot(DROPPED), result))
 
 
-def _split_result(outcomes: Outcomes) -> dict[str, Any]:
+def _split_result(outcomes: Gather) -> dict[str, Any]:
     by_index = sorted([*outcomes.failures, *outcomes.timed_out], key=lambda failed: failed.index)
     return {
         "total": outcomes.size,
@@ -195,6 +199,9 @@ class Split(Scattering, frozen=True, kw_only=True):
         scattered = self.scatter(at, elements, BODY, lambda index: self._run_item(at, index, size))
         at.emit(self._in_its_mode(scattered.node, document or script.is_stream, self.streaming and script.may_stream))
         scattered.gather(at)
+
+    def divides(self) -> str:
+        return f"{self.starlang} {self.group}"
 
     def expression(self, at: Lowering) -> Script:
         return at.script(self.starlang)

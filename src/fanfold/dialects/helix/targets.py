@@ -17,7 +17,8 @@ from fanfold.base.declarations import Catalog, Example
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
-from fanfold.connectors.files import LINES, FileWrite, appender, is_object, object_appender, write_file
+from fanfold.connectors.files import LINES, FileWrite, appender, is_object, write_file
+from fanfold.connectors.files.staged_uploads import object_appender
 from fanfold.dialects.helix.calls import call_workflow
 from fanfold.dialects.helix.exchange import BODIES, CREDENTIALS, DROPPED, UNIT, serialised
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
@@ -25,8 +26,8 @@ from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
 from fanfold.formats.paths import fill_path
 from fanfold.plan.build import NULL, attribute, call, element, temporary
-from fanfold.plan.nodes import BLOCK, METADATA, Const, DictOf, Effect, Expr, ListOf, Set, Slot
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.plan.nodes import BLOCK, LINEAGE, METADATA, Const, DictOf, Effect, Expr, ListOf, Set, Slot
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.unit_of_work import enqueue
 
 TARGETS = Catalog(
@@ -262,7 +263,7 @@ def _append(at: Lowering, path: str, content: Sequence[Expr]) -> None:
     """The line is written with the run's results: in input order, and once across a resume."""
     sink_for = object_appender if is_object(path) else appender
     sink = at.call(sink_for, attribute(Slot(BLOCK), "session"), Const(path), Const(BODIES))
-    at.emit(Set(None, call(BlockResult.append, Slot(BLOCK), sink, at.call(serialised, *content))))
+    at.emit(Set(None, call(BlockResult.append, Slot(BLOCK), sink, at.call(serialised, *content), Slot(LINEAGE))))
 
 
 def _file_write(body: Any, media_type: str | None, path: str, replace: bool) -> Any:

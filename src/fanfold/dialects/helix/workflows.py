@@ -21,9 +21,9 @@ from fanfold.dialects.options import LoadOptions
 from fanfold.plan.build import call, temporary
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import BLOCK, BODY, LINEAGE, METADATA, Drop, Expr, If, Lambda, ListOf, Set, Slot
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Item
 from fanfold.runtime.lineage import Lineage
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Sink
 
 

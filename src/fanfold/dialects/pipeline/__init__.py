@@ -112,10 +112,10 @@ def _entry(config: Config, top: Component) -> Entry:
         lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
     )
     steps = (*inlet.own_steps, *inlet.steps, *steps, *outlet.steps)
-    if top.dead_letters_failed and not top.flow.output_reads_errors and has_effects(steps):
-        from fanfold.dialects.pipeline.certain_failures import noting_certain_failures
+    if has_effects(steps):
+        from fanfold.dialects.pipeline.live_counts import counted_live
 
-        steps = noting_certain_failures(steps)
+        steps = counted_live(steps, errors_are_final=top.dead_letters_failed and not top.flow.output_reads_errors)
     return Entry(
         "pipeline",
         steps,

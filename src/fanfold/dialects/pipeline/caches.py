@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated, Any, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from msgspec import Struct
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.settings import Doc, Range, Settings
-from fanfold.connectors.caches import CacheRequest, MemoryCache, Operation, use_folder
+from fanfold.connectors.caches import CacheRequest, MemoryCache, Operation
 from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS
-from fanfold.plan.build import NULL, attribute, call
+from fanfold.plan.build import NULL, call, temporary
 from fanfold.plan.nodes import BLOCK, LINEAGE, Const, Effect, Expr, Set, Shared, Slot, Steps
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.lineage import CONTEXT, PARENT, Lineage
 
-_CLOCK = attribute(attribute(Slot(BLOCK), "session"), "clock")
+if TYPE_CHECKING:
+    from fanfold.connectors.shared_keys import OutsideCache
 
 
 class Store(Protocol):
@@ -29,25 +30,47 @@ class Store(Protocol):
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
         """Carries out a `connectors.caches.CacheRequest`."""
 
+    def claim(self, key: Expr, user: Component) -> Expr:
+        """The request by which `dedupe` claims a key."""
+
 
 class InProcess(Struct, frozen=True):
-    label: str
-    make: Callable[[], MemoryCache]
+    cache: Shared
 
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
-        return (Set(into, call(MemoryCache.perform, Shared(f"cache {self.label}", self.make), request, _CLOCK)),)
+        return (Set(into, call(MemoryCache.perform, self.cache, request, Slot(BLOCK), Slot(LINEAGE))),)
+
+    def claim(self, key: Expr, user: Component) -> Expr:
+        return request("add", key, Const(b"t"))
 
 
 class Outside(Struct, frozen=True):
-    """A cache whose operations are effects. `perform` takes the call and the request."""
+    """A cache whose operations are effects."""
 
-    label: str
-    perform: Callable[[Any, CacheRequest], Awaitable[Any]]
+    cache: OutsideCache
 
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
-        shares_state = Set(None, Shared(f"cache {self.label}", object))  # Its users keep their order, as for any cache.
-        name = user.flow.unique_name(user.name + ".cache")
-        return shares_state, Effect(into, self.perform, request, name, user.span)
+        shared = Shared(self.cache.name, lambda: self.cache)  # Its users keep their order, as for any cache.
+        asked, answer = temporary("request"), temporary("answer")
+        return (
+            Set(asked, request),
+            Effect(answer, self.cache.perform, Slot(asked), user.flow.unique_name(user.name + ".cache"), user.span),
+            Set(into, call(_noted, shared, Slot(BLOCK), Slot(LINEAGE), Slot(asked), Slot(answer))),
+        )
+
+    def claim(self, key: Expr, user: Component) -> Expr:
+        from fanfold.connectors.shared_keys import owner_of
+
+        owner = call(owner_of, Slot(BLOCK), Slot(LINEAGE), Const(user.name), call(_kafka_record, Slot(LINEAGE)))
+        return call(CacheRequest, Const("add"), key, NULL, NULL, owner)
+
+
+def _noted(cache: OutsideCache, block: BlockResult, lineage: Lineage, request: CacheRequest, answer: Any) -> Any:
+    return cache.note(block, lineage, request, answer) if request.operation == "add" else answer
+
+
+def state_name(component: Component) -> str:
+    return f"cache {component.label}"
 
 
 def cache_named(label: str, user: Component) -> Store:
@@ -57,11 +80,6 @@ def cache_named(label: str, user: Component) -> Store:
 
 def request(operation: Operation, key: Expr, value: Expr = NULL, ttl: Expr = NULL) -> Expr:
     return call(CacheRequest, Const(operation), key, value, ttl)
-
-
-def claim(key: Expr, store: Store) -> Expr:
-    record = call(_kafka_record, Slot(LINEAGE)) if isinstance(store, Outside) else NULL
-    return call(CacheRequest, Const("add"), key, Const(b"t"), NULL, Const(True), record)
 
 
 def _kafka_record(lineage: Lineage) -> str | None:
@@ -91,7 +109,7 @@ def _seconds(text: str) -> float | None:
 
 def _in_process(component: Component, initial: dict[str, str], **options: Any) -> Store:
     values = {str(key): value.encode() for key, value in initial.items()}
-    return InProcess(component.label, partial(MemoryCache, values, **options))
+    return InProcess(Shared(state_name(component), partial(MemoryCache, state_name(component), values, **options)))
 
 
 @CACHES("memory")
@@ -150,7 +168,9 @@ class Folder(Settings, frozen=True, kw_only=True):
     directory: Annotated[str, Doc("The folder for the files.")]
 
     def lower(self, component: Component) -> Store:
-        return Outside(component.label, partial(use_folder, str(self.directory)))
+        from fanfold.connectors.folder_cache import FolderCache
+
+        return Outside(FolderCache(state_name(component), str(self.directory)))
 
 
 @RATE_LIMITS("local")

@@ -169,7 +169,8 @@ class Component(Struct, frozen=True):
     def lower(self) -> Any:
         assert self.declaration is not None
         settings = self.read()
-        return self.declaration.target(settings, self) if self.option("takes") else settings.lower(self)
+        with self.flow.bloblang.in_step(self.name):
+            return self.declaration.target(settings, self) if self.option("takes") else settings.lower(self)
 
     def warn_of_ignored(self, settings: Settings) -> None:
         for key in ignored_fields(settings):

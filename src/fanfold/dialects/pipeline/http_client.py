@@ -42,7 +42,6 @@ from fanfold.dialects.pipeline.steps import (
 from fanfold.languages.bloblang import Part as Interpolated
 from fanfold.plan.build import NULL, call, element
 from fanfold.plan.nodes import (
-    BLOCK,
     BODY,
     LINEAGE,
     METADATA,
@@ -59,7 +58,6 @@ from fanfold.plan.nodes import (
 )
 from fanfold.runtime.items import Batch, Item, merge
 from fanfold.runtime.lineage import copied
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.runtime.ports import Records
 from fanfold.runtime.retries import Backoff, RetryPolicy
 
@@ -233,18 +231,17 @@ class Http(Client, frozen=True, kw_only=True):
         requests, reply, caught, results = (new_slot(hint) for hint in ("requests", "reply", "caught", "results"))
         steps = (
             Effect(reply.name, send, call(_multipart, requests), component.name, component.span),
-            Set(results.name, call(self._answered, Slot(BLOCK), batch, reply, Const(component.name))),
+            Set(results.name, call(self._answered, batch, reply, Const(component.name))),
         )
         on_failure = Set(results.name, call(_unanswered, batch, caught, origin_of(component)))
         return (*each_value(batch, request, requests), Try(steps, caught.name, (on_failure,))), results
 
-    def _answered(self, block: BlockResult, batch: Batch, reply: HttpReply, step: str) -> list[Batch]:
+    def _answered(self, batch: Batch, reply: HttpReply, step: str) -> list[Batch]:
         """A reply with a part for each message answers each. Any other stands for the batch as a whole."""
         bodies, items = _bodies(reply), batch
         if len(bodies) != len(batch):
             whole = merge(batch, None, step)
             items = [whole, *(replace(whole, lineage=copied(whole.lineage, step, at)) for at in range(1, len(bodies)))]
-            block.rebatched(batch, [items])
         answers = zip(items, bodies, strict=True)
         return [[replace(item, body=body, metadata=self.after_reply(item.metadata, reply)) for item, body in answers]]
 

@@ -1,4 +1,4 @@
-"""What generated code calls to flag a message, to change its metadata and to keep the counts right."""
+"""What generated code calls to flag a message and to change its metadata."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import ERROR_SOURCE, metadata_text
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import leaves_in
-from fanfold.runtime.outcomes import BlockResult
 
 
 class Origin(Struct, frozen=True):
@@ -45,13 +43,6 @@ def all_failed(batch: Batch, cause: ItemError, origin: Origin) -> Batch:
 
 def with_metadata(metadata: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     return {**metadata, key: value}
-
-
-def discard(block: BlockResult, sent: Batch, results: Batch, dropped_before: int | None) -> None:
-    """Takes back what processors counted while they worked on copies that do not go on."""
-    block.succeeded += leaves_in(sent) - leaves_in(results)
-    if dropped_before is not None:
-        block.dropped = min(block.dropped, dropped_before)
 
 
 def as_texts(metadata: dict[str, Any]) -> dict[str, str]:

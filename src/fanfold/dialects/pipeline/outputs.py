@@ -30,7 +30,7 @@ from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error, is_transient
 
-STANDARD_OUTPUT = call(files.FileSink, Const(files.STANDARD_STREAM), Const(BODIES))
+STANDARD_OUTPUT = call(files.file_sink, Const(files.STANDARD_STREAM), Const(BODIES))
 
 _UNTIL_WRITTEN = RetryPolicy(backoff=Backoff(0.5, longest=30), on=any_item_error)
 _WHILE_DOWN = replace(_UNTIL_WRITTEN, on=is_transient)
@@ -67,8 +67,16 @@ def _lower(component: Component) -> Outlet:
         lambda: _batching(policy_of(component), component),
         lambda: component.lower() if readable else NULL,
     )
-    inner = lowered if isinstance(lowered, Outlet) else Outlet(lowered)
+    inner = lowered if isinstance(lowered, Outlet) else Outlet(lowered if wraps else _tracked(lowered, component))
     return Outlet(inner.sink, inner.wraps + wraps, steps + inner.steps)
+
+
+def _tracked(sink: Expr, component: Component) -> Expr:
+    """Only an output that itself writes somewhere can have an item."""
+    others = (routing.tracked, routing.SkipDelivered, routing.Discard, routing.Reject, routing.Respond)
+    if sink is NULL or any(isinstance(node, Call) and node.function in others for node in walk([sink])):
+        return sink
+    return call(routing.tracked, Const(component.name), sink, Const(component.path != "output"))
 
 
 def _batching(policy: Policy, component: Component) -> tuple[Wrap, ...]:
@@ -80,7 +88,11 @@ def _batching(policy: Policy, component: Component) -> tuple[Wrap, ...]:
         return wraps if steps else ()
     from fanfold.connectors.batching import BatchingSink
 
-    return *(wraps if steps else ()), lambda sink: call(BatchingSink, sink, limits)
+    def batching(sink: Expr) -> Expr:
+        name = Const(component.name)
+        return call(routing.SkipDelivered, name, call(BatchingSink, call(routing.NoteDelivered, name, sink), limits))
+
+    return *(wraps if steps else ()), batching
 
 
 def _inner(written: Any, component: Component, *where: object) -> Expr:
@@ -124,7 +136,7 @@ def _uploading(name: str, request_of: Callable[[Item], Any]) -> Sink:
 def _in_order(sink: Expr) -> Expr:
     from fanfold.connectors.routing import spreading
 
-    nodes = [node for node in walk([sink]) if isinstance(node, Call) and node.function is files.FileSink]
+    nodes = [node for node in walk([sink]) if isinstance(node, Call) and node.function is files.file_sink]
     paths = Counter(path.value for node in nodes if isinstance(path := node.arguments[0], Const))
     return call(spreading.OneByOne, sink) if any(count > 1 for count in paths.values()) else sink
 
@@ -154,7 +166,7 @@ class Stdout(Settings, frozen=True, kw_only=True):
     codec: Codec = files.LINES
 
     def lower(self, component: Component) -> Expr:
-        return call(files.FileSink, *map(Const, (files.STANDARD_STREAM, BODIES, self.codec)))
+        return call(files.file_sink, *map(Const, (files.STANDARD_STREAM, BODIES, self.codec)))
 
 
 @OUTPUTS("file")
@@ -176,7 +188,7 @@ class File(Settings, frozen=True, kw_only=True):
         if files.is_object(template[0]):
             return self._in_store(component, tuple(template), values)
         if not values:
-            return call(files.FileSink, *map(Const, (template[0], BODIES, self.codec)))
+            return call(files.file_sink, *map(Const, (template[0], BODIES, self.codec)))
         path = in_batch_function(call(fill_path, Const(tuple(template)), *values, span=self.span("path")))
         return call(files.ComputedFileSink, path, Const(BODIES), Const(self.codec))
 
@@ -192,7 +204,9 @@ class File(Settings, frozen=True, kw_only=True):
         if values:
             hint = "use `codec: all-bytes`"
             raise flow_error("objects with computed names cannot be appended to", self.span("path"), hint)
-        return call(files.object_appender, NULL, *map(Const, (template[0], BODIES, self.codec)))
+        from fanfold.connectors.files.staged_uploads import object_appender
+
+        return call(object_appender, NULL, *map(Const, (template[0], BODIES, self.codec)))
 
 
 @OUTPUTS("sync_response")

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Annotated, Literal
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.secrets import keep_url_passwords
 from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.connectors.fields import Duration, TlsSettings, Unsupported
-from fanfold.connectors.redis_cache import RedisCache, use_redis
-from fanfold.dialects.pipeline.caches import Outside, Store
+from fanfold.connectors.redis_cache import RedisCache, RedisKeys
+from fanfold.dialects.pipeline.caches import Outside, Store, state_name
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES
 from fanfold.runtime.retries import Backoff, RetryPolicy
@@ -54,4 +53,4 @@ class Redis(Settings, frozen=True, kw_only=True):
             ttl=self.default_ttl,
             retry=RetryPolicy(seconds=retries.max_elapsed_time, backoff=backoff),
         )
-        return Outside(component.label, partial(use_redis, cache))
+        return Outside(RedisKeys(state_name(component), cache))

@@ -10,10 +10,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fanfold.base.traits import traits_of
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.messages import Origin, flag
 from fanfold.languages.bloblang import BATCH, BATCH_INDEX
-from fanfold.plan.build import NULL, TRUE, attempt, attribute, call, element, is_, item_function, temporary
+from fanfold.plan.build import NULL, TRUE, attempt, call, element, is_, item_function, temporary
 from fanfold.plan.nodes import (
     BLOCK,
     BODY,
@@ -21,6 +22,7 @@ from fanfold.plan.nodes import (
     LINEAGE,
     METADATA,
     Apply,
+    Call,
     Const,
     Do,
     Drop,
@@ -41,8 +43,9 @@ from fanfold.plan.nodes import (
     Step,
     Steps,
     Try,
+    Wait,
 )
-from fanfold.plan.walk import is_barrier, is_batch_step, slots_read, walk
+from fanfold.plan.walk import is_barrier, is_batch_step, rebuild, slots_read, walk
 from fanfold.runtime.items import Batch, Item, rejoin
 
 NOT_FAILED = is_(Slot(ERROR), NULL)
@@ -114,9 +117,44 @@ def holds(nodes: Iterable[Node], kind: Any) -> bool:
     return any(isinstance(node, kind) for node in walk(nodes))
 
 
-def dropped_before(steps: Steps) -> Expr:
-    """For `messages.discard`. Null if the steps drop nothing, since the count also holds the drops of others."""
-    return attribute(Slot(BLOCK), "dropped") if holds(steps, Drop) else NULL
+def removing(component: Component, steps: Steps, *, reads_errors: bool = False) -> Steps:
+    """Where the steps drop a failed message with no regard to its error, it stays failed."""
+
+    def keeping_error(node: Any) -> Any:
+        return Drop(keeps_error=True) if isinstance(node, Drop) else rebuild(node, keeping_error)
+
+    keeps = component.dead_letters_failed and not reads_errors and holds(steps, Drop)
+    return tuple(map(keeping_error, steps)) if keeps else steps
+
+
+def overlapping(steps: Steps) -> Steps:
+    """Lets each message go on from a concurrent step as soon as it is through, where its batch could not tell."""
+    result: list[Step] = []
+    for step in steps:
+        last = result[-1] if result else None
+        if isinstance(last, Each) and last.concurrency != 1 and (more := _joining(last, step)) is not None:
+            result[-1] = replace(last, steps=(*last.steps, *more))
+        else:
+            result.append(step)
+    return tuple(result)
+
+
+def _joining(each: Each, step: Step) -> Steps | None:
+    if not isinstance(step, Each):
+        return (step,) if is_self_contained(step) else None
+    unlimited = each.concurrency is None and step.concurrency is None
+    return step.steps if unlimited and fuses((*each.steps, *step.steps)) and not holds([each, step], Shared) else None
+
+
+def is_self_contained(step: Step) -> bool:
+    """Whether it acts on its message alone, so that it does not matter in which order messages pass it."""
+    return not is_batch_step(step) and not any(
+        isinstance(node, Effect | Wait | Shared)
+        or (isinstance(node, Slot) and node.name in (BLOCK, BATCH, BATCH_INDEX))
+        or (isinstance(node, Call) and traits_of(node.function).foreign)
+        or (isinstance(node, Const) and callable(node.value) and traits_of(node.value).foreign)
+        for node in walk([step])
+    )
 
 
 def has_effects(steps: Steps) -> bool:

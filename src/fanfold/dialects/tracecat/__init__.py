@@ -29,8 +29,6 @@ def lower(source: Source, options: LoadOptions) -> Plan:
     workflow = read_workflow(read_document(source, yaml_1_1=True), source.span())
     library = Library(options, lower_workflow)
     steps = lower_workflow(workflow, library)
-    if library.around_record:
-        steps = library.around_record(steps)
     guard = None
     if missing := "\n".join(library.host.missing.values()):
         # The flow itself is valid, so it loads. A command refuses as it wires the input, and the library as it runs.

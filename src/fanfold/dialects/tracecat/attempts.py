@@ -60,10 +60,10 @@ def _for_each(action: Statement, contexts: WorkflowContexts) -> tuple[ForEach, l
     iterations = [contexts.templates.iteration(text) for text in written]
     names, span = [iteration.name for iteration in iterations], action.span("for_each")
     if len(iterations) == 1:
-        return ForEach(action.ref, iterations[0].elements, variable_slot(names[0]), (), span), names
+        return ForEach(action.ref, iterations[0].elements, variable_slot(names[0]), (), span, str(written)), names
     row, rows = f"{action.ref}.row", call(_zipped, *(iteration.elements for iteration in iterations))
     unpack = tuple(Set(variable_slot(name), element(Slot(row), column)) for column, name in enumerate(names))
-    return ForEach(action.ref, rows, row, unpack, span), names
+    return ForEach(action.ref, rows, row, unpack, span, str(written)), names
 
 
 def _zipped(*columns: list[Any]) -> list[list[Any]]:

@@ -34,10 +34,8 @@ class Library:
         self.host = Host(options)
         self.trigger_type = "webhook" if options.serve else "manual"
         self.routines: dict[str, Routine] = {}
-        self.around_record: Callable[[Steps], Steps] | None = None
-        """Set by an action that must know how the whole record ends."""
-        self.after_scatter: dict[str, Steps] = {}
-        """What an action, by its ref, needs done after each scatter beside it, which is where a retry picks up."""
+        self.workflow_name = ""
+        """Of the workflow that is being lowered: its title, else its file. The keys that it has seen belong to it."""
         self._folders, self._lower_workflow = Folders(options.action_folders), lower_workflow
         self._secrets: dict[str, list[str]] = {}
         self._open_templates: list[str] = []

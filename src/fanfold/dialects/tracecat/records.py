@@ -12,9 +12,9 @@ from fanfold.formats.lazy_array import LazyArray
 from fanfold.languages.tracecat.values import describe
 from fanfold.plan.build import NULL, TRUE, call, is_
 from fanfold.plan.nodes import Cond, Const, DictOf, Expr, Set, Slot, Steps
-from fanfold.runtime.gather import Outcomes
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.gather import Gather
 from fanfold.runtime.lineage import INDEX, SITE, Lineage, ancestry
-from fanfold.runtime.outcomes import BlockResult
 
 FIELDS = ("result", "result_typename", "error", "error_typename")
 
@@ -111,9 +111,7 @@ def recall(found: dict[str, Any]) -> ItemError:
 
 def put_on_record(block: BlockResult, found: dict[str, Any]) -> None:
     """A side branch failed in a stream that still gave its value. The branch counts as an item of its own."""
-    error = recall(found)
-    block.succeeded += not error.siblings
-    block.fail(error)
+    block.fail(recall(found))
 
 
 @forwards
@@ -124,12 +122,12 @@ def as_collection(value: Any) -> Any:
     return value
 
 
-def stream_errors(outcomes: Outcomes, scatter: str, lineage: Lineage) -> list[dict[str, Any]]:
+def stream_errors(outcomes: Gather, scatter: str, lineage: Lineage) -> list[dict[str, Any]]:
     outer = _stream_id(lineage)
     return [_error_object(failed.error, f"{outer}/{scatter}:{failed.index}") for failed in outcomes.failures]
 
 
-def with_errors(outcomes: Outcomes, errors: list[dict[str, Any]]) -> list[Any]:
+def with_errors(outcomes: Gather, errors: list[dict[str, Any]]) -> list[Any]:
     """The values, with each error object in its stream's place."""
     merged, taken = [], 0
     for failed, error in zip(outcomes.failures, errors, strict=True):

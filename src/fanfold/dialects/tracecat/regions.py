@@ -198,15 +198,15 @@ class Regions:
         stream = _Scope(region, None if self._is_chain(region) else f"{ref}.failure")
         steps = (Set(records.ran_slot(ref), TRUE), *self._members(stream))
         split = Split(ref, Slot(collection), records.result_slot(ref), None, steps, NULL, temporary("outcomes"), policy)
-        after = [step for each in scope.region.members for step in self._library.after_scatter.get(each.ref, ())]
+        split = replace(split, divides=str(scatter.args.get("collection")))
         if region.closer is None:
             split = replace(
                 split, steps=(*steps, *_raise_remembered(stream)), collector=call(deque, Const(()), Const(0)), span=span
             )
-            return (*opening, *_when(opened, (split, *after)))
+            return (*opening, *_when(opened, (split,)))
         gathered = self._gather(region.closer, stream, replace(split, span=span))
         self._live[Edge(region.closer.ref)] = opened
-        return (*opening, *_when(opened, (*gathered, *after)))
+        return (*opening, *_when(opened, gathered))
 
     def _open(self, scatter: Statement, scope: _Scope, into: str) -> tuple[Steps, Policy]:
         """Evaluates the collection, in the enclosing scope."""

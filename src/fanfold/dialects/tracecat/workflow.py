@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from fanfold.base.diagnostics import Diagnostics
+from fanfold.base.traits import random
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.contexts import ENV
 from fanfold.dialects.tracecat.documents import Workflow
@@ -22,6 +24,15 @@ from fanfold.plan.walk import rebuild, slots_read
 
 
 def lower_workflow(workflow: Workflow, library: Library, environment: str | None = None) -> Steps:
+    outer = library.workflow_name
+    library.workflow_name = str(workflow.written.get("title") or os.path.abspath(workflow.span().source.name))
+    try:
+        return _lower_workflow(workflow, library, environment)
+    finally:
+        library.workflow_name = outer
+
+
+def _lower_workflow(workflow: Workflow, library: Library, environment: str | None) -> Steps:
     environment = environment or workflow.config.environment
     library.host.warnings |= dict.fromkeys(_ignored_safeguards(workflow))
     with Diagnostics() as diagnostics:
@@ -95,6 +106,7 @@ def _without_unread(node: Any, read: set[str]) -> Any:
     return rebuild(node, lambda inner: _without_unread(inner, read))
 
 
+@random
 def _describe_run(environment: str, trigger_type: str) -> dict[str, Any]:
     run = {"start_time": to_plain(datetime.now(UTC)), "execution_id": uuid4(), "run_id": uuid4()}
     return {"environment": environment, "variables": {}, "workflow": run | {"trigger_type": trigger_type}}

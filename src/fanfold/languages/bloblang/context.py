@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from itertools import count
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct, field
@@ -42,11 +42,14 @@ class Host(Struct):
     """Gives the function from `this` to `root` of a mapping that arrives at run time."""
     metadata_assigned: set[str | None] = set()
     """The keys that some mapping assigns."""
-    sites: Iterator[int] = field(default_factory=count)
+    step: str = ""
+    """The step that is being lowered."""
+    sites: Counter[str] = field(default_factory=Counter)
 
     def state(self, make: Callable[[], Any]) -> Expr:
-        """State of its own for one place in the flow."""
-        return Shared(f"bloblang:{next(self.sites)}", make)
+        """State of its own for one place in the flow. Its name does not change when other steps do."""
+        self.sites[self.step] += 1
+        return Shared(f"state {self.sites[self.step]} of {self.step}", make)
 
 
 class Message(Struct, frozen=True):

@@ -90,6 +90,15 @@ class Bloblang:
         self.metadata_assigned = self._host.metadata_assigned
         """The keys that some mapping assigns. It is complete once the whole flow is lowered."""
 
+    @contextmanager
+    def in_step(self, name: str) -> Iterator[None]:
+        """State that is lowered inside, such as a counter, is named after that step."""
+        outer, self._host.step = self._host.step, name
+        try:
+            yield
+        finally:
+            self._host.step = outer
+
     def mapping(self, text: str) -> Program:
         return _committed(self._context(Message()), text)
 

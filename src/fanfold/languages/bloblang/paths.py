@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import copies, inline, pure, returns, selects
+from fanfold.base.traits import inline, pure, returns, selects
 from fanfold.languages.bloblang.values import DELETED, NOTHING, type_name
 
 Path = tuple[str, ...]
@@ -58,7 +58,6 @@ def _not_an_object(name: str, container: object) -> ItemError:
     return ItemError(f"cannot set `{name}` in a value of type {type_name(container)}")
 
 
-@copies
 @returns(dict)
 @inline("{0}.copy()", dict, None)
 @inline("{{}}", None, None, when="{0} is None")

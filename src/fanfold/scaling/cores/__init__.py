@@ -3,14 +3,15 @@
 The run begins in one process, as any does. At the start of a block it forks, and hands out ranges of the bytes ahead,
 each cut where a record or an element probably starts. A worker reads its range with the same scanner and the same
 compiled code, and says where it really ended. A range counts only if it starts there. After a wrong guess, or
-anything that a worker cannot finish, the first process reads on from the last settled block, as a resume would.
+anything that a worker cannot finish, the first process reads on from the last committed block, as a resume would.
 """
 
 from __future__ import annotations
 
 import os
-from functools import partial
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from fanfold.base.traits import traits_of
 from fanfold.connectors.files import FileSink, FileSource
@@ -32,27 +33,31 @@ def spread(job: Job, workers: int | None) -> None:
     if workers is None and usable_cores() == 1:
         return
     if (reason := obstacle(job.prepared)) is None:
-        from fanfold.scaling.cores.driver import SpreadEngine
+        from fanfold.scaling.cores.sharing import Setting
+        from fanfold.scaling.cores.source import ParallelSource
 
-        job.make_engine = partial(SpreadEngine, job.prepared.plan.bodies, workers)
+        (pipeline,) = job.pipelines
+        assert isinstance(pipeline.source, FileSource) and isinstance(pipeline.sink, FileSink | None)
+        setting = Setting(workers, job.prepared.plan.bodies, pipeline.sink)
+        job.pipelines = [replace(pipeline, source=ParallelSource(pipeline.source, setting))]
     elif workers is not None:
         log("info", f"running in one process: {reason}")
 
 
 def obstacle(prepared: PreparedJob) -> str | None:
     """Why the run stays in one process, in a user's words."""
-    if len(prepared.lines) != 1:
+    if len(prepared.pipelines) != 1:
         return "the flow has several inputs"
-    (line,) = prepared.lines
-    if line.program.stateful:
+    (pipeline,) = prepared.pipelines
+    if prepared.shared:
         return "the flow keeps state from one item to the next (a cache, a counter or deduplication)"
-    if line.program.needs_loop:
+    if pipeline.program.needs_loop:
         return "the flow makes calls or waits, which overlap in one process under its caps and rates"
     if any(map(_is_foreign, walk([*prepared.plan.entries, *prepared.plan.routines]))):
         return "the flow calls a plug-in function, which might keep state"
     if not hasattr(os, "fork"):
         return "this system cannot fork"
-    return _in_source(line.source) or _in_sink(line.sink)
+    return _in_source(pipeline.source) or _in_sink(pipeline.sink)
 
 
 def _is_foreign(node: Node) -> bool:

@@ -5,46 +5,52 @@ from __future__ import annotations
 import pickle
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, closing, suppress
+from contextlib import closing, suppress
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from fanfold.base import limits
 from fanfold.base.errors import Interrupted
-from fanfold.connectors.files import appender
+from fanfold.connectors.files import FileSink, appender
+from fanfold.formats.json import BodyFormat
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.driver import Driver
 from fanfold.runtime.log import log
 from fanfold.runtime.metrics import record_metric
-from fanfold.runtime.outcomes import BlockResult
 from fanfold.scaling.cores.pace import Pace
 from fanfold.scaling.cores.parts import Part, Relay, Report
 from fanfold.scaling.cores.pool import DEPTH, SHARED_BYTES, Link, Pool, WorkerLost, leave
 from fanfold.scaling.cores.ranges import Cutter, Mark, Range
 
-if TYPE_CHECKING:
-    from fanfold.scaling.cores.driver import SpreadEngine
-
 _LARGEST_RANGE = limits.MIB
 _GROWTH = 4
 """How many times larger than its range an output can be and still lie in the shared memory."""
 
-Chunk = tuple[int, list[Any]]
+
+class Setting(Struct, frozen=True):
+    workers: int | None
+    """None for as many as pay off."""
+    bodies: BodyFormat
+    output: FileSink | None
 
 
 class Share(ABC):
     """Work that can be shared out: the records of files, or the elements of an array."""
 
-    def __init__(self, driver: SpreadEngine, cutter: Cutter) -> None:
-        self.driver, self.cutter, self.pace = driver, cutter, Pace(driver.workers)
+    def __init__(self, driver: Driver, setting: Setting, cutter: Cutter) -> None:
+        assert driver.session.tally is not None
+        self.driver, self.setting, self.cutter, self.pace = driver, setting, cutter, Pace(setting.workers)
+        self.tally = driver.session.tally
         self.here, self.position = Mark(0, 0, 1), 0
-        """The end of the last whole range, and the position that follows the last settled part."""
+        """The end of the last whole range, and the position that follows the last part taken."""
 
     @abstractmethod
-    def work(self, order: Range, relay: Relay) -> AsyncGenerator[Chunk]:
-        """Runs a range, in a worker, and reports its end. It yields what only the code that called it can run."""
+    async def work(self, order: Range, relay: Relay) -> Mark:
+        """Runs a range, in a worker, and gives where it ended."""
 
     @abstractmethod
-    async def settle(self, block: BlockResult, part: Part, cursor: Mark | None) -> None:
+    async def take(self, block: BlockResult, part: Part, cursor: Mark | None) -> None:
         """`position` is already that after the part."""
 
     @abstractmethod
@@ -60,13 +66,13 @@ class Share(ABC):
     def is_due(self, here: Mark) -> int:
         """How many workers should take over from here, if any."""
         left = self.cutter.bytes_left(here)
-        if self.driver.tally.awaits_verdict or left <= limits.BLOCK_BYTES:
+        if self.tally.awaits_verdict or left <= limits.BLOCK_BYTES:
             return 0
         return min(self.pace.workers(left), left // limits.BLOCK_BYTES + 1)
 
-    async def share_out(self, workers: int) -> AsyncGenerator[Chunk]:
-        """In the parent it yields nothing, and ends when the workers can get no further. In a worker it never ends."""
-        self.cutter.counts |= self.driver.tally.counts.failed > 0
+    async def share_out(self, workers: int) -> None:
+        """In the parent it ends when the workers can get no further. In a worker it never ends."""
+        self.cutter.counts |= self.tally.counts.failed > 0
         queue = _Queue(self, workers)
         with closing(Pool(workers)) as pool:
             try:
@@ -74,24 +80,18 @@ class Share(ABC):
             except OSError as error:
                 log("warning", f"cannot start a worker ({error.strerror}); carrying on in one process")
             else:
-                if link is None:
-                    await queue.run(pool.links)
-                else:
-                    async with aclosing(self._serve(link)) as chunks:
-                        async for chunk in chunks:
-                            yield chunk
+                await (queue.run(pool.links) if link is None else self._serve(link))
         self.pace.note(queue.finished)
 
-    async def _serve(self, link: Link) -> AsyncGenerator[Chunk]:
+    async def _serve(self, link: Link) -> None:
         """Whatever goes wrong here is left for the parent to meet again, and to report as one process would."""
         try:
-            relay = Relay(self.driver.program.name, self.driver.output, self.driver.session, link)
+            relay = Relay(self.setting.output, self.driver.session, link)
             self.become_worker()
             try:
                 for order in link.orders():
-                    relay.begin(order)
-                    async for chunk in self.work(order, relay):
-                        yield chunk
+                    relay.begin_range(order)
+                    relay.report(await self.work(order, relay))
             finally:
                 relay.report(declined=True)
         finally:
@@ -151,10 +151,10 @@ class _Queue:
         while report.reached is None and not report.declined:
             report = pickle.loads(link.unwrap(link.receive()))
             for part in report.parts:
-                if part.is_placed and not exact:
+                if part.has_positions and not exact:
                     share.cutter.counts = True
                     return False
-                await self._settle(link, part, part.cursor and self._corrected(part.cursor, order))
+                await self._take_part(link, part, part.cursor and self._corrected(part.cursor, order))
         if report.reached is not None:
             share.cutter.learn(order, report.reached, share.position - first)
             share.arrive(self._corrected(report.reached, order))
@@ -165,8 +165,8 @@ class _Queue:
         same_file = mark.file == order.start.file
         return mark._replace(line=mark.line - order.start.line + self._share.here.line) if same_file else mark
 
-    async def _settle(self, link: Link, part: Part, cursor: Mark | None) -> None:
-        driver, session, length = self._share.driver, self._session, None
+    async def _take_part(self, link: Link, part: Part, cursor: Mark | None) -> None:
+        share, session = self._share, self._session
         if session.stopping:
             raise Interrupted
         for said in part.logs:
@@ -174,12 +174,11 @@ class _Queue:
         for measured in part.metrics:
             record_metric(*measured)
         for path, codec, parcel in part.appends:
-            appender(session, path, driver.bodies, codec).write_encoded(link.unwrap(parcel))
-        if driver.output is not None:
-            length = session.recorder.length_of(driver.output.path) if part.result_ranges else None
-            for parcel in part.output:
-                driver.output.write_encoded(link.unwrap(parcel))
+            appender(session, path, share.setting.bodies, codec).write_encoded(link.unwrap(parcel), {})
+        for parcel, named in part.output:
+            assert share.setting.output is not None
+            share.setting.output.write_encoded(link.unwrap(parcel), named)
         for key, sample in part.causes:
-            driver.tally.add_cause(key, sample)
-        self._share.position += part.count
-        await self._share.settle(part.as_block(session, length), part, cursor)
+            share.tally.add_cause(key, sample)
+        share.position += part.count
+        await share.take(part.as_block(session, share.driver.program.name), part, cursor)

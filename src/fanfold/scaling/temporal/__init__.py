@@ -1,7 +1,7 @@
 """Runs a flow on the workers of a Temporal task queue. `temporalio` and `fsspec` are imported only when one is.
 
 The client copies the input into a store, in pieces, and starts a workflow. Workers run chunks of those pieces and
-leave a part for each in the store. The client takes the parts in order, through the same outlet and journal as a
+leave a part for each in the store. The client takes the parts in order, through the same committer and journal as a
 local run. Temporal sees only numbers: which pieces are to run, and how many items have ended.
 """
 
@@ -17,6 +17,7 @@ from fanfold.scaling.temporal.cluster import Cluster
 if TYPE_CHECKING:
     from fanfold.jobs.job import Job
     from fanfold.jobs.request import Request
+    from fanfold.jobs.retrying import RetryOptions
     from fanfold.journal.state import RunState
 
 __all__ = [
@@ -74,11 +75,11 @@ def resume(path: str, flow: str | None = None) -> Job:
     return starting.resume(path)
 
 
-def retry(path: str, flow: str | None, output: str | None, *, repeat_effects: bool) -> Job:
+def retry(path: str, options: RetryOptions) -> Job:
     _require_extra()
     from fanfold.scaling.temporal import starting
 
-    return starting.retry(path, flow, output, repeat_effects=repeat_effects)
+    return starting.retry(path, options)
 
 
 def as_it_stands(state: RunState) -> RunState:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -17,16 +17,17 @@ from fanfold.jobs.recorded import RecordedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.retrying import RetryJob
 from fanfold.jobs.summary import Summary
+from fanfold.journal.call_groups import Group
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.runtime.committer import Finished
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.log import log
-from fanfold.runtime.ports import Progress
-from fanfold.runtime.session import RunOptions
-from fanfold.runtime.tally import Counts, Tally
+from fanfold.runtime.ports import Combined, Feed, Source
+from fanfold.runtime.recorder import Progress
+from fanfold.runtime.tally import NO_LIMIT, Counts, FailureLimit
 from fanfold.scaling.temporal.messages import Order, workflow_id
-from fanfold.scaling.temporal.pieces import CONTEXTS, INPUT, MANIFEST, Manifest, Part
-from fanfold.scaling.temporal.remains import unpack
+from fanfold.scaling.temporal.packing import unpack
+from fanfold.scaling.temporal.pieces import CONTEXTS, EARLIER_CALLS, HAS_WRITES, INPUT, MANIFEST, Manifest, Part
 from fanfold.scaling.temporal.remote import Kept, Remote, Sight, connect
 from fanfold.scaling.temporal.store import Store
 from fanfold.scaling.temporal.upload import Upload
@@ -44,15 +45,26 @@ class TemporalJob(RecordedJob):
         self.kept, self.needs_loop = kept, True
         self.name = recorder.state.id
         """In Temporal and in the store."""
-        self.tally = self.session.tally = Tally(RunOptions())  # The workflow judges failures, with or without a client.
+        recorder.replayable = True  # Whatever the input was, the store gives it again.
+
+    def _failure_limit(self) -> FailureLimit:
+        """The workflow judges failures, with or without a client."""
+        return NO_LIMIT
 
     @cached_property
     def store(self) -> Store:
         return Store(self.kept.cluster.store or "", self.name)
 
-    async def _run(self, engine_type: type[Driver]) -> None:
-        collector: Any = partial(_Collector, self)
-        await super()._run(collector)
+    async def _drive(self) -> None:
+        self.pipelines = [replace(each, source=_Collector(self, each.source)) for each in self.pipelines]
+        await super()._drive()
+        if self.pipelines and self.recorder.database.value("SELECT 1 FROM units"):
+            self._keep_calls()
+
+    def _keep_calls(self) -> None:
+        """A retry answers from them, and the store is about to be deleted."""
+        for key in self.store.keys_ending(HAS_WRITES):
+            self.recorder.store_group(Group("", 0, (0, 0), True, self.store.read(key) or b""), kept=True)
 
     async def submit(self, collector: Driver, remote: Remote) -> None:
         """Sees to it that the workflow is running, unless it has finished."""
@@ -70,8 +82,8 @@ class TemporalJob(RecordedJob):
         self.recorder.commit(durable=True)
 
     def _order(self) -> Order:
-        options, folder = self.session.options, self.store.url if self.store.is_local else None
-        return Order(self.name, folder, options.max_failures, options.max_failed_share)
+        limit = NO_LIMIT if self.retries else super()._failure_limit()
+        return Order(self.name, self.store.url if self.store.is_local else None, limit.count, limit.share)
 
     async def _send_input(self, collector: Driver) -> None:
         manifest = Manifest(
@@ -85,6 +97,7 @@ class TemporalJob(RecordedJob):
             seed=self.recorder.seed,
             lanes=self.kept.cluster.chunks or 1,
             retries=self.retries,
+            replay=self.recorder.replay,
         )
         self.store.create()
         await Upload(self.prepared, self.session, collector.streamed_paths, self.store, manifest).run()
@@ -113,11 +126,13 @@ class TemporalRetry(TemporalJob, RetryJob):
         self._commit_kept()
         await self._send_input(collector)
         self.store.put(CONTEXTS, dict(self.recorder.database.rows("SELECT id, slots FROM contexts")))
+        earlier = self.recorder.database.rows("SELECT calls FROM call_groups ORDER BY id")
+        self.store.put(EARLIER_CALLS, [calls for (calls,) in earlier])
         await remote.start(self._order())
 
-    async def _run(self, engine_type: type[Driver]) -> None:
+    async def _run(self) -> None:
         try:
-            await super()._run(engine_type)
+            await super()._run()
         finally:
             with suppress(Abort):
                 await self._drop_unfinished()
@@ -138,29 +153,30 @@ def _delete(store: Store) -> None:
         log("warning", f"the run's data is left behind: {abort}")
 
 
-class _Collector(Driver):
-    """Its results come from the store. A checkpoint is a piece, and how many of that piece's earlier parts."""
+class _Collector(Combined):
+    """A source of results from the store. Its cursor is a piece, and how many of that piece's earlier parts."""
 
-    def __init__(self, job: TemporalJob, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._job, self._store = job, job.store
+    def __init__(self, job: TemporalJob, source: Source) -> None:
+        super().__init__(source)
+        self._job, self._store, self.session, self.tally = job, job.store, job.session, job.tally
         self._sight, self._looked = Sight(running=True), 0.0
+        self._shown = Counts()
 
-    async def run(self) -> None:
-        cluster = self._job.kept.cluster
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        assert isinstance(feed, Driver)
+        cluster, self._driver = self._job.kept.cluster, feed
         self._remote = Remote(await connect(cluster), cluster, self._job.name)
-        await self._job.submit(self, self._remote)
+        await self._job.submit(feed, self._remote)
         manifest: Manifest = self._store.get(MANIFEST)
-        self.tally.unsettled = manifest.records - self._resumed.position
-        self.tally.open_splits[self] = self._not_yet_taken
+        self.tally.open_records = manifest.records - feed.resumed.position
         await self._collect(manifest.pieces)
-        await self.drain()
-        del self.tally.open_splits[self]
+        await feed.drain()
+        self._show(None)
         await self._await_end()
 
     async def _collect(self, pieces: int) -> None:
-        position, taken = self._resumed.position, self._resumed.children
-        for piece in range(self._resumed.cursor or 0, pieces):
+        position, taken = self._driver.resumed.position, self._driver.resumed.children
+        for piece in range(self._driver.resumed.cursor or 0, pieces):
             part = await self._part(f"{INPUT}/{piece}")
             for number, key in enumerate(part.earlier[taken:], taken + 1):
                 await self._release(await self._part(key), Progress(piece, position, position, number))
@@ -168,8 +184,10 @@ class _Collector(Driver):
             await self._release(part, Progress(piece + 1, position, position))
 
     async def _release(self, part: Part, progress: Progress) -> None:
-        task = unpack(part.remains, self.session, self._job.prepared.plan.bodies)
-        await self.committer.release(Finished(task, part.records, progress))
+        block = unpack(part.packed, self.session, self._job.prepared.plan.bodies)
+        self._driver.committer.begin()
+        await self._driver.committer.release(Finished(block, part.records, progress))
+        self._show(self._sight.counts)
 
     async def _part(self, key: str) -> Part:
         while True:
@@ -177,7 +195,7 @@ class _Collector(Driver):
             if (part := self._store.find(f"{key}.part")) is not None:
                 assert isinstance(part, Part)
                 return part
-            await self.drain()
+            await self._driver.drain()
             if not self._sight.running:
                 raise Abort(self._sight.reason or f"the workers have finished, but {key} is not in the store")
             await self.session.sleep(_POLL_SECONDS)
@@ -188,6 +206,7 @@ class _Collector(Driver):
             raise Interrupted
         if self._sight.running and self.session.clock.now() - self._looked > _LOOK_SECONDS:
             self._sight, self._looked = await self._remote.look(), self.session.clock.now()
+            self._show(self._sight.counts)
             self._job.recorder.commit()
 
     async def _await_end(self) -> None:
@@ -196,14 +215,16 @@ class _Collector(Driver):
         if sight.reason is not None:
             raise Abort(sight.reason)
 
-    def _not_yet_taken(self) -> Counts:
-        """What the workers have done beyond what is settled here. The tally takes this for one open record."""
-        ahead, settled = self._sight.counts, self.tally.counts
-        if ahead is None or ahead.read - ahead.pending < settled.read - settled.pending:
-            pending = 0 if ahead is None else max(ahead.read - settled.read - self.tally.unsettled, -1)
-            return Counts(pending=pending + 1)
-        ended = (max(0, there - here) for there, here in zip(_ended(ahead), _ended(settled), strict=True))
-        return Counts(*ended, ahead.pending - settled.pending - self.tally.unsettled + 1)  # type: ignore[call-arg]
+    def _show(self, ahead: Counts | None) -> None:
+        """Shows what the workers have done beyond what is committed here."""
+        self.tally.live.add(self._shown, -1)
+        self._shown, here = Counts(), self.tally.current()
+        if ahead is not None and ahead.read - ahead.pending >= here.read - here.pending:
+            ended = (max(0, there - own) for there, own in zip(_ended(ahead), _ended(here), strict=True))
+            self._shown = Counts(*ended, ahead.pending - here.pending)  # type: ignore[call-arg]
+        elif ahead is not None:
+            self._shown = Counts(pending=max(ahead.read - here.read, -1))
+        self.tally.live.add(self._shown)
 
 
 def _ended(counts: Counts) -> tuple[int, int, int]:

@@ -42,12 +42,12 @@ def entry_of(plan: Plan, name: str) -> Entry:
 
 
 def check_distributable(prepared: PreparedJob) -> None:
-    if len(prepared.lines) > 1:
+    if len(prepared.pipelines) > 1:
         raise _refusal("it has several triggers", "choose one with --workflow")
-    (line,) = prepared.lines
-    if line.source.endless or line.source.wants_results:
+    (pipeline,) = prepared.pipelines
+    if pipeline.source.endless or pipeline.source.wants_results:
         raise _refusal("its input never ends", "give it a file with --input, or run several copies without --temporal")
-    steps = entry_of(prepared.plan, line.program.name).steps
+    steps = entry_of(prepared.plan, pipeline.program.name).steps
     for node in Suspension(prepared.plan.routines).reached(steps, lambdas=True):
         if isinstance(node, nodes.Shared):
             state = node.key if node.key.startswith("cache") else "a counter, a cache or a seeded generator"

@@ -11,18 +11,17 @@ from msgspec.structs import replace
 from fanfold.base.errors import Interrupted
 from fanfold.jobs.retry_program import deliver
 from fanfold.plan.nodes import Policy, Split
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.committer import Committer, Finished
-from fanfold.runtime.loop_engine import LoopEngine
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.driver import Driver
 from fanfold.runtime.ports import Feed, Records, Source
 from fanfold.runtime.program import Form, Program
-from fanfold.runtime.seeds import draw_from
-from fanfold.runtime.tally import Counts, Tally
+from fanfold.runtime.tally import Counts
 from fanfold.scaling.temporal.items import SplitPiece, report_of, run_children
 from fanfold.scaling.temporal.messages import Chunk, Report, Stage, Step
-from fanfold.scaling.temporal.pieces import INPUT, Opening, Part, Piece, records_in
+from fanfold.scaling.temporal.packing import pack
+from fanfold.scaling.temporal.pieces import HAS_WRITES, INPUT, Opening, Part, Piece, records_in
 from fanfold.scaling.temporal.programs import Programs
-from fanfold.scaling.temporal.remains import pack
 from fanfold.scaling.temporal.rendezvous import Rendezvous, Wanted
 from fanfold.scaling.temporal.sessions import ChunkSession
 
@@ -38,20 +37,24 @@ class _Blocks(Source):
             await feed.push(block)
 
 
-class _StoreOutlet(Committer):
+class _StoreCommitter(Committer):
     """Holds a piece's results for its part. Those of a long record go ahead, in parts of their own."""
 
     def __init__(self, programs: Programs, session: ChunkSession, key: str) -> None:
-        super().__init__(key, None, session, Tally(session.options), keep_results=False)
+        super().__init__(None, session)
         self.bodies_only, self._store, self._key = programs.manifest.bodies_only, programs.store, key
-        self.block, self.report = BlockResult(session), Report()
+        self.block, self.report = BlockResult(session, programs.manifest.entry), Report()
         self.earlier: list[str] = []
 
     async def release(self, finished: Finished) -> None:
-        self.report.add(report_of(finished.block, finished.records))
+        self.report.add(report_of(finished.block, finished.records, bodies_only=self.bodies_only))
+        self.block.seed = finished.block.seed
         self.block.absorb(finished.block)
         batches = [self.block.delivered] if self.bodies_only else self.block.delivered
-        if not finished.records and sum(map(len, [*batches, *self.block.appends.values()])) > _RESULTS_HELD:
+        if (
+            not finished.records
+            and sum(map(len, [*batches, *(lines for lines, _ in self.block.appends.values())])) > _RESULTS_HELD
+        ):
             self.send_ahead()
 
     def send_ahead(self) -> None:
@@ -87,7 +90,7 @@ class Execution:
     def _finish(self, key: str, part: Any, report: Report, shared: list[Any] | None = None) -> Report:
         self._store.put(f"{key}.part", part, shared=shared or ())
         self._store.put(f"{key}.done", report)
-        if self._programs.waits:
+        if self._programs.waits and not any(name.endswith(HAS_WRITES) for name in self._store.keys_in(f"{key}.calls")):
             self._store.delete(f"{key}.calls")
         return replace(report, fresh=replace(report.counts))
 
@@ -95,25 +98,20 @@ class Execution:
         piece: Piece = self._store.get(key)
         session = self._session
         session.recorder.start, program = piece.start, program or self._programs.whole(self._lanes)
-        driver = LoopEngine(program, _Blocks(piece.contents), None, session, Tally(session.options))
-        driver.committer = committer = _StoreOutlet(self._programs, session, key)
+        committer = _StoreCommitter(self._programs, session, key)
         async with session.calls_on_record(key):
-            await driver.run()
+            await Driver(program, committer, session).run(_Blocks(piece.contents), on_loop=True)
         return self._finish(
             key, Part(pack(committer.block), records_in(piece.contents), committer.earlier), committer.report
         )
 
     async def _run_items(self, key: str, number: int, opening: Opening, piece: Piece, failed_before: int) -> Report:
         programs, session = self._programs, self._session
-        if programs.waits:
-            draw_from(f"{self._manifest.seed}{key}", 0)
         if not isinstance(programs.spreads[number].node, Split):
+            bodies_only = self._manifest.bodies_only and not programs.spreads[number].tail
             async with session.calls_on_record(key):
-                block = await run_children(programs, session, opening, piece, self._lanes)
-            report = report_of(block, len(piece.contents))
-            if not self._manifest.bodies_only or programs.spreads[number].tail:
-                failed = sum(item.error is not None for batch in block.delivered for item in batch)
-                report.counts.add(Counts(-failed, failed) if not session.options.pass_failed else Counts())
+                block = await run_children(programs, session, opening, piece, self._lanes, bodies_only=bodies_only)
+            report = report_of(block, len(piece.contents), bodies_only=bodies_only)
             return self._finish(key, Part(pack(block)), report)
         items = SplitPiece(programs, session, number, opening, failed_before)
         async with session.calls_on_record(key):
@@ -142,7 +140,9 @@ class Execution:
         key = f"{INPUT}/{number}"
         if (done := self._store.find(f"{key}.done")) is not None:
             return Step(done)
-        stops = self._session.stops = Rendezvous(self._programs, self._session, number)
+        stops = self._session.stops = Rendezvous(
+            self._session, self._store, self._manifest, self._programs.spreads, number
+        )
         if stops.opened and not isinstance(self._programs.spreads[0].node, Split):
             return await self._after_expand(key, stops, stops.opened[0])
         try:
@@ -176,12 +176,11 @@ class Execution:
         if any(self._store.read(f"{piece}.done") is None for piece in keys):
             return stage
         for piece in keys:
-            block.absorb(session.unpack(self._store.get(f"{piece}.part").remains))
+            block.absorb(session.unpack(self._store.get(f"{piece}.part").packed))
         batch = [item for items in block.delivered for item in items]
         block.delivered.clear()
-        draw_from(f"{self._manifest.seed}{key}", 0)
         async with session.calls_on_record(key):
             batches = await self._programs.tail(block, batch) if batch else []
         deliver(Form(bodies_only=self._manifest.bodies_only), block, batches)
-        report = report_of(block, 1)
+        report = report_of(block, 1, bodies_only=self._manifest.bodies_only)
         return Step(replace(self._finish(key, Part(pack(block), 1), report), fresh=Counts()))

@@ -10,30 +10,41 @@ from typing import Any
 from fanfold.base.errors import Abort, ItemError
 from fanfold.plan.build import is_temporary
 from fanfold.plan.nodes import Split
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.catching import locate
+from fanfold.runtime.committer import Committer
+from fanfold.runtime.driver import Driver
 from fanfold.runtime.gather import DROPPED
-from fanfold.runtime.lineage import INDEX, RECORD, Lineage, Site
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.lineage import INDEX, RECORD, Lineage, Site, leaves_in
 from fanfold.runtime.pool import WorkerPool
+from fanfold.runtime.ports import Records
 from fanfold.runtime.session import Session
 from fanfold.runtime.tally import Counts
 from fanfold.scaling.temporal.messages import Report
+from fanfold.scaling.temporal.packing import pack
 from fanfold.scaling.temporal.pieces import Failure, Gathering, Opening, Piece
 from fanfold.scaling.temporal.programs import PieceBlock, Programs
-from fanfold.scaling.temporal.remains import pack
 from fanfold.scaling.temporal.shares import share_of
 
 
-def report_of(block: BlockResult, taken: int) -> Report:
-    report = Report(taken=taken)
-    report.counts.add(block)
+def report_of(block: BlockResult, taken: int, *, bodies_only: bool = True) -> Report:
+    """Its results count as they will once the client has written them."""
+    report = Report(block.counts, taken=taken)
+    report.counts.succeeded += block.result_count(bodies_only=bodies_only)
+    if not bodies_only and not block.session.options.pass_failed:
+        failed = leaves_in(item for batch in block.delivered for item in batch if item.error is not None)
+        report.counts.add(Counts(succeeded=-failed, failed=failed))
     return report
 
 
-async def run_children(programs: Programs, session: Session, opening: Opening, piece: Piece, lanes: int) -> BlockResult:
+async def run_children(
+    programs: Programs, session: Session, opening: Opening, piece: Piece, lanes: int, *, bodies_only: bool
+) -> BlockResult:
     """Those of an `Expand`. Their record's body stays behind: no failure of theirs leads back to it."""
-    block = PieceBlock(session, opening.context, piece)
-    await programs.children(lanes).function(block, [(opening.position, None, opening.metadata)])
+    block = PieceBlock(session, programs.manifest.entry, opening.context, piece)
+    driver = Driver(programs.children(lanes), Committer(None, session), session)
+    driver.committer.bodies_only = bodies_only
+    await driver.execute(block, Records([None]), [(opening.position, None, opening.metadata)])
     if block.failed_records:
         raise Abort(f"record {opening.position} failed as a whole after it had been spread: {block.error}")
     return block
@@ -50,7 +61,7 @@ class SplitPiece:
         spread = programs.spreads[number]
         assert isinstance(spread.node, Split)
         self._policy, self._waits = spread.node.policy, spread.waits
-        self._block, self._failed_before = BlockResult(session), failed_before
+        self._block, self._failed_before = BlockResult(session, programs.manifest.entry), failed_before
         self._work = programs.item_maker(number)(self._block, *opening.context)
         named = {
             slot: value for slot, value in zip(spread.slots, opening.context, strict=True) if not is_temporary(slot)
@@ -89,7 +100,7 @@ class SplitPiece:
             except Exception as exception:
                 return Failure(locate(exception, lineage))
 
-        width = self._block.session.options.window if size is None else size
+        width = self._block.session.options.pool_size if size is None else size
         async with WorkerPool(run_item, self._keep, width, elastic=size is None) as pool:
             await pool.feed(lineages)
 
@@ -98,6 +109,8 @@ class SplitPiece:
             self._block.drop(-1)  # The record drops it again.
             self.report.counts.add(Counts(succeeded=-1, dropped=1))
             outcome = Failure()
+        elif isinstance(outcome, ItemError):
+            outcome = Failure(outcome)
         self._outcomes.append(outcome)
         if type(outcome) is Failure and outcome.error is not None:
             self._fail(self._start + offset, outcome.error)
@@ -121,4 +134,4 @@ class SplitPiece:
     @property
     def refers_to_parent(self) -> bool:
         runs = self.gathering.runs
-        return bool(self.report.split_failures) or any(left["failures"] or left["gathers"] for left, _ in runs)
+        return bool(self.report.split_failures) or any(left["failures"] or left["closed_splits"] for left, _ in runs)

@@ -1,11 +1,11 @@
 """What is in the store. Work is cut into pieces once, so a piece means the same to every attempt at it.
 
 manifest                    the flow, and how it was asked for
-contexts                    for a retry, those of the journal
+contexts, calls             for a retry, those of the journal
 input/N                     a piece of the records
 arrays/NAME/N               a piece of a large array
 splits/N.K                  the K-th split of the record that is alone in input/N, once it has been reached
-STAGE/N.calls/              the finished calls of a piece that is at work, where STAGE is `input` or a split
+STAGE/N.calls/              the finished calls of a piece, where STAGE is `input` or a split
 STAGE/N.part, STAGE/N.done  what the piece led to, and then its counts
 """
 
@@ -20,10 +20,14 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.jobs.request import Request
+from fanfold.journal.calls import Replay
 from fanfold.runtime.ports import Records
 from fanfold.scaling.temporal.store import Store
 
 MANIFEST, CONTEXTS, INPUT = "manifest", "contexts", "input"
+EARLIER_CALLS = "calls"
+HAS_WRITES = ".writes"
+"""Ends the key of a group of calls that a retry may need."""
 
 _PIECE_BYTES = limits.MIB
 _MOST_ITEMS = 65_536
@@ -45,6 +49,7 @@ class Manifest(Struct, kw_only=True):
     lanes: int
     retries: bool
     """Its records are the journal's units of failed work."""
+    replay: Replay | None = None
     pieces: int = 0
     records: int = 0
     alone: dict[int, int] = {}
@@ -63,7 +68,7 @@ class Sizer:
 
     def __init__(self, manifest: Manifest, *, waits: bool, multiple: int = 1, expected: int = 0) -> None:
         self._lanes, self._multiple, self._expected = manifest.lanes, multiple, expected
-        self._least = max(_FIRST_ITEMS, manifest.request.options.window // manifest.lanes if waits else 0)
+        self._least = max(_FIRST_ITEMS, manifest.request.options.pool_size // manifest.lanes if waits else 0)
         self._most = _MOST_ITEMS_THAT_WAIT if waits else _MOST_ITEMS
         self._fitting = _FIRST_ITEMS
         self.pieces = self.items = 0
@@ -116,15 +121,15 @@ def records_in(blocks: list[Records]) -> int:
 class Part(Struct):
     """What a piece led to."""
 
-    remains: dict[str, Any]
-    """Of its task: see `remains`."""
+    packed: dict[str, Any]
+    """Its block: see `packing`."""
     records: int = 0
     earlier: list[str] = []
     """Pieces whose parts leave before this one: what a long record produced on its way."""
 
 
 class Gathering(Struct):
-    """What a piece of a `Split` led to: its items' outcomes, in runs, each with what those items left on the task."""
+    """What a piece of a `Split` led to: its items' outcomes, in runs, each with what those items left on the block."""
 
     runs: list[tuple[dict[str, Any], list[Any]]]
 

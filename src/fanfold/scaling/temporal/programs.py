@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from functools import cache, cached_property, partial
 from importlib.metadata import version
 from typing import Any
@@ -36,30 +36,28 @@ from fanfold.plan.nodes import (
     Step,
 )
 from fanfold.plan.walk import rebuild
+from fanfold.runtime.block import BlockResult, OpenSplit
 from fanfold.runtime.gather import DROPPED
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.program import Code, Form, Program
+from fanfold.runtime.program import Program
 from fanfold.runtime.session import Session
 from fanfold.scaling.temporal import rendezvous
 from fanfold.scaling.temporal.distribution import Spread, entry_of, find_spreads
 from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, Manifest, Piece
+from fanfold.scaling.temporal.sessions import ChunkSession
 from fanfold.scaling.temporal.shares import most_lanes, share_of
 from fanfold.scaling.temporal.store import Store
 
 
 class PieceBlock(BlockResult):
-    """Gives a streaming `Expand` one piece as its only window."""
+    """Gives a streaming `Expand` one piece as its only chunk."""
 
-    def __init__(self, session: Session, context: list[Any], piece: Piece) -> None:
-        super().__init__(session)
-        self.context, self.piece = context, piece
+    def __init__(self, session: Session, entry: str, context: list[Any], piece: Piece) -> None:
+        super().__init__(session, entry)
+        self.context, self.piece, self.chunk_runner = context, piece, _run_piece
 
-    async def chunks(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[tuple[int, Any]]:
-        if elements is self.piece:
-            yield elements.start, elements.contents
-        else:
-            async for chunk in super().chunks(elements, resumable=resumable, multiple=multiple):
-                yield chunk
+
+async def _run_piece(block: BlockResult, split: OpenSplit) -> None:
+    await split.run(split.elements.start, split.elements.contents)
 
 
 class Programs:
@@ -81,6 +79,9 @@ class Programs:
         self.children = cache(self._compile_children)
         self.item_maker = cache(self._compile_item_maker)
 
+    def session(self, lanes: int) -> ChunkSession:
+        return ChunkSession(self.manifest, self.store, self.bodies, lanes, waits=self.waits)
+
     def lanes(self, pieces: int, *, waits: bool, width: int | None) -> int:
         bounds = [most_lanes(self.manifest.request.options), width] if waits else []
         return min(filter(None, [self.manifest.lanes, pieces, *bounds]))
@@ -88,7 +89,9 @@ class Programs:
     def _compile_whole(self, lanes: int) -> Program:
         if self.manifest.retries:
             contexts = self.store.get(CONTEXTS)
-            return RetryProgram(self._plan, self._entry, lambda context: codec.decode(contexts[context]))
+            return RetryProgram(
+                self._compiler, self._plan, self._entry, lambda context: codec.decode(contexts[context])
+            )
         concurrency = share_of(self.manifest.concurrency, lanes)
         return CompiledEntry(self._compiler, replace(self._entry, concurrency=concurrency))
 
@@ -106,15 +109,14 @@ class Programs:
         steps = (Set(None, call(rendezvous.begin, Slot(BLOCK))), *map(rewrite, self._entry.steps))
         return CompiledEntry(self._compiler, Entry(self._entry.name, steps))
 
-    def _compile_children(self, lanes: int) -> Code:
-        """An entry that runs a `PieceTask`. The children of an `Expand` come out as items if a tail awaits them."""
+    def _compile_children(self, lanes: int) -> CompiledEntry:
+        """An entry that runs a `PieceBlock`. The children of an `Expand` come out as items if a tail awaits them."""
         (spread,) = self.spreads
         context = attribute(Slot(BLOCK), "context")
         restore = (Set(slot, element(context, at)) for at, slot in enumerate(spread.slots))
         expand = Expand(spread.node.name, attribute(Slot(BLOCK), "piece"), None, (), spread.node.span, streams=1)
         steps = (*restore, expand, *(_narrowed(step, lanes) for step in spread.steps))
-        form = Form(bodies_only=self.manifest.bodies_only and not spread.tail)
-        return CompiledEntry(self._compiler, Entry(self._entry.name, steps)).code(form)
+        return CompiledEntry(self._compiler, Entry(self._entry.name, steps))
 
     @cached_property
     def tail(self) -> Any:

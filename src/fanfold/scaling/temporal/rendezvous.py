@@ -8,22 +8,20 @@ split it gets back its slots and takes the items' outcomes.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.formats.lazy_array import LazyArray
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.lineage import CONTEXT, INDEX, Lineage
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.scaling.temporal.pieces import Failure, Gathering, Opening, Sizer, StoredArray
-from fanfold.scaling.temporal.remains import pack
-from fanfold.scaling.temporal.store import Placeholder
-
-if TYPE_CHECKING:
-    from fanfold.scaling.temporal.programs import Programs
-    from fanfold.scaling.temporal.sessions import ChunkSession
+from fanfold.scaling.temporal.distribution import Spread
+from fanfold.scaling.temporal.packing import pack
+from fanfold.scaling.temporal.pieces import Failure, Gathering, Manifest, Opening, Sizer, StoredArray
+from fanfold.scaling.temporal.sessions import ChunkSession
+from fanfold.scaling.temporal.store import Placeholder, Store
 
 _FEWEST_SPREAD = 17  # More than one piece.
 
@@ -41,9 +39,11 @@ class Wanted(Struct, frozen=True):
 class Rendezvous:
     """Those of one record, in one attempt to run it."""
 
-    def __init__(self, programs: Programs, session: ChunkSession, piece: int) -> None:
-        self.session, self.store, self._programs, self._piece = session, programs.store, programs, piece
-        found = {number: self.store.find(self.stage(number)) for number in range(len(programs.spreads))}
+    def __init__(
+        self, session: ChunkSession, store: Store, manifest: Manifest, spreads: list[Spread], piece: int
+    ) -> None:
+        self.session, self.store, self._manifest, self._spreads, self._piece = session, store, manifest, spreads, piece
+        found = {number: self.store.find(self.stage(number)) for number in range(len(spreads))}
         self.opened: dict[int, Opening] = {number: opening for number, opening in found.items() if opening}
         self.to_close = set(self.opened)
         self.wanted: Wanted | None = None
@@ -58,11 +58,11 @@ class Rendezvous:
 
     def open(self, number: int, elements: Any, lineage: Lineage, context: list[Any], whole: Any) -> NoReturn:
         """`whole` is what the record itself needs when it goes on."""
-        spread = self._programs.spreads[number]
+        spread = self._spreads[number]
         was_list = type(elements) is list
         if not isinstance(elements, StoredArray):
             expected = len(elements) if was_list else 0
-            sizer = Sizer(self._programs.manifest, waits=spread.waits, multiple=spread.multiple, expected=expected)
+            sizer = Sizer(self._manifest, waits=spread.waits, multiple=spread.multiple, expected=expected)
             elements = StoredArray(self.store, [elements] if was_list else elements.chunks(), sizer)
         seen = [
             value if slot in spread.read else Placeholder() for slot, value in zip(spread.slots, context, strict=True)
@@ -87,13 +87,12 @@ def _is_worth_spreading(elements: Any, context: list[Any]) -> bool:
 
 def begin(block: BlockResult) -> None:
     """The waits before a split that has been reached are not repeated."""
-    block.replaying = bool(_meetings(block).to_close)
+    block.skips_waits = bool(_meetings(block).to_close)
 
 
 def at_expand(children: Any, block: BlockResult, lineage: Lineage, number: int, context: list[Any], error: Any) -> Any:
     """The children of a record that has failed stay with it, since they are one failure."""
     if error is None and _is_worth_spreading(children, context):
-        block.succeeded -= 1
         _meetings(block).open(number, children, lineage, context, pack(block))
     return children
 
@@ -107,7 +106,7 @@ def at_split(elements: Any, block: BlockResult, lineage: Lineage, number: int, c
     stops = _meetings(block)
     if number in stops.opened:
         stops.to_close.discard(number)
-        block.replaying = bool(stops.to_close)
+        block.skips_waits = bool(stops.to_close)
         return Closing(stops, number, block, lineage)
     if _is_worth_spreading(elements, context):
         stops.open(number, elements, lineage, context, context)
@@ -146,8 +145,8 @@ class Closing:
             gathering: Gathering | None = stops.store.find(key, shared=self._shared)
             if gathering is None:
                 stops.stop_for(Wanted(self._number, self._opening, piece, taken, self._failed))
-            for remains, outcomes in gathering.runs:
-                self._block.absorb(stops.session.unpack(remains))
+            for packed, outcomes in gathering.runs:
+                self._block.absorb(stops.session.unpack(packed))
                 taken += len(outcomes)
                 yield from outcomes
         raise Abort("a split has fewer outcomes in the store than it has elements")

@@ -6,25 +6,24 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fanfold.formats.json import BodyFormat
 from fanfold.journal import codec
-from fanfold.journal.calls import CallLog
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.ports import Progress, Recorder
-from fanfold.scaling.temporal.remains import Remains, unpack
+from fanfold.journal.call_groups import Families, Group, RecordedCalls
+from fanfold.journal.calls import CallLog, Replay
+from fanfold.journal.detached import DetachedRecorder
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.recorder import Progress
+from fanfold.scaling.temporal.packing import Packed, unpack
+from fanfold.scaling.temporal.pieces import EARLIER_CALLS, HAS_WRITES, Manifest
 from fanfold.scaling.temporal.shares import SharedSession
 from fanfold.scaling.temporal.store import Store
 
-if TYPE_CHECKING:
-    from fanfold.scaling.temporal.programs import Programs
-    from fanfold.scaling.temporal.rendezvous import Rendezvous
 
+class _PieceRecorder(DetachedRecorder):
+    """Makes a driver number its records from the piece's start."""
 
-class _PieceRecorder(Recorder):
-    """Makes an engine number its records from the piece's start, and generated code keep what a retry needs."""
-
-    keeps_failures = True
     start = 0
 
     def progress(self, entry: str) -> Progress:
@@ -32,25 +31,27 @@ class _PieceRecorder(Recorder):
 
 
 class ChunkSession(SharedSession):
-    stops: Rendezvous
     recorder: _PieceRecorder
+    stops: Any
+    """The `rendezvous.Rendezvous` of the record that is at work."""
 
-    def __init__(self, programs: Programs, lanes: int) -> None:
-        super().__init__(programs.manifest.request.options, lanes)
-        self._programs, self.recorder = programs, _PieceRecorder()
-        self.recorder.seed = programs.manifest.seed
+    def __init__(self, manifest: Manifest, store: Store, bodies: BodyFormat, lanes: int, *, waits: bool) -> None:
+        super().__init__(manifest.request.options, lanes)
+        self._manifest, self._store, self._bodies, self._makes_calls = manifest, store, bodies, waits
+        self.recorder = _PieceRecorder(manifest.seed, keeps_failures=True)
+        self.recorder.retries, self.recorder.seeds_draws = manifest.retries, waits
 
-    def unpack(self, remains: Remains) -> BlockResult:
-        return unpack(remains, self, self._programs.bodies)
+    def unpack(self, packed: Packed) -> BlockResult:
+        return unpack(packed, self, self._bodies)
 
     @asynccontextmanager
     async def calls_on_record(self, piece: str) -> AsyncIterator[None]:
-        if not self._programs.waits:
+        if not (self._makes_calls or self._manifest.retries):
             yield
             return
-        manifest = self._programs.manifest
-        calls = _StoredCalls(self._programs.store, f"{piece}.calls", manifest.seed)
-        calls.log.attach(self, sends_keys=manifest.request.idempotency_keys)
+        calls = _StoredCalls(self._store, f"{piece}.calls", self._manifest)
+        self.recorder.calls, self.perform = calls.log, calls.log.perform
+        self.key_for = calls.log.keys.key if self._manifest.request.idempotency_keys else None
         try:
             yield
         finally:
@@ -60,20 +61,29 @@ class ChunkSession(SharedSession):
 class _StoredCalls:
     """One write is under way at a time, beside the calls. Those that finish meanwhile go in the next."""
 
-    def __init__(self, store: Store, folder: str, seed: str) -> None:
+    def __init__(self, store: Store, folder: str, manifest: Manifest) -> None:
         self._store, self._folder = store, folder
         keys = store.keys_in(folder)
         self._written = len(keys)
         self._writing: asyncio.Future[Any] | None = None
-        groups = (codec.decode(data) for key in keys if (data := store.read(key)))
-        self.log = CallLog(groups, seed, self._write, records=True)
+        self._earlier: list[bytes] = store.get(EARLIER_CALLS) if manifest.retries else []
+        recorded = RecordedCalls([*range(len(self._earlier)), *keys], self._load)
+        self.log = CallLog(recorded, manifest.replay or Replay(), self._write, replayable=True)
+
+    def _load(self, group: int | str) -> Families | None:
+        data = self._earlier[group] if isinstance(group, int) else self._store.read(group)
+        return codec.decode(data) if data else None
 
     def _write(self) -> None:
-        if self._writing is None and (group := self.log.take_group()):
-            self._written += 1
-            key = f"{self._folder}/{self._written:09}-{os.urandom(4).hex()}"
-            self._writing = asyncio.get_running_loop().run_in_executor(None, self._store.write, key, group[2])
+        if self._writing is None and (groups := list(self.log.take_groups())):
+            self._writing = asyncio.get_running_loop().run_in_executor(None, self._store_groups, groups)
             self._writing.add_done_callback(self._on_written)
+
+    def _store_groups(self, groups: list[Group]) -> None:
+        for group in groups:
+            self._written += 1
+            name = f"{self._written:09}-{os.urandom(4).hex()}{HAS_WRITES * group.has_writes}"
+            self._store.write(f"{self._folder}/{name}", group.data)
 
     def _on_written(self, writing: asyncio.Future[Any]) -> None:
         """After a failure nothing more is written, and `aclose` raises it."""

@@ -43,7 +43,7 @@ class SharedSession(Session):
     def __init__(self, options: RunOptions, lanes: int) -> None:
         rate = options.rate if options.rate is None or lanes == 1 else max(1, options.rate // lanes)
         cap = share_of(options.concurrency or limits.WINDOW, lanes)
-        items = max(1, options.window // lanes)
+        items = max(1, options.pool_size // lanes)
         super().__init__(_Share(concurrency=cap, rate=rate, pass_failed=options.pass_failed, items=items))
         self._lanes, self.began = lanes, self.clock.now()
 

@@ -20,9 +20,9 @@ from fanfold.jobs import retrying
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import PreparedJob, check_files, log_warnings, prepare
-from fanfold.jobs.recorded import RecordedJob, begin, manifest_of
+from fanfold.jobs.recorded import begin, manifest_of
 from fanfold.jobs.request import Request
-from fanfold.jobs.resuming import check_resumable, cut_back_outputs, reopened
+from fanfold.jobs.resuming import carry_on, check_resumable, reopened
 from fanfold.journal import folder
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.runtime.log import log
@@ -46,36 +46,34 @@ def start(request: Request, cluster: Cluster) -> TemporalJob:
         log("warning", f"no worker is on the task queue `{cluster.task_queue}` yet; start one with `fanfold worker`")
     cluster = replace(cluster, store=url, chunks=cluster.chunks or max(_FEWEST_LANES, _LANES_FOR_A_WORKER * workers))
     try:
-        job = begin(prepared, folder.new_run_path())
+        recorder = begin(prepared, folder.new_run_path())
     except OSError as error:
         raise Abort(f"{folder.why_unusable(error)}; set FANFOLD_HOME") from None
-    assert isinstance(job, RecordedJob)
-    return TemporalJob(prepared, job.recorder, Kept(cluster))
+    job = TemporalJob(prepared, recorder, Kept(cluster))
+    job.take_over()
+    return job
 
 
 def resume(path: str) -> TemporalJob:
     """Once the input is in the store, neither its file nor the flow's is needed."""
     with reopened(path) as (database, lock, state):
         kept, request = Kept.of(state), msgspec.convert(state.request, Request)
-        variables = manifest_of(state).variables
+        variables = manifest_of(database).variables
         if kept.stored:
             text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text
             prepared = _prepare(request, Source(state.flow, text), variables)
-            prepared = replace(prepared, lines=[replace(prepared.lines[0], source=ValuesSource([]))])
+            prepared = replace(prepared, pipelines=[replace(prepared.pipelines[0], source=ValuesSource([]))])
         else:
             check_resumable(state)
             prepared = _prepare(request, read_source(state.flow), variables)
             _check(prepared)
-        cut_back_outputs(prepared, state, path)
-        job = TemporalJob(
-            prepared, JournalRecorder(database, lock, state, continues=bool(state.outputs or state.progress)), kept
-        )
-        job.tally.continue_from(replace(state.settled), 0)
+        job = TemporalJob(prepared, JournalRecorder(database, lock, state, continues=True), kept)
+        carry_on(job)
         return job
 
 
-def retry(path: str, flow: str | None, output: str | None, *, repeat_effects: bool) -> Job:
-    prepare = partial(retrying.retry, path, flow, output, repeat_effects=repeat_effects)
+def retry(path: str, options: retrying.RetryOptions) -> Job:
+    prepare = partial(retrying.retry, path, options)
     try:
         return prepare(job_type=_retry_job)
     except FlowError as missing:
@@ -85,7 +83,7 @@ def retry(path: str, flow: str | None, output: str | None, *, repeat_effects: bo
 def _retry_job(prepared: PreparedJob, recorder: JournalRecorder, missing: FlowError | None = None) -> TemporalRetry:
     if missing is not None and _reaches_a_service(prepared):
         raise missing
-    if prepared.lines:
+    if prepared.pipelines:
         _check(prepared)
     if not recorder.state.complete:
         hint = f"`fanfold runs resume {recorder.state.id}` takes the rest"
@@ -117,7 +115,7 @@ def _prepare(request: Request, source: Source, variables: dict[str, str | None])
 
 
 def _reaches_a_service(prepared: PreparedJob) -> bool:
-    return any(port and port.needs_loop for line in prepared.lines for port in (line.source, line.sink))
+    return any(port and port.needs_loop for pipeline in prepared.pipelines for port in (pipeline.source, pipeline.sink))
 
 
 def _check(prepared: PreparedJob) -> None:

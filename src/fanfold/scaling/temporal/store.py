@@ -82,6 +82,12 @@ class Store:
             return sorted(f"{key}/{posixpath.basename(path)}" for path in paths)
         return []
 
+    def keys_ending(self, ending: str) -> list[str]:
+        with self._guarded(), suppress(FileNotFoundError):
+            paths = (path for path in self._files.find(self._root) if path.endswith(ending))
+            return sorted(path.rpartition(f"/{posixpath.basename(self._root)}/")[2] for path in paths)
+        return []
+
     def delete(self, key: str = "") -> None:
         with self._guarded(), suppress(FileNotFoundError):
             self._files.rm(f"{self._root}/{key}", recursive=True)

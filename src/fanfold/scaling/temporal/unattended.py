@@ -13,16 +13,16 @@ from msgspec.structs import replace
 from fanfold.background import wait_for
 from fanfold.base.errors import Abort
 from fanfold.formats.json import BodyFormat
-from fanfold.journal.database import Database, Lock
+from fanfold.journal.database import FORMAT_VERSION, Database, run_lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.ports import Progress
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.recorder import Progress
 from fanfold.runtime.session import Session
 from fanfold.runtime.tally import Status
 from fanfold.scaling.temporal.cluster import Cluster
+from fanfold.scaling.temporal.packing import unpack
 from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, Manifest, Part
-from fanfold.scaling.temporal.remains import unpack
 from fanfold.scaling.temporal.remote import Kept, Remote, Sight, connect
 from fanfold.scaling.temporal.store import Store
 
@@ -64,15 +64,15 @@ def journal_so_far(path: str) -> Iterator[str]:
             database.value("VACUUM INTO ?", copy)
         with Database(copy) as database:
             state = database.read_state()
-            recorder = JournalRecorder(database, Lock(copy), state, continues=True)
-            for entry, block in _untaken(state):
-                recorder.write_failures(entry, block)
+            recorder = JournalRecorder(database, run_lock(copy), state, continues=True)
+            for block in _untaken(state) if database.format == FORMAT_VERSION else ():
+                recorder.write_failures(block)
             database.commit(state)
         yield copy
 
 
-def _untaken(state: RunState) -> Iterator[tuple[str, BlockResult]]:
-    """The tasks that the workers have finished, with their failed items held back as the outlet would."""
+def _untaken(state: RunState) -> Iterator[BlockResult]:
+    """The blocks that the workers have finished, with their failed items dead-lettered as the committer would."""
     kept = Kept.of(state)
     store = Store(kept.cluster.store or "", state.id)
     manifest: Manifest | None = store.find(MANIFEST) if kept.stored else None
@@ -80,12 +80,12 @@ def _untaken(state: RunState) -> Iterator[tuple[str, BlockResult]]:
         return
     session = Session(manifest.request.options)
     for part in _parts(store, state.progress.get(manifest.entry, Progress()), manifest.pieces):
-        block = unpack(part.remains, session, BodyFormat())
+        block = unpack(part.packed, session, BodyFormat())
         if not manifest.bodies_only and not session.options.pass_failed:
             for item in chain.from_iterable(block.delivered):
                 if item.error is not None:
                     block.dead_letter(item)
-        yield manifest.entry, block
+        yield block
 
 
 def _parts(store: Store, progress: Progress, pieces: int) -> Iterator[Part]:

@@ -31,16 +31,16 @@ class Upload:
         self, prepared: PreparedJob, session: Session, paths: StreamedPaths, store: Store, manifest: Manifest
     ) -> None:
         self.session, self.streamed_paths, self._store, self._manifest = session, paths, store, manifest
-        (self._line,) = prepared.lines
+        (self._pipeline,) = prepared.pipelines
         steps, suspension = entry_of(prepared.plan, manifest.entry).steps, Suspension(prepared.plan.routines)
         self._spreads = [] if manifest.retries else find_spreads(steps, suspension)
         self._notes = [] if manifest.retries else list(notes_on(steps, self._spreads, suspension))
-        self._sizer = Sizer(manifest, waits=self._line.program.needs_loop)
+        self._sizer = Sizer(manifest, waits=self._pipeline.program.needs_loop)
         self._held: list[Records] = []
         self._held_records = 0
 
     async def run(self) -> None:
-        await self._line.source.run(self, None)
+        await self._pipeline.source.run(self, None)
         self._write_held()
         self._manifest.pieces, self._manifest.records = self._sizer.pieces, self._sizer.items
         self._store.put(MANIFEST, self._manifest)
@@ -110,7 +110,7 @@ class Upload:
         if not isinstance(array, StreamedArray):
             return array
         multiple = max((spread.multiple for spread in self._spreads), default=1)
-        sizer = Sizer(self._manifest, waits=self._line.program.needs_loop, multiple=multiple)
+        sizer = Sizer(self._manifest, waits=self._pipeline.program.needs_loop, multiple=multiple)
         return StoredArray(self._store, map(self._unless_stopping, array.chunks()), sizer)
 
     def _unless_stopping(self, chunk: list[object]) -> list[object]:

@@ -31,7 +31,6 @@ from fanfold.scaling.temporal.execution import Execution
 from fanfold.scaling.temporal.messages import Chunk, Order, Report, Step
 from fanfold.scaling.temporal.programs import Programs
 from fanfold.scaling.temporal.remote import connect
-from fanfold.scaling.temporal.sessions import ChunkSession
 from fanfold.scaling.temporal.store import Store, StoreError, default_url
 from fanfold.scaling.temporal.workflows import Crew, Run
 
@@ -148,7 +147,7 @@ class _Attempt:
             self._wind_down()
 
     async def run(self, programs: Programs, work: Callable[[Execution], Awaitable[T]]) -> T:
-        loop, task, session = asyncio.get_running_loop(), asyncio.current_task(), ChunkSession(programs, self._lanes)
+        loop, task, session = asyncio.get_running_loop(), asyncio.current_task(), programs.session(self._lanes)
         assert task is not None
 
         def wind_down() -> None:

@@ -16,9 +16,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import FailureError
 
-from fanfold.base.errors import Abort
-from fanfold.runtime.session import RunOptions
-from fanfold.runtime.tally import Counts, Tally
+from fanfold.runtime.tally import Counts, FailureLimit
 from fanfold.scaling.temporal import messages
 from fanfold.scaling.temporal.messages import STANDING, Chunk, Order, Report, Stage, Standing, Step
 
@@ -49,13 +47,8 @@ def _sum(*counts: Counts) -> Counts:
 
 
 def _too_many_failures(order: Order, counts: Counts) -> str | None:
-    tally = Tally(RunOptions(max_failures=order.max_failures, max_failed_share=order.max_failed_share))
-    tally.counts = counts
-    try:
-        tally.check_failures()
-    except Abort as abort:
-        return str(abort)
-    return None
+    abort = FailureLimit(order.max_failures, order.max_failed_share).passed_by(counts.failed, counts.read)
+    return None if abort is None else str(abort)
 
 
 class Shift(Struct):

@@ -23,12 +23,11 @@ from fanfold.dialects.options import LoadOptions
 from fanfold.formats.json import compact_json
 from fanfold.loading import load_options, plugins_of
 from fanfold.plan.flow import Entry, Plan
-from fanfold.runtime.catching import locate
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.clock import DeadlinePassed, deadline
+from fanfold.runtime.driver import driver_for_caller
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import RECORD
-from fanfold.runtime.outcomes import BlockResult
-from fanfold.runtime.program import Code, Form
+from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.testing import CallFailed, FakeClock, Reply
 from fanfold.testing.mocks import MockError, Mocks
@@ -64,7 +63,8 @@ class Trial:
         self.mocks.check_names(case.calls)
         self.plan = self.mocks.plan
         self.in_batches = self.plan.dialect == "pipeline"
-        self._code: Code = CompiledEntry(Compiler(self.plan), self._entry()).code(Form(one_batch=self.in_batches))
+        self._program = CompiledEntry(Compiler(self.plan), self._entry())
+        self._program.code(Form())  # What cannot be compiled makes the test invalid.
         self._inputs = self._read_inputs()
 
     def run(self) -> None:
@@ -74,11 +74,13 @@ class Trial:
             asyncio.run(self._run(session))
 
     async def _run(self, session: Session) -> None:
-        position = 0
+        position, driver = 0, driver_for_caller(self._program, session)
         try:
             async with deadline(session.clock, _LONGEST_SECONDS):
                 for records in self._inputs:
-                    await self._process(BlockResult(session), records, position)
+                    self._take(
+                        await driver.run_for_caller(position, records, self.plan.accept, ends_input=False), records
+                    )
                     position += len(records)
                 await session.finish()
         except DeadlinePassed:
@@ -88,21 +90,11 @@ class Trial:
         finally:
             await session.aclose()
 
-    async def _process(self, block: BlockResult, records: list[_Record], first: int) -> None:
-        try:
-            numbered = [(at, self.plan.accept(body), metadata) for at, (body, metadata) in enumerate(records, first)]
-            running = self._code.function(block, numbered)
-            if self._code.suspends:
-                await running
-        except (ItemError, UnicodeError) as error:
-            block.fail_record(locate(error, (None, first, records[0][0], RECORD, {})), 0)
+    def _take(self, block: BlockResult, records: list[_Record]) -> None:
         if block.failed_records and block.error is not None:
             self.batches.append([Item(b"", records[0][1], block.error, block.error.lineage)])
-        for item in (item for batch in block.delivered for item in batch if item.error is not None):
-            block.dead_letter(item)
         self.batches += filter(None, block.delivered)
         self.failed_items += block.failed
-        block.settled()
 
     def _entry(self) -> Entry:
         entries, wanted = {entry.name: entry for entry in self.plan.entries}, self.case.workflow

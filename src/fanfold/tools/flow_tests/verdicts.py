@@ -12,7 +12,7 @@ from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import Abort
 from fanfold.base.secrets import mask
 from fanfold.base.spans import Span
-from fanfold.connectors.files.sinks import UNWRITABLE
+from fanfold.connectors.files.encodings import UNWRITABLE
 from fanfold.results import Failure
 from fanfold.runtime.items import Item
 from fanfold.runtime.log import send_logs_to, with_fields

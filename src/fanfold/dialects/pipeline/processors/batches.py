@@ -20,9 +20,9 @@ from fanfold.functions.arrays import flattened, in_runs
 from fanfold.languages.bloblang import BATCH_INDEX, body_bytes
 from fanfold.plan.build import NULL, call, element, not_
 from fanfold.plan.nodes import BLOCK, Cond, Const, Expr, If, ListOf, Rebatch, RunBatch, Set, Slot, Steps
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import copied, leaves
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.lineage import copied
 
 
 @PROCESSORS("split", Example("size: 10", [1], 1))
@@ -59,17 +59,28 @@ class SelectParts(Settings, frozen=True, kw_only=True):
     parts: Annotated[list[int], Doc("Positions. A negative one counts from the end; one out of range is ignored.")] = []
 
     def lower(self, component: Component) -> Steps:
-        return on_batch(component, lambda batch: ((), call(self._select, Slot(BLOCK), batch, Const(component.name))))
+        return on_batch(
+            component, lambda batch: ((), _choosing(component, call(self._select, batch, Const(component.name)), batch))
+        )
 
-    def _select(self, block: BlockResult, batch: Batch, step: str) -> list[Batch]:
+    def _select(self, batch: Batch, step: str) -> Batch:
         chosen: Batch = []
         uses = Counter[int]()
         for position in (part % len(batch) for part in self.parts if -len(batch) <= part < len(batch)):
             item = batch[position]
             chosen.append(replace(item, lineage=copied(item.lineage, step, uses[position])) if uses[position] else item)
             uses[position] += 1
-        block.rebatched(batch, [chosen])
-        return [chosen]
+        return chosen
+
+
+def _choosing(component: Component, chosen: Expr, batch: Expr) -> Expr:
+    return call(_chosen, chosen, Slot(BLOCK), batch, Const(not component.dead_letters_failed))
+
+
+def _chosen(chosen: Batch, block: BlockResult, batch: Batch, handled: bool) -> list[Batch]:
+    if chosen is not batch:
+        block.remove_missing(batch, chosen, handled=handled)
+    return [chosen]
 
 
 @PROCESSORS("insert_part", Example("content: '${! this + 1 }'", [1, 2], 1))
@@ -83,18 +94,17 @@ class InsertPart(Settings, frozen=True, kw_only=True):
         content, values = on_first(component.interpolation(self.content).data), new_slot("contents")
 
         def build(batch: Slot) -> tuple[Steps, Expr]:
-            inserted = call(self._insert, Slot(BLOCK), batch, element(values, 0), origin_of(component))
+            inserted = call(self._insert, batch, element(values, 0), origin_of(component))
             return each_value(batch, content, values), inserted
 
         return on_batch(component, build)
 
-    def _insert(self, block: BlockResult, batch: Batch, content: bytes | ItemError, origin: Origin) -> list[Batch]:
+    def _insert(self, batch: Batch, content: bytes | ItemError, origin: Origin) -> list[Batch]:
         first = batch[0]
         if isinstance(content, ItemError):
             return [[failed(first, content, origin), *batch[1:]]]
         at = self.index if self.index >= 0 else max(len(batch) + self.index + 1, 0)
         new = Item(content, first.metadata, first.error, copied(first.lineage, origin.step, 0))
-        block.succeeded += leaves(new.lineage)
         return [[*batch[:at], new, *batch[at:]]]
 
 
@@ -113,14 +123,11 @@ class BoundsCheck(Settings, frozen=True, kw_only=True):
     min_part_size: Annotated[int, Doc("Fewest bytes in a message.")] = 1
 
     def lower(self, component: Component) -> Steps:
-        return on_batch(component, lambda batch: ((), call(self._within, Slot(BLOCK), batch)))
+        return on_batch(component, lambda batch: ((), _choosing(component, call(self._within, batch), batch)))
 
-    def _within(self, block: BlockResult, batch: Batch) -> list[Batch]:
+    def _within(self, batch: Batch) -> Batch:
         sizes_fit = (self.min_part_size <= len(body_bytes(item.body)) <= self.max_part_size for item in batch)
-        if self.min_parts <= len(batch) <= self.max_parts and all(sizes_fit):
-            return [batch]
-        block.rebatched(batch, [])
-        return []
+        return batch if self.min_parts <= len(batch) <= self.max_parts and all(sizes_fit) else []
 
 
 @PROCESSORS("group_by_value", Example("value: '${! this.kind }'", [{"kind": "a"}], {"kind": "a"}))

@@ -17,16 +17,16 @@ from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
-from fanfold.dialects.pipeline.messages import Origin, discard, failed
+from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.steps import (
     as_one_step,
-    dropped_before,
     each_value,
     flag_on_error,
     flagging,
     fuses,
     holds,
+    is_self_contained,
     new_slot,
     on_batch,
     origin_of,
@@ -46,6 +46,7 @@ from fanfold.plan.nodes import (
     Const,
     Do,
     Drop,
+    Each,
     Expr,
     Fork,
     If,
@@ -56,8 +57,8 @@ from fanfold.plan.nodes import (
     Steps,
     Try,
 )
-from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.outcomes import BlockResult
+from fanfold.runtime.block import BlockResult
+from fanfold.runtime.items import Batch, Item, answering
 
 Outcome = Item | ItemError | None
 """What a branch has for a message: a request or result, a failure, or nothing because it was skipped."""
@@ -80,6 +81,9 @@ class Branch(Settings, frozen=True, kw_only=True):
         branch = self.parts(component, "processors")
         if branch.fuses:
             return as_one_step(branch.on_message(component))
+        each = None if holds([branch.request, *branch.map_back], nodes.Shared) else _one_each(branch.children)
+        if each is not None and (alone := replace(branch, children=each.steps)).fuses:
+            return (replace(each, steps=as_one_step(alone.on_message(component))),)
 
         def build(batch: Slot) -> tuple[Steps, Expr]:
             outcomes, joined = new_slot("outcomes"), new_slot("joined")
@@ -96,6 +100,14 @@ class Branch(Settings, frozen=True, kw_only=True):
             lambda: bloblang.result_map(self.result_map, result) if self.result_map else None,
         )
         return _Parts(request, children, result, result_map)
+
+
+def _one_each(steps: Steps) -> Each | None:
+    """The steps as one concurrent step, if all that comes before it could as well be a part of it."""
+    *before, last = steps or (None,)
+    if isinstance(last, Each) and all(step is not None and is_self_contained(step) for step in before):
+        return replace(last, steps=(*before, *last.steps))
+    return None
 
 
 class _Parts(Struct, frozen=True):
@@ -149,12 +161,12 @@ class _Parts(Struct, frozen=True):
 
     def outcomes(self, batch: Expr, skipped: Expr, into: Slot) -> Steps:
         """Lists an `Outcome` for each message. `skipped` is evaluated for each."""
-        requests, results, dropped = new_slot("requests"), new_slot("results"), new_slot("dropped")
+        requests, results, side = new_slot("requests"), new_slot("results"), new_slot("side")
         return (
             *each_value(batch, Cond(skipped, NULL, self.request), requests),
-            Set(dropped.name, dropped_before(self.children)),
-            RunBatch(call(_sent, requests), self.children, results.name),
-            Set(into.name, call(_aligned, Slot(BLOCK), requests, results, dropped)),
+            Set(side.name, call(BlockResult.side_block, Slot(BLOCK))),
+            RunBatch(call(_sent, requests), self.children, results.name, block=side),
+            Set(into.name, call(_aligned, Slot(BLOCK), side, requests, results)),
         )
 
     def overlay(self, batch: Expr, outcomes: Expr, into: Slot, on_error: Callable[[Expr], Step]) -> Steps:
@@ -181,19 +193,23 @@ def _sent(requests: list[Outcome]) -> Batch:
     return [request for request in requests if isinstance(request, Item)]
 
 
-def _aligned(block: BlockResult, requests: list[Outcome], batches: list[Batch], dropped: int | None) -> list[Outcome]:
+def _aligned(block: BlockResult, side: BlockResult, requests: list[Outcome], batches: list[Batch]) -> list[Outcome]:
+    """Only the originals go on, so how the copies ended does not count."""
+    block.end_side_block(side)
     sent, results = _sent(requests), flattened(batches)
-    discard(block, sent, results, dropped)  # Only the originals go on, so only they count.
     if len(results) != len(sent):
-        cause = _miscount(len(sent), results)
-        return [request if isinstance(request, ItemError) else ItemError(cause, kind="split") for request in requests]
-    answers = iter(results)
-    return [next(answers) if isinstance(request, Item) else request for request in requests]
+        cause = _miscount(len(sent), results, side.dead_letters)
+    elif (ordered := answering(sent, results)) is None:
+        cause = "the processors of a branch must give one result for each message, but gave some several and some none"
+    else:
+        answers = iter(ordered)
+        return [next(answers) if isinstance(request, Item) else request for request in requests]
+    return [request if isinstance(request, ItemError) else ItemError(cause, kind="split") for request in requests]
 
 
-def _miscount(sent: int, results: Batch) -> str:
+def _miscount(sent: int, results: Batch, removed: Batch) -> str:
     cause = f"the processors of a branch must keep the count of messages, but turned {sent} into {len(results)}"
-    if error := next((result.error for result in results if result.error is not None), None):
+    if error := next((result.error for result in results + removed if result.error is not None), None):
         return f"{cause}, after an error: {error.message}"
     if not results:
         return f"{cause}; for an empty array, let `request_map` give `deleted()`"

@@ -13,10 +13,10 @@ from fanfold.base.settings import Doc, Settings
 from fanfold.base.sources import note_file
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
-from fanfold.dialects.pipeline.steps import new_slot, per_message
+from fanfold.dialects.pipeline.steps import new_slot, per_message, removing
 from fanfold.formats.compression import compress, decompress
 from fanfold.formats.json import parse_json, sorted_json
-from fanfold.languages.bloblang import DELETED, body_bytes, body_value
+from fanfold.languages.bloblang import DELETED, Program, body_bytes, body_value
 from fanfold.plan.build import call, is_
 from fanfold.plan.nodes import BODY, METADATA, Const, Drop, If, Set, Slot, Steps
 
@@ -30,13 +30,17 @@ Algorithm = Literal[WrittenAlgorithm, "bzip2"]
 @PROCESSORS("mapping", Example("root.twice = this.n * 2", [{"twice": 4}], {"n": 2}), aliases=("bloblang",), takes=str)
 def mapping(text: str, component: Component) -> Steps:
     """Builds a new message with Bloblang. If that fails, the body and metadata stay as they were."""
-    return per_message(component, *component.flow.bloblang.mapping(text).steps)
+    return _mapping(component.flow.bloblang.mapping(text), component)
 
 
 @PROCESSORS("mutation", Example("root.twice = this.n * 2", [{"n": 2, "twice": 4}], {"n": 2}), takes=str)
 def mutation(text: str, component: Component) -> Steps:
     """Changes the message with Bloblang: `root` starts as the body."""
-    return per_message(component, *component.flow.bloblang.mutation(text).steps)
+    return _mapping(component.flow.bloblang.mutation(text), component)
+
+
+def _mapping(program: Program, component: Component) -> Steps:
+    return per_message(component, *removing(component, program.steps, reads_errors=program.uses.errors))
 
 
 @PROCESSORS("noop", Example("{}", [1], 1))
@@ -116,7 +120,7 @@ class Jq(Settings, frozen=True, kw_only=True):
         return per_message(
             component,
             Set(result.name, call(_raw_results if self.output_raw else _results, results)),
-            If(is_(result, Const(DELETED)), (Drop(),)),
+            If(is_(result, Const(DELETED)), removing(component, (Drop(),))),
             Set(BODY, result),
         )
 

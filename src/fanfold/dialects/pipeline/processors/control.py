@@ -17,7 +17,7 @@ from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors.fields import RetryWaits
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
-from fanfold.dialects.pipeline.messages import Origin, discard, failed, with_metadata
+from fanfold.dialects.pipeline.messages import Origin, failed, with_metadata
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.logging import false_on_error
@@ -25,7 +25,6 @@ from fanfold.dialects.pipeline.steps import (
     CLEAR_ERROR,
     NOT_FAILED,
     as_one_step,
-    dropped_before,
     each_alone,
     each_value,
     flag_on_error,
@@ -59,8 +58,8 @@ from fanfold.plan.nodes import (
     Steps,
     Wait,
 )
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item, rejoin
-from fanfold.runtime.outcomes import BlockResult
 
 _DOUBLE = "[{mapping: root = this * 2}]"
 
@@ -295,13 +294,9 @@ class Retry(Settings, frozen=True, kw_only=True):
 
         def build(batch: Slot) -> tuple[Steps, Expr]:
             attempts, results, wait = new_slot("attempts"), new_slot("results"), new_slot("wait")
-            dropped = new_slot("dropped")
-            attempt = (
-                Set(dropped.name, dropped_before(children)),
-                RunBatch(attribute(attempts, "batch"), children, results.name),
-            )
-            judge = Set(wait.name, call(_Attempts.wait_after, attempts, results, dropped))
-            loop = Loop(Do((*attempt, judge), is_not(wait, NULL)), (Wait(wait, backoff=True),))
+            attempt = RunBatch(attribute(attempts, "batch"), children, results.name, block=attribute(attempts, "side"))
+            judge = Set(wait.name, call(_Attempts.wait_after, attempts, results))
+            loop = Loop(Do((attempt, judge), is_not(wait, NULL)), (Wait(wait, backoff=True),))
             begin = Set(attempts.name, call(_Attempts, Const(self), Slot(BLOCK), element(batch, 0)))
             return (begin, loop), call(_Attempts.outcome, attempts)
 
@@ -312,13 +307,15 @@ class _Attempts:
     def __init__(self, settings: Retry, block: BlockResult, item: Item) -> None:
         self._settings, self._block = settings, block
         self.batch = [replace(item, error=None)]
+        self.side = block.side_block()
+        """Has the outcomes of the present attempt."""
         self._results: Batch = []
         self._failures, self._waited, self._began = 0, 0.0, block.session.clock.now()
 
-    def wait_after(self, results: list[Batch], dropped: int | None) -> float | None:
+    def wait_after(self, results: list[Batch]) -> float | None:
         """Seconds until the next attempt, or None if these results stand."""
         self._results = flattened(results)
-        error = next((item.error for item in self._results if item.error is not None), None)
+        error = next((item.error for item in self._results if item.error is not None), self.side.error)
         if error is None:
             return None
         self._failures += 1
@@ -327,11 +324,15 @@ class _Attempts:
         wait = policy.wait_after(error, self._failures, self._block.session.clock.now() - self._began)
         if wait is None:
             return None
-        discard(self._block, self.batch, self._results, dropped)
+        self.side.withdraw_claims()
+        self._block.end_side_block(self.side)
+        self.side = self._block.side_block()
         self._waited += wait
         return wait
 
     def outcome(self) -> list[Batch]:
+        self._block.end_side_block(self.side)
+        self._block.absorb(self.side)
         for error in {item.error for item in self._results if item.error is not None}:
             error.attempts *= self._failures
         record = {"retry_count": self._failures, "backoff_duration": int(self._waited * 1e9)}

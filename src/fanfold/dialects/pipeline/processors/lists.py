@@ -8,7 +8,15 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.dialects.pipeline.component import Component, lower_all
 from fanfold.dialects.pipeline.fields import PROCESSORS
-from fanfold.dialects.pipeline.steps import NOT_FAILED, guard_of, has_effects, new_slot, on_batch, only_where
+from fanfold.dialects.pipeline.steps import (
+    NOT_FAILED,
+    guard_of,
+    has_effects,
+    new_slot,
+    on_batch,
+    only_where,
+    overlapping,
+)
 from fanfold.plan.build import call
 from fanfold.plan.nodes import Expr, If, ListOf, RunBatch, Set, Slot, Steps
 from fanfold.runtime.items import Batch
@@ -23,7 +31,7 @@ def lower_processors(written: Any, parent: Component, path: str, *, skip_failed:
         component = parent.child(PROCESSORS, entry, f"{path}.{position}")
         return lower_processor(component, skip_failed=skip_failed or parent.flow.strict)
 
-    return tuple(step for steps in lower_all(written or (), lower) for step in steps)
+    return overlapping(tuple(step for steps in lower_all(written or (), lower) for step in steps))
 
 
 def lower_children(written: Any, component: Component, field: str = "", *, skip_failed: bool = False) -> Steps:
@@ -35,6 +43,7 @@ def lower_children(written: Any, component: Component, field: str = "", *, skip_
 def lower_processor(component: Component, *, skip_failed: bool) -> Steps:
     """A declaration may set `calls_out`: if it holds an effect, a failed message passes all of it by.
 
+    So it does if the processor `claims` a key, which only a message that may get through can have.
     One that `gathers` takes failed messages along with the others, so that a result that lacks them is failed too.
     """
     while component.kind == "resource":
@@ -42,7 +51,8 @@ def lower_processor(component: Component, *, skip_failed: bool) -> Steps:
     steps: Steps = component.lower()
     if skip_failed and component.option("gathers"):
         return _unless_all_failed(component, steps)
-    if skip_failed or (component.option("calls_out") and component.dead_letters_failed and has_effects(steps)):
+    acts = component.option("claims") or (component.option("calls_out") and has_effects(steps))
+    if skip_failed or (acts and component.dead_letters_failed):
         return only_where(component, NOT_FAILED, steps)
     return steps
 

@@ -13,9 +13,9 @@ from fanfold.dialects.pipeline.steps import NOT_FAILED, THIS_ITEM, new_slot, see
 from fanfold.languages.bloblang import metadata_text
 from fanfold.plan.build import FALSE, NULL, attempt, call
 from fanfold.plan.nodes import BLOCK, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.log import Level, log
 from fanfold.runtime.metrics import record_metric
-from fanfold.runtime.outcomes import BlockResult
 
 # The flow's own `logger.level` decides which lines are written, so none of them is left for the run to hide.
 _LEVELS: dict[str, Level] = {

@@ -7,6 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import Annotated, Any, Literal
 
+from msgspec.structs import replace
+
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
@@ -56,6 +58,7 @@ class Unarchive(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Steps:
         parts, caught = self._parts(), new_slot("caught")
         expand = Expand(component.name, parts, caught.name, (flagging(component, caught),), component.span)
+        expand = replace(expand, divides=f"{self.format} {self.field}", keeps_error=component.dead_letters_failed)
         if self.format not in _NAME_KEYS:
             return (expand,)
         name = call(with_metadata, Slot(METADATA), Const(_NAME_KEYS[self.format]), element(Slot(BODY), 0))

@@ -10,14 +10,14 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
 from fanfold.connectors.caches import Operation
-from fanfold.dialects.pipeline.caches import Store, cache_named, claim, duration, request
+from fanfold.dialects.pipeline.caches import Store, cache_named, duration, request
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, Processor
 from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.logging import warning
-from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of, per_message
+from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of, per_message, removing
 from fanfold.formats.archives import pack_binary, unpack_binary
 from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import body_bytes
@@ -38,10 +38,10 @@ from fanfold.plan.nodes import (
     TupleOf,
     Wait,
 )
+from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.limiters import throttle
 from fanfold.runtime.lineage import copied
-from fanfold.runtime.outcomes import BlockResult
 
 
 @PROCESSORS("sleep", Example("duration: 1ms", [1], 1))
@@ -100,7 +100,7 @@ def _added(was_new: bool, key: str) -> None:
         raise ItemError(f"the cache already has the key `{key}`")
 
 
-@PROCESSORS("dedupe", calls_out=True)
+@PROCESSORS("dedupe", claims=True)
 class Dedupe(Settings, frozen=True, kw_only=True):
     """Drops a message whose key is in a cache, and adds the key of any other."""
 
@@ -111,10 +111,12 @@ class Dedupe(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Steps:
         key, is_new, caught = new_slot("key"), new_slot("is_new"), new_slot("caught")
         store = cache_named(self.cache, component)
-        steps = store.steps(claim(key, store), is_new.name, component)
+        steps = store.steps(store.claim(key, component), is_new.name, component)
         if self.drop_on_err:
             steps = (Try(steps, caught.name, (warning(component, caught), Set(is_new.name, FALSE))),)
-        return per_message(component, Set(key.name, component.text(self.key)), *steps, If(not_(is_new), (Drop(),)))
+        return per_message(
+            component, Set(key.name, component.text(self.key)), *steps, If(not_(is_new), removing(component, (Drop(),)))
+        )
 
 
 @PROCESSORS("cached", calls_out=True)
@@ -183,5 +185,6 @@ def _recalled(block: BlockResult, item: Item, answer: Any, origin: Origin) -> li
         return [[failed(item, error, origin)]]
     lineages = [copied(item.lineage, origin.step, number) if number else item.lineage for number in range(len(bodies))]
     batch = [replace(item, body=body, lineage=lineage) for body, lineage in zip(bodies, lineages, strict=True)]
-    block.rebatched([item], [batch])
+    if not batch:
+        block.remove(item)
     return [batch]

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Annotated, Any, Protocol, get_args, get_origin
 
 from msgspec import NODEFAULT, Struct, ValidationError, convert
+from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import Diagnostics, flow_error, suggestion, unknown
@@ -55,18 +56,19 @@ class ForEach(Struct, frozen=True):
     unpack: Steps
     """Sets the slots of `var` from it."""
     span: Span
+    written: str = ""
 
     def over(self, each: Lowered, policy: Policy) -> Lowered:
         outcomes, steps = temporary("outcomes"), (*self.unpack, *each.steps)
         split = Split(self.name, self.rows, self.row, None, steps, each.value, outcomes, policy, span=self.span)
+        split = replace(split, divides=self.written)
         return Lowered((split,), attribute(Slot(outcomes), "values"))
 
 
 class Callees(Protocol):
     """What an action needs of the `Library` that lowers it."""
 
-    around_record: Callable[[Steps], Steps] | None
-    after_scatter: dict[str, Steps]
+    workflow_name: str
 
     def reached(self, steps: Steps) -> Iterator[Node]: ...
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range
+from fanfold.base.traits import random
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, ForEach, Lowered, repeated
 from fanfold.dialects.tracecat.graph import EXECUTE
 from fanfold.dialects.tracecat.records import error_type
@@ -109,6 +110,7 @@ def _detached(children: _Children, for_each: ForEach | None) -> Lowered:
     return Lowered((*launches.steps, note), ids if for_each else element(ids, 0), afterwards)
 
 
+@random
 def _run_ids(launches: list[dict[str, Any]]) -> list[str]:
     return [f"{launch['workflow']}/{random_bits(96):024x}" for launch in launches]
 

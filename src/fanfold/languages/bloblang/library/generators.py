@@ -5,40 +5,44 @@ from __future__ import annotations
 import math
 import time
 from _thread import allocate_lock
-from collections import defaultdict
 from functools import partial
-from itertools import count
 from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
+from fanfold.base.traits import random
 from fanfold.functions import randomness
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.parameters import IntegerExpr, Site, StringExpr, as_integer, function
 from fanfold.languages.bloblang.terms import Term, fold
 from fanfold.languages.bloblang.values import DELETED, NOTHING, check_size
 from fanfold.plan.build import call
-from fanfold.plan.nodes import Const, Shared
+from fanfold.plan.nodes import LINEAGE, Const, Shared, Slot
+from fanfold.runtime.lineage import Lineage
+from fanfold.runtime.state import Entries, State
 
 _LARGEST = 2**63 - 1
 _ZERO, _ONE, _HIGHEST_COUNT, _HIGHEST_RANDOM = Const(0), Const(1), Const(_LARGEST), Const(_LARGEST - 1)
 
 
 @function("uuid_v4", Example("uuid_v4().length()", 36), impure=True)
+@random
 def uuid_v4() -> str:
     """A random UUID."""
     return randomness.uuid4()
 
 
 @function("uuid_v7", Example('uuid_v7("2024-01-01T00:00:00Z").slice(0, 15)', "018cc251-f400-7"), impure=True)
+@random
 def uuid_v7(time_: Timestamp | None = None) -> str:
     """A random UUID that sorts by its time, which is now unless given."""
     return randomness.uuid7((time_.nanoseconds if time_ else time.time_ns()) // 10**6)
 
 
 @function("nanoid", Example('nanoid(3, "a")', "aaa"), impure=True)
+@random
 def nanoid(length: int = 21, alphabet: str = randomness.NANOID_ALPHABET) -> str:
     """A random id that is safe in a URL."""
     if not alphabet or not 0 < length <= limits.MIB:
@@ -47,6 +51,7 @@ def nanoid(length: int = 21, alphabet: str = randomness.NANOID_ALPHABET) -> str:
 
 
 @function("ksuid", Example("ksuid().length()", 27), impure=True)
+@random
 def ksuid() -> str:
     """A random id that sorts by the second in which it was made."""
     return randomness.ksuid(int(time.time()))
@@ -58,14 +63,35 @@ def _choices(least: int, most: int) -> int:
     return most - least + 1
 
 
-def _draw(generator: Any, least: int, choices: int) -> int:
-    return least + (generator.randrange(choices) if generator else randomness.random_below(choices))
+@random
+def _draw(least: int, choices: int) -> int:
+    return least + randomness.random_below(choices)
 
 
-def _seeded(seed: int) -> Any:
-    from random import Random
+class _Sequence(State):
+    """The numbers of a constant seed."""
 
-    return Random(seed)
+    answers_retry = True
+
+    def __init__(self, seed: int) -> None:
+        from random import Random
+
+        self._generator, self._has_drawn = Random(seed), False
+
+    def draw(self, lineage: Lineage, least: int, choices: int) -> int:
+        self._has_drawn = True
+        return int(least + self.ask(lineage, self._generator.randrange, choices))
+
+    def __len__(self) -> int:
+        return 1
+
+    def changes(self) -> dict[Any, Any]:
+        has_drawn, self._has_drawn = self._has_drawn, False
+        return {"state": self._generator.getstate()} if has_drawn else {}
+
+    def restore(self, entries: dict[Any, Any]) -> None:
+        if state := entries.get("state"):
+            self._generator.setstate((state[0], tuple(state[1]), state[2]))
 
 
 @function("random_int", Example("random_int(min: 5, max: 5)", 5))
@@ -73,49 +99,52 @@ def random_int(
     site: Site, seed: Term | None = None, min: IntegerExpr = _ZERO, max: IntegerExpr = _HIGHEST_RANDOM
 ) -> Term:
     """A whole number from `min` to `max`. With a constant seed, every run gives the same sequence."""
-    generator: Any = Const(None)
-    if seed and isinstance(seed.expr, Const):
-        if seed.kind not in (int, float):
-            raise flow_error("`seed` of `random_int` needs a number", site.span)
-        generator = site.context.host.state(partial(_seeded, seed.expr.value))
-    return Term(call(_draw, generator, min, fold(_choices, site.span, min, max), span=site.span), int)
+    choices = fold(_choices, site.span, min, max)
+    if not (seed and isinstance(seed.expr, Const)):
+        return Term(call(_draw, min, choices, span=site.span), int)
+    if seed.kind not in (int, float):
+        raise flow_error("`seed` of `random_int` needs a number", site.span)
+    sequence = site.context.host.state(partial(_Sequence, seed.expr.value))
+    return Term(call(_Sequence.draw, sequence, Slot(LINEAGE), min, choices, span=site.span), int)
 
 
-class _Counter:
+class _Counters(Entries):
+    """The last value of each counter, by its name."""
+
+    answers_retry = True
+
     def __init__(self) -> None:
-        self._value: int | None = None
+        super().__init__()
         self._lock = allocate_lock()
 
-    def advance(self, least: int, most: int, setting: Any) -> int:
+    def advance(self, lineage: Lineage, name: str, least: int, most: int, setting: Any) -> Any:
         if not 0 <= least < most:
             raise ItemError("`counter` needs 0 <= min < max")
+        return self.ask(lineage, self._advance, name, least, most, setting)
+
+    def _advance(self, name: str, least: int, most: int, setting: Any) -> int:
         with self._lock:
-            if self._value is None or setting is DELETED:
-                self._value = least - 1
+            last: int = least - 1 if setting is DELETED else self.entries.get(name, least - 1)
             if setting is DELETED or setting is NOTHING:
-                result = self._value + 1
-                self._value = result if result < most else least - 1
-                return result
-            if setting is not None:
-                self._value = as_integer(setting, "`set` of `counter`")
-            return self._value
+                self.set(name, last + 1 if last + 1 < most else least - 1)
+                return last + 1
+            value = last if setting is None else as_integer(setting, "`set` of `counter`")
+            self.set(name, value)
+            return value
 
 
 @function("counter", Example("[0, 0, 0].map_each(counter(max: 2))", [1, 2, 1]))
 def counter(site: Site, min: IntegerExpr = _ONE, max: IntegerExpr = _HIGHEST_COUNT, set: Term | None = None) -> Term:
     """Counts from `min` to `max` and starts again. `set` gives a new value, null to read or `deleted()` to reset."""
-    state = site.context.host.state(_Counter)
-    return Term(call(_Counter.advance, state, min, max, set.expr if set else Const(NOTHING), span=site.span), int)
-
-
-def _next_count(counts: dict[str, Any], name: str) -> Any:
-    return next(counts[name])
+    state, setting = site.context.host.state(_Counters), set.expr if set else Const(NOTHING)
+    return Term(call(_Counters.advance, state, Slot(LINEAGE), Const(""), min, max, setting, span=site.span), int)
 
 
 @function("count", Example('[count("a"), count("a"), count("b")]', [1, 2, 1]))
 def count_(_: Site, name: StringExpr) -> Term:
     """Counts from 1. Calls with the same name share one count."""
-    return Term(call(_next_count, Shared("bloblang:count", partial(defaultdict, partial(count, 1))), name), int)
+    state = Shared("count", _Counters)
+    return Term(call(_Counters.advance, state, Slot(LINEAGE), name, _ONE, _HIGHEST_COUNT, Const(NOTHING)), int)
 
 
 @function("range", Example("range(0, 6, 2)", [0, 2, 4]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from fanfold.base import traits
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, returns
 from fanfold.functions import randomness
@@ -107,12 +108,14 @@ def or_else(tried: Any, fallback: Callback) -> Any:
 
 @builtin("uuid", "sizeOf(uuid())", 36, varies=True)
 @returns(str)
+@traits.random
 def uuid() -> str:
     """A random UUID, of version 4."""
     return randomness.uuid4()
 
 
 @builtin("random", "random() < 1", True, varies=True)
+@traits.random
 def random() -> float:
     """A random number from 0 up to, and without, 1."""
     return randomness.random_bits(53) / (1 << 53)

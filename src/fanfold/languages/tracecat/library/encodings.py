@@ -10,6 +10,7 @@ from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.spans import Source
+from fanfold.base.traits import random
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.functions import encodings, hashes, randomness
 from fanfold.languages.tracecat.library.calling import function
@@ -117,6 +118,7 @@ _hash("sha512", "ddaf35a1")
 
 
 @function("uuid4", Example("FN.length(FN.uuid4())", 36), impure=True)
+@random
 def uuid4() -> str:
     """A random UUID."""
     return randomness.uuid4()

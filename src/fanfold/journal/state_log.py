@@ -1,0 +1,76 @@
+"""Stores each `runtime.state.State` as a log of its changes, which is rewritten once most of it is out of date."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from fanfold.journal import codec
+from fanfold.journal.database import Database
+from fanfold.runtime.state import State
+
+_SLACK = 10_000
+_ENTRIES_IN_A_ROW = 50_000
+
+
+class StateLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.attached: dict[str, State] = {}
+        self._taken: dict[str, dict[Any, Any]] = {}
+        self._logged: Counter[str] = Counter()
+        """How many entries each one's log has."""
+
+    def attach(self, name: str, state: State) -> None:
+        state.restore(self._read(name))
+        self.attached[name], state.recorded = state, True
+
+    def take(self, *, checkpointed_only: bool = False) -> None:
+        """Takes the changes for the next commit."""
+        for name, state in self.attached.items():
+            if (state.is_checkpointed or not checkpointed_only) and (changes := state.changes()):
+                if name in self._taken:
+                    _merge(self._taken[name], changes)
+                else:
+                    self._taken[name] = changes
+
+    @property
+    def releases_items(self) -> bool:
+        return any(self.attached[name].holds_items for name in self._taken)
+
+    def write(self) -> None:
+        for name, changes in self._taken.items():
+            self.append(name, changes)
+            if self._logged[name] > 2 * len(self.attached[name]) + _SLACK:
+                entries = self._read(name)
+                self._database.execute("DELETE FROM state WHERE name = ?", name)
+                self._logged[name] = 0
+                self.append(name, entries)
+        self._taken = {}
+
+    def append(self, name: str, changes: dict[Any, Any]) -> None:
+        pairs = list(changes.items()) if len(changes) > _ENTRIES_IN_A_ROW else None
+        rows = (
+            [dict(pairs[at : at + _ENTRIES_IN_A_ROW]) for at in range(0, len(pairs), _ENTRIES_IN_A_ROW)]
+            if pairs
+            else [changes]
+        )
+        for row in rows:
+            self._database.execute("INSERT INTO state VALUES (?, ?)", name, codec.encode(row))
+        self._logged[name] += len(changes)
+
+    def _read(self, name: str) -> dict[Any, Any]:
+        entries: dict[Any, Any] = {}
+        self._logged[name] = 0
+        for (stored,) in self._database.rows("SELECT changes FROM state WHERE name = ? ORDER BY rowid", name):
+            changes = self._database.decode(stored)
+            self._logged[name] += len(changes)
+            _merge(entries, changes)
+        return {key: value for key, value in entries.items() if value is not None}
+
+
+def _merge(entries: dict[Any, Any], changes: dict[Any, Any]) -> None:
+    """An entry that changes moves to the end, so that a cache still knows which it used last."""
+    for key in entries.keys() & changes.keys():
+        del entries[key]
+    entries.update(changes)

@@ -1,0 +1,267 @@
+"""The object that generated code is given for a block of records: their outcomes, and their way to the outside."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from functools import cached_property
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from fanfold.base.errors import Interrupted, ItemError
+from fanfold.runtime.chunks import chunks_of, multiples_of
+from fanfold.runtime.claims import Arrival, Claim, release_claims, resolve_claims
+from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.gather import Gather
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.lineage import Lineage, index_path, key_of
+from fanfold.runtime.outcomes import Outcomes
+from fanfold.runtime.seeds import seeded
+from fanfold.runtime.session import Session
+
+
+class SideOutput(Protocol):
+    """A file that steps append to, beside the flow's output."""
+
+    path: str
+
+    def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]: ...
+
+
+class OpenSplit(Struct, frozen=True):
+    """A split whose elements come in chunks. Its steps before and after are its `open` and `close`."""
+
+    elements: Any
+    items: Callable[[int, list[Any]], Any]
+    """Runs a chunk, given its first index, with the parent's context. It may be a coroutine function."""
+    gather: Gather | None = None
+    """None if the children replace their parent, so that each chunk can be committed."""
+    multiple: int = 1
+    """Every chunk but the last must have a multiple of so many elements."""
+
+    async def run(self, start: int, chunk: list[Any]) -> bool:
+        """Says whether the split goes on."""
+        if (running := self.items(start, chunk)) is not None:
+            await running
+        return self.gather is None or self.gather.cause is None
+
+
+async def run_here(block: BlockResult, split: OpenSplit) -> None:
+    async with aclosing(
+        block.chunks(split.elements, resumable=split.gather is None, multiple=split.multiple)
+    ) as chunks:
+        async for start, chunk in chunks:
+            if not await split.run(start, chunk):
+                return
+
+
+ChunkRunner = Callable[["BlockResult", OpenSplit], Awaitable[None]]
+"""Decides where a split's chunks come from and where they run: here, in worker processes, or on Temporal."""
+
+
+class BlockResult(Outcomes):
+    chunk_runner: ChunkRunner = staticmethod(run_here)
+    reply: Batch | None = None
+    """What a waiting caller is answered with, if the flow says so itself."""
+    on_flush: Callable[[BlockResult, int | None], Awaitable[None]] | None = None
+    """Takes what a long record has produced so far, and how many children that covers if it could resume there."""
+    skipped_children = 0
+    """Children of a streamed record that were committed before a resume."""
+    skips_waits = False
+    """Its records have been through their waits before."""
+    answered_from_record = False
+    """Whether the journal answered the call that ended last."""
+    resumptions: dict[str, Any]
+    """In a retry: where each item picks up, by its key (`runtime.retry_state`)."""
+    original: BlockResult | None = None
+    """The block for which this one runs copies."""
+
+    def __init__(self, session: Session, entry: str = "") -> None:
+        super().__init__(entry, session.recorder.seed)
+        self.session, self.tally, self.keeps_splits = session, session.tally, session.recorder.keeps_failures
+        self.appends: dict[SideOutput, tuple[list[Any], list[Lineage]]] = {}
+        self.claims: list[Claim] = []
+        self.replaceable: dict[int, str] = {}
+        """A name for each result that a retry may have to replace, by its position in `delivered`."""
+
+    # Few blocks need these, so they are made on first use.
+
+    @cached_property
+    def occurrences(self) -> dict[str, int]:
+        return {}
+
+    @cached_property
+    def _draws(self) -> dict[str, int]:
+        return {}
+
+    @cached_property
+    def _arrivals(self) -> list[Arrival]:
+        return []
+
+    @cached_property
+    def duplicated(self) -> list[Claim | None]:
+        """The open claims for which its items were dropped. None is a claim of another process."""
+        return []
+
+    @cached_property
+    def on_refusal(self) -> list[Callable[[], None]]:
+        """Called if its caller is told of a failure, and so may send its records again."""
+        return []
+
+    @property
+    def has_only_results(self) -> bool:
+        return not (self.failures or self.dead_letters or self.appends or self.claims or "duplicated" in vars(self))
+
+    def side_block(self) -> BlockResult:
+        """For work on copies, or an attempt that may be taken back. Its outcomes count only if they are absorbed."""
+        side = BlockResult(self.session, self.entry)
+        side.original, side.tally, side.seed, side.skips_waits = self, None, self.seed, self.skips_waits
+        side.occurrences, side._draws = self.occurrences, self._draws
+        return side
+
+    def show_failure(self, error: ItemError) -> None:
+        if self.original is None:
+            super().show_failure(error)
+        else:
+            self.original.show_failure(error)
+
+    def show_arrival(self, item: Lineage, *, acted: bool, replaced: bool) -> None:
+        """An item has reached its gather."""
+        if not replaced:
+            self.show_successes(1)
+        if self.claims:
+            self._arrivals.append(Arrival(item, acted))
+
+    # The way out of the process.
+
+    def effect(
+        self, site: EffectSite, lineage: Lineage, request: Any, occurrences: dict[str, int] | None = None
+    ) -> Awaitable[Any]:
+        session = self.session
+        if session.stopping:
+            raise Interrupted
+        return session.perform(Call(session, self, site, lineage, occurrences), request)
+
+    async def wait(self, seconds: float, *, backoff: bool) -> None:
+        """A wait that the run has already been through before a resume is not repeated."""
+        if not (self.skips_waits or (backoff and self.answered_from_record)):
+            await (self.session.back_off if backoff else self.session.sleep)(seconds)
+
+    def draw(self, lineage: Lineage, step: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function whose random values are the same whenever this item comes to this point."""
+        if not self.session.recorder.seeds_draws:
+            return function(*arguments)
+        use = f"{key_of(lineage)}/{step}"
+        self._draws[use] = count = self._draws.get(use, 0) + 1
+        with seeded(f"{self.seed}{self.entry}{use}#{count}"):
+            return function(*arguments)
+
+    def append(self, output: SideOutput, body: Any, lineage: Lineage) -> None:
+        """Queues a line for a file beside the flow's output. It is written, in input order, with the results."""
+        recorder = self.session.recorder
+        if not (recorder.retries and recorder.has_delivered(self, output.path, lineage, body)):
+            bodies, lineages = self.appends.get(output) or self.appends.setdefault(output, ([], []))
+            bodies.append(body)
+            lineages.append(lineage)
+
+    def write_appends(self) -> None:
+        for output, (bodies, lineages) in self.appends.items():
+            for _, error in output.write_bodies(bodies):
+                self.refuse_body(error)
+            self.session.recorder.note_delivered(self, output.path, lineages, bodies)
+        self.appends.clear()
+
+    def add_to_reply(self, *items: Item) -> None:
+        if self.reply is None:
+            self.reply = []
+        self.reply += items
+
+    def note_result(self, lineage: Lineage) -> None:
+        """The next body is this record's, and a retry may have to replace it."""
+        position = index_path(lineage)[0]
+        if index_path(self.closed_splits[-1].origin)[0] == position:
+            self.name_result(len(self.delivered), position)
+
+    def name_result(self, at: int, position: int) -> None:
+        self.replaceable[at] = f"{self.seed}/{self.entry}/{position}"
+
+    # Dedupe keys.
+
+    def claim(self, claim: Claim) -> None:
+        claim.store.open[claim.key] = claim
+        self.claims.append(claim)
+
+    async def resolve_claims(self, *, on_record: bool) -> None:
+        claims, self.claims = self.claims, []
+        await resolve_claims(self.session, self, claims, self._arrivals, on_record=on_record)
+
+    def withdraw_claims(self) -> None:
+        for claim in self.claims:
+            claim.store.withdraw(claim)
+        self.claims = []
+
+    async def release_claims(self) -> None:
+        claims, self.claims = self.claims, []
+        await release_claims(self.session, claims)
+
+    # Long records.
+
+    async def chunks(self, elements: Any, *, resumable: bool, multiple: int = 1) -> AsyncGenerator[tuple[int, Any]]:
+        """Gives each chunk of the elements with its first index. What one chunk led to leaves before the next."""
+        start, skipped = 0, self.skipped_children if resumable else 0
+        async with aclosing(chunks_of(elements) if multiple == 1 else multiples_of(elements, multiple)) as chunks:
+            async for chunk in chunks:
+                if self.session.stopping:
+                    raise Interrupted
+                end = start + len(chunk)
+                if end > skipped:
+                    self.show_split(end - max(start, skipped), replaces=not (resumable or start))
+                    yield (start, chunk) if start >= skipped else (skipped, chunk[skipped - start :])
+                    if self.on_flush is not None:
+                        await self.on_flush(self, end if resumable else None)
+                start = end
+
+    def run_chunks(self, split: OpenSplit) -> Awaitable[None]:
+        return self.chunk_runner(self, split)
+
+    def taken(self) -> BlockResult:
+        """What it holds so far, but for the claims of the record itself. It starts afresh."""
+        part = BlockResult(self.session, self.entry)
+        part.seed, part.is_streamed = self.seed, self.is_streamed
+        own = [claim for claim in self.claims if claim.item[0] is None]
+        part.absorb(self)
+        if own:
+            part.claims, self.claims = [claim for claim in part.claims if claim.item[0] is not None], own
+        vars(self).pop("_draws", None)
+        return part
+
+    def absorb(self, other: Outcomes) -> None:
+        assert isinstance(other, BlockResult)
+        if other.replaceable:
+            self.replaceable.update({at + len(self.delivered): name for at, name in other.replaceable.items()})
+            other.replaceable.clear()
+        super().absorb(other)
+        if other.appends or other.claims:
+            self.absorb_effects(other)
+
+    def absorb_effects(self, other: BlockResult) -> None:
+        """Takes over what a block has still to write and to resolve, whatever becomes of its outcomes."""
+        for output, lines in other.appends.items():
+            for own, more in zip(self.appends.setdefault(output, ([], [])), lines, strict=True):
+                own.extend(more)
+        self.claims += other.claims
+        self._arrivals.extend(vars(other).pop("_arrivals", ()))
+        other.appends.clear()
+        other.claims = []
+
+    def end_side_block(self, side: BlockResult) -> None:
+        """Takes all from a side block but its outcomes."""
+        self.absorb_effects(side)
+        if side.reply:
+            self.add_to_reply(*side.reply)
+        if "duplicated" in vars(side):
+            self.duplicated.extend(side.duplicated)
+        for step, items in side.made.items():
+            self.made[step] += items
+        side.made.clear()

@@ -1,0 +1,24 @@
+"""The options of a run that do not depend on its flow."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from fanfold.base import limits
+
+
+class RunOptions(Struct, frozen=True, kw_only=True):
+    concurrency: int | None = None
+    """Most calls open at once for each service."""
+    rate: float | None = None
+    """Most calls started in a second for each service."""
+    listen: str | None = None
+    """`[HOST:]PORT`, in place of the address that the flow's server names."""
+    pass_failed: bool = False
+    max_failures: int | None = None
+    max_failed_share: float | None = None
+
+    @property
+    def pool_size(self) -> int:
+        """How many items are at work at once, unless the flow says."""
+        return max(limits.WINDOW, self.concurrency or 0)
