@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 
@@ -15,6 +17,15 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 BYTE_ORDER_MARK = "\ufeff"
+
+
+class CsvOptions(Struct, frozen=True):
+    """Says how to read a CSV file."""
+
+    delimiter: str = ","
+    header: bool = True
+    lazy_quotes: bool = False
+    continue_on_error: bool = True
 
 
 def row_reader(

@@ -8,7 +8,7 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.documents import LargeDocuments
 from fanfold.connectors.files.opening import Input
-from fanfold.connectors.files.scanners import unreadable
+from fanfold.connectors.files.unreadable import unreadable
 from fanfold.formats.json import parse_json
 from fanfold.formats.json_stream import BrokenJson, JsonStream, is_truncated
 from fanfold.runtime.ports import Records

@@ -11,8 +11,8 @@ from itertools import chain
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import Chunks
-from fanfold.connectors.files.scanners import CsvRows, unreadable
-from fanfold.formats.csv import describe, objects_maker, row_reader
+from fanfold.connectors.files.unreadable import unreadable
+from fanfold.formats.csv import CsvOptions, describe, objects_maker, row_reader
 from fanfold.formats.sheets import is_empty
 from fanfold.runtime.ports import Records
 
@@ -47,7 +47,7 @@ class Table:
     _is_padded = False
     """Whether empty rows, and empty cells past the last column, mean nothing."""
 
-    def __init__(self, name: str, texts: Iterable[str], fields: CsvRows, *, spaced: bool = False) -> None:
+    def __init__(self, name: str, texts: Iterable[str], fields: CsvOptions, *, spaced: bool = False) -> None:
         self._name, self._fields = name, fields
         self._lines_arrived, self._last_line_ended, self._exhausted = 0, True, False
         lines = chain.from_iterable(self._lines(texts))

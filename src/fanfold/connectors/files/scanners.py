@@ -15,13 +15,14 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.files.opening import Chunks, Input, check_record_size, hold
+from fanfold.connectors.files.unreadable import unreadable
+from fanfold.formats.csv import CsvOptions
 from fanfold.formats.json import parse_json
 from fanfold.runtime.ports import Records
 
 Convert = Callable[[bytes], Any]
 """Makes a body of raw bytes. An ItemError or a ValueError fails that record alone."""
 
-_SHOWN_BYTES = 64 * 1024
 _LONG_LINE_BYTES = 200
 
 
@@ -33,14 +34,6 @@ class Scanner(Struct, frozen=True):
     def read(self, chunks: Iterable[bytes], name: str) -> Iterator[Records]:
         """For bytes that are no file."""
         return self.scan(Input(name, filter(None, chunks)))
-
-
-def unreadable(found: Any, where: str, cause: Exception | str, cursor: Any = None) -> Records:
-    """A record that fails alone. Its body is what was found, as text."""
-    if isinstance(cause, UnicodeDecodeError):
-        cause = f"byte {cause.start:,} is not UTF-8"
-    body = found[:_SHOWN_BYTES].decode(errors="replace") if isinstance(found, bytes) else found
-    return Records([body], cursor=cursor, error=ItemError(f"{where}: {cause}", kind="input"))
 
 
 def _expects_json(source: Input, convert: Convert | None) -> bool:
@@ -243,13 +236,9 @@ class JsonArray(Scanner, frozen=True):
             yield from map(Records, stream.chunks())
 
 
-class CsvRows(Scanner, frozen=True):
+class CsvRows(CsvOptions, Scanner, frozen=True):
     """An object of text for each row, or without a header an array."""
 
-    delimiter: str = ","
-    header: bool = True
-    lazy_quotes: bool = False
-    continue_on_error: bool = True
     batch_count: int = 1
 
     def scan(self, source: Input) -> Iterator[Records]:

@@ -10,7 +10,7 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import Input
 from fanfold.connectors.files.rows import Table, whole_lines
-from fanfold.connectors.files.scanners import CsvRows
+from fanfold.formats.csv import CsvOptions
 from fanfold.formats.sheets import Layout, adds_up, column_names, find_layout, looks_like_totals
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
@@ -26,7 +26,7 @@ _TOPS = {
 }
 
 
-def scan_rows(source: Input, fields: CsvRows) -> Iterator[Records]:
+def scan_rows(source: Input, fields: CsvOptions) -> Iterator[Records]:
     """Does what the fields say, with a warning if the table looks otherwise."""
     sample, texts = _sampled(whole_lines(source.chunks, "save the file as CSV UTF-8"), 2 if fields.header else 0)
     table = Table(source.name, texts, fields)
@@ -109,7 +109,7 @@ class _Sheet(Table):
     _is_padded = True
 
     def __init__(self, name: str, texts: Iterable[str], layout: Layout) -> None:
-        super().__init__(name, texts, CsvRows(layout.delimiter), spaced=layout.spaced)
+        super().__init__(name, texts, CsvOptions(layout.delimiter), spaced=layout.spaced)
         header = self.read_header(layout.title_rows)
         second = self.read_header() if layout.top in ("units", "two headers") else []
         if layout.top == "two headers":

@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.traits import inline, pure, returns
 from fanfold.formats.lazy_array import records_in
-from fanfold.languages.bloblang.accumulators import RULES
+from fanfold.languages.bloblang.library.accumulators import RULES
 from fanfold.languages.bloblang.parameters import Container, Site, as_array, as_container, method
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import Term, present, record, storable, with_slot

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from fanfold.base.declarations import Example
+from fanfold.languages.starlang.context import Context
 from fanfold.languages.starlang.exchange import header_value
 from fanfold.languages.starlang.library.catalog import FUNCTIONS
-from fanfold.languages.starlang.lowering.context import Context
 from fanfold.languages.starlang.selectors import field
 from fanfold.languages.starlang.streams import as_stream
 from fanfold.languages.starlang.values import array_of, text_of

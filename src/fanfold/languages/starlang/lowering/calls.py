@@ -12,10 +12,10 @@ from fanfold.base.diagnostics import FlowError, flow_error, unknown
 from fanfold.base.traits import inline
 from fanfold.languages.arity import arity_of
 from fanfold.languages.folds.rewriting import deferring
+from fanfold.languages.starlang.context import Binding, Context, lower_node
 from fanfold.languages.starlang.invocation import accepts, applied, invoke, seed_of, wrong_count
 from fanfold.languages.starlang.library import FUNCTIONS, arrays, strings
 from fanfold.languages.starlang.lowering.accumulators import RULES
-from fanfold.languages.starlang.lowering.context import Binding, Context, lower_node
 from fanfold.languages.starlang.streams import collected, is_stream
 from fanfold.languages.starlang.syntax import (
     IMPLICIT_NAMES,

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.traits import pure
 from fanfold.languages.starlang import operators, selectors, syntax
+from fanfold.languages.starlang.context import Binding, Context, lower_node
 from fanfold.languages.starlang.library import strings
 from fanfold.languages.starlang.lowering.calls import lower_function
-from fanfold.languages.starlang.lowering.context import Binding, Context, lower_node
 from fanfold.languages.starlang.syntax import Application, Block, Case, Choice, Fun, Match, Name, Syntax, Var
 from fanfold.plan.build import FALSE, TRUE, call, temporary
 from fanfold.plan.nodes import Cond, Const, Do, Expr, If, Lambda, Set, Slot, Step, TupleOf

@@ -9,9 +9,9 @@ from fanfold.base.traits import traits_of
 from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang import operators, selectors, syntax
 from fanfold.languages.starlang.arithmetic import ARITHMETIC, minus
+from fanfold.languages.starlang.context import Context, lower_node
 from fanfold.languages.starlang.decimals import parse_number
 from fanfold.languages.starlang.lowering.calls import lower_callback
-from fanfold.languages.starlang.lowering.context import Context, lower_node
 from fanfold.languages.starlang.number_formats import formatted
 from fanfold.languages.starlang.syntax import Entry, Literal, Object, Operation
 from fanfold.plan.build import FALSE, NULL, TRUE, attempt, call, is_, joined, let, not_, temporary

@@ -9,8 +9,8 @@ from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.spans import source_of
 from fanfold.languages.depth import is_too_deep
 from fanfold.languages.starlang import media
+from fanfold.languages.starlang.context import Binding, Context, State
 from fanfold.languages.starlang.lowering import control, data
-from fanfold.languages.starlang.lowering.context import Binding, Context, State
 from fanfold.languages.starlang.parser import parse
 from fanfold.languages.starlang.script import Environment, Script
 from fanfold.languages.starlang.streams import as_stream, settle_lazily
