@@ -32,10 +32,10 @@ def test_settings_are_converted_and_text_stays_as_written():
     assert (settings.name, [inner.wait for inner in settings.inner]) == ("007", [90, 1])
 
 
-def test_every_fault_is_reported_with_its_place():
+def test_every_error_is_reported_with_its_place():
     with pytest.raises(FlowError) as raised:
         settings_of("nmae: a\nsize: 0\nmode: fsat\ninner: [{wait: soon}]")
-    assert [(str(found.span), found.cure) for found in raised.value.diagnostics] == [
+    assert [(str(found.span), found.hint) for found in raised.value.diagnostics] == [
         ("f.yaml:1:1", "did you mean `name`?"),
         ("f.yaml:2:7", None),
         ("f.yaml:3:7", "did you mean `fast`?"),

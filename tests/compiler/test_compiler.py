@@ -34,6 +34,7 @@ from fanfold.plan.nodes import (
     Try,
 )
 from fanfold.runtime.items import merge
+from fanfold.runtime.program import Form
 
 body = Slot(BODY)
 
@@ -130,7 +131,7 @@ def test_a_condition_on_constants_is_decided_at_load():
     for switches, expected in [(["on"], ["inline", "general"]), (["off"], ["general"] * 2), ([], ["general"] * 2)]:
         flow = flow_of(expand(), Set(BODY, call(which, body, Const(switches))))
         assert bodies(flow, [1, 0]) == expected
-        assert "'on'" not in flow._code.source
+        assert "'on'" not in flow._program.code(Form()).source
 
 
 def test_a_type_is_tested_again_once_its_slot_is_set():

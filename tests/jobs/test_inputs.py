@@ -214,7 +214,7 @@ def test_a_streamed_document_is_kept_if_it_failed_as_a_whole(failing, left):
 from fanfold.jobs import starting
 from fanfold.jobs.request import Request
 job = starting.start(Request(flow="flow.yaml", input="in/a"), journal=True)
-job.lines[0].source.deletes = True
+job.pipelines[0].source.deletes = True
 assert job.run().counts.failed == 1
 """)
     assert (subprocess.call([COMMAND[0], "consume.py"]), os.listdir("in")) == (0, left)

@@ -9,7 +9,7 @@ from support.cli import fanfold
 from support.runs import Workspace
 
 from fanfold.journal import folder
-from fanfold.journal.database import Lock
+from fanfold.journal.database import run_lock
 
 FLOW = "pipeline: {processors: [mapping: root = 12 / this]}"
 
@@ -32,7 +32,7 @@ def test_a_retry_replaces_no_file(space, name):
 
 
 def test_prune_says_why_it_keeps_a_named_run(space):
-    lock = Lock(folder.find_run("last"))
+    lock = run_lock(folder.find_run("last"))
     assert lock.acquire()
     assert "still running" in fanfold("runs", "prune", "last").stderr
     lock.release()

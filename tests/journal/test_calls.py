@@ -1,19 +1,19 @@
-"""Keys of calls, and what is left of finished calls after a crash at any byte."""
+"""Keys of calls, and how finished calls are stored."""
 
 import asyncio
 import os
 from uuid import UUID
 
 import pytest
-from fanfold.journal.spool import Spool
 from msgspec import msgpack
 from support.plans import plan_of
 
 from fanfold.base import limits, secrets
 from fanfold.base.errors import Abort, ItemError
 from fanfold.compiler.program import CompiledEntry, Compiler
-from fanfold.journal import codec, folder
-from fanfold.journal.calls import CallLog
+from fanfold.journal import codec
+from fanfold.journal.call_groups import RecordedCalls
+from fanfold.journal.calls import CallLog, Replay
 from fanfold.journal.database import Database
 from fanfold.plan.build import NULL
 from fanfold.plan.flow import Routine
@@ -43,8 +43,7 @@ def lineages():
 def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempotency_key):
     """Gives each call's outcome, and the groups that were committed."""
     taken, session = [], Session(RunOptions())
-    log = CallLog(groups, seed, lambda: taken.extend(iter(log.take_group, None)), records=True)
-    log.attach(session, sends_keys=True)
+    log = attached_log(session, groups, seed, lambda: taken.extend(log.take_groups()))
 
     async def service(call, request):
         return respond(call)
@@ -58,7 +57,13 @@ def make_calls(calls, groups=(), seed="seed", respond=lambda call: call.idempote
                 outcomes.append(error.message)
         return outcomes
 
-    return asyncio.run(run()), [*taken, *iter(log.take_group, None)]
+    return asyncio.run(run()), [*taken, *log.take_groups()]
+
+
+def attached_log(session, groups, seed, flush):
+    log = CallLog(RecordedCalls(range(len(groups)), lambda at: groups[at]), Replay(), flush, replayable=True)
+    session.recorder.seed, session.perform, session.key_for = seed, log.perform, log.keys.key
+    return log
 
 
 def step(name, repeats=False):
@@ -87,19 +92,19 @@ def test_a_resume_answers_from_the_record_and_a_failed_attempt_keeps_its_key():
     calls = [(step("x", repeats=True), lineage) for lineage in lineages() for _ in range(3)]
     outcomes, groups = make_calls(calls, respond=respond)
     assert sent[0] == sent[1] != sent[2]
-    assert make_calls(calls, [codec.decode(group[2]) for group in groups], respond=pytest.fail) == (outcomes, [])
+    assert make_calls(calls, [codec.decode(group.data) for group in groups], respond=pytest.fail) == (outcomes, [])
 
 
 def test_a_group_names_its_furthest_item():
     child = (record(4), 9, None, SPLIT)
     calls = [(step("x"), lineage) for lineage in ((record(4), 7, None, SPLIT), (child, 50, None, SPLIT), record(3))]
-    assert [group[:2] for group in make_calls(calls)[1]] == [(4, 9)]
-    assert make_calls([*calls, (step("x"), copied(record(4), "copy", 1))])[1][0][:2] > (4, 2**40)
+    assert [group.last for group in make_calls(calls)[1]] == [(4, 9)]
+    assert make_calls([*calls, (step("x"), copied(record(4), "copy", 1))])[1][0].last > (4, 2**40)
 
 
 def test_no_group_is_larger_than_a_crash_may_repeat():
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(500)]
-    sizes = [len(finished) // 2 for group in make_calls(calls)[1] for finished in codec.decode(group[2]).values()]
+    sizes = [len(finished) // 4 for group in make_calls(calls)[1] for finished in codec.decode(group.data).values()]
     assert sum(sizes) == 500 and max(sizes) <= limits.WINDOW
 
 
@@ -107,15 +112,15 @@ def test_replies_that_are_too_large_for_one_group_go_in_several(monkeypatch):
     monkeypatch.setattr("fanfold.journal.calls.MOST_GROUP_BYTES", 1000)
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(10)]
     outcomes, groups = make_calls(calls, respond=lambda call: os.urandom(1500 if call.lineage[1] == 9 else 400))
-    assert max(len(group[2]) for group in groups[:-1]) <= 1000 and groups[-1][:2] == (0, 9)
-    assert make_calls(calls, [codec.decode(group[2]) for group in groups], respond=pytest.fail)[0] == outcomes
+    assert max(len(group.data) for group in groups[:-1]) <= 1000 and groups[-1].last == (0, 9)
+    assert make_calls(calls, [codec.decode(group.data) for group in groups], respond=pytest.fail)[0] == outcomes
 
 
 def test_a_large_group_is_compressed_and_holds_no_secret():
     secrets.keep_secret("hidden-1")
     reply = {"body": b"the same words " * 50, "token": "hidden-1", "number": 2**70}
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(20)]
-    ((*_, stored),) = make_calls(calls, respond=lambda _: reply)[1]
+    (stored,) = [group.data for group in make_calls(calls, respond=lambda _: reply)[1]]
     assert len(stored) < 2 * len(reply["body"])
     assert make_calls(calls, [codec.decode(stored)], respond=pytest.fail)[0] == [reply] * 20
     assert make_calls(calls, [codec.decode_masked(stored)])[0] == [reply | {"token": "***"}] * 20
@@ -127,35 +132,6 @@ def test_a_compressed_group_that_is_cut_short_is_a_damaged_journal(tmp_path):
         for length in (0, 3, 4, 100, len(whole.data) - 1):
             with pytest.raises(Abort, match="is damaged"):
                 database.decode(msgpack.encode(msgpack.Ext(whole.code, whole.data[:length])))
-
-
-def outcomes_after_crash(path):
-    with Database(path) as database:
-        Spool(database, "seed").close(moved=True)
-        return [outcomes for (outcomes,) in database.rows("SELECT outcomes FROM calls ORDER BY rowid")]
-
-
-def test_a_crash_at_any_byte_keeps_each_whole_group_once(tmp_path):
-    path = str(tmp_path / "run.db")
-    with Database(path, create=True) as database:
-        spool = Spool(database, "seed")
-        for group in (b"first", b"second", b"third"):
-            assert spool.write((0, 0, group))
-        assert not spool.write((0, 0, bytes(10**6)))
-        spool.move([(0, 0, b"last")])
-        database.commit(None)
-        before = (tmp_path / f"run.db{folder.SPOOL}").read_bytes()
-        spool.write((0, 0, b"later"))
-        spool.close(moved=False)
-    after, moved = (
-        (tmp_path / f"run.db{folder.SPOOL}").read_bytes(),
-        [b"first", b"second", b"third", bytes(10**6), b"last"],
-    )
-    whole = after.index(b"later") + len(b"later")
-    for written in range(whole + 1):
-        (tmp_path / f"run.db{folder.SPOOL}").write_bytes(after[:written] + before[written:])
-        assert outcomes_after_crash(path) == moved + [b"later"] * (after[written:] == before[written:])
-    assert os.listdir(tmp_path) == ["run.db"]
 
 
 @pytest.mark.parametrize("concurrency", [1, 8])
@@ -171,7 +147,7 @@ def test_repeated_calls_have_keys_of_their_own_and_are_forgotten_with_their_item
     thrice = For("turn", Const([1, 2, 3]), (Set(None, Invoke("ask", (), "caller")),))
     split = Split("each", Slot(BODY), "element", None, (thrice,), NULL, "all", Policy(concurrency=concurrency))
     plan = plan_of(split if rounds == 1 else For("round", Const([1, 2]), (split,)), routines=(ask,))
-    CallLog((), "seed", print, records=False).attach(session, sends_keys=True)
+    attached_log(session, (), "seed", list)
     block, code = BlockResult(session), CompiledEntry(Compiler(plan), plan.entries[0]).code(Form())
     asyncio.run(code.function(block, [(0, [*range(20)], {})]))
     assert len(set(keys)) == len(keys) == 20 * 3 * rounds

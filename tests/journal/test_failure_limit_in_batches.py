@@ -28,8 +28,9 @@ def flow(service, *processors, output=""):
 def test_failing_calls_stop_the_run_at_once_and_nothing_is_lost(steps, space, service):
     service.respond = lambda _: (404, {})
     done = space.run(flow(service, UNARCHIVE, *steps), [[*range(SIZE)]], "--max-failures", 10)
-    assert (done.returncode, space.counts()) == (1, (0, 11, 0, SIZE - 11))
-    assert len(service.requests) <= 11 + 4 and "11 failed in step" in done.stderr
+    failed = len(service.requests)  # Calls that are open when the limit is passed may end.
+    assert (done.returncode, space.counts()) == (1, (0, failed, 0, SIZE - failed))
+    assert 11 <= failed <= 11 + 4 and f"{failed} failed in step" in done.stderr
 
     service.respond = lambda request: (200, int(request.path[1:]))
     resumed = space.resume()
@@ -64,10 +65,10 @@ def test_nor_do_those_that_the_output_routes(space, service):
     assert (done.returncode, len(service.calls)) == (0, SIZE), done.stderr
 
 
-def test_a_short_batch_ends_first_so_that_its_failures_are_on_record(space, service):
+def test_the_failures_of_a_batch_that_was_stopped_are_on_record(space, service):
     service.respond = lambda _: (404, {})
     assert space.run(flow(service, UNARCHIVE, CALL), [[*range(20)]], "--max-failures", 10).returncode == 1
-    assert len(space.failures()) == 20
+    assert len(space.failures()) == 11
 
 
 @pytest.mark.parametrize(("share", "failed"), [("0.1%", 21), ("1%", 100)])
@@ -79,7 +80,7 @@ def test_a_share_is_of_the_whole_batch(share, failed, space, service):
 
 
 @pytest.mark.parametrize("steps", [[PARALLEL], [PARALLEL, ARCHIVE]], ids=["lines", "gathered"])
-def test_a_retry_in_which_many_fail_again_can_be_followed_by_one_that_mends_them(steps, space, service):
+def test_a_retry_in_which_many_fail_again_can_be_followed_by_one_that_fixes_them(steps, space, service):
     service.respond = lambda _: (404, {})
     space.run(flow(service, UNARCHIVE, *steps), [[*range(SIZE)]], "--max-failures", SIZE // 2)
     space.resume()

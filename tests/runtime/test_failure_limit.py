@@ -19,10 +19,10 @@ returns: done
 
 @pytest.mark.parametrize(
     ("strategy", "size", "code", "failed"),
-    [("partition", 30_000, 1, 101), ("partition", 2000, 1, 20), ("drop", 30_000, 0, 0)],
-    ids=["a long split stops", "a short one ends first", "dropped items do not count"],
+    [("partition", 2000, 1, 20), ("partition", 1000, 3, 10), ("drop", 30_000, 0, 0)],
+    ids=["past it", "at it", "dropped items do not count"],
 )
-def test_the_limit_is_judged_inside_a_split(tmp_path, strategy, size, code, failed):
+def test_the_limit_is_judged_on_the_items_of_a_split(tmp_path, strategy, size, code, failed):
     (tmp_path / "flow.yaml").write_text(FLOW.replace("STRATEGY", strategy))
     (tmp_path / "in.json").write_text(json.dumps({"numbers": [n % 100 for n in range(size)]}))
     done = fanfold("run", "flow.yaml", "-i", "in.json", "--max-failures", 10, cwd=tmp_path)

@@ -7,7 +7,7 @@ from support.plans import plan_of
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.compiler.program import CompiledEntry, Compiler
-from fanfold.connectors.files import ValuesSource
+from fanfold.runtime.committer import Committer
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.ports import BodySink, Records
 from fanfold.runtime.session import RunOptions, Session
@@ -26,13 +26,12 @@ class Picky(BodySink):
 
 
 def answers(*requests):
-    plan, sink, tally = plan_of(), Picky(), Tally(RunOptions())
-    engine = Driver(
-        CompiledEntry(Compiler(plan), plan.entries[0]), ValuesSource([]), sink, Session(RunOptions()), tally
-    )
+    plan, sink, session = plan_of(), Picky(), Session(RunOptions())
+    tally = session.tally = Tally()
+    driver = Driver(CompiledEntry(Compiler(plan), plan.entries[0]), Committer(sink, session), session)
 
     async def together():
-        return await asyncio.gather(*(engine.request(Records(bodies)) for bodies in requests), return_exceptions=True)
+        return await asyncio.gather(*(driver.request(Records(bodies)) for bodies in requests), return_exceptions=True)
 
     return asyncio.run(together()), sink.writes, tally.counts
 

@@ -28,7 +28,7 @@ def outcome(command, workers, *files):
     said = done.stderr.decode()
     assert "Traceback" not in said, said
     ranges = said.count("a range\n")
-    said = re.sub(r"a range\n| in [\d.]+ s|(?<=runs )(resume|retry|failures) \w+", "", said)
+    said = re.sub(r"a range\n| in [\d.]+ s|(?<=runs )(resume|retry|failures) \w+|.*--resume carries one on\n", "", said)
     seen = {"exit": done.returncode, "said": said, "stdout": done.stdout, "files": [*map(Path.read_bytes, files)]}
     return seen | ({} if "--no-journal" in command else on_record()), ranges
 

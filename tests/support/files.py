@@ -48,11 +48,11 @@ def cut(data, size):
     return [data[at : at + size] for at in range(0, len(data), size)]
 
 
-def write(sink, *blocks, continues=False):
+def write(sink, *blocks):
     """Gives what each block had refused."""
     session = Session(RunOptions())
-    session.recorder.continues = continues
     run_without_loop(sink.open(session))
+    sink.begin()
     try:
         return [sink.write_bodies(block) for block in blocks]
     finally:

@@ -106,7 +106,7 @@ def test_the_total_is_estimated_from_the_share_of_the_input(space, one_document)
     space.prepare(PIPELINE, records)
     job = start(Request(flow=str(space.flow), input=str(space.input), output=str(space.output)), journal=False)
     meter, readings = Meter(job), []
-    job.session.recorder.settle = lambda *_, **__: readings.append(meter.read())
+    job.session.recorder.record = lambda *_, **__: readings.append(meter.read())
     job.run()
     totals = [reading.total for reading in readings if 20_000 < reading.done < 80_000]
     assert totals and all(90_000 < total < 110_000 for total in totals)

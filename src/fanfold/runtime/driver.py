@@ -240,6 +240,8 @@ class Driver:
             lines = BlockResult(self.session, block.entry)
             lines.appends, block.appends = block.appends, {}
             await self.committer.release(Finished(lines, 0, None))
+        if self._scheduler is not None:
+            await self._scheduler.give_way()
 
     async def execute(self, block: BlockResult, records: Records, numbered: Iterable[Record]) -> None:
         """Runs the flow's steps on the records."""

@@ -30,8 +30,8 @@ def table(path):
     return list(csv.reader(io.StringIO(text[1:], "")))
 
 
-def output(path, *blocks, **options):
-    return write(files.output_sink(str(path), BODIES), *blocks, **options)
+def output(path, *blocks):
+    return write(files.output_sink(str(path), BODIES), *blocks)
 
 
 @pytest.mark.parametrize(
@@ -46,19 +46,18 @@ def output(path, *blocks, **options):
 def test_codecs(tmp_path, codec, expected):
     path = tmp_path / "new" / "out"
     for _ in range(2):
-        write(files.FileSink(str(path), BODIES, codec), ["a\n", {"b": 1}])
+        write(files.file_sink(str(path), BODIES, codec), ["a\n", {"b": 1}])
     assert path.read_bytes() == expected
     assert os.listdir(path.parent) == ["out"]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.zst"])
-def test_output_replaces_the_file_unless_the_run_continues(tmp_path, name):
+def test_output_replaces_the_file(tmp_path, name):
     (path := tmp_path / name).write_text("old")
     output(path)
     assert content(path) == b""
     output(path, [1], [2**70])
-    output(path, [3], continues=True)
-    assert content(path) == b"1\n%d\n3\n" % 2**70
+    assert content(path) == b"1\n%d\n" % 2**70
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
@@ -79,8 +78,8 @@ def test_a_full_disk_ends_the_run():
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
 def test_a_table_gains_the_columns_of_later_rows(tmp_path, name):
-    output(path := tmp_path / name, [{"b": "Zoë\n2"}], [[{"a": None}, {"b": [1], "a": True}], []])
-    output(path, [b'{"c": 12345678901234567890}', "text"], continues=True)
+    later = [[{"a": None}, {"b": [1], "a": True}], []], [b'{"c": 12345678901234567890}', "text"]
+    output(path := tmp_path / name, [{"b": "Zoë\n2"}], *later)
     assert table(path) == [
         ["b", "a", "c", "value"],
         ["Zoë\n2", "", "", ""],
@@ -103,12 +102,12 @@ def test_too_many_columns_fail_their_row(tmp_path):
     assert table(path) == [["a"], ["1"]]
 
 
-def test_an_appender_is_shared_and_tracks_its_file_before_it_writes(tmp_path):
-    session, path, sizes = Session(RunOptions()), str(tmp_path / "a"), []
-    session.recorder.track = lambda tracked: sizes.append(os.path.getsize(tracked))
-    for body in (1, 2):
-        files.appender(session, path, BODIES).write_bodies([body])
-    assert (sizes, (tmp_path / "a").read_text()) == ([0], "1\n2\n")
+def test_an_appender_is_shared(tmp_path):
+    session, path = Session(RunOptions()), str(tmp_path / "a")
+    appenders = [files.appender(session, path, BODIES) for _ in range(2)]
+    for body, appender in enumerate(appenders):
+        appender.write_bodies([body])
+    assert (appenders[0] is appenders[1], (tmp_path / "a").read_text()) == (True, "0\n1\n")
     run_without_loop(session.aclose())
 
 
@@ -143,5 +142,5 @@ def test_a_file_that_another_run_is_writing_is_not_replaced(tmp_path):
 
 def test_a_line_is_never_joined_to_one_that_was_cut_off(tmp_path):
     (path := tmp_path / "a").write_text('{"n":1}\n{"n"')
-    write(files.FileSink(str(path), BODIES), [{"n": 2}])
+    write(files.file_sink(str(path), BODIES), [{"n": 2}])
     assert path.read_text() == '{"n":1}\n{"n"\n{"n":2}\n'

@@ -32,7 +32,7 @@ from fanfold.connectors.tls import Pem, Tls
 from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BODY, Const, Effect, Set, Slot
-from fanfold.runtime.ports import Recorder
+from fanfold.runtime.recorder import Recorder
 from fanfold.runtime.retries import is_transient
 
 

@@ -8,9 +8,7 @@ from support.cli import free_port, json_lines
 
 import fanfold
 from fanfold.connectors.caches import CacheRequest
-from fanfold.connectors.redis_cache import RedisCache, use_redis
-from fanfold.runtime.effects import Call, EffectSite
-from fanfold.runtime.lineage import RECORD
+from fanfold.connectors.redis_cache import RedisCache, RedisKeys
 from fanfold.runtime.session import RunOptions, Session
 
 DEDUPE = {"dedupe": {"cache": "shared", "key": "${! this.id }"}}
@@ -64,20 +62,14 @@ def test_each_operation(cache):
 
 
 def test_a_call_that_is_repeated_after_a_crash_knows_its_own_claim(cache):
-    async def claims(*made):
-        session, request = Session(RunOptions()), CacheRequest("add", "k", b"t", is_claim=True)
-
-        async def claim(position, seed):
-            session.recorder.seed = seed
-            call = Call(session, None, EffectSite("step", use_redis, False), (None, position, None, RECORD))
-            return await use_redis(RedisCache(**cache), call, request)
-
+    async def claims(*owners):
+        session, keys = Session(RunOptions()), RedisKeys("shared", RedisCache(**cache))
         try:
-            return [await claim(*one) for one in made]
+            return [await keys.ask(session, CacheRequest("add", "k", b"t", owner=owner)) for owner in owners]
         finally:
             await session.aclose()
 
-    assert asyncio.run(claims((0, "seed"), (1, "seed"), (0, None), (0, "seed"))) == [True, False, False, True]
+    assert asyncio.run(claims("seed0/step", "seed1/step", "other0/step", "seed0/step")) == [True, False, False, True]
 
 
 @pytest.mark.parametrize("fault", ["port", "password"])

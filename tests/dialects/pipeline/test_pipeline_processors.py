@@ -5,6 +5,7 @@ import pytest
 from support.pipelines import FAIL_ON_TWO, GATHER, SPLIT, config, counts, process, run
 
 import fanfold
+from fanfold.runtime.program import Form
 
 TENFOLD = {"mapping": "root = this * 10"}
 DROP_TWO = {"mapping": "root = if this == 2 { deleted() }"}
@@ -27,7 +28,8 @@ def test_steps_on_single_messages_fuse_into_one_plain_loop():
     switch = {"switch": [{"check": "this.n > 1", "processors": [{"try": [branch]}]}]}
     flow = fanfold.loads(config(SPLIT, switch, {"catch": [{"noop": {}}]}))
     assert flow.run([{"n": 1}, {"n": 2}]).value == [{"n": 1}, {"n": 2, "m": 20}]
-    assert (flow._code.source.count("    for "), flow._code.suspends) == (2, False)
+    code = flow._program.code(Form())
+    assert (code.source.count("    for "), code.suspends) == (2, False)
 
 
 def test_a_failed_message_goes_on_and_its_first_error_is_on_record():

@@ -156,10 +156,11 @@ def test_a_retry_keeps_no_key_of_an_item_that_fails_again(tmp_path, service):
     assert json.loads(fanfold("run", flow, *data(200, 500, 503)).stdout) == [503]
 
 
-def test_a_failed_run_keeps_no_key(tmp_path, service):
+def test_a_failed_run_keeps_only_the_keys_of_items_that_reached_their_gather(tmp_path, service):
     flow = alerts(tmp_path, service, "raise")
     assert fanfold("run", flow, *data(200, 500)).returncode == 1
-    assert json.loads(fanfold("run", flow, *data(200)).stdout) == [200]
+    service.respond = lambda _: (200, {})
+    assert json.loads(fanfold("run", flow, *data(200, 500)).stdout) == [500]
 
 
 def test_a_crashed_run_keeps_no_key(tmp_path, service, started):

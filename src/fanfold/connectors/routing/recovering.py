@@ -59,6 +59,10 @@ class Refusing(Composite):
         except Abort as abort:
             log("warning", f"{self._name}: {abort}")
 
+    def begin(self) -> None:
+        with suppress(Abort):  # Its first write says so.
+            super().begin()
+
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         try:
             return await self.children[0].write(block, batches)
