@@ -64,8 +64,9 @@ def test_a_scatter_that_passes_the_failure_limit_stops_at_once_and_says_why(spac
     service.respond = lambda _: (404, {})
     flow = SCAN.replace("SERVICE", service.url).replace("max_attempts: 2", "max_attempts: 1")
     done = space.run(flow, [{"hosts": [*range(HOSTS)]}], "--max-failures", 10)
-    assert (done.returncode, space.counts()) == (1, (0, 11, 0, HOSTS - 11))
-    assert "11 failed in step check" in done.stderr
+    failed = len(service.requests)  # Calls that are open when the limit is passed may end.
+    assert (done.returncode, space.counts()) == (1, (0, failed, 0, HOSTS - failed))
+    assert 11 <= failed <= 11 + 64 and f"{failed} failed in step check" in done.stderr
     service.respond = lambda _: (200, "up")
     assert (space.resume().returncode, space.retry().returncode) == (3, 0)
     assert space.results()[0]["all"]["result"] == ["up"] * HOSTS

@@ -41,7 +41,7 @@ def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Em
     if form.bodies_only:
         emit_stages(steps, feed, out, partial(_deliver_body, delivered, out.splits(steps), out))
     else:
-        out.line(f"{delivered} += {emit_stages(steps, feed, out)}")
+        out.line(f"{delivered}.extend({emit_stages(steps, feed, out)})")
 
 
 def _deliver_body(delivered: str, gathers: bool, out: Emitter) -> None:

@@ -121,7 +121,7 @@ class CallLog:
         while untaken:
             found = untaken.pop(0)
             call.salt = found.salt
-            if not (isinstance(found.outcome, ItemError) and found.outcome.kind == _CANCELLED):
+            if not _was_cancelled(found.outcome):
                 return found
         return None
 
@@ -227,7 +227,7 @@ class CallLog:
             if is_needed(call.block.entry, call.lineage) and (self._replayable or not _is_read(finished[1])):
                 needed.append(finished)
             else:
-                self.made[call.site.name] = self.made.get(call.site.name, 0) + 1
+                self._count(call, finished[2])
         self._finished = needed
         for note in self._notes:
             if (
@@ -240,6 +240,10 @@ class CallLog:
             note.items, note.bodies = [note.items[at] for at in kept], note.bodies and [note.bodies[at] for at in kept]
         self._notes = [note for note in self._notes if note.items]
 
+    def _count(self, call: Call, outcome: Any) -> None:
+        if not _was_cancelled(outcome):
+            self.made[call.site.name] = self.made.get(call.site.name, 0) + 1
+
     def take_groups(self, failed: Collection[int] = ()) -> Iterator[Group]:
         """`failed` are the positions of records that have just been committed with failures."""
         if not (self._finished or self._notes):
@@ -247,7 +251,7 @@ class CallLog:
         self._forget_committed(failed)
         by_entry: dict[str, list[_Entry]] = {}
         for call, request, outcome in self._finished:
-            self.made[call.site.name] = self.made.get(call.site.name, 0) + 1
+            self._count(call, outcome)
             digest = _digest(request)
             entry = (call.family or self.keys.family_of(call), call.lineage, outcome, digest, call.salt, digest != 0)
             by_entry.setdefault(call.block.entry, []).append(entry)
@@ -296,6 +300,10 @@ def point_of(item: Lineage) -> Point:
     while (item := item[PARENT]) is not None:
         child, own = own, item[INDEX]
     return own, _WHOLE_RECORD if child is None else child
+
+
+def _was_cancelled(outcome: Any) -> bool:
+    return isinstance(outcome, ItemError) and outcome.kind == _CANCELLED
 
 
 def _is_read(request: Any) -> bool:

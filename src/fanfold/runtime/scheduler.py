@@ -14,6 +14,8 @@ from fanfold.runtime.session import Session
 
 Work = tuple[Callable[[], Awaitable[None]], Finished, bool]
 """What to run, what that will have finished, and whether more records must follow before an acknowledgement."""
+_TURNS_TO_COMMIT = 8
+"""Of the event loop, that an output's confirmation takes to reach its commit through the sinks around it."""
 
 
 class Scheduler:
@@ -72,7 +74,8 @@ class Scheduler:
 
     async def give_way(self) -> None:
         """Timers, signals and confirmations get their turn."""
-        await asyncio.sleep(0)
+        for _ in range(_TURNS_TO_COMMIT):
+            await asyncio.sleep(0)
 
     async def _work(self, index: int, work: Work) -> Work:
         run, finished, _ = work

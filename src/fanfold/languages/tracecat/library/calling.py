@@ -18,7 +18,7 @@ from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
-from fanfold.base.traits import foreign, forwards, inline, lists_entries, pure, returns, traits_of
+from fanfold.base.traits import foreign, forwards, inline, lists_entries, pure, random, returns, traits_of
 from fanfold.formats.lazy_array import LazyObject
 from fanfold.languages.arity import Arity, arity_of
 from fanfold.languages.tracecat.values import describe, to_plain, type_name
@@ -123,5 +123,7 @@ def _declare_traits(call: Callable[..., Any], target: Callable[..., Any], result
         returns(traits.returns or result)(call)
     if traits.lists_entries:
         lists_entries(call)
+    if traits.random:
+        random(call)
     if is_pure:
         pure(call)
