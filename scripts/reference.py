@@ -15,12 +15,12 @@ from typing import Any, Literal, Union, get_args, get_origin
 from msgspec import NODEFAULT
 
 from fanfold.base.declarations import Catalog, Declaration, Example
-from fanfold.base.settings import Field, Parsed, Settings, fields_of, is_settings
+from fanfold.base.settings import Parsed, Settings, SettingsField, fields_of, is_settings
 from fanfold.connectors.catalog import CALLS
 from fanfold.dialects import DIALECTS
-from fanfold.dialects.helix.workflows import File
-from fanfold.dialects.pipeline.config import Job
-from fanfold.dialects.tracecat.documents import ActionTemplate, Workflow
+from fanfold.dialects.helix.workflows import HelixFile
+from fanfold.dialects.pipeline.config import ExpansoJob
+from fanfold.dialects.tracecat.documents import ActionTemplate, TracecatWorkflow
 from fanfold.languages import bloblang
 from fanfold.tools.flow_tests.cases import Mock, TestFile
 from fanfold.tools.schemas import as_written, catalog_in, description_of, notes_of, schema_text, takes
@@ -32,10 +32,10 @@ TYPES = {str: "text", int: "integer", float: "number", bool: "boolean", Any: "an
 
 def pages() -> dict[str, str]:
     found = {
-        "helix": Page("Helix workflows").of_dialect("helix", {"The file": File}),
-        "pipeline": Page("Pipelines").of_dialect("pipeline", {"The file": Job}),
+        "helix": Page("Helix workflows").of_dialect("helix", {"The file": HelixFile}),
+        "pipeline": Page("Pipelines").of_dialect("pipeline", {"The file": ExpansoJob}),
         "tracecat": Page("Tracecat workflows").of_dialect(
-            "tracecat", {"A workflow": Workflow, "An action template": ActionTemplate}
+            "tracecat", {"A workflow": TracecatWorkflow, "An action template": ActionTemplate}
         ),
         "bloblang": language_page("Bloblang", "bloblang", bloblang.usage),
         "starlang": language_page("Starlang", "starlang", usage),
@@ -128,7 +128,7 @@ def shared_fields(entry: Declaration, connector: Declaration, catalog: Catalog) 
     return " ".join(notes)
 
 
-def default_of(field: Field) -> str:
+def default_of(field: SettingsField) -> str:
     default = field.default
     if default is NODEFAULT:
         return "required"

@@ -8,7 +8,7 @@ from fanfold.base.durations import parse_seconds
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import keep_secret, mask
 from fanfold.base.settings import Parsed, Range, Settings, read
-from fanfold.base.spans import Source, source_of
+from fanfold.base.spans import SourceText, source_of
 
 
 class Inner(Settings, kw_only=True):
@@ -23,7 +23,7 @@ class Outer(Settings, kw_only=True):
 
 
 def settings_of(text):
-    source = Source("f.yaml", text)
+    source = SourceText("f.yaml", text)
     return read(Outer, read_yaml(source), source.span())
 
 
@@ -52,7 +52,7 @@ def test_every_error_is_reported_with_its_place():
     ],
 )
 def test_a_place_inside_a_scalar_is_found_in_the_file(text, place):
-    embedded = source_of(read_yaml(Source("f.yaml", text))["a"])
+    embedded = source_of(read_yaml(SourceText("f.yaml", text))["a"])
     at = embedded.text.index("X")
     assert str(embedded.span(at, at + 1)) == place
 

@@ -16,11 +16,11 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, read_yaml
 from fanfold.base.settings import read
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.compiler.program import Compiler
-from fanfold.dialects.helix.lowering import Lowering
+from fanfold.dialects.helix.lowering import HelixLowering
 from fanfold.dialects.helix.python import Exchange, PythonSplit, PythonStep, take_exchange
-from fanfold.dialects.helix.workflows import lower_until_settled
+from fanfold.dialects.helix.workflows import lower_to_fixed_point
 from fanfold.dialects.options import LoadOptions
 from fanfold.flow import Flow
 from fanfold.plan.build import NULL, attribute, call, temporary
@@ -127,7 +127,7 @@ class _Definition(msgspec.Struct, frozen=True):
     """A function may give an async iterator, so it needs an event loop even if no step waits."""
 
     def step(self) -> Map:
-        source = Source("<Split>", msgspec.json.format(self.text).decode())
+        source = SourceText("<Split>", msgspec.json.format(self.text).decode())
         step: Map = read_yaml(source)
         options = step["split"]
         options.update(self.functions)
@@ -191,7 +191,7 @@ class _Run:
 def _compile(definition: _Definition) -> Flow:
     step = definition.step()
 
-    def entries(at: Lowering) -> list[Entry]:
+    def entries(at: HelixLowering) -> list[Entry]:
         error = Slot(temporary("error"))
         with at.own_exchange() as steps:
             run = at.keep(Slot(BODY), "run")
@@ -204,4 +204,4 @@ def _compile(definition: _Definition) -> Flow:
             at.emit(Try(tuple(attempt), error.name, (Raise(call(_Run.fail, run, error)),)), Set(BODY, NULL))
         return [Entry("main", tuple(steps))]
 
-    return Flow(lower_until_settled(entries, LoadOptions(evaluate=Compiler().evaluate)), RunOptions())
+    return Flow(lower_to_fixed_point(entries, LoadOptions(evaluate=Compiler().evaluate)), RunOptions())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold import dialects
 from fanfold.base.sources import read_source
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.compiler.program import Compiler
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.flow import Plan
@@ -24,12 +24,12 @@ Actions = str | os.PathLike[str] | ModuleType | Callable[..., Any] | Mapping[str
 """A folder of Tracecat templates, or plug-ins: a `.py` file, a module, a function, or functions by name."""
 
 
-def load_options(source: Source, **options: Any) -> LoadOptions:
+def load_options(source: SourceText, **options: Any) -> LoadOptions:
     folder = os.path.dirname(source.name) or "."
     return LoadOptions(evaluate=lambda value: Compiler().evaluate(value), folder=folder, **options)
 
 
-def plan_of(source: Source, **options: Any) -> Plan:
+def plan_of(source: SourceText, **options: Any) -> Plan:
     """Takes the fields of `LoadOptions`."""
     return dialects.lower(source, load_options(source, **options))
 
@@ -47,11 +47,11 @@ def load(path: str | os.PathLike[str], **options: Any) -> Flow:
 
 
 def loads(text: str, **options: Any) -> Flow:
-    return _load(Source("<flow>", text.removeprefix("\ufeff").replace("\r\n", "\n")), **options)
+    return _load(SourceText("<flow>", text.removeprefix("\ufeff").replace("\r\n", "\n")), **options)
 
 
 def _load(
-    source: Source,
+    source: SourceText,
     *,
     actions: Actions | Sequence[Actions] | None = None,
     secrets: Mapping[str, Mapping[str, str]] | None = None,

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resume", "retry", "show", "start"]
 
-Path = str | os.PathLike[str]
+PathArgument = str | os.PathLike[str]
 _SETTLING_SECONDS = 0.1
 
 
@@ -71,12 +71,12 @@ class FailedItem(Struct, frozen=True, kw_only=True):
 
 
 def start(
-    flow: Path,
+    flow: PathArgument,
     *,
-    input: Path | Sequence[Path] | None = None,
+    input: PathArgument | Sequence[PathArgument] | None = None,
     data: Any = None,
-    output: Path | None = None,
-    plugins: Iterable[Path] = (),
+    output: PathArgument | None = None,
+    plugins: Iterable[PathArgument] = (),
     **options: Any,
 ) -> Summary:
     """Runs a flow file to its end, on record. `options` are `concurrency`, `rate`, `max_failures` and `pass_failed`."""
@@ -96,7 +96,7 @@ def start(
     return starting.start(request, journal=True).run()
 
 
-def resume(run: str, *, flow: Path | None = None) -> Summary:
+def resume(run: str, *, flow: PathArgument | None = None) -> Summary:
     with chdir("."):  # The run goes on in the folder where it began.
         return resumed(run, _text(flow)).run()
 
@@ -113,7 +113,7 @@ def resumed(run: str, flow: str | None) -> Job:
 def retry(
     run: str,
     *,
-    flow: Path | None = None,
+    flow: PathArgument | None = None,
     repeat_effects: bool = False,
     fresh: bool = False,
     fresh_steps: Collection[str] = (),
@@ -131,7 +131,7 @@ def retried(run: str, **options: Any) -> Job:
     return (temporal.retry if temporal.state_of(path) else retrying.retry)(path, retrying.RetryOptions(**options))
 
 
-def _text(path: Path | None) -> str | None:
+def _text(path: PathArgument | None) -> str | None:
     return None if path is None else os.fspath(path)
 
 

@@ -2,23 +2,25 @@
 
 import pytest
 
-from fanfold.connectors.files.objects import Access
+from fanfold.connectors.files.objects import S3Access
 from fanfold.connectors.files.uploads import ObjectWrite
-from fanfold.connectors.http.multipart import Part, encode_multipart
+from fanfold.connectors.http.multipart import MultipartPart, encode_multipart
 from fanfold.connectors.http.requests import HttpOptions, HttpRequest
-from fanfold.connectors.kafka import Cluster, KafkaMessage, KafkaSend, ProducerOptions, Sasl
+from fanfold.connectors.kafka import KafkaCluster, KafkaMessage, KafkaSend, ProducerOptions, Sasl
 from fanfold.connectors.scripts import ScriptRequest
-from fanfold.connectors.sql import Database, Statement, Transaction
+from fanfold.connectors.sql import SqlDatabase, Statement, Transaction
 
 
 def http(secret, data):
     url = f"http://user:{secret}@localhost/a?api_key={secret}&b=1"
     headers = {"Authorization": secret, "X-Api-Key": secret, "X-Routing-Key": data}
-    return HttpRequest("POST", url, headers, encode_multipart([Part(b"x")])[1], HttpOptions(timeout=len(secret)))
+    return HttpRequest(
+        "POST", url, headers, encode_multipart([MultipartPart(b"x")])[1], HttpOptions(timeout=len(secret))
+    )
 
 
 def kafka(secret, data):
-    cluster = Cluster("localhost:1", sasl=Sasl("PLAIN", "user", secret))
+    cluster = KafkaCluster("localhost:1", sasl=Sasl("PLAIN", "user", secret))
     return KafkaSend(ProducerOptions(cluster=cluster, timeout=len(secret)), KafkaMessage("t", data.encode()))
 
 
@@ -27,9 +29,9 @@ def kafka(secret, data):
     [
         http,
         kafka,
-        lambda secret, data: Statement(Database("postgres", f"postgres://u:{secret}@localhost/d"), "x", [data]),
-        lambda secret, data: Transaction(Database("postgres", f"password={secret} dbname={data}"), [("x", [])]),
-        lambda secret, data: ObjectWrite("s3://b/k", data.encode(), Access(secret=secret)),
+        lambda secret, data: Statement(SqlDatabase("postgres", f"postgres://u:{secret}@localhost/d"), "x", [data]),
+        lambda secret, data: Transaction(SqlDatabase("postgres", f"password={secret} dbname={data}"), [("x", [])]),
+        lambda secret, data: ObjectWrite("s3://b/k", data.encode(), S3Access(secret=secret)),
         lambda secret, data: ScriptRequest(source="", environment={"TOKEN": secret, "A": data}, timeout=len(secret)),
     ],
 )
@@ -51,7 +53,7 @@ def test_the_identity_changes_with_the_data_and_not_with_credentials_or_settings
     ],
 )
 def test_a_statement_is_a_read_if_it_only_selects(text, is_read):
-    database = Database("sqlite", ":memory:")
+    database = SqlDatabase("sqlite", ":memory:")
     assert Statement(database, text).is_read == Transaction(database, [("SELECT 1", []), (text, [])]).is_read == is_read
 
 

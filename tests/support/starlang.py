@@ -7,7 +7,7 @@ from fanfold.plan.nodes import BODY, METADATA, Lambda
 
 def compiled(text, **environment):
     """A function of the body and the headers."""
-    script = starlang.lower(text, starlang.Environment(**environment))
+    script = starlang.lower(text, starlang.ScriptEnvironment(**environment))
     return Compiler().evaluate(Lambda((BODY, METADATA), script.value))
 
 

@@ -14,7 +14,7 @@ import pytest
 from support.cli import fanfold, json_lines
 
 from fanfold.base.located_yaml import plain, read_yaml
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.cli import main
 from fanfold.dialects import DIALECTS
 from fanfold.tools.schemas import schema_of
@@ -125,7 +125,7 @@ def validator(name):
 
 
 def errors_of(name, text):
-    document = plain(read_yaml(Source("flow", text), yaml_1_1=name == "tracecat"))
+    document = plain(read_yaml(SourceText("flow", text), yaml_1_1=name == "tracecat"))
     return [error.message for error in validator(name).iter_errors(document)]
 
 

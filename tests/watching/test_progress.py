@@ -17,7 +17,7 @@ from support.watching import PIPELINE, announced, calling, orders
 from fanfold.jobs.request import Request
 from fanfold.jobs.starting import start
 from fanfold.runtime import log
-from fanfold.watching.bar import Headway, Rate, render
+from fanfold.watching.bar import BarCounts, Rate, render
 from fanfold.watching.readings import Meter
 
 needs_terminal = pytest.mark.skipif(not hasattr(os, "openpty"), reason="this system has no pseudo-terminals")
@@ -87,7 +87,7 @@ def test_a_short_run_imports_nothing_to_watch_it(space, terminal):
 
 @pytest.mark.parametrize("width", [12, 40, 80, 200])
 def test_the_bar_fits_on_one_line(width):
-    line = render(Headway(500, 3, 2000, 25.0, "waiting"), Console(file=io.StringIO(), width=width))
+    line = render(BarCounts(500, 3, 2000, 25.0, "waiting"), Console(file=io.StringIO(), width=width))
     assert len(line) < width and "\n" not in line
     assert width < 80 or line.endswith("25%  500 done  3 failed  25/s  1:00 left  waiting")
 

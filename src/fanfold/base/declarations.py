@@ -12,7 +12,7 @@ from msgspec import Struct
 from fanfold.base.diagnostics import unknown
 from fanfold.base.spans import Span
 
-Target = TypeVar("Target", bound=Callable[..., Any])
+DeclaredT = TypeVar("DeclaredT", bound=Callable[..., Any])
 
 
 class Example(Struct, frozen=True):
@@ -53,8 +53,8 @@ class Catalog:
 
     def __call__(
         self, name: str, *examples: Example, aliases: tuple[str, ...] = (), **options: Any
-    ) -> Callable[[Target], Target]:
-        def declare(target: Target) -> Target:
+    ) -> Callable[[DeclaredT], DeclaredT]:
+        def declare(target: DeclaredT) -> DeclaredT:
             declaration = Declaration(name, target, examples, aliases, options)
             self._entries.update(dict.fromkeys((name, *aliases), declaration))
             return target

@@ -10,7 +10,7 @@ import yaml
 
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
-from fanfold.base.spans import Source, Span, Text
+from fanfold.base.spans import SourceText, Span, Text
 
 _COLON_CURE = "check the indentation; a value that holds `: ` needs quotes, or `|` and a line of its own"
 _Loader = yaml.CSafeLoader
@@ -62,7 +62,7 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def read_yaml(source: Source, *, yaml_1_1: bool = False) -> Any:
+def read_yaml(source: SourceText, *, yaml_1_1: bool = False) -> Any:
     """Dates stay text. `yes`, `on` and `1:30` do too, unless `yaml_1_1` is set."""
     try:
         _check_depth(source)
@@ -79,7 +79,7 @@ def read_yaml(source: Source, *, yaml_1_1: bool = False) -> Any:
     return None if root is None else _Builder(source, yaml_1_1).build(root, 0)
 
 
-def _check_depth(source: Source) -> None:
+def _check_depth(source: SourceText) -> None:
     """libyaml's composer recurses in C, where too deep a file would crash the process."""
     depth = 0
     for event in yaml.parse(source.text, _Loader):
@@ -90,7 +90,7 @@ def _check_depth(source: Source) -> None:
 
 
 class _Builder:
-    def __init__(self, source: Source, yaml_1_1: bool) -> None:
+    def __init__(self, source: SourceText, yaml_1_1: bool) -> None:
         self._source = source
         self._yaml_1_1 = yaml_1_1
         self._values = 0

@@ -73,7 +73,7 @@ class Secret:
     """`Annotated[str, Secret]` is masked wherever it would be shown."""
 
 
-class Field(Struct, frozen=True, dict=True):
+class SettingsField(Struct, frozen=True, dict=True):
     owner: type[Settings]
     attribute: str
     key: str
@@ -89,11 +89,11 @@ class Field(Struct, frozen=True, dict=True):
 
 
 @cache
-def fields_of(settings: type[Settings]) -> dict[str, Field]:
+def fields_of(settings: type[Settings]) -> dict[str, SettingsField]:
     attributes, keys = settings.__struct_fields__, settings.__struct_encode_fields__
     defaults = dict(zip(reversed(attributes), reversed(settings.__struct_defaults__), strict=False))
     return {
-        key: Field(settings, attribute, key, _made(defaults.get(attribute, NODEFAULT)))
+        key: SettingsField(settings, attribute, key, _made(defaults.get(attribute, NODEFAULT)))
         for attribute, key in zip(attributes, keys, strict=True)
     }
 
@@ -192,7 +192,7 @@ def _read_settings(settings: type[Settings], written: Map) -> Settings:
     return settings(**values).read_from(written)
 
 
-def _takes_null(field: Field) -> bool:
+def _takes_null(field: SettingsField) -> bool:
     """Null stands for a field's default, except where null is a value of its own."""
     return get_origin(field.annotation) is Annotated and get_args(field.annotation)[0] is Any
 

@@ -17,7 +17,7 @@ from fanfold.base.credentials import credentials_in
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import keep_written_credentials
-from fanfold.base.spans import Source, Span
+from fanfold.base.spans import SourceText, Span
 
 
 class Reads:
@@ -57,7 +57,7 @@ def current_reads() -> Reads:
     return _reads.get(None) or Reads()
 
 
-def note_source(source: Source) -> Source:
+def note_source(source: SourceText) -> SourceText:
     current_reads().texts[os.path.abspath(source.name)] = source.text
     return source
 
@@ -74,12 +74,12 @@ def note_credential(text: str, place: Span) -> None:
     current_reads().credentials.append((text, place))
 
 
-def read_source(path: str | os.PathLike[str]) -> Source:
+def read_source(path: str | os.PathLike[str]) -> SourceText:
     """Reads a part of the flow, so a resume is refused if it has changed."""
     return note_source(peek_source(path))
 
 
-def peek_source(path: str | os.PathLike[str]) -> Source:
+def peek_source(path: str | os.PathLike[str]) -> SourceText:
     """Reads a file that the run does not depend on: one of secrets, or one that may turn out not to be needed."""
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -90,10 +90,10 @@ def peek_source(path: str | os.PathLike[str]) -> Source:
         raise flow_error(f"{path} is not UTF-8 (byte {error.start})", None, "save it as UTF-8") from None
     if len(text) > limits.FLOW_FILE_BYTES:
         raise flow_error(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", None)
-    return Source(os.fspath(path), text)
+    return SourceText(os.fspath(path), text)
 
 
-def read_document(source: Source, *, yaml_1_1: bool = False) -> Any:
+def read_document(source: SourceText, *, yaml_1_1: bool = False) -> Any:
     """The YAML of a flow. From now on, the credentials that it spells out are masked."""
     document = read_yaml(source, yaml_1_1=yaml_1_1)
     keep_written_credentials(document)

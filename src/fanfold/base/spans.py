@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 
-class Source(Struct, frozen=True, eq=False):
+class SourceText(Struct, frozen=True, eq=False):
     """A file's text, or a YAML scalar's value together with the place where it is written."""
 
     name: str
@@ -24,7 +24,7 @@ class Source(Struct, frozen=True, eq=False):
 class Span(Struct, frozen=True):
     """The characters from `start` up to `end`."""
 
-    source: Source
+    source: SourceText
     start: int
     end: int
 
@@ -93,8 +93,8 @@ class Text(str):
         return text
 
 
-def source_of(text: str) -> Source:
+def source_of(text: str) -> SourceText:
     """The source that a parser reads. Its spans point into the flow file if the text came from one."""
     if isinstance(text, Text):
-        return Source(text.span.source.name, str(text), text.span)
-    return Source("<expression>", text)
+        return SourceText(text.span.source.name, str(text), text.span)
+    return SourceText("<expression>", text)

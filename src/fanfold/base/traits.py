@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Guard = type | tuple[type, ...] | None
 """An exact type, or one of several; None for any."""
 
@@ -56,58 +56,58 @@ def traits_of(function: Callable[..., Any]) -> Traits:
         return _NONE  # A method of an unhashable object.
 
 
-def _declare(function: Function, **changes: Any) -> Function:
+def _declare(function: FunctionT, **changes: Any) -> FunctionT:
     _declared[function] = structs.replace(traits_of(function), **changes)
     return function
 
 
-def pure(function: Function) -> Function:
+def pure(function: FunctionT) -> FunctionT:
     return _declare(function, pure=True)
 
 
-def selects(function: Function) -> Function:
+def selects(function: FunctionT) -> FunctionT:
     return _declare(function, pure=True, selects=True)
 
 
-def forwards(function: Function) -> Function:
+def forwards(function: FunctionT) -> FunctionT:
     return _declare(function, pure=not traits_of(function).awaits, forwards=True)
 
 
-def lists_entries(function: Function) -> Function:
+def lists_entries(function: FunctionT) -> FunctionT:
     return _declare(function, pure=True, lists_entries=True)
 
 
-def measures(function: Function) -> Function:
+def measures(function: FunctionT) -> FunctionT:
     return _declare(function, pure=True, measures=True)
 
 
-def carries(function: Function) -> Function:
+def carries(function: FunctionT) -> FunctionT:
     return _declare(function, carries=True)
 
 
-def random(function: Function) -> Function:
+def random(function: FunctionT) -> FunctionT:
     return _declare(function, random=True)
 
 
-def foreign(function: Function) -> Function:
+def foreign(function: FunctionT) -> FunctionT:
     return _declare(function, foreign=True)
 
 
-def awaits(function: Function) -> Function:
+def awaits(function: FunctionT) -> FunctionT:
     return _declare(function, pure=False, awaits=True)
 
 
-def in_process(function: Function) -> Function:
+def in_process(function: FunctionT) -> FunctionT:
     return _declare(function, in_process=True)
 
 
-def returns(result: Guard) -> Callable[[Function], Function]:
+def returns(result: Guard) -> Callable[[FunctionT], FunctionT]:
     return lambda function: _declare(function, returns=result)
 
 
 def inline(
     template: str, *guards: Guard, when: str | tuple[str, ...] = (), returns: Guard = None
-) -> Callable[[Function], Function]:
+) -> Callable[[FunctionT], FunctionT]:
     """A Python expression that stands for the call where each argument has exactly its guard's type.
 
     `@inline("{0}.get({1})", dict, str)` compiles to `a.get(b) if type(a) is dict and ... else f(a, b)`, less the

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
 actions_option = click.option(
     "--actions",
@@ -43,9 +43,9 @@ _format = click.option(
 _encoding = click.option("--encoding", metavar="NAME", help="The input's encoding, if it is not UTF-8.")
 
 
-def loading_options(command: Command) -> Command:
+def loading_options(command: CommandT) -> CommandT:
     return plugin_option(actions_option(_secrets(_variables(command))))
 
 
-def input_options(command: Command) -> Command:
+def input_options(command: CommandT) -> CommandT:
     return _input(_data(_format(_encoding(command))))

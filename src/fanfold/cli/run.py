@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli.flow_options import input_options, loading_options
-from fanfold.cli.running import FailureLimit, run_to_exit, workers_option
+from fanfold.cli.running import FailureLimitParam, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
 from fanfold.cli.watcher import watch_options
 from fanfold.jobs.job import Job
@@ -31,7 +31,9 @@ from fanfold.scaling import temporal
 @click.option(
     "--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Most calls a second for each service."
 )
-@click.option("--max-failures", type=FailureLimit(), help="Abort, resumably, past this many failed items [100,000].")
+@click.option(
+    "--max-failures", type=FailureLimitParam(), help="Abort, resumably, past this many failed items [100,000]."
+)
 @click.option("--resume", is_flag=True, help="Carry on this command's unfinished run if there is one, else start.")
 @click.option("--dry-run", is_flag=True, help="Print the first calls and writes that it would make, and make none.")
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")

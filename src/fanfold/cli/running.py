@@ -26,7 +26,7 @@ _SMALL_INPUT_BYTES = 512 * 1024
 _BLOCKED_READ_SECONDS = 1.0
 
 
-class FailureLimit(click.ParamType[tuple[int | None, float | None]]):
+class FailureLimitParam(click.ParamType[tuple[int | None, float | None]]):
     """A count or a share."""
 
     name = "N|P%"

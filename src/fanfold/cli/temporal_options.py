@@ -10,7 +10,7 @@ import click
 
 from fanfold.scaling.temporal.cluster import API_KEY_VARIABLE, Cluster
 
-Command = Callable[..., None]
+CommandFunction = Callable[..., None]
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 _OPTIONS = (
@@ -25,12 +25,14 @@ _OPTIONS = (
 )
 
 
-def temporal_options(*, required: bool, address_help: str, chunks_help: str) -> Callable[[Command], Command]:
+def temporal_options(
+    *, required: bool, address_help: str, chunks_help: str
+) -> Callable[[CommandFunction], CommandFunction]:
     """The command gets them as one argument, `cluster`, which is None without `--temporal`."""
     address = click.option("--temporal", "address", metavar="HOST:PORT", required=required, help=address_help)
     chunks = click.option("--chunks", type=click.IntRange(1), metavar="N", help=chunks_help)
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         @wraps(command)
         def with_cluster(**arguments: Any) -> None:
             settings = {name: arguments.pop(name) for name in Cluster.__struct_fields__}

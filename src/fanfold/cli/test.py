@@ -22,11 +22,11 @@ _COLOURS = {"ok": "green", "FAILED": "red", "INVALID": "red"}
 @actions_option
 def command(paths: tuple[str, ...], only: str, **supplied: tuple[str, ...]) -> None:
     """Run the tests of flows, offline. A PATH is a flow, a test file or a folder; by default this folder."""
-    from fanfold.tools.flow_tests.running import Supplied
+    from fanfold.tools.flow_tests.running import ExtraSources
     from fanfold.tools.flow_tests.verdicts import run_tests
 
     counts = Counter[str]()
-    for verdict in run_tests(paths or (".",), only, Supplied(**supplied)):
+    for verdict in run_tests(paths or (".",), only, ExtraSources(**supplied)):
         counts[verdict.status] += 1
         click.echo(f"{click.style(verdict.status.ljust(7), _COLOURS[verdict.status])} {verdict.name}")
         if verdict.report:

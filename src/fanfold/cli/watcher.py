@@ -160,7 +160,7 @@ class _Commentary:
 
     def _show_progress(self, reading: Reading) -> None:
         rate = self._rate.at(reading.done)
-        headway = bar.Headway(reading.done, reading.counts.failed, reading.total, rate, self._note(reading, rate))
+        headway = bar.BarCounts(reading.done, reading.counts.failed, reading.total, rate, self._note(reading, rate))
         if bar.can_draw() and not settings.as_json and not any(map(_may_be_seen, set(standard_streams_opened))):
             bar.draw(headway)
             return
@@ -182,7 +182,7 @@ def _may_be_seen(descriptor: int) -> bool:
     return os.isatty(descriptor) or (descriptor == 1 and stat.S_ISFIFO(os.fstat(descriptor).st_mode))
 
 
-def _print_progress(reading: Reading, headway: bar.Headway) -> None:
+def _print_progress(reading: Reading, headway: bar.BarCounts) -> None:
     left = headway.seconds_left
     fields = {"rate": round(headway.rate, 1), "seconds_left": left and round(left), "waiting_on": reading.waiting_on}
     report("info", f"progress: {headway}", "progress", asdict(reading.counts) | fields)

@@ -33,7 +33,7 @@ from fanfold.runtime.lineage import Site
 
 Finish = Callable[[], None]
 """Emits what happens to an item that has come through."""
-Feed = Callable[[Steps], AbstractContextManager[None]]
+ItemLoop = Callable[[Steps], AbstractContextManager[None]]
 """Opens the scope of each item of one batch, for the steps that it is given."""
 
 
@@ -43,7 +43,7 @@ def this_item(_: Steps) -> Iterator[None]:
     yield
 
 
-def emit_stages(steps: Steps, feed: Feed, out: Emitter, finish: Finish | None = None) -> str:
+def emit_stages(steps: Steps, feed: ItemLoop, out: Emitter, finish: Finish | None = None) -> str:
     """Runs one batch through the steps. Without `finish`, gives the variable that holds the resulting batches."""
     batches = None
     while True:
@@ -56,7 +56,7 @@ def emit_stages(steps: Steps, feed: Feed, out: Emitter, finish: Finish | None = 
         batches, steps = _emit_barrier(steps[cut], batches, out), steps[cut + 1 :]
 
 
-def _emit_stage(steps: Steps, feed: Feed, batches: str | None, finish: Finish | None, out: Emitter) -> str:
+def _emit_stage(steps: Steps, feed: ItemLoop, batches: str | None, finish: Finish | None, out: Emitter) -> str:
     results = "" if finish else out.atom(Value("[]"), "batches").code
     with _each_batch(batches, feed, out) as feed:
         items = "" if finish else out.atom(Value("[]"), "items").code
@@ -68,7 +68,7 @@ def _emit_stage(steps: Steps, feed: Feed, batches: str | None, finish: Finish | 
 
 
 @contextmanager
-def _each_batch(batches: str | None, first: Feed, out: Emitter) -> Iterator[Feed]:
+def _each_batch(batches: str | None, first: ItemLoop, out: Emitter) -> Iterator[ItemLoop]:
     if batches is None:
         yield first
         return
@@ -117,7 +117,7 @@ def _emit_fused(steps: Steps, finish: Finish, out: Emitter) -> None:
             out.line(f"{out.block}.show_split({size}, replaces=True)")
         with out.indented(f"if not {size}:"):
             emit_removal(out, keeps_error=step.keeps_error)
-        feed: Feed = partial(_each_child, step, children, "-1", out)
+        feed: ItemLoop = partial(_each_child, step, children, "-1", out)
     else:
         feed = partial(each_item, _emit_alone(step, out), None, out)
     with feed(rest):
@@ -166,7 +166,7 @@ def _each_child(node: Expand, children: str, index_before: str, out: Emitter, st
 
 
 @contextmanager
-def each_chunk_of(node: Expand, steps: Steps, out: Emitter) -> Iterator[Feed]:
+def each_chunk_of(node: Expand, steps: Steps, out: Emitter) -> Iterator[ItemLoop]:
     """Opens the function in which the steps get each chunk of the children as a batch."""
     children = emit_children(node, out)
     with out.indented(f"if type({children}) is list and not {children}:"):

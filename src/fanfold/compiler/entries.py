@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from fanfold.compiler import expressions as expressions  # Registers its emitters.
-from fanfold.compiler.batches import Feed, each_chunk_of, each_item, emit_stages, this_item
+from fanfold.compiler.batches import ItemLoop, each_chunk_of, each_item, emit_stages, this_item
 from fanfold.compiler.emit import emit_expr, emit_steps
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.steps import item_code
@@ -31,7 +31,7 @@ def emit_entry(steps: Steps, form: Form, out: Emitter) -> str:
     return name
 
 
-def _emit_delivery(steps: Steps, feed: Feed, form: Form, delivered: str, out: Emitter) -> None:
+def _emit_delivery(steps: Steps, feed: ItemLoop, form: Form, delivered: str, out: Emitter) -> None:
     for position, step in enumerate(steps):
         if isinstance(step, Expand) and step.streams:
             emit_steps(steps[:position], out)
@@ -58,7 +58,7 @@ def _deliver_body(delivered: str, gathers: bool, out: Emitter) -> None:
 
 
 @contextmanager
-def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
+def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[ItemLoop]:
     position, body, metadata = out.fresh("position"), out.fresh("record"), out.fresh("metadata")
     lineage = f"(None, {position}, {body}, {out.name_for(RECORD)}, {metadata})"
     given = {BODY: out.variable(body), METADATA: Value(metadata, True, (dict,)), ERROR: out.constant(None)}
@@ -71,7 +71,7 @@ def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[Feed]:
 
 
 @contextmanager
-def _whole_batch(records: str, _: Steps, out: Emitter) -> Iterator[Feed]:
+def _whole_batch(records: str, _: Steps, out: Emitter) -> Iterator[ItemLoop]:
     item = f"{out.name_for(Item)}(body, metadata, None, (None, position, body, {out.name_for(RECORD)}, metadata))"
     batch = out.atom(Value(f"[{item} for position, body, metadata in {records}]"), "batch").code
     with _guarded(f"{batch}[0].lineage", "None", out):

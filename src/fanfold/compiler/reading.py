@@ -13,14 +13,14 @@ from typing import Any
 from fanfold.base.diagnostics import Diagnostic
 from fanfold.base.spans import Span
 from fanfold.base.traits import traits_of
+from fanfold.formats.json import FieldPath
 from fanfold.plan import nodes
 from fanfold.plan.build import distinct, identical
 from fanfold.plan.nodes import BODY, Expand, Node, Rebatch, Split, Step, Steps
 from fanfold.plan.walk import children, is_batch_step, walk
 
-Path = tuple[str, ...]
-Paths = frozenset[Path]
-_NOTHING: Paths = frozenset()
+FieldPaths = frozenset[FieldPath]
+_NOTHING: FieldPaths = frozenset()
 _COMPUTED = "\0computed"
 """Starts the path of a value that was computed from the rest of that path, which is therefore read already."""
 _ENTRIES = "\0entries"
@@ -31,25 +31,25 @@ _MOST_PATHS = 32
 
 class PathReader:
     def __init__(self, steps: Steps) -> None:
-        self.slots: dict[str, Paths] = {BODY: frozenset({()})}
-        self.read: dict[Path, Span | None] = {}
-        self.looked_into: set[Path] = set()
-        self.measured: set[Path] = set()
-        self.split_at: dict[Path, list[Split | Expand]] = {}
-        self.split_by_key: set[Path] = set()
-        self._split_by_index: set[Path] = set()
-        self.split_after_use: list[Path] = []
+        self.slots: dict[str, FieldPaths] = {BODY: frozenset({()})}
+        self.read: dict[FieldPath, Span | None] = {}
+        self.looked_into: set[FieldPath] = set()
+        self.measured: set[FieldPath] = set()
+        self.split_at: dict[FieldPath, list[Split | Expand]] = {}
+        self.split_by_key: set[FieldPath] = set()
+        self._split_by_index: set[FieldPath] = set()
+        self.split_after_use: list[FieldPath] = []
         self.barrier: Rebatch | None = None
         self.multiple = 1
         self.span: Span | None = None
         self._repeating = False
-        self._tries: list[dict[str, Paths]] = []
+        self._tries: list[dict[str, FieldPaths]] = []
         """For each `Try` that is open, all that its steps have set each slot to."""
-        self._replaced: dict[str, Paths] = {}
+        self._replaced: dict[str, FieldPaths] = {}
         """What each slot held before the innermost `_aside` first set it."""
         self._follow_entry(steps)
 
-    def obstacle_to(self, array: Path) -> Diagnostic | None:
+    def obstacle_to(self, array: FieldPath) -> Diagnostic | None:
         name = f"`{'.'.join(array)}`" if array else "the document"
         for path, span in self.read.items():
             if path == array[: len(path)] or array == path[: len(array)]:
@@ -65,7 +65,7 @@ class PathReader:
             )
         return None
 
-    def use(self, paths: Paths) -> None:
+    def use(self, paths: FieldPaths) -> None:
         for path in sorted(paths):
             if not _is_computed(path):
                 self.read.setdefault(_in_record(path), self.span)
@@ -135,7 +135,7 @@ class PathReader:
             case _:
                 self._repeat(tuple(children(node)))
 
-    def _set(self, slot: str | None, paths: Paths) -> None:
+    def _set(self, slot: str | None, paths: FieldPaths) -> None:
         if slot is None:
             return
         if self._repeating:  # In a loop, a value may come round to a use that was already passed.
@@ -144,34 +144,34 @@ class PathReader:
         self._store(slot, paths)
         self._note_set(slot, paths)
 
-    def _note_set(self, slot: str, paths: Paths) -> None:
+    def _note_set(self, slot: str, paths: FieldPaths) -> None:
         if self._tries:
             self._tries[-1][slot] = self._union(self._tries[-1].get(slot, _NOTHING), paths)
 
-    def _held(self, slot: str) -> Paths:
+    def _held(self, slot: str) -> FieldPaths:
         return self.slots.get(slot, _NOTHING)
 
-    def _store(self, slot: str, paths: Paths) -> None:
+    def _store(self, slot: str, paths: FieldPaths) -> None:
         self._replaced.setdefault(slot, self._held(slot))
         self.slots[slot] = paths
 
     @contextmanager
-    def _aside(self) -> Iterator[dict[str, Paths]]:
+    def _aside(self) -> Iterator[dict[str, FieldPaths]]:
         """Undoes what is set inside it. The dict then holds those slots as they were at the end."""
         outer, self._replaced = self._replaced, {}
-        changed: dict[str, Paths] = {}
+        changed: dict[str, FieldPaths] = {}
         yield changed
         changed.update((slot, self.slots[slot]) for slot in self._replaced)
         self.slots.update(self._replaced)
         self._replaced = outer
 
-    def _join(self, first: dict[str, Paths], second: dict[str, Paths]) -> None:
+    def _join(self, first: dict[str, FieldPaths], second: dict[str, FieldPaths]) -> None:
         """Goes on after one of two alternatives, each given by the slots that it changed."""
         for slot in first | second:
             before = self._held(slot)
             self._store(slot, self._union(first.get(slot, before), second.get(slot, before)))
 
-    def _union(self, first: Paths, second: Paths) -> Paths:
+    def _union(self, first: FieldPaths, second: FieldPaths) -> FieldPaths:
         paths = first | second
         return paths if len(paths) <= _MOST_PATHS else frozenset({min(self._computed([paths]))})
 
@@ -204,7 +204,7 @@ class PathReader:
                 self.use(self._value(part))
         self._repeating = outer
 
-    def _value(self, node: Node) -> Paths:
+    def _value(self, node: Node) -> FieldPaths:
         match node:
             case nodes.Slot():
                 return self._held(node.name)
@@ -225,7 +225,7 @@ class PathReader:
                 return self._computed([self._value(child) for child in children(node)])
         return _NOTHING
 
-    def _call(self, node: nodes.Call) -> Paths:
+    def _call(self, node: nodes.Call) -> FieldPaths:
         arguments, traits = [self._value(argument) for argument in node.arguments], traits_of(node.function)
         self.span = node.span or self.span
         if node.function is identical or node.function is distinct:
@@ -248,19 +248,19 @@ class PathReader:
         computed = self._computed(arguments)
         return result or computed
 
-    def _computed(self, inputs: list[Paths]) -> Paths:
+    def _computed(self, inputs: list[FieldPaths]) -> FieldPaths:
         for paths in inputs:
             self.use(paths)
         return frozenset(path if _is_computed(path) else (_COMPUTED, *path) for path in next(filter(None, inputs), ()))
 
 
-def _is_entries(path: Path) -> bool:
+def _is_entries(path: FieldPath) -> bool:
     return path[-1:] == (_ENTRIES,)
 
 
-def _in_record(path: Path) -> Path:
+def _in_record(path: FieldPath) -> FieldPath:
     return path[:-1] if _is_entries(path) else path
 
 
-def _is_computed(path: Path) -> bool:
+def _is_computed(path: FieldPath) -> bool:
     return path[:1] == (_COMPUTED,)

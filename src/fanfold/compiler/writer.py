@@ -46,19 +46,19 @@ def types_of_any(alternatives: Iterable[tuple[type, ...]]) -> tuple[type, ...]:
     return tuple(dict.fromkeys(kind for types in known for kind in types)) if all(known) else ()
 
 
-class Frame:
+class FunctionFrame:
     """A Python function that is being written."""
 
-    def __init__(self, parent: Frame | None, suspends: bool) -> None:
+    def __init__(self, parent: FunctionFrame | None, suspends: bool) -> None:
         self.parent, self.suspends = parent, suspends
         self.blocks = 0
-        self.borrowed: dict[str, Frame] = {}
+        self.borrowed: dict[str, FunctionFrame] = {}
         self.lent: set[str] = set()
 
-    def is_inside(self, other: Frame) -> bool:
+    def is_inside(self, other: FunctionFrame) -> bool:
         return self is other or (self.parent is not None and self.parent.is_inside(other))
 
-    def assigns(self, name: str, owner: Frame) -> None:
+    def assigns(self, name: str, owner: FunctionFrame) -> None:
         if owner is not self:
             self.borrowed[name] = owner
             owner.lent.add(name)
@@ -75,13 +75,13 @@ class _Changed(Struct):
     """Where a variable is set. Cells that depend on it are cleared here, once all of them are known."""
 
     name: str
-    frame: Frame
+    frame: FunctionFrame
 
 
 class _Loop(Struct):
     """Where a loop is about to begin."""
 
-    frame: Frame
+    frame: FunctionFrame
     changed: set[str] = set()
     """The variables that are set inside it."""
     cells: list[str] = []
@@ -95,18 +95,18 @@ class _Copy(Struct):
     code: str
 
 
-_Line = str | Frame | _Changed | _Loop | _Copy
+_Line = str | FunctionFrame | _Changed | _Loop | _Copy
 
 
 class Writer:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
-        self.frame = self.module = Frame(None, suspends=False)
+        self.frame = self.module = FunctionFrame(None, suspends=False)
         self.span: Span | None = None
         self._lines: list[tuple[int, _Line, Span | None]] = [(0, self.module, None)]
         self._depth = 0
         self._numbers = count(1)
-        self._owners: dict[str, Frame] = {}
+        self._owners: dict[str, FunctionFrame] = {}
         self._globals: dict[int, str] = {}
         self._cells: dict[Hashable, str] = {}
         self._cell_reads: dict[str, frozenset[str]] = {}
@@ -118,7 +118,7 @@ class Writer:
         self._facts: list[dict[str, Value]] = [{}]
         self._facts_reading: dict[str, list[tuple[dict[str, Value], str]]] = defaultdict(list)
 
-    def fresh(self, hint: str, owner: Frame | None = None) -> str:
+    def fresh(self, hint: str, owner: FunctionFrame | None = None) -> str:
         """The number keeps it apart from every keyword, builtin and other name."""
         name = f"{re.sub('[^a-zA-Z]+', '_', hint).strip('_')[:30] or 'value'}_{next(self._numbers)}"
         self._owners[name] = owner or self.frame
@@ -252,7 +252,7 @@ class Writer:
     @contextmanager
     def function(self, name: str, hints: Iterable[str], *, suspends: bool) -> Iterator[list[str]]:
         """Opens a function with a parameter for each hint."""
-        frame = Frame(self.frame, suspends)
+        frame = FunctionFrame(self.frame, suspends)
         parameters = [self.fresh(hint, frame) for hint in hints]
         with self.indented(f"{'async ' * suspends}def {name}({', '.join(parameters)}):"):
             outer, self.frame = self.frame, frame
@@ -275,10 +275,10 @@ class Writer:
             spans += [span] * len(texts)
         return "\n".join(lines) + "\n", spans
 
-    def _render_line(self, line: str | Frame | _Loop | _Copy, before: list[str]) -> list[str]:
+    def _render_line(self, line: str | FunctionFrame | _Loop | _Copy, before: list[str]) -> list[str]:
         if isinstance(line, _Loop):
             return _clearing(line.cells)
-        if isinstance(line, Frame):
+        if isinstance(line, FunctionFrame):
             return line.declarations()
         if isinstance(line, _Copy):
             return [f"{line.name} = {line.code}"] if line.name in self._read_blindly else []

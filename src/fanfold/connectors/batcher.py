@@ -16,7 +16,7 @@ from fanfold.runtime.owned import OwnedTasks, fail_quietly
 
 T = TypeVar("T")
 Owner = TypeVar("Owner")
-Outcomes = asyncio.Future[Sequence[Any]]
+BatchFuture = asyncio.Future[Sequence[Any]]
 
 
 class BatchPolicy(Struct, frozen=True):
@@ -107,7 +107,7 @@ class Batcher(Generic[T, Owner]):
             self._timer = None
 
 
-class RequestBatcher(Batcher[T, Outcomes]):
+class RequestBatcher(Batcher[T, BatchFuture]):
     """Does not wait for a batch to fill: the requests that arrive while one batch is under way leave as the next."""
 
     def __init__(self, perform: Callable[[list[T]], Awaitable[Sequence[Any]]], most: int) -> None:
@@ -116,9 +116,9 @@ class RequestBatcher(Batcher[T, Outcomes]):
         self._perform = perform
         self._sender: asyncio.Task[None] | None = None
 
-    def submit(self, requests: Sequence[T]) -> Outcomes:
+    def submit(self, requests: Sequence[T]) -> BatchFuture:
         """Takes one request or more. A caller who cancels the future withdraws them, and disturbs no other caller."""
-        outcomes: Outcomes = asyncio.get_running_loop().create_future()
+        outcomes: BatchFuture = asyncio.get_running_loop().create_future()
         self._take(requests, outcomes)
         if self._sender is None or self._sender.done():
             self._sender = self._tasks.start(self._send_all())
@@ -141,7 +141,7 @@ class RequestBatcher(Batcher[T, Outcomes]):
         while self._entries or self._closed:
             await self.flush()
 
-    async def _answer(self, requests: list[T], owners: list[Outcomes]) -> None:
+    async def _answer(self, requests: list[T], owners: list[BatchFuture]) -> None:
         wanted = [not future.cancelled() for future in owners]
         shares = [(future, len(list(run))) for future, run in groupby(compress(owners, wanted))]
         try:
@@ -161,7 +161,7 @@ class RequestBatcher(Batcher[T, Outcomes]):
             return [error] * len(requests)
 
 
-def _hand_out(outcomes: Sequence[Any], shares: list[tuple[Outcomes, int]]) -> None:
+def _hand_out(outcomes: Sequence[Any], shares: list[tuple[BatchFuture, int]]) -> None:
     start = 0
     for future, count in shares:
         if not future.done():

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
 from fanfold.connectors.batcher import Batcher, BatchPolicy
-from fanfold.connectors.combining import Relay
+from fanfold.connectors.combining import MappedFeed
 from fanfold.connectors.routing.composite import Composite, Outcome, pass_reply, side_block
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
@@ -138,7 +138,7 @@ class _Block:
             self.acknowledge(self._worst)
 
 
-class _BatchingFeed(Relay):
+class _BatchingFeed(MappedFeed):
     def __init__(self, feed: Feed, policy: BatchPolicy, on_error: Callable[[BaseException], None]) -> None:
         super().__init__(feed)
         self.batcher = Batcher(policy, feed.session.clock, self._send, on_error)

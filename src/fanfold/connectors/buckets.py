@@ -15,7 +15,7 @@ from fanfold.base.settings import Doc, Parsed, Secret, Settings
 from fanfold.connectors.catalog import SINKS, SOURCES, Connector, Interpolated, PerItem
 from fanfold.connectors.fields import Duration, Excluded, Ignored, Unsupported
 from fanfold.connectors.files.buckets import BucketSource
-from fanfold.connectors.files.objects import Access, given
+from fanfold.connectors.files.objects import S3Access, given
 from fanfold.connectors.files.scanners import Scanner
 from fanfold.connectors.files.uploads import Collision, ObjectWrite, put_object
 from fanfold.functions.timestamps import SECOND, Timestamp
@@ -31,13 +31,13 @@ def _bucket(name: str) -> str:
 
 Bucket = Annotated[str, Parsed(_bucket), Doc("The bucket's name.")]
 OnObject = Annotated[Interpolated, Doc("Set on each object. Interpolated.")]
-Key = Annotated[
+ObjectKey = Annotated[
     str,
     PerItem("path"),
     Doc("The key. Interpolated. A value holds no slash, unless it opens the key or ends in `raw_url()`."),
 ]
-Region = Annotated[str, Doc("By default that of the environment.")]
-Endpoint = Annotated[str, Doc("The URL of another service that speaks S3.")]
+BucketRegion = Annotated[str, Doc("By default that of the environment.")]
+EndpointUrl = Annotated[str, Doc("The URL of another service that speaks S3.")]
 PathStyle = Annotated[bool, Doc("Name the bucket in the URL's path, and not in its host.")]
 
 
@@ -57,9 +57,9 @@ class Credentials(Settings, frozen=True, kw_only=True):
 Login = Annotated[Credentials, Doc("Who to be.")]
 
 
-def _access(settings: S3Input | S3Output, timeout: float = 0) -> Access:
+def _access(settings: S3Input | S3Output, timeout: float = 0) -> S3Access:
     login = settings.credentials
-    return Access(
+    return S3Access(
         endpoint=str(settings.endpoint),
         region=str(settings.region),
         profile=str(login.profile),
@@ -99,8 +99,8 @@ class S3Input(BucketInput, frozen=True, kw_only=True):
     `s3_content_type`, `s3_content_encoding` and `s3_version_id`.
     """
 
-    region: Region = ""
-    endpoint: Endpoint = ""
+    region: BucketRegion = ""
+    endpoint: EndpointUrl = ""
     credentials: Login = Credentials()
     force_path_style_urls: PathStyle = False
     sqs: Unsupported = None
@@ -127,7 +127,7 @@ class GcsInput(BucketInput, frozen=True, kw_only=True):
 
 class BucketOutput(Connector, frozen=True, kw_only=True):
     bucket: Bucket
-    path: Key
+    path: ObjectKey
     content_type: OnObject = "application/octet-stream"
     content_encoding: OnObject = ""
 
@@ -173,13 +173,13 @@ class S3Output(BucketOutput, frozen=True, kw_only=True):
     server_side_encryption: Annotated[str, Doc("Such as `AES256`; with `kms_key_id`, by default `aws:kms`.")] = ""
     checksum_algorithm: Annotated[str, Doc("Such as `CRC32` or `SHA256`.")] = ""
     timeout: Annotated[Duration, Doc("How long the service may stay silent.")] = 5.0
-    region: Region = ""
-    endpoint: Endpoint = ""
+    region: BucketRegion = ""
+    endpoint: EndpointUrl = ""
     credentials: Login = Credentials()
     force_path_style_urls: PathStyle = False
 
     @cached_property
-    def _login(self) -> Access:
+    def _login(self) -> S3Access:
         return _access(self, self.timeout)
 
     def select_headers(self, metadata: dict[str, Any]) -> dict[str, Any]:

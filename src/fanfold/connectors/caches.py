@@ -14,7 +14,7 @@ from fanfold.runtime.lineage import Lineage
 from fanfold.runtime.session import Session
 from fanfold.runtime.state import State
 
-Operation = Literal["get", "set", "add", "delete", "exists"]
+CacheOperation = Literal["get", "set", "add", "delete", "exists"]
 _Entry = tuple[bytes | None, float, str | None]
 """A value, the time at which it expires, and its owner if that has failed or is being retried."""
 _NEVER = float("inf")
@@ -26,7 +26,7 @@ _NOW = 0
 class CacheRequest(Struct, frozen=True, gc=False):
     """`get` gives the value or None, `exists` a bool, and `add` whether the key was new."""
 
-    operation: Operation
+    operation: CacheOperation
     key: str
     value: bytes | None = None
     ttl: float | None = None

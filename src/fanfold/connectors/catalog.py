@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.errors import ItemError
-from fanfold.base.settings import Doc, Field, Settings, fields_of
+from fanfold.base.settings import Doc, Settings, SettingsField, fields_of
 from fanfold.connectors.calling import CallingSink
 from fanfold.formats.paths import fill_path
 from fanfold.plan.build import NULL, call, joined
@@ -79,7 +79,7 @@ class Connector(Settings, frozen=True, kw_only=True):
         return CallingSink(name, self.perform, lambda batch: request_of(batch[0]), most_open=max_in_flight)
 
 
-class Placed(Struct, frozen=True):
+class InterpolatedValue(Struct, frozen=True):
     """A value in a text."""
 
     text: Expr
@@ -99,7 +99,7 @@ class Expressions(ABC):
         """Gives the selected metadata, each value as text or bytes."""
 
     @abstractmethod
-    def parts(self, written: str) -> list[str | Placed]:
+    def parts(self, written: str) -> list[str | InterpolatedValue]:
         """Cuts a text into what is literal and the values between."""
 
     @abstractmethod
@@ -157,7 +157,7 @@ def parameters_of(method: Callable[..., Any]) -> tuple[str, ...]:
     return method.__code__.co_varnames[1 : method.__code__.co_argcount]
 
 
-def form_of(field: Field) -> str | None:
+def form_of(field: SettingsField) -> str | None:
     """Gives None if the field is the same for every item."""
     return next((note.form for note in get_args(field.annotation) if isinstance(note, PerItem)), None)
 

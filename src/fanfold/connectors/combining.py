@@ -18,7 +18,7 @@ from fanfold.runtime.state import HeldItems
 from fanfold.runtime.streaming import StreamedPaths
 
 
-class Relay:
+class MappedFeed:
     """A `Feed` that changes records on their way to another."""
 
     def __init__(self, feed: Feed, change: Callable[[Records], Records] = lambda records: records) -> None:
@@ -42,21 +42,21 @@ class Relay:
         return await self.feed.request(self._change(records))
 
 
-class InTurn(Combined):
+class SequentialSource(Combined):
     """One source after another. A cursor is a source's index and its own cursor."""
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         first, inner = cursor or (0, None)
         for index, source in enumerate(self.sources[first:], first):
             if not (self.stopped and self.endless):  # A finite run is interrupted by its feed, and is not over.
-                await source.run(Relay(feed, partial(_from_source, index)), inner if index == first else None)
+                await source.run(MappedFeed(feed, partial(_from_source, index)), inner if index == first else None)
 
 
 def _from_source(index: int, records: Records) -> Records:
     return records if records.cursor is None else replace(records, cursor=[index, records.cursor])
 
 
-class AtOnce(Combined):
+class ConcurrentSource(Combined):
     """All the sources together. How their records interleave cannot be repeated, so it cannot be resumed."""
 
     def __init__(self, *sources: Source) -> None:
@@ -66,11 +66,11 @@ class AtOnce(Combined):
     async def run(self, feed: Feed, cursor: Any) -> None:
         from fanfold.runtime.pool import run_together
 
-        relay = Relay(feed, lambda records: replace(records, cursor=None))
+        relay = MappedFeed(feed, lambda records: replace(records, cursor=None))
         await run_together(*(source.run(relay, None) for source in self.sources))
 
 
-class Marked(Combined):
+class TaggedSource(Combined):
     """Sets a metadata key to true, by which the flow can tell this source's records."""
 
     def __init__(self, source: Source, key: str) -> None:
@@ -78,7 +78,7 @@ class Marked(Combined):
         self._mark = {key: True}
 
     async def run(self, feed: Feed, cursor: Any) -> None:
-        await self.sources[0].run(Relay(feed, self._marked), cursor)
+        await self.sources[0].run(MappedFeed(feed, self._marked), cursor)
 
     def _marked(self, records: Records) -> Records:
         metadata = records.metadata
@@ -87,7 +87,7 @@ class Marked(Combined):
         return replace(records, metadata=metadata | self._mark)
 
 
-class Buffered(Combined):
+class BufferedSource(Combined):
     """Answers a caller as soon as the request is held in the journal, from where a restart delivers it."""
 
     def __init__(self, source: Source, most_bytes: int) -> None:
@@ -109,7 +109,7 @@ class Buffered(Combined):
         await run_together(fill(), buffer.empty())
 
 
-class _Buffer(Relay):
+class _Buffer(MappedFeed):
     def __init__(self, feed: Feed, most_bytes: int) -> None:
         import asyncio
 

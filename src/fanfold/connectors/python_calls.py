@@ -67,7 +67,7 @@ class Outcome(Struct, Generic[T, R], frozen=True):
 
 
 class PolicyOptions(TypedDict, total=False):
-    """The fields of `Policy`, as keyword arguments."""
+    """The fields of `CallPolicy`, as keyword arguments."""
 
     concurrency: int | None
     rate: float | None
@@ -77,7 +77,7 @@ class PolicyOptions(TypedDict, total=False):
     timeout: float | None
 
 
-class Policy(Struct, frozen=True, kw_only=True):
+class CallPolicy(Struct, frozen=True, kw_only=True):
     concurrency: int | None = None
     rate: float | None = None
     retries: int = 0
@@ -129,7 +129,7 @@ def as_item_error(error: Exception, attempts: int = 1) -> ItemError:
 class PythonCaller:
     """The calls of one function in one session, which share a cap, a rate and a pause."""
 
-    def __init__(self, session: Session, function: Callable[[Any], Any], policy: Policy, *, on_loop: bool) -> None:
+    def __init__(self, session: Session, function: Callable[[Any], Any], policy: CallPolicy, *, on_loop: bool) -> None:
         """Unless `on_loop`, the function blocks, and runs in a thread."""
         self._session, self._policy, self._function = session, policy, function
         limiters = limiters_of(session)

@@ -18,7 +18,7 @@ from fanfold.runtime.ports import Records
 T = TypeVar("T")
 
 
-class ArrivingBytes:
+class SyncReader:
     """An error in their arrival is raised from `next_of`, and the reader sees only that they have ended."""
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
@@ -59,8 +59,8 @@ class ArrivingBytes:
         mark_heard(reading)
 
 
-async def scan_arriving(scanner: Scanner, chunks: AsyncIterator[bytes], name: str) -> AsyncGenerator[Records]:
-    arriving = ArrivingBytes(chunks)
+async def scan_async(scanner: Scanner, chunks: AsyncIterator[bytes], name: str) -> AsyncGenerator[Records]:
+    arriving = SyncReader(chunks)
 
     def scan() -> Iterator[Records]:
         yield from scanner.read(arriving.pulled, name)  # A generator, since even `read` may pull.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import FlowError, flow_error, suggestion
 from fanfold.base.located_yaml import read_yaml
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.flow import Plan
 
@@ -23,7 +23,7 @@ DIALECTS = tuple(_TELLING_KEYS)
 _VARIABLE = re.compile(r"\$\{\w")
 
 
-def lower(source: Source, options: LoadOptions) -> Plan:
+def lower(source: SourceText, options: LoadOptions) -> Plan:
     return with_installed_plugins(lambda options: _lower(source, options), options)
 
 
@@ -36,7 +36,7 @@ def with_installed_plugins(lower: Callable[[LoadOptions], Plan], options: LoadOp
         return lower_with_installed(lambda plugins: lower(replace(options, plugins=plugins)), options.plugins, error)
 
 
-def _lower(source: Source, options: LoadOptions) -> Plan:
+def _lower(source: SourceText, options: LoadOptions) -> Plan:
     try:
         plan: Plan = import_module(f"{__name__}.{recognise(source)}").lower(source, options)
     except RecursionError:
@@ -44,7 +44,7 @@ def _lower(source: Source, options: LoadOptions) -> Plan:
     return plan
 
 
-def recognise(source: Source) -> str:
+def recognise(source: SourceText) -> str:
     try:
         document = read_yaml(source)
     except FlowError:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort
-from fanfold.connectors.python_calls import Outcome, Policy, PythonCaller, is_async
+from fanfold.connectors.python_calls import CallPolicy, Outcome, PythonCaller, is_async
 from fanfold.results import Failure, RunError
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.ordered import Elements, in_order
@@ -40,7 +40,7 @@ class Fanout:
             raise TypeError(f"the function comes first and the items second, but a {type(function).__name__} is first")
         if journal is not None and not (journal and isinstance(journal, str)):
             raise ValueError(f"`journal` must be a name, not {journal!r}")
-        self._function, self._total, self._policy = function, total, Policy(**policy)
+        self._function, self._total, self._policy = function, total, CallPolicy(**policy)
         self._journal, self._key, self._progress = journal, key, progress
         self.size = self._policy.concurrency or limits.WINDOW
         self._counts = Counts()
@@ -84,9 +84,9 @@ class Fanout:
         rate, counts = bar.Rate(), self._counts
         timer: Timer
 
-        def headway(total: int | None) -> bar.Headway:
+        def headway(total: int | None) -> bar.BarCounts:
             done = counts.succeeded + counts.failed
-            return bar.Headway(done, counts.failed, total, rate.at(done))
+            return bar.BarCounts(done, counts.failed, total, rate.at(done))
 
         def draw() -> None:
             nonlocal timer

@@ -10,7 +10,7 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.formats.compression import check_decompressed_size
 
-Entry = tuple[str, bytes]
+ArchiveEntry = tuple[str, bytes]
 """A file's name and content."""
 
 
@@ -49,7 +49,7 @@ def unpack_binary(data: bytes) -> list[bytes]:
     return [take(int.from_bytes(take(4))) for _ in range(int.from_bytes(take(4)))]
 
 
-def pack_tar(entries: Iterable[Entry]) -> bytes:
+def pack_tar(entries: Iterable[ArchiveEntry]) -> bytes:
     import tarfile
     import time
 
@@ -62,7 +62,7 @@ def pack_tar(entries: Iterable[Entry]) -> bytes:
     return packed.getvalue()
 
 
-def unpack_tar(data: bytes) -> list[Entry]:
+def unpack_tar(data: bytes) -> list[ArchiveEntry]:
     entries, size = [], 0
     for entry in read_tar([data]) if data else ():
         check_decompressed_size(size := size + len(entry[1]))  # Sparse files grow.
@@ -70,7 +70,7 @@ def unpack_tar(data: bytes) -> list[Entry]:
     return entries
 
 
-def read_tar(chunks: Iterable[bytes]) -> Iterator[Entry]:
+def read_tar(chunks: Iterable[bytes]) -> Iterator[ArchiveEntry]:
     """One entry at a time. A folder or a link is an entry with no content."""
     import tarfile
 
@@ -101,7 +101,7 @@ class _ChunkFile:
         return data
 
 
-def pack_zip(entries: Iterable[Entry]) -> bytes:
+def pack_zip(entries: Iterable[ArchiveEntry]) -> bytes:
     import time
     import warnings
     import zipfile
@@ -116,7 +116,7 @@ def pack_zip(entries: Iterable[Entry]) -> bytes:
     return packed.getvalue()
 
 
-def unpack_zip(data: bytes) -> list[Entry]:
+def unpack_zip(data: bytes) -> list[ArchiveEntry]:
     import zipfile
 
     try:

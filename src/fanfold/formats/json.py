@@ -10,6 +10,9 @@ import msgspec
 
 from fanfold.base.errors import ItemError
 
+FieldPath = tuple[str, ...]
+"""The keys that lead from the top of a value to one of its fields."""
+
 _decode = msgspec.json.Decoder().decode
 
 

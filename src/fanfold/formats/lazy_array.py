@@ -39,28 +39,28 @@ class LazyObject:
         """Each is a key and a value."""
 
 
-Entries = Iterable[tuple[str, Any]]
+ObjectEntries = Iterable[tuple[str, Any]]
 
 
-def listed_entries(value: dict[str, Any] | LazyObject, convert: Callable[[Entries], list[Any]]) -> Any:
+def listed_entries(value: dict[str, Any] | LazyObject, convert: Callable[[ObjectEntries], list[Any]]) -> Any:
     """An array that is as lazy as the object was. `convert` gives an element for each of the entries."""
     return _Converted(value.entries, convert) if isinstance(value, LazyObject) else convert(value.items())
 
 
-def keys_in(entries: Entries) -> list[str]:
+def keys_in(entries: ObjectEntries) -> list[str]:
     return [key for key, _ in entries]
 
 
-def values_in(entries: Entries) -> list[Any]:
+def values_in(entries: ObjectEntries) -> list[Any]:
     return [value for _, value in entries]
 
 
-def records_in(entries: Entries) -> list[dict[str, Any]]:
+def records_in(entries: ObjectEntries) -> list[dict[str, Any]]:
     return [{"key": key, "value": value} for key, value in entries]
 
 
 class _Converted(LazyArray):
-    def __init__(self, entries: LazyArray, convert: Callable[[Entries], list[Any]]) -> None:
+    def __init__(self, entries: LazyArray, convert: Callable[[ObjectEntries], list[Any]]) -> None:
         self._entries, self._convert = entries, convert
 
     def chunks(self) -> Iterator[list[Any]]:

@@ -32,20 +32,20 @@ _UNIT = (
 )
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "итого", "合计", "合計"}
 
-Top = Literal["header", "no header", "units", "two headers", "doubtful"]
+HeaderKind = Literal["header", "no header", "units", "two headers", "doubtful"]
 """How a table starts. The last three tell of its second row."""
 
 
-class Layout(Struct, frozen=True):
+class SheetLayout(Struct, frozen=True):
     delimiter: str
     title_rows: int
     """Rows above the header."""
     spaced: bool
     """A space follows each delimiter of the header, so in other rows too it is no part of the cell."""
-    top: Top
+    top: HeaderKind
 
 
-def find_layout(sample: str, usual: str) -> Layout:
+def find_layout(sample: str, usual: str) -> SheetLayout:
     """The delimiter that makes most of the sample a table. The usual one wins a tie."""
     declared = re.match(_DECLARED_DELIMITER, sample) if "sep=" in sample[:5] else None
     candidates = declared[1] if declared else usual + _DELIMITERS.replace(usual, "")
@@ -55,10 +55,10 @@ def find_layout(sample: str, usual: str) -> Layout:
     title_rows = skipped + _count_title_rows(samples[delimiter][skipped:])
     header = next(iter(_sample_rows(sample, delimiter, spaced=False)[title_rows:]), [])
     spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-    return Layout(delimiter, title_rows, spaced, _top(samples[delimiter][title_rows:]))
+    return SheetLayout(delimiter, title_rows, spaced, _top(samples[delimiter][title_rows:]))
 
 
-def _top(rows: list[list[str]]) -> Top:
+def _top(rows: list[list[str]]) -> HeaderKind:
     """It shows in what the first two rows have above the columns of figures."""
     table = [list(map(str.strip, row)) for row in rows if not is_empty(row)]
     if len(table) < 3 or not len(table[0]) == len(table[1]) == len(table[2]):
@@ -73,7 +73,7 @@ def _top(rows: list[list[str]]) -> Top:
     return _with_words_above_figures(first, second, set(cells))
 
 
-def _with_words_above_figures(first: list[str], second: list[str], above_figures: set[str]) -> Top:
+def _with_words_above_figures(first: list[str], second: list[str], above_figures: set[str]) -> HeaderKind:
     words = {cell for cell in second if not re.fullmatch(_NO_VALUE, cell)}
     if all(re.fullmatch(_UNIT, word) for word in words):
         return "units" if words and words <= above_figures and len(second) > 1 else "doubtful"

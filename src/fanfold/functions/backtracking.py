@@ -14,7 +14,7 @@ from sys import maxsize, maxunicode
 
 from msgspec import Struct
 
-Tokens = list[tuple[str, str]]
+RegexTokens = list[tuple[str, str]]
 """The kind and the text of each part of a pattern."""
 
 IGNORE_CASE = "(?i)"
@@ -38,11 +38,11 @@ class Bound(Struct, frozen=True):
     can_be_empty: bool = True
 
 
-def tokens_of(pattern: str) -> Tokens:
+def tokens_of(pattern: str) -> RegexTokens:
     return [(found.lastgroup or "", found[0]) for found in re.finditer(_TOKEN, pattern, re.ASCII)]
 
 
-def bound_of(tokens: Tokens, flags: int, steps: int) -> Bound:
+def bound_of(tokens: RegexTokens, flags: int, steps: int) -> Bound:
     """For a search that may take that many steps. One that is linear may take any number."""
     try:
         shape = _alternatives((tokens if flags & re.IGNORECASE else _with_runs(tokens, flags))[::-1])
@@ -76,7 +76,7 @@ class _NotSimple(Exception):
     """No bound is known."""
 
 
-def _alternatives(tokens: Tokens) -> _Shape:
+def _alternatives(tokens: RegexTokens) -> _Shape:
     """Consumes tokens from the end of the reversed list, up to a closing bracket."""
     options = [_sequence(tokens)]
     while tokens and tokens.pop()[0] == "or":
@@ -85,7 +85,7 @@ def _alternatives(tokens: Tokens) -> _Shape:
     return _Shape(sum(shape.choices for shape in options), degree, work, any(shape.can_be_empty for shape in options))
 
 
-def _sequence(tokens: Tokens) -> _Shape:
+def _sequence(tokens: RegexTokens) -> _Shape:
     whole = _Shape()
     while tokens and tokens[-1][0] not in ("or", "close"):
         kind = tokens.pop()[0]
@@ -115,7 +115,7 @@ def _repeated(shape: _Shape, kind: str, repeat: str, *, is_last: bool) -> _Shape
     return _Shape(1, 0 if kind == "run" else 1, 1, can_be_empty)
 
 
-def _with_runs(tokens: Tokens, flags: int) -> Tokens:
+def _with_runs(tokens: RegexTokens, flags: int) -> RegexTokens:
     """A run is a repeat that cannot match what must follow it, as in `\\S+ `: only its longest match leads anywhere."""
     kinds, marked = [kind for kind, _ in tokens], [*tokens]
     every_group_is_required = "or" not in kinds and ("close", "repeat") not in pairwise(kinds)
@@ -140,7 +140,7 @@ def _stops_before(flags: int, repeated: str, following: tuple[str, str], after: 
     return not re.search(f"(?={repeated}){text}", "".join(map(chr, edges)) + _IN_UNICODE_CLASSES, flags)
 
 
-def _outside_groups(tokens: Tokens) -> Iterator[tuple[str, str]]:
+def _outside_groups(tokens: RegexTokens) -> Iterator[tuple[str, str]]:
     depth = 0
     for token in tokens:
         depth += (token[0] == "open") - (token[0] == "close")

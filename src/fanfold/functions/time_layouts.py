@@ -61,7 +61,7 @@ _NAMES_IN_SOURCE = {
 }
 
 
-class Layout:
+class TimeLayout:
     def __init__(self, text: str, tokens: list[Token], default_year: int) -> None:
         self._text, self._tokens, self._default_year = text, tokens, default_year
 
@@ -177,13 +177,13 @@ _PART_OF = {
 
 
 @lru_cache(256)
-def go_layout(text: str) -> Layout:
-    return Layout(text, go_tokens(text), 0)
+def go_layout(text: str) -> TimeLayout:
+    return TimeLayout(text, go_tokens(text), 0)
 
 
 @lru_cache(256)
-def percent_layout(text: str) -> Layout:
-    return Layout(text, percent_tokens(text), 1900)
+def percent_layout(text: str) -> TimeLayout:
+    return TimeLayout(text, percent_tokens(text), 1900)
 
 
 def parse_rfc_3339(text: str) -> Timestamp:

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from datetime import tzinfo
 
 DAY_SECONDS = 86_400
-Rule = tuple[int, str]
+ZoneRule = tuple[int, str]
 """Seconds east of UTC, and an abbreviation, which may be empty."""
 
 _EARLIEST, _LATEST = -62_135_000_000, 253_402_000_000  # Within the years that `datetime` has.
 
 
 class Zone:
-    def rule(self, seconds: int) -> Rule:
+    def rule(self, seconds: int) -> ZoneRule:
         """The rule that holds at that Unix time."""
         raise NotImplementedError
 
@@ -29,12 +29,12 @@ class FixedZone(Zone):
     def __init__(self, offset: int, abbreviation: str = "") -> None:
         self._rule = offset, abbreviation or ("" if offset else "UTC")
 
-    def rule(self, seconds: int) -> Rule:
+    def rule(self, seconds: int) -> ZoneRule:
         return self._rule
 
 
 class _LocalZone(Zone):
-    def rule(self, seconds: int) -> Rule:
+    def rule(self, seconds: int) -> ZoneRule:
         local = time.localtime(min(max(seconds, _EARLIEST), _LATEST))
         return local.tm_gmtoff, local.tm_zone
 
@@ -46,15 +46,15 @@ class _NamedZone(Zone):
     def __reduce__(self) -> tuple[object, ...]:
         return zone_named, (self._name,)
 
-    def rule(self, seconds: int) -> Rule:
+    def rule(self, seconds: int) -> ZoneRule:
         return self._rules_of_days[seconds // DAY_SECONDS] or self._rule_at(seconds)
 
-    def _rule_all_day(self, day: int) -> Rule | None:
+    def _rule_all_day(self, day: int) -> ZoneRule | None:
         """None on a day when the clocks change. No zone changes them and back within a day."""
         first = self._rule_at(day * DAY_SECONDS)
         return first if first == self._rule_at((day + 1) * DAY_SECONDS - 1) else None
 
-    def _rule_at(self, seconds: int) -> Rule:
+    def _rule_at(self, seconds: int) -> ZoneRule:
         from datetime import datetime
 
         there = datetime.fromtimestamp(min(max(seconds, _EARLIEST), _LATEST), self._rules)

@@ -22,7 +22,7 @@ from fanfold.base.credentials import without_credentials
 from fanfold.base.errors import UsageError
 from fanfold.base.secrets import MASK, is_secret_name, keep_secret, keep_url_passwords, mask
 from fanfold.base.sources import Reads, recording
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.journal.key import KEY_VARIABLE, key_id, keyed_hash, read_key
 
 _OR_NEW_FLOW = "or carry on with the flow as it is now: --flow FILE"
@@ -107,7 +107,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """All that a run of format 1 knows of its files: the `version_of` its flow."""
 
     @classmethod
-    def of(cls, source: Source, environment: Environment) -> Manifest:
+    def of(cls, source: SourceText, environment: Environment) -> Manifest:
         """Describes a flow that has just been loaded in this environment."""
         used = environment.used()
         private = {name: value for name, value in used.items() if environment.is_private(name)}
@@ -138,12 +138,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
         known = {*self.variables, *self.hashes, *self.credentials}
         return Environment(self.variables, None if self.version else known)
 
-    def updated(self, source: Source, environment: Environment) -> Manifest:
+    def updated(self, source: SourceText, environment: Environment) -> Manifest:
         """Gives the manifest of a run that carries on with a new flow, which has just been loaded."""
         self.check_secrets_are_set(environment)
         return Manifest.of(source, environment)
 
-    def check_unchanged(self, source: Source, environment: Environment) -> None:
+    def check_unchanged(self, source: SourceText, environment: Environment) -> None:
         """Raises UsageError, with what has changed, unless the flow that was just loaded is the run's own."""
         self.check_secrets_are_set(environment)
         if changed := next(self._changes(source, environment), None):
@@ -155,7 +155,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
             if value is None and (name in self.hashes or name in self.credentials):
                 raise UsageError(f"the variable {name} was set when the run began, and is not stored; set it again")
 
-    def _changes(self, source: Source, environment: Environment) -> Iterator[str]:
+    def _changes(self, source: SourceText, environment: Environment) -> Iterator[str]:
         if self.version is not None:
             if version_of(source) != self.version:
                 yield f"the flow {self.flow}"
@@ -179,7 +179,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return key
 
 
-def version_of(source: Source) -> str:
+def version_of(source: SourceText) -> str:
     """Names a flow's text as it is stored, so that a secret in it can be changed and cannot be guessed from this."""
     text = mask(source.text).encode(errors="replace")
     return f"{crc32(text):08x}{adler32(text) >> 16:04x}"  # Importing hashlib would add 3% to every start.
@@ -193,7 +193,7 @@ def _differing(then: dict[str, str], now: dict[str, str]) -> list[str]:
     return [name for name in then | now if then.get(name) != now.get(name)]
 
 
-def _digests(source: Source, reads: Reads) -> dict[str, str]:
+def _digests(source: SourceText, reads: Reads) -> dict[str, str]:
     """Credentials are left out of the digests, so that one which is written in a file can be rotated."""
     from xxhash import xxh3_128_hexdigest
 

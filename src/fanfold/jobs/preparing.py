@@ -39,7 +39,7 @@ class Pipeline(Struct, frozen=True):
 
 class PreparedJob(Struct, frozen=True):
     request: Request
-    source: spans.Source
+    source: spans.SourceText
     environment: Environment
     plan: Plan
     pipelines: list[Pipeline]
@@ -53,7 +53,9 @@ class PreparedJob(Struct, frozen=True):
         return [pipeline.source for pipeline in self.pipelines]
 
 
-def prepare(request: Request, source: spans.Source, environment: Environment, plan: Plan | None = None) -> PreparedJob:
+def prepare(
+    request: Request, source: spans.SourceText, environment: Environment, plan: Plan | None = None
+) -> PreparedJob:
     plan = plan or request.plan(source, environment)
     compiler, entries = Compiler(plan), _entries(plan, request)
     shared = compiler.make_state()

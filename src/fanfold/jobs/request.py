@@ -11,7 +11,7 @@ from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
 from fanfold.base.sources import peek_source, read_source
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.jobs.manifest import Environment
 from fanfold.loading import plan_of, plugins_of
 from fanfold.plan.flow import Plan
@@ -48,7 +48,7 @@ class Request(Struct, frozen=True, kw_only=True):
     def replaces_input(self) -> bool:
         return bool(self.inputs) or self.data is not None
 
-    def plan(self, source: Source, environment: Environment, *, input_replaced: bool = False) -> Plan:
+    def plan(self, source: SourceText, environment: Environment, *, input_replaced: bool = False) -> Plan:
         """Loads the flow. The environment keeps what was read, for the run's manifest."""
         with environment.loading():
             return plan_of(
@@ -65,7 +65,7 @@ class Request(Struct, frozen=True, kw_only=True):
             )
 
 
-def _read_map(source: Source, shape: Any) -> Any:
+def _read_map(source: SourceText, shape: Any) -> Any:
     return plain(read_as(shape, read_yaml(source), source.span(0, 1)))
 
 

@@ -13,7 +13,7 @@ _DEEPEST_NESTING = 48  # Parsing, lowering and compiling all recurse.
 _NEXT_WORD = re.compile(r"\w+|\S")
 
 
-class Scanner:
+class TextScanner:
     def __init__(self, text: str) -> None:
         self.source = source_of(text)
         self.text = self.source.text

@@ -7,8 +7,8 @@ from functools import partial, update_wrapper
 from inspect import isasyncgenfunction, isfunction
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from fanfold.connectors.python_calls import Policy, PolicyOptions, is_async
-from fanfold.plugins.plugin import Mark, Role
+from fanfold.connectors.python_calls import CallPolicy, PolicyOptions, is_async
+from fanfold.plugins.plugin import PluginMark, Role
 
 F = TypeVar("F", bound=Callable[..., Any])
 MARKS = "__fanfold__"
@@ -24,7 +24,7 @@ def step(target: Any = "", /, *, name: str | None = None, **policy: Unpack[Polic
     Its parameters are the step's arguments. In a pipeline or a Helix workflow the first gets the body, unless the
     flow gives it, and the result replaces the body. The options are those of `fanfold.map`.
     """
-    return _declare(target, "step", name, policy=Policy(**policy))
+    return _declare(target, "step", name, policy=CallPolicy(**policy))
 
 
 @overload
@@ -60,7 +60,7 @@ def output(target: F, /, *, name: str | None = None, **policy: Unpack[PolicyOpti
 def output(target: str = "", /, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> Callable[[F], F]: ...
 def output(target: Any = "", /, *, name: str | None = None, **policy: Unpack[PolicyOptions]) -> Any:
     """Makes a function a pipeline output and a Helix target. Its first parameter gets a list of bodies."""
-    return _declare(target, "output", name, policy=Policy(**policy))
+    return _declare(target, "output", name, policy=CallPolicy(**policy))
 
 
 def _declare(target: Any, role: Role, name: str | None, **options: Any) -> Any:
@@ -69,5 +69,5 @@ def _declare(target: Any, role: Role, name: str | None, **options: Any) -> Any:
     if role == "function" and (is_async(target) or isasyncgenfunction(target)):
         raise TypeError("an expression cannot wait for an async function; declare it with @fanfold.step")
     marked = target if isfunction(target) else update_wrapper(partial(target), target)
-    setattr(marked, MARKS, (*getattr(marked, MARKS, ()), Mark(role, name or None, **options)))
+    setattr(marked, MARKS, (*getattr(marked, MARKS, ()), PluginMark(role, name or None, **options)))
     return marked

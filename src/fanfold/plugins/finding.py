@@ -11,10 +11,10 @@ from typing import Any
 
 from fanfold.base.diagnostics import flow_error, read_all
 from fanfold.base.sources import note_file, read_source
-from fanfold.base.spans import Source, Span
+from fanfold.base.spans import SourceText, Span
 from fanfold.connectors.python_calls import described, last_line_in
 from fanfold.plugins.declaring import MARKS
-from fanfold.plugins.plugin import Mark, Plugin
+from fanfold.plugins.plugin import Plugin, PluginMark
 from fanfold.plugins.registry import Plugins
 
 _DECORATE = "decorate a function with @fanfold.step, @fanfold.function, @fanfold.input or @fanfold.output"
@@ -38,7 +38,7 @@ def plugins_in(given: Any, name: str | None = None) -> list[Plugin]:
     if not callable(given):
         raise TypeError(f"a plug-in is a function, a module, a file or a mapping of names to functions, not {given!r}")
     own = getattr(given, "__name__", type(given).__name__)
-    return list(_marked(given, name, own)) or [Plugin(name or own, given, Mark("step"))]
+    return list(_marked(given, name, own)) or [Plugin(name or own, given, PluginMark("step"))]
 
 
 def _marked(value: Any, name: str | None, own_name: str) -> Iterator[Plugin]:
@@ -46,7 +46,7 @@ def _marked(value: Any, name: str | None, own_name: str) -> Iterator[Plugin]:
     return (Plugin(name or mark.name or own_name, value, mark) for mark in marks)
 
 
-def _run_file(source: Source) -> ModuleType:
+def _run_file(source: SourceText) -> ModuleType:
     try:
         module, imported = _module_of(os.path.abspath(source.name), source.text)
     except (Exception, SystemExit) as error:
@@ -72,7 +72,7 @@ def _module_of(path: str, text: str) -> tuple[ModuleType, list[str]]:
     return module, [file for name, file in imported.items() if file.startswith(beside + name.partition(".")[0])]
 
 
-def _line_of(error: BaseException, source: Source) -> Span:
+def _line_of(error: BaseException, source: SourceText) -> Span:
     path, lines = os.path.abspath(source.name), source.text.split("\n")
     number = min(last_line_in(path, error) or getattr(error, "lineno", None) or 1, len(lines))
     end = sum(len(line) + 1 for line in lines[:number]) - 1

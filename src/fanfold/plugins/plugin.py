@@ -13,7 +13,7 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign
-from fanfold.connectors.python_calls import Policy, PythonCaller, as_item_error, described, is_async
+from fanfold.connectors.python_calls import CallPolicy, PythonCaller, as_item_error, described, is_async
 from fanfold.connectors.python_source import PythonQueue, PythonSource
 from fanfold.formats.json import compact_json, copy_plain, parse_json
 from fanfold.plan.build import NULL, call
@@ -26,12 +26,12 @@ Role = Literal["step", "function", "input", "output"]
 IDEMPOTENCY_KEY = "idempotency_key"
 
 
-class Mark(Struct, frozen=True):
+class PluginMark(Struct, frozen=True):
     """What a decorator says of a function."""
 
     role: Role
     name: str | None = None
-    policy: Policy = Policy()
+    policy: CallPolicy = CallPolicy()
     repeatable: bool = False
     endless: bool = False
     acknowledges: bool = False
@@ -49,7 +49,7 @@ class Use(Struct, frozen=True):
 
 
 class Plugin:
-    def __init__(self, name: str, function: Callable[..., Any], mark: Mark) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], mark: PluginMark) -> None:
         self.name, self.function, self.role, self._mark = name, function, mark.role, mark
 
     @cached_property

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyqwest
 
-from fanfold.connectors.http.calls import Caller
-from fanfold.connectors.http.pool import Pool
+from fanfold.connectors.http.calls import HttpCaller
+from fanfold.connectors.http.pool import HttpPool
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
 from fanfold.formats.json import compact_json
 from fanfold.runtime.session import Session
@@ -21,11 +21,11 @@ Ask = Callable[[Request], Awaitable[Reply]]
 
 async def send_to_mock(session: Session, ask: Ask, request: HttpRequest) -> HttpReply:
     """With a client of its own, so that no timer outlives the call for a fake clock to jump to."""
-    async with aclosing(Caller(session, _MockedPool(ask))) as caller:
+    async with aclosing(HttpCaller(session, _MockedPool(ask))) as caller:
         return await caller.send(request)
 
 
-class _MockedPool(Pool):
+class _MockedPool(HttpPool):
     def __init__(self, ask: Ask) -> None:
         super().__init__(0)
         self._ask = ask

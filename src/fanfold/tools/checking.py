@@ -17,7 +17,7 @@ from fanfold.base.located_yaml import read_yaml, span_of
 from fanfold.base.secrets import mask
 from fanfold.base.settings import Settings, fields_of
 from fanfold.base.sources import read_source
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.dialects import recognise
 from fanfold.jobs.manifest import Environment
@@ -26,7 +26,7 @@ from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call
 from fanfold.runtime.program import Form
 from fanfold.tools.flow_tests.cases import is_test_file, read_suite
-from fanfold.tools.hidden_errors import with_hidden_faults
+from fanfold.tools.hidden_errors import with_hidden_errors
 from fanfold.tools.overwrites import overwrites
 
 _UNSET = re.compile(r"the variable `(.*)` is not set")
@@ -67,20 +67,20 @@ def check(request: Request) -> list[Finding]:
     return sorted(found + [Finding("warning", request.flow, each) for each in warnings], key=_position)
 
 
-def _findings(request: Request, source: Source) -> tuple[list[Diagnostic], list[Diagnostic]]:
+def _findings(request: Request, source: SourceText) -> tuple[list[Diagnostic], list[Diagnostic]]:
     if is_test_file(source.name) and _holds_only_tests(source):
         read_suite(source.name)
         return [], []
     try:
         plan, unset = plan_for_reading(request, source)
     except FlowError:
-        return with_hidden_faults(source, partial(_diagnostics, request)), _slips(source)
+        return with_hidden_errors(source, partial(_diagnostics, request)), _slips(source)
     for entry in plan.entries:
         CompiledEntry(Compiler(plan), entry).code(Form())
     return [], [*unset, *_doubts(plan, source), *_slips(source), *overwrites(plan)]
 
 
-def _diagnostics(request: Request, source: Source) -> tuple[Diagnostic, ...]:
+def _diagnostics(request: Request, source: SourceText) -> tuple[Diagnostic, ...]:
     try:
         plan_for_reading(request, source)
     except FlowError as error:
@@ -88,7 +88,7 @@ def _diagnostics(request: Request, source: Source) -> tuple[Diagnostic, ...]:
     return ()
 
 
-def _holds_only_tests(source: Source) -> bool:
+def _holds_only_tests(source: SourceText) -> bool:
     """A flow may be called `load_test.yaml`."""
     try:
         recognise(source)
@@ -103,7 +103,7 @@ def _position(finding: Finding) -> tuple[bool, str, int, int]:
     return name != finding.file, name, span.line if span else 0, span.column if span else 0
 
 
-def plan_for_reading(request: Request, source: Source) -> tuple[Plan, list[Diagnostic]]:
+def plan_for_reading(request: Request, source: SourceText) -> tuple[Plan, list[Diagnostic]]:
     """With a warning for each unset variable that only the input or the output needs: a run may replace those."""
     try:
         return request.plan(source, Environment()), []
@@ -121,7 +121,7 @@ def plan_for_reading(request: Request, source: Source) -> tuple[Plan, list[Diagn
         raise
 
 
-def _faults_behind(unset: list[Diagnostic], request: Request, source: Source) -> list[Diagnostic]:
+def _faults_behind(unset: list[Diagnostic], request: Request, source: SourceText) -> list[Diagnostic]:
     """An unset variable stops a flow from being read further. With any word in its place, the other lines can be."""
     lines = {found.span.line for found in unset if found.span}
     words = {name: "unset" for found in unset for name in _UNSET.findall(found.message)}
@@ -132,7 +132,7 @@ def _faults_behind(unset: list[Diagnostic], request: Request, source: Source) ->
     return []
 
 
-def _doubts(plan: Plan, source: Source) -> Iterator[Diagnostic]:
+def _doubts(plan: Plan, source: SourceText) -> Iterator[Diagnostic]:
     yield from (_located(warning, source) for warning in plan.warnings)
     for entry in plan.entries:
         try:
@@ -142,7 +142,7 @@ def _doubts(plan: Plan, source: Source) -> Iterator[Diagnostic]:
             yield from map(Diagnostic, str(refusal).splitlines())
 
 
-def _slips(source: Source) -> list[Diagnostic]:
+def _slips(source: SourceText) -> list[Diagnostic]:
     """Tracecat lets unknown fields through, so `depend_on` means no dependency, and may be the cause of an error."""
     with suppress(FlowError):
         if recognise(source) == "tracecat":
@@ -164,7 +164,7 @@ def _near_misses(value: object) -> Iterator[Diagnostic]:
                 yield Diagnostic(f"`{key}` is no field, and is ignored", span_of(key, value.span()), hint)
 
 
-def _located(warning: str, source: Source) -> Diagnostic:
+def _located(warning: str, source: SourceText) -> Diagnostic:
     """A plan's warning is text, which may start with its place."""
     placed = _PLACED.fullmatch(warning.removeprefix(source.name))
     if placed is None:

@@ -45,7 +45,7 @@ _HARMLESS_SINKS = (routing.Composite, routing.Discard, routing.Reject, CallingSi
 """They only pass items on, or make their calls as effects."""
 
 
-class Rehearsal(Struct, frozen=True):
+class DryRunResult(Struct, frozen=True):
     shown: list[tuple[str, Sent]]
     """Each with the name of its step."""
     guessed: bool
@@ -58,7 +58,7 @@ class _SeenEnough(Abort):
     pass
 
 
-def dry_run(request: Request) -> Rehearsal:
+def dry_run(request: Request) -> DryRunResult:
     source, environment, stage = read_source(request.flow), Environment(), _Stage()
     plan = stage.rehearsed(request.plan(source, environment), request.output)
     prepared = prepare(replace(request, output=None), source, environment, plan)
@@ -105,7 +105,7 @@ class _Stage:
 
         return await answer(call, request, site.name, mock)
 
-    def conclude(self, summary: Summary) -> Rehearsal:
+    def conclude(self, summary: Summary) -> DryRunResult:
         causes = [
             cause
             for cause in summary.causes
@@ -113,7 +113,7 @@ class _Stage:
         ]
         reason = None if isinstance(summary.reason, _SeenEnough) else summary.reason
         status: Any = "failed" if reason else "finished_with_failures" if causes else "succeeded"
-        return Rehearsal(
+        return DryRunResult(
             self._shown, bool(self._guessed), replace(summary, status=status, causes=causes, reason=reason)
         )
 

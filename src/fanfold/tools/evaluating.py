@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from fanfold.base.diagnostics import flow_error
-from fanfold.base.spans import Source, Text
+from fanfold.base.spans import SourceText, Text
 from fanfold.dialects import with_installed_plugins
 from fanfold.dialects.options import LoadOptions
 from fanfold.formats.json import BodyFormat, parse_if_raw
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 def evaluate(language: str, expression: str, request: Request) -> Summary:
     """Writes a line for each record of the request's input. With no record at all, it is evaluated once, on null."""
-    source = Source("<expression>", expression)
+    source = SourceText("<expression>", expression)
     options = load_options(source, plugins=plugins_of(request.plugin_files))
     plan = with_installed_plugins(partial(_PLANS[language], Text.at(expression, source.span())), options)
     prepared = prepare(request, source, Environment(), plan)
@@ -50,7 +50,7 @@ def _starlang_plan(text: str, options: LoadOptions) -> Plan:
     from fanfold.dialects.helix.exchange import BODIES, accept, serialised
     from fanfold.languages import starlang
 
-    environment = starlang.Environment(functions=options.plugins.functions, body_may_stream=False)
+    environment = starlang.ScriptEnvironment(functions=options.plugins.functions, body_may_stream=False)
     script = starlang.lower(text, environment, lazy=False)
     step = Set(BODY, call(serialised, script.value, Const(script.media_type)))
     return Plan("helix", (Entry("eval", (step,)),), BODIES, accept)

@@ -9,7 +9,7 @@ from typing import Any
 
 from fanfold.base.diagnostics import Diagnostic, FlowError
 from fanfold.base.located_yaml import Map, read_yaml, span_of
-from fanfold.base.spans import Source, Span
+from fanfold.base.spans import SourceText, Span
 
 _RESPELT = ("field", "action", "action ref")
 _NAMING = ("ref", "action", "id", "label")
@@ -19,11 +19,11 @@ _ANY_VALUE = "1"
 """It is a number, a text, and an expression in each language."""
 _MOST_ROUNDS = 8
 
-FaultsOf = Callable[[Source], Sequence[Diagnostic]]
+Diagnose = Callable[[SourceText], Sequence[Diagnostic]]
 _Guess = tuple[Span, str]
 
 
-def with_hidden_faults(source: Source, faults_of: FaultsOf) -> list[Diagnostic]:
+def with_hidden_errors(source: SourceText, faults_of: Diagnose) -> list[Diagnostic]:
     latest = faults_of(source)
     diagnostics, guessed = {_identity(found): found for found in latest}, list[Span]()
     for _ in range(_MOST_ROUNDS):
@@ -72,14 +72,14 @@ def _is_of_a_map(span: Span) -> bool:
     return any(isinstance(value, Map) and value.span == span for value in _values(_document(span.source)))
 
 
-def _fields(source: Source) -> Iterator[tuple[Span, Any, Span]]:
+def _fields(source: SourceText) -> Iterator[tuple[Span, Any, Span]]:
     """Where each key is, its value, and where that is."""
     for value in _values(_document(source)):
         if isinstance(value, Map):
             yield from ((span_of(key, value.span), value[key], value.spans[key]) for key in value)
 
 
-def _document(source: Source) -> Any:
+def _document(source: SourceText) -> Any:
     with suppress(FlowError):
         return read_yaml(source)
 
@@ -98,7 +98,7 @@ def _lines(span: Span) -> range:
     return range(span.line, span.line + _text(span).rstrip().count("\n") + 1)
 
 
-def _changed(guesses: list[_Guess]) -> Source:
+def _changed(guesses: list[_Guess]) -> SourceText:
     """Every other line stays where and as it was."""
     source = guesses[0][0].source
     text, untouched = source.text, len(source.text)
@@ -107,4 +107,4 @@ def _changed(guesses: list[_Guess]) -> Source:
         if end <= untouched and span.source is source:
             breaks = "\n" * text.count("\n", span.start, end)
             text, untouched = text[: span.start] + guess + breaks + text[end:], span.start
-    return Source(source.name, text)
+    return SourceText(source.name, text)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.base.diagnostics import Diagnostics, flow_error, unknown
 from fanfold.base.located_yaml import List, Map, span_of
-from fanfold.base.spans import Source, Span, Text
+from fanfold.base.spans import SourceText, Span, Text
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.pipeline import lower_processors, open_flow, plan_of
 from fanfold.dialects.pipeline.component import Component
@@ -19,7 +19,7 @@ from fanfold.plan.nodes import Steps
 ALL_PROCESSORS = "/pipeline/processors"
 
 
-def processors_plan(source: Source, options: LoadOptions, target: str, replacements: Mapping[str, Map]) -> Plan:
+def processors_plan(source: SourceText, options: LoadOptions, target: str, replacements: Mapping[str, Map]) -> Plan:
     """The target and the keys of the replacements are labels or JSON pointers."""
     config, top = open_flow(source, options)
     document = config.written
@@ -36,7 +36,7 @@ def processors_plan(source: Source, options: LoadOptions, target: str, replaceme
 
 def mapping_plan(text: Text, options: LoadOptions) -> Plan:
     written = Map.at({Text.at("mapping", text.span): text}, text.span)
-    _, top = open_flow(Source(text.span.source.name, "{}"), options)
+    _, top = open_flow(SourceText(text.span.source.name, "{}"), options)
     return plan_of(Entry("pipeline", _lower_one(written, top, "mapping")), top)
 
 

@@ -13,10 +13,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from msgspec import NODEFAULT
 
 from fanfold.base.declarations import Catalog, Declaration
-from fanfold.base.settings import Doc, Field, Parsed, Range, Settings, fields_of, is_settings
+from fanfold.base.settings import Doc, Parsed, Range, Settings, SettingsField, fields_of, is_settings
 
-Schema = dict[str, Any]
-_SCALARS: dict[Any, Schema] = {
+SchemaObject = dict[str, Any]
+_SCALARS: dict[Any, SchemaObject] = {
     str: {"type": ["string", "number", "boolean"]},
     int: {"type": "integer"},
     float: {"type": "number"},
@@ -25,7 +25,7 @@ _SCALARS: dict[Any, Schema] = {
 }
 
 
-def schema_of(name: str) -> Schema:
+def schema_of(name: str) -> SchemaObject:
     """Of a dialect, or of a file of `tests`."""
     writer = _Writer()
     root = _ROOTS[name](writer)
@@ -52,7 +52,7 @@ def as_written(annotation: Any) -> Any:
     return next((note.written for note in notes_of(annotation) if isinstance(note, Parsed)), get_args(annotation)[0])
 
 
-def description_of(field: Field) -> str:
+def description_of(field: SettingsField) -> str:
     return next((note.text for note in reversed(notes_of(field.annotation)) if isinstance(note, Doc)), "")
 
 
@@ -67,16 +67,16 @@ def takes(declaration: Declaration) -> Any:
 
 class _Writer:
     def __init__(self) -> None:
-        self.definitions: dict[str, Schema] = {}
+        self.definitions: dict[str, SchemaObject] = {}
         self.placeholder: str | None = None
         """The pattern of text that may stand for a value of any type."""
-        self.by_key: dict[str, Callable[[], Schema]] = {}
+        self.by_key: dict[str, Callable[[], SchemaObject]] = {}
         """For the fields whose annotation does not tell what they hold."""
-        self.beside: Callable[[Catalog], Schema] = lambda _: {}
+        self.beside: Callable[[Catalog], SchemaObject] = lambda _: {}
         """The keys that may stand beside a component's name."""
         self._names: dict[object, str] = {}
 
-    def of(self, annotation: Any) -> Schema:
+    def of(self, annotation: Any) -> SchemaObject:
         origin, arguments = get_origin(annotation), get_args(annotation)
         if catalog := catalog_in(annotation):
             return self.component(catalog)
@@ -90,7 +90,7 @@ class _Writer:
         computed = self.placeholder and schema and annotation not in (str, NoneType)
         return _any_of(schema, {"type": "string", "pattern": self.placeholder}) if computed else schema
 
-    def _plain(self, annotation: Any, origin: Any, arguments: tuple[Any, ...]) -> Schema:
+    def _plain(self, annotation: Any, origin: Any, arguments: tuple[Any, ...]) -> SchemaObject:
         if origin is Literal:
             return {"enum": list(arguments)}
         if origin is list:
@@ -99,7 +99,7 @@ class _Writer:
             return {"type": "object", "additionalProperties": self.of(arguments[1])}
         return _SCALARS.get(annotation, {})
 
-    def fields(self, settings: type[Settings]) -> Schema:
+    def fields(self, settings: type[Settings]) -> SchemaObject:
         fields = fields_of(settings)
         required = [key for key, field in fields.items() if field.default is NODEFAULT]
         return {
@@ -108,14 +108,14 @@ class _Writer:
             "additionalProperties": settings.ignores(""),
         } | ({"required": required} if required else {})
 
-    def _field(self, field: Field) -> Schema:
+    def _field(self, field: SettingsField) -> SchemaObject:
         schema = self.by_key[field.key]() if field.key in self.by_key else self.of(field.annotation)
         if field.default is not NODEFAULT:
             schema = _any_of(schema, _SCALARS[NoneType])
         return _described(schema, description_of(field))
 
-    def component(self, catalog: Catalog) -> Schema:
-        def define() -> Schema:
+    def component(self, catalog: Catalog) -> SchemaObject:
+        def define() -> SchemaObject:
             kinds = {name: self._kind(entry) for entry in catalog for name in (entry.name, *entry.aliases)}
             beside = self.beside(catalog)
             size = {"minProperties": 1, "maxProperties": 1 + len(beside)}
@@ -123,13 +123,13 @@ class _Writer:
 
         return self._defined(catalog, catalog.kind.replace(" ", "_"), define)
 
-    def _kind(self, declaration: Declaration) -> Schema:
+    def _kind(self, declaration: Declaration) -> SchemaObject:
         schema = self.of(takes(declaration))
         if key := declaration.options.get("shorthand"):
             schema = _any_of(schema, self.of(fields_of(declaration.target)[key].annotation))
         return _described(schema, declaration.description)
 
-    def _defined(self, key: object, hint: str, define: Callable[[], Schema]) -> Schema:
+    def _defined(self, key: object, hint: str, define: Callable[[], SchemaObject]) -> SchemaObject:
         if key not in self._names:
             names = (f"{hint}{number if number > 1 else ''}" for number in range(1, len(self.definitions) + 2))
             name = self._names[key] = next(name for name in names if name not in self.definitions)
@@ -138,54 +138,54 @@ class _Writer:
         return {"$ref": f"#/definitions/{self._names[key]}"}
 
 
-def _bounds(annotation: Any) -> Schema:
+def _bounds(annotation: Any) -> SchemaObject:
     bounds = next((note for note in notes_of(annotation) if isinstance(note, Range)), Range())
     return {key: value for key, value in (("minimum", bounds.least), ("maximum", bounds.most)) if value is not None}
 
 
-def _any_of(*schemas: Schema) -> Schema:
+def _any_of(*schemas: SchemaObject) -> SchemaObject:
     choices = [choice for schema in schemas for choice in (schema["anyOf"] if [*schema] == ["anyOf"] else [schema])]
     if not all(choices):
         return {}
     return {"anyOf": [choice for at, choice in enumerate(choices) if choice not in choices[:at]]}
 
 
-def _described(schema: Schema, description: str) -> Schema:
+def _described(schema: SchemaObject, description: str) -> SchemaObject:
     """In this draft, whatever stands beside a `$ref` is ignored."""
     return {"description": description} | ({"allOf": [schema]} if "$ref" in schema else schema)
 
 
-def _helix(writer: _Writer) -> Schema:
+def _helix(writer: _Writer) -> SchemaObject:
     from fanfold.dialects.helix.lowering import STEPS
-    from fanfold.dialects.helix.workflows import File
+    from fanfold.dialects.helix.workflows import HelixFile
 
     writer.by_key["steps"] = lambda: {"type": "array", "items": writer.component(STEPS), "minItems": 1}
-    return writer.fields(File)
+    return writer.fields(HelixFile)
 
 
-def _pipeline(writer: _Writer) -> Schema:
-    from fanfold.dialects.pipeline.config import Job
-    from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, Processor
-    from fanfold.tools.flow_tests.cases import Case
+def _pipeline(writer: _Writer) -> SchemaObject:
+    from fanfold.dialects.pipeline.config import ExpansoJob
+    from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, ProcessorField
+    from fanfold.tools.flow_tests.cases import FlowTest
 
-    def beside(catalog: Catalog) -> Schema:
+    def beside(catalog: Catalog) -> SchemaObject:
         label = {"label": _described(writer.of(str | None), "A name for it, unique in the file.")}
-        return label | ({"processors": writer.of(list[Processor] | None)} if catalog in (INPUTS, OUTPUTS) else {})
+        return label | ({"processors": writer.of(list[ProcessorField] | None)} if catalog in (INPUTS, OUTPUTS) else {})
 
     writer.placeholder, writer.beside = r"\$\{", beside
-    writer.by_key["tests"] = lambda: writer.of(list[Case])
-    return writer.fields(Job)
+    writer.by_key["tests"] = lambda: writer.of(list[FlowTest])
+    return writer.fields(ExpansoJob)
 
 
-def _tracecat(writer: _Writer) -> Schema:
+def _tracecat(writer: _Writer) -> SchemaObject:
     """Any other name may be that of an action template, so only the arguments of built-in actions are checked."""
     from fanfold.dialects.tracecat import catalogs
-    from fanfold.dialects.tracecat.documents import ActionTemplate, Statement, Workflow
+    from fanfold.dialects.tracecat.documents import ActionStatement, ActionTemplate, TracecatWorkflow
 
     actions = list(catalogs()[0])
-    workflow, template = writer.of(Workflow), writer.of(ActionTemplate)
+    workflow, template = writer.of(TracecatWorkflow), writer.of(ActionTemplate)
     wrapped = {"type": "object", "properties": {"definition": _any_of(workflow, template)}, "required": ["definition"]}
-    root = _any_of(workflow, wrapped, writer.of(list[Statement]))
+    root = _any_of(workflow, wrapped, writer.of(list[ActionStatement]))
     writer.placeholder = r"\$\{\{"
     names = [{"const": action.name, "description": action.description} for action in actions]
     arguments = [
@@ -195,13 +195,13 @@ def _tracecat(writer: _Writer) -> Schema:
         }
         for action in actions
     ]
-    statement = writer.definitions["Statement"]
+    statement = writer.definitions[ActionStatement.__name__]
     statement["properties"]["action"] = _any_of(*names, {"type": "string"})
     statement["allOf"] = arguments
     return root
 
 
-def _tests(writer: _Writer) -> Schema:
+def _tests(writer: _Writer) -> SchemaObject:
     from fanfold.tools.flow_tests.cases import TestFile
 
     return writer.fields(TestFile)

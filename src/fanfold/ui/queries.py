@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from fanfold import runs
 from fanfold.base.errors import UsageError
 from fanfold.base.secrets import mask
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.journal.database import Database
 from fanfold.journal.folder import find_run
 from fanfold.journal.state import RunState, StoredStep
@@ -68,7 +68,9 @@ def _graph(database: Database, state: RunState, failures: dict[str, int]) -> Ans
         }
         for step in outline
     ]
-    shapes = [StepInfo(step.name, step.kind, Source(step.file, "").span(), step.parent, step.after) for step in outline]
+    shapes = [
+        StepInfo(step.name, step.kind, SourceText(step.file, "").span(), step.parent, step.after) for step in outline
+    ]
     return {"steps": steps, "edges": list(edges_of(shapes))}
 
 

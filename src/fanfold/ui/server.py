@@ -15,7 +15,7 @@ from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, UsageError
 from fanfold.ui import queries
 from fanfold.ui.peers import is_same_user
-from fanfold.watching.pages import Asked, Page, PageServer
+from fanfold.watching.pages import Page, PageRequest, PageServer
 
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # Any port, for a tunnel.
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -39,7 +39,7 @@ def open_inspector(port: int) -> tuple[PageServer, str]:
     return server, f"{server.url}{token}/"
 
 
-def _admit(token: str, asked: Asked) -> Page:
+def _admit(token: str, asked: PageRequest) -> Page:
     """A page of another site can make its own name point here, but cannot change the `Host` that it sends."""
     if not _OWN_HOST.fullmatch(asked.host):
         return Page(b"the inspector answers only at 127.0.0.1 or localhost\n", status=403)
@@ -50,7 +50,7 @@ def _admit(token: str, asked: Asked) -> Page:
     return Page(b"open the whole address that `fanfold ui` printed\n", status=403)
 
 
-def _answer(asked: Asked) -> Page:
+def _answer(asked: PageRequest) -> Page:
     name = asked.path.removeprefix("/") or "index.html"
     if name in _STATIC:
         return Page(_STATIC[name].read_bytes(), f"{_CONTENT_TYPES[name.rpartition('.')[2]]}; charset=utf-8")
@@ -60,7 +60,7 @@ def _answer(asked: Asked) -> Page:
         return Page(str(error).encode(errors="replace"), status=404 if isinstance(error, UsageError) else 503)
 
 
-def _query(asked: Asked) -> Any:
+def _query(asked: PageRequest) -> Any:
     match asked.path.split("/")[1:]:
         case ["api", "runs"]:
             return queries.list_runs(_number(asked.query.get("skip", "0")))

@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
 
-class Headway(Struct, frozen=True):
+class BarCounts(Struct, frozen=True):
     done: int
     failed: int
     total: int | None
@@ -102,7 +102,7 @@ def every_second(tick: Callable[[], None]) -> Iterator[None]:
         erase()
 
 
-def draw(headway: Headway) -> None:
+def draw(headway: BarCounts) -> None:
     global _drawn
     line = render(headway, _console())
     with _turn:
@@ -132,7 +132,7 @@ def _console() -> Console:
     return Console(stderr=True, force_jupyter=False)
 
 
-def render(headway: Headway, console: Console) -> str:
+def render(headway: BarCounts, console: Console) -> str:
     """One line, narrower than the terminal. The bar gives way to the words."""
     from rich.progress_bar import ProgressBar
     from rich.text import Text

@@ -20,7 +20,7 @@ from fanfold.jobs.job import Job
 from fanfold.runtime.effects import Call, Perform
 from fanfold.runtime.log import log
 from fanfold.runtime.metrics import CONTENT_TYPE, PATHS, Kind, send_metrics_to
-from fanfold.watching.pages import Asked, Page
+from fanfold.watching.pages import Page, PageRequest
 from fanfold.watching.readings import Meter
 
 MOST_SERIES = 10_000
@@ -48,7 +48,7 @@ class Metrics:
     def as_text(self) -> bytes:
         return generate_latest(self._registry)
 
-    def answer(self, asked: Asked) -> Page:
+    def answer(self, asked: PageRequest) -> Page:
         if asked.path in PATHS:
             return Page(self.as_text(), CONTENT_TYPE)
         if asked.path == "/ready" and not (self._job is not None and self._job.ready):

@@ -18,7 +18,7 @@ from fanfold.base.addresses import is_ipv6, url_of
 from fanfold.base.errors import UsageError
 
 
-class Asked(Struct, frozen=True):
+class PageRequest(Struct, frozen=True):
     path: str
     query: dict[str, str]
     host: str
@@ -38,7 +38,7 @@ class PageServer(ThreadingTCPServer):
     request_queue_size = 128
 
     def __init__(
-        self, host: str, port: int, answer: Callable[[Asked], Page], headers: Mapping[str, str] | None = None
+        self, host: str, port: int, answer: Callable[[PageRequest], Page], headers: Mapping[str, str] | None = None
     ) -> None:
         """Listens at once. `headers` go with every page."""
         self.answer, self.headers = answer, headers or {}
@@ -63,7 +63,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        page = self.server.answer(Asked(path, dict(parse_qsl(query)), self.headers.get("Host", ""), self.connection))
+        page = self.server.answer(
+            PageRequest(path, dict(parse_qsl(query)), self.headers.get("Host", ""), self.connection)
+        )
         self.send_response(page.status)
         own = {"Content-Type": page.content_type, "Content-Length": str(len(page.body))}
         for name, value in {**own, **self.server.headers}.items():

@@ -22,7 +22,7 @@ from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http.requests import HttpOptions, HttpRequest, Statuses
 from fanfold.connectors.http.server import lines_of
 from fanfold.connectors.http.urls import basic_auth
-from fanfold.connectors.sync_reader import scan_arriving
+from fanfold.connectors.sync_reader import scan_async
 from fanfold.connectors.tls import Pem, Tls
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import BODY, Effect, Policy, Set, Slot, Split
@@ -423,7 +423,7 @@ def test_silent_streams_do_not_starve_one_that_speaks():
 
     async def first_block_beside_silence():
         streams = [*(chunks() for _ in range(40)), chunks(b"spoken\n")]
-        reads = [asyncio.create_task(anext(scan_arriving(Lines(), stream, "a stream"))) for stream in streams]
+        reads = [asyncio.create_task(anext(scan_async(Lines(), stream, "a stream"))) for stream in streams]
         try:
             return await asyncio.wait_for(reads[-1], 30)
         finally:

@@ -17,7 +17,7 @@ from support.client import ask
 from support.network import job_of, line, running
 
 from fanfold.base.errors import Abort, UsageError
-from fanfold.connectors.http.routes import Reply, Route, address_of
+from fanfold.connectors.http.routes import Route, ServerReply, address_of
 from fanfold.connectors.http.server import HttpServer, lines_of
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.plan.build import call
@@ -37,9 +37,9 @@ class JsonServer(HttpServer):
 
     def reply(self, receipt):
         if receipt.error is not None:
-            return Reply(502)
+            return ServerReply(502)
         item = receipt.results[0]
-        return Reply(200, compact_json(item.body), [("X-Echo", item.metadata.get("echo", ""))])
+        return ServerReply(200, compact_json(item.body), [("X-Echo", item.metadata.get("echo", ""))])
 
 
 class Hold:

@@ -17,7 +17,7 @@ from fanfold import RunError
 from fanfold.base.errors import UsageError
 from fanfold.connectors.files import FileSink, ValuesSource
 from fanfold.connectors.kafka import (
-    Cluster,
+    KafkaCluster,
     KafkaMessage,
     KafkaSend,
     KafkaSink,
@@ -38,7 +38,7 @@ from fanfold.runtime.retries import is_transient
 
 def write(kafka, messages, **options):
     sink = KafkaSink(
-        "out", ProducerOptions(cluster=Cluster(kafka.brokers), **options), lambda item: messages[item.body]
+        "out", ProducerOptions(cluster=KafkaCluster(kafka.brokers), **options), lambda item: messages[item.body]
     )
     with running(line(ValuesSource(range(len(messages))), sink=sink)) as job:
         return wait_until(lambda: job.summary)
@@ -83,10 +83,10 @@ def test_a_record_that_is_too_large_fails_alone(kafka):
 def test_a_send_fails_with_the_brokers_reason(kafka):
     kafka.refuse_next_produce(KafkaError.TOPIC_AUTHORIZATION_FAILED)
     with pytest.raises(RunError, match="authorization failed"):
-        send_one(Cluster(kafka.brokers))
+        send_one(KafkaCluster(kafka.brokers))
     kafka.go_down()
     with pytest.raises(RunError, match=r"did not confirm a record for out within 0.5 s: .*127.0.0.1"):
-        send_one(Cluster(kafka.brokers), timeout=0.5)
+        send_one(KafkaCluster(kafka.brokers), timeout=0.5)
 
 
 def test_tls_is_verified_and_a_client_certificate_presented(kafka, certificates):
@@ -94,28 +94,28 @@ def test_tls_is_verified_and_a_client_certificate_presented(kafka, certificates)
     with tls_in_front_of(kafka.port, certificates, demands_certificate=True) as port:
         kafka.advertise(port)
         with pytest.raises(RunError, match="certificate verify failed"):
-            send_one(Cluster(f"127.0.0.1:{port}", tls=Tls(**own)), timeout=1)
-        send_one(Cluster(f"127.0.0.1:{port}", tls=Tls(roots=Pem(file=certificates.authority), **own)))
+            send_one(KafkaCluster(f"127.0.0.1:{port}", tls=Tls(**own)), timeout=1)
+        send_one(KafkaCluster(f"127.0.0.1:{port}", tls=Tls(roots=Pem(file=certificates.authority), **own)))
     kafka.advertise(kafka.port)
     assert len(kafka.records("out")) == 1
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"])
 def test_sasl_settings_are_those_that_the_library_takes(kafka, mechanism):
-    settings = cluster_settings(Cluster(kafka.brokers, tls=Tls(), sasl=Sasl(mechanism, "me", "kafka-password")))
+    settings = cluster_settings(KafkaCluster(kafka.brokers, tls=Tls(), sasl=Sasl(mechanism, "me", "kafka-password")))
     assert (settings["security.protocol"], settings["sasl.mechanism"]) == ("sasl_ssl", mechanism)
     confluent_kafka.Producer(settings).close()
 
 
 def test_a_broker_without_sasl_gets_no_record(kafka):
     with pytest.raises(RunError, match="SASL"):
-        send_one(Cluster(kafka.brokers, sasl=Sasl("PLAIN", "me", "kafka-password")), timeout=1)
+        send_one(KafkaCluster(kafka.brokers, sasl=Sasl("PLAIN", "me", "kafka-password")), timeout=1)
     assert kafka.records("out") == []
 
 
 def source(kafka, read=lambda record: (parse_json(record.value), {}), **fields):
     fields = {"group": "g", "commit_period": 0.05, "session_timeout": 6} | fields
-    return KafkaSource(Subscription(cluster=Cluster(kafka.brokers), topics=("in",), **fields), read)
+    return KafkaSource(Subscription(cluster=KafkaCluster(kafka.brokers), topics=("in",), **fields), read)
 
 
 def note(seen):

@@ -7,7 +7,7 @@ from support.plans import flow_of
 
 from fanfold import FlowError, RunError
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart, form_part
+from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart, form_part
 from fanfold.connectors.http.urls import UrlValue, url_expression, with_query
 from fanfold.plan.build import element
 from fanfold.plan.nodes import BODY, ListOf, Set, Slot
@@ -94,7 +94,7 @@ def test_parameters_follow_those_that_the_url_has():
 
 @given(st.lists(st.binary() | st.sampled_from([b"\r\n", b"\r\n\r\n--"])))
 def test_multipart_bodies_survive(bodies):
-    assert decode_multipart(*encode_multipart(map(Part, bodies))) == [Part(body) for body in bodies]
+    assert decode_multipart(*encode_multipart(map(MultipartPart, bodies))) == [MultipartPart(body) for body in bodies]
 
 
 def test_a_file_name_cannot_add_a_header_and_a_cut_body_fails():

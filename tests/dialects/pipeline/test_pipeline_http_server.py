@@ -8,7 +8,7 @@ import yaml
 from support import cli, client
 from support.pipelines import FAIL_ON_TWO, GATHER, SPLIT, flow_file
 
-from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
+from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart
 
 FOUNDATION = Path(__file__).parents[3] / "examples/data-routing/order-processing-foundation.yaml"
 REPLY = {"sync_response": {}}
@@ -101,7 +101,7 @@ def test_the_reply_has_a_status_and_headers(serve):
 
 def test_a_multipart_request_is_a_batch_and_several_messages_a_multipart_reply(serve):
     server = serve({"mapping": "root = this * batch_size()"}, output=REPLY)
-    content_type, body = encode_multipart([Part(b"1"), Part(b"2")])
+    content_type, body = encode_multipart([MultipartPart(b"1"), MultipartPart(b"2")])
     _, reply = server.ask(body, headers={"Content-Type": content_type})
     assert [part.body for part in decode_multipart(server.reply.headers["Content-Type"], reply)] == [b"2", b"4"]
 

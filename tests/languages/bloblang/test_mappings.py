@@ -7,7 +7,7 @@ from support.plans import flow_of
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import pure
-from fanfold.languages.bloblang import DELETED, Message, body_bytes
+from fanfold.languages.bloblang import DELETED, MessageSlots, body_bytes
 from fanfold.plan.nodes import Const
 from fanfold.runtime.items import Item
 
@@ -86,7 +86,7 @@ def test_a_mutation_sees_its_own_writes_until_root_is_replaced():
 
 
 def test_a_result_map_writes_the_original_from_the_result():
-    result = Message(Const(b'{"n": 5}'), Const({"k": "new"}), Const(None))
+    result = MessageSlots(Const(b'{"n": 5}'), Const({"k": "new"}), Const(None))
     flow = flow_of(*language().result_map('root.got = [this.n, meta("k"), @k, root.a]', result).steps)
     assert flow.run(b'{"a": 1}', metadata={"k": "old"}).value == {"a": 1, "got": [5, "new", "old", 1]}
 

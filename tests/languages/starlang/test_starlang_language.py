@@ -164,14 +164,14 @@ def test_failure(text, message):
 )
 def test_refusal(text, place, message):
     with pytest.raises(FlowError) as raised:
-        starlang.lower(text, starlang.Environment())
+        starlang.lower(text, starlang.ScriptEnvironment())
     assert str(raised.value).startswith(f"<expression>:{place}: ")
     assert message in str(raised.value)
 
 
 def test_one_pass_reports_every_unknown_name():
     with pytest.raises(FlowError) as raised:
-        starlang.lower("[one, two(), {a: three}]", starlang.Environment())
+        starlang.lower("[one, two(), {a: three}]", starlang.ScriptEnvironment())
     assert len(raised.value.diagnostics) == 3
 
 

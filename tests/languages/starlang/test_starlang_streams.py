@@ -24,7 +24,7 @@ from fanfold.plan.nodes import BODY, METADATA, Const, Do, Lambda, Set, Slot
     ],
 )
 def test_a_script_says_how_it_uses_the_body(text, collects, streams):
-    script = starlang.lower(text, starlang.Environment())
+    script = starlang.lower(text, starlang.ScriptEnvironment())
     assert (script.collects_body, script.streams_body) == (collects, streams)
 
 
@@ -51,7 +51,7 @@ def test_an_async_stream_stays_async():
 
 
 def test_a_stream_sees_the_exchange_as_it_was():
-    script = starlang.lower("fun tag() = header('a') --- payload map (tag() ++ $)", starlang.Environment())
+    script = starlang.lower("fun tag() = header('a') --- payload map (tag() ++ $)", starlang.ScriptEnvironment())
     steps = Set(BODY, script.value), Set(METADATA, Const({"a": "late"}))
     run = Compiler().evaluate(Lambda((BODY, METADATA), Do(steps, Slot(BODY))))
     assert list(run(iter([1]), {"a": "early"})) == ["early1"]

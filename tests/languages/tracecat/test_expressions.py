@@ -4,7 +4,7 @@ from support.tracecat_expressions import TriggerOnly, evaluate, failure, render,
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import read_yaml
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.languages.tracecat import Templates, has_template
 from fanfold.languages.tracecat.operators import BINARY
 from fanfold.languages.tracecat.values import to_plain
@@ -113,7 +113,7 @@ def test_refusal(expression, message):
 
 
 def test_every_fault_is_reported_where_it_is_written():
-    written = read_yaml(Source("flow.yaml", "a: ${{ FN.nope(FN.nor()) }}\nb:\n  - x ${{ 1 + }}\n"))
+    written = read_yaml(SourceText("flow.yaml", "a: ${{ FN.nope(FN.nor()) }}\nb:\n  - x ${{ 1 + }}\n"))
     with pytest.raises(FlowError) as refused:
         templates().value(written)
     places = sorted(str(found.span) for found in refused.value.diagnostics)
@@ -122,7 +122,7 @@ def test_every_fault_is_reported_where_it_is_written():
 
 def test_a_failure_points_at_its_operator():
     with pytest.raises(ItemError) as failed:
-        render(read_yaml(Source("flow.yaml", "a: 1\nb: ${{ 2 * 3 + TRIGGER }}")))
+        render(read_yaml(SourceText("flow.yaml", "a: 1\nb: ${{ 2 * 3 + TRIGGER }}")))
     assert str(failed.value.span) == "flow.yaml:2:14"
 
 

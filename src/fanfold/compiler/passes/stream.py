@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.compiler.reading import Path, PathReader
+from fanfold.compiler.reading import PathReader
+from fanfold.formats.json import FieldPath
 from fanfold.plan.nodes import BODY, Split, Steps
 from fanfold.plan.walk import rebuild
 from fanfold.runtime.streaming import StreamedPaths
@@ -25,9 +26,9 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
     return StreamedPaths(arrays, read, obstacle, arrays & reader.measured, arrays & reader.split_by_key)
 
 
-def split_paths(steps: Steps) -> dict[str, list[Path]]:
+def split_paths(steps: Steps) -> dict[str, list[FieldPath]]:
     """The paths of the record's arrays that each split divides, by its name."""
-    found: dict[str, list[Path]] = {}
+    found: dict[str, list[FieldPath]] = {}
     reader = PathReader(steps)
     for path in sorted(reader.split_at.keys() - reader.looked_into - reader.split_by_key):
         for split in reader.split_at[path]:

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.connectors.files.opening import STANDARD_STREAM
-from fanfold.connectors.files.positions import Position, Range, after, checksum, positions_in
+from fanfold.connectors.files.positions import ByteRange, Position, after, checksum, positions_in
 from fanfold.connectors.files.writing import open_output, write_all
 from fanfold.runtime.log import log
 from fanfold.runtime.session import Session
 
-Convert = Callable[[Iterator[bytes], bool], Iterable[bytes]]
+Transcode = Callable[[Iterator[bytes], bool], Iterable[bytes]]
 """Is given the bytes of whole results and whether they began the file, and gives what is to stand for them."""
 
 
@@ -107,7 +107,7 @@ class AppendedFile:
     def can_rewrite(self) -> bool:
         return self.is_plain and self._positions.is_checked(self._key)
 
-    def rewrite(self, head: bytes, convert: Convert, details: Any) -> None:
+    def rewrite(self, head: bytes, convert: Transcode, details: Any) -> None:
         """Writes the file again, with each replacement in the place of its result, and swaps it in atomically."""
         results, path = self._positions.results_in(self._key), os.path.realpath(self.path)
         results = {name: found for name, found in results.items() if checksum(path, *found[0][:2]) == found[0][2]}
@@ -137,7 +137,7 @@ class AppendedFile:
         self._file.close()
 
 
-def _pieces(results: dict[str, list[Range]], size: int) -> Iterator[tuple[str | None, int, int]]:
+def _pieces(results: dict[str, list[ByteRange]], size: int) -> Iterator[tuple[str | None, int, int]]:
     """The ranges of the old file that make up the new one, each with its name if it is a named result."""
     cuts = [(*version[:2], name, at == 0) for name, found in results.items() for at, version in enumerate(found)]
     reached = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fanfold.base.errors import UsageError
-from fanfold.connectors.files.objects import Access, store_for
+from fanfold.connectors.files.objects import S3Access, store_for
 from fanfold.connectors.files.opening import reason
 from fanfold.connectors.files.scanners import Scanner
 from fanfold.connectors.files.sources import FileSource
@@ -16,7 +16,9 @@ Describe = Callable[[str, str, float, dict[str, Any]], dict[str, Any]]
 
 
 class BucketSource(FileSource):
-    def __init__(self, prefix: str, access: Access | None, scanner: Scanner, describe: Describe, deletes: bool) -> None:
+    def __init__(
+        self, prefix: str, access: S3Access | None, scanner: Scanner, describe: Describe, deletes: bool
+    ) -> None:
         super().__init__([prefix], scanner, metadata=self._about, delete_on_finish=deletes)
         self._access, self._describe = access, describe
 

@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import ItemError, UsageError
-from fanfold.connectors.files.encodings import Encoding
-from fanfold.connectors.files.opening import Chunks, Input, is_object, is_url
+from fanfold.connectors.files.encodings import BodyEncoder
+from fanfold.connectors.files.opening import ByteChunks, ByteInput, is_object, is_url
 from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
 from fanfold.connectors.files.sinks import FileSink
 from fanfold.connectors.files.sources import FileSource
@@ -53,7 +53,7 @@ class _ByName(Scanner, frozen=True):
     encoding: str | None
     accept: Callable[[Any], Any]
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         source = self._in_utf8(source.decompressed(split_suffix(source.name)[1]))
         format = self.format or _format_of(source.name)
         if format in _DELIMITERS:
@@ -64,7 +64,7 @@ class _ByName(Scanner, frozen=True):
             return Lines(convert=lambda line: self.accept(line.decode())).scan(source)
         return JsonDocuments(lines=format == "jsonl").scan(source)
 
-    def _in_utf8(self, source: Input) -> Input:
+    def _in_utf8(self, source: ByteInput) -> ByteInput:
         if self.encoding is not None and codecs.lookup(self.encoding).name != "utf-8":
             return source.through(partial(_recode, self.encoding))
         found, source = source.peek([] if source.offset else _NOT_UTF8)
@@ -73,7 +73,7 @@ class _ByName(Scanner, frozen=True):
         return source
 
 
-def _recode(encoding: str, chunks: Chunks) -> Chunks:
+def _recode(encoding: str, chunks: ByteChunks) -> ByteChunks:
     try:
         yield from map(str.encode, codecs.iterdecode(chunks, encoding))
     except UnicodeError as error:
@@ -92,9 +92,9 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
 
 
 def _output_file(path: str, bodies: BodyFormat, *, replaces: bool) -> FileSink:
-    encoding = Encoding(bodies)
+    encoding = BodyEncoder(bodies)
     if (format := _format_of(path)) in _DELIMITERS:
-        from fanfold.connectors.files.tables import Table
+        from fanfold.connectors.files.tables import TableEncoder
 
-        encoding = Table(bodies, _DELIMITERS[format])
+        encoding = TableEncoder(bodies, _DELIMITERS[format])
     return FileSink(path, encoding, compression=split_suffix(path)[1], replaces=replaces)

@@ -16,14 +16,13 @@ from typing import Any
 from fanfold.base import limits
 from fanfold.base.diagnostics import Diagnostic
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.files.opening import Chunks, Input, aside, reason
+from fanfold.connectors.files.opening import ByteChunks, ByteInput, aside, reason
 from fanfold.formats.compression import compress, decompress_stream
+from fanfold.formats.json import FieldPath
 from fanfold.formats.json_stream import JsonStream
 from fanfold.formats.lazy_array import LazyArray, LazyObject
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
-
-Path = tuple[str, ...]
 
 _UNREAD_BYTES_KEPT = limits.MIB
 """Small values that the flow does not read stay in the skeleton, for failure records and for a corrected flow."""
@@ -35,7 +34,7 @@ _DECOMPRESSED_AGAIN_BYTES = 64 * limits.MIB
 class LargeDocuments:
     """What to do with the large documents of one input. It says each thing once."""
 
-    def __init__(self, source: Input) -> None:
+    def __init__(self, source: ByteInput) -> None:
         self.source = source
         self._said: set[str] = set()
 
@@ -77,7 +76,7 @@ class _Skeleton:
         self._released = False
         self.root: dict[str, Any] = {}
 
-    def walk(self, parent: dict[str, Any], key: str, path: Path) -> Iterator[bool]:
+    def walk(self, parent: dict[str, Any], key: str, path: FieldPath) -> Iterator[bool]:
         """Reads one value into its parent. Yields, at most once, if the flow can start before the rest is read."""
         stream = self._stream
         if path not in self._wanted and path not in self._above:
@@ -109,7 +108,7 @@ class _Skeleton:
         if not self._released and self._marks_left:
             parent[key], self._marks_left = _Skipped(), self._marks_left - 1
 
-    def _array(self, parent: dict[str, Any], key: str, path: Path) -> Iterator[bool]:
+    def _array(self, parent: dict[str, Any], key: str, path: FieldPath) -> Iterator[bool]:
         keyed = path in self._source.paths.by_key
         array = StreamedArray(self._source, self._stream, keyed=keyed)
         parent[key] = LazyObject(array) if keyed else array
@@ -138,7 +137,7 @@ class _Skipped(LazyArray):
 class StreamedArray(LazyArray):
     """Starts at the stream's position. Its first reading takes from that stream, and later ones go back."""
 
-    def __init__(self, source: Input, stream: JsonStream, *, keyed: bool = False) -> None:
+    def __init__(self, source: ByteInput, stream: JsonStream, *, keyed: bool = False) -> None:
         """With `keyed`, the elements are the entries of an object."""
         self._name, self._stream, self._offset = source.name, stream, stream.offset
         self._read = JsonStream.entry_chunks if keyed else JsonStream.chunks
@@ -147,7 +146,7 @@ class StreamedArray(LazyArray):
         """The stream that `chunks` is taking from."""
         self._live: Iterator[list[Any]] | None = None
         self._length: int | None = None
-        self._again: Callable[[], Chunks] | None = partial(source.reopen, self._offset) if source.reopen else None
+        self._again: Callable[[], ByteChunks] | None = partial(source.reopen, self._offset) if source.reopen else None
         far = source.size is None and self._offset > _DECOMPRESSED_AGAIN_BYTES
         self.needs_spool = self._again is None or far
 
@@ -220,10 +219,10 @@ class _Spool:
             raise OSError(f"cannot keep a temporary copy (TMPDIR says where): {reason(error)}") from None
         return chunk
 
-    def chunks(self) -> Chunks:
+    def chunks(self) -> ByteChunks:
         return decompress_stream("zstd", self._stored())
 
-    def _stored(self) -> Chunks:
+    def _stored(self) -> ByteChunks:
         offset = 0
         while self._file.seek(offset) == offset and (chunk := self._file.read(limits.BLOCK_BYTES)):
             offset += len(chunk)

@@ -31,7 +31,7 @@ class Codec(Struct, frozen=True):
 LINES = Codec()
 
 
-class Encoding:
+class BodyEncoder:
     """This one frames each body. A subclass may also have a header, which depends on the bodies so far."""
 
     has_header = False

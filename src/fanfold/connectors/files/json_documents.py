@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.documents import LargeDocuments
-from fanfold.connectors.files.opening import Input
+from fanfold.connectors.files.opening import ByteInput
 from fanfold.connectors.files.unreadable import unreadable
 from fanfold.formats.json import parse_json
 from fanfold.formats.json_stream import BrokenJson, JsonStream, is_truncated
 from fanfold.runtime.ports import Records
 
 
-def scan_documents(source: Input, *, by_lines: bool) -> Iterator[Records]:
+def scan_documents(source: ByteInput, *, by_lines: bool) -> Iterator[Records]:
     stream, large = JsonStream(source.chunks, source.offset, source.line), LargeDocuments(source)
     line_each = by_lines or source.line > 1
     while stream.peek():
@@ -41,7 +41,7 @@ def _require_lines(stream: JsonStream, error: BrokenJson, line_each: bool) -> No
         raise ItemError(f"{error}, in the document that starts on line {stream.line:,}{_hint(lines[0])}", kind="input")
 
 
-def _bad_line(source: Input, stream: JsonStream, error: BrokenJson) -> Records:
+def _bad_line(source: ByteInput, stream: JsonStream, error: BrokenJson) -> Records:
     number, offset = stream.line, stream.offset
     line = stream.take_line()
     if not line.endswith(b"\n") and is_truncated(line):

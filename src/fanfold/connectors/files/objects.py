@@ -23,7 +23,7 @@ _LIBRARIES = {"s3": ("s3", "s3fs"), "s3a": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"
 """The extra and the module of each store in which an upload shows only once it is complete."""
 
 
-class Access(Struct, frozen=True, kw_only=True):
+class S3Access(Struct, frozen=True, kw_only=True):
     """How to reach S3. What is left empty comes from the environment, as it does for every other store."""
 
     endpoint: str = ""
@@ -60,7 +60,7 @@ def check_name(url: str) -> None:
         raise ItemError(f"the name {key[:100]!r}... is over {_LONGEST_KEY_BYTES:,} bytes", kind="output")
 
 
-class Stored(Struct, frozen=True):
+class ObjectInfo(Struct, frozen=True):
     """An object as it was at one moment."""
 
     size: int
@@ -68,7 +68,7 @@ class Stored(Struct, frozen=True):
     modified: float
 
     @classmethod
-    def of(cls, details: dict[str, Any]) -> Stored:
+    def of(cls, details: dict[str, Any]) -> ObjectInfo:
         moment = next(filter(None, map(details.get, ("LastModified", "mtime", "created"))), 0)
         modified = moment if isinstance(moment, int | float) else moment.timestamp()
         version = next(filter(None, map(details.get, ("ETag", "generation", "etag"))), modified)
@@ -76,17 +76,17 @@ class Stored(Struct, frozen=True):
 
 
 @cache
-def store_of(root: str, access: Access) -> Store:
-    return Store(root, access)
+def store_of(root: str, access: S3Access) -> ObjectStore:
+    return ObjectStore(root, access)
 
 
-def store_for(url: str, access: Access | None = None) -> Store:
+def store_for(url: str, access: S3Access | None = None) -> ObjectStore:
     """Raises UsageError if a library is missing."""
-    return store_of("/".join(url.split("/")[:3]), access or Access())
+    return store_of("/".join(url.split("/")[:3]), access or S3Access())
 
 
-class Store:
-    def __init__(self, root: str, access: Access) -> None:
+class ObjectStore:
+    def __init__(self, root: str, access: S3Access) -> None:
         self.root, protocol = root, root.partition(":")[0]
         extra, module = _LIBRARIES.get(protocol, ("s3", "fsspec"))
         self.is_s3, self._is_atomic = module == "s3fs", protocol in _LIBRARIES
@@ -101,13 +101,13 @@ class Store:
         except Exception as error:
             raise UsageError(f"cannot use {root}: {error}") from None
 
-    def find(self, url: str) -> Stored | None:
+    def find(self, url: str) -> ObjectInfo | None:
         with suppress(FileNotFoundError), _as_os_errors():
             details = self._files.info(url)
-            return Stored.of(details) if details["type"] == "file" else None
+            return ObjectInfo.of(details) if details["type"] == "file" else None
         return None
 
-    def matching(self, pattern: str) -> dict[str, Stored]:
+    def matching(self, pattern: str) -> dict[str, ObjectInfo]:
         """In name order. A name that exists is not taken for a glob."""
         if found := self.find(pattern):
             return {pattern: found}
@@ -116,7 +116,7 @@ class Store:
         with _as_os_errors():
             return self._by_url(pattern, self._files.glob(pattern, detail=True))
 
-    def starting_with(self, prefix: str) -> dict[str, Stored]:
+    def starting_with(self, prefix: str) -> dict[str, ObjectInfo]:
         folder, _, start = prefix.rpartition("/")
         with _as_os_errors():
             found = self._by_url(folder, self._files.find(folder, prefix=start, detail=True))
@@ -124,10 +124,10 @@ class Store:
                 self._files.info(self.root)  # A missing bucket is listed as an empty one.
         return {url: stored for url, stored in found.items() if url.startswith(prefix)}
 
-    def _by_url(self, asked: str, listing: dict[str, Any]) -> dict[str, Stored]:
+    def _by_url(self, asked: str, listing: dict[str, Any]) -> dict[str, ObjectInfo]:
         start = asked.removesuffix(self._files._strip_protocol(asked))
         names = sorted(name for name in listing if listing[name]["type"] == "file" and not name.endswith("/"))
-        return {start + name: Stored.of(listing[name]) for name in names}
+        return {start + name: ObjectInfo.of(listing[name]) for name in names}
 
     def headers(self, url: str) -> dict[str, Any]:
         """All that the store says of an object, in its own words."""
@@ -137,7 +137,7 @@ class Store:
             bucket, key, _ = self._files.split_path(url)
             return dict(self._files.call_s3("head_object", Bucket=bucket, Key=key))
 
-    def chunks(self, url: str, stored: Stored, stopped: Callable[[], bool], offset: int = 0) -> Iterator[bytes]:
+    def chunks(self, url: str, stored: ObjectInfo, stopped: Callable[[], bool], offset: int = 0) -> Iterator[bytes]:
         """A part at a time, so that a slow flow holds no connection open. No byte of another version gets out."""
         for start in range(offset, stored.size, _PART_BYTES):
             end = min(start + _PART_BYTES, stored.size)

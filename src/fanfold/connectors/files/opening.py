@@ -20,7 +20,7 @@ from fanfold.runtime.clock import is_loop_running
 from fanfold.runtime.streaming import StreamedPaths
 
 T = TypeVar("T")
-Chunks = Iterator[bytes]
+ByteChunks = Iterator[bytes]
 
 STANDARD_STREAM = "-"
 _UTF8_MARK = b"\xef\xbb\xbf"
@@ -87,15 +87,15 @@ def expand(patterns: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-class Input(Struct, frozen=True):
+class ByteInput(Struct, frozen=True):
     """Bytes for a scanner, with what it needs to say where it is and to come back there."""
 
     name: str
-    chunks: Chunks
+    chunks: ByteChunks
     offset: int = 0
     line: int = 1
     paths: StreamedPaths = StreamedPaths()
-    reopen: Callable[[int], Chunks] | None = None
+    reopen: Callable[[int], ByteChunks] | None = None
     """Gives the bytes again from an offset. A pipe cannot."""
     size: int | None = None
     """Known for a file that is read as it is stored, which can therefore be sought."""
@@ -108,7 +108,7 @@ class Input(Struct, frozen=True):
         """The flow reads fields of the body and never the body itself, so that only JSON is of use to it."""
         return () not in self.paths.read and bool(self.paths.read or self.paths.arrays)
 
-    def peek(self, openings: Iterable[bytes]) -> tuple[bytes | None, Input]:
+    def peek(self, openings: Iterable[bytes]) -> tuple[bytes | None, ByteInput]:
         """Which of these the bytes start with. Waits for no more of them than it must."""
         head = b""
         while any(opening.startswith(head) and opening != head for opening in openings):
@@ -118,15 +118,15 @@ class Input(Struct, frozen=True):
         found = next((opening for opening in openings if head.startswith(opening)), None)
         return found, replace(self, chunks=chain([head] if head else [], self.chunks))
 
-    def without_mark(self) -> Input:
+    def without_mark(self) -> ByteInput:
         found, same = self.peek([] if self.offset else [_UTF8_MARK])
         return replace(same, chunks=_skip(same.chunks, len(found)), offset=len(found)) if found else same
 
-    def through(self, transform: Callable[[Chunks], Chunks]) -> Input:
+    def through(self, transform: Callable[[ByteChunks], ByteChunks]) -> ByteInput:
         """Offsets then count the bytes that come out."""
         name, reopen = self.name, self.reopen
 
-        def transformed(chunks: Chunks) -> Chunks:
+        def transformed(chunks: ByteChunks) -> ByteChunks:
             size = 0
             try:
                 for chunk in filter(None, transform(chunks)):
@@ -136,9 +136,9 @@ class Input(Struct, frozen=True):
                 raise Abort(f"{name}: {error} (after byte {size:,} of its content)") from None
 
         again = (lambda offset: _skip(transformed(reopen(0)), offset)) if reopen and not self.offset else None
-        return Input(name, transformed(self.chunks), paths=self.paths, reopen=again)
+        return ByteInput(name, transformed(self.chunks), paths=self.paths, reopen=again)
 
-    def decompressed(self, algorithm: str | None = None) -> Input:
+    def decompressed(self, algorithm: str | None = None) -> ByteInput:
         """Without an algorithm, gzip and zstd are known by their first bytes, and other bytes stay as they are."""
         found, same = self.peek([] if algorithm or self.offset else _MAGIC)
         if not (chosen := algorithm or _MAGIC.get(found or b"")):
@@ -148,14 +148,14 @@ class Input(Struct, frozen=True):
         return same.through(lambda chunks: decompress_stream(chosen, chunks))
 
 
-def _skip(chunks: Chunks, size: int) -> Chunks:
+def _skip(chunks: ByteChunks, size: int) -> ByteChunks:
     for chunk in chunks:
         if len(chunk) > size:
             yield chunk[size:]
         size = max(0, size - len(chunk))
 
 
-def first_bytes(chunks: Chunks, size: int) -> Chunks:
+def first_bytes(chunks: ByteChunks, size: int) -> ByteChunks:
     for chunk in chunks:
         if size <= 0:
             return
@@ -190,7 +190,7 @@ def check_record_size(size: int, what: str, most: int | None = None) -> None:
         raise ItemError(f"{what} is over {limits.named('record size', limits.RECORD_BYTES)}", kind="input")
 
 
-def read_chunks(file: io.FileIO, stopped: Callable[[], bool], offset: int = 0) -> Chunks:
+def read_chunks(file: io.FileIO, stopped: Callable[[], bool], offset: int = 0) -> ByteChunks:
     """Each chunk as soon as it has arrived. Raises Interrupted once the run has stopped, even on a silent pipe."""
     with file:
         if offset:

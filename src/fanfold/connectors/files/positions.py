@@ -43,7 +43,7 @@ class Position(Struct, array_like=True, frozen=True):
     """If there is no log of writes: the latest time of modification at which what follows is the run's own."""
 
 
-Range = tuple[int, int, int]
+ByteRange = tuple[int, int, int]
 """The start, end and checksum of a result in its file."""
 
 
@@ -79,16 +79,16 @@ class OutputPositions(State):
     def move(self, path: str, position: Position | None) -> None:
         self._set(path, f"file {path}", position)
 
-    def results_in(self, path: str) -> dict[str, list[Range]]:
+    def results_in(self, path: str) -> dict[str, list[ByteRange]]:
         prefix = f"result {path}\0"
         return {key.removeprefix(prefix): ranges for key, ranges in self._entries.items() if key.startswith(prefix)}
 
-    def versions_of(self, path: str, name: str) -> list[Range]:
+    def versions_of(self, path: str, name: str) -> list[ByteRange]:
         """Where a result was first written, and then each that is to replace it."""
-        found: list[Range] = self._entries.get(f"result {path}\0{name}", [])
+        found: list[ByteRange] = self._entries.get(f"result {path}\0{name}", [])
         return found
 
-    def place(self, path: str, name: str, versions: list[Range]) -> None:
+    def place(self, path: str, name: str, versions: list[ByteRange]) -> None:
         self._set(path, f"result {path}\0{name}", versions)
 
     def is_checked(self, path: str) -> bool:

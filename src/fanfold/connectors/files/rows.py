@@ -10,7 +10,7 @@ from itertools import chain
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.files.opening import Chunks
+from fanfold.connectors.files.opening import ByteChunks
 from fanfold.connectors.files.unreadable import unreadable
 from fanfold.formats.csv import CsvOptions, describe, objects_maker, row_reader
 from fanfold.formats.sheets import is_empty
@@ -19,7 +19,7 @@ from fanfold.runtime.ports import Records
 _BLOCK_ROWS = 1000
 
 
-def whole_lines(chunks: Chunks, hint: str) -> Iterator[str]:
+def whole_lines(chunks: ByteChunks, hint: str) -> Iterator[str]:
     """Whole lines, as many at a time as have arrived."""
     decoder, offset = codecs.getincrementaldecoder("utf-8-sig")(), 0
     held: list[str] = []
@@ -43,7 +43,7 @@ def _check_row_size(size: int, what: str) -> None:
         raise ItemError(f"{what} is over the row size limit of {limits.ROW_CHARACTERS:,} characters", kind="input")
 
 
-class Table:
+class TableReader:
     _is_padded = False
     """Whether empty rows, and empty cells past the last column, mean nothing."""
 

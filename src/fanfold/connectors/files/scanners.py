@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.files.opening import Chunks, Input, check_record_size, hold
+from fanfold.connectors.files.opening import ByteChunks, ByteInput, check_record_size, hold
 from fanfold.connectors.files.unreadable import unreadable
 from fanfold.formats.csv import CsvOptions
 from fanfold.formats.json import parse_json
@@ -27,20 +27,20 @@ _LONG_LINE_BYTES = 200
 
 
 class Scanner(Struct, frozen=True):
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         """A block's cursor, if it has one, is the offset and line at which `scan` can start again."""
         raise NotImplementedError
 
     def read(self, chunks: Iterable[bytes], name: str) -> Iterator[Records]:
         """For bytes that are no file."""
-        return self.scan(Input(name, filter(None, chunks)))
+        return self.scan(ByteInput(name, filter(None, chunks)))
 
 
-def _expects_json(source: Input, convert: Convert | None) -> bool:
+def _expects_json(source: ByteInput, convert: Convert | None) -> bool:
     return convert is parse_json or (convert is None and source.is_only_parsed)
 
 
-def _as_text(source: Input, convert: Convert | None) -> Input:
+def _as_text(source: ByteInput, convert: Convert | None) -> ByteInput:
     """Compressed bytes could only fail where JSON is expected, so there they need not be declared."""
     return (source.decompressed() if _expects_json(source, convert) else source).without_mark()
 
@@ -55,7 +55,7 @@ def _refuse_truncated(text: bytes, offset: int) -> None:
 class _LongRecords:
     """Records too long for a block: each streams if it is JSON that the flow only splits, and is held if not."""
 
-    def __init__(self, source: Input, convert: Convert | None) -> None:
+    def __init__(self, source: ByteInput, convert: Convert | None) -> None:
         from fanfold.connectors.files.documents import LargeDocuments
 
         self._documents = LargeDocuments(source)
@@ -75,7 +75,7 @@ class ToTheEnd(Scanner, frozen=True):
 
     convert: Convert | None = None
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         source, head = _as_text(source, self.convert), BytesIO()
         is_long = any(head.write(chunk) and head.tell() > limits.STREAMED_BYTES for chunk in source.chunks)
         content = head.getvalue()
@@ -105,7 +105,7 @@ class Lines(Scanner, frozen=True):
     """Lines of white space are left out too, as they are anyway if the flow reads only fields of JSON."""
     convert: Convert | None = None
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         source = _as_text(source, self.convert)
         offset, number, rest, long = source.offset, source.line, b"", None
         chunks = _Returnable(source.chunks)
@@ -124,7 +124,7 @@ class Lines(Scanner, frozen=True):
             yield from self._last_line(source, rest, offset, number)
 
     def _long_line(
-        self, source: Input, long: _LongRecords, line: _LongLine, offset: int, number: int
+        self, source: ByteInput, long: _LongRecords, line: _LongLine, offset: int, number: int
     ) -> Iterator[Records]:
         if self.max_bytes is None and long.streams(line.head):
             return long.stream(line, offset, source.cursor(offset, number))
@@ -133,12 +133,14 @@ class Lines(Scanner, frozen=True):
             return self._last_line(source, held, offset, number)
         return self._blocks(source, [held], offset, number, True)
 
-    def _last_line(self, source: Input, line: bytes, offset: int, number: int) -> Iterator[Records]:
+    def _last_line(self, source: ByteInput, line: bytes, offset: int, number: int) -> Iterator[Records]:
         if self.omit_blank or _expects_json(source, self.convert):
             _refuse_truncated(line, offset)
         return self._blocks(source, [line], offset, number, True)
 
-    def _blocks(self, source: Input, lines: list[bytes], offset: int, first: int, has_cr: bool) -> Iterator[Records]:
+    def _blocks(
+        self, source: ByteInput, lines: list[bytes], offset: int, first: int, has_cr: bool
+    ) -> Iterator[Records]:
         if has_cr and self.delimiter == b"\n":
             lines = [line.removesuffix(b"\r") for line in lines]
         if self.max_bytes is not None and max(map(len, lines)) > self.max_bytes:
@@ -178,10 +180,10 @@ def _split(data: bytes, delimiter: bytes) -> list[bytes]:
 class _Returnable:
     """Chunks, of which one can be put back."""
 
-    def __init__(self, chunks: Chunks) -> None:
+    def __init__(self, chunks: ByteChunks) -> None:
         self._chunks, self.returned = chunks, b""
 
-    def __iter__(self) -> Chunks:
+    def __iter__(self) -> ByteChunks:
         return self
 
     def __next__(self) -> bytes:
@@ -196,7 +198,7 @@ class _LongLine:
         self.head, self._chunks, self._delimiter = head, chunks, delimiter
         self.size, self.is_last = len(head), False
 
-    def __iter__(self) -> Chunks:
+    def __iter__(self) -> ByteChunks:
         data = self.head
         for chunk in self._chunks:
             safe = max(0, len(data) - len(self._delimiter) + 1)  # The rest may be the start of a delimiter.
@@ -218,7 +220,7 @@ class JsonDocuments(Scanner, frozen=True):
     lines: bool = False
     """The input is known to be JSON Lines."""
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         from fanfold.connectors.files.json_documents import scan_documents
 
         return scan_documents(_as_text(source, parse_json), by_lines=self.lines)
@@ -227,7 +229,7 @@ class JsonDocuments(Scanner, frozen=True):
 class JsonArray(Scanner, frozen=True):
     """A parsed record for each element of an array that is the whole document."""
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         from fanfold.formats.json_stream import JsonStream
 
         source = _as_text(source, parse_json)
@@ -241,7 +243,7 @@ class CsvRows(CsvOptions, Scanner, frozen=True):
 
     batch_count: int = 1
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         from fanfold.connectors.files.sheets import scan_rows
 
         blocks = scan_rows(source, self)
@@ -267,7 +269,7 @@ class Chunker(Scanner, frozen=True):
 
     size: int
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         held = bytearray()
         for chunk in source.chunks:
             held += chunk
@@ -285,7 +287,7 @@ class Matches(Scanner, frozen=True):
     pattern: Any
     """Compiled, for bytes."""
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         held, searched = b"", 0
         for chunk in chain(source.without_mark().chunks, [b""]):
             held += chunk
@@ -303,7 +305,7 @@ class Matches(Scanner, frozen=True):
 class TarEntries(Scanner, frozen=True):
     """A record for each entry, with its name in the metadata `tar_name`."""
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         from fanfold.formats.archives import read_tar
 
         return (Records([content], {"tar_name": name}) for name, content in read_tar(source.chunks))
@@ -313,14 +315,14 @@ class Decompress(Scanner, frozen=True):
     algorithm: str
     into: Scanner = ToTheEnd()
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         return self.into.scan(source.decompressed(self.algorithm))
 
 
 class SkipBom(Scanner, frozen=True):
     into: Scanner = ToTheEnd()
 
-    def scan(self, source: Input) -> Iterator[Records]:
+    def scan(self, source: ByteInput) -> Iterator[Records]:
         return self.into.scan(source.without_mark())
 
 
@@ -329,10 +331,10 @@ class LineStream(Scanner, frozen=True):
 
     of: Scanner
 
-    def scan(self, source: Input) -> Iterator[Records]:
-        yield Records([self._bodies(Input(source.name, source.chunks))], lazy=True)
+    def scan(self, source: ByteInput) -> Iterator[Records]:
+        yield Records([self._bodies(ByteInput(source.name, source.chunks))], lazy=True)
 
-    def _bodies(self, source: Input) -> Iterator[Any]:
+    def _bodies(self, source: ByteInput) -> Iterator[Any]:
         failure = None
         try:
             for block in self.of.scan(source):

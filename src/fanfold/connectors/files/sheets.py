@@ -8,10 +8,10 @@ from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.files.opening import Input
-from fanfold.connectors.files.rows import Table, whole_lines
+from fanfold.connectors.files.opening import ByteInput
+from fanfold.connectors.files.rows import TableReader, whole_lines
 from fanfold.formats.csv import CsvOptions
-from fanfold.formats.sheets import Layout, adds_up, column_names, find_layout, looks_like_totals
+from fanfold.formats.sheets import SheetLayout, adds_up, column_names, find_layout, looks_like_totals
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 
@@ -26,10 +26,10 @@ _TOPS = {
 }
 
 
-def scan_rows(source: Input, fields: CsvOptions) -> Iterator[Records]:
+def scan_rows(source: ByteInput, fields: CsvOptions) -> Iterator[Records]:
     """Does what the fields say, with a warning if the table looks otherwise."""
     sample, texts = _sampled(whole_lines(source.chunks, "save the file as CSV UTF-8"), 2 if fields.header else 0)
-    table = Table(source.name, texts, fields)
+    table = TableReader(source.name, texts, fields)
     if not fields.header:
         return table.blocks(None)
     names = table.read_header()
@@ -39,7 +39,7 @@ def scan_rows(source: Input, fields: CsvOptions) -> Iterator[Records]:
     return _minding_totals(source.name, table.blocks(names), ())
 
 
-def _doubt(layout: Layout, delimiter: str, names: list[str]) -> str | None:
+def _doubt(layout: SheetLayout, delimiter: str, names: list[str]) -> str | None:
     if layout.delimiter != delimiter:
         return f"the delimiter looks like {layout.delimiter!r}, and the flow says {delimiter!r}"
     if layout.title_rows:
@@ -59,7 +59,7 @@ def _sampled(texts: Iterator[str], lines: int) -> tuple[str, Iterator[str]]:
     return sample[:_SAMPLED_CHARACTERS], chain([sample], texts)
 
 
-def scan_sheet(source: Input, usual_delimiter: str) -> Iterator[Records]:
+def scan_sheet(source: ByteInput, usual_delimiter: str) -> Iterator[Records]:
     """Finds the delimiter and the header. Rows are numbered as the spreadsheet shows them."""
     hint = "name its encoding with --encoding, which for a spreadsheet saved on Windows is usually cp1252"
     if (reopen := source.reopen) and source.size is not None and source.size < _CHECKED_FIRST_BYTES:
@@ -103,12 +103,12 @@ def _ends_in_totals(block: Records) -> bool:
     return type(last) is dict and looks_like_totals(last.values())
 
 
-class _Sheet(Table):
+class _Sheet(TableReader):
     """Spreadsheets pad rows to the widest, and keep rows that were only ever formatted."""
 
     _is_padded = True
 
-    def __init__(self, name: str, texts: Iterable[str], layout: Layout) -> None:
+    def __init__(self, name: str, texts: Iterable[str], layout: SheetLayout) -> None:
         super().__init__(name, texts, CsvOptions(layout.delimiter), spaced=layout.spaced)
         header = self.read_header(layout.title_rows)
         second = self.read_header() if layout.top in ("units", "two headers") else []
@@ -117,7 +117,7 @@ class _Sheet(Table):
         self.names = column_names(header)
 
 
-def _check_columns(source: Input, names: list[str]) -> None:
+def _check_columns(source: ByteInput, names: list[str]) -> None:
     """A name that the flow reads and the table lacks is said once. If it looks misspelt, no row runs."""
     read = {path[0] for path in source.paths.read | source.paths.arrays if path}
     unread = {_folded(name): name for name in names if name not in read}

@@ -10,8 +10,8 @@ from typing import Any
 
 from fanfold.base.errors import Abort
 from fanfold.connectors.files.appending import AppendedFile
-from fanfold.connectors.files.encodings import LINES, Codec, Encoding, Refusals
-from fanfold.connectors.files.opening import STANDARD_STREAM, Input, open_path, read_chunks
+from fanfold.connectors.files.encodings import LINES, BodyEncoder, Codec, Refusals
+from fanfold.connectors.files.opening import STANDARD_STREAM, ByteInput, open_path, read_chunks
 from fanfold.connectors.files.writing import replace_file, write_error, writing
 from fanfold.formats.compression import compress
 from fanfold.formats.json import BodyFormat
@@ -26,7 +26,7 @@ class FileSink(BodySink):
     """Writes to a file, which is created with its folders."""
 
     def __init__(
-        self, path: str, encoding: Encoding, *, compression: str | None = None, replaces: bool = False
+        self, path: str, encoding: BodyEncoder, *, compression: str | None = None, replaces: bool = False
     ) -> None:
         """With `compression`, each write is a member of its own, so that the file can be cut between writes.
 
@@ -160,7 +160,7 @@ class FileSink(BodySink):
         return compress(self._compression, data) if self._compression else data
 
     def _unpacked(self, content: Iterator[bytes]) -> Iterator[bytes]:
-        return Input(self.path, content).decompressed(self._compression).chunks if self._compression else content
+        return ByteInput(self.path, content).decompressed(self._compression).chunks if self._compression else content
 
 
 def _ends_in_mid_line(path: str) -> bool:
@@ -172,7 +172,7 @@ def _ends_in_mid_line(path: str) -> bool:
 
 def file_sink(path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:
     """A flow's own output, which appends."""
-    return FileSink(path, Encoding(bodies, codec))
+    return FileSink(path, BodyEncoder(bodies, codec))
 
 
 def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:

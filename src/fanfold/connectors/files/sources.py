@@ -27,8 +27,8 @@ from fanfold.connectors.files.marks import (
 )
 from fanfold.connectors.files.opening import (
     STANDARD_STREAM,
-    Chunks,
-    Input,
+    ByteChunks,
+    ByteInput,
     NothingMatches,
     aside,
     bytes_left_in_standard_input,
@@ -46,7 +46,7 @@ from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
 if TYPE_CHECKING:
-    from fanfold.connectors.files.objects import Access, Store, Stored
+    from fanfold.connectors.files.objects import ObjectInfo, ObjectStore, S3Access
 
 _VALUES_IN_A_BLOCK = 256
 
@@ -72,8 +72,8 @@ class FileSource(Source):
         self._patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
         self._repeats = repeats
         self._downloads: dict[str, io.FileIO] = {}
-        self._objects: dict[str, Stored] = {}
-        self._access: Access | None = None
+        self._objects: dict[str, ObjectInfo] = {}
+        self._access: S3Access | None = None
         self._reading: tuple[int, io.FileIO | int] | None = None
         self._outputs: list[re.Pattern[str]] = []
         self._standard_input_bytes: int | None = None
@@ -100,7 +100,7 @@ class FileSource(Source):
         self._objects |= found
         return list(found)
 
-    def _store(self, url: str) -> Store:
+    def _store(self, url: str) -> ObjectStore:
         from fanfold.connectors.files.objects import store_for
 
         return store_for(url, self._access)
@@ -290,7 +290,7 @@ class FileSource(Source):
     def _blocks(
         self, feed: Feed, index: int, path: str, offset: int, line: int, stopped: Callable[[], bool]
     ) -> Iterator[Records]:
-        def reopen(offset: int) -> Chunks:
+        def reopen(offset: int) -> ByteChunks:
             if path in self._objects:
                 return self._store(path).chunks(path, self._objects[path], stopped, offset)
             file = self._downloads.pop(path) if path in self._downloads else open_path(path, "rb")
@@ -301,7 +301,7 @@ class FileSource(Source):
         try:
             limit = self._limit(index)
             size, modified = self._size_and_time(path)
-            source = Input(_name(path), reopen(offset), offset, line, feed.streamed_paths)
+            source = ByteInput(_name(path), reopen(offset), offset, line, feed.streamed_paths)
             source = source if size is None else replace(source, reopen=reopen, size=limit or size)
             metadata = self._metadata(path, modified) if self._metadata else {}
             start: tuple[int, int] | None = (offset, line)

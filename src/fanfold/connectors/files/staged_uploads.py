@@ -36,7 +36,7 @@ class ObjectFile(BodySink):
         """`sink_for` is given the draft's path, which ends as the URL does."""
         self.path, self._bodies, self._sink_for, self._appends = url, bodies, sink_for, appends
         self.session: Session | None = None
-        self._draft: _Draft | None = None
+        self._draft: _StagedUpload | None = None
 
     def request_for(self, batch: Batch, index: int) -> FileWrite:
         return FileWrite(self.path, self._bodies.encode(batch[index].body))
@@ -61,17 +61,17 @@ class ObjectFile(BodySink):
         except UsageError as error:
             raise Abort(str(error)) from None
 
-    def _opened(self) -> _Draft:
+    def _opened(self) -> _StagedUpload:
         session = self.session
         assert session is not None
         if self._draft is None:
             self._draft = session.local(
-                (_Draft, self.path), lambda: _Draft(session, self.path, self._sink_for, self._appends)
+                (_StagedUpload, self.path), lambda: _StagedUpload(session, self.path, self._sink_for, self._appends)
             )
         return self._draft
 
 
-class _Draft:
+class _StagedUpload:
     def __init__(self, session: Session, url: str, sink_for: Callable[[str], FileSink], appends: bool) -> None:
         if not session.may_deliver_at_end:
             raise UsageError(

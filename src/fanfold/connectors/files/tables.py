@@ -10,7 +10,7 @@ from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.files.encodings import UNWRITABLE, Encoding, Refusals, unwritable
+from fanfold.connectors.files.encodings import UNWRITABLE, BodyEncoder, Refusals, unwritable
 from fanfold.connectors.files.rows import whole_lines
 from fanfold.formats.csv import BYTE_ORDER_MARK, row_reader, write_columns
 from fanfold.formats.json import BodyFormat, parse_json
@@ -20,7 +20,7 @@ _NUMBERS = frozenset({int, float, bool})
 _REWRITTEN_ROWS = 1000
 
 
-class Table(Encoding):
+class TableEncoder(BodyEncoder):
     """A key that first appears after rows were written adds a column, which makes the header stale."""
 
     has_header = True

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, ItemError, UsageError
-from fanfold.connectors.files.objects import Access, Store, check_name, store_for
+from fanfold.connectors.files.objects import ObjectStore, S3Access, check_name, store_for
 from fanfold.connectors.files.opening import reason
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ Collision = Literal["overwrite", "append", "error-if-exists", "ignore"]
 class ObjectWrite(Struct, frozen=True):
     url: str
     content: bytes
-    access: Access | None = None
+    access: S3Access | None = None
     options: dict[str, Any] = {}
     """The object's content type, metadata and the like, as the store's library names them."""
     collision: Collision = "overwrite"
@@ -47,13 +47,13 @@ async def put_object(call: Call, request: ObjectWrite) -> None:
         await _service_of(call.session, store).run(_put, store, request)
 
 
-def _service_of(session: Session, store: Store) -> Any:
+def _service_of(session: Session, store: ObjectStore) -> Any:
     from fanfold.connectors.blocking import Service
 
     return session.resource(store, lambda: Service(session, store.root))
 
 
-def _put(store: Store, request: ObjectWrite) -> None:
+def _put(store: ObjectStore, request: ObjectWrite) -> None:
     url, collision = request.url, request.collision
     try:
         before = b"".join(store.content(url)) if collision == "append" else b""

@@ -15,9 +15,9 @@ from pyqwest import Response
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http.exchange import Exchange, asked_wait
+from fanfold.connectors.http.exchange import HttpExchange, asked_wait
 from fanfold.connectors.http.outgoing import name_of
-from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.http.pool import TRANSPORT_ERRORS, HttpPool, transport_error
 from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.urls import basic_auth
@@ -33,16 +33,16 @@ _FOR_ANY_HOST = frozenset({"accept", "accept-language", "content-type", "content
 _EXCERPT_BYTES = 200
 
 
-class Caller:
+class HttpCaller:
     """A session's HTTP client."""
 
-    def __init__(self, session: Session, pool: Pool | None = None) -> None:
+    def __init__(self, session: Session, pool: HttpPool | None = None) -> None:
         self._session = session
         self._limiters = limiters_of(session)
-        self._pool = pool or Pool(self._limiters.most_open)
+        self._pool = pool or HttpPool(self._limiters.most_open)
         self._timeouts = Timeouts(session.clock)
         self._loop = get_running_loop()
-        self._unstarted: list[Exchange] = []
+        self._unstarted: list[HttpExchange] = []
 
     async def aclose(self) -> None:
         self._timeouts.close()
@@ -106,7 +106,9 @@ class Caller:
         limiter = limiter_for(self._session, options.rate_limit) if options.rate_limit else None
         if not service_limiter.try_enter(limiter):
             await service_limiter.enter(limiter)
-        exchange = Exchange(request, call, service, credentials, service_limiter, opened, self._loop.create_future())
+        exchange = HttpExchange(
+            request, call, service, credentials, service_limiter, opened, self._loop.create_future()
+        )
         watch = self._timeouts.start(options.timeout, exchange.done)
         if not self._unstarted:
             self._loop.call_soon(self._start_all)

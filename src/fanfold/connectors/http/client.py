@@ -10,7 +10,7 @@ from fanfold.runtime.effects import Call
 from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
-    from fanfold.connectors.http.calls import Caller
+    from fanfold.connectors.http.calls import HttpCaller
 
 
 def send(call: Call, request: HttpRequest) -> Awaitable[HttpReply]:
@@ -18,10 +18,10 @@ def send(call: Call, request: HttpRequest) -> Awaitable[HttpReply]:
     return caller_of(call.session).send(request, call)
 
 
-def caller_of(session: Session) -> Caller:
-    def connect() -> Caller:
-        from fanfold.connectors.http.calls import Caller
+def caller_of(session: Session) -> HttpCaller:
+    def connect() -> HttpCaller:
+        from fanfold.connectors.http.calls import HttpCaller
 
-        return Caller(session)
+        return HttpCaller(session)
 
     return session.resource("http calls", connect)

@@ -17,7 +17,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, par
 from msgspec import Struct
 
 from fanfold.base import limits
-from fanfold.connectors.http.routes import Reply, ServerRequest, plain_refusal
+from fanfold.connectors.http.routes import ServerReply, ServerRequest, plain_refusal
 from fanfold.connectors.http.urls import FRAMING_HEADERS
 
 _MOST_HEADER_BYTES = limits.MIB
@@ -26,7 +26,7 @@ _MOST_WAITING_BYTES = 64 * limits.MIB
 _IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _OWN_HEADERS = FRAMING_HEADERS | {"connection"}
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
-_OVERLOADED = Reply(503, b"too many requests are arriving at once\n", (("retry-after", "1"),))
+_OVERLOADED = ServerReply(503, b"too many requests are arriving at once\n", (("retry-after", "1"),))
 
 
 class _Exchange(Struct):
@@ -40,17 +40,19 @@ class _Exchange(Struct):
     complete: bool = False
 
 
-class Connections(set["Connection"]):
+class ServerConnections(set["ServerConnection"]):
     """Those of one listener whose tasks have not ended."""
 
     waiting_bytes = 0
     """Of bodies that no task has taken. Every socket is read before any task runs, so this needs its own bound."""
 
 
-class Connection(asyncio.Protocol):
+class ServerConnection(asyncio.Protocol):
     _current: _Exchange
 
-    def __init__(self, answer: Callable[[ServerRequest, Connection], Awaitable[Reply]], open_: Connections) -> None:
+    def __init__(
+        self, answer: Callable[[ServerRequest, ServerConnection], Awaitable[ServerReply]], open_: ServerConnections
+    ) -> None:
         self.cancel_if_lost = False
         self._answer, self._open = answer, open_
         self._loop, self._parser = asyncio.get_running_loop(), HttpRequestParser(self)
@@ -262,7 +264,7 @@ def _opening(status: int, last: bool) -> bytes:
     )
 
 
-def _encoded(reply: Reply, *, last: bool, head_only: bool) -> bytes:
+def _encoded(reply: ServerReply, *, last: bool, head_only: bool) -> bytes:
     head = _opening(reply.status, last)
     for name, value in reply.headers:
         if name.lower() not in _OWN_HEADERS:

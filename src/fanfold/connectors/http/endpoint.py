@@ -12,9 +12,9 @@ from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http.connection import Connection
+from fanfold.connectors.http.connection import ServerConnection
 from fanfold.connectors.http.listener import Listener
-from fanfold.connectors.http.routes import Handler, Reply, ServerRequest, address_of
+from fanfold.connectors.http.routes import RouteHandler, ServerReply, ServerRequest, address_of
 from fanfold.connectors.http.timeouts import Timeouts, Watch
 from fanfold.connectors.http.urls import check_header
 from fanfold.runtime.limiters import limiter_for
@@ -35,13 +35,13 @@ class _Refused(ItemError):
 
 
 class Endpoint:
-    def __init__(self, server: Handler, feed: Feed) -> None:
+    def __init__(self, server: RouteHandler, feed: Feed) -> None:
         self.route, self.listening, self.stopping = server.route, False, False
         self.metrics_page = feed.session.metrics_page
         self._server, self._feed = server, feed
         self._timeouts = Timeouts(feed.session.clock)
         self._limiter = limiter_for(feed.session, self.route.rate_limit) if self.route.rate_limit else None
-        self._open: dict[Connection, int] = {}
+        self._open: dict[ServerConnection, int] = {}
         """Those with a request in flight, each with the bytes of body that it holds."""
         self._bytes_held = 0
         self._stopped, self._drained = asyncio.Event(), asyncio.Event()
@@ -75,14 +75,14 @@ class Endpoint:
         if self._open:
             await self._drained.wait()
 
-    def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> Reply:
+    def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> ServerReply:
         reply = self._server.refusal(status, mask(message))
         return replace(reply, headers=(*reply.headers, *headers))
 
-    def refuse_for_now(self, message: str, status: int = 503, seconds: float = 1) -> Reply:
+    def refuse_for_now(self, message: str, status: int = 503, seconds: float = 1) -> ServerReply:
         return self.refuse(status, message, ("retry-after", str(ceil(seconds))))
 
-    async def answer(self, request: ServerRequest, connection: Connection) -> Reply:
+    async def answer(self, request: ServerRequest, connection: ServerConnection) -> ServerReply:
         if (refusal := self._turn_away(request)) is not None:
             return refusal
         self._open[connection] = 0
@@ -111,7 +111,7 @@ class Endpoint:
             if self.stopping and not self._open:
                 self._drained.set()
 
-    def _turn_away(self, request: ServerRequest) -> Reply | None:
+    def _turn_away(self, request: ServerRequest) -> ServerReply | None:
         route = self.route
         if self.stopping:
             return self.refuse_for_now("the server is stopping")
@@ -126,7 +126,7 @@ class Endpoint:
             self._limiter.reserve(now)
         return None
 
-    def _reply(self, request: ServerRequest, receipt: Receipt) -> Reply:
+    def _reply(self, request: ServerRequest, receipt: Receipt) -> ServerReply:
         if isinstance(receipt.error, _Refused):
             raise receipt.error
         reply = self._server.reply(receipt)
@@ -138,7 +138,7 @@ class Endpoint:
             raise ValueError(f"{reply.status} is not a status that a reply can have")
         return reply
 
-    def _answer_failure(self, request: ServerRequest, error: BaseException, watch: Watch) -> Reply:
+    def _answer_failure(self, request: ServerRequest, error: BaseException, watch: Watch) -> ServerReply:
         if isinstance(error, _Refused):
             assert error.status is not None
             return self.refuse_for_now(error.message) if error.status == 503 else self.refuse(error.status, str(error))
@@ -154,7 +154,7 @@ class Endpoint:
             self.stop()
         return self.refuse(500, "the request could not be completed; the server's log says why")
 
-    async def _read(self, connection: Connection, watch: Watch) -> bytes:
+    async def _read(self, connection: ServerConnection, watch: Watch) -> bytes:
         try:
             return b"".join([self._hold(chunk, connection) async for chunk in self._chunks(connection)])
         except asyncio.CancelledError:
@@ -162,7 +162,7 @@ class Endpoint:
                 raise _Refused(408, "the body did not arrive in time") from None
             raise
 
-    def _hold(self, chunk: bytes, connection: Connection) -> bytes:
+    def _hold(self, chunk: bytes, connection: ServerConnection) -> bytes:
         size = self._open[connection] = self._open[connection] + len(chunk)
         self._bytes_held += len(chunk)
         self._check_size(size)
@@ -170,7 +170,7 @@ class Endpoint:
             raise _Refused(503, _OVERLOADED)
         return chunk
 
-    async def _chunks(self, connection: Connection) -> AsyncIterator[bytes]:
+    async def _chunks(self, connection: ServerConnection) -> AsyncIterator[bytes]:
         size = 0
         while chunk := await connection.next_chunk():
             size += len(chunk)

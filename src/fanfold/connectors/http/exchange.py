@@ -11,7 +11,7 @@ from pyqwest import Headers, HTTPHeaderName, Response
 
 from fanfold.base import limits
 from fanfold.connectors.http.outgoing import name_of, outgoing
-from fanfold.connectors.http.pool import TRANSPORT_ERRORS, Pool, transport_error
+from fanfold.connectors.http.pool import TRANSPORT_ERRORS, HttpPool, transport_error
 from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import ServiceLimiter
@@ -21,7 +21,7 @@ from fanfold.runtime.retries import PermanentError, retry_after_seconds
 _BUSY = frozenset({429, 503})
 
 
-class Exchange(Struct, eq=False):
+class HttpExchange(Struct, eq=False):
     """Whoever gets no reply from `done`, or stops waiting for it, must `abandon` the exchange."""
 
     request: HttpRequest
@@ -36,7 +36,7 @@ class Exchange(Struct, eq=False):
     """The transport's future that is waited for."""
     _reading: _Reading | None = None
 
-    def start(self, pool: Pool, key: str | None) -> None:
+    def start(self, pool: HttpPool, key: str | None) -> None:
         if self.done.done():
             return
         try:

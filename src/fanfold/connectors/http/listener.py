@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 from fanfold.base.addresses import is_ipv6, url_of
 from fanfold.base.errors import UsageError
-from fanfold.connectors.http.connection import Connection, Connections
-from fanfold.connectors.http.routes import Reply, Route, ServerRequest
+from fanfold.connectors.http.connection import ServerConnection, ServerConnections
+from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
 from fanfold.runtime import metrics
 from fanfold.runtime.owned import cancel_all
 
@@ -29,11 +29,11 @@ class _Endpoint(Protocol):
     stopping: bool
     metrics_page: Callable[[], bytes] | None
 
-    def answer(self, request: ServerRequest, connection: Connection) -> Awaitable[Reply]: ...
+    def answer(self, request: ServerRequest, connection: ServerConnection) -> Awaitable[ServerReply]: ...
 
-    def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> Reply: ...
+    def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> ServerReply: ...
 
-    def refuse_for_now(self, message: str) -> Reply: ...
+    def refuse_for_now(self, message: str) -> ServerReply: ...
 
 
 class _Path:
@@ -60,7 +60,7 @@ class Listener:
         self.url = url_of(host, self._socket.getsockname()[1])
         self._routes: list[tuple[_Path, _Endpoint]] = []
         self._literal: dict[tuple[str, str | None], _Endpoint] = {}
-        self._connections = Connections()
+        self._connections = ServerConnections()
         self._serving = asyncio.create_task(self._serve())
 
     def add(self, endpoint: _Endpoint) -> None:
@@ -86,7 +86,7 @@ class Listener:
 
     async def _serve(self) -> None:
         server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._answer, self._connections), sock=self._socket, backlog=_BACKLOG
+            lambda: ServerConnection(self._answer, self._connections), sock=self._socket, backlog=_BACKLOG
         )
         try:
             while True:
@@ -96,11 +96,11 @@ class Listener:
         finally:
             server.close()
 
-    def _answer(self, request: ServerRequest, connection: Connection) -> Awaitable[Reply]:
+    def _answer(self, request: ServerRequest, connection: ServerConnection) -> Awaitable[ServerReply]:
         endpoint = self._literal.get((request.path, request.method)) or self._literal.get((request.path, None))
         return self._search(request, connection) if endpoint is None else endpoint.answer(request, connection)
 
-    async def _search(self, request: ServerRequest, connection: Connection) -> Reply:
+    async def _search(self, request: ServerRequest, connection: ServerConnection) -> ServerReply:
         allowed: list[str] = []
         for path, endpoint in self._routes:
             if (parameters := path.match(request.raw_path)) is not None:
@@ -110,14 +110,14 @@ class Listener:
                 allowed += endpoint.route.methods
         return self._unrouted(request, allowed)
 
-    def _unrouted(self, request: ServerRequest, allowed: list[str]) -> Reply:
+    def _unrouted(self, request: ServerRequest, allowed: list[str]) -> ServerReply:
         endpoints = [endpoint for _, endpoint in self._routes]
         if allowed:
             return endpoints[0].refuse(405, f"{request.method} is not allowed here", ("allow", ", ".join(allowed)))
         if request.path in metrics.PATHS and (page := endpoints[0].metrics_page):
-            return Reply(200, page(), (("content-type", metrics.CONTENT_TYPE),))
+            return ServerReply(200, page(), (("content-type", metrics.CONTENT_TYPE),))
         if request.path == "/ready" and any(endpoint.stopping for endpoint in endpoints):
             return endpoints[0].refuse_for_now("the server is stopping")
         if request.path in ("/ready", "/ping"):
-            return Reply(200, b"OK\n")
+            return ServerReply(200, b"OK\n")
         return endpoints[0].refuse(404, "nothing is served at this path")

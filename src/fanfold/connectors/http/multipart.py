@@ -12,23 +12,25 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.http.urls import check_header
 
 
-class Part(Struct, frozen=True):
+class MultipartPart(Struct, frozen=True):
     body: bytes
     headers: dict[str, str] = {}
 
 
-def form_part(name: str, body: bytes, filename: str | None = None, content_type: str | None = None) -> Part:
+def form_part(name: str, body: bytes, filename: str | None = None, content_type: str | None = None) -> MultipartPart:
     disposition = f'form-data; name="{_quoted(name)}"'
     if filename is not None:
         disposition += f'; filename="{_quoted(filename)}"'
-    return Part(body, {"Content-Disposition": disposition} | ({"Content-Type": content_type} if content_type else {}))
+    return MultipartPart(
+        body, {"Content-Disposition": disposition} | ({"Content-Type": content_type} if content_type else {})
+    )
 
 
 def _quoted(text: str) -> str:
     return text.replace("\\", "\\\\").replace('"', "%22").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def encode_multipart(parts: Iterable[Part]) -> tuple[str, bytes]:
+def encode_multipart(parts: Iterable[MultipartPart]) -> tuple[str, bytes]:
     """Gives the content type and the body. The boundary is their digest, so the same parts make the same request."""
     sections = []
     for part in parts:
@@ -40,7 +42,7 @@ def encode_multipart(parts: Iterable[Part]) -> tuple[str, bytes]:
     return f"multipart/form-data; boundary={boundary}", f"--{boundary}".encode().join([b"", *sections, b"--\r\n"])
 
 
-def decode_multipart(content_type: str, body: bytes) -> list[Part] | None:
+def decode_multipart(content_type: str, body: bytes) -> list[MultipartPart] | None:
     """None if the content type is not multipart. Header names are in lower case."""
     if content_type[:10].lower() != "multipart/":
         return None
@@ -54,7 +56,7 @@ def decode_multipart(content_type: str, body: bytes) -> list[Part] | None:
     return [_part(text) for text in re.split(delimiter + rb"[ \t]*(?=\r\n)", content)[1:]]
 
 
-def _part(text: bytes) -> Part:
+def _part(text: bytes) -> MultipartPart:
     head, _, body = text.partition(b"\r\n\r\n")
     lines = (line.partition(":") for line in head.decode(errors="replace").split("\r\n") if line)
-    return Part(body, {name.strip().lower(): value.strip() for name, _, value in lines})
+    return MultipartPart(body, {name.strip().lower(): value.strip() for name, _, value in lines})

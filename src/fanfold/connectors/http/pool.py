@@ -25,7 +25,7 @@ def transport_error(call: str, error: Exception) -> ItemError:
     return ItemError(f"{call} failed: {cause}", kind="timeout" if isinstance(error, TimeoutError) else "target")
 
 
-class Pool:
+class HttpPool:
     """Keeps connections. The library bounds idle ones only for each host, so past a sum it starts afresh."""
 
     def __init__(self, most_open: int) -> None:

@@ -64,17 +64,17 @@ class ServerRequest(Struct):
         return {name: value.strip('"') for name, equals, value in pairs if equals}
 
 
-class Reply(Struct, frozen=True):
+class ServerReply(Struct, frozen=True):
     status: int
     body: bytes = b""
     headers: Sequence[tuple[str, str]] = ()
 
 
-def plain_refusal(status: int, message: str) -> Reply:
-    return Reply(status, message.encode() + b"\n", (("content-type", "text/plain; charset=utf-8"),))
+def plain_refusal(status: int, message: str) -> ServerReply:
+    return ServerReply(status, message.encode() + b"\n", (("content-type", "text/plain; charset=utf-8"),))
 
 
-class Handler(ABC):
+class RouteHandler(ABC):
     """Says how the requests of one route become records, and how their receipts become replies."""
 
     route: Route
@@ -84,10 +84,10 @@ class Handler(ABC):
         """An ItemError from here is answered with 400. See `multipart.decode_multipart` for a batch."""
 
     @abstractmethod
-    def reply(self, receipt: Receipt) -> Reply:
+    def reply(self, receipt: Receipt) -> ServerReply:
         """It must not be 2xx if the receipt has an error. That error is logged for it."""
 
-    def refusal(self, status: int, message: str) -> Reply:
+    def refusal(self, status: int, message: str) -> ServerReply:
         """For 400, 404, 405, 408, 413, 429, 500, 503 and 504. `Allow` and `Retry-After` are added to it."""
         return plain_refusal(status, message)
 

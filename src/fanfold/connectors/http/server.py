@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.http.routes import Handler, Route
+from fanfold.connectors.http.routes import Route, RouteHandler
 from fanfold.runtime.ports import Feed, Source
 
 if TYPE_CHECKING:
     from fanfold.connectors.http.endpoint import Endpoint
 
 
-class HttpServer(Source, Handler):
+class HttpServer(Source, RouteHandler):
     """Serves one route. A request is answered when the flow has settled all that came of it."""
 
     needs_loop = endless = True

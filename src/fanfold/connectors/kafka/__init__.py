@@ -2,7 +2,7 @@
 
 from fanfold.connectors.kafka.ports import KafkaSink, KafkaSource, produce
 from fanfold.connectors.kafka.settings import (
-    Cluster,
+    KafkaCluster,
     KafkaMessage,
     KafkaRecord,
     KafkaSend,
@@ -12,7 +12,7 @@ from fanfold.connectors.kafka.settings import (
 )
 
 __all__ = [
-    "Cluster",
+    "KafkaCluster",
     "KafkaMessage",
     "KafkaRecord",
     "KafkaSend",

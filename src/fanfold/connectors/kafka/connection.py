@@ -10,11 +10,11 @@ from confluent_kafka import KafkaError, KafkaException
 
 from fanfold.base.errors import Abort
 from fanfold.base.secrets import keep_secret
-from fanfold.connectors.kafka.settings import Cluster, Sasl
+from fanfold.connectors.kafka.settings import KafkaCluster, Sasl
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.log import log
 
-Client = TypeVar("Client")
+ClientT = TypeVar("ClientT")
 _REPEAT_SECONDS = 10
 _TOKEN_SECONDS = 3600
 _DENIALS = (
@@ -25,10 +25,10 @@ _DENIALS = (
 )
 
 
-class Trouble:
+class ErrorLog:
     """librdkafka reconnects by itself and reports each failed try. This says each kind now and then."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: KafkaCluster) -> None:
         self._brokers = cluster.brokers
         self._latest, self._noted = "", 0.0
         self.denial: str | None = None
@@ -50,14 +50,16 @@ class Trouble:
         return self._latest if time.monotonic() - self._noted < seconds else ""
 
 
-def connect(client: Callable[[Any], Client], cluster: Cluster, trouble: Trouble, settings: dict[str, Any]) -> Client:
+def connect(
+    client: Callable[[Any], ClientT], cluster: KafkaCluster, trouble: ErrorLog, settings: dict[str, Any]
+) -> ClientT:
     try:
         return client(cluster_settings(cluster) | {"error_cb": trouble.note} | settings)
     except KafkaException as error:
         raise Abort(f"the Kafka settings are not usable: {error.args[0].str()}") from None
 
 
-def cluster_settings(cluster: Cluster) -> dict[str, Any]:
+def cluster_settings(cluster: KafkaCluster) -> dict[str, Any]:
     protocol = ("sasl_" if cluster.sasl else "") + ("ssl" if cluster.tls else "plaintext")
     return {
         "bootstrap.servers": cluster.brokers,

@@ -19,7 +19,7 @@ from fanfold.runtime.tally import cause_of
 _LEAVE_SECONDS = 5
 
 
-class Member:
+class GroupMember:
     def __init__(
         self, subscription: Subscription, read: Callable[[KafkaRecord], tuple[Any, dict[str, Any]]], feed: Feed
     ) -> None:

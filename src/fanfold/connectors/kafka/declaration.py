@@ -37,10 +37,10 @@ def _bytes(size: str) -> int:
 
 Brokers = Annotated[tuple[str, ...], Parsed(_names, list[str]), Doc("`host:port`. An entry may list several.")]
 Mechanism = Annotated[Literal["none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], Doc("How to log in.")]
-Compression = Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], Doc("How records are compressed.")]
+KafkaCompression = Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], Doc("How records are compressed.")]
 
 
-class Sasl(Settings, frozen=True, kw_only=True):
+class SaslSettings(Settings, frozen=True, kw_only=True):
     mechanism: Mechanism = "none"
     user: Annotated[str, Doc("The user.")] = ""
     username: Annotated[str, Doc("Another name for `user`.")] = ""
@@ -60,26 +60,26 @@ class Sasl(Settings, frozen=True, kw_only=True):
         return None
 
 
-class Connection(Connector, frozen=True, kw_only=True):
+class ConnectionSettings(Connector, frozen=True, kw_only=True):
     client_id: Annotated[str, Doc("How the client names itself.")] = "fanfold"
     tls: Annotated[TlsSettings, Doc("Encryption.")] = TlsSettings()
-    sasl: Annotated[Sasl | list[Sasl], Doc("The login. Of a list, the first is used.")] = Sasl()
+    sasl: Annotated[SaslSettings | list[SaslSettings], Doc("The login. Of a list, the first is used.")] = SaslSettings()
     target_version: Ignored = None
     rack_id: Ignored = None
     metadata_max_age: Ignored = None
 
-    def cluster(self, brokers: tuple[str, ...]) -> kafka.Cluster:
-        sasl = self.sasl if isinstance(self.sasl, Sasl) else next(iter(self.sasl), Sasl())
-        return kafka.Cluster(",".join(brokers), str(self.client_id), self.tls.lower(), sasl.lower())
+    def cluster(self, brokers: tuple[str, ...]) -> kafka.KafkaCluster:
+        sasl = self.sasl if isinstance(self.sasl, SaslSettings) else next(iter(self.sasl), SaslSettings())
+        return kafka.KafkaCluster(",".join(brokers), str(self.client_id), self.tls.lower(), sasl.lower())
 
 
-class Group(Settings, frozen=True, kw_only=True):
+class GroupSettings(Settings, frozen=True, kw_only=True):
     session_timeout: Annotated[Duration, Doc("After this, a silent member's partitions go to the others.")] = 10.0
     heartbeat_interval: Ignored = None
     rebalance_timeout: Ignored = None
 
 
-class Consumer(Connection, frozen=True, kw_only=True):
+class ConsumerSettings(ConnectionSettings, frozen=True, kw_only=True):
     topics: Annotated[tuple[str, ...], Parsed(_names, list[str]), Doc("An entry may list several.")]
     consumer_group: Annotated[str, Doc("The group, which keeps the offsets.")]
     start_from_oldest: Annotated[bool, Doc("Where the group has no offset, start at the oldest record.")] = True
@@ -125,7 +125,7 @@ def _read(accept: Callable[[bytes], Any], record: kafka.KafkaRecord) -> tuple[An
 
 
 @SOURCES("kafka", path=("topics",), endless=True)
-class KafkaInput(Consumer, frozen=True, kw_only=True):
+class KafkaInput(ConsumerSettings, frozen=True, kw_only=True):
     """Consumes topics in a group. An offset is committed once all earlier records of its partition are settled.
 
     The metadata has the headers, and `kafka_key`, `kafka_topic`, `kafka_partition`, `kafka_offset`,
@@ -133,7 +133,7 @@ class KafkaInput(Consumer, frozen=True, kw_only=True):
     """
 
     addresses: Brokers
-    group: Annotated[Group, Doc("How the group keeps in touch.")] = Group()
+    group: Annotated[GroupSettings, Doc("How the group keeps in touch.")] = GroupSettings()
     max_processing_period: Ignored = None
     fetch_buffer_cap: Ignored = None
 
@@ -143,7 +143,7 @@ class KafkaInput(Consumer, frozen=True, kw_only=True):
 
 
 @SOURCES("kafka_franz", path=("topics",), endless=True)
-class FranzInput(Consumer, frozen=True, kw_only=True):
+class FranzInput(ConsumerSettings, frozen=True, kw_only=True):
     """The `kafka` input, under other names."""
 
     seed_brokers: Brokers
@@ -156,12 +156,12 @@ class FranzInput(Consumer, frozen=True, kw_only=True):
         return self._subscribe(self.seed_brokers, patterns if self.regexp_topics else self.topics)
 
 
-class Producer(Connection, frozen=True, kw_only=True):
+class ProducerSettings(ConnectionSettings, frozen=True, kw_only=True):
     topic: Interpolated
     key: Annotated[str, PerItem("bytes"), Doc("Interpolated. Empty for none.")] = ""
     partition: Annotated[Interpolated, Doc("For the `manual` partitioner. Interpolated.")] = ""
     partitioner: str
-    compression: Compression = "none"
+    compression: KafkaCompression = "none"
     timeout: Annotated[Duration, Doc("How long to wait for the broker to confirm a record.")] = 5.0
     idempotent_write: Ignored = None
 
@@ -198,7 +198,7 @@ def _partition(text: str) -> int:
 
 
 @SINKS("kafka", path=("topic",))
-class KafkaOutput(Producer, frozen=True, kw_only=True):
+class KafkaOutput(ProducerSettings, frozen=True, kw_only=True):
     """Produces a record for each item, with its metadata as headers."""
 
     addresses: Brokers
@@ -223,7 +223,7 @@ class KafkaOutput(Producer, frozen=True, kw_only=True):
 
 
 @SINKS("kafka_franz", path=("topic",))
-class FranzOutput(Producer, frozen=True, kw_only=True):
+class FranzOutput(ProducerSettings, frozen=True, kw_only=True):
     """The `kafka` output, under other names. Only the metadata that is asked for becomes headers."""
 
     seed_brokers: Brokers

@@ -15,7 +15,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from fanfold.base.errors import Abort
-from fanfold.connectors.kafka.connection import Trouble, connect
+from fanfold.connectors.kafka.connection import ErrorLog, connect
 from fanfold.connectors.kafka.settings import Subscription
 from fanfold.runtime.log import log
 
@@ -42,7 +42,7 @@ class Fetcher(threading.Thread):
         `sync` waits until what the flow has written is on the disk.
         """
         super().__init__(name="fanfold-kafka", daemon=True)
-        self._subscription, self._deliver, self._trouble = subscription, deliver, Trouble(subscription.cluster)
+        self._subscription, self._deliver, self._trouble = subscription, deliver, ErrorLog(subscription.cluster)
         self._client = connect(Consumer, subscription.cluster, self._trouble, consumer_settings(subscription))
         self._changed = threading.Condition()
         self._unsettled = 0

@@ -18,7 +18,7 @@ from fanfold.runtime.session import Session
 if TYPE_CHECKING:
     from asyncio import Future
 
-    from fanfold.connectors.kafka.consumer import Member
+    from fanfold.connectors.kafka.consumer import GroupMember
     from fanfold.connectors.kafka.producer import Producer
 
 
@@ -34,7 +34,7 @@ class KafkaSource(Source):
     def __init__(self, subscription: Subscription, read: Callable[[KafkaRecord], tuple[Any, dict[str, Any]]]) -> None:
         """`read` gives a record's body and metadata. If it raises an ItemError, that record fails alone."""
         self._subscription, self._read = subscription, read
-        self._member: Member | None = None
+        self._member: GroupMember | None = None
         self._stopped = False
 
     def check(self) -> None:
@@ -42,10 +42,10 @@ class KafkaSource(Source):
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         self.check()
-        from fanfold.connectors.kafka.consumer import Member
+        from fanfold.connectors.kafka.consumer import GroupMember
 
         if not self._stopped:
-            self._member = Member(self._subscription, self._read, feed)
+            self._member = GroupMember(self._subscription, self._read, feed)
             await self._member.run()
 
     def stop(self) -> None:

@@ -16,7 +16,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.kafka.connection import Trouble, connect
+from fanfold.connectors.kafka.connection import ErrorLog, connect
 from fanfold.connectors.kafka.settings import KafkaMessage, ProducerOptions
 from fanfold.runtime.retries import PermanentError
 
@@ -69,7 +69,7 @@ class _Delivery(Generic[T, Refusal]):
 
 class Producer:
     def __init__(self, options: ProducerOptions) -> None:
-        self._options, self._trouble = options, Trouble(options.cluster)
+        self._options, self._trouble = options, ErrorLog(options.cluster)
         self._client = connect(confluent_kafka.Producer, options.cluster, self._trouble, producer_settings(options))
         self._timer: asyncio.TimerHandle | None = None
         self._rotations: dict[str, Iterator[int]] = {}

@@ -17,7 +17,7 @@ class Sasl(Struct, frozen=True):
     """For OAUTHBEARER, the token."""
 
 
-class Cluster(Struct, frozen=True):
+class KafkaCluster(Struct, frozen=True):
     brokers: str
     """`host:port`, separated by commas."""
     client_id: str = "fanfold"
@@ -27,7 +27,7 @@ class Cluster(Struct, frozen=True):
 
 
 class Subscription(Struct, frozen=True, kw_only=True):
-    cluster: Cluster
+    cluster: KafkaCluster
     topics: tuple[str, ...]
     """A name that starts with `^` is a pattern."""
     group: str
@@ -52,7 +52,7 @@ class KafkaRecord(Struct, frozen=True):
 
 
 class ProducerOptions(Struct, frozen=True, kw_only=True):
-    cluster: Cluster
+    cluster: KafkaCluster
     partitioner: Literal["fnv1a_hash", "murmur2_hash", "random", "round_robin"] = "murmur2_hash"
     """`murmur2_hash` agrees with the Java client, and `fnv1a_hash` with Sarama. Records without a key are spread."""
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "none"

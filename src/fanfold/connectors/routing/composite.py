@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 Outcome: TypeAlias = "Batch | asyncio.Future[Batch]"
-Expression = Callable[[Item, Batch, int], Any]
+ItemFunction = Callable[[Item, Batch, int], Any]
 """Is given an item, its batch and its index there. It may raise ItemError."""
 
 

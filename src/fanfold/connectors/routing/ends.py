@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
-from fanfold.connectors.routing.composite import Expression, items_of
+from fanfold.connectors.routing.composite import ItemFunction, items_of
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
 from fanfold.runtime.lineage import leaves_in
@@ -18,7 +18,7 @@ class Discard(Sink):
 
 
 class Reject(Sink):
-    def __init__(self, name: str, reason: Expression) -> None:
+    def __init__(self, name: str, reason: ItemFunction) -> None:
         self._name, self._reason = name, reason
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:

@@ -10,7 +10,7 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
 from fanfold.connectors.routing.composite import (
     Composite,
-    Expression,
+    ItemFunction,
     Outcome,
     among,
     as_they_are,
@@ -83,8 +83,8 @@ class RoundRobin(Composite):
         return await self.then([await self.children[chosen].write(block, [batch])], finish)
 
 
-class Route(Struct, frozen=True):
-    check: Expression
+class SwitchRoute(Struct, frozen=True):
+    check: ItemFunction
     sink: Sink
     goes_on: bool
     """Later routes are tried too."""
@@ -92,10 +92,10 @@ class Route(Struct, frozen=True):
     """Whether an item with an error may take it."""
 
 
-class Switch(Composite):
+class SwitchSink(Composite):
     """Each item takes the first route whose check it passes. One with no route is dropped, or refused if `strict`."""
 
-    def __init__(self, name: str, routes: Sequence[Route], strict: bool) -> None:
+    def __init__(self, name: str, routes: Sequence[SwitchRoute], strict: bool) -> None:
         super().__init__(*(route.sink for route in routes))
         self._name, self._routes, self._strict = name, routes, strict
         self.takes_failed = self.takes_failed or any(route.for_failed for route in routes)

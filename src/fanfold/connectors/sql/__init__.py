@@ -3,8 +3,8 @@
 from fanfold.connectors.sql.ports import SqlSink, SqlSource, execute, query, transact
 from fanfold.connectors.sql.statements import (
     MOST_CONNECTIONS,
-    Database,
-    Driver,
+    SqlDatabase,
+    SqlDriver,
     Statement,
     Transaction,
     keep_dsn_secret,
@@ -14,8 +14,8 @@ from fanfold.connectors.sql.statements import (
 
 __all__ = [
     "MOST_CONNECTIONS",
-    "Database",
-    "Driver",
+    "SqlDatabase",
+    "SqlDriver",
     "SqlSink",
     "SqlSource",
     "Statement",

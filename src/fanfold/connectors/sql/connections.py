@@ -15,14 +15,14 @@ from fanfold.base.errors import ItemError
 from fanfold.functions.encodings import text_if_it_is
 from fanfold.runtime.log import log
 
-Values = Sequence[Any]
-Rows = list[dict[str, Any]]
+BoundValues = Sequence[Any]
+SqlRows = list[dict[str, Any]]
 
 PAGE_ROWS = 500
 UNBINDABLE = (TypeError, ValueError, OverflowError, RecursionError)
 
 
-class Connection(ABC):
+class SqlConnection(ABC):
     errors: tuple[type[Exception], ...]
     """The driver's own."""
 
@@ -34,13 +34,13 @@ class Connection(ABC):
             except ItemError as error:
                 log("warning", f"a statement that prepares the database failed: {error}")
 
-    def query(self, text: str, values: Values) -> Rows | None:
+    def query(self, text: str, values: BoundValues) -> SqlRows | None:
         """None if the statement is of a kind that gives no rows."""
         with self._translating():
             cursor = self._execute(text, values)
             return None if cursor.description is None else self._rows(cursor.description, cursor.fetchall())
 
-    def pages(self, text: str, values: Values) -> Generator[Rows]:
+    def pages(self, text: str, values: BoundValues) -> Generator[SqlRows]:
         with self._translating():
             yield from self._pages(text, values)
 
@@ -49,7 +49,7 @@ class Connection(ABC):
             for text, values in statements:
                 self._execute(text, values)
 
-    def write(self, text: str, rows: Sequence[Values]) -> list[ItemError | None]:
+    def write(self, text: str, rows: Sequence[BoundValues]) -> list[ItemError | None]:
         """One transaction. If a row is refused, each half is tried on its own, until that row stands alone."""
         try:
             self._write_together(text, rows)
@@ -59,7 +59,7 @@ class Connection(ABC):
             return self.write(text, rows[: len(rows) // 2]) + self.write(text, rows[len(rows) // 2 :])
         return [None] * len(rows)
 
-    def _write_together(self, text: str, rows: Sequence[Values]) -> None:
+    def _write_together(self, text: str, rows: Sequence[BoundValues]) -> None:
         with self._translating():
             if len(rows) == 1:  # Some statements cannot run in a transaction.
                 self._execute(text, rows[0])
@@ -91,14 +91,14 @@ class Connection(ABC):
     def _run_script(self, script: str) -> None: ...
 
     @abstractmethod
-    def _execute(self, text: str, values: Values) -> Any:
+    def _execute(self, text: str, values: BoundValues) -> Any:
         """Gives a cursor."""
 
     @abstractmethod
-    def _execute_many(self, text: str, rows: Sequence[Values]) -> None: ...
+    def _execute_many(self, text: str, rows: Sequence[BoundValues]) -> None: ...
 
     @abstractmethod
-    def _pages(self, text: str, values: Values) -> Iterator[Rows]: ...
+    def _pages(self, text: str, values: BoundValues) -> Iterator[SqlRows]: ...
 
     @abstractmethod
     def _transaction(self) -> AbstractContextManager[Any]: ...
@@ -106,7 +106,7 @@ class Connection(ABC):
     @abstractmethod
     def _explained(self, error: Any) -> ItemError: ...
 
-    def _rows(self, description: Any, found: Sequence[Values]) -> Rows:
+    def _rows(self, description: Any, found: Sequence[BoundValues]) -> SqlRows:
         names = [column[0] for column in description]
         return [dict(zip(names, map(_readable, row), strict=True)) for row in found]
 

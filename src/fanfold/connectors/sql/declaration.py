@@ -19,8 +19,8 @@ from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
 
-Values = Annotated[str, PerItem("value")]
-Table = Annotated[str, Doc("The table, as it is written in SQL.")]
+ValuesMapping = Annotated[str, PerItem("value")]
+TableName = Annotated[str, Doc("The table, as it is written in SQL.")]
 Prefix = Annotated[str, Doc("SQL to put before the statement.")]
 Suffix = Annotated[str, Doc("SQL to put after it, such as `ORDER BY id` or `ON CONFLICT DO NOTHING`.")]
 
@@ -34,7 +34,7 @@ def _some(columns: list[str]) -> list[str]:
 Columns = Annotated[list[str], Parsed(_some, list[str]), Doc("The columns, as they are written in SQL.")]
 
 
-class Sql(Connector, frozen=True, kw_only=True):
+class SqlConnector(Connector, frozen=True, kw_only=True):
     """One statement on one database."""
 
     dsn: Annotated[
@@ -42,8 +42,10 @@ class Sql(Connector, frozen=True, kw_only=True):
         Parsed(sql.keep_dsn_secret),
         Doc("`postgres://user:password@host:5432/database`, with TLS unless `?sslmode=disable`; or `file:PATH`."),
     ]
-    driver: Annotated[sql.Driver, Doc("The kind of database.")]
-    args_mapping: Annotated[Values, Doc("An expression that gives an array with a value for each placeholder.")] = ""
+    driver: Annotated[sql.SqlDriver, Doc("The kind of database.")]
+    args_mapping: Annotated[
+        ValuesMapping, Doc("An expression that gives an array with a value for each placeholder.")
+    ] = ""
     init_files: Annotated[list[str], Doc("Files of SQL to run first. A failure draws a warning.")] = []
     init_statement: Annotated[str, Doc("SQL to run after those, such as `CREATE TABLE IF NOT EXISTS`.")] = ""
     conn_max_open: Annotated[int, Doc("Most connections to PostgreSQL; 0 for 8."), Range(0)] = 0
@@ -63,12 +65,12 @@ class Sql(Connector, frozen=True, kw_only=True):
         raise NotImplementedError
 
     @cached_property
-    def database(self) -> sql.Database:
+    def database(self) -> sql.SqlDatabase:
         try:
             scripts = [*map(_read, expand(self.init_files)), str(self.init_statement)]
         except (OSError, UnicodeError, UsageError) as error:
             raise flow_error(f"cannot read these files: {reason(error)}", self.span("init_files")) from None
-        return sql.Database(
+        return sql.SqlDatabase(
             self.driver, self.dsn, tuple(filter(None, scripts)), self.conn_max_open or sql.MOST_CONNECTIONS
         )
 
@@ -106,8 +108,8 @@ def _lines(*parts: str) -> str:
 
 @SOURCES("sql_select", path=("table",), doc="A record for each row of a table, read as the flow takes them.")
 @CALLS("sql_select", path=("table",), doc="Gives an array with an object for each row that is found.")
-class Select(Sql, frozen=True, kw_only=True):
-    table: Table
+class Select(SqlConnector, frozen=True, kw_only=True):
+    table: TableName
     columns: Columns
     where: Annotated[str, Doc("A condition, with `?` for each value and `??` for a question mark.")] = ""
     prefix: Prefix = ""
@@ -126,12 +128,12 @@ class Select(Sql, frozen=True, kw_only=True):
 
 @SINKS("sql_insert", path=("table",))
 @CALLS("sql_insert", path=("table",), parallel=True)
-class Insert(Sql, frozen=True, kw_only=True):
+class Insert(SqlConnector, frozen=True, kw_only=True):
     """Inserts a row for each item, which stays as it is. Rows go in batches, and one that is refused fails alone."""
 
-    table: Table
+    table: TableName
     columns: Columns
-    args_mapping: Annotated[Values, Doc("An expression that gives an array with a value for each column.")]
+    args_mapping: Annotated[ValuesMapping, Doc("An expression that gives an array with a value for each column.")]
     prefix: Prefix = ""
     suffix: Suffix = ""
 
@@ -143,7 +145,7 @@ class Insert(Sql, frozen=True, kw_only=True):
 
 @SOURCES("sql_raw", doc="A record for each row of a query, read as the flow takes them.")
 @SINKS("sql_raw", doc="Runs a statement for each item, in order and in batches. One that is refused fails alone.")
-class Raw(Sql, frozen=True, kw_only=True):
+class Raw(SqlConnector, frozen=True, kw_only=True):
     query: Annotated[str, Doc("The statement, with `$1`, `$2` for values in PostgreSQL and `?` in SQLite.")]
     unsafe_dynamic_query: Unsupported = None
 

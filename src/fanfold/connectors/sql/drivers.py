@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from fanfold.connectors.sql.connections import Connection
-from fanfold.connectors.sql.statements import Database
+from fanfold.connectors.sql.connections import SqlConnection
+from fanfold.connectors.sql.statements import SqlDatabase
 
 
-def connect(database: Database) -> Connection:
+def connect(database: SqlDatabase) -> SqlConnection:
     if database.driver == "sqlite":
         from fanfold.connectors.sql.sqlite import Sqlite
 

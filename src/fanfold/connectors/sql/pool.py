@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from fanfold.connectors.batcher import RequestBatcher
 from fanfold.connectors.blocking import Service
-from fanfold.connectors.sql.connections import Connection, Values
+from fanfold.connectors.sql.connections import BoundValues, SqlConnection
 from fanfold.connectors.sql.drivers import connect
-from fanfold.connectors.sql.statements import Database
+from fanfold.connectors.sql.statements import SqlDatabase
 from fanfold.runtime.session import Session
 
 T = TypeVar("T")
@@ -19,25 +19,25 @@ T = TypeVar("T")
 ROWS_IN_A_TRANSACTION = 2000
 
 
-class Pool:
-    def __init__(self, session: Session, database: Database) -> None:
+class SqlPool:
+    def __init__(self, session: Session, database: SqlDatabase) -> None:
         """SQLite gets one connection: it has one writer at a time, and `:memory:` belongs to its connection."""
         self._service = Service(session, database.dsn, 1 if database.driver == "sqlite" else database.most_open)
-        self._batchers: dict[tuple[Database, str], RequestBatcher[Values]] = {}
-        self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
+        self._batchers: dict[tuple[SqlDatabase, str], RequestBatcher[BoundValues]] = {}
+        self._idle: list[SqlConnection] = []
+        self._busy: set[SqlConnection] = set()
         self._prepared: set[tuple[str, ...]] = set()
         self._lock, self._preparing = Lock(), Lock()
         self._closed = False
 
-    async def run(self, database: Database, action: Callable[..., T], *arguments: Any) -> T:
-        """Calls a method of `Connection`."""
+    async def run(self, database: SqlDatabase, action: Callable[..., T], *arguments: Any) -> T:
+        """Calls a method of `SqlConnection`."""
         return await self._service.run(self._use, database, action, arguments)
 
-    def writer(self, database: Database, text: str) -> RequestBatcher[Values]:
+    def writer(self, database: SqlDatabase, text: str) -> RequestBatcher[BoundValues]:
         """Takes the values for one statement, and writes those that wait as one batch."""
         if (database, text) not in self._batchers:
-            write = partial(self.run, database, Connection.write, text)
+            write = partial(self.run, database, SqlConnection.write, text)
             self._batchers[database, text] = RequestBatcher(write, ROWS_IN_A_TRANSACTION)
         return self._batchers[database, text]
 
@@ -51,7 +51,7 @@ class Pool:
                 connection.interrupt()
         await self._service.aclose()
 
-    def _use(self, database: Database, action: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def _use(self, database: SqlDatabase, action: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         connection = self._take(database)
         try:
             with self._preparing:
@@ -62,7 +62,7 @@ class Pool:
         finally:
             self._give_back(connection)
 
-    def _take(self, database: Database) -> Connection:
+    def _take(self, database: SqlDatabase) -> SqlConnection:
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or connect(database)
@@ -70,7 +70,7 @@ class Pool:
             self._busy.add(connection)
         return connection
 
-    def _give_back(self, connection: Connection) -> None:
+    def _give_back(self, connection: SqlConnection) -> None:
         with self._lock:
             self._busy.discard(connection)
             self._idle.append(connection)

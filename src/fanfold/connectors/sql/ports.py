@@ -11,9 +11,9 @@ from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.files.opening import aside
 from fanfold.connectors.refusals import refused
-from fanfold.connectors.sql.connections import Connection, Rows, Values
+from fanfold.connectors.sql.connections import BoundValues, SqlConnection, SqlRows
 from fanfold.connectors.sql.drivers import connect
-from fanfold.connectors.sql.statements import Database, Statement, Transaction
+from fanfold.connectors.sql.statements import SqlDatabase, Statement, Transaction
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
@@ -24,15 +24,15 @@ from fanfold.runtime.session import Session
 if TYPE_CHECKING:
     from asyncio import Future
 
-    from fanfold.connectors.sql.pool import Pool
+    from fanfold.connectors.sql.pool import SqlPool
 
 _MOST_UNCONFIRMED_ROWS = 6000
 
 
-async def query(call: Call, request: Statement) -> Rows | None:
+async def query(call: Call, request: Statement) -> SqlRows | None:
     """An effect. Gives the rows, or None if the statement is of a kind that gives none."""
     database = request.database
-    return await _pool_of(call.session, database).run(database, Connection.query, request.text, request.values)
+    return await _pool_of(call.session, database).run(database, SqlConnection.query, request.text, request.values)
 
 
 async def execute(call: Call, request: Statement) -> None:
@@ -42,28 +42,28 @@ async def execute(call: Call, request: Statement) -> None:
 
 async def transact(call: Call, request: Transaction) -> None:
     """An effect. All of the statements are committed, or none."""
-    await _pool_of(call.session, request.database).run(request.database, Connection.transact, request.statements)
+    await _pool_of(call.session, request.database).run(request.database, SqlConnection.transact, request.statements)
 
 
-def _require_driver(database: Database, error: type[BaseException]) -> None:
+def _require_driver(database: SqlDatabase, error: type[BaseException]) -> None:
     if database.driver == "postgres":
         require_extra("sql", "psycopg", "PostgreSQL", error)
 
 
-def _pool_of(session: Session, database: Database) -> Pool:
-    def make() -> Pool:
+def _pool_of(session: Session, database: SqlDatabase) -> SqlPool:
+    def make() -> SqlPool:
         _require_driver(database, Abort)
-        from fanfold.connectors.sql.pool import Pool
+        from fanfold.connectors.sql.pool import SqlPool
 
-        return Pool(session, database)
+        return SqlPool(session, database)
 
-    return session.resource((Database, database.driver, database.dsn), make)
+    return session.resource((SqlDatabase, database.driver, database.dsn), make)
 
 
 class SqlSource(Source):
     """A record for each row of one query, read a page at a time. It is not resumable, since tables change."""
 
-    def __init__(self, database: Database, text: str, values: Callable[[], Values]) -> None:
+    def __init__(self, database: SqlDatabase, text: str, values: Callable[[], BoundValues]) -> None:
         self._database, self._text, self._values = database, text, values
 
     def check(self) -> None:
@@ -74,7 +74,7 @@ class SqlSource(Source):
         while page := await aside(next, pages, None):
             await feed.push(Records(page))
 
-    def _pages(self) -> Generator[Rows]:
+    def _pages(self) -> Generator[SqlRows]:
         count = 0
         try:
             with closing(connect(self._database)) as connection:
@@ -93,7 +93,12 @@ class SqlSink(Sink):
     needs_loop = True
 
     def __init__(
-        self, name: str, database: Database, text: str, values: Callable[[Item], Values], max_in_flight: int = 64
+        self,
+        name: str,
+        database: SqlDatabase,
+        text: str,
+        values: Callable[[Item], BoundValues],
+        max_in_flight: int = 64,
     ) -> None:
         self._name, self._database, self._text, self._values = name, database, text, values
         self._max_in_flight = max_in_flight
@@ -127,7 +132,7 @@ class SqlSink(Sink):
     async def aclose(self) -> None:
         await cancel_all([confirmed for _, confirmed in self._unconfirmed])
 
-    def _prepared(self, batches: list[Batch]) -> tuple[Batch, list[Values], Batch]:
+    def _prepared(self, batches: list[Batch]) -> tuple[Batch, list[BoundValues], Batch]:
         items, rows, refusals = [], [], []
         for batch in batches:
             for item in batch:

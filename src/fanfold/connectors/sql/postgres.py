@@ -19,7 +19,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.types.string import TextLoader
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.sql.connections import PAGE_ROWS, Connection, Rows, Values
+from fanfold.connectors.sql.connections import PAGE_ROWS, BoundValues, SqlConnection, SqlRows
 from fanfold.formats.json import compact_json, plain_value
 
 _CONNECT_SECONDS = 10
@@ -35,7 +35,7 @@ _VALUES_IN_AN_INSERT = 250
 Binder = Callable[[Any], str | None]
 
 
-class Postgres(Connection):
+class Postgres(SqlConnection):
     errors = (psycopg.Error,)
 
     def __init__(self, dsn: str) -> None:
@@ -59,13 +59,13 @@ class Postgres(Connection):
     def _run_script(self, script: str) -> None:
         self._connection.execute(script)
 
-    def _execute(self, text: str, values: Values) -> Any:
+    def _execute(self, text: str, values: BoundValues) -> Any:
         cursor = self._connection.execute(text, self._bound(text, [values])[0] if values else None)
         while cursor.description is None and cursor.nextset():  # Of several statements, the first that gives rows.
             pass
         return cursor
 
-    def _execute_many(self, text: str, rows: Sequence[Values]) -> None:
+    def _execute_many(self, text: str, rows: Sequence[BoundValues]) -> None:
         bound, cursor = self._bound(text, rows), self._connection.cursor()
         size, many = _for_many_rows(text)
         whole = len(bound) - len(bound) % size
@@ -74,7 +74,7 @@ class Postgres(Connection):
         if whole < len(bound):
             cursor.executemany(text, bound[whole:])
 
-    def _pages(self, text: str, values: Values) -> Iterator[Rows]:
+    def _pages(self, text: str, values: BoundValues) -> Iterator[SqlRows]:
         cursor, size = self._connection.cursor(), PAGE_ROWS if psycopg.capabilities.has_stream_chunked() else 1
         rows: Any = cursor.stream(text, self._bound(text, [values])[0], size=size)
         description = None
@@ -86,7 +86,7 @@ class Postgres(Connection):
     def _transaction(self) -> AbstractContextManager[Any]:
         return self._connection.transaction()
 
-    def _bound(self, text: str, rows: Sequence[Values]) -> list[list[str | None]]:
+    def _bound(self, text: str, rows: Sequence[BoundValues]) -> list[list[str | None]]:
         binders = self._binders_for(text) if any(rows) else []
         for values in rows:
             if len(values) != len(binders):

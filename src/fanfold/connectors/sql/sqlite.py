@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.sql.connections import PAGE_ROWS, Connection, Rows, Values
+from fanfold.connectors.sql.connections import PAGE_ROWS, BoundValues, SqlConnection, SqlRows
 from fanfold.formats.json import compact_json, plain_value
 
 _LOCK_WAIT_SECONDS = 10
@@ -19,7 +19,7 @@ _NATIVE = (str, int, float, bytes, type(None))
 _FAULTS_OF_A_ROW = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 
 
-class Sqlite(Connection):
+class Sqlite(SqlConnection):
     errors = (sqlite3.Error,)
 
     def __init__(self, dsn: str) -> None:
@@ -48,15 +48,15 @@ class Sqlite(Connection):
     def _run_script(self, script: str) -> None:
         self._connection.executescript(script)
 
-    def _execute(self, text: str, values: Values) -> sqlite3.Cursor:
+    def _execute(self, text: str, values: BoundValues) -> sqlite3.Cursor:
         with self._blaming(text):
             return self._connection.execute(text, _bound(values))
 
-    def _execute_many(self, text: str, rows: Sequence[Values]) -> None:
+    def _execute_many(self, text: str, rows: Sequence[BoundValues]) -> None:
         with self._blaming(text):
             self._connection.executemany(text, map(_bound, rows))
 
-    def _pages(self, text: str, values: Values) -> Iterator[Rows]:
+    def _pages(self, text: str, values: BoundValues) -> Iterator[SqlRows]:
         """The result waits on disk, since an open cursor would lock the flow's own writes out of the database."""
         cursor, count = self._execute(text, values), 0
         with TemporaryFile() as spool:
@@ -91,7 +91,7 @@ class Sqlite(Connection):
         return ItemError(f"SQLite: {error}", kind="output" if code in _FAULTS_OF_A_ROW else "target")
 
 
-def _bound(values: Values) -> list[Any]:
+def _bound(values: BoundValues) -> list[Any]:
     return [value if isinstance(value, _NATIVE) else _as_text(value) for value in values]
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from fanfold.base.secrets import keep_secret
 
-Driver = Literal["sqlite", "postgres"]
+SqlDriver = Literal["sqlite", "postgres"]
 
 MOST_CONNECTIONS = 8
 _NOT_CODE = (
@@ -28,8 +28,8 @@ _PASSWORDS = (
 )
 
 
-class Database(Struct, frozen=True):
-    driver: Driver
+class SqlDatabase(Struct, frozen=True):
+    driver: SqlDriver
     dsn: str
     setup: tuple[str, ...] = ()
     """Scripts to run before its first use. One that fails draws a warning."""
@@ -45,7 +45,7 @@ class Database(Struct, frozen=True):
 
 
 class Statement(Struct, frozen=True):
-    database: Database
+    database: SqlDatabase
     text: str
     values: Sequence[Any] = ()
 
@@ -59,7 +59,7 @@ class Statement(Struct, frozen=True):
 
 
 class Transaction(Struct, frozen=True):
-    database: Database
+    database: SqlDatabase
     statements: Sequence[Sequence[Any]]
     """Each is a text and its values."""
 
@@ -97,11 +97,11 @@ def keep_dsn_secret(dsn: str) -> str:
     return str(dsn)
 
 
-def _placeholder(driver: Driver, number: int) -> str:
+def _placeholder(driver: SqlDriver, number: int) -> str:
     return f"${number}" if driver == "postgres" else "?"
 
 
-def with_positional_values(driver: Driver, text: str) -> str:
+def with_positional_values(driver: SqlDriver, text: str) -> str:
     """Each `?` becomes the driver's placeholder, and `??` a question mark."""
     numbers = count(1)
 
@@ -111,7 +111,7 @@ def with_positional_values(driver: Driver, text: str) -> str:
     return re.sub(rf"{_NOT_CODE}|\?\??", replaced, text, flags=re.DOTALL)
 
 
-def with_named_values(driver: Driver, text: str) -> tuple[str, tuple[str, ...]]:
+def with_named_values(driver: SqlDriver, text: str) -> tuple[str, tuple[str, ...]]:
     """Each `:name` becomes the driver's placeholder. Also gives the names, in order."""
     names: list[str] = []
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from fanfold.base.declarations import Catalog
 from fanfold.base.settings import read
 from fanfold.base.sources import read_document
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.dialects.helix.lowering import STEPS
 from fanfold.dialects.helix.strategies import STRATEGIES
 from fanfold.dialects.helix.targets import TARGETS
 from fanfold.dialects.helix.triggers import TRIGGERS
-from fanfold.dialects.helix.workflows import File, lower_workflows
+from fanfold.dialects.helix.workflows import HelixFile, lower_workflows
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.flow import Plan
 
 
-def lower(source: Source, options: LoadOptions) -> Plan:
-    return lower_workflows(read(File, read_document(source), source.span(0, 1)).all_workflows(), options)
+def lower(source: SourceText, options: LoadOptions) -> Plan:
+    return lower_workflows(read(HelixFile, read_document(source), source.span(0, 1)).all_workflows(), options)
 
 
 def catalogs() -> tuple[Catalog, ...]:

@@ -9,8 +9,8 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Range
 from fanfold.dialects.helix.exchange import key_text
 from fanfold.dialects.helix.fields import POSITIVE_DURATION, StepList
-from fanfold.dialects.helix.lowering import STEPS, Lowering
-from fanfold.dialects.helix.strategies import Aggregating, First, Strategy, Unchanged
+from fanfold.dialects.helix.lowering import STEPS, HelixLowering
+from fanfold.dialects.helix.strategies import Aggregating, FirstStrategy, KeepParentStrategy, Strategy
 from fanfold.plan.build import FALSE, NULL, attribute, call, element, temporary
 from fanfold.plan.flow import Entry, Routine
 from fanfold.plan.nodes import (
@@ -46,14 +46,16 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
     ] = None
     completion_predicate: Annotated[str | None, Doc("A condition that the group's last member meets.")] = None
 
-    def lower(self, at: Lowering) -> None:
+    def lower(self, at: HelixLowering) -> None:
         from fanfold.runtime import groups
 
         if self.completion_size is None and self.completion_timeout is None and self.completion_predicate is None:
             needed = "`completion-size`, `completion-timeout` or `completion-predicate`"
             at.diagnostics.add(flow_error(f"`aggregate` needs {needed}", self.span()))
         strategy = self.strategy()
-        strategy = First() if isinstance(strategy, Unchanged) else strategy  # The first member is the original.
+        strategy = (
+            FirstStrategy() if isinstance(strategy, KeepParentStrategy) else strategy
+        )  # The first member is the original.
         rule = Const(groups.Grouping(at.name, self.completion_size, self.completion_timeout))
         complete = Lambda((BLOCK, LINEAGE, _GROUP), Invoke(at.name, (Slot(_GROUP),), at.name), suspends=True)
         at.groupings.append(TupleOf((rule, complete)))
@@ -61,7 +63,7 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
         at.routines.append(self._routine(at, strategy))
         self._join(at, strategy, at.keep(call(groups.groups_of, attribute(Slot(BLOCK), "session"), rule, complete)))
 
-    def _join(self, at: Lowering, strategy: Strategy, held: Expr) -> None:
+    def _join(self, at: HelixLowering, strategy: Strategy, held: Expr) -> None:
         from fanfold.runtime.groups import Groups, Member, join_group
 
         request = call(Member, Const(at.name), *self._member(at, strategy))
@@ -69,12 +71,12 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
         at.emit(Effect(completed, join_group, request, at.name, at.span))
         at.emit(For(group.name, Slot(completed), (Set(None, call(Groups.run, held, Slot(BLOCK), group)),)))
 
-    def _member(self, at: Lowering, strategy: Strategy) -> tuple[Expr, ...]:
+    def _member(self, at: HelixLowering, strategy: Strategy) -> tuple[Expr, ...]:
         key = None if self.correlation is None else at.call(key_text, at.value(self.correlation), Const("correlation"))
         last = FALSE if self.completion_predicate is None else at.condition(self.completion_predicate)
         return key or NULL, strategy.result(at, None), Slot(METADATA), last
 
-    def _routine(self, at: Lowering, strategy: Strategy) -> Routine:
+    def _routine(self, at: HelixLowering, strategy: Strategy) -> Routine:
         group = Slot(temporary(_GROUP))
         with at.own_exchange() as steps:
             at.emit(Set(METADATA, element(group, "metadata")))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure
 from fanfold.dialects.helix.exchange import DEPTH, DROPPED, UNIT
-from fanfold.dialects.helix.lowering import COMMIT, Lowering
+from fanfold.dialects.helix.lowering import COMMIT, HelixLowering
 from fanfold.plan.build import NULL, call, element, temporary
 from fanfold.plan.flow import Routine
 from fanfold.plan.nodes import BODY, Const, Expr, For, If, Invoke, Raise, Set, Slot, Steps, Try, TupleOf
@@ -21,15 +21,15 @@ def equal(left: object, right: object) -> bool:
     return left == right
 
 
-def _carried(at: Lowering) -> list[str]:
+def _carried(at: HelixLowering) -> list[str]:
     return [*at.message_slots(), UNIT, DROPPED]
 
 
-def _changed(at: Lowering) -> list[str]:
+def _changed(at: HelixLowering) -> list[str]:
     return [slot for slot in _carried(at) if slot in at.usage.changed_by_calls]
 
 
-def workflow_routine(at: Lowering, name: str, steps: Steps) -> Routine:
+def workflow_routine(at: HelixLowering, name: str, steps: Steps) -> Routine:
     """It gives its error and the exchange, since the caller has the changes that were made before an error too."""
     at.usage.changed_by_calls.update(set(slots_set(steps)).intersection(_carried(at)))
     error = temporary("error")
@@ -37,7 +37,7 @@ def workflow_routine(at: Lowering, name: str, steps: Steps) -> Routine:
     return Routine(f"direct://{name}", (*_carried(at), DEPTH), (Set(error, NULL), Try(steps, error, ())), result)
 
 
-def call_workflow(at: Lowering, name: Expr, candidates: list[str]) -> None:
+def call_workflow(at: HelixLowering, name: Expr, candidates: list[str]) -> None:
     """Runs the one of the candidates that has that name, on this exchange."""
     name, depth = at.keep(name, "name"), at.keep(at.call(_deeper, Slot(DEPTH)), "depth")
     at.emit(Set(None, at.call(_check_served, name, Const(tuple(candidates)))))
@@ -64,7 +64,7 @@ def _check_served(name: str, served: tuple[str, ...]) -> None:
         raise ItemError(f"no workflow has the trigger direct://{name[:100]}", kind="target")
 
 
-def commit_routine(at: Lowering) -> Routine:
+def commit_routine(at: HelixLowering) -> Routine:
     """Sends a unit's queue in order. The first failure ends it."""
     unit, turn = temporary("unit"), Slot(temporary("turn"))
     sends = []

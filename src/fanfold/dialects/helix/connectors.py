@@ -9,12 +9,20 @@ from typing import Any
 from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import fields_of
-from fanfold.connectors.catalog import SOURCES, Connector, Expressions, Placed, destinations, form_of, parameters_of
+from fanfold.connectors.catalog import (
+    SOURCES,
+    Connector,
+    Expressions,
+    InterpolatedValue,
+    destinations,
+    form_of,
+    parameters_of,
+)
 from fanfold.connectors.files import ToTheEnd
 from fanfold.connectors.options import read_options
 from fanfold.dialects.helix import exchange
-from fanfold.dialects.helix.lowering import Lowering
-from fanfold.dialects.helix.targets import TARGETS, Destination, Target
+from fanfold.dialects.helix.lowering import HelixLowering
+from fanfold.dialects.helix.targets import TARGETS, Destination, TargetStep
 from fanfold.dialects.helix.triggers import TRIGGERS, Trigger
 from fanfold.dialects.helix.uris import Uri, decoded, template
 from fanfold.plan.build import call, temporary
@@ -25,7 +33,7 @@ _OWN_SPELLINGS = ("kafka",)
 
 
 class _Placeholders(Expressions):
-    def __init__(self, at: Lowering) -> None:
+    def __init__(self, at: HelixLowering) -> None:
         self._at = at
 
     def content(self) -> Expr:
@@ -34,11 +42,11 @@ class _Placeholders(Expressions):
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
         return self._at.call(exchange.sent_headers_and_bytes, call(select, Slot(METADATA)))
 
-    def parts(self, written: str) -> list[str | Placed]:
+    def parts(self, written: str) -> list[str | InterpolatedValue]:
         pieces, values = template(self._at, written)
-        parts: list[str | Placed] = [pieces[0]]
+        parts: list[str | InterpolatedValue] = [pieces[0]]
         for value, piece in zip(values, pieces[1:], strict=True):
-            parts += [Placed(value), piece]
+            parts += [InterpolatedValue(value), piece]
         return parts
 
     def value(self, written: Any) -> Expr:
@@ -52,7 +60,7 @@ class _ConnectorTrigger(Trigger, frozen=True, kw_only=True):
     def at(cls, declared: Declaration, uri: Uri) -> Trigger:
         return cls(connector=_read(declared, uri, uri.pairs()))
 
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+    def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         supplied = {"accept": exchange.accept, "scanner": ToTheEnd(convert=exchange.accept)}
         names = parameters_of(self.connector.source)
         for name in names:
@@ -60,7 +68,7 @@ class _ConnectorTrigger(Trigger, frozen=True, kw_only=True):
                 raise flow_error(f"`{name}` cannot be computed in a trigger, which has no exchange yet", uri.span)
         return partial(self.connector.source, *(supplied.get(name, lambda: None) for name in names))
 
-    def read_headers(self, at: Lowering) -> None:
+    def read_headers(self, at: HelixLowering) -> None:
         at.emit(Set(METADATA, call(_without_own, Slot(METADATA))))
 
 
@@ -76,20 +84,20 @@ class _ConnectorTarget(Destination, frozen=True, kw_only=True):
         options = [(name, text) for name, text in uri.pairs() if name != "transacted"]
         return cls(connector=_read(declared, uri, options), transacted=uri.is_transacted())
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         at.writes_results = at.writes_results or "content" in parameters_of(self.connector.request)
         return _Placeholders(at).request_arguments(self.connector)
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         at.emit(self._effect(at, parts, None))
 
-    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+    def send_now(self, at: HelixLowering, step: TargetStep, uri: Uri) -> None:
         reply = temporary("reply") if self.connector.has_result else None
         at.emit(self._effect(at, self.resolve(at, step, uri), reply))
         if reply is not None:
             at.set_body(at.call(exchange.accept, at.call(self.connector.result, Slot(reply))))
 
-    def _effect(self, at: Lowering, parts: Sequence[Expr], into: str | None) -> Effect:
+    def _effect(self, at: HelixLowering, parts: Sequence[Expr], into: str | None) -> Effect:
         return Effect(into, self.connector.perform, at.call(self.connector.request, *parts), at.name, at.span)
 
 

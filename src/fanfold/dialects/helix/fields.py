@@ -49,5 +49,5 @@ class Described(Settings, frozen=True, kw_only=True, rename="kebab"):
     description: Annotated[str, Doc("A note for readers. It has no effect.")] = ""
 
 
-class RunBatch(Described, frozen=True, kw_only=True):
+class WithSteps(Described, frozen=True, kw_only=True):
     steps: StepList

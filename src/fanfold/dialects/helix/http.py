@@ -11,7 +11,7 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import check_record_size
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest, Statuses
-from fanfold.connectors.http.routes import Reply, Route, ServerRequest
+from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
 from fanfold.connectors.http.server import HttpServer, lines_of
 from fanfold.dialects.helix import exchange
 from fanfold.dialects.helix.exchange import MalformedRequest
@@ -83,10 +83,10 @@ def set_reply(
     """Says what the caller gets if the exchange ends well."""
     empty = body is None or dropped
     status = _reply_status(header_value(headers, "HelixReplyStatus"), 204 if empty else 200)
-    reply = Reply(status)
+    reply = ServerReply(status)
     if not empty and status not in (204, 304):
         content_type = ("content-type", exchange.content_type(body, media_type))
-        reply = Reply(status, exchange.serialised(body, media_type), (content_type,))
+        reply = ServerReply(status, exchange.serialised(body, media_type), (content_type,))
     block.reply = [Item(reply, {}, None, ())]
 
 
@@ -113,16 +113,16 @@ class WorkflowServer(HttpServer):
             body, lazy = await _document(request.chunks, body_format, feed)
         return Records([body], _headers_of(request), lazy=lazy)
 
-    def reply(self, receipt: Receipt) -> Reply:
+    def reply(self, receipt: Receipt) -> ServerReply:
         if receipt.error is None:
             assert receipt.reply
-            reply: Reply = receipt.reply[0].body
+            reply: ServerReply = receipt.reply[0].body
             return reply
         error = exchange.error_value(receipt.error)
         status = 400 if isinstance(receipt.error, MalformedRequest) else _STATUS_OF_KIND.get(error["kind"], 500)
         return _error_reply(status, error["kind"], error["message"], error["index"])
 
-    def refusal(self, status: int, message: str) -> Reply:
+    def refusal(self, status: int, message: str) -> ServerReply:
         return _error_reply(status, "timeout" if status == 504 else "request", message, None)
 
     def _format_of(self, request: ServerRequest) -> str:
@@ -141,9 +141,9 @@ async def _document(chunks: AsyncIterator[bytes], body_format: str, feed: Feed) 
         content += chunk
         check_record_size(len(content), "the request")
         if may_stream and len(content) > limits.STREAMED_BYTES:
-            from fanfold.dialects.helix.streamed_bodies import ArrivingDocument
+            from fanfold.dialects.helix.streamed_bodies import StreamedRequestBody
 
-            document = ArrivingDocument(bytes(content), chunks, feed.streamed_paths)
+            document = StreamedRequestBody(bytes(content), chunks, feed.streamed_paths)
             if may_stream := document.can_stream():
                 return await document.skeleton(), True
     return _parsed(bytes(content), body_format), False
@@ -188,6 +188,6 @@ def _headers_of(request: ServerRequest) -> dict[str, Any]:
     return {**headers, "HelixHttpMethod": request.method, "HelixHttpPath": request.path}
 
 
-def _error_reply(status: int, kind: str, message: str, index: int | None) -> Reply:
+def _error_reply(status: int, kind: str, message: str, index: int | None) -> ServerReply:
     content = compact_json({"error": {"kind": kind, "message": message, "index": index}})
-    return Reply(status, content, (("content-type", exchange.JSON_TYPE),))
+    return ServerReply(status, content, (("content-type", exchange.JSON_TYPE),))

@@ -13,11 +13,11 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, fields_of
 from fanfold.connectors.kafka import KafkaMessage, KafkaRecord, KafkaSend, KafkaSource
-from fanfold.connectors.kafka.declaration import Connection, KafkaInput, KafkaOutput
+from fanfold.connectors.kafka.declaration import ConnectionSettings, KafkaInput, KafkaOutput
 from fanfold.connectors.options import read_options
 from fanfold.dialects.helix import exchange
-from fanfold.dialects.helix.lowering import Lowering
-from fanfold.dialects.helix.targets import TARGETS, Destination, Target
+from fanfold.dialects.helix.lowering import HelixLowering
+from fanfold.dialects.helix.targets import TARGETS, Destination, TargetStep
 from fanfold.dialects.helix.triggers import TRIGGERS, Trigger
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled
 from fanfold.functions.encodings import text_if_it_is
@@ -45,7 +45,7 @@ class KafkaTrigger(Trigger, frozen=True, kw_only=True):
     def ignores(cls, key: str) -> bool:
         return _is_about_connection(key)
 
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+    def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         _check_topic(topic := uri.name("a topic"), uri)
         own = {
             "topics": topic,
@@ -66,14 +66,14 @@ class KafkaTarget(Destination, frozen=True, kw_only=True):
     def ignores(cls, key: str) -> bool:
         return _is_about_connection(key)
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         _check_topic(decoded(re.sub(PLACEHOLDER, "_", uri.path)), uri)
         for name, text in uri.pairs():
             uri.check_fixed(name, text)
         at.writes_results = True
         return [filled(at, uri.path), at.body(), at.media_type(), Slot(METADATA)]
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         own = {"topic": uri.path, "partitioner": "murmur2_hash", "timeout": "30s"}
         producer = read_options(KafkaOutput, [*_connection(at, uri, self.brokers), *own.items()], uri.span)
         at.emit(Effect(None, producer.perform, at.call(_request, Const(producer), *parts), at.name, at.span))
@@ -81,10 +81,10 @@ class KafkaTarget(Destination, frozen=True, kw_only=True):
 
 def _is_about_connection(option: str) -> bool:
     """Such as `tls.enabled` or `sasl.user`, which the connector reads."""
-    return option.partition(".")[0].replace("-", "_") in fields_of(Connection)
+    return option.partition(".")[0].replace("-", "_") in fields_of(ConnectionSettings)
 
 
-def _connection(at: Lowering, uri: Uri, brokers: str | None) -> list[tuple[str, Any]]:
+def _connection(at: HelixLowering, uri: Uri, brokers: str | None) -> list[tuple[str, Any]]:
     options = [(name, decoded(text)) for name, text in uri.pairs() if _is_about_connection(name)]
     return [("addresses", brokers or at.environment.get("KAFKA_BROKERS") or "localhost:9092"), *options]
 

@@ -37,8 +37,8 @@ PluginMakers = Mapping[tuple[str, str], Callable[..., Any]]
 """By a plug-in's role and name: what makes its step, its source or its destination from the way it is written."""
 
 
-class Step(Described, frozen=True, kw_only=True):
-    def lower(self, at: Lowering) -> None:
+class HelixStep(Described, frozen=True, kw_only=True):
+    def lower(self, at: HelixLowering) -> None:
         raise NotImplementedError
 
 
@@ -56,7 +56,7 @@ class Usage(Struct):
         return sum(map(len, structs.astuple(self)))
 
 
-class Lowering:
+class HelixLowering:
     def __init__(self, usage: Usage, options: LoadOptions, diagnostics: Diagnostics, plugins: PluginMakers) -> None:
         self.usage, self.diagnostics, self.plugins = usage, diagnostics, plugins
         self.environment, self._functions = options.environment, options.plugins.functions
@@ -178,12 +178,14 @@ class Lowering:
     def condition(self, text: str) -> Expr:
         return self._script(lambda environment: starlang.lower_condition(text, environment)).value
 
-    def _script(self, lower: Callable[[starlang.Environment], starlang.Script]) -> starlang.Script:
+    def _script(self, lower: Callable[[starlang.ScriptEnvironment], starlang.Script]) -> starlang.Script:
         """A fault is noted and the step goes on, so that those of its other fields and inner steps are found too."""
         script = starlang.Script(NULL)
         with self.diagnostics.collect():
             script = lower(
-                starlang.Environment(self.property, self._all_properties(), self._functions, body_may_stream=self.lazy)
+                starlang.ScriptEnvironment(
+                    self.property, self._all_properties(), self._functions, body_may_stream=self.lazy
+                )
             )
         if OTHER_PROPERTIES in slots_read([script.value]):
             self.properties()
@@ -271,13 +273,13 @@ class Lowering:
         return slot in slots_set(self._steps)
 
 
-def _read_step(written: Any, span: Span, plugins: PluginMakers) -> tuple[str, Step]:
+def _read_step(written: Any, span: Span, plugins: PluginMakers) -> tuple[str, HelixStep]:
     if not isinstance(written, Map) or len(written) != 1:
         several = isinstance(written, Map) and len(written) > 1
         hint = "indent a step's options under its name" if several else "such as `- log: hello`"
         raise flow_error("a step is a map with exactly one key, its name", span, hint)
     ((kind, options),) = written.items()
-    if isinstance(options, Step):  # The Python builder makes its own.
+    if isinstance(options, HelixStep):  # The Python builder makes its own.
         return kind, options
     if make_step := plugins.get(("step", kind)):
         return str(kind), make_step(options)

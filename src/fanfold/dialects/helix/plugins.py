@@ -10,8 +10,8 @@ from fanfold.base.located_yaml import Map
 from fanfold.base.settings import read_as
 from fanfold.base.spans import Span, Text
 from fanfold.dialects.helix.exchange import BODIES, MEDIA_TYPE, accept
-from fanfold.dialects.helix.lowering import Lowering, PluginMakers, Step
-from fanfold.dialects.helix.targets import Destination, Target
+from fanfold.dialects.helix.lowering import HelixLowering, HelixStep, PluginMakers
+from fanfold.dialects.helix.targets import Destination, TargetStep
 from fanfold.dialects.helix.uris import Uri, decoded
 from fanfold.plan.build import NULL, call, is_not, temporary
 from fanfold.plan.nodes import BODY, METADATA, Const, Expr, If, ListOf, Set, Slot
@@ -25,7 +25,7 @@ def makers_of(plugins: Plugins) -> PluginMakers:
     return {key: partial(makers[plugin.role], plugin) for key, plugin in plugins.all.items() if plugin.role in makers}
 
 
-def _step(plugin: Plugin, arguments: Any) -> Step:
+def _step(plugin: Plugin, arguments: Any) -> HelixStep:
     return PluginStep(plugin=plugin, arguments=arguments)
 
 
@@ -33,11 +33,11 @@ def _destination(plugin: Plugin, uri: Uri) -> Destination:
     return PluginTarget(plugin=plugin, transacted=uri.is_transacted())
 
 
-class PluginStep(Step, frozen=True, kw_only=True):
+class PluginStep(HelixStep, frozen=True, kw_only=True):
     plugin: Plugin
     arguments: Any
 
-    def lower(self, at: Lowering) -> None:
+    def lower(self, at: HelixLowering) -> None:
         assert at.span is not None
         written, result = self.arguments, Slot(temporary("result"))
         if isinstance(written, Map) and "description" not in self.plugin.signature.parameters:
@@ -50,7 +50,7 @@ class PluginStep(Step, frozen=True, kw_only=True):
         at.body_changed(lazy=False)
 
 
-def _argument(at: Lowering, written: Any, _: Parameter) -> Expr | None:
+def _argument(at: HelixLowering, written: Any, _: Parameter) -> Expr | None:
     def script(value: Any) -> Expr | None:
         if isinstance(value, Map) and list(value) == ["starlang"]:
             return at.value(read_as(str, value["starlang"], value.spans["starlang"]))
@@ -67,21 +67,21 @@ def _content(body: Any, form: type) -> bytes | str:
     return BODIES.encode(body) if form is bytes else BODIES.encode(body).decode()
 
 
-def _source(plugin: Plugin, at: Lowering, uri: Uri) -> Expr:
+def _source(plugin: Plugin, at: HelixLowering, uri: Uri) -> Expr:
     return plugin.source(plugin.request(Use(at.name, uri.span, _arguments_in(uri))), accept)
 
 
 class PluginTarget(Destination, frozen=True, kw_only=True):
     plugin: Plugin
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         at.writes_results = True
         written, body = _arguments_in(uri), at.body()
         written.pop("transacted", None)
         use = Use(at.name, uri.span, written)
         return [self.plugin.request(use, lambda first: ListOf((_as_wanted(body, first.form(listed=True)),)))]
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         at.emit(self.plugin.effect(None, Use(at.name, uri.span, None), parts[0]))
 
 

@@ -14,8 +14,8 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.connectors.python_calls import described, is_async
 from fanfold.dialects.helix.exchange import OTHER_PROPERTIES, accept, property_slot
-from fanfold.dialects.helix.lowering import Lowering, Step
-from fanfold.dialects.helix.splits import Split
+from fanfold.dialects.helix.lowering import HelixLowering, HelixStep
+from fanfold.dialects.helix.splits import SplitStep
 from fanfold.dialects.helix.strategies import Strategy
 from fanfold.languages.starlang import Script, header_value, with_header
 from fanfold.plan.build import attribute, call, temporary
@@ -69,11 +69,11 @@ class Exchange:
         return f"Exchange({self.body!r}, {self.headers!r}, {self.properties!r})"
 
 
-def as_exchange(at: Lowering, body: Expr) -> Expr:
+def as_exchange(at: HelixLowering, body: Expr) -> Expr:
     return call(Exchange, body, Slot(METADATA), at.properties())
 
 
-def take_exchange(at: Lowering, exchange: Expr) -> None:
+def take_exchange(at: HelixLowering, exchange: Expr) -> None:
     """Makes an `Exchange` the current one."""
     at.set_body(at.call(accept, attribute(exchange, "body")), lazy=True)
     at.emit(Set(METADATA, at.call(dict, attribute(exchange, "headers"))))
@@ -83,10 +83,10 @@ def take_exchange(at: Lowering, exchange: Expr) -> None:
             at.emit(Set(property_slot(name), call(dict.get, Slot(OTHER_PROPERTIES), Const(name))))
 
 
-class PythonStep(Step, frozen=True, kw_only=True):
+class PythonStep(HelixStep, frozen=True, kw_only=True):
     function: Callable[[Exchange], Any]
 
-    def lower(self, at: Lowering) -> None:
+    def lower(self, at: HelixLowering) -> None:
         given, changed = as_exchange(at, call(_own_copy, at.body())), temporary("exchange")
         if is_async(self.function):
             at.emit(Effect(changed, partial(_process_async, self.function), given, at.name, at.span))
@@ -97,11 +97,11 @@ class PythonStep(Step, frozen=True, kw_only=True):
         take_exchange(at, Slot(changed))
 
 
-class PythonSplit(Split, frozen=True, kw_only=True):
+class PythonSplit(SplitStep, frozen=True, kw_only=True):
     starlang: Any
     aggregation_strategy: Any = "none"
 
-    def expression(self, at: Lowering) -> Script:
+    def expression(self, at: HelixLowering) -> Script:
         if not callable(self.starlang):
             return super().expression(at)
         body = Slot(BODY) if self.streaming else at.body()
@@ -121,10 +121,10 @@ class _Folded(Strategy):
     def collector(self) -> Expr:
         return call(_Fold, Const(self._function))
 
-    def result(self, at: Lowering, index: Expr | None) -> Expr:
+    def result(self, at: HelixLowering, index: Expr | None) -> Expr:
         return as_exchange(at, call(_own_copy, at.body()))
 
-    def finish(self, at: Lowering, results: Expr) -> None:
+    def finish(self, at: HelixLowering, results: Expr) -> None:
         at.set_body(attribute(results, "aggregate"))
 
 

@@ -17,8 +17,8 @@ from fanfold.dialects.helix.calls import equal
 from fanfold.dialects.helix.elements import count, in_groups, unless_stream
 from fanfold.dialects.helix.exchange import DROPPED, MEDIA_TYPE, UNIT, error_value
 from fanfold.dialects.helix.fields import POSITIVE_DURATION, StepList
-from fanfold.dialects.helix.lowering import STEPS, Lowering
-from fanfold.dialects.helix.strategies import Aggregating, Strategy, Unchanged
+from fanfold.dialects.helix.lowering import STEPS, HelixLowering
+from fanfold.dialects.helix.strategies import Aggregating, KeepParentStrategy, Strategy
 from fanfold.languages.starlang import Script, split_elements
 from fanfold.plan import nodes
 from fanfold.plan.build import FALSE, NULL, attribute, call, element, is_, not_, temporary
@@ -39,7 +39,7 @@ def _share(value: float) -> float:
     return value
 
 
-class Scattering(Aggregating, frozen=True, kw_only=True):
+class ScatterGatherStep(Aggregating, frozen=True, kw_only=True):
     """What `split` and `multicast` have in common."""
 
     steps: StepList
@@ -55,7 +55,7 @@ class Scattering(Aggregating, frozen=True, kw_only=True):
         float | None, Parsed(_share, float), Doc("Tolerates failed items until they are this share of those so far.")
     ] = None
 
-    def check(self, at: Lowering, overlap: str, overlaps: bool) -> None:
+    def check(self, at: HelixLowering, overlap: str, overlaps: bool) -> None:
         for key in ("max-concurrency", "timeout"):
             if self.written.get(key) is not None and not overlaps:
                 at.diagnostics.add(flow_error(f"`{key}` needs {overlap}", self.span(key)))
@@ -77,9 +77,9 @@ class Scattering(Aggregating, frozen=True, kw_only=True):
         sequential = concurrency == 1 and not self.parallel and not stream
         return Policy(concurrency, stop=self.stop_on_exception or sequential, timeout=self.timeout)
 
-    def scatter(self, at: Lowering, elements: Expr, slot: str, run_item: Callable[[Expr], None]) -> _Scattered:
+    def scatter(self, at: HelixLowering, elements: Expr, slot: str, run_item: Callable[[Expr], None]) -> _Scattered:
         """`run_item` is given the index, and emits an item's steps. The element is in `slot`."""
-        strategy: Strategy = Unchanged()
+        strategy: Strategy = KeepParentStrategy()
         with at.diagnostics.collect():
             strategy = self.strategy()
         index = Slot(temporary("index"))
@@ -103,14 +103,14 @@ class _Scattered:
     def __init__(self, node: nodes.Split, strategy: Strategy, shares: bool) -> None:
         self.node, self._strategy, self._shares = node, strategy, shares
 
-    def gather(self, at: Lowering) -> None:
+    def gather(self, at: HelixLowering) -> None:
         outcomes, policy = Slot(self.node.into), self.node.policy
         results = attribute(outcomes, "values")
         self._strategy.finish(at, self._join_units(at, results) if self._shares else results)
         if policy.failures == "record" or policy.timeout is not None:
             at.set_property("HelixSplitResult", call(_split_result, outcomes))
 
-    def _join_units(self, at: Lowering, outcomes: Expr) -> Expr:
+    def _join_units(self, at: HelixLowering, outcomes: Expr) -> Expr:
         at.emit(Set(UNIT, call(joined, Slot(UNIT), outcomes)))
         results, outcome = at.keep(self._strategy.collector(), "results"), Slot(temporary("outcome"))
         keep = If(not_(element(outcome, 1)), (Put(results.name, None, element(outcome, 2)),))
@@ -118,7 +118,7 @@ class _Scattered:
         return results
 
 
-def _kept_result(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
+def _kept_result(at: HelixLowering, strategy: Strategy, index: Expr) -> Expr:
     """It can fail the item, so it comes before the commit."""
     if not at.sets(DROPPED):
         return at.keep(strategy.result(at, index), "result")
@@ -129,7 +129,7 @@ def _kept_result(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
     return result
 
 
-def _end_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
+def _end_item(at: HelixLowering, strategy: Strategy, index: Expr) -> Expr:
     result = _kept_result(at, strategy, index)
     at.commit()
     if at.sets(DROPPED):
@@ -137,7 +137,7 @@ def _end_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
     return result
 
 
-def _end_sharing_item(at: Lowering, strategy: Strategy, index: Expr) -> Expr:
+def _end_sharing_item(at: HelixLowering, strategy: Strategy, index: Expr) -> Expr:
     """The sends of a dropped item still count, so it has an outcome too: its unit, that it was dropped, its result."""
     result = _kept_result(at, strategy, index)
     at.emit(If(Slot(DROPPED), (Set(None, call(BlockResult.discard, Slot(BLOCK), Const(1))),)))
@@ -154,7 +154,7 @@ def _split_result(outcomes: Gather) -> dict[str, Any]:
     }
 
 
-def _counted(at: Lowering, elements: Expr) -> Expr:
+def _counted(at: HelixLowering, elements: Expr) -> Expr:
     """The slot has a name, so that a retry finds it on record where the elements are not."""
     size = Slot(f"size of {at.name}")
     at.emit(Set(size.name, call(count, elements)))
@@ -175,14 +175,14 @@ def _is_last(index: int, size: int) -> bool:
         {"items": [{"qty": 1}, {"qty": 3}]},
     ),
 )
-class Split(Scattering, frozen=True, kw_only=True):
+class SplitStep(ScatterGatherStep, frozen=True, kw_only=True):
     """Runs the steps on each element of an array or a stream, as a fresh exchange with the parent's headers."""
 
     starlang: Annotated[str, Doc("Gives an array or, with `streaming`, a stream.")]
     streaming: Annotated[bool, Doc("Items are taken from a stream as they arrive.")] = False
     group: Annotated[int | None, Range(1, 2**31), Doc("Each item is an array of up to this many elements.")] = None
 
-    def lower(self, at: Lowering) -> None:
+    def lower(self, at: HelixLowering) -> None:
         self.check(at, "`parallel: true` or `streaming: true`", self.parallel or self.streaming)
         if self.parallel and self.streaming:
             hint = "for a concurrent stream, keep `streaming` and set `max-concurrency`"
@@ -203,17 +203,17 @@ class Split(Scattering, frozen=True, kw_only=True):
     def divides(self) -> str:
         return f"{self.starlang} {self.group}"
 
-    def expression(self, at: Lowering) -> Script:
+    def expression(self, at: HelixLowering) -> Script:
         return at.script(self.starlang)
 
-    def _elements(self, at: Lowering, script: Script) -> Expr:
+    def _elements(self, at: HelixLowering, script: Script) -> Expr:
         value = at.call(split_elements, script.value, Const(self.streaming))
         elements = at.keep(value if self.group is None else call(in_groups, value, Const(self.group)), "elements")
         if self.streaming and script.streams_body and at.lazy:
             at.emit(Set(BODY, call(unless_stream, Slot(BODY))))  # A stream is read once.
         return elements
 
-    def _run_item(self, at: Lowering, index: Expr, size: Expr) -> None:
+    def _run_item(self, at: HelixLowering, index: Expr, size: Expr) -> None:
         at.emit(*(Set(slot, NULL) for slot in [*at.property_slots(), *[MEDIA_TYPE] * at.tracks_media_type()]))
         at.set_property("HelixSplitIndex", index)
         at.set_property("HelixSplitSize", size)
@@ -242,19 +242,19 @@ class Split(Scattering, frozen=True, kw_only=True):
         5,
     ),
 )
-class Multicast(Scattering, frozen=True, kw_only=True):
+class MulticastStep(ScatterGatherStep, frozen=True, kw_only=True):
     """Runs each step on its own copy of the exchange, and gathers the results as `split` does."""
 
     aggregation_strategy: Annotated[str, Doc("How the branches' bodies become one.")] = "latest"
 
-    def lower(self, at: Lowering) -> None:
+    def lower(self, at: HelixLowering) -> None:
         self.check(at, "`parallel: true`", self.parallel)
         at.body()
         scattered = self.scatter(at, Const([*range(len(self.steps))]), _BRANCH, lambda _: self._run_branch(at))
         at.emit(scattered.node)
         scattered.gather(at)
 
-    def _run_branch(self, at: Lowering) -> None:
+    def _run_branch(self, at: HelixLowering) -> None:
         at.set_property("HelixMulticastIndex", Slot(_BRANCH))
         for position in range(len(self.steps)):
             with at.branch() as steps:

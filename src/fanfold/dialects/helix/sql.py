@@ -11,9 +11,17 @@ from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.base.settings import Doc
 from fanfold.base.traits import pure
-from fanfold.connectors.sql import Database, Statement, Transaction, keep_dsn_secret, query, transact, with_named_values
-from fanfold.dialects.helix.lowering import Lowering
-from fanfold.dialects.helix.targets import TARGETS, Destination, Target
+from fanfold.connectors.sql import (
+    SqlDatabase,
+    Statement,
+    Transaction,
+    keep_dsn_secret,
+    query,
+    transact,
+    with_named_values,
+)
+from fanfold.dialects.helix.lowering import HelixLowering
+from fanfold.dialects.helix.targets import TARGETS, Destination, TargetStep
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri
 from fanfold.languages.starlang import describe
 from fanfold.plan.build import NULL, is_, temporary
@@ -21,35 +29,35 @@ from fanfold.plan.nodes import Cond, Const, Effect, Expr, ListOf, Slot
 
 
 @TARGETS("sql")
-class Sql(Destination, frozen=True, kw_only=True):
+class SqlTarget(Destination, frozen=True, kw_only=True):
     """Runs the `query`, whose rows, if it gives any, replace the body. Transacted ones share one transaction."""
 
     dsn: Annotated[str | None, Doc("`postgres://...` or `file:PATH`. For `sql://NAME`, `$SQL_NAME_DSN`.")] = None
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         if not step.query:
             raise flow_error("a sql:// target needs a `query`", uri.span)
         text, names = with_named_values(self._database(at, uri).driver, str(step.query))
         parameters = at.value(step.parameters) if step.parameters else at.body()
         return [Const(text), at.call(values_named, Const(names), parameters) if names else ListOf(())]
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         at.emit(Effect(None, transact, at.call(Transaction, Const(self._database(at, uri)), *parts), at.name, at.span))
 
-    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+    def send_now(self, at: HelixLowering, step: TargetStep, uri: Uri) -> None:
         rows, body = Slot(temporary("rows")), at.body()
         request = at.call(Statement, Const(self._database(at, uri)), *self.resolve(at, step, uri))
         at.emit(Effect(rows.name, query, request, at.name, at.span))
         at.set_body(Cond(is_(rows, NULL), body, rows), Cond(is_(rows, NULL), at.media_type(), NULL))
 
-    def transaction(self, at: Lowering, uri: Uri) -> str:
+    def transaction(self, at: HelixLowering, uri: Uri) -> str:
         return mask(self._database(at, uri).dsn)
 
-    def _database(self, at: Lowering, uri: Uri) -> Database:
+    def _database(self, at: HelixLowering, uri: Uri) -> SqlDatabase:
         return database_of(uri, self.dsn, at.environment)
 
 
-def database_of(uri: Uri, dsn: str | None, environment: Mapping[str, str]) -> Database:
+def database_of(uri: Uri, dsn: str | None, environment: Mapping[str, str]) -> SqlDatabase:
     if re.search(PLACEHOLDER, uri.path + (dsn or "")):
         raise flow_error("a placeholder cannot choose the database", uri.span, "use `choice` to pick one")
     if dsn is None:
@@ -58,10 +66,10 @@ def database_of(uri: Uri, dsn: str | None, environment: Mapping[str, str]) -> Da
             raise flow_error(f"the database `{uri.path}` has no DSN", uri.span, f"set {variable}, or add `?dsn=`")
     dsn = keep_dsn_secret(dsn)
     if dsn.startswith(("postgres://", "postgresql://")):
-        return Database("postgres", dsn)
+        return SqlDatabase("postgres", dsn)
     if not dsn.startswith("file:"):
         raise flow_error("a DSN starts with `postgres://`, or for SQLite with `file:`", uri.span)
-    return Database("sqlite", dsn)
+    return SqlDatabase("sqlite", dsn)
 
 
 @pure

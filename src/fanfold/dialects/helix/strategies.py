@@ -11,7 +11,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc
 from fanfold.base.traits import inline, pure
 from fanfold.dialects.helix.exchange import key_text
-from fanfold.dialects.helix.lowering import Lowering, Step
+from fanfold.dialects.helix.lowering import HelixLowering, HelixStep
 from fanfold.languages.starlang import describe
 from fanfold.plan.build import NULL, call, element
 from fanfold.plan.nodes import Const, Expr, If, ListOf
@@ -27,33 +27,33 @@ class Strategy:
     def collector(self) -> Expr:
         return ListOf(())
 
-    def result(self, at: Lowering, index: Expr | None) -> Expr:
+    def result(self, at: HelixLowering, index: Expr | None) -> Expr:
         """What is kept of the item, once its steps have run. `index` is None where it is not known yet."""
         return at.body()
 
-    def finish(self, at: Lowering, results: Expr) -> None:
+    def finish(self, at: HelixLowering, results: Expr) -> None:
         """Gives the exchange its body."""
         raise NotImplementedError
 
 
 @STRATEGIES("list", Example("list", [1, None, [2]], [1, None, [2]]))
-class Listed(Strategy):
+class ListStrategy(Strategy):
     """An array of the items' bodies. Nulls are kept, and nothing is flattened."""
 
-    def finish(self, at: Lowering, results: Expr) -> None:
+    def finish(self, at: HelixLowering, results: Expr) -> None:
         at.set_body(results)
 
 
 @STRATEGIES("map", Example("map", {"0": "a", "1": "b"}, ["a", "b"]))
-class Keyed(Strategy):
+class MapStrategy(Strategy):
     """An object from each item's index, or `aggregation-key`, to its body. On equal keys the higher index wins."""
 
-    def result(self, at: Lowering, index: Expr | None) -> Expr:
+    def result(self, at: HelixLowering, index: Expr | None) -> Expr:
         key = index if self.key is None else at.value(self.key)
         text = NULL if key is None else at.keep(at.call(key_text, key, Const("aggregation-key")))
         return ListOf((text, at.body()))
 
-    def finish(self, at: Lowering, results: Expr) -> None:
+    def finish(self, at: HelixLowering, results: Expr) -> None:
         at.set_body(call(_keyed, results))
 
 
@@ -62,13 +62,13 @@ def _keyed(pairs: list[list[Any]]) -> dict[str, Any]:
 
 
 @STRATEGIES("merge", Example("merge", {"a": 1, "b": 3}, [{"a": 1, "b": 2}, None, {"b": 3}]))
-class Merged(Strategy):
+class MergeStrategy(Strategy):
     """The fields of the items' bodies in one object. The higher index wins, and null is skipped."""
 
-    def result(self, at: Lowering, index: Expr | None) -> Expr:
+    def result(self, at: HelixLowering, index: Expr | None) -> Expr:
         return at.call(_mergeable, at.body())
 
-    def finish(self, at: Lowering, results: Expr) -> None:
+    def finish(self, at: HelixLowering, results: Expr) -> None:
         at.set_body(call(_merged, results))
 
 
@@ -89,10 +89,10 @@ class _One(Strategy):
 
     position: int
 
-    def result(self, at: Lowering, index: Expr | None) -> Expr:
+    def result(self, at: HelixLowering, index: Expr | None) -> Expr:
         return ListOf((at.body(), at.media_type() if at.tracks_media_type() else NULL))
 
-    def finish(self, at: Lowering, results: Expr) -> None:
+    def finish(self, at: HelixLowering, results: Expr) -> None:
         with at.branch() as steps:
             chosen = element(results, self.position)
             at.set_body(element(chosen, 0), element(chosen, 1))
@@ -106,7 +106,7 @@ class _FirstOnly(list[Any]):
 
 
 @STRATEGIES("first", Example("first", "a", ["a", "b"]))
-class First(_One):
+class FirstStrategy(_One):
     """The body of the lowest index. Every item still runs."""
 
     position = 0
@@ -116,7 +116,7 @@ class First(_One):
 
 
 @STRATEGIES("latest", Example("latest", "b", ["a", "b"]))
-class Latest(_One):
+class LatestStrategy(_One):
     """The body of the highest index, whichever item finished last."""
 
     position = -1
@@ -126,20 +126,20 @@ class Latest(_One):
 
 
 @STRATEGIES("useOriginal", Example("useOriginal", ["a", "b"], ["a", "b"]), aliases=("none",))
-class Unchanged(Strategy):
+class KeepParentStrategy(Strategy):
     """The parent keeps its body."""
 
     def collector(self) -> Expr:
         return call(deque, Const(()), Const(0))
 
-    def result(self, at: Lowering, index: Expr | None) -> Expr:
+    def result(self, at: HelixLowering, index: Expr | None) -> Expr:
         return NULL
 
-    def finish(self, at: Lowering, results: Expr) -> None:
+    def finish(self, at: HelixLowering, results: Expr) -> None:
         return
 
 
-class Aggregating(Step, frozen=True, kw_only=True):
+class Aggregating(HelixStep, frozen=True, kw_only=True):
     aggregation_strategy: Annotated[str, Doc("How the items' bodies become one.")] = "none"
     aggregation_key: Annotated[str | None, Doc("Starlang that gives an item's key, for `map`.")] = None
 
@@ -152,6 +152,6 @@ class Aggregating(Step, frozen=True, kw_only=True):
 
     def strategy(self) -> Strategy:
         strategy = self.chosen()
-        if self.aggregation_key is not None and not isinstance(strategy, Keyed):
+        if self.aggregation_key is not None and not isinstance(strategy, MapStrategy):
             raise flow_error("`aggregation-key` needs `aggregation-strategy: map`", self.span("aggregation-key"))
         return strategy

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.files.documents import LargeDocuments, StreamedArray
-from fanfold.connectors.files.opening import Input
-from fanfold.connectors.sync_reader import ArrivingBytes
+from fanfold.connectors.files.opening import ByteInput
+from fanfold.connectors.sync_reader import SyncReader
 from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.formats.json_stream import JsonStream
 from fanfold.formats.lazy_array import LazyArray, LazyObject
@@ -18,10 +18,10 @@ from fanfold.runtime.streaming import StreamedPaths
 T = TypeVar("T")
 
 
-class ArrivingDocument:
+class StreamedRequestBody:
     def __init__(self, head: bytes, rest: AsyncIterator[bytes], paths: StreamedPaths) -> None:
-        self._rest = ArrivingBytes(rest)
-        source = Input("the request", chain([head], self._rest.pulled), paths=paths)
+        self._rest = SyncReader(rest)
+        source = ByteInput("the request", chain([head], self._rest.pulled), paths=paths)
         self._documents = LargeDocuments(source)
         self._reading = self._documents.stream(JsonStream(source.chunks), None, alone=True)
 
@@ -46,7 +46,7 @@ class ArrivingDocument:
 
     def _awaiting(self, value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, StreamedArray):
-            return _ArrivingArray(value, self)
+            return _RequestArray(value, self)
         if isinstance(value, LazyObject):
             return LazyObject(self._awaiting(value.entries, path))
         if type(value) is dict and any(array[: len(path)] == path for array in self._documents.source.paths.arrays):
@@ -62,8 +62,8 @@ def _blaming_caller(items: Iterator[T]) -> Iterator[T | None]:
         raise MalformedRequest(str(error), kind="input") from None
 
 
-class _ArrivingArray(LazyArray):
-    def __init__(self, array: StreamedArray, document: ArrivingDocument) -> None:
+class _RequestArray(LazyArray):
+    def __init__(self, array: StreamedArray, document: StreamedRequestBody) -> None:
         self._array, self._document = array, document
 
     def chunks(self) -> Iterator[list[Any]]:

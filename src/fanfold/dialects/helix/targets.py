@@ -22,7 +22,7 @@ from fanfold.connectors.files.staged_uploads import object_appender
 from fanfold.dialects.helix.calls import call_workflow
 from fanfold.dialects.helix.exchange import BODIES, CREDENTIALS, DROPPED, UNIT, serialised
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
-from fanfold.dialects.helix.lowering import STEPS, Lowering, Step
+from fanfold.dialects.helix.lowering import STEPS, HelixLowering, HelixStep
 from fanfold.dialects.helix.uris import PLACEHOLDER, Uri, decoded, filled, template
 from fanfold.formats.paths import fill_path
 from fanfold.plan.build import NULL, attribute, call, element, temporary
@@ -47,7 +47,7 @@ def method_of(text: str) -> str:
 
 
 @STEPS("target", Example("stdout://", "a line", "a line"), shorthand="uri")
-class Target(Step, frozen=True, kw_only=True):
+class TargetStep(HelixStep, frozen=True, kw_only=True):
     """Sends the exchange to a URI. `query` and `parameters` are for SQL, and the other options for HTTP."""
 
     uri: Annotated[str, Doc("`{Name}` stands for that property, or else that header.")]
@@ -62,11 +62,11 @@ class Target(Step, frozen=True, kw_only=True):
     query: Annotated[str | None, Doc("The statement, in which `:name` stands for that field of the parameters.")] = None
     parameters: Annotated[str | None, Doc("Starlang that gives an object. By default the body.")] = None
 
-    def lower(self, at: Lowering) -> None:
+    def lower(self, at: HelixLowering) -> None:
         at.has_targets = True
         uri = Uri.parse(self.uri, self.span("uri"))
         destination = _destination_of(at, uri)
-        for key in () if isinstance(destination, Http) else _HTTP_OPTIONS:
+        for key in () if isinstance(destination, HttpTarget) else _HTTP_OPTIONS:
             if key in self.written:
                 at.diagnostics.add(flow_error(f"`{key}` is only for http:// and https:// targets", self.span(key)))
         for key in () if uri.scheme == "sql" else ("query", "parameters"):
@@ -81,7 +81,7 @@ class Target(Step, frozen=True, kw_only=True):
         at.emit(Set(UNIT, call(enqueue, Slot(UNIT), Const(at.name), request, transaction)))
         at.queued[at.name] = partial(self._send_queued, at, at.name, destination, uri, len(parts))
 
-    def _send_queued(self, at: Lowering, name: str, to: Destination, uri: Uri, size: int, request: Expr) -> None:
+    def _send_queued(self, at: HelixLowering, name: str, to: Destination, uri: Uri, size: int, request: Expr) -> None:
         at.name, at.span = name, uri.span
         parts = [request] if to.transaction(at, uri) else [element(request, position) for position in range(size)]
         to.send(at, self, uri, parts)
@@ -90,47 +90,47 @@ class Target(Step, frozen=True, kw_only=True):
 class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
     transacted: Annotated[bool, Doc("Queues the send on the unit of work, until the exchange ends well.")] = False
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         raise NotImplementedError
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         """Leaves the exchange as it is."""
         raise NotImplementedError
 
-    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+    def send_now(self, at: HelixLowering, step: TargetStep, uri: Uri) -> None:
         self.send(at, step, uri, self.resolve(at, step, uri))
 
-    def transaction(self, at: Lowering, uri: Uri) -> str | None:
+    def transaction(self, at: HelixLowering, uri: Uri) -> str | None:
         """See `runtime.unit_of_work.enqueue`. If there is one, `send` gets one part: the list of every send's parts."""
         return None
 
 
-def _destination_of(at: Lowering, uri: Uri) -> Destination:
+def _destination_of(at: HelixLowering, uri: Uri) -> Destination:
     if make_destination := at.plugins.get(("output", uri.scheme)):
         return cast(Destination, make_destination(uri))
     return uri.options(TARGETS, Destination)
 
 
 @TARGETS("direct")
-class Direct(Destination, frozen=True, kw_only=True):
+class DirectTarget(Destination, frozen=True, kw_only=True):
     """Runs the workflow with that trigger on the same exchange and unit. If transacted, on a copy with its own."""
 
-    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+    def send_now(self, at: HelixLowering, step: TargetStep, uri: Uri) -> None:
         call_workflow(at, filled(at, uri.path), self._candidates(at, uri))
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         self._candidates(at, uri)
         at.body()
         return [filled(at, uri.path), *map(Slot, at.message_slots())]
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         at.emit(*(Set(slot, part) for slot, part in zip(at.message_slots(), parts[1:], strict=False)))
         at.emit(Set(UNIT, NULL), Set(DROPPED, NULL))
         call_workflow(at, parts[0], self._candidates(at, uri))
         at.commit()
 
     @staticmethod
-    def _candidates(at: Lowering, uri: Uri) -> list[str]:
+    def _candidates(at: HelixLowering, uri: Uri) -> list[str]:
         name = uri.name("a name")
         if re.search(PLACEHOLDER, uri.path):
             candidates = list(at.served)
@@ -145,21 +145,21 @@ class Direct(Destination, frozen=True, kw_only=True):
 
 
 @TARGETS("http", aliases=("https",))
-class Http(Destination, frozen=True, kw_only=True):
+class HttpTarget(Destination, frozen=True, kw_only=True):
     """Calls the URL. The reply replaces the body, and sets the header `HelixHttpResponseCode`."""
 
     @classmethod
     def ignores(cls, key: str) -> bool:
         return True
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         body = at.body()
         return [self._url(at, uri), body, at.media_type(), Slot(METADATA), self._own_headers(at, step)]
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         self._call(at, step, parts, None)
 
-    def send_now(self, at: Lowering, step: Target, uri: Uri) -> None:
+    def send_now(self, at: HelixLowering, step: TargetStep, uri: Uri) -> None:
         from fanfold.dialects.helix.http import reply_body, reply_type
 
         reply = Slot(temporary("reply"))
@@ -168,7 +168,7 @@ class Http(Destination, frozen=True, kw_only=True):
         at.set_header("HelixHttpResponseCode", element(reply, "status"))
 
     @staticmethod
-    def _call(at: Lowering, step: Target, parts: Sequence[Expr], into: str | None) -> None:
+    def _call(at: HelixLowering, step: TargetStep, parts: Sequence[Expr], into: str | None) -> None:
         from fanfold.connectors.http.client import send
         from fanfold.dialects.helix.http import call_options, request_of
 
@@ -176,7 +176,7 @@ class Http(Destination, frozen=True, kw_only=True):
         at.emit(Effect(into, send, at.call(request_of, Const(step.method), Const(options), *parts), at.name, at.span))
 
     @staticmethod
-    def _url(at: Lowering, uri: Uri) -> Expr:
+    def _url(at: HelixLowering, uri: Uri) -> Expr:
         from fanfold.connectors.http.urls import UrlValue, url_expression
         from fanfold.dialects.helix.http import address_of
 
@@ -193,7 +193,7 @@ class Http(Destination, frozen=True, kw_only=True):
         return url_expression(parts)
 
     @staticmethod
-    def _own_headers(at: Lowering, step: Target) -> Expr:
+    def _own_headers(at: HelixLowering, step: TargetStep) -> Expr:
         at.calls_without |= CREDENTIALS.difference(map(str.lower, step.headers))
         for name, value in step.headers.items():
             if (is_secret_header(name) or is_secret_name(name)) and not re.search(PLACEHOLDER, value):
@@ -202,29 +202,29 @@ class Http(Destination, frozen=True, kw_only=True):
 
 
 @TARGETS("stdout")
-class Stdout(Destination, frozen=True, kw_only=True):
+class StdoutTarget(Destination, frozen=True, kw_only=True):
     """Writes the body as a line of standard output."""
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         uri.check_bare()
         return _content(at)
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         _append(at, "-", parts)
 
 
 @TARGETS("file", aliases=("s3", "gs"))
-class File(Destination, frozen=True, kw_only=True):
+class FileTarget(Destination, frozen=True, kw_only=True):
     """Writes the body, ending in a newline. Missing folders are created."""
 
     mode: Annotated[Literal["append", "overwrite"], Doc("`overwrite` replaces the file atomically.")] = "append"
 
-    def resolve(self, at: Lowering, step: Target, uri: Uri) -> list[Expr]:
+    def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         uri.name("a path")
         pieces, values = template(at, _location(uri))
         return [*_content(at), at.call(fill_path, Const(tuple(map(decoded, pieces))), *values)]
 
-    def send(self, at: Lowering, step: Target, uri: Uri, parts: Sequence[Expr]) -> None:
+    def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
         if is_object(_location(uri)) and (self.mode == "overwrite" or re.search(PLACEHOLDER, uri.path)):
             self._upload(at, uri, parts)
         elif self.mode == "append" and not re.search(PLACEHOLDER, uri.path):
@@ -233,7 +233,7 @@ class File(Destination, frozen=True, kw_only=True):
             request = at.call(_file_write, *parts, Const(self.mode == "overwrite"))
             at.emit(Effect(None, write_file, request, at.name, at.span))
 
-    def _upload(self, at: Lowering, uri: Uri, parts: Sequence[Expr]) -> None:
+    def _upload(self, at: HelixLowering, uri: Uri, parts: Sequence[Expr]) -> None:
         from fanfold.connectors.files.uploads import put_object
 
         if re.search(PLACEHOLDER, _location(uri).split("/")[2]):
@@ -254,12 +254,12 @@ def local_path(uri: Uri) -> str:
     return "./-" if path == "-" else path  # For the connectors, `-` is a standard stream.
 
 
-def _content(at: Lowering) -> list[Expr]:
+def _content(at: HelixLowering) -> list[Expr]:
     at.writes_results = True
     return [at.body(), at.media_type()]
 
 
-def _append(at: Lowering, path: str, content: Sequence[Expr]) -> None:
+def _append(at: HelixLowering, path: str, content: Sequence[Expr]) -> None:
     """The line is written with the run's results: in input order, and once across a resume."""
     sink_for = object_appender if is_object(path) else appender
     sink = at.call(sink_for, attribute(Slot(BLOCK), "session"), Const(path), Const(BODIES))

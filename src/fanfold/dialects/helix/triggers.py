@@ -14,7 +14,7 @@ from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors.files import FileSource, LineStream
 from fanfold.dialects.helix.exchange import DROPPED, scanner_of
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
-from fanfold.dialects.helix.lowering import Lowering
+from fanfold.dialects.helix.lowering import HelixLowering
 from fanfold.dialects.helix.targets import local_path, method_of
 from fanfold.dialects.helix.uris import Uri
 from fanfold.languages.starlang import header_value
@@ -35,25 +35,25 @@ _STREAM = Doc("Gives one exchange, whose body is read as a streaming split takes
 
 
 class Trigger(Settings, frozen=True, kw_only=True, rename="kebab"):
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source] | None:
+    def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source] | None:
         """Checks the URI, and gives what makes the source when the flow runs from it."""
         raise NotImplementedError
 
-    def begin(self, at: Lowering, uri: Uri) -> None:
+    def begin(self, at: HelixLowering, uri: Uri) -> None:
         """Says what is known of the source's records."""
 
-    def read_headers(self, at: Lowering) -> None:
+    def read_headers(self, at: HelixLowering) -> None:
         """Comes before the workflow's steps, also where a retry or `--input` gives the records."""
 
-    def end(self, at: Lowering) -> None:
+    def end(self, at: HelixLowering) -> None:
         """Comes after the workflow's steps, and before its commit."""
 
 
 @TRIGGERS("direct")
-class Direct(Trigger, frozen=True, kw_only=True):
+class DirectTrigger(Trigger, frozen=True, kw_only=True):
     """Called by the `direct://` targets of the same file."""
 
-    def source(self, at: Lowering, uri: Uri) -> None:
+    def source(self, at: HelixLowering, uri: Uri) -> None:
         return None
 
 
@@ -62,7 +62,7 @@ def _methods(text: str) -> tuple[str, ...]:
 
 
 @TRIGGERS("http")
-class Http(Trigger, frozen=True, kw_only=True):
+class HttpTrigger(Trigger, frozen=True, kw_only=True):
     """Serves the path on that host and port, and replies with the final body once the unit of work has committed."""
 
     methods: Annotated[tuple[str, ...] | None, Parsed(_methods), Doc("Separated by commas. By default all.")] = None
@@ -71,7 +71,7 @@ class Http(Trigger, frozen=True, kw_only=True):
     stream: Annotated[bool, _STREAM] = False
     format: Annotated[Format | None, Doc("By default the request's `Content-Type` decides.")] = None
 
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+    def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         from fanfold.connectors.http.routes import Route
         from fanfold.dialects.helix.http import WorkflowServer, address_of
 
@@ -88,18 +88,18 @@ class Http(Trigger, frozen=True, kw_only=True):
         )
         return partial(WorkflowServer, route, self.format)
 
-    def begin(self, at: Lowering, uri: Uri) -> None:
+    def begin(self, at: HelixLowering, uri: Uri) -> None:
         at.lazy = self.stream
         at.streams_document = self.stream and self.format in (None, "json")
 
-    def end(self, at: Lowering) -> None:
+    def end(self, at: HelixLowering) -> None:
         from fanfold.dialects.helix.http import set_reply
 
         at.emit(Set(None, at.call(set_reply, Slot(BLOCK), at.body(), at.media_type(), Slot(METADATA), Slot(DROPPED))))
 
 
 @TRIGGERS("file", aliases=("s3", "gs"))
-class File(Trigger, frozen=True, kw_only=True):
+class FileTrigger(Trigger, frozen=True, kw_only=True):
     """Reads each file that the path or glob matches, once, in name order. The header `HelixFileName` names it."""
 
     format: Annotated[
@@ -107,10 +107,10 @@ class File(Trigger, frozen=True, kw_only=True):
     ] = None
     stream: Annotated[bool, _STREAM] = False
 
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+    def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         return partial(self._open, local_path(uri), self._format(uri), _file_headers)
 
-    def begin(self, at: Lowering, uri: Uri) -> None:
+    def begin(self, at: HelixLowering, uri: Uri) -> None:
         at.lazy = self.stream
         at.streams_document = self.stream and self._format(uri) == "json"
         at.header_names.add("HelixFileName")
@@ -125,10 +125,10 @@ class File(Trigger, frozen=True, kw_only=True):
 
 
 @TRIGGERS("stdin")
-class Stdin(File, frozen=True, kw_only=True):
+class StdinTrigger(FileTrigger, frozen=True, kw_only=True):
     """Reads standard input as a file, by default as `jsonl`."""
 
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+    def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         uri.check_bare()
         return partial(self._open, "-", self._format(uri), None)
 
@@ -141,18 +141,18 @@ def _file_headers(path: str, _modified: float) -> dict[str, Any]:
 
 
 @TRIGGERS("timer")
-class Timer(Trigger, frozen=True, kw_only=True):
+class TimerTrigger(Trigger, frozen=True, kw_only=True):
     """Exchanges with a null body and the property `HelixTimerCounter`, from 1. Ticks never overlap."""
 
     period: Annotated[float, POSITIVE_DURATION, Doc("From the start of one tick to the next.")] = 1
     delay: Annotated[float, DURATION, Doc("Before the first tick.")] = 0
     count: Annotated[int | None, Range(1), Doc("Ticks in all. By default there is no end.")] = None
 
-    def source(self, at: Lowering, uri: Uri) -> Callable[[], Source]:
+    def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         uri.name("a name")
         return self._open
 
-    def read_headers(self, at: Lowering) -> None:
+    def read_headers(self, at: HelixLowering) -> None:
         at.set_property(_COUNTER, call(header_value, Slot(METADATA), Const(_COUNTER)))
         at.set_header(_COUNTER, NULL)
 

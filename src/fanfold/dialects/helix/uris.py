@@ -15,13 +15,13 @@ from fanfold.base.located_yaml import Map
 from fanfold.base.settings import Settings, fields_of, read, typed
 from fanfold.base.spans import Span, Text
 from fanfold.base.traits import pure, returns
-from fanfold.dialects.helix.lowering import Lowering
+from fanfold.dialects.helix.lowering import HelixLowering
 from fanfold.languages.starlang import describe, header_value, text_of
 from fanfold.plan.build import NULL, call, is_, joined
 from fanfold.plan.nodes import METADATA, Cond, Const, Expr, Slot
 
 PLACEHOLDER = r"\{([A-Za-z0-9_-]+)\}"
-Options = TypeVar("Options", bound=Settings)
+OptionsT = TypeVar("OptionsT", bound=Settings)
 
 
 class Uri(Struct, frozen=True):
@@ -42,11 +42,11 @@ class Uri(Struct, frozen=True):
         path, _, query = rest.partition("?")
         return cls(scheme.lower(), path, tuple(query.split("&")) if query else (), span)
 
-    def options(self, catalog: Catalog, kind: type[Options]) -> Options:
+    def options(self, catalog: Catalog, kind: type[OptionsT]) -> OptionsT:
         """The query, read into the class that the scheme declares."""
         declaration = catalog.find(self.scheme, self.span)
         if from_uri := declaration.options.get("from_uri"):
-            return cast(Options, from_uri(self))
+            return cast(OptionsT, from_uri(self))
         declared = declaration.target
         fields, values = fields_of(declared), dict[str, Any]()
         for name, text in self.pairs():
@@ -54,7 +54,7 @@ class Uri(Struct, frozen=True):
                 raise flow_error(f"`{name}` is given twice", self.span)
             is_text = name not in fields or fields[name].annotation.__origin__ in (str, str | None)
             values[Text.at(name, self.span)] = Text.at(decoded(text), self.span) if is_text else typed(decoded(text))
-        options: Options = read(declared, Map.at(values, self.span), self.span)
+        options: OptionsT = read(declared, Map.at(values, self.span), self.span)
         return options
 
     def pairs(self) -> list[tuple[str, str]]:
@@ -89,7 +89,7 @@ def decoded(text: str) -> str:
     return unquote(text)
 
 
-def template(at: Lowering, text: str, *, in_uri: bool = True) -> tuple[list[str], list[Expr]]:
+def template(at: HelixLowering, text: str, *, in_uri: bool = True) -> tuple[list[str], list[Expr]]:
     """The literal pieces, and between each two the text of a property, or else of the header of that name."""
     parts = re.split(PLACEHOLDER, text)
     values = []
@@ -99,7 +99,7 @@ def template(at: Lowering, text: str, *, in_uri: bool = True) -> tuple[list[str]
     return parts[::2], values
 
 
-def filled(at: Lowering, text: str, *, in_uri: bool = True) -> Expr:
+def filled(at: HelixLowering, text: str, *, in_uri: bool = True) -> Expr:
     """The text with its placeholders filled in, and nothing percent-encoded."""
     pieces, values = template(at, text, in_uri=in_uri)
     first, *rest = map(Const, map(decoded, pieces) if in_uri else pieces)

@@ -14,8 +14,8 @@ from fanfold.connectors.files import output_sink
 from fanfold.dialects.helix.calls import commit_routine, workflow_routine
 from fanfold.dialects.helix.exchange import BODIES, DROPPED, accept, noting_callers_key
 from fanfold.dialects.helix.fields import Described, StepList, not_empty
-from fanfold.dialects.helix.lowering import Lowering, PluginMakers, Usage
-from fanfold.dialects.helix.triggers import Direct, Http, Trigger, trigger_of
+from fanfold.dialects.helix.lowering import HelixLowering, PluginMakers, Usage
+from fanfold.dialects.helix.triggers import DirectTrigger, HttpTrigger, Trigger, trigger_of
 from fanfold.dialects.helix.uris import Uri
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.build import call, temporary
@@ -31,7 +31,7 @@ class TriggerUri(Described, frozen=True, kw_only=True):
     uri: Annotated[str, Doc("Where the workflow's exchanges come from.")]
 
 
-class Workflow(Described, frozen=True, kw_only=True):
+class HelixWorkflow(Described, frozen=True, kw_only=True):
     id: Annotated[str, not_empty(str), Doc("Unique in the file.")]
     trigger: Annotated[str | TriggerUri | None, Doc("A URI, or a map that has one.")] = None
     steps: StepList
@@ -41,32 +41,34 @@ class Workflow(Described, frozen=True, kw_only=True):
         return None if text is None else Uri.parse(text, span_of(text, self.span()))
 
 
-class File(Described, frozen=True, kw_only=True):
-    workflows: Annotated[list[Workflow] | None, not_empty(list[Workflow]), Doc("They run side by side.")] = None
+class HelixFile(Described, frozen=True, kw_only=True):
+    workflows: Annotated[list[HelixWorkflow] | None, not_empty(list[HelixWorkflow]), Doc("They run side by side.")] = (
+        None
+    )
     steps: Annotated[list[Any] | None, not_empty(list[Any]), Doc("In place of `workflows`: the one, `main`.")] = None
 
-    def all_workflows(self) -> list[Workflow]:
+    def all_workflows(self) -> list[HelixWorkflow]:
         if (self.workflows is None) == (self.steps is None):
             raise flow_error("give either `workflows` or `steps`", self.span("steps"))
         if self.workflows is not None:
             return self.workflows
-        return [Workflow(id="main", steps=self.steps or []).read_from(self.written)]
+        return [HelixWorkflow(id="main", steps=self.steps or []).read_from(self.written)]
 
 
-def lower_workflows(workflows: list[Workflow], options: LoadOptions) -> Plan:
-    def entries(at: Lowering) -> list[Entry]:
+def lower_workflows(workflows: list[HelixWorkflow], options: LoadOptions) -> Plan:
+    def entries(at: HelixLowering) -> list[Entry]:
         at.served = _served(workflows, at.diagnostics)
         return [_entry(at, workflow, options) for workflow in workflows]
 
-    return lower_until_settled(entries, options)
+    return lower_to_fixed_point(entries, options)
 
 
-def lower_until_settled(lower_entries: Callable[[Lowering], list[Entry]], options: LoadOptions) -> Plan:
+def lower_to_fixed_point(lower_entries: Callable[[HelixLowering], list[Entry]], options: LoadOptions) -> Plan:
     usage, known = Usage(), -1
     while known != usage.size():
         known = usage.size()
         with Diagnostics() as diagnostics:
-            at = Lowering(usage, options, diagnostics, _plugins(options))
+            at = HelixLowering(usage, options, diagnostics, _plugins(options))
             entries = lower_entries(at)
         routines = (*at.routines, commit_routine(at))
     shown = options.input_replaced and not at.writes_results
@@ -84,12 +86,12 @@ def _plugins(options: LoadOptions) -> PluginMakers:
     return makers_of(options.plugins)
 
 
-def _unsent_credentials(at: Lowering) -> tuple[str, ...]:
+def _unsent_credentials(at: HelixLowering) -> tuple[str, ...]:
     unsent = sorted(name for name in at.header_names if name.lower() in at.calls_without)
     return tuple([f"the header `{name}` is set, but a target sends it only from its own `headers`" for name in unsent])
 
 
-def _served(workflows: list[Workflow], diagnostics: Diagnostics) -> tuple[str, ...]:
+def _served(workflows: list[HelixWorkflow], diagnostics: Diagnostics) -> tuple[str, ...]:
     """The names of the `direct://` triggers."""
     ids, names = set[str](), dict[str, None]()
     for workflow in workflows:
@@ -104,7 +106,7 @@ def _served(workflows: list[Workflow], diagnostics: Diagnostics) -> tuple[str, .
     return tuple(names)
 
 
-def _entry(at: Lowering, workflow: Workflow, options: LoadOptions) -> Entry:
+def _entry(at: HelixLowering, workflow: HelixWorkflow, options: LoadOptions) -> Entry:
     at.workflow = str(workflow.id)
     with at.part(at.workflow, "workflow", workflow.span()), at.own_exchange() as steps:
         trigger, source, name = _begin(at, workflow, options)
@@ -116,17 +118,17 @@ def _entry(at: Lowering, workflow: Workflow, options: LoadOptions) -> Entry:
         at.commit()
         if at.sets(DROPPED):
             keep = Set(None, call(_keep_dropped, Slot(BLOCK), Slot(BODY), Slot(METADATA), Slot(LINEAGE)))
-            at.emit(If(Slot(DROPPED), (Drop(),) if isinstance(trigger, Http) else (keep, Drop())))
+            at.emit(If(Slot(DROPPED), (Drop(),) if isinstance(trigger, HttpTrigger) else (keep, Drop())))
     return Entry(at.workflow, tuple(steps), source, concurrency=None if options.input_replaced else 1)
 
 
-def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trigger, Expr | None, str | None]:
+def _begin(at: HelixLowering, workflow: HelixWorkflow, options: LoadOptions) -> tuple[Trigger, Expr | None, str | None]:
     """The trigger in use, its source, and the name by which `direct://` calls the workflow."""
     at.lazy = True
     with at.diagnostics.collect():
         if (uri := workflow.uri()) is not None:
             if make_source := at.plugins.get(("input", uri.scheme)):
-                return Direct(), make_source(at, uri), None
+                return DirectTrigger(), make_source(at, uri), None
             trigger = trigger_of(uri)
             make = trigger.source(at, uri)
             if make is None:
@@ -135,8 +137,8 @@ def _begin(at: Lowering, workflow: Workflow, options: LoadOptions) -> tuple[Trig
             if not options.input_replaced:
                 at.lazy = False
                 trigger.begin(at, uri)
-            return Direct() if options.input_replaced else trigger, call(make), None
-    return Direct(), None, None
+            return DirectTrigger() if options.input_replaced else trigger, call(make), None
+    return DirectTrigger(), None, None
 
 
 def _keep_dropped(block: BlockResult, body: Any, headers: dict[str, Any], lineage: Lineage) -> None:

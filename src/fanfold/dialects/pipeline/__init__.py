@@ -12,16 +12,16 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import Map, plain, span_of
 from fanfold.base.settings import read, read_as
 from fanfold.base.sources import read_document
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.connectors import files
 from fanfold.connectors.routing import RejectFailed
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.pipeline.component import Component, Lowering, lower_all, resource_section, together
-from fanfold.dialects.pipeline.config import Config, Job, unwrapped
+from fanfold.dialects.pipeline.component import Component, PipelineLowering, lower_all, resource_section, together
+from fanfold.dialects.pipeline.config import ExpansoJob, PipelineConfig, unwrapped
 from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, INPUTS, OUTPUTS, PROCESSORS, RATE_LIMITS, SCANNERS
-from fanfold.dialects.pipeline.inputs import Inlet, lower_input, standard_input
+from fanfold.dialects.pipeline.inputs import LoweredInput, lower_input, standard_input
 from fanfold.dialects.pipeline.metrics import metrics_address, warn_of_exporters
-from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, Outlet, lower_output
+from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, LoweredOutput, lower_output
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.steps import NOT_FAILED, has_effects, new_slot, only_where
 from fanfold.dialects.pipeline.variables import Variables
@@ -39,13 +39,13 @@ def catalogs() -> tuple[Catalog, ...]:
     return INPUTS, SCANNERS, BUFFERS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS
 
 
-def lower(source: Source, options: LoadOptions) -> Plan:
+def lower(source: SourceText, options: LoadOptions) -> Plan:
     config, top = open_flow(source, options)
     entry, *_ = together(lambda: _entry(config, top), lambda: _check_resources(top))
     return replace(plan_of(entry, top), metrics=metrics_address(config, top))
 
 
-def open_flow(source: Source, options: LoadOptions) -> tuple[Config, Component]:
+def open_flow(source: SourceText, options: LoadOptions) -> tuple[PipelineConfig, Component]:
     """The file's sections, and the component under which any of them, such as a list of processors, is lowered."""
     variables = Variables(source, options.environment)
     start = variables.source.span(0, 1)
@@ -53,7 +53,10 @@ def open_flow(source: Source, options: LoadOptions) -> tuple[Config, Component]:
     replaced = {"input": options.input_replaced, "output": options.output_replaced}
     unused = {f"{side}{suffix}" for side in replaced if replaced[side] for suffix in ("", "_resources")}
     variables.require(written, unused | {"tests"} | ({"http"} if options.input_replaced else set()))
-    config, top = read(Job, written, start), Component(Lowering(options, variables, _plugins(options)), written.span)
+    config, top = (
+        read(ExpansoJob, written, start),
+        Component(PipelineLowering(options, variables, _plugins(options)), written.span),
+    )
     _configure(config, top)
     return config, top
 
@@ -74,7 +77,7 @@ def _accept(body: Any) -> Any:
     return body.encode() if isinstance(body, str) else body
 
 
-def _configure(config: Config, top: Component) -> None:
+def _configure(config: PipelineConfig, top: Component) -> None:
     flow = top.flow
     flow.strict, flow.server = config.error_handling.strict, config.http
     flow.log_level, flow.log_fields = config.logger.level, plain(config.logger.static_fields)
@@ -107,7 +110,7 @@ def _check_resources(top: Component) -> None:
     lower_all(resources, lambda _, resource: check(*resource))
 
 
-def _entry(config: Config, top: Component) -> Entry:
+def _entry(config: PipelineConfig, top: Component) -> Entry:
     steps, inlet, outlet = together(
         lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
     )
@@ -132,7 +135,7 @@ def _as_function(wrapped: Callable[[Expr], Expr]) -> Expr:
     return Lambda((port.name,), wrapped(port))
 
 
-def _processors(config: Config, top: Component) -> Steps:
+def _processors(config: PipelineConfig, top: Component) -> Steps:
     """They are lowered first, since the input's scanner depends on what they do."""
     steps = lower_processors(config.pipeline.processors, top, "pipeline.processors")
     comes_first = not (isinstance(config.input, dict) and config.input.get("processors"))
@@ -157,7 +160,7 @@ def _unconditional(node: Node) -> list[Node]:
     return [] if isinstance(node, Try | Lambda) else children(node)
 
 
-def _input(config: Config, top: Component) -> Inlet:
+def _input(config: PipelineConfig, top: Component) -> LoweredInput:
     flow, before = top.flow, len(top.flow.outline)
     if config.input is None:
         inlet = standard_input(files.Lines(omit_blank=flow.parses_json))
@@ -169,10 +172,10 @@ def _input(config: Config, top: Component) -> Inlet:
     return inlet
 
 
-def _output(config: Config, top: Component) -> Outlet:
+def _output(config: PipelineConfig, top: Component) -> LoweredOutput:
     """A failed message passes the output's processors by, unless the output is one that acts on errors."""
     readers = top.flow.error_readers
-    outlet = Outlet(STANDARD_OUTPUT) if config.output is None else lower_output(config.output, top, "output")
+    outlet = LoweredOutput(STANDARD_OUTPUT) if config.output is None else lower_output(config.output, top, "output")
     top.flow.output_reads_errors = top.flow.error_readers > readers
     if top.flow.strict and top.flow.options.pass_failed:
         return replace(outlet, wraps=(*outlet.wraps, lambda sink: call(RejectFailed, sink)))

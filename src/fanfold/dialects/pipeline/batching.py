@@ -9,7 +9,7 @@ from fanfold.base.located_yaml import Map
 from fanfold.base.settings import Doc, Range, Settings, read
 from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import Processor
+from fanfold.dialects.pipeline.fields import ProcessorField
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import holds, in_batch_function
@@ -19,14 +19,14 @@ from fanfold.plan.nodes import Const, Effect, Expr, Steps, Wait
 from fanfold.runtime.items import Item
 
 
-class Policy(Settings, frozen=True, kw_only=True):
+class BatchSettings(Settings, frozen=True, kw_only=True):
     """The first limit that is reached closes the batch, and so does the end of the input."""
 
     count: Annotated[int, Doc("Messages; 0 for no limit."), Range(0)] = 0
     byte_size: Annotated[int, Doc("Bytes; 0 for no limit."), Range(0)] = 0
     period: Annotated[Duration, Doc("Time from the first message; empty for no limit.")] = 0.0
     check: Annotated[str, Doc("A Bloblang test. A message that passes is the last of its batch.")] = ""
-    processors: Annotated[list[Processor], Doc("Run on each batch, such as `archive`.")] = []
+    processors: Annotated[list[ProcessorField], Doc("Run on each batch, such as `archive`.")] = []
     jitter: Ignored = None
 
     def limits(self, component: Component) -> Expr | None:
@@ -53,15 +53,15 @@ def _size_of(item: Item) -> int:
     return len(BODIES.encode(item.body))
 
 
-Batching = Annotated[Policy, Doc("How messages are gathered into batches.")]
+Batching = Annotated[BatchSettings, Doc("How messages are gathered into batches.")]
 
 
-def policy_of(component: Component) -> Policy:
+def policy_of(component: Component) -> BatchSettings:
     """Read apart from the component's other fields, since it is kept when the component is replaced."""
     body: Any = component.body
     if not isinstance(body, Map) or "batching" not in body:
-        return Policy()
-    return read(Policy, body["batching"], body.spans["batching"])
+        return BatchSettings()
+    return read(BatchSettings, body["batching"], body.spans["batching"])
 
 
 def processed(steps: Steps, sink: Expr, component: Component, *, reads_errors: bool = False) -> Expr:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.settings import Doc, Range, Settings
-from fanfold.connectors.caches import CacheRequest, MemoryCache, Operation
+from fanfold.connectors.caches import CacheOperation, CacheRequest, MemoryCache
 from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fanfold.connectors.shared_keys import OutsideCache
 
 
-class Store(Protocol):
+class CacheAccess(Protocol):
     """How a plan reaches a cache."""
 
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
@@ -34,7 +34,7 @@ class Store(Protocol):
         """The request by which `dedupe` claims a key."""
 
 
-class InProcess(Struct, frozen=True):
+class InProcessAccess(Struct, frozen=True):
     cache: Shared
 
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
@@ -44,7 +44,7 @@ class InProcess(Struct, frozen=True):
         return request("add", key, Const(b"t"))
 
 
-class Outside(Struct, frozen=True):
+class ExternalAccess(Struct, frozen=True):
     """A cache whose operations are effects."""
 
     cache: OutsideCache
@@ -73,12 +73,12 @@ def state_name(component: Component) -> str:
     return f"cache {component.label}"
 
 
-def cache_named(label: str, user: Component) -> Store:
-    store: Store = user.shared_resource(CACHES, label)
+def cache_named(label: str, user: Component) -> CacheAccess:
+    store: CacheAccess = user.shared_resource(CACHES, label)
     return store
 
 
-def request(operation: Operation, key: Expr, value: Expr = NULL, ttl: Expr = NULL) -> Expr:
+def request(operation: CacheOperation, key: Expr, value: Expr = NULL, ttl: Expr = NULL) -> Expr:
     return call(CacheRequest, Const(operation), key, value, ttl)
 
 
@@ -107,9 +107,11 @@ def _seconds(text: str) -> float | None:
     return parse_seconds(text) if text else None
 
 
-def _in_process(component: Component, initial: dict[str, str], **options: Any) -> Store:
+def _in_process(component: Component, initial: dict[str, str], **options: Any) -> CacheAccess:
     values = {str(key): value.encode() for key, value in initial.items()}
-    return InProcess(Shared(state_name(component), partial(MemoryCache, state_name(component), values, **options)))
+    return InProcessAccess(
+        Shared(state_name(component), partial(MemoryCache, state_name(component), values, **options))
+    )
 
 
 @CACHES("memory")
@@ -121,7 +123,7 @@ class Memory(Settings, frozen=True, kw_only=True):
     init_values: Annotated[dict[str, str], Doc("Values to start with, which never expire.")] = {}
     shards: Ignored = None
 
-    def lower(self, component: Component) -> Store:
+    def lower(self, component: Component) -> CacheAccess:
         return _in_process(component, self.init_values, ttl=self.default_ttl, sweep=self.compaction_interval)
 
 
@@ -136,7 +138,7 @@ class Lru(Settings, frozen=True, kw_only=True):
     two_queues_ghost_ratio: Ignored = None
     optimistic: Ignored = None
 
-    def lower(self, component: Component) -> Store:
+    def lower(self, component: Component) -> CacheAccess:
         return _in_process(component, self.init_values, capacity=self.cap)
 
 
@@ -149,15 +151,15 @@ class TtlLru(Settings, frozen=True, kw_only=True):
     init_values: Annotated[dict[str, str], Doc("Values to start with, which never expire.")] = {}
     optimistic: Ignored = None
 
-    def lower(self, component: Component) -> Store:
+    def lower(self, component: Component) -> CacheAccess:
         return _in_process(component, self.init_values, capacity=self.cap, ttl=self.default_ttl, sweep=60.0)
 
 
 @CACHES("noop")
-class Forgetful(Settings, frozen=True, kw_only=True):
+class NoopCache(Settings, frozen=True, kw_only=True):
     """Keeps nothing."""
 
-    def lower(self, component: Component) -> Store:
+    def lower(self, component: Component) -> CacheAccess:
         return _in_process(component, {}, capacity=0)
 
 
@@ -167,14 +169,14 @@ class Folder(Settings, frozen=True, kw_only=True):
 
     directory: Annotated[str, Doc("The folder for the files.")]
 
-    def lower(self, component: Component) -> Store:
+    def lower(self, component: Component) -> CacheAccess:
         from fanfold.connectors.folder_cache import FolderCache
 
-        return Outside(FolderCache(state_name(component), str(self.directory)))
+        return ExternalAccess(FolderCache(state_name(component), str(self.directory)))
 
 
 @RATE_LIMITS("local")
-class Local(Settings, frozen=True, kw_only=True):
+class LocalRateLimit(Settings, frozen=True, kw_only=True):
     """Lets a number of calls or messages through in any interval, for all who use its label."""
 
     count: Annotated[int, Doc("How many."), Range(1)] = 1000

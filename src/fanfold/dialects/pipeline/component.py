@@ -25,7 +25,7 @@ from fanfold.plan.nodes import Const, DictOf, Expr
 T = TypeVar("T")
 
 
-class Lowering:
+class PipelineLowering:
     """What the components of one flow share."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Lowering:
 
 
 class Component(Struct, frozen=True):
-    flow: Lowering
+    flow: PipelineLowering
     span: Span
     path: str = ""
     """Such as `pipeline.processors.0`."""
@@ -210,7 +210,7 @@ def _typed_kind(written: Map, others: tuple[str, ...]) -> str | None:
     return kind if isinstance(kind, str) and written.keys() <= {"type", kind, *others} else None
 
 
-def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: Lowering) -> str:
+def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: PipelineLowering) -> str:
     def is_known(kind: str) -> bool:
         return kind in catalog or flow.plugin(catalog, kind) is not None
 

@@ -9,7 +9,15 @@ from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.settings import Doc, Settings, read
 from fanfold.base.spans import Span
 from fanfold.connectors.fields import Ignored, is_switched_on
-from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, RATE_LIMITS, Input, Nested, Output, Processor
+from fanfold.dialects.pipeline.fields import (
+    BUFFERS,
+    CACHES,
+    RATE_LIMITS,
+    InputField,
+    Nested,
+    OutputField,
+    ProcessorField,
+)
 from fanfold.dialects.pipeline.processors.logging import LogLevel
 
 DEFAULT_ADDRESS = ":4195"
@@ -17,9 +25,9 @@ DEFAULT_ADDRESS = ":4195"
 Note = Annotated[Any, Doc("For people and schedulers. It has no effect.")]
 
 
-class Pipeline(Settings, frozen=True, kw_only=True):
+class PipelineSection(Settings, frozen=True, kw_only=True):
     threads: Annotated[int, Doc("Batches from the input that wait on calls at once; -1 for the run's window.")] = -1
-    processors: Annotated[list[Processor], Doc("Run on each message, in order.")] = []
+    processors: Annotated[list[ProcessorField], Doc("Run on each message, in order.")] = []
 
 
 class ErrorHandling(Settings, frozen=True, kw_only=True):
@@ -60,16 +68,16 @@ class SharedServer(Settings, frozen=True, kw_only=True):
         return self.address
 
 
-class Config(Settings, frozen=True, kw_only=True):
+class PipelineConfig(Settings, frozen=True, kw_only=True):
     """A pipeline: an input, processors and an output."""
 
-    input: Annotated[Input, Doc("By default, lines of standard input.")] = None
+    input: Annotated[InputField, Doc("By default, lines of standard input.")] = None
     buffer: Annotated[Any, Nested(BUFFERS), Doc("By default, none.")] = None
-    pipeline: Annotated[Pipeline, Doc("The processors.")] = Pipeline()
-    output: Annotated[Output, Doc("By default, lines on standard output.")] = None
-    input_resources: Annotated[list[Input], Doc("Inputs with labels, for `resource`.")] = []
-    processor_resources: Annotated[list[Processor], Doc("Processors with labels, for `resource`.")] = []
-    output_resources: Annotated[list[Output], Doc("Outputs with labels, for `resource`.")] = []
+    pipeline: Annotated[PipelineSection, Doc("The processors.")] = PipelineSection()
+    output: Annotated[OutputField, Doc("By default, lines on standard output.")] = None
+    input_resources: Annotated[list[InputField], Doc("Inputs with labels, for `resource`.")] = []
+    processor_resources: Annotated[list[ProcessorField], Doc("Processors with labels, for `resource`.")] = []
+    output_resources: Annotated[list[OutputField], Doc("Outputs with labels, for `resource`.")] = []
     cache_resources: Annotated[list[Annotated[Any, Nested(CACHES)]], Doc("Caches with labels.")] = []
     rate_limit_resources: Annotated[list[Annotated[Any, Nested(RATE_LIMITS)]], Doc("Rate limits with labels.")] = []
     error_handling: Annotated[ErrorHandling, Doc("What becomes of a failed message.")] = ErrorHandling()
@@ -84,11 +92,11 @@ class Config(Settings, frozen=True, kw_only=True):
     description: Note = None
 
 
-class Job(Config, frozen=True, kw_only=True):
+class ExpansoJob(PipelineConfig, frozen=True, kw_only=True):
     """An Expanso job. Sections beside `config` count as if they were inside it."""
 
     type: Annotated[Literal["pipeline"], Doc("The only kind of job that fanfold runs.")] = "pipeline"
-    config: Annotated[Config, Doc("The pipeline.")] = Config()
+    config: Annotated[PipelineConfig, Doc("The pipeline.")] = PipelineConfig()
     namespace: Note = None
     labels: Note = None
     selector: Note = None

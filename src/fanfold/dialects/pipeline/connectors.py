@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from fanfold.base.declarations import Catalog, Declaration, Example
 from fanfold.base.settings import Doc, Range, fields_of
 from fanfold.connectors import files, routing
-from fanfold.connectors.buckets import Key
-from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, Expressions, Placed, parameters_of
+from fanfold.connectors.buckets import ObjectKey
+from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, Expressions, InterpolatedValue, parameters_of
 from fanfold.connectors.fields import WriteWaits
-from fanfold.dialects.pipeline.batching import Batching, Policy
+from fanfold.dialects.pipeline.batching import Batching, BatchSettings
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, Scanner
-from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
+from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, ScannerField
+from fanfold.dialects.pipeline.inputs import LoweredInput, Replays, arrives
 from fanfold.dialects.pipeline.outputs import prepared
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.scanners import Scanned
@@ -28,12 +28,12 @@ from fanfold.plan.build import call
 from fanfold.plan.nodes import BODY, METADATA, Const, Each, Effect, Expr, Set, Slot, Steps
 
 _MaxInFlight = Annotated[int, Doc("Most writes that wait to be confirmed. A crash may repeat them."), Range(1)]
-_INPUT_FIELDS = {"batching": (Batching, Policy()), "auto_replay_nacks": (Replays, True)}
-_OUTPUT_FIELDS = {"batching": (Batching, Policy()), "max_in_flight": (_MaxInFlight, 64)}
+_INPUT_FIELDS = {"batching": (Batching, BatchSettings()), "auto_replay_nacks": (Replays, True)}
+_OUTPUT_FIELDS = {"batching": (Batching, BatchSettings()), "max_in_flight": (_MaxInFlight, 64)}
 _SCANNER_FIELDS = {key: (field.annotation, field.default) for key, field in fields_of(Scanned).items()} | {
-    "scanner": (Annotated[Scanner, Doc("How to cut it into messages; by default `to_the_end`.")], None)
+    "scanner": (Annotated[ScannerField, Doc("How to cut it into messages; by default `to_the_end`.")], None)
 }
-_DEFAULT_KEY = {"path": (Key, '${! count("files") }-${! timestamp_unix_nano() }.txt')}
+_DEFAULT_KEY = {"path": (ObjectKey, '${! count("files") }-${! timestamp_unix_nano() }.txt')}
 _Retries = Annotated[int, Doc("Attempts after the first; 0 for as long as the input can wait."), Range(0)]
 _Waits = Annotated[WriteWaits, Doc("With `max_retries`, the waits between attempts.")]
 _OWN_OUTPUT_FIELDS: dict[str, dict[str, Any]] = {
@@ -53,9 +53,9 @@ class _Interpolations(Expressions):
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
         return call(_as_headers, call(select, Slot(METADATA)))
 
-    def parts(self, written: str) -> list[str | Placed]:
+    def parts(self, written: str) -> list[str | InterpolatedValue]:
         return [
-            part if isinstance(part, str) else Placed(part.value, part.source.rstrip().endswith("raw_url()"))
+            part if isinstance(part, str) else InterpolatedValue(part.value, part.source.rstrip().endswith("raw_url()"))
             for part in self._component.interpolation(written).parts
         ]
 
@@ -73,7 +73,7 @@ def _as_headers(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata and {name: v if type(v) in (str, bytes) else metadata_text(v) for name, v in metadata.items()}
 
 
-def _input(connector: Any, component: Component) -> Inlet:
+def _input(connector: Any, component: Component) -> LoweredInput:
     connector.check()
     arrives(component, "endless" if component.option("endless") else "finite", replays=connector.auto_replay_nacks)
 
@@ -85,7 +85,7 @@ def _input(connector: Any, component: Component) -> Inlet:
             return Const(Scanned.scanning(connector, component) if is_named else files.ToTheEnd())
         return messageless_function(_Interpolations(component).field(connector, name))
 
-    return Inlet(call(connector.source, *map(argument, parameters_of(connector.source))))
+    return LoweredInput(call(connector.source, *map(argument, parameters_of(connector.source))))
 
 
 def _processor(connector: Connector, component: Component) -> Steps:

@@ -41,7 +41,7 @@ class Nested(Struct, frozen=True):
     catalog: Catalog
 
 
-Processor = Annotated[Any, Nested(PROCESSORS)]
-Input = Annotated[Any, Nested(INPUTS)]
-Output = Annotated[Any, Nested(OUTPUTS)]
-Scanner = Annotated[Any, Nested(SCANNERS)]
+ProcessorField = Annotated[Any, Nested(PROCESSORS)]
+InputField = Annotated[Any, Nested(INPUTS)]
+OutputField = Annotated[Any, Nested(OUTPUTS)]
+ScannerField = Annotated[Any, Nested(SCANNERS)]

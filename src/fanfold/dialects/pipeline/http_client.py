@@ -17,15 +17,15 @@ from fanfold.base.settings import Doc, Range, Secret, Settings
 from fanfold.connectors import files
 from fanfold.connectors.fields import Duration, Ignored, Included, TlsSettings, Unsupported
 from fanfold.connectors.http.client import send
-from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
+from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http.requests import SUCCESS, HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
-from fanfold.dialects.pipeline.batching import Batching, Policy
+from fanfold.dialects.pipeline.batching import Batching, BatchSettings
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component, together
 from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS
-from fanfold.dialects.pipeline.inputs import Inlet, Replays, arrives
+from fanfold.dialects.pipeline.inputs import LoweredInput, Replays, arrives
 from fanfold.dialects.pipeline.messages import Origin, all_failed, as_texts, with_metadata
 from fanfold.dialects.pipeline.outputs import prepared
 from fanfold.dialects.pipeline.processors.content import CONTENT
@@ -39,7 +39,7 @@ from fanfold.dialects.pipeline.steps import (
     origin_of,
     reads_batch,
 )
-from fanfold.languages.bloblang import Part as Interpolated
+from fanfold.languages.bloblang import InterpolationPart as Interpolated
 from fanfold.plan.build import NULL, call, element
 from fanfold.plan.nodes import (
     BODY,
@@ -75,7 +75,7 @@ class BasicAuth(Settings, frozen=True, kw_only=True):
     password: Annotated[str, Secret, Doc("The password.")] = ""
 
 
-class Client(Settings, frozen=True, kw_only=True):
+class HttpClientSettings(Settings, frozen=True, kw_only=True):
     """The fields that every HTTP client has."""
 
     url: Annotated[
@@ -180,7 +180,9 @@ def _multipart(requests: list[Any]) -> HttpRequest:
     first: HttpRequest = requests[0]
     if len(requests) == 1:
         return first
-    content_type, body = encode_multipart(Part(each.body, {"Content-Type": _content_type(each)}) for each in requests)
+    content_type, body = encode_multipart(
+        MultipartPart(each.body, {"Content-Type": _content_type(each)}) for each in requests
+    )
     headers = {name: value for name, value in first.headers.items() if name.lower() != "content-type"}
     return replace(first, headers=headers | {"Content-Type": content_type}, body=body)
 
@@ -195,7 +197,7 @@ def _bodies(reply: HttpReply) -> list[bytes]:
 
 
 @PROCESSORS("http", calls_out=True)
-class Http(Client, frozen=True, kw_only=True):
+class HttpProcessor(HttpClientSettings, frozen=True, kw_only=True):
     """Sends each message and replaces its body by the reply's. The metadata `http_status_code` has the status."""
 
     parallel: Annotated[bool, Doc("Send the messages of a batch at once. The order is kept.")] = False
@@ -263,11 +265,11 @@ def _own_request(requests: dict[int, Any], lineage: Any) -> HttpRequest:
 
 
 @OUTPUTS("http_client")
-class HttpOutput(Client, frozen=True, kw_only=True):
+class HttpOutput(HttpClientSettings, frozen=True, kw_only=True):
     """Sends a request for each message."""
 
     max_in_flight: Annotated[int, Doc("Most requests open at once. 1 keeps them in order."), Range(1)] = 64
-    batching: Batching = Policy()
+    batching: Batching = BatchSettings()
     batch_as_multipart: AsMultipart = False
     propagate_response: Annotated[bool, Doc("The reply becomes that of the `http_server` input.")] = False
     multipart: Unsupported = None
@@ -289,31 +291,31 @@ class HttpOutput(Client, frozen=True, kw_only=True):
         return replace(item, body=reply["body"], metadata=self.after_reply(item.metadata, reply))
 
 
-class Stream(Scanned, frozen=True, kw_only=True):
+class StreamSettings(Scanned, frozen=True, kw_only=True):
     enabled: Annotated[bool, Doc("Keep the reply open, and cut it into messages as it arrives.")] = False
     reconnect: Annotated[bool, Doc("Call again when it ends.")] = True
 
 
 @INPUTS("http_client")
-class HttpInput(Client, frozen=True, kw_only=True):
+class HttpInput(HttpClientSettings, frozen=True, kw_only=True):
     """Calls a URL again and again, with no pause but that of `rate_limit`. Each reply is a message."""
 
     verb: Verb = "GET"
     payload: Annotated[str, Doc("The body of each request. Interpolated.")] = ""
     drop_empty_bodies: Annotated[bool, Doc("An empty reply gives no message.")] = True
-    stream: Annotated[Stream, Doc("For a reply that stays open.")] = Stream()
+    stream: Annotated[StreamSettings, Doc("For a reply that stays open.")] = StreamSettings()
     auto_replay_nacks: Replays = True
 
-    def lower(self, component: Component) -> Inlet:
+    def lower(self, component: Component) -> LoweredInput:
         stream = self.stream
         ends = stream.enabled and not stream.reconnect
         arrives(component, "finite" if ends else "endless", replays=self.auto_replay_nacks)
         body = component.interpolation(self.payload).data if self.payload else NULL
         request = messageless_function(self.request(component, body))
         if not stream.enabled:
-            return Inlet(call(HttpPoll, request, Const(self._records)))
+            return LoweredInput(call(HttpPoll, request, Const(self._records)))
         scan = partial(self._scan, stream.scanning(component))
-        return Inlet(call(partial(HttpStream, reconnect=stream.reconnect), request, Const(scan)))
+        return LoweredInput(call(partial(HttpStream, reconnect=stream.reconnect), request, Const(scan)))
 
     def _records(self, reply: HttpReply) -> Records | None:
         return self._unless_empty(Records(list(_bodies(reply)), self.after_reply({}, reply), one_batch=True))
@@ -324,9 +326,9 @@ class HttpInput(Client, frozen=True, kw_only=True):
         return records if records.bodies else None
 
     async def _scan(self, scanner: files.Scanner, chunks: AsyncIterator[bytes]) -> AsyncIterator[Records]:
-        from fanfold.connectors.sync_reader import scan_arriving
+        from fanfold.connectors.sync_reader import scan_async
 
-        async with aclosing(scan_arriving(scanner, chunks, "the HTTP input")) as blocks:
+        async with aclosing(scan_async(scanner, chunks, "the HTTP input")) as blocks:
             async for block in blocks:
                 if records := self._unless_empty(block):
                     yield records

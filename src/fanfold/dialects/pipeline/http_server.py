@@ -13,14 +13,14 @@ from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
 from fanfold.connectors.fields import Duration, Ignored, Included, Unsupported
-from fanfold.connectors.http.multipart import Part, decode_multipart, encode_multipart
-from fanfold.connectors.http.routes import Reply, Route, ServerRequest
+from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart
+from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
 from fanfold.connectors.http.server import HttpServer
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import DEFAULT_ADDRESS
 from fanfold.dialects.pipeline.fields import INPUTS
-from fanfold.dialects.pipeline.inputs import Inlet, arrives
+from fanfold.dialects.pipeline.inputs import LoweredInput, arrives
 from fanfold.dialects.pipeline.messages import as_texts
 from fanfold.dialects.pipeline.steps import in_batch_function
 from fanfold.formats.json import compact_json
@@ -32,13 +32,13 @@ from fanfold.runtime.lineage import index_path
 from fanfold.runtime.ports import Feed, Receipt, Records
 
 _RAW_CONTENT = "application/octet-stream"
-_ACCEPTED = Reply(200)
+_ACCEPTED = ServerReply(200)
 
 Head = Callable[[Item, Batch, int], tuple[str, dict[str, str]]]
 """Gives the status and the headers for a message of the reply."""
 
 
-class SyncResponse(Settings, frozen=True, kw_only=True):
+class SyncResponseSettings(Settings, frozen=True, kw_only=True):
     status: Annotated[str, Doc("Interpolated, on the first message.")] = "200"
     headers: Annotated[dict[str, str], Doc("Interpolated. The default type is `application/octet-stream`.")] = {}
     metadata_headers: Annotated[Included, Doc("The metadata to send as headers.")] = Included()
@@ -57,7 +57,7 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
     allowed_verbs: Annotated[list[str], Doc("The methods.")] = field(default_factory=lambda: ["POST"])
     timeout: Annotated[Duration, Doc("After this, a request gets 504.")] = 5.0
     rate_limit: Annotated[str, Doc("The label of a rate limit, beyond which a request gets 429.")] = ""
-    sync_response: Annotated[SyncResponse, Doc("The reply, if the flow gives one.")] = SyncResponse()
+    sync_response: Annotated[SyncResponseSettings, Doc("The reply, if the flow gives one.")] = SyncResponseSettings()
     cert_file: Unsupported = None
     key_file: Unsupported = None
     cors: Unsupported = None
@@ -65,13 +65,13 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
     ws_welcome_message: Ignored = None
     ws_rate_limit_message: Ignored = None
 
-    def lower(self, component: Component) -> Inlet:
+    def lower(self, component: Component) -> LoweredInput:
         arrives(component, "requests")
         response = self.sync_response
         passed_on = call(as_texts, call(response.metadata_headers.select, Slot(METADATA)))
         headers = DictOf(((None, passed_on), (None, component.texts(response.headers))))
         head = in_batch_function(TupleOf((component.text(response.status), headers)))
-        return Inlet(call(_Server, Const(self._route(component)), head))
+        return LoweredInput(call(_Server, Const(self._route(component)), head))
 
     def _route(self, component: Component) -> Route:
         flow = component.flow
@@ -115,7 +115,7 @@ class _Server(HttpServer):
             raise ItemError("the multipart body has no parts", kind="input")
         return Records([part.body for part in parts], metadata, one_batch=True)
 
-    def reply(self, receipt: Receipt) -> Reply:
+    def reply(self, receipt: Receipt) -> ServerReply:
         if receipt.error is not None:
             return _failure(_status_for(receipt.error), receipt, receipt.error)
         try:
@@ -123,9 +123,9 @@ class _Server(HttpServer):
         except ItemError as error:
             return _failure(500, receipt, error)
 
-    def _response(self, batch: Batch) -> Reply:
+    def _response(self, batch: Batch) -> ServerReply:
         heads = [self._head(item, batch, index) for index, item in enumerate(batch)]
-        parts = [Part(body_bytes(item.body), _typed(head[1])) for item, head in zip(batch, heads, strict=True)]
+        parts = [MultipartPart(body_bytes(item.body), _typed(head[1])) for item, head in zip(batch, heads, strict=True)]
         content_type, body = (
             encode_multipart(parts) if len(parts) > 1 else (parts[0].headers["Content-Type"], parts[0].body)
         )
@@ -133,7 +133,7 @@ class _Server(HttpServer):
         if not (status.isascii() and status.isdigit() and 200 <= int(status) < 600):
             raise ItemError(f"`{status[:100]}` is not an HTTP status")
         others = [(name, value) for name, value in headers.items() if name.lower() not in _OWN_HEADERS]
-        return Reply(int(status), body, [*others, ("content-type", content_type)])
+        return ServerReply(int(status), body, [*others, ("content-type", content_type)])
 
 
 _OWN_HEADERS = ("content-type", "content-length", "transfer-encoding", "connection")
@@ -149,6 +149,6 @@ def _status_for(error: ItemError) -> int:
     return 400 if error.kind == "input" and len(index_path(error.lineage)) <= 1 else 422
 
 
-def _failure(status: int, receipt: Receipt, error: ItemError) -> Reply:
+def _failure(status: int, receipt: Receipt, error: ItemError) -> ServerReply:
     body = compact_json({"succeeded": receipt.succeeded, "failed": receipt.failed, "error": str(error)})
-    return Reply(status, body + b"\n", (("content-type", "application/json"),))
+    return ServerReply(status, body + b"\n", (("content-type", "application/json"),))

@@ -15,9 +15,9 @@ from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors import files
 from fanfold.connectors.fields import Unsupported
-from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of
+from fanfold.dialects.pipeline.batching import Batching, BatchSettings, policy_of
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import BUFFERS, INPUTS, Input
+from fanfold.dialects.pipeline.fields import BUFFERS, INPUTS, InputField
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.scanners import Delimiter, Scanned
 from fanfold.dialects.pipeline.steps import messageless_function, only_where
@@ -31,10 +31,10 @@ Wrap = Callable[[Expr], Expr]
 
 Replays = Annotated[bool, Doc("Whether an output that is unavailable is tried again.")]
 DeletesFiles = Annotated[bool, Doc("Delete each file once all that came of it is settled.")]
-Paths = Annotated[list[str], Doc("Files, in order. A glob may hold `**`.")]
+InputPaths = Annotated[list[str], Doc("Files, in order. A glob may hold `**`.")]
 
 
-class Inlet(Struct, frozen=True):
+class LoweredInput(Struct, frozen=True):
     """An input, lowered. Its wraps and steps also apply to a source that replaces it."""
 
     source: Expr = NULL
@@ -48,33 +48,33 @@ class Inlet(Struct, frozen=True):
             source = wrap(source)
         return source
 
-    def followed_by(self, other: Inlet) -> Inlet:
+    def followed_by(self, other: LoweredInput) -> LoweredInput:
         return replace(self, wraps=self.wraps + other.wraps, steps=self.steps + other.steps)
 
 
-def lower_input(written: Any, parent: Component, path: str) -> Inlet:
+def lower_input(written: Any, parent: Component, path: str) -> LoweredInput:
     return _lower(parent.child(INPUTS, written, path, beside=("processors",)))
 
 
-def _lower(component: Component) -> Inlet:
+def _lower(component: Component) -> LoweredInput:
     """One whose variables are not all set is about to be replaced, and only what is kept of it is read."""
     readable = component.option("kept") or component.flow.variables.are_set(component.body)
     inlet, batching, steps = together(
-        lambda: component.lower() if readable else Inlet(),
+        lambda: component.lower() if readable else LoweredInput(),
         lambda: batched(policy_of(component), component, "batching"),
         lambda: lower_processors(component.processors, component, f"{component.path}.processors"),
     )
-    whole: Inlet = inlet.followed_by(batching).followed_by(Inlet(steps=steps))
+    whole: LoweredInput = inlet.followed_by(batching).followed_by(LoweredInput(steps=steps))
     return whole
 
 
-def batched(policy: Policy, component: Component, key: str) -> Inlet:
+def batched(policy: BatchSettings, component: Component, key: str) -> LoweredInput:
     limits, steps = policy.limits(component), policy.steps(component, key)
     if limits is None:
-        return Inlet(steps=steps)
+        return LoweredInput(steps=steps)
     from fanfold.connectors.batching import BatchingSource
 
-    return Inlet(wraps=(lambda source: call(BatchingSource, source, limits),), steps=steps)
+    return LoweredInput(wraps=(lambda source: call(BatchingSource, source, limits),), steps=steps)
 
 
 def arrives(component: Component, how: str, *, replays: bool = True) -> None:
@@ -85,22 +85,24 @@ def arrives(component: Component, how: str, *, replays: bool = True) -> None:
 
 
 @INPUTS("stdin")
-class Stdin(Scanned, frozen=True, kw_only=True):
+class StdinInput(Scanned, frozen=True, kw_only=True):
     """Reads standard input to its end."""
 
     auto_replay_nacks: Replays = True
 
-    def lower(self, component: Component) -> Inlet:
+    def lower(self, component: Component) -> LoweredInput:
         arrives(component, "finite", replays=self.auto_replay_nacks)
         return standard_input(self.scanning(component))
 
 
-def standard_input(scanner: files.Scanner) -> Inlet:
-    return Inlet(call(files.FileSource, Const((files.STANDARD_STREAM,)), Const(scanner)))
+def standard_input(scanner: files.Scanner) -> LoweredInput:
+    return LoweredInput(call(files.FileSource, Const((files.STANDARD_STREAM,)), Const(scanner)))
 
 
-def _reading(paths: list[str], scanner: files.Scanner, deletes: bool) -> Inlet:
-    return Inlet(call(partial(files.FileSource, plain(paths), scanner, metadata=_about, delete_on_finish=deletes)))
+def _reading(paths: list[str], scanner: files.Scanner, deletes: bool) -> LoweredInput:
+    return LoweredInput(
+        call(partial(files.FileSource, plain(paths), scanner, metadata=_about, delete_on_finish=deletes))
+    )
 
 
 def _about(path: str, modified: float) -> dict[str, Any]:
@@ -109,23 +111,23 @@ def _about(path: str, modified: float) -> dict[str, Any]:
 
 
 @INPUTS("file")
-class File(Scanned, frozen=True, kw_only=True):
+class FileInput(Scanned, frozen=True, kw_only=True):
     """Reads files in turn. It sets the metadata `path`, `mod_time` and `mod_time_unix`."""
 
-    paths: Paths
+    paths: InputPaths
     delete_on_finish: DeletesFiles = False
     auto_replay_nacks: Replays = True
 
-    def lower(self, component: Component) -> Inlet:
+    def lower(self, component: Component) -> LoweredInput:
         arrives(component, "finite", replays=self.auto_replay_nacks)
         return _reading(self.paths, self.scanning(component), self.delete_on_finish)
 
 
 @INPUTS("csv")
-class Csv(Settings, frozen=True, kw_only=True):
+class CsvInput(Settings, frozen=True, kw_only=True):
     """Reads CSV files: an object of text for each row, or without a header an array. A bad row fails alone."""
 
-    paths: Paths
+    paths: InputPaths
     parse_header_row: Annotated[bool, Doc("The first row names the columns.")] = True
     delimiter: Delimiter = ","
     lazy_quotes: Annotated[bool, Doc("Allow stray quotes.")] = False
@@ -133,7 +135,7 @@ class Csv(Settings, frozen=True, kw_only=True):
     delete_on_finish: DeletesFiles = False
     auto_replay_nacks: Replays = True
 
-    def lower(self, component: Component) -> Inlet:
+    def lower(self, component: Component) -> LoweredInput:
         arrives(component, "finite", replays=self.auto_replay_nacks)
         rows = files.CsvRows(self.delimiter, self.parse_header_row, self.lazy_quotes, batch_count=self.batch_count)
         return _reading(self.paths, rows, self.delete_on_finish)
@@ -151,7 +153,7 @@ class Generate(Settings, frozen=True, kw_only=True):
     batch_size: Annotated[int, Doc("How many to make at a time, as one batch."), Range(1)] = 1
     auto_replay_nacks: Replays = True
 
-    def lower(self, component: Component) -> Inlet:
+    def lower(self, component: Component) -> LoweredInput:
         from fanfold.connectors.generate import GeneratedSource
 
         arrives(component, "finite" if self.count else "endless", replays=self.auto_replay_nacks)
@@ -161,7 +163,7 @@ class Generate(Settings, frozen=True, kw_only=True):
             schedule = _schedule(self.interval.strip())
         except ValueError as error:
             raise flow_error(str(error), self.span("interval")) from None
-        return Inlet(
+        return LoweredInput(
             call(GeneratedSource, messageless_function(made), *map(Const, (schedule, self.count, self.batch_size)))
         )
 
@@ -179,12 +181,12 @@ def _schedule(interval: str) -> Any:
     return cron(interval)
 
 
-Inputs = Annotated[list[Input], Doc("The inputs.")]
+Inputs = Annotated[list[InputField], Doc("The inputs.")]
 
 
-def _combined(combine: Any, written: list[Any], component: Component, copies: int = 1) -> Inlet:
+def _combined(combine: Any, written: list[Any], component: Component, copies: int = 1) -> LoweredInput:
     """The processors of an input inside run in the flow, on the messages that bear that input's mark."""
-    from fanfold.connectors.combining import Marked
+    from fanfold.connectors.combining import TaggedSource
 
     path = f"{component.path}.{component.kind}.inputs"
     inlets = lower_all(written, lambda position, entry: lower_input(entry, component, f"{path}.{position}"))
@@ -194,12 +196,12 @@ def _combined(combine: Any, written: list[Any], component: Component, copies: in
     steps: Steps = ()
     for position, inlet in enumerate(inlets):
         source, mark = inlet.wrapped(inlet.source), Const(f"#{path}.{position}")
-        sources.append(call(Marked, source, mark) if inlet.steps else source)
+        sources.append(call(TaggedSource, source, mark) if inlet.steps else source)
         steps += inlet.own_steps
         if inlet.steps:
             unmark = Set(METADATA, call(_without, Slot(METADATA), mark))
             steps += only_where(component, call(dict.__contains__, Slot(METADATA), mark), (unmark, *inlet.steps))
-    return Inlet(call(combine, *sources * copies), own_steps=steps)
+    return LoweredInput(call(combine, *sources * copies), own_steps=steps)
 
 
 def _without(metadata: dict[str, Any], key: str) -> dict[str, Any]:
@@ -207,46 +209,46 @@ def _without(metadata: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 @INPUTS("broker")
-class Broker(Settings, frozen=True, kw_only=True):
+class BrokerInput(Settings, frozen=True, kw_only=True):
     """Reads several inputs at once."""
 
     inputs: Inputs
     copies: Annotated[int, Doc("How many of each to open."), Range(1)] = 1
-    batching: Batching = Policy()
+    batching: Batching = BatchSettings()
 
-    def lower(self, component: Component) -> Inlet:
-        from fanfold.connectors.combining import AtOnce
+    def lower(self, component: Component) -> LoweredInput:
+        from fanfold.connectors.combining import ConcurrentSource
 
-        return _combined(AtOnce, self.inputs, component, self.copies)
+        return _combined(ConcurrentSource, self.inputs, component, self.copies)
 
 
 @INPUTS("sequence")
-class Sequence(Settings, frozen=True, kw_only=True):
+class SequenceInput(Settings, frozen=True, kw_only=True):
     """Reads several inputs, one after another."""
 
     inputs: Inputs
     sharded_join: Unsupported = None
 
-    def lower(self, component: Component) -> Inlet:
-        from fanfold.connectors.combining import InTurn
+    def lower(self, component: Component) -> LoweredInput:
+        from fanfold.connectors.combining import SequentialSource
 
-        return _combined(InTurn, self.inputs, component)
+        return _combined(SequentialSource, self.inputs, component)
 
 
 @INPUTS("batched", kept=True)
 class Batched(Settings, frozen=True, kw_only=True):
     """Gathers the messages of another input into batches."""
 
-    child: Annotated[Input, Doc("The input.")]
-    policy: Batching = Policy()
+    child: Annotated[InputField, Doc("The input.")]
+    policy: Batching = BatchSettings()
 
-    def lower(self, component: Component) -> Inlet:
+    def lower(self, component: Component) -> LoweredInput:
         child = lower_input(self.child, component, f"{component.path}.batched.child")
         return child.followed_by(batched(self.policy, component, "policy"))
 
 
 @INPUTS("resource", takes=str, kept=True)
-def resource(label: str, component: Component) -> Inlet:
+def resource(label: str, component: Component) -> LoweredInput:
     """Reads the input with that label in `input_resources`."""
     return _lower(component.resource(INPUTS, label, beside=("processors",)))
 
@@ -255,11 +257,11 @@ def resource(label: str, component: Component) -> Inlet:
 class NoBuffer(Settings, frozen=True, kw_only=True):
     """The input is acknowledged only when its messages are settled."""
 
-    def lower(self, component: Component) -> Inlet:
-        return Inlet()
+    def lower(self, component: Component) -> LoweredInput:
+        return LoweredInput()
 
 
-class BufferPolicy(Policy, frozen=True, kw_only=True):
+class BufferPolicy(BatchSettings, frozen=True, kw_only=True):
     enabled: Annotated[bool, Doc("Whether to gather messages into batches.")] = False
 
 
@@ -270,11 +272,11 @@ class MemoryBuffer(Settings, frozen=True, kw_only=True):
     limit: Annotated[int, Doc("The most bytes to hold."), Range(1)] = 524_288_000
     batch_policy: Annotated[BufferPolicy, Doc("How messages are gathered into batches.")] = BufferPolicy()
 
-    def lower(self, component: Component) -> Inlet:
-        from fanfold.connectors.combining import Buffered
+    def lower(self, component: Component) -> LoweredInput:
+        from fanfold.connectors.combining import BufferedSource
 
         if component.flow.arrival == "requests":
             component.flow.arrival = "endless"
-        buffer = Inlet(wraps=(lambda source: call(Buffered, source, Const(self.limit)),))
+        buffer = LoweredInput(wraps=(lambda source: call(BufferedSource, source, Const(self.limit)),))
         policy = self.batch_policy
         return buffer.followed_by(batched(policy, component, "batch_policy")) if policy.enabled else buffer

@@ -6,11 +6,11 @@ from fanfold.base.addresses import parse_address
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.config import Config
+from fanfold.dialects.pipeline.config import PipelineConfig
 from fanfold.plan.flow import MetricsAddress
 
 
-def warn_of_exporters(config: Config, top: Component) -> None:
+def warn_of_exporters(config: PipelineConfig, top: Component) -> None:
     settings = config.metrics.get("prometheus")
     for key, value in (*config.metrics.items(), *(settings.items() if isinstance(settings, dict) else ())):
         if key in config.metrics and key not in ("none", "mapping", "prometheus"):
@@ -23,7 +23,7 @@ def warn_of_exporters(config: Config, top: Component) -> None:
         top.flow.warn(f"no metrics are served, since fanfold does not support `{key}`", config.http.span(key))
 
 
-def metrics_address(config: Config, top: Component) -> MetricsAddress | None:
+def metrics_address(config: PipelineConfig, top: Component) -> MetricsAddress | None:
     """Asked once the input is lowered."""
     if "prometheus" not in config.metrics or not config.http.enabled or config.http.unsupported_guard():
         return None

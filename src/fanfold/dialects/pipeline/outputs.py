@@ -13,9 +13,9 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors import files, routing
 from fanfold.connectors.fields import Ignored, Pattern, Unsupported, WriteWaits
-from fanfold.dialects.pipeline.batching import Batching, Policy, policy_of, processed
+from fanfold.dialects.pipeline.batching import Batching, BatchSettings, policy_of, processed
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import OUTPUTS, Output
+from fanfold.dialects.pipeline.fields import OUTPUTS, OutputField
 from fanfold.dialects.pipeline.inputs import Wrap
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
@@ -42,7 +42,7 @@ _OUTPUT_RETRIES = {
 """By `Component.output_retries`, or else by how the messages arrive."""
 
 
-class Outlet(Struct, frozen=True):
+class LoweredOutput(Struct, frozen=True):
     """An output, lowered. Its steps and then its wraps also apply to a sink that replaces it."""
 
     sink: Expr
@@ -55,11 +55,11 @@ class Outlet(Struct, frozen=True):
         return sink
 
 
-def lower_output(written: Any, parent: Component, path: str) -> Outlet:
+def lower_output(written: Any, parent: Component, path: str) -> LoweredOutput:
     return _lower(parent.child(OUTPUTS, written, path, beside=("processors",)))
 
 
-def _lower(component: Component) -> Outlet:
+def _lower(component: Component) -> LoweredOutput:
     """One whose variables are not all set is about to be replaced, and only what is kept of it is read."""
     readable = component.kind == "resource" or component.flow.variables.are_set(component.body)
     steps, wraps, lowered = together(
@@ -67,8 +67,12 @@ def _lower(component: Component) -> Outlet:
         lambda: _batching(policy_of(component), component),
         lambda: component.lower() if readable else NULL,
     )
-    inner = lowered if isinstance(lowered, Outlet) else Outlet(lowered if wraps else _tracked(lowered, component))
-    return Outlet(inner.sink, inner.wraps + wraps, steps + inner.steps)
+    inner = (
+        lowered
+        if isinstance(lowered, LoweredOutput)
+        else LoweredOutput(lowered if wraps else _tracked(lowered, component))
+    )
+    return LoweredOutput(inner.sink, inner.wraps + wraps, steps + inner.steps)
 
 
 def _tracked(sink: Expr, component: Component) -> Expr:
@@ -79,7 +83,7 @@ def _tracked(sink: Expr, component: Component) -> Expr:
     return call(routing.tracked, Const(component.name), sink, Const(component.path != "output"))
 
 
-def _batching(policy: Policy, component: Component) -> tuple[Wrap, ...]:
+def _batching(policy: BatchSettings, component: Component) -> tuple[Wrap, ...]:
     readers = component.flow.error_readers
     limits, steps = policy.limits(component), policy.steps(component)
     reads_errors = component.flow.error_readers > readers
@@ -152,7 +156,7 @@ def _codec(written: str) -> files.Codec:
     raise ValueError(f"`{written}` is not one of lines, delim:X, append, all-bytes")
 
 
-Codec = Annotated[
+CodecField = Annotated[
     files.Codec,
     Parsed(_codec),
     Doc("`lines` or `delim:X` ends each message, `append` adds nothing, and `all-bytes` replaces the file."),
@@ -160,22 +164,22 @@ Codec = Annotated[
 
 
 @OUTPUTS("stdout")
-class Stdout(Settings, frozen=True, kw_only=True):
+class StdoutOutput(Settings, frozen=True, kw_only=True):
     """Writes to standard output."""
 
-    codec: Codec = files.LINES
+    codec: CodecField = files.LINES
 
     def lower(self, component: Component) -> Expr:
         return call(files.file_sink, *map(Const, (files.STANDARD_STREAM, BODIES, self.codec)))
 
 
 @OUTPUTS("file")
-class File(Settings, frozen=True, kw_only=True):
+class FileOutput(Settings, frozen=True, kw_only=True):
     """Appends to a file, which is created with its folders."""
 
     path: Annotated[str, Doc("Interpolated. A value may name a file or folder, but holds no slash.")]
-    codec: Codec = files.LINES
-    batching: Batching = Policy()
+    codec: CodecField = files.LINES
+    batching: Batching = BatchSettings()
 
     def lower(self, component: Component) -> Expr:
         template, values = [""], []
@@ -210,7 +214,7 @@ class File(Settings, frozen=True, kw_only=True):
 
 
 @OUTPUTS("sync_response")
-class SyncResponse(Settings, frozen=True, kw_only=True):
+class SyncResponseOutput(Settings, frozen=True, kw_only=True):
     """The messages become the reply of the `http_server` input. With no caller to answer, they are printed."""
 
     def lower(self, component: Component) -> Expr:
@@ -218,7 +222,7 @@ class SyncResponse(Settings, frozen=True, kw_only=True):
 
 
 @OUTPUTS("drop")
-class Drop(Settings, frozen=True, kw_only=True):
+class DropOutput(Settings, frozen=True, kw_only=True):
     """Drops every message."""
 
     def lower(self, component: Component) -> Expr:
@@ -231,7 +235,7 @@ def reject(reason: str, component: Component) -> Expr:
     return call(routing.Reject, Const(component.name), in_batch_function(component.text(reason)))
 
 
-@OUTPUTS("reject_errored", takes=Output)
+@OUTPUTS("reject_errored", takes=OutputField)
 def reject_errored(written: Any, component: Component) -> Expr:
     """Refuses failed messages and writes the others to an output. In a `fallback`, they go to the next."""
     component.handling_errors()
@@ -239,13 +243,13 @@ def reject_errored(written: Any, component: Component) -> Expr:
 
 
 @OUTPUTS("resource", takes=str)
-def resource(label: str, component: Component) -> Outlet:
+def resource(label: str, component: Component) -> LoweredOutput:
     """Writes to the output with that label in `output_resources`."""
     return _lower(component.resource(OUTPUTS, label, beside=("processors",)))
 
 
 @OUTPUTS("cache")
-class Cache(Settings, frozen=True, kw_only=True):
+class CacheOutput(Settings, frozen=True, kw_only=True):
     """Stores each body in a cache."""
 
     target: Annotated[str, Doc("The label of one of the `cache_resources`.")]
@@ -262,10 +266,10 @@ class Cache(Settings, frozen=True, kw_only=True):
 
 
 @OUTPUTS("broker")
-class Broker(Settings, frozen=True, kw_only=True):
+class BrokerOutput(Settings, frozen=True, kw_only=True):
     """Writes to several outputs."""
 
-    outputs: Annotated[list[Output], Doc("The outputs.")]
+    outputs: Annotated[list[OutputField], Doc("The outputs.")]
     pattern: Annotated[
         Literal[
             "fan_out",
@@ -281,7 +285,7 @@ class Broker(Settings, frozen=True, kw_only=True):
         ),
     ] = "fan_out"
     copies: Annotated[int, Doc("How many of each to open."), Range(1)] = 1
-    batching: Batching = Policy()
+    batching: Batching = BatchSettings()
 
     def lower(self, component: Component) -> Expr:
         from fanfold.connectors.routing import spreading
@@ -302,29 +306,29 @@ class Broker(Settings, frozen=True, kw_only=True):
         return call(spreading.RoundRobin, sinks, Const(self.pattern == "greedy"))
 
 
-class Case(Settings, frozen=True, kw_only=True):
+class OutputCase(Settings, frozen=True, kw_only=True):
     check: Annotated[str, Doc("A Bloblang test; empty always passes. One that fails counts as false.")] = ""
-    output: Annotated[Output, Doc("Where the messages that pass go.")]
+    output: Annotated[OutputField, Doc("Where the messages that pass go.")]
     goes_on: Annotated[bool, Doc("Go on testing later cases.")] = field(default=False, name="continue")
 
 
-class Switch(Settings, frozen=True, kw_only=True):
-    cases: Annotated[list[Case], Doc("The cases, in order.")]
+class SwitchOutput(Settings, frozen=True, kw_only=True):
+    cases: Annotated[list[OutputCase], Doc("The cases, in order.")]
     retry_until_success: Annotated[bool, Doc("Write again, without limit, what an output refuses.")] = False
     strict_mode: Annotated[bool, Doc("A message that passes no case fails, and is not dropped.")] = False
 
 
-@OUTPUTS("switch", takes=Switch | list[Case])
-def switch(written: Switch | list[Case], component: Component) -> Expr:
+@OUTPUTS("switch", takes=SwitchOutput | list[OutputCase])
+def switch(written: SwitchOutput | list[OutputCase], component: Component) -> Expr:
     """Writes each message to the output of the first case that it passes.
 
     A failed message can pass only from the first case whose check reads the error, such as `errored()`.
     """
     from fanfold.connectors.routing import spreading
 
-    settings, inner = written if isinstance(written, Switch) else Switch(cases=written), component
+    settings, inner = written if isinstance(written, SwitchOutput) else SwitchOutput(cases=written), component
 
-    def route(position: int, case: Case) -> Expr:
+    def route(position: int, case: OutputCase) -> Expr:
         nonlocal inner
         check, inner = inner.check(case.check) if case.check else (TRUE, inner)
         where = ("cases", position, "output")
@@ -333,13 +337,13 @@ def switch(written: Switch | list[Case], component: Component) -> Expr:
         else:
             sink = _inner(case.output, inner, *where)
         test = in_batch_function(false_on_error(component, check))
-        return call(spreading.Route, test, sink, Const(case.goes_on), Const(inner.handles_errors))
+        return call(spreading.SwitchRoute, test, sink, Const(case.goes_on), Const(inner.handles_errors))
 
     routes = ListOf(tuple(lower_all(settings.cases, route)))
-    return _in_order(call(spreading.Switch, Const(component.name), routes, Const(settings.strict_mode)))
+    return _in_order(call(spreading.SwitchSink, Const(component.name), routes, Const(settings.strict_mode)))
 
 
-@OUTPUTS("fallback", takes=list[Output])
+@OUTPUTS("fallback", takes=list[OutputField])
 def fallback(written: list[Any], component: Component) -> Expr:
     """What one output refuses goes to the next, with the cause in the metadata `fallback_error`."""
     if not written:
@@ -359,10 +363,10 @@ def _retrying(written: Any, component: Component, policy: RetryPolicy, *where: o
 
 
 @OUTPUTS("retry")
-class Retry(Settings, frozen=True, kw_only=True):
+class RetryOutput(Settings, frozen=True, kw_only=True):
     """Writes again what an output refuses, without running the processors again."""
 
-    output: Annotated[Output, Doc("The output.")]
+    output: Annotated[OutputField, Doc("The output.")]
     max_retries: Annotated[int, Doc("Most attempts after the first; 0 for no limit."), Range(0)] = 0
     backoff: Annotated[WriteWaits, Doc("The waits between attempts.")] = WriteWaits()
 
@@ -374,7 +378,7 @@ class Retry(Settings, frozen=True, kw_only=True):
 class DropOn(Settings, frozen=True, kw_only=True):
     """Drops, with a warning, what an output refuses."""
 
-    output: Annotated[Output, Doc("The output.")]
+    output: Annotated[OutputField, Doc("The output.")]
     error: Annotated[bool, Doc("Drop whatever the cause.")] = False
     error_patterns: Annotated[list[Pattern], Doc("Or drop if the cause matches one of these expressions.")] = []
     back_pressure: Unsupported = None

@@ -12,10 +12,10 @@ from fanfold.base.spans import Text
 from fanfold.dialects.pipeline.batching import processed
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS
-from fanfold.dialects.pipeline.inputs import Inlet, arrives
+from fanfold.dialects.pipeline.inputs import LoweredInput, arrives
 from fanfold.dialects.pipeline.messages import all_failed
 from fanfold.dialects.pipeline.steps import new_slot, on_batch, origin_of, per_message
-from fanfold.languages.bloblang import Part, body_bytes, body_value
+from fanfold.languages.bloblang import InterpolationPart, body_bytes, body_value
 from fanfold.languages.bloblang.values import as_body
 from fanfold.plan.build import NULL, call, is_not
 from fanfold.plan.nodes import BODY, METADATA, Const, Expr, If, ListOf, Set, Slot, Steps, Try
@@ -50,7 +50,7 @@ def _argument(component: Component, written: Any, parameter: Parameter) -> Expr 
             return None
         found = component.interpolation(text)
         match found.parts:
-            case [Part(source=source)] if parameter.form() is not str:
+            case [InterpolationPart(source=source)] if parameter.form() is not str:
                 return component.flow.bloblang.query(Text.at(source, span_of(text, component.span))).value
         return found.value
 
@@ -74,9 +74,9 @@ def _as_wanted(body: Any, form: type | None) -> Any:
         raise ItemError(f"{error.message}; a plug-in takes other content as `str` or `bytes`", kind="input") from None
 
 
-def _input(plugin: Plugin, written: Any, component: Component) -> Inlet:
+def _input(plugin: Plugin, written: Any, component: Component) -> LoweredInput:
     arrives(component, "endless" if plugin.endless else "finite")
-    return Inlet(plugin.source(plugin.request(_literal_use(written, component)), as_body))
+    return LoweredInput(plugin.source(plugin.request(_literal_use(written, component)), as_body))
 
 
 def _output(plugin: Plugin, written: Any, component: Component) -> Expr:

@@ -9,7 +9,7 @@ from fanfold.base.secrets import keep_url_passwords
 from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.connectors.fields import Duration, TlsSettings, Unsupported
 from fanfold.connectors.redis_cache import RedisCache, RedisKeys
-from fanfold.dialects.pipeline.caches import Outside, Store, state_name
+from fanfold.dialects.pipeline.caches import CacheAccess, ExternalAccess, state_name
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES
 from fanfold.runtime.retries import Backoff, RetryPolicy
@@ -41,7 +41,7 @@ class Redis(Settings, frozen=True, kw_only=True):
     retries: Annotated[Reconnecting, Doc("How long to try to connect.")] = Reconnecting()
     master: Unsupported = None
 
-    def lower(self, component: Component) -> Store:
+    def lower(self, component: Component) -> CacheAccess:
         tls, retries = self.tls.lower(), self.retries
         if tls is not None and any(pem is not None and not pem.file for pem in (tls.certificate, tls.key)):
             raise flow_error("Redis takes a client certificate only as `cert_file` and `key_file`", self.span("tls"))
@@ -53,4 +53,4 @@ class Redis(Settings, frozen=True, kw_only=True):
             ttl=self.default_ttl,
             retry=RetryPolicy(seconds=retries.max_elapsed_time, backoff=backoff),
         )
-        return Outside(RedisKeys(state_name(component), cache))
+        return ExternalAccess(RedisKeys(state_name(component), cache))

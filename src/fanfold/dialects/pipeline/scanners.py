@@ -12,7 +12,7 @@ from fanfold.base.spans import Span
 from fanfold.connectors import files
 from fanfold.connectors.fields import Ignored, bytes_pattern
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import SCANNERS, Scanner
+from fanfold.dialects.pipeline.fields import SCANNERS, ScannerField
 from fanfold.dialects.pipeline.processors.content import Algorithm
 from fanfold.formats.compression import ALGORITHMS
 
@@ -24,7 +24,7 @@ def _delimiter(text: str) -> str:
 
 
 Delimiter = Annotated[str, Parsed(_delimiter), Doc("The character between cells.")]
-Into = Annotated[Scanner, Doc("The scanner for the result; by default `to_the_end`.")]
+Into = Annotated[ScannerField, Doc("The scanner for the result; by default `to_the_end`.")]
 
 
 def lower_scanner(written: Any, component: Component) -> files.Scanner:
@@ -38,7 +38,7 @@ def lower_scanner(written: Any, component: Component) -> files.Scanner:
 class Scanned(Settings, frozen=True, kw_only=True):
     """The fields of an input that reads a stream of bytes."""
 
-    scanner: Annotated[Scanner, Doc("How to cut it into messages; by default `lines`.")] = None
+    scanner: Annotated[ScannerField, Doc("How to cut it into messages; by default `lines`.")] = None
     codec: Annotated[
         str,
         Doc(
@@ -88,7 +88,7 @@ def _from_codec(codec: str, lines: files.Lines, span: Span) -> files.Scanner:
 
 
 @SCANNERS("lines")
-class Lines(Settings, frozen=True, kw_only=True):
+class LinesSettings(Settings, frozen=True, kw_only=True):
     """A message for each line, without its end. A blank line is skipped if it could only fail to parse as JSON."""
 
     custom_delimiter: Annotated[str, Doc("What ends a line, in place of a line break.")] = ""
@@ -101,7 +101,7 @@ class Lines(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("to_the_end")
-class ToTheEnd(Settings, frozen=True, kw_only=True):
+class ToTheEndSettings(Settings, frozen=True, kw_only=True):
     """One message of everything."""
 
     def lower(self, component: Component) -> files.Scanner:
@@ -109,7 +109,7 @@ class ToTheEnd(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("json_documents")
-class JsonDocuments(Settings, frozen=True, kw_only=True):
+class JsonDocumentsSettings(Settings, frozen=True, kw_only=True):
     """A message for each JSON value, on any number of lines."""
 
     def lower(self, component: Component) -> files.Scanner:
@@ -117,7 +117,7 @@ class JsonDocuments(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("json_array")
-class JsonArray(Settings, frozen=True, kw_only=True):
+class JsonArraySettings(Settings, frozen=True, kw_only=True):
     """A message for each element of an array that is the whole document."""
 
     def lower(self, component: Component) -> files.Scanner:
@@ -125,7 +125,7 @@ class JsonArray(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("csv")
-class Csv(Settings, frozen=True, kw_only=True):
+class CsvSettings(Settings, frozen=True, kw_only=True):
     """A message for each row: an object of text, or without a header an array."""
 
     custom_delimiter: Delimiter = ","
@@ -138,7 +138,7 @@ class Csv(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("chunker")
-class Chunker(Settings, frozen=True, kw_only=True):
+class ChunkerSettings(Settings, frozen=True, kw_only=True):
     """Messages of a fixed size. The last may be short."""
 
     size: Annotated[int, Doc("Bytes in each."), Range(1)]
@@ -148,7 +148,7 @@ class Chunker(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("re_match")
-class ReMatch(Settings, frozen=True, kw_only=True):
+class ReMatchSettings(Settings, frozen=True, kw_only=True):
     """A message starts wherever a regular expression matches."""
 
     pattern: Annotated[Any, Parsed(bytes_pattern), Doc("The expression.")]
@@ -159,7 +159,7 @@ class ReMatch(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("tar")
-class Tar(Settings, frozen=True, kw_only=True):
+class TarSettings(Settings, frozen=True, kw_only=True):
     """A message for each entry, with its name in the metadata `tar_name`."""
 
     def lower(self, component: Component) -> files.Scanner:
@@ -167,7 +167,7 @@ class Tar(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("decompress")
-class Decompress(Settings, frozen=True, kw_only=True):
+class DecompressSettings(Settings, frozen=True, kw_only=True):
     """Decompresses the bytes for another scanner."""
 
     algorithm: Annotated[Algorithm, Doc("The format.")]
@@ -178,7 +178,7 @@ class Decompress(Settings, frozen=True, kw_only=True):
 
 
 @SCANNERS("skip_bom")
-class SkipBom(Settings, frozen=True, kw_only=True):
+class SkipBomSettings(Settings, frozen=True, kw_only=True):
     """Drops a byte order mark for another scanner."""
 
     into: Into = None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from fanfold.base.diagnostics import Diagnostic, FlowError
 from fanfold.base.secrets import is_secret_name, keep_secret
 from fanfold.base.sources import note_variable
-from fanfold.base.spans import Source, Span, Text
+from fanfold.base.spans import SourceText, Span, Text
 
 _REFERENCE = re.compile(r"\$\{\{([\w.]+(?::[^}]*)?)\}\}|\$\{([\w.]+)(?::-?((?:\$\{[^}]+\}|[^}])*))?\}", re.ASCII)
 _KEPT_WHEN_REPLACED = ("processors", "batching", "policy")
@@ -17,14 +17,14 @@ _KEPT_WHEN_REPLACED = ("processors", "batching", "policy")
 class Variables:
     """The text with its variables replaced. One that is unset leaves a plain word, so that the YAML still parses."""
 
-    def __init__(self, written: Source, environment: Mapping[str, str]) -> None:
+    def __init__(self, written: SourceText, environment: Mapping[str, str]) -> None:
         self._written, self._environment = written, environment
         self._unset: dict[int, tuple[str, Span]] = {}
         """Each unset variable's name and place, by its offset in the new text."""
         self._growth = 0
         self._uses: list[tuple[str, int, int]] = []
         """Each variable's name, with the start and end of its value in the new text."""
-        self.source = Source(written.name, _REFERENCE.sub(self._replace, written.text))
+        self.source = SourceText(written.name, _REFERENCE.sub(self._replace, written.text))
         for name, start, end in self._uses:
             note_variable(name, self.source.span(start, end))
 

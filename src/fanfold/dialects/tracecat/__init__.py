@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fanfold.base.declarations import Catalog
 from fanfold.base.sources import read_document
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.connectors.files import STANDARD_STREAM, ValuesSource, output_sink
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS
@@ -25,7 +25,7 @@ def catalogs() -> tuple[Catalog, ...]:
     return (ACTIONS,)
 
 
-def lower(source: Source, options: LoadOptions) -> Plan:
+def lower(source: SourceText, options: LoadOptions) -> Plan:
     workflow = read_workflow(read_document(source, yaml_1_1=True), source.span())
     library = Library(options, lower_workflow)
     steps = lower_workflow(workflow, library)

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from fanfold.base.diagnostics import Diagnostics
 from fanfold.base.errors import ItemError
 from fanfold.dialects.tracecat import records
-from fanfold.dialects.tracecat.actions.declaring import ForEach, Lowered, Site
+from fanfold.dialects.tracecat.actions.declaring import ActionSite, ForEach, Lowered
 from fanfold.dialects.tracecat.contexts import WorkflowContexts, variable_slot
-from fanfold.dialects.tracecat.documents import Statement
+from fanfold.dialects.tracecat.documents import ActionStatement
 from fanfold.dialects.tracecat.graph import EXECUTE
 from fanfold.dialects.tracecat.library import Library
 from fanfold.languages.tracecat.operators import add
@@ -24,12 +24,12 @@ _DEFAULT_TIMEOUT_SECONDS = 300
 _BACKOFF = Backoff(1, longest=100)
 
 
-def lower_action(action: Statement, contexts: WorkflowContexts, library: Library) -> Lowered:
+def lower_action(action: ActionStatement, contexts: WorkflowContexts, library: Library) -> Lowered:
     """Steps that fill the action's record, or fail."""
     policy, for_each = action.retry_policy, _for_each(action, contexts)
     inner = replace(contexts, variables=for_each[1]) if for_each else contexts
     timeout = _DEFAULT_TIMEOUT_SECONDS if policy.timeout is None else policy.timeout or None
-    site = Site(action, inner, library, timeout)
+    site = ActionSite(action, inner, library, timeout)
     with Diagnostics() as diagnostics:
         with diagnostics.collect():
             until = None if policy.retry_until is None else contexts.templates.condition(policy.retry_until)
@@ -42,7 +42,7 @@ def lower_action(action: Statement, contexts: WorkflowContexts, library: Library
     return Lowered(steps, NULL, work.afterwards)
 
 
-def delay(action: Statement) -> Steps:
+def delay(action: ActionStatement) -> Steps:
     if action.wait_until is not None:
         return (Wait(call(_seconds_until, Const(action.wait_until))),)
     return (Wait(Const(action.start_delay)),) if action.start_delay else ()
@@ -52,7 +52,7 @@ def _seconds_until(moment: float) -> float:
     return moment - time.time()
 
 
-def _for_each(action: Statement, contexts: WorkflowContexts) -> tuple[ForEach, list[str]] | None:
+def _for_each(action: ActionStatement, contexts: WorkflowContexts) -> tuple[ForEach, list[str]] | None:
     """With the names that it gives to `var`."""
     if action.for_each is None or action.for_each == []:
         return None
@@ -70,7 +70,7 @@ def _zipped(*columns: list[Any]) -> list[list[Any]]:
     return [list(row) for row in zip(*columns, strict=False)]
 
 
-def _timed(steps: Steps, action: Statement, site: Site) -> Steps:
+def _timed(steps: Steps, action: ActionStatement, site: ActionSite) -> Steps:
     """A lone call keeps its own time, which leaves out its wait for the service. Anything longer gets a deadline.
 
     Work that grows with the input (a `for_each`, a child workflow) gets one only if the flow asks for it.
@@ -82,7 +82,7 @@ def _timed(steps: Steps, action: Statement, site: Site) -> Steps:
     return (Deadline(Const(site.timeout), steps, site.span),) if needed and site.timeout else steps
 
 
-def _retried(steps: Steps, action: Statement) -> Steps:
+def _retried(steps: Steps, action: ActionStatement) -> Steps:
     most = action.retry_policy.max_attempts
     if most == 1:
         return steps

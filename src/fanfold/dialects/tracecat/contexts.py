@@ -10,7 +10,7 @@ from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.documents import SecretUse
 from fanfold.dialects.tracecat.graph import Graph, Region
-from fanfold.dialects.tracecat.host import Host, abort, hidden, masked
+from fanfold.dialects.tracecat.host import TracecatHost, abort, hidden, masked
 from fanfold.languages.tracecat import Reference, Templates
 from fanfold.plan.build import NULL, TRUE, call
 from fanfold.plan.nodes import BODY, Const, Expr, Slot
@@ -23,10 +23,10 @@ def variable_slot(name: str) -> str:
     return f"var.{name}"
 
 
-class Contexts(Struct, kw_only=True):
+class CommonContexts(Struct, kw_only=True):
     """What workflows and action templates both see."""
 
-    host: Host
+    host: TracecatHost
     environment: str
     secrets: list[str] = []
     """The values that were read here, and so must not show in the result."""
@@ -63,7 +63,7 @@ class Contexts(Struct, kw_only=True):
         return hidden(value)
 
 
-class WorkflowContexts(Contexts, kw_only=True):
+class WorkflowContexts(CommonContexts, kw_only=True):
     graph: Graph
     region: Region | None
     """Where the template is evaluated; None for `returns`."""
@@ -98,7 +98,7 @@ class WorkflowContexts(Contexts, kw_only=True):
         raise flow_error(f"`{ref}` runs once for each item of a scatter, and is not visible here", reference.span, hint)
 
 
-class TemplateContexts(Contexts, kw_only=True):
+class TemplateContexts(CommonContexts, kw_only=True):
     inputs: str
     steps: dict[str, str | None]
     """The slot of each step's result, once it has run."""

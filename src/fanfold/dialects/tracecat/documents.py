@@ -48,13 +48,13 @@ class Expectation(_Open, frozen=True, kw_only=True):
     description: Annotated[str, Doc("For the reader.")] = ""
 
 
-class RetryPolicy(_Open, frozen=True, kw_only=True):
+class RetrySettings(_Open, frozen=True, kw_only=True):
     max_attempts: Annotated[int, Doc("0 is unlimited. The wait is 1 s, doubling up to 100 s."), Range(0)] = 1
     timeout: Annotated[float | None, Doc("Seconds for each attempt; 300 unless given."), Range(0)] = None
     retry_until: Annotated[str | None, Doc("The action runs again until this template is truthy.")] = None
 
 
-class Step(_Open, frozen=True, kw_only=True):
+class TemplateStep(_Open, frozen=True, kw_only=True):
     ref: Annotated[str, Doc("Its unique name."), Parsed(_checked_ref)]
     action: Annotated[str, Doc("A built-in action, or an action template.")]
     args: Annotated[dict[str, Any], Doc("The action's arguments, which may hold templates.")] = field(
@@ -62,7 +62,7 @@ class Step(_Open, frozen=True, kw_only=True):
     )
 
 
-class Statement(Step, frozen=True, kw_only=True):
+class ActionStatement(TemplateStep, frozen=True, kw_only=True):
     """An action of a workflow."""
 
     depends_on: Annotated[list[str], Doc("`ref`, `ref.success` or `ref.error` of the actions that it follows.")] = (
@@ -71,7 +71,7 @@ class Statement(Step, frozen=True, kw_only=True):
     run_if: Annotated[str | None, Doc("It is skipped unless this template is truthy.")] = None
     join_strategy: Annotated[Literal["all", "any"], Doc("How many incoming edges must be live.")] = "all"
     for_each: Annotated[str | list[str] | None, Doc("`${{ for var.x in ... }}`; several are zipped.")] = None
-    retry_policy: Annotated[RetryPolicy, Doc("Attempts and their timeout.")] = field(default_factory=RetryPolicy)
+    retry_policy: Annotated[RetrySettings, Doc("Attempts and their timeout.")] = field(default_factory=RetrySettings)
     start_delay: Annotated[float, Doc("Seconds to wait first."), Range(0)] = 0
     wait_until: Annotated[float | None, Doc("An ISO time to wait for instead."), Parsed(_epoch_seconds)] = None
     environment: Annotated[str | None, Doc("Picks the set of secrets and variables.")] = None
@@ -85,19 +85,19 @@ class Entrypoint(_Open, frozen=True, kw_only=True):
     )
 
 
-class Config(_Open, frozen=True, kw_only=True):
+class WorkflowConfig(_Open, frozen=True, kw_only=True):
     environment: Annotated[str, Doc("Picks the set of secrets and variables.")] = DEFAULT_ENVIRONMENT
     timeout: Annotated[float, Doc("Seconds for the whole run; 0 for no limit."), Range(0)] = 0
 
 
-class Workflow(_Open, frozen=True, kw_only=True):
+class TracecatWorkflow(_Open, frozen=True, kw_only=True):
     """A Tracecat workflow."""
 
     title: Annotated[str, Doc("Its name.")] = "workflow"
     description: Annotated[str, Doc("For the reader.")] = ""
     entrypoint: Annotated[Entrypoint, Doc("What the input must look like.")] = field(default_factory=Entrypoint)
-    config: Annotated[Config, Doc("Settings of the whole run.")] = field(default_factory=Config)
-    actions: Annotated[list[Statement], Doc("In any order: `depends_on` decides when each runs.")]
+    config: Annotated[WorkflowConfig, Doc("Settings of the whole run.")] = field(default_factory=WorkflowConfig)
+    actions: Annotated[list[ActionStatement], Doc("In any order: `depends_on` decides when each runs.")]
     returns: Annotated[Any, Doc("The result, with templates. By default, the records of the last actions.")] = None
 
 
@@ -122,7 +122,7 @@ class ActionTemplate(_Open, frozen=True, kw_only=True):
     expects: Annotated[dict[str, Expectation], Doc("Its arguments, which steps read as `inputs`.")] = field(
         default_factory=dict
     )
-    steps: Annotated[list[Step], Doc("Run in order.")]
+    steps: Annotated[list[TemplateStep], Doc("Run in order.")]
     returns: Annotated[Any, Doc("The result, with templates.")]
 
 
@@ -130,7 +130,7 @@ def is_template(document: Any) -> bool:
     return isinstance(document, Map) and document.get("type") == "action" and "definition" in document
 
 
-def read_workflow(document: Any, span: Span) -> Workflow:
+def read_workflow(document: Any, span: Span) -> TracecatWorkflow:
     """Takes a bare list of actions, a workflow or an export."""
     if is_template(document):
         hint = "call it from a workflow, and name its folder with --actions"
@@ -139,7 +139,7 @@ def read_workflow(document: Any, span: Span) -> Workflow:
         document = Map.at({"actions": document}, document.span)
     elif isinstance(document, Map) and "definition" in document and "actions" not in document:
         document, span = document["definition"], document.spans["definition"]
-    workflow = read(Workflow, document, span_of(document, span))
+    workflow = read(TracecatWorkflow, document, span_of(document, span))
     if not workflow.actions:
         raise flow_error("a workflow needs at least one action", workflow.span("actions"))
     return workflow

@@ -18,7 +18,7 @@ from fanfold.dialects.tracecat.documents import Expectation
 from fanfold.functions.timestamps import parse_iso_duration
 from fanfold.languages.tracecat.values import describe, to_plain
 
-Check = Callable[[Any, bool], Any]
+TypeCheck = Callable[[Any, bool], Any]
 """Gives the value as its type, converted if the flag allows. Raises ValueError."""
 
 _TYPES_CURE = 'use str, int, float, bool, datetime, duration, any, None, list[T], dict, dict[K, V], enum["a"] or A | B'
@@ -30,7 +30,7 @@ class Expects:
     def __init__(self, declared: Mapping[str, Expectation]) -> None:
         self.types = {str(name): str(field.type) for name, field in declared.items()}
         self.defaults = {str(name): plain(f.default) for name, f in declared.items() if "default" in f.written}
-        self._checks: dict[str, Check] = {}
+        self._checks: dict[str, TypeCheck] = {}
         with Diagnostics() as diagnostics:
             for name, field in declared.items():
                 with diagnostics.collect():
@@ -57,14 +57,14 @@ class Expects:
             raise ItemError(message, kind="input") from None
 
 
-def _parse_type(field: Expectation) -> Check:
+def _parse_type(field: Expectation) -> TypeCheck:
     try:
         return _check_for(ast.parse(field.type.strip(), mode="eval").body)
     except (SyntaxError, ValueError, MemoryError):
         raise flow_error(f"`{field.type}` is not a type", field.span("type"), _TYPES_CURE) from None
 
 
-def _check_for(node: ast.expr) -> Check:
+def _check_for(node: ast.expr) -> TypeCheck:
     match node:
         case ast.Name(id=name) if name in _SIMPLE:
             return _SIMPLE[name]
@@ -89,7 +89,7 @@ def _exactly(kind: type, value: Any, _: bool) -> Any:
     return value
 
 
-def _either(first: Check, second: Check, value: Any, converts: bool) -> Any:
+def _either(first: TypeCheck, second: TypeCheck, value: Any, converts: bool) -> Any:
     """A type that the value already has wins over one that it could be converted to."""
     for converting in (False, True) if converts else (False,):
         for check in (first, second):
@@ -98,11 +98,11 @@ def _either(first: Check, second: Check, value: Any, converts: bool) -> Any:
     raise ValueError
 
 
-def _list(check: Check, value: Any, converts: bool) -> list[Any]:
+def _list(check: TypeCheck, value: Any, converts: bool) -> list[Any]:
     return [check(element, converts) for element in _exactly(list, value, converts)]
 
 
-def _dict(check_key: Check, check: Check, value: Any, converts: bool) -> dict[str, Any]:
+def _dict(check_key: TypeCheck, check: TypeCheck, value: Any, converts: bool) -> dict[str, Any]:
     for key in _exactly(dict, value, converts):
         check_key(key, converts)
     return {key: check(entry, converts) for key, entry in value.items()}
@@ -148,7 +148,7 @@ def _duration(value: Any, converts: bool) -> Any:
     return to_plain(timedelta(seconds=_float(value, True)) if converts else _exactly(timedelta, value, False))
 
 
-_SIMPLE: dict[str, Check] = {
+_SIMPLE: dict[str, TypeCheck] = {
     "str": partial(_exactly, str),
     "int": _int,
     "float": _float,

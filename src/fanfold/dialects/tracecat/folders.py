@@ -10,13 +10,13 @@ from typing import Any
 from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import Map
 from fanfold.base.sources import note_source, peek_source, read_document
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.dialects.tracecat.documents import is_template
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-class File:
+class DefinitionFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self.stem = os.path.splitext(os.path.basename(path))[0]
@@ -24,7 +24,7 @@ class File:
         try:
             self.source = peek_source(path)
         except FlowError as error:
-            self.source, self.problem = Source(path, ""), error
+            self.source, self.problem = SourceText(path, ""), error
 
     @cached_property
     def document(self) -> Any:
@@ -59,21 +59,21 @@ class Folders:
                 )
 
     @cached_property
-    def files(self) -> list[File]:
+    def files(self) -> list[DefinitionFile]:
         paths = {os.path.realpath(path): path for folder in self._folders for path in _paths_under(folder)}
-        return [File(path) for path in paths.values()]
+        return [DefinitionFile(path) for path in paths.values()]
 
-    def template(self, name: str) -> File | None:
+    def template(self, name: str) -> DefinitionFile | None:
         return _only([file for file in self._mentioning(name.rpartition(".")[2]) if file.action == name], name)
 
-    def workflow(self, alias: str) -> File | None:
+    def workflow(self, alias: str) -> DefinitionFile | None:
         return _only([file for file in self._mentioning(alias) if alias in file.aliases], alias)
 
     def problems_with(self, name: str) -> Iterator[FlowError]:
         """The faults of unreadable files that may have been meant to define the action."""
         return (file.problem for file in self._mentioning(name.rpartition(".")[2]) if file.problem)
 
-    def _mentioning(self, word: str) -> list[File]:
+    def _mentioning(self, word: str) -> list[DefinitionFile]:
         return [file for file in self.files if word == file.stem or word in file.source.text]
 
 
@@ -84,7 +84,7 @@ def _paths_under(folder: str) -> Iterator[str]:
         yield from filter(os.path.isfile, paths)
 
 
-def _only(files: list[File], name: str) -> File | None:
+def _only(files: list[DefinitionFile], name: str) -> DefinitionFile | None:
     if len(files) > 1:
         raise flow_error(
             f"`{name}` is defined by both {files[0].path} and {files[1].path}", None, "remove or rename one"

@@ -10,7 +10,7 @@ from msgspec import Struct
 from fanfold.base.diagnostics import Diagnostics, flow_error, unknown
 from fanfold.base.located_yaml import span_of
 from fanfold.base.spans import Span
-from fanfold.dialects.tracecat.documents import Statement
+from fanfold.dialects.tracecat.documents import ActionStatement
 
 SCATTER, GATHER = "core.transform.scatter", "core.transform.gather"
 LOOP_START, LOOP_END = "core.loop.start", "core.loop.end"
@@ -26,10 +26,10 @@ class Edge(Struct, frozen=True):
 class Region(Struct, eq=False):
     """The whole workflow, what a scatter runs for each element, or the body of a loop."""
 
-    opener: Statement | None = None
+    opener: ActionStatement | None = None
     outer: Region | None = None
-    closer: Statement | None = None
-    members: list[Statement] = []
+    closer: ActionStatement | None = None
+    members: list[ActionStatement] = []
     """Each after those that it depends on. An inner region is here as its opener."""
 
     @property
@@ -46,8 +46,8 @@ class Region(Struct, eq=False):
 class Graph:
     """Raises FlowError if the edges make no sense."""
 
-    def __init__(self, actions: Sequence[Statement]) -> None:
-        self.actions: dict[str, Statement] = {}
+    def __init__(self, actions: Sequence[ActionStatement]) -> None:
+        self.actions: dict[str, ActionStatement] = {}
         self.edges: dict[str, dict[Edge, Span]] = {}
         """Incoming, with where each is written."""
         self.root = Region()
@@ -70,11 +70,11 @@ class Graph:
     def is_handled(self, ref: str) -> bool:
         return Edge(ref, on_error=True) in self.followed
 
-    def inside(self, region: Region) -> list[Statement]:
+    def inside(self, region: Region) -> list[ActionStatement]:
         """At any depth, with its opener."""
         return [action for action in self.order if region in self.regions[action.ref].outwards()]
 
-    def _read(self, actions: Sequence[Statement]) -> None:
+    def _read(self, actions: Sequence[ActionStatement]) -> None:
         with Diagnostics() as diagnostics:
             for action in actions:
                 if self.actions.setdefault(action.ref, action) is not action:
@@ -97,7 +97,7 @@ class Graph:
             raise flow_error("a scatter or a gather has no `.error` edge", span, hint)
         return Edge(source, suffix == "error")
 
-    def _sorted(self) -> list[Statement]:
+    def _sorted(self) -> list[ActionStatement]:
         """As written, wherever the edges allow."""
         actions = list(self.actions.values())
         waiting = {ref: len(edges) for ref, edges in self.edges.items()}
@@ -124,7 +124,7 @@ class Graph:
         span, hint = self.actions[trail[-1]].span("depends_on"), f"to repeat actions, use `{LOOP_START}`"
         raise flow_error(f"these actions depend on each other: {cycle}", span, hint)
 
-    def _place(self, action: Statement) -> None:
+    def _place(self, action: ActionStatement) -> None:
         sources = [edge.source for edge in self.edges[action.ref]]
         if not all(source in self.regions for source in sources):
             return  # The fault of an earlier action is reported already.
@@ -139,7 +139,7 @@ class Graph:
             region.members.append(action)
             self.regions[action.ref] = Region(action, region) if action.action in (SCATTER, LOOP_START) else region
 
-    def _close(self, region: Region, closer: Statement) -> Region:
+    def _close(self, region: Region, closer: ActionStatement) -> Region:
         wanted, span = _OPENER_OF[closer.action], closer.span("action")
         if region.opener is None or region.outer is None:
             raise flow_error(
@@ -152,7 +152,7 @@ class Graph:
         region.closer, self.closed_by[closer.ref] = closer, region
         return region.outer
 
-    def _check_loop(self, start: Statement) -> None:
+    def _check_loop(self, start: ActionStatement) -> None:
         loop = self.regions[start.ref]
         if loop.closer is None:
             raise flow_error(f"the loop `{start.ref}` has no `{LOOP_END}`", start.span("action"))

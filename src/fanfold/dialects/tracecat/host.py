@@ -19,7 +19,7 @@ from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import Const, Expr
 
 
-class Hidden:
+class OpaqueValue:
     """Keeps a value out of generated source and printed plans. No method is pure, so none is folded."""
 
     def __init__(self, value: Any) -> None:
@@ -32,7 +32,7 @@ class Hidden:
         return MASK
 
 
-class Host:
+class TracecatHost:
     def __init__(self, options: LoadOptions) -> None:
         self._options, self.plugins, self.evaluate = options, options.plugins, options.evaluate
         self.missing: dict[str, str] = {}
@@ -107,7 +107,7 @@ def _private_values(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def hidden(value: Any) -> Expr:
-    return call(Hidden.reveal, Const(Hidden(value)))
+    return call(OpaqueValue.reveal, Const(OpaqueValue(value)))
 
 
 def masked(value: Expr, secrets: Sequence[str]) -> Expr:

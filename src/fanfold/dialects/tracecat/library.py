@@ -9,12 +9,20 @@ from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error, suggest
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import read
 from fanfold.dialects.options import LoadOptions
-from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, ForEach, Lowered, Site, repeated
+from fanfold.dialects.tracecat.actions.declaring import (
+    ACTIONS,
+    Action,
+    ActionSite,
+    Arguments,
+    ForEach,
+    Lowered,
+    repeated,
+)
 from fanfold.dialects.tracecat.contexts import TemplateContexts
-from fanfold.dialects.tracecat.documents import ActionTemplate, Step, Workflow, read_workflow
-from fanfold.dialects.tracecat.folders import File, Folders
+from fanfold.dialects.tracecat.documents import ActionTemplate, TemplateStep, TracecatWorkflow, read_workflow
+from fanfold.dialects.tracecat.folders import DefinitionFile, Folders
 from fanfold.dialects.tracecat.graph import EXECUTE, GATHER, LOOP_END, LOOP_START, SCATTER
-from fanfold.dialects.tracecat.host import Host
+from fanfold.dialects.tracecat.host import TracecatHost
 from fanfold.languages.tracecat import has_template
 from fanfold.plan import nodes
 from fanfold.plan.build import call, temporary
@@ -26,12 +34,12 @@ _ONLY_IN_WORKFLOWS = (SCATTER, GATHER, LOOP_START, LOOP_END, EXECUTE)
 _GRAPH_FIELDS = ("depends_on", "run_if", "for_each")
 _UNKNOWN_CURE = "if it is an action template, name its folder with --actions; Tracecat's other actions are not built in"
 
-LowerWorkflow = Callable[[Workflow, "Library", str | None], Steps]
+LowerWorkflow = Callable[[TracecatWorkflow, "Library", str | None], Steps]
 
 
 class Library:
     def __init__(self, options: LoadOptions, lower_workflow: LowerWorkflow) -> None:
-        self.host = Host(options)
+        self.host = TracecatHost(options)
         self.trigger_type = "webhook" if options.serve else "manual"
         self.routines: dict[str, Routine] = {}
         self.workflow_name = ""
@@ -41,7 +49,7 @@ class Library:
         self._open_templates: list[str] = []
         self._open_workflows: set[str] = set()
 
-    def lower(self, site: Site, for_each: ForEach | None = None) -> Lowered:
+    def lower(self, site: ActionSite, for_each: ForEach | None = None) -> Lowered:
         name = str(site.step.action)
         if plugin := self.host.plugins.find("step", name):
             from fanfold.dialects.tracecat.actions.plugins import lower_plugin
@@ -88,7 +96,7 @@ class Library:
                     self.host.warnings[f"the workflow `{alias}` cannot run: {error.diagnostics[0].message}"] = None
         return found
 
-    def _workflow(self, file: File, environment: str | None) -> str:
+    def _workflow(self, file: DefinitionFile, environment: str | None) -> str:
         name = file.path if environment is None else f"{file.path} in {environment}"
         if file.problem:
             raise file.problem
@@ -101,7 +109,7 @@ class Library:
             self.routines[name] = Routine(name, (BODY,), steps, Slot(BODY))
         return name
 
-    def _call_template(self, file: File, site: Site) -> Lowered:
+    def _call_template(self, file: DefinitionFile, site: ActionSite) -> Lowered:
         action = str(site.step.action)
         if action in self._open_templates:
             raise flow_error(
@@ -121,7 +129,7 @@ class Library:
         value = temporary("value")
         return Lowered((Set(value, Invoke(name, (inputs,), site.name, site.span)),), Slot(value))
 
-    def _template(self, name: str, template: ActionTemplate, caller: Site) -> Routine:
+    def _template(self, name: str, template: ActionTemplate, caller: ActionSite) -> Routine:
         """Its inputs and results are temporaries: they may hold secrets, which only the action's result masks."""
         contexts = TemplateContexts(
             host=self.host,
@@ -138,7 +146,7 @@ class Library:
                 slot = temporary(step.ref)
                 with diagnostics.collect():
                     _check_step(step, contexts)
-                    lowered = self.lower(Site(step, contexts, self, caller.timeout))
+                    lowered = self.lower(ActionSite(step, contexts, self, caller.timeout))
                     steps += [*lowered.steps, Set(slot, lowered.value)]
                 contexts.steps[step.ref] = slot
             result = contexts.templates.value(template.returns)
@@ -146,7 +154,7 @@ class Library:
         return Routine(name, (contexts.inputs,), tuple(steps), result)
 
 
-def _check_step(step: Step, contexts: TemplateContexts) -> None:
+def _check_step(step: TemplateStep, contexts: TemplateContexts) -> None:
     if contexts.steps[step.ref] is not None:
         raise flow_error(f"two steps are called `{step.ref}`", step.span("ref"))
     if step.action in _ONLY_IN_WORKFLOWS:
@@ -156,7 +164,7 @@ def _check_step(step: Step, contexts: TemplateContexts) -> None:
             raise flow_error(f"a step has no `{key}`: steps run once each, in order", span_of(key, step.span()))
 
 
-def _inputs(template: ActionTemplate, site: Site) -> Expr:
+def _inputs(template: ActionTemplate, site: ActionSite) -> Expr:
     from fanfold.dialects.tracecat.expects import Expects
 
     if not template.expects:

@@ -109,7 +109,7 @@ def recall(found: dict[str, Any]) -> ItemError:
     return error
 
 
-def put_on_record(block: BlockResult, found: dict[str, Any]) -> None:
+def record_failure(block: BlockResult, found: dict[str, Any]) -> None:
     """A side branch failed in a stream that still gave its value. The branch counts as an item of its own."""
     block.fail(recall(found))
 

@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from fanfold.base.diagnostics import Diagnostics
 from fanfold.base.errors import ItemError
 from fanfold.dialects.tracecat import records
-from fanfold.dialects.tracecat.actions.control import Gather, LoopEnd, LoopStart, Scatter
-from fanfold.dialects.tracecat.actions.declaring import Action, Arguments, Lowered, Site
+from fanfold.dialects.tracecat.actions.control import GatherAction, LoopEnd, LoopStart, ScatterAction
+from fanfold.dialects.tracecat.actions.declaring import Action, ActionSite, Arguments, Lowered
 from fanfold.dialects.tracecat.attempts import delay, lower_action
 from fanfold.dialects.tracecat.contexts import WorkflowContexts
-from fanfold.dialects.tracecat.documents import Statement
+from fanfold.dialects.tracecat.documents import ActionStatement
 from fanfold.dialects.tracecat.graph import EXECUTE, LOOP_START, SCATTER, Edge, Graph, Region
 from fanfold.dialects.tracecat.library import Library
 from fanfold.functions.arrays import without_nulls
@@ -115,7 +115,7 @@ class Regions:
     def live(self, edge: Edge) -> Expr:
         return self._live.get(edge) or Slot(_edge_slot(edge))
 
-    def contexts(self, region: Region | None, action: Statement | None = None) -> WorkflowContexts:
+    def contexts(self, region: Region | None, action: ActionStatement | None = None) -> WorkflowContexts:
         environment = (action and action.environment) or self._environment
         return WorkflowContexts(host=self._library.host, environment=environment, graph=self._graph, region=region)
 
@@ -129,7 +129,7 @@ class Regions:
                     branches.append(Branch(f"{action.ref}.afterwards", (action.ref,), lowered.afterwards))
         return (Fork(tuple(branches)),)
 
-    def _awaited(self, action: Statement, region: Region) -> tuple[str, ...]:
+    def _awaited(self, action: ActionStatement, region: Region) -> tuple[str, ...]:
         """An inner region is one branch, named for its opener."""
         names = []
         for edge in self._graph.edges[action.ref]:
@@ -138,7 +138,7 @@ class Regions:
                 names.append(closed.opener.ref if closed and closed.opener else edge.source)
         return tuple(dict.fromkeys(names))
 
-    def _member(self, action: Statement, scope: _Scope) -> Lowered:
+    def _member(self, action: ActionStatement, scope: _Scope) -> Lowered:
         if action.action in (SCATTER, LOOP_START):
             return Lowered((self._scatter if action.action == SCATTER else self._loop)(action, scope), NULL)
         work = Lowered((), NULL)
@@ -146,12 +146,12 @@ class Regions:
             work = lower_action(action, self.contexts(scope.region, action), self._library)
         return replace(work, steps=self._decided(action, scope, work.steps))
 
-    def _arguments(self, declared: type[Action], action: Statement, region: Region) -> Arguments:
-        return Arguments(declared, Site(action, self.contexts(region, action), self._library, None))
+    def _arguments(self, declared: type[Action], action: ActionStatement, region: Region) -> Arguments:
+        return Arguments(declared, ActionSite(action, self.contexts(region, action), self._library, None))
 
     # Whether an action runs, and what becomes of its failure.
 
-    def _decided(self, action: Statement, scope: _Scope, steps: Steps, unreached: Steps = ()) -> Steps:
+    def _decided(self, action: ActionStatement, scope: _Scope, steps: Steps, unreached: Steps = ()) -> Steps:
         """`unreached` runs in place of the action if all of its edges are dead."""
         edges = [self.live(edge) for edge in self._graph.edges[action.ref]]
         doubtful = [live for live in edges if live is not TRUE]
@@ -165,7 +165,7 @@ class Regions:
             steps = (Try(steps, error, self._failed(action, scope, Slot(error))),)
         return _when(reached, steps, unreached)
 
-    def _if_wanted(self, action: Statement, scope: _Scope, joined: Expr, steps: Steps) -> Steps:
+    def _if_wanted(self, action: ActionStatement, scope: _Scope, joined: Expr, steps: Steps) -> Steps:
         """A false `run_if` wins over a failed join, and that over an error in `run_if`."""
         if joined is not TRUE:
             failure = Raise(call(ItemError, Const(_JOIN_FAILED)), action.span("depends_on"))
@@ -175,10 +175,10 @@ class Regions:
         wanted = self.contexts(scope.region, action).templates.condition(action.run_if)
         return (If(wanted if joined is TRUE else Cond(joined, wanted, attempt(wanted, TRUE)), steps),)
 
-    def _catches(self, action: Statement, scope: _Scope) -> bool:
+    def _catches(self, action: ActionStatement, scope: _Scope) -> bool:
         return scope.failure is not None or self._graph.is_handled(action.ref)
 
-    def _failed(self, action: Statement, scope: _Scope, error: Expr) -> Steps:
+    def _failed(self, action: ActionStatement, scope: _Scope, error: Expr) -> Steps:
         blamed = call(records.blame, error, Const(str(action.ref)), Const(action.span("action")))
         if not self._catches(action, scope):
             return (Raise(blamed),)
@@ -190,7 +190,7 @@ class Regions:
 
     # Scatter and gather.
 
-    def _scatter(self, scatter: Statement, scope: _Scope) -> Steps:
+    def _scatter(self, scatter: ActionStatement, scope: _Scope) -> Steps:
         ref, span = str(scatter.ref), scatter.span("action")
         region, collection = self._graph.regions[ref], temporary("collection")
         opening, policy = self._open(scatter, scope, collection)
@@ -208,10 +208,10 @@ class Regions:
         self._live[Edge(region.closer.ref)] = opened
         return (*opening, *_when(opened, gathered))
 
-    def _open(self, scatter: Statement, scope: _Scope, into: str) -> tuple[Steps, Policy]:
+    def _open(self, scatter: ActionStatement, scope: _Scope, into: str) -> tuple[Steps, Policy]:
         """Evaluates the collection, in the enclosing scope."""
         with self._diagnostics.collect():
-            arguments = self._arguments(Scatter, scatter, scope.region)
+            arguments = self._arguments(ScatterAction, scatter, scope.region)
             given = arguments.site.contexts.masked(arguments.templates.value(arguments.written("collection")))
             empty = call(_no_items, Const(RepeatedLog(at_once=1)), Const(str(scatter.ref)))
             given = let(given, lambda found: Cond(is_(found, NULL), empty, found))
@@ -233,8 +233,8 @@ class Regions:
             last = inner.closer or action if inner else action
         return True
 
-    def _gather(self, gather: Statement, stream: _Scope, split: Split) -> Steps:
-        arguments, item = self._arguments(Gather, gather, stream.region), temporary("item")
+    def _gather(self, gather: ActionStatement, stream: _Scope, split: Split) -> Steps:
+        arguments, item = self._arguments(GatherAction, gather, stream.region), temporary("item")
         strategy = arguments.literal("error_strategy")
         value = arguments.site.contexts.masked(arguments.templates.value(arguments.written("items")))
         decided = self._decided(gather, stream, (Set(item, value),))
@@ -250,7 +250,7 @@ class Regions:
 
     # Loops.
 
-    def _loop(self, start: Statement, scope: _Scope) -> Steps:
+    def _loop(self, start: ActionStatement, scope: _Scope) -> Steps:
         region = self._graph.regions[start.ref]
         end, again, spoiled = region.closer, f"{start.ref}.again", f"{start.ref}.spoiled"
         assert end is not None
@@ -266,13 +266,13 @@ class Regions:
         )
         return (*opening, Set(again, TRUE), Loop(Slot(again), steps))
 
-    def _shares_stream(self, action: Statement, loop: Region) -> bool:
+    def _shares_stream(self, action: ActionStatement, loop: Region) -> bool:
         """Whether it is decided in the loop's own stream, and not in one of a scatter inside it."""
         region = self._graph.regions[action.ref]
         decided_in = region.outer if region.opener is action and region.outer else region
         return next(outer for outer in decided_in.outwards() if outer is loop or outer.is_stream) is loop
 
-    def _loop_end(self, end: Statement, start: Statement, scope: _Scope, again: str, spoiled: str) -> Steps:
+    def _loop_end(self, end: ActionStatement, start: ActionStatement, scope: _Scope, again: str, spoiled: str) -> Steps:
         arguments, this_pass = self._arguments(LoopEnd, end, scope.region), records.result_slot(start.ref)
         iteration, following = element(Slot(this_pass), "iteration"), temporary("following")
         leave = records.set_record(end.ref, Const({"continue": False}))
@@ -297,7 +297,7 @@ def _raise_remembered(stream: _Scope) -> Steps:
 def _record_remembered(stream: _Scope) -> Steps:
     if stream.failure is None:
         return ()
-    return (If(Slot(stream.failure), (Set(None, call(records.put_on_record, Slot(BLOCK), Slot(stream.failure))),)),)
+    return (If(Slot(stream.failure), (Set(None, call(records.record_failure, Slot(BLOCK), Slot(stream.failure))),)),)
 
 
 def _gathered(split: Split, strategy: str) -> tuple[Expr, Expr]:
@@ -310,7 +310,7 @@ def _gathered(split: Split, strategy: str) -> tuple[Expr, Expr]:
     return values, Cond(failures, errors, NULL) if strategy == "partition" else NULL
 
 
-def _ending_run(split: Split, gather: Statement) -> Try:
+def _ending_run(split: Split, gather: ActionStatement) -> Try:
     error = temporary("error")
     failure = call(records.run_failure, Slot(error), Const(str(gather.ref)), Const(gather.span("action")))
     return Try((split,), error, (Raise(failure),))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fanfold.connectors.http.routes import Reply, Route, ServerRequest
+from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
 from fanfold.connectors.http.server import HttpServer
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.runtime.ports import Feed, Receipt, Records
@@ -19,11 +19,11 @@ class Webhook(HttpServer):
     async def records(self, request: ServerRequest, feed: Feed) -> Records:
         return Records([parse_json(request.body) if request.body else {}])
 
-    def reply(self, receipt: Receipt) -> Reply:
+    def reply(self, receipt: Receipt) -> ServerReply:
         if (error := receipt.error) is None:
-            return Reply(200, compact_json(receipt.results[0].body), _JSON)
+            return ServerReply(200, compact_json(receipt.results[0].body), _JSON)
         status = 400 if error.kind == "input" and error.step is None else 500
-        return Reply(status, compact_json({"error": str(error), "ref": error.step}), _JSON)
+        return ServerReply(status, compact_json({"error": str(error), "ref": error.step}), _JSON)
 
-    def refusal(self, status: int, message: str) -> Reply:
-        return Reply(status, compact_json({"error": message, "ref": None}), _JSON)
+    def refusal(self, status: int, message: str) -> ServerReply:
+        return ServerReply(status, compact_json({"error": message, "ref": None}), _JSON)

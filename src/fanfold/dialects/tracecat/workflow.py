@@ -11,7 +11,7 @@ from fanfold.base.diagnostics import Diagnostics
 from fanfold.base.traits import random
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.contexts import ENV
-from fanfold.dialects.tracecat.documents import Workflow
+from fanfold.dialects.tracecat.documents import TracecatWorkflow
 from fanfold.dialects.tracecat.graph import Edge, Graph
 from fanfold.dialects.tracecat.library import Library
 from fanfold.dialects.tracecat.regions import Regions
@@ -23,7 +23,7 @@ from fanfold.plan.nodes import BODY, Cond, Const, Deadline, DictOf, Expr, Set, S
 from fanfold.plan.walk import rebuild, slots_read
 
 
-def lower_workflow(workflow: Workflow, library: Library, environment: str | None = None) -> Steps:
+def lower_workflow(workflow: TracecatWorkflow, library: Library, environment: str | None = None) -> Steps:
     outer = library.workflow_name
     library.workflow_name = str(workflow.written.get("title") or os.path.abspath(workflow.span().source.name))
     try:
@@ -32,7 +32,7 @@ def lower_workflow(workflow: Workflow, library: Library, environment: str | None
         library.workflow_name = outer
 
 
-def _lower_workflow(workflow: Workflow, library: Library, environment: str | None) -> Steps:
+def _lower_workflow(workflow: TracecatWorkflow, library: Library, environment: str | None) -> Steps:
     environment = environment or workflow.config.environment
     library.host.warnings |= dict.fromkeys(_ignored_safeguards(workflow))
     with Diagnostics() as diagnostics:
@@ -52,7 +52,7 @@ def _lower_workflow(workflow: Workflow, library: Library, environment: str | Non
     return tuple(_without_unread(step, read) for step in steps)
 
 
-def outline_of(workflow: Workflow) -> tuple[StepInfo, ...]:
+def outline_of(workflow: TracecatWorkflow) -> tuple[StepInfo, ...]:
     graph = Graph(workflow.actions)
     infos = []
     for action in graph.order:
@@ -65,7 +65,7 @@ def outline_of(workflow: Workflow) -> tuple[StepInfo, ...]:
     return tuple(infos)
 
 
-def _ignored_safeguards(workflow: Workflow) -> Iterator[str]:
+def _ignored_safeguards(workflow: TracecatWorkflow) -> Iterator[str]:
     if workflow.written.get("error_handler"):
         yield "`error_handler` is not run; act on the exit code, or give the actions `.error` edges"
     for action in workflow.actions:
@@ -73,7 +73,7 @@ def _ignored_safeguards(workflow: Workflow) -> Iterator[str]:
             yield f"`mask_output` of `{action.ref}` hides nothing; --no-journal keeps its result from being stored"
 
 
-def _input_check(workflow: Workflow) -> Steps:
+def _input_check(workflow: TracecatWorkflow) -> Steps:
     if not workflow.entrypoint.expects:
         return ()
     from fanfold.dialects.tracecat.expects import Expects
@@ -82,7 +82,7 @@ def _input_check(workflow: Workflow) -> Steps:
     return (Set(BODY, call(Expects.checked, Const(expects), Slot(BODY), span=span)),)
 
 
-def _returned(workflow: Workflow, regions: Regions) -> Expr:
+def _returned(workflow: TracecatWorkflow, regions: Regions) -> Expr:
     contexts = regions.contexts(None)
     return contexts.masked(contexts.templates.value(workflow.returns))
 

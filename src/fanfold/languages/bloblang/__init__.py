@@ -1,8 +1,15 @@
 """Bloblang. A body is `bytes` when it is raw, and otherwise a structured value, in which a `str` is a JSON string."""
 
 from fanfold.base.declarations import Catalog
-from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, Message, Uses
-from fanfold.languages.bloblang.language import Bloblang, Interpolation, Mapped, Part, Program, Query
+from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, MessageSlots, Uses
+from fanfold.languages.bloblang.language import (
+    Bloblang,
+    Interpolation,
+    InterpolationPart,
+    LoweredMapping,
+    LoweredQuery,
+    Mapped,
+)
 from fanfold.languages.bloblang.parameters import function, method, usage
 from fanfold.languages.bloblang.values import BODIES, DELETED, NOTHING, body_bytes, body_value, metadata_text
 
@@ -15,11 +22,11 @@ __all__ = [
     "NOTHING",
     "Bloblang",
     "Interpolation",
+    "InterpolationPart",
+    "LoweredMapping",
+    "LoweredQuery",
     "Mapped",
-    "Message",
-    "Part",
-    "Program",
-    "Query",
+    "MessageSlots",
     "Uses",
     "body_bytes",
     "body_value",

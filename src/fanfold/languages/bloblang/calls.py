@@ -9,11 +9,11 @@ from msgspec import NODEFAULT
 from fanfold.base.declarations import Declaration
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.traits import pure, returns
-from fanfold.languages.bloblang.context import Context
+from fanfold.languages.bloblang.context import BloblangContext
 from fanfold.languages.bloblang.parameters import (
     CONVERTERS,
-    Parameter,
-    Site,
+    BuiltinParameter,
+    CallSite,
     function,
     method,
     signature_of,
@@ -24,7 +24,7 @@ from fanfold.languages.bloblang.terms import Term, fold, present, storable, with
 from fanfold.plan.build import call, listing, temporary
 from fanfold.plan.nodes import Const, Expr, Lambda, Slot
 
-_Binding = tuple[Parameter, Syntax | None]
+_Binding = tuple[BuiltinParameter, Syntax | None]
 _KINDS = {"str": str, "bytes": bytes, "int": int, "bool": bool, "list[Any]": list, "dict[str, Any]": dict}
 
 
@@ -37,7 +37,7 @@ def reads_elsewhere(invocation: Invocation) -> bool:
     return signature_of(method.find(invocation.name, invocation.span).target).parameters[0].annotation == "Syntax"
 
 
-def lower_function(invocation: Invocation, context: Context) -> Term:
+def lower_function(invocation: Invocation, context: BloblangContext) -> Term:
     if invocation.name in context.host.functions:
         return _lower_plugin(invocation, context)
     if invocation.name not in function and invocation.name in method:
@@ -49,7 +49,7 @@ def lower_function(invocation: Invocation, context: Context) -> Term:
     return _finish(declaration, arguments, invocation, context)
 
 
-def _lower_plugin(invocation: Invocation, context: Context) -> Term:
+def _lower_plugin(invocation: Invocation, context: BloblangContext) -> Term:
     from inspect import signature
 
     target, names = context.host.functions[invocation.name], tuple(invocation.named)
@@ -69,7 +69,7 @@ def _call_by_name(target: Any, names: tuple[str, ...], *arguments: Any) -> Any:
     return target(*arguments[: -len(names)], **dict(zip(names, arguments[-len(names) :], strict=True)))
 
 
-def lower_method(subject: Term | Syntax, invocation: Invocation, context: Context) -> Term:
+def lower_method(subject: Term | Syntax, invocation: Invocation, context: BloblangContext) -> Term:
     declaration = method.find(invocation.name, invocation.span)
     first, *parameters = signature_of(declaration.target).parameters
     bindings = _bind(declaration, tuple(parameters), invocation)
@@ -86,7 +86,7 @@ def lower_method(subject: Term | Syntax, invocation: Invocation, context: Contex
     return apply(checked)
 
 
-def _bind(declaration: Declaration, parameters: tuple[Parameter, ...], invocation: Invocation) -> list[_Binding]:
+def _bind(declaration: Declaration, parameters: tuple[BuiltinParameter, ...], invocation: Invocation) -> list[_Binding]:
     variadic, names = signature_of(declaration.target).variadic, [parameter.name for parameter in parameters]
     hint = f"it is called as {usage(declaration)}"
     for name, value in invocation.named.items():
@@ -103,7 +103,7 @@ def _bind(declaration: Declaration, parameters: tuple[Parameter, ...], invocatio
     return bindings + [(variadic, value) for value in extra if variadic]
 
 
-def _argument(binding: _Binding, invocation: Invocation, context: Context, subject: Any) -> Any:
+def _argument(binding: _Binding, invocation: Invocation, context: BloblangContext, subject: Any) -> Any:
     """An `Expr`, or for a function that lowers itself the `Term` or `Syntax` that it asks for."""
     parameter, given = binding
     if parameter.annotation == "Syntax":
@@ -129,10 +129,10 @@ def _converted(term: Term, annotation: str, what: str, place: Syntax, *, at_load
     return call(CONVERTERS[annotation], term.expr, Const(what), span=place.span)
 
 
-def _finish(declaration: Declaration, arguments: list[Any], invocation: Invocation, context: Context) -> Term:
+def _finish(declaration: Declaration, arguments: list[Any], invocation: Invocation, context: BloblangContext) -> Term:
     target, signature = declaration.target, signature_of(declaration.target)
     if signature.lowers:
-        term: Term = target(Site(context, invocation.span), *arguments)
+        term: Term = target(CallSite(context, invocation.span), *arguments)
         return term
     if not declaration.options.get("impure"):
         pure(target)

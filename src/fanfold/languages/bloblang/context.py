@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fanfold.base.spans import Span
-from fanfold.languages.bloblang.paths import Path
+from fanfold.formats.json import FieldPath
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import Term
 from fanfold.languages.bloblang.values import NOTHING, Absence, document
@@ -28,12 +28,12 @@ class Uses(Struct):
     batch: bool = False
     errors: bool = False
     """It calls `errored()`, `error()` or `error_source_*()`."""
-    reads: set[Path] = set()
+    reads: set[FieldPath] = set()
     """Paths of `this` as ("body", ...), and of metadata as ("metadata", key)."""
-    writes: set[Path] = set()
+    writes: set[FieldPath] = set()
 
 
-class Host(Struct):
+class BloblangHost(Struct):
     """What all the Bloblang of one flow shares."""
 
     environment: Mapping[str, str]
@@ -52,7 +52,7 @@ class Host(Struct):
         return Shared(f"state {self.sites[self.step]} of {self.step}", make)
 
 
-class Message(Struct, frozen=True):
+class MessageSlots(Struct, frozen=True):
     """What `content()`, `json()`, `meta()` and `error()` read."""
 
     body: Expr = Slot(BODY)
@@ -60,29 +60,29 @@ class Message(Struct, frozen=True):
     error: Expr = Slot(ERROR)
 
     @classmethod
-    def of(cls, item: Expr) -> Message:
+    def of(cls, item: Expr) -> MessageSlots:
         return cls(*item_slots(item))
 
     def document(self, span: Span | None) -> Expr:
         return Cached("this", call(document, self.body, span=span))
 
 
-class Knowledge(Struct):
+class KnownFacts(Struct):
     """What holds at one point of a mapping, whichever branches were taken on the way there."""
 
     root_absent: frozenset[Absence] = frozenset({NOTHING})
     root_untouched: bool = True
-    owned: frozenset[Path] = frozenset()
+    owned: frozenset[FieldPath] = frozenset()
     """The paths of root with an object that nothing else has seen, which may therefore be written in place."""
     metadata_owned: bool = False
     defined: frozenset[str] = frozenset()
 
-    def reveal(self, path: Path) -> None:
+    def reveal(self, path: FieldPath) -> None:
         """A query reads root at that path. Reading a field does not give root itself away."""
         self.owned &= {()} if path else set()
 
-    def joined(self, other: Knowledge) -> Knowledge:
-        return Knowledge(
+    def joined(self, other: KnownFacts) -> KnownFacts:
+        return KnownFacts(
             self.root_absent | other.root_absent,
             self.root_untouched and other.root_untouched,
             self.owned & other.owned,
@@ -91,43 +91,43 @@ class Knowledge(Struct):
         )
 
 
-class Frame:
+class MappingFrame:
     """The root, metadata and variables of one mapping or map."""
 
     def __init__(self, metadata: Expr, *, is_map: bool = False) -> None:
         self.is_map = is_map
         self.root = temporary("root")
-        self.objects: dict[Path, str] = {(): self.root}
+        self.objects: dict[FieldPath, str] = {(): self.root}
         """The slot that holds the object at a path of root, while that is owned."""
         self.metadata = metadata
         """What `@` reads."""
         self.metadata_slot: str | None = None
         self.variables: dict[str, Term] = {}
-        self.known = Knowledge()
+        self.known = KnownFacts()
         self.mutated: tuple[str, str] | None = None
         """In a mutation: the slots for `this`, and for whether that is still the same document as root."""
 
 
-class Context(Struct, frozen=True):
-    host: Host
+class BloblangContext(Struct, frozen=True):
+    host: BloblangHost
     uses: Uses
-    frame: Frame
-    origin: Message
+    frame: MappingFrame
+    origin: MessageSlots
     """The message whose document `this` starts as. `.from()` changes only `message`."""
-    message: Message
+    message: MessageSlots
     maps: Mapping[str, str]
     """The slot that holds each map's function."""
     folder: str | None
     """Where the mapping's file is. None for a mapping that arrives at run time, which may not read the machine."""
-    lower: Callable[[Syntax, Context], Term]
+    lower: Callable[[Syntax, BloblangContext], Term]
     this: Term | None = None
     """None for the message's own document."""
-    outer: Context | None = None
+    outer: BloblangContext | None = None
     """Where `this` was bound before. Naming the new value, as in `x -> ...`, brings that back."""
     names: Mapping[str, Term] = {}
 
     def term(self, query: Syntax) -> Term:
         return self.lower(query, self)
 
-    def about(self, this: Term) -> Context:
+    def about(self, this: Term) -> BloblangContext:
         return replace(self, this=this, outer=self)

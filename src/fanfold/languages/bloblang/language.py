@@ -17,8 +17,15 @@ from fanfold.base.errors import ItemError
 from fanfold.base.spans import source_of
 from fanfold.base.traits import inline, pure, returns
 from fanfold.languages.bloblang import syntax
-from fanfold.languages.bloblang.context import Context, Frame, Host, Knowledge, Message, Uses
-from fanfold.languages.bloblang.modules import Block, Module
+from fanfold.languages.bloblang.context import (
+    BloblangContext,
+    BloblangHost,
+    KnownFacts,
+    MappingFrame,
+    MessageSlots,
+    Uses,
+)
+from fanfold.languages.bloblang.modules import Module, StatementBlock
 from fanfold.languages.bloblang.operators import as_bool
 from fanfold.languages.bloblang.parser import parse_interpolation
 from fanfold.languages.bloblang.queries import lower_query
@@ -31,7 +38,7 @@ from fanfold.plan.nodes import BODY, METADATA, Cond, Const, Do, Drop, Expr, If, 
 _URL_ENCODERS = frozenset({"escape_url_query", "escape_url_path", "raw_url"})
 
 
-class Program(Struct, frozen=True):
+class LoweredMapping(Struct, frozen=True):
     """Sets BODY and METADATA last, so that a failure leaves both as they were. May hold a `Drop`."""
 
     steps: Steps
@@ -50,12 +57,12 @@ class Mapped(Struct, frozen=True):
     uses: Uses
 
 
-class Query(Struct, frozen=True):
+class LoweredQuery(Struct, frozen=True):
     value: Expr
     uses: Uses
 
 
-class Part(Struct, frozen=True):
+class InterpolationPart(Struct, frozen=True):
     """A `${! }` of an interpolated field."""
 
     value: Expr
@@ -70,7 +77,7 @@ class Interpolation(Struct, frozen=True):
     """Gives a `str`. It is a `Const` if the text has no `${! }`."""
     data: Expr
     """Gives the same as `bytes`, in which binary content survives."""
-    parts: tuple[str | Part, ...]
+    parts: tuple[str | InterpolationPart, ...]
     uses: Uses
 
 
@@ -86,7 +93,9 @@ class Bloblang:
         functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         self._evaluate, self._folder = evaluate, folder
-        self._host = Host(os.environ if environment is None else environment, functions or {}, lru_cache(self._compile))
+        self._host = BloblangHost(
+            os.environ if environment is None else environment, functions or {}, lru_cache(self._compile)
+        )
         self.metadata_assigned = self._host.metadata_assigned
         """The keys that some mapping assigns. It is complete once the whole flow is lowered."""
 
@@ -99,15 +108,15 @@ class Bloblang:
         finally:
             self._host.step = outer
 
-    def mapping(self, text: str) -> Program:
-        return _committed(self._context(Message()), text)
+    def mapping(self, text: str) -> LoweredMapping:
+        return _committed(self._context(MessageSlots()), text)
 
-    def mutation(self, text: str) -> Program:
-        context = self._context(Message())
+    def mutation(self, text: str) -> LoweredMapping:
+        context = self._context(MessageSlots())
         this, linked = context.frame.mutated = temporary("this"), temporary("linked")
         return _onto_body(context, text, (Set(this, Slot(context.frame.root)), Set(linked, TRUE)))
 
-    def result_map(self, text: str, result: Message) -> Program:
+    def result_map(self, text: str, result: MessageSlots) -> LoweredMapping:
         """`root` and `@` are this item; `this`, `content()` and `meta()` are the result.
 
         `root = deleted()` leaves the body as it is.
@@ -115,24 +124,24 @@ class Bloblang:
         return _onto_body(self._context(result), text, ())
 
     def mapped(self, text: str) -> Mapped:
-        context = self._context(Message())
+        context = self._context(MessageSlots())
         steps, frame = _lower(text, context), context.frame
         return Mapped(steps, Slot(frame.root), _new_body(frame), frame.metadata, context.uses)
 
-    def query(self, text: str) -> Query:
+    def query(self, text: str) -> LoweredQuery:
         """A mapping's value, with null for deleted or nothing."""
-        context = self._context(Message())
+        context = self._context(MessageSlots())
         steps, frame = _lower(text, context), context.frame
-        return Query(Do(steps, present(Term(Slot(frame.root), absent=frame.known.root_absent))), context.uses)
+        return LoweredQuery(Do(steps, present(Term(Slot(frame.root), absent=frame.known.root_absent))), context.uses)
 
-    def check(self, text: str) -> Query:
+    def check(self, text: str) -> LoweredQuery:
         """Gives a bool, and fails if the query gives anything else."""
         query = self.query(text)
-        return Query(call(as_bool, query.value, Const("a check"), span=source_of(text).span()), query.uses)
+        return LoweredQuery(call(as_bool, query.value, Const("a check"), span=source_of(text).span()), query.uses)
 
     def interpolation(self, text: str) -> Interpolation:
-        context = self._context(Message())
-        parts: list[str | Part] = []
+        context = self._context(MessageSlots())
+        parts: list[str | InterpolationPart] = []
         data: list[Expr] = []
         with _bounded(text):
             for piece in _pieces(parse_interpolation(text)):
@@ -145,14 +154,14 @@ class Bloblang:
         texts = [Const(part) if isinstance(part, str) else part.value for part in parts]
         return Interpolation(joined(texts), _joined_bytes(data), tuple(parts), context.uses)
 
-    def _context(self, message: Message, metadata: Expr | None = None) -> Context:
-        frame = Frame(metadata or Slot(METADATA))
-        return Context(self._host, Uses(), frame, message, message, {}, self._folder, lower_query)
+    def _context(self, message: MessageSlots, metadata: Expr | None = None) -> BloblangContext:
+        frame = MappingFrame(metadata or Slot(METADATA))
+        return BloblangContext(self._host, Uses(), frame, message, message, {}, self._folder, lower_query)
 
     def _compile(self, text: str) -> Callable[[Any], Any]:
         """For `.bloblang()`. The text may be data, so it gets no access to files or the environment."""
         this = temporary("this")
-        context = self._context(Message(Slot(this), Const({}), NULL), Const({}))
+        context = self._context(MessageSlots(Slot(this), Const({}), NULL), Const({}))
         context = replace(context, this=Term(Slot(this)), folder=None)
         try:
             steps = _lower(text, context)
@@ -172,7 +181,7 @@ def _bounded(text: str) -> Iterator[None]:
         raise flow_error("nested too deeply", source_of(text).span(), "split it into several statements") from None
 
 
-def _lower(text: str, context: Context) -> Steps:
+def _lower(text: str, context: BloblangContext) -> Steps:
     with _bounded(text), Diagnostics() as diagnostics:
         module = Module(text, context.folder)
         context = replace(context, maps={name: temporary(name) for name in module.maps}, folder=module.main.folder)
@@ -184,16 +193,16 @@ def _lower(text: str, context: Context) -> Steps:
     return (*definitions, *steps)
 
 
-def _map_function(block: Block, context: Context) -> Expr:
+def _map_function(block: StatementBlock, context: BloblangContext) -> Expr:
     """It takes `this`, the message's body, metadata and error, and the metadata that is being built."""
     parameters = tuple(map(temporary, ("this", "body", "metadata", "error", "written")))
     this, body, metadata, error, written = map(Slot, parameters)
-    frame, message = Frame(written, is_map=True), Message(body, metadata, error)
+    frame, message = MappingFrame(written, is_map=True), MessageSlots(body, metadata, error)
     inner = replace(context, frame=frame, message=message, this=Term(this), folder=block.folder)
     return Lambda(parameters, Do(lower_body(block.statements, inner), Slot(frame.root)))
 
 
-def _new_body(frame: Frame) -> Expr:
+def _new_body(frame: MappingFrame) -> Expr:
     root, known = Slot(frame.root), frame.known
     if known.root_untouched or known.owned:
         return root if known.owned else Slot(BODY)
@@ -201,7 +210,7 @@ def _new_body(frame: Frame) -> Expr:
     return Cond(is_(root, Const(NOTHING)), Slot(BODY), body) if NOTHING in known.root_absent else body
 
 
-def _committed(context: Context, text: str, *, drops: bool = True) -> Program:
+def _committed(context: BloblangContext, text: str, *, drops: bool = True) -> LoweredMapping:
     steps: list[Step] = [*_lower(text, context)]
     frame = context.frame
     if DELETED in frame.known.root_absent:
@@ -211,15 +220,15 @@ def _committed(context: Context, text: str, *, drops: bool = True) -> Program:
         steps.append(Set(BODY, _new_body(frame)))
     if frame.metadata_slot:
         steps.append(Set(METADATA, frame.metadata))
-    return Program(tuple(steps), context.uses)
+    return LoweredMapping(tuple(steps), context.uses)
 
 
-def _onto_body(context: Context, text: str, start: Steps) -> Program:
+def _onto_body(context: BloblangContext, text: str, start: Steps) -> LoweredMapping:
     """A mapping whose root starts as the item's document."""
-    context.frame.known = Knowledge(root_untouched=False)
+    context.frame.known = KnownFacts(root_untouched=False)
     program = _committed(context, text, drops=context.frame.mutated is not None)
     parse = Set(context.frame.root, call(document_or_nothing, Slot(BODY)))
-    return Program((parse, *start, *program.steps), program.uses)
+    return LoweredMapping((parse, *start, *program.steps), program.uses)
 
 
 def _pieces(pieces: list[str | syntax.Syntax]) -> Iterator[str | syntax.Syntax]:
@@ -228,10 +237,10 @@ def _pieces(pieces: list[str | syntax.Syntax]) -> Iterator[str | syntax.Syntax]:
         yield from ["".join(map(str, found))] if is_text else found
 
 
-def _part(query: syntax.Syntax, term: Term) -> Part:
-    last = query.tails[-1] if isinstance(query, syntax.Chain) and query.tails else None
+def _part(query: syntax.Syntax, term: Term) -> InterpolationPart:
+    last = query.tails[-1] if isinstance(query, syntax.MethodChain) and query.tails else None
     encoded = isinstance(last, syntax.Invocation) and last.name in _URL_ENCODERS
-    return Part(text_of(term), encoded, query.span.source.text[query.span.start : query.span.end])
+    return InterpolationPart(text_of(term), encoded, query.span.source.text[query.span.start : query.span.end])
 
 
 def _joined_bytes(parts: list[Expr]) -> Expr:

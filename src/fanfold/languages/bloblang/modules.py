@@ -9,12 +9,12 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.sources import note_source
-from fanfold.base.spans import Source, Text
+from fanfold.base.spans import SourceText, Text
 from fanfold.languages.bloblang.parser import parse_mapping
 from fanfold.languages.bloblang.syntax import Import, MapDefinition, Syntax
 
 
-class Block(Struct, frozen=True):
+class StatementBlock(Struct, frozen=True):
     statements: list[Syntax]
     folder: str | None
     """Where its file is, for `file_rel`."""
@@ -22,23 +22,23 @@ class Block(Struct, frozen=True):
 
 class Module:
     def __init__(self, text: str, folder: str | None) -> None:
-        self.maps: dict[str, Block] = {}
-        self._files: dict[str, Block | None] = {}
+        self.maps: dict[str, StatementBlock] = {}
+        self._files: dict[str, StatementBlock | None] = {}
         self.main = self._read(text, folder)
 
-    def _read(self, text: str, folder: str | None) -> Block:
-        block = Block(parse_mapping(text), folder)
+    def _read(self, text: str, folder: str | None) -> StatementBlock:
+        block = StatementBlock(parse_mapping(text), folder)
         for statement in block.statements:
             if isinstance(statement, MapDefinition):
                 if statement.name in self.maps:
                     raise flow_error(f"the map `{statement.name}` is defined twice", statement.span)
-                self.maps[statement.name] = Block(statement.statements, folder)
+                self.maps[statement.name] = StatementBlock(statement.statements, folder)
             elif isinstance(statement, Import):
                 imported = self._import(statement, folder)
                 block = imported if statement.whole else block
         return block
 
-    def _import(self, statement: Import, folder: str | None) -> Block:
+    def _import(self, statement: Import, folder: str | None) -> StatementBlock:
         if folder is None:
             raise flow_error("it may not import files", statement.span)
         path = os.path.normpath(os.path.join(folder, statement.path))
@@ -58,4 +58,4 @@ def _file_text(path: str, statement: Import) -> Text:
         raise flow_error(f"cannot read `{path}`: {getattr(error, 'strerror', error)}", statement.span) from None
     if len(text) > limits.FLOW_FILE_BYTES:
         raise flow_error(f"`{path}` is larger than a flow file may be", statement.span)
-    return Text.at(text, note_source(Source(path, text)).span())
+    return Text.at(text, note_source(SourceText(path, text)).span())

@@ -15,10 +15,11 @@ from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure, returns
+from fanfold.formats.json import FieldPath
 from fanfold.functions.timestamps import Timestamp
-from fanfold.languages.bloblang.context import Context
+from fanfold.languages.bloblang.context import BloblangContext
 from fanfold.languages.bloblang.operators import truth
-from fanfold.languages.bloblang.paths import Path, split_path
+from fanfold.languages.bloblang.paths import split_path
 from fanfold.languages.bloblang.values import NUMBERS, PLAIN_NUMBER, mismatch, to_bytes, to_text
 from fanfold.plan.nodes import Expr
 
@@ -34,7 +35,7 @@ Converter = TypeVar("Converter", bound=Callable[[Any, str], Any])
 CONVERTERS: dict[str, Callable[[Any, str], Any]] = {"bool": truth, "BoolExpr": truth}
 
 Number = int | float
-Text = str | bytes
+TextOrBytes = str | bytes
 """Kept as it is, where `str` and `bytes` convert one to the other."""
 Query = Callable[[Any], Any]
 """A query argument, as a function of the value that it is about."""
@@ -50,39 +51,41 @@ ObjectExpr = Expr
 PathExpr = Expr
 
 
-class Site(Struct, frozen=True):
-    """A function whose first parameter is a `Site` runs at load, and gives the `Term` that stands for the call."""
+class CallSite(Struct, frozen=True):
+    """A function whose first parameter is a `CallSite` runs at load, and gives the `Term` that stands for the call."""
 
-    context: Context
+    context: BloblangContext
     span: Span
 
 
-class Parameter(Struct, frozen=True):
+class BuiltinParameter(Struct, frozen=True):
     name: str
     annotation: str
     default: Any
     """NODEFAULT if it is required."""
 
 
-class Signature(Struct, frozen=True):
+class BuiltinSignature(Struct, frozen=True):
     lowers: bool
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[BuiltinParameter, ...]
     """A method's first is its subject."""
-    variadic: Parameter | None
+    variadic: BuiltinParameter | None
     result: str
 
 
 @cache
-def signature_of(target: Any) -> Signature:
+def signature_of(target: Any) -> BuiltinSignature:
     """Read from the code object, since importing `inspect` would slow every start."""
     code, defaults = target.__code__, target.__defaults__ or ()
     notes = {name: note.removesuffix(" | None") for name, note in target.__annotations__.items()}
     names = code.co_varnames[: code.co_argcount]
     padded = (NODEFAULT,) * (len(names) - len(defaults)) + defaults
-    parameters = [Parameter(name.rstrip("_"), notes[name], value) for name, value in zip(names, padded, strict=True)]
-    lowers = bool(parameters) and parameters[0].annotation == "Site"
-    rest = next((Parameter(name, notes[name], None) for name in notes if name not in (*names, "return")), None)
-    return Signature(lowers, tuple(parameters[lowers:]), rest, target.__annotations__["return"])
+    parameters = [
+        BuiltinParameter(name.rstrip("_"), notes[name], value) for name, value in zip(names, padded, strict=True)
+    ]
+    lowers = bool(parameters) and parameters[0].annotation == "CallSite"
+    rest = next((BuiltinParameter(name, notes[name], None) for name in notes if name not in (*names, "return")), None)
+    return BuiltinSignature(lowers, tuple(parameters[lowers:]), rest, target.__annotations__["return"])
 
 
 def usage(declaration: Declaration) -> str:
@@ -117,9 +120,9 @@ def as_string(value: Any, what: str) -> str:
     return to_text(value if type(value) is Timestamp else as_text(value, what))
 
 
-@converts("Text")
+@converts("TextOrBytes")
 @inline("{0}", str, None, returns=str)
-def as_text(value: Any, what: str) -> Text:
+def as_text(value: Any, what: str) -> TextOrBytes:
     if not isinstance(value, str | bytes):
         raise mismatch(what, "a string", value)
     return value
@@ -183,6 +186,6 @@ def as_container(value: Any, what: str) -> Container:
 
 
 @converts("PathExpr")
-@converts("Path")
-def as_path(value: Any, what: str) -> Path:
+@converts("FieldPath")
+def as_path(value: Any, what: str) -> FieldPath:
     return split_path(as_string(value, what)) or ("",)

@@ -12,7 +12,7 @@ from fanfold.base.spans import Span
 from fanfold.languages.bloblang import syntax
 from fanfold.languages.bloblang.quoting import unescape
 from fanfold.languages.bloblang.syntax import Syntax
-from fanfold.languages.scanner import Scanner
+from fanfold.languages.scanner import TextScanner
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ def parse_interpolation(text: str) -> list[str | Syntax]:
     return _Parser(text).interpolation()
 
 
-class _Parser(Scanner):
+class _Parser(TextScanner):
     def mapping(self) -> list[Syntax]:
         """Statements, or else one bare query. If neither fits, the fault is that of the one that got further."""
         try:
@@ -231,7 +231,9 @@ class _Parser(Scanner):
         while self.take("."):
             self._skip()
             tails.append(self._tail())
-        return syntax.Chain(self.span_from(start), head, tails) if tails or isinstance(head, syntax.Name) else head
+        return (
+            syntax.MethodChain(self.span_from(start), head, tails) if tails or isinstance(head, syntax.Name) else head
+        )
 
     def _tail(self) -> syntax.Tail:
         start = self.position
@@ -240,7 +242,7 @@ class _Parser(Scanner):
             return syntax.Rebind(self.span_from(start), query)
         name = self._key()
         span = self.span_from(start)
-        return self._invocation(name, span) if self.take("(") else syntax.Field(span, name)
+        return self._invocation(name, span) if self.take("(") else syntax.FieldAccess(span, name)
 
     def _primary(self) -> Syntax:
         start = self.position

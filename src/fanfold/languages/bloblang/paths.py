@@ -8,13 +8,12 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, pure, returns, selects
+from fanfold.formats.json import FieldPath
 from fanfold.languages.bloblang.values import DELETED, NOTHING, type_name
-
-Path = tuple[str, ...]
 
 
 @lru_cache(1024)
-def split_path(dotted: str) -> Path:
+def split_path(dotted: str) -> FieldPath:
     """In a segment, `~1` is a dot and `~0` a tilde."""
     return tuple(segment.replace("~1", ".").replace("~0", "~") for segment in dotted.split(".")) if dotted else ()
 
@@ -71,7 +70,7 @@ def own_object(container: Any, name: str) -> dict[str, Any]:
 
 
 @pure
-def with_path(container: Any, path: Path, value: Any) -> Any:
+def with_path(container: Any, path: FieldPath, value: Any) -> Any:
     if not path:
         return value
     segment, rest = path[0], path[1:]
@@ -87,7 +86,7 @@ def with_path(container: Any, path: Path, value: Any) -> Any:
     return [*container[:index], with_path(container[index], rest, value), *container[index + 1 :]]
 
 
-def without_path(container: Any, path: Path) -> Any:
+def without_path(container: Any, path: FieldPath) -> Any:
     """Not declared pure, so that an object which was the caller's own still is."""
     if type(container) is dict and path[0] in container:
         key: Any = path[0]

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
+from fanfold.formats.json import FieldPath
 from fanfold.languages.bloblang import operators, syntax
 from fanfold.languages.bloblang.calls import catches, lower_function, lower_method, reads_elsewhere
-from fanfold.languages.bloblang.context import Context
+from fanfold.languages.bloblang.context import BloblangContext
 from fanfold.languages.bloblang.library.message import read_metadata, read_variable
 from fanfold.languages.bloblang.parameters import as_string
-from fanfold.languages.bloblang.paths import Path, field, find
+from fanfold.languages.bloblang.paths import field, find
 from fanfold.languages.bloblang.terms import (
     Accumulator,
     Term,
@@ -37,7 +38,7 @@ _Entry = tuple[Expr | None, Term]
 
 
 @singledispatch
-def lower_query(query: syntax.Syntax, context: Context) -> Term:
+def lower_query(query: syntax.Syntax, context: BloblangContext) -> Term:
     raise NotImplementedError(type(query))
 
 
@@ -45,29 +46,29 @@ lower_query.register(syntax.Invocation, lower_function)
 
 
 @lower_query.register(syntax.Literal)
-def _literal(query: syntax.Literal, _: Context) -> Term:
+def _literal(query: syntax.Literal, _: BloblangContext) -> Term:
     return constant(query.value)
 
 
 @lower_query.register(syntax.Variable)
-def _variable(query: syntax.Variable, context: Context) -> Term:
+def _variable(query: syntax.Variable, context: BloblangContext) -> Term:
     return read_variable(context, query.name, query.span)
 
 
 @lower_query.register(syntax.MetadataRead)
-def _metadata(query: syntax.MetadataRead, context: Context) -> Term:
+def _metadata(query: syntax.MetadataRead, context: BloblangContext) -> Term:
     if query.key is None:
         context.frame.known.metadata_owned = False
     return read_metadata(context, context.frame.metadata, Const(query.key or ""))
 
 
 @lower_query.register(syntax.ArrayLiteral)
-def _array(query: syntax.ArrayLiteral, context: Context) -> Term:
+def _array(query: syntax.ArrayLiteral, context: BloblangContext) -> Term:
     return _container(list, [(None, storable(context.term(element), element.span)) for element in query.elements])
 
 
 @lower_query.register(syntax.ObjectLiteral)
-def _object(query: syntax.ObjectLiteral, context: Context) -> Term:
+def _object(query: syntax.ObjectLiteral, context: BloblangContext) -> Term:
     entries: list[_Entry] = [
         (fold(as_string, key.span, context.term(key).expr, Const("a key")), storable(context.term(value), value.span))
         for key, value in query.entries
@@ -105,8 +106,8 @@ def _addition(container: str, key: Expr | None, term: Term) -> list[Step]:
     return [Set(slot, term.expr), If(is_present(Slot(slot), term.absent), (Put(container, key, Slot(slot)),))]
 
 
-@lower_query.register(syntax.Chain)
-def _chain(query: syntax.Chain, context: Context) -> Term:
+@lower_query.register(syntax.MethodChain)
+def _chain(query: syntax.MethodChain, context: BloblangContext) -> Term:
     first, tails = _chain_start(query, context)
     chain, position = Accumulator(first), 0
     while position < len(tails):
@@ -125,36 +126,38 @@ def _chain(query: syntax.Chain, context: Context) -> Term:
     return chain.whole()
 
 
-def _chain_start(query: syntax.Chain, context: Context) -> tuple[Term, list[syntax.Tail]]:
+def _chain_start(query: syntax.MethodChain, context: BloblangContext) -> tuple[Term, list[syntax.Tail]]:
     head, tails = query.head, query.tails
     for position, tail in reversed(list(enumerate(tails))):
         if isinstance(tail, syntax.Invocation) and reads_elsewhere(tail):
-            return lower_method(syntax.Chain(query.span, head, tails[:position]), tail, context), tails[position + 1 :]
+            return lower_method(syntax.MethodChain(query.span, head, tails[:position]), tail, context), tails[
+                position + 1 :
+            ]
     if not isinstance(head, syntax.Name):
         return context.term(head), tails
     if head.name in context.names:
         return context.names[head.name], tails
     if head.name == "root":
         return _root(context, _leading_path(tails)), tails
-    tails = tails if head.name == "this" else [syntax.Field(head.span, head.name), *tails]
+    tails = tails if head.name == "this" else [syntax.FieldAccess(head.span, head.name), *tails]
     return _this(context, _leading_path(tails), head.span), tails
 
 
-def _leading_path(tails: Sequence[Any]) -> Path:
-    return tuple(tail.name for tail in takewhile(lambda tail: isinstance(tail, syntax.Field), tails))
+def _leading_path(tails: Sequence[Any]) -> FieldPath:
+    return tuple(tail.name for tail in takewhile(lambda tail: isinstance(tail, syntax.FieldAccess), tails))
 
 
-def _rebound(subject: Term, query: syntax.Syntax, context: Context) -> Term:
+def _rebound(subject: Term, query: syntax.Syntax, context: BloblangContext) -> Term:
     return with_slot(subject, lambda this: context.about(this).term(query))
 
 
-def _root(context: Context, path: Path) -> Term:
+def _root(context: BloblangContext, path: FieldPath) -> Term:
     frame = context.frame
     frame.known.reveal(path)
     return constant(NOTHING) if frame.known.root_untouched else Term(Slot(frame.root), absent=frame.known.root_absent)
 
 
-def _this(context: Context, path: Path, span: Span) -> Term:
+def _this(context: BloblangContext, path: FieldPath, span: Span) -> Term:
     if context.this is not None:
         return context.this
     context.uses.reads.add(("body", *path))
@@ -166,7 +169,7 @@ def _this(context: Context, path: Path, span: Span) -> Term:
 
 
 @lower_query.register(syntax.Arrow)
-def _arrow(query: syntax.Arrow, context: Context) -> Term:
+def _arrow(query: syntax.Arrow, context: BloblangContext) -> Term:
     name = query.parameter
     if name in context.names or name in ("this", "root"):
         raise flow_error(f"the name `{name}` is already in use here", query.span, "give this parameter another name")
@@ -176,7 +179,7 @@ def _arrow(query: syntax.Arrow, context: Context) -> Term:
 
 
 @lower_query.register(syntax.Prefixed)
-def _prefixed(query: syntax.Prefixed, context: Context) -> Term:
+def _prefixed(query: syntax.Prefixed, context: BloblangContext) -> Term:
     operand = context.term(query.operand)
     if query.operator == "-":
         return _arithmetic("-", constant(0), operand, query.span)
@@ -184,7 +187,7 @@ def _prefixed(query: syntax.Prefixed, context: Context) -> Term:
 
 
 @lower_query.register(syntax.Operations)
-def _operations(query: syntax.Operations, context: Context) -> Term:
+def _operations(query: syntax.Operations, context: BloblangContext) -> Term:
     chain = Accumulator(context.term(query.first))
     for operator, span, operand in query.rest:
         right = context.term(operand)
@@ -218,7 +221,7 @@ def _comparison(operator: str, left: Term, right: Term, span: Span) -> Term:
 
 
 @lower_query.register(syntax.Conditional)
-def _conditional(query: syntax.Conditional, context: Context) -> Term:
+def _conditional(query: syntax.Conditional, context: BloblangContext) -> Term:
     branches = [
         (call(operators.condition, context.term(test).expr, span=test.span), context.term(value))
         for test, value in query.branches
@@ -227,13 +230,13 @@ def _conditional(query: syntax.Conditional, context: Context) -> Term:
 
 
 @lower_query.register(syntax.Match)
-def _match(query: syntax.Match, context: Context) -> Term:
+def _match(query: syntax.Match, context: BloblangContext) -> Term:
     if query.subject is None:
         return _cases(query, replace(context, outer=context))
     return with_slot(context.term(query.subject), lambda subject: _cases(query, context.about(subject)))
 
 
-def _cases(query: syntax.Match, context: Context) -> Term:
+def _cases(query: syntax.Match, context: BloblangContext) -> Term:
     cases = [(_case_test(pattern, context) if pattern else None, context.term(value)) for pattern, value in query.cases]
     branches: list[tuple[Expr, Term]] = []
     for test, value in cases:
@@ -243,7 +246,7 @@ def _cases(query: syntax.Match, context: Context) -> Term:
     return first_of(branches, None)
 
 
-def _case_test(pattern: syntax.Syntax, context: Context) -> Expr:
+def _case_test(pattern: syntax.Syntax, context: BloblangContext) -> Expr:
     term = context.term(pattern)
     if isinstance(term.expr, Const):
         return _comparison("==", _this(context, (), pattern.span), term, pattern.span).expr

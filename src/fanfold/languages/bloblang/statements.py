@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.spans import Span
+from fanfold.formats.json import FieldPath
 from fanfold.languages.bloblang import syntax
-from fanfold.languages.bloblang.context import Context, Frame, Knowledge
+from fanfold.languages.bloblang.context import BloblangContext, KnownFacts, MappingFrame
 from fanfold.languages.bloblang.operators import as_bool
 from fanfold.languages.bloblang.parameters import as_object
-from fanfold.languages.bloblang.paths import Path, field, may_index, own_object, with_path, without_path
+from fanfold.languages.bloblang.paths import field, may_index, own_object, with_path, without_path
 from fanfold.languages.bloblang.terms import LONGEST_NEST, Term, either, storable
 from fanfold.languages.bloblang.values import DELETED, NOTHING
 from fanfold.plan.build import FALSE, TRUE, call, is_, is_not, temporary
@@ -21,7 +22,7 @@ from fanfold.plan.nodes import Const, DictOf, Expr, If, Put, Set, Slot, Step, St
 _Steps = Callable[[], Sequence[Step]]
 
 
-def lower_body(statements: Sequence[syntax.Syntax], context: Context) -> Steps:
+def lower_body(statements: Sequence[syntax.Syntax], context: BloblangContext) -> Steps:
     """The statements of a mapping or map, after the steps that give its slots their first values."""
     frame, metadata = context.frame, context.frame.metadata
     unset = [frame.root] if frame.known.root_untouched else []
@@ -33,7 +34,7 @@ def lower_body(statements: Sequence[syntax.Syntax], context: Context) -> Steps:
     return (*start, *steps)
 
 
-def _block(statements: Sequence[syntax.Syntax], context: Context) -> list[Step]:
+def _block(statements: Sequence[syntax.Syntax], context: BloblangContext) -> list[Step]:
     steps: list[Step] = []
     with Diagnostics() as diagnostics:
         for statement in statements:
@@ -42,7 +43,7 @@ def _block(statements: Sequence[syntax.Syntax], context: Context) -> list[Step]:
     return steps
 
 
-def _statement(statement: syntax.Syntax, context: Context) -> Sequence[Step]:
+def _statement(statement: syntax.Syntax, context: BloblangContext) -> Sequence[Step]:
     match statement:
         case syntax.Assign():
             return _assign(statement, context)
@@ -57,7 +58,7 @@ def _statement(statement: syntax.Syntax, context: Context) -> Sequence[Step]:
     return []
 
 
-def _choose(frame: Frame, test: Expr, then: _Steps, otherwise: _Steps = tuple) -> list[Step]:
+def _choose(frame: MappingFrame, test: Expr, then: _Steps, otherwise: _Steps = tuple) -> list[Step]:
     before = replace(frame.known)
     then_steps = tuple(then())
     after_then, frame.known = frame.known, before
@@ -66,7 +67,7 @@ def _choose(frame: Frame, test: Expr, then: _Steps, otherwise: _Steps = tuple) -
     return [If(test, then_steps, otherwise_steps)]
 
 
-def _if(statement: syntax.IfBlock, context: Context) -> list[Step]:
+def _if(statement: syntax.IfBlock, context: BloblangContext) -> list[Step]:
     frame, pending = context.frame, temporary("pending")
 
     def branches(rest: list[tuple[syntax.Syntax, list[syntax.Syntax]]], otherwise: _Steps) -> Sequence[Step]:
@@ -89,7 +90,7 @@ def _if(statement: syntax.IfBlock, context: Context) -> list[Step]:
     return steps
 
 
-def _write(frame: Frame, term: Term, store: Callable[[Expr], Sequence[Step]], delete: _Steps) -> Sequence[Step]:
+def _write(frame: MappingFrame, term: Term, store: Callable[[Expr], Sequence[Step]], delete: _Steps) -> Sequence[Step]:
     """Evaluates the term, then stores it, or deletes, or for nothing does neither."""
     if isinstance(term.expr, Const):
         return store(term.expr) if not term.absent else delete() if DELETED in term.absent else []
@@ -105,7 +106,7 @@ def _write(frame: Frame, term: Term, store: Callable[[Expr], Sequence[Step]], de
     return [Set(slot, term.expr), *_choose(frame, is_not(Slot(slot), Const(NOTHING)), store_or_delete)]
 
 
-def _let(statement: syntax.Let, context: Context) -> Sequence[Step]:
+def _let(statement: syntax.Let, context: BloblangContext) -> Sequence[Step]:
     frame, name, term = context.frame, statement.name, context.term(statement.value)
     earlier = frame.variables.get(name)
     slot = earlier.expr.name if earlier and isinstance(earlier.expr, Slot) else temporary(name)
@@ -123,7 +124,7 @@ def _let(statement: syntax.Let, context: Context) -> Sequence[Step]:
     return _write(frame, term, store, delete)
 
 
-def _assign(statement: syntax.Assign, context: Context) -> Sequence[Step]:
+def _assign(statement: syntax.Assign, context: BloblangContext) -> Sequence[Step]:
     frame, path, span = context.frame, statement.path, statement.span
     term = storable(context.term(statement.value), span)
     if not frame.is_map:
@@ -138,22 +139,22 @@ def _assign(statement: syntax.Assign, context: Context) -> Sequence[Step]:
     )
 
 
-def _know_root(known: Knowledge, owned: Iterable[Path]) -> None:
+def _know_root(known: KnownFacts, owned: Iterable[FieldPath]) -> None:
     known.root_untouched, known.root_absent, known.owned = False, frozenset(), frozenset(owned)
 
 
-def _replace_root(frame: Frame, value: Expr, term: Term | None = None) -> list[Step]:
+def _replace_root(frame: MappingFrame, value: Expr, term: Term | None = None) -> list[Step]:
     _know_root(frame.known, [()] if term is not None and term.fresh else [])
     return [Set(frame.root, value), *([Set(frame.mutated[1], FALSE)] if frame.mutated else [])]
 
 
-def _delete_root(frame: Frame) -> list[Step]:
+def _delete_root(frame: MappingFrame) -> list[Step]:
     steps = _replace_root(frame, Const(DELETED))
     frame.known.root_absent = frozenset({DELETED})
     return steps
 
 
-def _follow_root(frame: Frame) -> list[Step]:
+def _follow_root(frame: MappingFrame) -> list[Step]:
     """In a mutation `this` sees each write, until root as a whole is replaced."""
     if frame.mutated is None:
         return []
@@ -161,7 +162,7 @@ def _follow_root(frame: Frame) -> list[Step]:
     return [If(Slot(linked), (Set(this, Slot(frame.root)),))]
 
 
-def _set_field(frame: Frame, path: Path, value: Expr, span: Span) -> list[Step]:
+def _set_field(frame: MappingFrame, path: FieldPath, value: Expr, span: Span) -> list[Step]:
     """Each object on the way is made our own, up to one that may turn out to be an array."""
     known, steps = frame.known, list[Step]()
     if known.root_untouched:
@@ -180,7 +181,7 @@ def _set_field(frame: Frame, path: Path, value: Expr, span: Span) -> list[Step]:
     return [*steps, _store(frame, path, value)]
 
 
-def _store(frame: Frame, path: Path, value: Expr) -> Step:
+def _store(frame: MappingFrame, path: FieldPath, value: Expr) -> Step:
     """Puts the value in the object above it, which is owned."""
     owned = frame.known.owned
     if path in owned:  # Otherwise nothing below it is owned either.
@@ -189,14 +190,14 @@ def _store(frame: Frame, path: Path, value: Expr) -> Step:
     return Put(frame.objects[path[:-1]], Const(path[-1]), value) if path else Set(frame.root, value)
 
 
-def _delete_field(frame: Frame, path: Path, span: Span) -> list[Step]:
+def _delete_field(frame: MappingFrame, path: FieldPath, span: Span) -> list[Step]:
     known = frame.known
     known.root_untouched, known.root_absent = False, known.root_absent - {NOTHING}
     known.owned &= {()}
     return [Set(frame.root, call(without_path, Slot(frame.root), Const(path), span=span))]
 
 
-def _set_metadata(statement: syntax.SetMetadata, context: Context) -> Sequence[Step]:
+def _set_metadata(statement: syntax.SetMetadata, context: BloblangContext) -> Sequence[Step]:
     frame, key, span = context.frame, statement.key, statement.span
     if frame.is_map:
         raise flow_error("a map cannot set metadata", span, "set it in the mapping that applies the map")

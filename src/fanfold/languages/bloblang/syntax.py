@@ -34,7 +34,7 @@ class MetadataRead(Syntax, frozen=True):
 
 
 class Name(Syntax, frozen=True):
-    """`this`, `root`, a lambda's parameter or a field of `this`. It is always the head of a `Chain`."""
+    """`this`, `root`, a lambda's parameter or a field of `this`. It is always the head of a `MethodChain`."""
 
     name: str
 
@@ -47,7 +47,7 @@ class Invocation(Syntax, frozen=True):
     named: dict[str, Syntax]
 
 
-class Field(Syntax, frozen=True):
+class FieldAccess(Syntax, frozen=True):
     name: str
 
 
@@ -57,10 +57,10 @@ class Rebind(Syntax, frozen=True):
     query: Syntax
 
 
-Tail = Field | Invocation | Rebind
+Tail = FieldAccess | Invocation | Rebind
 
 
-class Chain(Syntax, frozen=True):
+class MethodChain(Syntax, frozen=True):
     head: Syntax
     tails: list[Tail]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-Rule = Callable[..., Any]
+FoldRule = Callable[..., Any]
 """Stands in for a function, with arguments that may be `Pending`. For NotImplemented the function itself is called."""
 
 
@@ -57,7 +57,7 @@ def copied(value: Any) -> Any:
     return value.base | {key: copied(inner) for key, inner in value.added.items()}
 
 
-def applied(rule: Rule, function: Callable[..., Any], *arguments: Any) -> Any:
+def applied(rule: FoldRule, function: Callable[..., Any], *arguments: Any) -> Any:
     result = rule(*arguments)
     return watched(function(*map(copied, arguments))) if result is NotImplemented else result
 
@@ -114,6 +114,6 @@ def appended(array: Any, *values: Any) -> Any:
     return with_contents(array, list(values)) if type_of(array) is list else NotImplemented
 
 
-def unchanged(*types: type) -> Rule:
+def unchanged(*types: type) -> FoldRule:
     """The rule for a function that gives its first argument back if that has one of these types."""
     return lambda value, *_: value if type_of(value) in types else NotImplemented

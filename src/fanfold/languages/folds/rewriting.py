@@ -14,12 +14,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.languages.folds import additions
-from fanfold.languages.folds.additions import Rule
+from fanfold.languages.folds.additions import FoldRule
 from fanfold.plan.build import NULL, call, distinct, identical
 from fanfold.plan.nodes import Call, Cond, Const, DictOf, Do, Expr, For, Lambda, ListOf, Node, Put, Set, Slot
 from fanfold.plan.walk import rebuild, slots_read, slots_set, walk
 
-Rules = Mapping[Callable[..., Any], Rule]
+Rules = Mapping[Callable[..., Any], FoldRule]
 
 
 def deferring(step: Lambda, rules: Rules) -> Expr:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.languages.folds.additions import Pending
 
-Step = Callable[[Any, Any], Any]
+FoldStep = Callable[[Any, Any], Any]
 """Takes an element and the accumulator, and gives the next accumulator."""
 
 SMALL = 500
@@ -15,7 +15,7 @@ SMALL = 500
 STEPS_BETWEEN_CHECKS = 200
 
 
-def folded(elements: Iterable[Any], accumulator: Any, step: Step, deferring: Step | None) -> Any:
+def folded(elements: Iterable[Any], accumulator: Any, step: FoldStep, deferring: FoldStep | None) -> Any:
     """`deferring` is the step as `rewriting` makes it. It takes over once the accumulator is large."""
     remaining, unchecked = iter(elements), STEPS_BETWEEN_CHECKS
     for element in remaining:
@@ -41,7 +41,7 @@ def _inside(value: Any) -> Any:
     return value if type(value) is list else value.values() if type(value) is dict else ()
 
 
-def _grown(elements: Iterable[Any], accumulator: Any, deferring: Step) -> Any:
+def _grown(elements: Iterable[Any], accumulator: Any, deferring: FoldStep) -> Any:
     owner = _Owner()
     for element in elements:
         result = deferring(element, accumulator)

@@ -13,15 +13,15 @@ from functools import singledispatch
 from msgspec import Struct, field
 
 from fanfold.base.diagnostics import Diagnostics
-from fanfold.languages.starlang.script import Environment
-from fanfold.languages.starlang.streams import settle_lazily
+from fanfold.languages.starlang.script import ScriptEnvironment
+from fanfold.languages.starlang.streams import plain_value_lazily
 from fanfold.languages.starlang.syntax import Syntax
-from fanfold.languages.starlang.values import settle, text_of, truth
+from fanfold.languages.starlang.values import plain_value, text_of, truth
 from fanfold.plan.build import NULL, call, temporary
 from fanfold.plan.nodes import BODY, Expr, Slot
 
 
-class Binding(Struct, eq=False):
+class NameBinding(Struct, eq=False):
     """What a name stands for."""
 
     slot: str
@@ -33,7 +33,7 @@ class Binding(Struct, eq=False):
     used: bool = False
 
     @classmethod
-    def fresh(cls, name: str, *, doubtful: bool = False) -> Binding:
+    def fresh(cls, name: str, *, doubtful: bool = False) -> NameBinding:
         return cls(temporary(name), doubtful)
 
     @property
@@ -41,16 +41,16 @@ class Binding(Struct, eq=False):
         return f"{self.slot}#defaults"
 
 
-class State(Struct):
+class ScriptFacts(Struct):
     """What is found out about the whole script."""
 
-    environment: Environment
+    environment: ScriptEnvironment
     diagnostics: Diagnostics
-    body: Binding = field(default_factory=lambda: Binding(BODY))
+    body: NameBinding = field(default_factory=lambda: NameBinding(BODY))
     doubts: int = 0
     escapes: int = 0
     """Functions made into values, which may outlive a turn of the loop that they were made in."""
-    mentions: list[Binding] = []
+    mentions: list[NameBinding] = []
     collects_body: bool = False
     passes_body: bool = False
     may_stream: bool = False
@@ -62,19 +62,19 @@ class Doubt(Struct):
     raised: bool = False
 
 
-class Context(Struct, frozen=True):
-    state: State
-    names: dict[str, Binding]
+class StarlangContext(Struct, frozen=True):
+    state: ScriptFacts
+    names: dict[str, NameBinding]
     final: bool = False
     """The value goes into the script's result unchanged."""
     lazy: bool = False
     """The value may be a stream."""
 
-    def having(self, names: dict[str, Binding]) -> Context:
-        return Context(self.state, self.names | names, self.final, self.lazy)
+    def having(self, names: dict[str, NameBinding]) -> StarlangContext:
+        return StarlangContext(self.state, self.names | names, self.final, self.lazy)
 
-    def but(self, *, final: bool = False, lazy: bool = False) -> Context:
-        return Context(self.state, self.names, final, lazy)
+    def but(self, *, final: bool = False, lazy: bool = False) -> StarlangContext:
+        return StarlangContext(self.state, self.names, final, lazy)
 
     def lower(self, node: Syntax) -> Expr:
         """Lowers a node whose value is the value here. A fault is noted, so that one pass finds them all."""
@@ -85,7 +85,7 @@ class Context(Struct, frozen=True):
         if not self.final or self.state.doubts == doubts:
             return value
         self.state.doubts = doubts
-        return call(settle_lazily if self.lazy and self.state.may_stream else settle, value, span=node.span)
+        return call(plain_value_lazily if self.lazy and self.state.may_stream else plain_value, value, span=node.span)
 
     def operand(self, node: Syntax) -> Expr:
         return self.but().lower(node)
@@ -109,7 +109,7 @@ class Context(Struct, frozen=True):
         yield doubt
         doubt.raised, self.state.doubts = self.state.doubts > before, before
 
-    def read(self, binding: Binding) -> Slot:
+    def read(self, binding: NameBinding) -> Slot:
         binding.used = True
         self.state.doubts += binding.doubtful
         self.state.mentions.append(binding)
@@ -125,5 +125,5 @@ class Context(Struct, frozen=True):
 
 
 @singledispatch
-def lower_node(node: Syntax, at: Context) -> Expr:
+def lower_node(node: Syntax, at: StarlangContext) -> Expr:
     raise TypeError(f"not an expression: {node!r}")

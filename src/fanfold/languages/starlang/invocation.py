@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fanfold.base.errors import ItemError
-from fanfold.languages.starlang.values import Function, mismatch
+from fanfold.languages.starlang.values import FunctionValue, mismatch
 
 
 def accepts(optional: tuple[Any, ...], count: int) -> bool:
@@ -23,7 +23,7 @@ def wrong_count(name: str, optional: tuple[Any, ...], count: int) -> str:
 
 
 def invoke(function: object, *arguments: Any) -> Any:
-    if not isinstance(function, Function):
+    if not isinstance(function, FunctionValue):
         raise mismatch("a function", function)
     defaults, count = function.defaults, len(arguments)
     if count == len(defaults):
@@ -40,12 +40,12 @@ def invoke(function: object, *arguments: Any) -> Any:
 
 def applied(value: object, *arguments: Any) -> Any:
     """What a built-in gets from an argument that is not written as a lambda: a function's result, or the value."""
-    return invoke(value, *arguments[: len(value.defaults)]) if isinstance(value, Function) else value
+    return invoke(value, *arguments[: len(value.defaults)]) if isinstance(value, FunctionValue) else value
 
 
 def seed_of(value: object) -> tuple[Any, ...]:
     """The default of a function's second parameter, or nothing: what `reduce` starts from."""
     default: Callable[..., Any] | None = None
-    if isinstance(value, Function) and len(value.defaults) > 1:
+    if isinstance(value, FunctionValue) and len(value.defaults) > 1:
         default = value.defaults[1]
     return (default(None),) if default else ()

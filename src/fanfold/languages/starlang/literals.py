@@ -8,8 +8,8 @@ from collections.abc import Callable
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.languages.starlang.decimals import parse_number
-from fanfold.languages.starlang.syntax import Literal, Name, Syntax, Template
-from fanfold.languages.starlang.tokens import WORD, Tokens
+from fanfold.languages.starlang.syntax import InterpolatedString, Literal, Name, Syntax
+from fanfold.languages.starlang.tokens import WORD, StarlangTokens
 from fanfold.languages.starlang.values import regex_of
 
 QUOTES = ('"', "'")
@@ -23,7 +23,7 @@ _CODE_UNITS = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", **{same: same for same in "\"'\\$/"}}
 
 
-def read_scalar(tokens: Tokens) -> Literal | None:
+def read_scalar(tokens: StarlangTokens) -> Literal | None:
     """A literal other than a string, if one is next."""
     start, word = tokens.position, tokens.next_word
     if word in _CONSTANTS and tokens.accept(word):
@@ -40,7 +40,7 @@ def read_scalar(tokens: Tokens) -> Literal | None:
     return None
 
 
-def read_string(tokens: Tokens, expression: Callable[[], Syntax]) -> Syntax:
+def read_string(tokens: StarlangTokens, expression: Callable[[], Syntax]) -> Syntax:
     start, quote = tokens.position, tokens.text[tokens.position]
     tokens.take(quote)
     parts: list[Syntax] = []
@@ -50,10 +50,10 @@ def read_string(tokens: Tokens, expression: Callable[[], Syntax]) -> Syntax:
         parts.append(_interpolation(tokens, expression) if tokens.sees("$") else _characters(tokens, quote))
     texts = [part.value for part in parts if isinstance(part, Literal) and type(part.value) is str]
     span = tokens.since(start)
-    return Literal(span, "".join(texts)) if len(texts) == len(parts) else Template(span, tuple(parts))
+    return Literal(span, "".join(texts)) if len(texts) == len(parts) else InterpolatedString(span, tuple(parts))
 
 
-def _interpolation(tokens: Tokens, expression: Callable[[], Syntax]) -> Syntax:
+def _interpolation(tokens: StarlangTokens, expression: Callable[[], Syntax]) -> Syntax:
     start = tokens.position
     if tokens.accept("$("):
         value = expression()
@@ -64,14 +64,14 @@ def _interpolation(tokens: Tokens, expression: Callable[[], Syntax]) -> Syntax:
     return Name(tokens.span_from(start), word[0] if word else tokens.text[start : tokens.position])
 
 
-def _characters(tokens: Tokens, quote: str) -> Literal:
+def _characters(tokens: StarlangTokens, quote: str) -> Literal:
     start = tokens.position
     plain = tokens.match(_PLAIN[quote])
     text = plain[0] if plain else _escape(tokens)
     return Literal(tokens.span_from(start), text)
 
 
-def _escape(tokens: Tokens) -> str:
+def _escape(tokens: StarlangTokens) -> str:
     start = tokens.position
     if units := tokens.match(_CODE_UNITS):
         try:

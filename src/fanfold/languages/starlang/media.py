@@ -11,7 +11,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.traits import forwards, inline, pure
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.languages.starlang.decimals import NUMBER_TYPES, number_text
-from fanfold.languages.starlang.values import array_of, mismatch, object_of, settle, text_of, truth
+from fanfold.languages.starlang.values import array_of, mismatch, object_of, plain_value, text_of, truth
 
 JSON, JAVA, TEXT = "application/json", "application/java", "text/plain"
 NDJSON, CSV = "application/x-ndjson", "application/csv"
@@ -24,7 +24,7 @@ MEDIA_TYPES = {
     "csv": CSV,
     "text/csv": CSV,
 }
-Options = dict[str, Any]
+MediaOptions = dict[str, Any]
 
 
 def _places(value: object) -> object:
@@ -54,7 +54,7 @@ def checked_type(name: object) -> str:
     return MEDIA_TYPES[name]
 
 
-def checked_options(media_type: str, options: object) -> Options:
+def checked_options(media_type: str, options: object) -> MediaOptions:
     checks, given = _OPTIONS[media_type], object_of({} if options is None else options)
     for name in given:
         if name not in checks:
@@ -64,7 +64,7 @@ def checked_options(media_type: str, options: object) -> Options:
 
 @forwards
 @inline("{0}", (dict, list), None, None)
-def parsed(text: Any, media_type: str, options: Options) -> Any:
+def parsed(text: Any, media_type: str, options: MediaOptions) -> Any:
     """What is not text has been parsed already."""
     if type(text) is not str or media_type in (TEXT, JAVA):
         return text
@@ -74,7 +74,7 @@ def parsed(text: Any, media_type: str, options: Options) -> Any:
         raise ItemError(error.message) from None  # It is the script that fails, not the run's input.
 
 
-def _parse(text: str, media_type: str, options: Options) -> Any:
+def _parse(text: str, media_type: str, options: MediaOptions) -> Any:
     if media_type == JSON:
         return parse_json(text)
     if media_type == NDJSON:
@@ -87,7 +87,7 @@ def _parse(text: str, media_type: str, options: Options) -> Any:
 
 
 @pure
-def written(value: Any, media_type: str, options: Options) -> Any:
+def written(value: Any, media_type: str, options: MediaOptions) -> Any:
     """Text, except for application/java."""
     value = without_nulls(value, options.get("skipNullOn"))
     if media_type == JSON:
@@ -118,10 +118,10 @@ def _with_number_texts(value: Any) -> Any:
         return {key: _with_number_texts(entry) for key, entry in value.items()}
     if type(value) is list:
         return [_with_number_texts(entry) for entry in value]
-    return msgspec.Raw(number_text(value)) if type(value) in NUMBER_TYPES else settle(value)
+    return msgspec.Raw(number_text(value)) if type(value) in NUMBER_TYPES else plain_value(value)
 
 
-def _csv(records: list[Any], options: Options) -> str:
+def _csv(records: list[Any], options: MediaOptions) -> str:
     from fanfold.formats.csv import write_rows
 
     if not records:

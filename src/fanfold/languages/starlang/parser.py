@@ -12,25 +12,25 @@ from fanfold.languages.starlang.syntax import (
     Application,
     Array,
     Arrow,
-    Block,
-    Case,
     Change,
-    Choice,
     Directive,
+    DoBlock,
     Document,
-    Entry,
     Fun,
+    FunctionParameter,
+    IfElse,
     Literal,
+    LiteralEntry,
     Match,
+    MatchCase,
     Name,
     Object,
     Operation,
-    Parameter,
     Syntax,
     Update,
     Var,
 )
-from fanfold.languages.starlang.tokens import DECLARING, EQUALS, RESERVED, WORD, Tokens
+from fanfold.languages.starlang.tokens import DECLARING, EQUALS, RESERVED, WORD, StarlangTokens
 from fanfold.languages.starlang.values import TYPES
 
 _INFIX, _DEFAULT, _OR, _AND, _EQUALITY, _ORDER, _SUM, _PRODUCT, _COERCION = range(9)
@@ -60,7 +60,7 @@ def parse(text: str) -> Document:
     return _Parser(text).document()
 
 
-class _Parser(Tokens):
+class _Parser(StarlangTokens):
     _allows_arrow = True
     """False in a case's guard, where `(a) ->` ends the guard."""
 
@@ -88,13 +88,13 @@ class _Parser(Tokens):
             raise self.expected("an operator or the end", hint)
         return Document(tuple(inputs), outputs[0] if outputs else None, body)
 
-    def _body(self, start: int, declarations: list[Var | Fun]) -> Block:
+    def _body(self, start: int, declarations: list[Var | Fun]) -> DoBlock:
         if not self.accept("---") and self.position > start:
             raise self.expected("`---`", "a header holds `%sl`, `input`, `output`, `var`, `fun` and `import` lines")
         body = self._expression()
-        return Block(body.span, tuple(declarations), body)
+        return DoBlock(body.span, tuple(declarations), body)
 
-    def _do(self) -> Block:
+    def _do(self) -> DoBlock:
         self.require("{")
         start = self.position
         declarations: list[Var | Fun] = []
@@ -131,11 +131,11 @@ class _Parser(Tokens):
         self.require(sign)
         return Arrow(span, parameters, self._expression())
 
-    def _parameter(self) -> Parameter:
+    def _parameter(self) -> FunctionParameter:
         start, name = self.position, self.name("a parameter")
         span = self.since(start)
         self._annotation()
-        return Parameter(span, name, self._expression() if self.accept("=") else None)
+        return FunctionParameter(span, name, self._expression() if self.accept("=") else None)
 
     def _annotation(self) -> None:
         if not self.skip_annotation():
@@ -186,7 +186,7 @@ class _Parser(Tokens):
                 left, length = Name(left.span, f"#{start}"), 0
             self.accept(operator)
             left = self._operation(left, operator, level, self.since(start))
-        return Block(left.span, tuple(links), left) if links else left
+        return DoBlock(left.span, tuple(links), left) if links else left
 
     def _operation(self, left: Syntax, operator: str, level: int, span: Span) -> Syntax:
         if operator == "is":
@@ -302,14 +302,14 @@ class _Parser(Tokens):
         self.require(")")
         return value
 
-    def _choice(self, span: Span) -> Choice:
+    def _choice(self, span: Span) -> IfElse:
         branches = []
         while True:
             branches.append((self._parenthesised(), self._expression()))
             if not self.keyword("else"):
                 raise self.expected("`else`", "an `if` always has one; `else null` will do")
             if not self.keyword("if"):
-                return Choice(span, tuple(branches), self._expression(allows_arrow=self._allows_arrow))
+                return IfElse(span, tuple(branches), self._expression(allows_arrow=self._allows_arrow))
 
     def _key(self) -> Syntax:
         return self._parenthesised() if self.sees("(") else self._field()
@@ -320,38 +320,38 @@ class _Parser(Tokens):
     def _pair(self, key: Syntax) -> Object:
         """An object of one entry needs no braces, which is what `(a: 1) if c` relies on."""
         self.require(":")
-        return Object(key.span, (Entry(key.span, key, self._expression()),))
+        return Object(key.span, (LiteralEntry(key.span, key, self._expression()),))
 
-    def _element(self) -> Entry:
+    def _element(self) -> LiteralEntry:
         value = self._expression()
-        return Entry(value.span, None, value, self._condition())
+        return LiteralEntry(value.span, None, value, self._condition())
 
-    def _entry(self) -> Entry:
+    def _entry(self) -> LiteralEntry:
         may_spread, key = self.sees("("), self._key()
         if may_spread and not self.sees(":"):
-            return Entry(key.span, None, key, self._condition())
+            return LiteralEntry(key.span, None, key, self._condition())
         self.require(":")
-        return Entry(key.span, key, self._expression())
+        return LiteralEntry(key.span, key, self._expression())
 
     def _condition(self) -> Syntax | None:
         return self._expression(allows_arrow=False) if self.keyword("if") else None
 
     # Cases.
 
-    def _cases(self) -> tuple[Case, ...]:
+    def _cases(self) -> tuple[MatchCase, ...]:
         cases = []
         while self.keyword("case"):
             cases.append(self._case())
         start = self.position
         if self.keyword("else"):
             name = "$" if self.sees("->") else self.name("`->`")
-            cases.append(Case(self.since(start), name, None, None, None, self._outcome()))
+            cases.append(MatchCase(self.since(start), name, None, None, None, self._outcome()))
         elif not cases or not self.sees("}"):
             raise self.expected("`case` or `else`")
         self.require("}")
         return tuple(cases)
 
-    def _case(self) -> Case:
+    def _case(self) -> MatchCase:
         start, word = self.position, self.next_word
         name = self.name() if word and word not in RESERVED and word != "matches" else "$"
         operator: str | None = None
@@ -364,7 +364,7 @@ class _Parser(Tokens):
             operator, pattern = "~=", self._expression(allows_arrow=False)
         elif self.next_word != "if":
             raise self.expected("`is`, `if` or `matches`", f"to compare with a variable, write `case x if x == {name}`")
-        return Case(self.since(start), name, operator, pattern, self._condition(), self._outcome())
+        return MatchCase(self.since(start), name, operator, pattern, self._condition(), self._outcome())
 
     def _outcome(self) -> Syntax:
         self.require("->")

@@ -10,7 +10,7 @@ from msgspec import Struct
 from fanfold.plan.nodes import Const, Expr
 
 
-class Environment(Struct, frozen=True):
+class ScriptEnvironment(Struct, frozen=True):
     property: Callable[[str], Expr] = lambda _: Const(None)
     """Gives the property of a constant name, or null."""
     properties: Expr = Const({})

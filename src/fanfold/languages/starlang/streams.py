@@ -8,10 +8,10 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import forwards, inline, pure, returns
 from fanfold.formats.lazy_array import LazyArray
-from fanfold.languages.starlang.values import array_of, describe, settle
+from fanfold.languages.starlang.values import array_of, describe, plain_value
 
 Stream = Iterator[Any] | AsyncIterator[Any]
-Stage = Callable[[Any, int], tuple[Any, ...]]
+StreamStage = Callable[[Any, int], tuple[Any, ...]]
 """Gives what an element, with its index, becomes: one value or none."""
 
 
@@ -60,18 +60,18 @@ def as_stream(value: Any) -> Any:
     return value if is_stream(value) else iter(array_of(value))
 
 
-def settle_lazily(value: Any) -> Any:
-    return staged(value, lambda element, _: (settle(element),)) if is_stream(value) else settle(value)
+def plain_value_lazily(value: Any) -> Any:
+    return staged(value, lambda element, _: (plain_value(element),)) if is_stream(value) else plain_value(value)
 
 
-def staged(source: Any, stage: Stage) -> Stream:
+def staged(source: Any, stage: StreamStage) -> Stream:
     return _AsyncStaged(source, stage) if is_async_stream(source) else _Staged(source, stage)
 
 
 class _Staged:
     """Not a generator, since closing one that never started would leave its source open."""
 
-    def __init__(self, source: Any, stage: Stage) -> None:
+    def __init__(self, source: Any, stage: StreamStage) -> None:
         self._source, self._stage, self._numbered = source, stage, enumerate(source)
 
     def __iter__(self) -> _Staged:
@@ -89,7 +89,7 @@ class _Staged:
 
 
 class _AsyncStaged:
-    def __init__(self, source: Any, stage: Stage) -> None:
+    def __init__(self, source: Any, stage: StreamStage) -> None:
         self._source, self._stage, self._index = source, stage, -1
 
     def __aiter__(self) -> _AsyncStaged:

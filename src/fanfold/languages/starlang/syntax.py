@@ -25,13 +25,13 @@ class Name(Syntax, frozen=True):
     name: str
 
 
-class Template(Syntax, frozen=True):
+class InterpolatedString(Syntax, frozen=True):
     """A string with interpolations."""
 
     parts: tuple[Syntax, ...]
 
 
-class Entry(Syntax, frozen=True):
+class LiteralEntry(Syntax, frozen=True):
     """An array's element or an object's entry, which without a key is spread."""
 
     key: Syntax | None
@@ -40,11 +40,11 @@ class Entry(Syntax, frozen=True):
 
 
 class Array(Syntax, frozen=True):
-    entries: tuple[Entry, ...]
+    entries: tuple[LiteralEntry, ...]
 
 
 class Object(Syntax, frozen=True):
-    entries: tuple[Entry, ...]
+    entries: tuple[LiteralEntry, ...]
 
 
 class Operation(Syntax, frozen=True):
@@ -59,24 +59,24 @@ class Application(Syntax, frozen=True):
     arguments: tuple[Syntax, ...]
 
 
-class Parameter(Syntax, frozen=True):
+class FunctionParameter(Syntax, frozen=True):
     name: str
     default: Syntax | None = None
 
 
 class Arrow(Syntax, frozen=True):
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[FunctionParameter, ...]
     body: Syntax
 
 
-class Choice(Syntax, frozen=True):
+class IfElse(Syntax, frozen=True):
     """`if`, with each `else if` as a further pair of condition and value."""
 
     branches: tuple[tuple[Syntax, Syntax], ...]
     otherwise: Syntax
 
 
-class Case(Syntax, frozen=True):
+class MatchCase(Syntax, frozen=True):
     """The subject is tested by `operator` against `pattern`, if there is one, and then by the guard."""
 
     name: str
@@ -88,7 +88,7 @@ class Case(Syntax, frozen=True):
 
 class Match(Syntax, frozen=True):
     subject: Syntax
-    cases: tuple[Case, ...]
+    cases: tuple[MatchCase, ...]
 
 
 class Change(Syntax, frozen=True):
@@ -114,7 +114,7 @@ class Fun(Syntax, frozen=True):
     function: Arrow
 
 
-class Block(Syntax, frozen=True):
+class DoBlock(Syntax, frozen=True):
     declarations: tuple[Var | Fun, ...]
     body: Syntax
 
@@ -130,7 +130,7 @@ class Directive(Syntax, frozen=True):
 class Document(Struct, frozen=True):
     inputs: tuple[Directive, ...]
     output: Directive | None
-    body: Block
+    body: DoBlock
 
 
 def parts_of(node: Syntax) -> list[Syntax]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
-from fanfold.languages.scanner import Scanner
+from fanfold.languages.scanner import TextScanner
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ _TYPE_NAME = re.compile(r"""\w+(?:::\w+)*|"[^"]*"|'[^']*'""")
 _TYPE_BRACKET = re.compile(r"->|[<({\[>)}\]]")
 
 
-class Tokens(Scanner):
+class StarlangTokens(TextScanner):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._token_end = 0

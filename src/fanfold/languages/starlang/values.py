@@ -15,14 +15,14 @@ from fanfold.languages.starlang import decimals
 from fanfold.languages.starlang.decimals import NUMBER_TYPES, Number
 
 SCALAR_TYPES = NUMBER_TYPES | {str, bool}
-_SETTLED = frozenset({str, int, bool, type(None)})
+_PLAIN_TYPES = frozenset({str, int, bool, type(None)})
 
 
 class Defaultable(ItemError):
     """A failure that `default` replaces by its right side."""
 
 
-class Function(Struct, frozen=True, eq=False):
+class FunctionValue(Struct, frozen=True, eq=False):
     """A function as a value. Each parameter may have a default, which is computed from the arguments before it."""
 
     run: Callable[..., Any]
@@ -41,7 +41,7 @@ TYPES: dict[str, frozenset[type]] = {
     "Object": frozenset({dict}),
     "Null": frozenset({type(None)}),
     "Regex": frozenset({PythonRegex}),
-    "Function": frozenset({Function}),
+    "Function": frozenset({FunctionValue}),
 }
 _TYPE_NAMES = {kind: name for name, kinds in TYPES.items() for kind in kinds}
 
@@ -141,15 +141,15 @@ def identity(value: Any) -> Hashable:
 @pure
 @inline("{0}", float, when="not {0}.is_integer()")
 @inline("{0}", (int, str))
-def settle(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     """The value as it leaves a script: plain data, in which a number is an int or the nearest float."""
     kind = type(value)
     if kind is dict:
-        return {key: entry if type(entry) in _SETTLED else settle(entry) for key, entry in value.items()}
+        return {key: entry if type(entry) in _PLAIN_TYPES else plain_value(entry) for key, entry in value.items()}
     if kind is list:
-        return [entry if type(entry) in _SETTLED else settle(entry) for entry in value]
+        return [entry if type(entry) in _PLAIN_TYPES else plain_value(entry) for entry in value]
     if kind is float or kind is Decimal:
         return decimals.nearest(value)
-    if kind is Function or kind is PythonRegex:
+    if kind is FunctionValue or kind is PythonRegex:
         raise ItemError(f"{describe(value)} cannot be part of a result")
     return value

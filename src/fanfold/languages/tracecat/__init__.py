@@ -8,9 +8,9 @@ from __future__ import annotations
 from fanfold.base.declarations import Catalog
 from fanfold.languages.tracecat.library.calling import FUNCTIONS
 from fanfold.languages.tracecat.lowering import Contexts, Reference
-from fanfold.languages.tracecat.templates import Iteration, Script, Templates, UrlPart, has_template
+from fanfold.languages.tracecat.templates import Iteration, PythonScript, Templates, UrlPart, has_template
 
-__all__ = ["Contexts", "Iteration", "Reference", "Script", "Templates", "UrlPart", "catalogs", "has_template"]
+__all__ = ["Contexts", "Iteration", "PythonScript", "Reference", "Templates", "UrlPart", "catalogs", "has_template"]
 
 
 def catalogs() -> tuple[Catalog, ...]:

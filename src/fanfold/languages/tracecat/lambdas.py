@@ -18,7 +18,7 @@ from fanfold.base.spans import Span, source_of
 from fanfold.base.traits import pure
 from fanfold.languages.tracecat.format_strings import check_literal_format, checked_format
 from fanfold.languages.tracecat.paths import compile_path, jsonpath
-from fanfold.languages.tracecat.python_source import Binding, parse_python, python_faults
+from fanfold.languages.tracecat.python_source import TemplateBinding, parse_python, python_diagnostics
 from fanfold.languages.tracecat.syntax import Template
 from fanfold.languages.tracecat.values import SCALARS, describe, to_plain
 
@@ -61,12 +61,12 @@ class CheckedLambda(Struct, frozen=True):
         return lambda argument: result if type(result := function(argument)) in SCALARS else to_plain(result)
 
 
-def compile_lambda(parts: Sequence[str | Template], span: Span) -> tuple[CheckedLambda, list[Binding]]:
+def compile_lambda(parts: Sequence[str | Template], span: Span) -> tuple[CheckedLambda, list[TemplateBinding]]:
     if len(span.source.text) > _LONGEST:
         raise flow_error(f"a lambda may have at most {_LONGEST:,} characters", span, "use `core.script.run_python`")
     tree, bindings = parse_python(parts, "eval", span)
     function, names = _the_lambda(tree, span), [binding.name for binding in bindings]
-    with python_faults(span):
+    with python_diagnostics(span):
         _Checker(names, span).check(function)
         changes = any(isinstance(node, ast.Attribute) and node.attr in _CHANGING_METHODS for node in ast.walk(function))
         parameters = ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])

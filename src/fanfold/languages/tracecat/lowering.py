@@ -15,12 +15,12 @@ from fanfold.base.traits import pure, returns, traits_of
 from fanfold.languages.depth import is_too_deep
 from fanfold.languages.tracecat import operators, syntax
 from fanfold.languages.tracecat.library import find_function
-from fanfold.languages.tracecat.library.calling import Check
+from fanfold.languages.tracecat.library.calling import ArgumentCheck
 from fanfold.languages.tracecat.path_steps import (
     EVERY_ELEMENT,
     Index,
-    Key,
-    Path,
+    JsonPath,
+    KeyStep,
     PathStep,
     as_found,
     element,
@@ -79,7 +79,7 @@ _SHAPES = {
 }
 
 
-class Lowering:
+class ExpressionLowering:
     """Lowers one expression."""
 
     def __init__(self, contexts: Contexts, functions: Mapping[str, Callable[..., Any]]) -> None:
@@ -109,10 +109,10 @@ class Lowering:
                 return dict_of([(key, self._lower(entry)) for key, entry in node.entries])
             case syntax.Unary():
                 return call(_UNARY[node.operator], self._lower(node.operand), span=node.span)
-            case syntax.Chain():
+            case syntax.OperatorChain():
                 first = self._lower(node.first)
                 return _chain(first, [partial(_operate, link, self._lower(link.operand)) for link in node.links])
-            case syntax.Choice():
+            case syntax.Ternary():
                 return Cond(self._lower(node.test), self._lower(node.then), self._lower(node.otherwise))
         with self._diagnostics.collect():
             return self._read(node) if isinstance(node, syntax.Read) else self._call(cast(syntax.FunctionCall, node))
@@ -165,7 +165,7 @@ def _chain(value: Expr, operations: Sequence[Callable[[Expr], Expr]]) -> Expr:
     return Do(tuple(steps), value) if steps else value
 
 
-def _operate(link: syntax.Link, right: Expr, left: Expr) -> Expr:
+def _operate(link: syntax.ChainLink, right: Expr, left: Expr) -> Expr:
     if link.operator in ("&&", "||"):
         return and_(left, right) if link.operator == "&&" else or_(left, right)
     if link.operator in ("is", "is not") and isinstance(right, Const) and isinstance(right.value, bool | None):
@@ -175,35 +175,35 @@ def _operate(link: syntax.Link, right: Expr, left: Expr) -> Expr:
 
 def _leading_keys(steps: Iterable[PathStep]) -> Iterable[str]:
     for step in steps:
-        if not isinstance(step, Key):
+        if not isinstance(step, KeyStep):
             return
         yield step.name
 
 
 def _follow(value: Expr, steps: list[PathStep]) -> Expr:
-    direct = list(takewhile(lambda step: isinstance(step, Key | Index), steps))
+    direct = list(takewhile(lambda step: isinstance(step, KeyStep | Index), steps))
     value, rest = _chain(value, [partial(_select, step) for step in direct]), steps[len(direct) :]
     if not rest:
         return value
     found = call(elements_of, value) if rest[0] == EVERY_ELEMENT else _matching(rest[0], ListOf((value,)))
     found = _chain(found, [partial(_matching, step) for step in rest[1:]])
-    return found if Path.of(rest).always_list else call(as_found, found)
+    return found if JsonPath.of(rest).always_list else call(as_found, found)
 
 
 def _matching(step: PathStep, values: Expr) -> Expr:
-    if isinstance(step, Key):
+    if isinstance(step, KeyStep):
         return call(values_at, values, Const(step.name))
     return call(pure(type(step).apply), Const(step), values)
 
 
 def _select(step: PathStep, value: Expr) -> Expr:
-    if isinstance(step, Key):
+    if isinstance(step, KeyStep):
         return call(field, value, Const(step.name))
     return call(element, value, Const(cast(Index, step).position))
 
 
 @returns(list)
-def _map(function: Callable[..., Any], checks: list[Check | None], *arguments: Any) -> list[Any]:
+def _map(function: Callable[..., Any], checks: list[ArgumentCheck | None], *arguments: Any) -> list[Any]:
     """Calls the function for each position of the list arguments, and repeats the others."""
     count = min((len(argument) for argument in arguments if isinstance(argument, list | tuple)), default=1)
     columns = [argument if isinstance(argument, list | tuple) else [argument] * count for argument in arguments]

@@ -10,8 +10,8 @@ from fanfold.base.diagnostics import flow_error, suggestion, unknown
 from fanfold.languages.tracecat import syntax
 from fanfold.languages.tracecat.operators import CASTS
 from fanfold.languages.tracecat.paths import PathParser
-from fanfold.languages.tracecat.syntax import Chain, Expression, Link, Template, Unary
-from fanfold.languages.tracecat.tokens import NAME, Tokens
+from fanfold.languages.tracecat.syntax import ChainLink, Expression, OperatorChain, Template, Unary
+from fanfold.languages.tracecat.tokens import NAME, TracecatTokens
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ def parse_expression(text: str) -> Template:
     return template
 
 
-class _Parser(Tokens):
+class _Parser(TracecatTokens):
     def template(self, start: int, closing: str) -> Template:
         variable = self._loop_variable() if self.word("for") else None
         expression = self._expression()
@@ -116,7 +116,7 @@ class _Parser(Tokens):
         if not self.word("else"):
             raise self.expected("`else`", self.hint())
         with self.nested():
-            return syntax.Choice(value, test, self._expression())
+            return syntax.Ternary(value, test, self._expression())
 
     def _operation(self, loosest: int) -> Expression:
         """Takes the operators from that level on. Tighter ones go into the right operand, so the rest is a chain."""
@@ -128,8 +128,8 @@ class _Parser(Tokens):
                     break
                 self.position = found.end()
                 span = self.span_from(found.start())
-                links.append(Link(operator, self._operation(_LEVEL[operator] + 1), span))
-        return Chain(first, links) if links else first
+                links.append(ChainLink(operator, self._operation(_LEVEL[operator] + 1), span))
+        return OperatorChain(first, links) if links else first
 
     def _negation(self) -> Expression:
         start = self.skip_space()
@@ -151,8 +151,8 @@ class _Parser(Tokens):
         while self.symbol("["):
             start = self.position - 1
             key = self._enclosed("]")
-            links.append(Link("[]", key, self.span_from(start)))
-        return Chain(value, links) if links else value
+            links.append(ChainLink("[]", key, self.span_from(start)))
+        return OperatorChain(value, links) if links else value
 
     def _atom(self) -> Expression:
         start = self.position

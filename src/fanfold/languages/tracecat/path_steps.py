@@ -19,14 +19,14 @@ class PathStep(Struct, frozen=True):
         raise NotImplementedError
 
 
-class Path(Struct, frozen=True):
+class JsonPath(Struct, frozen=True):
     steps: tuple[PathStep, ...]
     always_list: bool = False
     """It has `[*]` or a filter, so it gives a list however many match."""
 
     @classmethod
-    def of(cls, steps: list[PathStep]) -> Path:
-        return cls(tuple(steps), any(isinstance(step, Filter) or step == EVERY_ELEMENT for step in steps))
+    def of(cls, steps: list[PathStep]) -> JsonPath:
+        return cls(tuple(steps), any(isinstance(step, FilterPathStep) or step == EVERY_ELEMENT for step in steps))
 
     def matches(self, value: Any) -> list[Any]:
         found = [value]
@@ -38,14 +38,14 @@ class Path(Struct, frozen=True):
         return self.matches(value) if self.always_list else as_found(self.matches(value))
 
 
-class Key(PathStep, frozen=True):
+class KeyStep(PathStep, frozen=True):
     name: str
 
     def apply(self, values: list[Any]) -> list[Any]:
         return values_at(values, self.name)
 
 
-class Keys(PathStep, frozen=True):
+class KeysStep(PathStep, frozen=True):
     names: tuple[str, ...] | None
     """None for all of an object's keys."""
 
@@ -60,7 +60,7 @@ class Index(PathStep, frozen=True):
         return [value[self.position] for value in values if _has_position(value, self.position)]
 
 
-class Elements(PathStep, frozen=True):
+class ElementsStep(PathStep, frozen=True):
     part: slice | None
 
     def apply(self, values: list[Any]) -> list[Any]:
@@ -71,7 +71,7 @@ class Elements(PathStep, frozen=True):
         return found
 
 
-EVERY_ELEMENT = Elements(None)
+EVERY_ELEMENT = ElementsStep(None)
 
 
 class Descend(PathStep, frozen=True):
@@ -95,16 +95,16 @@ class Length(PathStep, frozen=True):
         return [len(value) for value in values if isinstance(value, list | tuple | dict | str)]
 
 
-class Term(Struct, frozen=True):
+class FilterTerm(Struct, frozen=True):
     """One test of a filter. Without `compare`, the path need only exist."""
 
-    path: Path
+    path: JsonPath
     compare: Callable[[Any, Any], Any] | None = None
     operand: Any = None
 
     def passing(self, elements: list[Any]) -> list[Any]:
         match self.path.steps:
-            case (Key(name=name),):
+            case (KeyStep(name=name),):
                 passes = self._passes
                 return [each for each in elements if type(each) is dict and name in each and passes(each[name])]
         return [each for each in elements if any(map(self._passes, self.path.matches(each)))]
@@ -118,8 +118,8 @@ class Term(Struct, frozen=True):
             return False
 
 
-class Filter(PathStep, frozen=True):
-    terms: tuple[Term, ...]
+class FilterPathStep(PathStep, frozen=True):
+    terms: tuple[FilterTerm, ...]
 
     def apply(self, values: list[Any]) -> list[Any]:
         passing = [element for value in values for element in _children(value)]

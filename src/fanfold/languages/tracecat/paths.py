@@ -13,20 +13,20 @@ from fanfold.functions.python_regexes import PythonRegex, python_regex
 from fanfold.languages.tracecat.path_steps import (
     EVERY_ELEMENT,
     Descend,
-    Elements,
-    Filter,
+    ElementsStep,
+    FilterPathStep,
+    FilterTerm,
     Index,
-    Key,
-    Keys,
+    JsonPath,
+    KeysStep,
+    KeyStep,
     Length,
-    Path,
     PathStep,
-    Term,
 )
-from fanfold.languages.tracecat.tokens import NAME, Tokens
+from fanfold.languages.tracecat.tokens import NAME, TracecatTokens
 from fanfold.languages.tracecat.values import describe
 
-__all__ = ["Path", "PathParser", "cached_path", "compile_path", "jsonpath"]
+__all__ = ["JsonPath", "PathParser", "cached_path", "compile_path", "jsonpath"]
 
 _HYPHENATED_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")  # For where a hyphen cannot be a subtraction.
 _INTEGER = re.compile(r"-?[0-9]+")
@@ -44,9 +44,9 @@ _CONTAINERS = frozenset[type]({dict, list, tuple})
 _BOOLEANS = {"true": True, "false": False, "True": True, "False": False}
 
 
-def compile_path(text: str) -> Path:
+def compile_path(text: str) -> JsonPath:
     """A path that stands alone, in which `$.` is optional. Raises FlowError."""
-    tokens = Tokens(text)
+    tokens = TracecatTokens(text)
     tokens.skip_space()
     path = PathParser(tokens, _HYPHENATED_NAME).rooted("$")
     if tokens.skip_space() < len(text):
@@ -68,13 +68,13 @@ def jsonpath(path: Any, value: Any) -> Any:
 
 
 class PathParser:
-    def __init__(self, tokens: Tokens, names: re.Pattern[str] = NAME) -> None:
+    def __init__(self, tokens: TracecatTokens, names: re.Pattern[str] = NAME) -> None:
         self._tokens, self._names = tokens, names
 
-    def rooted(self, root: str) -> Path:
+    def rooted(self, root: str) -> JsonPath:
         """A path that starts with the root's symbol, or else with its first key."""
         first = [] if self._tokens.take(root) or self._tokens.sees(("[", "..")) else [self._member()]
-        return Path.of(first + self.steps())
+        return JsonPath.of(first + self.steps())
 
     def steps(self) -> list[PathStep]:
         tokens, steps = self._tokens, list[PathStep]()
@@ -93,13 +93,13 @@ class PathParser:
     def _member(self) -> PathStep:
         tokens = self._tokens
         if tokens.take("*"):
-            return Keys(None)
+            return KeysStep(None)
         if tokens.take("`len`"):
             return Length()
         if tokens.sees("`"):
             raise self._unsupported("backtick functions other than `len` are not supported")
         quoted = tokens.string()
-        return Key(tokens.name("a key", self._names) if quoted is None else quoted)
+        return KeyStep(tokens.name("a key", self._names) if quoted is None else quoted)
 
     def _bracketed(self) -> PathStep:
         tokens = self._tokens
@@ -116,7 +116,7 @@ class PathParser:
         names = [self._quoted("a quoted key")]
         while self._tokens.symbol(","):
             names.append(self._quoted("a quoted key"))
-        return Keys(tuple(names)) if len(names) > 1 else Key(names[0])
+        return KeysStep(tuple(names)) if len(names) > 1 else KeyStep(names[0])
 
     def _positions(self) -> PathStep:
         tokens, start = self._tokens, self._tokens.position
@@ -126,7 +126,7 @@ class PathParser:
         if bounds[2:] == [0]:
             raise flow_error("the step of a slice cannot be 0", tokens.span_from(start))
         if len(bounds) > 1:
-            return Elements(slice(*bounds))
+            return ElementsStep(slice(*bounds))
         if bounds[0] is None:
             hint = "for a computed index, put the path in parentheses: (TRIGGER.list)[TRIGGER.i]"
             raise tokens.expected("a number, a quoted key, a slice, `*` or `?`", hint)
@@ -137,14 +137,14 @@ class PathParser:
         number = self._tokens.number(_INTEGER)
         return None if number is None else int(number)
 
-    def _filter(self) -> Filter:
+    def _filter(self) -> FilterPathStep:
         tokens = self._tokens
         terms = self._terms()
         while tokens.symbol("&&") or tokens.take("&"):
             terms += self._terms()
-        return Filter(tuple(terms))
+        return FilterPathStep(tuple(terms))
 
-    def _terms(self) -> list[Term]:
+    def _terms(self) -> list[FilterTerm]:
         tokens = self._tokens
         if not tokens.symbol("("):
             return [self._term()]
@@ -153,12 +153,12 @@ class PathParser:
         tokens.require(")", "a filter joins its tests with `&`, and has no `or`" if tokens.sees("|") else None)
         return list(terms)
 
-    def _term(self) -> Term:
+    def _term(self) -> FilterTerm:
         path = self.rooted("@")
         if self._tokens.symbol("=~"):
-            return Term(path, _search, self._pattern())
+            return FilterTerm(path, _search, self._pattern())
         symbol = next(filter(self._tokens.take, _COMPARISONS), None)
-        return Term(path, _COMPARISONS[symbol], self._operand()) if symbol else Term(path)
+        return FilterTerm(path, _COMPARISONS[symbol], self._operand()) if symbol else FilterTerm(path)
 
     def _operand(self) -> Any:
         tokens = self._tokens

@@ -15,7 +15,7 @@ from fanfold.base.spans import Span
 from fanfold.languages.tracecat.syntax import Template
 
 
-class Binding(Struct, frozen=True):
+class TemplateBinding(Struct, frozen=True):
     name: str
     template: Template
     as_text: bool
@@ -23,7 +23,7 @@ class Binding(Struct, frozen=True):
 
 
 @contextmanager
-def python_faults(span: Span) -> Iterator[None]:
+def python_diagnostics(span: Span) -> Iterator[None]:
     """Wraps parsing and compiling, whose warnings (about `'\\d'`, say) are of no use to a workflow's author."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -37,7 +37,7 @@ def python_faults(span: Span) -> Iterator[None]:
         raise flow_error("this Python is nested too deeply", span) from None
 
 
-def parse_python(parts: Sequence[str | Template], mode: str, span: Span) -> tuple[ast.AST, list[Binding]]:
+def parse_python(parts: Sequence[str | Template], mode: str, span: Span) -> tuple[ast.AST, list[TemplateBinding]]:
     """The tree, and the variables that it reads in place of templates."""
     prefix = "_template"
     while prefix in span.source.text:
@@ -45,7 +45,7 @@ def parse_python(parts: Sequence[str | Template], mode: str, span: Span) -> tupl
     templates = {f"{prefix}{number}_": part for number, part in enumerate(parts) if isinstance(part, Template)}
     source = "".join(part if isinstance(part, str) else f"{prefix}{number}_" for number, part in enumerate(parts))
     binder = _Binder(re.compile(rf"({prefix}\d+_)"), templates)
-    with python_faults(span):
+    with python_diagnostics(span):
         tree = ast.parse(source.strip() if mode == "eval" else source, mode=mode)
         if templates:
             present = binder.marker.findall(ast.dump(tree))  # One in a comment is gone.
@@ -57,7 +57,7 @@ def parse_python(parts: Sequence[str | Template], mode: str, span: Span) -> tupl
 class _Binder(ast.NodeTransformer):
     def __init__(self, marker: re.Pattern[str], templates: dict[str, Template]) -> None:
         self.marker, self._templates = marker, templates
-        self.bindings: dict[str, Binding] = {}
+        self.bindings: dict[str, TemplateBinding] = {}
 
     def check_bound(self, names: list[str]) -> None:
         for name in names:
@@ -68,7 +68,7 @@ class _Binder(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id in self._templates and isinstance(node.ctx, ast.Load):
-            self.bindings[node.id] = Binding(node.id, self._templates[node.id], as_text=False)
+            self.bindings[node.id] = TemplateBinding(node.id, self._templates[node.id], as_text=False)
         return node
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
@@ -86,14 +86,14 @@ class _Binder(ast.NodeTransformer):
     def _piece(self, text: str) -> ast.expr:
         if text not in self._templates:
             return ast.Constant(text)
-        self.bindings[text] = Binding(text, self._templates[text], as_text=True)
+        self.bindings[text] = TemplateBinding(text, self._templates[text], as_text=True)
         return ast.FormattedValue(ast.Name(text, ast.Load()), -1, None)
 
 
-def script_source(parts: Sequence[str | Template], span: Span) -> tuple[str, list[Binding]]:
+def script_source(parts: Sequence[str | Template], span: Span) -> tuple[str, list[TemplateBinding]]:
     """The script as it will run, which is as it is written unless it reads a template."""
     tree, bindings = parse_python(parts, "exec", span)
-    with python_faults(span):
+    with python_diagnostics(span):
         source = ast.unparse(tree) if bindings else span.source.text
         compile(source, "<script>", "exec", dont_inherit=True)
     return source, bindings

@@ -47,20 +47,20 @@ class Unary(Expression, frozen=True):
     span: Span
 
 
-class Link(Struct, frozen=True):
+class ChainLink(Struct, frozen=True):
     operator: str
     operand: Expression
     span: Span
 
 
-class Chain(Expression, frozen=True):
+class OperatorChain(Expression, frozen=True):
     """Operators applied from left to right. It is flat, so that a long one needs no recursion."""
 
     first: Expression
-    links: list[Link]
+    links: list[ChainLink]
 
 
-class Choice(Expression, frozen=True):
+class Ternary(Expression, frozen=True):
     then: Expression
     test: Expression
     otherwise: Expression

@@ -11,7 +11,7 @@ from fanfold.base.diagnostics import flow_error, read_all
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span, source_of
 from fanfold.base.traits import inline, pure, returns
-from fanfold.languages.tracecat.lowering import Contexts, Lowering, dict_of, list_of
+from fanfold.languages.tracecat.lowering import Contexts, ExpressionLowering, dict_of, list_of
 from fanfold.languages.tracecat.operators import to_str
 from fanfold.languages.tracecat.parser import find_template, parse_expression, parse_text
 from fanfold.languages.tracecat.syntax import FunctionCall, Template
@@ -20,7 +20,7 @@ from fanfold.plan.build import call
 from fanfold.plan.nodes import Const, Expr, TupleOf
 
 if TYPE_CHECKING:
-    from fanfold.languages.tracecat.python_source import Binding
+    from fanfold.languages.tracecat.python_source import TemplateBinding
 
 
 _URL_ENCODERS = ("url_encode", "to_base64url", "raw_url")
@@ -44,7 +44,7 @@ class UrlPart(Struct, frozen=True):
     span: Span
 
 
-class Script(Struct, frozen=True):
+class PythonScript(Struct, frozen=True):
     source: Expr
     """Gives Python source, in which a global stands for each template."""
     bindings: Expr
@@ -109,15 +109,17 @@ class Templates:
         checked, bindings = compile_lambda(parts, source_of(written).span())
         return call(CheckedLambda.bind, Const(checked), *read_all(self._bound, bindings))
 
-    def script(self, written: str) -> Script:
+    def script(self, written: str) -> PythonScript:
         """A Python script. A literal one that does not parse is refused."""
         from fanfold.languages.tracecat.python_source import script_source
 
         parts = parse_text(written)
         if whole := _whole(parts):
-            return Script(self._text(whole), Const({}))
+            return PythonScript(self._text(whole), Const({}))
         source, bindings = script_source(parts, source_of(written).span())
-        return Script(Const(source), dict_of(read_all(lambda binding: (binding.name, self._bound(binding)), bindings)))
+        return PythonScript(
+            Const(source), dict_of(read_all(lambda binding: (binding.name, self._bound(binding)), bindings))
+        )
 
     def _object(self, written: dict[str, Any]) -> Expr:
         lowered = read_all(self.value, (part for entry in written.items() for part in entry))
@@ -142,7 +144,7 @@ class Templates:
         encoded = isinstance(last, FunctionCall) and last.name in _URL_ENCODERS and not last.mapped
         return UrlPart(self._text(part), encoded, part.span)
 
-    def _bound(self, binding: Binding) -> Expr:
+    def _bound(self, binding: TemplateBinding) -> Expr:
         return self._text(binding.template) if binding.as_text else self._plain(binding.template)
 
     def _text(self, template: Template) -> Expr:
@@ -154,10 +156,10 @@ class Templates:
     def _plain(self, template: Template) -> Expr:
         return self._lowering(template).plain(template)
 
-    def _lowering(self, template: Template) -> Lowering:
+    def _lowering(self, template: Template) -> ExpressionLowering:
         if template.variable is not None:
             raise flow_error("`for var.name in ...` belongs in `for_each`", template.span)
-        return Lowering(self._contexts, self._functions)
+        return ExpressionLowering(self._contexts, self._functions)
 
 
 def _whole(parts: list[str | Template]) -> Template | None:

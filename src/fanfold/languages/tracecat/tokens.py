@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 
 from fanfold.base.diagnostics import flow_error
-from fanfold.languages.scanner import Scanner
+from fanfold.languages.scanner import TextScanner
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SPACE = re.compile(r"\s*")
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 
 
-class Tokens(Scanner):
+class TracecatTokens(TextScanner):
     def skip_space(self) -> int:
         """Gives the position after it."""
         self.match(_SPACE)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from fanfold.base import limits
-from fanfold.connectors.files.opening import Chunks, open_path, read_chunks
+from fanfold.connectors.files.opening import ByteChunks, open_path, read_chunks
 
 _BLOCK = limits.BLOCK_BYTES
 
@@ -124,7 +124,7 @@ class ArrayCutter(Cutter):
         return b"".join(_between(self._path, start.offset, end.offset)).count(self.opening), start.line
 
 
-def chunks_of(path: str, offset: int) -> Chunks:
+def chunks_of(path: str, offset: int) -> ByteChunks:
     return read_chunks(open_path(path, "rb"), lambda: False, offset)
 
 

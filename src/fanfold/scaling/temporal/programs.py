@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.splits import emit_item_function
@@ -69,7 +69,7 @@ class Programs:
             raise Abort(f"the client has fanfold {manifest.release}, and a worker has {version('fanfold')}")
         if secrets_file or not os.path.exists(request.secrets_file or ""):
             request = replace(request, secrets_file=secrets_file)
-        plan = request.plan(Source(request.flow, manifest.text), Environment(manifest.variables))
+        plan = request.plan(SourceText(request.flow, manifest.text), Environment(manifest.variables))
         self._plan = plan
         self._entry, self._compiler = entry_of(plan, manifest.entry), Compiler(plan)
         self.bodies = plan.bodies

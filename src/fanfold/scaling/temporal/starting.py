@@ -14,7 +14,7 @@ from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import is_secret_name, keep_secret, mask
 from fanfold.base.sources import read_source
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 from fanfold.connectors.files import ValuesSource
 from fanfold.jobs import retrying
 from fanfold.jobs.job import Job
@@ -61,7 +61,7 @@ def resume(path: str) -> TemporalJob:
         variables = manifest_of(database).variables
         if kept.stored:
             text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text
-            prepared = _prepare(request, Source(state.flow, text), variables)
+            prepared = _prepare(request, SourceText(state.flow, text), variables)
             prepared = replace(prepared, pipelines=[replace(prepared.pipelines[0], source=ValuesSource([]))])
         else:
             check_resumable(state)
@@ -102,7 +102,7 @@ class _WithoutSecrets(Environment):
         return stand_in
 
 
-def _prepare(request: Request, source: Source, variables: dict[str, str | None]) -> PreparedJob:
+def _prepare(request: Request, source: SourceText, variables: dict[str, str | None]) -> PreparedJob:
     """The client runs no step, so it needs no secret unless it has to reach a service for the input or output."""
     try:
         return prepare(request, source, Environment(variables))

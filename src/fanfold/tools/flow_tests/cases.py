@@ -15,7 +15,7 @@ from fanfold.base.errors import UsageError
 from fanfold.base.located_yaml import Map, read_yaml
 from fanfold.base.settings import Doc, Parsed, Range, Settings, read
 from fanfold.base.sources import read_source
-from fanfold.base.spans import Source
+from fanfold.base.spans import SourceText
 
 _SUFFIXES = ("_benthos_test", "_test")
 _EXTENSIONS = (".yaml", ".yml")
@@ -68,7 +68,7 @@ class Mock(Settings, frozen=True, kw_only=True):
     replies: Annotated[list[MockReply], Doc("Each call takes the first that is left for it. The last repeats.")] = []
 
 
-class Case(Settings, frozen=True, kw_only=True):
+class FlowTest(Settings, frozen=True, kw_only=True):
     """One test."""
 
     name: Annotated[str, Doc("What it shows.")]
@@ -100,14 +100,14 @@ class Case(Settings, frozen=True, kw_only=True):
 class TestFile(Settings, frozen=True, kw_only=True):
     """The tests of a flow."""
 
-    tests: Annotated[list[Case], Doc("Each runs on a fresh copy of the flow.")]
+    tests: Annotated[list[FlowTest], Doc("Each runs on a fresh copy of the flow.")]
 
 
 class Suite(Struct, frozen=True):
     path: str
     flow: str
     """The path of the flow, which need not exist if every test names another target."""
-    cases: list[Case]
+    cases: list[FlowTest]
 
 
 def is_test_file(path: str) -> bool:
@@ -153,11 +153,11 @@ def read_suite(path: str) -> Suite:
     document = _flow_document(source)
     for section in (document, document.get("config")) if isinstance(document, Map) else ():
         if isinstance(section, Map) and section.get("tests") is not None:
-            return Suite(path, path, read(list[Case], section["tests"], section.spans["tests"]))
+            return Suite(path, path, read(list[FlowTest], section["tests"], section.spans["tests"]))
     return Suite(path, path, [])
 
 
-def _flow_document(source: Source) -> Any:
+def _flow_document(source: SourceText) -> Any:
     """A pipeline may be valid YAML only once its variables are replaced."""
     try:
         return read_yaml(source)

@@ -30,7 +30,7 @@ class Difference(Struct, frozen=True):
     detail: str = ""
 
 
-class Seen(Struct, frozen=True):
+class Observed(Struct, frozen=True):
     """A message or a request."""
 
     name: str
@@ -42,13 +42,13 @@ class Seen(Struct, frozen=True):
         return self.content.decode(errors="replace")
 
 
-def differences(conditions: Conditions, seen: Seen) -> Iterator[Difference]:
+def differences(conditions: Conditions, seen: Observed) -> Iterator[Difference]:
     for key in conditions.written:
         if key in Conditions.__struct_fields__ and (detail := _difference(conditions, key, seen)) is not None:
             yield Difference(span_of(key, conditions.span()), f"{seen.name}: `{key}` does not hold", detail)
 
 
-def _difference(conditions: Conditions, key: str, seen: Seen) -> str | None:
+def _difference(conditions: Conditions, key: str, seen: Observed) -> str | None:
     """None if the condition holds."""
     wanted = getattr(conditions, key)
     match key:
@@ -79,7 +79,7 @@ def _json_file(conditions: Conditions, key: str) -> Any:
         raise flow_error(f"the file is {error}", conditions.span(key)) from None
 
 
-def _json_difference(wanted: Any, seen: Seen, *, whole: bool) -> str | None:
+def _json_difference(wanted: Any, seen: Observed, *, whole: bool) -> str | None:
     try:
         found = parse_json(seen.content)
     except ItemError:
@@ -113,7 +113,7 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _matches(pattern: str, seen: Seen, span: Span) -> bool:
+def _matches(pattern: str, seen: Observed, span: Span) -> bool:
     from fanfold.functions.regexes import compile_regex
 
     try:
@@ -122,7 +122,7 @@ def _matches(pattern: str, seen: Seen, span: Span) -> bool:
         raise flow_error(str(error), span) from None
 
 
-def _bloblang_difference(text: str, seen: Seen) -> str | None:
+def _bloblang_difference(text: str, seen: Observed) -> str | None:
     from fanfold.dialects.pipeline.steps import alone_function
     from fanfold.languages.bloblang import Bloblang
 

@@ -17,7 +17,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain
 from fanfold.base.settings import read
 from fanfold.base.sources import read_source
-from fanfold.base.spans import Source, Text
+from fanfold.base.spans import SourceText, Text
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.dialects.options import LoadOptions
 from fanfold.formats.json import compact_json
@@ -31,7 +31,7 @@ from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session
 from fanfold.testing import CallFailed, FakeClock, Reply
 from fanfold.testing.mocks import MockError, Mocks
-from fanfold.tools.flow_tests.cases import Case, InputMessage, Mock, MockReply, Suite, file_beside, path_beside
+from fanfold.tools.flow_tests.cases import FlowTest, InputMessage, Mock, MockReply, Suite, file_beside, path_beside
 from fanfold.tools.sent import Sent
 
 _MOST_CALLS = 10_000
@@ -41,17 +41,17 @@ _LONGEST_SECONDS = 30 * 86_400
 _Record = tuple[Any, dict[str, Any]]
 
 
-class Supplied(Struct, frozen=True):
+class ExtraSources(Struct, frozen=True):
     """What the command line adds to every flow under test."""
 
     action_folders: tuple[str, ...] = ()
     plugin_files: tuple[str, ...] = ()
 
 
-class Trial:
+class FlowTestRun:
     """Raises FlowError if the test or its flow is invalid."""
 
-    def __init__(self, suite: Suite, case: Case, supplied: Supplied) -> None:
+    def __init__(self, suite: Suite, case: FlowTest, supplied: ExtraSources) -> None:
         self.case = case
         self.batches: list[Batch] = []
         self.sent: list[tuple[str, Sent]] = []
@@ -139,7 +139,7 @@ class Trial:
         return self.sent[-1][1]
 
 
-def _options(source: Source, case: Case, supplied: Supplied) -> LoadOptions:
+def _options(source: SourceText, case: FlowTest, supplied: ExtraSources) -> LoadOptions:
     return load_options(
         source,
         environment=os.environ | plain(case.environment),
@@ -152,7 +152,7 @@ def _options(source: Source, case: Case, supplied: Supplied) -> LoadOptions:
     )
 
 
-def _plan(suite: Suite, case: Case, replied: Any, supplied: Supplied) -> Plan:
+def _plan(suite: Suite, case: FlowTest, replied: Any, supplied: ExtraSources) -> Plan:
     other, _, target = case.target_processors.rpartition("#")
     name = case.target_mapping or other
     source = read_source(path_beside(name, case) if name else suite.flow)

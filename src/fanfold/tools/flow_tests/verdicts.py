@@ -16,9 +16,9 @@ from fanfold.connectors.files.encodings import UNWRITABLE
 from fanfold.results import Failure
 from fanfold.runtime.items import Item
 from fanfold.runtime.log import send_logs_to, with_fields
-from fanfold.tools.flow_tests.cases import CallConditions, Case, Conditions, Suite, find_files, read_suite
-from fanfold.tools.flow_tests.conditions import Difference, Seen, clipped, diff, differences
-from fanfold.tools.flow_tests.running import Supplied, Trial
+from fanfold.tools.flow_tests.cases import CallConditions, Conditions, FlowTest, Suite, find_files, read_suite
+from fanfold.tools.flow_tests.conditions import Difference, Observed, clipped, diff, differences
+from fanfold.tools.flow_tests.running import ExtraSources, FlowTestRun
 from fanfold.tools.sent import Sent, printable
 
 _MOST_LISTED = 10
@@ -30,7 +30,7 @@ class Verdict(Struct, frozen=True):
     report: str = ""
 
 
-def run_tests(paths: Iterable[str], only: str, supplied: Supplied) -> Iterator[Verdict]:
+def run_tests(paths: Iterable[str], only: str, supplied: ExtraSources) -> Iterator[Verdict]:
     """Those with `only` in their name. It takes the flows' logs, which are shown with a failure."""
     for path in find_files(paths):
         try:
@@ -41,11 +41,11 @@ def run_tests(paths: Iterable[str], only: str, supplied: Supplied) -> Iterator[V
         yield from (_verdict(suite, case, supplied) for case in suite.cases if only in case.name)
 
 
-def _verdict(suite: Suite, case: Case, supplied: Supplied) -> Verdict:
+def _verdict(suite: Suite, case: FlowTest, supplied: ExtraSources) -> Verdict:
     name, logs = f"{suite.path}: {case.name}", list[str]()
     send_logs_to(lambda level, message, fields: logs.append(f"log: {level}: {with_fields(message, fields)}"))
     try:
-        found = _judge(Trial(suite, case, supplied))
+        found = _judge(FlowTestRun(suite, case, supplied))
     except FlowError as error:
         return Verdict("INVALID", name, str(error))
     parts = [f"{each.span}: {each.message}\n{indent(each.detail, '  ')}".rstrip() for each in found]
@@ -53,7 +53,7 @@ def _verdict(suite: Suite, case: Case, supplied: Supplied) -> Verdict:
     return Verdict("FAILED", name, report) if found else Verdict("ok", name)
 
 
-def _judge(trial: Trial) -> list[Difference]:
+def _judge(trial: FlowTestRun) -> list[Difference]:
     """Runs it. The test passes if nothing differs."""
     case = trial.case
     try:
@@ -67,7 +67,7 @@ def _judge(trial: Trial) -> list[Difference]:
     return found
 
 
-def _output_differences(trial: Trial) -> Iterator[Difference]:
+def _output_differences(trial: FlowTestRun) -> Iterator[Difference]:
     """As in Benthos, a test that names no output expects none; unless it looks at calls or failures instead."""
     case, items = trial.case, [item for batch in trial.batches for item in batch]
     if case.output is not None:
@@ -80,7 +80,7 @@ def _output_differences(trial: Trial) -> Iterator[Difference]:
             yield from _unexpected_failure(seen, case.span("name"))
 
 
-def _batch_differences(trial: Trial) -> Iterator[Difference]:
+def _batch_differences(trial: FlowTestRun) -> Iterator[Difference]:
     expected, span = trial.case.output_batches, trial.case.span("output_batches")
     batches = [_seen(trial, batch, f"batch {at}, message") for at, batch in enumerate(trial.batches)]
     if len(expected) != len(batches):
@@ -92,7 +92,7 @@ def _batch_differences(trial: Trial) -> Iterator[Difference]:
 
 
 def _compared(
-    expected: Sequence[Conditions], found: list[Seen], what: str, span: Span, *, strict: bool
+    expected: Sequence[Conditions], found: list[Observed], what: str, span: Span, *, strict: bool
 ) -> Iterator[Difference]:
     """Unless `strict`, a failed message passes if its conditions hold, as in Benthos."""
     if len(expected) != len(found):
@@ -105,15 +105,15 @@ def _compared(
         yield from failure or unmet
 
 
-def _unexpected_failure(seen: Seen, span: Span) -> Iterator[Difference]:
+def _unexpected_failure(seen: Observed, span: Span) -> Iterator[Difference]:
     if seen.error is not None:
         yield Difference(span, f"{seen.name} failed", str(Failure.of(seen.error.first)))
 
 
-def _call_differences(trial: Trial) -> Iterator[Difference]:
+def _call_differences(trial: FlowTestRun) -> Iterator[Difference]:
     for step, expected in trial.case.calls.items():
         sent, span = [sent for name, sent in trial.sent if _is_under(trial, name, step)], trial.case.span("calls")
-        seen = [Seen(f"`{step}`, call {at}", each.body, each.headers) for at, each in enumerate(sent)]
+        seen = [Observed(f"`{step}`, call {at}", each.body, each.headers) for at, each in enumerate(sent)]
         count = expected if isinstance(expected, int) else len(expected)
         if count != len(sent):
             listing = "\n".join(clipped(f"{each.verb} {each.target}") for each in sent[:_MOST_LISTED])
@@ -124,30 +124,31 @@ def _call_differences(trial: Trial) -> Iterator[Difference]:
                 yield from differences(conditions, one)
 
 
-def _is_under(trial: Trial, name: str, step: str) -> bool:
+def _is_under(trial: FlowTestRun, name: str, step: str) -> bool:
     return step in trial.mocks.outwards(name)
 
 
-def _address_differences(conditions: CallConditions, seen: Seen, sent: Sent) -> Iterator[Difference]:
+def _address_differences(conditions: CallConditions, seen: Observed, sent: Sent) -> Iterator[Difference]:
     for key, wanted, found in (("method", conditions.method, sent.verb), ("to", conditions.to, sent.target)):
         if wanted is not None and wanted != found:
             yield Difference(conditions.span(key), f"{seen.name}: `{key}` does not hold", diff(wanted, found))
 
 
-def _seen(trial: Trial, items: list[Item], noun: str) -> list[Seen]:
+def _seen(trial: FlowTestRun, items: list[Item], noun: str) -> list[Observed]:
     return [
-        Seen(f"{noun} {at}", _content(trial, item), dict(item.metadata), item.error) for at, item in enumerate(items)
+        Observed(f"{noun} {at}", _content(trial, item), dict(item.metadata), item.error)
+        for at, item in enumerate(items)
     ]
 
 
-def _content(trial: Trial, item: Item) -> bytes:
+def _content(trial: FlowTestRun, item: Item) -> bytes:
     try:
         return trial.plan.bodies.encode(item.body)
     except UNWRITABLE as error:
         return f"<cannot be written: {error}>".encode()
 
 
-def _listing(found: list[Seen]) -> str:
+def _listing(found: list[Observed]) -> str:
     lines = [
         f"{seen.name}: {f'failed: {Failure.of(seen.error.first)}' if seen.error else clipped(seen.text())}"
         for seen in found[:_MOST_LISTED]

@@ -11,7 +11,7 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all
-from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
+from fanfold.dialects.pipeline.fields import PROCESSORS, ProcessorField
 from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.logging import false_on_error
@@ -26,7 +26,7 @@ from fanfold.runtime.lineage import copied
 
 
 @PROCESSORS("split", Example("size: 10", [1], 1))
-class Split(Settings, frozen=True, kw_only=True):
+class SplitProcessor(Settings, frozen=True, kw_only=True):
     """Cuts a batch into smaller batches. It never opens a body: `unarchive` does that."""
 
     size: Annotated[int, Doc("Most messages in a batch; 0 for no limit."), Range(0)] = 1
@@ -155,15 +155,15 @@ def _by_value(batch: Batch, values: list[Any], origin: Origin) -> list[Batch]:
     return list(groups.values())
 
 
-class Group(Settings, frozen=True, kw_only=True):
+class GroupByCase(Settings, frozen=True, kw_only=True):
     check: Annotated[str, Doc("A Bloblang test. One that fails counts as false.")]
-    processors: Annotated[list[Processor], Doc("Run on the group.")] = []
+    processors: Annotated[list[ProcessorField], Doc("Run on the group.")] = []
 
 
 @PROCESSORS(
-    "group_by", Example("[{check: this > 0, processors: [{mapping: root = -this}]}]", [-1], 1), takes=list[Group]
+    "group_by", Example("[{check: this > 0, processors: [{mapping: root = -this}]}]", [-1], 1), takes=list[GroupByCase]
 )
-def group_by(groups: list[Group], component: Component) -> Steps:
+def group_by(groups: list[GroupByCase], component: Component) -> Steps:
     """Makes a batch of the messages that pass each check first, and then one of the rest."""
     lowered = lower_all(groups, lambda position, group: _lower_group(position, group, component))
     chosen, numbers = new_slot("group"), new_slot("groups")
@@ -187,7 +187,7 @@ def group_by(groups: list[Group], component: Component) -> Steps:
     return on_batch(component, build)
 
 
-def _lower_group(position: int, group: Group, component: Component) -> tuple[Expr, Steps]:
+def _lower_group(position: int, group: GroupByCase, component: Component) -> tuple[Expr, Steps]:
     check, inner = component.check(group.check)
     return false_on_error(component, check), lower_children(group.processors, inner, f"{position}.processors")
 

@@ -16,7 +16,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
+from fanfold.dialects.pipeline.fields import PROCESSORS, ProcessorField
 from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.steps import (
@@ -33,7 +33,16 @@ from fanfold.dialects.pipeline.steps import (
     reads_batch,
 )
 from fanfold.functions.arrays import flattened
-from fanfold.languages.bloblang import BATCH, BATCH_INDEX, DELETED, NOTHING, Mapped, Message, Program, body_value
+from fanfold.languages.bloblang import (
+    BATCH,
+    BATCH_INDEX,
+    DELETED,
+    NOTHING,
+    LoweredMapping,
+    Mapped,
+    MessageSlots,
+    body_value,
+)
 from fanfold.plan import nodes
 from fanfold.plan.build import NULL, TRUE, call, element, is_, is_not, item_slots, subscript
 from fanfold.plan.nodes import (
@@ -60,21 +69,21 @@ from fanfold.plan.nodes import (
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item, answering
 
-Outcome = Item | ItemError | None
+BranchResult = Item | ItemError | None
 """What a branch has for a message: a request or result, a failure, or nothing because it was skipped."""
 
 _SQUARE = "{request_map: root = this.n, processors: [{mapping: root = this * this}], result_map: root.square = this}"
 
 
 @PROCESSORS("branch", Example(_SQUARE, [{"n": 3, "square": 9}], {"n": 3}), calls_out=True)
-class Branch(Settings, frozen=True, kw_only=True):
+class BranchProcessor(Settings, frozen=True, kw_only=True):
     """Runs processors on a copy of each message, and maps the result onto the original.
 
     They must give as many messages as they were given, or the whole batch fails.
     """
 
     request_map: Annotated[str, Doc("Bloblang that makes the copy. `deleted()` skips the message.")] = ""
-    processors: Annotated[list[Processor], Doc("Run on the copies, as one batch.")]
+    processors: Annotated[list[ProcessorField], Doc("Run on the copies, as one batch.")]
     result_map: Annotated[str, Doc("Bloblang in which `root` and `@` are the original, and `this` the result.")] = ""
 
     def lower(self, component: Component) -> Steps:
@@ -93,7 +102,7 @@ class Branch(Settings, frozen=True, kw_only=True):
         return on_batch(component, build)
 
     def parts(self, component: Component, field: str) -> _Parts:
-        bloblang, result = component.flow.bloblang, Message(*map(new_slot, ITEM_SLOTS))
+        bloblang, result = component.flow.bloblang, MessageSlots(*map(new_slot, ITEM_SLOTS))
         request, children, result_map = together(
             lambda: bloblang.mapped(self.request_map) if self.request_map else None,
             lambda: lower_children(self.processors, component, field),
@@ -115,9 +124,9 @@ class _Parts(Struct, frozen=True):
 
     request_map: Mapped | None
     children: Steps
-    result: Message
+    result: MessageSlots
     """The slots from which the result map reads."""
-    result_map: Program | None
+    result_map: LoweredMapping | None
 
     def _ask(self, send: Callable[[Expr, Expr], Expr]) -> Expr:
         """Gives what `send` makes of the copy's body and metadata, or null to skip the message."""
@@ -160,7 +169,7 @@ class _Parts(Struct, frozen=True):
         return flag_on_error(component, (ask,), Set(is_sent.name, NULL)), If(is_sent, (*run, finish))
 
     def outcomes(self, batch: Expr, skipped: Expr, into: Slot) -> Steps:
-        """Lists an `Outcome` for each message. `skipped` is evaluated for each."""
+        """Lists an `BranchResult` for each message. `skipped` is evaluated for each."""
         requests, results, side = new_slot("requests"), new_slot("results"), new_slot("side")
         return (
             *each_value(batch, Cond(skipped, NULL, self.request), requests),
@@ -189,11 +198,13 @@ def _raise_if_failed(outcome: Item | ItemError) -> None:
         raise error
 
 
-def _sent(requests: list[Outcome]) -> Batch:
+def _sent(requests: list[BranchResult]) -> Batch:
     return [request for request in requests if isinstance(request, Item)]
 
 
-def _aligned(block: BlockResult, side: BlockResult, requests: list[Outcome], batches: list[Batch]) -> list[Outcome]:
+def _aligned(
+    block: BlockResult, side: BlockResult, requests: list[BranchResult], batches: list[Batch]
+) -> list[BranchResult]:
     """Only the originals go on, so how the copies ended does not count."""
     block.end_side_block(side)
     sent, results = _sent(requests), flattened(batches)
@@ -216,7 +227,7 @@ def _miscount(sent: int, results: Batch, removed: Batch) -> str:
     return f"{cause}; end an `unarchive` with an `archive`, and put the branch in `for_each`"
 
 
-def _results_in_place(batch: Batch, outcomes: list[Outcome]) -> Batch:
+def _results_in_place(batch: Batch, outcomes: list[BranchResult]) -> Batch:
     return [outcome if isinstance(outcome, Item) else item for item, outcome in zip(batch, outcomes, strict=True)]
 
 
@@ -225,10 +236,10 @@ def _results_in_place(batch: Batch, outcomes: list[Outcome]) -> Batch:
     Example(f"{{meta_path: '', branches: {{square: {_SQUARE}}}}}", [{"n": 3, "square": 9}], {"n": 3}),
     calls_out=True,
 )
-class Workflow(Settings, frozen=True, kw_only=True):
+class WorkflowProcessor(Settings, frozen=True, kw_only=True):
     """Runs branches in tiers, those of a tier at once, and notes in the body how each went."""
 
-    branches: Annotated[dict[str, Branch], Doc("The branches, by name.")] = {}
+    branches: Annotated[dict[str, BranchProcessor], Doc("The branches, by name.")] = {}
     order: Annotated[list[list[str]], Doc("The tiers. Without it, a branch follows those whose results it reads.")] = []
     branch_resources: Annotated[list[str], Doc("The labels of further branches in `processor_resources`.")] = []
     meta_path: Annotated[str, Doc("The dotted path for the note. If empty, a failure flags the message.")] = (
@@ -258,7 +269,7 @@ class Workflow(Settings, frozen=True, kw_only=True):
         resource = component.resource(PROCESSORS, name)
         if resource.kind != "branch":
             raise flow_error(f"`{name}` is a {resource.kind}, not a branch", span_of(name, component.span))
-        settings: Branch = resource.read()
+        settings: BranchProcessor = resource.read()
         return settings.parts(resource, "processors")
 
     def _checked_order(self, names: list[str], ordered: list[str]) -> list[list[str]]:
@@ -329,7 +340,7 @@ class _Ledger:
         done = name in note.get("succeeded", ()) or name in note.get("skipped", ())
         return done or name not in (note.get("apply") or [name])
 
-    def note(self, name: str, outcomes: list[Outcome]) -> None:
+    def note(self, name: str, outcomes: list[BranchResult]) -> None:
         for states, outcome in zip(self._states, outcomes, strict=True):
             states[name] = "skipped" if outcome is None else "succeeded"
 

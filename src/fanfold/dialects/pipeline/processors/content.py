@@ -16,7 +16,7 @@ from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.steps import new_slot, per_message, removing
 from fanfold.formats.compression import compress, decompress
 from fanfold.formats.json import parse_json, sorted_json
-from fanfold.languages.bloblang import DELETED, Program, body_bytes, body_value
+from fanfold.languages.bloblang import DELETED, LoweredMapping, body_bytes, body_value
 from fanfold.plan.build import call, is_
 from fanfold.plan.nodes import BODY, METADATA, Const, Drop, If, Set, Slot, Steps
 
@@ -39,7 +39,7 @@ def mutation(text: str, component: Component) -> Steps:
     return _mapping(component.flow.bloblang.mutation(text), component)
 
 
-def _mapping(program: Program, component: Component) -> Steps:
+def _mapping(program: LoweredMapping, component: Component) -> Steps:
     return per_message(component, *removing(component, program.steps, reads_errors=program.uses.errors))
 
 
@@ -52,7 +52,7 @@ class Noop(Settings, frozen=True, kw_only=True):
 
 
 @PROCESSORS("compress")
-class Compress(Settings, frozen=True, kw_only=True):
+class CompressProcessor(Settings, frozen=True, kw_only=True):
     """Compresses the body."""
 
     algorithm: Annotated[WrittenAlgorithm, Doc("The format. `flate` is raw deflate.")]
@@ -64,7 +64,7 @@ class Compress(Settings, frozen=True, kw_only=True):
 
 
 @PROCESSORS("decompress")
-class Decompress(Settings, frozen=True, kw_only=True):
+class DecompressProcessor(Settings, frozen=True, kw_only=True):
     """Decompresses the body."""
 
     algorithm: Annotated[Algorithm, Doc("The format. `flate` is raw deflate.")]

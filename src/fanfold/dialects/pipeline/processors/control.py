@@ -16,7 +16,7 @@ from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors.fields import RetryWaits
 from fanfold.dialects.pipeline.component import Component, lower_all, together
-from fanfold.dialects.pipeline.fields import PROCESSORS, Processor
+from fanfold.dialects.pipeline.fields import PROCESSORS, ProcessorField
 from fanfold.dialects.pipeline.messages import Origin, failed, with_metadata
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
@@ -64,7 +64,7 @@ from fanfold.runtime.items import Batch, Item, rejoin
 _DOUBLE = "[{mapping: root = this * 2}]"
 
 
-@PROCESSORS("processors", Example(_DOUBLE, [2], 1), takes=list[Processor])
+@PROCESSORS("processors", Example(_DOUBLE, [2], 1), takes=list[ProcessorField])
 def processors(children: list[Any], component: Component) -> Steps:
     """Runs a list of processors as one, which a resource can then name."""
     return lower_children(children, component)
@@ -77,7 +77,7 @@ def resource(label: str, component: Component) -> Steps:
     return steps
 
 
-@PROCESSORS("for_each", Example(_DOUBLE, [2], 1), takes=list[Processor])
+@PROCESSORS("for_each", Example(_DOUBLE, [2], 1), takes=list[ProcessorField])
 def for_each(children: list[Any], component: Component) -> Steps:
     """Runs the processors on each message in turn, as a batch of one. The results rejoin as one batch."""
     return each_alone(lower_children(children, component))
@@ -88,13 +88,13 @@ class Parallel(Settings, frozen=True, kw_only=True):
     """As `for_each`, with several messages at work at once. The order is kept."""
 
     cap: Annotated[int, Doc("Most messages at once; 0 for the run's window."), Range(0)] = 0
-    processors: Annotated[list[Processor], Doc("Run on each message.")]
+    processors: Annotated[list[ProcessorField], Doc("Run on each message.")]
 
     def lower(self, component: Component) -> Steps:
         return (Each(lower_children(self.processors, component, "processors"), self.cap or None),)
 
 
-@PROCESSORS("try", Example(_DOUBLE, [2], 1), takes=list[Processor] | dict[str, Any])
+@PROCESSORS("try", Example(_DOUBLE, [2], 1), takes=list[ProcessorField] | dict[str, Any])
 def try_(children: Any, component: Component) -> Steps:
     """Runs the processors on each message as a batch of one. A failed message skips the rest of them."""
     if isinstance(children, dict):
@@ -103,7 +103,7 @@ def try_(children: Any, component: Component) -> Steps:
     return each_alone(lower_children(children, component, skip_failed=True))
 
 
-@PROCESSORS("catch", Example("[{mapping: root = error()}]", [1], 1), takes=list[Processor])
+@PROCESSORS("catch", Example("[{mapping: root = error()}]", [1], 1), takes=list[ProcessorField])
 def catch(children: list[Any], component: Component) -> Steps:
     """Runs the processors on each failed message as a batch of one, and then clears every error."""
     return (If(not_(NOT_FAILED), (*lower_children(children, component.handling_errors()), CLEAR_ERROR)),)
@@ -116,8 +116,8 @@ def catch(children: list[Any], component: Component) -> Steps:
 class TryCatch(Settings, frozen=True, kw_only=True):
     """As `try`. A failed message then has its error moved to metadata and goes through `catch`."""
 
-    processors: Annotated[list[Processor], Doc("Run until one fails.")] = []
-    catch: Annotated[list[Processor], Doc("Run on a message that failed. A new error stays.")] = []
+    processors: Annotated[list[ProcessorField], Doc("Run until one fails.")] = []
+    catch: Annotated[list[ProcessorField], Doc("Run on a message that failed. A new error stays.")] = []
     error_metadata: Annotated[str, Doc("The metadata key for `{what, name, label, path}`.")] = "error"
 
     def lower(self, component: Component) -> Steps:
@@ -135,9 +135,9 @@ def _described(error: ItemError) -> dict[str, str]:
     return {"what": str(error), **{key: value for key, value in source.items() if value}}
 
 
-class Case(Settings, frozen=True, kw_only=True):
+class ProcessorCase(Settings, frozen=True, kw_only=True):
     check: Annotated[str, Doc("A Bloblang test; empty always passes. One that fails flags the message.")] = ""
-    processors: Annotated[list[Processor], Doc("Run on the messages that pass, as one batch.")] = []
+    processors: Annotated[list[ProcessorField], Doc("Run on the messages that pass, as one batch.")] = []
     fallthrough: Annotated[bool, Doc("Also run the next case, without its check.")] = False
     goes_on: Annotated[bool, Doc("Go on testing later cases.")] = field(default=False, name="continue")
 
@@ -147,19 +147,19 @@ class Case(Settings, frozen=True, kw_only=True):
 
 
 class Cases(Settings, frozen=True, kw_only=True):
-    cases: Annotated[list[Case], Doc("The cases, in order.")]
+    cases: Annotated[list[ProcessorCase], Doc("The cases, in order.")]
 
 
 @PROCESSORS(
     "switch",
     Example(f"[{{check: this < 0, processors: []}}, {{processors: {_DOUBLE}}}]", [2], 1),
-    takes=list[Case] | Cases,
+    takes=list[ProcessorCase] | Cases,
 )
-def switch(written: list[Case] | Cases, component: Component) -> Steps:
+def switch(written: list[ProcessorCase] | Cases, component: Component) -> Steps:
     """Runs the processors of the first case that a message passes. The batch keeps its order."""
     cases, inner = written.cases if isinstance(written, Cases) else written, component
 
-    def lower(position: int, case: Case) -> tuple[Expr, Steps, str]:
+    def lower(position: int, case: ProcessorCase) -> tuple[Expr, Steps, str]:
         nonlocal inner  # What follows a test of the error may be meant for failed messages too.
         check, inner = inner.check(case.check) if case.check else (TRUE, inner)
         return check, lower_children(case.processors, inner, f"{position}.processors"), case.outcome
@@ -232,7 +232,7 @@ class While(Settings, frozen=True, kw_only=True):
     """Runs the processors again and again while the first message passes a test."""
 
     check: Annotated[str, Doc("A Bloblang test. One that fails counts as false.")]
-    processors: Annotated[list[Processor], Doc("Run on all that the last round gave.")]
+    processors: Annotated[list[ProcessorField], Doc("Run on all that the last round gave.")]
     at_least_once: Annotated[bool, Doc("Run the first round without the test.")] = False
     max_loops: Annotated[int, Doc("Most rounds; 0 for no limit."), Range(0)] = 0
 
@@ -278,13 +278,13 @@ def _can_go_on(block: BlockResult, batches: list[Batch]) -> bool:
 
 
 @PROCESSORS("retry", Example(f"processors: {_DOUBLE}", [2], 1), calls_out=True)
-class Retry(Settings, frozen=True, kw_only=True):
+class RetryProcessor(Settings, frozen=True, kw_only=True):
     """Runs the processors on each message, from the original each time, until no result is failed.
 
     It sets the metadata `retry_count` (failed attempts) and `backoff_duration` (nanoseconds).
     """
 
-    processors: Annotated[list[Processor], Doc("Run on the message, with its error cleared.")]
+    processors: Annotated[list[ProcessorField], Doc("Run on the message, with its error cleared.")]
     max_retries: Annotated[int, Doc("Most attempts, the first included; 0 for no limit."), Range(0)] = 0
     parallel: Annotated[bool, Doc("Work on the messages of a batch at once.")] = False
     backoff: Annotated[RetryWaits, Doc("The waits between attempts.")] = RetryWaits()
@@ -304,7 +304,7 @@ class Retry(Settings, frozen=True, kw_only=True):
 
 
 class _Attempts:
-    def __init__(self, settings: Retry, block: BlockResult, item: Item) -> None:
+    def __init__(self, settings: RetryProcessor, block: BlockResult, item: Item) -> None:
         self._settings, self._block = settings, block
         self.batch = [replace(item, error=None)]
         self.side = block.side_block()

@@ -58,7 +58,7 @@ def _never_failing(component: Component, action: Expr) -> Steps:
 
 
 @PROCESSORS("log", Example("{level: DEBUG, message: 'got ${! this }'}", [1], 1))
-class Log(Settings, frozen=True, kw_only=True):
+class LogProcessor(Settings, frozen=True, kw_only=True):
     """Writes a line to the log for each message, failed or not."""
 
     level: Annotated[LogLevel, Doc("The line is written if this is at least `logger.level`.")] = "INFO"
@@ -105,7 +105,7 @@ def _number(text: str) -> float:
 
 
 @PROCESSORS("sync_response", Example("{}", [1], 1))
-class SyncResponse(Settings, frozen=True, kw_only=True):
+class SyncResponseProcessor(Settings, frozen=True, kw_only=True):
     """Adds the message, as it is now, to the reply of the `http_server` input."""
 
     def lower(self, component: Component) -> Steps:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
-from fanfold.connectors.caches import Operation
-from fanfold.dialects.pipeline.caches import Store, cache_named, duration, request
+from fanfold.connectors.caches import CacheOperation
+from fanfold.dialects.pipeline.caches import CacheAccess, cache_named, duration, request
 from fanfold.dialects.pipeline.component import Component
-from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, Processor
+from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, ProcessorField
 from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
@@ -55,7 +55,7 @@ class Sleep(Settings, frozen=True, kw_only=True):
 
 
 @PROCESSORS("rate_limit")
-class Throttle(Settings, frozen=True, kw_only=True):
+class RateLimitProcessor(Settings, frozen=True, kw_only=True):
     """Lets each message wait for its turn under a rate limit."""
 
     resource: Annotated[str, Doc("The label of one of the `rate_limit_resources`.")]
@@ -65,12 +65,12 @@ class Throttle(Settings, frozen=True, kw_only=True):
 
 
 @PROCESSORS("cache", calls_out=True)
-class Cache(Settings, frozen=True, kw_only=True):
+class CacheProcessor(Settings, frozen=True, kw_only=True):
     """Reads or writes a cache for each message."""
 
     resource: Annotated[str, Doc("The label of one of the `cache_resources`.")]
     operator: Annotated[
-        Operation, Doc("`get` and `exists` replace the body. `get` fails without the key, and `add` with it.")
+        CacheOperation, Doc("`get` and `exists` replace the body. `get` fails without the key, and `add` with it.")
     ]
     key: Annotated[str, Doc("Interpolated.")]
     value: Annotated[str, Doc("For `set` and `add`. Interpolated.")] = ""
@@ -120,14 +120,14 @@ class Dedupe(Settings, frozen=True, kw_only=True):
 
 
 @PROCESSORS("cached", calls_out=True)
-class Cached(Settings, frozen=True, kw_only=True):
+class CachedProcessor(Settings, frozen=True, kw_only=True):
     """Runs processors on a message only if a cache does not have their bodies for its key. Failures are not kept."""
 
     cache: Annotated[str, Doc("The label of one of the `cache_resources`.")]
     key: Annotated[str, Doc("Interpolated.")]
     ttl: Annotated[str, Doc("How long to keep the result, in place of the cache's default. Interpolated.")] = ""
     skip_on: Annotated[str, Doc("A Bloblang test on the first result. If it passes, nothing is kept.")] = ""
-    processors: Annotated[list[Processor], Doc("Run on each message that is not found.")]
+    processors: Annotated[list[ProcessorField], Doc("Run on each message that is not found.")]
 
     def lower(self, component: Component) -> Steps:
         store, children = cache_named(self.cache, component), lower_children(self.processors, component, "processors")
@@ -147,7 +147,7 @@ class Cached(Settings, frozen=True, kw_only=True):
 
         return (Each(on_batch(component, build)),)
 
-    def _keep(self, store: Store, answer: Expr, results: Slot, component: Component) -> Steps:
+    def _keep(self, store: CacheAccess, answer: Expr, results: Slot, component: Component) -> Steps:
         items, verdicts, caught = new_slot("items"), new_slot("verdicts"), new_slot("caught")
         keep = store.steps(
             request("set", element(answer, 1), call(_packed, items), element(answer, 2)), None, component

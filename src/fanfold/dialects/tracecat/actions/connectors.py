@@ -12,12 +12,20 @@ from fanfold.base.declarations import Declaration
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, span_of
-from fanfold.base.settings import Doc, Field, fields_of, read
+from fanfold.base.settings import Doc, SettingsField, fields_of, read
 from fanfold.base.spans import Span
-from fanfold.connectors.catalog import Connector, Expressions, PerItem, Placed, destinations, form_of, parameters_of
+from fanfold.connectors.catalog import (
+    Connector,
+    Expressions,
+    InterpolatedValue,
+    PerItem,
+    destinations,
+    form_of,
+    parameters_of,
+)
 from fanfold.connectors.options import located
 from fanfold.dialects.tracecat.actions.bodies import as_text
-from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Lowered, Site
+from fanfold.dialects.tracecat.actions.declaring import ACTIONS, ActionSite, Lowered
 from fanfold.dialects.tracecat.host import abort
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.values import to_plain
@@ -34,7 +42,7 @@ _SUPPLIED = {
 
 
 class _Templates(Expressions):
-    def __init__(self, site: Site, action: Any) -> None:
+    def __init__(self, site: ActionSite, action: Any) -> None:
         self._templates, self._action = site.contexts.templates, action
 
     def content(self) -> Expr:
@@ -43,8 +51,8 @@ class _Templates(Expressions):
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
         return call(select, call(_as_headers, self.value(self._action.headers)))
 
-    def parts(self, written: str) -> list[str | Placed]:
-        return [p if isinstance(p, str) else Placed(p.text, p.encoded) for p in self._templates.url(written)]
+    def parts(self, written: str) -> list[str | InterpolatedValue]:
+        return [p if isinstance(p, str) else InterpolatedValue(p.text, p.encoded) for p in self._templates.url(written)]
 
     def value(self, written: Any) -> Expr:
         return self._templates.value(written)
@@ -56,7 +64,7 @@ def _as_headers(headers: Any) -> dict[str, str]:
     return {name: as_text(value) for name, value in (headers or {}).items() if value is not None}
 
 
-def _lower(declared: type[Connector], site: Site) -> Lowered:
+def _lower(declared: type[Connector], site: ActionSite) -> Lowered:
     fields, written = fields_of(declared), site.step.args
     arguments = dict(written)
     for key in written:
@@ -76,7 +84,7 @@ def _lower(declared: type[Connector], site: Site) -> Lowered:
     return Lowered(steps, NULL if reply is None else call(to_plain, call(action.result, Slot(reply)), span=site.span))
 
 
-def _evaluated(value: Expr, field: Field, site: Site, span: Span) -> Any:
+def _evaluated(value: Expr, field: SettingsField, site: ActionSite, span: Span) -> Any:
     """Data must not choose a server or write a statement, so such a field is worked out when the flow is loaded."""
     if slots_read([value]).difference(slots_set([value])):
         raise flow_error(f"`{field.key}` cannot depend on data", span, "its templates may read only SECRETS and VARS")

@@ -10,7 +10,7 @@ from fanfold.dialects.tracecat.graph import GATHER, LOOP_END, LOOP_START, SCATTE
 
 
 @ACTIONS(SCATTER)
-class Scatter(Action, frozen=True, kw_only=True):
+class ScatterAction(Action, frozen=True, kw_only=True):
     """Runs everything downstream, up to its gather, once for each element. There its result is that element."""
 
     collection: Annotated[str | list[Any], Doc("A template that gives a list, or a list. Null counts as empty.")]
@@ -18,7 +18,7 @@ class Scatter(Action, frozen=True, kw_only=True):
 
 
 @ACTIONS(GATHER)
-class Gather(Action, frozen=True, kw_only=True):
+class GatherAction(Action, frozen=True, kw_only=True):
     """Closes the innermost scatter, and gives one value for each stream, in the collection's order."""
 
     items: Annotated[str, Doc("A template, evaluated in each stream.")]

@@ -13,11 +13,11 @@ from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import Diagnostics, flow_error, suggestion, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain, span_of
-from fanfold.base.settings import Field, Parsed, Range, Settings, fields_of
+from fanfold.base.settings import Parsed, Range, Settings, SettingsField, fields_of
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
-from fanfold.dialects.tracecat.contexts import Contexts
-from fanfold.dialects.tracecat.documents import Step
+from fanfold.dialects.tracecat.contexts import CommonContexts
+from fanfold.dialects.tracecat.documents import TemplateStep
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.plan.build import attribute, call, temporary
@@ -28,7 +28,7 @@ ACTIONS = Catalog("action", "fanfold.dialects.tracecat.actions", _TOPICS)
 """An example's source is the action's `args`, and `given` is TRIGGER."""
 
 _LAMBDA = Parsed(str)
-Lambda = Annotated[Any, _LAMBDA]
+LambdaField = Annotated[Any, _LAMBDA]
 """An argument that is written as a Python lambda, and arrives as a function."""
 
 _FOR_EACH_CALLS = 4
@@ -75,11 +75,11 @@ class Callees(Protocol):
     def workflows(self, alias: str | None, environment: str | None) -> dict[str, str]: ...
 
 
-class Site(Struct, frozen=True):
+class ActionSite(Struct, frozen=True):
     """One use of an action."""
 
-    step: Step
-    contexts: Contexts
+    step: TemplateStep
+    contexts: CommonContexts
     library: Callees
     timeout: float | None
     """Seconds that any one call may take."""
@@ -117,7 +117,7 @@ class Site(Struct, frozen=True):
 class Arguments:
     """The `args` of a built-in action. Literals are checked now, and the values of templates when it runs."""
 
-    def __init__(self, declared: type[Action], site: Site) -> None:
+    def __init__(self, declared: type[Action], site: ActionSite) -> None:
         self.declared, self.site, self.templates = declared, site, site.contexts.templates
         self._fields = fields_of(declared)
         self._values: dict[str, Expr] = {}
@@ -145,7 +145,7 @@ class Arguments:
         """Gives the action's class, filled with the values."""
         return call(_instance, Const(self.declared), dict_of(list((self._values | replaced).items())))
 
-    def _lower(self, field: Field) -> Expr:
+    def _lower(self, field: SettingsField) -> Expr:
         key, check = field.key, checker(field)
         written = self.written(key)
         if _LAMBDA in get_args(field.annotation) and (written is not None or field.default is NODEFAULT):
@@ -173,18 +173,18 @@ def _instance(declared: type[Action], values: Mapping[str, Any]) -> Action:
     return declared(**values)
 
 
-def _type_of(field: Field) -> Any:
+def _type_of(field: SettingsField) -> Any:
     return get_args(field.annotation)[0] if get_origin(field.annotation) is Annotated else field.annotation
 
 
-def checker(field: Field) -> Callable[[Any], Any]:
+def checker(field: SettingsField) -> Callable[[Any], Any]:
     """Gives a value as the field's type. Null stands for its default."""
     notes, wanted = get_args(field.annotation)[1:], _type_of(field)
     bounds = next((note for note in notes if isinstance(note, Range)), None)
     return partial(_checked, field, wanted, Exact in notes, bounds)
 
 
-def _checked(field: Field, wanted: Any, exact: bool, bounds: Range | None, value: Any) -> Any:
+def _checked(field: SettingsField, wanted: Any, exact: bool, bounds: Range | None, value: Any) -> Any:
     if value is None and field.default is not NODEFAULT:
         return field.default
     try:

@@ -18,7 +18,7 @@ from fanfold.connectors.shared_keys import owner_of
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Lowered
 from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.formats.json import sorted_json
-from fanfold.languages.tracecat.paths import Path, cached_path
+from fanfold.languages.tracecat.paths import JsonPath, cached_path
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BLOCK, LINEAGE, Const, Shared, Slot
 from fanfold.runtime.block import BlockResult
@@ -35,7 +35,7 @@ class _Claimant(Struct, frozen=True):
     step: str
 
 
-def _key(item: Any, paths: dict[str, Path]) -> bytes:
+def _key(item: Any, paths: dict[str, JsonPath]) -> bytes:
     values = []
     for name, path in paths.items():
         if not (found := path.matches(item)):
@@ -48,7 +48,7 @@ class _Keyed(Action, frozen=True, kw_only=True):
     keys: Annotated[list[str], Doc("Paths such as `user.id`. An item without one of them fails.")]
     expire_seconds: Annotated[int, Doc("For how long a key counts as seen."), Range(0)] = 3600
 
-    def paths(self) -> dict[str, Path]:
+    def paths(self) -> dict[str, JsonPath]:
         try:
             return {key: cached_path(key) for key in self.keys}
         except FlowError as error:

@@ -18,7 +18,7 @@ from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression, with_query
 from fanfold.connectors.tls import Tls
 from fanfold.dialects.tracecat.actions.bodies import Body, as_text, form_body, multipart_body, pairs
-from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Lambda, Lowered, checker
+from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, LambdaField, Lowered, checker
 from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.languages.tracecat.paths import jsonpath
@@ -132,7 +132,7 @@ def _json_reply(body: bytes) -> Any:
 
 
 @ACTIONS("core.http_request")
-class Request(_Call, frozen=True, kw_only=True):
+class HttpRequestAction(_Call, frozen=True, kw_only=True):
     """Makes one request, and gives `{status_code, headers, data}`. A status of 400 or more fails."""
 
     content: Annotated[str | None, Doc("A body of raw text.")] = None
@@ -190,7 +190,7 @@ class _Series:
 class Poll(_Call, frozen=True, kw_only=True):
     """Repeats a request until its reply is the awaited one, and gives that reply whatever its status."""
 
-    poll_condition: Annotated[Lambda, Doc("A lambda of the response. Polling stops when it is truthy.")] = None
+    poll_condition: Annotated[LambdaField, Doc("A lambda of the response. Polling stops when it is truthy.")] = None
     poll_retry_codes: Annotated[int | list[int] | None, Doc("Or else: the statuses that mean not yet.")] = None
     poll_interval: Annotated[float | None, Doc("Seconds between calls; else 2, 4, 8, up to 60."), Range(0)] = None
     poll_max_attempts: Annotated[int, Doc("Running out of calls fails. 0 is unlimited."), Range(0)] = 10
@@ -235,8 +235,8 @@ class _Polling(_Series):
 class Paginate(_Call, frozen=True, kw_only=True):
     """Requests page after page, and gives the responses or their items."""
 
-    stop_condition: Annotated[Lambda, Doc("A lambda of the response: truthy for the last page.")]
-    next_request: Annotated[Lambda, Doc("A lambda of the response: the arguments that change for the next page.")]
+    stop_condition: Annotated[LambdaField, Doc("A lambda of the response: truthy for the last page.")]
+    next_request: Annotated[LambdaField, Doc("A lambda of the response: the arguments that change for the next page.")]
     items_jsonpath: Annotated[str | None, Doc("Where the items are in `data`.")] = None
     limit: Annotated[int, Doc("Most items, or without a path most responses."), Range(0)] = _PAGING_LIMIT
 

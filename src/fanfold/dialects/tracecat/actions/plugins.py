@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fanfold.dialects.tracecat.actions.declaring import Lowered, Site
+from fanfold.dialects.tracecat.actions.declaring import ActionSite, Lowered
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.values import to_plain
 from fanfold.plan.build import call, temporary
@@ -13,7 +13,7 @@ from fanfold.plugins.plugin import Plugin, Use
 from fanfold.plugins.signatures import Parameter
 
 
-def lower_plugin(plugin: Plugin, site: Site) -> Lowered:
+def lower_plugin(plugin: Plugin, site: ActionSite) -> Lowered:
     def argument(written: Any, _: Parameter) -> Expr | None:
         return site.contexts.templates.value(written) if has_template(written) else None
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc
-from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Exact, Lambda, Lowered
+from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Exact, LambdaField, Lowered
 from fanfold.formats.json import parse_json
 from fanfold.functions.arrays import without_nulls
 from fanfold.languages.tracecat import has_template
@@ -57,11 +57,11 @@ def _is_shared(value: Expr) -> bool:
 
 
 @ACTIONS("core.transform.apply", Example("{value: bolt, python_lambda: 'lambda x: x.upper()'}", "BOLT"))
-class Apply(Action, frozen=True, kw_only=True):
+class ApplyAction(Action, frozen=True, kw_only=True):
     """Gives what the lambda makes of the value."""
 
     value: Annotated[Any, Doc("The lambda's argument.")]
-    python_lambda: Annotated[Lambda, Doc("A Python lambda of one argument.")]
+    python_lambda: Annotated[LambdaField, Doc("A Python lambda of one argument.")]
 
     def run(self) -> Any:
         return self.python_lambda(self.value)
@@ -72,7 +72,7 @@ class MapItems(Action, frozen=True, kw_only=True):
     """Gives what the lambda makes of each item."""
 
     items: Annotated[list[Any], Doc("A list.")]
-    python_lambda: Annotated[Lambda, Doc("A Python lambda of one item.")]
+    python_lambda: Annotated[LambdaField, Doc("A Python lambda of one item.")]
 
     def run(self) -> list[Any]:
         return list(map(self.python_lambda, self.items))
@@ -92,7 +92,7 @@ class IsIn(Action, frozen=True, kw_only=True):
 
     items: Annotated[list[Any], Doc("A list, whose order and repeats are kept.")]
     collection: Annotated[list[Any], Doc("The values to look for.")]
-    python_lambda: Annotated[Lambda, Doc("Gives the key to test in place of the item.")] = None
+    python_lambda: Annotated[LambdaField, Doc("Gives the key to test in place of the item.")] = None
 
     def run(self) -> list[Any]:
         return self._items_where(found=True)

@@ -10,7 +10,7 @@ from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.hashes import digest
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.operators import as_bool
-from fanfold.languages.bloblang.parameters import NumberExpr, Site, method
+from fanfold.languages.bloblang.parameters import CallSite, NumberExpr, method
 from fanfold.languages.bloblang.terms import Term, text_of
 from fanfold.languages.bloblang.values import (
     NUMBERS,
@@ -40,7 +40,7 @@ def type_(subject: object) -> str:
 
 
 @method("string", Example('{"b": 1, "a": null}.string()', '{"a":null,"b":1}'))
-def string(_: Site, subject: Term) -> Term:
+def string(_: CallSite, subject: Term) -> Term:
     """The value as text. An array or object is compact JSON with sorted keys."""
     return Term(text_of(subject), str)
 
@@ -76,7 +76,7 @@ def _float_or(value: Any, default: Default) -> float | Default:
 
 
 @method("number", Example('["1.5".number(), "x".number(0)]', [1.5, 0]))
-def number(site: Site, subject: Term, default: NumberExpr = NULL) -> Term:
+def number(site: CallSite, subject: Term, default: NumberExpr = NULL) -> Term:
     """Reads text as a number. With a default, gives that where it would fail."""
     if default is NULL:
         return Term(call(to_float, subject.expr, Const("`number`"), span=site.span), computed=True)

@@ -19,18 +19,18 @@ from fanfold.functions.schemas import schema_validator
 from fanfold.languages.bloblang.parameters import as_bytes, as_string, converts, method, one_of
 from fanfold.languages.bloblang.values import escaped_json, spelled, to_text
 
-Encoding = str
+EncodingName = str
 HashAlgorithm = str
 Polynomial = str
-Compression = str
+CompressionName = str
 AesMode = str
-Schema = Callable[[Any], None]
+SchemaValidator = Callable[[Any], None]
 _DIGESTS = ("md5", "sha1", "sha256", "sha512", "sha3_256", "sha3_512")
 _KEYED = [f"hmac{joint}{name}" for joint in "_-" for name in ("sha1", "sha256", "sha512")]
-one_of("Encoding", encodings.SCHEMES)
+one_of("EncodingName", encodings.SCHEMES)
 one_of("HashAlgorithm", [*_DIGESTS, *_KEYED, "crc32", "fnv32", "xxhash64"])
 one_of("Polynomial", hashes.CRC32_POLYNOMIALS)
-one_of("Compression", compression.ALGORITHMS)
+one_of("CompressionName", compression.ALGORITHMS)
 one_of("AesMode", AES_MODES)
 
 _decode_spelled = msgspec.json.Decoder(float_hook=lambda text: spelled(float(text))).decode
@@ -112,13 +112,13 @@ def _json_escape(escape: re.Match[str]) -> str:
     return str(parse_json(f'"{escape[0]}"'))
 
 
-@converts("Schema")
-def as_schema(value: Any, what: str) -> Schema:
+@converts("SchemaValidator")
+def as_schema(value: Any, what: str) -> SchemaValidator:
     return schema_validator(as_string(value, what))
 
 
 @method("json_schema", Example('5.json_schema("""{"type": "string"}""").catch("invalid")', "invalid"))
-def json_schema(subject: Any, schema: Schema) -> Any:
+def json_schema(subject: Any, schema: SchemaValidator) -> Any:
     """The value, which must fit a JSON Schema."""
     schema(subject)
     return subject
@@ -126,13 +126,13 @@ def json_schema(subject: Any, schema: Schema) -> Any:
 
 @method("encode", Example('"hi".encode("base64")', "aGk="))
 @inline("{0}.hex()", None, None, when="{1} == 'hex'")
-def encode(subject: bytes, scheme: Encoding) -> str:
+def encode(subject: bytes, scheme: EncodingName) -> str:
     """Writes bytes as `base64`, `base64url`, `base64rawurl`, `hex`, `ascii85` or `z85`."""
     return encodings.encode(scheme, subject)
 
 
 @method("decode", Example('"6869".decode("hex").string()', "hi"))
-def decode(subject: bytes, scheme: Encoding) -> bytes:
+def decode(subject: bytes, scheme: EncodingName) -> bytes:
     """The bytes that `encode` wrote."""
     return encodings.decode(scheme, subject)
 
@@ -169,13 +169,13 @@ def uuid_v5(subject: Any, ns: str = "") -> Any:
 
 
 @method("compress", Example('"hi".compress("gzip").slice(0, 2).encode("hex")', "1f8b"))
-def compress(subject: bytes, algorithm: Compression, level: int = -1) -> bytes:
+def compress(subject: bytes, algorithm: CompressionName, level: int = -1) -> bytes:
     """Compresses with `gzip`, `pgzip`, `zlib`, `flate`, `snappy`, `lz4` or `zstd`."""
     return compression.compress(algorithm, subject, level)
 
 
 @method("decompress", Example('"hi".compress("zlib").decompress("zlib").string()', "hi"))
-def decompress(subject: bytes, algorithm: Compression) -> bytes:
+def decompress(subject: bytes, algorithm: CompressionName) -> bytes:
     """The bytes that `compress` was given. It also reads `bzip2`."""
     return compression.decompress(algorithm, subject)
 

@@ -15,7 +15,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.traits import random
 from fanfold.functions import randomness
 from fanfold.functions.timestamps import Timestamp
-from fanfold.languages.bloblang.parameters import IntegerExpr, Site, StringExpr, as_integer, function
+from fanfold.languages.bloblang.parameters import CallSite, IntegerExpr, StringExpr, as_integer, function
 from fanfold.languages.bloblang.terms import Term, fold
 from fanfold.languages.bloblang.values import DELETED, NOTHING, check_size
 from fanfold.plan.build import call
@@ -96,7 +96,7 @@ class _Sequence(State):
 
 @function("random_int", Example("random_int(min: 5, max: 5)", 5))
 def random_int(
-    site: Site, seed: Term | None = None, min: IntegerExpr = _ZERO, max: IntegerExpr = _HIGHEST_RANDOM
+    site: CallSite, seed: Term | None = None, min: IntegerExpr = _ZERO, max: IntegerExpr = _HIGHEST_RANDOM
 ) -> Term:
     """A whole number from `min` to `max`. With a constant seed, every run gives the same sequence."""
     choices = fold(_choices, site.span, min, max)
@@ -134,14 +134,16 @@ class _Counters(Entries):
 
 
 @function("counter", Example("[0, 0, 0].map_each(counter(max: 2))", [1, 2, 1]))
-def counter(site: Site, min: IntegerExpr = _ONE, max: IntegerExpr = _HIGHEST_COUNT, set: Term | None = None) -> Term:
+def counter(
+    site: CallSite, min: IntegerExpr = _ONE, max: IntegerExpr = _HIGHEST_COUNT, set: Term | None = None
+) -> Term:
     """Counts from `min` to `max` and starts again. `set` gives a new value, null to read or `deleted()` to reset."""
     state, setting = site.context.host.state(_Counters), set.expr if set else Const(NOTHING)
     return Term(call(_Counters.advance, state, Slot(LINEAGE), Const(""), min, max, setting, span=site.span), int)
 
 
 @function("count", Example('[count("a"), count("a"), count("b")]', [1, 2, 1]))
-def count_(_: Site, name: StringExpr) -> Term:
+def count_(_: CallSite, name: StringExpr) -> Term:
     """Counts from 1. Calls with the same name share one count."""
     state = Shared("count", _Counters)
     return Term(call(_Counters.advance, state, Slot(LINEAGE), name, _ONE, _HIGHEST_COUNT, Const(NOTHING)), int)

@@ -9,7 +9,7 @@ from fanfold.base.declarations import Example
 from fanfold.base.traits import inline, pure, returns
 from fanfold.formats.lazy_array import records_in
 from fanfold.languages.bloblang.library.accumulators import RULES
-from fanfold.languages.bloblang.parameters import Container, Site, as_array, as_container, method
+from fanfold.languages.bloblang.parameters import CallSite, Container, as_array, as_container, method
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import Term, present, record, storable, with_slot
 from fanfold.languages.bloblang.values import DELETED, NOTHING
@@ -20,7 +20,7 @@ from fanfold.plan.nodes import Const, Do, Expr, For, Lambda, Set, Slot
 
 
 @method("map_each", Example("[1, 2].map_each(n -> n * 2)", [2, 4]))
-def map_each(site: Site, subject: Term, query: Syntax) -> Term:
+def map_each(site: CallSite, subject: Term, query: Syntax) -> Term:
     """Replaces each element by the query's result; `deleted()` removes it. In an object it sees `{key, value}`."""
 
     def build(container: Expr, element: Slot, elements: Expr) -> Expr:
@@ -31,7 +31,7 @@ def map_each(site: Site, subject: Term, query: Syntax) -> Term:
 
 
 @method("filter", Example("[1, 2, 3].filter(n -> n > 1)", [2, 3]))
-def filter_(site: Site, subject: Term, test: Syntax) -> Term:
+def filter_(site: CallSite, subject: Term, test: Syntax) -> Term:
     """The elements for which the test gives true. In an object the test sees `{key, value}`."""
 
     def build(container: Expr, element: Slot, elements: Expr) -> Expr:
@@ -41,7 +41,7 @@ def filter_(site: Site, subject: Term, test: Syntax) -> Term:
     return _over(site, subject, "`filter`", build)
 
 
-def _over(site: Site, subject: Term, what: str, build: Callable[[Expr, Slot, Expr], Expr]) -> Term:
+def _over(site: CallSite, subject: Term, what: str, build: Callable[[Expr, Slot, Expr], Expr]) -> Term:
     """`build` takes the array or object, a slot for one of its elements, and all of them."""
 
     def body(held: Term) -> Term:
@@ -76,7 +76,7 @@ def _kept(subject: Container, elements: list[Any]) -> Container:
 
 
 @method("fold", Example("[1, 2, 3].fold(0, step -> step.tally + step.value)", 6))
-def fold(site: Site, subject: Term, initial: Term, query: Syntax) -> Term:
+def fold(site: CallSite, subject: Term, initial: Term, query: Syntax) -> Term:
     """Reduces an array to one value. The query sees `{tally, value}` and gives the next tally."""
     elements, tally, element = map(temporary, ("elements", "tally", "element"))
     following = present(site.context.about(record(tally=Slot(tally), value=Slot(element))).term(query))

@@ -14,8 +14,8 @@ from fanfold.base.secrets import is_secret_name, keep_secret
 from fanfold.base.sources import note_file, note_variable
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
-from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, Context, Uses
-from fanfold.languages.bloblang.parameters import BoolExpr, Site, StringExpr, function
+from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, BloblangContext, Uses
+from fanfold.languages.bloblang.parameters import BoolExpr, CallSite, StringExpr, function
 from fanfold.languages.bloblang.paths import field, find, split_path
 from fanfold.languages.bloblang.terms import Term, constant, fold
 from fanfold.languages.bloblang.values import NOTHING, body_bytes, metadata_text
@@ -26,13 +26,13 @@ _NO_TEXT = Const("")
 
 
 @function("content", Example("content().string()", "raw text", given=b"raw text"))
-def content(site: Site) -> Term:
+def content(site: CallSite) -> Term:
     """The message's body as bytes, whatever `this` is."""
     return Term(call(body_bytes, site.context.message.body), bytes)
 
 
 @function("json", Example('json("a.b")', 1, given={"a": {"b": 1}}))
-def json(site: Site, path: StringExpr = _NO_TEXT) -> Term:
+def json(site: CallSite, path: StringExpr = _NO_TEXT) -> Term:
     """The value at a dotted path of the message, whatever `this` is."""
     value, segments = site.context.message.document(site.span), fold(split_path, site.span, path)
     site.context.uses.reads.add(("body", *(segments.value if isinstance(segments, Const) else ())))
@@ -58,7 +58,7 @@ def _metadata_text(metadata: dict[str, Any], key: str) -> Any:
     return (value if type(value) is str else metadata_text(value)) or None
 
 
-def read_metadata(context: Context, metadata: Expr, key: Expr, *, as_text: bool = False) -> Term:
+def read_metadata(context: BloblangContext, metadata: Expr, key: Expr, *, as_text: bool = False) -> Term:
     _note_read(context.uses, key)
     return Term(call(_metadata_text if as_text else _metadata_value, metadata, key))
 
@@ -68,19 +68,19 @@ def _note_read(uses: Uses, key: Expr) -> None:
 
 
 @function("metadata", Example('meta n = 1\nroot = [metadata("n"), @n]', [None, 1]))
-def metadata(site: Site, key: StringExpr = _NO_TEXT) -> Term:
+def metadata(site: CallSite, key: StringExpr = _NO_TEXT) -> Term:
     """A metadata value as the message had it before this mapping, or with no key all of them."""
     return read_metadata(site.context, site.context.message.metadata, key)
 
 
 @function("meta", Example('meta("missing")', None))
-def meta(site: Site, key: StringExpr = _NO_TEXT) -> Term:
+def meta(site: CallSite, key: StringExpr = _NO_TEXT) -> Term:
     """As `metadata`, but always as text. Empty text is null."""
     return read_metadata(site.context, site.context.message.metadata, key, as_text=True)
 
 
 @function("root_meta", Example('meta n = 1\nroot = root_meta("n")', "1"))
-def root_meta(site: Site, key: StringExpr = _NO_TEXT) -> Term:
+def root_meta(site: CallSite, key: StringExpr = _NO_TEXT) -> Term:
     """As `meta`, but with this mapping's own writes."""
     return read_metadata(site.context, site.context.frame.metadata, key, as_text=True)
 
@@ -97,7 +97,7 @@ def _look_up(variables: dict[str, Any], name: str) -> Any:
     return _defined(variables.get(name, NOTHING), name)
 
 
-def read_variable(context: Context, name: str, span: Span) -> Term:
+def read_variable(context: BloblangContext, name: str, span: Span) -> Term:
     term = context.frame.variables.get(name, constant(NOTHING))
     if name in context.frame.known.defined:
         return term
@@ -105,7 +105,7 @@ def read_variable(context: Context, name: str, span: Span) -> Term:
 
 
 @function("var", Example('let "a b" = 5\nroot = var("a b")', 5))
-def var(site: Site, name: StringExpr) -> Term:
+def var(site: CallSite, name: StringExpr) -> Term:
     """The value of a variable."""
     if isinstance(name, Const):
         return read_variable(site.context, name.value, site.span)
@@ -113,7 +113,7 @@ def var(site: Site, name: StringExpr) -> Term:
     return Term(call(_look_up, variables, name, span=site.span), computed=True)
 
 
-def _error(site: Site) -> Expr:
+def _error(site: CallSite) -> Expr:
     site.context.uses.errors = True
     return site.context.message.error
 
@@ -123,13 +123,13 @@ def error_text(error: ItemError | None) -> str | None:
 
 
 @function("error", Example("error()", None))
-def error(site: Site) -> Term:
+def error(site: CallSite) -> Term:
     """Why an earlier step failed on this message, or null."""
     return Term(call(error_text, _error(site)))
 
 
 @function("errored", Example("errored()", False))
-def errored(site: Site) -> Term:
+def errored(site: CallSite) -> Term:
     """Whether an earlier step failed on this message."""
     return Term(is_not(_error(site), NULL), bool)
 
@@ -142,7 +142,7 @@ def _declare_error_source(part: str) -> None:
     name = f"error_source_{part}"
 
     @function(name, Example(f"{name}()", None), doc=f"The {part} of the step that failed on this message, or null.")
-    def error_source(site: Site) -> Term:
+    def error_source(site: CallSite) -> Term:
         return Term(call(_error_source, _error(site), Const(part)))
 
 
@@ -150,20 +150,20 @@ for _part in ("name", "label", "path"):
     _declare_error_source(_part)
 
 
-def batch_of(site: Site) -> Expr:
+def batch_of(site: CallSite) -> Expr:
     site.context.uses.batch = True
     return Slot(BATCH)
 
 
 @function("batch_index", Example("batch_index()", 0))
-def batch_index(site: Site) -> Term:
+def batch_index(site: CallSite) -> Term:
     """The message's position in its batch, from 0."""
     batch_of(site)
     return Term(Slot(BATCH_INDEX), int)
 
 
 @function("batch_size", Example("batch_size()", 1))
-def batch_size(site: Site) -> Term:
+def batch_size(site: CallSite) -> Term:
     """How many messages the batch has."""
     return Term(call(len, batch_of(site)), int)
 
@@ -179,7 +179,7 @@ def tracing_span() -> Any:
     """The message's tracing span. Messages carry no trace, so it is null."""
 
 
-def _folder(site: Site) -> str:
+def _folder(site: CallSite) -> str:
     if site.context.folder is None:
         raise flow_error("it may not read files, the environment or the host's name", site.span)
     return site.context.folder
@@ -193,7 +193,7 @@ def _read_environment(environment: Any, name: str, _: bool) -> Any:
 
 
 @function("env", Example('env("NO_SUCH_VARIABLE")', None))
-def env(site: Site, name: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
+def env(site: CallSite, name: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
     """An environment variable, or null if it is not set."""
     _folder(site)
     if isinstance(name, Const):
@@ -211,7 +211,7 @@ def _read_file(folder: str, path: str, _: bool) -> bytes:
         raise ItemError(f"cannot read `{path}`: {error.strerror}") from None
 
 
-def _once_if_constant(site: Site, read: Any, name: Expr, no_cache: Expr) -> Term:
+def _once_if_constant(site: CallSite, read: Any, name: Expr, no_cache: Expr) -> Term:
     """The value stays out of the generated source, which can be shown."""
     return Term(call(cache(read) if _is_read_once(name, no_cache) else read, name, no_cache, span=site.span))
 
@@ -220,27 +220,27 @@ def _is_read_once(name: Expr, no_cache: Expr) -> TypeGuard[Const]:
     return isinstance(name, Const) and isinstance(no_cache, Const) and not no_cache.value
 
 
-def _file_in(folder: str, site: Site, path: Expr, no_cache: Expr) -> Term:
+def _file_in(folder: str, site: CallSite, path: Expr, no_cache: Expr) -> Term:
     if _is_read_once(path, no_cache):
         note_file(os.path.join(folder, str(path.value)), site.span)
     return _once_if_constant(site, partial(_read_file, folder), path, no_cache)
 
 
 @function("file", Example('file("no-such-file").catch("missing")', "missing"))
-def file(site: Site, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
+def file(site: CallSite, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
     """A file's bytes. A relative path starts at the working directory."""
     _folder(site)
     return _file_in("", site, path, no_cache)
 
 
 @function("file_rel", Example('file_rel("no-such-file").catch("missing")', "missing"))
-def file_rel(site: Site, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
+def file_rel(site: CallSite, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
     """A file's bytes. A relative path starts at the folder of the mapping's file."""
     return _file_in(_folder(site), site, path, no_cache)
 
 
 @function("hostname", Example("hostname().type()", "string"))
-def hostname(site: Site) -> Term:
+def hostname(site: CallSite) -> Term:
     """The name of this machine."""
     from socket import gethostname
 

@@ -9,19 +9,20 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.traits import inline, lists_entries
+from fanfold.formats.json import FieldPath
 from fanfold.formats.lazy_array import LazyObject, listed_entries, records_in, values_in
 from fanfold.languages.bloblang.library.arrays import flatten
 from fanfold.languages.bloblang.parameters import (
+    CallSite,
     Container,
     ObjectExpr,
     PathExpr,
     Query,
-    Site,
     as_object,
     as_string,
     method,
 )
-from fanfold.languages.bloblang.paths import Path, find, with_path
+from fanfold.languages.bloblang.paths import find, with_path
 from fanfold.languages.bloblang.terms import Term
 from fanfold.languages.bloblang.values import NOTHING, mismatch
 from fanfold.plan.build import call, temporary
@@ -61,24 +62,24 @@ def map_each_key(subject: dict[str, Any], query: Query) -> dict[str, Any]:
 
 
 @method("get", Example('{"a": {"b": 1}}.get("a.b")', 1))
-def get(subject: Any, path: Path) -> Any:
+def get(subject: Any, path: FieldPath) -> Any:
     """The value at a dotted path, or null."""
     return find(subject, path)
 
 
 @method("exists", Example('[{"a": null}.exists("a"), {}.a.exists()]', [True, False]))
-def exists(subject: Any, path: Path | None = None) -> bool:
+def exists(subject: Any, path: FieldPath | None = None) -> bool:
     """Whether there is a value, even null, at a dotted path. With no path, whether the value itself is not null."""
     return subject is not None if path is None else find(subject, path, NOTHING) is not NOTHING
 
 
 @method("with", Example('{"a": {"b": 1, "c": 2}, "d": 3}.with("a.b")', {"a": {"b": 1}}))
-def with_(subject: dict[str, Any], *paths: Path) -> dict[str, Any]:
+def with_(subject: dict[str, Any], *paths: FieldPath) -> dict[str, Any]:
     """The object with only those dotted paths."""
     return _kept(subject, paths)
 
 
-def _kept(value: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
+def _kept(value: dict[str, Any], paths: Sequence[FieldPath]) -> dict[str, Any]:
     kept = {}
     for path in paths:
         if (key := path[0]) in value and key not in kept:
@@ -88,12 +89,12 @@ def _kept(value: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
     return kept
 
 
-def _below(key: str, paths: Sequence[Path]) -> list[Path]:
+def _below(key: str, paths: Sequence[FieldPath]) -> list[FieldPath]:
     return [path[1:] for path in paths if path[0] == key and len(path) > 1]
 
 
 @method("without", Example('{"a": {"b": 1, "c": 2}, "d": 3}.without("a.b", "d")', {"a": {"c": 2}}))
-def without(_: Site, subject: ObjectExpr, *paths: PathExpr) -> Term:
+def without(_: CallSite, subject: ObjectExpr, *paths: PathExpr) -> Term:
     """The object less those dotted paths, which do not lead into arrays."""
     kept = temporary("kept")
     removals = (Set(None, call(_remove, Slot(kept), path)) for path in paths)
@@ -101,7 +102,7 @@ def without(_: Site, subject: ObjectExpr, *paths: PathExpr) -> Term:
 
 
 @inline("{0}.pop({1}[0], None)", None, None, when="len({1}) == 1")
-def _remove(own: dict[str, Any], path: Path) -> None:
+def _remove(own: dict[str, Any], path: FieldPath) -> None:
     if len(path) == 1:
         own.pop(path[0], None)
     elif type(inner := own.get(path[0])) is dict:
@@ -159,7 +160,7 @@ def _collided(found: list[Any]) -> Container:
 
 
 @method("explode", Example('{"id": 1, "n": [2, 3]}.explode("n")', [{"id": 1, "n": 2}, {"id": 1, "n": 3}]))
-def explode(subject: Any, path: Path) -> Container:
+def explode(subject: Any, path: FieldPath) -> Container:
     """A copy of the value for each element at a dotted path, with that element in the array's or object's place."""
     found = find(subject, path)
     if type(found) is list:

@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.base.declarations import Example
 from fanfold.base.traits import inline
 from fanfold.functions.regexes import Regex, compile_regex
-from fanfold.languages.bloblang.parameters import Text, as_string, converts, method
+from fanfold.languages.bloblang.parameters import TextOrBytes, as_string, converts, method
 from fanfold.languages.bloblang.values import to_text
 
 
@@ -60,7 +60,7 @@ def _in_bytes(groups: dict[str, str]) -> dict[str, Any]:
 
 
 @method("re_find_object", Example('"a=1".re_find_object("(?P<key>.)=")', {"0": "a=", "key": "a"}))
-def re_find_object(subject: Text, pattern: Regex) -> dict[str, Any]:
+def re_find_object(subject: TextOrBytes, pattern: Regex) -> dict[str, Any]:
     """The first match's groups by name or number, or `{}`. Those of bytes are bytes."""
     if type(subject) is not str:
         return _in_bytes(re_find_object(to_text(subject), pattern))
@@ -69,7 +69,7 @@ def re_find_object(subject: Text, pattern: Regex) -> dict[str, Any]:
 
 
 @method("re_find_all_object", Example('"ab".re_find_all_object(".")', [{"0": "a"}, {"0": "b"}]))
-def re_find_all_object(subject: Text, pattern: Regex) -> list[Any]:
+def re_find_all_object(subject: TextOrBytes, pattern: Regex) -> list[Any]:
     """Every match's groups by name or number."""
     if isinstance(subject, bytes):
         return list(map(_in_bytes, re_find_all_object(to_text(subject), pattern)))

@@ -13,7 +13,7 @@ from fanfold.base.declarations import Example
 from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.time_layouts import go_layout
 from fanfold.functions.timestamps import Timestamp
-from fanfold.languages.bloblang.parameters import Site, as_string, method
+from fanfold.languages.bloblang.parameters import CallSite, as_string, method
 from fanfold.languages.bloblang.quoting import quote
 from fanfold.languages.bloblang.terms import Term
 from fanfold.languages.bloblang.values import NUMBERS, float_text, or_null, to_bytes, to_text
@@ -61,7 +61,7 @@ def _parse(template: str) -> list[str | _Verb]:
 
 
 @method("format", Example('"%s: %05.1f".format("a", 2.25)', "a: 002.2"))
-def format_(site: Site, subject: Term, *values: Expr) -> Term:
+def format_(site: CallSite, subject: Term, *values: Expr) -> Term:
     """Fills in `%s`, `%v`, `%d`, `%f` and Go's other verbs."""
     template = subject.expr.value if isinstance(subject.expr, Const) else None
     pieces = _parse(template) if isinstance(template, str) else []

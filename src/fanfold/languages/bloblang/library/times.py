@@ -12,14 +12,14 @@ from fanfold.base.declarations import Example
 from fanfold.base.durations import parse_nanoseconds
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline, returns
-from fanfold.functions.time_layouts import Layout, go_layout, parse_rfc_3339, percent_layout
+from fanfold.functions.time_layouts import TimeLayout, go_layout, parse_rfc_3339, percent_layout
 from fanfold.functions.timestamps import SECOND, Timestamp, parse_iso_duration
 from fanfold.functions.zones import DAY_SECONDS, LOCAL, Zone, zone_named
 from fanfold.languages.bloblang.parameters import as_string, converts, function, method
 from fanfold.languages.bloblang.values import NUMBERS, mismatch, to_text
 
-GoLayout = Layout
-PercentLayout = Layout
+GoLayout = TimeLayout
+PercentLayout = TimeLayout
 _MOMENT = '"2024-03-05T07:08:09.5Z"'
 _YEAR_ONE = -62_135_596_800 * SECOND
 _MOST_SECONDS = 2**63
@@ -59,12 +59,12 @@ def as_timestamp(value: Any, what: str) -> Timestamp:
 
 
 @converts("GoLayout")
-def as_go_layout(value: Any, what: str) -> Layout:
+def as_go_layout(value: Any, what: str) -> TimeLayout:
     return go_layout(as_string(value, what))
 
 
 @converts("PercentLayout")
-def as_percent_layout(value: Any, what: str) -> Layout:
+def as_percent_layout(value: Any, what: str) -> TimeLayout:
     return percent_layout(as_string(value, what))
 
 
@@ -142,7 +142,7 @@ def ts_tz(subject: Timestamp, tz: Zone) -> Timestamp:
     return Timestamp(subject.nanoseconds, tz)
 
 
-_written_inline = inline("{1}.write({0}, {2})", None, Layout, None)
+_written_inline = inline("{1}.write({0}, {2})", None, TimeLayout, None)
 
 
 @method("ts_format", Example(f'{_MOMENT}.ts_format("2 Jan 2006")', "5 Mar 2024"), aliases=("format_timestamp",))

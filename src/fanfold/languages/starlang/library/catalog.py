@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fanfold.base.declarations import Catalog, Example, Target
+from fanfold.base.declarations import Catalog, DeclaredT, Example
 from fanfold.base.traits import pure
 
 _TOPICS = ("exchange", "arrays", "strings", "numbers", "objects", "general")
@@ -27,7 +27,7 @@ def builtin(
     tests: bool = False,
     computes: bool = False,
     varies: bool = False,
-) -> Callable[[Target], Target]:
+) -> Callable[[DeclaredT], DeclaredT]:
     """Declares a function, with an expression that shows it and what that gives.
 
     With `keeps_null` it is not called on a null first argument, and gives null. With `callback` its last argument is
@@ -39,7 +39,7 @@ def builtin(
     options: dict[str, Any] = {"keeps_null": keeps_null, "computes": computes}
     options |= {"callback": callback, "results": results, "tests": tests}
 
-    def declare(function: Target) -> Target:
+    def declare(function: DeclaredT) -> DeclaredT:
         FUNCTIONS(name, Example(source, gives), aliases=aliases, **options)(function)
         return function if varies or callback is not None else pure(function)
 

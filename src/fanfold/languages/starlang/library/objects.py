@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any
 
 from fanfold.base.traits import lists_entries
-from fanfold.formats.lazy_array import Entries, LazyObject, keys_in, listed_entries, records_in, values_in
+from fanfold.formats.lazy_array import LazyObject, ObjectEntries, keys_in, listed_entries, records_in, values_in
 from fanfold.languages.starlang.library.catalog import Results, builtin
 from fanfold.languages.starlang.operators import spread
 from fanfold.languages.starlang.values import object_of
@@ -31,7 +31,7 @@ def filter_object(entries: Any, test: Results) -> dict[str, Any]:
     return dict(compress(entries.items(), test))
 
 
-def _listed(value: Any, convert: Callable[[Entries], list[Any]]) -> Any:
+def _listed(value: Any, convert: Callable[[ObjectEntries], list[Any]]) -> Any:
     return listed_entries(value if type(value) is LazyObject else object_of(value), convert)
 
 

@@ -12,7 +12,7 @@ from fanfold.base.diagnostics import FlowError, flow_error, unknown
 from fanfold.base.traits import inline
 from fanfold.languages.arity import arity_of
 from fanfold.languages.folds.rewriting import deferring
-from fanfold.languages.starlang.context import Binding, Context, lower_node
+from fanfold.languages.starlang.context import NameBinding, StarlangContext, lower_node
 from fanfold.languages.starlang.invocation import accepts, applied, invoke, seed_of, wrong_count
 from fanfold.languages.starlang.library import FUNCTIONS, arrays, strings
 from fanfold.languages.starlang.lowering.accumulators import RULES
@@ -21,21 +21,21 @@ from fanfold.languages.starlang.syntax import (
     IMPLICIT_NAMES,
     Application,
     Arrow,
+    FunctionParameter,
     Literal,
     Name,
     Operation,
-    Parameter,
     Syntax,
 )
-from fanfold.languages.starlang.values import Function, array_of, object_of, truth
+from fanfold.languages.starlang.values import FunctionValue, array_of, object_of, truth
 from fanfold.plan.build import NULL, TRUE, call, element, is_, let, listing, subscript, temporary
 from fanfold.plan.nodes import Apply, Call, Cond, Do, Expr, Lambda, Set, Slot, TupleOf
 
 
-class Callback(Struct, frozen=True):
+class LoweredCallback(Struct, frozen=True):
     """The function that a built-in is given, with exactly the parameters that the built-in passes."""
 
-    parameters: tuple[Binding, ...]
+    parameters: tuple[NameBinding, ...]
     body: Expr
 
     def closure(self) -> Lambda:
@@ -43,7 +43,7 @@ class Callback(Struct, frozen=True):
 
 
 @lower_node.register
-def lower_name(node: Name, at: Context) -> Expr:
+def lower_name(node: Name, at: StarlangContext) -> Expr:
     binding = at.names.get(node.name)
     if binding is None:
         return at.operand(_as_arrow(node, at))
@@ -55,16 +55,16 @@ def lower_name(node: Name, at: Context) -> Expr:
     return call(collected, value) if binding.lazy and not at.lazy else value
 
 
-def _as_arrow(node: Name, at: Context) -> Arrow:
+def _as_arrow(node: Name, at: StarlangContext) -> Arrow:
     """A built-in or Python function that is named as a value."""
     if node.name not in FUNCTIONS and node.name not in at.state.environment.functions:
         raise _unknown("name", node, at)
     names = [f"#{position}" for position, optional in enumerate(_signature(node, at)) if not optional]
     body = Application(node.span, node, tuple([Name(node.span, name) for name in names]))
-    return Arrow(node.span, tuple([Parameter(node.span, name) for name in names]), body)
+    return Arrow(node.span, tuple([FunctionParameter(node.span, name) for name in names]), body)
 
 
-def _unknown(kind: str, node: Name, at: Context) -> FlowError:
+def _unknown(kind: str, node: Name, at: StarlangContext) -> FlowError:
     if node.name in IMPLICIT_NAMES:
         return flow_error(
             f"`{node.name}` is outside a lambda that gives it", node.span, "in a string, `\\$` is a dollar sign"
@@ -74,42 +74,44 @@ def _unknown(kind: str, node: Name, at: Context) -> FlowError:
 
 
 @lower_node.register
-def lower_arrow(node: Arrow, at: Context) -> Expr:
+def lower_arrow(node: Arrow, at: StarlangContext) -> Expr:
     return _function_value(*lower_function(node, at), at)
 
 
-def _function_value(closure: Expr, defaults: Expr, at: Context) -> Expr:
+def _function_value(closure: Expr, defaults: Expr, at: StarlangContext) -> Expr:
     at.state.doubts += 1
     at.state.escapes += 1
-    return call(Function, closure, defaults)
+    return call(FunctionValue, closure, defaults)
 
 
-def lower_function(node: Arrow, at: Context) -> tuple[Lambda, TupleOf]:
+def lower_function(node: Arrow, at: StarlangContext) -> tuple[Lambda, TupleOf]:
     """The closure, and for each parameter null or a closure that gives its default."""
-    names: dict[str, Binding] = {}
+    names: dict[str, NameBinding] = {}
     defaults: list[Expr] = []
     for parameter in node.parameters:
         default = parameter.default and at.having(names).operand(parameter.default)
-        defaults.append(Callback(tuple(names.values()), default).closure() if default else NULL)
-        names[parameter.name] = Binding.fresh(parameter.name, doubtful=True)
-    return Callback(tuple(names.values()), at.having(names).operand(node.body)).closure(), TupleOf(tuple(defaults))
+        defaults.append(LoweredCallback(tuple(names.values()), default).closure() if default else NULL)
+        names[parameter.name] = NameBinding.fresh(parameter.name, doubtful=True)
+    return LoweredCallback(tuple(names.values()), at.having(names).operand(node.body)).closure(), TupleOf(
+        tuple(defaults)
+    )
 
 
-def lower_callback(node: Syntax, count: int, at: Context, *, doubtful: bool) -> Callback:
+def lower_callback(node: Syntax, count: int, at: StarlangContext, *, doubtful: bool) -> LoweredCallback:
     """An argument that is not a lambda becomes one. `doubtful` is said of what its parameters receive."""
-    parameters = tuple([Binding.fresh("argument", doubtful=doubtful) for _ in range(count)])
+    parameters = tuple([NameBinding.fresh("argument", doubtful=doubtful) for _ in range(count)])
     if isinstance(node, Arrow) and len(node.parameters) <= count:
         names = {written.name: parameter for written, parameter in zip(node.parameters, parameters, strict=False)}
-        return Callback(parameters, at.having(names).lower(node.body))
+        return LoweredCallback(parameters, at.having(names).lower(node.body))
     if isinstance(node, Arrow) and not accepts(tuple(written.default for written in node.parameters), count):
         raise flow_error(f"this lambda is given {count} argument{'s' * (count != 1)}, and needs more", node.span)
     implicit = at.having(dict(zip(IMPLICIT_NAMES, parameters, strict=False)))
     if isinstance(node, Name | Arrow | Application) or (isinstance(node, Operation) and node.operator == "."):
-        return Callback(parameters, _maybe_function(node, parameters, implicit))
-    return Callback(parameters, implicit.lower(node))
+        return LoweredCallback(parameters, _maybe_function(node, parameters, implicit))
+    return LoweredCallback(parameters, implicit.lower(node))
 
 
-def _maybe_function(node: Syntax, parameters: tuple[Binding, ...], at: Context) -> Expr:
+def _maybe_function(node: Syntax, parameters: tuple[NameBinding, ...], at: StarlangContext) -> Expr:
     """An argument that mentions no `$` may give a function, as in `map upper`. That function is then the lambda."""
     with at.aside() as doubt:
         value = at.operand(node)
@@ -120,7 +122,7 @@ def _maybe_function(node: Syntax, parameters: tuple[Binding, ...], at: Context) 
 
 
 @lower_node.register
-def lower_application(node: Application, at: Context) -> Expr:
+def lower_application(node: Application, at: StarlangContext) -> Expr:
     function = node.function
     if isinstance(function, Name) and function.name not in at.names:
         _check_count(node, function, _signature(function, at))
@@ -136,7 +138,7 @@ def lower_application(node: Application, at: Context) -> Expr:
     return call(invoke, at.operand(function), *arguments, span=node.span)
 
 
-def _signature(function: Name, at: Context) -> tuple[bool, ...]:
+def _signature(function: Name, at: StarlangContext) -> tuple[bool, ...]:
     """Whether each parameter is optional."""
     if function.name in at.state.environment.functions:
         arity = arity_of(at.state.environment.functions[function.name])
@@ -155,11 +157,11 @@ def _check_count(node: Application, function: Name, optional: tuple[bool, ...]) 
         raise flow_error(wrong_count(f"`{function.name}`", optional, len(node.arguments)), node.span, hint)
 
 
-def _call_python(function: Callable[..., Any], node: Application, at: Context) -> Expr:
+def _call_python(function: Callable[..., Any], node: Application, at: StarlangContext) -> Expr:
     return Call(function, tuple(map(at.but(final=True).lower, node.arguments)), node.span)
 
 
-def _call_builtin(declared: Declaration, node: Application, at: Context) -> Expr:
+def _call_builtin(declared: Declaration, node: Application, at: StarlangContext) -> Expr:
     options, function = declared.options, declared.target
     if "macro" in options:
         inner = at.but(lazy=at.lazy and "passes_streams" in options)
@@ -183,7 +185,7 @@ def _is_plain_text(value: object) -> bool:
     return type(value) is str and "\\" not in value
 
 
-def _arguments(declared: Declaration, node: Application, at: Context) -> list[Expr]:
+def _arguments(declared: Declaration, node: Application, at: StarlangContext) -> list[Expr]:
     if declared.options["callback"] is None:
         return list(map(at.operand, node.arguments))
     *values, function = node.arguments
@@ -194,7 +196,7 @@ def _arguments(declared: Declaration, node: Application, at: Context) -> list[Ex
     return [*arguments, closure, *([deferring(closure, RULES), _seed(function, at)] if reduces else [])]
 
 
-def _seed(function: Syntax, at: Context) -> Expr:
+def _seed(function: Syntax, at: StarlangContext) -> Expr:
     """A tuple that holds the accumulator's default, if there is one."""
     if isinstance(function, Name) and function.name not in IMPLICIT_NAMES:
         return call(seed_of, at.operand(function))
@@ -206,7 +208,7 @@ def _unless_null(value: Expr, use: Callable[[Expr], Expr]) -> Expr:
     return let(value, lambda found: Cond(is_(found, NULL), NULL, use(found)))
 
 
-def _map_or_filter(function: Callable[..., Any], node: Application, at: Context) -> Expr:
+def _map_or_filter(function: Callable[..., Any], node: Application, at: StarlangContext) -> Expr:
     """A loop in place. The function itself is called only on a stream, or if a closure could outlive its turn."""
     state, maps = at.state, function is arrays.map_
     with at.aside() as doubt:
@@ -228,7 +230,7 @@ def _map_or_filter(function: Callable[..., Any], node: Application, at: Context)
     return _unless_null(source, run)
 
 
-def _with_results(declared: Declaration, node: Application, at: Context) -> Expr:
+def _with_results(declared: Declaration, node: Application, at: StarlangContext) -> Expr:
     """Calls a built-in with what its lambda gives for each element or entry."""
     doubts, escapes, count = at.state.doubts, at.state.escapes, declared.options["results"]
     source = at.operand(node.arguments[0])
@@ -251,7 +253,7 @@ def numbered(elements: Iterable[Any]) -> Any:
     return enumerate(elements)
 
 
-def _loop(subject: Expr, callback: Callback, value: Expr, where: Expr = TRUE) -> Expr:
+def _loop(subject: Expr, callback: LoweredCallback, value: Expr, where: Expr = TRUE) -> Expr:
     """Lists a value for each element of an array or, if the callback takes a key too, each entry of an object."""
     *entry, turn, index = callback.parameters
     each, steps = Slot(turn.slot), [Set(first.slot, call(subscript, subject, Slot(turn.slot))) for first in entry]

@@ -9,11 +9,11 @@ from fanfold.base.traits import traits_of
 from fanfold.functions.python_regexes import PythonRegex
 from fanfold.languages.starlang import operators, selectors, syntax
 from fanfold.languages.starlang.arithmetic import ARITHMETIC, minus
-from fanfold.languages.starlang.context import Context, lower_node
+from fanfold.languages.starlang.context import StarlangContext, lower_node
 from fanfold.languages.starlang.decimals import parse_number
 from fanfold.languages.starlang.lowering.calls import lower_callback
 from fanfold.languages.starlang.number_formats import formatted
-from fanfold.languages.starlang.syntax import Entry, Literal, Object, Operation
+from fanfold.languages.starlang.syntax import Literal, LiteralEntry, Object, Operation
 from fanfold.plan.build import FALSE, NULL, TRUE, attempt, call, is_, joined, let, not_, temporary
 from fanfold.plan.nodes import Apply, Call, Cond, Const, DictOf, Do, Expr, If, ListOf, Put, Set, Slot, Step
 from fanfold.plan.walk import walk
@@ -27,18 +27,18 @@ _FUNCTIONS = {
 
 
 @lower_node.register
-def lower_literal(node: Literal, at: Context) -> Expr:
+def lower_literal(node: Literal, at: StarlangContext) -> Expr:
     at.state.doubts += isinstance(node.value, Decimal | PythonRegex)
     return Const(node.value)
 
 
 @lower_node.register
-def lower_template(node: syntax.Template, at: Context) -> Expr:
+def lower_template(node: syntax.InterpolatedString, at: StarlangContext) -> Expr:
     return joined(list(map(at.text, node.parts)))
 
 
 @lower_node.register
-def lower_array(node: syntax.Array, at: Context) -> Expr:
+def lower_array(node: syntax.Array, at: StarlangContext) -> Expr:
     if all(entry.condition is None for entry in node.entries):
         return ListOf(tuple([at.member(entry.value) for entry in node.entries]))
     array = temporary("array")
@@ -50,11 +50,11 @@ def lower_array(node: syntax.Array, at: Context) -> Expr:
 
 
 @lower_node.register
-def lower_object(node: Object, at: Context) -> Expr:
+def lower_object(node: Object, at: StarlangContext) -> Expr:
     return DictOf(tuple([_entry(entry, at) for entry in node.entries]))
 
 
-def _entry(entry: Entry, at: Context) -> tuple[Expr | None, Expr]:
+def _entry(entry: LiteralEntry, at: StarlangContext) -> tuple[Expr | None, Expr]:
     if entry.key is not None:
         return at.text(entry.key), at.member(entry.value)
     entries = call(operators.spread, at.member(entry.value), span=entry.span)
@@ -62,7 +62,7 @@ def _entry(entry: Entry, at: Context) -> tuple[Expr | None, Expr]:
 
 
 @lower_node.register
-def lower_operation(node: Operation, at: Context) -> Expr:
+def lower_operation(node: Operation, at: StarlangContext) -> Expr:
     match node.operator, node.operands:
         case "and", (left, right):
             return Cond(at.condition(left), at.condition(right), FALSE)

@@ -9,11 +9,11 @@ from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.spans import source_of
 from fanfold.languages.depth import is_too_deep
 from fanfold.languages.starlang import media
-from fanfold.languages.starlang.context import Binding, Context, State
+from fanfold.languages.starlang.context import NameBinding, ScriptFacts, StarlangContext
 from fanfold.languages.starlang.lowering import control, data
 from fanfold.languages.starlang.parser import parse
-from fanfold.languages.starlang.script import Environment, Script
-from fanfold.languages.starlang.streams import as_stream, settle_lazily
+from fanfold.languages.starlang.script import Script, ScriptEnvironment
+from fanfold.languages.starlang.streams import as_stream, plain_value_lazily
 from fanfold.languages.starlang.syntax import Directive, Document
 from fanfold.languages.starlang.values import truth
 from fanfold.plan.build import call
@@ -23,11 +23,11 @@ from fanfold.plan.walk import slots_read, walk
 __all__ = ["control", "data", "lower", "lower_condition"]  # Importing the first two registers their lowerings.
 
 
-def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:
+def lower(text: str, environment: ScriptEnvironment, *, lazy: bool = True) -> Script:
     """Raises FlowError. Without `lazy` the result is never a stream, as a header or a key needs."""
     try:
         with Diagnostics() as diagnostics:
-            script = _lower_document(parse(text), State(environment, diagnostics), lazy)
+            script = _lower_document(parse(text), ScriptFacts(environment, diagnostics), lazy)
         if not is_too_deep(script.value):
             return script
     except RecursionError:
@@ -35,18 +35,18 @@ def lower(text: str, environment: Environment, *, lazy: bool = True) -> Script:
     raise flow_error("this expression is nested too deeply", source_of(text).span(), "name its parts with `var`")
 
 
-def lower_condition(text: str, environment: Environment) -> Script:
+def lower_condition(text: str, environment: ScriptEnvironment) -> Script:
     """A script whose value is a bool. It fails unless the text gives a boolean, "true" or "false"."""
     script = lower(text, environment, lazy=False)
     return Script(call(truth, script.value, span=source_of(text).span()), collects_body=script.collects_body)
 
 
-def _lower_document(document: Document, state: State, lazy: bool) -> Script:
+def _lower_document(document: Document, state: ScriptFacts, lazy: bool) -> Script:
     typed = next((directive for directive in document.inputs if directive.media_type), None)
     if typed:
-        state.body = Binding.fresh("payload")
+        state.body = NameBinding.fresh("payload")
     names = dict.fromkeys(["payload", *(directive.name for directive in document.inputs if directive.name)], state.body)
-    value = _lower_result(document, Context(state, names), lazy)
+    value = _lower_result(document, StarlangContext(state, names), lazy)
     if typed and state.body.used:
         value = Do((Set(state.body.slot, _convert(media.parsed, Slot(BODY), typed)),), value)
     return Script(
@@ -60,12 +60,12 @@ def _lower_document(document: Document, state: State, lazy: bool) -> Script:
 
 
 def _makes_stream(value: Expr) -> bool:
-    if isinstance(value, Call) and value.function is settle_lazily:
+    if isinstance(value, Call) and value.function is plain_value_lazily:
         return _makes_stream(value.arguments[0])
     return isinstance(value, Call) and value.function is as_stream
 
 
-def _lower_result(document: Document, at: Context, lazy: bool) -> Expr:
+def _lower_result(document: Document, at: StarlangContext, lazy: bool) -> Expr:
     output = document.output
     if output and output.media_type not in (media.JSON, media.JAVA):
         return _convert(media.written, at.lower(document.body), output)

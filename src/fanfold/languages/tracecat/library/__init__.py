@@ -7,10 +7,10 @@ from typing import Any
 
 from fanfold.base.diagnostics import unknown
 from fanfold.base.spans import Span
-from fanfold.languages.tracecat.library.calling import FUNCTIONS, Function, built_in, users_own
+from fanfold.languages.tracecat.library.calling import FUNCTIONS, BuiltinFunction, built_in, users_own
 
 
-def find_function(name: str, users: Mapping[str, Callable[..., Any]], span: Span) -> Function:
+def find_function(name: str, users: Mapping[str, Callable[..., Any]], span: Span) -> BuiltinFunction:
     if name in users:
         return users_own(name, users[name])
     if name in FUNCTIONS:

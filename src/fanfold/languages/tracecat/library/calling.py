@@ -29,19 +29,19 @@ FUNCTIONS = function = Catalog("function", "fanfold.languages.tracecat.library",
 _TAKES_ANY_NUMBER = 0x04  # inspect.CO_VARARGS, without importing inspect.
 _EXACT_RESULTS = (str, bool, int, list, dict)
 _ALSO_ACCEPTED: dict[type, tuple[type, ...]] = {list: (tuple,), float: (int,)}
-Check = Callable[[Any], Any]
+ArgumentCheck = Callable[[Any], Any]
 
 
-class Function(Struct, frozen=True):
+class BuiltinFunction(Struct, frozen=True):
     name: str
     call: Callable[..., Any]
     arity: Arity
-    checks: tuple[Check | None, ...] = ()
+    checks: tuple[ArgumentCheck | None, ...] = ()
     """For each parameter that does not take every value, what gives an argument back or refuses it."""
     beyond_json: bool = False
     check_first: Callable[[Any, Span], None] | None = None
 
-    def checks_for(self, count: int) -> list[Check | None]:
+    def checks_for(self, count: int) -> list[ArgumentCheck | None]:
         return [*self.checks, *(self.checks[-1:] or [None]) * count][:count]
 
     def check(self, literals: Sequence[Any], span: Span) -> None:
@@ -58,7 +58,7 @@ class Function(Struct, frozen=True):
 
 
 @cache
-def built_in(name: str) -> Function:
+def built_in(name: str) -> BuiltinFunction:
     declaration = FUNCTIONS.find(name, None)
     target, options = declaration.target, declaration.options
     code, hints = target.__code__, get_type_hints(target)
@@ -68,17 +68,17 @@ def built_in(name: str) -> Function:
     _declare_traits(call, target, get_origin(hints["return"]) or hints["return"], is_pure=not options.get("impure"))
     required = code.co_argcount - len(target.__defaults__ or ())
     arity = Arity(parameters, required, variadic)
-    return Function(name, call, arity, checks, options.get("beyond_json", False), options.get("check_first"))
+    return BuiltinFunction(name, call, arity, checks, options.get("beyond_json", False), options.get("check_first"))
 
 
-def users_own(name: str, target: Callable[..., Any]) -> Function:
+def users_own(name: str, target: Callable[..., Any]) -> BuiltinFunction:
     """It is given copies as plain JSON, and nothing is assumed of it."""
 
     @foreign
     def call(*arguments: Any) -> Any:
         return to_plain(target(*to_plain(arguments)))
 
-    return Function(name, call, arity_of(target))
+    return BuiltinFunction(name, call, arity_of(target))
 
 
 def _kinds(annotation: Any) -> tuple[type, ...]:
@@ -93,7 +93,7 @@ def _any_of(kinds: tuple[type, ...]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _check_of(name: str, parameter: str, kinds: tuple[type, ...]) -> Check | None:
+def _check_of(name: str, parameter: str, kinds: tuple[type, ...]) -> ArgumentCheck | None:
     def check(argument: Any) -> Any:
         if not isinstance(argument, kinds) and type(argument) is not LazyObject:
             raise ItemError(f"FN.{name}: `{parameter}` must be {_any_of(kinds)}, not {describe(argument)}")

@@ -12,7 +12,7 @@ from fanfold.formats import csv
 from fanfold.languages.tracecat.library.calling import function
 from fanfold.languages.tracecat.values import all_of
 
-Rows = list[dict[Any, Any]]
+TableRows = list[dict[Any, Any]]
 
 _XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
 
@@ -36,26 +36,26 @@ def to_markdown_tasks(items: list[Any]) -> str:
 
 
 @function("to_markdown_table", Example("FN.to_markdown_table([{'z': 1, 'a': 2}])", "|a|z|\n|-|-|\n|2|1|"))
-def to_markdown_table(rows: Rows) -> str:
+def to_markdown_table(rows: TableRows) -> str:
     """A table of objects, with a column for each key in sorted order."""
     return tabulate(rows, "markdown")
 
 
 @function("tabulate", Example("FN.tabulate([{'z': 1}, {'a': 2}], 'csv')", "a,z\r\n,1\r\n2,\r\n"))
-def tabulate(rows: Rows, format: str) -> str:
+def tabulate(rows: TableRows, format: str) -> str:
     """A table of objects, as `markdown`, `csv`, `html` or `xml`."""
     if format not in _LAYOUTS:
         raise ItemError(f"`format` must be one of {', '.join(_LAYOUTS)}, not `{format}`")
     return _LAYOUTS[format](all_of(dict, rows)) if rows else ""
 
 
-def _grid(rows: Rows) -> list[list[Any]]:
+def _grid(rows: TableRows) -> list[list[Any]]:
     """The header, then the cells of each row."""
     columns = sorted(csv.columns_of(rows))
     return [columns, *([row.get(column, "") for column in columns] for row in rows)]
 
 
-def _markdown(rows: Rows) -> str:
+def _markdown(rows: TableRows) -> str:
     header, *body = _grid(rows)
     return "\n".join(f"|{'|'.join(map(_markdown_cell, cells))}|" for cells in (header, ["-"] * len(header), *body))
 
@@ -65,7 +65,7 @@ def _markdown_cell(value: Any) -> str:
     return "" if value is None else re.sub(r"\r\n?|\n", "<br>", re.sub(r"(?<!\\)(\\*+)\|", r"\1\1\\|", str(value)))
 
 
-def _html(rows: Rows) -> str:
+def _html(rows: TableRows) -> str:
     from html import escape
 
     def line(tag: str, cells: list[Any]) -> list[str]:
@@ -76,7 +76,7 @@ def _html(rows: Rows) -> str:
     return "\n".join(_element("table", _element("thead", line("th", header)) + _element("tbody", lines)))
 
 
-def _xml(rows: Rows) -> str:
+def _xml(rows: TableRows) -> str:
     items: list[str] = []
     for row in rows:
         items += _element("item", [_xml_field(str(key), value) for key, value in row.items()]) if row else ["<item/>"]
@@ -94,7 +94,7 @@ def _element(tag: str, lines: list[str]) -> list[str]:
     return [f"<{tag}>", *(f"  {line}" for line in lines), f"</{tag}>"]
 
 
-_LAYOUTS: dict[str, Callable[[Rows], str]] = {
+_LAYOUTS: dict[str, Callable[[TableRows], str]] = {
     "markdown": _markdown,
     "csv": lambda rows: csv.write_rows(_grid(rows), line_end="\r\n"),
     "html": _html,
