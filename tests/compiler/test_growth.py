@@ -26,6 +26,20 @@ def chained_actions(count):
     return {"actions": [action | {"ref": f"a{n}", "depends_on": [f"a{n - 1}"] if n else []} for n in range(count)]}
 
 
+def chained_for_each(count):
+    action = {"action": "core.transform.reshape", "args": {"value": "${{ var.x }}"}}
+    action["for_each"] = "${{ for var.x in [TRIGGER.id] }}"
+    return {"actions": [action | {"ref": f"a{n}", "depends_on": [f"a{n - 1}"] if n else []} for n in range(count)]}
+
+
+def splits_between_properties(count):
+    def steps(name):
+        yield {"set-property": {"name": name, "starlang": "body().id"}}
+        yield {"split": {"starlang": f"[property('{name}')]", "steps": [helix.body("{id: body()}")]}}
+
+    return {"steps": [step for n in range(count) for step in steps(f"p{n}")]}
+
+
 def chained_variables(count):
     variables = "\n".join(f"var v{n + 1} = v{n} + body().id" for n in range(4 * count))
     return {"steps": [helix.body(f"var v0 = 1\n{variables}\n---\nv{4 * count}")]}
@@ -39,6 +53,8 @@ FLOWS = {
     "workflows": calling_workflows,
     "variables": chained_variables,
     "actions": chained_actions,
+    "for_each": chained_for_each,
+    "properties": splits_between_properties,
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,16 +10,25 @@ from fanfold.base.spans import Span
 from fanfold.compiler.suspension import Suspension
 from fanfold.compiler.writer import Value, Writer
 from fanfold.plan.build import is_temporary
-from fanfold.plan.nodes import BLOCK, LINEAGE, Node
-from fanfold.plan.walk import slots_set
+from fanfold.plan.nodes import BLOCK, BODY, LINEAGE, Expand, Invoke, Node, Split
+from fanfold.plan.walk import slots_set, walk
 from fanfold.runtime.clock import check_time
 from fanfold.runtime.lineage import Site, leaves
 from fanfold.runtime.outcomes import Descendants
 
+_MOST_LISTED_SLOTS = 32
+
 
 class Scope:
+    """Holds the code that gives each slot of one item, and what else the steps need to know about that item."""
+
     def __init__(self, outer: Scope | None) -> None:
         self.variables: dict[str, str] = dict(outer.variables) if outer else {}
+        self.listed_slots: dict[str, None] = dict(outer.listed_slots) if outer else {}
+        """The named slots that a child's lineage lists one by one."""
+        self.packed_slots: tuple[str, ...] = outer.packed_slots if outer else ()
+        self.packed_values: tuple[str, ...] = outer.packed_values if outer else ()
+        """The other named slots, and the starred calls that give their values."""
         self.lineage: str = outer.lineage if outer else "None"
         """The code that gives LINEAGE. It is evaluated only where that is needed."""
         self.weight: str = outer.weight if outer else "1"
@@ -65,18 +74,34 @@ class Emitter(Writer):
 
     @contextmanager
     def child_scope(
-        self, nodes: Iterable[Node], given: Mapping[str, Value], parameters: Mapping[str, str] | None = None
+        self, nodes: Sequence[Node], given: Mapping[str, Value], parameters: Mapping[str, str] | None = None
     ) -> Iterator[Scope]:
         """A scope with a variable of its own for each slot that is given or that the nodes set."""
         inherited = {slot: self.slot(slot) for slot in slots_set(nodes) if slot not in (parameters or {})}
         outer, scope = self.scope, Scope(self.scope)
-        scope.variables.update({slot: self.fresh(slot) for slot in {**given, **inherited}}, **(parameters or {}))
+        own = {slot: self.fresh(slot) for slot in {**given, **inherited}} | dict(parameters or {})
+        scope.variables |= own
+        scope.listed_slots |= dict.fromkeys(slot for slot in own if not is_temporary(slot))
         self.scope = scope
         for slot, value in {**inherited, **given}.items():
             if slot in given or not is_temporary(slot):
                 self.set_slot(slot, value)
+        if len(scope.listed_slots) > _MOST_LISTED_SLOTS and any(
+            isinstance(node, Split | Expand | Invoke) for node in walk(nodes)
+        ):
+            self._pack_slots()
         yield scope
         self.scope = outer
+
+    def _pack_slots(self) -> None:
+        """Emits one function that gives the slots' values. Listing them all at each split would be quadratic."""
+        scope, name = self.scope, self.fresh("context")
+        slots = [slot for slot in scope.listed_slots if slot != BODY]  # An `Expand` leaves out the body.
+        with self.function(name, (), suspends=False):
+            self.line(f"return {', '.join(self.slot(slot).code for slot in slots)}")
+        scope.packed_slots += tuple(slots)
+        scope.packed_values += (f"*{name}()",)
+        scope.listed_slots = dict.fromkeys(scope.listed_slots.keys() & {BODY})
 
     def splits(self, nodes: Iterable[Node]) -> bool:
         return self.suspension.splits(nodes)
@@ -119,9 +144,9 @@ class Emitter(Writer):
         The item's own lineage is built here, so that all the children share it.
         """
         parent = self.atom(Value(self.scope.lineage, atomic=self.scope.lineage.isidentifier()), "parent").code
-        slots = tuple(slot for slot in self.scope.variables if not is_temporary(slot) and slot not in without)
-        named = self.name_for(Site(site.kind, site.name, slots, site.span))
-        context = (self.slot(slot).code for slot in slots)
+        listed = tuple(slot for slot in self.scope.listed_slots if slot not in without)
+        named = self.name_for(Site(site.kind, site.name, self.scope.packed_slots + listed, site.span))
+        context = (*self.scope.packed_values, *(self.slot(slot).code for slot in listed))
         return f"({', '.join([parent, index, element, named, *context])})"
 
     def use_lineage(self, variable: str) -> None:

@@ -194,7 +194,7 @@ def test_headers_ignore_case_and_keep_their_first_spelling():
 
 
 def test_the_caller_says_how_properties_are_read():
-    environment = {"property": lambda name: Const(f"own {name}"), "properties": Const({"a": 1})}
+    environment = {"property": lambda name: Const(f"own {name}"), "properties": lambda: Const({"a": 1})}
     assert evaluate("[property('a'), property(payload)]", "a", **environment) == ["own a", 1]
 
 

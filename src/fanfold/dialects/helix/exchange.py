@@ -42,6 +42,10 @@ def property_slot(name: str) -> str:
     return f"property {name}"
 
 
+def is_property_slot(slot: str) -> bool:
+    return slot == OTHER_PROPERTIES or slot.startswith(property_slot(""))
+
+
 def accept(body: Any) -> Any:
     """Bytes are JSON if they parse, else text."""
     if not isinstance(body, bytes):

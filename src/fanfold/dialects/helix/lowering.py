@@ -7,7 +7,7 @@ is lowered again until a pass learns nothing new.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,9 +26,25 @@ from fanfold.dialects.options import LoadOptions
 from fanfold.languages import starlang
 from fanfold.plan.build import NULL, call, not_, temporary
 from fanfold.plan.flow import Entry, Routine, StepInfo
-from fanfold.plan.nodes import BODY, METADATA, Cond, Const, DictOf, Do, Expr, If, Invoke, Put, Set, Slot, Steps
+from fanfold.plan.nodes import (
+    BODY,
+    METADATA,
+    Cond,
+    Const,
+    DictOf,
+    Do,
+    Expr,
+    If,
+    Invoke,
+    Node,
+    Put,
+    Set,
+    Slot,
+    Split,
+    Steps,
+)
 from fanfold.plan.nodes import Step as PlanStep
-from fanfold.plan.walk import slots_read, slots_set
+from fanfold.plan.walk import slots_read, slots_set, walk
 
 STEPS = Catalog("step", "fanfold.dialects.helix", ("steps", "splits", "targets", "routing", "aggregate"))
 """The option `shorthand` names the field that a bare value stands for."""
@@ -183,12 +199,8 @@ class HelixLowering:
         script = starlang.Script(NULL)
         with self.diagnostics.collect():
             script = lower(
-                starlang.ScriptEnvironment(
-                    self.property, self._all_properties(), self._functions, body_may_stream=self.lazy
-                )
+                starlang.ScriptEnvironment(self.property, self.properties, self._functions, body_may_stream=self.lazy)
             )
-        if OTHER_PROPERTIES in slots_read([script.value]):
-            self.properties()
         if script.collects_body:
             self.body()
         return script
@@ -248,15 +260,24 @@ class HelixLowering:
 
     def properties(self) -> Expr:
         self.usage.slots_read.add(OTHER_PROPERTIES)
-        return self._all_properties()
-
-    def _all_properties(self) -> Expr:
         named = [(Const(name), Slot(property_slot(name))) for name in sorted(self.usage.properties_read)]
         return call(exchange.present, DictOf(tuple(named)), Slot(OTHER_PROPERTIES))
 
     def property_slots(self) -> list[str]:
         others = [OTHER_PROPERTIES] if OTHER_PROPERTIES in self.usage.slots_read else []
         return [*map(property_slot, sorted(self.usage.properties_read & self.usage.properties_set)), *others]
+
+    def cleared_properties(self, steps: Sequence[Node]) -> Steps:
+        """The steps that hide the parent's properties from a split item that runs `steps`.
+
+        Clearing them all in each split would be quadratic, so only those that the item can see are cleared. An inner
+        split or call sees them all, since it stores them as the context of a failure.
+        """
+        if any(isinstance(node, Split | Invoke) for node in walk(steps)):
+            slots = self.property_slots()
+        else:
+            slots = sorted(filter(exchange.is_property_slot, slots_read(steps)))
+        return tuple(Set(slot, NULL) for slot in slots)
 
     def message_slots(self) -> list[str]:
         """All of the exchange but its unit of work."""

@@ -197,7 +197,9 @@ class SplitStep(ScatterGatherStep, frozen=True, kw_only=True):
         needs_size = [at.is_read("HelixSplitSize"), at.is_read("HelixSplitComplete")]
         size = _counted(at, elements) if any(needs_size) and not document else Const(-1)
         scattered = self.scatter(at, elements, BODY, lambda index: self._run_item(at, index, size))
-        at.emit(self._in_its_mode(scattered.node, document or script.is_stream, self.streaming and script.may_stream))
+        node = scattered.node
+        node = replace(node, steps=(*at.cleared_properties([*node.steps, node.result]), *node.steps))
+        at.emit(self._in_its_mode(node, document or script.is_stream, self.streaming and script.may_stream))
         scattered.gather(at)
 
     def divides(self) -> str:
@@ -214,7 +216,8 @@ class SplitStep(ScatterGatherStep, frozen=True, kw_only=True):
         return elements
 
     def _run_item(self, at: HelixLowering, index: Expr, size: Expr) -> None:
-        at.emit(*(Set(slot, NULL) for slot in [*at.property_slots(), *[MEDIA_TYPE] * at.tracks_media_type()]))
+        if at.tracks_media_type():
+            at.emit(Set(MEDIA_TYPE, NULL))
         at.set_property("HelixSplitIndex", index)
         at.set_property("HelixSplitSize", size)
         at.set_property("HelixSplitComplete", FALSE if isinstance(size, Const) else call(_is_last, index, size))

@@ -13,8 +13,8 @@ from fanfold.plan.nodes import Const, Expr
 class ScriptEnvironment(Struct, frozen=True):
     property: Callable[[str], Expr] = lambda _: Const(None)
     """Gives the property of a constant name, or null."""
-    properties: Expr = Const({})
-    """Gives a dict of every property. Only a script that lists them, or computes a name, evaluates it."""
+    properties: Callable[[], Expr] = lambda: Const({})
+    """Gives a dict of every property. Only a script that lists them, or computes a name, calls it."""
     functions: Mapping[str, Callable[..., Any]] = {}
     """The user's Python functions. They shadow built-ins, and take and give plain values."""
     body_may_stream: bool = True

@@ -42,7 +42,7 @@ def property_(at: StarlangContext, name: Expr) -> Expr:
 @FUNCTIONS("properties", Example("properties()", {}), macro=True)
 def properties(at: StarlangContext) -> Expr:
     """Every property, as an object."""
-    return at.state.environment.properties
+    return at.state.environment.properties()
 
 
 @FUNCTIONS("stream", Example("sum(stream([1, 2]))", 3), macro=True, passes_streams=True)
