@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 from msgspec import Struct
@@ -17,7 +18,6 @@ class Arity(Struct, frozen=True):
 
 def arity_of(function: Callable[..., Any]) -> Arity:
     """Only positional parameters count."""
-    from inspect import signature
 
     try:
         positional = [entry for entry in signature(function).parameters.values() if entry.kind <= entry.VAR_POSITIONAL]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inspect import signature
 from typing import Any
 
 from msgspec import NODEFAULT
@@ -50,7 +51,6 @@ def lower_function(invocation: Invocation, context: BloblangContext) -> Term:
 
 
 def _lower_plugin(invocation: Invocation, context: BloblangContext) -> Term:
-    from inspect import signature
 
     target, names = context.host.functions[invocation.name], tuple(invocation.named)
     try:
