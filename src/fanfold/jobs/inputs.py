@@ -38,14 +38,14 @@ def restore_inputs(sources: Iterable[Source], snapshots: Sequence[Any]) -> None:
         source.restore(snapshot)
 
 
-def check_format_1_inputs(sources: Iterable[Source], marks: Iterable[tuple[str, int, int, str]]) -> None:
+def check_format_1_inputs(sources: Iterable[Source], marks: Iterable[Sequence[Any]]) -> None:
     """Format 1 kept the absolute path, size, time of modification and object version of all the inputs together."""
     now: set[tuple[str, int, int, str]] = set()
     for source in sources:
         statuses = {os.path.abspath(path): os.stat(path) for path in source.files()}
         now |= {(path, status.st_size, status.st_mtime_ns, "") for path, status in statuses.items()}
         now |= {(mask(url), size, 0, version) for url, size, version in source.objects()}
-    if changed := now ^ set(marks):
+    if changed := now ^ set(map(tuple, marks)):
         raise files.changed_input(min(changed)[0])
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from fanfold.base.errors import Abort
+from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.files import positions
 from fanfold.jobs.manifest import Manifest
 from fanfold.jobs.preparing import PreparedJob
@@ -29,7 +29,9 @@ from fanfold.runtime.block import BlockResult
 from fanfold.runtime.committer import Committer
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.groups import OPENED, state_names
-from fanfold.runtime.ports import Records
+from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.lineage import ancestry, index_path
+from fanfold.runtime.ports import Records, Sink
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.state import State
 
@@ -143,6 +145,9 @@ class _Rebuilder(Driver):
     """Runs the committed records again, one by one, for what they do to the state. Their calls are on record."""
 
     until: Progress
+    sink: Sink | None
+    failed: set[tuple[int, ...]]
+    """The paths of the items that are on record as failed."""
 
     async def push(self, records: Records) -> None:
         for record in [records] if records.one_batch or records.lazy else _each_record(records):
@@ -151,12 +156,28 @@ class _Rebuilder(Driver):
             block = BlockResult(self.session, self.program.name)
             block.tally, block.skips_waits, block.on_flush = None, True, self._discard
             await self.execute(block, record, self._numbered(record))
-            await block.resolve_claims(on_record=True)
+            await self._end(block)
 
     async def _discard(self, block: BlockResult, children: int | None) -> None:
-        await block.taken().resolve_claims(on_record=True)
+        await self._end(block.taken())
         if children is not None and (self.position - 1, children) >= (self.until.position, self.until.children):
             raise _CaughtUp
+
+    async def _end(self, block: BlockResult) -> None:
+        if self.sink is not None:
+            self._prepare_writes(self.sink, block.delivered)
+        for claim in block.claims:  # The flow may have been fixed since, but a retry must still get these keys.
+            if any(index_path(level) in self.failed for level in ancestry(claim.item)):
+                block.dead_letter(Item(None, {}, ItemError("it is on record as failed"), claim.item))
+        await block.resolve_claims(on_record=True)
+
+    def _prepare_writes(self, sink: Sink, batches: list[Batch]) -> None:
+        """An output may use state too, as a counter in a path does. Nothing is written."""
+        for batch in batches:
+            written = [item for item in batch if item.error is None and index_path(item.lineage) not in self.failed]
+            for index in range(len(written)):
+                with suppress(ItemError):
+                    sink.request_for(written, index)
 
 
 def _each_record(records: Records) -> Iterator[Records]:
@@ -170,8 +191,10 @@ async def rebuild_state(prepared: PreparedJob, recorder: JournalRecorder) -> Non
     session = recorder.session
     stateful = [each for each in prepared.shared.values() if isinstance(each, State)]
     for pipeline in prepared.pipelines if stateful else ():
-        driver = _Rebuilder(pipeline.program, Committer(pipeline.sink, session), session)
-        driver.until = recorder.progress(pipeline.program.name)
+        driver = _Rebuilder(pipeline.program, Committer(pipeline.sink, session, keep_results=True), session)
+        driver.until, driver.sink = recorder.progress(pipeline.program.name), pipeline.sink
+        failures = recorder.database.rows("SELECT details FROM failures WHERE retried_by IS NULL")
+        driver.failed = {tuple(recorder.database.decode(details, masked=True)["path"]) for (details,) in failures}
         recorder.is_paused = True
         with suppress(_CaughtUp):
             await pipeline.source.run(driver, None)
