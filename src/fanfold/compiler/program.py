@@ -89,8 +89,13 @@ class CompiledEntry:
     def __init__(self, compiler: Compiler, entry: Entry) -> None:
         self.compiler, self.entry = compiler, entry
         self.name, self.concurrency = entry.name, entry.concurrency
-        self.needs_loop = compiler.suspension.waits(entry.steps)
+        self.needs_loop = compiler.suspension.waits(entry.steps) or self._waits_if_streamed()
         self._codes: dict[Form, Code] = {}
+
+    def _waits_if_streamed(self) -> bool:
+        """The timeout of a streamed split is a timer on the event loop, even if none of its steps waits."""
+        has_time_limit = any(map(_has_time_limit, walk(self.entry.steps)))
+        return has_time_limit and self.compiler.suspension.waits(stream_splits(self.steps))
 
     @cached_property
     def _reached(self) -> list[Node]:
