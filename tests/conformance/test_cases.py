@@ -4,32 +4,18 @@ import json
 from pathlib import Path
 
 import pytest
+from support.conformance import calling, matches, read_cases
 from support.service import Service
 
 import fanfold
 
-CASES = [
-    json.loads(line)
-    for file in sorted(Path(__file__).with_name("cases").glob("*.jsonl"))
-    for line in file.read_text(encoding="utf-8").split("\n")
-    if line
-]
+CASES = read_cases(Path(__file__).with_name("cases"))
 
 
 @pytest.fixture(scope="module")
 def mock():
     with Service() as running:
         yield running
-
-
-def matches(expected, actual):
-    """Key order is ignored and 2 equals 2.0, but a boolean never equals a number."""
-    if isinstance(expected, dict):
-        same_keys = isinstance(actual, dict) and expected.keys() == actual.keys()
-        return same_keys and all(matches(value, actual[key]) for key, value in expected.items())
-    if isinstance(expected, list):
-        return isinstance(actual, list) and len(expected) == len(actual) and all(map(matches, expected, actual))
-    return expected == "<any>" or (isinstance(expected, bool) == isinstance(actual, bool) and expected == actual)
 
 
 def check_message(expected, message):
@@ -51,7 +37,7 @@ def run(case):
 @pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
 def test_case(case, mock):
     mock.calls.clear()
-    case = json.loads(json.dumps(case).replace("http://mock.test", mock.url))
+    case = calling(mock, case)
     expect = case["expect"]
     if expect.get("invalid") or expect.get("failed"):
         with pytest.raises(fanfold.FlowError if expect.get("invalid") else fanfold.RunError):
