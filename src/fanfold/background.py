@@ -1,4 +1,4 @@
-"""The event loop on which blocking calls run flows that wait, so that all their threads share connections."""
+"""Runs an event loop in a background thread. Blocking callers run their flows on it, and so share connections."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
 def iterate(
     stream: Callable[[Chunks], AsyncGenerator[list[T]]], elements: Iterable[Any], size: int
 ) -> Generator[T, None, None]:
-    """Runs a stream with a window of `size` in the background, while the elements are pulled in this thread.
+    """Runs a stream in the background, `size` elements at a time, while the elements are pulled in this thread.
 
     However it is left, the stream is closed first.
     """

@@ -1,4 +1,4 @@
-"""From a file or a text to a flow."""
+"""Loads a flow from a file or from text."""
 
 from __future__ import annotations
 

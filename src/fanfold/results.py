@@ -1,4 +1,4 @@
-"""What the library gives back."""
+"""Defines the results and errors that the library returns."""
 
 from __future__ import annotations
 

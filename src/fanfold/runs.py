@@ -1,4 +1,4 @@
-"""Runs on record: start one, look into it, resume it or retry its failures, as `fanfold run` and `fanfold runs` do.
+"""Recorded runs: start one, look into it, resume it or retry its failures, as `fanfold run` and `fanfold runs` do.
 
 A run is named by its id, a unique prefix of that, or `last`.
 """
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resume", "retry", "show", "start"]
 
 PathArgument = str | os.PathLike[str]
-_SETTLING_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -79,7 +79,7 @@ def start(
     plugins: Iterable[PathArgument] = (),
     **options: Any,
 ) -> Summary:
-    """Runs a flow file to its end, on record. `options` are `concurrency`, `rate`, `max_failures` and `pass_failed`."""
+    """Runs and records a flow file. `options` are `concurrency`, `rate`, `max_failures` and `pass_failed`."""
     from fanfold.jobs import starting
     from fanfold.jobs.request import Request
     from fanfold.runtime.session import RunOptions
@@ -152,7 +152,7 @@ def _read(path: str) -> Run:
     """A run that has just begun has no state yet, and one that has just ended has moved."""
     with suppress(Abort):
         return _read_now(path)
-    time.sleep(_SETTLING_SECONDS)
+    time.sleep(_POLL_SECONDS)
     return _read_now(path if os.path.exists(path) else folder.find_run(folder.id_of(path)))
 
 

@@ -105,7 +105,7 @@ def test_a_group_names_its_furthest_item():
 def test_no_group_is_larger_than_a_crash_may_repeat():
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(500)]
     sizes = [len(finished) // 4 for group in make_calls(calls)[1] for finished in codec.decode(group.data).values()]
-    assert sum(sizes) == 500 and max(sizes) <= limits.WINDOW
+    assert sum(sizes) == 500 and max(sizes) <= limits.CONCURRENCY
 
 
 def test_replies_that_are_too_large_for_one_group_go_in_several(monkeypatch):

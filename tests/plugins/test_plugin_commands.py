@@ -226,10 +226,10 @@ import os, threading, fanfold
 
 @fanfold.input(endless=True, acknowledges=True)
 def queue():
-    for lot in ([1, 2], [3, "four", 5]):
-        yield lot
+    for chunk in ([1, 2], [3, "four", 5]):
+        yield chunk
         with open("acknowledged", "a") as file:
-            print(len(lot), "after", *open("out").read().split(), file=file)
+            print(len(chunk), "after", *open("out").read().split(), file=file)
     threading.Event().wait()
 
 @fanfold.step
@@ -241,7 +241,7 @@ def double(n: int):
 QUEUE_FLOW = "input: {queue: {}}\npipeline: {processors: [double: {}]}\n"
 
 
-def test_a_queue_acknowledges_only_what_is_settled_and_does_so_when_it_is_stopped(tmp_path, started):
+def test_a_queue_acknowledges_only_what_is_committed_and_does_so_when_it_is_stopped(tmp_path, started):
     write(tmp_path, plugin_py=QUEUE, flow_yaml=QUEUE_FLOW, hold="")
     process = started("run", "flow.yaml", "--plugin", "plugin.py", "-o", "out", cwd=tmp_path)
     wait_until((tmp_path / "held").exists)

@@ -8,7 +8,7 @@ from support.cli import fanfold
 from fanfold.jobs.request import Request
 from fanfold.tools.checking import check
 
-FAULTY = {
+INVALID = {
     "pipeline": (
         """\
 input: {file: {pahts: [a]}}
@@ -56,45 +56,45 @@ HIDING = {
 pipeline:
   processors:
     - http:
-        url: http://localhost/${! this.a.nope() }  # fault
-        retries: many  # fault
-        colour: red  # fault
+        url: http://localhost/${! this.a.nope() }  # error
+        retries: many  # error
+        colour: red  # error
         headers:
-          A: ${! nosuch() }  # fault
+          A: ${! nosuch() }  # error
 """,
     "helix": """\
 steps:
   - split:
-      starlang: body().(  # fault
-      colour: red  # fault
+      starlang: body().(  # error
+      colour: red  # error
       steps:
-        - transform: {starlang: "nosuch(1)"}  # fault
+        - transform: {starlang: "nosuch(1)"}  # error
 """,
     "tracecat": """\
 actions:
   - ref: a
     action: core.http_request
-    start_delay: soon  # fault
+    start_delay: soon  # error
     args:
-      url: ${{ ACTIONS.zzz.result }}  # fault
-      method: FETCH  # fault
+      url: ${{ ACTIONS.zzz.result }}  # error
+      method: FETCH  # error
 """,
 }
 
 
 @pytest.mark.parametrize("dialect", HIDING)
-def test_a_fault_hides_no_other_in_its_component_and_adds_none(findings, dialect):
-    marked = [number for number, line in enumerate(HIDING[dialect].splitlines(), 1) if line.endswith("# fault")]
+def test_an_error_hides_no_other_in_its_component_and_adds_none(findings, dialect):
+    marked = [number for number, line in enumerate(HIDING[dialect].splitlines(), 1) if line.endswith("# error")]
     assert [found["line"] for found in findings(HIDING[dialect])] == marked
 
 
-@pytest.mark.parametrize("dialect", FAULTY)
-def test_every_fault_has_its_place_and_the_nearest_name(tmp_path, dialect):
-    text, faults = FAULTY[dialect]
+@pytest.mark.parametrize("dialect", INVALID)
+def test_every_error_has_its_place_and_the_nearest_name(tmp_path, dialect):
+    text, errors = INVALID[dialect]
     (tmp_path / "flow.yaml").write_text(text)
     done = fanfold("check", "flow.yaml", "--json", cwd=tmp_path)
     found = [(each["line"], each["column"], each["help"]) for each in json.loads(done.stdout)]
-    assert (done.returncode, found) == (2, [(*at, f"did you mean `{name}`?") for *at, name in faults])
+    assert (done.returncode, found) == (2, [(*at, f"did you mean `{name}`?") for *at, name in errors])
 
 
 def test_the_text_underlines_each_and_goes_on_to_the_next_file(tmp_path):
@@ -116,7 +116,7 @@ def test_the_text_underlines_each_and_goes_on_to_the_next_file(tmp_path):
         "- {ref: c, action: core.transform.reshape, args: {value: '${{ 1 + }}'}}",
     ],
 )
-def test_a_misspelt_name_in_the_outline_hides_no_fault_inside(findings, text):
+def test_a_misspelt_name_in_the_outline_hides_no_error_inside(findings, text):
     last = text.count("\n") + 1
     assert [each["line"] for each in findings(text)] in ([1, last], [last - 1, last])
 
@@ -140,7 +140,7 @@ def test_a_warning_fails_only_a_strict_check(tmp_path):
     assert [fanfold("check", "a.yaml", *more, cwd=tmp_path).returncode for more in ([], ["--strict"])] == [0, 2]
 
 
-def test_an_unset_variable_hides_no_other_fault(findings):
+def test_an_unset_variable_hides_no_other_error(findings):
     found = findings("pipeline:\n  processors:\n    - sleep: {duration: '${UNSET}'}\n    - mapping: root = nwo()\n")
     assert [(each["severity"], each["line"]) for each in found] == [("error", 3), ("error", 4)]
 

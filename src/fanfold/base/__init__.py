@@ -1,1 +1,1 @@
-"""What every package shares: places in a file, diagnostics, errors, located YAML and component declarations."""
+"""Holds what every package needs: source locations, diagnostics, errors, YAML and component declarations."""

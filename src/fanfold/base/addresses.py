@@ -1,4 +1,4 @@
-"""Where a server listens."""
+"""Parses the host and port on which a server listens."""
 
 from __future__ import annotations
 

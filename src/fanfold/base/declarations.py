@@ -1,4 +1,4 @@
-"""Components are declared once. Parsing, checking, the schema, the reference pages and a test come from that."""
+"""Each component is declared once. Its parsing, checks, schema, reference page and tests derive from that."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ class Example(Struct, frozen=True):
 
 
 class Declaration(Struct, frozen=True):
+    """Describes one component: its name, its implementation, its documentation and its examples."""
+
     name: str
     target: Any
     """A `Settings` class or a function. Its docstring is the description."""

@@ -1,4 +1,4 @@
-"""Faults found while loading a flow: the place, the cause and the cure."""
+"""Reports errors that are found while a flow loads. Each diagnostic has a location, a cause and often a hint."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _EXCERPT_WIDTH = 120
 
 
 class Diagnostic(Struct, frozen=True):
+    """One error in a flow's text."""
+
     message: str
     span: Span | None = None
     hint: str | None = None
@@ -64,7 +66,7 @@ def suggestion(name: str, known: Iterable[str]) -> str | None:
 
 
 class Diagnostics:
-    """Collects faults so that one pass reports them all. Leaving the `with` block raises them together."""
+    """Collects errors so that one pass reports them all. Leaving the `with` block raises them together."""
 
     def __init__(self) -> None:
         self._found: list[Diagnostic] = []
@@ -92,7 +94,7 @@ class Diagnostics:
 
 
 def read_all(read: Callable[[T], R], parts: Iterable[T]) -> list[R]:
-    """What `read` makes of each part. It goes on after a fault, and raises those of all the parts together."""
+    """What `read` makes of each part. It goes on after an error, and raises those of all the parts together."""
     results = []
     with Diagnostics() as diagnostics:
         for part in parts:

@@ -1,4 +1,4 @@
-"""Durations as people write them in configs: `250ms`, `1h30m`."""
+"""Parses durations as people write them in configs, such as `250ms` or `1h30m`."""
 
 from __future__ import annotations
 

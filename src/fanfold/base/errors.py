@@ -1,4 +1,4 @@
-"""What goes wrong while a flow runs: one item fails, or the run cannot go on."""
+"""Defines the exceptions of a running flow: either one item fails, or the run cannot go on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every size limit, in one place. docs/limits.md states them for users."""
+"""Defines every size limit. docs/limits.md states them for users."""
 
 MIB = 1024 * 1024
 
@@ -24,7 +24,7 @@ BLOCK_BYTES = 64 * 1024
 STREAMED_BYTES = 2 * MIB
 """A JSON document or array over this size is streamed, if the flow allows it."""
 
-WINDOW = 64
+CONCURRENCY = 64
 """Items at work at once, and calls open at once for one service, unless the flow or the run says otherwise."""
 REORDER_BUFFER = 16_384
 """Finished items that may wait behind a slow one."""

@@ -1,4 +1,4 @@
-"""YAML whose strings, lists and maps remember where they are written."""
+"""Reads YAML into strings, lists and maps that remember where they are written, so that errors can point there."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import SourceText, Span, Text
 
-_COLON_CURE = "check the indentation; a value that holds `: ` needs quotes, or `|` and a line of its own"
+_COLON_HINT = "check the indentation; a value that holds `: ` needs quotes, or `|` and a line of its own"
 _Loader = yaml.CSafeLoader
 _TAG = "tag:yaml.org,2002:"
 _CORE_BOOLEANS = re.compile("true|false|True|False|TRUE|FALSE")
@@ -38,6 +38,8 @@ class Map(dict[str, Any]):
 
 
 class List(list[Any]):
+    """A YAML sequence that knows the span of each element."""
+
     span: Span
     spans: list[Span]
 
@@ -71,7 +73,7 @@ def read_yaml(source: SourceText, *, yaml_1_1: bool = False) -> Any:
         at = error.problem_mark.index if error.problem_mark else 0
         cause = " ".join(part for part in (error.problem, error.context) if part)
         tabbed = "\t" in source.text[source.text.rfind("\n", 0, at) + 1 : at + 1]
-        hint = "indent with spaces, not tabs" if tabbed else _COLON_CURE if "mapping values" in cause else None
+        hint = "indent with spaces, not tabs" if tabbed else _COLON_HINT if "mapping values" in cause else None
         raise flow_error(f"invalid YAML: {cause}", source.span(at, at + 1), hint) from None
     except yaml.reader.ReaderError as error:
         at = len(source.text.encode(errors="replace")[: error.position].decode(errors="ignore"))

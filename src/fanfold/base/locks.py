@@ -1,4 +1,4 @@
-"""A lock on a file that dies with its process. SQLite's own lock is used, since it works on every system."""
+"""Locks a file until the process ends or releases it. It uses SQLite's lock, which works on every system."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import sqlite3
 
 
 class FileLock:
+    """An exclusive lock that other processes see."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None

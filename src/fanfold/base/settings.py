@@ -1,4 +1,4 @@
-"""Reads located YAML into a declared class, reporting every fault with its place.
+"""Reads located YAML into a declared class, and reports every error with its location.
 
 A field may be `str`, `int`, `float`, `bool`, a `Literal`, `list[T]`, `dict[str, T]`, another `Settings`, a union
 of these, or `Any` (left as located YAML). Strings stay `Text`, so an expression in one knows its place.
@@ -58,6 +58,8 @@ class Doc(Struct, frozen=True):
 
 
 class Range(Struct, frozen=True):
+    """`Annotated[int, Range(1, 10)]` bounds a number."""
+
     least: float | None = None
     most: float | None = None
 
@@ -74,6 +76,8 @@ class Secret:
 
 
 class SettingsField(Struct, frozen=True, dict=True):
+    """Describes one field of a `Settings` class."""
+
     owner: type[Settings]
     attribute: str
     key: str

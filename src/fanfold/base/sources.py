@@ -35,9 +35,9 @@ class Reads:
         self.credentials: list[tuple[str, Span]] = []
         """The text and the place of each credential."""
 
-    def is_credential(self, place: Span | None) -> bool:
+    def is_credential(self, span: Span | None) -> bool:
         """Tells whether the place is a credential or a part of one."""
-        return place is not None and any(span.contains(place) for _, span in self.credentials)
+        return span is not None and any(span.contains(span) for _, span in self.credentials)
 
 
 _reads: ContextVar[Reads] = ContextVar("reads")
@@ -62,16 +62,16 @@ def note_source(source: SourceText) -> SourceText:
     return source
 
 
-def note_file(path: str, place: Span | None = None) -> None:
-    current_reads().files.append((os.path.abspath(path), place))
+def note_file(path: str, span: Span | None = None) -> None:
+    current_reads().files.append((os.path.abspath(path), span))
 
 
-def note_variable(name: str, place: Span) -> None:
-    current_reads().variables.setdefault(str(name), []).append(place)
+def note_variable(name: str, span: Span) -> None:
+    current_reads().variables.setdefault(str(name), []).append(span)
 
 
-def note_credential(text: str, place: Span) -> None:
-    current_reads().credentials.append((text, place))
+def note_credential(text: str, span: Span) -> None:
+    current_reads().credentials.append((text, span))
 
 
 def read_source(path: str | os.PathLike[str]) -> SourceText:

@@ -1,4 +1,4 @@
-"""Places in a flow file, including places inside an expression that the file embeds."""
+"""Describes locations in a flow file, including those inside an expression that the file embeds."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class SourceText(Struct, frozen=True, eq=False):
-    """A file's text, or a YAML scalar's value together with the place where it is written."""
+    """A file's text, or a YAML scalar's value together with the span where it is written."""
 
     name: str
     text: str
@@ -22,7 +22,7 @@ class SourceText(Struct, frozen=True, eq=False):
 
 
 class Span(Struct, frozen=True):
-    """The characters from `start` up to `end`."""
+    """A stretch of source text: the characters from `start` up to `end`."""
 
     source: SourceText
     start: int

@@ -1,4 +1,4 @@
-"""What the compiler may assume of a function that a plan calls. It assumes nothing that is not declared here."""
+"""Declares what the compiler may assume of a function that a plan calls. It assumes nothing else."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ Guard = type | tuple[type, ...] | None
 
 
 class InlineForm(Struct, frozen=True):
+    """Python code that may replace a call when the arguments have certain types."""
+
     template: str
     guards: tuple[Guard, ...]
     when: tuple[str, ...]
@@ -20,6 +22,8 @@ class InlineForm(Struct, frozen=True):
 
 
 class Traits(Struct, frozen=True):
+    """Holds all that has been declared of one function."""
+
     pure: bool = False
     """Equal arguments give an equal result, which nobody will change in place: it may be computed once and shared."""
     returns: Guard = None

@@ -19,7 +19,7 @@ from fanfold.jobs.request import Request
 @click.option("--strict", is_flag=True, help="Exit with 2 for a warning too.")
 @loading_options
 def command(flows: tuple[str, ...], as_json: bool, strict: bool, **request: Any) -> None:
-    """Report every fault of each flow, without running it."""
+    """Report every error of each flow, without running it."""
     from fanfold.tools.checking import check
 
     findings = [finding for flow in flows for finding in check(Request(flow=flow, **request))]

@@ -25,7 +25,7 @@ _flow = click.option("--flow", type=click.Path(), help="Use this flow file from 
 
 @click.group("runs")
 def command() -> None:
-    """Look into, resume and retry the runs on record. RUN is an id, a unique prefix of one, or `last`."""
+    """Look into, resume and retry the recorded runs. RUN is an id, a unique prefix of one, or `last`."""
     send_logs_to(print_log)
 
 

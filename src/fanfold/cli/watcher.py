@@ -1,4 +1,4 @@
-"""The options by which a run is watched, and what they switch on. What is off is not imported."""
+"""Defines the options for progress, metrics and traces, and starts what they ask for. The rest is not imported."""
 
 from __future__ import annotations
 
@@ -58,7 +58,10 @@ def _given(name: str) -> Any:
 
 
 class Watcher:
-    """It is made before the job, so that an option that cannot be met stops a run that has not begun."""
+    """Starts the progress bar, metrics and traces.
+
+    It is made before the job, so that a bad option stops the run early.
+    """
 
     def __init__(self) -> None:
         settings.as_json = _given("log_format") == "json"

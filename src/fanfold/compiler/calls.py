@@ -1,4 +1,4 @@
-"""Writes a call. The common types are tested inline; anything else reaches the function that holds the rules."""
+"""Emits a function call. Common argument types get inline code, and all others reach the function itself."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The two dispatchers that the emitters of expressions, steps, splits and batches register with."""
+"""Defines `emit_expr` and `emit_step`, which dispatch on a node's type. The other modules register with them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Emits expressions."""
+"""Emits the Python code for a plan's expressions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What each split of a plan divides. It comes from the flow's own words, so that it changes only if they do."""
+"""Fingerprints each split of a plan, so that a retry can tell whether a stored failure still fits the flow.
+
+A fingerprint is made from the flow's own text and from no name in fanfold's source, so it changes only if the flow
+does.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ Fingerprint = tuple[str, str | None]
 
 
 def fingerprints(plan: Plan) -> dict[str, Fingerprint]:
-    """By the step's name."""
+    """Gives the fingerprint of each step that splits or regroups items, by the step's name."""
     paths = {name: found for entry in plan.entries for name, found in split_paths(entry.steps).items()}
     everything = list(walk([*plan.entries, *plan.routines]))
     result: dict[str, Fingerprint] = {node.name: ("batch", "") for node in everything if isinstance(node, Rebatch)}

@@ -1,4 +1,4 @@
-"""From a plan to functions: the passes in their order, then Python source, compiled with a map of its lines."""
+"""Compiles a plan: runs the passes in order, emits Python source, and compiles that with a map of its lines."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from fanfold.runtime.streaming import StreamedPaths
 
 
 class Compiler:
-    """Compiles parts of one plan, which share its routines and its state."""
+    """Compiles the parts of one plan, which share its routines and its state."""
 
     def __init__(self, plan: Plan | None = None, shared: dict[str, Any] | None = None) -> None:
         """`shared` holds the value of each `Shared` node by its key, if another compiler has some already."""
@@ -84,7 +84,7 @@ class Compiler:
 
 
 class CompiledEntry:
-    """A `runtime.program.Program`. Each form is compiled when it is first needed."""
+    """One entry of a plan as a `runtime.program.Program`. Each of its functions is compiled when first needed."""
 
     def __init__(self, compiler: Compiler, entry: Entry) -> None:
         self.compiler, self.entry = compiler, entry

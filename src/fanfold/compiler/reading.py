@@ -30,6 +30,8 @@ _MOST_PATHS = 32
 
 
 class PathReader:
+    """Walks a plan's steps, and tracks which paths of the record each slot may hold."""
+
     def __init__(self, steps: Steps) -> None:
         self.slots: dict[str, FieldPaths] = {BODY: frozenset({()})}
         self.read: dict[FieldPath, Span | None] = {}

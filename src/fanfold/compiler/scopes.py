@@ -1,4 +1,4 @@
-"""Slots compile to locals: a scope says which Python variable holds each."""
+"""Maps a plan's slots to the local variables of the generated code."""
 
 from __future__ import annotations
 

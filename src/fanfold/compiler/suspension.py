@@ -1,4 +1,4 @@
-"""Which nodes wait. Code that does not is emitted as plain functions and loops."""
+"""Works out which nodes may have to wait. Code that never waits is emitted without `async`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ def _run_here(node: Node) -> list[Node]:
 
 
 class Suspension:
+    """Answers, for the nodes of one plan, whether they wait or split, following calls into routines."""
+
     def __init__(self, routines: Iterable[Routine]) -> None:
         self.routines = {routine.name: routine for routine in routines}
         self._reaching: dict[Callable[[Node], bool], set[str]] = {}

@@ -1,4 +1,4 @@
-"""Writes Python source: lines with their spans, fresh names, and what is known of each name at this point.
+"""Writes Python source. It keeps each line's span in the flow, hands out fresh names, and tracks known values.
 
 No text from a flow enters the source except through `constant`.
 """
@@ -99,6 +99,8 @@ _Line = str | FunctionFrame | _Changed | _Loop | _Copy
 
 
 class Writer:
+    """Collects the lines of one generated module, and the objects that they refer to."""
+
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.frame = self.module = FunctionFrame(None, suspends=False)

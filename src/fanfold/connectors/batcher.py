@@ -1,4 +1,4 @@
-"""Gathers entries into batches, which leave one at a time and in order."""
+"""Gathers entries into batches, which are sent one at a time and in order."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class BatchPolicy(Struct, frozen=True):
 
 
 class Batcher(Generic[T, Owner]):
-    """`send` gets each batch, and for each of its entries the owner who waits to hear how it went."""
+    """Collects entries until the policy closes a batch. `send` gets the batch, and the owner that awaits each entry."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class Batcher(Generic[T, Owner]):
 
 
 class RequestBatcher(Batcher[T, BatchFuture]):
-    """Does not wait for a batch to fill: the requests that arrive while one batch is under way leave as the next."""
+    """Batches without waiting: the requests that arrive while one batch is being sent make up the next."""
 
     def __init__(self, perform: Callable[[list[T]], Awaitable[Sequence[Any]]], most: int) -> None:
         """`perform` gives an outcome for each request. An ItemError that it raises is the outcome of them all."""
@@ -127,7 +127,7 @@ class RequestBatcher(Batcher[T, BatchFuture]):
     async def ask(self, request: T) -> Any:
         (outcome,) = await self.submit([request])
         if isinstance(outcome, ItemError):
-            raise ItemError(outcome.message, kind=outcome.kind)  # Each failure on record has an error of its own.
+            raise ItemError(outcome.message, kind=outcome.kind)  # Each recorded failure has an error of its own.
         return outcome
 
     async def aclose(self) -> None:

@@ -28,7 +28,7 @@ class _Write:
         self.block, self._left, self._refused = block, count, list[Item]()
         self.confirmed: asyncio.Future[Batch] = asyncio.get_running_loop().create_future()
 
-    def settle(self, refusal: Item | None) -> None:
+    def acknowledge(self, refusal: Item | None) -> None:
         self._left -= 1
         self._refused += filter(None, [refusal])
         if not self._left and not self.confirmed.done():
@@ -36,6 +36,8 @@ class _Write:
 
 
 class BatchingSink(Composite):
+    """Wraps a sink, and writes to it in batches. An item is confirmed when its batch is."""
+
     def __init__(self, sink: Sink, policy: BatchPolicy) -> None:
         super().__init__(sink)
         self._policy, self.needs_loop = policy, True
@@ -71,24 +73,26 @@ class BatchingSink(Composite):
             _fail(writes, error)
             raise
         if isinstance(outcome, list):
-            _settle(batch, writes, outcome, side)
+            _acknowledge(batch, writes, outcome, side)
         else:
-            self.tasks.start(_settle_later(batch, writes, outcome, side))
+            self.tasks.start(_acknowledge_later(batch, writes, outcome, side))
 
 
-async def _settle_later(batch: Batch, writes: list[_Write], outcome: asyncio.Future[Batch], side: BlockResult) -> None:
+async def _acknowledge_later(
+    batch: Batch, writes: list[_Write], outcome: asyncio.Future[Batch], side: BlockResult
+) -> None:
     try:
-        _settle(batch, writes, await outcome, side)
+        _acknowledge(batch, writes, await outcome, side)
     except (Abort, Exception) as error:
         _fail(writes, error)
 
 
-def _settle(batch: Batch, writes: list[_Write], refusals: Batch, side: BlockResult) -> None:
+def _acknowledge(batch: Batch, writes: list[_Write], refusals: Batch, side: BlockResult) -> None:
     for write in set(writes) if side.reply else ():
         pass_reply(side, write.block)
     refused = {id(item.lineage): item for item in refusals}
     for item, write in zip(batch, writes, strict=True):
-        write.settle(refused.get(id(item.lineage)))
+        write.acknowledge(refused.get(id(item.lineage)))
 
 
 def _fail(writes: list[_Write], error: BaseException) -> None:
@@ -97,7 +101,10 @@ def _fail(writes: list[_Write], error: BaseException) -> None:
 
 
 class BatchingSource(Combined):
-    """A cursor is passed on only where no batch is open. A resume reads from there and skips what is committed."""
+    """Wraps a source, and regroups its records into batches.
+
+    A cursor is passed on only where no batch is open. A resume reads from there and skips what is committed.
+    """
 
     def __init__(self, source: Source, policy: BatchPolicy) -> None:
         super().__init__(source)
@@ -130,7 +137,7 @@ class _Block:
         self.acknowledge, self._left = records.acknowledge, len(records.bodies)
         self._worst: Receipt | None = None
 
-    def settle(self, receipt: Receipt) -> None:
+    def note_receipt(self, receipt: Receipt) -> None:
         self._left -= 1
         if self._worst is None or receipt.failed > self._worst.failed:
             self._worst = receipt
@@ -173,7 +180,7 @@ class _BatchingFeed(MappedFeed):
     async def _send(self, batch: Batch, blocks: list[_Block]) -> None:
         def acknowledge(receipt: Receipt) -> None:
             for block in blocks:
-                block.settle(receipt)
+                block.note_receipt(receipt)
 
         awaited = any(block.acknowledge for block in blocks)
         bodies, metadata = [item.body for item in batch], [item.metadata for item in batch]

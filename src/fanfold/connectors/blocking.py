@@ -1,4 +1,4 @@
-"""Calls to client libraries that block: in threads, and within a service's limits."""
+"""Runs calls to blocking client libraries in threads, within the limits of their service."""
 
 from __future__ import annotations
 

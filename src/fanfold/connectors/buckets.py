@@ -74,7 +74,7 @@ def _access(settings: S3Input | S3Output, timeout: float = 0) -> S3Access:
 class BucketInput(Connector, frozen=True, kw_only=True):
     bucket: Bucket
     prefix: Annotated[str, Doc("Read only the objects whose keys start with this.")] = ""
-    delete_objects: Annotated[bool, Doc("Delete each object once all that came of it is settled.")] = False
+    delete_objects: Annotated[bool, Doc("Delete each object once all of its items are committed.")] = False
 
 
 def _described(

@@ -1,4 +1,4 @@
-"""What every cache is asked, and the cache that lives in the process."""
+"""Defines the request that every cache answers, and the in-memory cache."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _NOW = 0
 
 
 class CacheRequest(Struct, frozen=True, gc=False):
-    """`get` gives the value or None, `exists` a bool, and `add` whether the key was new."""
+    """One operation on a cache. `get` gives the value or None, `exists` a bool, and `add` whether the key was new."""
 
     operation: CacheOperation
     key: str
@@ -41,7 +41,7 @@ class CacheRequest(Struct, frozen=True, gc=False):
 
 
 class MemoryCache(State, KeyStore):
-    """It is safe to use from many threads. Its time stands still between a stop and a resume."""
+    """A thread-safe cache in the process. Its entries do not age between a stop and a resume."""
 
     def __init__(
         self,

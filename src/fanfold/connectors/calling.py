@@ -1,4 +1,4 @@
-"""An output that makes a call, as an effect, for what it is given."""
+"""Defines a sink that delivers items by making a journalled call."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class CallingSink(Sink):
-    """A call for each item, or for each batch. A failed call refuses its items with an error of kind `output`."""
+    """Makes a call for each item or batch. A failed call refuses its items with an error of kind `output`."""
 
     needs_loop = True
 
@@ -32,10 +32,10 @@ class CallingSink(Sink):
         request: Callable[[Batch], Any],
         *,
         whole_batches: bool = False,
-        most_open: int = limits.WINDOW,
+        most_open: int = limits.CONCURRENCY,
         answer: Callable[[Item, Any], Item] | None = None,
     ) -> None:
-        """`request` gets one item unless `whole_batches`. What `answer` makes of each reply joins `Task.reply`."""
+        """`request` gets one item unless `whole_batches`. `answer` turns each reply into the block's reply."""
         self._site = EffectSite(name, perform, repeats=True, is_output=True)
         self._request, self._answer = request, answer
         self._whole_batches, self._most_open = whole_batches, most_open

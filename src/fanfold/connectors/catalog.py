@@ -1,4 +1,4 @@
-"""How a built-in connector is declared, once, for every dialect.
+"""Lets a built-in connector be declared once, for every dialect.
 
 A declaration is a `Connector` class in one or more of the catalogs below. Its fields are the connector's settings, and
 its methods are plain Python. Each dialect derives its own components from the catalogs, and supplies `Expressions` for
@@ -47,7 +47,10 @@ Interpolated = Annotated[str, PerItem(), Doc("Interpolated.")]
 
 
 class Connector(Settings, frozen=True, kw_only=True):
-    """`source` and `request` get what their parameters name, as the function of a plug-in does."""
+    """The base of a connector's declaration.
+
+    Its `source` and `request` get the arguments that their parameters name, as the function of a plug-in does.
+    """
 
     def check(self) -> None:
         """Raises FlowError if the fields do not fit together. It opens no connection."""
@@ -80,7 +83,7 @@ class Connector(Settings, frozen=True, kw_only=True):
 
 
 class InterpolatedValue(Struct, frozen=True):
-    """A value in a text."""
+    """One computed value inside an interpolated text."""
 
     text: Expr
     is_trusted: bool = False

@@ -1,4 +1,4 @@
-"""Sources that are made of other sources."""
+"""Defines the sources that combine or wrap other sources."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class MappedFeed:
 
 
 class SequentialSource(Combined):
-    """One source after another. A cursor is a source's index and its own cursor."""
+    """Reads one source after another. Its cursor is a source's index with that source's own cursor."""
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         first, inner = cursor or (0, None)
@@ -57,7 +57,7 @@ def _from_source(index: int, records: Records) -> Records:
 
 
 class ConcurrentSource(Combined):
-    """All the sources together. How their records interleave cannot be repeated, so it cannot be resumed."""
+    """Reads all its sources at once. The order of their records cannot be repeated, so it cannot be resumed."""
 
     def __init__(self, *sources: Source) -> None:
         super().__init__(*sources)
@@ -71,7 +71,7 @@ class ConcurrentSource(Combined):
 
 
 class TaggedSource(Combined):
-    """Sets a metadata key to true, by which the flow can tell this source's records."""
+    """Sets a metadata key to true on each record of a source, so that the flow can recognise them."""
 
     def __init__(self, source: Source, key: str) -> None:
         super().__init__(source)

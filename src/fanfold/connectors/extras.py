@@ -1,4 +1,4 @@
-"""Libraries that only some flows need, and that come with an extra."""
+"""Explains which extra to install when a flow needs an optional library that is missing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The kinds of field that connectors share: durations, retries, TLS, and which metadata to pass on."""
+"""Defines the field types that connectors share: durations, retries, TLS and metadata filters."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error
 
 
 class NoEffect:
-    """Marks a field that only tunes the original. Setting it draws a warning."""
+    """Marks a field that Benthos uses for tuning and that fanfold ignores. Setting it draws a warning."""
 
 
 def _seconds(text: str) -> float:

@@ -76,15 +76,15 @@ class FolderCache(OutsideCache):
     def _write(self, path: str, value: bytes, *, replace: bool) -> bool:
         """The file appears with its content, so that neither a crash nor another run finds it half written."""
         os.makedirs(self._folder, exist_ok=True)
-        draft = os.path.join(self._folder, f".fanfold-{os.urandom(8).hex()}.tmp")
+        temporary = os.path.join(self._folder, f".fanfold-{os.urandom(8).hex()}.tmp")
         try:
-            with open(draft, "xb") as file:
+            with open(temporary, "xb") as file:
                 file.write(value)
-            (os.replace if replace else os.link)(draft, path)
+            (os.replace if replace else os.link)(temporary, path)
         except FileExistsError:
             return False
         finally:
-            _remove(draft)
+            _remove(temporary)
         return True
 
     @contextmanager

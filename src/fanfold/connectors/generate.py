@@ -1,4 +1,4 @@
-"""Sources that make their own records, on a schedule or as fast as the flow takes them."""
+"""Defines the sources that make their own records, on a schedule or as fast as the flow takes them."""
 
 from __future__ import annotations
 
@@ -108,7 +108,10 @@ class TimerSource(_Ticking):
 
 
 class GeneratedSource(_Ticking):
-    """A cursor is the number of a tick. A resume makes the ticks before it again, for the mapping's state, at once."""
+    """Makes a record for each tick. Its cursor is the number of a tick.
+
+    A resume first replays the earlier ticks without waiting, to restore the state of the mapping.
+    """
 
     def __init__(
         self, make: Callable[[], tuple[Any, dict[str, Any]] | None], schedule: Schedule | None, count: int, size: int

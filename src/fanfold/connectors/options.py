@@ -1,4 +1,4 @@
-"""Reads a connector's fields from values that are no YAML, such as the options of a URI."""
+"""Reads a connector's fields from values that do not come from YAML, such as the query of a URI."""
 
 from __future__ import annotations
 

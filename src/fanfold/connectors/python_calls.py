@@ -1,4 +1,4 @@
-"""Calls a function of the user's, for a plug-in or a map: within its limits, in time, and again if it fails."""
+"""Calls a user's function for a plug-in or for `map`, with limits on concurrency and rate, a timeout and retries."""
 
 from __future__ import annotations
 
@@ -78,6 +78,8 @@ class PolicyOptions(TypedDict, total=False):
 
 
 class CallPolicy(Struct, frozen=True, kw_only=True):
+    """Holds the limits, timeout and retries that apply to the calls of one function."""
+
     concurrency: int | None = None
     rate: float | None = None
     retries: int = 0

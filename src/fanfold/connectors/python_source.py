@@ -1,4 +1,4 @@
-"""A source of records that a generator of the user's gives."""
+"""Defines the sources that read records from a user's generator."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class PythonSource(Source):
     def __init__(
         self, name: str, start: Callable[[], Any], as_body: Callable[[Any], Any], resumable: bool, endless: bool
     ) -> None:
-        """`start` gives an iterable, plain or async. A resume reads it from the start, and skips what is settled."""
+        """`start` gives an iterable, plain or async. A resume reads it from the start, and skips what is committed."""
         self._name, self._start, self._as_body = name, start, as_body
         self.resumable, self.endless = resumable, endless
         self._stopped = False
@@ -82,7 +82,10 @@ class PythonSource(Source):
 
 
 class PythonQueue(PythonSource):
-    """The generator gives lists of records. What it does after one, such as acknowledging them, waits for them all."""
+    """Reads lists of records from a generator.
+
+    The generator is resumed only when the whole list is committed, so it can then acknowledge the records.
+    """
 
     consumes = True
     _grace_seconds = 1

@@ -1,4 +1,4 @@
-"""How an output gives back an item that it could not deliver."""
+"""Marks an item as refused. A sink returns the items that it could not deliver, each with its error."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Dedupe keys in a store that outlives the run, and that several runs may use at once.
+"""Keeps dedupe keys in a store that outlives the run, and that several runs may use at once.
 
 The store's value for a key says who has it. While the item is at work the key is *pending*, and the value also names
 the run and the process. A pending key whose process has gone is free for any other run, so a crash loses no item.
@@ -28,7 +28,7 @@ _PENDING = b"pending "
 
 
 class Holder(Struct, frozen=True):
-    """Who has a key."""
+    """Identifies the item, run and process that hold a key."""
 
     owner: bytes
     run: bytes = b""
@@ -138,7 +138,7 @@ class OutsideCache(KeyStore):
         return bool(answer)
 
     async def reclaim(self, session: Session, claim: Claim) -> bool:
-        if claim.owner.startswith("/"):  # It was added with a value of the flow's own, which is not on record.
+        if claim.owner.startswith("/"):  # It was added with a value of the flow's own, which is not recorded.
             return True
         request = CacheRequest("add", claim.key, None, claim.seconds, claim.owner)
         return bool(await self._or_abort(self.ask(session, request)))

@@ -1,6 +1,6 @@
-"""Runs a reader that pulls its bytes, and blocks, over bytes that arrive on the event loop.
+"""Lets a blocking reader consume bytes that arrive on the event loop.
 
-It gets a thread of its own, since silent peers could use up the few that the loop shares out.
+The reader gets a thread of its own, since silent peers could use up the few that the loop shares out.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 
 class SyncReader:
-    """An error in their arrival is raised from `next_of`, and the reader sees only that they have ended."""
+    """Runs the reader in a thread.
+
+    If the bytes break off, the reader sees their end, and `next_of` raises the error.
+    """
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks, self._loop = chunks, asyncio.get_running_loop()
@@ -60,15 +63,15 @@ class SyncReader:
 
 
 async def scan_async(scanner: Scanner, chunks: AsyncIterator[bytes], name: str) -> AsyncGenerator[Records]:
-    arriving = SyncReader(chunks)
+    reader = SyncReader(chunks)
 
     def scan() -> Iterator[Records]:
-        yield from scanner.read(arriving.pulled, name)  # A generator, since even `read` may pull.
+        yield from scanner.read(reader.pulled, name)  # A generator, since even `read` may pull.
 
     blocks = scan()
     try:
-        while (block := await arriving.next_of(blocks)) is not None:
+        while (block := await reader.next_of(blocks)) is not None:
             block.cursor = None
             yield block
     finally:
-        arriving.release_thread()
+        reader.release_thread()

@@ -1,4 +1,7 @@
-"""Helix, pipeline and Tracecat: YAML to plan, with diagnostics. Each is imported only for a flow that needs it."""
+"""Recognises a flow's dialect (Helix, pipeline or Tracecat), and has that dialect lower the YAML to a plan.
+
+A dialect is imported only for a flow that is written in it.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,12 @@ from fanfold.base.spans import SourceText
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.flow import Plan
 
-_TELLING_KEYS = {
+_IDENTIFYING_KEYS = {
     "helix": ("workflows", "steps"),
     "tracecat": ("actions", "definition"),
     "pipeline": ("pipeline", "input", "output", "config", "processor_resources", "cache_resources", "buffer"),
 }
-DIALECTS = tuple(_TELLING_KEYS)
+DIALECTS = tuple(_IDENTIFYING_KEYS)
 _VARIABLE = re.compile(r"\$\{\w")
 
 
@@ -54,10 +57,10 @@ def recognise(source: SourceText) -> str:
     if isinstance(document, list):
         return "tracecat"
     keys = list(document) if isinstance(document, dict) else []
-    for dialect, telling in _TELLING_KEYS.items():
-        if any(key in telling for key in keys):
+    for dialect, identifying in _IDENTIFYING_KEYS.items():
+        if any(key in identifying for key in keys):
             return dialect
-    known = [key for telling in _TELLING_KEYS.values() for key in telling]
+    known = [key for identifying in _IDENTIFYING_KEYS.values() for key in identifying]
     for key in keys:
         if hint := suggestion(key, known):
             raise flow_error(f"unknown field `{key}`", key.span, hint)

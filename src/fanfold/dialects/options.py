@@ -1,4 +1,4 @@
-"""What a dialect is told, beside the flow's text."""
+"""Defines the options that a dialect is given together with the flow's text."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class Fanout:
             raise ValueError(f"`journal` must be a name, not {journal!r}")
         self._function, self._total, self._policy = function, total, CallPolicy(**policy)
         self._journal, self._key, self._progress = journal, key, progress
-        self.size = self._policy.concurrency or limits.WINDOW
+        self.size = self._policy.concurrency or limits.CONCURRENCY
         self._counts = Counts()
 
     async def chunks(self, items: Elements) -> AsyncGenerator[list[Outcome[Any, Any]]]:

@@ -1,1 +1,1 @@
-"""Bytes to values and back: JSON, CSV, archives and compression."""
+"""Converts between bytes and values: JSON, CSV, archives and compression."""

@@ -1,4 +1,4 @@
-"""Several parts in one run of bytes, and back. Bad input raises ItemError."""
+"""Packs several parts into one archive, and unpacks them. Bad input raises ItemError."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An array or object too large to hold, which stands in a document where the flow only splits it."""
+"""Defines stand-ins for an array or object that is too large to hold, and that the flow only splits."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import Any
 
 
 class LazyArray(ABC):
-    """A split accepts one wherever it accepts a list. Only a function that `measures` it also meets one."""
+    """An array that is read a chunk at a time.
+
+    A split accepts one in place of a list, as does a function that is declared with `measures`.
+    """
 
     @abstractmethod
     def chunks(self) -> Iterator[list[Any]]:
@@ -32,7 +35,10 @@ class LazyArray(ABC):
 
 
 class LazyObject:
-    """Only a function that `lists_entries` meets one."""
+    """An object that is read a chunk at a time.
+
+    It is passed only to a function that is declared with `lists_entries`.
+    """
 
     def __init__(self, entries: LazyArray) -> None:
         self.entries = entries

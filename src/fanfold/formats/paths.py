@@ -1,4 +1,4 @@
-"""A file path with data placed in it. Data can name a file or folder, but cannot lead to another place."""
+"""Fills data into a file path. The data can name a file or folder, but cannot lead out of the path's folder."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save and open them: where the header is, what parts the cells, and what a cell may hold."""
+"""Handles tables as spreadsheets save them: finds the header and the delimiter, and escapes formulas."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ HeaderKind = Literal["header", "no header", "units", "two headers", "doubtful"]
 
 
 class SheetLayout(Struct, frozen=True):
+    """Describes how a table is laid out in its file."""
+
     delimiter: str
     title_rows: int
     """Rows above the header."""

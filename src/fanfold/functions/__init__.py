@@ -1,1 +1,1 @@
-"""What expressions call. A language binds its own names and rules to these."""
+"""Implements what the expression languages have in common. Each binds its own names and rules to these."""

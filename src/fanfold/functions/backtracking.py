@@ -1,4 +1,4 @@
-"""How long a text may be before Python's `re`, which backtracks, could take long over a pattern.
+"""Estimates the length of text up to which Python's backtracking `re` is sure to be quick on a pattern.
 
 Only plain patterns are judged, whose syntax `re` and RE2 share.
 """

@@ -37,13 +37,13 @@ def compiled(text):
         raise ItemError(f"`{{text[:80]}}` does not fit the layout `{{layout}}`")
     [{variables}] = found.groups()
     try:
-        east, place = zone[{zone}]
+        east, found_zone = zone[{zone}]
         unix_seconds = int(unix) if unix else date[{date}] + minutes[{minutes}] + seconds[{seconds}] - east
     except ValueError:
         raise ItemError(f"there is no such time as `{{text[:80]}}`") from None
     if fraction:
-        return Timestamp(unix_seconds * SECOND + int(fraction.lstrip(".,")[:9].ljust(9, "0")), place)
-    return Timestamp(unix_seconds * SECOND, place)
+        return Timestamp(unix_seconds * SECOND + int(fraction.lstrip(".,")[:9].ljust(9, "0")), found_zone)
+    return Timestamp(unix_seconds * SECOND, found_zone)
 """
 _CLOCK_FIELDS = ("hour", "hour_of_12", "half", "minute", "second", "fraction", "unix", "offset", "zone")
 _MONTH_NUMBERS = {name[:3].lower(): number for number, name in enumerate(MONTHS, 1)}

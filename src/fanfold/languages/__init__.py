@@ -1,1 +1,1 @@
-"""The expression languages: each has a grammar, a lowering to the plan and a table of functions."""
+"""Implements the expression languages. Each has a parser, a lowering to the plan and a table of functions."""

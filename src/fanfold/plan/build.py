@@ -1,4 +1,4 @@
-"""Shorthand for the combinations of nodes that every lowering needs."""
+"""Builds the small combinations of plan nodes that every dialect and language needs."""
 
 from __future__ import annotations
 
@@ -163,6 +163,6 @@ def item_function(value: Expr) -> Lambda:
 
 
 def batch_function(steps: Steps) -> Lambda:
-    """`await function(task, batch)` runs the steps on a list of Items and gives a list of batches."""
+    """`await function(block, batch)` runs the steps on a list of Items and gives a list of batches."""
     batch, batches = temporary("batch"), temporary("batches")
     return Lambda((BLOCK, batch), Do((RunBatch(Slot(batch), steps, batches),), Slot(batches)), suspends=True)

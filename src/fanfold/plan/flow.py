@@ -1,4 +1,4 @@
-"""A whole flow, as a dialect hands it to the compiler."""
+"""Defines `Plan`, the whole flow as a dialect hands it to the compiler."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fanfold.plan.nodes import Expr, Node, Steps
 
 
 class Routine(Node, frozen=True):
-    """Steps that `Invoke` runs. They see their parameters and no slot of the caller's."""
+    """A named list of steps that `Invoke` calls like a function. They see its parameters, and no slot of the caller."""
 
     name: str
     parameters: tuple[str, ...]
@@ -35,11 +35,11 @@ class Entry(Node, frozen=True):
     wrap_sink: Expr | None = None
     """Gives a function from Sink to Sink, applied to a replaced output too: its batching and processors."""
     concurrency: int | None = None
-    """Records from the flow's own input that are at work at once; None for the run's window."""
+    """Records from the flow's own input that are at work at once; None for the run's concurrency limit."""
 
 
 class StepInfo(Struct, frozen=True):
-    """A step as the user wrote it."""
+    """Describes a step as the user wrote it, for messages and diagrams."""
 
     name: str
     """Its label or ref, else its place in the flow."""
@@ -51,7 +51,7 @@ class StepInfo(Struct, frozen=True):
 
 
 class MetricsAddress(Struct, frozen=True):
-    """Where a flow asks for the run's metrics to be served."""
+    """The host and port at which a flow asks for the run's metrics to be served."""
 
     host: str | None
     port: int
@@ -60,6 +60,8 @@ class MetricsAddress(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """A flow after lowering: its entries, the routines that they call, and an outline of the steps as written."""
+
     dialect: str
     entries: tuple[Entry, ...]
     bodies: BodyFormat

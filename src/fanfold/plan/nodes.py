@@ -1,6 +1,6 @@
-"""The nodes that every dialect and language lowers to.
+"""Defines the nodes that every dialect and language lowers to.
 
-Steps read and write the named *slots* of an item's scope. A child (of `Expand`, `Split` or `Block`) and a `Lambda`
+Steps read and write the named *slots* of an item's scope. A child (of `Expand`, `Split` or `RunBatch`) and a `Lambda`
 have a scope of their own: they read outer slots, and what they write never reaches them. A slot that nothing has
 set is null. Values are shared freely, so nothing but `Put` changes one in place. Tests use Python's truthiness:
 a language with other rules wraps them in a call.
@@ -29,15 +29,15 @@ BLOCK = "#block"
 
 
 class Node(Struct, frozen=True, eq=False):
-    pass
+    """The base of every part of a plan. Nodes are immutable, and are compared by identity."""
 
 
 class Expr(Node, frozen=True):
-    pass
+    """A node that gives a value."""
 
 
 class Step(Node, frozen=True):
-    pass
+    """A node that is run for what it does."""
 
 
 Steps = tuple[Step, ...]
@@ -47,10 +47,14 @@ Steps = tuple[Step, ...]
 
 
 class Const(Expr, frozen=True):
+    """A value that is known when the flow loads."""
+
     value: Any
 
 
 class Slot(Expr, frozen=True):
+    """Reads a slot, which is a named variable of the current item."""
+
     name: str
 
 
@@ -71,22 +75,26 @@ class Apply(Expr, frozen=True):
 
 
 class ListOf(Expr, frozen=True):
-    """A new list."""
+    """Builds a new list."""
 
     elements: tuple[Expr, ...]
 
 
 class TupleOf(Expr, frozen=True):
+    """Builds a tuple."""
+
     elements: tuple[Expr, ...]
 
 
 class DictOf(Expr, frozen=True):
-    """A new dict. An entry without a key spreads a dict."""
+    """Builds a new dict. An entry without a key adds all the entries of its value, as `**` does."""
 
     entries: tuple[tuple[Expr | None, Expr], ...]
 
 
 class Cond(Expr, frozen=True):
+    """A conditional expression. Only the side that the test selects is evaluated."""
+
     test: Expr
     then: Expr
     otherwise: Expr
@@ -102,7 +110,7 @@ class Do(Expr, frozen=True):
 class Lambda(Expr, frozen=True):
     """A Python closure: it sees outer slots as they are when it is called.
 
-    Only one that `suspends` may hold effects. It is a coroutine function, and has `TASK` among its parameters.
+    Only one that `suspends` may hold effects. It is a coroutine function, and has `BLOCK` among its parameters.
     """
 
     parameters: tuple[str, ...]
@@ -111,7 +119,10 @@ class Lambda(Expr, frozen=True):
 
 
 class Cached(Expr, frozen=True):
-    """Evaluated when first needed, and again only after a slot that it reads was set. Equal keys share the value."""
+    """A value that is evaluated when first needed, and again only after a slot that it reads was set.
+
+    Nodes with equal keys share the value.
+    """
 
     key: str
     value: Expr
@@ -141,7 +152,7 @@ class Invoke(Expr, frozen=True):
 
 
 class Set(Step, frozen=True):
-    """With no slot, evaluates the value for what that does."""
+    """Stores a value in a slot. With no slot, it evaluates the value only for its side effects."""
 
     slot: str | None
     value: Expr
@@ -156,7 +167,7 @@ class Put(Step, frozen=True):
 
 
 class If(Step, frozen=True):
-    """Batch steps inside it see the item as a batch of one."""
+    """Runs one of two lists of steps. Batch steps inside it see the item as a batch of one."""
 
     test: Expr
     then: Steps
@@ -191,6 +202,8 @@ class Try(Step, frozen=True):
 
 
 class Raise(Step, frozen=True):
+    """Fails the item with an error."""
+
     error: Expr
     span: Span | None = None
 
@@ -218,6 +231,8 @@ class Effect(Step, frozen=True):
 
 
 class Wait(Step, frozen=True):
+    """Pauses the item for a number of seconds."""
+
     seconds: Expr
     backoff: bool = False
     """A wait before another attempt, during which the item gives up its slot in the worker pool."""
@@ -232,6 +247,8 @@ class Deadline(Step, frozen=True):
 
 
 class Branch(Node, frozen=True):
+    """One named list of steps in a `Fork`, with the branches that it waits for."""
+
     name: str
     after: tuple[str, ...]
     steps: Steps
@@ -247,7 +264,7 @@ class Fork(Step, frozen=True):
 
 
 class Policy(Struct, frozen=True):
-    """How a split runs its items, and what their failures mean."""
+    """Says how many items of a split run at once, and what their failures mean."""
 
     concurrency: int | None = 1
     """Items at work at once; 0 for no limit. None is the run's pool size, and a back-off then frees a slot."""
@@ -296,7 +313,7 @@ class Split(Step, frozen=True):
     """What the flow says that it splits and gathers, by which a retry can tell that its record still fits."""
 
 
-# Steps on a batch. Only ITEM_SLOTS and PLACE travel through these, as a `runtime.items.Item`.
+# Steps on a batch. Only ITEM_SLOTS and LINEAGE travel through these, as a `runtime.items.Item`.
 
 
 class Expand(Step, frozen=True):

@@ -1,4 +1,4 @@
-"""Questions about a tree of nodes, and the way to rewrite one."""
+"""Traverses, inspects and rewrites trees of plan nodes."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The user's own Python as steps, expression functions, inputs and outputs. Each dialect adds only its spelling."""
+"""Lets the user's Python functions serve as steps, expression functions, inputs and outputs in every dialect."""

@@ -1,4 +1,4 @@
-"""The decorators. They only mark a function, which stays as it is and can be called and tested directly."""
+"""Defines the plug-in decorators. They only mark a function, which can still be called and tested directly."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class InputOptions(TypedDict, total=False):
     endless: bool
     """A signal is its normal end."""
     acknowledges: bool
-    """It yields lists of records, and goes on after each only when all of them are settled."""
+    """It yields lists of records, and goes on after each only when all of them are committed."""
 
 
 @overload

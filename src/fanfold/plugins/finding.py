@@ -1,4 +1,4 @@
-"""Where plug-ins come from: files, modules and functions that the user names, and installed packages."""
+"""Finds plug-ins in the files, modules and functions that the user names, and in installed packages."""
 
 from __future__ import annotations
 

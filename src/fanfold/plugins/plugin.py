@@ -1,4 +1,4 @@
-"""One plug-in, and the parts of a plan that it becomes."""
+"""Represents one plug-in, and builds the plan nodes that call it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ IDEMPOTENCY_KEY = "idempotency_key"
 
 
 class PluginMark(Struct, frozen=True):
-    """What a decorator says of a function."""
+    """The role and options that a decorator attaches to a function."""
 
     role: Role
     name: str | None = None
@@ -38,7 +38,7 @@ class PluginMark(Struct, frozen=True):
 
 
 class Use(Struct, frozen=True):
-    """A place in a flow that names a plug-in."""
+    """One use of a plug-in in a flow."""
 
     name: str
     span: Span

@@ -1,4 +1,4 @@
-"""The plug-ins that one flow can name. Every load imports this, so it imports the rest only for a flow that has any."""
+"""Holds the plug-ins that one flow can name. Every load imports this module, so it imports little itself."""
 
 from __future__ import annotations
 

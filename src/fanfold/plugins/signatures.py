@@ -1,4 +1,4 @@
-"""A function's signature as its declaration: which arguments a flow must give, and as what."""
+"""Derives a plug-in's arguments, and their types, from the signature of its function."""
 
 from __future__ import annotations
 

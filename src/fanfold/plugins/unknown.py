@@ -1,6 +1,6 @@
-"""What happens when a flow names a component that is neither built in nor given.
+"""Looks in installed packages for a component that is neither built in nor given by the user.
 
-Only then are installed packages looked at, since that would slow every start. Only what was missed is taken from
+They are looked at no sooner, since that would slow down every start. Only what was missed is taken from
 them, so installing a package never changes a flow that loads without it.
 """
 

@@ -200,7 +200,7 @@ class ServiceLimiters(dict[str, ServiceLimiter]):
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.cap = session.options.concurrency or limits.WINDOW
+        self.cap = session.options.concurrency or limits.CONCURRENCY
         self.most_open = max(MOST_OPEN_CALLS, self.cap)
         self.open = 0
         self.starved: dict[ServiceLimiter, None] = {}
@@ -220,7 +220,7 @@ class ServiceLimiters(dict[str, ServiceLimiter]):
         """Each open run of the library adds the default cap, so that calls that hang in one starve no other."""
         self._runs += change
         if self.session.options.concurrency is None:
-            self.cap = limits.WINDOW * max(self._runs, 1)
+            self.cap = limits.CONCURRENCY * max(self._runs, 1)
 
     def held_by(self) -> str | None:
         """The limit that items are waiting on, in words. Safe to call from another thread."""

@@ -21,4 +21,4 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     @property
     def pool_size(self) -> int:
         """How many items are at work at once, unless the flow says."""
-        return max(limits.WINDOW, self.concurrency or 0)
+        return max(limits.CONCURRENCY, self.concurrency or 0)

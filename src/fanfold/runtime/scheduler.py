@@ -59,7 +59,7 @@ class Scheduler:
 
     async def start(self, works: Iterable[Work]) -> None:
         """Returns when all have started. It waits first if the output is behind."""
-        if sum(finished.records for finished in self._ready) > limits.WINDOW:
+        if sum(finished.records for finished in self._ready) > limits.CONCURRENCY:
             await self._idle.wait()
         await self._pool.feed(works)
 

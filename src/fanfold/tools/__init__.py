@@ -1,1 +1,1 @@
-"""What helps to write a flow: checking, explaining, trying and testing it. Each is imported only when it is used."""
+"""Holds the tools that check, explain, dry-run and test a flow. Each is imported only when it is used."""

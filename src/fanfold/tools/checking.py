@@ -1,4 +1,4 @@
-"""All that is wrong with a file, and what is doubtful, without running it."""
+"""Finds the errors and warnings of a flow file without running it."""
 
 from __future__ import annotations
 
@@ -117,11 +117,11 @@ def plan_for_reading(request: Request, source: SourceText) -> tuple[Plan, list[D
     except FlowError as error:
         with Diagnostics() as diagnostics:
             diagnostics.add(error)
-            diagnostics.add(FlowError(*_faults_behind(unset, replaced, source)))
+            diagnostics.add(FlowError(*_errors_behind(unset, replaced, source)))
         raise
 
 
-def _faults_behind(unset: list[Diagnostic], request: Request, source: SourceText) -> list[Diagnostic]:
+def _errors_behind(unset: list[Diagnostic], request: Request, source: SourceText) -> list[Diagnostic]:
     """An unset variable stops a flow from being read further. With any word in its place, the other lines can be."""
     lines = {found.span.line for found in unset if found.span}
     words = {name: "unset" for found in unset for name in _UNSET.findall(found.message)}

@@ -89,7 +89,7 @@ def _streaming(program: CompiledEntry, has_output: bool) -> Iterator[str]:
     paths = program.streamed_paths(delivers=program.entry.sink is not None or has_output)
     for path in sorted(paths.arrays):
         name = f"`{'.'.join(path)}`" if path else "the document"
-        yield f"{name} streams: in a large JSON document it is read a window at a time"
+        yield f"{name} streams: in a large JSON document it is read a chunk at a time"
     if paths.obstacle:
         yield f"{paths.obstacle.span}: {paths.obstacle.message}" if paths.obstacle.span else paths.obstacle.message
 
@@ -110,7 +110,7 @@ def _processes(request: Request) -> str:
     any_file = replace(request, input=request.flow, format="jsonl", data=None, output=request.output or "-")
     for asked, given in ((request, ""), (any_file, "with a file as --input: ")):
         try:
-            reason = obstacle(_wired(asked))
+            reason = obstacle(_prepared(asked))
         except (UsageError, FlowError) as error:
             refusal = str(error).partition("\n")[0]
         else:
@@ -118,7 +118,7 @@ def _processes(request: Request) -> str:
     return f"not known until the flow can start: {refusal}"
 
 
-def _wired(request: Request) -> PreparedJob:
+def _prepared(request: Request) -> PreparedJob:
     prepared = prepare(request, read_source(request.flow), Environment())
     for path in (
         path

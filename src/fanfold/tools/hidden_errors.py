@@ -1,4 +1,4 @@
-"""One fault can keep a dialect from reading on. With a guess in its place, it can, and finds those behind it."""
+"""Finds errors that an earlier one hides, by replacing each misspelt name with a guess and loading again."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ Diagnose = Callable[[SourceText], Sequence[Diagnostic]]
 _Guess = tuple[Span, str]
 
 
-def with_hidden_errors(source: SourceText, faults_of: Diagnose) -> list[Diagnostic]:
-    latest = faults_of(source)
+def with_hidden_errors(source: SourceText, diagnose: Diagnose) -> list[Diagnostic]:
+    latest = diagnose(source)
     diagnostics, guessed = {_identity(found): found for found in latest}, list[Span]()
     for _ in range(_MOST_ROUNDS):
         guesses = [guess for found in latest if (guess := _guess(found, source.name))]
         if not guesses:
             break
         guessed += [span for span, _ in guesses]
-        latest = faults_of(_changed(guesses))
+        latest = diagnose(_changed(guesses))
         diagnostics |= {_identity(found): found for found in latest if not _may_come_of(guessed, found)}
     return list(diagnostics.values())
 

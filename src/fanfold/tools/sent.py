@@ -1,4 +1,4 @@
-"""What any call or write sends, in the one shape that a dry run prints and a test looks at."""
+"""Describes what a call or a write sends, in the one form that a dry run prints and a test checks."""
 
 from __future__ import annotations
 

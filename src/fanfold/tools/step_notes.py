@@ -1,4 +1,4 @@
-"""What each step of a flow does beyond computing, in a few words."""
+"""Describes in a few words what each step of a flow does beyond computing."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def note_on(node: Node) -> str | None:
 
 
 def _overlap(policy: Policy) -> str:
-    words = {None: "calls share the run's window", 0: "all items at once", 1: "one item at a time"}
+    words = {None: "calls share the run's concurrency limit", 0: "all items at once", 1: "one item at a time"}
     overlap = words.get(policy.concurrency) or f"{policy.concurrency} items at a time"
     return overlap if policy.timeout is None else f"{overlap}, for at most {policy.timeout:g} s"
 

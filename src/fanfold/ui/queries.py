@@ -117,13 +117,13 @@ def describe_failure(run: str, number: int) -> Answer:
 
 def _details(database: Database, stored: bytes | None) -> Answer:
     if stored is None:
-        raise UsageError("this failure is no longer on record")
+        raise UsageError("this failure is no longer recorded")
     details: Answer = database.decode(stored, masked=True)
     return details | {"error": _text(details["error"])}
 
 
 def _excerpt(location: str | None, path: str, text: str) -> Answer | None:
-    """None if it failed in another file, such as an action's template, whose text is not on record."""
+    """None if it failed in another file, such as an action's template, whose text is not recorded."""
     file, line, _ = (location or "::").rsplit(":", 2)
     if not line or (file != path and not (path.endswith(f"/{file}") or file.endswith(f"/{path}"))):
         return None

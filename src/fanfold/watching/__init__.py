@@ -1,1 +1,1 @@
-"""What a run shows of itself while it goes: readings, metrics and traces."""
+"""Reports on a run while it goes: progress, metrics and traces."""

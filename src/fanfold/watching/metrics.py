@@ -1,4 +1,4 @@
-"""Prometheus metrics, health and readiness. Counts are read when they are asked for, so items pay nothing."""
+"""Serves Prometheus metrics, health and readiness. Counts are read on request, so items pay nothing."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _Labels = tuple[tuple[str, str], ...]
 
 
 class Metrics:
-    """It can answer before there is a job, so that a port that is taken stops a run before it has begun."""
+    """Collects a run's metrics. It can answer before the job exists, so that a port in use stops the run early."""
 
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
@@ -86,14 +86,15 @@ class _RunMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         tally, reading = self._job.tally, self._meter.read()
-        settled = {outcome: count for outcome, count in asdict(tally.counts).items() if outcome != "pending"}
+        committed = {outcome: count for outcome, count in asdict(tally.counts).items() if outcome != "pending"}
         by_step = Counter[str]()
         for key, cause in list(tally.causes.items()):
             by_step[(cause.samples[0].step or "") if key and cause.samples else ""] += cause.count
         items = GaugeMetricFamily("fanfold_items", "Items now, those of open splits included.", labels=["state"])
         yield _filled(items, asdict(reading.counts))
         yield _filled(
-            CounterMetricFamily("fanfold_settled_items", "Items that are settled.", labels=["outcome"]), settled
+            CounterMetricFamily("fanfold_settled_items", "Items whose outcome is committed.", labels=["outcome"]),
+            committed,
         )
         yield _filled(CounterMetricFamily("fanfold_failures", "Failures, by step.", labels=["step"]), by_step)
         yield GaugeMetricFamily("fanfold_waiting", "1 while items wait on a limit.", reading.waiting_on is not None)

@@ -1,4 +1,4 @@
-"""How far a job has come. It is read from another thread, so that the job does no work for it."""
+"""Measures a job's progress from another thread, so that the job does no work for it."""
 
 from __future__ import annotations
 

@@ -111,7 +111,7 @@ def test_routes_share_a_port():
 
 def test_the_reply_waits_for_the_outputs_confirmation(clients):
     class Late(Sink):
-        async def write(self, task, batches):
+        async def write(self, block, batches):
             return asyncio.ensure_future(hold.wait(None, batches))
 
     hold = Hold()
@@ -380,7 +380,7 @@ def test_stopping_drains(clients):
 
 def test_an_output_that_gives_up_ends_the_run():
     class Full(Sink):
-        async def write(self, task, batches):
+        async def write(self, block, batches):
             raise Abort("the disk is full")
 
     with serving(sink=Full()) as job:

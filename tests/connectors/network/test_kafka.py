@@ -163,7 +163,7 @@ def test_a_slow_record_holds_back_the_offset_and_the_fetching(kafka):
 
     kafka.produce("in", numbers(300), partition=0)
     seen, go = [], threading.Event()
-    with running(line(source(kafka, most_unsettled=10), Effect(None, hold, Slot(BODY), "hold"))):
+    with running(line(source(kafka, most_unacknowledged=10), Effect(None, hold, Slot(BODY), "hold"))):
         wait_until(lambda: 25 in seen)
         time.sleep(1.5)  # Long enough for commits, and for the partition to be paused.
         assert 15 < kafka.committed("g", "in")[0] <= 25 and len(seen) <= 35
@@ -175,7 +175,7 @@ def test_a_slow_record_holds_back_the_offset_and_the_fetching(kafka):
 invert = Set(BODY, call(lambda number: 1 // number, Slot(BODY)))
 
 
-def test_failed_records_are_logged_and_committed_once_they_are_on_record(kafka, logged):
+def test_failed_records_are_logged_and_committed_once_they_are_recorded(kafka, logged):
     class Keeper(Recorder):
         keeps_failures = True
 
@@ -189,7 +189,7 @@ def test_failed_records_are_logged_and_committed_once_they_are_on_record(kafka, 
 
 def test_without_a_journal_a_failed_record_stops_the_consumer_uncommitted(kafka):
     kafka.produce("in", [b"1", b"0", *[b"1"] * 20], partition=1)
-    with running(line(source(kafka, most_unsettled=5), invert)) as job:
+    with running(line(source(kafka, most_unacknowledged=5), invert)) as job:
         wait_until(lambda: job.summary)
     assert job.summary.status == "failed" and "not committed" in str(job.summary.reason)
     assert kafka.committed("g", "in")[1] <= 1

@@ -181,7 +181,7 @@ def test_helix_uris_name_objects(space, bucket):
 
 
 @pytest.mark.parametrize(
-    ("flow", "fault"),
+    ("flow", "error"),
     [
         ({"output": {"file": {"path": "s3://b/${! this.n }"}}}, "all-bytes"),
         ({"output": {"file": {"path": "s3://${! this.n }/k", "codec": "all-bytes"}}}, "choose the bucket"),
@@ -190,8 +190,8 @@ def test_helix_uris_name_objects(space, bucket):
         ({"steps": [{"target": "s3://b/{n}"}]}, "mode=overwrite"),
     ],
 )
-def test_what_a_store_cannot_do_is_refused_at_load(flow, fault):
-    with pytest.raises(api.FlowError, match=fault):
+def test_what_a_store_cannot_do_is_refused_at_load(flow, error):
+    with pytest.raises(api.FlowError, match=error):
         api.loads(json.dumps(flow))
 
 

@@ -181,7 +181,7 @@ def test_only_placeholders_are_rewritten():
 
 
 @pytest.mark.parametrize(
-    ("fields", "fault"),
+    ("fields", "error"),
     [
         ({"driver": "mysql"}, "not one of sqlite, postgres"),
         ({"unsafe_dynamic_query": True}, "does not support"),
@@ -189,8 +189,8 @@ def test_only_placeholders_are_rewritten():
         ({"init_files": ["missing.sql"]}, "cannot read"),
     ],
 )
-def test_what_is_not_built_is_refused_at_load(fields, fault):
-    with pytest.raises(api.FlowError, match=fault):
+def test_what_is_not_built_is_refused_at_load(fields, error):
+    with pytest.raises(api.FlowError, match=error):
         api.loads(processors({"sql_raw": {"driver": "sqlite", "dsn": ":memory:", "query": "SELECT 1"} | fields}))
 
 

@@ -101,7 +101,7 @@ def test_a_wrong_trigger_is_refused(triggers, message):
         load_workflows(*(workflow(f"w{n}", trigger, BOOM) for n, trigger in enumerate(triggers)))
 
 
-def test_all_faults_are_reported_at_once():
+def test_all_errors_are_reported_at_once():
     with pytest.raises(fanfold.FlowError) as raised:
         load_workflows(workflow("a", "ftp://a", split(body("1 +"), on="nope()", strategy="x")), workflow("a", None, 1))
     assert len(raised.value.diagnostics) == 6

@@ -43,7 +43,7 @@ def test_a_shared_unit_commits_in_index_order_or_not_at_all(tmp_path, target):
     assert (done.returncode, arrived()) == (3, ["a", "dropped", "b", "d"])
 
 
-def test_an_items_own_unit_is_settled_whatever_becomes_of_the_others(tmp_path, target):
+def test_an_items_own_unit_is_committed_whatever_becomes_of_the_others(tmp_path, target):
     uri, arrived = target
     done = run(tmp_path, [["a", "bad", "c"]], main({"target": uri}, split({"target": uri}, FAIL_IF_BAD)))
     assert (done.returncode, arrived()) == (1, ["a"])

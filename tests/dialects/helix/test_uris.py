@@ -361,8 +361,8 @@ def test_a_group_that_failed_is_retried_whole(tmp_path, members):
 def test_a_failed_tick_is_retried_with_its_counter(tmp_path):
     tick = body('[body(), headers(), property("HelixTimerCounter")]')
     assert fanfold("run", write_flow(tmp_path, workflow("w", "timer://t?period=1&count=2", BOOM))).returncode == 3
-    mended = write_flow(tmp_path, workflow("w", "timer://t?period=1&count=2", tick, PRINT))
-    assert json_lines(fanfold("runs", "retry", "last", "--flow", mended).stdout) == [[None, {}, 1], [None, {}, 2]]
+    fixed = write_flow(tmp_path, workflow("w", "timer://t?period=1&count=2", tick, PRINT))
+    assert json_lines(fanfold("runs", "retry", "last", "--flow", fixed).stdout) == [[None, {}, 1], [None, {}, 2]]
 
 
 @pytest.mark.parametrize(("before", "left"), [([], None), ([header("id", "body().id")], {"id": 1, "items": [2]})])

@@ -96,7 +96,7 @@ def test_a_secret_variable_is_masked(monkeypatch):
     assert "hunter2" not in refusal(config({"mapping": 'root = "${SHOP_TOKEN}".nope()'}))
 
 
-def test_all_faults_come_in_one_pass():
+def test_all_errors_come_in_one_pass():
     message = refusal(config({"maping": ""}, {"try": [{"split": {"sise": 1}}]}, output={"elasticsearch": {}}))
     for expected in ("did you mean `mapping`", "did you mean `size`", "unknown output `elasticsearch`"):
         assert expected in message

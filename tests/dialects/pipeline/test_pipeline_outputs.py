@@ -28,7 +28,7 @@ def test_data_names_a_file_but_cannot_leave_its_folder(tmp_path):
     assert (written(tmp_path), counts(done)) == ({"a-0": '"a"\n', "c-2": '"c"\n'}, (2, 1, 0, 0))
 
 
-def test_a_failed_message_is_held_back_unless_the_run_asks(tmp_path):
+def test_a_failed_message_is_dead_lettered_unless_the_run_asks(tmp_path):
     done = run(tmp_path, FAIL_ON_TWO, stdin=THREE)
     assert (done.returncode, done.stdout) == (3, "1\n3\n")
     assert run(tmp_path, FAIL_ON_TWO, stdin=THREE, arguments=["--pass-failed"]).stdout == THREE
@@ -36,7 +36,7 @@ def test_a_failed_message_is_held_back_unless_the_run_asks(tmp_path):
     assert strict.stdout == "1\n3\n"
 
 
-def test_a_failed_message_is_held_back_before_the_outputs_processors(tmp_path):
+def test_a_failed_message_is_dead_lettered_before_the_outputs_processors(tmp_path):
     done = run(tmp_path, SPLIT, FAIL_ON_TWO, stdin="[1,2,3]", output=STDOUT | {"processors": [GATHER]})
     assert (done.stdout, counts(done)) == ("[1,3]\n", (2, 1, 0, 0))
 

@@ -32,7 +32,7 @@ def test_steps_on_single_messages_fuse_into_one_plain_loop():
     assert (code.source.count("    for "), code.suspends) == (2, False)
 
 
-def test_a_failed_message_goes_on_and_its_first_error_is_on_record():
+def test_a_failed_message_goes_on_and_its_first_error_is_recorded():
     flow = fanfold.loads(config(SPLIT, {"label": "first", **FAIL_ON_TWO}, {"mapping": "root = 1 / (this - 2)"}))
     result = flow.run([1, 2])
     assert [(failure.path, failure.step, failure.error) for failure in result.failures] == [((0, 1), "first", "two")]

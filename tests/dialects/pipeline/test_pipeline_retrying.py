@@ -1,4 +1,4 @@
-"""`fanfold runs retry` gives what the mended flow would have given at once."""
+"""`fanfold runs retry` gives what the fixed flow would have given at once."""
 
 import pytest
 from support import cli
@@ -20,7 +20,7 @@ def scatter(*steps):
         (lambda step: [{"try": [SPLIT, step, GATHER]}], "[1,2,3]", "[1,2,3]"),
     ],
 )
-def test_a_retry_after_the_flow_is_mended(tmp_path, processors, given, expected):
+def test_a_retry_after_the_flow_is_fixed(tmp_path, processors, given, expected):
     output = {"file": {"path": "out"}}
     run(tmp_path, *processors(FAIL_ON_TWO), stdin=given, output=output)
     assert (tmp_path / "out").read_text() == ""

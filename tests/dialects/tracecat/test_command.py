@@ -36,9 +36,9 @@ def test_a_retry_calls_only_the_failed_item_and_puts_it_in_its_place(tmp_path, s
     flow = write(tmp_path / "flow.yaml", text(checks(service)))
     done = fanfold("run", flow, "--data", '{"hosts": [200, 503, 201]}')
     assert (done.returncode, json.loads(done.stdout)["all"]["result"]) == (3, [{"status": 200}, {"status": 201}])
-    service.respond = lambda _: (200, "mended")
+    service.respond = lambda _: (200, "fixed")
     done = fanfold("runs", "retry", "last")
-    assert json.loads(done.stdout)["all"] == {"result": [{"status": 200}, "mended", {"status": 201}], "error": None}
+    assert json.loads(done.stdout)["all"] == {"result": [{"status": 200}, "fixed", {"status": 201}], "error": None}
     assert (done.returncode, len(service.requests)) == (0, 4)
 
 
@@ -140,7 +140,7 @@ def test_keys_persist_across_runs_except_that_of_a_failed_item(tmp_path, service
 
 
 @pytest.mark.parametrize("strategy", ["partition", "raise"])
-def test_a_retry_keeps_the_keys_of_the_items_that_it_mends(tmp_path, service, strategy):
+def test_a_retry_keeps_the_keys_of_the_items_that_it_fixes(tmp_path, service, strategy):
     flow = alerts(tmp_path, service, strategy)
     fanfold("run", flow, *data(200, 500, 503))
     service.respond = lambda _: (200, {})

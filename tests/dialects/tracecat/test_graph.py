@@ -241,7 +241,7 @@ def test_a_refusal_names_its_cause_and_line(actions, said):
     assert raised.value.diagnostics[0].span.line > 1
 
 
-def test_one_pass_reports_the_faults_of_every_action():
+def test_one_pass_reports_the_errors_of_every_action():
     flow = workflow(
         scatter("s", 5), value("a", "<<FN.nope()>>", "s"), gather("g", "<<1 +>>", "a"), returns="<<ACTIONS.z>>"
     )

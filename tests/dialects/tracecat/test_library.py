@@ -126,7 +126,7 @@ def test_a_gather_that_raises_fails_only_the_child(folder):
     assert run(flow, actions=folder).value == {"b": {"result": "a", "error": None}}
 
 
-def test_a_detached_child_runs_beside_its_parent_and_its_failure_goes_on_record(folder, service):
+def test_a_detached_child_runs_beside_its_parent_and_its_failure_is_recorded(folder, service):
     both = threading.Barrier(2, timeout=30)
     service.respond = lambda request: (500 if request.path == "/child" else 200, both.wait())
     write(folder / "fetch.yaml", workflow(get("call", f"{service.url}/child")))

@@ -1,4 +1,4 @@
-"""Any text gives a result, a fault of the flow or a failed item, and the compiler's shortcuts change no result."""
+"""Any text gives a result, an error of the flow or a failed item, and the compiler's shortcuts change no result."""
 
 import copy
 from random import Random

@@ -63,7 +63,7 @@ def test_computed_floats_are_spelled_as_go_spells_them():
         ('import "missing.blobl"', "cannot read"),
     ],
 )
-def test_faults(mapping, message):
+def test_errors(mapping, message):
     with pytest.raises(FlowError, match=message):
         language().mapping(mapping)
 

@@ -112,7 +112,7 @@ def test_refusal(expression, message):
     assert message in str(refused.value)
 
 
-def test_every_fault_is_reported_where_it_is_written():
+def test_every_error_is_reported_where_it_is_written():
     written = read_yaml(SourceText("flow.yaml", "a: ${{ FN.nope(FN.nor()) }}\nb:\n  - x ${{ 1 + }}\n"))
     with pytest.raises(FlowError) as refused:
         templates().value(written)

@@ -1,4 +1,4 @@
-"""Whatever is written, the outcome is a JSON value, a fault with its place, or a failed item."""
+"""Whatever is written, the outcome is a JSON value, an error with its place, or a failed item."""
 
 import json
 from random import Random

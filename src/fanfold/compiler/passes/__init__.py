@@ -1,1 +1,1 @@
-"""Rewrites of the plan, one to a file. `compiler.program` lists their order."""
+"""Each module here is one rewrite of the plan. `compiler.program` lists their order."""

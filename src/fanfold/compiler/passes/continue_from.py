@@ -1,4 +1,4 @@
-"""The part of an entry's steps that lies between two of its batch steps, which is what a retried item goes through."""
+"""Cuts out the steps between two batch steps of an entry, which are those that a retried item goes through."""
 
 from __future__ import annotations
 

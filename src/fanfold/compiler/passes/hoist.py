@@ -1,4 +1,7 @@
-"""What depends only on the parent is computed once for all its children, when the first of them needs it."""
+"""Moves work out of a split's loop: a value that depends only on the parent is computed once for all its children.
+
+It is computed when the first child needs it, so an empty split evaluates nothing.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,8 @@ _PURE_NODES = (
 
 
 class Hoister:
+    """Finds the expressions that do not depend on the current child, and wraps them in `Cached`."""
+
     def __init__(self) -> None:
         self._keys = count()
         self._reads: dict[Node, frozenset[str] | None] = {}

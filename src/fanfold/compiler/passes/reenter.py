@@ -1,4 +1,6 @@
-"""Makes every scope of a plan able to pick up at a split that is on record, for a retry (`runtime.retry_state`).
+"""Rewrites a plan for a retry, so that each scope can start at a split that the journal recorded.
+
+`runtime.retry_state` holds the functions that the rewritten steps call.
 
 Steps before that split are skipped and their slots restored. In the split, only unfinished items run. Steps after
 it run again. A loop cannot be entered, so a scope whose split is in one runs from its start.
@@ -47,7 +49,7 @@ def reenter(plan: Plan) -> Plan:
 
 
 def steps_run_again(steps: Steps, resumption: retry_state.Resumption) -> Iterator[Step]:
-    """The steps of one scope, other than its splits on record, that are not skipped."""
+    """The steps of one scope, other than its recorded splits, that are not skipped."""
     scope = _Scope(steps)
     known = replace(resumption, points={name: at for name, at in resumption.points.items() if name in scope.earlier})
     for step, position in scope.positions:
@@ -134,7 +136,7 @@ class _Scope:
         return If(not_(skipped), (self._enter(step, before, after, beside) if own else step,), self._instead(step))
 
     def _instead(self, step: Step) -> Steps:
-        """Temporaries are not on record, so a step that only works some out is still run."""
+        """Temporaries are not recorded, so a step that only works some out is still run."""
         slots = slots_set([step])
         acts = any(
             isinstance(node, nodes.Effect | nodes.Wait | nodes.Invoke | nodes.Drop | Split) for node in walk([step])

@@ -1,4 +1,4 @@
-"""Where nothing can overlap, a `Fork` or an `Each` is only its steps, which then fuse with their neighbours."""
+"""Replaces a `Fork` or an `Each` by its plain steps where nothing can overlap, so that they join one loop."""
 
 from __future__ import annotations
 

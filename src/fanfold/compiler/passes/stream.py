@@ -1,4 +1,4 @@
-"""Lets a huge array or object that a flow only splits pass through a chunk at a time, and never be held."""
+"""Finds the arrays and objects that a flow only splits, so that a huge one can be read a chunk at a time."""
 
 from __future__ import annotations
 

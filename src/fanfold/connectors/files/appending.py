@@ -1,4 +1,4 @@
-"""A file that a run appends to. Every sink writes through this, so that the journal has the file's position."""
+"""Appends to an output file. Every file sink writes through this, so that the journal knows the file's position."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Transcode = Callable[[Iterator[bytes], bool], Iterable[bytes]]
 
 
 class AppendedFile:
-    """Its methods raise OSError. It writes with no buffer, so its length is always that of whole results."""
+    """An output file that is written without a buffer, so that it ends on a whole result. Its methods raise OSError."""
 
     def __init__(self, session: Session, path: str, *, exclusive: bool = False, keeps_position: bool = True) -> None:
         """No other run may write to one that is `exclusive`. A server keeps no positions of its countless files."""
@@ -97,7 +97,7 @@ class AppendedFile:
             if versions and checksum(self.path, *versions[0][:2]) != versions[0][2]:
                 log("warning", f"a result has moved in {self.path}, so the one that replaces it is added at the end")
                 versions = []
-            self._positions.place(self._key, name, [*versions, (start, start + len(data), crc32(data))])
+            self._positions.note_result(self._key, name, [*versions, (start, start + len(data), crc32(data))])
 
     @property
     def has_replacements(self) -> bool:
@@ -111,8 +111,8 @@ class AppendedFile:
         """Writes the file again, with each replacement in the place of its result, and swaps it in atomically."""
         results, path = self._positions.results_in(self._key), os.path.realpath(self.path)
         results = {name: found for name, found in results.items() if checksum(path, *found[0][:2]) == found[0][2]}
-        draft = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.fanfold")
-        with open(path, "rb") as old, open(draft, "w+b") as new:
+        temporary = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.fanfold")
+        with open(path, "rb") as old, open(temporary, "w+b") as new:
             new.write(head)
             moved = {}
             for name, start, end in _pieces(results, self.check()):
@@ -121,15 +121,15 @@ class AppendedFile:
                 moved[name] = first, new.tell()
             new.flush()
             os.fsync(new.fileno())
-            os.chmod(draft, os.stat(path).st_mode)
+            os.chmod(temporary, os.stat(path).st_mode)
             tail = b"".join(_read(new, max(new.tell() - 256, 0), new.tell()))
         position = self.position or Position(0)
         self._positions.move(
-            self._key, after(replace(position, rewrites=position.rewrites + 1), tail, os.stat(draft), details)
+            self._key, after(replace(position, rewrites=position.rewrites + 1), tail, os.stat(temporary), details)
         )
         for name in results:
-            self._positions.place(self._key, name, [(*moved[name], checksum(draft, *moved[name]))])
-        self._positions.replace_file(self._key, draft, path)
+            self._positions.note_result(self._key, name, [(*moved[name], checksum(temporary, *moved[name]))])
+        self._positions.replace_file(self._key, temporary, path)
         self.close()
         self._open()
 

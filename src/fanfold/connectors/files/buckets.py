@@ -1,4 +1,4 @@
-"""Every object of a bucket whose key starts with a prefix, as an input."""
+"""Reads, as an input, every object of a bucket whose key starts with a prefix."""
 
 from __future__ import annotations
 

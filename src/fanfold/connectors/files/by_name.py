@@ -1,4 +1,4 @@
-"""What `--input` reads and `--output` writes: the format and the compression that a file's name implies."""
+"""Chooses the source for `--input` and the sink for `--output`, from the format that a file's name implies."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     if is_object(path):
         from fanfold.connectors.files.staged_uploads import ObjectFile
 
-        return ObjectFile(path, bodies, lambda draft: _output_file(draft, bodies, replaces=False), appends=False)
+        return ObjectFile(path, bodies, lambda staged: _output_file(staged, bodies, replaces=False), appends=False)
     return _output_file(path, bodies, replaces=True)
 
 

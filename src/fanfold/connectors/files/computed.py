@@ -1,4 +1,4 @@
-"""Writing to a path that is computed from data. `formats.paths.fill_path` keeps the data from reshaping it."""
+"""Writes to paths that are computed from data. `formats.paths.fill_path` keeps the data from reshaping them."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _write(session: Session, request: FileWrite, *, is_call: bool) -> None:
 
 
 class ComputedFileSink(Sink):
-    """Each file is opened once for a block, so any number of them can be written."""
+    """Writes each item to its own path. It opens a file once for a block, so any number of files can be written."""
 
     def __init__(self, path_of: Callable[[Item, Batch, int], str], bodies: BodyFormat, codec: Codec = LINES) -> None:
         """`path_of` is given an item, its batch and its index there."""

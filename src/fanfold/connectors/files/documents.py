@@ -1,4 +1,4 @@
-"""A JSON document too large to hold, as a skeleton with a `LazyArray` wherever the flow only splits an array.
+"""Reads a JSON document that is too large to hold, with a `LazyArray` for each array that the flow only splits.
 
 If all else that the flow reads comes before the array, the elements flow as they are read. Otherwise the document is
 read to its end first, and the array a second time: from the file, or from a spool if there is no way back.
@@ -33,7 +33,7 @@ _DECOMPRESSED_AGAIN_BYTES = 64 * limits.MIB
 
 
 class LargeDocuments:
-    """What to do with the large documents of one input. It says each thing once."""
+    """Decides whether the large documents of one input can stream, and streams them. It gives each warning once."""
 
     def __init__(self, source: ByteInput) -> None:
         self.source = source
@@ -136,7 +136,7 @@ class _Skipped(LazyArray):
 
 
 class StreamedArray(LazyArray):
-    """Starts at the stream's position. Its first reading takes from that stream, and later ones go back."""
+    """An array inside a JSON stream. The first iteration reads from the stream, and later ones seek back."""
 
     def __init__(self, source: ByteInput, stream: JsonStream, *, keyed: bool = False) -> None:
         """With `keyed`, the elements are the entries of an object."""

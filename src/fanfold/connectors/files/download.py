@@ -1,4 +1,4 @@
-"""The body at an HTTP address, read like a pipe. A reader pulls it and blocks, which the client for calls cannot do."""
+"""Reads the body at an HTTP address like a pipe. It blocks, so it cannot use the asynchronous HTTP client."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fanfold.base.secrets import keep_url_passwords
 
 
 class Download:
-    """Every failure is an OSError."""
+    """One open download. Every failure is an OSError."""
 
     def __init__(self, url: str) -> None:
         try:

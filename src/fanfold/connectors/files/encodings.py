@@ -1,4 +1,4 @@
-"""How a file sink turns bodies into bytes."""
+"""Turns bodies into the bytes that a file sink writes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ UNWRITABLE = (ItemError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 class Codec(Struct, frozen=True):
-    """How a flow asks for its bodies to be framed."""
+    """Says how a flow wants its bodies separated in a file."""
 
     delimiter: bytes = b"\n"
     """Follows each body that does not end in it."""
@@ -32,7 +32,7 @@ LINES = Codec()
 
 
 class BodyEncoder:
-    """This one frames each body. A subclass may also have a header, which depends on the bodies so far."""
+    """Encodes and frames each body. A subclass may add a header, which depends on the bodies so far."""
 
     has_header = False
 

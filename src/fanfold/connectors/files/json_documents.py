@@ -1,4 +1,4 @@
-"""JSON documents one after another: JSON Lines, indented documents, or one that is huge."""
+"""Reads a sequence of JSON documents: JSON Lines, indented documents, or a single huge one."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def scan_documents(source: ByteInput, *, by_lines: bool) -> Iterator[Records]:
 
 
 def _require_lines(stream: JsonStream, error: BrokenJson, line_each: bool) -> None:
-    """Within an indented document there is no telling where the next one starts, so a fault there ends the run."""
+    """Within an indented document there is no telling where the next one starts, so an error there ends the run."""
     lines = stream.lines_ahead(1 if line_each else 5)
     if lines[0].strip() in (b"{", b"[") or not (line_each or any(map(_is_document, lines[1:]))):
         raise ItemError(f"{error}, in the document that starts on line {stream.line:,}{_hint(lines[0])}", kind="input")
@@ -47,7 +47,9 @@ def _bad_line(source: ByteInput, stream: JsonStream, error: BrokenJson) -> Recor
     if not line.endswith(b"\n") and is_truncated(line):
         raise ItemError(f"the JSON is truncated at byte {stream.offset:,}, on line {number:,}", kind="input")
     line = line.rstrip(b"\r\n")
-    return unreadable(line, f"{source.name}, line {number:,}", _fault(line) or error, source.cursor(offset, number))
+    return unreadable(
+        line, f"{source.name}, line {number:,}", _parse_error(line) or error, source.cursor(offset, number)
+    )
 
 
 def _hint(first_line: bytes) -> str:
@@ -55,10 +57,10 @@ def _hint(first_line: bytes) -> str:
 
 
 def _is_document(line: bytes) -> bool:
-    return line.startswith((b"{", b"[")) and _fault(line) is None
+    return line.startswith((b"{", b"[")) and _parse_error(line) is None
 
 
-def _fault(line: bytes) -> ItemError | None:
+def _parse_error(line: bytes) -> ItemError | None:
     try:
         parse_json(line)
     except ItemError as error:

@@ -1,4 +1,4 @@
-"""Objects in a store that fsspec reaches, such as `s3://bucket/key`. Each method blocks, and fails with an OSError."""
+"""Reads and writes objects, such as `s3://bucket/key`, through fsspec. Methods block, and fail with an OSError."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ class S3Access(Struct, frozen=True, kw_only=True):
             "s3": self.path_style and {"addressing_style": "path"},
             "connect_timeout": self.timeout,
             "read_timeout": self.timeout,
-            "max_pool_connections": limits.WINDOW,
+            "max_pool_connections": limits.CONCURRENCY,
         }
         login = {"profile": self.profile, "key": self.key, "secret": self.secret, "token": self.token}
-        place = {"endpoint_url": self.endpoint, "client_kwargs": given({"region_name": self.region})}
-        return given({**login, **place, "config_kwargs": given(config)})
+        endpoint = {"endpoint_url": self.endpoint, "client_kwargs": given({"region_name": self.region})}
+        return given({**login, **endpoint, "config_kwargs": given(config)})
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def check_name(url: str) -> None:
 
 
 class ObjectInfo(Struct, frozen=True):
-    """An object as it was at one moment."""
+    """Describes an object as it was at one moment."""
 
     size: int
     version: str
@@ -86,6 +86,8 @@ def store_for(url: str, access: S3Access | None = None) -> ObjectStore:
 
 
 class ObjectStore:
+    """A client for one store, such as S3."""
+
     def __init__(self, root: str, access: S3Access) -> None:
         self.root, protocol = root, root.partition(":")[0]
         extra, module = _LIBRARIES.get(protocol, ("s3", "fsspec"))
@@ -178,8 +180,8 @@ class ObjectStore:
             return
         folder = url.rpartition("/")[0]
         self._files.makedirs(folder, exist_ok=True)
-        yield (draft := f"{folder}/.fanfold-{os.urandom(8).hex()}")
-        self._files.mv(draft, url)
+        yield (temporary := f"{folder}/.fanfold-{os.urandom(8).hex()}")
+        self._files.mv(temporary, url)
 
 
 @contextmanager

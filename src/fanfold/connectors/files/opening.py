@@ -1,4 +1,4 @@
-"""From a path to its bytes, a chunk at a time."""
+"""Opens an input's path, and reads its bytes a chunk at a time."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ standard_streams_opened: set[int] = set()
 
 
 class NothingMatches(UsageError):
-    """There is no such input."""
+    """No file or object matches the input's path."""
 
 
 def is_url(path: str) -> bool:
@@ -89,7 +89,7 @@ def expand(patterns: Iterable[str]) -> list[str]:
 
 
 class ByteInput(Struct, frozen=True):
-    """Bytes for a scanner, with what it needs to say where it is and to come back there."""
+    """The bytes that a scanner reads, with the name, offset and line that its messages and cursors need."""
 
     name: str
     chunks: ByteChunks

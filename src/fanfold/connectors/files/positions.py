@@ -29,7 +29,7 @@ _CHECKED_BYTES = 256
 
 
 class Position(Struct, array_like=True, frozen=True):
-    """Field order is part of the stored format."""
+    """Says how far an output file has been written. The order of its fields is part of the stored format."""
 
     length: int
     tail_size: int = 0
@@ -56,7 +56,10 @@ class _Write(Struct, array_like=True, frozen=True):
 
 
 class OutputPositions(State):
-    """Its entries are `file PATH`, `result PATH NAME` for results that a retry may replace, and RENAME."""
+    """The journalled state of a run's output files.
+
+    Its entries are `file PATH`, `result PATH NAME` for results that a retry may replace, and RENAME.
+    """
 
     is_checkpointed = True
 
@@ -88,7 +91,7 @@ class OutputPositions(State):
         found: list[ByteRange] = self._entries.get(f"result {path}\0{name}", [])
         return found
 
-    def place(self, path: str, name: str, versions: list[ByteRange]) -> None:
+    def note_result(self, path: str, name: str, versions: list[ByteRange]) -> None:
         self._set(path, f"result {path}\0{name}", versions)
 
     def is_checked(self, path: str) -> bool:
@@ -104,12 +107,12 @@ class OutputPositions(State):
             os.write(self._log, _encode([_as_stored(write.path), *msgspec.structs.astuple(write)[1:]]) + b"\n")
             self._is_logged = True
 
-    def replace_file(self, path: str, draft: str, target: str) -> None:
-        """The positions describe the draft by now. Whichever moment a crash comes at, the two end up in step."""
-        self._set(path, RENAME, [draft, target])
+    def replace_file(self, path: str, temporary: str, target: str) -> None:
+        """Swaps in the temporary file, which the positions describe by now. After any crash, the two still agree."""
+        self._set(path, RENAME, [temporary, target])
         self.checkpoint(path)
         self._recorder.commit(durable=True)
-        os.replace(draft, target)
+        os.replace(temporary, target)
         self._set(path, RENAME, None)
         self.checkpoint(path)
 

@@ -44,6 +44,8 @@ def _check_row_size(size: int, what: str) -> None:
 
 
 class TableReader:
+    """Reads the header and the rows of one CSV input."""
+
     _is_padded = False
     """Whether empty rows, and empty cells past the last column, mean nothing."""
 

@@ -27,6 +27,8 @@ _LONG_LINE_BYTES = 200
 
 
 class Scanner(Struct, frozen=True):
+    """The base of every scanner. A subclass holds its settings as fields, and defines `scan`."""
+
     def scan(self, source: ByteInput) -> Iterator[Records]:
         """A block's cursor, if it has one, is the offset and line at which `scan` can start again."""
         raise NotImplementedError
@@ -312,6 +314,8 @@ class TarEntries(Scanner, frozen=True):
 
 
 class Decompress(Scanner, frozen=True):
+    """Decompresses the bytes for another scanner."""
+
     algorithm: str
     into: Scanner = ToTheEnd()
 
@@ -320,6 +324,8 @@ class Decompress(Scanner, frozen=True):
 
 
 class SkipBom(Scanner, frozen=True):
+    """Drops a byte order mark for another scanner."""
+
     into: Scanner = ToTheEnd()
 
     def scan(self, source: ByteInput) -> Iterator[Records]:

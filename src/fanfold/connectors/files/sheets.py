@@ -1,4 +1,4 @@
-"""Records from the rows of a table: as a flow's fields describe it, or as a spreadsheet happened to save it."""
+"""Reads a table's rows as records, either as the flow's fields describe it or as a spreadsheet saved it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sources that read files, standard input, or values that are already at hand."""
+"""Defines the sources that read files, standard input, or values in memory."""
 
 from __future__ import annotations
 
@@ -335,7 +335,7 @@ def changed_input(path: str) -> UsageError:
 
 
 class ValuesSource(Source):
-    """Bodies that the caller has already."""
+    """A source of the bodies that a Python caller passes in."""
 
     resumable = True
 

@@ -1,6 +1,6 @@
-"""One object for all of a run's results. It grows as a local draft, and is uploaded when the input has ended.
+"""Writes all of a run's results to one object, by way of a local staging file that is uploaded at the end.
 
-The journal keeps the draft in step as it does any output file, so a resume carries on with it.
+The journal keeps the staging file in step as it does any output file, so a resume carries on with it.
 """
 
 from __future__ import annotations
@@ -32,11 +32,13 @@ if TYPE_CHECKING:
 
 
 class ObjectFile(BodySink):
+    """A sink that writes to the staging file of an object."""
+
     def __init__(self, url: str, bodies: BodyFormat, sink_for: Callable[[str], FileSink], *, appends: bool) -> None:
-        """`sink_for` is given the draft's path, which ends as the URL does."""
+        """`sink_for` is given the staging file's path, which ends as the URL does."""
         self.path, self._bodies, self._sink_for, self._appends = url, bodies, sink_for, appends
         self.session: Session | None = None
-        self._draft: _StagedUpload | None = None
+        self._staged: _StagedUpload | None = None
 
     def request_for(self, batch: Batch, index: int) -> FileWrite:
         return FileWrite(self.path, self._bodies.encode(batch[index].body))
@@ -64,11 +66,11 @@ class ObjectFile(BodySink):
     def _opened(self) -> _StagedUpload:
         session = self.session
         assert session is not None
-        if self._draft is None:
-            self._draft = session.local(
+        if self._staged is None:
+            self._staged = session.local(
                 (_StagedUpload, self.path), lambda: _StagedUpload(session, self.path, self._sink_for, self._appends)
             )
-        return self._draft
+        return self._staged
 
 
 class _StagedUpload:
@@ -83,7 +85,7 @@ class _StagedUpload:
         except ItemError as error:
             raise UsageError(f"cannot write {url}: {error}") from None
         self._session, self._recorder, self._url, self._store = session, session.recorder, url, store_for(url)
-        with writing(f"a draft of {url}"):
+        with writing(f"a staging file of {url}"):
             self._folder = (
                 f"{self._recorder.prefix}.drafts" if self._recorder.prefix else tempfile.mkdtemp(prefix="fanfold-")
             )
@@ -99,7 +101,7 @@ class _StagedUpload:
         session.on_finish(self._publish_last)
 
     def _continues_object(self) -> bool:
-        """Whether this run has published the object before. Its draft is gone then."""
+        """Whether this run has published the object before. Its staging file is gone then."""
         return self._recorder.has_own_output and (
             self._recorder.retries or self._published.entries.get(self._url, False)
         )
@@ -140,6 +142,6 @@ class _StagedUpload:
 
 def object_appender(session: Session | None, url: str, bodies: BodyFormat, codec: Codec = LINES) -> ObjectFile:
     """With a session, its one sink for this object, for `BlockResult.append`. Without, a sink to be opened."""
-    sink = ObjectFile(url, bodies, lambda draft: file_sink(draft, bodies, codec), appends=True)
+    sink = ObjectFile(url, bodies, lambda staged: file_sink(staged, bodies, codec), appends=True)
     sink.session = session
     return sink if session is None else session.local((ObjectFile, url), lambda: sink)

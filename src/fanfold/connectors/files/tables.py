@@ -1,4 +1,4 @@
-"""A table for a spreadsheet to open. Its columns are the keys of the bodies, in the order in which they appear."""
+"""Writes CSV for a spreadsheet to open. Its columns are the keys of the bodies, in order of appearance."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _REWRITTEN_ROWS = 1000
 
 
 class TableEncoder(BodyEncoder):
-    """A key that first appears after rows were written adds a column, which makes the header stale."""
+    """Encodes bodies as rows.
+
+    A key that first appears after some rows adds a column, so the header must be rewritten.
+    """
 
     has_header = True
 

@@ -1,4 +1,4 @@
-"""Writing an object for each item. An object is there, whole, when its call returns."""
+"""Writes one object for each item. The object exists, complete, when the call returns."""
 
 from __future__ import annotations
 

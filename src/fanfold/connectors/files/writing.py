@@ -1,4 +1,4 @@
-"""Puts bytes in files, and says what went wrong if it cannot."""
+"""Writes bytes to files, and turns a failure into a clear message."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fanfold.connectors.files.opening import STANDARD_STREAM, is_plain_file, ope
 
 
 class OutputClosed(Abort):
-    """Whoever read the output has gone, as `head` does. There is nothing to report."""
+    """The reader of the output has closed it, as `head` does. The run ends without an error message."""
 
 
 @contextmanager
@@ -56,14 +56,14 @@ def replace_file(path: str, chunks: Iterable[bytes]) -> None:
             write_all(file, b"".join(chunks))
         return
     path = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(path), f".fanfold-{os.urandom(8).hex()}")
+    temporary = os.path.join(os.path.dirname(path), f".fanfold-{os.urandom(8).hex()}")
     try:
-        with open_output(draft, "xb") as file:
+        with open_output(temporary, "xb") as file:
             with suppress(FileNotFoundError):
-                os.chmod(draft, os.stat(path).st_mode)
+                os.chmod(temporary, os.stat(path).st_mode)
             for chunk in chunks:
                 write_all(file, chunk)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
         with suppress(OSError):
-            os.remove(draft)
+            os.remove(temporary)

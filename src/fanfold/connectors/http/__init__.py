@@ -1,1 +1,1 @@
-"""HTTP, called and served. Dialects start at `client`, `ports`, `server` and `urls`, which import no HTTP library."""
+"""Makes and serves HTTP calls. Dialects use `client`, `ports`, `server` and `urls`, which import no HTTP library."""

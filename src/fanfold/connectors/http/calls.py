@@ -1,4 +1,4 @@
-"""Makes a call: each attempt and each redirect passes its service's gate, and holds its slot only while it is open."""
+"""Makes HTTP calls. Each attempt and redirect waits for its service's limiter, and counts there only while open."""
 
 from __future__ import annotations
 

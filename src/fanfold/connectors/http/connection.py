@@ -1,4 +1,4 @@
-"""HTTP/1.1 on one socket. httptools parses it, and one task answers its requests in order.
+"""Serves HTTP/1.1 on one socket. httptools parses it, and one task answers its requests in order.
 
 There is no ASGI server in between: that would cost more for each request than most flows do.
 """
@@ -41,13 +41,15 @@ class _Exchange(Struct):
 
 
 class ServerConnections(set["ServerConnection"]):
-    """Those of one listener whose tasks have not ended."""
+    """Tracks the open connections of one listener."""
 
     waiting_bytes = 0
     """Of bodies that no task has taken. Every socket is read before any task runs, so this needs its own bound."""
 
 
 class ServerConnection(asyncio.Protocol):
+    """One client's connection to the server."""
+
     _current: _Exchange
 
     def __init__(
@@ -59,7 +61,7 @@ class ServerConnection(asyncio.Protocol):
         self._target = b""
         self._headers: dict[str, str] = {}
         self._queue: deque[_Exchange] = deque()
-        self._arriving: _Exchange | None = None
+        self._incoming: _Exchange | None = None
         self._change: asyncio.Future[None] | None = None
         self._malformed: str | None = None
         self._header_bytes = self._unread_bytes = self._idle_seconds = 0
@@ -220,7 +222,7 @@ class ServerConnection(asyncio.Protocol):
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._arriving is None:  # Otherwise it is a trailer.
+        if self._incoming is None:  # Otherwise it is a trailer.
             self._headers.setdefault(name.title().decode(), value.decode(errors="replace"))
 
     def on_headers_complete(self) -> None:
@@ -233,20 +235,20 @@ class ServerConnection(asyncio.Protocol):
         request = ServerRequest(method, *_parts_of(self._target), headers, self._client)
         awaits_leave = "Expect" in headers and headers["Expect"].lower() == "100-continue"
         overloaded = self._open.waiting_bytes > _MOST_WAITING_BYTES
-        self._arriving = _Exchange(request, parser.should_keep_alive(), awaits_leave, overloaded)
-        self._queue.append(self._arriving)
+        self._incoming = _Exchange(request, parser.should_keep_alive(), awaits_leave, overloaded)
+        self._queue.append(self._incoming)
         self._target, self._headers, self._header_bytes = b"", {}, 0
 
     def on_body(self, chunk: bytes) -> None:
-        assert self._arriving is not None
-        if not self._arriving.unwanted:
-            self._arriving.chunks.append(chunk)
+        assert self._incoming is not None
+        if not self._incoming.unwanted:
+            self._incoming.chunks.append(chunk)
             self._open.waiting_bytes += len(chunk)
         self._header_bytes = 0
 
     def on_message_complete(self) -> None:
-        if self._arriving is not None:
-            self._arriving.complete, self._arriving = True, None
+        if self._incoming is not None:
+            self._incoming.complete, self._incoming = True, None
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""One route at work: admits a request, reads its body, runs it through the flow and answers for the outcome."""
+"""Serves one route: admits a request, reads its body, runs it through the flow and replies with the outcome."""
 
 from __future__ import annotations
 

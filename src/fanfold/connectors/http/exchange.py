@@ -1,4 +1,4 @@
-"""One request and its reply, driven by the transport's callbacks so that the item that waits is woken only once."""
+"""Sends one request and reads its reply. Callbacks drive it, so that the waiting item is woken only once."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BUSY = frozenset({429, 503})
 
 
 class HttpExchange(Struct, eq=False):
-    """Whoever gets no reply from `done`, or stops waiting for it, must `abandon` the exchange."""
+    """One request in flight. A caller that gets no reply from `done`, or stops waiting for one, must call `abandon`."""
 
     request: HttpRequest
     call: Call | None

@@ -1,4 +1,4 @@
-"""A listening port, and the choice among the routes that share it."""
+"""Listens on a port, and passes each request to the route that matches it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""pyqwest's connection pools, and its errors."""
+"""Manages pyqwest's connection pools, and translates its errors."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def transport_error(call: str, error: Exception) -> ItemError:
 
 
 class HttpPool:
-    """Keeps connections. The library bounds idle ones only for each host, so past a sum it starts afresh."""
+    """Reuses connections.
+
+    pyqwest limits idle ones only for each host, so the pool is replaced when the total is high.
+    """
 
     def __init__(self, most_open: int) -> None:
         self._most_connections = 2 * most_open  # Services peak at different times.

@@ -1,4 +1,4 @@
-"""HTTP calls as a flow's output, and as its input."""
+"""Defines the sink that sends items by HTTP, and the sources that poll or stream a URL."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class _Repeated(Source):
 
 
 class HttpPoll(_Repeated):
-    """Each reply becomes records, or with None nothing. The request's `rate_limit` sets the pace."""
+    """Repeats a request, and makes records of each reply. The request's `rate_limit` sets the pace."""
 
     def __init__(self, request: Callable[[], HttpRequest], records: Callable[[HttpReply], Records | None]) -> None:
         super().__init__(request)
@@ -94,7 +94,7 @@ class HttpPoll(_Repeated):
 
 
 class HttpStream(_Repeated):
-    """A reply that stays open. `scan` makes records of its body as that arrives."""
+    """Reads a reply that stays open. `scan` makes records of the body as it arrives."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What a dialect asks for in an HTTP call, and what it gets."""
+"""Defines an HTTP call's request, options and reply, as plain data that every dialect uses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a server is told of a route, the requests that arrive on it, and its replies."""
+"""Defines a server's routes, requests and replies, as plain data that every dialect uses."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class HttpServer(Source, RouteHandler):
-    """Serves one route. A request is answered when the flow has settled all that came of it."""
+    """Serves one route. A request is answered when all of its items are committed."""
 
     needs_loop = endless = True
 

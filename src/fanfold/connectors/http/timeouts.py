@@ -1,4 +1,4 @@
-"""Deadlines for many calls or requests at once, on one timer."""
+"""Enforces the deadlines of many calls or requests with one timer."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Watch(Struct, eq=False):
 
 
 class Timeouts:
-    """Nearly every call ends in time, so a timer for each would be set only to be cancelled."""
+    """Shares one timer among deadlines. Nearly every call ends in time, so a timer for each would only be cancelled."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

@@ -1,4 +1,4 @@
-"""URLs and headers that data cannot reshape. Where each value stands in a URL is decided when the flow loads."""
+"""Builds URLs and headers that data cannot reshape. Each value's part of a URL is decided when the flow loads."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding"})
 """They say where a body ends, so those that a flow gives are ignored."""
 _VALUE = "\0"  # Stands for a value while the shape of a URL is read.
 _PLAIN_WORD = "{0}.isalnum() and {0}.isascii()"
-_RAW_CURE = "if it is meant as a part of the URL, end its expression in `raw_url`"
+_RAW_HINT = "if it is meant as a part of the URL, end its expression in `raw_url`"
 
 
 class UrlValue(Struct, frozen=True):
@@ -135,7 +135,7 @@ def _without_dot_segments(url: str) -> str:
 def _host(value: Scalar) -> str:
     text = _as_text(value)
     if not re.fullmatch(r"(?:[\w.-]*|\[[0-9A-Fa-f:.]+\])(?::[0-9]+)?", text):
-        raise ItemError(f"`{text[:100]}` is not a host or port; {_RAW_CURE}", kind="target")
+        raise ItemError(f"`{text[:100]}` is not a host or port; {_RAW_HINT}", kind="target")
     return text
 
 
@@ -144,7 +144,7 @@ def _host(value: Scalar) -> str:
 def _after_base(base: str, encoded: str) -> str:
     """Only now is it known whether the base ends in its host, which the value must then not extend."""
     if re.fullmatch("[^/]*://[^/?#]*", base) and encoded and not (base.endswith(":") and encoded.isdigit()):
-        raise ItemError(f"a value right after `{base}` would change its host; {_RAW_CURE}", kind="target")
+        raise ItemError(f"a value right after `{base}` would change its host; {_RAW_HINT}", kind="target")
     return base + encoded
 
 

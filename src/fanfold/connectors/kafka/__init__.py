@@ -1,4 +1,4 @@
-"""Kafka, in and out, at least once. confluent-kafka is imported only when a connection is opened."""
+"""Consumes from and produces to Kafka, at least once. confluent-kafka is imported only to open a connection."""
 
 from fanfold.connectors.kafka.ports import KafkaSink, KafkaSource, produce
 from fanfold.connectors.kafka.settings import (

@@ -1,4 +1,4 @@
-"""What producers and consumers share: librdkafka's settings for a cluster, and its reports of trouble."""
+"""Holds what producers and consumers share: librdkafka's settings for a cluster, and the log of its errors."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _DENIALS = (
 
 
 class ErrorLog:
-    """librdkafka reconnects by itself and reports each failed try. This says each kind now and then."""
+    """Logs each kind of connection error only now and then, since librdkafka reports every attempt to reconnect."""
 
     def __init__(self, cluster: KafkaCluster) -> None:
         self._brokers = cluster.brokers
         self._latest, self._noted = "", 0.0
         self.denial: str | None = None
-        """An error that waiting does not cure."""
+        """An error that waiting does not fix."""
         self._said: dict[int, float] = {}
 
     def note(self, error: KafkaError) -> None:

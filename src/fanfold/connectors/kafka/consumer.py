@@ -20,6 +20,8 @@ _LEAVE_SECONDS = 5
 
 
 class GroupMember:
+    """Connects one member of a consumer group to a running flow."""
+
     def __init__(
         self, subscription: Subscription, read: Callable[[KafkaRecord], tuple[Any, dict[str, Any]]], feed: Feed
     ) -> None:
@@ -99,12 +101,12 @@ class GroupMember:
                 self._stuck = True
                 self.stop(Abort("a Kafka record failed and no journal keeps it, so its offset is not committed"))
         offsets = {} if self._stuck else {(record.topic, record.partition): record.offset + 1 for record in taken}
-        self._fetcher.settle(len(taken), offsets)
+        self._fetcher.acknowledge(len(taken), offsets)
 
 
 def _record_of(message: Any) -> KafkaRecord:
-    lineage = message.topic(), message.partition(), message.offset()
-    return KafkaRecord(*lineage, message.key(), message.value(), message.headers() or [], message.timestamp()[1])
+    position = message.topic(), message.partition(), message.offset()
+    return KafkaRecord(*position, message.key(), message.value(), message.headers() or [], message.timestamp()[1])
 
 
 def _coordinates(record: KafkaRecord) -> dict[str, Any]:

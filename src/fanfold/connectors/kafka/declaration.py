@@ -106,7 +106,7 @@ class ConsumerSettings(ConnectionSettings, frozen=True, kw_only=True):
             topics=topics,
             group=str(self.consumer_group),
             from_oldest=self.start_from_oldest,
-            most_unsettled=self.checkpoint_limit,
+            most_unacknowledged=self.checkpoint_limit,
             commit_period=self.commit_period,
             **more,
         )
@@ -126,7 +126,7 @@ def _read(accept: Callable[[bytes], Any], record: kafka.KafkaRecord) -> tuple[An
 
 @SOURCES("kafka", path=("topics",), endless=True)
 class KafkaInput(ConsumerSettings, frozen=True, kw_only=True):
-    """Consumes topics in a group. An offset is committed once all earlier records of its partition are settled.
+    """Consumes topics in a group. An offset is committed once all earlier records of its partition are done.
 
     The metadata has the headers, and `kafka_key`, `kafka_topic`, `kafka_partition`, `kafka_offset`,
     `kafka_timestamp_unix` and `kafka_tombstone_message`.

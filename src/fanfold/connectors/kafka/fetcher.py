@@ -1,6 +1,6 @@
-"""The thread that talks to a consumer group: it fetches, answers rebalances and commits what it is told is settled.
+"""Runs the thread that fetches records, answers rebalances and commits the offsets that were acknowledged.
 
-Records settle in the order in which they were fetched, so a settled offset vouches for all before it in its
+Records are acknowledged in the order in which they were fetched, so such an offset vouches for all before it in its
 partition. That holds even if the partition was taken away and given back in between.
 """
 
@@ -45,15 +45,15 @@ class Fetcher(threading.Thread):
         self._subscription, self._deliver, self._trouble = subscription, deliver, ErrorLog(subscription.cluster)
         self._client = connect(Consumer, subscription.cluster, self._trouble, consumer_settings(subscription))
         self._changed = threading.Condition()
-        self._unsettled = 0
-        self._settled: Offsets = {}
+        self._unacknowledged = 0
+        self._acknowledged: Offsets = {}
         self._leaving = self._paused = False
         self._sync, self._next_store = sync, 0.0
 
-    def settle(self, count: int, offsets: Offsets) -> None:
+    def acknowledge(self, count: int, offsets: Offsets) -> None:
         with self._changed:
-            self._unsettled -= count
-            self._settled.update(offsets)
+            self._unacknowledged -= count
+            self._acknowledged.update(offsets)
             self._changed.notify()
 
     def leave(self) -> None:
@@ -68,7 +68,7 @@ class Fetcher(threading.Thread):
             while not self._leaving:
                 self._fetch(self._make_room())
                 if time.monotonic() >= self._next_store:
-                    self._store_settled()
+                    self._store_acknowledged()
         except KafkaException as error:
             self._deliver(Abort(f"the Kafka consumer cannot go on: {error.args[0].str()}"))
         except BaseException as error:
@@ -80,7 +80,7 @@ class Fetcher(threading.Thread):
         with self._changed:
             self._changed.wait_for(lambda: self._leaving)
         try:
-            self._store_settled()
+            self._store_acknowledged()
         except Abort as abort:
             self._deliver(abort)
         with suppress(KafkaException):
@@ -89,12 +89,12 @@ class Fetcher(threading.Thread):
 
     def _make_room(self) -> int:
         """While the flow is behind, partitions are paused and polling goes on, so the group keeps this member."""
-        most = self._subscription.most_unsettled
+        most = self._subscription.most_unacknowledged
         with self._changed:
             self._changed.wait_for(
-                lambda: self._unsettled < most or self._leaving, 0 if self._paused else _STALL_SECONDS
+                lambda: self._unacknowledged < most or self._leaving, 0 if self._paused else _STALL_SECONDS
             )
-            room = most - self._unsettled
+            room = most - self._unacknowledged
         if room <= 0:
             self._client.pause(self._client.assignment())
         elif self._paused:
@@ -113,18 +113,18 @@ class Fetcher(threading.Thread):
                 self._trouble.note(error)
         if block:
             with self._changed:
-                self._unsettled += len(block)
+                self._unacknowledged += len(block)
             self._deliver(block)
         if self._trouble.denial is not None:
             raise Abort(f"the Kafka consumer cannot go on: {self._trouble.denial}")
 
-    def _store_settled(self) -> None:
+    def _store_acknowledged(self) -> None:
         """librdkafka commits stored offsets each period, before it gives up a partition, and when it closes."""
         with self._changed:
-            settled, self._settled = self._settled, {}
+            acknowledged, self._acknowledged = self._acknowledged, {}
         self._sync()
         self._next_store = time.monotonic() + self._subscription.commit_period / 4
-        for (topic, partition), offset in settled.items():
+        for (topic, partition), offset in acknowledged.items():
             with suppress(KafkaException):  # The partition is another member's now, which repeats these records.
                 self._client.store_offsets(offsets=[TopicPartition(topic, partition, offset)])
 
@@ -148,8 +148,8 @@ class Fetcher(threading.Thread):
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         """Lets work under way finish, so that the next owner repeats little."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._unsettled or self._leaving, _HAND_OVER_SECONDS)
-        self._store_settled()
+            self._changed.wait_for(lambda: not self._unacknowledged or self._leaving, _HAND_OVER_SECONDS)
+        self._store_acknowledged()
         if self._paused:
             self._client.resume(partitions)
 

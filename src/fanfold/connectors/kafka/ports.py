@@ -1,4 +1,4 @@
-"""Kafka as a flow's input, as its output, and as a call."""
+"""Defines Kafka's source, its sink, and the call that produces a record."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _require_library(error: type[BaseException]) -> None:
 
 
 class KafkaSource(Source):
-    """A member of a consumer group. An offset is committed once all earlier records of its partition are settled."""
+    """A member of a consumer group. An offset is committed once all earlier records of its partition are done."""
 
     needs_loop = endless = True
 

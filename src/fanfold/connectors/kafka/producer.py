@@ -28,7 +28,7 @@ _QUEUE_BYTES = 64 * limits.MIB
 _TROUBLE_SECONDS = 30
 """An error of the connection is given as the cause of a timeout if it came at most this long before the record."""
 _ANY_PARTITION = -1
-_RECORDS_OWN_FAULTS = (
+_ERRORS_OF_ONE_RECORD = (
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.INVALID_RECORD,
     KafkaError.INVALID_TIMESTAMP,
@@ -57,7 +57,7 @@ class _Delivery(Generic[T, Refusal]):
         if not sources:
             self.confirmed.set_result([])
 
-    def settle(self, index: int, error: KafkaError | Exception | None, message: Any = None) -> None:
+    def report(self, index: int, error: KafkaError | Exception | None, message: Any = None) -> None:
         """With its index bound, this is librdkafka's report of a delivery."""
         if error is not None:
             self._errors[index] = self._explain(message.topic(), error) if isinstance(error, KafkaError) else error
@@ -85,12 +85,12 @@ class Producer:
                 record = message(source)
                 if (partition := record.partition) is None:
                     partition = await self._next_partition(record.topic) if rotates else _ANY_PARTITION
-                while not self._queue(record, partition, partial(delivery.settle, index)):
+                while not self._queue(record, partition, partial(delivery.report, index)):
                     await asyncio.sleep(10 * _POLL_SECONDS)
             except KafkaException as error:
-                delivery.settle(index, self._failure(record.topic, error.args[0]))
+                delivery.report(index, self._failure(record.topic, error.args[0]))
             except Exception as error:
-                delivery.settle(index, PermanentError(str(error), kind="target"))
+                delivery.report(index, PermanentError(str(error), kind="target"))
             if self._fatal is not None:
                 raise Abort(f"the Kafka producer cannot go on: {self._fatal}")
         return delivery.confirmed
@@ -130,7 +130,7 @@ class Producer:
         if error.code() == KafkaError._FATAL:
             self._fatal = error.str()
         if error.code() != KafkaError._MSG_TIMED_OUT:
-            failure = PermanentError if error.code() in _RECORDS_OWN_FAULTS else ItemError
+            failure = PermanentError if error.code() in _ERRORS_OF_ONE_RECORD else ItemError
             return failure(f"Kafka refused a record for {topic}: {error.str()}", kind="target")
         seconds = self._options.timeout
         cause = f": {found}" if (found := self._trouble.within(seconds + _TROUBLE_SECONDS)) else ""

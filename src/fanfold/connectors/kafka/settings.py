@@ -1,4 +1,4 @@
-"""What a dialect says to reach Kafka, and the records that pass."""
+"""Defines Kafka's connection settings and records, as plain data that every dialect uses."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Subscription(Struct, frozen=True, kw_only=True):
     group: str
     from_oldest: bool = True
     """Where to start in a partition for which the group has no offset."""
-    most_unsettled: int = 1024
+    most_unacknowledged: int = 1024
     """Records at work at once."""
     commit_period: float = 1
     session_timeout: float = 10

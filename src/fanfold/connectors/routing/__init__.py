@@ -1,11 +1,10 @@
-"""Sinks that are made of other sinks. Each gives back, with its error, every item that none of them took.
+"""Defines the sinks that wrap other sinks. Each returns, with its error, every item that none of those took.
 
-Few flows need `spreading` or `processing`, so they are imported by those that do.
+Few flows need `distributing` or `processing`, so they are imported by those that do.
 """
 
 from fanfold.connectors.routing.composite import Composite
 from fanfold.connectors.routing.delivered import NoteDelivered, SkipDelivered, tracked
-from fanfold.connectors.routing.ends import Discard, Reject, Respond
 from fanfold.connectors.routing.recovering import (
     DropRefused,
     Fallback,
@@ -15,6 +14,7 @@ from fanfold.connectors.routing.recovering import (
     falling_back,
     shielded,
 )
+from fanfold.connectors.routing.terminal import Discard, Reject, Respond
 
 __all__ = [
     "Composite",

@@ -1,4 +1,4 @@
-"""What sinks that are made of other sinks have in common."""
+"""Holds the base class and the helpers of the sinks that wrap other sinks."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ ItemFunction = Callable[[Item, Batch, int], Any]
 
 
 class Composite(Sink):
-    """Waits for its children only in tasks of its own, so it needs an event loop only if they do."""
+    """A sink with child sinks. It awaits them only in tasks of its own, so it needs an event loop only if they do."""
 
     def __init__(self, *children: Sink) -> None:
         self.children = children

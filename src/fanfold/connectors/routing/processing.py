@@ -1,4 +1,4 @@
-"""A sink that runs steps on its items before it writes them."""
+"""Defines a sink that runs steps on its items before it writes them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fanfold.runtime.ports import Sink
 
 
 class Processed(Composite):
-    """Runs steps on the items, and writes what comes of them. An item is refused if any of that is, or fails."""
+    """Runs steps on the items and writes the results. An item is refused if one of its results fails or is refused."""
 
     def __init__(
         self,

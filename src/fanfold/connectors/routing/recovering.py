@@ -1,4 +1,4 @@
-"""Sinks that decide what becomes of an item that has failed, or that another sink refused."""
+"""Defines the sinks that handle an item that has failed, or that another sink refused."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def shielded(sinks: Sequence[Sink]) -> Sequence[Sink]:
 
 
 class Refusing(Composite):
-    """Where the sink would end the run, such as for a file that cannot be written, it refuses the items."""
+    """Turns an error that would end the run, such as a file that cannot be written, into a refusal of the items."""
 
     def __init__(self, name: str, sink: Sink) -> None:
         super().__init__(sink)
@@ -120,7 +120,7 @@ class DropRefused(Composite):
 
 
 class Retrying(Composite):
-    """Writes again what the sink refused. Meanwhile nothing new is taken."""
+    """Writes the refused items again, and takes no new ones until it is done."""
 
     def __init__(self, name: str, sink: Sink, policy: RetryPolicy, aborts: bool = False) -> None:
         """With `aborts`, a service that stays down ends the run, which leaves its items pending."""

@@ -1,4 +1,4 @@
-"""SQLite and PostgreSQL, as calls, an input and an output. Values are only ever bound."""
+"""Reads and writes SQLite and PostgreSQL. Values are always bound as parameters, and never put into SQL text."""
 
 from fanfold.connectors.sql.ports import SqlSink, SqlSource, execute, query, transact
 from fanfold.connectors.sql.statements import (

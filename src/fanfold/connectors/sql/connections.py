@@ -1,4 +1,4 @@
-"""A connection, whichever its driver. Its methods block, and fail only with an ItemError.
+"""Defines what a database connection does, for any driver. Its methods block, and fail only with an ItemError.
 
 An error of kind `target` would meet any row: the server is down, say, or the table is missing. One of kind `output`
 is the fault of the values.

@@ -1,4 +1,4 @@
-"""A database as a call, as a flow's input and as its output."""
+"""Defines a database's source, its sink, and the call that runs a statement."""
 
 from __future__ import annotations
 

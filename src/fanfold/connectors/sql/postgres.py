@@ -25,7 +25,7 @@ from fanfold.formats.json import compact_json, plain_value
 _CONNECT_SECONDS = 10
 _BYTEA = psycopg.postgres.types["bytea"].oid
 _NOT_READ_AS_TEXT = {"bool", "int2", "int4", "int8", "float4", "float8", "bytea", "timestamp", "timestamptz"}
-_FAULTS_OF_ANY_ROW = ("08", "25", "28", "3D", "3F", "40", "42501", "42P01", "53", "55P03", "57", "58")
+_ERRORS_OF_ANY_ROW = ("08", "25", "28", "3D", "3F", "40", "42501", "42P01", "53", "55P03", "57", "58")
 """How the SQLSTATEs start that tell of the connection, rights, a missing table, a lock or the server itself."""
 _PLAIN_INSERT = (
     r"(?i)(INSERT INTO [^$()]+\([^$()]+\) VALUES )\(([$\d, ]+)\)(\s+ON CONFLICT\s*(?:\([\w, ]+\))?\s*DO NOTHING)?[\s;]*"
@@ -106,7 +106,7 @@ class Postgres(SqlConnection):
 
     def _explained(self, error: psycopg.Error) -> ItemError:
         said = filter(None, (error.diag.message_primary or _one_line(error), error.diag.message_detail))
-        general = self._connection.broken or (error.sqlstate or "").startswith(_FAULTS_OF_ANY_ROW)
+        general = self._connection.broken or (error.sqlstate or "").startswith(_ERRORS_OF_ANY_ROW)
         return ItemError(f"PostgreSQL: {'. '.join(said)}", kind="target" if general else "output")
 
 

@@ -16,7 +16,7 @@ from fanfold.formats.json import compact_json, plain_value
 
 _LOCK_WAIT_SECONDS = 10
 _NATIVE = (str, int, float, bytes, type(None))
-_FAULTS_OF_A_ROW = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+_ERRORS_OF_A_ROW = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 
 
 class Sqlite(SqlConnection):
@@ -88,7 +88,7 @@ class Sqlite(SqlConnection):
 
     def _explained(self, error: sqlite3.Error) -> ItemError:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-        return ItemError(f"SQLite: {error}", kind="output" if code in _FAULTS_OF_A_ROW else "target")
+        return ItemError(f"SQLite: {error}", kind="output" if code in _ERRORS_OF_A_ROW else "target")
 
 
 def _bound(values: BoundValues) -> list[Any]:

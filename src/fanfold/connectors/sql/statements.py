@@ -1,4 +1,4 @@
-"""What is asked of a database, as plain data. A statement's text comes from the flow alone."""
+"""Defines databases, statements and transactions as plain data. A statement's text comes from the flow alone."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Helix workflows: triggers, steps and targets around an exchange, with Starlang for expressions."""
+"""Lowers Helix workflows to a plan.
+
+A workflow has a trigger, which makes exchanges (a body with headers and properties), and steps that act on each
+exchange or send it to a target. Expressions are written in Starlang.
+"""
 
 from __future__ import annotations
 

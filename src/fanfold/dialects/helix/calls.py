@@ -1,4 +1,4 @@
-"""Routines: the workflows that `direct://` calls, and the commit of a unit of work."""
+"""Builds the plan's routines: one for each workflow that `direct://` calls, and one that commits a unit of work."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What generated code asks of the array or stream that a split runs over."""
+"""Holds the run-time helpers that count and group the elements of a split's array or stream."""
 
 from __future__ import annotations
 

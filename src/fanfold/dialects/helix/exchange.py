@@ -1,4 +1,4 @@
-"""An exchange as slots, and what generated code calls to handle its body, headers and errors."""
+"""Maps an exchange to slots, and holds the run-time helpers for its body, headers and errors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Kinds of field that several steps, triggers and targets have."""
+"""Defines the field types that several steps, triggers and targets share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Exchanges as HTTP requests and replies, in both directions."""
+"""Converts between exchanges and HTTP requests and replies, for both the server and the client."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every step is lowered with: the steps written so far, and what is known of the exchange at this point.
+"""Holds the state for lowering a Helix file: the plan's steps so far, and what is known of the exchange.
 
 A flow pays only for what it uses. Whether a slot is ever read is known only at the end of the file, so the file
 is lowered again until a pass learns nothing new.
@@ -54,12 +54,14 @@ PluginMakers = Mapping[tuple[str, str], Callable[..., Any]]
 
 
 class HelixStep(Described, frozen=True, kw_only=True):
+    """The base of every Helix step. Its fields are the step's options, and `lower` emits its part of the plan."""
+
     def lower(self, at: HelixLowering) -> None:
         raise NotImplementedError
 
 
 class Usage(Struct):
-    """What the whole file does. It only grows from one pass to the next."""
+    """Records which properties, slots and workflows the whole file uses. It only grows from one pass to the next."""
 
     properties_read: set[str] = set()
     properties_set: set[str] = set()
@@ -73,6 +75,8 @@ class Usage(Struct):
 
 
 class HelixLowering:
+    """One pass over a Helix file. Each step emits its plan nodes through this object."""
+
     def __init__(self, usage: Usage, options: LoadOptions, diagnostics: Diagnostics, plugins: PluginMakers) -> None:
         self.usage, self.diagnostics, self.plugins = usage, diagnostics, plugins
         self.environment, self._functions = options.environment, options.plugins.functions
@@ -195,7 +199,7 @@ class HelixLowering:
         return self._script(lambda environment: starlang.lower_condition(text, environment)).value
 
     def _script(self, lower: Callable[[starlang.ScriptEnvironment], starlang.Script]) -> starlang.Script:
-        """A fault is noted and the step goes on, so that those of its other fields and inner steps are found too."""
+        """An error is noted and the step goes on, so that those of its other fields and inner steps are found too."""
         script = starlang.Script(NULL)
         with self.diagnostics.collect():
             script = lower(

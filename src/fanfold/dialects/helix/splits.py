@@ -71,7 +71,7 @@ class ScatterGatherStep(Aggregating, frozen=True, kw_only=True):
     def policy(self, *, stream: bool = False) -> Policy:
         concurrency = self.max_concurrency
         if concurrency is None:
-            concurrency = limits.WINDOW if self.parallel else 1
+            concurrency = limits.CONCURRENCY if self.parallel else 1
         if self.max_failed_records is not None or self.error_threshold is not None:
             return Policy(concurrency, "record", False, self.max_failed_records, self.error_threshold, self.timeout)
         sequential = concurrency == 1 and not self.parallel and not stream
@@ -155,7 +155,7 @@ def _split_result(outcomes: Gather) -> dict[str, Any]:
 
 
 def _counted(at: HelixLowering, elements: Expr) -> Expr:
-    """The slot has a name, so that a retry finds it on record where the elements are not."""
+    """The slot has a name, so that a retry finds it in the journal where the elements are not."""
     size = Slot(f"size of {at.name}")
     at.emit(Set(size.name, call(count, elements)))
     return size

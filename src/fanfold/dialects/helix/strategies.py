@@ -1,4 +1,4 @@
-"""Aggregation strategies: what is kept of each item, and what the parent's body becomes."""
+"""Defines the aggregation strategies, which decide how the results of a split become the parent's body."""
 
 from __future__ import annotations
 

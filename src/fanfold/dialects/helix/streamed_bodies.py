@@ -1,4 +1,4 @@
-"""A large JSON request, whose array is split as it arrives."""
+"""Reads a large JSON request as it arrives, so that its array is split without being held in memory."""
 
 from __future__ import annotations
 

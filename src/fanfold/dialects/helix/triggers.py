@@ -1,4 +1,4 @@
-"""Triggers: where a workflow's exchanges come from, for each URI scheme."""
+"""Defines a trigger for each URI scheme. A trigger is the source of a workflow's exchanges."""
 
 from __future__ import annotations
 

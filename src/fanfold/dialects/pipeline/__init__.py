@@ -1,4 +1,4 @@
-"""Benthos and Expanso pipelines: an input, processors and an output, lowered to one entry of a plan."""
+"""Lowers a Benthos or Expanso pipeline (an input, processors and an output) to one entry of a plan."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _labelled(entry: Any, top: Component) -> tuple[str, Map]:
 
 
 def _check_resources(top: Component) -> None:
-    """A resource is lowered where it is used, which would leave the faults of an unused one unseen."""
+    """A resource is lowered where it is used, which would leave the errors of an unused one unseen."""
 
     def check(catalog: Catalog, label: str) -> None:
         beside = ("processors",) if catalog in (INPUTS, OUTPUTS) else ()
@@ -111,10 +111,10 @@ def _check_resources(top: Component) -> None:
 
 
 def _entry(config: PipelineConfig, top: Component) -> Entry:
-    steps, inlet, outlet = together(
+    steps, lowered_input, lowered_output = together(
         lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
     )
-    steps = (*inlet.own_steps, *inlet.steps, *steps, *outlet.steps)
+    steps = (*lowered_input.own_steps, *lowered_input.steps, *steps, *lowered_output.steps)
     if has_effects(steps):
         from fanfold.dialects.pipeline.live_counts import counted_live
 
@@ -122,10 +122,10 @@ def _entry(config: PipelineConfig, top: Component) -> Entry:
     return Entry(
         "pipeline",
         steps,
-        inlet.source,
-        outlet.sink,
-        _as_function(inlet.wrapped) if inlet.wraps else None,
-        _as_function(outlet.wrapped) if outlet.wraps else None,
+        lowered_input.source,
+        lowered_output.sink,
+        _as_function(lowered_input.wrapped) if lowered_input.wraps else None,
+        _as_function(lowered_output.wrapped) if lowered_output.wraps else None,
         config.pipeline.threads if config.pipeline.threads > 0 else None,
     )
 
@@ -163,23 +163,25 @@ def _unconditional(node: Node) -> list[Node]:
 def _input(config: PipelineConfig, top: Component) -> LoweredInput:
     flow, before = top.flow, len(top.flow.outline)
     if config.input is None:
-        inlet = standard_input(files.Lines(omit_blank=flow.parses_json))
+        lowered_input = standard_input(files.Lines(omit_blank=flow.parses_json))
     else:
-        inlet = lower_input(config.input, top, "input")
+        lowered_input = lower_input(config.input, top, "input")
     if config.buffer:
-        inlet = inlet.followed_by(top.child(BUFFERS, config.buffer, "buffer").lower())
+        lowered_input = lowered_input.followed_by(top.child(BUFFERS, config.buffer, "buffer").lower())
     flow.outline = flow.outline[before:] + flow.outline[:before]
-    return inlet
+    return lowered_input
 
 
 def _output(config: PipelineConfig, top: Component) -> LoweredOutput:
     """A failed message passes the output's processors by, unless the output is one that acts on errors."""
     readers = top.flow.error_readers
-    outlet = LoweredOutput(STANDARD_OUTPUT) if config.output is None else lower_output(config.output, top, "output")
+    lowered_output = (
+        LoweredOutput(STANDARD_OUTPUT) if config.output is None else lower_output(config.output, top, "output")
+    )
     top.flow.output_reads_errors = top.flow.error_readers > readers
     if top.flow.strict and top.flow.options.pass_failed:
-        return replace(outlet, wraps=(*outlet.wraps, lambda sink: call(RejectFailed, sink)))
+        return replace(lowered_output, wraps=(*lowered_output.wraps, lambda sink: call(RejectFailed, sink)))
     if top.flow.output_reads_errors or not top.dead_letters_failed:
-        return outlet
+        return lowered_output
     output = replace(top, name="output", span=span_of(config.output, top.span))
-    return replace(outlet, steps=only_where(output, NOT_FAILED, outlet.steps))
+    return replace(lowered_output, steps=only_where(output, NOT_FAILED, lowered_output.steps))

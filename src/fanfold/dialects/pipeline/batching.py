@@ -1,4 +1,4 @@
-"""Batch policies, and the processors that an output runs on what it is given."""
+"""Lowers batch policies, and the processors that an output runs before it writes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A component as it is being lowered: where it stands, and what it shares with the rest of its flow."""
+"""Holds the state for lowering a pipeline, both for the whole flow and for each component."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class PipelineLowering:
-    """What the components of one flow share."""
+    """The state that all the components of one flow share while they are lowered."""
 
     def __init__(
         self, options: LoadOptions, variables: Variables, plugins: Mapping[tuple[Catalog, str], Declaration]
@@ -80,7 +80,7 @@ class PipelineLowering:
 
     @contextmanager
     def only_checking(self) -> Iterator[None]:
-        """What is lowered inside leaves no trace but its faults and warnings."""
+        """What is lowered inside leaves no trace but its errors and warnings."""
         outline, uses, readers, arrival = list(self.outline), self._uses.copy(), self.error_readers, self.arrival
         try:
             yield
@@ -89,6 +89,8 @@ class PipelineLowering:
 
 
 class Component(Struct, frozen=True):
+    """One input, processor or output while it is lowered: its name, its location and its flow."""
+
     flow: PipelineLowering
     span: Span
     path: str = ""
@@ -227,10 +229,10 @@ def _kind_of(catalog: Catalog, written: Map, others: tuple[str, ...], flow: Pipe
 
 
 def lower_all(entries: Iterable[Any], lower: Callable[[int, Any], T]) -> list[T]:
-    """Lowers each entry with its position, and reports the faults of them all."""
+    """Lowers each entry with its position, and reports the errors of them all."""
     return read_all(lambda numbered: lower(*numbered), enumerate(entries))
 
 
 def together(*parts: Callable[[], Any]) -> list[Any]:
-    """The result of each part, or the faults of them all."""
+    """The result of each part, or the errors of them all."""
     return read_all(lambda part: part(), parts)

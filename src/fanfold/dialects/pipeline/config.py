@@ -26,7 +26,9 @@ Note = Annotated[Any, Doc("For people and schedulers. It has no effect.")]
 
 
 class PipelineSection(Settings, frozen=True, kw_only=True):
-    threads: Annotated[int, Doc("Batches from the input that wait on calls at once; -1 for the run's window.")] = -1
+    threads: Annotated[
+        int, Doc("Batches from the input that wait on calls at once; -1 for the run's concurrency limit.")
+    ] = -1
     processors: Annotated[list[ProcessorField], Doc("Run on each message, in order.")] = []
 
 

@@ -223,10 +223,10 @@ class HttpProcessor(HttpClientSettings, frozen=True, kw_only=True):
         return (Try(steps, caught.name, on_failure),)
 
     def _call_for_each(self, component: Component, request: Expr, batch: Slot, cap: int | None) -> tuple[Steps, Expr]:
-        """The requests are made while the batch is whole, and found again by each message's place."""
-        requests, by_place, results = new_slot("requests"), new_slot("by_place"), new_slot("results")
-        calls = Each(self._call(component, call(_own_request, by_place, Slot(LINEAGE))), cap)
-        index = Set(by_place.name, call(_by_place, batch, requests))
+        """The requests are made while the batch is whole, and found again by each message's lineage."""
+        requests, by_lineage, results = new_slot("requests"), new_slot("by_lineage"), new_slot("results")
+        calls = Each(self._call(component, call(_own_request, by_lineage, Slot(LINEAGE))), cap)
+        index = Set(by_lineage.name, call(_by_lineage, batch, requests))
         return (*each_value(batch, request, requests), index, RunBatch(batch, (calls,), results.name)), results
 
     def _call_for_batch(self, component: Component, request: Expr, batch: Slot) -> tuple[Steps, Expr]:
@@ -256,7 +256,7 @@ def _unanswered(batch: Batch, error: ItemError, origin: Origin) -> list[Batch]:
     return [[replace(item, metadata=_after_failure(item.metadata, error)) for item in all_failed(batch, error, origin)]]
 
 
-def _by_place(batch: Batch, requests: list[Any]) -> dict[int, Any]:
+def _by_lineage(batch: Batch, requests: list[Any]) -> dict[int, Any]:
     return {id(item.lineage): request for item, request in zip(batch, requests, strict=True)}
 
 

@@ -1,4 +1,4 @@
-"""The `http_server` input: how a request becomes messages, and how their fate becomes its reply."""
+"""Defines the `http_server` input, which makes messages of a request, and a reply of their outcome."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class SyncResponseSettings(Settings, frozen=True, kw_only=True):
 
 @INPUTS("http_server")
 class HttpServerInput(Settings, frozen=True, kw_only=True):
-    """Serves a path. A request is a message, or if it is multipart a batch, and is answered once that is settled.
+    """Serves a path. A request is a message, or if it is multipart a batch, and is answered once that is committed.
 
     The metadata has the headers, query, path parameters and cookies, and `http_server_verb`,
     `http_server_request_path`, `http_server_user_agent` and `http_server_remote_ip`.

@@ -30,7 +30,7 @@ Wrap = Callable[[Expr], Expr]
 """From an expression for a source or a sink to one for another round it."""
 
 Replays = Annotated[bool, Doc("Whether an output that is unavailable is tried again.")]
-DeletesFiles = Annotated[bool, Doc("Delete each file once all that came of it is settled.")]
+DeletesFiles = Annotated[bool, Doc("Delete each file once all of its items are committed.")]
 InputPaths = Annotated[list[str], Doc("Files, in order. A glob may hold `**`.")]
 
 
@@ -59,12 +59,12 @@ def lower_input(written: Any, parent: Component, path: str) -> LoweredInput:
 def _lower(component: Component) -> LoweredInput:
     """One whose variables are not all set is about to be replaced, and only what is kept of it is read."""
     readable = component.option("kept") or component.flow.variables.are_set(component.body)
-    inlet, batching, steps = together(
+    lowered_input, batching, steps = together(
         lambda: component.lower() if readable else LoweredInput(),
         lambda: batched(policy_of(component), component, "batching"),
         lambda: lower_processors(component.processors, component, f"{component.path}.processors"),
     )
-    whole: LoweredInput = inlet.followed_by(batching).followed_by(LoweredInput(steps=steps))
+    whole: LoweredInput = lowered_input.followed_by(batching).followed_by(LoweredInput(steps=steps))
     return whole
 
 
@@ -189,18 +189,20 @@ def _combined(combine: Any, written: list[Any], component: Component, copies: in
     from fanfold.connectors.combining import TaggedSource
 
     path = f"{component.path}.{component.kind}.inputs"
-    inlets = lower_all(written, lambda position, entry: lower_input(entry, component, f"{path}.{position}"))
-    if not inlets:
+    lowered_inputs = lower_all(written, lambda position, entry: lower_input(entry, component, f"{path}.{position}"))
+    if not lowered_inputs:
         raise flow_error("give at least one input", component.span)
     sources: list[Expr] = []
     steps: Steps = ()
-    for position, inlet in enumerate(inlets):
-        source, mark = inlet.wrapped(inlet.source), Const(f"#{path}.{position}")
-        sources.append(call(TaggedSource, source, mark) if inlet.steps else source)
-        steps += inlet.own_steps
-        if inlet.steps:
+    for position, lowered_input in enumerate(lowered_inputs):
+        source, mark = lowered_input.wrapped(lowered_input.source), Const(f"#{path}.{position}")
+        sources.append(call(TaggedSource, source, mark) if lowered_input.steps else source)
+        steps += lowered_input.own_steps
+        if lowered_input.steps:
             unmark = Set(METADATA, call(_without, Slot(METADATA), mark))
-            steps += only_where(component, call(dict.__contains__, Slot(METADATA), mark), (unmark, *inlet.steps))
+            steps += only_where(
+                component, call(dict.__contains__, Slot(METADATA), mark), (unmark, *lowered_input.steps)
+            )
     return LoweredInput(call(combine, *sources * copies), own_steps=steps)
 
 
@@ -255,7 +257,7 @@ def resource(label: str, component: Component) -> LoweredInput:
 
 @BUFFERS("none")
 class NoBuffer(Settings, frozen=True, kw_only=True):
-    """The input is acknowledged only when its messages are settled."""
+    """The input is acknowledged only when its messages are committed."""
 
     def lower(self, component: Component) -> LoweredInput:
         return LoweredInput()

@@ -1,4 +1,4 @@
-"""Lets the messages of a long batch count as they end, although they reach the output only together."""
+"""Adds steps that count each message of a long batch as it ends, so that progress shows before the batch does."""
 
 from __future__ import annotations
 

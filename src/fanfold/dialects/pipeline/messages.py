@@ -1,4 +1,4 @@
-"""What generated code calls to flag a message and to change its metadata."""
+"""Holds the run-time helpers that flag a message as failed and change its metadata."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def failed(item: Item, error: ItemError, origin: Origin) -> Item:
 
 
 def all_failed(batch: Batch, cause: ItemError, origin: Origin) -> Batch:
-    """Each gets an error of its own, since each is a failure on record."""
+    """Each gets an error of its own, since each is a recorded failure."""
     return [failed(item, ItemError(cause.message, kind=cause.kind, status=cause.status), origin) for item in batch]
 
 

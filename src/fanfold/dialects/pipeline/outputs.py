@@ -102,9 +102,9 @@ def _batching(policy: BatchSettings, component: Component) -> tuple[Wrap, ...]:
 def _inner(written: Any, component: Component, *where: object) -> Expr:
     """An output inside another, whose processors run as a part of it."""
     readers, path = component.flow.error_readers, ".".join(map(str, (component.path, component.kind, *where)))
-    outlet = lower_output(written, component, path)
-    sink, reads_errors = outlet.wrapped(outlet.sink), component.flow.error_readers > readers
-    return processed(outlet.steps, sink, component, reads_errors=reads_errors) if outlet.steps else sink
+    lowered = lower_output(written, component, path)
+    sink, reads_errors = lowered.wrapped(lowered.sink), component.flow.error_readers > readers
+    return processed(lowered.steps, sink, component, reads_errors=reads_errors) if lowered.steps else sink
 
 
 def _refusing(written: Any, component: Component, *where: object) -> Expr:
@@ -138,11 +138,11 @@ def _uploading(name: str, request_of: Callable[[Item], Any]) -> Sink:
 
 
 def _in_order(sink: Expr) -> Expr:
-    from fanfold.connectors.routing import spreading
+    from fanfold.connectors.routing import distributing
 
     nodes = [node for node in walk([sink]) if isinstance(node, Call) and node.function is files.file_sink]
     paths = Counter(path.value for node in nodes if isinstance(path := node.arguments[0], Const))
-    return call(spreading.OneByOne, sink) if any(count > 1 for count in paths.values()) else sink
+    return call(distributing.OneByOne, sink) if any(count > 1 for count in paths.values()) else sink
 
 
 def _codec(written: str) -> files.Codec:
@@ -288,7 +288,7 @@ class BrokerOutput(Settings, frozen=True, kw_only=True):
     batching: Batching = BatchSettings()
 
     def lower(self, component: Component) -> Expr:
-        from fanfold.connectors.routing import spreading
+        from fanfold.connectors.routing import distributing
 
         if not self.outputs:
             raise flow_error("give at least one output", self.span("outputs"))
@@ -302,8 +302,8 @@ class BrokerOutput(Settings, frozen=True, kw_only=True):
         if component.dead_letters_failed:
             sinks = call(routing.shielded, sinks)
         if fans_out:
-            return _in_order(call(spreading.FanOut, sinks, Const("sequential" in self.pattern)))
-        return call(spreading.RoundRobin, sinks, Const(self.pattern == "greedy"))
+            return _in_order(call(distributing.FanOut, sinks, Const("sequential" in self.pattern)))
+        return call(distributing.RoundRobin, sinks, Const(self.pattern == "greedy"))
 
 
 class OutputCase(Settings, frozen=True, kw_only=True):
@@ -324,7 +324,7 @@ def switch(written: SwitchOutput | list[OutputCase], component: Component) -> Ex
 
     A failed message can pass only from the first case whose check reads the error, such as `errored()`.
     """
-    from fanfold.connectors.routing import spreading
+    from fanfold.connectors.routing import distributing
 
     settings, inner = written if isinstance(written, SwitchOutput) else SwitchOutput(cases=written), component
 
@@ -337,10 +337,10 @@ def switch(written: SwitchOutput | list[OutputCase], component: Component) -> Ex
         else:
             sink = _inner(case.output, inner, *where)
         test = in_batch_function(false_on_error(component, check))
-        return call(spreading.SwitchRoute, test, sink, Const(case.goes_on), Const(inner.handles_errors))
+        return call(distributing.SwitchRoute, test, sink, Const(case.goes_on), Const(inner.handles_errors))
 
     routes = ListOf(tuple(lower_all(settings.cases, route)))
-    return _in_order(call(spreading.SwitchSink, Const(component.name), routes, Const(settings.strict_mode)))
+    return _in_order(call(distributing.SwitchSink, Const(component.name), routes, Const(settings.strict_mode)))
 
 
 @OUTPUTS("fallback", takes=list[OutputField])

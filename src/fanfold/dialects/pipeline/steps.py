@@ -1,4 +1,4 @@
-"""The shapes of plan that the processors are built from.
+"""Builds the combinations of plan nodes that processors are made of.
 
 A processor's steps act on one message, and so fuse with their neighbours, unless it really needs its batch.
 """

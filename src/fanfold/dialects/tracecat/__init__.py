@@ -1,4 +1,4 @@
-"""Tracecat workflows. TRIGGER is a record's body, and what the workflow returns is the body at the end."""
+"""Lowers Tracecat workflows to a plan. A record's body is TRIGGER, and is replaced by what the workflow returns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One action at work: its delay, `for_each`, timeout, attempts and `retry_until`."""
+"""Wraps an action's steps in its delay, `for_each`, timeout, retries and `retry_until`."""
 
 from __future__ import annotations
 

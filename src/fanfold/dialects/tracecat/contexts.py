@@ -1,4 +1,4 @@
-"""What a template can read, which depends on where it is written."""
+"""Resolves the contexts that a template reads, such as TRIGGER and ACTIONS. Which exist depends on where it is."""
 
 from __future__ import annotations
 

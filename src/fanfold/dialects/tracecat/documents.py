@@ -1,4 +1,4 @@
-"""The files: a workflow in its three shapes, and an action template."""
+"""Declares the fields of Tracecat's files: a workflow, in its three shapes, and an action template."""
 
 from __future__ import annotations
 

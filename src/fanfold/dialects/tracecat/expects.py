@@ -21,7 +21,7 @@ from fanfold.languages.tracecat.values import describe, to_plain
 TypeCheck = Callable[[Any, bool], Any]
 """Gives the value as its type, converted if the flag allows. Raises ValueError."""
 
-_TYPES_CURE = 'use str, int, float, bool, datetime, duration, any, None, list[T], dict, dict[K, V], enum["a"] or A | B'
+_TYPES_HINT = 'use str, int, float, bool, datetime, duration, any, None, list[T], dict, dict[K, V], enum["a"] or A | B'
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _UNIT_SECONDS = (365 * 86400, 30 * 86400, 7 * 86400, 86400, 3600, 60, 1)
 
@@ -61,7 +61,7 @@ def _parse_type(field: Expectation) -> TypeCheck:
     try:
         return _check_for(ast.parse(field.type.strip(), mode="eval").body)
     except (SyntaxError, ValueError, MemoryError):
-        raise flow_error(f"`{field.type}` is not a type", field.span("type"), _TYPES_CURE) from None
+        raise flow_error(f"`{field.type}` is not a type", field.span("type"), _TYPES_HINT) from None
 
 
 def _check_for(node: ast.expr) -> TypeCheck:

@@ -70,7 +70,7 @@ class Folders:
         return _only([file for file in self._mentioning(alias) if alias in file.aliases], alias)
 
     def problems_with(self, name: str) -> Iterator[FlowError]:
-        """The faults of unreadable files that may have been meant to define the action."""
+        """The errors of unreadable files that may have been meant to define the action."""
         return (file.problem for file in self._mentioning(name.rpartition(".")[2]) if file.problem)
 
     def _mentioning(self, word: str) -> list[DefinitionFile]:

@@ -127,7 +127,7 @@ class Graph:
     def _place(self, action: ActionStatement) -> None:
         sources = [edge.source for edge in self.edges[action.ref]]
         if not all(source in self.regions for source in sources):
-            return  # The fault of an earlier action is reported already.
+            return  # The error of an earlier action is reported already.
         region = self.regions[sources[0]] if sources else self.root
         if stranger := next((source for source in sources if self.regions[source] is not region), None):
             message = f"`{action.ref}` depends on `{sources[0]}` and `{stranger}`, which are in different regions"

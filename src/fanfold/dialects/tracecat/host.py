@@ -1,4 +1,4 @@
-"""SECRETS and VARS: what the caller gave, else the process's environment."""
+"""Looks up SECRETS and VARS, first in what the caller gave and then in the process's environment."""
 
 from __future__ import annotations
 
@@ -83,14 +83,14 @@ class TracecatHost:
                 return value
         return None
 
-    def _from_environment(self, name: str, place: Span, *, whole: bool) -> Any:
+    def _from_environment(self, name: str, span: Span, *, whole: bool) -> Any:
         variables, prefix = self._options.environment, f"{name}_"
-        note_variable(name, place)
+        note_variable(name, span)
         if name in variables or not whole:
             return variables.get(name)
         keys = [key for key in variables if key.startswith(prefix)]
         for key in keys:
-            note_variable(key, place)
+            note_variable(key, span)
         return {key.removeprefix(prefix).lower(): variables[key] for key in sorted(keys)} or None
 
 

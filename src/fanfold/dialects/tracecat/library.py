@@ -1,4 +1,4 @@
-"""What a workflow can call: built-in actions, and the templates and child workflows that become routines."""
+"""Finds and lowers what a workflow calls: built-in actions, action templates and child workflows."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from fanfold.plan.walk import walk
 
 _ONLY_IN_WORKFLOWS = (SCATTER, GATHER, LOOP_START, LOOP_END, EXECUTE)
 _GRAPH_FIELDS = ("depends_on", "run_if", "for_each")
-_UNKNOWN_CURE = "if it is an action template, name its folder with --actions; Tracecat's other actions are not built in"
+_UNKNOWN_HINT = "if it is an action template, name its folder with --actions; Tracecat's other actions are not built in"
 
 LowerWorkflow = Callable[[TracecatWorkflow, "Library", str | None], Steps]
 
@@ -63,7 +63,7 @@ class Library:
         if file := self._folders.template(name):
             return repeated(self._call_template(file, site), for_each)
         known = [*(entry.name for entry in ACTIONS), *filter(None, (f.action for f in self._folders.files))]
-        diagnostics = [unknown("action", name, known, site.span, _UNKNOWN_CURE), *self._folders.problems_with(name)]
+        diagnostics = [unknown("action", name, known, site.span, _UNKNOWN_HINT), *self._folders.problems_with(name)]
         raise FlowError(*(found for error in diagnostics for found in error.diagnostics))
 
     def reached(self, steps: Steps) -> Iterator[Node]:

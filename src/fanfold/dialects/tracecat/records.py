@@ -1,4 +1,4 @@
-"""An action's record: the slots that hold it, and what generated code calls to fill them."""
+"""Keeps each action's result and error in slots, and holds the run-time helpers that fill them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A whole workflow: its input is checked, its graph runs, and BODY becomes what it returns."""
+"""Lowers a whole workflow: it checks the input, runs the graph of actions, and puts the result in BODY."""
 
 from __future__ import annotations
 

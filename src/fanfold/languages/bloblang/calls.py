@@ -120,13 +120,13 @@ def _argument(binding: _Binding, invocation: Invocation, context: BloblangContex
     return _converted(context.term(given), parameter.annotation, what, given, at_load=True)
 
 
-def _converted(term: Term, annotation: str, what: str, place: Syntax, *, at_load: bool) -> Expr:
+def _converted(term: Term, annotation: str, what: str, syntax: Syntax, *, at_load: bool) -> Expr:
     """`object` and `Expr` take the term as it is, and `Any` as it would be stored."""
     if annotation in ("object", "Expr", "Any"):
         return present(term) if annotation == "Any" else term.expr
     if at_load:
-        return fold(CONVERTERS[annotation], place.span, term.expr, Const(what))
-    return call(CONVERTERS[annotation], term.expr, Const(what), span=place.span)
+        return fold(CONVERTERS[annotation], syntax.span, term.expr, Const(what))
+    return call(CONVERTERS[annotation], term.expr, Const(what), span=syntax.span)
 
 
 def _finish(declaration: Declaration, arguments: list[Any], invocation: Invocation, context: BloblangContext) -> Term:

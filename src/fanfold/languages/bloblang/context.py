@@ -1,4 +1,4 @@
-"""What a query can see where it is written, and what the lowering knows of the mapping so far."""
+"""Tracks, while a mapping is lowered, the names that a query can see and what is known of their values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a dialect asks for: mappings, queries and interpolated fields, as parts of a plan."""
+"""Lowers Bloblang's mappings, queries and interpolated fields to parts of a plan."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Interpolation(Struct, frozen=True):
 
 
 class Bloblang:
-    """Lowers the Bloblang of one flow. Pass text as `spans.Text`; a fault is a FlowError."""
+    """Lowers the Bloblang of one flow. Pass text as `spans.Text`; an error is a FlowError."""
 
     def __init__(
         self,

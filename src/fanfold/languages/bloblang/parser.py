@@ -49,7 +49,7 @@ _LEVELS = tuple(
 _ESCAPED_INTERPOLATION = _pattern(r"\$\{(\{![^}]*\})\}")
 _PLAIN_TEXT = _pattern(r"[^$]+|\$")
 _CONSTANTS = {"true": True, "false": False, "null": None}
-_CURES = {
+_HINTS = {
     "'": "strings take double quotes",
     "[": "read an element with `.0` or `.index(0)`",
     "?": "write `if a { b } else { c }`",
@@ -68,18 +68,18 @@ def parse_interpolation(text: str) -> list[str | Syntax]:
 
 class _Parser(TextScanner):
     def mapping(self) -> list[Syntax]:
-        """Statements, or else one bare query. If neither fits, the fault is that of the one that got further."""
+        """Statements, or else one bare query. If neither fits, the error is that of the one that got further."""
         try:
             return self._top_statements()
         except FlowError as error:
-            statements_fault, reached = error, self.position
+            statements_error, reached = error, self.position
         self.position = 0
         try:
             return [self._bare_query()]
         except FlowError:
             if self.position > reached:
                 raise
-        raise statements_fault
+        raise statements_error
 
     def interpolation(self) -> list[str | Syntax]:
         parts: list[str | Syntax] = []
@@ -93,7 +93,7 @@ class _Parser(TextScanner):
         return parts
 
     def _unexpected(self, what: str) -> FlowError:
-        return self.expected(what, _CURES.get(self.text[self.position : self.position + 1]))
+        return self.expected(what, _HINTS.get(self.text[self.position : self.position + 1]))
 
     def _skip(self) -> None:
         self.match(_BLANKS)

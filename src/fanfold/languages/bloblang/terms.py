@@ -1,4 +1,4 @@
-"""A lowered query, with what is known of its value, and the ways to combine several."""
+"""Defines `Term`, a lowered query with what is known of its value, and the ways to combine terms."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _UNDECIDED = Const(object())
 
 
 class Term(Struct, frozen=True):
-    """Only what a term can be costs a test at run time."""
+    """An expression with the kinds of result that it can give. Run-time tests are emitted only for those kinds."""
 
     expr: Expr
     kind: type | None = None
@@ -62,7 +62,7 @@ def record(**fields: Expr) -> Term:
 
 
 def fold(function: Callable[..., Any], span: Span | None, *arguments: Expr) -> Expr:
-    """A call. If its arguments are constants it is made now, and a failure is a fault of the flow."""
+    """A call. If its arguments are constants it is made now, and a failure is an error of the flow."""
     values = [argument.value for argument in arguments if isinstance(argument, Const)]
     if len(values) < len(arguments):
         return call(function, *arguments, span=span)

@@ -65,9 +65,9 @@ class _Owner:
         """Gives up the containers that the result has in any place but their own."""
         if new.base is not old:
             self._release(new.base)
-        for place, inner in _places(new):
+        for key, inner in _entries(new):
             if type(inner) is Pending:
-                self.release_shared(inner, _at(old, place))
+                self.release_shared(inner, _at(old, key))
 
     def commit(self, new: Any, old: Any) -> Any:
         """Makes the additions, and gives the plain value."""
@@ -76,7 +76,7 @@ class _Owner:
             self._owned.pop(id(old), None)
         if type(new) is not Pending or not new.added:
             return base
-        added = [(place, self.commit(inner, _at(old, place))) for place, inner in _places(new)]
+        added = [(key, self.commit(inner, _at(old, key))) for key, inner in _entries(new)]
         if id(base) not in self._owned:
             base = base.copy()
             self._owned[id(base)] = base
@@ -101,12 +101,12 @@ class _Owner:
                 values += _inside(inner)
 
 
-def _places(value: Pending) -> Iterable[tuple[Any, Any]]:
+def _entries(value: Pending) -> Iterable[tuple[Any, Any]]:
     """What is added, each with its index or key."""
     return enumerate(value.added, len(value.base)) if type(value.added) is list else value.added.items()
 
 
-def _at(container: Any, place: Any) -> Any:
+def _at(container: Any, key: Any) -> Any:
     if type(container) is dict:
-        return container.get(place)
-    return container[place] if type(container) is list and type(place) is int and place < len(container) else None
+        return container.get(key)
+    return container[key] if type(container) is list and type(key) is int and key < len(container) else None

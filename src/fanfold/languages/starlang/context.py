@@ -1,7 +1,7 @@
 """Where in a script the lowering is: the names in scope, and what will become of the value.
 
 Some values may not leave a script as they are (a Decimal, a whole float, a function). Whatever can give one is
-counted as a *doubt*, and only the parts of a result that raised a doubt are walked to `settle` them.
+counted as a *doubt*, and only the parts of a result that raised a doubt are walked to make them plain values.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ class StarlangContext(Struct, frozen=True):
         return StarlangContext(self.state, self.names, final, lazy)
 
     def lower(self, node: Syntax) -> Expr:
-        """Lowers a node whose value is the value here. A fault is noted, so that one pass finds them all."""
+        """Lowers a node whose value is the value here. An error is noted, so that one pass finds them all."""
         doubts = self.state.doubts
         value: Expr = NULL
         with self.state.diagnostics.collect():

@@ -1,4 +1,4 @@
-"""What a dialect gives the language, and what it gets back."""
+"""Defines the environment that a dialect gives to Starlang, and the lowered script that it gets back."""
 
 from __future__ import annotations
 

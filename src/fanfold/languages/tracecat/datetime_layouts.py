@@ -1,4 +1,7 @@
-"""Python's `strftime` and `strptime`, with a layout of numbers compiled once. Python has every other case."""
+"""Speeds up `strftime` and `strptime` by compiling layouts that hold only numbers. Other layouts go to Python.
+
+It gives exactly Python's results, which `functions.time_layouts`, with Go's rules, does not.
+"""
 
 from __future__ import annotations
 

@@ -148,12 +148,12 @@ class _Checker:
                 try:
                     compile_path(path)
                 except FlowError as error:
-                    raise flow_error(f"invalid path: {error.diagnostics[0].message}", self._place_of(path)) from None
+                    raise flow_error(f"invalid path: {error.diagnostics[0].message}", self._span_of(path)) from None
 
     def _refuse(self, spelling: str, hint: str | None = None) -> FlowError:
-        return flow_error(f"`{spelling}` is not allowed in a lambda", self._place_of(spelling), hint)
+        return flow_error(f"`{spelling}` is not allowed in a lambda", self._span_of(spelling), hint)
 
-    def _place_of(self, spelling: str) -> Span:
+    def _span_of(self, spelling: str) -> Span:
         """Its first occurrence. The tree's own positions are off by the templates that were replaced."""
         boundary = r"\b" if spelling.isidentifier() else ""
         found = re.search(boundary + re.escape(spelling) + boundary, self._span.source.text)

@@ -32,7 +32,7 @@ _LEVELS = (
     ("*", "/", "%"),
 )
 _LEVEL = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators}
-_NAME_CURES = {
+_NAME_HINTS = {
     "true": "write `True`",
     "false": "write `False`",
     "null": "write `None`",
@@ -40,7 +40,7 @@ _NAME_CURES = {
     "not": "put `not ...` in parentheses",
     "for": "`for var.name in ...` can only be a whole `for_each` template",
 }
-_CURES = {
+_HINTS = {
     "and": "write `&&`",
     "or": "write `||`",
     "**": "write `FN.pow(a, b)`",
@@ -88,7 +88,7 @@ class _Parser(TracecatTokens):
     def hint(self) -> str | None:
         """For what is often written where an operator or a closing bracket belongs."""
         word = NAME.match(self.text, self.position)
-        return _CURES.get(word[0] if word else next(filter(self.sees, _CURES), ""))
+        return _HINTS.get(word[0] if word else next(filter(self.sees, _HINTS), ""))
 
     def _close(self, closing: str) -> None:
         if not self.symbol(closing):
@@ -181,7 +181,7 @@ class _Parser(TracecatTokens):
             return self._call(start)
         if self.sees("=") and not self.sees("=="):
             raise flow_error("arguments have no names", span, "give them in order")
-        hint = _NAME_CURES.get(name) or suggestion(name, CONTEXTS) or suggestion(name.upper(), (*CONTEXTS, "FN"))
+        hint = _NAME_HINTS.get(name) or suggestion(name, CONTEXTS) or suggestion(name.upper(), (*CONTEXTS, "FN"))
         raise flow_error(f"unknown name `{name}`", span, hint or f"quote text; the contexts are {', '.join(CONTEXTS)}")
 
     def _call(self, start: int) -> Expression:

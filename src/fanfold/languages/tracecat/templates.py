@@ -61,7 +61,7 @@ def has_template(written: Any) -> bool:
 
 
 class Templates:
-    """Each method raises FlowError with every fault that it finds."""
+    """Each method raises FlowError with every error that it finds."""
 
     def __init__(self, contexts: Contexts, functions: Mapping[str, Callable[..., Any]] | None = None) -> None:
         """`functions` are the user's own, called as `FN.name(...)`."""

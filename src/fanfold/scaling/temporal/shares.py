@@ -20,7 +20,7 @@ _paused_until: dict[str, float] = {}
 
 def most_lanes(options: RunOptions) -> int:
     """For work that makes calls."""
-    cap = options.concurrency or limits.WINDOW
+    cap = options.concurrency or limits.CONCURRENCY
     return cap if options.rate is None else min(cap, max(1, int(options.rate / _LEAST_RATE_FOR_A_LANE)))
 
 
@@ -42,7 +42,7 @@ class SharedSession(Session):
 
     def __init__(self, options: RunOptions, lanes: int) -> None:
         rate = options.rate if options.rate is None or lanes == 1 else max(1, options.rate // lanes)
-        cap = share_of(options.concurrency or limits.WINDOW, lanes)
+        cap = share_of(options.concurrency or limits.CONCURRENCY, lanes)
         items = max(1, options.pool_size // lanes)
         super().__init__(_Share(concurrency=cap, rate=rate, pass_failed=options.pass_failed, items=items))
         self._lanes, self.began = lanes, self.clock.now()

@@ -1,4 +1,4 @@
-"""Holds messages against a test's conditions, and words each difference."""
+"""Checks messages against a test's conditions, and describes each difference."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs the tests, and holds what a test's run gave against what the test expects."""
+"""Runs the tests, and compares each result with what the test expects."""
 
 from __future__ import annotations
 

@@ -87,7 +87,7 @@ def for_each(children: list[Any], component: Component) -> Steps:
 class Parallel(Settings, frozen=True, kw_only=True):
     """As `for_each`, with several messages at work at once. The order is kept."""
 
-    cap: Annotated[int, Doc("Most messages at once; 0 for the run's window."), Range(0)] = 0
+    cap: Annotated[int, Doc("Most messages at once; 0 for the run's concurrency limit."), Range(0)] = 0
     processors: Annotated[list[ProcessorField], Doc("Run on each message.")]
 
     def lower(self, component: Component) -> Steps:

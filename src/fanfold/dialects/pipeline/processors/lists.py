@@ -1,4 +1,4 @@
-"""Lowers a list of processors, and decides which of them a failed message passes by."""
+"""Lowers a list of processors, and decides which of them a failed message skips."""
 
 from __future__ import annotations
 

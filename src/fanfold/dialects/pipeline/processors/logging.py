@@ -1,4 +1,4 @@
-"""Processors that tell someone about a message and leave it as it is."""
+"""Defines the processors that log, count or reply with a message, and leave it unchanged."""
 
 from __future__ import annotations
 

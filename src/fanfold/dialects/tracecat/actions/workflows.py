@@ -98,7 +98,7 @@ def _in_turns(arguments: Arguments, for_each: ForEach, one: Lowered) -> Lowered:
 
 
 def _detached(children: _Children, for_each: ForEach | None) -> Lowered:
-    """The action only notes its children. They run beside what follows it, and a failed one goes on record."""
+    """The action only notes its children. They run beside what follows it, and a failed one is recorded."""
     site, value = children.site, temporary("value")
     noted, launch = f"{site.name}.children", f"{site.name}.child"
     launches = repeated(Lowered((), children.checked(children.launch)), for_each)

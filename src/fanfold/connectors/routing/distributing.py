@@ -1,4 +1,4 @@
-"""Sinks that share items out among others: to all, to each in turn, or by a test."""
+"""Defines the sinks that distribute items among other sinks: to all, to each in turn, or by a test."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class OneByOne(Composite):
 
 
 class FanOut(Composite):
-    """Every sink gets every item. `in_turn`, it gets only what those before it have confirmed."""
+    """Writes every item to every sink. With `in_turn`, a sink gets only the items that those before it confirmed."""
 
     def __init__(self, sinks: Sequence[Sink], in_turn: bool) -> None:
         super().__init__(*sinks)
@@ -61,7 +61,7 @@ class FanOut(Composite):
 
 
 class RoundRobin(Composite):
-    """Each batch goes to the next sink. With `least_busy`, to the next of those with the fewest unconfirmed."""
+    """Writes each batch to the next sink. With `least_busy`, it prefers those with the fewest unconfirmed batches."""
 
     def __init__(self, sinks: Sequence[Sink], least_busy: bool) -> None:
         super().__init__(*sinks)

@@ -1,4 +1,4 @@
-"""Sinks that write nowhere: they drop an item, refuse it, or make it the reply."""
+"""Defines the sinks that write nowhere: they drop an item, refuse it, or make it the reply."""
 
 from __future__ import annotations
 
@@ -12,12 +12,16 @@ from fanfold.runtime.ports import Sink
 
 
 class Discard(Sink):
+    """Drops every item."""
+
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
         block.discard(leaves_in(items_of(batches)))
         return []
 
 
 class Reject(Sink):
+    """Refuses every item, with a message."""
+
     def __init__(self, name: str, reason: ItemFunction) -> None:
         self._name, self._reason = name, reason
 
