@@ -22,17 +22,17 @@ _PROCESSOR_TOPICS = ("content", "splitting", "logging", "batches", "control", "b
 PROCESSORS = _catalog("processor", *(f"processors.{topic}" for topic in _PROCESSOR_TOPICS), "http_client", "connectors")
 """Each lowers to `Steps`. See `processors.lower_processor` for the options."""
 INPUTS = _catalog("input", "inputs", "http_server", "http_client", "connectors")
-"""Each lowers to an `inputs.Inlet`."""
+"""Each lowers to an `inputs.LoweredInput`."""
 SCANNERS = _catalog("scanner", "scanners")
 """Each lowers to a scanner of `connectors.files`."""
 OUTPUTS = _catalog("output", "outputs", "http_client", "connectors")
 """Each lowers to an expression that gives a `Sink`."""
 CACHES = _catalog("cache", "caches", "redis")
-"""Each lowers to a `caches.Store`."""
+"""Each lowers to a `caches.CacheAccess`."""
 RATE_LIMITS = _catalog("rate limit", "caches")
 """Each lowers to a `runtime.limiters.RateLimit`."""
 BUFFERS = _catalog("buffer", "inputs")
-"""Each lowers to an `inputs.Inlet` without a source."""
+"""Each lowers to an `inputs.LoweredInput` without a source."""
 
 
 class Nested(Struct, frozen=True):

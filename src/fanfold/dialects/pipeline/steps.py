@@ -210,7 +210,7 @@ def located(value: Expr) -> Expr:
 
 
 def in_batch_function(value: Expr) -> Lambda:
-    """A `connectors.routing.composite.Expression`."""
+    """Gives a `connectors.routing.composite.ItemFunction`."""
     function = item_function(located(value))
     return Lambda((*function.parameters, BATCH, BATCH_INDEX), function.body)
 
