@@ -18,6 +18,7 @@ from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 
 _INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED = range(1, 8)
+"""MessagePack extension types. Type 8 is reserved for an encrypted value."""
 """The types of MessagePack extension. 8 is kept for an encrypted value."""
 _WORTH_COMPRESSING = 2048
 _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
