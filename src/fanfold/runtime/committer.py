@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import cached_property
-from types import coroutine
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -19,9 +18,11 @@ from fanfold.runtime.recorder import Progress
 from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
-    from asyncio import Future
+    from asyncio import AbstractEventLoop, Future
 
 _MOST_UNCONFIRMED_ITEMS = 50_000
+_QUIET_TURNS, _MOST_TURNS = 2, 16
+"""Of the event loop. A group commit waits while requests keep joining it, and a request takes two turns to come in."""
 
 
 class Finished(Struct):
@@ -39,18 +40,12 @@ class _Unconfirmed(Struct):
     confirmation: Future[None] | None
 
 
-class _Turn(Struct):
-    """The requests that ended in one turn of the event loop. They share a write, a commit and a sync."""
+class _Request(Struct):
+    """One that has ended, and waits for the write, commit and sync that it shares with others."""
 
-    unwritten: list[BlockResult] = []
-    written: list[BlockResult] = []
-    error: BaseException | None = None
-
-
-@coroutine
-def _next_turn() -> Generator[None]:
-    """As `asyncio.sleep(0)`, without importing asyncio."""
-    yield
+    block: BlockResult
+    is_written: bool
+    committed: Future[None]
 
 
 class Committer:
@@ -59,7 +54,6 @@ class Committer:
     progress = Progress()
     """That of the last block committed."""
     _unconfirmed_items = 0
-    _turn: _Turn | None = None
     _begun = False
 
     def __init__(self, sink: Sink | None, session: Session, *, keep_results: bool = False) -> None:
@@ -74,6 +68,16 @@ class Committer:
     @cached_property
     def _unconfirmed(self) -> deque[_Unconfirmed]:
         return deque()
+
+    @cached_property
+    def _group(self) -> list[_Request]:
+        return []
+
+    @cached_property
+    def _loop(self) -> AbstractEventLoop:
+        import asyncio
+
+        return asyncio.get_running_loop()
 
     @cached_property
     def _confirmations(self) -> OwnedTasks:
@@ -157,14 +161,10 @@ class Committer:
         if not is_plain:
             await self.confirm_alone(block)
             await _await_originals(block)
-        turn = self._turn = self._turn or _Turn()
-        (turn.unwritten if is_plain else turn.written).append(block)
-        await _next_turn()
-        if turn is self._turn:
-            self._turn = None
-            self._commit_turn(turn)
-        if turn.error is not None:
-            raise turn.error
+        if not self._group:
+            self._loop.call_soon(self._gather_group, 1, _QUIET_TURNS, _MOST_TURNS)
+        self._group.append(_Request(block, not is_plain, committed := self._loop.create_future()))
+        await committed
         return self._receipt(block)
 
     async def confirm_alone(self, block: BlockResult) -> None:
@@ -177,23 +177,35 @@ class Committer:
         if block.claims:
             await block.resolve_claims(on_record=block.error is None and self._session.recorder.keeps_failures)
 
-    def _commit_turn(self, turn: _Turn) -> None:
+    def _gather_group(self, size: int, quiet_turns: int, turns: int) -> None:
+        quiet_turns = _QUIET_TURNS if len(self._group) > size else quiet_turns - 1
+        if quiet_turns and turns:
+            self._loop.call_soon(self._gather_group, len(self._group), quiet_turns, turns - 1)
+            return
+        group = [request for request in self._group if not request.committed.cancelled()]
+        self._group.clear()
         try:
-            self._write_together(turn.unwritten)
-            blocks = turn.unwritten + turn.written
-            together = BlockResult(self._session, blocks[0].entry)
-            for block in blocks:
-                if block.error is not None:
-                    count_refused(block)
-                elif block.failed:
-                    record(block, None, acknowledged=True)
-                else:
-                    self._session.recorder.withdraw(block.hide())
-                    together.add_counts(block)
-            record(together, None, acknowledged=True)
-            self._session.fsyncs.sync()
-        except BaseException as error:
-            turn.error = error
+            self._commit_group(group)
+        except (Abort, Exception) as error:
+            for request in group:
+                request.committed.set_exception(error)
+        else:
+            for request in group:
+                request.committed.set_result(None)
+
+    def _commit_group(self, group: list[_Request]) -> None:
+        self._write_together([request.block for request in group if not request.is_written])
+        together = BlockResult(self._session)
+        for block in (request.block for request in group):
+            if block.error is not None:
+                count_refused(block)
+            elif block.failed:
+                record(block, None, acknowledged=True)
+            else:
+                self._session.recorder.withdraw(block.hide())
+                together.add_counts(block)
+        record(together, None, acknowledged=True)
+        self._session.fsyncs.sync()
 
     def _write_together(self, blocks: list[BlockResult]) -> None:
         bodies = [body for block in blocks for body in block.delivered]
