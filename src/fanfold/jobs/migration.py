@@ -153,7 +153,7 @@ class _Rebuilder(Driver):
         for record in [records] if records.one_batch or records.lazy else _each_record(records):
             if (self.position, 0) >= (self.until.position, self.until.children):
                 raise _CaughtUp
-            block = BlockResult(self.session, self.program.name)
+            block = BlockResult(self.session, entry=self.program.name)
             block.tally, block.skips_waits, block.on_flush = None, True, self._discard
             await self.execute(block, record, self._numbered(record))
             await self._end(block)

@@ -15,7 +15,8 @@ processor's cache each time. So a call that ends is only put in a list, and the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from typing import Any, Literal, get_type_hints
 
@@ -40,10 +41,12 @@ MOST_GROUP_BYTES = 900_000_000
 _MOST_HELD = 256
 """Calls of open items that stay in memory if no resume can need them. Most are never stored."""
 _WHOLE_RECORD = 2**62
-_CANCELLED = "cancelled"
+_CANCELLED = ItemError("it was cancelled", kind="cancelled")
 _NO_VERDICT = (None, 502, 504)
 """Statuses with which the service may have acted all the same."""
 _NOWHERE: Point = (-_WHOLE_RECORD, 0)
+_Finished = tuple[Call, Any, Any]
+"""A call, its request and its outcome."""
 
 
 class Replay(Struct, frozen=True):
@@ -73,7 +76,8 @@ class CallLog:
         self._compares = replay.kind != "resume"
         self._looks_up = bool(recorded) or replay.kind == "retry"
         self.keys = CallKeys()
-        self._finished: list[tuple[Call, Any, Any]] = []
+        self._finished: list[_Finished] = []
+        self._oldest_before: dict[str, Point] | None = None
         self._notes: list[_Note] = []
         self._attend_at = 1 if replayable else GROUP_SIZE
         """How many finished calls there may be before something has to be done. It is 1 while no timer is set."""
@@ -98,7 +102,7 @@ class CallLog:
             except ItemError as error:
                 outcome = error
             except BaseException:
-                self._finished.append((call, request, ItemError("it was cancelled", kind=_CANCELLED)))
+                self._finished.append((call, request, _CANCELLED))
                 raise
             call.block.answered_from_record = False
             self._finished.append((call, request, outcome))
@@ -215,34 +219,39 @@ class CallLog:
 
     def _forget_committed(self, failed: Collection[int]) -> None:
         """What is committed and did not fail will never be asked for."""
-        oldest = _Oldest(self.oldest_open)
+        oldest = {entry: oldest_open() for entry, oldest_open in self.oldest_open.items()}
+        if self._replayable and oldest == self._oldest_before:
+            return
+        self._oldest_before = oldest
 
         def is_needed(entry: str, item: Lineage) -> bool:
             point = point_of(item)
-            return point >= oldest[entry] or point[0] in failed
+            return point >= oldest.get(entry, _NOWHERE) or point[0] in failed
 
-        needed = []
+        needed, forgotten = list[_Finished](), list[_Finished]()
         for finished in self._finished:
-            call = finished[0]
-            if is_needed(call.block.entry, call.lineage) and (self._replayable or not _is_read(finished[1])):
-                needed.append(finished)
-            else:
-                self._count(call, finished[2])
+            call, request, _ = finished
+            is_kept = is_needed(call.block.entry, call.lineage) and (
+                self._replayable or not getattr(request, "is_read", False)
+            )
+            (needed if is_kept else forgotten).append(finished)
+        self._count(forgotten)
         self._finished = needed
         for note in self._notes:
             if (
                 len(note.items) > 1
                 and not failed
-                and max(map(point_of, (note.items[0], note.items[-1]))) < oldest[note.entry]
+                and max(map(point_of, (note.items[0], note.items[-1]))) < oldest.get(note.entry, _NOWHERE)
             ):
                 note.items = []
             kept = [at for at, item in enumerate(note.items) if is_needed(note.entry, item)]
             note.items, note.bodies = [note.items[at] for at in kept], note.bodies and [note.bodies[at] for at in kept]
         self._notes = [note for note in self._notes if note.items]
 
-    def _count(self, call: Call, outcome: Any) -> None:
-        if not _was_cancelled(outcome):
-            self.made[call.site.name] = self.made.get(call.site.name, 0) + 1
+    def _count(self, finished: list[_Finished]) -> None:
+        steps = Counter([call.site.name for call, _, outcome in finished if outcome is not _CANCELLED])
+        for step, count in steps.items():
+            self.made[step] = self.made.get(step, 0) + count
 
     def take_groups(self, failed: Collection[int] = ()) -> Iterator[Group]:
         """`failed` are the positions of records that have just been committed with failures."""
@@ -250,8 +259,8 @@ class CallLog:
             return
         self._forget_committed(failed)
         by_entry: dict[str, list[_Entry]] = {}
+        self._count(self._finished)
         for call, request, outcome in self._finished:
-            self._count(call, outcome)
             digest = _digest(request)
             entry = (call.family or self.keys.family_of(call), call.lineage, outcome, digest, call.salt, digest != 0)
             by_entry.setdefault(call.block.entry, []).append(entry)
@@ -268,15 +277,6 @@ class CallLog:
 
 _Entry = tuple[str, Lineage, Any, int, str, bool]
 """A family, an item, the fields of a `Recorded`, and whether it is a write."""
-
-
-class _Oldest(dict[str, Point]):
-    def __init__(self, followed: Mapping[str, Callable[[], Point]]) -> None:
-        self._followed = followed
-
-    def __missing__(self, entry: str) -> Point:
-        point = self[entry] = self._followed[entry]() if entry in self._followed else _NOWHERE
-        return point
 
 
 def _grouped(name: str, entries: list[_Entry]) -> Iterator[Group]:
@@ -303,16 +303,16 @@ def point_of(item: Lineage) -> Point:
 
 
 def _was_cancelled(outcome: Any) -> bool:
-    return isinstance(outcome, ItemError) and outcome.kind == _CANCELLED
-
-
-def _is_read(request: Any) -> bool:
-    return bool(getattr(request, "is_read", False))
+    return isinstance(outcome, ItemError) and outcome.kind == _CANCELLED.kind
 
 
 def _digest(request: Any) -> int:
     """It is 0 for a read. Secrets count by their names, so a request with a rotated one is the same."""
-    return 0 if _is_read(request) else xxh3_64_intdigest(codec.encode(getattr(request, "identity", request))) or 1
+    return (
+        0
+        if getattr(request, "is_read", False)
+        else xxh3_64_intdigest(codec.encode(getattr(request, "identity", request))) or 1
+    )
 
 
 def _with_body(name: str, body: Any) -> str:

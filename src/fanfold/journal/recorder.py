@@ -58,6 +58,8 @@ class JournalRecorder(Recorder):
         self._reserved = 0
         self._broken: Abort | None = None
         self._concurrent = False
+        self._is_ahead = False
+        """Whether it has taken a block since the last commit."""
         self._last_shown: object = None
         self._committed_at = 0.0
 
@@ -75,7 +77,7 @@ class JournalRecorder(Recorder):
 
         groups = [group for (group,) in self.database.rows("SELECT id FROM call_groups ORDER BY id")]
         recorded = RecordedCalls(groups if self.replayable else (), self._load_calls)
-        calls = CallLog(recorded, self.replay or Replay(), self._commit_unattended, replayable=self.replayable)
+        calls = CallLog(recorded, self.replay or Replay(), self._commit_calls, replayable=self.replayable)
         calls.made, calls.oldest_open = self.state.calls, self._oldest_open
         return calls
 
@@ -165,7 +167,7 @@ class JournalRecorder(Recorder):
             self._store_calls()
 
     def _add(self, outcomes: Outcomes) -> None:
-        state = self.state
+        state, self._is_ahead = self.state, True
         state.committed.add(outcomes.counts)
         for step, items in () if self.retries else outcomes.made.items():
             state.made[step] = state.made.get(step, 0) + items
@@ -271,11 +273,25 @@ class JournalRecorder(Recorder):
         if self.session.clock.now() - self._committed_at > CHECKPOINT_SECONDS:
             self.commit()
 
-    def _commit_unattended(self) -> None:
+    def _commit_calls(self) -> None:
+        """A group of calls needs no more than itself in the commit, if nothing else has changed."""
+        if not self._concurrent or self._is_ahead or self.is_paused:
+            self._commit_unattended()
+            return
+        self._states.take()
+        self._commit_unattended(None if self._states.has_changes else self._commit_only_calls)
+
+    def _commit_only_calls(self) -> None:
+        self._check()
+        self._store_calls()
+        self.database.commit(None)
+
+    def _commit_unattended(self, commit: Callable[[], None] | None = None) -> None:
         """It may be called from a timer, where nobody would see an exception."""
         try:
-            self.commit()
-        except Abort:
+            (commit or self.commit)()
+        except Abort as abort:
+            self._broken = abort
             self.session.stop()
 
     def commit(self, *, durable: bool = False) -> None:
@@ -304,7 +320,7 @@ class JournalRecorder(Recorder):
             state.holds_items = any(map(len, holders))
         self._prune_calls()
         self._show_failures()
-        self._committed_at = self.session.clock.now()
+        self._committed_at, self._is_ahead = self.session.clock.now(), False
         state.updated, state.counts = time.time(), self.current_counts()
         _sample(state)
 

@@ -35,6 +35,10 @@ class StateLog:
                     self._taken[name] = changes
 
     @property
+    def has_changes(self) -> bool:
+        return bool(self._taken)
+
+    @property
     def releases_items(self) -> bool:
         return any(self.attached[name].holds_items for name in self._taken)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from functools import cached_property
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -60,62 +59,46 @@ ChunkRunner = Callable[["BlockResult", OpenSplit], Awaitable[None]]
 """Decides where a split's chunks come from and where they run: here, in worker processes, or on Temporal."""
 
 
-class BlockResult(Outcomes):
-    chunk_runner: ChunkRunner = staticmethod(run_here)
+class BlockResult(Outcomes, eq=False):
+    session: Session
+    chunk_runner: ChunkRunner = run_here
     reply: Batch | None = None
     """What a waiting caller is answered with, if the flow says so itself."""
     on_flush: Callable[[BlockResult, int | None], Awaitable[None]] | None = None
     """Takes what a long record has produced so far, and how many children that covers if it could resume there."""
-    skipped_children = 0
+    skipped_children: int = 0
     """Children of a streamed record that were committed before a resume."""
-    skips_waits = False
+    skips_waits: bool = False
     """Its records have been through their waits before."""
-    answered_from_record = False
+    answered_from_record: bool = False
     """Whether the journal answered the call that ended last."""
-    resumptions: dict[str, Any]
+    resumptions: dict[str, Any] = {}
     """In a retry: where each item picks up, by its key (`runtime.retry_state`)."""
     original: BlockResult | None = None
     """The block for which this one runs copies."""
+    appends: dict[SideOutput, tuple[list[Any], list[Lineage]]] = {}
+    replaceable: dict[int, str] = {}
+    """A name for each result that a retry may have to replace, by its position in `delivered`."""
+    claims: list[Claim] = []
+    duplicated: list[Claim | None] = []
+    """The open claims for which its items were dropped. None is a claim of another process."""
+    on_refusal: list[Callable[[], None]] = []
+    """Called if its caller is told of a failure, and so may send its records again."""
+    occurrences: dict[str, int] = {}
+    _draws: dict[str, int] = {}
+    _arrivals: list[Arrival] = []
 
-    def __init__(self, session: Session, entry: str = "") -> None:
-        super().__init__(entry, session.recorder.seed)
-        self.session, self.tally, self.keeps_splits = session, session.tally, session.recorder.keeps_failures
-        self.appends: dict[SideOutput, tuple[list[Any], list[Lineage]]] = {}
-        self.claims: list[Claim] = []
-        self.replaceable: dict[int, str] = {}
-        """A name for each result that a retry may have to replace, by its position in `delivered`."""
-
-    # Few blocks need these, so they are made on first use.
-
-    @cached_property
-    def occurrences(self) -> dict[str, int]:
-        return {}
-
-    @cached_property
-    def _draws(self) -> dict[str, int]:
-        return {}
-
-    @cached_property
-    def _arrivals(self) -> list[Arrival]:
-        return []
-
-    @cached_property
-    def duplicated(self) -> list[Claim | None]:
-        """The open claims for which its items were dropped. None is a claim of another process."""
-        return []
-
-    @cached_property
-    def on_refusal(self) -> list[Callable[[], None]]:
-        """Called if its caller is told of a failure, and so may send its records again."""
-        return []
+    def __post_init__(self) -> None:
+        recorder = self.session.recorder
+        self.seed, self.tally, self.keeps_splits = recorder.seed, self.session.tally, recorder.keeps_failures
 
     @property
     def has_only_results(self) -> bool:
-        return not (self.failures or self.dead_letters or self.appends or self.claims or "duplicated" in vars(self))
+        return not (self.failures or self.dead_letters or self.appends or self.claims or self.duplicated)
 
     def side_block(self) -> BlockResult:
         """For work on copies, or an attempt that may be taken back. Its outcomes count only if they are absorbed."""
-        side = BlockResult(self.session, self.entry)
+        side = BlockResult(self.session, entry=self.entry)
         side.original, side.tally, side.seed, side.skips_waits = self, None, self.seed, self.skips_waits
         side.occurrences, side._draws = self.occurrences, self._draws
         return side
@@ -227,13 +210,13 @@ class BlockResult(Outcomes):
 
     def taken(self) -> BlockResult:
         """What it holds so far, but for the claims of the record itself. It starts afresh."""
-        part = BlockResult(self.session, self.entry)
+        part = BlockResult(self.session, entry=self.entry)
         part.seed, part.is_streamed = self.seed, self.is_streamed
         own = [claim for claim in self.claims if claim.item[0] is None]
         part.absorb(self)
         if own:
             part.claims, self.claims = [claim for claim in part.claims if claim.item[0] is not None], own
-        vars(self).pop("_draws", None)
+        self._draws = {}
         return part
 
     def absorb(self, other: Outcomes) -> None:
@@ -251,17 +234,16 @@ class BlockResult(Outcomes):
             for own, more in zip(self.appends.setdefault(output, ([], [])), lines, strict=True):
                 own.extend(more)
         self.claims += other.claims
-        self._arrivals.extend(vars(other).pop("_arrivals", ()))
+        self._arrivals += other._arrivals
         other.appends.clear()
-        other.claims = []
+        other.claims, other._arrivals = [], []
 
     def end_side_block(self, side: BlockResult) -> None:
         """Takes all from a side block but its outcomes."""
         self.absorb_effects(side)
         if side.reply:
             self.add_to_reply(*side.reply)
-        if "duplicated" in vars(side):
-            self.duplicated.extend(side.duplicated)
+        self.duplicated += side.duplicated
         for step, items in side.made.items():
             self.made[step] += items
         side.made.clear()

@@ -202,7 +202,8 @@ class Committer:
             elif block.failed:
                 record(block, None, acknowledged=True)
             else:
-                self._session.recorder.withdraw(block.hide())
+                if shown := block.hide():
+                    self._session.recorder.withdraw(shown)
                 together.add_counts(block)
         record(together, None, acknowledged=True)
         self._session.fsyncs.sync()
@@ -254,7 +255,7 @@ def record(block: BlockResult, progress: Progress | None, *, acknowledged: bool)
 def count_refused(block: BlockResult) -> None:
     """Its caller is told that it failed, so only its counts are kept."""
     session = block.session
-    for undo in vars(block).get("on_refusal", ()):
+    for undo in block.on_refusal:
         undo()
     session.recorder.withdraw(block.hide())
     session.recorder.count(block)

@@ -118,7 +118,7 @@ class Driver:
         await (self._scheduler or self.committer).drain()
 
     async def request(self, records: Records) -> Receipt:
-        block, position = BlockResult(self.session, self.program.name), self.position
+        block, position = BlockResult(self.session, entry=self.program.name), self.position
         self._open_requests[position] = None
         try:
             await self.execute(block, records, self._numbered(records))
@@ -131,7 +131,7 @@ class Driver:
 
     async def _abandon(self, block: BlockResult) -> None:
         """A request timed out, or its caller left."""
-        lost = BlockResult(self.session, block.entry)
+        lost = BlockResult(self.session, entry=block.entry)
         lost.failed, lost.on_refusal = 1, block.on_refusal
         self.session.recorder.withdraw(block.hide())
         count_refused(lost)
@@ -141,7 +141,7 @@ class Driver:
         self, first: int, given: list[tuple[Any, dict[str, Any]]], accept: Callable[[Any], Any], *, ends_input: bool
     ) -> BlockResult:
         """Runs records as one batch for a caller in this process, who gets the failed items with the others."""
-        block = BlockResult(self.session, self.program.name)
+        block = BlockResult(self.session, entry=self.program.name)
         try:
             try:
                 numbered = [
@@ -213,8 +213,8 @@ class Driver:
 
     def _block_for(self, records: Records) -> BlockResult:
         if not records.lazy:
-            return BlockResult(self.session, self.program.name)
-        block = BlockResult(self.session, self.program.name)
+            return BlockResult(self.session, entry=self.program.name)
+        block = BlockResult(self.session, entry=self.program.name)
         block.on_flush, block.chunk_runner = self._release_so_far, self.chunk_runner
         block.is_streamed = True
         block.skipped_children = self.resumed.children if self.resumed.position == self.position - 1 else 0
@@ -228,7 +228,7 @@ class Driver:
         for some in zip(numbered) if alone else [numbered]:
             end = some[0][0] + 1 if alone else self.position  # type: ignore[index]
             acknowledge = records.acknowledge if end == self.position else None
-            block = BlockResult(self.session, self.program.name)
+            block = BlockResult(self.session, entry=self.program.name)
             finished = Finished(block, 1 if alone else size, self.progress(end), acknowledge)
             yield partial(self.execute, block, records, some), finished, records.acknowledge is not acknowledge
 
@@ -237,7 +237,7 @@ class Driver:
         if children is not None:
             await self.release_children(block.taken(), children)
         elif block.appends:
-            lines = BlockResult(self.session, block.entry)
+            lines = BlockResult(self.session, entry=block.entry)
             lines.appends, block.appends = block.appends, {}
             await self.committer.release(Finished(lines, 0, None))
         if self._scheduler is not None:

@@ -207,7 +207,7 @@ class Groups:
         return error
 
     async def _run_steps(self, group: Group) -> tuple[BlockResult, ItemError | None]:
-        own = BlockResult(self._session, self._rule.name)
+        own = BlockResult(self._session, entry=self._rule.name)
         lineage: Lineage = (None, -group["number"], group, RECORD, {})
         try:
             await self._complete(own, lineage, group)

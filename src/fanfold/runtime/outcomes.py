@@ -15,10 +15,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fanfold.base.errors import ItemError
 from fanfold.runtime.gather import ClosedSplit, Gather
@@ -55,43 +56,46 @@ class ReleasedKey(Struct, frozen=True):
     item: Lineage
 
 
-class Outcomes:
+class Outcomes(Struct, kw_only=True, eq=False):
     """What became of a block of records, as the journal takes it."""
 
+    entry: str = ""
+    seed: str | None = None
+    delivered: list[Any] = []
+    """The results for the output: bodies or batches, as the program was compiled."""
     error: ItemError | None = None
     """The first failure that the flow neither handled nor tolerated."""
+    failures: list[ItemError] = []
+    dead_letters: Batch = []
+    closed_splits: list[ClosedSplit] = []
     released: Sequence[ReleasedKey] = ()
-    fork_ends: Sequence[tuple[Lineage, dict[str, Any]]] = ()
+    fork_ends: list[tuple[Lineage, dict[str, Any]]] = []
     """The slots of branches that ended beside a split with failures."""
     failure_rows: Any = None
     """In place of its failures, if it ran in another process: the rows that the journal made of them there."""
-    is_streamed = False
+    is_streamed: bool = False
     """Its record has an array that is too large for the journal."""
-    keeps_splits = False
+    keeps_splits: bool = False
     """Whether a split that has a failure beneath it is kept for a retry."""
-    tally: Tally | None = None
-    arrived = 0
+    made: defaultdict[str, int] = field(default_factory=partial(defaultdict, int))
+    """How many items each split made, by its name."""
+    arrived: int = 0
     """Items that reached a gather or were confirmed by the output."""
-    not_own = 0
+    not_own: int = 0
     """Those of them that are no success: parents that their children replace, and items that are counted elsewhere."""
-    merged = 0
+    merged: int = 0
     """How many more items the delivered bodies stand for than there are bodies."""
-    dropped = failed = pending = failed_records = 0
-    _unrun = _unwritten = 0
+    dropped: int = 0
+    failed: int = 0
+    pending: int = 0
+    failed_records: int = 0
+    tally: Tally | None = None
     _in_doubt: set[ItemError] | None = None
+    _unrun: int = 0
     _live: Counts | None = None
-    _shown: Sequence[ItemError] = ()
-    _split_records = 0
-
-    def __init__(self, entry: str, seed: str | None) -> None:
-        self.entry, self.seed = entry, seed
-        self.delivered: list[Any] = []
-        """The results for the output: bodies or batches, as the program was compiled."""
-        self.failures: list[ItemError] = []
-        self.dead_letters: Batch = []
-        self.closed_splits: list[ClosedSplit] = []
-        self.made: defaultdict[str, int] = defaultdict(int)
-        """How many items each split made, by its name."""
+    _shown: list[ItemError] = []
+    _unwritten: int = 0
+    _split_records: int = 0
 
     @property
     def succeeded(self) -> int:
@@ -288,7 +292,7 @@ class Outcomes:
         new = [error for error in errors if error not in self.tally.open_failures]
         for error in new:
             self.tally.open_failures[error] = self.tally.add_cause(cause_of(error), error)
-        self._shown = _extended(self._shown, new)
+        self._shown += new
         return len(new)
 
     def _hide_counts(self, tally: Tally) -> None:
@@ -300,7 +304,9 @@ class Outcomes:
 
     def hide(self) -> Sequence[ItemError]:
         """Takes it out of the live counts, and gives the failures that were shown."""
-        shown, self._shown = self._shown, ()
+        if self._live is None and not self._shown:
+            return ()
+        shown, self._shown = self._shown, []
         if (tally := self.tally) is not None:
             self._hide_counts(tally)
             for error in shown:
@@ -350,11 +356,9 @@ class Outcomes:
         other.made.clear()
 
     def _absorb_failures(self, other: Outcomes) -> None:
-        for name in ("failures", "dead_letters", "closed_splits"):
+        for name in ("failures", "dead_letters", "closed_splits", "fork_ends", "_shown"):
             getattr(self, name).extend(getattr(other, name))
             getattr(other, name).clear()
-        self.fork_ends, other.fork_ends = _extended(self.fork_ends, other.fork_ends), ()
-        self._shown, other._shown = _extended(self._shown, other._shown), ()
 
     def add_counts(self, other: Outcomes) -> None:
         self.arrived += other.arrived
@@ -369,7 +373,7 @@ class Outcomes:
 
     def note_fork_end(self, lineage: Lineage, slots: dict[str, Any]) -> None:
         if self.keeps_splits:
-            self.fork_ends = _extended(self.fork_ends, [(lineage, slots)])
+            self.fork_ends.append((lineage, slots))
 
     def result_count(self, *, bodies_only: bool) -> int:
         """How many items the results for the output stand for."""
@@ -386,13 +390,6 @@ def failed_after(error: ItemError, descendants: Descendants | None) -> ItemError
     if descendants is not None and descendants.exist and not descendants.failed and not error.siblings:
         error.counted = descendants.succeeded, descendants.dropped
     return error
-
-
-def _extended(some: Sequence[Any], more: Iterable[Any]) -> list[Any]:
-    """Few blocks need these lists, so each starts as a shared empty tuple."""
-    found = some if isinstance(some, list) else [*some]
-    found += more
-    return found
 
 
 def _causes(item: Item) -> list[ItemError]:

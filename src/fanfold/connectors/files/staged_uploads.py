@@ -6,11 +6,8 @@ The journal keeps the staging file in step as it does any output file, so a resu
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, ItemError, UsageError
@@ -85,6 +82,9 @@ class _StagedUpload:
         except ItemError as error:
             raise UsageError(f"cannot write {url}: {error}") from None
         self._session, self._recorder, self._url, self._store = session, session.recorder, url, store_for(url)
+        import tempfile  # With hashlib, it would add 5% to every start.
+        from hashlib import blake2b
+
         with writing(f"a staging file of {url}"):
             self._folder = (
                 f"{self._recorder.prefix}.drafts" if self._recorder.prefix else tempfile.mkdtemp(prefix="fanfold-")
@@ -137,6 +137,8 @@ class _StagedUpload:
     async def aclose(self) -> None:
         await self.sink.aclose()
         if self._recorder.prefix is None:
+            import shutil
+
             shutil.rmtree(self._folder, ignore_errors=True)
 
 

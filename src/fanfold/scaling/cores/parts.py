@@ -56,7 +56,7 @@ class Part(Struct):
         return bool(self.causes or self.failure_rows or self.results)
 
     def as_block(self, session: Session, entry: str) -> BlockResult:
-        block = BlockResult(session, entry)
+        block = BlockResult(session, entry=entry)
         block.arrived, block.failed, block.dropped, block.pending, block.failed_records = self.counts
         block.made.update(self.made)
         block.failure_rows = self.failure_rows

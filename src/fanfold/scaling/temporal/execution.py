@@ -43,7 +43,7 @@ class _StoreCommitter(Committer):
     def __init__(self, programs: Programs, session: ChunkSession, key: str) -> None:
         super().__init__(None, session)
         self.bodies_only, self._store, self._key = programs.manifest.bodies_only, programs.store, key
-        self.block, self.report = BlockResult(session, programs.manifest.entry), Report()
+        self.block, self.report = BlockResult(session, entry=programs.manifest.entry), Report()
         self.earlier: list[str] = []
 
     async def release(self, finished: Finished) -> None:

@@ -23,7 +23,7 @@ from fanfold.runtime.tally import Counts
 from fanfold.scaling.temporal.messages import Report
 from fanfold.scaling.temporal.packing import pack
 from fanfold.scaling.temporal.pieces import Failure, Gathering, Opening, Piece
-from fanfold.scaling.temporal.programs import PieceBlock, Programs
+from fanfold.scaling.temporal.programs import PieceBlock, Programs, run_piece
 from fanfold.scaling.temporal.shares import share_of
 
 
@@ -41,7 +41,9 @@ async def run_children(
     programs: Programs, session: Session, opening: Opening, piece: Piece, lanes: int, *, bodies_only: bool
 ) -> BlockResult:
     """Those of an `Expand`. Their record's body stays behind: no failure of theirs leads back to it."""
-    block = PieceBlock(session, programs.manifest.entry, opening.context, piece)
+    block = PieceBlock(
+        session, entry=programs.manifest.entry, chunk_runner=run_piece, context=opening.context, piece=piece
+    )
     driver = Driver(programs.children(lanes), Committer(None, session), session)
     driver.committer.bodies_only = bodies_only
     await driver.execute(block, Records([None]), [(opening.position, None, opening.metadata)])
@@ -61,7 +63,7 @@ class SplitPiece:
         spread = programs.spreads[number]
         assert isinstance(spread.node, Split)
         self._policy, self._waits = spread.node.policy, spread.waits
-        self._block, self._failed_before = BlockResult(session, programs.manifest.entry), failed_before
+        self._block, self._failed_before = BlockResult(session, entry=programs.manifest.entry), failed_before
         self._work = programs.item_maker(number)(self._block, *opening.context)
         named = {
             slot: value for slot, value in zip(spread.slots, opening.context, strict=True) if not is_temporary(slot)

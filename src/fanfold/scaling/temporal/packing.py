@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from fanfold.connectors.files import FileSink, appender
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.block import BlockResult
@@ -21,13 +23,13 @@ def pack(block: BlockResult) -> Packed:
     for sink, (bodies, lineages) in holder.appends.items():
         assert isinstance(sink, FileSink)
         appends[sink.path, sink.encoding.codec] = bodies, list(map(bare.of, lineages))
-    return vars(holder) | {"session": None, "appends": appends}
+    return {name: value for name, value in asdict(holder).items() if name != "session"} | {"appends": appends}
 
 
 def unpack(packed: Packed, session: Session, bodies: BodyFormat) -> BlockResult:
-    block = BlockResult(session)
     appends = {appender(session, path, bodies, codec): lines for (path, codec), lines in packed["appends"].items()}
-    vars(block).update(packed, session=session, tally=session.tally, appends=appends)
+    block = replace(BlockResult(**packed, session=session), appends=appends)
+    block.seed = packed["seed"]
     return block
 
 

@@ -39,7 +39,6 @@ from fanfold.plan.walk import rebuild
 from fanfold.runtime.block import BlockResult, OpenSplit
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.program import Program
-from fanfold.runtime.session import Session
 from fanfold.scaling.temporal import rendezvous
 from fanfold.scaling.temporal.distribution import Spread, entry_of, find_spreads
 from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, Manifest, Piece
@@ -48,15 +47,14 @@ from fanfold.scaling.temporal.shares import most_lanes, share_of
 from fanfold.scaling.temporal.store import Store
 
 
-class PieceBlock(BlockResult):
+class PieceBlock(BlockResult, kw_only=True, eq=False):
     """Gives a streaming `Expand` one piece as its only chunk."""
 
-    def __init__(self, session: Session, entry: str, context: list[Any], piece: Piece) -> None:
-        super().__init__(session, entry)
-        self.context, self.piece, self.chunk_runner = context, piece, _run_piece
+    context: list[Any]
+    piece: Piece
 
 
-async def _run_piece(block: BlockResult, split: OpenSplit) -> None:
+async def run_piece(block: BlockResult, split: OpenSplit) -> None:
     await split.run(split.elements.start, split.elements.contents)
 
 
