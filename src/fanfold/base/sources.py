@@ -74,22 +74,24 @@ def note_credential(text: str, span: Span) -> None:
     current_reads().credentials.append((text, span))
 
 
-def read_source(path: str | os.PathLike[str]) -> SourceText:
+def read_source(path: str | os.PathLike[str], named_at: Span | None = None) -> SourceText:
     """Reads a part of the flow, so a resume is refused if it has changed."""
-    return note_source(peek_source(path))
+    return note_source(peek_source(path, named_at))
 
 
-def peek_source(path: str | os.PathLike[str]) -> SourceText:
+def peek_source(path: str | os.PathLike[str], named_at: Span | None = None) -> SourceText:
     """Reads a file that the run does not depend on: one of secrets, or one that may turn out not to be needed."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.FLOW_FILE_BYTES + 1)
     except OSError as error:
-        raise flow_error(f"cannot read {path}: {error.strerror}", None) from None
+        raise flow_error(f"cannot read {path}: {error.strerror}", named_at) from None
     except UnicodeDecodeError as error:
-        raise flow_error(f"{path} is not UTF-8 (byte {error.start})", None, "save it as UTF-8") from None
+        raise flow_error(f"{path} is not UTF-8 (byte {error.start})", named_at, "save it as UTF-8") from None
+    except ValueError as error:  # The path holds a NUL.
+        raise flow_error(f"cannot read {path!r}: {error}", named_at) from None
     if len(text) > limits.FLOW_FILE_BYTES:
-        raise flow_error(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", None)
+        raise flow_error(f"{path} is larger than a flow may be ({limits.FLOW_FILE_BYTES // limits.MIB} MiB)", named_at)
     return SourceText(os.fspath(path), text)
 
 

@@ -6,10 +6,9 @@ import os
 
 from msgspec import Struct
 
-from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
-from fanfold.base.sources import note_source
-from fanfold.base.spans import SourceText, Text
+from fanfold.base.sources import read_source
+from fanfold.base.spans import Text
 from fanfold.languages.bloblang.parser import parse_mapping
 from fanfold.languages.bloblang.syntax import Import, MapDefinition, Syntax
 
@@ -51,11 +50,5 @@ class Module:
 
 
 def _file_text(path: str, statement: Import) -> Text:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(limits.FLOW_FILE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise flow_error(f"cannot read `{path}`: {getattr(error, 'strerror', error)}", statement.span) from None
-    if len(text) > limits.FLOW_FILE_BYTES:
-        raise flow_error(f"`{path}` is larger than a flow file may be", statement.span)
-    return Text.at(text, note_source(SourceText(path, text)).span())
+    source = read_source(path, statement.span)
+    return Text.at(source.text, source.span())
