@@ -108,7 +108,7 @@ class CompiledEntry:
 
     @cached_property
     def steps(self) -> Steps:
-        """After the passes."""
+        """The entry's steps after all the passes have rewritten them."""
         steps: Steps = self.compiler.optimise(Entry(self.name, self.entry.steps)).steps
         return steps
 

@@ -107,13 +107,13 @@ class Emitter(Writer):
         return self.suspension.splits(nodes)
 
     def descendants_for(self, nodes: Iterable[Node]) -> str:
-        """For a new item, beneath the one in scope, that runs these nodes."""
+        """Gives the code for the `Descendants` of a new child that runs these nodes, or `None` if they never split."""
         if not self.splits(nodes):
             return "None"
         return self.atom(Value(f"{self.name_for(Descendants)}({self.scope.descendants})"), "descendants").code
 
     def replace_if_split(self) -> None:
-        """The item in scope has ended well."""
+        """Emits the end of an item that succeeded: if it was split, its descendants are counted in its place."""
         if (descendants := self.scope.descendants) != "None":
             self.line(f"if {descendants}.exist: {self.block}.replace({descendants})")
 
@@ -134,7 +134,7 @@ class Emitter(Writer):
         self.repeating = outer
 
     def count_occurrences_afresh(self) -> None:
-        """For items that never come here again, so that a long record does not keep the counts of them all."""
+        """Starts new counts of repeated calls for an item that passes here only once. They are freed with it."""
         if not self.repeating:
             self.scope.occurrences = self.atom(Value("{}"), "occurrences").code
 

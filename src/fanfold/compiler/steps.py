@@ -156,7 +156,7 @@ def emit_deadline(node: nodes.Deadline, out: Emitter) -> None:
 
 @emit_step.register(nodes.Fork)
 def emit_fork(node: nodes.Fork, out: Emitter) -> None:
-    """Only a fork whose effects can overlap is still one by now."""
+    """Emits a fork's branches as concurrent functions. The `sequence` pass has removed forks that cannot overlap."""
     from fanfold.runtime.concurrent import run_fork
 
     positions = {branch.name: position for position, branch in enumerate(node.branches)}

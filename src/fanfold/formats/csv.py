@@ -1,4 +1,4 @@
-"""CSV text to rows and back. Cells stay text."""
+"""Reads and writes CSV. Cells stay text."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def parse_strict_csv(text: str | bytes, delimiter: str = ",", *, header: bool = 
 
 
 def objects_maker(names: Sequence[str]) -> Callable[[list[list[str]]], list[dict[str, str]]]:
-    """From rows that have a cell for each name to objects, in under half the time of `dict(zip(...))`."""
+    """Gives a function that turns rows into objects with these keys, in under half the time of `dict(zip(...))`."""
     keys = {f"name{at}": name for at, name in enumerate(names)}  # They are data, so they stay out of the source.
     entries, cells = (", ".join(map(form.format, range(len(names)))) for form in ("name{0}: cell{0}", "cell{0}"))
     maker: Callable[..., Any] = eval(f"lambda rows: [{{{entries}}} for [{cells}] in rows]", keys)

@@ -153,7 +153,7 @@ def _count_title_rows(rows: list[list[str]]) -> int:
 
 
 def column_names(header: list[str]) -> list[str]:
-    """As they look, without the empty ones at the end. A repeated or missing name is numbered, so no cell is lost."""
+    """Gives the header's names, less the empty ones at the end. A repeated or missing name is numbered."""
     visible = [name.strip() for name in header]
     while visible and not visible[-1]:
         visible.pop()

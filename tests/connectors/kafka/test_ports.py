@@ -155,7 +155,7 @@ def test_an_offset_waits_until_the_output_file_is_on_the_disk(kafka, tmp_path, m
     assert set(synced) == {path.stat().st_ino, tmp_path.stat().st_ino}
 
 
-def test_a_slow_record_holds_back_the_offset_and_the_fetching(kafka):
+def test_a_slow_record_delays_the_offset_and_the_fetching(kafka):
     async def hold(_, number):
         seen.append(number)
         while number == 25 and not go.is_set():

@@ -9,7 +9,9 @@ from fanfold.plan.walk import walk
 
 
 def between(steps: Steps, start: str | None, end: str | None) -> Steps:
-    """From after the `Expand`, or from the `Rebatch`, that is named `start`, up to the `Rebatch` named `end`."""
+    """Gives the steps that follow the `Expand` (or begin at the `Rebatch`) named `start`, up to the `Rebatch` named
+    `end`.
+    """
     if start is not None:
         steps = _from(steps, start)
     return steps if end is None else _until(steps, end)

@@ -172,7 +172,10 @@ def bytes_left_in_standard_input() -> int | None:
 
 
 def hold(chunks: Iterable[bytes], what: str, most: int | None = None) -> bytes:
-    """One record, whole. A large one waits on disk until its size is known, so that a refusal costs no memory."""
+    """Joins the chunks of one record.
+
+    A large one waits on disk until its size is known, so refusing it costs no memory.
+    """
     from tempfile import SpooledTemporaryFile
 
     with SpooledTemporaryFile(limits.UNMEASURED_BYTES) as held:

@@ -34,7 +34,7 @@ class Scanner(Struct, frozen=True):
         raise NotImplementedError
 
     def read(self, chunks: Iterable[bytes], name: str) -> Iterator[Records]:
-        """For bytes that are no file."""
+        """Scans bytes that do not come from a file."""
         return self.scan(ByteInput(name, filter(None, chunks)))
 
 

@@ -143,7 +143,7 @@ class _StagedUpload:
 
 
 def object_appender(session: Session | None, url: str, bodies: BodyFormat, codec: Codec = LINES) -> ObjectFile:
-    """With a session, its one sink for this object, for `BlockResult.append`. Without, a sink to be opened."""
+    """Gives the session's one sink for this object, for `BlockResult.append`. Without a session, it gives a new one."""
     sink = ObjectFile(url, bodies, lambda staged: file_sink(staged, bodies, codec), appends=True)
     sink.session = session
     return sink if session is None else session.local((ObjectFile, url), lambda: sink)

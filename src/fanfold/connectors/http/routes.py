@@ -85,10 +85,16 @@ class RouteHandler(ABC):
 
     @abstractmethod
     def reply(self, receipt: Receipt) -> ServerReply:
-        """It must not be 2xx if the receipt has an error. That error is logged for it."""
+        """Gives the reply for a receipt.
+
+        Its status must not be 2xx if the receipt has an error, which the server logs.
+        """
 
     def refusal(self, status: int, message: str) -> ServerReply:
-        """For 400, 404, 405, 408, 413, 429, 500, 503 and 504. `Allow` and `Retry-After` are added to it."""
+        """Gives the reply for 400, 404, 405, 408, 413, 429, 500, 503 or 504.
+
+        The server adds `Allow` and `Retry-After`.
+        """
         return plain_refusal(status, message)
 
 

@@ -82,7 +82,7 @@ async def as_they_are(items: Batch) -> Batch:
 
 
 def side_block(block: BlockResult) -> BlockResult:
-    """For work whose counts are not those of the flow's items: a copy is dropped, say, while another is delivered."""
+    """Gives a block for work that must not change the run's counts, such as dropping one copy of a delivered item."""
     return block.side_block()
 
 
@@ -96,6 +96,6 @@ def items_of(batches: list[Batch]) -> Iterator[Item]:
 
 
 def among(batches: list[Batch], wanted: Batch) -> list[Batch]:
-    """Those items as they were before they were refused, in their batches."""
+    """Gives the original of each wanted item, in its batch."""
     lineages = {id(item.lineage) for item in wanted}
     return list(filter(None, ([item for item in batch if id(item.lineage) in lineages] for batch in batches)))

@@ -92,7 +92,10 @@ class Fallback(Composite):
 
 
 def falling_back(sinks: Sequence[Sink], key: str, shields: bool) -> Sink:
-    """With `shields`, failed items that are let in for the sake of a later sink pass the earlier ones by."""
+    """Chains the sinks, so that each gets what the one before it refused.
+
+    With `shields`, failed items that are let in for the sake of a later sink skip the earlier ones.
+    """
     first, *others = sinks
     if not others:
         return first

@@ -35,7 +35,7 @@ class SqlConnection(ABC):
                 log("warning", f"a statement that prepares the database failed: {error}")
 
     def query(self, text: str, values: BoundValues) -> SqlRows | None:
-        """None if the statement is of a kind that gives no rows."""
+        """Runs a statement and gives its rows, or None if it is of a kind that has none."""
         with self._translating():
             cursor = self._execute(text, values)
             return None if cursor.description is None else self._rows(cursor.description, cursor.fetchall())
@@ -50,7 +50,10 @@ class SqlConnection(ABC):
                 self._execute(text, values)
 
     def write(self, text: str, rows: Sequence[BoundValues]) -> list[ItemError | None]:
-        """One transaction. If a row is refused, each half is tried on its own, until that row stands alone."""
+        """Writes the rows in one transaction, and gives each row's error or None.
+
+        Refused rows are found by bisection.
+        """
         try:
             self._write_together(text, rows)
         except ItemError as error:

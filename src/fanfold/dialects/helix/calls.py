@@ -30,7 +30,7 @@ def _changed(at: HelixLowering) -> list[str]:
 
 
 def workflow_routine(at: HelixLowering, name: str, steps: Steps) -> Routine:
-    """It gives its error and the exchange, since the caller has the changes that were made before an error too."""
+    """Makes a routine of a workflow. It returns its error with the exchange, since changes before an error are kept."""
     at.usage.changed_by_calls.update(set(slots_set(steps)).intersection(_carried(at)))
     error = temporary("error")
     result = TupleOf((Slot(error), *map(Slot, _changed(at))))

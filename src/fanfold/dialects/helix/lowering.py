@@ -284,7 +284,7 @@ class HelixLowering:
         return tuple(Set(slot, NULL) for slot in slots)
 
     def message_slots(self) -> list[str]:
-        """All of the exchange but its unit of work."""
+        """Gives the slots that hold the exchange, apart from its unit of work."""
         return [BODY, METADATA, *([MEDIA_TYPE] if self.tracks_media_type() else []), *self.property_slots()]
 
     def commit(self) -> None:

@@ -204,7 +204,7 @@ def _reunited(batch: Batch, results: list[Batch], others: Batch) -> list[Batch]:
 
 
 def located(value: Expr) -> Expr:
-    """For an expression that a connector evaluates: any failure is an ItemError that knows its line."""
+    """Wraps an expression that a connector evaluates, so that any failure is an ItemError that knows its line."""
     caught = new_slot("caught")
     return attempt(value, Do((Raise(caught),), NULL), caught.name)
 

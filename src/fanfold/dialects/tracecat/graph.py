@@ -1,4 +1,4 @@
-"""The shape of a workflow, worked out from its edges alone: the order of its actions and the regions they are in."""
+"""Works out the shape of a workflow from its edges: the order of its actions, and the regions that they are in."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Graph:
         return Edge(ref, on_error=True) in self.followed
 
     def inside(self, region: Region) -> list[ActionStatement]:
-        """At any depth, with its opener."""
+        """Gives the action that opens a region, and those inside it at any depth."""
         return [action for action in self.order if region in self.regions[action.ref].outwards()]
 
     def _read(self, actions: Sequence[ActionStatement]) -> None:
