@@ -118,16 +118,30 @@ class CallLog:
 
     def _look_up(self, call: Call, request: Any) -> Recorded | None:
         """Gives what answers the call, or else sets the salt of its key."""
-        key = self.keys.family_of(call), call.lineage[INDEX] or 0
+        index = call.lineage[INDEX] or 0
         if self._compares:
-            return self._compare(call, request, self._recorded.all(*key))
-        untaken = self._recorded.untaken(*key)
+            return self._compare(call, request, self._earlier(call, index))
+        untaken = self._recorded.untaken(self.keys.family_of(call), index)
         while untaken:
             found = untaken.pop(0)
             call.salt = found.salt
             if not _was_cancelled(found.outcome):
                 return found
         return None
+
+    def _earlier(self, call: Call, index: int) -> list[Recorded]:
+        """Finds an item's first call at a step, whether or not the code that made it counted the item's turns there.
+
+        A retry's code always counts them, and a fixed flow may have gained or lost a loop.
+        """
+        entries = self._recorded.all(self.keys.family_of(call), index)
+        if not (entries or call.occurrence):
+            family = self.keys.family_of(
+                msgspec.structs.replace(call, occurrence=0 if call.occurrence is None else None)
+            )
+            if entries := self._recorded.all(family, index):
+                call.family = family
+        return entries
 
     def _compare(self, call: Call, request: Any, entries: list[Recorded]) -> Recorded | None:
         digest, is_retry = _digest(request), self._replay.kind == "retry"
