@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort
 from fanfold.connectors.batcher import Batcher, BatchPolicy
 from fanfold.connectors.combining import MappedFeed
-from fanfold.connectors.routing.composite import Composite, Outcome, pass_reply, side_block
+from fanfold.connectors.routing.composite import Composite, Outcome, side_block
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import fail_quietly
@@ -88,11 +88,23 @@ async def _acknowledge_later(
 
 
 def _acknowledge(batch: Batch, writes: list[_Write], refusals: Batch, side: BlockResult) -> None:
-    for write in set(writes) if side.reply else ():
-        pass_reply(side, write.block)
+    _hand_back(side, batch, writes)
     refused = {id(item.lineage): item for item in refusals}
     for item, write in zip(batch, writes, strict=True):
         write.acknowledge(refused.get(id(item.lineage)))
+
+
+def _hand_back(side: BlockResult, batch: Batch, writes: list[_Write]) -> None:
+    """Gives the items' blocks what the sink has left in the batch's own: replies, dedupe keys and drops."""
+    for write in set(writes) if side.reply or side.duplicated else ():
+        if side.reply:
+            write.block.add_to_reply(*side.reply)
+        write.block.duplicated += side.duplicated
+    if side.claims:
+        blocks = {id(item.lineage): write.block for item, write in zip(batch, writes, strict=True)}
+        for claim in side.claims:
+            blocks.get(id(claim.item), writes[-1].block).claims.append(claim)
+    writes[-1].block.discard(side.dropped)
 
 
 def _fail(writes: list[_Write], error: BaseException) -> None:

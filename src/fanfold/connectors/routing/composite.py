@@ -86,11 +86,6 @@ def side_block(block: BlockResult) -> BlockResult:
     return block.side_block()
 
 
-def pass_reply(side: BlockResult, block: BlockResult) -> None:
-    if side.reply:
-        block.add_to_reply(*side.reply)
-
-
 def items_of(batches: list[Batch]) -> Iterator[Item]:
     return (item for batch in batches for item in batch)
 

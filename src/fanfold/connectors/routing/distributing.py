@@ -15,7 +15,6 @@ from fanfold.connectors.routing.composite import (
     among,
     as_they_are,
     items_of,
-    pass_reply,
     side_block,
 )
 from fanfold.runtime.block import BlockResult
@@ -42,7 +41,7 @@ class FanOut(Composite):
         side = side_block(block)
 
         async def finish(refusals: Batch) -> Batch:
-            pass_reply(side, block)
+            block.end_side_block(side)
             return refusals
 
         if self._in_turn:
@@ -110,7 +109,7 @@ class SwitchSink(Composite):
 
         async def finish(refusals: Batch) -> Batch:
             if side is not block:
-                pass_reply(side, block)
+                block.end_side_block(side)
             return refusals
 
         return await self.then([self._unrouted(block, strays), *writes], finish)

@@ -8,10 +8,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of, pass_reply, side_block
+from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of, side_block
 from fanfold.runtime.block import BlockResult
+from fanfold.runtime.claims import Claim
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry
+from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, leaves_in
 from fanfold.runtime.ports import Sink
 
 
@@ -35,15 +36,31 @@ class Processed(Composite):
         side = side_block(block)
         results = [result for batch in batches for result in await self._steps(side, batch)]
         failed = self._failed(block, batches, results)
+        removed = self._count_removed(batches, results, side.dead_letters) if side.dropped else 0
+        for error in side.failures:  # The failed items that a step has removed are refused, and go on record then.
+            error.dead_lettered = False
         if failed:
             results = among(results, [item for item in items_of(results) if id(item.lineage) not in failed])
 
         async def finish(refusals: Batch) -> Batch:
-            pass_reply(side, block)
-            return _blamed(batches, refusals) if refusals else refusals
+            refusals = _blamed(batches, refusals) if refusals else refusals
+            if side.claims:
+                _claim_for_originals(batches, side.claims)
+            block.end_side_block(side)
+            if dropped := removed + side.not_own - discarded:
+                block.discard(min(dropped, leaves_in(items_of(batches)) - leaves_in(refusals)))
+            return refusals
 
+        discarded = side.not_own
         writes = [await sink.write(side, results) for sink in self.children if results]
-        return await self.then([list(failed.values()), *writes], finish)
+        return await self.then([list(failed.values()), side.dead_letters, *writes], finish)
+
+    def _count_removed(self, given: list[Batch], results: list[Batch], dead_letters: Batch) -> int:
+        """How many of the items led to no result, and to no failure."""
+        originals = _by_lineage(given)
+        ends = items_of([*results, dead_letters])
+        left = {id(original.lineage) for item in ends for original in _origins(item.lineage, originals)}
+        return leaves_in(item for key, item in originals.items() if key not in left)
 
     def _failed(self, block: BlockResult, given: list[Batch], results: list[Batch]) -> dict[int, Item]:
         if self.children and (self._passes_failed or block.session.options.pass_failed):
@@ -52,9 +69,20 @@ class Processed(Composite):
         return {id(item.lineage): item for item in items_of(results) if item.error not in allowed}
 
 
+def _by_lineage(batches: list[Batch]) -> dict[int, Item]:
+    return {id(item.lineage): item for item in items_of(batches)}
+
+
+def _claim_for_originals(given: list[Batch], claims: list[Claim]) -> None:
+    """A key is kept or released with the item that was given, since only that has an outcome."""
+    originals = _by_lineage(given)
+    for claim in claims:
+        claim.item = next((item.lineage for item in _origins(claim.item, originals)), claim.item)
+
+
 def _blamed(given: list[Batch], refusals: Batch) -> Batch:
     """The items that the refused ones were made from, each with an error of its own."""
-    originals = {id(item.lineage): item for item in items_of(given)}
+    originals = _by_lineage(given)
     blamed: dict[int, Item] = {}
     for item in refusals:
         assert item.error is not None
