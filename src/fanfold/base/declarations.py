@@ -23,6 +23,15 @@ class Example(Struct, frozen=True):
     given: Any = None
 
 
+class Usage(Struct, frozen=True):
+    """A piece of a flow that the simulator may draw, for the option `simulated`. See docs/simulation.md."""
+
+    source: str
+    """YAML, in which `<name>` is a hole for the simulator to fill and `<a|b>` is a choice."""
+    effects: str = ""
+    """Words for what it does to items, which tell the simulator what it may expect."""
+
+
 class Declaration(Struct, frozen=True):
     """Describes one component: its name, its implementation, its documentation and its examples."""
 

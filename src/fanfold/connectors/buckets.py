@@ -91,7 +91,7 @@ def _described(
     return {**(headers.get(own) or {}), **{f"{start}_{name}": value for name, value in found.items()}}
 
 
-@SOURCES("aws_s3", path=("bucket", "prefix"))
+@SOURCES("aws_s3", path=("bucket", "prefix"), unsimulated="it needs a real object store")
 class S3Input(BucketInput, frozen=True, kw_only=True):
     """Reads the objects of an S3 bucket, in the order of their keys.
 
@@ -111,7 +111,7 @@ class S3Input(BucketInput, frozen=True, kw_only=True):
         return BucketSource(f"s3://{self.bucket}/{self.prefix}", _access(self), scanner, describe, self.delete_objects)
 
 
-@SOURCES("gcp_cloud_storage", path=("bucket", "prefix"))
+@SOURCES("gcp_cloud_storage", path=("bucket", "prefix"), unsimulated="it needs a real object store")
 class GcsInput(BucketInput, frozen=True, kw_only=True):
     """Reads the objects of a Google Cloud Storage bucket, in the order of their keys.
 
@@ -158,7 +158,7 @@ def _checked(**options: Any) -> dict[str, Any]:
     return given(options)
 
 
-@SINKS("aws_s3", path=("bucket", "path"))
+@SINKS("aws_s3", path=("bucket", "path"), unsimulated="it needs a real object store")
 class S3Output(BucketOutput, frozen=True, kw_only=True):
     """Uploads each item as an object, with its metadata."""
 
@@ -217,7 +217,7 @@ class S3Output(BucketOutput, frozen=True, kw_only=True):
         return ObjectWrite(f"s3://{self.bucket}/{path}", content, self._login, options)
 
 
-@SINKS("gcp_cloud_storage", path=("bucket", "path"))
+@SINKS("gcp_cloud_storage", path=("bucket", "path"), unsimulated="it needs a real object store")
 class GcsOutput(BucketOutput, frozen=True, kw_only=True):
     """Uploads each item as an object, with its metadata."""
 

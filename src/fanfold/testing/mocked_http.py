@@ -21,11 +21,11 @@ Ask = Callable[[Request], Awaitable[Reply]]
 
 async def send_to_mock(session: Session, ask: Ask, request: HttpRequest) -> HttpReply:
     """With a client of its own, so that no timer outlives the call for a fake clock to jump to."""
-    async with aclosing(HttpCaller(session, _MockedPool(ask))) as caller:
+    async with aclosing(HttpCaller(session, MockedPool(ask))) as caller:
         return await caller.send(request)
 
 
-class _MockedPool(HttpPool):
+class MockedPool(HttpPool):
     def __init__(self, ask: Ask) -> None:
         super().__init__(0)
         self._ask = ask

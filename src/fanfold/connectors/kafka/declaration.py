@@ -124,7 +124,7 @@ def _read(accept: Callable[[bytes], Any], record: kafka.KafkaRecord) -> tuple[An
     }
 
 
-@SOURCES("kafka", path=("topics",), endless=True)
+@SOURCES("kafka", path=("topics",), endless=True, unsimulated="it needs a real broker")
 class KafkaInput(ConsumerSettings, frozen=True, kw_only=True):
     """Consumes topics in a group. An offset is committed once all earlier records of its partition are done.
 
@@ -142,7 +142,7 @@ class KafkaInput(ConsumerSettings, frozen=True, kw_only=True):
         return self._subscribe(self.addresses, self.topics, session_timeout=self.group.session_timeout)
 
 
-@SOURCES("kafka_franz", path=("topics",), endless=True)
+@SOURCES("kafka_franz", path=("topics",), endless=True, unsimulated="it needs a real broker")
 class FranzInput(ConsumerSettings, frozen=True, kw_only=True):
     """The `kafka` input, under other names."""
 
@@ -197,7 +197,7 @@ def _partition(text: str) -> int:
     return int(text)
 
 
-@SINKS("kafka", path=("topic",))
+@SINKS("kafka", path=("topic",), unsimulated="it needs a real broker")
 class KafkaOutput(ProducerSettings, frozen=True, kw_only=True):
     """Produces a record for each item, with its metadata as headers."""
 
@@ -222,7 +222,7 @@ class KafkaOutput(ProducerSettings, frozen=True, kw_only=True):
         return selected | plain(self.static_headers) if self.static_headers else selected
 
 
-@SINKS("kafka_franz", path=("topic",))
+@SINKS("kafka_franz", path=("topic",), unsimulated="it needs a real broker")
 class FranzOutput(ProducerSettings, frozen=True, kw_only=True):
     """The `kafka` output, under other names. Only the metadata that is asked for becomes headers."""
 

@@ -106,8 +106,18 @@ def _lines(*parts: str) -> str:
     return "\n".join(filter(None, parts))
 
 
-@SOURCES("sql_select", path=("table",), doc="A record for each row of a table, read as the flow takes them.")
-@CALLS("sql_select", path=("table",), doc="Gives an array with an object for each row that is found.")
+@SOURCES(
+    "sql_select",
+    path=("table",),
+    doc="A record for each row of a table, read as the flow takes them.",
+    unsimulated="its driver runs on threads of its own",
+)
+@CALLS(
+    "sql_select",
+    path=("table",),
+    doc="Gives an array with an object for each row that is found.",
+    unsimulated="its driver runs on threads of its own",
+)
 class Select(SqlConnector, frozen=True, kw_only=True):
     table: TableName
     columns: Columns
@@ -126,8 +136,8 @@ class Select(SqlConnector, frozen=True, kw_only=True):
         return True
 
 
-@SINKS("sql_insert", path=("table",))
-@CALLS("sql_insert", path=("table",), parallel=True)
+@SINKS("sql_insert", path=("table",), unsimulated="its driver runs on threads of its own")
+@CALLS("sql_insert", path=("table",), parallel=True, unsimulated="its driver runs on threads of its own")
 class Insert(SqlConnector, frozen=True, kw_only=True):
     """Inserts a row for each item, which stays as it is. Rows go in batches, and one that is refused fails alone."""
 
@@ -143,8 +153,16 @@ class Insert(SqlConnector, frozen=True, kw_only=True):
         return sql.with_positional_values(self.driver, _lines(self.prefix, insert, self.suffix))
 
 
-@SOURCES("sql_raw", doc="A record for each row of a query, read as the flow takes them.")
-@SINKS("sql_raw", doc="Runs a statement for each item, in order and in batches. One that is refused fails alone.")
+@SOURCES(
+    "sql_raw",
+    doc="A record for each row of a query, read as the flow takes them.",
+    unsimulated="its driver runs on threads of its own",
+)
+@SINKS(
+    "sql_raw",
+    doc="Runs a statement for each item, in order and in batches. One that is refused fails alone.",
+    unsimulated="its driver runs on threads of its own",
+)
 class Raw(SqlConnector, frozen=True, kw_only=True):
     query: Annotated[str, Doc("The statement, with `$1`, `$2` for values in PostgreSQL and `?` in SQLite.")]
     unsafe_dynamic_query: Unsupported = None
@@ -156,7 +174,11 @@ class Raw(SqlConnector, frozen=True, kw_only=True):
         return str(self.query)
 
 
-@CALLS("sql_raw", Example("driver: sqlite\ndsn: ':memory:'\nquery: SELECT 1 + 1 AS two", [{"two": 2}]))
+@CALLS(
+    "sql_raw",
+    Example("driver: sqlite\ndsn: ':memory:'\nquery: SELECT 1 + 1 AS two", [{"two": 2}]),
+    unsimulated="its driver runs on threads of its own",
+)
 class RawCall(Raw, frozen=True, kw_only=True):
     """Runs a statement for each item in turn, and gives an array of its rows."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Range
 from fanfold.dialects.helix.exchange import key_text
@@ -33,7 +33,11 @@ from fanfold.plan.nodes import (
 _GROUP = "group"
 
 
-@STEPS("aggregate", Example("{completion-size: 100, steps: [log: {starlang: sizeOf(body())}]}", 1, 1))
+@STEPS(
+    "aggregate",
+    Example("{completion-size: 100, steps: [log: {starlang: sizeOf(body())}]}", 1, 1),
+    simulated=[Usage("[aggregate: {completion-size: <2|3>, completion-timeout: 1s, steps: [<call>]}]", "groups races")],
+)
 class Aggregate(Aggregating, frozen=True, kw_only=True):
     """Adds the body to the open group of its key, and goes on unchanged. A complete group runs the steps."""
 

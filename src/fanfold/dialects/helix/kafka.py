@@ -31,7 +31,7 @@ _TOPIC_RULE = "a topic's name is 1 to 249 letters, digits, dots, dashes and unde
 _BROKERS = Doc("`host:port`, separated by commas. By default `$KAFKA_BROKERS`, else `localhost:9092`.")
 
 
-@TRIGGERS("kafka")
+@TRIGGERS("kafka", unsimulated="it needs a real broker")
 class KafkaTrigger(Trigger, frozen=True, kw_only=True):
     """An exchange for each record, in order. Its offset is committed after the unit of work."""
 
@@ -56,7 +56,7 @@ class KafkaTrigger(Trigger, frozen=True, kw_only=True):
         return partial(KafkaSource, consumer.subscription, _read_record)
 
 
-@TARGETS("kafka")
+@TARGETS("kafka", unsimulated="it needs a real broker")
 class KafkaTarget(Destination, frozen=True, kw_only=True):
     """Produces the body and the headers, and waits for the broker. The header `HelixKafkaKey` is the key."""
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import field
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc
 from fanfold.dialects.helix.exchange import DROPPED, UNIT, error_value
@@ -21,7 +21,11 @@ from fanfold.plan.walk import slots_set
 _CONDITION = Doc("A condition: it must give true or false.")
 
 
-@STEPS("pipeline", Example("steps: [transform: {starlang: body() + 1}, transform: {starlang: body() * 2}]", 4, 1))
+@STEPS(
+    "pipeline",
+    Example("steps: [transform: {starlang: body() + 1}, transform: {starlang: body() * 2}]", 4, 1),
+    simulated=[Usage("[pipeline: {steps: [<steps>]}]")],
+)
 class PipelineStep(HelixStep, frozen=True, kw_only=True):
     """Runs its steps. It makes several steps one branch of a `multicast`."""
 
@@ -31,7 +35,11 @@ class PipelineStep(HelixStep, frozen=True, kw_only=True):
         at.run_steps(self.steps)
 
 
-@STEPS("filter", Example("{starlang: body() > 9, steps: [transform: {constant: 9}]}", 9, 12))
+@STEPS(
+    "filter",
+    Example("{starlang: body() > 9, steps: [transform: {constant: 9}]}", 9, 12),
+    simulated=[Usage("[filter: {starlang: not (<unwanted>)}]", "drops")],
+)
 class FilterStep(HelixStep, frozen=True, kw_only=True):
     """Runs its steps if the condition holds. Without steps, drops the exchange unless the condition holds."""
 
@@ -77,6 +85,7 @@ def _clause(at: HelixLowering, kind: str, block: WithSteps) -> Steps:
         "small",
         7,
     ),
+    simulated=[Usage("[choice: {when: [{starlang: <test>, steps: [<steps>]}], otherwise: {steps: [<steps>]}}]")],
 )
 class ChoiceStep(HelixStep, frozen=True, kw_only=True):
     """Runs the first branch whose condition holds."""
@@ -96,6 +105,7 @@ class ChoiceStep(HelixStep, frozen=True, kw_only=True):
         "expression",
         0,
     ),
+    simulated=[Usage("[try: {steps: [<steps>], catch: [steps: [log: caught]]}]", "handles")],
 )
 class TryStep(HelixStep, frozen=True, kw_only=True):
     """Handles the errors of its steps. What they queued on the unit of work is discarded if they fail."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec.structs import replace
 
 from fanfold.base import limits
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range
 from fanfold.base.traits import inline, pure
@@ -174,6 +174,18 @@ def _is_last(index: int, size: int) -> bool:
         [2, 6],
         {"items": [{"qty": 1}, {"qty": 3}]},
     ),
+    simulated=[
+        Usage(
+            "[split: {starlang: body().items, <parallel: true|parallel: false|streaming: true>, "
+            "<stop-on-exception: false|max-failed-records: 99>, aggregation-strategy: list, "
+            "steps: [<steps>]}, <regroup>]",
+            "splits gathers",
+        ),
+        Usage(
+            "[split: {starlang: body().items, parallel: true, stop-on-exception: true, steps: [<steps>]}]",
+            "splits gathers races",
+        ),
+    ],
 )
 class SplitStep(ScatterGatherStep, frozen=True, kw_only=True):
     """Runs the steps on each element of an array or a stream, as a fresh exchange with the parent's headers."""
@@ -244,6 +256,12 @@ class SplitStep(ScatterGatherStep, frozen=True, kw_only=True):
         [10, -5],
         5,
     ),
+    simulated=[
+        Usage(
+            "[multicast: {parallel: <true|false>, aggregation-strategy: useOriginal, steps: [<call>, <call>]}]",
+            "gathers",
+        )
+    ],
 )
 class MulticastStep(ScatterGatherStep, frozen=True, kw_only=True):
     """Runs each step on its own copy of the exchange, and gathers the results as `split` does."""

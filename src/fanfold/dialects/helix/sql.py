@@ -28,7 +28,7 @@ from fanfold.plan.build import NULL, is_, temporary
 from fanfold.plan.nodes import Cond, Const, Effect, Expr, ListOf, Slot
 
 
-@TARGETS("sql")
+@TARGETS("sql", unsimulated="its driver runs on threads of its own")
 class SqlTarget(Destination, frozen=True, kw_only=True):
     """Runs the `query`, whose rows, if it gives any, replace the body. Transacted ones share one transaction."""
 

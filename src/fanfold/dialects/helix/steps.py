@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Range
@@ -33,7 +33,12 @@ class ValueStep(HelixStep, frozen=True, kw_only=True):
         return Const(plain(self.constant)) if self.starlang is None else at.value(self.starlang)
 
 
-@STEPS("transform", Example("starlang: body().qty * 2", 6, {"qty": 3}), aliases=("set-body",))
+@STEPS(
+    "transform",
+    Example("starlang: body().qty * 2", 6, {"qty": 3}),
+    aliases=("set-body",),
+    simulated=[Usage("[transform: {starlang: 'if (<broken>) 1 / 0 else body()'}]")],
+)
 class Transform(ValueStep, frozen=True, kw_only=True):
     """Replaces the body."""
 
@@ -67,7 +72,7 @@ class SetProperty(ValueStep, frozen=True, kw_only=True):
         at.set_property(str(self.name), at.keep(self.value(at)))
 
 
-@STEPS("delay", Example("5ms", 1, 1), shorthand="duration")
+@STEPS("delay", Example("5ms", 1, 1), shorthand="duration", simulated=[Usage("[delay: <5ms|200ms>]")])
 class Delay(HelixStep, frozen=True, kw_only=True):
     """Waits, without holding up other exchanges."""
 

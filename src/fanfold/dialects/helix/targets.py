@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, cast
 
 from msgspec import field
 
-from fanfold.base.declarations import Catalog, Example
+from fanfold.base.declarations import Catalog, Example, Usage
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
@@ -46,7 +46,7 @@ def method_of(text: str) -> str:
     return text.upper()
 
 
-@STEPS("target", Example("stdout://", "a line", "a line"), shorthand="uri")
+@STEPS("target", Example("stdout://", "a line", "a line"), shorthand="uri", simulated=[Usage("[<target>]")])
 class TargetStep(HelixStep, frozen=True, kw_only=True):
     """Sends the exchange to a URI. `query` and `parameters` are for SQL, and the other options for HTTP."""
 
@@ -111,7 +111,7 @@ def _destination_of(at: HelixLowering, uri: Uri) -> Destination:
     return uri.options(TARGETS, Destination)
 
 
-@TARGETS("direct")
+@TARGETS("direct", simulated=[Usage("target: direct://<workflow>")])
 class DirectTarget(Destination, frozen=True, kw_only=True):
     """Runs the workflow with that trigger on the same exchange and unit. If transacted, on a copy with its own."""
 
@@ -144,7 +144,7 @@ class DirectTarget(Destination, frozen=True, kw_only=True):
         return candidates
 
 
-@TARGETS("http", aliases=("https",))
+@TARGETS("http", aliases=("https",), simulated=[Usage("target: {uri: <url>, timeout: 5s}")])
 class HttpTarget(Destination, frozen=True, kw_only=True):
     """Calls the URL. The reply replaces the body, and sets the header `HelixHttpResponseCode`."""
 
@@ -201,7 +201,7 @@ class HttpTarget(Destination, frozen=True, kw_only=True):
         return DictOf(tuple((Const(str(name)), filled(at, text, in_uri=False)) for name, text in step.headers.items()))
 
 
-@TARGETS("stdout")
+@TARGETS("stdout", unsimulated="it needs a process of its own")
 class StdoutTarget(Destination, frozen=True, kw_only=True):
     """Writes the body as a line of standard output."""
 
@@ -213,7 +213,7 @@ class StdoutTarget(Destination, frozen=True, kw_only=True):
         _append(at, "-", parts)
 
 
-@TARGETS("file", aliases=("s3", "gs"))
+@TARGETS("file", aliases=("s3", "gs"), simulated=[Usage("target: file://<file>.jsonl", "appends")])
 class FileTarget(Destination, frozen=True, kw_only=True):
     """Writes the body, ending in a newline. Missing folders are created."""
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 from fanfold.base import limits
-from fanfold.base.declarations import Catalog
+from fanfold.base.declarations import Catalog, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors.files import FileSource, LineStream
@@ -49,7 +49,7 @@ class Trigger(Settings, frozen=True, kw_only=True, rename="kebab"):
         """Comes after the workflow's steps, and before its commit."""
 
 
-@TRIGGERS("direct")
+@TRIGGERS("direct", simulated=[Usage("direct://main")])
 class DirectTrigger(Trigger, frozen=True, kw_only=True):
     """Called by the `direct://` targets of the same file."""
 
@@ -61,7 +61,7 @@ def _methods(text: str) -> tuple[str, ...]:
     return tuple(method_of(method.strip()) for method in text.split(","))
 
 
-@TRIGGERS("http")
+@TRIGGERS("http", simulated=[Usage("http://127.0.0.1:1/in", "serves")])
 class HttpTrigger(Trigger, frozen=True, kw_only=True):
     """Serves the path on that host and port, and replies with the final body once the unit of work has committed."""
 
@@ -98,7 +98,11 @@ class HttpTrigger(Trigger, frozen=True, kw_only=True):
         at.emit(Set(None, at.call(set_reply, Slot(BLOCK), at.body(), at.media_type(), Slot(METADATA), Slot(DROPPED))))
 
 
-@TRIGGERS("file", aliases=("s3", "gs"))
+@TRIGGERS(
+    "file",
+    aliases=("s3", "gs"),
+    simulated=[Usage("file://<lines>"), Usage("file://<scanned>?format=json&stream=true", "reads-document")],
+)
 class FileTrigger(Trigger, frozen=True, kw_only=True):
     """Reads each file that the path or glob matches, once, in name order. The header `HelixFileName` names it."""
 
@@ -124,7 +128,7 @@ class FileTrigger(Trigger, frozen=True, kw_only=True):
         return FileSource([path], LineStream(scanner) if streams else scanner, metadata=headers)
 
 
-@TRIGGERS("stdin")
+@TRIGGERS("stdin", unsimulated="it needs a process of its own")
 class StdinTrigger(FileTrigger, frozen=True, kw_only=True):
     """Reads standard input as a file, by default as `jsonl`."""
 
@@ -140,7 +144,7 @@ def _file_headers(path: str, _modified: float) -> dict[str, Any]:
     return {"HelixFileName": os.path.basename(path)}
 
 
-@TRIGGERS("timer")
+@TRIGGERS("timer", unsimulated="its records are not the simulator's")
 class TimerTrigger(Trigger, frozen=True, kw_only=True):
     """Exchanges with a null body and the property `HelixTimerCounter`, from 1. Ticks never overlap."""
 

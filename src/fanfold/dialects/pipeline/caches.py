@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from msgspec import Struct
 
+from fanfold.base.declarations import Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.settings import Doc, Range, Settings
@@ -114,7 +115,7 @@ def _in_process(component: Component, initial: dict[str, str], **options: Any) -
     )
 
 
-@CACHES("memory")
+@CACHES("memory", simulated=[Usage("memory: {}")])
 class Memory(Settings, frozen=True, kw_only=True):
     """Keeps values in the process, each for a time."""
 
@@ -127,7 +128,7 @@ class Memory(Settings, frozen=True, kw_only=True):
         return _in_process(component, self.init_values, ttl=self.default_ttl, sweep=self.compaction_interval)
 
 
-@CACHES("lru")
+@CACHES("lru", simulated=[Usage("lru: {}")])
 class Lru(Settings, frozen=True, kw_only=True):
     """Keeps the values that were used last."""
 
@@ -142,7 +143,7 @@ class Lru(Settings, frozen=True, kw_only=True):
         return _in_process(component, self.init_values, capacity=self.cap)
 
 
-@CACHES("ttlru")
+@CACHES("ttlru", simulated=[Usage("ttlru: {}")])
 class TtlLru(Settings, frozen=True, kw_only=True):
     """Keeps the values that were used last, each for a time."""
 
@@ -155,7 +156,7 @@ class TtlLru(Settings, frozen=True, kw_only=True):
         return _in_process(component, self.init_values, capacity=self.cap, ttl=self.default_ttl, sweep=60.0)
 
 
-@CACHES("noop")
+@CACHES("noop", simulated=[Usage("noop: {}", "forgets")])
 class NoopCache(Settings, frozen=True, kw_only=True):
     """Keeps nothing."""
 
@@ -163,7 +164,7 @@ class NoopCache(Settings, frozen=True, kw_only=True):
         return _in_process(component, {}, capacity=0)
 
 
-@CACHES("file")
+@CACHES("file", simulated=[Usage("file: {directory: <folder>}")])
 class Folder(Settings, frozen=True, kw_only=True):
     """Keeps each value in a file named by its key. Nothing expires."""
 
@@ -175,7 +176,7 @@ class Folder(Settings, frozen=True, kw_only=True):
         return ExternalAccess(FolderCache(state_name(component), str(self.directory)))
 
 
-@RATE_LIMITS("local")
+@RATE_LIMITS("local", simulated=[Usage("local: {count: 5, interval: 100ms}")])
 class LocalRateLimit(Settings, frozen=True, kw_only=True):
     """Lets a number of calls or messages through in any interval, for all who use its label."""
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from msgspec import field
 from msgspec.structs import replace
 
+from fanfold.base.declarations import Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import IDEMPOTENCY_KEY, is_secret_header, is_secret_name, keep_secret
@@ -196,7 +197,11 @@ def _bodies(reply: HttpReply) -> list[bytes]:
     return [part.body for part in parts] if parts else [reply["body"]]
 
 
-@PROCESSORS("http", calls_out=True)
+@PROCESSORS(
+    "http",
+    calls_out=True,
+    simulated=[Usage("[http: {url: <url>, retries: <0|0|1>, timeout: 5s, parallel: <true|false>}]")],
+)
 class HttpProcessor(HttpClientSettings, frozen=True, kw_only=True):
     """Sends each message and replaces its body by the reply's. The metadata `http_status_code` has the status."""
 
@@ -264,7 +269,9 @@ def _own_request(requests: dict[int, Any], lineage: Any) -> HttpRequest:
     return _multipart([requests[id(lineage)]])
 
 
-@OUTPUTS("http_client")
+@OUTPUTS(
+    "http_client", simulated=[Usage("http_client: {url: <url>, retries: <0|0|1>, timeout: 5s, max_in_flight: <1|4>}")]
+)
 class HttpOutput(HttpClientSettings, frozen=True, kw_only=True):
     """Sends a request for each message."""
 
@@ -296,7 +303,7 @@ class StreamSettings(Scanned, frozen=True, kw_only=True):
     reconnect: Annotated[bool, Doc("Call again when it ends.")] = True
 
 
-@INPUTS("http_client")
+@INPUTS("http_client", unsimulated="it polls without end")
 class HttpInput(HttpClientSettings, frozen=True, kw_only=True):
     """Calls a URL again and again, with no pause but that of `rate_limit`. Each reply is a message."""
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import field
 
 from fanfold.base.addresses import parse_address
+from fanfold.base.declarations import Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
@@ -44,7 +45,7 @@ class SyncResponseSettings(Settings, frozen=True, kw_only=True):
     metadata_headers: Annotated[Included, Doc("The metadata to send as headers.")] = Included()
 
 
-@INPUTS("http_server")
+@INPUTS("http_server", simulated=[Usage("http_server: {path: /in}", "serves")])
 class HttpServerInput(Settings, frozen=True, kw_only=True):
     """Serves a path. A request is a message, or if it is multipart a batch, and is answered once that is committed.
 

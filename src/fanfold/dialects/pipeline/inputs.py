@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fanfold.base.declarations import Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.located_yaml import plain
@@ -84,7 +85,7 @@ def arrives(component: Component, how: str, *, replays: bool = True) -> None:
         component.flow.arrival = max(component.flow.arrival, how if replays else "unrepeated", key=order.index)
 
 
-@INPUTS("stdin")
+@INPUTS("stdin", unsimulated="it needs a process of its own")
 class StdinInput(Scanned, frozen=True, kw_only=True):
     """Reads standard input to its end."""
 
@@ -110,7 +111,13 @@ def _about(path: str, modified: float) -> dict[str, Any]:
     return {"path": path, "mod_time": stamp, "mod_time_unix": int(modified)}
 
 
-@INPUTS("file")
+@INPUTS(
+    "file",
+    simulated=[
+        Usage("file: {paths: [<lines>], delete_on_finish: <true|false>}"),
+        Usage("file: {paths: [<scanned>], scanner: <scanner>}"),
+    ],
+)
 class FileInput(Scanned, frozen=True, kw_only=True):
     """Reads files in turn. It sets the metadata `path`, `mod_time` and `mod_time_unix`."""
 
@@ -123,7 +130,7 @@ class FileInput(Scanned, frozen=True, kw_only=True):
         return _reading(self.paths, self.scanning(component), self.delete_on_finish)
 
 
-@INPUTS("csv")
+@INPUTS("csv", unsimulated="its rows cannot hold the simulator's nested records")
 class CsvInput(Settings, frozen=True, kw_only=True):
     """Reads CSV files: an object of text for each row, or without a header an array. A bad row fails alone."""
 
@@ -141,7 +148,10 @@ class CsvInput(Settings, frozen=True, kw_only=True):
         return _reading(self.paths, rows, self.delete_on_finish)
 
 
-@INPUTS("generate")
+@INPUTS(
+    "generate",
+    simulated=[Usage("generate: {count: <count>, interval: '', mapping: 'root = <records>.index(counter() - 1)'}")],
+)
 class Generate(Settings, frozen=True, kw_only=True):
     """Makes messages with Bloblang."""
 
@@ -210,7 +220,7 @@ def _without(metadata: dict[str, Any], key: str) -> dict[str, Any]:
     return {name: value for name, value in metadata.items() if name != key}
 
 
-@INPUTS("broker")
+@INPUTS("broker", simulated=[Usage("broker: {inputs: [<input>]}")])
 class BrokerInput(Settings, frozen=True, kw_only=True):
     """Reads several inputs at once."""
 
@@ -224,7 +234,7 @@ class BrokerInput(Settings, frozen=True, kw_only=True):
         return _combined(ConcurrentSource, self.inputs, component, self.copies)
 
 
-@INPUTS("sequence")
+@INPUTS("sequence", simulated=[Usage("sequence: {inputs: [file: {paths: [<lines>]}]}")])
 class SequenceInput(Settings, frozen=True, kw_only=True):
     """Reads several inputs, one after another."""
 
@@ -237,7 +247,11 @@ class SequenceInput(Settings, frozen=True, kw_only=True):
         return _combined(SequentialSource, self.inputs, component)
 
 
-@INPUTS("batched", kept=True)
+@INPUTS(
+    "batched",
+    kept=True,
+    simulated=[Usage("batched: {child: {file: {paths: [<lines>]}}, policy: {count: <2|3>}}", "batches")],
+)
 class Batched(Settings, frozen=True, kw_only=True):
     """Gathers the messages of another input into batches."""
 
@@ -249,13 +263,13 @@ class Batched(Settings, frozen=True, kw_only=True):
         return child.followed_by(batched(self.policy, component, "policy"))
 
 
-@INPUTS("resource", takes=str, kept=True)
+@INPUTS("resource", takes=str, kept=True, simulated=[Usage("resource: <input label>")])
 def resource(label: str, component: Component) -> LoweredInput:
     """Reads the input with that label in `input_resources`."""
     return _lower(component.resource(INPUTS, label, beside=("processors",)))
 
 
-@BUFFERS("none")
+@BUFFERS("none", simulated=[Usage("none: {}")])
 class NoBuffer(Settings, frozen=True, kw_only=True):
     """The input is acknowledged only when its messages are committed."""
 
@@ -267,7 +281,7 @@ class BufferPolicy(BatchSettings, frozen=True, kw_only=True):
     enabled: Annotated[bool, Doc("Whether to gather messages into batches.")] = False
 
 
-@BUFFERS("memory")
+@BUFFERS("memory", simulated=[Usage("memory: {}")])
 class MemoryBuffer(Settings, frozen=True, kw_only=True):
     """An HTTP caller is answered as soon as the request is held in memory, where a crash would lose it."""
 

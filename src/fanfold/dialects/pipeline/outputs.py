@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from fanfold.base.declarations import Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors import files, routing
@@ -163,7 +164,7 @@ CodecField = Annotated[
 ]
 
 
-@OUTPUTS("stdout")
+@OUTPUTS("stdout", unsimulated="it needs a process of its own")
 class StdoutOutput(Settings, frozen=True, kw_only=True):
     """Writes to standard output."""
 
@@ -173,7 +174,14 @@ class StdoutOutput(Settings, frozen=True, kw_only=True):
         return call(files.file_sink, *map(Const, (files.STANDARD_STREAM, BODIES, self.codec)))
 
 
-@OUTPUTS("file")
+@OUTPUTS(
+    "file",
+    simulated=[
+        Usage("file: {path: <file>.jsonl}"),
+        Usage("file: {path: '<file>-${! this.n % 3 }.jsonl'}"),
+        Usage("file: {path: '<file>-${! counter() }.json', codec: all-bytes}", "races"),
+    ],
+)
 class FileOutput(Settings, frozen=True, kw_only=True):
     """Appends to a file, which is created with its folders."""
 
@@ -213,7 +221,7 @@ class FileOutput(Settings, frozen=True, kw_only=True):
         return call(object_appender, NULL, *map(Const, (template[0], BODIES, self.codec)))
 
 
-@OUTPUTS("sync_response")
+@OUTPUTS("sync_response", simulated=[Usage("broker: {outputs: [sync_response: {}, <output>]}")])
 class SyncResponseOutput(Settings, frozen=True, kw_only=True):
     """The messages become the reply of the `http_server` input. With no caller to answer, they are printed."""
 
@@ -221,7 +229,7 @@ class SyncResponseOutput(Settings, frozen=True, kw_only=True):
         return call(routing.Respond) if component.flow.arrival == "requests" else STANDARD_OUTPUT
 
 
-@OUTPUTS("drop")
+@OUTPUTS("drop", simulated=[Usage("drop: {}", "discards")])
 class DropOutput(Settings, frozen=True, kw_only=True):
     """Drops every message."""
 
@@ -229,26 +237,30 @@ class DropOutput(Settings, frozen=True, kw_only=True):
         return call(routing.Discard)
 
 
-@OUTPUTS("reject", takes=str)
+@OUTPUTS(
+    "reject",
+    takes=str,
+    simulated=[Usage("switch: {cases: [{check: <broken>, output: {reject: a bug}}, {output: <output>}]}")],
+)
 def reject(reason: str, component: Component) -> Expr:
     """Refuses every message, which then counts as failed. The text, which is interpolated, is the cause."""
     return call(routing.Reject, Const(component.name), in_batch_function(component.text(reason)))
 
 
-@OUTPUTS("reject_errored", takes=OutputField)
+@OUTPUTS("reject_errored", takes=OutputField, simulated=[Usage("reject_errored: <output>")])
 def reject_errored(written: Any, component: Component) -> Expr:
     """Refuses failed messages and writes the others to an output. In a `fallback`, they go to the next."""
     component.handling_errors()
     return call(routing.RejectFailed, _inner(written, component))
 
 
-@OUTPUTS("resource", takes=str)
+@OUTPUTS("resource", takes=str, simulated=[Usage("resource: <output label>")])
 def resource(label: str, component: Component) -> LoweredOutput:
     """Writes to the output with that label in `output_resources`."""
     return _lower(component.resource(OUTPUTS, label, beside=("processors",)))
 
 
-@OUTPUTS("cache")
+@OUTPUTS("cache", simulated=[Usage("cache: {target: <cache label>, key: '${! this.id }'}", "discards")])
 class CacheOutput(Settings, frozen=True, kw_only=True):
     """Stores each body in a cache."""
 
@@ -265,7 +277,13 @@ class CacheOutput(Settings, frozen=True, kw_only=True):
         return processed(per_message(component, *steps), NULL, component)
 
 
-@OUTPUTS("broker")
+@OUTPUTS(
+    "broker",
+    simulated=[
+        Usage("broker: {pattern: <fan_out|fan_out_sequential>, outputs: [<output>, <output>]}"),
+        Usage("broker: {outputs: [<output>], batching: {count: 3}}", "batches"),
+    ],
+)
 class BrokerOutput(Settings, frozen=True, kw_only=True):
     """Writes to several outputs."""
 
@@ -318,7 +336,13 @@ class SwitchOutput(Settings, frozen=True, kw_only=True):
     strict_mode: Annotated[bool, Doc("A message that passes no case fails, and is not dropped.")] = False
 
 
-@OUTPUTS("switch", takes=SwitchOutput | list[OutputCase])
+@OUTPUTS(
+    "switch",
+    takes=SwitchOutput | list[OutputCase],
+    simulated=[
+        Usage("switch: {cases: [{check: <test>, continue: <true|false>, output: <output>}, {output: <output>}]}")
+    ],
+)
 def switch(written: SwitchOutput | list[OutputCase], component: Component) -> Expr:
     """Writes each message to the output of the first case that it passes.
 
@@ -343,7 +367,7 @@ def switch(written: SwitchOutput | list[OutputCase], component: Component) -> Ex
     return _in_order(call(distributing.SwitchSink, Const(component.name), routes, Const(settings.strict_mode)))
 
 
-@OUTPUTS("fallback", takes=list[OutputField])
+@OUTPUTS("fallback", takes=list[OutputField], simulated=[Usage("fallback: [<output>, <output>]", "handles")])
 def fallback(written: list[Any], component: Component) -> Expr:
     """What one output refuses goes to the next, with the cause in the metadata `fallback_error`."""
     if not written:
@@ -362,7 +386,7 @@ def _retrying(written: Any, component: Component, policy: RetryPolicy, *where: o
     return call(routing.Retrying, Const(component.name), _refusing(written, component, *where), Const(policy))
 
 
-@OUTPUTS("retry")
+@OUTPUTS("retry", simulated=[Usage("retry: {max_retries: 1, output: <output>}")])
 class RetryOutput(Settings, frozen=True, kw_only=True):
     """Writes again what an output refuses, without running the processors again."""
 
@@ -374,7 +398,7 @@ class RetryOutput(Settings, frozen=True, kw_only=True):
         return _retrying(self.output, component, self.backoff.policy(self.max_retries or None), "output")
 
 
-@OUTPUTS("drop_on")
+@OUTPUTS("drop_on", simulated=[Usage("drop_on: {error: true, output: <output>}", "handles discards")])
 class DropOn(Settings, frozen=True, kw_only=True):
     """Drops, with a warning, what an output refuses."""
 

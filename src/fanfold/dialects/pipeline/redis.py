@@ -29,7 +29,7 @@ class Reconnecting(Settings, frozen=True, kw_only=True):
     max_elapsed_time: Annotated[Duration, Doc("After this long, the operation fails.")] = 5.0
 
 
-@CACHES("redis")
+@CACHES("redis", unsimulated="it needs a real server")
 class Redis(Settings, frozen=True, kw_only=True):
     """Keeps values in Redis, where other processes see them."""
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from msgspec.structs import replace
 
+from fanfold.base.declarations import Usage
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.base.spans import Span
@@ -87,7 +88,7 @@ def _from_codec(codec: str, lines: files.Lines, span: Span) -> files.Scanner:
     raise unknown("codec", codec, set(_CODECS) - {codec}, span, "write one such as lines, csv:; or gzip/lines")
 
 
-@SCANNERS("lines")
+@SCANNERS("lines", simulated=[Usage("lines: {}")])
 class LinesSettings(Settings, frozen=True, kw_only=True):
     """A message for each line, without its end. A blank line is skipped if it could only fail to parse as JSON."""
 
@@ -100,7 +101,7 @@ class LinesSettings(Settings, frozen=True, kw_only=True):
         return files.Lines(delimiter, self.max_buffer_size, self.omit_empty, component.flow.parses_json)
 
 
-@SCANNERS("to_the_end")
+@SCANNERS("to_the_end", simulated=[Usage("to_the_end: {}", "reads-document")])
 class ToTheEndSettings(Settings, frozen=True, kw_only=True):
     """One message of everything."""
 
@@ -108,7 +109,7 @@ class ToTheEndSettings(Settings, frozen=True, kw_only=True):
         return files.ToTheEnd()
 
 
-@SCANNERS("json_documents")
+@SCANNERS("json_documents", simulated=[Usage("json_documents: {}")])
 class JsonDocumentsSettings(Settings, frozen=True, kw_only=True):
     """A message for each JSON value, on any number of lines."""
 
@@ -116,7 +117,7 @@ class JsonDocumentsSettings(Settings, frozen=True, kw_only=True):
         return files.JsonDocuments()
 
 
-@SCANNERS("json_array")
+@SCANNERS("json_array", simulated=[Usage("json_array: {}", "reads-array")])
 class JsonArraySettings(Settings, frozen=True, kw_only=True):
     """A message for each element of an array that is the whole document."""
 
@@ -124,7 +125,7 @@ class JsonArraySettings(Settings, frozen=True, kw_only=True):
         return files.JsonArray()
 
 
-@SCANNERS("csv")
+@SCANNERS("csv", unsimulated="its rows cannot hold the simulator's nested records")
 class CsvSettings(Settings, frozen=True, kw_only=True):
     """A message for each row: an object of text, or without a header an array."""
 
@@ -137,7 +138,7 @@ class CsvSettings(Settings, frozen=True, kw_only=True):
         return files.CsvRows(self.custom_delimiter, self.parse_header_row, self.lazy_quotes, self.continue_on_error)
 
 
-@SCANNERS("chunker")
+@SCANNERS("chunker", unsimulated="it cuts records apart")
 class ChunkerSettings(Settings, frozen=True, kw_only=True):
     """Messages of a fixed size. The last may be short."""
 
@@ -147,7 +148,7 @@ class ChunkerSettings(Settings, frozen=True, kw_only=True):
         return files.Chunker(self.size)
 
 
-@SCANNERS("re_match")
+@SCANNERS("re_match", simulated=[Usage("re_match: {pattern: '(?m)^[{]'}")])
 class ReMatchSettings(Settings, frozen=True, kw_only=True):
     """A message starts wherever a regular expression matches."""
 
@@ -158,7 +159,7 @@ class ReMatchSettings(Settings, frozen=True, kw_only=True):
         return files.Matches(self.pattern)
 
 
-@SCANNERS("tar")
+@SCANNERS("tar", simulated=[Usage("tar: {}", "reads-tar")])
 class TarSettings(Settings, frozen=True, kw_only=True):
     """A message for each entry, with its name in the metadata `tar_name`."""
 
@@ -166,7 +167,7 @@ class TarSettings(Settings, frozen=True, kw_only=True):
         return files.TarEntries()
 
 
-@SCANNERS("decompress")
+@SCANNERS("decompress", simulated=[Usage("decompress: {algorithm: gzip, into: {lines: {}}}", "reads-gzip")])
 class DecompressSettings(Settings, frozen=True, kw_only=True):
     """Decompresses the bytes for another scanner."""
 
@@ -177,7 +178,7 @@ class DecompressSettings(Settings, frozen=True, kw_only=True):
         return files.Decompress(self.algorithm, lower_scanner(self.into, component))
 
 
-@SCANNERS("skip_bom")
+@SCANNERS("skip_bom", simulated=[Usage("skip_bom: {into: {lines: {}}}")])
 class SkipBomSettings(Settings, frozen=True, kw_only=True):
     """Drops a byte order mark for another scanner."""
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec.structs import replace
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.pipeline.component import Component, lower_all
@@ -25,7 +25,7 @@ from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import copied
 
 
-@PROCESSORS("split", Example("size: 10", [1], 1))
+@PROCESSORS("split", Example("size: 10", [1], 1), simulated=[Usage("[split: {size: <1|2|3>}]")])
 class SplitProcessor(Settings, frozen=True, kw_only=True):
     """Cuts a batch into smaller batches. It never opens a body: `unarchive` does that."""
 
@@ -52,7 +52,11 @@ class SplitProcessor(Settings, frozen=True, kw_only=True):
         return batches
 
 
-@PROCESSORS("select_parts", Example("parts: [0, -1]", [1, 1], 1))
+@PROCESSORS(
+    "select_parts",
+    Example("parts: [0, -1]", [1, 1], 1),
+    simulated=[Usage("[select_parts: {parts: [0, 1]}]", "discards")],
+)
 class SelectParts(Settings, frozen=True, kw_only=True):
     """Keeps the messages at the listed positions of the batch, in that order."""
 
@@ -83,7 +87,13 @@ def _chosen(chosen: Batch, block: BlockResult, batch: Batch, handled: bool) -> l
     return [chosen]
 
 
-@PROCESSORS("insert_part", Example("content: '${! this + 1 }'", [1, 2], 1))
+@PROCESSORS(
+    "insert_part",
+    Example("content: '${! this + 1 }'", [1, 2], 1),
+    simulated=[
+        Usage("[insert_part: {content: '{\"n\":0}'}, mapping: 'root = if <unwanted> { deleted() }']", "adds drops")
+    ],
+)
 class InsertPart(Settings, frozen=True, kw_only=True):
     """Adds a message to the batch, with the metadata of the first."""
 
@@ -113,7 +123,7 @@ def on_first(value: Expr) -> Expr:
     return Cond(Slot(BATCH_INDEX), NULL, value)
 
 
-@PROCESSORS("bounds_check", Example("min_parts: 2", [], 1))
+@PROCESSORS("bounds_check", Example("min_parts: 2", [], 1), simulated=[Usage("[bounds_check: {max_parts: 1000}]")])
 class BoundsCheck(Settings, frozen=True, kw_only=True):
     """Drops a whole batch that is outside any of the bounds."""
 
@@ -130,7 +140,11 @@ class BoundsCheck(Settings, frozen=True, kw_only=True):
         return batch if self.min_parts <= len(batch) <= self.max_parts and all(sizes_fit) else []
 
 
-@PROCESSORS("group_by_value", Example("value: '${! this.kind }'", [{"kind": "a"}], {"kind": "a"}))
+@PROCESSORS(
+    "group_by_value",
+    Example("value: '${! this.kind }'", [{"kind": "a"}], {"kind": "a"}),
+    simulated=[Usage("[group_by_value: {value: '${! this.n % 2 }'}]")],
+)
 class GroupByValue(Settings, frozen=True, kw_only=True):
     """Makes a batch of the messages with each distinct value, in the order in which the values first appear."""
 
@@ -161,7 +175,10 @@ class GroupByCase(Settings, frozen=True, kw_only=True):
 
 
 @PROCESSORS(
-    "group_by", Example("[{check: this > 0, processors: [{mapping: root = -this}]}]", [-1], 1), takes=list[GroupByCase]
+    "group_by",
+    Example("[{check: this > 0, processors: [{mapping: root = -this}]}]", [-1], 1),
+    takes=list[GroupByCase],
+    simulated=[Usage("[group_by: [{check: <test>, processors: [<steps>]}]]")],
 )
 def group_by(groups: list[GroupByCase], component: Component) -> Steps:
     """Makes a batch of the messages that pass each check first, and then one of the rest."""

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
@@ -75,7 +75,17 @@ BranchResult = Item | ItemError | None
 _SQUARE = "{request_map: root = this.n, processors: [{mapping: root = this * this}], result_map: root.square = this}"
 
 
-@PROCESSORS("branch", Example(_SQUARE, [{"n": 3, "square": 9}], {"n": 3}), calls_out=True)
+@PROCESSORS(
+    "branch",
+    Example(_SQUARE, [{"n": 3, "square": 9}], {"n": 3}),
+    calls_out=True,
+    simulated=[
+        Usage("[branch: {processors: [<call>], result_map: root.<name>.id = this.id}]"),
+        Usage(
+            "[branch: {processors: [group_by_value: {value: '${! this.n }'}], result_map: root.<name>.id = this.id}]"
+        ),
+    ],
+)
 class BranchProcessor(Settings, frozen=True, kw_only=True):
     """Runs processors on a copy of each message, and maps the result onto the original.
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
@@ -27,13 +27,27 @@ WrittenAlgorithm = Literal["gzip", "pgzip", "zlib", "flate", "snappy", "lz4", "z
 Algorithm = Literal[WrittenAlgorithm, "bzip2"]
 
 
-@PROCESSORS("mapping", Example("root.twice = this.n * 2", [{"twice": 4}], {"n": 2}), aliases=("bloblang",), takes=str)
+@PROCESSORS(
+    "mapping",
+    Example("root.twice = this.n * 2", [{"twice": 4}], {"n": 2}),
+    aliases=("bloblang",),
+    takes=str,
+    simulated=[
+        Usage("[mapping: 'root = if <unwanted> { deleted() }']", "drops"),
+        Usage("[mapping: 'root = if <broken> { throw(\"a bug\") }']"),
+    ],
+)
 def mapping(text: str, component: Component) -> Steps:
     """Builds a new message with Bloblang. If that fails, the body and metadata stay as they were."""
     return _mapping(component.flow.bloblang.mapping(text), component)
 
 
-@PROCESSORS("mutation", Example("root.twice = this.n * 2", [{"n": 2, "twice": 4}], {"n": 2}), takes=str)
+@PROCESSORS(
+    "mutation",
+    Example("root.twice = this.n * 2", [{"n": 2, "twice": 4}], {"n": 2}),
+    takes=str,
+    simulated=[Usage("[mutation: root.serial_<name> = counter()]", "counts races")],
+)
 def mutation(text: str, component: Component) -> Steps:
     """Changes the message with Bloblang: `root` starts as the body."""
     return _mapping(component.flow.bloblang.mutation(text), component)
@@ -51,7 +65,7 @@ class Noop(Settings, frozen=True, kw_only=True):
         return ()
 
 
-@PROCESSORS("compress")
+@PROCESSORS("compress", simulated=[Usage("[compress: {algorithm: gzip}, decompress: {algorithm: gzip}]")])
 class CompressProcessor(Settings, frozen=True, kw_only=True):
     """Compresses the body."""
 
@@ -63,7 +77,7 @@ class CompressProcessor(Settings, frozen=True, kw_only=True):
         return per_message(component, Set(BODY, packed))
 
 
-@PROCESSORS("decompress")
+@PROCESSORS("decompress", simulated=[Usage("[compress: {algorithm: zlib}, decompress: {algorithm: zlib}]")])
 class DecompressProcessor(Settings, frozen=True, kw_only=True):
     """Decompresses the body."""
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import field
 from msgspec.structs import replace
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Interrupted, ItemError, UsageError
 from fanfold.base.settings import Doc, Range, Settings
@@ -64,26 +64,34 @@ from fanfold.runtime.items import Batch, Item, rejoin
 _DOUBLE = "[{mapping: root = this * 2}]"
 
 
-@PROCESSORS("processors", Example(_DOUBLE, [2], 1), takes=list[ProcessorField])
+@PROCESSORS(
+    "processors", Example(_DOUBLE, [2], 1), takes=list[ProcessorField], simulated=[Usage("[processors: [<steps>]]")]
+)
 def processors(children: list[Any], component: Component) -> Steps:
     """Runs a list of processors as one, which a resource can then name."""
     return lower_children(children, component)
 
 
-@PROCESSORS("resource", takes=str)
+@PROCESSORS("resource", takes=str, simulated=[Usage("[resource: <processor label>]")])
 def resource(label: str, component: Component) -> Steps:
     """Runs the processor with that label in `processor_resources`."""
     steps: Steps = component.resource(PROCESSORS, label).lower()
     return steps
 
 
-@PROCESSORS("for_each", Example(_DOUBLE, [2], 1), takes=list[ProcessorField])
+@PROCESSORS(
+    "for_each", Example(_DOUBLE, [2], 1), takes=list[ProcessorField], simulated=[Usage("[for_each: [<steps>]]")]
+)
 def for_each(children: list[Any], component: Component) -> Steps:
     """Runs the processors on each message in turn, as a batch of one. The results rejoin as one batch."""
     return each_alone(lower_children(children, component))
 
 
-@PROCESSORS("parallel", Example(f"processors: {_DOUBLE}", [2], 1))
+@PROCESSORS(
+    "parallel",
+    Example(f"processors: {_DOUBLE}", [2], 1),
+    simulated=[Usage("[parallel: {cap: <0|2>, processors: [<steps>]}]")],
+)
 class Parallel(Settings, frozen=True, kw_only=True):
     """As `for_each`, with several messages at work at once. The order is kept."""
 
@@ -94,7 +102,9 @@ class Parallel(Settings, frozen=True, kw_only=True):
         return (Each(lower_children(self.processors, component, "processors"), self.cap or None),)
 
 
-@PROCESSORS("try", Example(_DOUBLE, [2], 1), takes=list[ProcessorField] | dict[str, Any])
+@PROCESSORS(
+    "try", Example(_DOUBLE, [2], 1), takes=list[ProcessorField] | dict[str, Any], simulated=[Usage("[try: [<steps>]]")]
+)
 def try_(children: Any, component: Component) -> Steps:
     """Runs the processors on each message as a batch of one. A failed message skips the rest of them."""
     if isinstance(children, dict):
@@ -103,7 +113,12 @@ def try_(children: Any, component: Component) -> Steps:
     return each_alone(lower_children(children, component, skip_failed=True))
 
 
-@PROCESSORS("catch", Example("[{mapping: root = error()}]", [1], 1), takes=list[ProcessorField])
+@PROCESSORS(
+    "catch",
+    Example("[{mapping: root = error()}]", [1], 1),
+    takes=list[ProcessorField],
+    simulated=[Usage("[<steps>, catch: [mutation: root.<name> = true]]", "handles")],
+)
 def catch(children: list[Any], component: Component) -> Steps:
     """Runs the processors on each failed message as a batch of one, and then clears every error."""
     return (If(not_(NOT_FAILED), (*lower_children(children, component.handling_errors()), CLEAR_ERROR)),)
@@ -112,6 +127,7 @@ def catch(children: list[Any], component: Component) -> Steps:
 @PROCESSORS(
     "try_catch",
     Example("""{processors: [{mapping: 'root = throw("no")'}], catch: [{mapping: root = 0}]}""", [0], 1),
+    simulated=[Usage("[try_catch: {processors: [<steps>], catch: [mutation: root.<name> = true]}]", "handles")],
 )
 class TryCatch(Settings, frozen=True, kw_only=True):
     """As `try`. A failed message then has its error moved to metadata and goes through `catch`."""
@@ -154,6 +170,7 @@ class Cases(Settings, frozen=True, kw_only=True):
     "switch",
     Example(f"[{{check: this < 0, processors: []}}, {{processors: {_DOUBLE}}}]", [2], 1),
     takes=list[ProcessorCase] | Cases,
+    simulated=[Usage("[switch: [{check: <test>, processors: [<steps>]}, {processors: [<steps>]}]]")],
 )
 def switch(written: list[ProcessorCase] | Cases, component: Component) -> Steps:
     """Runs the processors of the first case that a message passes. The batch keeps its order."""

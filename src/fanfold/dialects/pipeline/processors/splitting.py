@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
@@ -43,6 +43,10 @@ _NAME_KEYS = {"json_map": "archive_key", "tar": "archive_filename", "zip": "arch
     "unarchive",
     Example("format: json_array", [1, 2], [1, 2]),
     Example("{format: json_array, field: order.items}", ["a", "b"], {"order": {"items": ["a", "b"]}}),
+    simulated=[
+        Usage("[mapping: root = this.items, unarchive: {format: json_array}, <steps>]", "splits"),
+        Usage("[unarchive: {format: json_array, field: items}, <steps>]", "splits"),
+    ],
 )
 class Unarchive(Settings, frozen=True, kw_only=True):
     """Replaces each message by its parts, in the same batch. Each part has the message's metadata."""
@@ -134,7 +138,18 @@ _PACKERS: dict[str, Callable[[list[Any]], Any]] = {
 }
 
 
-@PROCESSORS("archive", Example("format: json_array", [[1]], 1), gathers=True)
+@PROCESSORS(
+    "archive",
+    Example("format: json_array", [[1]], 1),
+    gathers=True,
+    simulated=[
+        Usage(
+            "[mapping: root = this.items, unarchive: {format: json_array}, <steps>, "
+            "archive: {format: json_array}, <regroup>]",
+            "splits gathers",
+        )
+    ],
+)
 class Archive(Settings, frozen=True, kw_only=True):
     """Joins a batch into one message, which has the metadata of the first and is failed if any part was."""
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec.structs import replace
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
 from fanfold.connectors.caches import CacheOperation
@@ -44,7 +44,7 @@ from fanfold.runtime.limiters import throttle
 from fanfold.runtime.lineage import copied
 
 
-@PROCESSORS("sleep", Example("duration: 1ms", [1], 1))
+@PROCESSORS("sleep", Example("duration: 1ms", [1], 1), simulated=[Usage("[sleep: {duration: '${! this.n * 20 }ms'}]")])
 class Sleep(Settings, frozen=True, kw_only=True):
     """Waits once for each message, in turn."""
 
@@ -54,7 +54,7 @@ class Sleep(Settings, frozen=True, kw_only=True):
         return per_message(component, Wait(or_(duration(component, self.duration), Const(0))))
 
 
-@PROCESSORS("rate_limit")
+@PROCESSORS("rate_limit", simulated=[Usage("[rate_limit: {resource: <rate limit label>}]")])
 class RateLimitProcessor(Settings, frozen=True, kw_only=True):
     """Lets each message wait for its turn under a rate limit."""
 
@@ -64,7 +64,11 @@ class RateLimitProcessor(Settings, frozen=True, kw_only=True):
         return (throttle(component.shared_resource(RATE_LIMITS, self.resource)),)
 
 
-@PROCESSORS("cache", calls_out=True)
+@PROCESSORS(
+    "cache",
+    calls_out=True,
+    simulated=[Usage("[cache: {resource: <cache label>, operator: set, key: '${! this.id }', value: seen}]")],
+)
 class CacheProcessor(Settings, frozen=True, kw_only=True):
     """Reads or writes a cache for each message."""
 
@@ -100,7 +104,9 @@ def _added(was_new: bool, key: str) -> None:
         raise ItemError(f"the cache already has the key `{key}`")
 
 
-@PROCESSORS("dedupe", claims=True)
+@PROCESSORS(
+    "dedupe", claims=True, simulated=[Usage("[dedupe: {cache: <cache label>, key: '${! this.id }'}]", "dedupes races")]
+)
 class Dedupe(Settings, frozen=True, kw_only=True):
     """Drops a message whose key is in a cache, and adds the key of any other."""
 
@@ -119,7 +125,11 @@ class Dedupe(Settings, frozen=True, kw_only=True):
         )
 
 
-@PROCESSORS("cached", calls_out=True)
+@PROCESSORS(
+    "cached",
+    calls_out=True,
+    simulated=[Usage("[cached: {cache: <cache label>, key: '${! content() }', processors: [<call>]}]", "races")],
+)
 class CachedProcessor(Settings, frozen=True, kw_only=True):
     """Runs processors on a message only if a cache does not have their bodies for its key. Failures are not kept."""
 

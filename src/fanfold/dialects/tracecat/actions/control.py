@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
+from fanfold.base.declarations import Usage
 from fanfold.base.settings import Doc, Range
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action
 from fanfold.dialects.tracecat.graph import GATHER, LOOP_END, LOOP_START, SCATTER
 
+_SCATTERED = "[<scatter>, <steps>, {action: core.transform.gather, args: {items: '${{ <last> }}', error_strategy: %s}}]"
 
-@ACTIONS(SCATTER)
+
+@ACTIONS(SCATTER, simulated=[Usage(_SCATTERED % "<raise|partition>", "splits gathers")])
 class ScatterAction(Action, frozen=True, kw_only=True):
     """Runs everything downstream, up to its gather, once for each element. There its result is that element."""
 
@@ -17,7 +20,7 @@ class ScatterAction(Action, frozen=True, kw_only=True):
     interval: Annotated[float | None, Doc("Seconds between the starts of two streams."), Range(0)] = None
 
 
-@ACTIONS(GATHER)
+@ACTIONS(GATHER, simulated=[Usage(_SCATTERED % "drop", "splits gathers handles discards")])
 class GatherAction(Action, frozen=True, kw_only=True):
     """Closes the innermost scatter, and gives one value for each stream, in the collection's order."""
 
@@ -29,12 +32,12 @@ class GatherAction(Action, frozen=True, kw_only=True):
     ] = "partition"
 
 
-@ACTIONS(LOOP_START)
+@ACTIONS(LOOP_START, unsimulated="the simulator draws no loops")
 class LoopStart(Action, frozen=True, kw_only=True):
     """Repeats everything downstream, up to its end. Its result is `{"iteration": n}`, from 0."""
 
 
-@ACTIONS(LOOP_END)
+@ACTIONS(LOOP_END, unsimulated="the simulator draws no loops")
 class LoopEnd(Action, frozen=True, kw_only=True):
     """Closes the innermost loop. Its result is `{"continue": bool}`."""
 

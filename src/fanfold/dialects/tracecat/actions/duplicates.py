@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Struct
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range
@@ -80,6 +80,12 @@ class _Keyed(Action, frozen=True, kw_only=True):
 @ACTIONS(
     "core.transform.deduplicate",
     Example("{items: [{id: 1, a: 1}, {id: 1, b: 2}], keys: [id], persist: false}", [{"id": 1, "a": 1, "b": 2}]),
+    simulated=[
+        Usage(
+            "[{action: core.transform.deduplicate, args: {items: '${{ <item>.items }}', keys: [id]}}]",
+            "splits dedupes races",
+        )
+    ],
 )
 class Deduplicate(_Keyed, frozen=True, kw_only=True):
     """Gives one object for each distinct key, with later duplicates merged over the first."""

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fanfold.base.declarations import Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, fields_of
 from fanfold.base.traits import pure, returns
@@ -131,7 +132,12 @@ def _json_reply(body: bytes) -> Any:
         raise ItemError(f"the reply says that it is JSON, but is {error.message}", kind="http") from None
 
 
-@ACTIONS("core.http_request")
+@ACTIONS(
+    "core.http_request",
+    simulated=[
+        Usage("[{action: core.http_request, args: {url: <url>, method: POST, payload: '${{ <item> }}', timeout: 5}}]")
+    ],
+)
 class HttpRequestAction(_Call, frozen=True, kw_only=True):
     """Makes one request, and gives `{status_code, headers, data}`. A status of 400 or more fails."""
 
@@ -186,7 +192,15 @@ class _Series:
         return Lowered((Set(slot, begin), Loop(request, turn)), attribute(Slot(slot), "result"))
 
 
-@ACTIONS("core.http_poll")
+@ACTIONS(
+    "core.http_poll",
+    simulated=[
+        Usage(
+            "[{action: core.http_poll, args: {url: <url>, method: POST, payload: '${{ <item> }}', "
+            "poll_retry_codes: 202}}]"
+        )
+    ],
+)
 class Poll(_Call, frozen=True, kw_only=True):
     """Repeats a request until its reply is the awaited one, and gives that reply whatever its status."""
 
@@ -231,7 +245,7 @@ class _Polling(_Series):
             self.pause = _POLL_BACKOFF.delay(self._calls) if poll.poll_interval is None else poll.poll_interval
 
 
-@ACTIONS("core.http_paginate")
+@ACTIONS("core.http_paginate", unsimulated="the simulated service has no pages")
 class Paginate(_Call, frozen=True, kw_only=True):
     """Requests page after page, and gives the responses or their items."""
 

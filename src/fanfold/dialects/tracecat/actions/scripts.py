@@ -13,7 +13,11 @@ from fanfold.plan.build import call, temporary
 from fanfold.plan.nodes import Const, Effect, Slot
 
 
-@ACTIONS("core.script.run_python", Example('{script: "def main(n): return n + 1", inputs: {n: 1}}', 2))
+@ACTIONS(
+    "core.script.run_python",
+    Example('{script: "def main(n): return n + 1", inputs: {n: 1}}', 2),
+    unsimulated="it starts a process",
+)
 class RunPython(Action, frozen=True, kw_only=True):
     """Runs a script in a process of its own, and gives the value of `main`, or of its only function."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from fanfold.base.declarations import Example
+from fanfold.base.declarations import Example, Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Exact, LambdaField, Lowered
@@ -150,7 +150,11 @@ class EvalJsonpaths(Action, frozen=True, kw_only=True):
         return super().lower(arguments)
 
 
-@ACTIONS("core.require", Example("{conditions: [true, false], raise_error: false}", False))
+@ACTIONS(
+    "core.require",
+    Example("{conditions: [true, false], raise_error: false}", False),
+    simulated=[Usage("[{action: core.require, args: {conditions: '${{ not (<broken>) }}'}}]")],
+)
 class Require(Action, frozen=True, kw_only=True):
     """Gives true if the conditions are met, and otherwise fails."""
 

@@ -22,7 +22,7 @@ from fanfold.plan.build import NULL, call, element, or_, temporary
 from fanfold.plan.nodes import Const, Deadline, Expr, If, Invoke, ListOf, Policy, Raise, Set, Slot, Steps, Try
 
 
-@ACTIONS(EXECUTE)
+@ACTIONS(EXECUTE, unsimulated="it needs a second workflow file")
 class Execute(Action, frozen=True, kw_only=True):
     """Runs a workflow from a folder given with `--actions`."""
 

@@ -1,0 +1,93 @@
+"""The service that simulated flows call, and the clients that call a simulated server. Neither opens a socket."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.connectors.http.routes import ServerRequest
+from fanfold.testing import Reply, Request
+from simulation.machine import machine
+from simulation.records import ids_in
+from simulation.scenario import Case, History
+
+_SENDS = 3
+
+
+class Call(Struct):
+    process: int
+    path: str
+    body: str
+    key: str | None
+    outcome: str = "unknown"
+    """Or `accepted` or `refused`, once the caller has been told so."""
+    ended: float = 0
+
+
+def _chance(*facts: object) -> float:
+    return int.from_bytes(blake2b(repr(facts).encode(), digest_size=4).digest()) / 2**32
+
+
+class Service:
+    """Echoes each request. Its fate depends on its step and item, and not on when it comes, unless in an outage."""
+
+    def __init__(self, case: Case, history: History) -> None:
+        self._case, self._history = case, history
+        self.calls: list[Call] = []
+        self.process, self.is_mended = 0, False
+
+    async def answer(self, request: Request) -> Reply:
+        body, path = request.body.decode(), request.url.rpartition("/")[2]
+        call = Call(self.process, path, body, request.headers.get("idempotency-key"))
+        machine.event(lambda: self.calls.append(call))
+        subject, outage = (self._case.service_seed, path, ids_in(body)[:1]), self._history.outage
+        is_down = not self.is_mended and outage is not None and outage[0] <= machine.now < outage[1]
+        fails = not self.is_mended and _chance("fails", subject) < self._case.failing_share
+        status = 503 if is_down else [400, 400, 500, None][int(_chance("how", subject) * 4)] if fails else 200
+        late = _chance("late", subject, self._history.late_seed)
+        await asyncio.sleep(1000 if status is None else late * (2 if late > 0.8 else 0.1))
+        machine.check_alive()
+        call.outcome, call.ended = "accepted" if status == 200 else "refused", machine.now
+        if status != 200:
+            return Reply({"error": "not now"}, status=status or 504)
+        return Reply(request.body, headers={"content-type": "application/json"})
+
+
+class Clients:
+    """Stands for the server's listener. Each record is sent until it is acknowledged, a few times to each process."""
+
+    url = "http://simulated"
+
+    def __init__(self, case: Case, history: History) -> None:
+        self._records, self._seed = case.records, history.late_seed
+        self.acknowledged: set[int] = set()
+        self.when_done: Callable[[], object] = lambda: None
+
+    def add(self, endpoint: Any) -> None:
+        self._sending = asyncio.create_task(self._send_all(endpoint))
+
+    async def _send_all(self, endpoint: Any) -> None:
+        waiting = [index for index in range(len(self._records)) if index not in self.acknowledged]
+        await asyncio.gather(*(self._send(endpoint, index) for index in waiting))
+        self.when_done()
+
+    async def _send(self, endpoint: Any, index: int) -> None:
+        path, body = endpoint.route.path, json.dumps(self._records[index]).encode()
+        for attempt in range(_SENDS):
+            await asyncio.sleep(_chance("sent", index, attempt, self._seed) * 0.3)
+            request = ServerRequest("POST", path, path, b"", {"Content-Type": "application/json"}, "127.0.0.1")
+            reply = await endpoint.answer(request, _Connection(body))
+            machine.check_alive()
+            if reply.status < 300:
+                self.acknowledged.add(index)
+                return
+
+
+class _Connection:
+    def __init__(self, body: bytes) -> None:
+        self.task, self.whole_body = asyncio.current_task(), lambda: body

@@ -1,0 +1,178 @@
+"""Plays a history as an operator would, on the real jobs and journal, and notes what can be seen from outside."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from msgspec import Struct
+
+from fanfold.base import limits
+from fanfold.base.errors import Abort
+from fanfold.connectors.http import calls, endpoint
+from fanfold.jobs.job import Job
+from fanfold.jobs.request import Request
+from fanfold.jobs.resuming import resume
+from fanfold.jobs.retrying import RetryOptions, retry
+from fanfold.jobs.starting import start
+from fanfold.jobs.summary import Summary
+from fanfold.journal import folder, recorder
+from fanfold.journal.database import Database
+from fanfold.journal.state import RunState
+from fanfold.runtime.log import send_logs_to
+from fanfold.runtime.options import RunOptions
+from fanfold.testing.mocked_http import MockedPool
+from simulation.compiling import compiled_once
+from simulation.flows import write_flow
+from simulation.machine import machine
+from simulation.network import Call, Clients, Service
+from simulation.records import encode, ids_in
+from simulation.scenario import Case, History, Stop
+
+
+class Run(Struct):
+    """A run as its journal has it."""
+
+    path: str
+    state: RunState
+    failures: list[dict[str, Any]]
+    held: set[str]
+    """The ids of the items that it keeps for a retry."""
+
+
+class Process(Struct):
+    command: str
+    ended: float
+    summary: Summary | None
+    """None if it was killed."""
+
+
+class Observed(Struct):
+    files: dict[str, bytes]
+    calls: list[Call]
+    runs: list[Run]
+    processes: list[Process]
+    acknowledged: set[int]
+    events: int
+
+
+@contextmanager
+def sandbox() -> Iterator[None]:
+    """Worlds are made inside this. It is on a RAM disk if there is one, where syncs cost nothing."""
+    with ExitStack() as undo:
+        root = undo.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None))
+        undo.enter_context(chdir(root))
+        undo.enter_context(patch.dict(os.environ, FANFOLD_HOME=f"{root}/home", FANFOLD_KEY="5" * 64))
+        undo.callback(send_logs_to, send_logs_to(lambda *_: None))
+        for owner, name in _SET_FOR_EACH_WORLD:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+        undo.enter_context(machine.installed())
+        undo.enter_context(compiled_once())
+        yield
+
+
+_SET_FOR_EACH_WORLD = (
+    (limits, "BLOCK_BYTES"),
+    (limits, "STREAMED_BYTES"),
+    (recorder, "CHECKPOINT_SECONDS"),
+    (calls, "HttpPool"),
+    (endpoint, "Listener"),
+)
+
+
+class World:
+    def __init__(self, case: Case, history: History) -> None:
+        self._case, self._effects = case, case.flow.effects
+        self._service, self._clients = Service(case, history), Clients(case, history)
+        self._processes: list[Process] = []
+        self._request = request_for(case)
+        limits.BLOCK_BYTES, limits.STREAMED_BYTES = case.block_bytes, case.streamed_bytes
+        recorder.CHECKPOINT_SECONDS = history.checkpoint_seconds
+        calls.HttpPool, endpoint.Listener = lambda _: MockedPool(self._service.answer), lambda *_: self._clients
+        machine.reset()
+        for entry in list(os.scandir()):
+            shutil.rmtree(entry) if entry.is_dir() else os.remove(entry)
+        os.mkdir("cache")
+        _write("in.data" if case.flow.mentions("<scanned>") else "in.jsonl", encode(case.records, self._effects))
+        _write("flow.yaml", write_flow(case.flow, case.records, fixed=False).encode())
+
+    def fix(self) -> None:
+        self._service.is_mended = True
+        _write("flow.yaml", write_flow(self._case.flow, self._case.records, fixed=True).encode())
+
+    def run(self, stops: tuple[Stop, ...]) -> None:
+        """Starts the run, and carries it on after each stop. A server is started again with the same command."""
+        for stop in (*stops, None):
+            latest = next(iter(_runs()), None) if self._processes and "serves" not in self._effects else None
+            if latest is None:
+                self._process("run", partial(start, self._request, journal=True), stop)
+            elif not latest.state.complete:
+                self._process("resume", partial(resume, latest.path), stop)
+
+    def retry(self, stops: tuple[Stop, ...]) -> None:
+        for stop in (*stops, None):
+            for run in reversed(_runs()):
+                if run.failures or run.state.retrying:
+                    self._process("retry", partial(retry, run.path, RetryOptions(repeat_effects=True)), stop)
+
+    def _process(self, command: str, make_job: Callable[[], Job], stop: Stop | None) -> None:
+        self._service.process, summary = len(self._processes), None
+        if "serves" in self._effects:
+            self._rotate()
+        with machine.process(stop):
+            job = make_job()
+            machine.on_signal = self._clients.when_done = job.stop
+            summary = job.run()
+        self._processes.append(Process(command, machine.now, None if machine.is_dead else summary))
+
+    def _rotate(self) -> None:
+        """Each start of a server is a new run, which may replace its outputs. A torn line was never acknowledged."""
+        for name in os.listdir("out") if os.path.isdir("out") else ():
+            stem, suffix = os.path.splitext(name)
+            if "-old" not in stem:
+                content = Path("out", name).read_bytes()
+                is_torn = self._processes[-1].summary is None and suffix != ".json"
+                kept = content[: content.rfind(b"\n") + 1] if is_torn else content
+                _write(f"out/{stem}-old{len(self._processes)}{suffix}", kept)
+                os.remove(f"out/{name}")
+
+    def observe(self) -> Observed:
+        files = {}
+        for name in sorted(os.listdir("out")) if os.path.isdir("out") else ():
+            with open(f"out/{name}", "rb") as file:
+                # A draft that a kill left behind is hidden, and no result.
+                if (content := file.read()) and not name.startswith("."):
+                    files[name] = content
+        made, acknowledged = list(self._service.calls), set(self._clients.acknowledged)
+        return Observed(files, made, _runs(), list(self._processes), acknowledged, machine.events)
+
+
+def request_for(case: Case) -> Request:
+    has_input = case.flow.dialect != "tracecat" and not case.flow.mentions("direct://main")
+    options = RunOptions(concurrency=case.concurrency)
+    return Request(flow="flow.yaml", input=None if has_input else "in.jsonl", output=case.flow.output, options=options)
+
+
+def _write(path: str, content: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(content)
+
+
+def _runs() -> list[Run]:
+    """Newest first. One that was killed before its first commit is no run."""
+    found = []
+    for path in folder.run_paths():
+        with suppress(Abort), Database(path) as database:
+            state = database.read_state()
+            rows = database.rows("SELECT details FROM failures WHERE retried_by IS NULL")
+            failures = [database.decode(details) for (details,) in rows]
+            units = [database.decode(work) for (work,) in database.rows("SELECT work FROM units")]
+            found.append(Run(path, state, failures, set(ids_in([units, [each["item"] for each in failures]]))))
+    return found
