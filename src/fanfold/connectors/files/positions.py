@@ -26,6 +26,8 @@ WRITE_LOG = "-writes"
 """Follows a run's path in the name of its log of writes."""
 RENAME = "rename"
 _CHECKED_BYTES = 256
+_SECTOR_BYTES = 512
+"""A kill or a full disk can cut a write short, at a multiple of this in the file."""
 
 
 class Position(Struct, array_like=True, frozen=True):
@@ -53,6 +55,8 @@ class _Write(Struct, array_like=True, frozen=True):
     start: int
     size: int
     head_checksum: int
+    torn_checksum: int | None = None
+    """Of as much of its head as lies in the sector where it starts."""
 
 
 class OutputPositions(State):
@@ -103,7 +107,8 @@ class OutputPositions(State):
         if self._recorder.replayable and self._recorder.prefix is not None:
             if self._log is None:
                 self._log = os.open(self._recorder.prefix + WRITE_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            write = _Write(path, rewrites, start, len(data), crc32(data[:_CHECKED_BYTES]))
+            head = data[:_CHECKED_BYTES]
+            write = _Write(path, rewrites, start, len(data), crc32(head), crc32(head[: -start % _SECTOR_BYTES]))
             os.write(self._log, _encode([_as_stored(write.path), *msgspec.structs.astuple(write)[1:]]) + b"\n")
             self._is_logged = True
 
@@ -260,6 +265,8 @@ def _own_bytes(path: str, writes: list[_Write], size: int) -> int:
     for write in writes:
         if write.start < end:  # An earlier resume has cut the file back.
             end = write.start
-        if write.start == end and checksum(path, end, end + min(write.size, _CHECKED_BYTES)) == write.head_checksum:
+        head_end = end + min(write.size, _CHECKED_BYTES)
+        expected = write.torn_checksum if size < head_end else write.head_checksum
+        if write.start == end and checksum(path, end, head_end) == expected:
             end = min(end + write.size, size)
     return end - start
