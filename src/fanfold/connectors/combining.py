@@ -70,6 +70,12 @@ class ConcurrentSource(Combined):
         await run_together(*(source.run(relay, None) for source in self.sources))
 
 
+def read_together(*sources: Source) -> Source:
+    """Sources that never wait gain nothing by overlapping, so they are read in turn, which a resume can repeat."""
+    in_turn = len(sources) == 1 or all(source.resumable and not source.needs_loop for source in sources)
+    return SequentialSource(*sources) if in_turn else ConcurrentSource(*sources)
+
+
 class TaggedSource(Combined):
     """Sets a metadata key to true on each record of a source, so that the flow can recognise them."""
 

@@ -229,9 +229,9 @@ class BrokerInput(Settings, frozen=True, kw_only=True):
     batching: Batching = BatchSettings()
 
     def lower(self, component: Component) -> LoweredInput:
-        from fanfold.connectors.combining import ConcurrentSource
+        from fanfold.connectors.combining import read_together
 
-        return _combined(ConcurrentSource, self.inputs, component, self.copies)
+        return _combined(read_together, self.inputs, component, self.copies)
 
 
 @INPUTS("sequence", simulated=[Usage("sequence: {inputs: [file: {paths: [<lines>]}]}")])
@@ -250,7 +250,7 @@ class SequenceInput(Settings, frozen=True, kw_only=True):
 @INPUTS(
     "batched",
     kept=True,
-    simulated=[Usage("batched: {child: {file: {paths: [<lines>]}}, policy: {count: <2|3>}}", "batches")],
+    simulated=[Usage("batched: {child: {file: {paths: [<lines>]}}, policy: {count: <2|3>}}")],
 )
 class Batched(Settings, frozen=True, kw_only=True):
     """Gathers the messages of another input into batches."""
