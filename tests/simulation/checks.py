@@ -50,6 +50,7 @@ def _counts(case: Case, effects: set[str], seen: Observed) -> None:
         if not effects & {"splits", "gathers", "groups"} and not case.flow.mentions("multicast"):
             extra = sum(_numbers(counts)) - len(case.records)
             require(extra == 0 or (extra > 0 and "adds" in effects), "counts do not add up to the input", counts)
+        require(sum(_numbers(counts)) >= len(case.records), "a record is in no count", counts)
         if not effects & {"drops", "discards", "dedupes", "splits", "handles"}:
             require(not counts.dropped, "an item is dropped by a flow that drops none", counts)
 
@@ -204,7 +205,8 @@ def _files(seen: Observed, *, ordered: bool) -> dict[str, Any]:
 def check_retried(case: Case, seen: Observed, faultless: Observed) -> None:
     """After a fix and a retry, all has arrived that would have if nothing had been wrong."""
     effects = case.flow.effects
-    if any(run.failures for run in faultless.runs):
+    # The journal holds no streamed record whole. It says so, and the input is kept for another run.
+    if any(run.failures for run in faultless.runs) or any(run.state.needs_input for run in seen.runs):
         return
     left = [failure for run in seen.runs for failure in run.failures]
     require(not left, "a retry left failures", left)

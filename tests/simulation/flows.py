@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count
@@ -17,7 +18,8 @@ from fanfold.base.declarations import Usage
 from simulation.components import CATALOGS, STEP_KINDS, choices
 from simulation.records import BROKEN, UNWANTED
 
-MOST_SPLITS = 2
+_MOST = {"splits": 2, "dedupes": 1}
+"""A second step that deduplicates may share its keys with the first, and then rightly drops everything."""
 _MOST_DEPTH = 3
 _CHOICE = re.compile(r"<([^<>]*\|[^<>]*)>")
 _HOLE = re.compile(r"<(steps|call|target|workflow|input|output|scanner|[a-z ]+ label)>")
@@ -90,14 +92,15 @@ def draw_flow(random: Random) -> Flow:
 
 class _Drawing:
     def __init__(self, dialect: str, random: Random) -> None:
-        self._dialect, self._random, self._numbers, self._splits = dialect, random, count(), 0
+        self._dialect, self._random, self._numbers = dialect, random, count()
+        self._effects: Counter[str] = Counter()
 
     def part(self, component: str, usage: Usage, depth: int) -> Part:
         source = _CHOICE.sub(lambda found: self._random.choice(found[1].split("|")), usage.source)
         if "<buffer>" in source:
             source = source.replace("<buffer>", "{" + self._draw(["buffer"], depth).source + "}")
         name, effects = f"p{next(self._numbers)}", tuple(usage.effects.split())
-        self._splits += "splits" in effects
+        self._effects.update(effects)
         return Part(name, component, source, effects, tuple(self._fill(hole, depth) for hole in _HOLE.findall(source)))
 
     def _fill(self, hole: str, depth: int) -> tuple[Part, ...]:
@@ -112,8 +115,8 @@ class _Drawing:
         while True:
             ((component, usage),) = self._random.choices(*choices(self._dialect, *kinds))
             too_deep = depth >= _MOST_DEPTH - 1 and re.search("<(steps|workflow|(in|out)put|processor)", usage.source)
-            too_split = "splits" in usage.effects and self._splits >= MOST_SPLITS
-            if having in usage.source and not too_deep and not too_split:
+            too_many = any(effect in usage.effects and self._effects[effect] >= most for effect, most in _MOST.items())
+            if having in usage.source and not too_deep and not too_many:
                 return self.part(component, usage, depth + 1)
 
 

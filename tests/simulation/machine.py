@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
+from itertools import count
 from typing import Any
 from unittest.mock import patch
 
@@ -175,6 +176,24 @@ class _Connection(sqlite3.Connection):
         return self.rollback() if kind else self.commit()
 
 
+class _Numbered:
+    """A set of these has the same order every time, which it would not have by their addresses."""
+
+    _number = 0
+
+    def __hash__(self) -> int:
+        self._number = self._number or next(self.get_loop().numbers)
+        return self._number
+
+
+class _Future(_Numbered, asyncio.Future):
+    pass
+
+
+class _Task(_Numbered, asyncio.Task):
+    pass
+
+
 class _Loop(asyncio.BaseEventLoop):
     """An event loop without I/O or threads, whose time jumps to the next timer as soon as nothing else can run."""
 
@@ -182,7 +201,12 @@ class _Loop(asyncio.BaseEventLoop):
         super().__init__()
         self._selector, self._clock_resolution = self, 1e-6
         self.set_exception_handler(self._note)
+        self.numbers = count(1)
+        self.set_task_factory(lambda loop, coroutine, **options: _Task(coroutine, loop=loop, **options))
         machine.loops.append(self)
+
+    def create_future(self) -> _Future:
+        return _Future(loop=self)
 
     def _note(self, _: object, context: dict[str, Any]) -> None:
         if machine.is_running and not machine.is_dead and "handle" in context:

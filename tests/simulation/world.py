@@ -171,7 +171,9 @@ def _runs() -> list[Run]:
     for path in folder.run_paths():
         with suppress(Abort), Database(path) as database:
             state = database.read_state()
-            rows = database.rows("SELECT details FROM failures WHERE retried_by IS NULL")
+            # A live failure is that of a request or a record that has not ended, and is only there to be looked at.
+            final = "retried_by IS NULL AND id NOT IN (SELECT id FROM live_failures)"
+            rows = database.rows(f"SELECT details FROM failures WHERE {final}")
             failures = [database.decode(details) for (details,) in rows]
             units = [database.decode(work) for (work,) in database.rows("SELECT work FROM units")]
             found.append(Run(path, state, failures, set(ids_in([units, [each["item"] for each in failures]]))))

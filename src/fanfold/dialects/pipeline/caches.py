@@ -156,7 +156,7 @@ class TtlLru(Settings, frozen=True, kw_only=True):
         return _in_process(component, self.init_values, capacity=self.cap, ttl=self.default_ttl, sweep=60.0)
 
 
-@CACHES("noop", simulated=[Usage("noop: {}", "forgets")])
+@CACHES("noop", simulated=[Usage("noop: {}")])
 class NoopCache(Settings, frozen=True, kw_only=True):
     """Keeps nothing."""
 

@@ -281,7 +281,7 @@ class CacheOutput(Settings, frozen=True, kw_only=True):
     "broker",
     simulated=[
         Usage("broker: {pattern: <fan_out|fan_out_sequential>, outputs: [<output>, <output>]}"),
-        Usage("broker: {outputs: [<output>], batching: {count: 3}}", "batches"),
+        Usage("broker: {outputs: [<output>], batching: {count: 3}}"),
     ],
 )
 class BrokerOutput(Settings, frozen=True, kw_only=True):

@@ -46,7 +46,7 @@ def mapping(text: str, component: Component) -> Steps:
     "mutation",
     Example("root.twice = this.n * 2", [{"n": 2, "twice": 4}], {"n": 2}),
     takes=str,
-    simulated=[Usage("[mutation: root.serial_<name> = counter()]", "counts races")],
+    simulated=[Usage("[mutation: root.serial_<name> = counter()]", "races")],
 )
 def mutation(text: str, component: Component) -> Steps:
     """Changes the message with Bloblang: `root` starts as the body."""

@@ -197,7 +197,8 @@ class _Series:
     simulated=[
         Usage(
             "[{action: core.http_poll, args: {url: <url>, method: POST, payload: '${{ <item> }}', "
-            "poll_retry_codes: 202}}]"
+            "poll_retry_codes: 202}}]",
+            "handles",
         )
     ],
 )
