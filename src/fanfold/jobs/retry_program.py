@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.compiler.passes.continue_from import between
 from fanfold.compiler.passes.reenter import reenter
@@ -59,7 +60,8 @@ class RetryProgram:
         return CompiledEntry(Compiler(plan, self._compiler.shared), plan.entries[self._plan.entries.index(self._entry)])
 
     def _compile_segment(self, start: str | None, end: str | None) -> Any:
-        return self._compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
+        """Its calls must have the names that they had in the flow, or the record would not answer them."""
+        return self._compiler.evaluate(replace(batch_function(between(self._entry.steps, start, end)), repeats=False))
 
     async def _run(self, form: Form, block: BlockResult, records: Iterable[Record]) -> None:
         for _, work, _ in records:

@@ -1,0 +1,49 @@
+"""Faults that the simulator has found, each as a case of its own, so that they do not depend on a seed."""
+
+import pytest
+
+from simulation.flows import Flow, Part
+from simulation.scenario import Case, History, Stop
+from simulation.trial import Trial
+from simulation.world import sandbox
+
+LINES = "{file: {paths: [<lines>]}}"
+ORDERS = [
+    {"id": f"item-{a}", "n": 1, "items": [{"id": f"item-{a}-{b}", "n": 6 + b} for b in range(3)]} for a in range(6)
+]
+
+
+@pytest.fixture(autouse=True)
+def _sandbox():
+    with sandbox():
+        yield
+
+
+def trial_of(source, effects="", dialect="pipeline", failing_share=0, streamed_bytes=2**21, records=ORDERS):
+    flow = Flow(dialect, Part("p", "flow", source, tuple(effects.split()), ()), "out/results.jsonl")
+    return Trial(Case(flow, records, 1, failing_share, 100, streamed_bytes, None))
+
+
+def assert_survives_every_stop(trial, how):
+    for event in range(1, trial.events + 1):
+        assert trial.violation(History((Stop(event, how),), checkpoint_seconds=-1)) is None
+
+
+def test_a_write_that_was_cut_short_is_still_the_run_s_own():
+    assert_survives_every_stop(trial_of(f"input: {LINES}"), "torn")
+
+
+def test_a_broker_of_files_can_be_resumed():
+    assert_survives_every_stop(trial_of(f"input: {{broker: {{inputs: [{LINES}]}}}}"), "before")
+
+
+@pytest.mark.parametrize("failing_share", [0, 0.5])
+def test_a_retried_child_of_a_split_finds_its_calls_on_record(failing_share):
+    steps = """[
+        unarchive: {format: json_array, field: items},
+        http: {url: <url>, retries: 0, timeout: 5s},
+        mapping: 'root = if <broken> { throw("a bug") }'
+    ]"""
+    trial = trial_of(f"{{input: {LINES}, pipeline: {{processors: {steps}}}}}", "splits", failing_share=failing_share)
+    assert trial.unbroken.runs[0].failures
+    assert trial.violation(History(retries=True)) is None
