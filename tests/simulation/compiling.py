@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from fanfold.compiler import program
 from fanfold.compiler.program import CompiledEntry, Compiler, emit_value
 from fanfold.jobs.request import Request
+from fanfold.plan.flow import Plan
+from fanfold.plan.nodes import Shared
 from fanfold.plan.walk import walk
 
 
@@ -23,7 +25,10 @@ def compiled_once() -> Iterator[None]:
 
     def plan(request, source, environment, **options):
         key = (source.text, request.replaces_input, request.output, *options.items())
-        return plans.get(key) or plans.setdefault(key, load(request, source, environment, **options))
+        if (loaded := plans.get(key)) is None:
+            loaded = load(request, source, environment, **options)
+            plans[key] = None if _holds_state(loaded) else loaded
+        return loaded
 
     def bound(function, source, old_state, state):
         renewed = {id(value): state[name] for name, value in old_state.items()}
@@ -65,3 +70,9 @@ def compiled_once() -> Iterator[None]:
         patch.object(program, "compile", compile_source, create=True),
     ):
         yield
+
+
+def _holds_state(plan: Plan) -> bool:
+    """A cache outside the process is an object of the plan, which a killed process must not pass on."""
+    shared = (node for node in walk([*plan.entries, *plan.routines]) if isinstance(node, Shared))
+    return any(node.make() is node.make() for node in shared)
