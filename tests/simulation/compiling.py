@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from fanfold.compiler import program
 from fanfold.compiler.program import CompiledEntry, Compiler, emit_value
+from fanfold.jobs import inputs
 from fanfold.jobs.request import Request
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Shared
@@ -66,6 +67,7 @@ def compiled_once() -> Iterator[None]:
         patch.object(Request, "plan", plan),
         patch.object(Compiler, "evaluate", evaluate),
         patch.object(program, "walk", walk_once),
+        patch.object(inputs, "walk", walk_once),
         patch.multiple(CompiledEntry, _compile=code, streamed_paths=streamed_paths),
         patch.object(program, "compile", compile_source, create=True),
     ):

@@ -53,7 +53,9 @@ def choices(dialect: str, *kinds: str) -> tuple[list[tuple[str, Usage]], list[in
 def _weight(declaration: Declaration, usage: Usage) -> int:
     if "simulated" not in declaration.options:
         return 1
-    is_eventful = usage.effects or any(hole in usage.source for hole in ("<url>", "<broken>", "<target>", "<file>"))
+    is_eventful = usage.effects or any(
+        hole in usage.source for hole in ("<url>", "<broken>", "<target>", "<file>", "<name>")
+    )
     return 8 if is_eventful else 2
 
 

@@ -105,18 +105,27 @@ class _Drawing:
 
     def _fill(self, hole: str, depth: int) -> tuple[Part, ...]:
         if hole in ("steps", "workflow"):
-            size = self._random.randint(1, 2 if depth else 4)
-            return tuple(self._draw(STEP_KINDS[self._dialect], depth) for _ in range(size))
+            return tuple(self._steps(depth))
         if hole == "call":
             return (self._draw(["target" if self._dialect == "helix" else "processor"], depth, having="<url>"),)
         return (self._draw([hole.removesuffix(" label")], _MOST_DEPTH if hole == "processor label" else depth),)
+
+    def _steps(self, depth: int) -> Iterator[Part]:
+        """Most faults need a batch, or a call that can fail, before the steps in which they show."""
+        kinds, chance = STEP_KINDS[self._dialect], self._random.random
+        if not depth and not self._effects["splits"] and chance() < 0.35:
+            yield self._draw(kinds, depth, having="splits")
+        if not depth and chance() < 0.4:
+            yield self._draw(kinds, depth, having="<target>" if self._dialect == "helix" else "<url>")
+        for _ in range(self._random.randint(1, 2 if depth else 3)):
+            yield self._draw(kinds, depth)
 
     def _draw(self, kinds, depth: int, having: str = "") -> Part:
         while True:
             ((component, usage),) = self._random.choices(*choices(self._dialect, *kinds))
             too_deep = depth >= _MOST_DEPTH - 1 and re.search("<(steps|workflow|(in|out)put|processor)", usage.source)
             too_many = any(effect in usage.effects and self._effects[effect] >= most for effect, most in _MOST.items())
-            if having in usage.source and not too_deep and not too_many:
+            if having in usage.source + usage.effects and not too_deep and not too_many:
                 return self.part(component, usage, depth + 1)
 
 

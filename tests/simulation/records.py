@@ -23,7 +23,7 @@ def draw_records(random: Random, levels: int, *, one: bool, duplicates: bool) ->
     def items(prefix: str, size: int, below: int) -> list[Record]:
         made: list[Record] = []
         for index in range(size):
-            item = {"id": f"{prefix}-{index}", "n": random.randint(0, 9)}
+            item = {"id": f"{prefix}-{index}", "n": random.choice([UNWANTED, UNWANTED, BROKEN, *range(10)])}
             if below:
                 most = 8 if one and prefix == "item" else 3
                 item["items"] = items(item["id"], random.choice([0, *range(1, most + 1), most, 2]), below - 1)

@@ -53,7 +53,7 @@ def draw_case(number: int) -> Case:
         flow,
         draw_records(random, flow.splits, one=one, duplicates="dedupes" in effects),
         service_seed=random.getrandbits(32),
-        failing_share=random.choice([0, 0.1, 0.3]),
+        failing_share=random.choice([0, 0.1, 0.3, 0.3]),
         block_bytes=random.choice([32, 100, 65536]),
         streamed_bytes=random.choice([64, 64, 2**21]) if one else 2**21,
         concurrency=random.choice([None, None, 2]),

@@ -16,7 +16,7 @@ class Watch(Struct, eq=False):
     """Work that is ended at its deadline by cancelling its task, or the future that it waits for."""
 
     deadline: float
-    watched: set[Watch]
+    watched: dict[Watch, None]
     future: Any
     expired: bool = False
 
@@ -26,7 +26,7 @@ class Watch(Struct, eq=False):
         return self.expired and not (task and task.cancelling())
 
     def end(self) -> None:
-        self.watched.discard(self)
+        self.watched.pop(self, None)
 
 
 class Timeouts:
@@ -34,13 +34,13 @@ class Timeouts:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._watched: set[Watch] = set()
+        self._watched: dict[Watch, None] = {}  # Those that expire together do so in the order in which they began.
         self._timer: Timer | None = None
         self._due = _NEVER
 
     def start(self, seconds: float | None, future: Any) -> Watch:
         watch = Watch(self._clock.now() + seconds if seconds else _NEVER, self._watched, future)
-        self._watched.add(watch)
+        self._watched[watch] = None
         if watch.deadline < self._due:
             self._wake_at(watch.deadline)
         return watch
@@ -59,5 +59,5 @@ class Timeouts:
         for watch in [watch for watch in self._watched if watch.deadline <= now]:
             watch.expired = True
             watch.future.cancel()
-            self._watched.discard(watch)
+            self._watched.pop(watch, None)
         self._wake_at(min((watch.deadline for watch in self._watched), default=_NEVER))
