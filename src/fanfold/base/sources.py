@@ -37,7 +37,7 @@ class Reads:
 
     def is_credential(self, span: Span | None) -> bool:
         """Tells whether the place is a credential or a part of one."""
-        return span is not None and any(span.contains(span) for _, span in self.credentials)
+        return span is not None and any(credential.contains(span) for _, credential in self.credentials)
 
 
 _reads: ContextVar[Reads] = ContextVar("reads")

@@ -15,7 +15,7 @@ from support.plans import flow_of
 
 from fanfold import RunError
 from fanfold.base.errors import UsageError
-from fanfold.connectors.files import FileSink, ValuesSource
+from fanfold.connectors.files import ValuesSource, file_sink
 from fanfold.connectors.kafka import (
     KafkaCluster,
     KafkaMessage,
@@ -146,7 +146,7 @@ def test_an_offset_waits_until_the_output_file_is_on_the_disk(kafka, tmp_path, m
     monkeypatch.setattr(os, "fsync", fsync)
     kafka.produce("in", numbers(5), partition=0)
     synced, go, path = [], threading.Event(), tmp_path / "out"
-    with running(line(source(kafka), sink=FileSink(str(path), BodyFormat()))):
+    with running(line(source(kafka), sink=file_sink(str(path), BodyFormat()))):
         wait_until(lambda: synced)
         time.sleep(0.3)  # Long enough for commits.
         assert kafka.committed("g", "in")[0] == 0
