@@ -4,13 +4,8 @@ from graphlib import TopologicalSorter
 
 import grimp
 
-# Each of these closes a circle that is still to be broken.
-KNOWN = [("fanfold.scaling.temporal.remote", "fanfold.scaling.temporal")]
-
 
 def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("fanfold", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    for importer, imported in KNOWN:
-        imports.get(importer, set()).discard(imported)
     assert set(TopologicalSorter(imports).static_order()) == graph.modules  # A CycleError names the circle.

@@ -15,20 +15,20 @@ from fanfold.base.secrets import mask
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
 from fanfold.runtime.lineage import ELEMENT, index_path
-from fanfold.runtime.log import Level, with_fields
+from fanfold.runtime.log import Severity, with_fields
 from fanfold.runtime.tally import Cause
 from fanfold.watching.bar import print_line
 
-LEVELS = get_args(Level)
+LEVELS = get_args(Severity)
 _CAUSES_SHOWN = 10
 _SAMPLE_WIDTH = 160
 
 
 class LogSettings(Struct):
-    level: Level = "info"
+    level: Severity = "info"
     as_json: bool = False
 
-    def shows(self, level: Level) -> bool:
+    def shows(self, level: Severity) -> bool:
         return LEVELS.index(level) >= LEVELS.index(self.level)
 
 
@@ -40,13 +40,13 @@ def say(text: str) -> None:
     print_line(mask(text))
 
 
-def print_log(level: Level, message: str, fields: dict[str, Any]) -> None:
+def print_log(level: Severity, message: str, fields: dict[str, Any]) -> None:
     if settings.shows(level):
         plain = ("" if level == "info" else f"{level}: ") + with_fields(message, fields)
         print_line(_as_json(level, message, fields) if settings.as_json else plain)
 
 
-def report(level: Level, text: str, message: str, fields: dict[str, Any]) -> None:
+def report(level: Severity, text: str, message: str, fields: dict[str, Any]) -> None:
     """What people read as `text`, and programs as a message with fields."""
     if settings.as_json:
         print_log(level, message, fields)
@@ -59,7 +59,7 @@ def print_error(error: BaseException) -> None:
     report("error", str(error) if isinstance(error, FlowError) else f"error: {error}", str(error), {})
 
 
-def _as_json(level: Level, message: str, fields: dict[str, Any]) -> str:
+def _as_json(level: Severity, message: str, fields: dict[str, Any]) -> str:
     """Each text is masked apart, so that the line stays JSON."""
     import json
 

@@ -1,4 +1,4 @@
-"""One map at work: a window of calls, with the journal and the progress bar round them if they were asked for."""
+"""Runs the calls of one map in a worker pool, with a journal and a progress bar if they were asked for."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from fanfold.watching import bar
 if TYPE_CHECKING:
     from fanfold.fanout.recording import Recording
 
-Work = Callable[[int, Any], Awaitable[Outcome[Any, Any]]]
+ItemCall = Callable[[int, Any], Awaitable[Outcome[Any, Any]]]
 _REDRAW_SECONDS = 0.2
 
 
@@ -56,10 +56,10 @@ class Fanout:
         except Abort as abort:
             raise RunError(Failure((), None, str(abort), "output")) from None
 
-    async def _prepare(self, stack: AsyncExitStack) -> tuple[Work, Recording | None]:
+    async def _prepare(self, stack: AsyncExitStack) -> tuple[ItemCall, Recording | None]:
         session, journal = Session(RunOptions(concurrency=self.size)), None
         caller = PythonCaller(session, self._function, self._policy, on_loop=is_async(self._function))
-        work: Work = caller.call
+        work: ItemCall = caller.call
         if self._journal is not None:
             from fanfold.fanout.recording import Recording
 
@@ -70,7 +70,7 @@ class Fanout:
         stack.push_async_callback(caller.aclose)
         return partial(self._counted, work) if journal or self._progress else work, journal
 
-    async def _counted(self, work: Work, index: int, item: Any) -> Outcome[Any, Any]:
+    async def _counted(self, work: ItemCall, index: int, item: Any) -> Outcome[Any, Any]:
         counts = self._counts
         counts.pending += max(index + 1, self._total or 0, counts.read) - counts.read
         outcome = await work(index, item)

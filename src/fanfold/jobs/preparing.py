@@ -105,7 +105,7 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
         raise UsageError("give --input or --data, not both")
     named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
     if request.replaces_input:
-        return [replace(named[0], concurrency=None)]  # These records share the run's window.
+        return [replace(named[0], concurrency=None)]  # These records share the run's worker pool.
     if triggered := [entry for entry in named if entry.source is not None]:
         return triggered
     raise UsageError("this flow has no input of its own; give it one with --input FILE or --data JSON")

@@ -17,7 +17,7 @@ from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call, Effect, Invoke, Split, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.block import BlockResult
-from fanfold.runtime.retry_state import Point, Resumption
+from fanfold.runtime.retry_state import Resumption, SplitResumption
 
 
 def check_flow(database: Database, state: RunState, plan: Plan, names: list[str], *, repeat_effects: bool) -> None:
@@ -94,7 +94,9 @@ class _RepeatedEffects:
         shape = (id(steps), frozenset(scope.points), scope.ended is None)
         if any(map(_went_on, scope.points.values())) and shape not in self._seen:
             self._seen.add(shape)
-            resumption = Resumption(dict.fromkeys(scope.points, Point({})), None if scope.ended is None else {})
+            resumption = Resumption(
+                dict.fromkeys(scope.points, SplitResumption({})), None if scope.ended is None else {}
+            )
             for node in self._suspension.reached(steps_run_again(steps, resumption)):
                 if name := self._effect_name(node):
                     self.names[name] = None

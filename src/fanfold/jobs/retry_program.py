@@ -24,11 +24,11 @@ from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.items import Batch, Item, rejoin
 from fanfold.runtime.lineage import PARENT, Site, ancestry, child_key, from_levels, key_of, leaves
 from fanfold.runtime.program import Code, Form, Record
-from fanfold.runtime.retry_state import Kept, Point, Resumption
+from fanfold.runtime.retry_state import KeptResult, Resumption, SplitResumption
 from fanfold.runtime.streaming import StreamedPaths
 
 
-class Work(Struct):
+class RetryUnit(Struct):
     """A row of the table of units."""
 
     id: int
@@ -39,7 +39,7 @@ class Work(Struct):
 
 
 class RetryProgram:
-    """A `runtime.program.Program` whose records are `Work`."""
+    """A `runtime.program.Program` whose records are `RetryUnit`."""
 
     def __init__(self, compiler: Compiler, plan: Plan, entry: Entry, read_context: Callable[[int], Any]) -> None:
         self._plan, self._entry, self._compiler = plan, entry, compiler
@@ -86,7 +86,7 @@ class RetryProgram:
                     taken.add(key_of(claim.item))
         return taken
 
-    async def _run_record(self, form: Form, block: BlockResult, work: Work, record: Item, taken: set[str]) -> None:
+    async def _run_record(self, form: Form, block: BlockResult, work: RetryUnit, record: Item, taken: set[str]) -> None:
         program, delivered, scope = self._whole, len(block.delivered), work.unit.scope
         if scope is not None and scope.points:
             key = key_of(record.lineage)
@@ -131,14 +131,14 @@ class RetryProgram:
         for name, point in scope.points.items():
             inner = {at: self._resumption(inside, child_key(key, name, at), taken) for at, inside in point.inner}
             duplicates = [index for index in point.again if child_key(key, name, index) in taken] if taken else []
-            points[name] = Point(self._context(point.context), _elements(point, duplicates), inner)
+            points[name] = SplitResumption(self._context(point.context), _elements(point, duplicates), inner)
         return Resumption(points, None if scope.ended is None else self._context(scope.ended))
 
 
 def _elements(point: StoredPoint, duplicates: list[int]) -> list[Any]:
-    given = dict.fromkeys(point.dropped, Kept(DROPPED)) | point.again
-    given |= dict.fromkeys(duplicates, Kept(DROPPED, was_counted=False))
-    results = map(Kept, chain(point.results, iter(lambda: DROPPED, None)))
+    given = dict.fromkeys(point.dropped, KeptResult(DROPPED)) | point.again
+    given |= dict.fromkeys(duplicates, KeptResult(DROPPED, was_counted=False))
+    results = map(KeptResult, chain(point.results, iter(lambda: DROPPED, None)))
     return [given[index] if index in given else next(results) for index in range(point.size)]
 
 

@@ -23,7 +23,7 @@ from fanfold.jobs.recorded import RecordedJob, manifest_of
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import recover_outputs, reopened
 from fanfold.jobs.retry_checks import check_flow, unit_of
-from fanfold.jobs.retry_program import RetryProgram, Work
+from fanfold.jobs.retry_program import RetryProgram, RetryUnit
 from fanfold.jobs.summary import Summary
 from fanfold.journal.calls import Replay
 from fanfold.journal.database import Database
@@ -123,7 +123,7 @@ class _Units(Source):
         self._database = database
         query = "SELECT id FROM units WHERE entry = ? ORDER BY position, id"
         self._ids = [unit for (unit,) in database.rows(query, entry)]
-        self.at_work: deque[Work] = deque()
+        self.at_work: deque[RetryUnit] = deque()
         self.committed = 0
 
     def share_read(self) -> float:
@@ -135,11 +135,11 @@ class _Units(Source):
                 self.at_work += block
                 await feed.push(Records(block))
 
-    def _read(self) -> Iterator[Work]:
+    def _read(self) -> Iterator[RetryUnit]:
         query = "SELECT position, work, failed, pending FROM units WHERE id = ?"
         for unit in self._ids:
             ((position, work, failed, pending),) = self._database.rows(query, unit)
-            yield Work(unit, position, unit_of(self._database, work), failed, pending)
+            yield RetryUnit(unit, position, unit_of(self._database, work), failed, pending)
 
 
 class _RetryRecorder(JournalRecorder):

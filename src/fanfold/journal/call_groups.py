@@ -23,7 +23,7 @@ class Recorded(NamedTuple):
     """What its idempotency key was varied by."""
 
 
-class Group(Struct):
+class CallGroup(Struct):
     entry: str
     first: int
     """The position of the earliest record among its calls."""

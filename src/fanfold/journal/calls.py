@@ -27,7 +27,7 @@ from xxhash import xxh3_64_intdigest
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import traits_of
 from fanfold.journal import codec
-from fanfold.journal.call_groups import Families, Group, Recorded, RecordedCalls
+from fanfold.journal.call_groups import CallGroup, Families, Recorded, RecordedCalls
 from fanfold.journal.keys import CallKeys
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.lineage import INDEX, PARENT, Lineage, key_of
@@ -267,7 +267,7 @@ class CallLog:
         for step, count in steps.items():
             self.made[step] = self.made.get(step, 0) + count
 
-    def take_groups(self, failed: Collection[int] = ()) -> Iterator[Group]:
+    def take_groups(self, failed: Collection[int] = ()) -> Iterator[CallGroup]:
         """`failed` are the positions of records that have just been committed with failures."""
         if not (self._finished or self._notes):
             return
@@ -293,7 +293,7 @@ _Entry = tuple[str, Lineage, Any, int, str, bool]
 """A family, an item, the fields of a `Recorded`, and whether it is a write."""
 
 
-def _grouped(name: str, entries: list[_Entry]) -> Iterator[Group]:
+def _grouped(name: str, entries: list[_Entry]) -> Iterator[CallGroup]:
     families: Families = {}
     for family, item, outcome, digest, salt, _ in entries:
         if family not in families:
@@ -305,7 +305,7 @@ def _grouped(name: str, entries: list[_Entry]) -> Iterator[Group]:
         yield from _grouped(name, entries[half:])
         return
     points = [point_of(entry[1]) for entry in entries]
-    yield Group(name, min(points)[0], max(points), any(entry[5] for entry in entries), codec.compressed(data))
+    yield CallGroup(name, min(points)[0], max(points), any(entry[5] for entry in entries), codec.compressed(data))
 
 
 def point_of(item: Lineage) -> Point:

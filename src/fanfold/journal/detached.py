@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from fanfold.journal.call_groups import Group, RecordedCalls
+from fanfold.journal.call_groups import CallGroup, RecordedCalls
 from fanfold.journal.calls import CallLog, Replay
 from fanfold.runtime.lineage import Lineage
 from fanfold.runtime.outcomes import Outcomes
@@ -27,7 +27,7 @@ class DetachedRecorder(Recorder):
     def has_delivered(self, outcomes: Outcomes, output: str, item: Lineage, body: Any = None) -> bool:
         return self.calls.has_delivered(outcomes.seed, output, item, body)
 
-    def notes_of(self, entry: str, failed: Collection[int]) -> list[Group]:
+    def notes_of(self, entry: str, failed: Collection[int]) -> list[CallGroup]:
         """Takes the notes, and gives those of the records at these positions."""
         self.calls.oldest_open[entry] = lambda: _PAST_ALL
         return list(self.calls.take_groups(failed))

@@ -45,7 +45,7 @@ class Rows(Struct):
     positions: set[int] = set()
     """Of the records that the failures belong to."""
     calls: list[Any] = []
-    """The `call_groups.Group`s that another process has made of those records' calls."""
+    """The `call_groups.CallGroup`s that another process has made of those records' calls."""
 
     def add(self, statement: str, *values: Any) -> None:
         self.values.setdefault(statement, []).append(values)

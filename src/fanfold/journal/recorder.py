@@ -28,7 +28,7 @@ from fanfold.runtime.state import State
 from fanfold.runtime.tally import Counts, Status
 
 if TYPE_CHECKING:
-    from fanfold.journal.call_groups import Families, Group
+    from fanfold.journal.call_groups import CallGroup, Families
     from fanfold.journal.calls import CallLog, Replay
 
 S = TypeVar("S", bound=State)
@@ -328,7 +328,7 @@ class JournalRecorder(Recorder):
         for group in self.calls.take_groups(failed) if self._has_calls else ():
             self.store_group(group, kept=self.retries)
 
-    def store_group(self, group: Group, *, kept: bool) -> None:
+    def store_group(self, group: CallGroup, *, kept: bool) -> None:
         values = (group.entry, group.first, *group.last, group.has_writes, kept and group.has_writes, group.data)
         self.database.execute("INSERT INTO call_groups VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", *values)
 

@@ -32,7 +32,7 @@ class Merged(Struct, tag=True):
 
 
 class StoredPoint(Struct):
-    """A split or a call on the way to a failure: see `runtime.retry_state.Point`."""
+    """A split or a call on the way to a failure: see `runtime.retry_state.SplitResumption`."""
 
     context: int
     size: int = 0

@@ -27,7 +27,7 @@ async def chunks_of(elements: Any) -> AsyncGenerator[list[Any]]:
 
 
 async def multiples_of(elements: Any, size: int) -> AsyncGenerator[list[Any]]:
-    """The length of every lot but the last is a multiple of `size`."""
+    """The length of every chunk but the last is a multiple of `size`."""
     held: list[Any] = []
     async with aclosing(chunks_of(elements)) as chunks:
         async for chunk in chunks:

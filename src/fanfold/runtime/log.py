@@ -8,30 +8,30 @@ from typing import Any, Literal
 
 from fanfold.base.secrets import mask
 
-Level = Literal["debug", "info", "warning", "error"]
-Handler = Callable[[Level, str, dict[str, Any]], None]
+Severity = Literal["debug", "info", "warning", "error"]
+LogHandler = Callable[[Severity, str, dict[str, Any]], None]
 
 _MOST_CAUSES = 100
 _REPEATED_AFTER_SECONDS = 60
 
 
-def _to_logging(level: Level, message: str, fields: dict[str, Any]) -> None:
+def _to_logging(level: Severity, message: str, fields: dict[str, Any]) -> None:
     import logging
 
     getattr(logging.getLogger("fanfold"), level)(with_fields(message, fields))
 
 
-_handler: Handler = _to_logging
+_handler: LogHandler = _to_logging
 
 
-def send_logs_to(handler: Handler) -> Handler:
+def send_logs_to(handler: LogHandler) -> LogHandler:
     """Gives the one that it replaces."""
     global _handler
     replaced, _handler = _handler, handler
     return replaced
 
 
-def log(level: Level, message: str, fields: dict[str, Any] | None = None) -> None:
+def log(level: Severity, message: str, fields: dict[str, Any] | None = None) -> None:
     _handler(level, mask(message), fields or {})
 
 
@@ -46,7 +46,7 @@ class RepeatedLog:
     def __contains__(self, cause: str) -> bool:
         return cause in self._causes
 
-    def __call__(self, cause: str, level: Level, message: str, fields: dict[str, Any] | None = None) -> None:
+    def __call__(self, cause: str, level: Severity, message: str, fields: dict[str, Any] | None = None) -> None:
         cause = cause if cause in self._causes or len(self._causes) < _MOST_CAUSES else ""
         (times, logged), now = self._causes.get(cause, (0, 0.0)), self._now()
         due = times < self._at_once or now - logged >= _REPEATED_AFTER_SECONDS

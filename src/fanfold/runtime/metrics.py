@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Literal
 
 Kind = Literal["counter", "counter_by", "gauge", "timing"]
-Handler = Callable[[Kind, str, dict[str, str], float], None]
+MetricHandler = Callable[[Kind, str, dict[str, str], float], None]
 
 PATHS = ("/metrics", "/stats")
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_handler: Handler | None = None
+_handler: MetricHandler | None = None
 
 
-def send_metrics_to(handler: Handler | None) -> None:
+def send_metrics_to(handler: MetricHandler | None) -> None:
     global _handler
     _handler = handler
 

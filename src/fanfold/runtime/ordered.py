@@ -1,4 +1,4 @@
-"""A window turned inside out: its outcomes as a stream, for a consumer who sets the pace."""
+"""Gives a worker pool's outcomes as a stream, to a consumer who sets the pace."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 class Chunks(Struct, frozen=True):
     """Elements that arrive several at a time, which costs much less than one by one."""
 
-    arriving: AsyncIterable[Iterable[Any]]
+    chunks: AsyncIterable[Iterable[Any]]
 
 
 Elements = Iterable[Any] | AsyncIterable[Any] | Chunks
@@ -47,7 +47,7 @@ class _Stream(Generic[T]):
         self.arrived, self._taken = asyncio.Event(), asyncio.Event()
         self._size = size
         self._most_ready = 2 * size
-        """A whole window can end before the consumer has its turn, and the workers should go on meanwhile."""
+        """A whole pool's items can end before the consumer has its turn, and the workers should go on meanwhile."""
         self._chunk: Iterator[Any] | None = None
         self._broken: Exception | None = None
 
@@ -87,7 +87,7 @@ class _Stream(Generic[T]):
 
 async def _chunks(elements: Elements) -> AsyncGenerator[Iterable[Any]]:
     if isinstance(elements, Chunks):
-        async for chunk in elements.arriving:
+        async for chunk in elements.chunks:
             yield chunk
     elif isinstance(elements, AsyncIterable):
         async for element in elements:

@@ -15,14 +15,14 @@ from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.lineage import Lineage, child_key, key_of
 
 
-class Kept(Struct, frozen=True):
+class KeptResult(Struct, frozen=True):
     """Stands in a split's elements for an item that need not run again."""
 
     result: Any
     was_counted: bool = True
 
 
-class Point(Struct):
+class SplitResumption(Struct):
     """A split or a call."""
 
     context: dict[str, Any]
@@ -32,7 +32,7 @@ class Point(Struct):
 
 
 class Resumption(Struct):
-    points: dict[str, Point] = {}
+    points: dict[str, SplitResumption] = {}
     ended: dict[str, Any] | None = None
     """The slots of branches beside the splits, if they all ran to their end."""
 
@@ -77,10 +77,10 @@ def recorded_elements(resumption: Resumption, name: str) -> list[Any]:
 
 
 def is_kept(element: object) -> bool:
-    return type(element) is Kept
+    return type(element) is KeptResult
 
 
-def kept_result(block: BlockResult, kept: Kept) -> Any:
+def kept_result(block: BlockResult, kept: KeptResult) -> Any:
     if kept.was_counted:
         block.counted_before(dropped=kept.result is DROPPED)
     return kept.result

@@ -12,7 +12,7 @@ from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.pool import WorkerPool
 from fanfold.runtime.session import Session
 
-Work = tuple[Callable[[], Awaitable[None]], Finished, bool]
+ScheduledRecord = tuple[Callable[[], Awaitable[None]], Finished, bool]
 """What to run, what that will have finished, and whether more records must follow before an acknowledgement."""
 _TURNS_TO_COMMIT = 8
 """Of the event loop, that an output's confirmation takes to reach its commit through the sinks around it."""
@@ -57,7 +57,7 @@ class Scheduler:
         if broken is not None:
             raise broken
 
-    async def start(self, works: Iterable[Work]) -> None:
+    async def start(self, works: Iterable[ScheduledRecord]) -> None:
         """Returns when all have started. It waits first if the output is behind."""
         if sum(finished.records for finished in self._ready) > limits.CONCURRENCY:
             await self._idle.wait()
@@ -77,7 +77,7 @@ class Scheduler:
         for _ in range(_TURNS_TO_COMMIT):
             await asyncio.sleep(0)
 
-    async def _work(self, index: int, work: Work) -> Work:
+    async def _work(self, index: int, work: ScheduledRecord) -> ScheduledRecord:
         run, finished, _ = work
         await run()
         if index != self._pool.released or finished.block.failed:
@@ -88,7 +88,7 @@ class Scheduler:
         results = finished.block.result_count(bodies_only=self._committer.bodies_only)
         finished.block.show_all(finished.records, results, at_output=False)
 
-    def _queue(self, _: int, work: Work) -> None:
+    def _queue(self, _: int, work: ScheduledRecord) -> None:
         """Neighbours leave as one. A block that is to be acknowledged leaves whole, so that its receipt is."""
         finished, self._last_is_partial = work[1:]
         last = self._ready[-1] if self._ready else None

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from typing import Any
 
-Unit = list[list[Any]] | None
+UnitOfWork = list[list[Any]] | None
 
 
-def enqueue(unit: Unit, step: str, request: Any, transaction: str | None) -> Unit:
+def enqueue(unit: UnitOfWork, step: str, request: Any, transaction: str | None) -> UnitOfWork:
     """Sends that name one `transaction`, such as the statements for one database, commit together or not at all."""
     return [*(unit or ()), [step, request, transaction]]
 
 
-def turns(unit: Unit) -> list[tuple[str, Any]]:
+def turns(unit: UnitOfWork) -> list[tuple[str, Any]]:
     """What a commit does, in order: each step with its request.
 
     A transaction takes one turn, where its first send stood, and its request is the list of all their requests.
@@ -34,6 +34,6 @@ def turns(unit: Unit) -> list[tuple[str, Any]]:
     return found
 
 
-def joined(parent: Unit, outcomes: list[list[Any]]) -> Unit:
+def joined(parent: UnitOfWork, outcomes: list[list[Any]]) -> UnitOfWork:
     """The parent's unit once the items that shared it have ended. Each outcome starts with its item's unit."""
     return [*(parent or ()), *(send for outcome in outcomes for send in outcome[0] or ())] or None

@@ -93,7 +93,7 @@ def test_secrets_are_the_workers_and_stay_out_of_history_and_store(queue, servic
     stored = [path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file()]
     assert any(b"saw" in data for data in stored)
     assert not any(SECRET.encode() in data for data in stored)
-    for name in (f"fanfold-{run}", f"fanfold-{run}-crew-0"):
+    for name in (f"fanfold-{run}", f"fanfold-{run}-shard-0"):
         history = temporal(queue.address, "workflow", "show", "-w", name, "-o", "json").stdout
         payloads = b"".join(map(base64.b64decode, re.findall(r'"data":\s*"([^"]*)"', history)))
         assert b"counts" in payloads

@@ -81,7 +81,7 @@ def test_each_dialect_on_each_shape_of_input(cluster, tmp_path, flow, records):
     assert observe(tmp_path / "there", flow, records, *cluster, retry=retry) == here
 
     run = last_run()["id"]
-    assert temporal(cluster[1], "workflow", "describe", "-w", f"fanfold-{run}-crew-0").returncode == 0
+    assert temporal(cluster[1], "workflow", "describe", "-w", f"fanfold-{run}-shard-0").returncode == 0
 
 
 @pytest.mark.parametrize("flow", SHAPES.values(), ids=SHAPES)
@@ -126,7 +126,7 @@ def test_two_scatters_side_by_side_make_each_call_once(cluster, service, tmp_pat
     assert there == observe(tmp_path / "here", flow, [order(40)])
 
 
-def test_several_crews_share_a_stage_and_stop_together(cluster, tmp_path):
+def test_several_shards_share_a_stage_and_stop_together(cluster, tmp_path):
     flow, records = SHAPES["a split that its second failure ends"], [order(2000, bad={300, 900, 1500})]
     here = observe(tmp_path / "here", flow, records)
     assert observe(tmp_path / "there", flow, records, *cluster, "--chunks", 40) == here

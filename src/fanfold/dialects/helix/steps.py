@@ -12,7 +12,7 @@ from fanfold.dialects.helix.exchange import BODIES
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION, not_empty, seconds_of
 from fanfold.dialects.helix.lowering import STEPS, HelixLowering, HelixStep
 from fanfold.plan.nodes import Const, Expr, Set, Wait
-from fanfold.runtime.log import Level, log
+from fanfold.runtime.log import Severity, log
 
 
 def _require_one(step: HelixStep, first: str, second: str, *, null_counts: bool = False) -> None:
@@ -111,5 +111,5 @@ class LogStep(HelixStep, frozen=True, kw_only=True):
         at.emit(Set(None, at.call(_log_value, Const("warning" if self.level == "warn" else self.level), value)))
 
 
-def _log_value(level: Level, value: Any) -> None:
+def _log_value(level: Severity, value: Any) -> None:
     log(level, BODIES.encode(value).decode())

@@ -13,7 +13,7 @@ from fanfold.runtime.committer import Finished
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.gather import Gather
 from fanfold.scaling.cores.parts import Declined, Part, Relay
-from fanfold.scaling.cores.ranges import ArrayCutter, Mark, Range, chunks_of
+from fanfold.scaling.cores.ranges import ArrayCutter, InputRange, Mark, chunks_of
 from fanfold.scaling.cores.sharing import Setting, Share
 
 
@@ -75,7 +75,7 @@ class _Children(Share):
         self.block.taken()
         self.block.tally = None
 
-    async def work(self, order: Range, relay: Relay) -> Mark:
+    async def work(self, order: InputRange, relay: Relay) -> Mark:
         _, offset, line = order.start
         reader, position = JsonStream(chunks_of(self._array.source.name, offset), offset, line), order.position
         reader.opening = self.cutter.opening

@@ -19,12 +19,12 @@ from fanfold.runtime.block import BlockResult
 from fanfold.runtime.committer import Committer, Finished
 from fanfold.runtime.gather import Gather
 from fanfold.runtime.lineage import ELEMENT, INDEX, SITE, Site, ancestry
-from fanfold.runtime.log import Level, send_logs_to
+from fanfold.runtime.log import Severity, send_logs_to
 from fanfold.runtime.ports import BodySink
 from fanfold.runtime.session import Session
 from fanfold.runtime.tally import SAMPLES, cause_of
 from fanfold.scaling.cores.pool import Link, Parcel
-from fanfold.scaling.cores.ranges import Mark, Range
+from fanfold.scaling.cores.ranges import InputRange, Mark
 
 _PARTS_IN_A_REPORT = 32
 
@@ -39,7 +39,7 @@ class Part(Struct):
     cursor: Mark | None = None
     counts: list[int] = []
     made: dict[str, int] = {}
-    logs: list[tuple[Level, str, dict[str, Any]]] = []
+    logs: list[tuple[Severity, str, dict[str, Any]]] = []
     metrics: list[tuple[Any, ...]] = []
     appends: list[tuple[str, Codec, Parcel]] = []
     output: list[tuple[Parcel, dict[str, tuple[int, int]]]] = []
@@ -63,7 +63,7 @@ class Part(Struct):
         return block
 
 
-class Report(Struct):
+class WorkerReport(Struct):
     parts: list[Part]
     reached: Mark | None = None
     """Where the range ended, in its last report."""
@@ -104,7 +104,7 @@ class Relay(Committer):
         if metrics.collected():
             metrics.send_metrics_to(lambda *measured: self.part.metrics.append(measured))
 
-    def begin_range(self, order: Range) -> None:
+    def begin_range(self, order: InputRange) -> None:
         self._first_id, self._failures, self.part = order.first_id, None, Part()
         self._seen.clear()
 
@@ -152,7 +152,7 @@ class Relay(Committer):
 
     def report(self, reached: Mark | None = None, *, declined: bool = False) -> None:
         parts, self._parts, self._overflowed = self._parts, [], False
-        self._link.send(self._link.wrap(pickle.dumps(Report(parts, reached, declined), pickle.HIGHEST_PROTOCOL)))
+        self._link.send(self._link.wrap(pickle.dumps(WorkerReport(parts, reached, declined), pickle.HIGHEST_PROTOCOL)))
 
 
 def _sample(error: ItemError) -> ItemError:

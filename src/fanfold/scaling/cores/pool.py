@@ -56,11 +56,11 @@ class Link:
                 yield order
 
     def wrap(self, data: bytes) -> Parcel:
-        place = slice(self._free, self._free + len(data))
-        if place.stop > self._end:
+        region = slice(self._free, self._free + len(data))
+        if region.stop > self._end:
             return data
-        self._memory[place], self._free = data, place.stop
-        return place
+        self._memory[region], self._free = data, region.stop
+        return region
 
     def unwrap(self, parcel: Parcel) -> bytes | memoryview:
         return self._memory[parcel] if isinstance(parcel, slice) else parcel

@@ -28,7 +28,7 @@ class Mark(NamedTuple):
     line: int
 
 
-class Range(Struct, frozen=True):
+class InputRange(Struct, frozen=True):
     start: Mark
     end: Mark
     position: int
@@ -53,7 +53,7 @@ class Cutter(ABC):
     def count(self, start: Mark, end: Mark) -> tuple[int, int]:
         """How many records or elements there seem to be, and the line at the end."""
 
-    def learn(self, wanted: Range, reached: Mark, count: int) -> None:
+    def learn(self, wanted: InputRange, reached: Mark, count: int) -> None:
         """Takes note of how a range turned out."""
         return
 
@@ -87,7 +87,7 @@ class FileCutter(Cutter):
         files = range(start.file, end.file)
         return sum(self._count(at, start.offset * (at == start.file), self._sizes[at])[0] for at in files), 1
 
-    def learn(self, wanted: Range, reached: Mark, count: int) -> None:
+    def learn(self, wanted: InputRange, reached: Mark, count: int) -> None:
         if reached.file > wanted.end.file and wanted.end.offset:
             self._within_files = False  # It is compressed, or its scanner has no cursors.
         elif self.counts and count < wanted.count:

@@ -19,9 +19,9 @@ from fanfold.runtime.driver import Driver
 from fanfold.runtime.log import log
 from fanfold.runtime.metrics import record_metric
 from fanfold.scaling.cores.pace import Pace
-from fanfold.scaling.cores.parts import Part, Relay, Report
+from fanfold.scaling.cores.parts import Part, Relay, WorkerReport
 from fanfold.scaling.cores.pool import DEPTH, SHARED_BYTES, Link, Pool, WorkerLost, leave
-from fanfold.scaling.cores.ranges import Cutter, Mark, Range
+from fanfold.scaling.cores.ranges import Cutter, InputRange, Mark
 
 _LARGEST_RANGE = limits.MIB
 _GROWTH = 4
@@ -46,7 +46,7 @@ class Share(ABC):
         """The end of the last whole range, and the position that follows the last part taken."""
 
     @abstractmethod
-    async def work(self, order: Range, relay: Relay) -> Mark:
+    async def work(self, order: InputRange, relay: Relay) -> Mark:
         """Runs a range, in a worker, and gives where it ended."""
 
     @abstractmethod
@@ -60,7 +60,7 @@ class Share(ABC):
     def become_worker(self) -> None:
         return
 
-    def is_exact(self, order: Range) -> bool:
+    def is_exact(self, order: InputRange) -> bool:
         return order.position == self.position
 
     def is_due(self, here: Mark) -> int:
@@ -101,7 +101,7 @@ class Share(ABC):
 class _Queue:
     def __init__(self, share: Share, workers: int) -> None:
         self._share, self._workers, self._session = share, workers, share.driver.session
-        self._sent: deque[tuple[Link, Range]] = deque()
+        self._sent: deque[tuple[Link, InputRange]] = deque()
         self._next: Mark | None = share.here
         self.finished = 0
 
@@ -130,7 +130,7 @@ class _Queue:
             self._next = None
             return
         position = self._share.position + sum(order.count for _, order in self._sent)
-        order = Range(start, end, position, count, recorder.reserve_ids())
+        order = InputRange(start, end, position, count, recorder.reserve_ids())
         with suppress(WorkerLost):  # What it reported before it left is still to be taken.
             link.send(order)
         self._sent.append((link, order))
@@ -142,12 +142,12 @@ class _Queue:
         size = min(_LARGEST_RANGE, SHARED_BYTES // lineages // _GROWTH, bytes_left // lineages)
         return max(1, size // limits.BLOCK_BYTES) * limits.BLOCK_BYTES
 
-    async def _take(self, link: Link, order: Range) -> bool:
+    async def _take(self, link: Link, order: InputRange) -> bool:
         """Whether the range was right, and was run to its end."""
         share, first = self._share, self._share.position
         if order.start[:2] != share.here[:2]:
             return False
-        exact, report = share.is_exact(order), Report([])
+        exact, report = share.is_exact(order), WorkerReport([])
         while report.reached is None and not report.declined:
             report = pickle.loads(link.unwrap(link.receive()))
             for part in report.parts:
@@ -160,7 +160,7 @@ class _Queue:
             share.arrive(self._corrected(report.reached, order))
         return report.reached is not None
 
-    def _corrected(self, mark: Mark, order: Range) -> Mark:
+    def _corrected(self, mark: Mark, order: InputRange) -> Mark:
         """A worker counts lines from the guess that it was given."""
         same_file = mark.file == order.start.file
         return mark._replace(line=mark.line - order.start.line + self._share.here.line) if same_file else mark

@@ -7,13 +7,13 @@ from typing import Any
 from fanfold.connectors.files import FileSource
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.driver import Driver
-from fanfold.runtime.log import Level, send_logs_to
+from fanfold.runtime.log import Severity, send_logs_to
 from fanfold.runtime.ports import Combined, Feed, Records
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.streaming import StreamedPaths
 from fanfold.scaling.cores.arrays import ParallelChunks
 from fanfold.scaling.cores.parts import Declined, Part, Relay
-from fanfold.scaling.cores.ranges import FileCutter, Mark, Range
+from fanfold.scaling.cores.ranges import FileCutter, InputRange, Mark
 from fanfold.scaling.cores.sharing import Setting, Share
 
 
@@ -79,14 +79,14 @@ class _Files(Share):
         await self.driver.push(records)
         self._scanning = True
 
-    def _log_unless_rescanning(self, level: Level, message: str, fields: dict[str, Any]) -> None:
+    def _log_unless_rescanning(self, level: Severity, message: str, fields: dict[str, Any]) -> None:
         """A scanner says a thing once, but it is started several times here."""
         if not self._scanning or message not in self._said_by_scanners:
             self._log(level, message, fields)
         if self._scanning:
             self._said_by_scanners.add(message)
 
-    async def work(self, order: Range, relay: Relay) -> Mark:
+    async def work(self, order: InputRange, relay: Relay) -> Mark:
         driver = self.driver
         driver.committer = relay
         driver.start_at(Progress(cursor_position=order.position))
@@ -106,7 +106,7 @@ class _Files(Share):
         self.driver.note_cursor(list(cursor))
         self._files.note_read(cursor.file, cursor.offset)
 
-    def is_exact(self, order: Range) -> bool:
+    def is_exact(self, order: InputRange) -> bool:
         return super().is_exact(order) and order.start == self.here
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from fanfold.base.errors import Abort, UsageError
-from fanfold.scaling.temporal.cluster import Cluster
+from fanfold.scaling.temporal.cluster import KEY, Cluster
 
 if TYPE_CHECKING:
     from fanfold.jobs.job import Job
@@ -32,9 +32,6 @@ __all__ = [
     "start",
     "state_of",
 ]
-
-KEY = "temporal"
-"""Of what such a run keeps in `RunState.extra`."""
 
 
 def _require_extra() -> None:

@@ -17,7 +17,7 @@ from fanfold.jobs.recorded import RecordedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.retrying import RetryJob
 from fanfold.jobs.summary import Summary
-from fanfold.journal.call_groups import Group
+from fanfold.journal.call_groups import CallGroup
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.runtime.committer import Finished
 from fanfold.runtime.driver import Driver
@@ -25,10 +25,10 @@ from fanfold.runtime.log import log
 from fanfold.runtime.ports import Combined, Feed, Source
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.tally import NO_LIMIT, Counts, FailureLimit
-from fanfold.scaling.temporal.messages import Order, workflow_id
+from fanfold.scaling.temporal.messages import RunOrder, workflow_id
 from fanfold.scaling.temporal.packing import unpack
-from fanfold.scaling.temporal.pieces import CONTEXTS, EARLIER_CALLS, HAS_WRITES, INPUT, MANIFEST, Manifest, Part
-from fanfold.scaling.temporal.remote import Kept, Remote, Sight, connect
+from fanfold.scaling.temporal.pieces import CONTEXTS, EARLIER_CALLS, HAS_WRITES, INPUT, MANIFEST, PieceResult, StoredJob
+from fanfold.scaling.temporal.remote import Remote, TemporalState, WorkflowView, connect
 from fanfold.scaling.temporal.store import Store
 from fanfold.scaling.temporal.upload import Upload
 
@@ -39,7 +39,7 @@ _LOOK_SECONDS = 0.5
 class TemporalJob(RecordedJob):
     retries = False
 
-    def __init__(self, prepared: PreparedJob, recorder: JournalRecorder, kept: Kept) -> None:
+    def __init__(self, prepared: PreparedJob, recorder: JournalRecorder, kept: TemporalState) -> None:
         kept.put_in(recorder.state)
         super().__init__(prepared, recorder)
         self.kept, self.needs_loop = kept, True
@@ -64,7 +64,7 @@ class TemporalJob(RecordedJob):
     def _keep_calls(self) -> None:
         """A retry answers from them, and the store is about to be deleted."""
         for key in self.store.keys_ending(HAS_WRITES):
-            self.recorder.store_group(Group("", 0, (0, 0), True, self.store.read(key) or b""), kept=True)
+            self.recorder.store_group(CallGroup("", 0, (0, 0), True, self.store.read(key) or b""), kept=True)
 
     async def submit(self, collector: Driver, remote: Remote) -> None:
         """Sees to it that the workflow is running, unless it has finished."""
@@ -81,12 +81,12 @@ class TemporalJob(RecordedJob):
         self.kept.put_in(self.recorder.state)
         self.recorder.commit(durable=True)
 
-    def _order(self) -> Order:
+    def _order(self) -> RunOrder:
         limit = NO_LIMIT if self.retries else super()._failure_limit()
-        return Order(self.name, self.store.url if self.store.is_local else None, limit.count, limit.share)
+        return RunOrder(self.name, self.store.url if self.store.is_local else None, limit.count, limit.share)
 
     async def _send_input(self, collector: Driver) -> None:
-        manifest = Manifest(
+        manifest = StoredJob(
             release=version("fanfold"),
             request=_for_workers(self.prepared.request, self.retries),
             text=self.prepared.source.text,
@@ -117,7 +117,7 @@ class TemporalRetry(TemporalJob, RetryJob):
     retries = True
 
     def __init__(self, prepared: PreparedJob, recorder: JournalRecorder) -> None:
-        super().__init__(prepared, recorder, Kept.of(recorder.state))
+        super().__init__(prepared, recorder, TemporalState.of(recorder.state))
         self.name += os.urandom(4).hex()
 
     async def submit(self, collector: Driver, remote: Remote) -> None:
@@ -159,7 +159,7 @@ class _Collector(Combined):
     def __init__(self, job: TemporalJob, source: Source) -> None:
         super().__init__(source)
         self._job, self._store, self.session, self.tally = job, job.store, job.session, job.tally
-        self._sight, self._looked = Sight(running=True), 0.0
+        self._sight, self._looked = WorkflowView(running=True), 0.0
         self._shown = Counts()
 
     async def run(self, feed: Feed, cursor: Any) -> None:
@@ -167,7 +167,7 @@ class _Collector(Combined):
         cluster, self._driver = self._job.kept.cluster, feed
         self._remote = Remote(await connect(cluster), cluster, self._job.name)
         await self._job.submit(feed, self._remote)
-        manifest: Manifest = self._store.get(MANIFEST)
+        manifest: StoredJob = self._store.get(MANIFEST)
         self.tally.open_records = manifest.records - feed.resumed.position
         await self._collect(manifest.pieces)
         await feed.drain()
@@ -183,17 +183,17 @@ class _Collector(Combined):
             position, taken = position + part.records, 0
             await self._release(part, Progress(piece + 1, position, position))
 
-    async def _release(self, part: Part, progress: Progress) -> None:
+    async def _release(self, part: PieceResult, progress: Progress) -> None:
         block = unpack(part.packed, self.session, self._job.prepared.plan.bodies)
         self._driver.committer.begin()
         await self._driver.committer.release(Finished(block, part.records, progress))
         self._show(self._sight.counts)
 
-    async def _part(self, key: str) -> Part:
+    async def _part(self, key: str) -> PieceResult:
         while True:
             await self._keep_up()
             if (part := self._store.find(f"{key}.part")) is not None:
-                assert isinstance(part, Part)
+                assert isinstance(part, PieceResult)
                 return part
             await self._driver.drain()
             if not self._sight.running:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+KEY = "temporal"
+"""Under which a run on Temporal keeps its own state in `RunState.extra`."""
 API_KEY_VARIABLE = "TEMPORAL_API_KEY"
 
 

@@ -18,7 +18,7 @@ from fanfold.plan.walk import is_batch_step, slots_read, slots_set, walk
 from fanfold.runtime.groups import join_group
 
 
-class Spread(Struct, frozen=True):
+class DistributedSplit(Struct, frozen=True):
     """A split that a record reaches at most once."""
 
     node: Split | Expand
@@ -60,7 +60,7 @@ def _refusal(reason: str, hint: str = "run it without --temporal") -> UsageError
     return UsageError(f"this flow cannot be distributed: {reason}; {hint}")
 
 
-def find_spreads(steps: Steps, suspension: Suspension) -> list[Spread]:
+def find_spreads(steps: Steps, suspension: Suspension) -> list[DistributedSplit]:
     cut = next((at for at, step in enumerate(steps) if is_batch_step(step)), len(steps))
     if cut < len(steps) and isinstance(expand := steps[cut], Expand):
         return [_spread_of_expand(expand, steps[: cut + 1], steps[cut + 1 :], suspension)]
@@ -68,7 +68,7 @@ def find_spreads(steps: Steps, suspension: Suspension) -> list[Spread]:
     return [_spread_of_split(split, steps[:cut], suspension) for split in splits]
 
 
-def notes_on(steps: Steps, spreads: list[Spread], suspension: Suspension) -> Iterator[str]:
+def notes_on(steps: Steps, spreads: list[DistributedSplit], suspension: Suspension) -> Iterator[str]:
     """What a user who gave one large record would not expect."""
     splits = [node for node in suspension.reached(steps) if isinstance(node, Split | Expand)]
     if splits and not spreads:
@@ -99,17 +99,21 @@ def _slots(before: Steps, read: set[str]) -> tuple[str, ...]:
     return tuple(slot for slot in slots if slot in read or not is_temporary(slot))
 
 
-def _spread_of_split(split: Split, scope: Steps, suspension: Suspension) -> Spread:
+def _spread_of_split(split: Split, scope: Steps, suspension: Suspension) -> DistributedSplit:
     inside = (*split.steps, split.result)
     read, waits = slots_read(inside) - {split.element, split.index}, suspension.waits(inside)
-    return Spread(split, _slots(scope, read), frozenset(read), waits, split.policy.concurrency if waits else None)
+    return DistributedSplit(
+        split, _slots(scope, read), frozenset(read), waits, split.policy.concurrency if waits else None
+    )
 
 
-def _spread_of_expand(expand: Expand, before: Steps, after: Steps, suspension: Suspension) -> Spread:
+def _spread_of_expand(expand: Expand, before: Steps, after: Steps, suspension: Suspension) -> DistributedSplit:
     streamed = stream_splits((Expand(expand.name, Slot(BODY), None, ()), *after))[0]
     multiple = streamed.streams if isinstance(streamed, Expand) else 0
     cut = len(after) if multiple else next(at for at, step in enumerate(after) if isinstance(step, Rebatch))
     slots = tuple(slot for slot in _slots(before, slots_read(after[:cut])) if slot not in (BODY, ERROR))
     widths = [step.concurrency if isinstance(step, Each) else 1 for step in after[:cut] if suspension.waits([step])]
     width = min(filter(None, widths), default=None)
-    return Spread(expand, slots, frozenset(slots), bool(widths), width, after[:cut], after[cut:], multiple or 1)
+    return DistributedSplit(
+        expand, slots, frozenset(slots), bool(widths), width, after[:cut], after[cut:], multiple or 1
+    )

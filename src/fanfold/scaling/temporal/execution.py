@@ -18,9 +18,9 @@ from fanfold.runtime.ports import Feed, Records, Source
 from fanfold.runtime.program import Form, Program
 from fanfold.runtime.tally import Counts
 from fanfold.scaling.temporal.items import SplitPiece, report_of, run_children
-from fanfold.scaling.temporal.messages import Chunk, Report, Stage, Step
+from fanfold.scaling.temporal.messages import Advance, Chunk, Report, Stage
 from fanfold.scaling.temporal.packing import pack
-from fanfold.scaling.temporal.pieces import HAS_WRITES, INPUT, Opening, Part, Piece, records_in
+from fanfold.scaling.temporal.pieces import HAS_WRITES, INPUT, Opening, Piece, PieceResult, records_in
 from fanfold.scaling.temporal.programs import Programs
 from fanfold.scaling.temporal.rendezvous import Rendezvous, Wanted
 from fanfold.scaling.temporal.sessions import ChunkSession
@@ -59,7 +59,7 @@ class _StoreCommitter(Committer):
 
     def send_ahead(self) -> None:
         self.earlier.append(f"{self._key}.{len(self.earlier)}")
-        self._store.put(f"{self.earlier[-1]}.part", Part(pack(self.block)))
+        self._store.put(f"{self.earlier[-1]}.part", PieceResult(pack(self.block)))
 
 
 class Execution:
@@ -102,7 +102,7 @@ class Execution:
         async with session.calls_on_record(key):
             await Driver(program, committer, session).run(_Blocks(piece.contents), on_loop=True)
         return self._finish(
-            key, Part(pack(committer.block), records_in(piece.contents), committer.earlier), committer.report
+            key, PieceResult(pack(committer.block), records_in(piece.contents), committer.earlier), committer.report
         )
 
     async def _run_items(self, key: str, number: int, opening: Opening, piece: Piece, failed_before: int) -> Report:
@@ -112,17 +112,17 @@ class Execution:
             async with session.calls_on_record(key):
                 block = await run_children(programs, session, opening, piece, self._lanes, bodies_only=bodies_only)
             report = report_of(block, len(piece.contents), bodies_only=bodies_only)
-            return self._finish(key, Part(pack(block)), report)
+            return self._finish(key, PieceResult(pack(block)), report)
         items = SplitPiece(programs, session, number, opening, failed_before)
         async with session.calls_on_record(key):
             await items.run(piece, self._lanes)
         return self._finish(key, items.gathering, items.report, items.shared if items.refers_to_parent else None)
 
-    async def advance(self, number: int) -> Step:
+    async def advance(self, number: int) -> Advance:
         """Finds the next stage from that piece of the input on. A record that is alone runs up to it here."""
         manifest = self._manifest
         if number >= manifest.pieces:
-            return Step()
+            return Advance()
         if number in manifest.alone:
             step = await self._advance_record(number)
             then = (
@@ -134,44 +134,46 @@ class Execution:
         size = position - (manifest.alone[number - 1] + 1 if number else 0)
         lanes = self._programs.lanes(end - number, waits=self._programs.waits, width=manifest.concurrency)
         then = end if end < manifest.pieces else None
-        return Step(Report(), Stage(INPUT, number, end, size, lanes), then, manifest.records - position)
+        return Advance(Report(), Stage(INPUT, number, end, size, lanes), then, manifest.records - position)
 
-    async def _advance_record(self, number: int) -> Step:
+    async def _advance_record(self, number: int) -> Advance:
         key = f"{INPUT}/{number}"
         if (done := self._store.find(f"{key}.done")) is not None:
-            return Step(done)
-        stops = self._session.stops = Rendezvous(
+            return Advance(done)
+        rendezvous = self._session.rendezvous = Rendezvous(
             self._session, self._store, self._manifest, self._programs.spreads, number
         )
-        if stops.opened and not isinstance(self._programs.spreads[0].node, Split):
-            return await self._after_expand(key, stops, stops.opened[0])
+        if rendezvous.opened and not isinstance(self._programs.spreads[0].node, Split):
+            return await self._after_expand(key, rendezvous, rendezvous.opened[0])
         try:
             report = await self._run_records(key, self._programs.for_record)
         except Interrupted:
-            if stops.wanted is None or self._session.stopping:
+            if rendezvous.wanted is None or self._session.stopping:
                 raise
             if isinstance(self._programs.spreads[0].node, Split):
-                return Step(stage=self._stage(stops, stops.wanted))
-            return await self._after_expand(key, stops, stops.wanted.opening)
-        return Step(replace(report, fresh=Counts()) if stops.opened else report)
+                return Advance(stage=self._stage(rendezvous, rendezvous.wanted))
+            return await self._after_expand(key, rendezvous, rendezvous.wanted.opening)
+        return Advance(replace(report, fresh=Counts()) if rendezvous.opened else report)
 
-    def _stage(self, stops: Rendezvous, wanted: Wanted) -> Stage:
+    def _stage(self, rendezvous: Rendezvous, wanted: Wanted) -> Stage:
         spread, elements = self._programs.spreads[wanted.number], wanted.opening.elements
         lanes = self._programs.lanes(elements.pieces - wanted.piece, waits=spread.waits, width=spread.width)
-        stage = Stage(stops.stage(wanted.number), wanted.piece, elements.pieces, len(elements) - wanted.taken, lanes)
+        stage = Stage(
+            rendezvous.stage(wanted.number), wanted.piece, elements.pieces, len(elements) - wanted.taken, lanes
+        )
         policy = spread.node.policy if isinstance(spread.node, Split) else Policy()
         gathered = isinstance(spread.node, Split) or bool(spread.tail)
         return replace(stage, gathered=gathered, policy=policy, taken_before=wanted.taken, failed_before=wanted.failed)
 
-    async def _after_expand(self, key: str, stops: Rendezvous, opening: Opening) -> Step:
+    async def _after_expand(self, key: str, rendezvous: Rendezvous, opening: Opening) -> Advance:
         """Without a tail, the client takes the children's parts as they come. Only items travel into a tail."""
-        name, session = stops.stage(0), self._session
+        name, session = rendezvous.stage(0), self._session
         block = session.unpack(self._store.get(f"{name}.record"))
         keys = [f"{name}.items/{piece}" for piece in range(opening.elements.pieces)]
-        stage = Step(stage=self._stage(stops, Wanted(0, opening)))
+        stage = Advance(stage=self._stage(rendezvous, Wanted(0, opening)))
         if not self._programs.spreads[0].tail:
-            self._store.put(f"{key}.0.part", Part(pack(block)))
-            self._store.put(f"{key}.part", Part(pack(block), 1, [f"{key}.0", *keys]))
+            self._store.put(f"{key}.0.part", PieceResult(pack(block)))
+            self._store.put(f"{key}.part", PieceResult(pack(block), 1, [f"{key}.0", *keys]))
             return stage
         if any(self._store.read(f"{piece}.done") is None for piece in keys):
             return stage
@@ -183,4 +185,4 @@ class Execution:
             batches = await self._programs.tail(block, batch) if batch else []
         deliver(Form(bodies_only=self._manifest.bodies_only), block, batches)
         report = report_of(block, 1, bodies_only=self._manifest.bodies_only)
-        return Step(replace(self._finish(key, Part(pack(block), 1), report), fresh=Counts()))
+        return Advance(replace(self._finish(key, PieceResult(pack(block), 1), report), fresh=Counts()))

@@ -22,7 +22,7 @@ from fanfold.runtime.session import Session
 from fanfold.runtime.tally import Counts
 from fanfold.scaling.temporal.messages import Report
 from fanfold.scaling.temporal.packing import pack
-from fanfold.scaling.temporal.pieces import Failure, Gathering, Opening, Piece
+from fanfold.scaling.temporal.pieces import ItemFailure, ItemOutcomes, Opening, Piece
 from fanfold.scaling.temporal.programs import PieceBlock, Programs, run_piece
 from fanfold.scaling.temporal.shares import share_of
 
@@ -57,7 +57,7 @@ class _Ended(BaseException):
 
 
 class SplitPiece:
-    """Its items' places are those of a local run, so their keys and index paths are too."""
+    """Its items' lineages are those of a local run, so their keys and index paths are too."""
 
     def __init__(self, programs: Programs, session: Session, number: int, opening: Opening, failed_before: int) -> None:
         spread = programs.spreads[number]
@@ -72,8 +72,8 @@ class SplitPiece:
         self._rest = (Site("split", spread.node.name, tuple(named), spread.node.span), *named.values())
         self._outcomes: list[Any] = []
         self.shared = [self._parent, *opening.context]
-        """What the record has itself, and puts back into the places of failures."""
-        self.gathering, self.report = Gathering([]), Report()
+        """What the record has itself, and puts back into the lineages of failures."""
+        self.gathering, self.report = ItemOutcomes([]), Report()
 
     async def run(self, piece: Piece, lanes: int) -> None:
         self._start = piece.start
@@ -81,7 +81,7 @@ class SplitPiece:
         lineages = ((parent, index, element, *rest) for index, element in enumerate(piece.contents, piece.start))
         with suppress(_Ended):
             if iscoroutinefunction(self._work):
-                await self._run_in_window(lineages, share_of(self._policy.concurrency, lanes) if self._waits else 1)
+                await self._run_in_pool(lineages, share_of(self._policy.concurrency, lanes) if self._waits else 1)
             else:
                 self._run_in_turn(lineages)
         self._end_run()
@@ -92,15 +92,15 @@ class SplitPiece:
             try:
                 outcome = work(lineage)
             except Exception as exception:
-                outcome = Failure(locate(exception, lineage))
+                outcome = ItemFailure(locate(exception, lineage))
             keep(lineage[INDEX] - self._start, outcome)
 
-    async def _run_in_window(self, lineages: Iterator[Lineage], size: int | None) -> None:
+    async def _run_in_pool(self, lineages: Iterator[Lineage], size: int | None) -> None:
         async def run_item(_: int, lineage: Lineage) -> Any:
             try:
                 return await self._work(lineage)
             except Exception as exception:
-                return Failure(locate(exception, lineage))
+                return ItemFailure(locate(exception, lineage))
 
         width = self._block.session.options.pool_size if size is None else size
         async with WorkerPool(run_item, self._keep, width, elastic=size is None) as pool:
@@ -110,11 +110,11 @@ class SplitPiece:
         if outcome is DROPPED:
             self._block.drop(-1)  # The record drops it again.
             self.report.counts.add(Counts(succeeded=-1, dropped=1))
-            outcome = Failure()
+            outcome = ItemFailure()
         elif isinstance(outcome, ItemError):
-            outcome = Failure(outcome)
+            outcome = ItemFailure(outcome)
         self._outcomes.append(outcome)
-        if type(outcome) is Failure and outcome.error is not None:
+        if type(outcome) is ItemFailure and outcome.error is not None:
             self._fail(self._start + offset, outcome.error)
 
     def _fail(self, index: int, error: ItemError) -> None:

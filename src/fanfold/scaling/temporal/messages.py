@@ -12,12 +12,12 @@ from temporalio.converter import CompositePayloadConverter, DataConverter, Encod
 from fanfold.plan.nodes import Policy
 from fanfold.runtime.tally import Counts
 
-RUN, CREW, ADVANCE, RUN_CHUNK = "fanfold.run", "fanfold.crew", "fanfold.advance", "fanfold.chunk"
+RUN, SHARD, ADVANCE, RUN_CHUNK = "fanfold.run", "fanfold.shard", "fanfold.advance", "fanfold.chunk"
 STANDING = "standing"
 """The memo of a workflow, which can be read while no worker is up."""
 
 
-class Order(Struct, frozen=True):
+class RunOrder(Struct, frozen=True):
     run: str
     folder: str | None
     """The client's store, if that is a local folder."""
@@ -62,7 +62,7 @@ class Stage(Struct, frozen=True):
     failed_before: int = 0
 
 
-class Step(Struct, frozen=True):
+class Advance(Struct, frozen=True):
     """What advancing through the input came to."""
 
     report: Report = field(default_factory=Report)
@@ -82,11 +82,11 @@ class Chunk(Struct, frozen=True):
     """At least so many of the split's items before these have failed."""
 
 
-class Standing(Struct, frozen=True):
+class RunProgress(Struct, frozen=True):
     counts: Counts
-    crews: int = 0
+    shards: int = 0
     stage: str = ""
-    """Tells the crews of this stage from those of the last."""
+    """Tells the shards of this stage from those of the last."""
     reason: str | None = None
     """Why the run stopped before its end."""
 
@@ -111,5 +111,5 @@ class _Payloads(CompositePayloadConverter):
 CONVERTER = DataConverter(payload_converter_class=_Payloads)
 
 
-def workflow_id(run: str, crew: int | None = None) -> str:
-    return f"fanfold-{run}" if crew is None else f"fanfold-{run}-crew-{crew}"
+def workflow_id(run: str, shard: int | None = None) -> str:
+    return f"fanfold-{run}" if shard is None else f"fanfold-{run}-shard-{shard}"

@@ -36,7 +36,7 @@ _FIRST_ITEMS = 16
 _PIECES_FOR_A_LANE = 4
 
 
-class Manifest(Struct, kw_only=True):
+class StoredJob(Struct, kw_only=True):
     release: str
     """Of fanfold, which has to be the same everywhere."""
     request: Request
@@ -66,7 +66,7 @@ class Piece(Struct):
 class Sizer:
     """Pieces grow with the work that is known of, so a short run is still spread and a long one has few."""
 
-    def __init__(self, manifest: Manifest, *, waits: bool, multiple: int = 1, expected: int = 0) -> None:
+    def __init__(self, manifest: StoredJob, *, waits: bool, multiple: int = 1, expected: int = 0) -> None:
         self._lanes, self._multiple, self._expected = manifest.lanes, multiple, expected
         self._least = max(_FIRST_ITEMS, manifest.request.options.pool_size // manifest.lanes if waits else 0)
         self._most = _MOST_ITEMS_THAT_WAIT if waits else _MOST_ITEMS
@@ -118,7 +118,7 @@ def records_in(blocks: list[Records]) -> int:
     return sum(len(block.bodies) for block in blocks)
 
 
-class Part(Struct):
+class PieceResult(Struct):
     """What a piece led to."""
 
     packed: dict[str, Any]
@@ -128,13 +128,13 @@ class Part(Struct):
     """Pieces whose parts leave before this one: what a long record produced on its way."""
 
 
-class Gathering(Struct):
+class ItemOutcomes(Struct):
     """What a piece of a `Split` led to: its items' outcomes, in runs, each with what those items left on the block."""
 
     runs: list[tuple[dict[str, Any], list[Any]]]
 
 
-class Failure(Struct):
+class ItemFailure(Struct):
     """The outcome of an item that failed; or, with no error, of one that was dropped."""
 
     error: Any = None

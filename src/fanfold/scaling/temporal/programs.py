@@ -40,8 +40,8 @@ from fanfold.runtime.block import BlockResult, OpenSplit
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.program import Program
 from fanfold.scaling.temporal import rendezvous
-from fanfold.scaling.temporal.distribution import Spread, entry_of, find_spreads
-from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, Manifest, Piece
+from fanfold.scaling.temporal.distribution import DistributedSplit, entry_of, find_spreads
+from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, Piece, StoredJob
 from fanfold.scaling.temporal.sessions import ChunkSession
 from fanfold.scaling.temporal.shares import most_lanes, share_of
 from fanfold.scaling.temporal.store import Store
@@ -61,7 +61,7 @@ async def run_piece(block: BlockResult, split: OpenSplit) -> None:
 class Programs:
     def __init__(self, store: Store, secrets_file: str | None) -> None:
         self.store = store
-        self.manifest: Manifest = store.get(MANIFEST)
+        self.manifest: StoredJob = store.get(MANIFEST)
         manifest, request = self.manifest, self.manifest.request
         if manifest.release != version("fanfold"):
             raise Abort(f"the client has fanfold {manifest.release}, and a worker has {version('fanfold')}")
@@ -95,14 +95,16 @@ class Programs:
 
     @cached_property
     def for_record(self) -> CompiledEntry:
-        """The flow with a meeting at each spread: see `meeting`."""
+        """The flow with a call of `rendezvous` at each distributed split."""
         numbers = {spread.node: number for number, spread in enumerate(self.spreads)}
 
         def rewrite(node: Any) -> Any:
             if not isinstance(node, Split | Expand) or node not in numbers:
                 return rebuild(node, rewrite)
             number = numbers[node]
-            return (_split_at_meeting if isinstance(node, Split) else _expand_at_meeting)(self.spreads[number], number)
+            return (_split_at_rendezvous if isinstance(node, Split) else _expand_at_rendezvous)(
+                self.spreads[number], number
+            )
 
         steps = (Set(None, call(rendezvous.begin, Slot(BLOCK))), *map(rewrite, self._entry.steps))
         return CompiledEntry(self._compiler, Entry(self._entry.name, steps))
@@ -121,7 +123,7 @@ class Programs:
         return self._compiler.evaluate(batch_function(self.spreads[0].tail))
 
     def _compile_item_maker(self, number: int) -> Callable[..., Any]:
-        """`maker(task, *context)` gives the function that runs one item of a `Split`, from its place."""
+        """`maker(block, *context)` gives the function that runs one item of a `Split`, from its lineage."""
         spread = self.spreads[number]
         (split,) = self._compiler.optimise(Entry("", (spread.node,))).steps
         maker: Callable[..., Any] = self._compiler.build(partial(_emit_item_maker, split, spread.slots))[0]
@@ -145,17 +147,21 @@ def _emit_item_maker(split: Split, slots: tuple[str, ...], out: Emitter) -> str:
     return name
 
 
-def _meet(function: Callable[..., Any], spread: Spread, number: int, elements: Expr, *more: Expr) -> Expr:
+def _rendezvous_call(
+    function: Callable[..., Any], spread: DistributedSplit, number: int, elements: Expr, *more: Expr
+) -> Expr:
     context = ListOf(tuple(attempt(Slot(slot), NULL) if is_temporary(slot) else Slot(slot) for slot in spread.slots))
     return call(function, elements, Slot(BLOCK), Slot(LINEAGE), Const(number), context, *more, span=spread.node.span)
 
 
-def _expand_at_meeting(spread: Spread, number: int) -> Step:
+def _expand_at_rendezvous(spread: DistributedSplit, number: int) -> Step:
     assert isinstance(spread.node, Expand)
-    return replace(spread.node, children=_meet(rendezvous.at_expand, spread, number, spread.node.children, Slot(ERROR)))
+    return replace(
+        spread.node, children=_rendezvous_call(rendezvous.at_expand, spread, number, spread.node.children, Slot(ERROR))
+    )
 
 
-def _split_at_meeting(spread: Spread, number: int) -> Step:
+def _split_at_rendezvous(spread: DistributedSplit, number: int) -> Step:
     """Once its items have run elsewhere, the split takes their outcomes in turn, under its own policy."""
     split, met, result = spread.node, Slot(temporary("met")), Slot(temporary("result"))
     assert isinstance(split, Split)
@@ -165,4 +171,6 @@ def _split_at_meeting(spread: Spread, number: int) -> Step:
     in_place = replace(split, elements=attribute(met, "elements"))
     close = replace(in_place, steps=take, result=result, policy=replace(split.policy, concurrency=1), streams=True)
     choose = If(attribute(met, "has_run"), (*restore, close), (in_place,))
-    return If(Const(True), (Set(met.name, _meet(rendezvous.at_split, spread, number, split.elements)), choose))
+    return If(
+        Const(True), (Set(met.name, _rendezvous_call(rendezvous.at_split, spread, number, split.elements)), choose)
+    )

@@ -23,15 +23,15 @@ from fanfold.base.errors import Abort
 from fanfold.base.secrets import keep_secret
 from fanfold.journal.state import RunState
 from fanfold.runtime.tally import Counts
-from fanfold.scaling.temporal import KEY, messages
-from fanfold.scaling.temporal.cluster import API_KEY_VARIABLE, Cluster
-from fanfold.scaling.temporal.messages import STANDING, Order, Report, Standing, workflow_id
+from fanfold.scaling.temporal import messages
+from fanfold.scaling.temporal.cluster import API_KEY_VARIABLE, KEY, Cluster
+from fanfold.scaling.temporal.messages import STANDING, Report, RunOrder, RunProgress, workflow_id
 from fanfold.scaling.temporal.workflows import TASK_TIMEOUT
 
 _CONNECT_SECONDS = 20
 
 
-class Kept(msgspec.Struct):
+class TemporalState(msgspec.Struct):
     """What the journal keeps of a run on Temporal."""
 
     cluster: Cluster
@@ -41,7 +41,7 @@ class Kept(msgspec.Struct):
     """The name, in Temporal and in the store, of a retry that has not ended."""
 
     @classmethod
-    def of(cls, state: RunState) -> Kept:
+    def of(cls, state: RunState) -> TemporalState:
         kept = msgspec.convert(state.extra[KEY], cls)
         return replace(kept, cluster=replace(kept.cluster, api_key=os.environ.get(API_KEY_VARIABLE)))
 
@@ -91,7 +91,7 @@ async def count_workers(cluster: Cluster) -> int:
         return len((await client.workflow_service.describe_task_queue(request, retry=True)).pollers)
 
 
-class Sight(msgspec.Struct, frozen=True):
+class WorkflowView(msgspec.Struct, frozen=True):
     running: bool
     counts: Counts | None = None
     reason: str | None = None
@@ -106,7 +106,7 @@ class Remote:
     def __init__(self, client: Client, cluster: Cluster, run: str) -> None:
         self._client, self._cluster, self._run = client, cluster, run
 
-    async def start(self, order: Order) -> None:
+    async def start(self, order: RunOrder) -> None:
         """Joins the workflow if it is running."""
         with _reaching(self._cluster):
             await self._client.start_workflow(
@@ -123,18 +123,18 @@ class Remote:
             with _reaching(self._cluster):
                 await self._client.get_workflow_handle(workflow_id(self._run)).cancel()
 
-    async def look(self) -> Sight:
+    async def look(self) -> WorkflowView:
         with _reaching(self._cluster):
             found = await self._describe(workflow_id(self._run))
             if found is None:
-                return Sight(False, reason="Temporal has no workflow for it")
+                return WorkflowView(False, reason="Temporal has no workflow for it")
             standing = await _standing(found)
-            counts = await self._with_crews(standing) if standing else None
+            counts = await self._with_shards(standing) if standing else None
             if found.status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
-                return Sight(True, counts)
+                return WorkflowView(True, counts)
             if found.status == Status.COMPLETED and standing is not None:
-                return Sight(False, counts, standing.reason)
-            return Sight(False, counts, await self._why_it_ended(found))
+                return WorkflowView(False, counts, standing.reason)
+            return WorkflowView(False, counts, await self._why_it_ended(found))
 
     async def _describe(self, name: str) -> WorkflowExecutionDescription | None:
         try:
@@ -144,11 +144,11 @@ class Remote:
                 raise
         return None
 
-    async def _with_crews(self, standing: Standing) -> Counts:
-        counts, names = standing.counts, [workflow_id(self._run, crew) for crew in range(standing.crews)]
+    async def _with_shards(self, standing: RunProgress) -> Counts:
+        counts, names = standing.counts, [workflow_id(self._run, shard) for shard in range(standing.shards)]
         for found in filter(None, await asyncio.gather(*map(self._describe, names))):
-            if (crew := await _standing(found)) and crew.stage == standing.stage:
-                counts.add(crew.counts)
+            if (shard := await _standing(found)) and shard.stage == standing.stage:
+                counts.add(shard.counts)
         return counts
 
     async def _why_it_ended(self, found: WorkflowExecutionDescription) -> str:
@@ -163,6 +163,6 @@ class Remote:
         return ending
 
 
-async def _standing(found: WorkflowExecutionDescription) -> Standing | None:
-    standing: Standing | None = await found.memo_value(STANDING, None, type_hint=Standing)
+async def _standing(found: WorkflowExecutionDescription) -> RunProgress | None:
+    standing: RunProgress | None = await found.memo_value(STANDING, None, type_hint=RunProgress)
     return standing

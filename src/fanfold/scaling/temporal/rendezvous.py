@@ -17,9 +17,9 @@ from fanfold.formats.lazy_array import LazyArray
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.lineage import CONTEXT, INDEX, Lineage
-from fanfold.scaling.temporal.distribution import Spread
+from fanfold.scaling.temporal.distribution import DistributedSplit
 from fanfold.scaling.temporal.packing import pack
-from fanfold.scaling.temporal.pieces import Failure, Gathering, Manifest, Opening, Sizer, StoredArray
+from fanfold.scaling.temporal.pieces import ItemFailure, ItemOutcomes, Opening, Sizer, StoredArray, StoredJob
 from fanfold.scaling.temporal.sessions import ChunkSession
 from fanfold.scaling.temporal.store import Placeholder, Store
 
@@ -40,7 +40,7 @@ class Rendezvous:
     """Those of one record, in one attempt to run it."""
 
     def __init__(
-        self, session: ChunkSession, store: Store, manifest: Manifest, spreads: list[Spread], piece: int
+        self, session: ChunkSession, store: Store, manifest: StoredJob, spreads: list[DistributedSplit], piece: int
     ) -> None:
         self.session, self.store, self._manifest, self._spreads, self._piece = session, store, manifest, spreads, piece
         found = {number: self.store.find(self.stage(number)) for number in range(len(spreads))}
@@ -73,10 +73,10 @@ class Rendezvous:
         self.stop_for(Wanted(number, opening))
 
 
-def _meetings(block: BlockResult) -> Rendezvous:
+def _rendezvous(block: BlockResult) -> Rendezvous:
     session: Any = block.session
-    stops: Rendezvous = session.stops
-    return stops
+    rendezvous: Rendezvous = session.rendezvous
+    return rendezvous
 
 
 def _is_worth_spreading(elements: Any, context: list[Any]) -> bool:
@@ -87,13 +87,13 @@ def _is_worth_spreading(elements: Any, context: list[Any]) -> bool:
 
 def begin(block: BlockResult) -> None:
     """The waits before a split that has been reached are not repeated."""
-    block.skips_waits = bool(_meetings(block).to_close)
+    block.skips_waits = bool(_rendezvous(block).to_close)
 
 
 def at_expand(children: Any, block: BlockResult, lineage: Lineage, number: int, context: list[Any], error: Any) -> Any:
     """The children of a record that has failed stay with it, since they are one failure."""
     if error is None and _is_worth_spreading(children, context):
-        _meetings(block).open(number, children, lineage, context, pack(block))
+        _rendezvous(block).open(number, children, lineage, context, pack(block))
     return children
 
 
@@ -103,23 +103,23 @@ class InPlace(Struct):
 
 
 def at_split(elements: Any, block: BlockResult, lineage: Lineage, number: int, context: list[Any]) -> InPlace | Closing:
-    stops = _meetings(block)
-    if number in stops.opened:
-        stops.to_close.discard(number)
-        block.skips_waits = bool(stops.to_close)
-        return Closing(stops, number, block, lineage)
+    rendezvous = _rendezvous(block)
+    if number in rendezvous.opened:
+        rendezvous.to_close.discard(number)
+        block.skips_waits = bool(rendezvous.to_close)
+        return Closing(rendezvous, number, block, lineage)
     if _is_worth_spreading(elements, context):
-        stops.open(number, elements, lineage, context, context)
+        rendezvous.open(number, elements, lineage, context, context)
     return InPlace(elements)
 
 
 class Closing:
     has_run = True
 
-    def __init__(self, stops: Rendezvous, number: int, block: BlockResult, lineage: Lineage) -> None:
-        self._meetings, self._number, self._block = stops, number, block
-        self._opening = opening = stops.opened[number]
-        self._context: list[Any] = stops.store.get(f"{stops.stage(number)}.record")
+    def __init__(self, rendezvous: Rendezvous, number: int, block: BlockResult, lineage: Lineage) -> None:
+        self._rendezvous, self._number, self._block = rendezvous, number, block
+        self._opening = opening = rendezvous.opened[number]
+        self._context: list[Any] = rendezvous.store.get(f"{rendezvous.stage(number)}.record")
         self._shared = [lineage, *self._context]
         self.elements = list(iter(opening.elements)) if opening.was_list else opening.elements
         self._outcomes, self._failed = self._read_outcomes(), 0
@@ -130,7 +130,7 @@ class Closing:
 
     def next_outcome(self) -> Any:
         outcome = next(self._outcomes)
-        if type(outcome) is not Failure:
+        if type(outcome) is not ItemFailure:
             return outcome
         if outcome.error is None:
             return DROPPED
@@ -139,14 +139,14 @@ class Closing:
         raise error
 
     def _read_outcomes(self) -> Iterator[Any]:
-        stops, taken = self._meetings, 0
+        rendezvous, taken = self._rendezvous, 0
         for piece in range(self._opening.elements.pieces):
-            key = f"{stops.stage(self._number)}.items/{piece}.part"
-            gathering: Gathering | None = stops.store.find(key, shared=self._shared)
+            key = f"{rendezvous.stage(self._number)}.items/{piece}.part"
+            gathering: ItemOutcomes | None = rendezvous.store.find(key, shared=self._shared)
             if gathering is None:
-                stops.stop_for(Wanted(self._number, self._opening, piece, taken, self._failed))
+                rendezvous.stop_for(Wanted(self._number, self._opening, piece, taken, self._failed))
             for packed, outcomes in gathering.runs:
-                self._block.absorb(stops.session.unpack(packed))
+                self._block.absorb(rendezvous.session.unpack(packed))
                 taken += len(outcomes)
                 yield from outcomes
         raise Abort("a split has fewer outcomes in the store than it has elements")

@@ -10,13 +10,13 @@ from typing import Any
 
 from fanfold.formats.json import BodyFormat
 from fanfold.journal import codec
-from fanfold.journal.call_groups import Families, Group, RecordedCalls
+from fanfold.journal.call_groups import CallGroup, Families, RecordedCalls
 from fanfold.journal.calls import CallLog, Replay
 from fanfold.journal.detached import DetachedRecorder
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.recorder import Progress
 from fanfold.scaling.temporal.packing import Packed, unpack
-from fanfold.scaling.temporal.pieces import EARLIER_CALLS, HAS_WRITES, Manifest
+from fanfold.scaling.temporal.pieces import EARLIER_CALLS, HAS_WRITES, StoredJob
 from fanfold.scaling.temporal.shares import SharedSession
 from fanfold.scaling.temporal.store import Store
 
@@ -32,10 +32,10 @@ class _PieceRecorder(DetachedRecorder):
 
 class ChunkSession(SharedSession):
     recorder: _PieceRecorder
-    stops: Any
+    rendezvous: Any
     """The `rendezvous.Rendezvous` of the record that is at work."""
 
-    def __init__(self, manifest: Manifest, store: Store, bodies: BodyFormat, lanes: int, *, waits: bool) -> None:
+    def __init__(self, manifest: StoredJob, store: Store, bodies: BodyFormat, lanes: int, *, waits: bool) -> None:
         super().__init__(manifest.request.options, lanes)
         self._manifest, self._store, self._bodies, self._makes_calls = manifest, store, bodies, waits
         self.recorder = _PieceRecorder(manifest.seed, keeps_failures=True)
@@ -61,7 +61,7 @@ class ChunkSession(SharedSession):
 class _StoredCalls:
     """One write is under way at a time, beside the calls. Those that finish meanwhile go in the next."""
 
-    def __init__(self, store: Store, folder: str, manifest: Manifest) -> None:
+    def __init__(self, store: Store, folder: str, manifest: StoredJob) -> None:
         self._store, self._folder = store, folder
         keys = store.keys_in(folder)
         self._written = len(keys)
@@ -79,7 +79,7 @@ class _StoredCalls:
             self._writing = asyncio.get_running_loop().run_in_executor(None, self._store_groups, groups)
             self._writing.add_done_callback(self._on_written)
 
-    def _store_groups(self, groups: list[Group]) -> None:
+    def _store_groups(self, groups: list[CallGroup]) -> None:
         for group in groups:
             self._written += 1
             name = f"{self._written:09}-{os.urandom(4).hex()}{HAS_WRITES * group.has_writes}"

@@ -25,7 +25,7 @@ def most_lanes(options: RunOptions) -> int:
 
 
 def share_of(concurrency: int | None, lanes: int) -> int | None:
-    """Of a number of items at once, where None is the run's window and 0 no limit."""
+    """Of a number of items at once, where None is the run's own limit and 0 no limit."""
     return concurrency and max(1, concurrency // lanes)
 
 
@@ -33,7 +33,7 @@ class _Share(RunOptions, frozen=True, kw_only=True):
     items: int
 
     @property
-    def window(self) -> int:
+    def pool_size(self) -> int:
         return self.items
 
 

@@ -30,7 +30,7 @@ from fanfold.scaling.temporal.client import TemporalJob, TemporalRetry
 from fanfold.scaling.temporal.cluster import Cluster
 from fanfold.scaling.temporal.distribution import check_distributable
 from fanfold.scaling.temporal.pieces import MANIFEST
-from fanfold.scaling.temporal.remote import Kept, count_workers
+from fanfold.scaling.temporal.remote import TemporalState, count_workers
 from fanfold.scaling.temporal.store import Store, default_url
 
 _FEWEST_LANES = 4
@@ -49,7 +49,7 @@ def start(request: Request, cluster: Cluster) -> TemporalJob:
         recorder = begin(prepared, folder.new_run_path())
     except OSError as error:
         raise Abort(f"{folder.why_unusable(error)}; set FANFOLD_HOME") from None
-    job = TemporalJob(prepared, recorder, Kept(cluster))
+    job = TemporalJob(prepared, recorder, TemporalState(cluster))
     job.take_over()
     return job
 
@@ -57,7 +57,7 @@ def start(request: Request, cluster: Cluster) -> TemporalJob:
 def resume(path: str) -> TemporalJob:
     """Once the input is in the store, neither its file nor the flow's is needed."""
     with reopened(path) as (database, lock, state):
-        kept, request = Kept.of(state), msgspec.convert(state.request, Request)
+        kept, request = TemporalState.of(state), msgspec.convert(state.request, Request)
         variables = manifest_of(database).variables
         if kept.stored:
             text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text

@@ -21,7 +21,7 @@ from fanfold.base.secrets import is_secret_name, keep_secret, keep_url_passwords
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.journal import codec, folder
 
-Upload = Callable[[Any], Any]
+Externalise = Callable[[Any], Any]
 """Gives what is stored in the place of a stream or a lazy array, which may be the same."""
 
 _OBJECT_STORES = ("s3", "gs", "abfs")
@@ -66,10 +66,10 @@ class Store:
             if self._holds_objects:
                 self._files.pipe_file(path, data)
                 return
-            draft = f"{self._root}/draft-{os.urandom(8).hex()}"
-            self._files.pipe_file(draft, data)
+            temporary = f"{self._root}/temporary-{os.urandom(8).hex()}"
+            self._files.pipe_file(temporary, data)
             self._files.makedirs(posixpath.dirname(path), exist_ok=True)
-            self._files.mv(draft, path)
+            self._files.mv(temporary, path)
 
     def read(self, key: str) -> bytes | None:
         with self._guarded(), suppress(FileNotFoundError):
@@ -92,7 +92,7 @@ class Store:
         with self._guarded(), suppress(FileNotFoundError):
             self._files.rm(f"{self._root}/{key}", recursive=True)
 
-    def put(self, key: str, value: Any, *, shared: Sequence[Any] = (), upload: Upload | None = None) -> int:
+    def put(self, key: str, value: Any, *, shared: Sequence[Any] = (), upload: Externalise | None = None) -> int:
         """Gives its size. Objects in `shared` are stored as their positions there."""
         try:
             data = b"" if shared else _Pickler(upload).dumps(value)
@@ -140,7 +140,7 @@ def _the_store() -> None:
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, upload: Upload | None) -> None:
+    def __init__(self, upload: Externalise | None) -> None:
         self._buffer, self._upload = _Buffer(), upload
         super().__init__(self._buffer, protocol=5)
 
@@ -171,7 +171,7 @@ def _new_error(kind: type[ItemError], arguments: tuple[Any, ...]) -> ItemError:
 class _CarefulPickler(_Pickler):
     """Looks at every object, which takes several times as long."""
 
-    def __init__(self, upload: Upload | None, shared: Sequence[Any]) -> None:
+    def __init__(self, upload: Externalise | None, shared: Sequence[Any]) -> None:
         super().__init__(upload)
         referable = (dict, list, tuple, Placeholder)
         self._shared = {id(value): at for at, value in enumerate(shared) if isinstance(value, referable) and value}

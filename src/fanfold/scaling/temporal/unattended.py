@@ -22,22 +22,22 @@ from fanfold.runtime.session import Session
 from fanfold.runtime.tally import Status
 from fanfold.scaling.temporal.cluster import Cluster
 from fanfold.scaling.temporal.packing import unpack
-from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, Manifest, Part
-from fanfold.scaling.temporal.remote import Kept, Remote, Sight, connect
+from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, PieceResult, StoredJob
+from fanfold.scaling.temporal.remote import Remote, TemporalState, WorkflowView, connect
 from fanfold.scaling.temporal.store import Store
 
 _GLANCE_SECONDS = 5
 
 
-async def _glance(cluster: Cluster, run: str) -> Sight:
+async def _glance(cluster: Cluster, run: str) -> WorkflowView:
     try:
         return await Remote(await connect(cluster, _GLANCE_SECONDS), cluster, run).look()
     except Abort as abort:
-        return Sight(False, reason=str(abort))
+        return WorkflowView(False, reason=str(abort))
 
 
 def as_it_stands(state: RunState) -> RunState:
-    kept = Kept.of(state)
+    kept = TemporalState.of(state)
     status: Status = "failed" if state.status == "failed" else "interrupted"
     if not kept.stored:
         return replace(state, status=status, reason=state.reason or "its input had not all been copied to the store")
@@ -52,7 +52,7 @@ def as_it_stands(state: RunState) -> RunState:
 def let_go(state: RunState) -> bool:
     if as_it_stands(state).status == "running":
         return False
-    Store(Kept.of(state).cluster.store or "", state.id).delete()
+    Store(TemporalState.of(state).cluster.store or "", state.id).delete()
     return True
 
 
@@ -73,9 +73,9 @@ def journal_so_far(path: str) -> Iterator[str]:
 
 def _untaken(state: RunState) -> Iterator[BlockResult]:
     """The blocks that the workers have finished, with their failed items dead-lettered as the committer would."""
-    kept = Kept.of(state)
+    kept = TemporalState.of(state)
     store = Store(kept.cluster.store or "", state.id)
-    manifest: Manifest | None = store.find(MANIFEST) if kept.stored else None
+    manifest: StoredJob | None = store.find(MANIFEST) if kept.stored else None
     if manifest is None:
         return
     session = Session(manifest.request.options)
@@ -88,7 +88,7 @@ def _untaken(state: RunState) -> Iterator[BlockResult]:
         yield block
 
 
-def _parts(store: Store, progress: Progress, pieces: int) -> Iterator[Part]:
+def _parts(store: Store, progress: Progress, pieces: int) -> Iterator[PieceResult]:
     taken = progress.children
     for piece in range(progress.cursor or 0, pieces):
         if (part := store.find(f"{INPUT}/{piece}.part")) is not None:

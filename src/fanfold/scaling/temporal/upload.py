@@ -17,7 +17,7 @@ from fanfold.runtime.ports import Records
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
 from fanfold.scaling.temporal.distribution import entry_of, find_spreads, notes_on
-from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, Manifest, Piece, Sizer, StoredArray, records_in
+from fanfold.scaling.temporal.pieces import INPUT, MANIFEST, Piece, Sizer, StoredArray, StoredJob, records_in
 from fanfold.scaling.temporal.store import Store
 
 _FEW_RECORDS = 8
@@ -28,7 +28,7 @@ class Upload:
     """A `runtime.ports.Feed`. A record that is streamed, or one of a few, gets a piece to itself."""
 
     def __init__(
-        self, prepared: PreparedJob, session: Session, paths: StreamedPaths, store: Store, manifest: Manifest
+        self, prepared: PreparedJob, session: Session, paths: StreamedPaths, store: Store, manifest: StoredJob
     ) -> None:
         self.session, self.streamed_paths, self._store, self._manifest = session, paths, store, manifest
         (self._pipeline,) = prepared.pipelines
@@ -49,7 +49,7 @@ class Upload:
         if self.session.stopping:
             raise Interrupted
         if records.acknowledge is not None:
-            raise Abort("this flow cannot be distributed: its input waits for each record to be settled; use --input")
+            raise Abort("this flow cannot be distributed: its input waits for each record to be committed; use --input")
         if records.lazy:
             self._write_held()
             self._write_alone(records)

@@ -28,11 +28,11 @@ from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS
 from fanfold.scaling.temporal import messages
 from fanfold.scaling.temporal.cluster import Cluster
 from fanfold.scaling.temporal.execution import Execution
-from fanfold.scaling.temporal.messages import Chunk, Order, Report, Step
+from fanfold.scaling.temporal.messages import Advance, Chunk, Report, RunOrder
 from fanfold.scaling.temporal.programs import Programs
 from fanfold.scaling.temporal.remote import connect
 from fanfold.scaling.temporal.store import Store, StoreError, default_url
-from fanfold.scaling.temporal.workflows import Crew, Run
+from fanfold.scaling.temporal.workflows import RunWorkflow, Shard
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ async def _serve(cluster: Cluster, secrets_file: str | None) -> None:
         async with Worker(
             client,
             task_queue=cluster.task_queue,
-            workflows=[Run, Crew],
+            workflows=[RunWorkflow, Shard],
             activities=[activities.advance, activities.run_chunk],
             max_concurrent_activities=chunks,
             max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS),
@@ -74,11 +74,11 @@ class _Activities:
         self._compiled, self._compiling = lru_cache(_RUNS_KEPT_COMPILED)(self._compile), threading.Lock()
 
     @activity.defn(name=messages.ADVANCE)
-    async def advance(self, order: Order, piece: int) -> Step:
+    async def advance(self, order: RunOrder, piece: int) -> Advance:
         return await self._run(_Attempt(order, 1, {"piece": piece}), lambda execution: execution.advance(piece))
 
     @activity.defn(name=messages.RUN_CHUNK)
-    async def run_chunk(self, order: Order, chunk: Chunk) -> Report:
+    async def run_chunk(self, order: RunOrder, chunk: Chunk) -> Report:
         attempt = _Attempt(order, chunk.stage.lanes, {"piece": chunk.first})
         return await self._run(attempt, lambda execution: execution.run_chunk(chunk, attempt.show))
 
@@ -133,7 +133,7 @@ def _is_own_folder(path: str) -> bool:
 class _Attempt:
     """One attempt at an activity, as its thread and the worker's own loop both see it."""
 
-    def __init__(self, order: Order, lanes: int, progress: dict[str, Any]) -> None:
+    def __init__(self, order: RunOrder, lanes: int, progress: dict[str, Any]) -> None:
         self.order, self._lanes, self.progress = order, lanes, progress
         self._stopped = threading.Event()
         self._wind_down: Callable[[], object] = lambda: None

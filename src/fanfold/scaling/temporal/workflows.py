@@ -1,6 +1,6 @@
-"""The two workflows. A run goes through its stages in turn; a stage is shared out among crews, which run chunks.
+"""The two workflows. A run goes through its stages in turn; a stage is shared out among shards, which run chunks.
 
-A crew has few activities open, and both workflows continue as new, so no run meets a limit of Temporal's.
+A shard has few activities open, and both workflows continue as new, so no run meets a limit of Temporal's.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from temporalio.exceptions import FailureError
 
 from fanfold.runtime.tally import Counts, FailureLimit
 from fanfold.scaling.temporal import messages
-from fanfold.scaling.temporal.messages import STANDING, Chunk, Order, Report, Stage, Standing, Step
+from fanfold.scaling.temporal.messages import STANDING, Advance, Chunk, Report, RunOrder, RunProgress, Stage
 
 TASK_TIMEOUT = timedelta(seconds=5)
 """How long a dead worker can hold up a workflow's next decision."""
 
-_LANES_IN_A_CREW = 32
+_LANES_IN_A_SHARD = 32
 _CHUNK_SECONDS = 3
 _MOST_PIECES_IN_A_CHUNK = 32
 _MOST_EVENTS = 2000
@@ -46,18 +46,18 @@ def _sum(*counts: Counts) -> Counts:
     return total
 
 
-def _too_many_failures(order: Order, counts: Counts) -> str | None:
+def _too_many_failures(order: RunOrder, counts: Counts) -> str | None:
     abort = FailureLimit(order.max_failures, order.max_failed_share).passed_by(counts.failed, counts.read)
     return None if abort is None else str(abort)
 
 
-class Shift(Struct):
-    """A crew's work, and how far it has got. It takes every `crews`-th piece of the stage."""
+class Assignment(Struct):
+    """A shard's work, and how far it has got. It takes every `shards`-th piece of the stage."""
 
-    order: Order
+    order: RunOrder
     stage: Stage
     stage_id: str
-    crews: int
+    shards: int
     lanes: int
     next_piece: int
     fresh_before: Counts
@@ -66,12 +66,12 @@ class Shift(Struct):
 
 
 @workflow.defn(name=messages.RUN, sandboxed=False)
-class Run:
+class RunWorkflow:
     @workflow.run
-    async def run(self, order: Order, piece: int, total: Report) -> Standing:
+    async def run(self, order: RunOrder, piece: int, total: Report) -> RunProgress:
         while True:
-            step: Step = await workflow.execute_activity(
-                messages.ADVANCE, args=[order, piece], result_type=Step, **_ACTIVITY
+            step: Advance = await workflow.execute_activity(
+                messages.ADVANCE, args=[order, piece], result_type=Advance, **_ACTIVITY
             )
             total.add(step.report)
             counts = _sum(total.counts, Counts(pending=step.unread))
@@ -80,7 +80,7 @@ class Run:
                 report = await self._spread(order, step.stage, counts, total.fresh)
                 counts = _sum(counts, _progress(report))
                 total.add(Report(fresh=report.fresh) if step.stage.gathered else report)
-            standing = Standing(counts, reason=_too_many_failures(order, total.fresh))
+            standing = RunProgress(counts, reason=_too_many_failures(order, total.fresh))
             workflow.upsert_memo({STANDING: standing})
             if step.then is None or standing.reason is not None:
                 return standing
@@ -88,48 +88,53 @@ class Run:
             if _history_is_long():
                 workflow.continue_as_new(args=[order, piece, total])
 
-    async def _spread(self, order: Order, stage: Stage, counts: Counts, fresh: Counts) -> Report:
-        size, stage_id = -(-stage.lanes // _LANES_IN_A_CREW), str(workflow.uuid4())
-        workflow.upsert_memo({STANDING: Standing(counts, size, stage_id)})
-        shifts = [
-            Shift(order, stage, stage_id, size, (stage.lanes + n) // size, stage.first + n, fresh) for n in range(size)
+    async def _spread(self, order: RunOrder, stage: Stage, counts: Counts, fresh: Counts) -> Report:
+        size, stage_id = -(-stage.lanes // _LANES_IN_A_SHARD), str(workflow.uuid4())
+        workflow.upsert_memo({STANDING: RunProgress(counts, size, stage_id)})
+        assignments = [
+            Assignment(order, stage, stage_id, size, (stage.lanes + n) // size, stage.first + n, fresh)
+            for n in range(size)
         ]
-        crews = await asyncio.gather(*(self._start_crew(number, shift) for number, shift in enumerate(shifts)))
-        total, working = Report(), list(crews)
+        shards = await asyncio.gather(
+            *(self._start_shard(number, assignment) for number, assignment in enumerate(assignments))
+        )
+        total, working = Report(), list(shards)
         while working:
             await workflow.wait(working, return_when=asyncio.FIRST_COMPLETED)
-            ended, working = [crew.result() for crew in working if crew.done()], [c for c in working if not c.done()]
-            for shift in ended:
-                total.add(shift.report)
+            ended, working = [shard.result() for shard in working if shard.done()], [c for c in working if not c.done()]
+            for assignment in ended:
+                total.add(assignment.report)
             if any(map(_is_cut_short, ended)):
                 await asyncio.gather(*map(_stop, working))
         return total
 
-    async def _start_crew(self, number: int, shift: Shift) -> workflow.ChildWorkflowHandle[Crew, Shift]:
-        crew_id = messages.workflow_id(shift.order.run, number)
-        return await workflow.start_child_workflow(Crew.run, shift, id=crew_id, task_timeout=TASK_TIMEOUT)
+    async def _start_shard(
+        self, number: int, assignment: Assignment
+    ) -> workflow.ChildWorkflowHandle[Shard, Assignment]:
+        shard_id = messages.workflow_id(assignment.order.run, number)
+        return await workflow.start_child_workflow(Shard.run, assignment, id=shard_id, task_timeout=TASK_TIMEOUT)
 
 
-async def _stop(crew: workflow.ChildWorkflowHandle[Crew, Shift]) -> None:
+async def _stop(shard: workflow.ChildWorkflowHandle[Shard, Assignment]) -> None:
     with suppress(FailureError):  # It has just ended by itself.
-        await crew.signal(Crew.stop)
+        await shard.signal(Shard.stop)
 
 
 def _progress(report: Report) -> Counts:
     return replace(report.counts, pending=report.counts.pending - report.taken)
 
 
-def _is_cut_short(shift: Shift) -> bool:
+def _is_cut_short(assignment: Assignment) -> bool:
     """Only a guess is needed for a split: its record judges in index order, and asks for any piece that it lacks."""
-    stage, report = shift.stage, shift.report
+    stage, report = assignment.stage, assignment.report
     failed, taken = stage.failed_before + report.split_failures, stage.taken_before + report.taken
     if report.ends_split or (report.split_failures and stage.policy.ends_after(failed, taken)):
         return True
-    return _too_many_failures(shift.order, _sum(shift.fresh_before, report.fresh)) is not None
+    return _too_many_failures(assignment.order, _sum(assignment.fresh_before, report.fresh)) is not None
 
 
-@workflow.defn(name=messages.CREW, sandboxed=False)
-class Crew:
+@workflow.defn(name=messages.SHARD, sandboxed=False)
+class Shard:
     def __init__(self) -> None:
         self._stopped = False
 
@@ -138,40 +143,40 @@ class Crew:
         self._stopped = True
 
     @workflow.run
-    async def run(self, shift: Shift) -> Shift:
-        self._show(shift)
-        await asyncio.gather(*(self._run_lane(shift) for _ in range(shift.lanes)))
-        if self._has_work(shift):
-            workflow.continue_as_new(shift)
-        return shift
+    async def run(self, assignment: Assignment) -> Assignment:
+        self._show(assignment)
+        await asyncio.gather(*(self._run_lane(assignment) for _ in range(assignment.lanes)))
+        if self._has_work(assignment):
+            workflow.continue_as_new(assignment)
+        return assignment
 
-    def _has_work(self, shift: Shift) -> bool:
-        return shift.next_piece < shift.stage.end and not self._stopped
+    def _has_work(self, assignment: Assignment) -> bool:
+        return assignment.next_piece < assignment.stage.end and not self._stopped
 
-    async def _run_lane(self, shift: Shift) -> None:
-        while self._has_work(shift):
-            chunk = _take_chunk(shift)
+    async def _run_lane(self, assignment: Assignment) -> None:
+        while self._has_work(assignment):
+            chunk = _take_chunk(assignment)
             report: Report = await workflow.execute_activity(
-                messages.RUN_CHUNK, args=[shift.order, chunk], result_type=Report, **_ACTIVITY
+                messages.RUN_CHUNK, args=[assignment.order, chunk], result_type=Report, **_ACTIVITY
             )
-            shift.report.add(report)
-            shift.chunk_size = _next_size(len(range(chunk.first, chunk.end, chunk.stride)), report.seconds)
-            self._stopped |= _is_cut_short(shift)
-            self._show(shift)
+            assignment.report.add(report)
+            assignment.chunk_size = _next_size(len(range(chunk.first, chunk.end, chunk.stride)), report.seconds)
+            self._stopped |= _is_cut_short(assignment)
+            self._show(assignment)
             if _history_is_long():
                 return
 
-    def _show(self, shift: Shift) -> None:
-        workflow.upsert_memo({STANDING: Standing(_progress(shift.report), stage=shift.stage_id)})
+    def _show(self, assignment: Assignment) -> None:
+        workflow.upsert_memo({STANDING: RunProgress(_progress(assignment.report), stage=assignment.stage_id)})
 
 
-def _take_chunk(shift: Shift) -> Chunk:
+def _take_chunk(assignment: Assignment) -> Chunk:
     """Chunks shrink towards the end, so that all lanes finish together."""
-    stage, first = shift.stage, shift.next_piece
-    left = len(range(first, stage.end, shift.crews))
-    shift.next_piece += shift.crews * max(1, min(shift.chunk_size, left // (2 * shift.lanes)))
-    in_order = shift.report.split_failures if stage.lanes == 1 else 0
-    return Chunk(stage, first, min(shift.next_piece, stage.end), shift.crews, stage.failed_before + in_order)
+    stage, first = assignment.stage, assignment.next_piece
+    left = len(range(first, stage.end, assignment.shards))
+    assignment.next_piece += assignment.shards * max(1, min(assignment.chunk_size, left // (2 * assignment.lanes)))
+    in_order = assignment.report.split_failures if stage.lanes == 1 else 0
+    return Chunk(stage, first, min(assignment.next_piece, stage.end), assignment.shards, stage.failed_before + in_order)
 
 
 def _next_size(pieces: int, seconds: float) -> int:

@@ -14,11 +14,11 @@ from fanfold.languages.bloblang import metadata_text
 from fanfold.plan.build import FALSE, NULL, attempt, call
 from fanfold.plan.nodes import BLOCK, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
 from fanfold.runtime.block import BlockResult
-from fanfold.runtime.log import Level, log
+from fanfold.runtime.log import Severity, log
 from fanfold.runtime.metrics import record_metric
 
 # The flow's own `logger.level` decides which lines are written, so none of them is left for the run to hide.
-_LEVELS: dict[str, Level] = {
+_LEVELS: dict[str, Severity] = {
     "ALL": "info",
     "TRACE": "info",
     "DEBUG": "info",
@@ -75,7 +75,7 @@ class LogProcessor(Settings, frozen=True, kw_only=True):
         return _never_failing(component, call(_write_line, Const(_LEVELS[self.level]), message, fields, mapped))
 
 
-def _write_line(level: Level, message: str, fields: dict[str, Any], mapped: Any) -> None:
+def _write_line(level: Severity, message: str, fields: dict[str, Any], mapped: Any) -> None:
     if not isinstance(mapped, dict | None):
         raise ItemError("`fields_mapping` must give an object")
     log(level, message, fields | {name: metadata_text(value) for name, value in (mapped or {}).items()})
