@@ -19,9 +19,9 @@ def _sandbox():
         yield
 
 
-def trial_of(source, effects="", dialect="pipeline", failing_share=0, streamed_bytes=2**21, records=ORDERS):
+def trial_of(source, effects="", dialect="pipeline", failing_share=0):
     flow = Flow(dialect, Part("p", "flow", source, tuple(effects.split()), ()), "out/results.jsonl")
-    return Trial(Case(flow, records, 1, failing_share, 100, streamed_bytes, None))
+    return Trial(Case(flow, ORDERS, 1, failing_share, 100, 2**21, None))
 
 
 def assert_survives_every_stop(trial, how):
@@ -45,5 +45,22 @@ def test_a_retried_child_of_a_split_finds_its_calls_on_record(failing_share):
         mapping: 'root = if <broken> { throw("a bug") }'
     ]"""
     trial = trial_of(f"{{input: {LINES}, pipeline: {{processors: {steps}}}}}", "splits", failing_share=failing_share)
+    assert trial.unbroken.runs[0].failures
+    assert trial.violation(History(retries=True)) is None
+
+
+def test_a_group_that_a_retry_mends_is_no_dropped_item():
+    group = "aggregate: {completion-size: 2, steps: [target: {uri: <url>, timeout: 5s}]}"
+    trial = trial_of(f"workflows: [{{id: main, trigger: 'file://<lines>', steps: [{group}]}}]", "groups", "helix", 1)
+    assert trial.unbroken.runs[0].failures
+    assert trial.violation(History(retries=True)) is None
+
+
+def test_a_retried_child_of_a_split_can_join_a_group():
+    bug = "transform: {starlang: 'if (<broken>) 1 / 0 else body()'}"
+    group = "aggregate: {completion-size: 2, steps: [target: {uri: <url>, timeout: 5s}]}"
+    split = f"split: {{starlang: body().items, parallel: true, steps: [{bug}, {group}]}}"
+    flow = f"workflows: [{{id: main, trigger: 'file://<lines>', steps: [{split}]}}]"
+    trial = trial_of(flow, "splits gathers groups races", "helix")
     assert trial.unbroken.runs[0].failures
     assert trial.violation(History(retries=True)) is None

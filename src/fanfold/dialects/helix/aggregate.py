@@ -29,8 +29,14 @@ from fanfold.plan.nodes import (
     Slot,
     TupleOf,
 )
+from fanfold.runtime.block import BlockResult
 
 _GROUP = "group"
+
+
+def _uncount(block: BlockResult) -> None:
+    """A group that a retry has mended gives no result, and is no dropped item: its members have their own outcomes."""
+    block.counted_before(dropped=True)
 
 
 @STEPS(
@@ -63,7 +69,8 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
         rule = Const(groups.Grouping(at.name, self.completion_size, self.completion_timeout))
         complete = Lambda((BLOCK, LINEAGE, _GROUP), Invoke(at.name, (Slot(_GROUP),), at.name), suspends=True)
         at.groupings.append(TupleOf((rule, complete)))
-        at.group_entries.append(Entry(at.name, (Set(None, Invoke(at.name, (Slot(BODY),), at.name)), Drop())))
+        run_again = Set(None, Invoke(at.name, (Slot(BODY),), at.name))
+        at.group_entries.append(Entry(at.name, (run_again, Set(None, call(_uncount, Slot(BLOCK))), Drop())))
         at.routines.append(self._routine(at, strategy))
         self._join(at, strategy, at.keep(call(groups.groups_of, attribute(Slot(BLOCK), "session"), rule, complete)))
 
