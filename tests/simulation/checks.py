@@ -35,15 +35,17 @@ def check_invariants(case: Case, seen: Observed) -> None:
 
 
 def _counts(case: Case, effects: set[str], seen: Observed) -> None:
-    for summary in (process.summary for process in seen.processes if process.summary):
+    for number, summary in ((number, each.summary) for number, each in enumerate(seen.processes) if each.summary):
         require(summary.status != "succeeded" or not summary.counts.failed, "a run with failures succeeded", summary)
-        require(summary.status != "failed" or summary.counts.failed, "a run broke", summary.reason)
+        # A run may stop, resumably, for an output that does not answer.
+        gave_up = summary.reason and any(call.process == number and call.outcome != "accepted" for call in seen.calls)
+        require(summary.status != "failed" or summary.counts.failed or gave_up, "a run broke", summary.reason)
     for run in seen.runs:
         counts = run.state.counts
         require(min(_numbers(counts)) >= 0, "a count is negative", counts)
         if "serves" in effects:  # A server counts the requests that it refuses, and keeps no record of them.
             continue
-        require(run.state.complete or counts.failed, "the run did not end", run.state.reason)
+        require(run.state.complete, "the run did not end", run.state.reason)
         require(bool(counts.failed) == bool(run.failures), "failures are counted and on record", (counts, run.failures))
         require(counts.failed or not counts.pending, "items are pending for no reason", counts)
         require(run.state.status != "succeeded" or not counts.failed, "a run with failures succeeded", counts)
@@ -51,6 +53,10 @@ def _counts(case: Case, effects: set[str], seen: Observed) -> None:
             extra = sum(_numbers(counts)) - len(case.records)
             require(extra == 0 or (extra > 0 and "adds" in effects), "counts do not add up to the input", counts)
         require(sum(_numbers(counts)) >= len(case.records), "a record is in no count", counts)
+        if not counts.failed and not effects & {"gathers", "discards"}:
+            delivered = _delivered(case, seen)
+            gone = [each for each in case.records if not any(is_within(item, each["id"]) for item in delivered)]
+            require(counts.dropped >= len(gone), "a record without a result is not counted as dropped", (counts, gone))
         if not effects & {"drops", "discards", "dedupes", "splits", "handles"}:
             require(not counts.dropped, "an item is dropped by a flow that drops none", counts)
 
@@ -83,12 +89,15 @@ def _is_on_record(item: str, effects: set[str], seen: Observed) -> bool:
 def _nothing_lost(case: Case, effects: set[str], seen: Observed) -> None:
     if "discards" in effects:
         return
-    outputs = {"file results"} if case.flow.output else _own_outputs(case)
-    delivered = {item for place, ids in _deliveries(seen).items() if place in outputs for item in ids}
     owed = [case.records[index] for index in seen.acknowledged] if "serves" in effects else case.records
-    missing = set(leaves(owed, wanted_only="drops" in effects)) - delivered
+    missing = set(leaves(owed, wanted_only="drops" in effects)) - _delivered(case, seen)
     lost = [item for item in sorted(missing) if not _is_on_record(item, effects, seen)]
     require(not lost, "an item is neither delivered nor on record", lost)
+
+
+def _delivered(case: Case, seen: Observed) -> set[str]:
+    outputs = {"file results"} if case.flow.output else _own_outputs(case)
+    return {item for place, ids in _deliveries(seen).items() if place in outputs for item in ids}
 
 
 def _own_outputs(case: Case) -> set[str]:
@@ -181,7 +190,7 @@ def _repeats(case: Case, effects: set[str], seen: Observed) -> None:
 def check_resumed(case: Case, seen: Observed, unbroken: Observed) -> None:
     """A run that was stopped and resumed equals one that was not."""
     effects = case.flow.effects
-    if "serves" in effects:
+    if "serves" in effects or seen.is_mended or unbroken.is_mended:  # Otherwise each call had the same fate in both.
         return
     if "races" in effects and (unbroken.calls or case.flow.mentions("sleep") or case.flow.mentions("limit")):
         # Which item comes first to shared state is up to the timing of the calls, in an unbroken run too.

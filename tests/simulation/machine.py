@@ -22,6 +22,7 @@ from unittest.mock import patch
 
 from fanfold import background
 from fanfold.connectors.files import writing
+from fanfold.connectors.files.opening import STANDARD_STREAM
 from simulation.scenario import Stop
 
 _LONGEST_SECONDS = 2000
@@ -130,7 +131,7 @@ class Machine:
         return self._owned(connect(*arguments, factory=_Connection, **options))
 
     def _open(self, open_path: Callable[..., io.FileIO], path: str, mode: str) -> io.FileIO:
-        with open_path(path, mode) as file:
+        with open_path(os.devnull if path == STANDARD_STREAM else path, mode) as file:
             return self._owned(_File(os.dup(file.fileno()), file.mode))
 
     def _owned(self, handle: Any) -> Any:

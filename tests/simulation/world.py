@@ -61,6 +61,7 @@ class Observed(Struct):
     processes: list[Process]
     acknowledged: set[int]
     events: int
+    is_mended: bool
 
 
 @contextmanager
@@ -115,6 +116,10 @@ class World:
                 self._process("run", partial(start, self._request, journal=True), stop)
             elif not latest.state.complete:
                 self._process("resume", partial(resume, latest.path), stop)
+        summary = self._processes[-1].summary
+        if summary and summary.status == "failed" and summary.resumable and not self._service.is_mended:
+            self._service.is_mended = True  # The run has given up on an output.
+            self.run(())
 
     def retry(self, stops: tuple[Stop, ...]) -> None:
         for stop in (*stops, None):
@@ -151,7 +156,9 @@ class World:
                 if (content := file.read()) and not name.startswith("."):
                     files[name] = content
         made, acknowledged = list(self._service.calls), set(self._clients.acknowledged)
-        return Observed(files, made, _runs(), list(self._processes), acknowledged, machine.events)
+        return Observed(
+            files, made, _runs(), list(self._processes), acknowledged, machine.events, self._service.is_mended
+        )
 
 
 def request_for(case: Case) -> Request:

@@ -12,7 +12,10 @@ from fanfold.dialects.tracecat.graph import GATHER, LOOP_END, LOOP_START, SCATTE
 _SCATTERED = "[<scatter>, <steps>, {action: core.transform.gather, args: {items: '${{ <last> }}', error_strategy: %s}}]"
 
 
-@ACTIONS(SCATTER, simulated=[Usage(_SCATTERED % "<raise|partition>", "splits gathers")])
+@ACTIONS(
+    SCATTER,
+    simulated=[Usage(_SCATTERED % "partition", "splits gathers"), Usage(_SCATTERED % "raise", "splits gathers races")],
+)
 class ScatterAction(Action, frozen=True, kw_only=True):
     """Runs everything downstream, up to its gather, once for each element. There its result is that element."""
 
