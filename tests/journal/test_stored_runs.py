@@ -107,8 +107,6 @@ def test_a_resume_and_a_retry_give_the_unbroken_result(stored, visit):
     run_unbroken(unbroken, scenario, scenario.records)
     assert found == outcome(unbroken, in_order=not is_retried)
     expected = counts()[1]
-    if "aggregate" in scenario.flow:  # A group that is retried ends as an item of its own.
-        found_counts[2] -= was.failed
     assert found_counts == expected
     assert status == "succeeded" or scenario.serves
 
