@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-
 from fanfold.base.traits import traits_of
 from fanfold.compiler.calls import call_of
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_steps
@@ -111,7 +109,7 @@ def emit_lambda(node: nodes.Lambda, out: Emitter) -> Value:
     with (
         out.function(name, node.parameters, suspends=node.suspends) as variables,
         out.child_scope([node.body], {}, dict(zip(node.parameters, variables, strict=True))) as scope,
-        out.repeatedly() if node.repeats else nullcontext(),
+        out.repeatedly(),
     ):
         scope.occurrences = "None"
         out.check_time()

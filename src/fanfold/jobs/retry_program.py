@@ -9,7 +9,6 @@ from itertools import chain
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from fanfold.compiler.passes.continue_from import between
 from fanfold.compiler.passes.reenter import reenter
@@ -60,8 +59,7 @@ class RetryProgram:
         return CompiledEntry(Compiler(plan, self._compiler.shared), plan.entries[self._plan.entries.index(self._entry)])
 
     def _compile_segment(self, start: str | None, end: str | None) -> Any:
-        """Its calls must have the names that they had in the flow, or the record would not answer them."""
-        return self._compiler.evaluate(replace(batch_function(between(self._entry.steps, start, end)), repeats=False))
+        return self._compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
 
     async def _run(self, form: Form, block: BlockResult, records: Iterable[Record]) -> None:
         for _, work, _ in records:

@@ -116,8 +116,6 @@ class Lambda(Expr, frozen=True):
     parameters: tuple[str, ...]
     body: Expr
     suspends: bool = False
-    repeats: bool = True
-    """It may be called more than once for one item, whose effects must then be told apart."""
 
 
 class Cached(Expr, frozen=True):
