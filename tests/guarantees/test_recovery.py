@@ -184,6 +184,9 @@ RETRIED = {
         LINES, {"workflow": {"meta_path": "", "branches": {"a": {"processors": [FIRST]}, "b": ECHO["branch"]}}}
     ),
     "a loop": config(LINES, {"while": {"at_least_once": True, "check": "false", "processors": [FIRST, http()]}}),
+    "a split in a loop": config(
+        {"while": {"at_least_once": True, "check": "false", "processors": [LINES, FIRST, http()]}}
+    ),
     "parallel": config(LINES, {"parallel": {"processors": [FIRST, http()]}}),
     "retry": config(
         LINES, FIRST, {"retry": {"max_retries": 2, "backoff": {"initial_interval": "1ms"}, "processors": [http()]}}
@@ -252,9 +255,28 @@ def sorted_outputs(user):
 @each("flow", RETRIED)
 def test_a_retry_does_only_what_has_not_succeeded(user, flow):
     records = orders(3, refuse=[1, 6])
-    user.refuses = lambda request: request.path == "/" and b"refuse" in request.body
+    user.refuses = is_refused_at_the_root
     assert user.run(flow, records).exit_code == 3
     assert runs.retry("last", repeat_effects=True).exit_code == 3
+    check_retry(user, flow, records)
+
+
+@each("flow", {name: flow for name, flow in RETRIED.items() if '"steps"' not in flow or "max-failed-records" in flow})
+def test_so_it_does_after_a_resume_in_a_streamed_document(user, flow):
+    """A Helix split that stops at a failure leaves a stream unread, and only its input could give the rest."""
+    user.stream_documents()
+    records = orders(2, 8, refuse=[1, 12], hold=[3])
+    user.refuses = is_refused_at_the_root
+    if user.interrupt(flow, records, concurrency=2).resumable:
+        runs.resume("last")
+    check_retry(user, flow, records)
+
+
+def is_refused_at_the_root(request):
+    return request.path == "/" and b"refuse" in request.body
+
+
+def check_retry(user, flow, records):
     user.fix()
     assert runs.retry("last", repeat_effects=True).exit_code == 0
     retried = user.calls(), sorted_outputs(user), user.counts(), runs.show("last").status

@@ -132,7 +132,7 @@ class CallLog:
     def _earlier(self, call: Call, index: int) -> list[Recorded]:
         """Finds an item's first call at a step, whether or not the code that made it counted the item's turns there.
 
-        A retry's code always counts them, and a fixed flow may have gained or lost a loop.
+        A retry that begins inside a loop runs the rest of that turn as code without one.
         """
         entries = self._recorded.all(self.keys.family_of(call), index)
         if not (entries or call.occurrence):
