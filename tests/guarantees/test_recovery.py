@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import sqlite3
 from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import tracecat
-from support.cli import wait_until
+from support.cli import fanfold, wait_until
 from support.flows import (
     CACHES,
     LINES,
@@ -26,7 +28,7 @@ from support.flows import (
     to_file,
     to_service,
 )
-from support.helix import header, split
+from support.helix import body, header, split
 from support.pipelines import GATHER, SPLIT, config
 from support.tracecat import action, scatter
 
@@ -102,6 +104,10 @@ RESUMED = {
     "helix, with file targets": helix(
         helix_lines(header("half", "body().id mod 2"), target(), {"target": "file://out.txt"}, max_failed_records=9)
     ),
+    "helix, with open groups": helix(
+        {"aggregate": {"completion-size": 4, "steps": [body("body() map $.order"), {"target": "file://out.txt"}]}},
+        helix_lines(target(), max_failed_records=9),
+    ),
     "tracecat": scattered(),
     "tracecat, with keys": scattered(
         action("new", "core.transform.deduplicate", "", {"items": "<<TRIGGER.lines>>", "keys": ["id"]}),
@@ -159,6 +165,21 @@ def test_items_that_overlap_get_each_number_of_a_counter_once(user, flow, stop):
     getattr(user, stop)(flow, orders(80, hold=[20]))
     runs.resume("last")
     assert sorted(row["serial"] for row in user.results()) == list(range(1, 241))
+
+
+@each("flow", {name: RESUMED[name] for name in ("helix", "tracecat")})
+def test_the_same_command_with_resume_carries_a_run_on_and_then_starts_anew(user, flow):
+    user.crash(flow, orders(4, hold=[10]))
+    run, command = runs.show("last").id, ("run", "flow.yaml", "-i", "in.jsonl", "-o", "out.jsonl", "--resume")
+    assert fanfold(*command).returncode == 0
+    assert (runs.show("last").id, user.counts(), len(user.results())) == (run, (12, 0, 0, 0), 4)
+    assert fanfold(*command).returncode == 0
+    assert (len(list(runs.history())), len(user.results())) == (2, 4)
+
+
+def test_without_resume_it_names_the_run_that_it_leaves_unfinished(user):
+    run = user.interrupt(config(http()), rows(150, hold=[3]), concurrency=2).run
+    assert f"run {run} of this command" in fanfold("run", "flow.yaml", "-i", "in.jsonl", "-o", "out.jsonl").stderr
 
 
 FIRST = http("/first")
@@ -285,6 +306,77 @@ def check_retry(user, flow, records):
     assert retried == (user.calls(), sorted_outputs(user), user.counts(), "succeeded")
 
 
+@each("flow", {name: RETRIED[name] for name in ("two calls", "an archive", "fan_out", "helix, parallel", "tracecat")})
+def test_a_retry_that_is_killed_is_carried_on_by_the_next(user, flow):
+    records = orders(3, refuse=[1, 6])
+    records[2]["lines"][0]["note"] += " and hold"
+    user.refuses, user.on_hold = is_refused_at_the_root, lambda: None
+    user.run(flow, records)
+    user.refuses = lambda request: False
+    user.is_holding.clear()
+    user.on_hold = lambda: (retrying.kill(), retrying.wait())
+    retrying = user.started("runs", "retry", "last", "--yes")
+    assert retrying.wait() == -9
+    user.fix()
+    assert runs.retry("last", repeat_effects=True).exit_code == 0
+    retried = set(user.calls()), sorted_outputs(user), user.counts()
+    keys = [(request.path, request.body, request.headers["Idempotency-Key"]) for request in user.accepted]
+    assert len(set(keys)) == len(retried[0]), "a call was repeated under another key"
+    user.start_afresh("unbroken")
+    user.run(flow, records)
+    assert retried == (set(user.calls()), sorted_outputs(user), user.counts())
+
+
+def test_failures_that_workers_met_are_retried_like_any(user):
+    check = {"mapping": 'root = if this.note == "refuse" { throw("refused") }'}
+    records = orders(10_000, refuse=range(0, 30_000, 1000))
+    assert user.start(config(LINES, check, GATHER), records, "--workers", 2).wait() == 3
+    user.write(config(LINES, {"noop": {}}, GATHER))
+    assert runs.retry("last").exit_code == 0
+    assert sorted(user.results(), key=lambda lines: lines[0]["id"]) == [record["lines"] for record in records]
+    assert user.counts() == (30_000, 0, 0, 0)
+
+
+def test_a_retry_selects_again_and_does_not_insert_again(user):
+    table = {
+        "driver": "sqlite",
+        "dsn": "file:rows.db",
+        "table": "t",
+        "init_statement": "create table if not exists t (id)",
+    }
+    insert = {"sql_insert": table | {"columns": ["id"], "args_mapping": "root = [this.id]"}}
+    select = {"branch": {"processors": [{"sql_select": table | {"columns": ["id"]}}], "result_map": "root.rows = this"}}
+    user.run(config(insert, select, http()), rows(1, refuse=[0]))
+    with closing(sqlite3.connect("rows.db")) as database, database:
+        database.execute("insert into t values (7)")
+    user.fix()
+    assert runs.retry("last").answered == 1
+    assert user.results()[0]["rows"] == [{"id": 0}, {"id": 7}]
+
+
+@each("cache", CACHES)
+def test_a_retry_reads_a_cache_as_the_run_left_it(user, cache):
+    note = {"cache": {"resource": "seen", "operator": "set", "key": "row ${! this.id }", "value": "${! this.id }"}}
+    read = {"cache": {"resource": "seen", "operator": "get", "key": "row 2"}}
+    user.run(config(note, {"try": [http(), read]}, cache_resources=cache), rows(3, refuse=[0])[::2])
+    user.fix()
+    assert (runs.retry("last").exit_code, user.results()) == (0, [2, 2])
+
+
+@each(
+    "output",
+    {
+        "a call for each": to_service(max_in_flight=2),
+        "batches": to_service(max_in_flight=2, batching={"count": 5, "processors": [GATHER]}),
+    },
+)
+def test_a_crash_repeats_only_the_writes_that_were_open_and_one_more(user, output):
+    user.crash(config(output=output), rows(100, hold=[40, 45]))
+    runs.resume("last")
+    assert sorted(set(user.accepted_ids())) == list(range(100))
+    assert len(user.service.requests) - len(set(user.calls())) <= 3
+
+
 def two_calls(method):
     return {
         "pipeline": config({"branch": {"processors": [http("/first", verb=method)]}}, http()),
@@ -311,6 +403,15 @@ def test_reads_are_made_again_and_other_calls_are_answered_from_the_record(user,
     user.fix()
     summary = runs.retry("last", fresh=fresh)
     assert (summary.status, summary.answered, user.service.calls["/first"]) == ("succeeded", answered, 2 - answered)
+
+
+@pytest.mark.parametrize(("options", "calls"), [((), 1), (("--fresh",), 2)])
+def test_the_summary_of_a_retry_says_what_the_record_answered(user, options, calls):
+    user.refuses = is_refused_at_the_root
+    user.run(RETRIED["helix"], orders(1, 1, refuse=[0]))
+    user.fix()
+    said = fanfold("runs", "retry", "last", *options).stderr
+    assert (user.service.calls["/first"], "from the record" in said) == (calls, not options)
 
 
 @each("flow", {name: RETRIED[name] for name in ("two calls", "helix", "tracecat, without a gather")})

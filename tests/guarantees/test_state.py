@@ -1,5 +1,6 @@
 """Dedupe keys, counters and open groups change for good only together with the item that changed them."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from support.flows import (
     orders,
     post,
     rows,
+    scattered,
     target,
     to_file,
     to_service,
@@ -49,9 +51,12 @@ def deduplicating(cache, **sections):
         f"{cache}, in parallel": config(LINES, {"parallel": {"processors": [DEDUPE, http()]}}, **sections),
         f"{cache}, in a branch": config(LINES, {"branch": {"processors": [ADD]}}, DROP_FAILED, http(), **sections),
         f"{cache}, by add": config(LINES, ADD, DROP_FAILED, http(), **sections),
+        f"{cache}, in one of several outputs": config(
+            LINES, output={"broker": {"outputs": [to_file(), to_service() | {"processors": [DEDUPE]}]}}, **sections
+        ),
         f"{cache}, in the output": config(LINES, output=to_service() | {"processors": [DEDUPE]}, **sections),
         f"{cache}, in its batching": config(
-            LINES, output=to_service(batching={"count": 1, "processors": [DEDUPE]}), **sections
+            LINES, output=to_service(batching={"count": 3, "period": "5ms", "processors": [DEDUPE]}), **sections
         ),
     }
 
@@ -109,11 +114,11 @@ def test_of_two_runs_that_meet_a_key_at_once_one_does_the_work(user, flow):
 
 @each("flow", SERVING)
 def test_a_request_that_is_sent_again_after_an_error_is_not_its_own_duplicate(user, flow):
-    user.serve(flow)
     (order,) = orders(1, refuse=[1])
-    assert user.post(order) >= 400
-    user.fix()
-    assert [user.post(order) < 300, user.post(order) < 300] == [True, True]
+    with user.serving_in_process(flow):
+        assert user.post(order) >= 400
+        user.fix()
+        assert [user.post(order) < 300, user.post(order) < 300] == [True, True]
     assert user.accepted_ids() == [0, 1, 2]
 
 
@@ -187,8 +192,7 @@ WAITING = {
 
 @each("output", WAITING)
 def test_a_request_is_not_answered_while_its_item_waits_for_the_output(user, output):
-    user.serve(config(input=SERVER, output=output))
-    with ThreadPoolExecutor(1) as pool:
+    with user.serving_in_process(config(input=SERVER, output=output)), ThreadPoolExecutor(1) as pool:
         status = pool.submit(user.post, {"id": 0, "note": "hold"})
         assert user.is_holding.wait(30)
         with pytest.raises(TimeoutError):
@@ -241,3 +245,33 @@ def test_an_input_is_not_deleted_while_its_items_wait_for_the_output(user, outpu
     kept = []
     assert user.run(flow, rows(3, hold=[2])).status == "succeeded"
     assert (kept, Path("in.jsonl").exists()) == ([True], False)
+
+
+@each(
+    ("flow", "synced"),
+    {
+        "a file": (config(input=SERVER, output=to_file()), "out.jsonl"),
+        "a computed path": (config(input=SERVER, output=to_file("out/${! this.id }.jsonl")), "out/0.jsonl"),
+        "a whole file": (
+            config(input=SERVER, output=to_file("out/${! this.id }.json", codec="all-bytes")),
+            "out/0.json",
+        ),
+        "a file with batching": (
+            config(input=SERVER, output=to_file(batching={"count": 9, "period": "1ms"})),
+            "out.jsonl",
+        ),
+        "a helix target": (helix_server({"target": "file://out.jsonl"}), "out.jsonl"),
+        "a buffer": (HOLDING["a buffer that batches"], ".db-wal"),
+        "an open group": (HOLDING["an open group"], ".db-wal"),
+        "a failure on record": (scattered(), ".db-wal"),
+    },
+)
+def test_a_request_is_answered_only_after_a_sync(user, flow, synced, monkeypatch):
+    files = []
+    for name in ("fsync", "fdatasync"):
+        monkeypatch.setattr(os, name, lambda file: files.append(os.fstat(file).st_ino), raising=False)
+    with user.serving_in_process(flow):
+        files.clear()
+        assert user.post({"id": 0, "order": 0, "lines": rows(1, refuse=[0])}) < 300
+        (path,) = [path for path in Path.cwd().parent.glob("**/*") if str(path).endswith(synced)]
+        assert path.stat().st_ino in files
