@@ -69,7 +69,12 @@ def test_a_call_that_is_repeated_after_a_crash_knows_its_own_claim(cache):
         finally:
             await session.aclose()
 
-    assert asyncio.run(claims("seed0/step", "seed1/step", "other0/step", "seed0/step")) == [True, False, False, True]
+    assert asyncio.run(claims("seed0/step", "seed1/step", "other0/step", "seed0/step")) == [
+        True,
+        False,
+        False,
+        "taken over",
+    ]
 
 
 @pytest.mark.parametrize("fault", ["port", "password"])

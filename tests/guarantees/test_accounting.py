@@ -236,6 +236,7 @@ def test_a_result_never_meets_the_wrong_item(user, holder, steps):
 
 KEEP = {"mapping": "root = if this.id < 0 { deleted() }"}
 CALLING = {
+    "as the output": config(LINES, output=to_service(max_in_flight=8)),
     "pipeline": config(LINES, http()),
     "before a filter": config(LINES, http(), KEEP),
     "before an archive": config(LINES, http(), GATHER),

@@ -81,6 +81,7 @@ def test_work_is_linear_in_a_run_and_in_its_retry(user, flow, make):
 
 
 STREAMING = {
+    "helix, to a file": helix(split({"target": "file://out.txt"}, on="body().lines"), body("1")),
     "pipeline": config(LINES),
     "in batches": config(LINES, {"split": {"size": 10}}, GATHER),
     "with a counter": config(LINES, {"mutation": "root.serial = counter()"}),

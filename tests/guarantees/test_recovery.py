@@ -47,6 +47,9 @@ def helix_lines(*steps, **options):
 
 
 RESUMED = {
+    "in turn": config(
+        LINES, http(), output={"broker": {"pattern": "round_robin", "outputs": [to_file("out.a"), to_file("out.b")]}}
+    ),
     "counter": config({"mutation": "meta serial = counter()"}, LINES, http(), WITH_SERIAL),
     "count": config({"mutation": 'meta serial = count("serial")'}, LINES, http(), WITH_SERIAL),
     **{f"dedupe in {name}": config(BY_ORDER, LINES, http(), cache_resources=cache) for name, cache in CACHES.items()},

@@ -95,7 +95,7 @@ def test_a_later_run_leaves_an_item_that_a_retry_has_done(user, flow):
     assert user.accepted_ids() == [0, 1, 2]
 
 
-@each("flow", {name: flow for name, flow in LASTING.items() if '"add"' not in flow})  # That stores a value of its own.
+@each("flow", LASTING)
 def test_an_item_that_a_crash_has_lost_is_no_duplicate_in_the_next_run(user, flow):
     user.crash(flow, orders(2, 1, hold=[1]))
     user.run(flow, None)

@@ -11,6 +11,7 @@ from fanfold.connectors.refusals import refused
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.lineage import leaves_in
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import PermanentError
@@ -40,11 +41,15 @@ class CallingSink(Sink):
         self._request, self._answer = request, answer
         self._whole_batches, self._most_open = whole_batches, most_open
         self._calls = OwnedTasks()
+        self._handlers: list[Callable[[ItemError], object]] = []
 
     async def open(self, session: Session) -> None:
         import asyncio
 
         self._slots = asyncio.Semaphore(self._most_open)
+
+    def leave_refusals(self, is_handled: Callable[[ItemError], object]) -> None:
+        self._handlers.append(is_handled)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> asyncio.Future[Batch]:
         groups = list(batches) if self._whole_batches else [[item] for batch in batches for item in batch]
@@ -52,17 +57,25 @@ class CallingSink(Sink):
         for group in groups:
             await self._slots.acquire()
             calls.append(self._calls.start(self._call(block, group)))
-        return self._calls.start(self._confirm(block, groups, calls))
+        return self._calls.start(self._confirm(block, calls))
 
     async def aclose(self) -> None:
         await self._calls.aclose()
 
-    async def _call(self, block: BlockResult, group: Batch) -> Any:
+    async def _call(self, block: BlockResult, group: Batch) -> tuple[Batch, Item | None]:
+        """Gives the items that are refused, and the answer. They count at once, though their block ends later."""
         try:
             reply = await block.effect(self._site, group[0].lineage, self._built(group))
-            return None if self._answer is None else reply  # A result is held until the whole block is confirmed.
+        except Exception as cause:
+            refusals = [refused(item, self._site.name, cause) for item in group]
+            for error in (item.error for item in refusals if item.error is not None):
+                if not any(is_handled(error) for is_handled in self._handlers):
+                    block.show_failure(error)
+            return refusals, None
         finally:
             self._slots.release()
+        block.show_successes(leaves_in(group))
+        return [], None if self._answer is None else self._answer(group[0], reply)
 
     def _built(self, group: Batch) -> Any:
         try:
@@ -70,15 +83,14 @@ class CallingSink(Sink):
         except ItemError as error:
             raise PermanentError(error.message, kind=error.kind) from None
 
-    async def _confirm(self, block: BlockResult, groups: list[Batch], calls: list[asyncio.Task[Any]]) -> Batch:
+    async def _confirm(self, block: BlockResult, calls: list[asyncio.Task[tuple[Batch, Item | None]]]) -> Batch:
         import asyncio
 
         failed: Batch = []
-        for group, outcome in zip(groups, await asyncio.gather(*calls, return_exceptions=True), strict=True):
-            if isinstance(outcome, Exception):
-                failed += [refused(item, self._site.name, outcome) for item in group]
-            elif isinstance(outcome, BaseException):
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(outcome, BaseException):
                 raise outcome
-            elif self._answer is not None:
-                block.add_to_reply(self._answer(group[0], outcome))
+            failed += outcome[0]
+            if outcome[1] is not None:
+                block.add_to_reply(outcome[1])
         return failed

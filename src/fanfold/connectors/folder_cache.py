@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from fanfold.base.errors import ItemError
 from fanfold.connectors.caches import CacheRequest
-from fanfold.connectors.shared_keys import Holder, OutsideCache, Presence, as_bytes
+from fanfold.connectors.shared_keys import TAKEN_OVER, Holder, OutsideCache, Presence, as_bytes
 from fanfold.runtime.claims import Claim
 from fanfold.runtime.session import Session
 
@@ -47,7 +47,7 @@ class FolderCache(OutsideCache):
                 if Holder.read(_read(path := self._path(claim.key)) or b"").is_released_by(claim):
                     _remove(path)
 
-    def _claim(self, session: Session, path: str, owner: str) -> bool | None:
+    def _claim(self, session: Session, path: str, owner: str) -> bool | str | None:
         os.makedirs(self._folder, exist_ok=True)
         presence = session.resource((Presence, self._folder), lambda: Presence(self._folder))
         claimant = Holder.pending(owner, session, presence.name)
@@ -58,12 +58,15 @@ class FolderCache(OutsideCache):
             if holder.yields_to(claimant) is False:
                 return False
             if holder.owner == claimant.owner:
-                return not holder.process or self._write(path, claimant.value(), replace=True)
+                if holder.process:
+                    self._write(path, claimant.value(), replace=True)
+                return TAKEN_OVER
             with presence.after(holder.process) as has_gone:
                 if not has_gone:
                     return None
                 if _read(path) == found:
-                    return self._write(path, claimant.value(), replace=True)
+                    self._write(path, claimant.value(), replace=True)
+                    return TAKEN_OVER
         return True
 
     def _path(self, key: str) -> str:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.caches import CacheRequest
 from fanfold.connectors.extras import require_extra
-from fanfold.connectors.shared_keys import Holder, OutsideCache, as_bytes
+from fanfold.connectors.shared_keys import TAKEN_OVER, Holder, OutsideCache, as_bytes
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.claims import Claim
 from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, retry
@@ -169,7 +169,7 @@ class _Client:
             return bool(reply)
         return reply if request.operation == "get" else None
 
-    def _take_over(self, request: CacheRequest, owner: str, found: bytes | None) -> bool | None:
+    def _take_over(self, request: CacheRequest, owner: str, found: bytes | None) -> bool | str | None:
         """The key was there. It is the item's all the same if it is its own, or that of a process that has gone."""
         from redis import WatchError
 
@@ -178,7 +178,7 @@ class _Client:
             holder = Holder.read(found)
             yields = holder.yields_to(claimant)
             if yields is False or (yields and holder.process in (b"", claimant.process)):
-                return yields
+                return yields and TAKEN_OVER
             if yields is None and self._heartbeat is not None and self._heartbeat.is_alive(holder.process):
                 return None
         with suppress(WatchError), self._redis.pipeline() as transaction:
@@ -186,7 +186,7 @@ class _Client:
             if transaction.get(key) == found:
                 transaction.multi()
                 transaction.set(key, claimant.value(), px=self._milliseconds(request)).execute()
-                return True
+                return found is None or TAKEN_OVER
         return None
 
     def _claimant(self, owner: str) -> Holder:

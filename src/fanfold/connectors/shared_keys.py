@@ -2,7 +2,8 @@
 
 The store's value for a key says who has it. While the item is at work the key is *pending*, and the value also names
 the run and the process. A pending key whose process has gone is free for any other run, so a crash loses no item.
-Once the item has got through, the key is *kept*.
+Once the item has got through, the key is *kept*. Where the flow adds a value of its own, a second key beside that one
+is pending in its place, and is removed once the item has got through.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
@@ -25,6 +27,9 @@ from fanfold.runtime.lineage import Lineage, key_of
 from fanfold.runtime.session import Session
 
 _PENDING = b"pending "
+_BESIDE = ".fanfold-pending-"
+TAKEN_OVER = "taken over"
+"""The answer to a claim on a key that was pending for the same item, or for a process that has gone."""
 
 
 class Holder(Struct, frozen=True):
@@ -50,8 +55,7 @@ class Holder(Struct, frozen=True):
         return b"%s%s %s %s" % (_PENDING, self.process, self.run, self.owner) if self.process else self.owner
 
     def is_released_by(self, claim: Claim) -> bool:
-        """A key that was added with a value of the flow's own has no owner in the store."""
-        return not claim.owner or (bool(self.process) and self.owner == as_bytes(claim.owner))
+        return bool(self.process) and self.owner == as_bytes(claim.owner)
 
     def yields_to(self, other: Holder) -> bool | None:
         """Whether the other may have the key. None if that depends on whether this one's process has gone."""
@@ -113,7 +117,7 @@ class OutsideCache(KeyStore):
 
     @abstractmethod
     async def ask(self, session: Session, request: CacheRequest) -> Any:
-        """Carries out the request. One with an owner gives None if another process has the key pending."""
+        """Carries out the request. One with an owner may give TAKEN_OVER, or None if the key is pending elsewhere."""
 
     @abstractmethod
     async def keep(self, session: Session, claims: list[Claim]) -> None: ...
@@ -124,43 +128,77 @@ class OutsideCache(KeyStore):
 
     async def perform(self, call: Call, request: CacheRequest) -> Any:
         """The function of an `Effect`."""
-        earlier = self.open.get(request.key) if request.owner else None
-        if earlier is not None and not earlier.yields_to(request.owner):
-            return False
+        if request.operation == "add":
+            return await self._add(call.session, request, _claim_of(call.block, call.lineage, call.site.name, request))
+        if request.operation == "delete":
+            self.open.pop(request.key, None)
+            if self.open.pop(_BESIDE + request.key, None):
+                await self.ask(call.session, CacheRequest("delete", _BESIDE + request.key))
         return await self.ask(call.session, request)
 
-    def note(self, block: BlockResult, lineage: Lineage, request: CacheRequest, answer: Any) -> bool:
+    async def _add(self, session: Session, request: CacheRequest, claim: CacheRequest) -> bool | None:
+        earlier = self.open.get(claim.key)
+        if earlier is not None and not earlier.yields_to(claim.owner):
+            return False
+        answer = await self.ask(session, claim)
+        if not answer or claim is request:
+            return None if answer is None else bool(answer)
+        if answer == TAKEN_OVER:
+            await self.ask(session, replace(request, operation="set"))
+        elif not await self.ask(session, request):
+            await self.ask(session, CacheRequest("delete", claim.key))
+            return False
+        return True
+
+    def note(self, block: BlockResult, lineage: Lineage, step: str, request: CacheRequest, answer: Any) -> bool:
         """Follows the effect of an `add`, whether it was made now or answered from the journal."""
+        claim = _claim_of(block, lineage, step, request)
         if answer:
-            block.claim(Claim(self, request.key, lineage, request.ttl, request.owner or ""))
-        elif answer is None or request.key in self.open:
-            block.duplicated.append(self.open.get(request.key))
+            block.claim(Claim(self, claim.key, lineage, claim.ttl, claim.owner or ""))
+        elif answer is None or claim.key in self.open:
+            block.duplicated.append(self.open.get(claim.key))
         return bool(answer)
 
     async def reclaim(self, session: Session, claim: Claim) -> bool:
-        if claim.owner.startswith("/"):  # It was added with a value of the flow's own, which is not recorded.
-            return True
         request = CacheRequest("add", claim.key, None, claim.seconds, claim.owner)
         return bool(await self._or_abort(self.ask(session, request)))
 
     async def resolve(self, session: Session, kept: list[Claim], released: list[Claim], *, holds: bool) -> None:
-        kept = [claim for claim in kept if claim.owner and not claim.owner.startswith("/")]
-        held = [claim for claim in released if holds and claim.owner]
-        if held:
-            session.local((_Held, self), lambda: _Held(session, self._freeing)).extend(held)
         if kept:
-            await self._or_abort(self.keep(session, kept))
-        if len(held) < len(released):
-            await self._freeing(session, [claim for claim in released if not (holds and claim.owner)])
+            await self._or_abort(self._keep(session, kept))
+        if released and holds:
+            session.local((_Held, self), lambda: _Held(session, self._freeing)).extend(released)
+        elif released:
+            await self._freeing(session, released)
+
+    async def _keep(self, session: Session, claims: list[Claim]) -> None:
+        if own := [claim for claim in claims if not claim.key.startswith(_BESIDE)]:
+            await self.keep(session, own)
+        if beside := [claim for claim in claims if claim.key.startswith(_BESIDE)]:
+            if session.recorder.replayable:
+                session.recorder.commit()  # From now on only the journal can tell a resumed item that it has the key.
+            await self.free(session, beside)
 
     async def _freeing(self, session: Session, claims: list[Claim]) -> None:
+        await self._or_abort(self._free_values(session, claims))
         await self._or_abort(self.free(session, claims))
+
+    async def _free_values(self, session: Session, claims: list[Claim]) -> None:
+        for claim in (claim for claim in claims if claim.key.startswith(_BESIDE)):
+            if Holder.read(await self.ask(session, CacheRequest("get", claim.key)) or b"").is_released_by(claim):
+                await self.ask(session, CacheRequest("delete", claim.key.removeprefix(_BESIDE)))
 
     async def _or_abort(self, work: Awaitable[Any]) -> Any:
         try:
             return await work
         except ItemError as error:
             raise Abort(str(error)) from None
+
+
+def _claim_of(block: Any, lineage: Lineage, step: str, request: CacheRequest) -> CacheRequest:
+    if request.owner:
+        return request
+    return CacheRequest("add", _BESIDE + request.key, None, request.ttl, owner_of(block, lineage, step))
 
 
 class _Held(list[Claim]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
+from itertools import compress
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -47,11 +48,16 @@ class OpenSplit(Struct, frozen=True):
 
 
 async def run_here(block: BlockResult, split: OpenSplit) -> None:
+    failures = 0
     async with aclosing(
         block.chunks(split.elements, resumable=split.gather is None, multiple=split.multiple)
     ) as chunks:
         async for start, chunk in chunks:
-            if not await split.run(start, chunk):
+            goes_on = await split.run(start, chunk)
+            if split.gather is not None and block.is_streamed:
+                block.keep_lineages_of({failed.index for failed in split.gather.failures[failures:]})
+                failures = len(split.gather.failures)
+            if not goes_on:
                 return
 
 
@@ -152,8 +158,15 @@ class BlockResult(Outcomes, eq=False):
         for output, (bodies, lineages) in self.appends.items():
             for _, error in output.write_bodies(bodies):
                 self.refuse_body(error)
+            if not all(lineages):
+                bodies, lineages = list(compress(bodies, lineages)), list(filter(None, lineages))
             self.session.recorder.note_delivered(self, output.path, lineages, bodies)
         self.appends.clear()
+
+    def keep_lineages_of(self, failed: set[int]) -> None:
+        """Of a streamed record, only the children that failed can run again, so only their lines need be known."""
+        for _, lineages in self.appends.values():
+            lineages[:] = [each if failed and failed.intersection(index_path(each)[1:2]) else () for each in lineages]
 
     def add_to_reply(self, *items: Item) -> None:
         if self.reply is None:

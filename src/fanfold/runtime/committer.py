@@ -93,11 +93,10 @@ class Committer:
     async def release(self, finished: Finished) -> None:
         """Takes blocks in input order, and commits them in that order."""
         block, confirmation = finished.block, None
-        results, refused = await self._write(block)
+        results, refused = await self._write(block, finished.records)
         if isinstance(refused, list):
             await self._confirm(block, results, refused)
         else:
-            block.show_all(finished.records, results, at_output=True)
             confirmation = self._confirmations.start(self._confirm_later(block, results, refused))
             confirmation.add_done_callback(self._on_confirmation)
         self._unconfirmed.append(_Unconfirmed(finished, 1 + finished.records + results, confirmation))
@@ -168,7 +167,7 @@ class Committer:
         return self._receipt(block)
 
     async def confirm_alone(self, block: BlockResult) -> None:
-        results, refused = await self._write(block)
+        results, refused = await self._write(block, 0)
         if not isinstance(refused, list):
             import asyncio
 
@@ -219,7 +218,7 @@ class Committer:
 
     # Writing.
 
-    async def _write(self, block: BlockResult) -> tuple[int, Batch | Future[Batch]]:
+    async def _write(self, block: BlockResult, records: int) -> tuple[int, Batch | Future[Batch]]:
         """Gives how many items the output was given, and those that it refuses."""
         if block.appends:
             block.write_appends()
@@ -234,6 +233,8 @@ class Committer:
         if not self._passes_failed:
             block.delivered[:] = filter(None, (_without_failed(block, batch) for batch in block.delivered))
         results = block.result_count(bodies_only=False)
+        if sink is not None and sink.needs_loop:
+            block.show_all(records, results, at_output=True)
         return results, await sink.write(block, block.delivered) if sink is not None and block.delivered else []
 
     def _receipt(self, block: BlockResult) -> Receipt:

@@ -168,6 +168,10 @@ class Sink(ABC):
         The result is the items that it refused, each with its error. It is a future if confirmation comes later.
         """
 
+    def leave_refusals(self, is_handled: Callable[[ItemError], object]) -> None:
+        """A sink around it handles the refusals that pass this test, so it must not count them as they happen."""
+        return
+
     def request_for(self, batch: Batch, index: int) -> object:
         """What it would send for that item, if that is more than the body. A dry run shows it."""
         return None

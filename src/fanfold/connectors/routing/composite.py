@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from fanfold.base.errors import ItemError
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks
@@ -41,6 +42,10 @@ class Composite(Sink):
     def begin(self) -> None:
         for child in self.children:
             child.begin()
+
+    def leave_refusals(self, is_handled: Callable[[ItemError], object]) -> None:
+        for child in self.children:
+            child.leave_refusals(is_handled)
 
     async def flush(self) -> None:
         self._flushes += 1

@@ -21,6 +21,7 @@ from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
 from fanfold.runtime.lineage import leaves_in
 from fanfold.runtime.ports import Sink
+from fanfold.runtime.state import Entries
 
 
 class OneByOne(Composite):
@@ -59,20 +60,29 @@ class FanOut(Composite):
         return await self.then([await self.children[position].write(block, batches)], go_on)
 
 
+class Turns(Entries):
+    """Counts the batches that an output has distributed, so that a resume or a retry goes on with the same turns."""
+
+    answers_retry = True
+
+    def take(self) -> int:
+        self.set("next", (turn := int(self.entries.get("next", 0))) + 1)
+        return turn
+
+
 class RoundRobin(Composite):
     """Writes each batch to the next sink. With `least_busy`, it prefers those with the fewest unconfirmed batches."""
 
-    def __init__(self, sinks: Sequence[Sink], least_busy: bool) -> None:
+    def __init__(self, sinks: Sequence[Sink], turns: Turns, least_busy: bool) -> None:
         super().__init__(*sinks)
-        self._least_busy, self._next, self._busy = least_busy, 0, [0] * len(sinks)
+        self._turns, self._least_busy, self._busy = turns, least_busy, [0] * len(sinks)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         return await self.then([await self._write(block, batch) for batch in batches], as_they_are)
 
     async def _write(self, block: BlockResult, batch: Batch) -> Outcome:
-        count = len(self.children)
-        chosen = min(((self._next + step) % count for step in range(count)), key=self._busy.__getitem__)
-        self._next = chosen + 1
+        count, turn = len(self.children), self._turns.ask(batch[0].lineage, self._turns.take)
+        chosen = min(((turn + step) % count for step in range(count)), key=self._busy.__getitem__)
         self._busy[chosen] += self._least_busy
 
         async def finish(refusals: Batch) -> Batch:

@@ -78,6 +78,7 @@ class Fallback(Composite):
     def __init__(self, first: Sink, second: Sink, key: str) -> None:
         super().__init__(first, second)
         self._key = key
+        first.leave_refusals(lambda _: True)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         async def fall_back(refusals: Batch) -> Outcome:
@@ -110,6 +111,7 @@ class DropRefused(Composite):
     def __init__(self, sink: Sink, test: Callable[[str], Any]) -> None:
         super().__init__(sink)
         self._test = test
+        sink.leave_refusals(lambda error: test(str(error)))
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         async def finish(refusals: Batch) -> Batch:
@@ -130,6 +132,7 @@ class Retrying(Composite):
         super().__init__(sink)
         self._name, self._policy, self._aborts, self.needs_loop = name, policy, aborts, True
         self._retrying: set[asyncio.Future[Batch]] = set()
+        sink.leave_refusals(policy.on)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         import asyncio

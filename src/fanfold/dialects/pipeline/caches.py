@@ -52,11 +52,11 @@ class ExternalAccess(Struct, frozen=True):
 
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
         shared = Shared(self.cache.name, lambda: self.cache)  # Its users keep their order, as for any cache.
-        asked, answer = temporary("request"), temporary("answer")
+        asked, answer, name = temporary("request"), temporary("answer"), user.flow.unique_name(user.name + ".cache")
         return (
             Set(asked, request),
-            Effect(answer, self.cache.perform, Slot(asked), user.flow.unique_name(user.name + ".cache"), user.span),
-            Set(into, call(_noted, shared, Slot(BLOCK), Slot(LINEAGE), Slot(asked), Slot(answer))),
+            Effect(answer, self.cache.perform, Slot(asked), name, user.span),
+            Set(into, call(_noted, shared, Slot(BLOCK), Slot(LINEAGE), Const(name), Slot(asked), Slot(answer))),
         )
 
     def claim(self, key: Expr, user: Component) -> Expr:
@@ -66,8 +66,10 @@ class ExternalAccess(Struct, frozen=True):
         return call(CacheRequest, Const("add"), key, NULL, NULL, owner)
 
 
-def _noted(cache: OutsideCache, block: BlockResult, lineage: Lineage, request: CacheRequest, answer: Any) -> Any:
-    return cache.note(block, lineage, request, answer) if request.operation == "add" else answer
+def _noted(
+    cache: OutsideCache, block: BlockResult, lineage: Lineage, step: str, request: CacheRequest, answer: Any
+) -> Any:
+    return cache.note(block, lineage, step, request, answer) if request.operation == "add" else answer
 
 
 def state_name(component: Component) -> str:

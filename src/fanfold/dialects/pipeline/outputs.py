@@ -25,7 +25,7 @@ from fanfold.dialects.pipeline.steps import alone_function, in_batch_function, p
 from fanfold.formats.paths import fill_path
 from fanfold.languages.bloblang import BODIES
 from fanfold.plan.build import NULL, TRUE, call
-from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Slot, Steps
+from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Shared, Slot, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink
@@ -321,7 +321,8 @@ class BrokerOutput(Settings, frozen=True, kw_only=True):
             sinks = call(routing.shielded, sinks)
         if fans_out:
             return _in_order(call(distributing.FanOut, sinks, Const("sequential" in self.pattern)))
-        return call(distributing.RoundRobin, sinks, Const(self.pattern == "greedy"))
+        turns = Shared(f"turns of {component.name}", distributing.Turns)
+        return call(distributing.RoundRobin, sinks, turns, Const(self.pattern == "greedy"))
 
 
 class OutputCase(Settings, frozen=True, kw_only=True):
