@@ -45,13 +45,14 @@ def post(ref, payload, after):
     return action(ref, "core.http_request", after, arguments)
 
 
-def scattered(*before, over="TRIGGER.lines", after="", strategy="partition"):
+def scattered(*before, over="TRIGGER.lines", after="", strategy="partition", **fields):
     return tracecat.workflow(
         *before,
         scatter("each", f"<<{over}>>", after),
         post("call", "<<ACTIONS.each.result>>", "each"),
         gather("all", "<<ACTIONS.call.result.data.id>>", "call", strategy),
         returns={"order": "<<TRIGGER.order>>", "ids": "<<ACTIONS.all.result>>"},
+        **fields,
     )
 
 
@@ -81,6 +82,8 @@ NESTED = [{"groups": [[1, 0, 3], [4], [0, 6]]}, {"groups": [[2]]}, {"groups": [[
 NEW_LINES = action(
     "new", "core.transform.deduplicate", "", {"items": "<<TRIGGER.lines>>", "keys": ["key"], "expire_seconds": CENTURY}
 )
+WITH_KEYS = scattered(NEW_LINES, over="ACTIONS.new.result", after="new", title="lines")
+"""Without a title its keys would belong to its file, which is in another folder each time."""
 DOCUMENT = [{"order": 1, "lines": rows(24, refuse=[2, 17])}]
 HELD_DOCUMENT = [{"order": 1, "lines": rows(90, hold=[85])}]
 MAP = """
@@ -152,9 +155,7 @@ SCENARIOS = {
         helix(grouped(3), {"target": "http://SERVICE/each"}), rows(9, hold=[8]), stop=SIGKILL
     ),
     "tracecat-killed": Scenario(scattered(), orders(4, hold=[7]), TO_TABLE, stop=SIGKILL),
-    "tracecat-killed-with-keys": Scenario(
-        scattered(NEW_LINES, over="ACTIONS.new.result", after="new"), orders(4, hold=[4]), stop=SIGKILL
-    ),
+    "tracecat-killed-with-keys": Scenario(WITH_KEYS, orders(4, hold=[4]), stop=SIGKILL),
     # Finished runs with failures.
     "nested-splits": Scenario(
         config({"mapping": "root = this.groups"}, SPLIT, SPLIT, {"mapping": "root = 12 % this"}),
@@ -230,7 +231,7 @@ SCENARIOS = {
     "tracecat-server-with-failures": Scenario(scattered(), orders(3, refuse=[1, 8]), (), stop=SIGKILL, serves=True),
     "server-with-open-groups": Scenario(server(grouped(3)), rows(5), (), stop=SIGKILL, serves=True, later=rows(10)[5:]),
     # What outlasts a run.
-    "tracecat-keys": Scenario(scattered(NEW_LINES, over="ACTIONS.new.result", after="new"), orders(1), later=orders(3)),
+    "tracecat-keys": Scenario(WITH_KEYS, orders(1), later=orders(3)),
     "file-cache": Scenario(
         config(DEDUPE, CALL, cache_resources=[{"label": "seen", "file": {"directory": "."}}]),
         [{"key": key} for key in ("a", "b c", "é", "d/e", "f%41", "g:h")],
