@@ -35,7 +35,7 @@ _GROUP = "group"
 
 
 def _uncount(block: BlockResult) -> None:
-    """A group that a retry has mended gives no result, and is no dropped item: its members have their own outcomes."""
+    """A group that a retry has fixed gives no result, and is no dropped item: its members have their own outcomes."""
     block.counted_before(dropped=True)
 
 
