@@ -18,6 +18,7 @@ from xxhash import xxh3_64_intdigest
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.files import positions
+from fanfold.connectors.routing.composite import Composite
 from fanfold.jobs.manifest import Manifest
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.journal import codec, folder
@@ -172,7 +173,12 @@ class _Rebuilder(Driver):
         await block.resolve_claims(on_record=True)
 
     def _prepare_writes(self, sink: Sink, batches: list[Batch]) -> None:
-        """An output may use state too, as a counter in a path does. Nothing is written."""
+        """An output may use state too, as a counter in a path does. Nothing is written.
+
+        Each output behind a switch is asked about every item, so its counter may skip numbers but repeats none.
+        """
+        for child in sink.children if isinstance(sink, Composite) else ():
+            self._prepare_writes(child, batches)
         for batch in batches:
             written = [item for item in batch if item.error is None and index_path(item.lineage) not in self.failed]
             for index in range(len(written)):
