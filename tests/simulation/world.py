@@ -113,6 +113,7 @@ class World:
         for stop in (*stops, None):
             latest = next(iter(_runs()), None) if self._processes and "serves" not in self._effects else None
             if latest is None:
+                self._rotate()
                 self._process("run", partial(start, self._request, journal=True), stop)
             elif not latest.state.complete:
                 self._process("resume", partial(resume, latest.path), stop)
@@ -122,15 +123,15 @@ class World:
             self.run(())
 
     def retry(self, stops: tuple[Stop, ...]) -> None:
-        for stop in (*stops, None):
-            for run in reversed(_runs()):
-                if run.failures or run.state.retrying:
-                    self._process("retry", partial(retry, run.path, RetryOptions(repeat_effects=True)), stop)
+        """Retries each run in turn, again after each stop."""
+        for path in [run.path for run in reversed(_runs()) if run.failures]:
+            self._rotate()
+            for stop in (*stops, None):
+                if any(run.path == path and (run.failures or run.state.retrying) for run in _runs()):
+                    self._process("retry", partial(retry, path, RetryOptions(repeat_effects=True)), stop)
 
     def _process(self, command: str, make_job: Callable[[], Job], stop: Stop | None) -> None:
         self._service.process, summary = len(self._processes), None
-        if "serves" in self._effects:
-            self._rotate()
         with machine.process(stop):
             job = make_job()
             machine.on_signal = self._clients.when_done = job.stop
@@ -139,7 +140,7 @@ class World:
 
     def _rotate(self) -> None:
         """Each start of a server is a new run, which may replace its outputs. A torn line was never acknowledged."""
-        for name in os.listdir("out") if os.path.isdir("out") else ():
+        for name in os.listdir("out") if "serves" in self._effects and os.path.isdir("out") else ():
             stem, suffix = os.path.splitext(name)
             if "-old" not in stem:
                 content = Path("out", name).read_bytes()
