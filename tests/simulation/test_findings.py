@@ -64,3 +64,12 @@ def test_a_retried_child_of_a_split_can_join_a_group():
     trial = trial_of(flow, "splits gathers groups races", "helix")
     assert trial.unbroken.runs[0].failures
     assert trial.violation(History(retries=True)) is None
+
+
+def test_a_run_that_stopped_for_its_output_goes_on_once_that_is_back():
+    output = Part("hook", "http_client", "http_client: {url: <url>, retries: 0, timeout: 5s}", (), ())
+    flow = Flow("pipeline", Part("p", "flow", f"{{input: {LINES}, output: <output>}}", (), ((output,),)), None)
+    trial = Trial(Case(flow, ORDERS, 1, 1, 100, 2**21, None))
+    assert trial.unbroken.processes[0].summary.status == "failed"
+    assert trial.unbroken.runs[0].state.complete
+    assert trial.unbroken.calls[-1].outcome == "accepted"

@@ -125,7 +125,7 @@ class CallLog:
         while untaken:
             found = untaken.pop(0)
             call.salt = found.salt
-            if not _was_cancelled(found.outcome):
+            if not (_was_cancelled(found.outcome) or (call.site.is_output and _was_unavailable(found.outcome))):
                 return found
         return None
 
@@ -314,6 +314,11 @@ def point_of(item: Lineage) -> Point:
     while (item := item[PARENT]) is not None:
         child, own = own, item[INDEX]
     return own, _WHOLE_RECORD if child is None else child
+
+
+def _was_unavailable(outcome: Any) -> bool:
+    """A run stops for an output that stays so. If its resume got the same answers, it could never go on."""
+    return isinstance(outcome, ItemError) and (outcome.status in (None, 408, 429) or (outcome.status or 0) > 500)
 
 
 def _was_cancelled(outcome: Any) -> bool:
