@@ -12,7 +12,7 @@ from fanfold.base import limits, secrets
 from fanfold.base.errors import Abort, ItemError
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.journal import codec
-from fanfold.journal.call_groups import RecordedCalls
+from fanfold.journal.call_groups import FIELDS, RecordedCalls
 from fanfold.journal.calls import CallLog, Replay
 from fanfold.journal.database import Database
 from fanfold.plan.build import NULL
@@ -104,7 +104,9 @@ def test_a_group_names_its_furthest_item():
 
 def test_no_group_is_larger_than_a_crash_may_repeat():
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(500)]
-    sizes = [len(finished) // 4 for group in make_calls(calls)[1] for finished in codec.decode(group.data).values()]
+    sizes = [
+        len(finished) // FIELDS for group in make_calls(calls)[1] for finished in codec.decode(group.data).values()
+    ]
     assert sum(sizes) == 500 and max(sizes) <= limits.CONCURRENCY
 
 

@@ -171,7 +171,10 @@ def _keys(case: Case, effects: set[str], seen: Observed) -> None:
     firsts: dict[str, Call] = {}
     for call in (call for call in seen.calls if call.key):
         first = firsts.setdefault(call.key, call)
-        require((first.path, first.body) == (call.path, call.body), "two calls share a key", (first, call))
+        # After a kill it is the same call of the same item, even if a reply that it quotes was lost and came anew.
+        is_again = seen.processes[first.process].summary is None and first.process < call.process
+        is_same = first.body == call.body or (is_again and ids_in(first.body)[:1] == ids_in(call.body)[:1])
+        require(first.path == call.path and is_same, "two calls share a key", (first, call))
     if not effects & {"serves", "dedupes"}:  # Otherwise equal requests may be those of different items.
         for calls in _alike(seen):
             for earlier, later in pairwise(calls):

@@ -29,8 +29,10 @@ class ItemError(Exception):
     """Items of that split that were cancelled or never started."""
     counted: tuple[int, int] = (0, 0)
     """How many descendants of its item had succeeded and been dropped. A retry of the item counts them anew."""
+    handled_in: list[Any] | None = None
+    """The lineages of the items on which it was caught. Their relatives may have inherited it, and still have it."""
     ends_record: bool = False
-    """No handler and no enclosing split may catch it."""
+    """No handler may catch it, and it ends every enclosing split."""
 
     def __init__(self, message: str, *, kind: str = "expression", status: int | None = None) -> None:
         super().__init__(message)

@@ -11,7 +11,7 @@ from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import For, Invoke, Loop, Node, Split
 from fanfold.plan.walk import walk
 from fanfold.runtime.block import OpenSplit
-from fanfold.runtime.catching import caught
+from fanfold.runtime.catching import caught, locate
 from fanfold.runtime.clock import DeadlinePassed, time_limit
 from fanfold.runtime.gather import DROPPED, ClosedSplit, Gather
 from fanfold.runtime.lineage import ELEMENT, INDEX, Site
@@ -73,7 +73,7 @@ def _on_failure(node: Split, lineage: str, descendants: str, out: Emitter) -> It
     """Opens the handler of an item's `try`, and gives the variable with its error."""
     exception = out.fresh("exception")
     with out.indented(f"except Exception as {exception}:"):
-        located = f"{out.name_for(caught)}({exception}, {lineage})"
+        located = f"{out.name_for(locate)}({exception}, {lineage})"
         error = out.atom(Value(f"{out.name_for(failed_after)}({located}, {descendants})"), "error").code
         is_final = node.policy.failures == "record" or (node.policy.failures == "raise" and not out.handles_errors)
         if is_final and (out.live or node.streams):

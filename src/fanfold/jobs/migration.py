@@ -68,7 +68,7 @@ def _move_calls(database: Database, state: RunState) -> None:
     rows |= {number: (seed, outcomes) for number, seed, _, _, outcomes in _spooled(database.path)}
     for _, (seed, outcomes) in sorted(rows.items()):
         families = {
-            family: [value for call in zip(calls[::2], calls[1::2], strict=True) for value in (*call, 0, "")]
+            family: [value for call in zip(calls[::2], calls[1::2], strict=True) for value in (*call, 0, "", None)]
             for family, calls in msgspec.msgpack.decode(codec.expanded(outcomes)).items()
         }
         stored = codec.compressed(msgspec.msgpack.encode(families))

@@ -65,10 +65,11 @@ class RetryProgram:
         for _, work, _ in records:
             block.seed, start = work.unit.seed, work.unit.start
             taken = await self._reclaim(block, work.unit)
-            if isinstance(start, Restart) and len(start.levels) == 1:
+            if isinstance(start, Restart) and len(start.levels) == 1 and not work.unit.passed_by:
                 await self._run_record(form, block, work, self._item(start), taken)
             else:
-                deliver(form, block, await self._run_parts(block, [start], None, taken))
+                batches = await self._run_parts(block, [start], None, taken)
+                deliver(form, block, _without(work.unit.passed_by, batches) if work.unit.passed_by else batches)
 
     async def _reclaim(self, block: BlockResult, unit: Unit) -> set[str]:
         """Claims the keys that the unit gave back. Gives the items whose keys another run has had since."""
@@ -131,6 +132,13 @@ class RetryProgram:
             duplicates = [index for index in point.again if child_key(key, name, index) in taken] if taken else []
             points[name] = SplitResumption(self._context(point.context), _elements(point, duplicates), inner)
         return Resumption(points, None if scope.ended is None else self._context(scope.ended))
+
+
+def _without(passed_by: dict[str, bool], batches: list[Batch]) -> list[Batch]:
+    def has_passed(item: Item) -> bool:
+        return next((passed_by[key] for key in map(key_of, ancestry(item.lineage)) if key in passed_by), False)
+
+    return list(filter(None, ([item for item in batch if not has_passed(item)] for batch in batches)))
 
 
 def _elements(point: StoredPoint, duplicates: list[int]) -> list[Any]:

@@ -79,7 +79,8 @@ def retry(
         ]
         state.flow = flow or state.flow
         recorder = _RetryRecorder(database, lock, state, units, has_own_output=output is None)
-        recorder.replay = Replay("retry", options.fresh or _steps_named(options.fresh_steps, plan))
+        state.retries += not (state.retrying and state.retries)
+        recorder.replay = Replay("retry", options.fresh or _steps_named(options.fresh_steps, plan), state.retries)
         job = (job_type or RetryJob)(
             PreparedJob(request, source, environment, plan, pipelines, shared=shared), recorder
         )

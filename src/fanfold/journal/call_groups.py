@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -11,7 +11,10 @@ from msgspec import Struct
 from fanfold.runtime.recorder import Point
 
 Families = dict[str, list[Any]]
-"""Four values for each call: its item's index, and then the fields of its `Recorded`."""
+"""`FIELDS` values for each call: its item's index, and then the fields of its `Recorded`."""
+FIELDS = 5
+CallId = tuple[str, int]
+"""A family and an index, from which the call's idempotency key is made."""
 
 
 class Recorded(NamedTuple):
@@ -21,6 +24,8 @@ class Recorded(NamedTuple):
     """Of the request. It is 0 for a read, and if it is not known."""
     salt: str
     """What its idempotency key was varied by."""
+    path: Sequence[int] | None
+    """For a write, the index path of its item."""
 
 
 class CallGroup(Struct):
@@ -39,14 +44,14 @@ class RecordedCalls:
 
     def __init__(self, groups: Iterable[Any], load: Callable[[Any], Families | None]) -> None:
         """`load` gives the group with an id, of which `groups` lists all in the order in which they were stored."""
-        self._load = load
+        self._load, self._groups = load, list(groups)
         self._entries_of = lru_cache(4)(self._read)
         self._where: dict[str, dict[int, tuple[Any, ...]]] = {}
-        for group in groups:
+        for group in self._groups:
             alone = (group,)
             for family, values in (load(group) or {}).items():
                 known = self._where.setdefault(family, {})
-                for index in dict.fromkeys(values[::4]):
+                for index in dict.fromkeys(values[::FIELDS]):
                     known[index] = known[index] + alone if index in known else alone
         self._untaken: dict[tuple[str, int], list[Recorded]] = {}
 
@@ -71,9 +76,23 @@ class RecordedCalls:
             del self._untaken[key]
         return found
 
+    def writes_with(self, digest: int, under: Sequence[int]) -> list[CallId]:
+        """Those with this request, by items beneath the one with that index path."""
+        return [call for call, path in self._writes.get(digest, {}).items() if tuple(path[: len(under)]) == under]
+
+    @cached_property
+    def _writes(self) -> dict[int, dict[CallId, Sequence[int]]]:
+        found: dict[int, dict[CallId, Sequence[int]]] = {}
+        for group in self._groups:
+            for call, entries in self._read(group).items():
+                for entry in entries:
+                    if entry.path is not None:
+                        found.setdefault(entry.digest, {})[call] = entry.path
+        return found
+
     def _read(self, group: Any) -> dict[tuple[str, int], list[Recorded]]:
         found: dict[tuple[str, int], list[Recorded]] = {}
         for family, values in (self._load(group) or {}).items():
-            for at in range(0, len(values), 4):
-                found.setdefault((family, values[at]), []).append(Recorded(*values[at + 1 : at + 4]))
+            for at in range(0, len(values), FIELDS):
+                found.setdefault((family, values[at]), []).append(Recorded(*values[at + 1 : at + FIELDS]))
         return found

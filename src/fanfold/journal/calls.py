@@ -22,15 +22,16 @@ from typing import Any, Literal, get_type_hints
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import traits_of
 from fanfold.journal import codec
-from fanfold.journal.call_groups import CallGroup, Families, Recorded, RecordedCalls
-from fanfold.journal.keys import CallKeys
+from fanfold.journal.call_groups import CallGroup, CallId, Families, Recorded, RecordedCalls
+from fanfold.journal.keys import CallKeys, index_of
 from fanfold.runtime.effects import Call, EffectSite
-from fanfold.runtime.lineage import INDEX, PARENT, Lineage, key_of
+from fanfold.runtime.lineage import INDEX, PARENT, Lineage, index_path, key_of
 from fanfold.runtime.recorder import Point
 
 GROUP_SIZE = 60
@@ -55,6 +56,8 @@ class Replay(Struct, frozen=True):
     kind: Literal["resume", "new flow", "retry"] = "resume"
     fresh: bool | frozenset[str] = False
     """Whether calls that succeeded are made again, or the steps whose calls are."""
+    number: int = 0
+    """Which of the run's retries it is. One that is started again after an interruption is the same."""
 
 
 class _Note(Struct):
@@ -76,6 +79,8 @@ class CallLog:
         self._compares = replay.kind != "resume"
         self._looks_up = bool(recorded) or replay.kind == "retry"
         self.keys = CallKeys()
+        self._followed: dict[CallId, CallId] = {}
+        self._found_again: set[CallId] = set()
         self._finished: list[_Finished] = []
         self._oldest_before: dict[str, Point] | None = None
         self._notes: list[_Note] = []
@@ -118,10 +123,9 @@ class CallLog:
 
     def _look_up(self, call: Call, request: Any) -> Recorded | None:
         """Gives what answers the call, or else sets the salt of its key."""
-        index = call.lineage[INDEX] or 0
         if self._compares:
-            return self._compare(call, request, self._earlier(call, index))
-        untaken = self._recorded.untaken(self.keys.family_of(call), index)
+            return self._compare(call, request)
+        untaken = self._recorded.untaken(self.keys.family_of(call), index_of(call))
         while untaken:
             found = untaken.pop(0)
             call.salt = found.salt
@@ -129,35 +133,51 @@ class CallLog:
                 return found
         return None
 
-    def _earlier(self, call: Call, index: int) -> list[Recorded]:
+    def _earlier(self, call: Call) -> list[Recorded]:
         """Finds an item's first call at a step, whether or not the code that made it counted the item's turns there.
 
         A retry that begins inside a loop runs the rest of that turn as code without one.
         """
-        entries = self._recorded.all(self.keys.family_of(call), index)
-        if not (entries or call.occurrence):
-            family = self.keys.family_of(
-                msgspec.structs.replace(call, occurrence=0 if call.occurrence is None else None)
-            )
-            if entries := self._recorded.all(family, index):
+        entries = self._recorded.all(call.family or self.keys.family_of(call), index_of(call))
+        if not (entries or call.occurrence) and call.index is None:
+            family = self.keys.family_of(replace(call, occurrence=0 if call.occurrence is None else None))
+            if entries := self._recorded.all(family, index_of(call)):
                 call.family = family
         return entries
 
-    def _compare(self, call: Call, request: Any, entries: list[Recorded]) -> Recorded | None:
-        digest, is_retry = _digest(request), self._replay.kind == "retry"
+    def _follow_item(self, call: Call, digest: int) -> None:
+        """A split that runs afresh may give its items other indexes than before, so a write is found by its request."""
+        own: CallId = self.keys.family_of(call), index_of(call)
+        if own not in self._followed:
+            if (under := call.block.path_run_afresh(call.lineage)) is None:
+                return
+            earlier = self._recorded.writes_with(digest, under)
+            free = (each for each in ([own] * (own in earlier) + earlier) if each not in self._found_again)
+            if (found := next(free, None)) is not None:
+                self._found_again.add(found)
+            elif not earlier:
+                return
+            self._followed[own] = found or (self.keys.family(own[0], call.lineage, "once more"), own[1])
+        call.family, call.index = self._followed[own]
+
+    def _compare(self, call: Call, request: Any) -> Recorded | None:
+        digest, is_retry = _digest(request, call), self._replay.kind == "retry"
+        if is_retry and digest:
+            self._follow_item(call, digest)
+        entries = self._earlier(call)
         if not entries:  # On a resume it may have been open when the run stopped.
             call.salt = f"1:{digest:x}" if is_retry else ""
             return None
-        last, is_own = entries[-1], traits_of(call.site.perform).in_process
-        is_same = is_own or last.digest in (0, digest)
-        if not isinstance(last.outcome, ItemError):
-            if is_own or (is_same and not (is_retry and (not digest or self._is_fresh(call.site.name)))):
+        is_own = traits_of(call.site.perform).in_process
+        same = [entry for entry in entries if entry.digest in (0, digest) or (is_own and not is_retry)]
+        if same and not isinstance(same[-1].outcome, ItemError):
+            if is_own or not (is_retry and (not digest or self._is_fresh(call.site.name))):
                 self.answered += is_retry and not is_own
-                return last
-        elif is_same and last.outcome.status in _NO_VERDICT:
-            call.salt = last.salt
+                return same[-1]
+        elif same and same[-1].outcome.status in _NO_VERDICT:
+            call.salt = same[-1].salt
             return None
-        call.salt = f"{int(last.salt.partition(':')[0] or 0) + 1}:{digest:x}"
+        call.salt = f"{max(int(entry.salt.partition(':')[0] or 0) for entry in entries) + 1}:{digest:x}"
         return None
 
     def _is_fresh(self, step: str) -> bool:
@@ -168,8 +188,9 @@ class CallLog:
 
     def answer(self, entry: str, seed: str, name: str, item: Lineage, ask: Callable[[], Any], *, lasts: bool) -> Any:
         """What that state answered the item before, or else now. An answer that `lasts` holds in a retry too."""
-        replays = self._recorded and (lasts or self._replay.kind != "retry")
-        if replays and (untaken := self._recorded.untaken(self.keys.family(seed, item, name), item[INDEX] or 0)):
+        if not lasts and self._replay.number:
+            name += f" in retry {self._replay.number}"
+        if self._recorded and (untaken := self._recorded.untaken(self.keys.family(seed, item, name), item[INDEX] or 0)):
             return untaken.pop(0).outcome
         answer = ask()
         self._notes.append(_Note(entry, seed, name, [item], answer, None, lasts))
@@ -275,37 +296,39 @@ class CallLog:
         by_entry: dict[str, list[_Entry]] = {}
         self._count(self._finished)
         for call, request, outcome in self._finished:
-            digest = _digest(request)
-            entry = (call.family or self.keys.family_of(call), call.lineage, outcome, digest, call.salt, digest != 0)
+            family, digest = call.family or self.keys.family_of(call), _digest(request, call)
+            entry = (family, call.lineage, index_of(call), outcome, digest, call.salt, digest != 0)
             by_entry.setdefault(call.block.entry, []).append(entry)
         for note in self._notes:
             for at, item in enumerate(note.items):
                 family = self.keys.family(
                     note.seed, item, _with_body(note.name, note.bodies[at]) if note.bodies else note.name
                 )
-                by_entry.setdefault(note.entry, []).append((family, item, note.answer, 0, "", note.is_write))
+                by_entry.setdefault(note.entry, []).append(
+                    (family, item, item[INDEX] or 0, note.answer, 0, "", note.is_write)
+                )
         self._finished, self._notes = [], []
         for name, entries in by_entry.items():
             yield from _grouped(name, entries)
 
 
-_Entry = tuple[str, Lineage, Any, int, str, bool]
-"""A family, an item, the fields of a `Recorded`, and whether it is a write."""
+_Entry = tuple[str, Lineage, int, Any, int, str, bool]
+"""A family, an item, its index, the outcome, the digest, the salt, and whether it is a write."""
 
 
 def _grouped(name: str, entries: list[_Entry]) -> Iterator[CallGroup]:
     families: Families = {}
-    for family, item, outcome, digest, salt, _ in entries:
+    for family, item, index, outcome, digest, salt, _ in entries:
         if family not in families:
             families[family] = []
-        families[family] += item[INDEX] or 0, outcome, digest, salt
+        families[family] += index, outcome, digest, salt, index_path(item) if digest else None
     data = codec.encode(families)
     if len(data) > MOST_GROUP_BYTES and (half := len(entries) // 2):
         yield from _grouped(name, entries[:half])
         yield from _grouped(name, entries[half:])
         return
     points = [point_of(entry[1]) for entry in entries]
-    yield CallGroup(name, min(points)[0], max(points), any(entry[5] for entry in entries), codec.compressed(data))
+    yield CallGroup(name, min(points)[0], max(points), any(entry[6] for entry in entries), codec.compressed(data))
 
 
 def point_of(item: Lineage) -> Point:
@@ -325,17 +348,17 @@ def _was_cancelled(outcome: Any) -> bool:
     return isinstance(outcome, ItemError) and outcome.kind == _CANCELLED.kind
 
 
-def _digest(request: Any) -> int:
+def _digest(request: Any, call: Call) -> int:
     """It is 0 for a read. Secrets count by their names, so a request with a rotated one is the same."""
+    if getattr(request, "is_read", False):
+        return 0
     return (
-        0
-        if getattr(request, "is_read", False)
-        else xxh3_64_intdigest(codec.encode(getattr(request, "identity", request))) or 1
+        xxh3_64_intdigest(codec.encode([call.block.seed, call.site.name, getattr(request, "identity", request)])) or 1
     )
 
 
 def _with_body(name: str, body: Any) -> str:
-    return name if body is None else f"{name} {_digest(body):x}"
+    return name if body is None else f"{name} {xxh3_64_intdigest(codec.encode(body)):x}"
 
 
 def _restored(outcome: Any, site: EffectSite) -> Any:

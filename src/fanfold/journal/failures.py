@@ -66,10 +66,15 @@ class FailureLog:
             stored = StoredKey(each.store, each.key, each.seconds, each.owner, levels_of(each.item))
             self._released[key_of(each.item)].append(stored)
         units: dict[ItemError, int] = {}
+        sharing: dict[ItemError, list[Item]] = defaultdict(list)
+        for item in outcomes.dead_letters:
+            if item.error is not None and item.error.first.handled_in:
+                sharing[item.error.first].append(item)
         for item in outcomes.dead_letters:
             covered: set[ItemError] = set()
             if (start := self._start_of(item, covered, units)) is not None:
-                unit = self._insert(item.lineage, Unit(start, keys=self._keys_above(start)), leaves(item.lineage), 0)
+                work = Unit(start, keys=self._keys_above(start), passed_by=_passed_by(item, sharing))
+                unit = self._insert(item.lineage, work, leaves(item.lineage), 0)
                 units.update(dict.fromkeys(covered, unit))
             elif item.error is not None:
                 statement = "UPDATE units SET failed = failed + ? WHERE id = ?"
@@ -245,6 +250,20 @@ def _last_common_start(held: Lineage, failed: Lineage) -> Lineage:
     origins = {key_of(level) for level in ancestry(failed)}
     starts = (level for level in ancestry(held) if level[SITE].kind in _STARTS)
     return next(level for level in starts if key_of(level) in origins or level[PARENT] is None)
+
+
+def _passed_by(item: Item, sharing: dict[ItemError, list[Item]]) -> dict[str, bool]:
+    """An error may have been caught on some of the items that inherited it. Those have their outcomes."""
+    if item.error is None or not (error := item.error.first).handled_in:
+        return {}
+    passed = dict.fromkeys(map(key_of, error.handled_in), True)
+    for failed in sharing[error]:
+        for level in ancestry(failed.lineage):
+            if level[SITE].kind == "copy":
+                passed[key_of(level)] = False
+                break
+            passed.pop(key_of(level), None)
+    return passed if any(passed.values()) else {}
 
 
 def _all_inherit(parts: list[Item], error: ItemError) -> bool:

@@ -28,7 +28,7 @@ class CallKeys:
 
     def key(self, call: Call) -> str:
         family = call.family or self.family_of(call)
-        return f"{_as_prefix(family + call.salt) if call.salt else family}{_FIRST_ENDING + (call.lineage[INDEX] or 0)}"
+        return f"{_as_prefix(family + call.salt) if call.salt else family}{_FIRST_ENDING + index_of(call)}"
 
     def family_of(self, call: Call) -> str:
         call.family = self.family(
@@ -45,6 +45,10 @@ class CallKeys:
                 parent, site, seed, _as_prefix(f"{seed}{key_of(parent)}/{site.name}/{step}")
             )
         return family.name
+
+
+def index_of(call: Call) -> int:
+    return (call.lineage[INDEX] or 0) if call.index is None else call.index
 
 
 def _as_prefix(text: str) -> str:

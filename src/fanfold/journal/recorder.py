@@ -345,7 +345,7 @@ class JournalRecorder(Recorder):
         """Gives the journal's own failure, if it had one. A run that ended clean keeps only its summary."""
         self.state.status, self.state.reason = status, reason
         with suppress(Abort):
-            if self.state.complete and self._broken is None:
+            if self.state.complete and not self.state.retrying and self._broken is None:
                 self._store_calls()
                 self.database.execute("DELETE FROM call_groups WHERE NOT kept")
             self.commit()

@@ -57,6 +57,8 @@ class RunState(Struct, kw_only=True):
     """Whether a failure cannot be retried without the input that it came from."""
     retrying: bool = False
     """A retry has begun and not ended."""
+    retries: int = 0
+    """How many have begun."""
     rebuilds_state: bool = False
     """It comes from format 1, which stored no state. A resume makes that again from the committed records."""
     samples: list[tuple[float, int]] = []

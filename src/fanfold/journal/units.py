@@ -67,5 +67,7 @@ class Unit(Struct):
     seed: str | None = None
     """That of the run when the unit failed, from which its calls' keys and its random values derive."""
     keys: list[StoredKey] = []
+    passed_by: dict[str, bool] = {}
+    """By key, the items beneath its start that got past its error, and (False) the copies of those that did not."""
     counted: tuple[int, int] = (0, 0)
     """How many items that will run again were counted as succeeded and as dropped."""

@@ -15,7 +15,7 @@ from fanfold.runtime.claims import Arrival, Claim, release_claims, resolve_claim
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.gather import Gather
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import Lineage, index_path, key_of
+from fanfold.runtime.lineage import PARENT, SITE, Lineage, ancestry, child_key, index_path, key_of
 from fanfold.runtime.outcomes import Outcomes
 from fanfold.runtime.seeds import seeded
 from fanfold.runtime.session import Session
@@ -80,6 +80,8 @@ class BlockResult(Outcomes, eq=False):
     """Whether the journal answered the call that ended last."""
     resumptions: dict[str, Any] = {}
     """In a retry: where each item picks up, by its key (`runtime.retry_state`)."""
+    entered: set[str] = set()
+    """In a retry: the splits that it picks up inside, so that their finished items do not run."""
     original: BlockResult | None = None
     """The block for which this one runs copies."""
     appends: dict[SideOutput, tuple[list[Any], list[Lineage]]] = {}
@@ -106,7 +108,7 @@ class BlockResult(Outcomes, eq=False):
         """For work on copies, or an attempt that may be taken back. Its outcomes count only if they are absorbed."""
         side = BlockResult(self.session, entry=self.entry)
         side.original, side.tally, side.seed, side.skips_waits = self, None, self.seed, self.skips_waits
-        side.occurrences, side._draws = self.occurrences, self._draws
+        side.occurrences, side._draws, side.entered = self.occurrences, self._draws, self.entered
         return side
 
     def show_failure(self, error: ItemError) -> None:
@@ -131,6 +133,12 @@ class BlockResult(Outcomes, eq=False):
         if session.stopping:
             raise Interrupted
         return session.perform(Call(session, self, site, lineage, occurrences), request)
+
+    def path_run_afresh(self, item: Lineage) -> tuple[int, ...] | None:
+        """In a retry: the index path of the item's furthest ancestor with a split of which all items run again."""
+        splits = [level for level in ancestry(item) if level[SITE].kind == "split"]
+        afresh = [at for at in splits if child_key(key_of(at[PARENT]), at[SITE].name, None) not in self.entered]
+        return index_path(afresh[-1][PARENT]) if afresh else None
 
     async def wait(self, seconds: float, *, backoff: bool) -> None:
         """A wait that the run has already been through before a resume is not repeated."""

@@ -78,7 +78,7 @@ class ConcurrentSplit:
             await session.sleep(self._began + index * self._policy.interval - session.clock.now())
         outcome = await self._work(lineage)
         del self._running[index]
-        if self._policy.stop and isinstance(outcome, ItemError) and self._gather.cause is None:
+        if isinstance(outcome, ItemError) and (self._policy.stop or outcome.ends_record) and self._gather.cause is None:
             self._release(index, outcome)
         return outcome
 

@@ -19,6 +19,8 @@ class Caller(Protocol):
     seed: str | None
     answered_from_record: bool
 
+    def path_run_afresh(self, item: Lineage) -> tuple[int, ...] | None: ...
+
     @property
     def occurrences(self) -> dict[str, int]: ...
 
@@ -48,6 +50,8 @@ class Call(Struct):
     """Set in journalled runs, if an item can reach the step more than once: which time this is."""
     family: str | None = None
     """Kept here by the journal once it has worked it out: what the calls of this item's siblings have in common."""
+    index: int | None = None
+    """Set by the journal where a retry finds the call under the index that its item had before."""
     salt: str = ""
     """Set by the journal where a retry must not use the key that the call had before."""
 

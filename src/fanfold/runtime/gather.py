@@ -40,7 +40,7 @@ class Gather(Struct):
     def fail(self, policy: Policy, index: int, error: ItemError) -> bool:
         """Takes failures in index order, and says whether this one ends the split."""
         self.failures.append(self._failed(index, error))
-        if policy.ends_after(len(self.failures), index + 1):
+        if error.ends_record or policy.ends_after(len(self.failures), index + 1):
             self.cause = error
         return self.cause is not None
 

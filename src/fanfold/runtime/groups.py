@@ -50,6 +50,11 @@ class Member(Struct, frozen=True):
     metadata: dict[str, Any]
     last: bool
 
+    @property
+    def identity(self) -> object:
+        """A retried item joins again only with another result."""
+        return self.key, self.result
+
 
 class _Forming(Struct):
     number: int

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fanfold.base.errors import ItemError
 from fanfold.base.traits import traits_of
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.messages import Origin, flag
@@ -47,9 +48,20 @@ from fanfold.plan.nodes import (
 )
 from fanfold.plan.walk import is_barrier, is_batch_step, rebuild, slots_read, walk
 from fanfold.runtime.items import Batch, Item, rejoin
+from fanfold.runtime.lineage import Lineage
 
 NOT_FAILED = is_(Slot(ERROR), NULL)
+
+
+def _note_handled(error: ItemError | None, lineage: Lineage) -> None:
+    if error is not None:
+        first = error.first
+        first.handled_in = first.handled_in or []
+        first.handled_in.append(lineage)
+
+
 CLEAR_ERROR = Set(ERROR, NULL)
+HANDLE_ERROR = (Set(None, call(_note_handled, Slot(ERROR), Slot(LINEAGE))), CLEAR_ERROR)
 THIS_ITEM = call(Item, Slot(BODY), Slot(METADATA), Slot(ERROR), Slot(LINEAGE))
 
 

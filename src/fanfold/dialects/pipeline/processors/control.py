@@ -22,7 +22,7 @@ from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import (
-    CLEAR_ERROR,
+    HANDLE_ERROR,
     NOT_FAILED,
     as_one_step,
     each_alone,
@@ -121,7 +121,7 @@ def try_(children: Any, component: Component) -> Steps:
 )
 def catch(children: list[Any], component: Component) -> Steps:
     """Runs the processors on each failed message as a batch of one, and then clears every error."""
-    return (If(not_(NOT_FAILED), (*lower_children(children, component.handling_errors()), CLEAR_ERROR)),)
+    return (If(not_(NOT_FAILED), (*lower_children(children, component.handling_errors()), *HANDLE_ERROR)),)
 
 
 @PROCESSORS(
@@ -143,7 +143,7 @@ class TryCatch(Settings, frozen=True, kw_only=True):
             lambda: lower_children(self.catch, component, "catch"),
         )
         noted = call(with_metadata, Slot(METADATA), Const(str(self.error_metadata)), call(_described, Slot(ERROR)))
-        return each_alone((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), CLEAR_ERROR, *recovery))))
+        return each_alone((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), *HANDLE_ERROR, *recovery))))
 
 
 def _described(error: ItemError) -> dict[str, str]:
