@@ -4,6 +4,8 @@ from support.cli import start
 from support.runs import Workspace
 from support.service import Service
 
+from fanfold.runtime.log import send_logs_to
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -20,6 +22,14 @@ def fanfold_home(tmp_path_factory, monkeypatch):
 def no_known_secrets(monkeypatch):
     """They are kept for the life of a process, and would be masked in the next test's output."""
     monkeypatch.setattr("fanfold.base.secrets._names", {})
+
+
+@pytest.fixture(autouse=True)
+def own_log_handler():
+    """A command that runs in this process takes over the logs."""
+    send_logs_to(before := send_logs_to(print))
+    yield
+    send_logs_to(before)
 
 
 @pytest.fixture

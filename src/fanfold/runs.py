@@ -84,7 +84,9 @@ def start(
     from fanfold.jobs.request import Request
     from fanfold.runtime.session import RunOptions
 
-    inputs = [input] if isinstance(input, str | os.PathLike) else input or ()
+    inputs = [input] if isinstance(input, str | os.PathLike) else list(input or ())
+    if input is not None and not inputs:
+        raise UsageError("`input` is an empty list; leave it out to read the flow's own input")
     request = Request(
         flow=os.fspath(flow),
         input=tuple(os.fspath(path) for path in inputs),

@@ -47,6 +47,9 @@ def helix_lines(*steps, **options):
 
 
 RESUMED = {
+    "batches at the output": config(
+        LINES, http(), output={"broker": {"outputs": [to_file()], "batching": {"count": 7, "processors": [GATHER]}}}
+    ),
     "in turn": config(
         LINES, http(), output={"broker": {"pattern": "round_robin", "outputs": [to_file("out.a"), to_file("out.b")]}}
     ),
@@ -551,3 +554,27 @@ def test_a_run_that_could_read_nothing_leaves_the_output_as_it_was(user, output,
     Path(output).write_text("yesterday\n")
     assert runs.start("flow.yaml", input=name, output=output).status != "succeeded"
     assert Path(output).read_text() == "yesterday\n"
+
+
+def test_a_later_retry_leaves_the_new_file_of_an_earlier_one_alone(user):
+    def failing(above):
+        return config({"mapping": f'root = if this.id > {above} {{ throw("no") }}'})
+
+    user.run(failing(0), rows(3))
+    Path("flow.yaml").write_text(failing(1))
+    assert fanfold("runs", "retry", "last", "-o", "aside.jsonl").returncode == 3
+    Path("flow.yaml").write_text(failing(2))
+    assert fanfold("runs", "retry", "last").returncode == 0
+    assert ([row["id"] for row in user.results()], json.loads(Path("aside.jsonl").read_text())["id"]) == ([0, 2], 1)
+
+
+def test_a_retry_says_which_failures_need_a_resume_first(user):
+    user.run(config(LINES, http()), orders(1, 50, refuse=range(50)), max_failures=5)
+    done = fanfold("runs", "retry", "last")
+    assert (done.returncode, "6 failed items were not retried" in done.stderr) == (3, True)
+
+
+def test_an_empty_list_of_inputs_is_refused(user):
+    Path("flow.yaml").write_text(config(LINES))
+    with pytest.raises(UsageError, match="empty list"):
+        runs.start("flow.yaml", input=[], output="out.jsonl")

@@ -104,6 +104,11 @@ SCENARIOS = {
     "killed-with-state": Scenario(
         config(DEDUPE, SERIAL, CALL, cache_resources=MEMORY), rows(12, hold=[4]), stop=SIGKILL
     ),
+    "killed-after-a-later-record-took-a-key": Scenario(
+        config(SPLIT, DEDUPE, CALL, cache_resources=MEMORY),
+        [[{"id": 0, "key": "a"}, {"id": 1, "key": "b"}], [{"id": 2, "key": "b", "say": "hold"}]],
+        stop=SIGKILL,
+    ),
     "stopped-with-state-and-a-table": Scenario(
         config(SERIAL, CALL, *REMEMBER[1:], DEDUPE, cache_resources=MEMORY),
         rows(7, hold=[4]) + rows(2),

@@ -61,6 +61,12 @@ class Batcher(Generic[T, Owner]):
         self._close()
         await self._send_closed()
 
+    def give_up(self) -> list[Owner]:
+        """Forgets the open batch, and gives its owners."""
+        self._stop_timer()
+        owners, self._entries, self._owners, self._bytes = self._owners, [], [], 0
+        return owners
+
     async def aclose(self) -> None:
         self._stop_timer()
         await self._tasks.aclose()

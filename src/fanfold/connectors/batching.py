@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fanfold.base.errors import Abort
+from fanfold.base.errors import Abort, Interrupted
 from fanfold.connectors.batcher import Batcher, BatchPolicy
 from fanfold.connectors.combining import MappedFeed
 from fanfold.connectors.routing.composite import Composite, Outcome, side_block
@@ -45,7 +45,7 @@ class BatchingSink(Composite):
 
     async def open(self, session: Session) -> None:
         # The writes that a failed batch holds are told of it, and they tell the run.
-        self._batcher = Batcher(self._policy, session.clock, self._send)
+        self._session, self._batcher = session, Batcher(self._policy, session.clock, self._send)
         await super().open(session)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
@@ -57,6 +57,8 @@ class BatchingSink(Composite):
 
     async def flush(self) -> None:
         assert self._batcher is not None
+        if _will_be_resumed(self._session):
+            _fail(self._batcher.give_up(), Interrupted())
         await self._batcher.flush()
         await super().flush()
 
@@ -107,6 +109,11 @@ def _hand_back(side: BlockResult, batch: Batch, writes: list[_Write]) -> None:
     writes[-1].block.discard(side.dropped)
 
 
+def _will_be_resumed(session: Session) -> bool:
+    """A batch that is half full is then left for the resume to fill, as an unbroken run would."""
+    return session.stopping and session.recorder.replayable
+
+
 def _fail(writes: list[_Write], error: BaseException) -> None:
     for write in writes:
         fail_quietly(write.confirmed, error)
@@ -129,7 +136,8 @@ class BatchingSource(Combined):
             try:
                 await self.sources[0].run(batching, cursor)
             except Abort:
-                await batching.batcher.flush()  # What was read before the input broke off still counts.
+                if not _will_be_resumed(feed.session):  # What was read before the input broke off still counts.
+                    await batching.batcher.flush()
                 raise
             if self._error is not None:
                 raise self._error

@@ -139,5 +139,5 @@ class Job:
         grace = _DRAIN_SECONDS if all(pipeline.source.endless for pipeline in self.pipelines) else 0
         for pipeline in self.pipelines:
             pipeline.source.stop()
-        self.session.clock.call_later(grace, self.session.stop)
+        self.session.clock.call_later(grace, self.session.stop) if grace else self.session.stop()
         self.session.clock.call_later(grace + OPEN_CALLS_GRACE_SECONDS, main.cancel)

@@ -31,7 +31,7 @@ from fanfold.runtime.committer import Committer
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.groups import OPENED, state_names
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import ancestry, index_path
+from fanfold.runtime.lineage import Lineage, ancestry, index_path, key_of
 from fanfold.runtime.ports import Records, Sink
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.state import State
@@ -147,6 +147,7 @@ class _Rebuilder(Driver):
 
     until: Progress
     sink: Sink | None
+    unanswered: list[Lineage]
     failed: set[tuple[int, ...]]
     """The paths of the items that are on record as failed."""
 
@@ -165,6 +166,11 @@ class _Rebuilder(Driver):
             raise _CaughtUp
 
     async def _end(self, block: BlockResult) -> None:
+        while self.unanswered:  # It never made the call, so an item that overlapped it had come first to its key.
+            levels = set(map(key_of, ancestry(self.unanswered.pop())))
+            if lost := next((claim for claim in reversed(block.claims) if key_of(claim.item) in levels), None):
+                lost.store.withdraw(lost)
+                block.claims.remove(lost)
         if self.sink is not None:
             self._prepare_writes(self.sink, block.delivered)
         for claim in block.claims:  # The flow may have been fixed since, but a retry must still get these keys.
@@ -202,9 +208,10 @@ async def rebuild_state(prepared: PreparedJob, recorder: JournalRecorder) -> Non
         failures = recorder.database.rows("SELECT details FROM failures WHERE retried_by IS NULL")
         driver.failed = {tuple(recorder.database.decode(details, masked=True)["path"]) for (details,) in failures}
         recorder.is_paused = True
+        driver.unanswered = recorder.calls.unanswered = []
         with suppress(_CaughtUp):
             await pipeline.source.run(driver, None)
-        recorder.is_paused = False
+        recorder.is_paused, recorder.calls.unanswered = False, None
     recorder.state.rebuilds_state = False
     recorder.checkpoint()
     recorder.commit()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
 
@@ -12,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fanfold.base.diagnostics import suggestion
-from fanfold.base.errors import UsageError
+from fanfold.base.errors import Abort, UsageError
 from fanfold.base.locks import FileLock
 from fanfold.base.sources import read_source
 from fanfold.compiler.program import Compiler
@@ -184,6 +185,7 @@ class RetryJob(RecordedJob):
         state = recorder.state
         self._status_before = "interrupted" if state.status == "running" else state.status
         super().__init__(prepared, recorder)
+        self._positions = positions_in(self.session)
 
     def _failure_limit(self) -> FailureLimit:
         """A limit would stop each retry at the same items that cannot be fixed, and never let it reach the others."""
@@ -192,14 +194,18 @@ class RetryJob(RecordedJob):
     def _conclude(self, summary: Summary) -> Summary:
         recorder, state = self.recorder, self.recorder.state
         if not recorder.has_own_output:  # The file of `--output` is the user's to move or delete.
-            positions_in(self.session).forget(self.prepared.request.output or "")
+            with suppress(Abort):  # Closing says so.
+                recorder.commit()  # Or its last writes would count as uncommitted, and be cut off later.
+            self._positions.forget(self.prepared.request.output or "")
         state.retrying = summary.reason is not None
         if unreadable := recorder.count_unretriable():
             log("warning", f"{unreadable:,} records could not be read or written at all, so they cannot be run again")
+        if waiting := recorder.count_live_failures():
+            log("warning", f"{waiting:,} failed items were not retried, since their records have not ended")
         if not state.complete and state.unresumable is None and not state.endless:
             log("info", f"the run itself has not ended; to carry on: fanfold runs resume {state.id}")
         if summary.reason is None:
-            has_failures = summary.counts.failed or unreadable
+            has_failures = summary.counts.failed or unreadable or waiting
             summary = replace(summary, status="finished_with_failures" if has_failures else "succeeded")
         whole_run = replace(summary, status=self._status_before, reason=None)
         if state.complete:

@@ -90,6 +90,8 @@ class CallLog:
         self.oldest_open: dict[str, Callable[[], Point]] = {}
         self.made: dict[str, int] = {}
         """By step. A call counts once its group is taken."""
+        self.unanswered: list[Lineage] | None = None
+        """While this is a list, no call is made, and the item of each that is not on record is added."""
         self.answered = 0
         """Calls that a retry has answered from the record."""
 
@@ -101,6 +103,9 @@ class CallLog:
             call.occurrence = occurrences.get(use, 0)
         if self._looks_up and (found := self._look_up(call, request)) is not None:
             outcome, call.block.answered_from_record = _restored(found.outcome, site), True
+        elif self.unanswered is not None:
+            self.unanswered.append(call.lineage)
+            outcome = ItemError("the call is not on record")
         else:
             try:
                 outcome = await site.perform(call, request)

@@ -230,9 +230,14 @@ class JournalRecorder(Recorder):
 
     def count_unretriable(self) -> int:
         """Failures that have nothing to run again, since their records could not be read or their results encoded."""
-        without_unit = "unit IS NULL AND retried_by IS NULL AND id NOT IN (SELECT id FROM live_failures)"
+        return self._count("failures WHERE unit IS NULL AND retried_by IS NULL") - self.count_live_failures()
+
+    def count_live_failures(self) -> int:
+        return self._count("live_failures")
+
+    def _count(self, rows: str) -> int:
         with suppress(Abort):
-            return int(self.database.value(f"SELECT count(*) FROM failures WHERE {without_unit}"))
+            return int(self.database.value(f"SELECT count(*) FROM {rows}"))
         return 0
 
     def _show_failures(self) -> None:

@@ -331,7 +331,8 @@ def _with(shared: dict[str, Any], own: Any) -> dict[str, Any]:
 
 def changed_input(path: str) -> UsageError:
     name = path if is_object(path) else os.path.abspath(path)
-    return UsageError(f"the input {name} has changed since the run began, so it cannot be resumed")
+    hint = "put it back as it was, or start a new run"
+    return UsageError(f"the input {name} has changed or gone since the run began, so it cannot be resumed; {hint}")
 
 
 class ValuesSource(Source):
