@@ -313,3 +313,18 @@ def test_nor_has_a_server_that_failed_a_request(user, flow):
     server.terminate()
     server.wait()
     assert (runs.show("last").status, user.counts()[1], sum(user.counts())) == ("finished_with_failures", 1, 2)
+
+
+def test_a_gather_that_raises_leaves_no_item_of_the_outer_scatter_uncounted(user):
+    def flow(divisor):
+        return tracecat.workflow(
+            scatter("row", "${{ TRIGGER.rows }}"),
+            scatter("cell", "${{ ACTIONS.row.result }}", "row"),
+            gather("cells", f"${{{{ 1 / {divisor} }}}}", "cell", "raise"),
+            gather("all", "${{ ACTIONS.cells.result }}", "cells"),
+        )
+
+    user.run(flow("ACTIONS.cell.result"), [{"rows": [[1, 2], [0], [3]]}])
+    assert user.counts() == (2, 1, 0, 1)
+    Path("flow.yaml").write_text(flow(1))
+    assert (runs.retry("last").status, user.counts()) == ("succeeded", (4, 0, 0, 0))

@@ -49,7 +49,7 @@ def test_a_retried_child_of_a_split_finds_its_calls_on_record(failing_share):
     assert trial.violation(History(retries=True)) is None
 
 
-def test_a_group_that_a_retry_mends_is_no_dropped_item():
+def test_a_group_that_a_retry_fixes_is_no_dropped_item():
     group = "aggregate: {completion-size: 2, steps: [target: {uri: <url>, timeout: 5s}]}"
     trial = trial_of(f"workflows: [{{id: main, trigger: 'file://<lines>', steps: [{group}]}}]", "groups", "helix", 1)
     assert trial.unbroken.runs[0].failures
@@ -73,3 +73,49 @@ def test_a_run_that_stopped_for_its_output_goes_on_once_that_is_back():
     assert trial.unbroken.processes[0].summary.status == "failed"
     assert trial.unbroken.runs[0].state.complete
     assert trial.unbroken.calls[-1].outcome == "accepted"
+
+
+def test_a_retry_that_is_killed_takes_no_item_for_its_own_duplicate():
+    steps = """[
+        unarchive: {format: json_array, field: items},
+        mapping: 'root = if <broken> { throw("a bug") }',
+        dedupe: {cache: seen, key: '${! this.id }'},
+        http: {url: <url>, retries: 0, timeout: 5s}
+    ]"""
+    flow = f"{{input: {LINES}, pipeline: {{processors: {steps}}}, cache_resources: [{{label: seen, memory: {{}}}}]}}"
+    trial = trial_of(flow, "splits dedupes")
+    for event in range(1, 25):
+        for how in ("after", "signal"):
+            assert trial.violation(History(retries=True, retry_stops=(Stop(event, how),))) is None
+
+
+BUG = "transform: {starlang: 'if (<broken>) 1 / 0 else body()'}"
+TOLERANT = f"split: {{starlang: body().items, max-failed-records: 9, aggregation-strategy: list, steps: [{BUG}]}}"
+CALL = "target: {uri: <url>, timeout: 5s}"
+
+
+@pytest.mark.parametrize(
+    ("step", "effects"),
+    [
+        (f"split: {{starlang: body(), aggregation-strategy: list, steps: [{CALL}]}}", ""),
+        (f"aggregate: {{completion-size: 2, steps: [{CALL}]}}", "groups"),
+    ],
+    ids=["a split in which its siblings move", "a group"],
+)
+def test_what_follows_a_gather_gets_the_fixed_item_and_repeats_no_write(step, effects):
+    flow = f"workflows: [{{id: main, trigger: 'file://<lines>', steps: [{TOLERANT}, {step}]}}]"
+    trial = trial_of(flow, f"splits gathers {effects}", "helix")
+    assert trial.unbroken.runs[0].failures
+    assert trial.violation(History(retries=True)) is None
+
+
+def test_an_item_whose_error_was_caught_is_not_retried_with_a_copy_that_failed():
+    steps = """[
+        branch: {processors: [http: {url: <url>, retries: 0, timeout: 5s}]},
+        insert_part: {content: '{"n": 0}'},
+        mapping: 'root = if this.n == 0 { deleted() }',
+        catch: []
+    ]"""
+    trial = trial_of(f"{{input: {LINES}, pipeline: {{processors: {steps}}}}}", "adds drops handles", failing_share=0.5)
+    assert trial.unbroken.runs[0].failures
+    assert trial.violation(History(retries=True)) is None
