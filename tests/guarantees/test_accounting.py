@@ -326,5 +326,5 @@ def test_a_gather_that_raises_leaves_no_item_of_the_outer_scatter_uncounted(user
 
     user.run(flow("ACTIONS.cell.result"), [{"rows": [[1, 2], [0], [3]]}])
     assert user.counts() == (2, 1, 0, 1)
-    Path("flow.yaml").write_text(flow(1))
+    user.write(flow(1))
     assert (runs.retry("last").status, user.counts()) == ("succeeded", (4, 0, 0, 0))

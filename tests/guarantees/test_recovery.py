@@ -561,9 +561,9 @@ def test_a_later_retry_leaves_the_new_file_of_an_earlier_one_alone(user):
         return config({"mapping": f'root = if this.id > {above} {{ throw("no") }}'})
 
     user.run(failing(0), rows(3))
-    Path("flow.yaml").write_text(failing(1))
+    user.write(failing(1))
     assert fanfold("runs", "retry", "last", "-o", "aside.jsonl").returncode == 3
-    Path("flow.yaml").write_text(failing(2))
+    user.write(failing(2))
     assert fanfold("runs", "retry", "last").returncode == 0
     assert ([row["id"] for row in user.results()], json.loads(Path("aside.jsonl").read_text())["id"]) == ([0, 2], 1)
 
@@ -575,6 +575,17 @@ def test_a_retry_says_which_failures_need_a_resume_first(user):
 
 
 def test_an_empty_list_of_inputs_is_refused(user):
-    Path("flow.yaml").write_text(config(LINES))
+    user.write(config(LINES))
     with pytest.raises(UsageError, match="empty list"):
         runs.start("flow.yaml", input=[], output="out.jsonl")
+
+
+def test_a_fix_that_adds_a_step_repeats_no_write_and_keeps_the_counter(user):
+    def flow(*added, divisor):
+        check = {"mutation": f"root.check = 1 / ({divisor})"}
+        return config(LINES, *added, http(), check, SERIAL)
+
+    user.run(flow(divisor="this.id - 1"), orders(1, 3))
+    user.write(flow({"noop": {}}, divisor="1"))
+    assert runs.retry("last").answered == 1
+    assert (user.accepted_ids(), [row["serial"] for row in user.results()]) == ([0, 1, 2], [1, 3, 2])

@@ -28,6 +28,7 @@ from support.tracecat import action, gather, scatter
 
 import fanfold
 from fanfold import runs
+from fanfold.base.errors import UsageError
 
 ADD = {"cache": {"resource": "seen", "operator": "add", "key": "${! this.key }", "value": "t"}}
 DROP_FAILED = {"mapping": "root = if errored() { deleted() }"}
@@ -275,3 +276,24 @@ def test_a_request_is_answered_only_after_a_sync(user, flow, synced, monkeypatch
         assert user.post({"id": 0, "order": 0, "lines": rows(1, refuse=[0])}) < 300
         (path,) = [path for path in Path.cwd().parent.glob("**/*") if str(path).endswith(synced)]
         assert path.stat().st_ino in files
+
+
+def test_a_server_that_is_killed_at_once_keeps_the_count_of_what_it_answered(user):
+    flow = config({"mutation": "root.serial = counter()"}, input=SERVER, output=to_file())
+    for first in (0, 2):
+        server = user.serve(flow, "--resume")
+        assert [user.post({"id": first + at}) for at in range(2)] == [200, 200]
+        server.kill()
+        server.wait()
+    assert [row["serial"] for row in user.results()] == [1, 2, 3, 4]
+
+
+def test_open_groups_are_not_left_behind_by_a_flow_without_their_step(user):
+    group = {"aggregate": {"completion-size": 5, "steps": [target()]}}
+    server = user.serve(helix_server(group))
+    assert user.post({"id": 0}) < 300
+    server.kill()
+    server.wait()
+    user.write(helix_server(target()))
+    with pytest.raises(UsageError, match="has open groups of"):
+        runs.resume("last", flow="flow.yaml")

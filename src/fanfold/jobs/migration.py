@@ -22,7 +22,7 @@ from fanfold.connectors.routing.composite import Composite
 from fanfold.jobs.manifest import Manifest
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.journal import codec, folder
-from fanfold.journal.database import INPUTS, MANIFEST, Database
+from fanfold.journal.database import INPUTS, MANIFEST, OUTPUTS, Database
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState
 from fanfold.journal.state_log import StateLog
@@ -48,6 +48,7 @@ def migrate(database: Database, state: RunState) -> None:
     database.add_tables_of_format_2()
     database.write_part(MANIFEST, Manifest.of_format_1(state.flow, state.version, old["environment"]))
     database.write_part(INPUTS, {"files": [list(mark.values()) for mark in old["inputs"]]})
+    database.write_part(OUTPUTS, list(old["outputs"]))
     state.rebuilds_state = bool(state.progress) and not state.complete
     state.needs_input = state.committed.failed > 0
     state.retrying = old["retry_seed"] is not None
@@ -91,7 +92,7 @@ def _move_groups(database: Database, state: RunState) -> None:
     entries: dict[str, dict[str, Any]] = defaultdict(dict)
     for step, key, value in database.rows("SELECT name, key, value FROM memory"):
         entries[state_names(step)[key == OPENED]][key] = msgspec.msgpack.decode(value)
-        state.holds_items |= key != OPENED
+        state.holders += [name for name in [state_names(step)[0]] if key != OPENED and name not in state.holders]
     for name, values in entries.items():  # They are not decoded, since this process may not know their secrets.
         database.execute("INSERT INTO state VALUES (?, ?)", name, msgspec.msgpack.encode(values))
 

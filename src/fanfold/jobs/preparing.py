@@ -123,14 +123,14 @@ def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> S
     else:
         assert entry.source is not None
         source = compiler.evaluate(entry.source)
-    return _wrapped(source, entry.wrap_source, compiler)
+    return wrapped(source, entry.wrap_source, compiler)
 
 
 def _sink(entry: Entry, output: Sink | None, compiler: Compiler) -> Sink | None:
     sink: Sink | None = output or (None if entry.sink is None else compiler.evaluate(entry.sink))
-    return sink and _wrapped(sink, entry.wrap_sink, compiler)
+    return sink and wrapped(sink, entry.wrap_sink, compiler)
 
 
-def _wrapped(port: Port, wrapper: Expr | None, compiler: Compiler) -> Port:
+def wrapped(port: Port, wrapper: Expr | None, compiler: Compiler) -> Port:
     wrapped: Port = port if wrapper is None else compiler.evaluate(wrapper)(port)
     return wrapped

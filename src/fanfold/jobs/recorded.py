@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from fanfold.base.errors import Abort
 from fanfold.base.secrets import mask
 from fanfold.connectors.files.opening import is_url
 from fanfold.jobs.inputs import snapshot_inputs
@@ -18,7 +20,7 @@ from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
 from fanfold.journal import codec, folder
-from fanfold.journal.database import INPUTS, MANIFEST, Database, run_lock
+from fanfold.journal.database import INPUTS, MANIFEST, OUTPUTS, Database, run_lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState, StoredStep
 from fanfold.runtime.state import State
@@ -66,6 +68,9 @@ class RecordedJob(Job):
 
     def _close(self, summary: Summary, whole_run: Summary) -> Summary:
         state = self.recorder.state
+        with suppress(Abort):
+            if state.endless and not self.recorder.has_failures():  # Also those refused before a restart.
+                summary = replace(summary, refused=summary.counts.failed)
         broken = self.recorder.close(whole_run.status, str(whole_run.reason or "") or None)
         if broken is not None and summary.status != "failed":
             summary = replace(summary, status="failed", reason=broken)
@@ -90,12 +95,17 @@ def begin(prepared: PreparedJob, path: str) -> JournalRecorder:
         lock.acquire(timeout=5)
         database.write_part(MANIFEST, Manifest.of(prepared.source, prepared.environment))
         database.write_part(INPUTS, {"snapshots": snapshot_inputs(prepared.sources)})
+        database.write_part(OUTPUTS, output_files(prepared))
         state = _first_state(prepared, path)
         database.commit(state)
         return JournalRecorder(database, lock, state, continues=False)
     except BaseException:
         folder.delete_run(path)  # It would be listed as damaged for ever.
         raise
+
+
+def output_files(prepared: PreparedJob) -> list[str]:
+    return [os.path.abspath(path) for each in prepared.pipelines if each.sink for path in each.sink.files()]
 
 
 def as_recorded(request: Request) -> Request:

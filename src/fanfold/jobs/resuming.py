@@ -15,13 +15,14 @@ from fanfold.base.sources import read_source
 from fanfold.connectors.files.positions import positions_in
 from fanfold.jobs.inputs import check_format_1_inputs, restore_inputs
 from fanfold.jobs.preparing import PreparedJob, check_files, prepare
-from fanfold.jobs.recorded import RecordedJob, manifest_of
+from fanfold.jobs.recorded import RecordedJob, manifest_of, output_files
 from fanfold.jobs.request import Request
 from fanfold.journal import folder
 from fanfold.journal.calls import Replay
-from fanfold.journal.database import FORMAT_VERSION, INPUTS, MANIFEST, Database, run_lock
+from fanfold.journal.database import FORMAT_VERSION, INPUTS, MANIFEST, OUTPUTS, Database, run_lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import MAP, RunState
+from fanfold.runtime.state import MEMBERS
 
 
 @contextmanager
@@ -67,8 +68,24 @@ def resume(path: str, flow: str | None = None) -> RecordedJob:
         recorder = JournalRecorder(database, lock, state, continues=True)
         recorder.replay = None if flow is None else Replay("new flow")
         job = RecordedJob(prepared, recorder)
+        if flow is not None:
+            _check_new_flow(job)
         carry_on(job)
         return job
+
+
+def _check_new_flow(job: RecordedJob) -> None:
+    """It must take over what the run has written and what it holds."""
+    prepared, state = job.prepared, job.recorder.state
+    written = set(job.recorder.database.read_part(OUTPUTS)).intersection(positions_in(job.session).paths())
+    named = output_files(prepared)
+    if named and written and written.isdisjoint(named) and not (prepared.request.output or state.endless):
+        raise UsageError(f"the output has changed: the run wrote to {min(written)}, not {min(named)}")
+    steps = {entry.name for entry in prepared.plan.entries}
+    for step in (name.removeprefix(MEMBERS) for name in state.holders if name.startswith(MEMBERS)):
+        if step not in steps:
+            hint = f"run the earlier flow until they are complete, or give them up with `fanfold runs prune {state.id}`"
+            raise UsageError(f"run {state.id} has open groups of `{step}`, which is no longer in the flow; {hint}")
 
 
 def carry_on(job: RecordedJob) -> None:
@@ -100,10 +117,6 @@ def _restore_inputs(prepared: PreparedJob, database: Database, state: RunState) 
 def recover_outputs(job: RecordedJob) -> None:
     """Cuts the output files back to the last commit."""
     positions, recorder = positions_in(job.session), job.recorder
-    named = {os.path.abspath(path) for pipeline in job.pipelines if pipeline.sink for path in pipeline.sink.files()}
     if recorder.state.endless:
         positions.adopt_files()
-    written = positions.paths()
-    if named and written and named.isdisjoint(written) and not (job.prepared.request.output or recorder.retries):
-        raise UsageError(f"the output has changed: the run wrote to {min(written)}, not {min(named)}")
     positions.recover(may_have_grown=recorder.retries)

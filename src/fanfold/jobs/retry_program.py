@@ -111,8 +111,10 @@ class RetryProgram:
                 arrived += await self._segment(part.step, end)(block, merged) if merged else ()
             elif isinstance(part, Waiting):
                 order.append(_waiting(part))
+                block.entered.update(map(key_of, ancestry(order[-1].lineage)))
                 arrived.append(order[-1:])
             elif taken.isdisjoint(map(key_of, ancestry((item := self._item(part)).lineage[PARENT]))):
+                block.entered.update(map(key_of, ancestry(item.lineage[PARENT])))
                 order.append(item)
                 starting[part.levels[-1][1] or None].append(item)
             else:

@@ -19,7 +19,7 @@ from fanfold.base.sources import read_source
 from fanfold.compiler.program import Compiler
 from fanfold.connectors.files.positions import positions_in
 from fanfold.jobs.manifest import Environment
-from fanfold.jobs.preparing import Pipeline, PreparedJob, prepare_output
+from fanfold.jobs.preparing import Pipeline, PreparedJob, prepare_output, wrapped
 from fanfold.jobs.recorded import RecordedJob, manifest_of
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import recover_outputs, reopened
@@ -36,6 +36,7 @@ from fanfold.plan.walk import walk
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Records, Source
 from fanfold.runtime.recorder import Point, Progress
+from fanfold.runtime.state import MEMBERS
 from fanfold.runtime.tally import NO_LIMIT, Counts, FailureLimit, as_stopped
 
 _UNITS_AT_ONCE = 100
@@ -78,10 +79,15 @@ def retry(
             Pipeline(RetryProgram(compiler, plan, entry, database.context), units[entry.name], sink)
             for entry, sink in zip(entries, prepare_output(plan, request, entries, compiler), strict=True)
         ]
+        if pipelines and any(name.startswith(MEMBERS) for name in state.holders):  # No unit may ask for its groups.
+            pipelines[0] = replace(
+                pipelines[0], source=wrapped(pipelines[0].source, plan.entries[0].wrap_source, compiler)
+            )
         state.flow = flow or state.flow
         recorder = _RetryRecorder(database, lock, state, units, has_own_output=output is None)
         state.retries += not (state.retrying and state.retries)
-        recorder.replay = Replay("retry", options.fresh or _steps_named(options.fresh_steps, plan), state.retries)
+        fresh = options.fresh or _steps_named(options.fresh_steps, plan)
+        recorder.replay = Replay("retry", fresh, state.retries, has_all_writes=manifest.version is None)
         job = (job_type or RetryJob)(
             PreparedJob(request, source, environment, plan, pipelines, shared=shared), recorder
         )

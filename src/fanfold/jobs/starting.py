@@ -56,7 +56,8 @@ def _runs_of(request: Request, paths: Iterator[str]) -> Iterator[tuple[str, RunS
 
 def _command(request: Request) -> Request:
     options = replace(request.options, concurrency=None, rate=None, max_failures=None, max_failed_share=None)
-    return replace(request, flow=os.path.abspath(request.flow), input=request.inputs, options=options)
+    inputs, output = tuple(map(os.path.abspath, request.inputs)), request.output and os.path.abspath(request.output)
+    return replace(request, flow=os.path.abspath(request.flow), input=inputs, output=output, options=options)
 
 
 def _recorded(prepared: PreparedJob) -> Job:

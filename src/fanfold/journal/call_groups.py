@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -24,8 +24,8 @@ class Recorded(NamedTuple):
     """Of the request. It is 0 for a read, and if it is not known."""
     salt: str
     """What its idempotency key was varied by."""
-    path: Sequence[int] | None
-    """For a write, the index path of its item."""
+    item: str | None
+    """For a write, the key of its item."""
 
 
 class CallGroup(Struct):
@@ -76,18 +76,19 @@ class RecordedCalls:
             del self._untaken[key]
         return found
 
-    def writes_with(self, digest: int, under: Sequence[int]) -> list[CallId]:
-        """Those with this request, by items beneath the one with that index path."""
-        return [call for call, path in self._writes.get(digest, {}).items() if tuple(path[: len(under)]) == under]
+    def writes_with(self, digest: int, scope: str) -> list[CallId]:
+        """Those with this request, by items whose keys begin with `scope`."""
+        calls = self._writes.get((digest, _record_of(scope)), {})
+        return [call for call, item in calls.items() if f"{item}/".startswith(scope)]
 
     @cached_property
-    def _writes(self) -> dict[int, dict[CallId, Sequence[int]]]:
-        found: dict[int, dict[CallId, Sequence[int]]] = {}
+    def _writes(self) -> dict[tuple[int, str], dict[CallId, str]]:
+        found: dict[tuple[int, str], dict[CallId, str]] = {}
         for group in self._groups:
             for call, entries in self._read(group).items():
                 for entry in entries:
-                    if entry.path is not None:
-                        found.setdefault(entry.digest, {})[call] = entry.path
+                    if entry.item is not None:
+                        found.setdefault((entry.digest, _record_of(entry.item)), {})[call] = entry.item
         return found
 
     def _read(self, group: Any) -> dict[tuple[str, int], list[Recorded]]:
@@ -96,3 +97,7 @@ class RecordedCalls:
             for at in range(0, len(values), FIELDS):
                 found.setdefault((family, values[at]), []).append(Recorded(*values[at + 1 : at + FIELDS]))
         return found
+
+
+def _record_of(key: str) -> str:
+    return key.split("/", 2)[1]

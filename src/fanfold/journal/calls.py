@@ -22,7 +22,6 @@ from typing import Any, Literal, get_type_hints
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from fanfold.base.errors import ItemError
@@ -31,7 +30,7 @@ from fanfold.journal import codec
 from fanfold.journal.call_groups import CallGroup, CallId, Families, Recorded, RecordedCalls
 from fanfold.journal.keys import CallKeys, index_of
 from fanfold.runtime.effects import Call, EffectSite
-from fanfold.runtime.lineage import INDEX, PARENT, Lineage, index_path, key_of
+from fanfold.runtime.lineage import INDEX, PARENT, Lineage, key_of
 from fanfold.runtime.recorder import Point
 
 GROUP_SIZE = 60
@@ -58,6 +57,8 @@ class Replay(Struct, frozen=True):
     """Whether calls that succeeded are made again, or the steps whose calls are."""
     number: int = 0
     """Which of the run's retries it is. One that is started again after an interruption is the same."""
+    has_all_writes: bool = True
+    """False for a run of journal format 1, which forgot the calls of records that had ended."""
 
 
 class _Note(Struct):
@@ -138,40 +139,28 @@ class CallLog:
                 return found
         return None
 
-    def _earlier(self, call: Call) -> list[Recorded]:
-        """Finds an item's first call at a step, whether or not the code that made it counted the item's turns there.
-
-        A retry that begins inside a loop runs the rest of that turn as code without one.
-        """
-        entries = self._recorded.all(call.family or self.keys.family_of(call), index_of(call))
-        if not (entries or call.occurrence) and call.index is None:
-            family = self.keys.family_of(replace(call, occurrence=0 if call.occurrence is None else None))
-            if entries := self._recorded.all(family, index_of(call)):
-                call.family = family
-        return entries
-
     def _follow_item(self, call: Call, digest: int) -> None:
-        """A split that runs afresh may give its items other indexes than before, so a write is found by its request."""
+        """Finds a write by its request, since a fix may have moved its step, or its item in a later split.
+
+        Each write on record stands for one call, and only among items that all run again.
+        """
         own: CallId = self.keys.family_of(call), index_of(call)
         if own not in self._followed:
-            if (under := call.block.path_run_afresh(call.lineage)) is None:
+            scope = call.block.scope_run_afresh(call.lineage)
+            if not (earlier := scope and self._recorded.writes_with(digest, scope)):
                 return
-            earlier = self._recorded.writes_with(digest, under)
-            free = (each for each in ([own] * (own in earlier) + earlier) if each not in self._found_again)
-            if (found := next(free, None)) is not None:
-                self._found_again.add(found)
-            elif not earlier:
-                return
+            found = next((each for each in [own] * (own in earlier) + earlier if each not in self._found_again), None)
             self._followed[own] = found or (self.keys.family(own[0], call.lineage, "once more"), own[1])
+            self._found_again.add(self._followed[own])
         call.family, call.index = self._followed[own]
 
     def _compare(self, call: Call, request: Any) -> Recorded | None:
         digest, is_retry = _digest(request, call), self._replay.kind == "retry"
-        if is_retry and digest:
+        if digest:
             self._follow_item(call, digest)
-        entries = self._earlier(call)
-        if not entries:  # On a resume it may have been open when the run stopped.
-            call.salt = f"1:{digest:x}" if is_retry else ""
+        entries = self._recorded.all(call.family or self.keys.family_of(call), index_of(call))
+        if not entries:  # It may have been open when the run was killed, so it keeps its first key if it can.
+            call.salt = f"1:{digest:x}" if is_retry and not (digest and self._replay.has_all_writes) else ""
             return None
         is_own = traits_of(call.site.perform).in_process
         same = [entry for entry in entries if entry.digest in (0, digest) or (is_own and not is_retry)]
@@ -326,7 +315,7 @@ def _grouped(name: str, entries: list[_Entry]) -> Iterator[CallGroup]:
     for family, item, index, outcome, digest, salt, _ in entries:
         if family not in families:
             families[family] = []
-        families[family] += index, outcome, digest, salt, index_path(item) if digest else None
+        families[family] += index, outcome, digest, salt, key_of(item) if digest else None
     data = codec.encode(families)
     if len(data) > MOST_GROUP_BYTES and (half := len(entries) // 2):
         yield from _grouped(name, entries[:half])
@@ -357,9 +346,7 @@ def _digest(request: Any, call: Call) -> int:
     """It is 0 for a read. Secrets count by their names, so a request with a rotated one is the same."""
     if getattr(request, "is_read", False):
         return 0
-    return (
-        xxh3_64_intdigest(codec.encode([call.block.seed, call.site.name, getattr(request, "identity", request)])) or 1
-    )
+    return xxh3_64_intdigest(codec.encode([call.block.seed, getattr(request, "identity", request)])) or 1
 
 
 def _with_body(name: str, body: Any) -> str:

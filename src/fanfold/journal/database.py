@@ -17,7 +17,7 @@ from fanfold.journal.state import RunState
 from fanfold.runtime.fsync import sync_path
 
 FORMAT_VERSION = 2
-MANIFEST, INPUTS = "manifest", "inputs"
+MANIFEST, INPUTS, OUTPUTS = "manifest", "inputs", "outputs"
 """The parts of a run's description, which are stored once and not with each commit."""
 _TABLES_OF_FORMAT_2 = (
     f"PRAGMA user_version = {FORMAT_VERSION}",

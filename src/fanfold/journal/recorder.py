@@ -144,7 +144,7 @@ class JournalRecorder(Recorder):
         except BaseException:
             self._broken = Abort("the journal was left in mid-step")  # What is not committed is dropped whole.
             raise
-        if acknowledged and (outcomes.failed or self.replayable or self._has_new_items):
+        if acknowledged and (outcomes.failed or self.replayable or self._has_new_state()):
             self.commit(durable=True)
         else:
             self._commit_if_due()
@@ -183,6 +183,11 @@ class JournalRecorder(Recorder):
     @property
     def _has_new_items(self) -> bool:
         return any(state.has_new_items for state in self._states.attached.values())
+
+    def _has_new_state(self) -> bool:
+        """An output's position needs no commit of its own, since what was acknowledged is never cut off."""
+        self._states.take(checkpointed_only=not self._concurrent)
+        return self._has_new_items or self._states.has_shared_changes
 
     def secure(self) -> None:
         if self._has_new_items:
@@ -321,8 +326,8 @@ class JournalRecorder(Recorder):
         if states.releases_items:
             self.session.fsyncs.sync()  # What is let go of here is nowhere else but in the outputs.
         states.write()
-        if holders := [each for each in states.attached.values() if each.holds_items]:
-            state.holds_items = any(map(len, holders))
+        state.holders = [name for name in state.holders if name not in states.attached]
+        state.holders += [name for name, each in states.attached.items() if each.holds_items and len(each)]
         self._prune_calls()
         self._show_failures()
         self._committed_at, self._is_ahead = self.session.clock.now(), False
@@ -370,10 +375,12 @@ class JournalRecorder(Recorder):
     def exists(self) -> bool:
         return os.path.exists(self.database.path)
 
+    def has_failures(self) -> bool:
+        return bool(self.database.value("SELECT 1 FROM failures WHERE retried_by IS NULL LIMIT 1"))
+
     def _is_clean(self) -> bool:
         unfinished = not self.state.complete and self.state.unresumable is None
-        has_failures = self.database.value("SELECT 1 FROM failures WHERE retried_by IS NULL LIMIT 1")
-        return not (unfinished or self.state.holds_items or has_failures)
+        return not (unfinished or self.state.holds_items or self.has_failures())
 
     def _keep_only_summary(self) -> None:
         for table in ("call_groups", "contexts", "units", "state"):

@@ -51,8 +51,8 @@ class RunState(Struct, kw_only=True):
     """With the items of records that are still open."""
     unwritten: int = 0
     """How many of those successes have not reached the output, so that a crash leaves them pending."""
-    holds_items: bool = False
-    """Whether a buffer or an open group has items whose source was acknowledged."""
+    holders: list[str] = []
+    """The state of each buffer or `aggregate` that has items whose source was acknowledged, by name."""
     needs_input: bool = False
     """Whether a failure cannot be retried without the input that it came from."""
     retrying: bool = False
@@ -69,3 +69,7 @@ class RunState(Struct, kw_only=True):
     """How many calls of each step have ended, well or not."""
     extra: dict[str, Any] = {}
     """What another executor of the run keeps, under its own name."""
+
+    @property
+    def holds_items(self) -> bool:
+        return bool(self.holders)

@@ -39,6 +39,11 @@ class StateLog:
         return bool(self._taken)
 
     @property
+    def has_shared_changes(self) -> bool:
+        """Whether a counter or a cache is among them."""
+        return any(not (self.attached[name].is_checkpointed or self.attached[name].holds_items) for name in self._taken)
+
+    @property
     def releases_items(self) -> bool:
         return any(self.attached[name].holds_items for name in self._taken)
 

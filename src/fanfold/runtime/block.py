@@ -15,7 +15,7 @@ from fanfold.runtime.claims import Arrival, Claim, release_claims, resolve_claim
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.gather import Gather
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import PARENT, SITE, Lineage, ancestry, child_key, index_path, key_of
+from fanfold.runtime.lineage import INDEX, SITE, Lineage, ancestry, child_key, index_path, key_of
 from fanfold.runtime.outcomes import Outcomes
 from fanfold.runtime.seeds import seeded
 from fanfold.runtime.session import Session
@@ -81,7 +81,7 @@ class BlockResult(Outcomes, eq=False):
     resumptions: dict[str, Any] = {}
     """In a retry: where each item picks up, by its key (`runtime.retry_state`)."""
     entered: set[str] = set()
-    """In a retry: the splits that it picks up inside, so that their finished items do not run."""
+    """In a retry: the keys of the items and splits that it picks up inside, and so does not run from their starts."""
     original: BlockResult | None = None
     """The block for which this one runs copies."""
     appends: dict[SideOutput, tuple[list[Any], list[Lineage]]] = {}
@@ -134,11 +134,17 @@ class BlockResult(Outcomes, eq=False):
             raise Interrupted
         return session.perform(Call(session, self, site, lineage, occurrences), request)
 
-    def path_run_afresh(self, item: Lineage) -> tuple[int, ...] | None:
-        """In a retry: the index path of the item's furthest ancestor with a split of which all items run again."""
-        splits = [level for level in ancestry(item) if level[SITE].kind == "split"]
-        afresh = [at for at in splits if child_key(key_of(at[PARENT]), at[SITE].name, None) not in self.entered]
-        return index_path(afresh[-1][PARENT]) if afresh else None
+    def scope_run_afresh(self, item: Lineage) -> str | None:
+        """What the keys of the item and its relatives begin with, if they all run again from their starts."""
+        above = ""
+        for level in reversed([*ancestry(item)]):
+            key, split = child_key(above, level[SITE].name, level[INDEX]), child_key(above, level[SITE].name, None)
+            if level[SITE].kind == "split" and split not in self.entered:
+                return split.removesuffix("None")
+            if key not in self.entered and (above or not self.is_streamed):
+                return f"{key}/"
+            above = key
+        return None
 
     async def wait(self, seconds: float, *, backoff: bool) -> None:
         """A wait that the run has already been through before a resume is not repeated."""

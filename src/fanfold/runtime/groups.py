@@ -25,7 +25,7 @@ from fanfold.runtime.lineage import RECORD, Lineage
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Combined, Feed, Source
 from fanfold.runtime.session import Session
-from fanfold.runtime.state import Entries, HeldItems
+from fanfold.runtime.state import MEMBERS, Entries, HeldItems
 
 Group = dict[str, Any]
 """Plain data: its `number`, its `key`, the first member's `metadata`, and the `results` in arrival order."""
@@ -70,7 +70,7 @@ class _Forming(Struct):
 
 def state_names(step: str) -> tuple[str, str]:
     """Under which the journal has a step's members, and its numbering."""
-    return f"members of {step}", f"groups of {step}"
+    return MEMBERS + step, f"groups of {step}"
 
 
 class Groups:

@@ -46,7 +46,7 @@ def resumption_at(block: BlockResult, lineage: Lineage, earlier: dict[str, froze
     points = {name: point for name, point in found.points.items() if name in earlier}
     points = {name: point for name, point in points.items() if earlier[name].isdisjoint(points)}
     for name, point in points.items():
-        block.entered.add(child_key(key, name, None))
+        block.entered |= {key, child_key(key, name, None)} if point.elements else {key}
         block.resumptions.update({child_key(key, name, index): inner for index, inner in point.inner.items()})
     return Resumption(points, found.ended) if points else None
 

@@ -13,6 +13,9 @@ from typing import Any, Protocol
 
 from fanfold.runtime.lineage import Lineage
 
+MEMBERS = "members of "
+"""With a step's name, it names the state that holds the members of that step's groups."""
+
 
 class Answers(Protocol):
     """The journal's record of what one piece of state has answered."""

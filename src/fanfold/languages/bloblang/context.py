@@ -46,10 +46,14 @@ class BloblangHost(Struct):
     """The step that is being lowered."""
     sites: Counter[str] = field(default_factory=Counter)
 
-    def state(self, make: Callable[[], Any]) -> Expr:
-        """State of its own for one place in the flow. Its name does not change when other steps do."""
-        self.sites[self.step] += 1
-        return Shared(f"state {self.sites[self.step]} of {self.step}", make)
+    def state(self, kind: str, make: Callable[[], Any]) -> Expr:
+        """State of its own for one use of a function.
+
+        It is numbered within its label or section, so that it is found again when other steps are added or removed.
+        """
+        among = f"{kind} of {self.step.partition('.')[0]}"
+        self.sites[among] += 1
+        return Shared(f"{among} #{self.sites[among]}", make)
 
 
 class MessageSlots(Struct, frozen=True):

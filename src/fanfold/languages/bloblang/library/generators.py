@@ -104,7 +104,7 @@ def random_int(
         return Term(call(_draw, min, choices, span=site.span), int)
     if seed.kind not in (int, float):
         raise flow_error("`seed` of `random_int` needs a number", site.span)
-    sequence = site.context.host.state(partial(_Sequence, seed.expr.value))
+    sequence = site.context.host.state("sequence", partial(_Sequence, seed.expr.value))
     return Term(call(_Sequence.draw, sequence, Slot(LINEAGE), min, choices, span=site.span), int)
 
 
@@ -138,7 +138,7 @@ def counter(
     site: CallSite, min: IntegerExpr = _ONE, max: IntegerExpr = _HIGHEST_COUNT, set: Term | None = None
 ) -> Term:
     """Counts from `min` to `max` and starts again. `set` gives a new value, null to read or `deleted()` to reset."""
-    state, setting = site.context.host.state(_Counters), set.expr if set else Const(NOTHING)
+    state, setting = site.context.host.state("counter", _Counters), set.expr if set else Const(NOTHING)
     return Term(call(_Counters.advance, state, Slot(LINEAGE), Const(""), min, max, setting, span=site.span), int)
 
 
