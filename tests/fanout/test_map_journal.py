@@ -59,8 +59,8 @@ def test_a_second_pass_calls_only_what_failed_and_the_run_is_shown():
         refused = command("runs", verb, "last")
         assert (refused.returncode, "again, which skips finished items" in refused.stderr) == (2, True)
 
-    assert scan([1, 0, 2], lambda n: "mended") == ([2, "mended", 1], [0])
-    assert scan([1, 0, 2]) == ([2, "mended", 1], [])
+    assert scan([1, 0, 2], lambda n: "fixed") == ([2, "fixed", 1], [0])
+    assert scan([1, 0, 2]) == ([2, "fixed", 1], [])
     shown = fanfold.runs.show(run["id"])
     assert (shown.status, shown.succeeded, shown.failed, shown.pending) == ("succeeded", 3, 0, 0)
     assert list(fanfold.runs.failures("last")) == []

@@ -1,4 +1,4 @@
-"""Some of many items fail; the user mends the flow and runs only those."""
+"""Some of many items fail; the user fixes the flow and runs only those."""
 
 import os
 

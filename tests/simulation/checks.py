@@ -193,7 +193,7 @@ def _repeats(case: Case, effects: set[str], seen: Observed) -> None:
 def check_resumed(case: Case, seen: Observed, unbroken: Observed) -> None:
     """A run that was stopped and resumed equals one that was not."""
     effects = case.flow.effects
-    if "serves" in effects or seen.is_mended or unbroken.is_mended:  # Otherwise each call had the same fate in both.
+    if "serves" in effects or seen.is_fixed or unbroken.is_fixed:  # Otherwise each call had the same fate in both.
         return
     if "races" in effects and (unbroken.calls or case.flow.mentions("sleep") or case.flow.mentions("limit")):
         # Which item comes first to shared state is up to the timing of the calls, in an unbroken run too.

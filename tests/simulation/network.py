@@ -39,15 +39,15 @@ class Service:
     def __init__(self, case: Case, history: History) -> None:
         self._case, self._history = case, history
         self.calls: list[Call] = []
-        self.process, self.is_mended = 0, False
+        self.process, self.is_fixed = 0, False
 
     async def answer(self, request: Request) -> Reply:
         body, path = request.body.decode(), request.url.rpartition("/")[2]
         call = Call(self.process, path, body, request.headers.get("idempotency-key"))
         machine.event(lambda: self.calls.append(call))
         subject, outage = (self._case.service_seed, path, ids_in(body)[:1]), self._history.outage
-        is_down = not self.is_mended and outage is not None and outage[0] <= machine.now < outage[1]
-        fails = not self.is_mended and _chance("fails", subject) < self._case.failing_share
+        is_down = not self.is_fixed and outage is not None and outage[0] <= machine.now < outage[1]
+        fails = not self.is_fixed and _chance("fails", subject) < self._case.failing_share
         status = 503 if is_down else [400, 400, 500, None][int(_chance("how", subject) * 4)] if fails else 200
         late = _chance("late", subject, self._history.late_seed)
         await asyncio.sleep(1000 if status is None else late * (2 if late > 0.8 else 0.1))

@@ -17,7 +17,7 @@ class Case(Struct, frozen=True):
     records: list[Record]
     service_seed: int
     failing_share: float
-    """Of the calls, which the service refuses or never answers until it is mended."""
+    """Of the calls, which the service refuses or never answers until it is fixed."""
     block_bytes: int
     streamed_bytes: int
     concurrency: int | None
@@ -35,7 +35,7 @@ class History(Struct, frozen=True):
     stops: tuple[Stop, ...] = ()
     """One for the run, and one for each resume in turn."""
     retries: bool = False
-    """The service is mended, the flow is fixed and the failures are retried."""
+    """The service is fixed, the flow is fixed and the failures are retried."""
     retry_stops: tuple[Stop, ...] = ()
     outage: tuple[float, float] | None = None
     """From and until which second the service is down."""

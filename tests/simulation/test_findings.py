@@ -119,3 +119,26 @@ def test_an_item_whose_error_was_caught_is_not_retried_with_a_copy_that_failed()
     trial = trial_of(f"{{input: {LINES}, pipeline: {{processors: {steps}}}}}", "adds drops handles", failing_share=0.5)
     assert trial.unbroken.runs[0].failures
     assert trial.violation(History(retries=True)) is None
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        "",
+        """insert_part: {content: '{"n": 0}'}, mapping: 'root = if this.catch({}).type() == "object" { deleted() }'""",
+        "unarchive: {format: json_array}",
+    ],
+    ids=["alone", "with a copy", "split again"],
+)
+def test_an_archive_of_several_records_is_retried_whole_and_once(after):
+    source = f"{{batched: {{child: {LINES}, policy: {{count: 3}}}}}}"
+    steps = f"""[
+        unarchive: {{format: json_array, field: items}},
+        branch: {{processors: [http: {{url: <url>, retries: 0, timeout: 5s}}]}},
+        mapping: 'root = if <broken> {{ throw("a bug") }}',
+        archive: {{format: json_array}},
+        {after}
+    ]"""
+    trial = trial_of(f"{{input: {source}, pipeline: {{processors: {steps}}}}}", "splits gathers adds drops")
+    assert trial.unbroken.runs[0].failures
+    assert trial.violation(History(retries=True)) is None

@@ -61,7 +61,7 @@ class Observed(Struct):
     processes: list[Process]
     acknowledged: set[int]
     events: int
-    is_mended: bool
+    is_fixed: bool
 
 
 @contextmanager
@@ -105,7 +105,7 @@ class World:
         _write("flow.yaml", write_flow(case.flow, case.records, fixed=False).encode())
 
     def fix(self) -> None:
-        self._service.is_mended = True
+        self._service.is_fixed = True
         _write("flow.yaml", write_flow(self._case.flow, self._case.records, fixed=True).encode())
 
     def run(self, stops: tuple[Stop, ...]) -> None:
@@ -118,8 +118,9 @@ class World:
             elif not latest.state.complete:
                 self._process("resume", partial(resume, latest.path), stop)
         summary = self._processes[-1].summary
-        if summary and summary.status == "failed" and summary.resumable and not self._service.is_mended:
-            self._service.is_mended = True  # The run has given up on an output.
+        gave_up = summary and summary.status == "failed" and summary.resumable
+        if (gave_up or any(run.state.holds_items for run in _runs())) and not self._service.is_fixed:
+            self._service.is_fixed = True  # An output has stayed down, and the items wait for it.
             self.run(())
 
     def retry(self, stops: tuple[Stop, ...]) -> None:
@@ -158,7 +159,7 @@ class World:
                     files[name] = content
         made, acknowledged = list(self._service.calls), set(self._clients.acknowledged)
         return Observed(
-            files, made, _runs(), list(self._processes), acknowledged, machine.events, self._service.is_mended
+            files, made, _runs(), list(self._processes), acknowledged, machine.events, self._service.is_fixed
         )
 
 

@@ -66,6 +66,7 @@ class FailureLog:
             stored = StoredKey(each.store, each.key, each.seconds, each.owner, levels_of(each.item))
             self._released[key_of(each.item)].append(stored)
         units: dict[ItemError, int] = {}
+        self._merges: dict[int, ItemError] = {}
         sharing: dict[ItemError, list[Item]] = defaultdict(list)
         for item in outcomes.dead_letters:
             if item.error is not None and item.error.first.handled_in:
@@ -150,16 +151,24 @@ class FailureLog:
         """None if another unit already covers it, as for all but the first child of a failed parent."""
         assert item.error is not None
         error = item.error.first
-        lineage = _last_common_start(item.lineage, error.lineage or item.lineage)
-        own_merge = item.lineage[SITE].kind == "merge" and not _all_inherit(item.lineage[ELEMENT], error)
-        if not own_merge and (error in units or error in covered):
+        if item.lineage[SITE].kind != "merge" and (error in units or error in covered):
             return None
-        if own_merge or lineage[SITE].kind == "merge":
-            merged = self._merged(item.lineage if own_merge else lineage, covered, units)
+        start = _start_for(item.lineage, error)
+        if start[SITE].kind == "merge":
+            if (earlier := self._merges.get(id(start))) is not None:  # A copy or a child of it has failed too.
+                if earlier in units:
+                    units.setdefault(error, units[earlier])
+                covered.add(error)
+                return None
+            self._merges[id(start)] = error
+            merged = self._merged(start, covered, units)
             covered.add(error)
             return merged
+        if error in units or error in covered:
+            return None
         covered.add(error)
-        return Restart(levels_of(lineage), lineage[ELEMENT], self._context(lineage))
+        self._rows.positions.add(index_path(start)[0])
+        return Restart(levels_of(start), start[ELEMENT], self._context(start))
 
     def _merged(self, lineage: Lineage, covered: set[ItemError], units: dict[ItemError, int]) -> Merged:
         parts = [
@@ -235,21 +244,27 @@ def _results(split: ClosedSplit) -> Any:
     gather = split.gather
     if type(gather.values) is list:
         return gather.values
-    return [next(islice(gather.values, 1), None)] * (split.ended - len(gather.failures) - len(gather.late or ()))
+    late = len(gather.late or ()) + len(gather.dropped_at)
+    return [next(islice(gather.values, 1), None)] * (split.ended - len(gather.failures) - late)
 
 
 def _indexes(size: int, without: set[int]) -> Iterator[int]:
     return (index for index in range(size) if index not in without)
 
 
-def _last_common_start(held: Lineage, failed: Lineage) -> Lineage:
-    """The nearest item that both descend from, and from which an item can be run again."""
-    same = held[PARENT] is failed[PARENT] and held[INDEX] == failed[INDEX] and held[SITE] is failed[SITE]
-    if same and held[SITE].kind in _STARTS:
-        return held
+def _start_for(item: Lineage, error: ItemError) -> Lineage:
+    """The item's nearest ancestor that had the error or was merged from one that had, and that can be run again."""
+    failed = error.lineage or item
+    same = item[PARENT] is failed[PARENT] and item[INDEX] == failed[INDEX] and item[SITE] is failed[SITE]
+    if same and item[SITE].kind in _STARTS:
+        return item
     origins = {key_of(level) for level in ancestry(failed)}
-    starts = (level for level in ancestry(held) if level[SITE].kind in _STARTS)
-    return next(level for level in starts if key_of(level) in origins or level[PARENT] is None)
+
+    def is_start(level: Lineage) -> bool:
+        is_own_merge = level[SITE].kind == "merge" and not _all_inherit(level[ELEMENT], error)
+        return is_own_merge or level[PARENT] is None or key_of(level) in origins
+
+    return next(level for level in ancestry(item) if level[SITE].kind in _STARTS and is_start(level))
 
 
 def _passed_by(item: Item, sharing: dict[ItemError, list[Item]]) -> dict[str, bool]:

@@ -51,7 +51,8 @@ class Gather(Struct):
 
     def finish_late(self, index: int, result: Any) -> None:
         if result is DROPPED:
-            self.drop(index)
+            self.dropped += 1
+            self.dropped_at.append(index)
         else:
             self.late = self.late or {}
             self.late[index] = result

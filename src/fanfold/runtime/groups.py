@@ -212,6 +212,8 @@ class Groups:
         return error
 
     async def _run_steps(self, group: Group) -> tuple[BlockResult, ItemError | None]:
+        if self._session.recorder.replayable:
+            self._session.recorder.commit()  # Or a resume could form another group, whose calls have the same keys.
         own = BlockResult(self._session, entry=self._rule.name)
         lineage: Lineage = (None, -group["number"], group, RECORD, {})
         try:
