@@ -116,9 +116,7 @@ class CompiledEntry:
         return find_streamed_paths(self.steps, delivers=delivers)
 
     def code(self, form: Form) -> Code:
-        if form not in self._codes:
-            self._codes[form] = self._compile(form)
-        return self._codes[form]
+        return self._codes.get(form) or self._codes.setdefault(form, self._compile(form))
 
     def _compile(self, form: Form) -> Code:
         steps = stream_splits(self.steps) if form.lazy else self.steps

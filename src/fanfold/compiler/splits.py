@@ -173,7 +173,7 @@ def _emit_close(node: Split, elements: str, gather: str, ended: str, out: Emitte
         out.line(f"{out.block}.close_split({out.name_for(ClosedSplit)}({', '.join(parts)}), {out.scope.descendants})")
     with out.indented("else:"):
         name = out.constant(str(node.name)).code
-        out.line(f"{out.block}.gathered({name}, {gather}, {ended}, {out.scope.descendants})")
+        out.line(f"{out.block}.gathered({name}, {gather}, {ended}, 0, {out.scope.descendants})")
 
 
 @contextmanager

@@ -181,40 +181,32 @@ class Outcomes(Struct, kw_only=True, eq=False):
         self.dropped -= dropped
         self.not_own += not dropped
 
-    def gathered(self, name: str, gather: Gather, ended: int, parent: Descendants | None) -> None:
-        """Closes a split in which no item failed."""
-        gather.size = ended
-        self._count_split(name, gather, ended - gather.dropped, parent)
+    def gathered(self, name: str, gather: Gather, size: int, unfinished: int, parent: Descendants | None) -> None:
+        """Counts a split of that size, of whose items all but the `unfinished` arrived or were dropped."""
+        gather.size, arrived = size, size - unfinished - gather.dropped
+        self.arrived += arrived
+        self.made[name] += size
+        if parent is not None and size:
+            parent.exist = True
+            parent.add(arrived, gather.dropped, unfinished)
 
     def close_split(self, split: ClosedSplit, parent: Descendants | None) -> None:
         """Closes any split, and raises if its failures fail it."""
         gather, policy = split.gather, split.policy
         cut_short = gather.cause is not None
-        gather.size = (
-            len(split.elements) if cut_short and type(split.elements) is list else max(gather.size, split.ended)
-        )
+        size = len(split.elements) if cut_short and type(split.elements) is list else max(gather.size, split.ended)
         if (gather.failures or gather.timed_out or self.failures) and self.keeps_splits:
             self.closed_splits.append(split)
-        arrived = split.ended - len(gather.failures) - gather.dropped
-        self._count_split(split.origin[SITE].name, gather, arrived, parent)
+        self.gathered(split.origin[SITE].name, gather, size, size - split.ended + len(gather.failures), parent)
         errors = [failed.error for failed in (*gather.failures, *gather.timed_out)]
         if cut_short or (gather.failures and policy.failures == "raise"):
-            raise self._in_doubt_with(
-                gather.cause or errors[0], errors, gather.size - split.ended - len(gather.timed_out)
-            )
+            raise self._in_doubt_with(gather.cause or errors[0], errors, size - split.ended - len(gather.timed_out))
         for position, error in enumerate(errors):
             if policy.failures == "drop" and position < len(gather.failures):
                 failures, unfinished = self._resolve(error)
                 self.dropped += len(failures) + unfinished
             else:
                 self.fail(error)
-
-    def _count_split(self, name: str, gather: Gather, arrived: int, parent: Descendants | None) -> None:
-        self.arrived += arrived
-        self.made[name] += gather.size
-        if parent is not None and gather.size:
-            parent.exist = True
-            parent.add(arrived, gather.dropped, gather.size - arrived - gather.dropped)
 
     def _in_doubt_with(self, error: ItemError, errors: list[ItemError], unrun: int) -> ItemError:
         errors += [error] * (error not in errors)  # The stream itself failed.
