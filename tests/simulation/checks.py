@@ -187,7 +187,11 @@ def _repeats(case: Case, effects: set[str], seen: Observed) -> None:
         for call in (call for call in calls[:-1] if call.outcome == "accepted"):
             process = seen.processes[call.process]
             was_open = process.summary is None and process.ended - call.ended < _UNCOMMITTED_SECONDS
-            require(was_open, "a write that had succeeded was made again", calls)
+            # A sibling's failure may cancel a call whose reply is on its way. It then keeps its key.
+            cancels = case.flow.mentions("stop-on-exception: true") or case.flow.mentions("raise")
+            require(
+                was_open or (cancels and call.key == calls[-1].key), "a write that had succeeded was made again", calls
+            )
 
 
 def check_resumed(case: Case, seen: Observed, unbroken: Observed) -> None:

@@ -50,6 +50,7 @@ def migrate(database: Database, state: RunState) -> None:
     database.write_part(INPUTS, {"files": [list(mark.values()) for mark in old["inputs"]]})
     database.write_part(OUTPUTS, list(old["outputs"]))
     state.rebuilds_state = bool(state.progress) and not state.complete
+    state.first_format = 1
     state.needs_input = state.committed.failed > 0
     state.retrying = old["retry_seed"] is not None
     _move_calls(database, state)

@@ -87,7 +87,7 @@ def retry(
         recorder = _RetryRecorder(database, lock, state, units, has_own_output=output is None)
         state.retries += not (state.retrying and state.retries)
         fresh = options.fresh or _steps_named(options.fresh_steps, plan)
-        recorder.replay = Replay("retry", fresh, state.retries, has_all_writes=manifest.version is None)
+        recorder.replay = Replay("retry", fresh, state.retries)
         job = (job_type or RetryJob)(
             PreparedJob(request, source, environment, plan, pipelines, shared=shared), recorder
         )

@@ -57,8 +57,8 @@ class Replay(Struct, frozen=True):
     """Whether calls that succeeded are made again, or the steps whose calls are."""
     number: int = 0
     """Which of the run's retries it is. One that is started again after an interruption is the same."""
-    has_all_writes: bool = True
-    """False for a run of journal format 1, which forgot the calls of records that had ended."""
+    is_from_format_1: bool = False
+    """Such a run forgot the calls of records that had ended, and made its keys in another way."""
 
 
 class _Note(Struct):
@@ -79,7 +79,7 @@ class CallLog:
         self._recorded, self._replay, self._flush, self._replayable = recorded, replay, flush, replayable
         self._compares = replay.kind != "resume"
         self._looks_up = bool(recorded) or replay.kind == "retry"
-        self.keys = CallKeys()
+        self.keys = CallKeys(numbers_first_turn=replay.is_from_format_1)
         self._followed: dict[CallId, CallId] = {}
         self._found_again: set[CallId] = set()
         self._finished: list[_Finished] = []
@@ -160,7 +160,7 @@ class CallLog:
             self._follow_item(call, digest)
         entries = self._recorded.all(call.family or self.keys.family_of(call), index_of(call))
         if not entries:  # It may have been open when the run was killed, so it keeps its first key if it can.
-            call.salt = f"1:{digest:x}" if is_retry and not (digest and self._replay.has_all_writes) else ""
+            call.salt = f"1:{digest:x}" if is_retry and (not digest or self._replay.is_from_format_1) else ""
             return None
         is_own = traits_of(call.site.perform).in_process
         same = [entry for entry in entries if entry.digest in (0, digest) or (is_own and not is_retry)]

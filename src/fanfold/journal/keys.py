@@ -22,7 +22,9 @@ class _Family(Struct, frozen=True):
 
 
 class CallKeys:
-    def __init__(self) -> None:
+    def __init__(self, *, numbers_first_turn: bool = False) -> None:
+        """Otherwise an item's first call at a step has one key, whether or not the code could bring it there again."""
+        self._numbers_first_turn = numbers_first_turn
         self._latest: dict[str, _Family] = {}
         """By step. Siblings start one after another."""
 
@@ -31,9 +33,8 @@ class CallKeys:
         return f"{_as_prefix(family + call.salt) if call.salt else family}{_FIRST_ENDING + index_of(call)}"
 
     def family_of(self, call: Call) -> str:
-        call.family = self.family(
-            call.block.seed, call.lineage, call.site.name if call.occurrence is None else call.step
-        )
+        step = call.step if call.occurrence or self._numbers_first_turn else call.site.name
+        call.family = self.family(call.block.seed, call.lineage, step)
         return call.family
 
     def family(self, seed: str | None, item: Lineage, step: str) -> str:

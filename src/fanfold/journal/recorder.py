@@ -13,6 +13,8 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec.structs import replace
+
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
 from fanfold.journal import codec, folder
@@ -77,7 +79,8 @@ class JournalRecorder(Recorder):
 
         groups = [group for (group,) in self.database.rows("SELECT id FROM call_groups ORDER BY id")]
         recorded = RecordedCalls(groups if self.replayable else (), self._load_calls)
-        calls = CallLog(recorded, self.replay or Replay(), self._commit_calls, replayable=self.replayable)
+        replay = replace(self.replay or Replay(), is_from_format_1=self.state.first_format == 1)
+        calls = CallLog(recorded, replay, self._commit_calls, replayable=self.replayable)
         calls.made, calls.oldest_open = self.state.calls, self._oldest_open
         return calls
 

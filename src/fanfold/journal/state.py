@@ -59,6 +59,8 @@ class RunState(Struct, kw_only=True):
     """A retry has begun and not ended."""
     retries: int = 0
     """How many have begun."""
+    first_format: int = 2
+    """That of the journal when the run began."""
     rebuilds_state: bool = False
     """It comes from format 1, which stored no state. A resume makes that again from the committed records."""
     samples: list[tuple[float, int]] = []

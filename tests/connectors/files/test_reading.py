@@ -335,7 +335,7 @@ class TestLargeDocuments:
 
     def blocks(self, scanner, data, *read):
         paths = StreamedPaths(frozenset({("data", "items")}), frozenset((name,) for name in read))
-        return scanner.scan(files.opening.Input("test", iter(cut(data, 30_000)), paths=paths))
+        return scanner.scan(files.opening.ByteInput("test", iter(cut(data, 30_000)), paths=paths))
 
     @pytest.mark.parametrize("scanner", [files.Lines(), files.JsonDocuments()])
     @pytest.mark.parametrize("field", ["id", "late"])
