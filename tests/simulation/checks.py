@@ -108,7 +108,11 @@ def _nothing_doubled(case: Case, effects: set[str], seen: Observed) -> None:
     if "serves" in effects:  # A request that is sent again is a new item.
         return
     given = Counter(leaves(case.records))
+    # With --yes, a step after a gather appends the new result, which holds the finished siblings too.
+    appends_again = {"gathers", "appends"} <= effects and any(each.command == "retry" for each in seen.processes)
     for place, ids in _deliveries(seen).items():
+        if appends_again and place != "file results":
+            continue
         doubled = [item for item in given if ids[item] > given[item]]
         require(place.startswith("call") or not doubled, "a file has an item twice", (place, doubled))
 
