@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import zlib
 from functools import cache
 from typing import Any
 
@@ -20,6 +18,7 @@ def digest(algorithm: str, data: bytes) -> bytes:
 @cache
 def _blank(algorithm: str) -> Any:
     """Copying it is quicker than finding the algorithm again."""
+    import hashlib
 
     return hashlib.new(algorithm, usedforsecurity=False)
 
@@ -32,6 +31,8 @@ def hmac_digest(algorithm: str, key: bytes, data: bytes) -> bytes:
 
 def crc32(data: bytes, polynomial: str = "IEEE") -> int:
     if polynomial == "IEEE":
+        import zlib
+
         return zlib.crc32(data)
     table, checksum = _crc32_table(CRC32_POLYNOMIALS[polynomial]), 0xFFFFFFFF
     for byte in data:

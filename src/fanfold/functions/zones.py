@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from datetime import datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
@@ -56,6 +55,7 @@ class _NamedZone(Zone):
         return first if first == self._rule_at((day + 1) * DAY_SECONDS - 1) else None
 
     def _rule_at(self, seconds: int) -> ZoneRule:
+        from datetime import datetime
 
         there = datetime.fromtimestamp(min(max(seconds, _EARLIEST), _LATEST), self._rules)
         offset = there.utcoffset()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from inspect import signature
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +17,7 @@ class Arity(Struct, frozen=True):
 
 def arity_of(function: Callable[..., Any]) -> Arity:
     """Only positional parameters count."""
+    from inspect import signature
 
     try:
         positional = [entry for entry in signature(function).parameters.values() if entry.kind <= entry.VAR_POSITIONAL]

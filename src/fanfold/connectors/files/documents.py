@@ -7,7 +7,6 @@ An object that the flow splits by key is read in the same way, as the array of i
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -208,6 +207,7 @@ class _Spool:
 
     def __init__(self) -> None:
         import tempfile
+        import weakref
 
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
-from fanfold.formats.compression import decompress_stream
 from fanfold.runtime.clock import is_loop_running
 from fanfold.runtime.streaming import StreamedPaths
 
@@ -144,6 +143,7 @@ class ByteInput(Struct, frozen=True):
         found, same = self.peek([] if algorithm or self.offset else _MAGIC)
         if not (chosen := algorithm or _MAGIC.get(found or b"")):
             return same
+        from fanfold.formats.compression import decompress_stream
 
         return same.through(lambda chunks: decompress_stream(chosen, chunks))
 

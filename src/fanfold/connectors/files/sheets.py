@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
 from itertools import chain
 from typing import Any
 
@@ -137,6 +136,7 @@ def _folded(name: str) -> str:
 
 def _is_slip(written: str, name: str) -> bool:
     """`adress` is a slip for `address`, but `address2` is another column than `address1`."""
+    from difflib import SequenceMatcher
 
     same_digits = list(filter(str.isdigit, written)) == list(filter(str.isdigit, name))
     return same_digits and SequenceMatcher(None, written, name).ratio() >= 0.75

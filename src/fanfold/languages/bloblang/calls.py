@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from inspect import signature
 from typing import Any
 
 from msgspec import NODEFAULT
@@ -51,6 +50,7 @@ def lower_function(invocation: Invocation, context: BloblangContext) -> Term:
 
 
 def _lower_plugin(invocation: Invocation, context: BloblangContext) -> Term:
+    from inspect import signature
 
     target, names = context.host.functions[invocation.name], tuple(invocation.named)
     try:

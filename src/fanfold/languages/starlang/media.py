@@ -9,7 +9,6 @@ import msgspec
 
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import forwards, inline, pure
-from fanfold.formats.csv import parse_csv, write_rows
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.languages.starlang.decimals import NUMBER_TYPES, number_text
 from fanfold.languages.starlang.values import array_of, mismatch, object_of, plain_value, text_of, truth
@@ -80,6 +79,7 @@ def _parse(text: str, media_type: str, options: MediaOptions) -> Any:
         return parse_json(text)
     if media_type == NDJSON:
         return [parse_json(line) for line in text.split("\n") if line.strip()]
+    from fanfold.formats.csv import parse_csv
 
     header = options.get("header", True)
     rows = parse_csv(text, options.get("separator", ","), header=header)
@@ -122,6 +122,7 @@ def _with_number_texts(value: Any) -> Any:
 
 
 def _csv(records: list[Any], options: MediaOptions) -> str:
+    from fanfold.formats.csv import write_rows
 
     if not records:
         return ""

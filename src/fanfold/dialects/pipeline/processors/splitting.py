@@ -20,7 +20,6 @@ from fanfold.dialects.pipeline.messages import Origin, all_failed, with_metadata
 from fanfold.dialects.pipeline.processors.content import CONTENT, VALUE
 from fanfold.dialects.pipeline.steps import each_value, flagging, new_slot, on_batch, origin_of
 from fanfold.formats import archives
-from fanfold.formats.csv import parse_strict_csv
 from fanfold.formats.lazy_array import LazyArray, LazyObject, listed_entries
 from fanfold.languages.bloblang import body_bytes, body_value
 from fanfold.plan.build import NULL, call, element, is_
@@ -91,6 +90,7 @@ class Unarchive(Settings, frozen=True, kw_only=True):
             raise unknown("format", self.format, known, self.span("format"), f"the formats are {', '.join(known)}")
         if self.format != "csv" and len(delimiter) != 1:
             raise flow_error("a CSV delimiter is one character", self.span("format"))
+        from fanfold.formats.csv import parse_strict_csv
 
         return partial(parse_strict_csv, delimiter=delimiter or ",")
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from json import JSONDecoder
 from typing import Any
-from uuid import UUID
 
 import msgspec
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
-from fanfold.formats import compression, csv
+from fanfold.formats import compression
 from fanfold.formats.json import parse_json, sorted_json
 from fanfold.functions import encodings, hashes
 from fanfold.functions.ciphers import AES_MODES, aes
@@ -50,6 +48,7 @@ def parse_json_(subject: bytes, use_number: bool = False) -> Any:
 
 def _first_value(subject: bytes) -> str | None:
     """Its text, if there is one. Only the standard library's decoder says where a value ends."""
+    from json import JSONDecoder
 
     text = to_text(subject).lstrip(" \t\r\n")
     try:
@@ -89,6 +88,7 @@ def parse_csv(
     subject: str, parse_header_row: bool = True, delimiter: str = ",", lazy_quotes: bool = False
 ) -> list[Any]:
     """Reads CSV as an object for each row, or without a header row as an array for each."""
+    from fanfold.formats import csv
 
     if not subject.strip("\r\n"):
         raise ItemError("the CSV text has no rows")
@@ -155,6 +155,7 @@ def hash_(subject: bytes, algorithm: HashAlgorithm, key: bytes = b"", polynomial
 @method("uuid_v5", Example('"example.com".uuid_v5("dns")', "cfbff0d1-9375-5685-968c-48ce8b15ae17"))
 def uuid_v5(subject: Any, ns: str = "") -> Any:
     """The UUID of a name within a namespace: `dns`, `url`, `oid`, `x500` or a UUID. Null gives null."""
+    from uuid import UUID
 
     if ns.lower() in _UUID_NAMESPACES:
         ns = f"6ba7b81{_UUID_NAMESPACES[ns.lower()]}-9dad-11d1-80b4-00c04fd430c8"

@@ -6,7 +6,6 @@ import math
 import time
 from _thread import allocate_lock
 from functools import partial
-from random import Random
 from typing import Any
 
 from fanfold.base import limits
@@ -75,6 +74,7 @@ class _Sequence(State):
     answers_retry = True
 
     def __init__(self, seed: int) -> None:
+        from random import Random
 
         self._generator, self._has_drawn = Random(seed), False
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 from fanfold.base import traits
@@ -126,6 +125,7 @@ def random() -> float:
 @returns(str)
 def now() -> str:
     """The time in UTC, as ISO 8601 text with milliseconds."""
+    from datetime import UTC, datetime
 
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 

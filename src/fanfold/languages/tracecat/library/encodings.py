@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 from urllib.parse import quote, unquote
-
-import yaml
 
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import FlowError
@@ -29,6 +26,7 @@ def serialize_json(value: Any) -> str:
 @function("prettify_json", Example("FN.prettify_json({'a': 'é'})", '{\n  "a": "\\u00e9"\n}'))
 def prettify_json(value: Any) -> str:
     """JSON in ASCII, indented by two spaces."""
+    import json
 
     return json.dumps(to_plain(value), indent=2)
 
@@ -58,6 +56,7 @@ def is_json(text: str) -> bool:
 @function("serialize_yaml", Example("FN.serialize_yaml({'b': [1], 'a': 'x'})", "a: x\nb:\n- 1\n"))
 def serialize_yaml(value: Any) -> str:
     """YAML in block style, with sorted keys."""
+    import yaml
 
     return yaml.safe_dump(to_plain(value))
 

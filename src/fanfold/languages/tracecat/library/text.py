@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from typing import Any
-from unicodedata import combining, normalize
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
@@ -125,6 +124,7 @@ def add_suffix(value: Any, suffix: str) -> Any:
 @function("slugify", Example("FN.slugify('Crème Brûlée: 1,000!')", "creme-brulee-1000"))
 def slugify(text: str) -> str:
     """The letters and digits in lower case and without accents, with a hyphen for whatever is between them."""
+    from unicodedata import combining, normalize
 
     letters = "".join(character for character in normalize("NFKD", text).casefold() if not combining(character))
     return re.sub(r"[\W_]+", "-", re.sub(r"(?<=\d),(?=\d)", "", letters)).strip("-")
