@@ -198,6 +198,10 @@ def _repeats(case: Case, effects: set[str], seen: Observed) -> None:
             )
 
 
+def _cancels(case: Case) -> bool:
+    return case.flow.mentions("stop-on-exception: true") or case.flow.mentions("raise")
+
+
 def check_resumed(case: Case, seen: Observed, unbroken: Observed) -> None:
     """A run that was stopped and resumed equals one that was not."""
     effects = case.flow.effects
@@ -205,7 +209,8 @@ def check_resumed(case: Case, seen: Observed, unbroken: Observed) -> None:
         return
     if "races" in effects and (unbroken.calls or case.flow.mentions("sleep") or case.flow.mentions("limit")):
         # Which item comes first to shared state is up to the timing of the calls, in an unbroken run too.
-        if not any(run.failures for run in (*seen.runs, *unbroken.runs)):
+        has_failed = any(run.failures for run in (*seen.runs, *unbroken.runs))
+        if not (has_failed or (_cancels(case) and "handles" in effects)):
             _same_deliveries(case, seen, unbroken, "a resume")
         return
     mine, theirs = (_files(each, ordered="appends" not in effects) for each in (seen, unbroken))

@@ -119,7 +119,8 @@ class CallLog:
             self._finished.append((call, request, outcome))
             if len(self._finished) >= self._attend_at:
                 self._attend(call)
-            if site.is_output:
+            # A failure that is lost could succeed on a resume, and the item's next call would differ under one key.
+            if site.is_output or isinstance(outcome, ItemError):
                 self.flush_soon()
         if isinstance(outcome, ItemError):
             raise outcome
