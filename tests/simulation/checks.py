@@ -192,10 +192,8 @@ def _repeats(case: Case, effects: set[str], seen: Observed) -> None:
             process = seen.processes[call.process]
             was_open = process.summary is None and process.ended - call.ended < _UNCOMMITTED_SECONDS
             # A sibling's failure may cancel a call whose reply is on its way. It then keeps its key.
-            cancels = case.flow.mentions("stop-on-exception: true") or case.flow.mentions("raise")
-            require(
-                was_open or (cancels and call.key == calls[-1].key), "a write that had succeeded was made again", calls
-            )
+            was_cancelled = _cancels(case) and call.key == calls[-1].key
+            require(was_open or was_cancelled, "a write that had succeeded was made again", calls)
 
 
 def _cancels(case: Case) -> bool:

@@ -42,6 +42,7 @@ class BatchingSink(Composite):
         super().__init__(sink)
         self._policy, self.needs_loop = policy, True
         self._batcher: Batcher[Item, _Write] | None = None
+        self._seed: str | None = None
 
     async def open(self, session: Session) -> None:
         # The writes that a failed batch holds are told of it, and they tell the run.
@@ -50,6 +51,9 @@ class BatchingSink(Composite):
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         assert self._batcher is not None
+        if block.seed != self._seed:  # A retry has the items of several starts of a server, whose positions repeat.
+            await self._batcher.flush()
+            self._seed = block.seed
         write = _Write(block, sum(map(len, batches)))
         for batch in batches:
             await self._batcher.add(batch, write)
