@@ -180,7 +180,9 @@ class BlockResult(Outcomes, eq=False):
     def keep_lineages_of(self, failed: set[int]) -> None:
         """Of a streamed record, only the children that failed can run again, so only their lines need be known."""
         for _, lineages in self.appends.values():
-            lineages[:] = [each if failed and failed.intersection(index_path(each)[1:2]) else () for each in lineages]
+            lineages[:] = [
+                each if each and failed and failed.intersection(index_path(each)[1:2]) else () for each in lineages
+            ]
 
     def add_to_reply(self, *items: Item) -> None:
         if self.reply is None:

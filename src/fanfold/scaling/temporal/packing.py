@@ -22,7 +22,7 @@ def pack(block: BlockResult) -> Packed:
     appends, bare = {}, _BareLineages()
     for sink, (bodies, lineages) in holder.appends.items():
         assert isinstance(sink, FileSink)
-        appends[sink.path, sink.encoding.codec] = bodies, list(map(bare.of, lineages))
+        appends[sink.path, sink.encoding.codec] = bodies, [each and bare.of(each) for each in lineages]
     return {name: value for name, value in asdict(holder).items() if name != "session"} | {"appends": appends}
 
 
