@@ -225,7 +225,8 @@ def test_what_was_acknowledged_is_delivered_after_a_crash(user, flow):
     server = user.serve(flow)
     assert user.post({"id": 3}) < 300
     server.terminate()
-    assert (server.wait(), user.accepted_ids()) == (0, [0, 1, 2, 3])
+    # A call that the first server sent as it was killed may arrive late.
+    assert (server.wait(), set(user.accepted_ids())) == (0, {0, 1, 2, 3})
 
 
 @each("flow", HOLDING)
