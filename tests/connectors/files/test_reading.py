@@ -71,7 +71,7 @@ def test_in_json_lines_a_bare_brace_fails_alone(read):
         ("a.json", '[\n{"a":1},\n{"a":x},\n{"a":2}\n]', "invalid character at byte 16"),
         ("a.json", "id,name\n1,a\n", "--format"),
         ("a.json", "{}".encode("utf-16"), "--encoding utf-16"),
-        ("a.jsonl.gz", gzip.compress(b"{}\n" * 99)[:-9], "gzip data is truncated at compressed byte"),
+        ("a.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "gzip data is truncated at compressed byte"),
         ("a.jsonl.gz", b"", "truncated"),
         ("a.csv", 'a,b\n1,2\n3,"x', "row 3: the table is truncated"),
         ("a.csv", "a,b,c\n1,2,3\n4,5", "row 3: the table is truncated"),
