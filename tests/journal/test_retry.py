@@ -226,3 +226,29 @@ def test_a_retry_tries_again_what_failed_in_one_that_was_interrupted(space, serv
     service.respond = lambda request: (200, int(request.path[1:]))
     assert space.retry().returncode == 0
     assert (sorted(space.results()), service.calls) == ([0, 1, 2, 3], {"/0": 3, "/1": 2, "/2": 2, "/3": 2})
+
+
+@pytest.mark.parametrize("mode", ["parallel: true", "parallel: false"])
+def test_a_retry_that_ends_a_split_early_keeps_the_results_behind_the_failure(space, service, mode):
+    flow = f"""
+steps:
+  - split:
+      starlang: body()
+      {mode}
+      max-failed-records: 9
+      aggregation-strategy: list
+      steps:
+        - set-header: {{name: n, starlang: 12 / body()}}
+        - target: {service.url}/echo/{{n}}
+        - set-body: {{starlang: header("n")}}
+"""
+    assert space.run(flow, [[1, 0, 3, 4]]).returncode == 3
+    service.requests.clear()
+    space.edit("max-failed-records: 9", "max-failed-records: 1")
+    assert space.retry().returncode == 3
+    assert space.counts() == (3, 1, 0, 0)
+    space.edit("12 / body()", "body()")
+    assert space.retry().returncode == 0
+    assert [request.path for request in service.requests] == ["/echo/0"]
+    assert space.results() == [[12, 0, 4, 3]]
+    assert space.counts() == (4, 0, 0, 0)

@@ -12,7 +12,7 @@ from functools import partial
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
-from fanfold.compiler.splits import each_element, in_chunks
+from fanfold.compiler.splits import each_element
 from fanfold.compiler.steps import emit_removal, handling, item_code
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import (
@@ -29,6 +29,7 @@ from fanfold.plan.nodes import (
     Steps,
 )
 from fanfold.plan.walk import is_barrier, is_batch_step, slots_read
+from fanfold.runtime.block import OpenSplit
 from fanfold.runtime.lineage import Site
 
 Finish = Callable[[], None]
@@ -171,10 +172,12 @@ def each_chunk_of(node: Expand, steps: Steps, out: Emitter) -> Iterator[ItemLoop
     children = emit_children(node, out)
     with out.indented(f"if type({children}) is list and not {children}:"):
         emit_removal(out, keeps_error=node.keeps_error)
-    with in_chunks(children, steps, f"multiple={node.streams}", out) as (start, chunk):
+    items = out.fresh("items")
+    with out.function(items, ["start", "chunk"], suspends=out.suspension.suspends(steps)) as (start, chunk):
         out.line(f"{_made_by(node, out)} += len({chunk})")
         out.count_occurrences_afresh()
         yield partial(_each_child, node, chunk, f"{start} - 1", out)
+    out.line(f"await {out.block}.run_chunks({out.name_for(OpenSplit)}({children}, {items}, {node.streams}))")
 
 
 def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:

@@ -1,8 +1,8 @@
-"""Emits `Split`: a `for` loop, unless its items can overlap."""
+"""Emits `Split`: a `for` loop, or functions for the runtime to call if it takes chunks or its items overlap."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
@@ -10,12 +10,12 @@ from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import For, Invoke, Loop, Node, Split
 from fanfold.plan.walk import walk
-from fanfold.runtime.block import OpenSplit
-from fanfold.runtime.catching import caught, locate
+from fanfold.runtime.catching import locate
 from fanfold.runtime.clock import DeadlinePassed, time_limit
 from fanfold.runtime.gather import DROPPED, ClosedSplit, Gather
 from fanfold.runtime.lineage import ELEMENT, INDEX, Site
 from fanfold.runtime.outcomes import failed_after
+from fanfold.runtime.splits import GatheredSplit
 
 
 @emit_step.register(Split)
@@ -24,10 +24,17 @@ def emit_split(node: Split, out: Emitter) -> None:
         elements = emit_atom(node.elements, out).code
         collector = emit_atom(node.collector, out).code
         gather = out.atom(Value(f"{out.name_for(Gather)}({collector})"), "gather").code
+        scope, lineage = out.scope, out.scope.lineage
+        scope.lineage = out.atom(Value(lineage, atomic=lineage.isidentifier()), "parent").code  # One for all chunks.
         if _overlaps(node, out):
-            _emit_concurrent(node, elements, gather, out)
+            from fanfold.runtime.concurrent import ConcurrentSplit
+
+            _emit_chunked(ConcurrentSplit, node, elements, gather, _emit_item_function(node, out), out)
+        elif node.streams:
+            _emit_chunked(GatheredSplit, node, elements, gather, _emit_chunk_function(node, out), out)
         else:
-            (_emit_stream if node.streams else _emit_loop)(node, elements, collector, gather, out)
+            _emit_loop(node, elements, collector, gather, out)
+        scope.lineage = lineage
         out.set_slot(node.into, Value(gather, atomic=True))
 
 
@@ -92,10 +99,10 @@ def _may_repeat_calls(nodes: list[Node], out: Emitter) -> bool:
     return out.suspension.waits(nodes) and any(isinstance(node, Loop | For | Invoke) for node in walk(nodes))
 
 
-def emit_item_function(node: Split, out: Emitter, *, suspends: bool) -> str:
+def _emit_item_function(node: Split, out: Emitter) -> str:
     """Emits a function from an item's lineage to its result, to DROPPED or to its ItemError."""
     work = out.fresh("item")
-    with out.function(work, ["lineage"], suspends=suspends) as (lineage,):
+    with out.function(work, ["lineage"], suspends=True) as (lineage,):
         on_drop, index, element = f"return {out.name_for(DROPPED)}", f"{lineage}[{INDEX}]", f"{lineage}[{ELEMENT}]"
         descendants = _emit_item(node, index, element, lineage, on_drop, "return {}".format, out)
         with _on_failure(node, lineage, descendants, out) as error:
@@ -107,12 +114,9 @@ def _given(code: str) -> Value:
     return Value(code, atomic=code.isidentifier(), reads=frozenset({code}))
 
 
-def _emit_concurrent(node: Split, elements: str, gather: str, out: Emitter) -> None:
-    from fanfold.runtime.concurrent import ConcurrentSplit
-
-    work = emit_item_function(node, out, suspends=True)
-    arguments = [out.block, out.name_for(node.policy), gather, _lineage(node, "None", "None", out), work]
-    closed = f"await {out.name_for(ConcurrentSplit)}({', '.join(arguments)}).run({elements})"
+def _emit_chunked(kind: type[GatheredSplit], node: Split, elements: str, gather: str, items: str, out: Emitter) -> None:
+    arguments = [out.block, out.name_for(node.policy), gather, _lineage(node, "None", "None", out), elements, items]
+    closed = f"await {out.name_for(kind)}({', '.join(arguments)}).run_to_close()"
     out.line(f"{out.block}.close_split({closed}, {out.scope.descendants})")
 
 
@@ -126,21 +130,18 @@ def _emit_loop(node: Split, elements: str, collector: str, gather: str, out: Emi
     _emit_close(node, elements, gather, f"{index} + 1", out)
 
 
-def _emit_stream(node: Split, elements: str, collector: str, gather: str, out: Emitter) -> None:
-    exception = out.fresh("exception")
-    with (
-        out.indented("try:"),
-        in_chunks(elements, [*node.steps, node.result], f"gather={gather}", out) as (start, chunk),
-    ):
+def _emit_chunk_function(node: Split, out: Emitter) -> str:
+    """Emits a function that runs a chunk's items in turn, into a gather."""
+    items, suspends = out.fresh("items"), out.suspension.suspends([*node.steps, node.result])
+    with out.function(items, ["gather", "start", "chunk"], suspends=suspends) as (gather, start, chunk):
+        collector = out.atom(Value(f"{gather}.values"), "collector").code
         index, failed = out.fresh("index"), out.atom(Value(f"len({gather}.failures)"), "failed").code
         out.line(f"{index} = {start} - 1")
         _emit_items(node, chunk, collector, gather, index, out)
         out.line(f"{gather}.size = {index} + 1")
         if not _is_live(node, out):
             out.line(f"{out.block}.show_successes({gather}.size - {start} - len({gather}.failures) + {failed})")
-    with out.indented(f"except Exception as {exception}:"):
-        out.line(f"{gather}.cause = {out.name_for(caught)}({exception}, {out.scope.lineage})")
-    _emit_close(node, elements, gather, f"{gather}.size", out)
+    return items
 
 
 def _emit_items(node: Split, elements: str, collector: str, gather: str, index: str, out: Emitter) -> None:
@@ -167,7 +168,7 @@ def _within_timeout(node: Split, elements: str, gather: str, index: str, out: Em
 
 
 def _emit_close(node: Split, elements: str, gather: str, ended: str, out: Emitter) -> None:
-    troubles = ["failures", *["cause"] * node.streams, *["timed_out"] * (node.policy.timeout is not None)]
+    troubles = ["failures", *["timed_out"] * (node.policy.timeout is not None)]
     with out.indented(f"if {' or '.join(f'{gather}.{trouble}' for trouble in troubles)} or {out.block}.failures:"):
         parts = [_lineage(node, "None", "None", out), gather, out.name_for(node.policy), elements, ended]
         out.line(f"{out.block}.close_split({out.name_for(ClosedSplit)}({', '.join(parts)}), {out.scope.descendants})")
@@ -183,12 +184,3 @@ def each_element(elements: str, index: str, element: str, out: Emitter) -> Itera
         out.line(f"{index} += 1")
         out.check_time()
         yield
-
-
-@contextmanager
-def in_chunks(elements: str, nodes: Sequence[Node], options: str, out: Emitter) -> Iterator[tuple[str, str]]:
-    """Opens the function that runs one chunk of a stream, and gives its parameters: first index and elements."""
-    items = out.fresh("items")
-    with out.function(items, ["start", "chunk"], suspends=out.suspension.suspends(nodes)) as (start, chunk):
-        yield start, chunk
-    out.line(f"await {out.block}.run_chunks({out.name_for(OpenSplit)}({elements}, {items}, {options}))")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, lru_cache, partial
-from itertools import chain
+from functools import cache, lru_cache, partial
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec import Struct
@@ -23,7 +23,7 @@ from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.items import Batch, Item, rejoin
 from fanfold.runtime.lineage import PARENT, Site, ancestry, child_key, from_levels, key_of, leaves
 from fanfold.runtime.program import Code, Form, Record
-from fanfold.runtime.retry_state import KeptResult, Resumption, SplitResumption
+from fanfold.runtime.retry_state import RecordedChunks, Resumption, SplitResumption
 from fanfold.runtime.streaming import StreamedPaths
 
 
@@ -41,9 +41,10 @@ class RetryProgram:
     """A `runtime.program.Program` whose records are `RetryUnit`."""
 
     def __init__(self, compiler: Compiler, plan: Plan, entry: Entry, read_context: Callable[[int], Any]) -> None:
-        self._plan, self._entry, self._compiler = plan, entry, compiler
+        self._entry, self._compiler, entered = entry, compiler, reenter(plan)
         self._whole = CompiledEntry(compiler, entry)
-        self.name, self.concurrency, self.needs_loop = entry.name, entry.concurrency, self._whole.needs_loop
+        self._reentered = CompiledEntry(Compiler(entered, compiler.shared), entered.entries[plan.entries.index(entry)])
+        self.name, self.concurrency, self.needs_loop = entry.name, entry.concurrency, self._reentered.needs_loop
         self._context = lru_cache(64)(read_context)
         self._segment = cache(self._compile_segment)
 
@@ -52,11 +53,6 @@ class RetryProgram:
 
     def code(self, form: Form) -> Code:
         return Code(partial(self._run, Form(bodies_only=form.bodies_only)), suspends=True, source="")
-
-    @cached_property
-    def _reentered(self) -> CompiledEntry:
-        plan = reenter(self._plan)
-        return CompiledEntry(Compiler(plan, self._compiler.shared), plan.entries[self._plan.entries.index(self._entry)])
 
     def _compile_segment(self, start: str | None, end: str | None) -> Any:
         return self._compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
@@ -132,7 +128,8 @@ class RetryProgram:
         for name, point in scope.points.items():
             inner = {at: self._resumption(inside, child_key(key, name, at), taken) for at, inside in point.inner}
             duplicates = [index for index in point.again if child_key(key, name, index) in taken] if taken else []
-            points[name] = SplitResumption(self._context(point.context), _elements(point, duplicates), inner)
+            chunks = _chunks(point, duplicates) if point.size else None
+            points[name] = SplitResumption(self._context(point.context), chunks, inner)
         return Resumption(points, None if scope.ended is None else self._context(scope.ended))
 
 
@@ -143,11 +140,12 @@ def _without(passed_by: dict[str, bool], batches: list[Batch]) -> list[Batch]:
     return list(filter(None, ([item for item in batch if not has_passed(item)] for batch in batches)))
 
 
-def _elements(point: StoredPoint, duplicates: list[int]) -> list[Any]:
-    given = dict.fromkeys(point.dropped, KeptResult(DROPPED)) | point.again
-    given |= dict.fromkeys(duplicates, KeptResult(DROPPED, was_counted=False))
-    results = map(KeptResult, chain(point.results, iter(lambda: DROPPED, None)))
-    return [given[index] if index in given else next(results) for index in range(point.size)]
+def _chunks(point: StoredPoint, duplicates: list[int]) -> RecordedChunks:
+    others = {*point.dropped, *point.again}
+    finished = (index for index in range(point.size) if index not in others)
+    kept = dict(zip(finished, chain(point.results, repeat(DROPPED)), strict=False))
+    elements = [point.again.get(index) for index in range(point.size)]
+    return RecordedChunks(elements, kept | dict.fromkeys(point.dropped, DROPPED), duplicates)
 
 
 def _waiting(part: Waiting) -> Item:

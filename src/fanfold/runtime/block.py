@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from itertools import compress
 from typing import Any, Protocol
 
-from msgspec import Struct
-
 from fanfold.base.errors import Interrupted, ItemError
 from fanfold.runtime.chunks import chunks_of, multiples_of
 from fanfold.runtime.claims import Arrival, Claim, release_claims, resolve_claims
 from fanfold.runtime.effects import Call, EffectSite
-from fanfold.runtime.gather import Gather
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import INDEX, SITE, Lineage, ancestry, child_key, index_path, key_of
 from fanfold.runtime.outcomes import Outcomes
@@ -29,40 +27,42 @@ class SideOutput(Protocol):
     def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]: ...
 
 
-class OpenSplit(Struct, frozen=True):
-    """A split whose elements come in chunks. Its steps before and after are its `open` and `close`."""
+class OpenSplit:
+    """A split that takes its elements in chunks. Its children replace their parent, so each chunk can be committed."""
 
-    elements: Any
-    items: Callable[[int, list[Any]], Any]
-    """Runs a chunk, given its first index, with the parent's context. It may be a coroutine function."""
-    gather: Gather | None = None
-    """None if the children replace their parent, so that each chunk can be committed."""
-    multiple: int = 1
-    """Every chunk but the last must have a multiple of so many elements."""
+    gathers = False
+
+    def __init__(self, elements: Any, items: Callable[..., Any], multiple: int = 1) -> None:
+        """`items` is the generated code, with the parent's context. It may be a coroutine function.
+
+        Every chunk but the last must have a multiple of `multiple` elements.
+        """
+        self.elements, self.items, self.multiple = elements, items, multiple
 
     async def run(self, start: int, chunk: list[Any]) -> bool:
-        """Says whether the split goes on."""
+        """Runs a chunk, given its first index. Says whether the split goes on."""
         if (running := self.items(start, chunk)) is not None:
             await running
-        return self.gather is None or self.gather.cause is None
+        return True
+
+
+class ChunkSource(ABC):
+    """Stands in for a split's elements where its chunks come from elsewhere: the failure record, or Temporal."""
+
+    @abstractmethod
+    async def feed(self, split: Any) -> None:
+        """Gives the `OpenSplit` its chunks, in order, for as long as it goes on."""
 
 
 async def run_here(block: BlockResult, split: OpenSplit) -> None:
-    failures = 0
-    async with aclosing(
-        block.chunks(split.elements, resumable=split.gather is None, multiple=split.multiple)
-    ) as chunks:
+    async with aclosing(block.chunks(split.elements, resumable=not split.gathers, multiple=split.multiple)) as chunks:
         async for start, chunk in chunks:
-            goes_on = await split.run(start, chunk)
-            if split.gather is not None and block.is_streamed:
-                block.keep_lineages_of({failed.index for failed in split.gather.failures[failures:]})
-                failures = len(split.gather.failures)
-            if not goes_on:
+            if not await split.run(start, chunk):
                 return
 
 
 ChunkRunner = Callable[["BlockResult", OpenSplit], Awaitable[None]]
-"""Decides where a split's chunks come from and where they run: here, in worker processes, or on Temporal."""
+"""Decides where the chunks of an array or a stream run: here, or in worker processes."""
 
 
 class BlockResult(Outcomes, eq=False):
@@ -235,7 +235,7 @@ class BlockResult(Outcomes, eq=False):
                 start = end
 
     def run_chunks(self, split: OpenSplit) -> Awaitable[None]:
-        return self.chunk_runner(self, split)
+        return split.elements.feed(split) if isinstance(split.elements, ChunkSource) else self.chunk_runner(self, split)
 
     def taken(self) -> BlockResult:
         """What it holds so far, but for the claims of the record itself. It starts afresh."""

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
 from typing import Any
 
 from fanfold.base.errors import Interrupted, ItemError
-from fanfold.plan.nodes import Policy
 from fanfold.runtime.block import BlockResult
-from fanfold.runtime.catching import caught
 from fanfold.runtime.clock import DeadlinePassed, deadline
-from fanfold.runtime.gather import DROPPED, ClosedSplit, Gather
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import PARENT, SITE, Lineage
 from fanfold.runtime.pool import WorkerPool
+from fanfold.runtime.splits import GatheredSplit
 
 
 def _pool(
@@ -33,82 +30,65 @@ class _SplitEnded(BaseException):
     """A failure has decided the split, so the items still running are cancelled."""
 
 
-class ConcurrentSplit:
-    def __init__(
-        self,
-        block: BlockResult,
-        policy: Policy,
-        gather: Gather,
-        origin: Lineage,
-        work: Callable[[Lineage], Awaitable[Any]],
-    ) -> None:
-        """`origin` is the lineage of any child, with nothing for its index and element.
+class ConcurrentSplit(GatheredSplit):
+    """Runs its items in a worker pool, across the ends of chunks. Its `items` gives an outcome for a lineage."""
 
-        `work` gives an item's result, DROPPED or its ItemError.
-        """
-        self._block, self._policy, self._gather, self._work = block, policy, gather, work
-        self._origin, self._site_and_context = origin, origin[SITE:]
-        self._pool = _pool(block, policy.concurrency, self._run_item, self._release)
+    async def _run_chunks(self) -> None:
+        clock = self.block.session.clock
+        self._pool = pool = _pool(self.block, self.policy.concurrency, self._run_item, self._release)
         self._running: dict[int, Lineage] = {}
-        self._ended = 0
-        self._began = block.session.clock.now()
-
-    async def run(self, elements: Any) -> ClosedSplit:
-        pool, gather = self._pool, self._gather
+        self._site_and_context, self._began = self.origin[SITE:], clock.now()
         try:
-            chunks = self._block.chunks(elements, resumable=False)
-            async with deadline(self._block.session.clock, self._policy.timeout), pool, aclosing(chunks):
-                async for _, chunk in chunks:
-                    await pool.feed(chunk)
+            async with deadline(clock, self.policy.timeout), pool:
+                await self.block.run_chunks(self)
         except _SplitEnded:
             self._release_held()
         except DeadlinePassed as expiry:
             self._release_held(expiry)
-            if gather.cause is None:
-                gather.time_out_rest(self._origin, elements, pool.started, expiry)
-        except Exception as broken_stream:
-            gather.cause = caught(broken_stream, self._origin[PARENT])
-        gather.size = max(gather.size, pool.started)
-        return ClosedSplit(self._origin, gather, self._policy, elements, self._ended)
+        finally:
+            self.gather.size = max(self.gather.size, pool.started)
+
+    async def run(self, start: int, chunk: list[Any]) -> bool:
+        if not self._pool.started:
+            self._pool.started = self._pool.released = start
+        await self._pool.feed(chunk)
+        return True
+
+    async def drain(self) -> None:
+        await self._pool.drain()
 
     async def _run_item(self, index: int, element: Any) -> Any:
-        lineage = self._running[index] = (self._origin[PARENT], index, element, *self._site_and_context)
-        if self._policy.interval and index:
-            session = self._block.session
-            await session.sleep(self._began + index * self._policy.interval - session.clock.now())
-        outcome = await self._work(lineage)
+        if index in self.kept:
+            return self.kept.pop(index)
+        lineage = self._running[index] = (self.origin[PARENT], index, element, *self._site_and_context)
+        if self.policy.interval and index:
+            session = self.block.session
+            await session.sleep(self._began + index * self.policy.interval - session.clock.now())
+        outcome = await self.items(lineage)
         del self._running[index]
-        if isinstance(outcome, ItemError) and (self._policy.stop or outcome.ends_record) and self._gather.cause is None:
+        if isinstance(outcome, ItemError) and (self.policy.stop or outcome.ends_record) and self.gather.cause is None:
             self._release(index, outcome)
         return outcome
 
     def _release(self, index: int, outcome: Any) -> None:
-        self._ended += 1
-        if outcome is DROPPED:
-            self._gather.drop(index)
-        elif not isinstance(outcome, ItemError):
-            self._gather.values.append(outcome)
-        elif self._gather.cause is not None:
-            self._ended -= 1
-            raise _SplitEnded
-        elif self._gather.fail(self._policy, index, outcome):
+        is_too_late = self.gather.cause is not None and isinstance(outcome, ItemError)
+        if is_too_late or not self._gather_one(index, outcome):
             raise _SplitEnded
 
     def _release_held(self, expiry: ItemError | None = None) -> None:
         """Takes the outcomes that waited behind items which will now never end."""
-        gather, held = self._gather, self._pool.held
-        for index in sorted(self._running.keys() | held.keys()):
+        gather, held, self.kept = self.gather, self._pool.held | self.kept, {}
+        elements = self.elements if expiry is not None and type(self.elements) is list else ()
+        for index in sorted({*self._running, *held, *range(self._pool.started, len(elements))}):
             if gather.cause is not None:
                 if index in held and not isinstance(held[index], ItemError):
-                    gather.finish_late(index, held[index])
-                    self._ended += 1
+                    self._finish_late(index, held[index])
             elif index in held:
-                try:
-                    self._release(index, held[index])
-                except _SplitEnded:
-                    continue
+                self._gather_one(index, held[index])
             elif expiry is not None:
-                gather.time_out(self._running[index], index, expiry)
+                item = self._running.get(index) or (self.origin[PARENT], index, elements[index], *self.origin[SITE:])
+                gather.time_out(item, index, expiry)
+        gather.size = max(gather.size, len(elements))
 
 
 async def run_each(

@@ -49,6 +49,13 @@ class Gather(Struct):
         if type(self.values) is list:
             self.dropped_at.append(index)
 
+    def taken(self) -> Gather:
+        """What it holds so far, for another process. It goes on empty, with the same collector."""
+        part = Gather(list(self.values), self.size, self.failures, dropped=self.dropped, dropped_at=self.dropped_at)
+        self.values.clear()
+        self.failures, self.dropped, self.dropped_at = [], 0, []
+        return part
+
     def finish_late(self, index: int, result: Any) -> None:
         if result is DROPPED:
             self.dropped += 1

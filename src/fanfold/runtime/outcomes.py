@@ -176,10 +176,9 @@ class Outcomes(Struct, kw_only=True, eq=False):
         if descendants.above is not None:
             descendants.above.add(-1, 0, 0)
 
-    def counted_before(self, *, dropped: bool) -> None:
-        """An item comes to its gather again, with the outcome that it had when it first ran."""
-        self.dropped -= dropped
-        self.not_own += not dropped
+    def counted_before(self, count: int) -> None:
+        """That many items come to their gather again, with the results that they had when they first ran."""
+        self.not_own += count
 
     def gathered(self, name: str, gather: Gather, size: int, unfinished: int, parent: Descendants | None) -> None:
         """Counts a split of that size, of whose items all but the `unfinished` arrived or were dropped."""

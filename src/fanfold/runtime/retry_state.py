@@ -10,23 +10,31 @@ from typing import Any
 
 from msgspec import Struct
 
-from fanfold.runtime.block import BlockResult
+from fanfold.runtime.block import BlockResult, ChunkSource, run_here
 from fanfold.runtime.gather import DROPPED
 from fanfold.runtime.lineage import Lineage, child_key, key_of
+from fanfold.runtime.splits import GatheredSplit
 
 
-class KeptResult(Struct, frozen=True):
-    """Stands in a split's elements for an item that need not run again."""
+class RecordedChunks(ChunkSource):
+    """A split as the failure record has it: the elements of the items to run again, and the outcomes of the rest."""
 
-    result: Any
-    was_counted: bool = True
+    def __init__(self, elements: list[Any], kept: dict[int, Any], duplicates: list[int]) -> None:
+        """The `duplicates` are dropped now, since another run has had their keys."""
+        self._elements, self._kept, self._duplicates = elements, kept, duplicates
+
+    async def feed(self, split: GatheredSplit) -> None:
+        split.block.counted_before(sum(outcome is not DROPPED for outcome in self._kept.values()))
+        split.block.drop(len(self._duplicates))
+        split.elements, split.kept = self._elements, self._kept | dict.fromkeys(self._duplicates, DROPPED)
+        await run_here(split.block, split)
 
 
 class SplitResumption(Struct):
     """A split or a call."""
 
     context: dict[str, Any]
-    elements: list[Any] = []
+    chunks: RecordedChunks | None = None
     inner: dict[int | None, Resumption] = {}
     """By the child's index, or None for a call."""
 
@@ -46,7 +54,7 @@ def resumption_at(block: BlockResult, lineage: Lineage, earlier: dict[str, froze
     points = {name: point for name, point in found.points.items() if name in earlier}
     points = {name: point for name, point in points.items() if earlier[name].isdisjoint(points)}
     for name, point in points.items():
-        block.entered |= {key, child_key(key, name, None)} if point.elements else {key}
+        block.entered |= {key, child_key(key, name, None)} if point.chunks else {key}
         block.resumptions.update({child_key(key, name, index): inner for index, inner in point.inner.items()})
     return Resumption(points, found.ended) if points else None
 
@@ -73,15 +81,5 @@ def has_run(
     return enters(resumption, later) or (resumption.ended is not None and enters(resumption, beside))
 
 
-def recorded_elements(resumption: Resumption, name: str) -> list[Any]:
-    return resumption.points[name].elements
-
-
-def is_kept(element: object) -> bool:
-    return type(element) is KeptResult
-
-
-def kept_result(block: BlockResult, kept: KeptResult) -> Any:
-    if kept.was_counted:
-        block.counted_before(dropped=kept.result is DROPPED)
-    return kept.result
+def recorded_chunks(resumption: Resumption, name: str) -> RecordedChunks | list[Any]:
+    return resumption.points[name].chunks or []

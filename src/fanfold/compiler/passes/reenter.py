@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.plan import nodes
-from fanfold.plan.build import attribute, call, is_, is_temporary, not_, temporary
+from fanfold.plan.build import attribute, call, is_temporary, not_, temporary
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import (
     BLOCK,
@@ -35,7 +35,6 @@ from fanfold.plan.nodes import (
 from fanfold.plan.walk import ancestors, children, rebuild, slots_read, slots_set, walk
 from fanfold.runtime import retry_state
 from fanfold.runtime.block import BlockResult
-from fanfold.runtime.gather import DROPPED
 
 Names = frozenset[str]
 _NONE: Names = frozenset()
@@ -158,17 +157,11 @@ class _Scope:
         return step
 
     def _split(self, split: Split) -> Split:
-        result, element = temporary("result"), Slot(split.element)
-        keep = (
-            Set(result, call(retry_state.kept_result, Slot(BLOCK), element)),
-            If(is_(Slot(result), Const(DROPPED)), (nodes.Drop(),)),
-        )
-        run = (*_Scope(split.steps).rewrite([split.element]), Set(result, split.result))
-        recorded = call(retry_state.recorded_elements, Slot(self._slot), Const(split.name))
+        recorded = call(retry_state.recorded_chunks, Slot(self._slot), Const(split.name))
         return replace(
             split,
             elements=Cond(self._enters(frozenset({split.name})), recorded, split.elements),
-            steps=(If(call(retry_state.is_kept, element), keep, run),),
-            result=Slot(result),
+            steps=_Scope(split.steps).rewrite([split.element]),
             policy=replace(split.policy, interval=None),
+            streams=True,
         )

@@ -36,7 +36,7 @@ _GROUP = "group"
 
 def _uncount(block: BlockResult) -> None:
     """A group that a retry has fixed gives no result, and is no dropped item: its members have their own outcomes."""
-    block.counted_before(dropped=True)
+    block.drop(-1)
 
 
 @STEPS(

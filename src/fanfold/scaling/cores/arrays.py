@@ -11,7 +11,7 @@ from fanfold.formats.json_stream import JsonStream
 from fanfold.runtime.block import BlockResult, OpenSplit, run_here
 from fanfold.runtime.committer import Finished
 from fanfold.runtime.driver import Driver
-from fanfold.runtime.gather import Gather
+from fanfold.runtime.splits import GatheredSplit
 from fanfold.scaling.cores.parts import Declined, Part, Relay
 from fanfold.scaling.cores.ranges import ArrayCutter, InputRange, Mark, chunks_of
 from fanfold.scaling.cores.sharing import Setting, Share
@@ -24,11 +24,11 @@ class ParallelChunks:
         self._driver, self._setting = driver, setting
 
     async def __call__(self, block: BlockResult, split: OpenSplit) -> None:
-        array, gather = split.elements, split.gather
+        array = split.elements
         can_be_cut = isinstance(array, StreamedArray) and array.source.size is not None and split.multiple == 1
-        if can_be_cut and gather is None:
+        if can_be_cut and not split.gathers:
             await _Children(self._driver, self._setting, block, split).run(block.skipped_children)
-        elif can_be_cut and gather is not None and isinstance(gather.values, list | deque):
+        elif can_be_cut and isinstance(split, GatheredSplit) and isinstance(split.gather.values, list | deque):
             await _Gathered(self._driver, self._setting, block, split).run(0)
         else:
             await run_here(block, split)
@@ -111,10 +111,11 @@ class _Gathered(_Children):
     What a failure does to a split depends on all the failures before it, so a chunk with one is the parent's to run.
     """
 
-    def __init__(self, driver: Driver, setting: Setting, block: BlockResult, split: OpenSplit) -> None:
+    split: GatheredSplit
+
+    def __init__(self, driver: Driver, setting: Setting, block: BlockResult, split: GatheredSplit) -> None:
         super().__init__(driver, setting, block, split)
-        assert split.gather is not None
-        self._gather, self.cutter.counts = split.gather, True  # An item can see its index.
+        self.cutter.counts = True  # An item can see its index.
 
     async def flush(self) -> None:
         assert self.block.on_flush is not None
@@ -122,28 +123,17 @@ class _Gathered(_Children):
 
     def become_worker(self) -> None:
         super().become_worker()
-        self._taken_results()
-        self._gather.failures.clear()
+        self.split.gather.taken()
 
     async def hand_over(self, relay: Relay) -> None:
         await super().hand_over(relay)
-        if self._gather.failures or relay.part.has_positions:
+        if self.split.gather.failures or relay.part.has_positions:
             raise Declined
-        relay.part.results = self._taken_results()
-
-    def _taken_results(self) -> Gather:
-        gather = self._gather
-        taken = Gather(list(gather.values), dropped=gather.dropped, dropped_at=gather.dropped_at)
-        gather.values.clear()
-        gather.dropped, gather.dropped_at = 0, []
-        return taken
+        relay.part.results = self.split.gather.taken()
 
     async def take(self, block: BlockResult, part: Part, cursor: Mark | None) -> None:
         assert part.results is not None
         self.block.absorb(block)
         self.block.show_split(part.count, replaces=False)
         self.block.show_successes(part.count)
-        deque(map(self._gather.values.append, part.results.values), 0)
-        self._gather.size = self.position
-        self._gather.dropped += part.results.dropped
-        self._gather.dropped_at += part.results.dropped_at
+        self.split.take(part.results)

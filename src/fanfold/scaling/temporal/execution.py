@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from fanfold.runtime.driver import Driver
 from fanfold.runtime.ports import Feed, Records, Source
 from fanfold.runtime.program import Form, Program
 from fanfold.runtime.tally import Counts
-from fanfold.scaling.temporal.items import SplitPiece, report_of, run_children
+from fanfold.scaling.temporal.items import GatheredPieceRun, PieceRun, report_of
 from fanfold.scaling.temporal.messages import Advance, Chunk, Report, Stage
 from fanfold.scaling.temporal.packing import pack
 from fanfold.scaling.temporal.pieces import HAS_WRITES, INPUT, Opening, Piece, PieceResult, records_in
@@ -87,8 +87,8 @@ class Execution:
                 break
         return replace(total, seconds=time.monotonic() - began)
 
-    def _finish(self, key: str, part: Any, report: Report, shared: list[Any] | None = None) -> Report:
-        self._store.put(f"{key}.part", part, shared=shared or ())
+    def _finish(self, key: str, part: Any, report: Report, shared: Sequence[Any] = ()) -> Report:
+        self._store.put(f"{key}.part", part, shared=shared)
         self._store.put(f"{key}.done", report)
         if self._programs.waits and not any(name.endswith(HAS_WRITES) for name in self._store.keys_in(f"{key}.calls")):
             self._store.delete(f"{key}.calls")
@@ -110,13 +110,15 @@ class Execution:
         if not isinstance(programs.spreads[number].node, Split):
             bodies_only = self._manifest.bodies_only and not programs.spreads[number].tail
             async with session.calls_on_record(key):
-                block = await run_children(programs, session, opening, piece, self._lanes, bodies_only=bodies_only)
+                block = await PieceRun(programs, session, number, opening, piece).run(
+                    self._lanes, bodies_only=bodies_only
+                )
             report = report_of(block, len(piece.contents), bodies_only=bodies_only)
             return self._finish(key, PieceResult(pack(block)), report)
-        items = SplitPiece(programs, session, number, opening, failed_before)
+        items = GatheredPieceRun(programs, session, number, opening, piece)
         async with session.calls_on_record(key):
-            await items.run(piece, self._lanes)
-        return self._finish(key, items.gathering, items.report, items.shared if items.refers_to_parent else None)
+            gathered, report = await items.gather(self._lanes, failed_before)
+        return self._finish(key, gathered, report, items.shared)
 
     async def advance(self, number: int) -> Advance:
         """Finds the next stage from that piece of the input on. A record that is alone runs up to it here."""

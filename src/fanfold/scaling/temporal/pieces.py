@@ -21,6 +21,7 @@ from fanfold.base import limits
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.jobs.request import Request
 from fanfold.journal.calls import Replay
+from fanfold.runtime.gather import Gather
 from fanfold.runtime.ports import Records
 from fanfold.scaling.temporal.store import Store
 
@@ -128,16 +129,10 @@ class PieceResult(Struct):
     """Pieces whose parts leave before this one: what a long record produced on its way."""
 
 
-class ItemOutcomes(Struct):
-    """What a piece of a `Split` led to: its items' outcomes, in runs, each with what those items left on the block."""
+class GatheredPiece(Struct):
+    """What a piece of a `Split` led to, in runs of items: what they left on the block, and their gather in parts."""
 
-    runs: list[tuple[dict[str, Any], list[Any]]]
-
-
-class ItemFailure(Struct):
-    """The outcome of an item that failed; or, with no error, of one that was dropped."""
-
-    error: Any = None
+    runs: list[tuple[dict[str, Any], list[Gather]]]
 
 
 class Opening(Struct):

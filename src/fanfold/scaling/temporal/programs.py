@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -13,19 +13,16 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort
 from fanfold.base.spans import SourceText
 from fanfold.compiler.program import CompiledEntry, Compiler
-from fanfold.compiler.scopes import Emitter
-from fanfold.compiler.splits import emit_item_function
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.retry_program import RetryProgram
 from fanfold.journal import codec
-from fanfold.plan.build import NULL, attempt, attribute, batch_function, call, element, is_, is_temporary, temporary
+from fanfold.plan.build import NULL, attempt, attribute, batch_function, call, element, is_temporary, temporary
 from fanfold.plan.flow import Entry
 from fanfold.plan.nodes import (
     BLOCK,
     ERROR,
     LINEAGE,
     Const,
-    Drop,
     Expand,
     Expr,
     If,
@@ -36,26 +33,21 @@ from fanfold.plan.nodes import (
     Step,
 )
 from fanfold.plan.walk import rebuild
-from fanfold.runtime.block import BlockResult, OpenSplit
-from fanfold.runtime.gather import DROPPED
+from fanfold.runtime.block import BlockResult, ChunkSource
 from fanfold.runtime.program import Program
 from fanfold.scaling.temporal import rendezvous
 from fanfold.scaling.temporal.distribution import DistributedSplit, entry_of, find_spreads
-from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, Piece, StoredJob
+from fanfold.scaling.temporal.pieces import CONTEXTS, MANIFEST, StoredJob
 from fanfold.scaling.temporal.sessions import ChunkSession
 from fanfold.scaling.temporal.shares import most_lanes, share_of
 from fanfold.scaling.temporal.store import Store
 
 
 class PieceBlock(BlockResult, kw_only=True, eq=False):
-    """Gives a streaming `Expand` one piece as its only chunk."""
+    """Holds what a split that runs apart from its record is opened with."""
 
     context: list[Any]
-    piece: Piece
-
-
-async def run_piece(block: BlockResult, split: OpenSplit) -> None:
-    await split.run(split.elements.start, split.elements.contents)
+    source: ChunkSource
 
 
 class Programs:
@@ -74,8 +66,7 @@ class Programs:
         self.spreads = find_spreads(self._entry.steps, self._compiler.suspension)
         self.waits = self._compiler.suspension.waits(self._entry.steps)
         self.whole = cache(self._compile_whole)
-        self.children = cache(self._compile_children)
-        self.item_maker = cache(self._compile_item_maker)
+        self.items = cache(self._compile_items)
 
     def session(self, lanes: int) -> ChunkSession:
         return ChunkSession(self.manifest, self.store, self.bodies, lanes, waits=self.waits)
@@ -109,42 +100,29 @@ class Programs:
         steps = (Set(None, call(rendezvous.begin, Slot(BLOCK))), *map(rewrite, self._entry.steps))
         return CompiledEntry(self._compiler, Entry(self._entry.name, steps))
 
-    def _compile_children(self, lanes: int) -> CompiledEntry:
-        """An entry that runs a `PieceBlock`. The children of an `Expand` come out as items if a tail awaits them."""
-        (spread,) = self.spreads
-        context = attribute(Slot(BLOCK), "context")
+    def _compile_items(self, number: int, lanes: int) -> CompiledEntry:
+        """An entry that opens one split on a `PieceBlock`."""
+        spread, context = self.spreads[number], attribute(Slot(BLOCK), "context")
         restore = (Set(slot, element(context, at)) for at, slot in enumerate(spread.slots))
-        expand = Expand(spread.node.name, attribute(Slot(BLOCK), "piece"), None, (), spread.node.span, streams=1)
-        steps = (*restore, expand, *(_narrowed(step, lanes) for step in spread.steps))
+        node, chunks = spread.node, attribute(Slot(BLOCK), "source")
+        if isinstance(node, Split):  # Its record judges failures in index order.
+            node = replace(
+                node, elements=chunks, policy=replace(_narrowed(node.policy, lanes), stop=False), streams=True
+            )
+        else:
+            node = Expand(node.name, chunks, None, (), node.span, streams=1)
+        steps = (*restore, node, *(_narrowed(step, lanes) for step in spread.steps))
         return CompiledEntry(self._compiler, Entry(self._entry.name, steps))
 
     @cached_property
     def tail(self) -> Any:
         return self._compiler.evaluate(batch_function(self.spreads[0].tail))
 
-    def _compile_item_maker(self, number: int) -> Callable[..., Any]:
-        """`maker(block, *context)` gives the function that runs one item of a `Split`, from its lineage."""
-        spread = self.spreads[number]
-        (split,) = self._compiler.optimise(Entry("", (spread.node,))).steps
-        maker: Callable[..., Any] = self._compiler.build(partial(_emit_item_maker, split, spread.slots))[0]
-        return maker
 
-
-def _narrowed(step: Step, lanes: int) -> Step:
-    concurrency = getattr(step, "concurrency", None)
-    return step if concurrency is None else replace(step, concurrency=share_of(concurrency, lanes))
-
-
-def _emit_item_maker(split: Split, slots: tuple[str, ...], out: Emitter) -> str:
-    name, names = out.fresh("make"), (BLOCK, *slots)
-    with (
-        out.function(name, names, suspends=False) as variables,
-        out.child_scope((), {}, dict(zip(names, variables, strict=True))),
-        out.at(split.span),
-    ):
-        suspends = out.suspension.suspends([*split.steps, split.result])
-        out.line(f"return {emit_item_function(split, out, suspends=suspends)}")
-    return name
+def _narrowed(limited: Any, lanes: int) -> Any:
+    """A step or a policy, with one lane's share of its concurrency."""
+    concurrency = getattr(limited, "concurrency", None)
+    return limited if concurrency is None else replace(limited, concurrency=share_of(concurrency, lanes))
 
 
 def _rendezvous_call(
@@ -162,15 +140,9 @@ def _expand_at_rendezvous(spread: DistributedSplit, number: int) -> Step:
 
 
 def _split_at_rendezvous(spread: DistributedSplit, number: int) -> Step:
-    """Once its items have run elsewhere, the split takes their outcomes in turn, under its own policy."""
-    split, met, result = spread.node, Slot(temporary("met")), Slot(temporary("result"))
+    split, elements = spread.node, Slot(temporary("elements"))
     assert isinstance(split, Split)
+    opening = Set(elements.name, _rendezvous_call(rendezvous.at_split, spread, number, split.elements))
     named = [(at, slot) for at, slot in enumerate(spread.slots) if not is_temporary(slot)]
-    restore = (Set(slot, call(rendezvous.Closing.restored, met, Const(at), Slot(slot))) for at, slot in named)
-    take = Set(result.name, call(rendezvous.Closing.next_outcome, met)), If(is_(result, Const(DROPPED)), (Drop(),))
-    in_place = replace(split, elements=attribute(met, "elements"))
-    close = replace(in_place, steps=take, result=result, policy=replace(split.policy, concurrency=1), streams=True)
-    choose = If(attribute(met, "has_run"), (*restore, close), (in_place,))
-    return If(
-        Const(True), (Set(met.name, _rendezvous_call(rendezvous.at_split, spread, number, split.elements)), choose)
-    )
+    restore = (Set(slot, call(rendezvous.restored, elements, Const(at), Slot(slot))) for at, slot in named)
+    return If(Const(True), (opening, *restore, replace(split, elements=elements, streams=True)))

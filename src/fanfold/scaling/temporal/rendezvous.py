@@ -2,7 +2,7 @@
 
 The first time, the record's context and the elements go to the store, and the record stops. When the items have run,
 it is run again from its start, as a workflow of Temporal's is: its calls are answered from the record, and at the
-split it gets back its slots and takes the items' outcomes.
+split it gets back its slots and takes the chunks that the workers have gathered.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from typing import Any, NoReturn
 
 from msgspec import Struct
 
-from fanfold.base.errors import Abort, Interrupted, ItemError
+from fanfold.base.errors import Interrupted
 from fanfold.formats.lazy_array import LazyArray
-from fanfold.runtime.block import BlockResult
-from fanfold.runtime.gather import DROPPED
-from fanfold.runtime.lineage import CONTEXT, INDEX, Lineage
+from fanfold.runtime.block import BlockResult, ChunkSource
+from fanfold.runtime.lineage import CONTEXT, INDEX, PARENT, Lineage
+from fanfold.runtime.splits import GatheredSplit
 from fanfold.scaling.temporal.distribution import DistributedSplit
 from fanfold.scaling.temporal.packing import pack
-from fanfold.scaling.temporal.pieces import ItemFailure, ItemOutcomes, Opening, Sizer, StoredArray, StoredJob
+from fanfold.scaling.temporal.pieces import GatheredPiece, Opening, Sizer, StoredArray, StoredJob
 from fanfold.scaling.temporal.sessions import ChunkSession
 from fanfold.scaling.temporal.store import Placeholder, Store
 
@@ -97,56 +97,40 @@ def at_expand(children: Any, block: BlockResult, lineage: Lineage, number: int, 
     return children
 
 
-class InPlace(Struct):
-    elements: Any
-    has_run: bool = False
-
-
-def at_split(elements: Any, block: BlockResult, lineage: Lineage, number: int, context: list[Any]) -> InPlace | Closing:
+def at_split(elements: Any, block: BlockResult, lineage: Lineage, number: int, context: list[Any]) -> Any:
+    """Gives what the split takes its chunks from."""
     rendezvous = _rendezvous(block)
     if number in rendezvous.opened:
         rendezvous.to_close.discard(number)
         block.skips_waits = bool(rendezvous.to_close)
-        return Closing(rendezvous, number, block, lineage)
+        return _StoredChunks(rendezvous, number)
     if _is_worth_spreading(elements, context):
         rendezvous.open(number, elements, lineage, context, context)
-    return InPlace(elements)
+    return elements
 
 
-class Closing:
-    has_run = True
+def restored(elements: Any, position: int, otherwise: Any) -> Any:
+    """A slot as the items saw it. One that was still null may belong to a branch beside the split."""
+    value = elements.context[position] if isinstance(elements, _StoredChunks) else None
+    return otherwise if value is None else value
 
-    def __init__(self, rendezvous: Rendezvous, number: int, block: BlockResult, lineage: Lineage) -> None:
-        self._rendezvous, self._number, self._block = rendezvous, number, block
-        self._opening = opening = rendezvous.opened[number]
-        self._context: list[Any] = rendezvous.store.get(f"{rendezvous.stage(number)}.record")
-        self._shared = [lineage, *self._context]
-        self.elements = list(iter(opening.elements)) if opening.was_list else opening.elements
-        self._outcomes, self._failed = self._read_outcomes(), 0
 
-    def restored(self, position: int, otherwise: Any) -> Any:
-        """A slot that was still null may belong to a branch beside the split."""
-        return otherwise if self._context[position] is None else self._context[position]
+class _StoredChunks(ChunkSource):
+    """Those that the workers have gathered."""
 
-    def next_outcome(self) -> Any:
-        outcome = next(self._outcomes)
-        if type(outcome) is not ItemFailure:
-            return outcome
-        if outcome.error is None:
-            return DROPPED
-        self._failed += 1
-        error: ItemError = outcome.error
-        raise error
+    def __init__(self, rendezvous: Rendezvous, number: int) -> None:
+        self._rendezvous, self._number = rendezvous, number
+        self.context: list[Any] = rendezvous.store.get(f"{rendezvous.stage(number)}.record")
 
-    def _read_outcomes(self) -> Iterator[Any]:
-        rendezvous, taken = self._rendezvous, 0
-        for piece in range(self._opening.elements.pieces):
+    async def feed(self, split: GatheredSplit) -> None:
+        rendezvous, opening, gather = self._rendezvous, self._rendezvous.opened[self._number], split.gather
+        split.elements = list(iter(opening.elements)) if opening.was_list else opening.elements
+        for piece in range(opening.elements.pieces):
             key = f"{rendezvous.stage(self._number)}.items/{piece}.part"
-            gathering: ItemOutcomes | None = rendezvous.store.find(key, shared=self._shared)
-            if gathering is None:
-                rendezvous.stop_for(Wanted(self._number, self._opening, piece, taken, self._failed))
-            for packed, outcomes in gathering.runs:
-                self._block.absorb(rendezvous.session.unpack(packed))
-                taken += len(outcomes)
-                yield from outcomes
-        raise Abort("a split has fewer outcomes in the store than it has elements")
+            found: GatheredPiece | None = rendezvous.store.find(key, shared=[split.origin[PARENT], *self.context])
+            if found is None:
+                rendezvous.stop_for(Wanted(self._number, opening, piece, gather.size, len(gather.failures)))
+            for packed, parts in found.runs:
+                split.block.absorb(rendezvous.session.unpack(packed))
+                if not all(map(split.take, parts)):
+                    return
