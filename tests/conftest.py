@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 from support.cli import start
@@ -8,6 +10,7 @@ from fanfold.runtime.log import send_logs_to
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and so would its children.
 
 
 @pytest.fixture(autouse=True)

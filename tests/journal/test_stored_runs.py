@@ -54,6 +54,7 @@ def command(*arguments):
 
 def run_unbroken(site, scenario, records):
     scenario.write(site, records, fixed=True)
+    site.overlapping_calls = scenario.overlapping_calls
     if scenario.serves or scenario.script:
         assert site.run(scenario, records) == 0
     else:

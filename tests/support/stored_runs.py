@@ -55,6 +55,8 @@ class Scenario:
     """The records of a second run of the same flow."""
     script: bool = False
     """The flow is a Python script."""
+    overlapping_calls: int = 0
+    """An unbroken run has the same result only if that many calls are made before the first is answered."""
 
     def write(self, site, records, *, fixed):
         flow = self.flow.replace(*self.fix) if fixed else self.flow
@@ -84,6 +86,7 @@ class Site:
         self.work.mkdir(parents=True)
         self.service, self.port = service, free_port()
         self.is_broken, self.accepted, self.held, self._released = False, [], [], threading.Event()
+        self.overlapping_calls = 0
         self.variables = {"FANFOLD_HOME": str(self.home), "FANFOLD_VAR_SERVICE": service.url}
         self.places = {"/FOLDER": str(folder), "SERVER:PORT": f"127.0.0.1:{self.port}"}
         service.respond = self._respond
@@ -97,6 +100,7 @@ class Site:
             return 400, {}
         else:
             self.accepted.append(call)
+            wait_until(lambda: len(self.accepted) >= self.overlapping_calls)
         return 200, request.body
 
     def run(self, scenario, records, stop=None):

@@ -108,6 +108,7 @@ SCENARIOS = {
         config(SPLIT, DEDUPE, CALL, cache_resources=MEMORY),
         [[{"id": 0, "key": "a"}, {"id": 1, "key": "b"}], [{"id": 2, "key": "b", "say": "hold"}]],
         stop=SIGKILL,
+        overlapping_calls=2,
     ),
     "stopped-with-state-and-a-table": Scenario(
         config(SERIAL, CALL, *REMEMBER[1:], DEDUPE, cache_resources=MEMORY),
