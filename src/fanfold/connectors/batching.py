@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, Interrupted
 from fanfold.connectors.batcher import Batcher, BatchPolicy
 from fanfold.connectors.combining import MappedFeed
-from fanfold.connectors.routing.composite import Composite, Outcome, side_block
+from fanfold.connectors.routing.composite import Composite, Outcome
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import fail_quietly
@@ -72,7 +72,7 @@ class BatchingSink(Composite):
         await super().aclose()
 
     async def _send(self, batch: Batch, writes: list[_Write]) -> None:
-        side = side_block(writes[-1].block)
+        side = writes[-1].block.side_block()
         try:
             outcome = await self.children[0].write(side, [batch])
         except (Abort, Exception) as error:

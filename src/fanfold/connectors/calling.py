@@ -12,7 +12,6 @@ from fanfold.runtime.block import BlockResult
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import leaves_in
-from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import PermanentError
 from fanfold.runtime.session import Session
@@ -40,13 +39,12 @@ class CallingSink(Sink):
         self._site = EffectSite(name, perform, repeats=True, is_output=True)
         self._request, self._answer = request, answer
         self._whole_batches, self._most_open = whole_batches, most_open
-        self._calls = OwnedTasks()
         self._handlers: list[Callable[[ItemError], object]] = []
 
     async def open(self, session: Session) -> None:
         import asyncio
 
-        self._slots = asyncio.Semaphore(self._most_open)
+        self._slots, self._calls = asyncio.Semaphore(self._most_open), session.open_writes
 
     def leave_refusals(self, is_handled: Callable[[ItemError], object]) -> None:
         self._handlers.append(is_handled)
@@ -58,9 +56,6 @@ class CallingSink(Sink):
             await self._slots.acquire()
             calls.append(self._calls.start(self._call(block, group)))
         return self._calls.start(self._confirm(block, calls))
-
-    async def aclose(self) -> None:
-        await self._calls.aclose()
 
     async def _call(self, block: BlockResult, group: Batch) -> tuple[Batch, Item | None]:
         """Gives the items that are refused, and the answer. They count at once, though their block ends later."""

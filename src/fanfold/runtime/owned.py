@@ -25,6 +25,12 @@ class OwnedTasks:
         task.add_done_callback(self._forget)
         return task
 
+    async def wait(self) -> None:
+        import asyncio
+
+        while self._running:
+            await asyncio.wait(self._running)
+
     async def aclose(self) -> None:
         await cancel_all(self._running)
 

@@ -80,6 +80,12 @@ class WorkerPool:
     async def drain(self) -> None:
         await self._until(lambda: self.released == self.started)
 
+    async def wait_for_workers(self) -> None:
+        """Lets the items that have started end, and starts no other."""
+        self._waiting = None
+        while self._workers:
+            await asyncio.wait(self._workers)
+
     async def _until(self, done: Callable[[], bool]) -> None:
         while not done() or self._error is not None:
             if isinstance(self._error, Interrupted):

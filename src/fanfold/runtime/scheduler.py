@@ -20,7 +20,7 @@ _TURNS_TO_COMMIT = 8
 
 class Scheduler:
     def __init__(self, committer: Committer, session: Session, concurrency: int | None) -> None:
-        self._committer = committer
+        self._committer, self._session = committer, session
         self._pool = WorkerPool(
             self._work, self._queue, concurrency or session.options.pool_size, elastic=not concurrency
         )
@@ -38,6 +38,10 @@ class Scheduler:
             done, _ = await asyncio.wait(siblings, return_when=asyncio.FIRST_COMPLETED)
             for sibling in done:
                 sibling.result()
+        except Interrupted:  # One write was not started, but a call that is cancelled would have to be made again.
+            await self._pool.wait_for_workers()
+            await self._session.open_writes.wait()
+            raise
         finally:
             await cancel_all(siblings)
 

@@ -12,6 +12,7 @@ from fanfold.runtime.clock import Clock
 from fanfold.runtime.fsync import FsyncTracker
 from fanfold.runtime.log import RepeatedLog
 from fanfold.runtime.options import RunOptions
+from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.recorder import Recorder
 from fanfold.runtime.tally import Tally
 
@@ -67,6 +68,11 @@ class Session:
     def run_name(self) -> str:
         """Tells this run from all others. A resume of a finite run has the same."""
         return self.recorder.seed or self.local("name", lambda: os.urandom(16).hex())
+
+    @property
+    def open_writes(self) -> OwnedTasks:
+        """The calls of its outputs, which a run that is asked to stop lets end."""
+        return self.local(OwnedTasks, OwnedTasks)
 
     def resource(self, key: Hashable, make: Callable[[], T]) -> T:
         """A connection, pool or open file, made on first use. Its `aclose`, if it has one, ends the session."""

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fanfold.base.errors import ItemError
-from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
@@ -84,11 +83,6 @@ async def confirmed(outcomes: Iterable[Outcome]) -> Batch:
 
 async def as_they_are(items: Batch) -> Batch:
     return items
-
-
-def side_block(block: BlockResult) -> BlockResult:
-    """Gives a block for work that must not change the run's counts, such as dropping one copy of a delivered item."""
-    return block.side_block()
 
 
 def items_of(batches: list[Batch]) -> Iterator[Item]:

@@ -15,7 +15,6 @@ from fanfold.connectors.routing.composite import (
     among,
     as_they_are,
     items_of,
-    side_block,
 )
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
@@ -39,7 +38,7 @@ class FanOut(Composite):
         self._in_turn = in_turn
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
-        side = side_block(block)
+        side = block.side_block()
 
         async def finish(refusals: Batch) -> Batch:
             block.end_side_block(side)
@@ -114,7 +113,7 @@ class SwitchSink(Composite):
         routed: list[list[Batch]] = [[] for _ in self._routes]
         passes_failed = block.session.options.pass_failed
         strays = [item for batch in batches for item in self._sort(batch, routed, passes_failed)]
-        side = side_block(block) if self._copies else block
+        side = block.side_block() if self._copies else block
         writes = [await sink.write(side, own) for sink, own in zip(self.children, routed, strict=True) if own]
 
         async def finish(refusals: Batch) -> Batch:

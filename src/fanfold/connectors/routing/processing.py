@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of, side_block
+from fanfold.connectors.routing.composite import Composite, Outcome, among, items_of
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.claims import Claim
 from fanfold.runtime.items import Batch, Item
@@ -33,7 +33,7 @@ class Processed(Composite):
         self.needs_loop, self.takes_failed = self.needs_loop or waits, self.takes_failed or errors == "read"
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
-        side = side_block(block)
+        side = block.side_block()
         results = [result for batch in batches for result in await self._steps(side, batch)]
         failed = self._failed(block, batches, results)
         removed = self._count_removed(batches, results, side.dead_letters) if side.dropped else 0
