@@ -1,5 +1,7 @@
 import gzip
+import io
 import json
+import zipfile
 
 import cramjam
 import pytest
@@ -151,3 +153,69 @@ def test_data_names_a_file():
 def test_data_cannot_reshape_a_path(values):
     with pytest.raises(ItemError):
         fill_path(("", "", "/file"), *values)
+
+
+ENTRIES = [(name, name.encode() * 300) for name in ("one", "two", "three")]
+
+
+def is_refused_or_whole(unpack, data):
+    try:
+        return [content for _, content in unpack(data)] == [content for _, content in ENTRIES]
+    except ItemError:
+        return True
+
+
+@pytest.mark.parametrize("damage", [b"?", bytes(512)], ids=["a wrong byte", "zeros"])
+@pytest.mark.parametrize("header", [0, 1536, 3072])
+def test_a_damaged_tar_header_is_not_taken_for_the_end(header, damage):
+    packed = bytearray(archives.pack_tar(ENTRIES))
+    packed[header : header + len(damage)] = damage
+    with pytest.raises(ItemError, match="not a valid tar archive"):
+        list(archives.read_tar(cut(bytes(packed), 700)))
+
+
+@pytest.mark.parametrize("size", [0, 1536, 3072])
+def test_a_tar_that_is_cut_between_entries_is_refused(size):
+    with pytest.raises(ItemError, match="not a valid tar archive"):
+        archives.unpack_tar(archives.pack_tar(ENTRIES)[:size])
+
+
+def test_the_checksum_of_a_compressed_tar_is_reached():
+    packed = gzip.compress(archives.pack_tar(ENTRIES) + bytes(200_000))
+    with pytest.raises(ItemError, match="not valid gzip data"):
+        list(archives.read_tar(decompress_stream("gzip", cut(packed[:-8] + bytes(8), 50))))
+
+
+def test_no_wrong_byte_and_no_cut_makes_a_zip_shorter():
+    packed = archives.pack_zip(ENTRIES)
+    for at in range(len(packed)):
+        assert is_refused_or_whole(archives.unpack_zip, packed[:at]), at
+        for byte in (b"\0", b"\xff"):
+            assert is_refused_or_whole(archives.unpack_zip, packed[:at] + byte + packed[at + 1 :]), at
+
+
+def test_a_cut_zip_is_not_taken_for_the_one_inside_it():
+    with zipfile.ZipFile(outer := io.BytesIO(), "w") as archive:
+        archive.writestr("inner.zip", archives.pack_zip(ENTRIES))
+        cut_short = outer.getvalue()
+    with pytest.raises(ItemError, match="truncated or damaged"):
+        archives.unpack_zip(cut_short)
+
+
+@pytest.mark.parametrize("written", ["été".encode(), "été".encode("cp437")])
+def test_a_zip_name_without_the_flag_is_utf8_if_it_can_be(written):
+    stand_in = "#" * len(written)
+    packed = archives.pack_zip([(stand_in, b"")]).replace(stand_in.encode(), written)
+    assert archives.unpack_zip(packed) == [("été", b"")]
+
+
+def test_a_binary_archive_with_too_small_a_count_is_refused():
+    with pytest.raises(ItemError, match="more follows its last part"):
+        archives.unpack_binary(b"\0\0\0\1" + archives.pack_binary([b"a", b"b"])[4:])
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_a_member_that_has_turned_to_zeros_is_no_padding(size):
+    member = compress("gzip", b"text")
+    with pytest.raises(ItemError, match="turned to zeros"):
+        list(decompress_stream("gzip", cut(member + bytes(len(member)) + member, size)))

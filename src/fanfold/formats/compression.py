@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from fanfold.base import limits
@@ -85,10 +86,14 @@ def check_decompressed_size(size: int) -> None:
 def decompress_stream(algorithm: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Any number of members, one after another, in bounded memory. Raises ItemError if they are corrupt or cut."""
     _check_known(algorithm)
-    member, ended, offset = None, False, 0
+    member, ended, offset, chunks = None, False, 0, iter(chunks)
     for chunk in chunks:
         offset += len(chunk)
-        while member is not None or (chunk := chunk.lstrip(b"\0") if ended else chunk):  # Tapes pad with zeros.
+        while member is not None or chunk:
+            if member is None and ended and chunk.startswith(b"\0") and algorithm != "flate":  # Tapes pad with zeros.
+                if any(rest.strip(b"\0") for rest in chain([chunk], chunks)):
+                    raise ItemError(f"not valid {algorithm} data: a stretch of it has turned to zeros", kind="input")
+                return
             member = member or _decompressor(algorithm)
             yield from _feed(member, chunk, f"not valid {algorithm} data, at or before compressed byte {offset:,}")
             if not member.eof:
