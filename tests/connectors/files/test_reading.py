@@ -17,6 +17,7 @@ from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors import files
 from fanfold.formats.archives import pack_tar
 from fanfold.formats.compression import compress
+from fanfold.formats.json import BodyFormat
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.runtime.streaming import StreamedPaths
 
@@ -363,3 +364,16 @@ class TestLargeDocuments:
     def test_what_follows_the_array_is_still_checked(self, tail, message):
         with pytest.raises(ItemError, match=message):
             list(self.blocks(files.ToTheEnd(), self.DOCUMENT[:-1] + tail, "id"))
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.XLSX", "a.xml.gz", "a.csv.bz2", "a.tar.gz"])
+def test_a_name_of_another_format_is_refused(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(UsageError, match="--input does not read"):
+        files.input_source([f"{tmp_path}/*"], None, None, str).check()
+    with pytest.raises(UsageError, match="--output does not write"):
+        files.output_sink(name, BodyFormat())
+
+
+def test_format_overrides_such_a_name(read):
+    assert read("a.xml", "<a/>", "lines") == ["<A/>"]

@@ -6,7 +6,7 @@ import codecs
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.connectors.files.encodings import BodyEncoder
@@ -18,11 +18,27 @@ from fanfold.formats.compression import split_suffix
 from fanfold.formats.json import BodyFormat
 from fanfold.runtime.ports import BodySink, Records
 
-if TYPE_CHECKING:
-    pass
-
 INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
 _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+_UNSUPPORTED_SUFFIXES = {
+    *(
+        ".parquet",
+        ".pq",
+        ".avro",
+        ".orc",
+        ".arrow",
+        ".feather",
+        ".ipc",
+        ".msgpack",
+        ".bson",
+        ".cbor",
+        ".pkl",
+        ".pickle",
+    ),
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".docx", ".pdf", ".sqlite", ".sqlite3", ".duckdb", ".db"),
+    *(".xml", ".html", ".htm", ".yaml", ".yml", ".toml"),
+    *(".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".lz4", ".br", ".snappy"),
+}
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
 _NOT_UTF8 = {
     b"\xff\xfe": "it is UTF-16; use --encoding utf-16",
@@ -31,8 +47,12 @@ _NOT_UTF8 = {
 }
 
 
+def _suffix_of(path: str) -> str:
+    return os.path.splitext(split_suffix(path)[0])[1].lower()
+
+
 def _format_of(path: str) -> str:
-    return _FORMAT_OF_SUFFIX.get(os.path.splitext(split_suffix(path)[0])[1].lower(), "json")
+    return _FORMAT_OF_SUFFIX.get(_suffix_of(path), "json")
 
 
 def input_source(
@@ -52,6 +72,11 @@ class _ByName(Scanner, frozen=True):
     format: str | None
     encoding: str | None
     accept: Callable[[Any], Any]
+
+    def check(self, name: str) -> None:
+        if self.format is None and (suffix := _suffix_of(name)) in _UNSUPPORTED_SUFFIXES:
+            hint = "convert it to JSON or CSV, or if it is text, say how to read it with --format"
+            raise UsageError(f"cannot read {name}: --input does not read {suffix} files; {hint}")
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
         source = self._in_utf8(source.decompressed(split_suffix(source.name)[1]))
@@ -84,6 +109,9 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     """What `--output` writes: lines, or a table if the name says so."""
     if is_url(path) or os.path.isdir(path) or not path:
         raise UsageError(f"--output takes the path of a file, or - for standard output; `{path}` is not one")
+    if (suffix := _suffix_of(path)) in _UNSUPPORTED_SUFFIXES:
+        hint = "name it .jsonl, .csv or .tsv, or if the flow makes that format itself, redirect `--output -`"
+        raise UsageError(f"cannot write {path}: --output does not write {suffix} files; {hint}")
     if is_object(path):
         from fanfold.connectors.files.staged_uploads import ObjectFile
 

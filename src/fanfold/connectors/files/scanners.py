@@ -33,6 +33,9 @@ class Scanner(Struct, frozen=True):
         """A block's cursor, if it has one, is the offset and line at which `scan` can start again."""
         raise NotImplementedError
 
+    def check(self, name: str) -> None:
+        """Raises UsageError if the name shows, before the run begins, that this input cannot be read."""
+
     def read(self, chunks: Iterable[bytes], name: str) -> Iterator[Records]:
         """Scans bytes that do not come from a file."""
         return self.scan(ByteInput(name, filter(None, chunks)))

@@ -180,6 +180,8 @@ class FileSource(Source):
         return (now.size, now.version) == (mark.size, mark.version)
 
     def check(self) -> None:
+        for path in self.paths:
+            self._scanner.check(_name(path))
         for path in (path for path in self.paths if path not in self._objects and path not in self._gone):
             try:
                 if is_url(path):
