@@ -18,7 +18,7 @@ from msgspec import NODEFAULT, Struct
 from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error, suggestion, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.secrets import keep_secret
-from fanfold.base.sources import note_credential
+from fanfold.base.sources import current_reads, note_credential
 from fanfold.base.spans import Span, Text
 
 T = TypeVar("T")
@@ -122,6 +122,7 @@ def read_as(annotation: Any, value: Any, span: Span) -> Any:
         return _read_annotated(arguments[0], arguments[1:], value, span)
     if origin in (Union, UnionType):
         return read_as(_member_for(annotation, value, span), value, span)
+    current_reads().doubtful_scalars.pop(span, None)
     if annotation is str and _is_scalar(value) and not isinstance(value, str):
         return Text.at(span.source.text[span.start : span.end], span)  # As written: 007 stays 007.
     if is_settings(annotation) and value is None:

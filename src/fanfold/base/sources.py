@@ -34,6 +34,13 @@ class Reads:
         """The places where each variable is used."""
         self.credentials: list[tuple[str, Span]] = []
         """The text and the place of each credential."""
+        self.doubtful_scalars: dict[Span, str] = {}
+        """A warning for each scalar that may have been meant as text, unless its field has a type that settles it."""
+
+    def warnings(self, flow: str) -> list[str]:
+        """Gives those about this flow file and its parts, and not about files that were only looked into."""
+        parts, found = {os.path.abspath(flow), *self.texts}, self.doubtful_scalars.items()
+        return list(dict.fromkeys(f"{at}: {text}" for at, text in found if os.path.abspath(at.source.name) in parts))
 
     def is_credential(self, span: Span | None) -> bool:
         """Tells whether the place is a credential or a part of one."""
@@ -97,7 +104,7 @@ def peek_source(path: str | os.PathLike[str], named_at: Span | None = None) -> S
 
 def read_document(source: SourceText, *, yaml_1_1: bool = False) -> Any:
     """The YAML of a flow. From now on, the credentials that it spells out are masked."""
-    document = read_yaml(source, yaml_1_1=yaml_1_1)
+    document = read_yaml(source, yaml_1_1=yaml_1_1, warnings=current_reads().doubtful_scalars)
     keep_written_credentials(document)
     current_reads().credentials += credentials_in(document)
     return document

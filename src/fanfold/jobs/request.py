@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
-from fanfold.base.sources import peek_source, read_source
+from fanfold.base.sources import current_reads, peek_source, read_source
 from fanfold.base.spans import SourceText
 from fanfold.jobs.manifest import Environment
 from fanfold.loading import plan_of, plugins_of
@@ -51,7 +51,7 @@ class Request(Struct, frozen=True, kw_only=True):
     def plan(self, source: SourceText, environment: Environment, *, input_replaced: bool = False) -> Plan:
         """Loads the flow. The environment keeps what was read, for the run's manifest."""
         with environment.loading():
-            return plan_of(
+            plan = plan_of(
                 source,
                 environment=environment,
                 input_replaced=input_replaced or self.replaces_input,
@@ -63,10 +63,12 @@ class Request(Struct, frozen=True, kw_only=True):
                 secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
                 variables=_read_map(read_source(self.variables_file), dict[str, Any]) if self.variables_file else {},
             )
+            return replace(plan, warnings=(*plan.warnings, *current_reads().warnings(source.name)))
 
 
 def _read_map(source: SourceText, shape: Any) -> Any:
-    return plain(read_as(shape, read_yaml(source), source.span(0, 1)))
+    document = read_yaml(source, warnings=current_reads().doubtful_scalars)
+    return plain(read_as(shape, document, source.span(0, 1)))
 
 
 def _read_secrets(path: str) -> Any:

@@ -9,8 +9,7 @@ import yaml
 
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
-from fanfold.base.located_yaml import plain, read_yaml
-from fanfold.base.spans import SourceText
+from fanfold.base.located_yaml import read_yaml_data
 from fanfold.languages.bloblang.values import float_text
 
 _STRING = "tag:yaml.org,2002:str"
@@ -19,7 +18,7 @@ _NEEDS_QUOTES = re.compile(r"[yYnN]|0o[0-7]+|[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+|
 
 def read_first_document(text: str) -> Any:
     try:
-        return plain(read_yaml(SourceText("", text[: _first_document_end(text)])))
+        return read_yaml_data(text[: _first_document_end(text)])
     except FlowError as error:
         raise ItemError(error.diagnostics[0].message) from None
 

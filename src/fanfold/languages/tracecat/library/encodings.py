@@ -8,8 +8,7 @@ from urllib.parse import quote, unquote
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
-from fanfold.base.located_yaml import plain, read_yaml
-from fanfold.base.spans import SourceText
+from fanfold.base.located_yaml import read_yaml_data
 from fanfold.base.traits import random
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.functions import encodings, hashes, randomness
@@ -65,7 +64,7 @@ def serialize_yaml(value: Any) -> str:
 def deserialize_yaml(text: str) -> Any:
     """The value of YAML text, which is read as a workflow file is: dates and keys stay text."""
     try:
-        return plain(read_yaml(SourceText("text", text), yaml_1_1=True))
+        return read_yaml_data(text, yaml_1_1=True)
     except FlowError as error:
         found = error.diagnostics[0]
         raise ItemError(f"{found.message} (line {found.span.line if found.span else 1})") from None
