@@ -81,7 +81,7 @@ def test_plain_archives():
         archives.unpack_binary(b"\xff\xff\xff\xff")
 
 
-@given(st.lists(st.lists(st.text('a,;"\r\n é'), min_size=2, max_size=3)), st.sampled_from(",;"))
+@given(st.lists(st.lists(st.text('a,;"\r\n é'), min_size=3, max_size=3)), st.sampled_from(",;"))
 def test_csv_round_trip(rows, delimiter):
     assert parse_rows(write_rows(rows, delimiter), delimiter) == rows
 

@@ -38,6 +38,8 @@ class Traits(Struct, frozen=True):
     """It asks only for the length of its first argument, which may be a `LazyArray`."""
     carries: bool = False
     """It packs its first argument into an object of ours, or unpacks it: fields read later are that value's."""
+    falls_back: bool = False
+    """It has a default for a first argument that is null."""
     random: bool = False
     """It draws from `functions.randomness`, which a journalled run seeds for each item and step."""
     awaits: bool = False
@@ -87,6 +89,10 @@ def measures(function: FunctionT) -> FunctionT:
 
 def carries(function: FunctionT) -> FunctionT:
     return _declare(function, carries=True)
+
+
+def falls_back(function: FunctionT) -> FunctionT:
+    return _declare(function, falls_back=True)
 
 
 def random(function: FunctionT) -> FunctionT:

@@ -43,9 +43,32 @@ _format = click.option(
 _encoding = click.option("--encoding", metavar="NAME", help="The input's encoding, if it is not UTF-8.")
 
 
+def _read_delimiter(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+    delimiter = "\t" if given in ("\\t", "tab") else given
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise click.BadParameter("give one character, or `tab`; it cannot be a quote or a line break")
+    return delimiter
+
+
+_delimiter = click.option(
+    "--delimiter", metavar="C", callback=_read_delimiter, help="The character between a table's cells, or `tab`."
+)
+_header_row = click.option(
+    "--header-row", type=click.IntRange(1), metavar="N", help="The row that names a table's columns, counted from 1."
+)
+_no_header = click.option(
+    "--no-header", is_flag=True, help="A table's first row is data. Columns are column_1 and so on."
+)
+_footer_rows = click.option(
+    "--footer-rows", type=click.IntRange(0), metavar="N", help="Leave out this many rows at the end of a table."
+)
+_no_quotes = click.option("--no-quotes", is_flag=True, help="Quotes in a table are ordinary text.")
+
+
 def loading_options(command: CommandT) -> CommandT:
     return plugin_option(actions_option(_secrets(_variables(command))))
 
 
 def input_options(command: CommandT) -> CommandT:
+    command = _delimiter(_header_row(_no_header(_footer_rows(_no_quotes(command)))))
     return _input(_data(_format(_encoding(command))))

@@ -7,7 +7,7 @@ longer; any other use reads all that is under it.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from fanfold.base.diagnostics import Diagnostic
@@ -37,6 +37,12 @@ class PathReader:
         self.read: dict[FieldPath, Span | None] = {}
         self.looked_into: set[FieldPath] = set()
         self.measured: set[FieldPath] = set()
+        self.selected: set[FieldPath] = set()
+        self.optional: set[FieldPath] = set()
+        """Paths that some condition or fallback deals with."""
+        self._in_choice = False
+        self._looks = 0
+        """How often a slot that holds a part of the record was looked at."""
         self.split_at: dict[FieldPath, list[Split | Expand]] = {}
         self.split_by_key: set[FieldPath] = set()
         self._split_by_index: set[FieldPath] = set()
@@ -118,8 +124,8 @@ class PathReader:
             case nodes.Set():
                 self._set(node.slot, self._value(node.value))
             case nodes.If():
-                self.use(self._value(node.test))
-                self._either(node.then, node.otherwise)
+                with self._testing(node.test):
+                    self._either(node.then, node.otherwise)
             case nodes.Try():
                 self._try(node)
             case nodes.Deadline():
@@ -167,6 +173,21 @@ class PathReader:
         self.slots.update(self._replaced)
         self._replaced = outer
 
+    @contextmanager
+    def _choice(self) -> Iterator[None]:
+        outer, self._in_choice = self._in_choice, True
+        yield
+        self._in_choice = outer
+
+    @contextmanager
+    def _testing(self, test: Node) -> Iterator[None]:
+        """What follows a test is a choice only if the test looks at the record, and not at an error, say."""
+        looks = self._looks
+        with self._choice():
+            self.use(self._value(test))
+        with self._choice() if self._looks > looks else nullcontext():
+            yield
+
     def _join(self, first: dict[str, FieldPaths], second: dict[str, FieldPaths]) -> None:
         """Goes on after one of two alternatives, each given by the slots that it changed."""
         for slot in first | second:
@@ -209,14 +230,16 @@ class PathReader:
     def _value(self, node: Node) -> FieldPaths:
         match node:
             case nodes.Slot():
+                self._looks += not all(map(_is_computed, self._held(node.name)))
                 return self._held(node.name)
             case nodes.Cached():
                 return self._value(node.value)
             case nodes.Cond():
-                self.use(self._value(node.test))
-                return self._union(self._value(node.then), self._value(node.otherwise))
+                with self._testing(node.test):
+                    return self._union(self._value(node.then), self._value(node.otherwise))
             case nodes.Do():
-                self._steps(node.steps)
+                with self._choice():  # Each language's fallback is steps inside an expression.
+                    self._steps(node.steps)
                 return self._value(node.result)
             case nodes.Call():
                 return self._call(node)
@@ -232,6 +255,8 @@ class PathReader:
         self.span = node.span or self.span
         if node.function is identical or node.function is distinct:
             return _NOTHING
+        if traits.falls_back:
+            self.optional |= arguments[0]
         if traits.measures:
             self.measured |= {_in_record(path) for path in arguments.pop(0) if not _is_computed(path)}
         key = node.arguments[1] if traits.selects else None
@@ -243,6 +268,7 @@ class PathReader:
         elif isinstance(key, nodes.Const) and isinstance(key.value, str):
             self.looked_into |= arguments[0]
             result = frozenset(path if _is_computed(path) else (*path, str(key.value)) for path in arguments.pop(0))
+            (self.optional if self._in_choice else self.selected).update(result)
         elif traits.lists_entries:
             result = frozenset(path if _is_computed(path) else (*path, _ENTRIES) for path in arguments.pop(0))
         elif traits.carries:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
-from fanfold.base import limits
 from fanfold.base.errors import ItemError
-
-if TYPE_CHECKING:
-    from _csv import Reader
+from fanfold.formats.csv_rows import BadRow, CsvSyntax, check_delimiter, cut_rows
+from fanfold.formats.text import decode_text
 
 BYTE_ORDER_MARK = "\ufeff"
+DELIMITERS = ",;\t|"
+
+Warn = Callable[[str], None]
 
 
 class CsvOptions(Struct, frozen=True):
@@ -26,57 +25,69 @@ class CsvOptions(Struct, frozen=True):
     header: bool = True
     lazy_quotes: bool = False
     continue_on_error: bool = True
+    lists_header: bool = False
+    """The metadata `header` lists the names of the columns."""
 
 
-def row_reader(
-    lines: Iterable[str], delimiter: str = ",", *, lazy_quotes: bool = False, spaced: bool = False
-) -> Reader:
-    """With `lazy_quotes`, text may follow a closing quote. With `spaced`, spaces after a delimiter are dropped."""
-    check_delimiter(delimiter)
-    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
-    return csv.reader(lines, delimiter=delimiter, strict=not lazy_quotes, skipinitialspace=spaced)
+class SheetOptions(Struct, frozen=True, kw_only=True):
+    """Holds what the user has said of a table. The rest is found from the table itself."""
+
+    delimiter: str | None = None
+    header_row: int | None = None
+    """Counts from 1. Without a header, it is the first row of data."""
+    no_header: bool = False
+    footer_rows: int | None = None
+    no_quotes: bool = False
 
 
-def check_delimiter(delimiter: str) -> None:
-    if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise ItemError(f"a CSV delimiter is one character, and no quote or line break; found {delimiter!r}")
+def stated_syntax(delimiter: str, *, lazy_quotes: bool) -> CsvSyntax:
+    """Gives the syntax that a flow asks for."""
+    return CsvSyntax(delimiter, "lazy" if lazy_quotes else "strict", seldom_quoted=delimiter == "\t")
 
 
-def describe(error: csv.Error) -> str:
-    if "field limit" in str(error):
-        return f"a cell is over the cell size limit of {limits.CELL_CHARACTERS:,} characters; is a quote left open?"
-    return "a quote is never closed" if "end of data" in str(error) else "text follows a closing quote"
+def _as_text(content: str | bytes) -> str:
+    try:
+        return content.removeprefix(BYTE_ORDER_MARK) if isinstance(content, str) else decode_text(content)
+    except ItemError as error:
+        raise ItemError(f"not valid CSV: it is {error.message}", kind="input") from None
 
 
 def parse_rows(text: str | bytes, delimiter: str = ",", *, lazy_quotes: bool = False) -> list[list[str]]:
     """Every row but blank lines, whatever its length."""
-    try:
-        lines = io.StringIO(
-            text.removeprefix(BYTE_ORDER_MARK) if isinstance(text, str) else text.decode("utf-8-sig"), ""
-        )
-    except UnicodeDecodeError as error:
-        raise ItemError(f"not valid CSV: byte {error.start:,} is not UTF-8", kind="input") from None
-    reader = row_reader(lines, delimiter, lazy_quotes=lazy_quotes)
-    try:
-        return list(filter(None, reader))
-    except csv.Error as error:
-        raise ItemError(f"not valid CSV: line {reader.line_num}: {describe(error)}", kind="input") from None
+    blocks = cut_rows([_as_text(text)], stated_syntax(delimiter, lazy_quotes=lazy_quotes))
+    rows = [row for block in blocks for row in block.rows]
+    if BadRow in map(type, rows):
+        number, bad = next((number, row) for number, row in enumerate(rows, 1) if isinstance(row, BadRow))
+        raise ItemError(f"not valid CSV: row {number:,}: {bad.cause}", kind="input")
+    return list(filter(None, rows))
 
 
-def parse_csv(text: str | bytes, delimiter: str = ",", *, header: bool = True, lazy_quotes: bool = False) -> list[Any]:
+def parse_csv(
+    text: str | bytes, delimiter: str = ",", *, header: bool = True, lazy_quotes: bool = False, warn: Warn | None = None
+) -> list[Any]:
     """An object for each row below the header, or without one an array for each row. A ragged row fails it all."""
     rows = parse_rows(text, delimiter, lazy_quotes=lazy_quotes)
     for number, row in enumerate(rows, 1):
         if len(row) != len(rows[0]):
             cause = f"row {number} has {len(row)} cells, and the first has {len(rows[0])}"
             raise ItemError(f"not valid CSV: {cause}", kind="input")
+    if warn and header and rows and (doubt := header_doubt(rows[0], delimiter)):
+        warn(doubt)
     return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]] if header else rows
 
 
-def parse_strict_csv(text: str | bytes, delimiter: str = ",", *, header: bool = True) -> list[Any]:
+def header_doubt(names: list[str], delimiter: str) -> str | None:
+    """Says what looks wrong with a header that was read as a flow asks."""
+    if len(names) == 1 and (other := next((mark for mark in DELIMITERS if mark in names[0]), delimiter)) != delimiter:
+        return f"the delimiter looks like {other!r}, and the flow says {delimiter!r}"
+    return "columns share a name, and only the last of them is kept" if len(set(names)) < len(names) else None
+
+
+def parse_strict_csv(
+    text: str | bytes, delimiter: str = ",", *, header: bool = True, warn: Warn | None = None
+) -> list[Any]:
     """Also refuses a quote in a cell that is not quoted. Otherwise a line of JSON reads as a header with no rows."""
-    rows = parse_csv(text, delimiter, header=header)
-    text = (text if isinstance(text, str) else text.decode()).removeprefix(BYTE_ORDER_MARK)
+    rows = parse_csv(text := _as_text(text), delimiter, header=header, warn=warn)
     if '"' in text and '"' in re.sub(rf'(?<![^\r\n{re.escape(delimiter)}])(?:"[^"]*+")++', "", text):
         raise ItemError("not valid CSV: a cell that holds a quote must itself be in quotes", kind="input")
     return rows

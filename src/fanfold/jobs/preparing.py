@@ -14,6 +14,7 @@ from fanfold.base.errors import ItemError, UsageError
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.connectors import files
 from fanfold.connectors.files.marks import PathTemplate
+from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import parse_json
 from fanfold.jobs import inputs
 from fanfold.jobs.manifest import Environment
@@ -101,6 +102,8 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
     if request.workflow is not None and request.workflow not in names:
         hint = suggestion(request.workflow, names) or f"the flow has {', '.join(names)}"
         raise UsageError(f"no workflow is called `{request.workflow}`; {hint}")
+    if not request.inputs and request.sheet != SheetOptions():
+        raise UsageError("the options for a table go with --input; a flow's own reader does what its fields say")
     if request.inputs and request.data is not None:
         raise UsageError("give --input or --data, not both")
     named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
@@ -114,7 +117,7 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
 def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> Source:
     source: Source
     if request.inputs:
-        source = files.input_source(request.inputs, request.format, request.encoding, plan.accept)
+        source = files.input_source(request.inputs, request.format, request.encoding, plan.accept, request.sheet)
     elif request.data is not None:
         try:
             source = files.ValuesSource([parse_json(request.data)])

@@ -12,6 +12,7 @@ from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
 from fanfold.base.sources import current_reads, peek_source, read_source
 from fanfold.base.spans import SourceText
+from fanfold.formats.csv import SheetOptions
 from fanfold.jobs.manifest import Environment
 from fanfold.loading import plan_of, plugins_of
 from fanfold.plan.flow import Plan
@@ -28,6 +29,11 @@ class Request(Struct, frozen=True, kw_only=True):
     """One record, as JSON."""
     format: str | None = None
     encoding: str | None = None
+    delimiter: str | None = None
+    header_row: int | None = None
+    no_header: bool = False
+    footer_rows: int | None = None
+    no_quotes: bool = False
     output: str | None = None
     workflow: str | None = None
     action_folders: tuple[str, ...] = ()
@@ -43,6 +49,10 @@ class Request(Struct, frozen=True, kw_only=True):
     @property
     def inputs(self) -> tuple[str, ...]:
         return (self.input,) if isinstance(self.input, str) else self.input or ()
+
+    @property
+    def sheet(self) -> SheetOptions:
+        return SheetOptions(**{name: getattr(self, name) for name in SheetOptions.__struct_fields__})
 
     @property
     def replaces_input(self) -> bool:

@@ -18,3 +18,5 @@ class StreamedPaths(Struct, frozen=True):
     """Those of `arrays` whose length the flow needs first."""
     by_key: frozenset[tuple[str, ...]] = frozenset()
     """Those of `arrays` where the flow expects an object, and splits its entries."""
+    needed: frozenset[tuple[str, ...]] = frozenset()
+    """Paths that the flow selects outside any condition or fallback, so it has no plan for their absence."""

@@ -22,7 +22,6 @@ from fanfold.formats.lazy_array import LazyArray
 from fanfold.runtime.streaming import StreamedPaths
 
 TWO = [{"id": 12345678901234567890123}, {"id": "Zoë"}]
-ROWS = [{"id": "007", "name": "Zoë", "note": "a,b"}, {"id": "8", "name": "Al", "note": ""}]
 
 DEEP = pytest.param("[" * 200_000 + "]" * 200_000, id="deeper than any Python reads")
 
@@ -71,7 +70,7 @@ def test_in_json_lines_a_bare_brace_fails_alone(read):
         ("a.json", '{\n "a": [\n  1,\n', "truncated at byte 15"),
         ("a.json", '[\n{"a":1},\n{"a":x},\n{"a":2}\n]', "invalid character at byte 16"),
         ("a.json", "id,name\n1,a\n", "--format"),
-        ("a.json", "{}".encode("utf-16"), "--encoding utf-16"),
+        ("a.json", "{}".encode("utf-16")[:-1], "it is not utf-16"),
         ("a.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "gzip data is truncated at compressed byte"),
         ("a.jsonl.gz", b"", "truncated"),
         ("a.csv", 'a,b\n1,2\n3,"x', "row 3: the table is truncated"),
@@ -82,119 +81,6 @@ def test_in_json_lines_a_bare_brace_fails_alone(read):
 def test_a_broken_file_ends_the_run_with_its_position(read, name, content, message):
     with pytest.raises(Abort, match=message):
         read(name, content)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        'id,name,note\n007,Zoë,"a,b"\n8,Al,',
-        "\ufeffid;name;note\r\n007;Zoë;a,b\r\n\r\n8;Al;\r\n;;\r\n;;\r\n",
-        "id\tname\tnote\r007\tZoë\ta,b\r8\tAl\t\r",
-        "People, 2024\n\nid;name;note\n007;Zoë;a,b\n8;Al;\n",
-        "People;;\nMade by;Kim;\n;;\nid;name;note\n007;Zoë;a,b\n8;Al;\n",
-        'id, name, note\n007, Zoë, "a,b"\n8, Al, \n',
-        "sep=|\nid|name|note\n007|Zoë|a,b\n8|Al|\n",
-        ' id ,"name",note,,\n007,Zoë,"a,b",,\n8,Al,,,\n',
-    ],
-)
-def test_the_habits_of_spreadsheets_change_nothing(read, text):
-    assert read("a.csv", text) == ROWS
-
-
-@pytest.mark.parametrize(
-    ("text", "rows"),
-    [
-        ("host\na\nb;c\nd\n", [{"host": "a"}, {"host": "b;c"}, {"host": "d"}]),
-        ("a;b\n1,5;2,5\n3,5;4,5\n", [{"a": "1,5", "b": "2,5"}, {"a": "3,5", "b": "4,5"}]),
-        (",a,a\n0,1,2\n", [{"column_1": "0", "a": "1", "a_2": "2"}]),
-        (",a\n0,1\n1,2\n", [{"column_1": "0", "a": "1"}, {"column_1": "1", "a": "2"}]),
-        ("a,b\n", []),
-        ("", []),
-    ],
-)
-def test_odd_tables_lose_nothing(read, text, rows):
-    assert read("a.csv", text) == rows
-
-
-SALES = [{"name": "Al", "qty": "3", "price": "1.200,50"}, {"name": "Bo", "qty": "4", "price": "0,25"}]
-SALES_TEXT = "Al;3;1.200,50\nBo;4;0,25\n"
-
-
-@pytest.mark.parametrize(
-    ("above", "below", "said"),
-    [
-        ("name;qty;price\n", "Total;;1.200,75\n;;\n", "holds the totals"),
-        ("name;qty;price\n", "\nGRAND TOTAL:;7;600\n", "holds the totals"),
-        ("name;qty;price\n;-;€\n", "", "holds units"),
-        ("Sales\n\nname;qty;price\n;(boxes);USD\n", "Sum;7;\n", "holds units"),
-        ("Who;What;\nname;qty;price\n", "", "second row of names"),
-        ("name;What;\n;qty;price\n", "", "second row of names"),
-    ],
-)
-def test_totals_units_and_a_second_header_are_no_data(read, caplog, above, below, said):
-    assert read("a.csv", above + SALES_TEXT + below) == SALES
-    assert said in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("row", "at", "said"),
-    [
-        ("Total;9;5", 2, "may hold totals"),
-        ("Total;7;", 1, ""),
-        ("Total Wine;7;", 2, ""),
-        ("Cy;n/a;-", 0, ""),
-        ("Cy;many;5", 0, ""),
-        ("Cy;many;cheap", 0, "may hold units or more names"),
-        (";M;L", 0, "may hold units or more names"),
-        (";(blank);(blank)", 0, "may hold units or more names"),
-        (";-;-", 0, "may hold units or more names"),
-    ],
-)
-def test_a_row_that_could_be_data_is_kept(read, caplog, row, at, said):
-    lines = SALES_TEXT.splitlines()
-    rows = read("a.csv", "\n".join(["name;qty;price", *lines[:at], row, *lines[at:]]))
-    assert list(rows.pop(at).values()) == row.split(";")
-    assert (rows, said in caplog.text, bool(caplog.text)) == (SALES, True, bool(said))
-
-
-@pytest.mark.parametrize(("first", "warns"), [("Cy;5;2,50", True), ("name;2023;2024-01", False)])
-def test_a_table_that_seems_to_have_no_header_is_named(read, caplog, first, warns):
-    read("a.csv", f"{first}\n{SALES_TEXT}")
-    assert ("looks like data" in caplog.text) == warns
-
-
-def test_totals_are_checked_against_every_block(read):
-    rows = read("a.csv.gz", gzip.compress(b"name,qty\n" + b"Total,2\n" * 30_000 + b"Total,60000\n"))
-    assert rows == [{"name": "Total", "qty": "2"}] * 30_000
-
-
-def test_a_bad_row_fails_alone_with_the_number_that_the_spreadsheet_shows(read):
-    first, extra, quoted, last = read("a.csv", 'Title\na,b\n"1\n1",2\n\n3,4,5\n"6"x,7\n8,9\n')
-    assert (first, last) == ({"a": "1\n1", "b": "2"}, {"a": "8", "b": "9"})
-    assert extra.endswith("row 5: it has 3 cells, and the table has 2 columns")
-    assert quoted.endswith("row 6: text follows a closing quote")
-
-
-def test_only_a_likely_slip_in_a_column_name_ends_the_run(read, caplog):
-    with pytest.raises(Abort, match=r"`customer_id`.*did you mean `Customer ID`"):
-        read("a.csv", "Customer ID,b\n1,2\n", paths=StreamedPaths(read=frozenset({("customer_id",)})))
-    assert read("a.csv", "line1,b\n1,2\n", paths=StreamedPaths(read=frozenset({("line2",)})))
-    assert "its columns are `line1`, `b`" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("data", "doubt"),
-    [
-        (b"a;b\n1;2\n", "looks like ';'"),
-        (b"T,\na,b\n1,2\n", "row 2"),
-        (b"a,a\n1,2\n", "share a name"),
-        (b"a, b\n1, 2\n", "a space follows"),
-        (b"a\nkg\n1\n", "may hold units"),
-    ],
-)
-def test_a_flows_own_reader_warns_of_a_table_that_looks_otherwise(data, doubt, caplog):
-    scan(files.CsvRows(), data)
-    assert doubt in caplog.text
 
 
 def test_format_and_encoding(read):

@@ -23,7 +23,8 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
     read = frozenset(reader.read) | (reader.split_at.keys() - arrays - reader.looked_into) | (reader.measured - arrays)
     blocked = [*obstacles.values(), *map(reader.obstacle_to, reader.split_after_use)]
     obstacle = None if arrays else next(iter(blocked), None)
-    return StreamedPaths(arrays, read, obstacle, arrays & reader.measured, arrays & reader.split_by_key)
+    needed = frozenset(reader.selected - reader.optional)
+    return StreamedPaths(arrays, read, obstacle, arrays & reader.measured, arrays & reader.split_by_key, needed)
 
 
 def split_paths(steps: Steps) -> dict[str, list[FieldPath]]:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.connectors.files.encodings import BodyEncoder
-from fanfold.connectors.files.opening import ByteChunks, ByteInput, is_object, is_url
+from fanfold.connectors.files.opening import ByteInput, is_object, is_url
 from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
 from fanfold.connectors.files.sinks import FileSink
 from fanfold.connectors.files.sources import FileSource
 from fanfold.formats.compression import split_suffix
+from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import BodyFormat
+from fanfold.formats.text import is_encoding
 from fanfold.runtime.ports import BodySink, Records
 
 INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
-_FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+_FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
 _UNSUPPORTED_SUFFIXES = {
     *(
         ".parquet",
@@ -40,10 +40,10 @@ _UNSUPPORTED_SUFFIXES = {
     *(".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".lz4", ".br", ".snappy"),
 }
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
-_NOT_UTF8 = {
-    b"\xff\xfe": "it is UTF-16; use --encoding utf-16",
-    b"\xfe\xff": "it is UTF-16; use --encoding utf-16",
+_NOT_TEXT = {
     b"PK\x03\x04": "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "it is a workbook; save the sheet as CSV",
+    b"PAR1\x15": "it is Parquet; convert it to JSON or CSV",
 }
 
 
@@ -51,27 +51,26 @@ def _suffix_of(path: str) -> str:
     return os.path.splitext(split_suffix(path)[0])[1].lower()
 
 
-def _format_of(path: str) -> str:
-    return _FORMAT_OF_SUFFIX.get(_suffix_of(path), "json")
-
-
 def input_source(
-    paths: Sequence[str], format: str | None, encoding: str | None, accept: Callable[[Any], Any]
+    paths: Sequence[str],
+    format: str | None,
+    encoding: str | None,
+    accept: Callable[[Any], Any],
+    sheet: SheetOptions | None = None,
 ) -> FileSource:
     """What `--input` reads, each file in its own format. `accept` makes a body of a line of text."""
     if format is not None and format not in INPUT_FORMATS:
         raise UsageError(f"unknown format `{format}`; use one of {', '.join(INPUT_FORMATS)}")
-    try:
-        "".encode(encoding or "utf-8")
-    except (LookupError, ValueError):
-        raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252") from None
-    return FileSource(paths, _ByName(format, encoding, accept), repeats=True)
+    if encoding is not None and not is_encoding(encoding):
+        raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252")
+    return FileSource(paths, _ByName(format, encoding, accept, sheet or SheetOptions()), repeats=True)
 
 
 class _ByName(Scanner, frozen=True):
     format: str | None
     encoding: str | None
     accept: Callable[[Any], Any]
+    sheet: SheetOptions
 
     def check(self, name: str) -> None:
         if self.format is None and (suffix := _suffix_of(name)) in _UNSUPPORTED_SUFFIXES:
@@ -79,30 +78,20 @@ class _ByName(Scanner, frozen=True):
             raise UsageError(f"cannot read {name}: --input does not read {suffix} files; {hint}")
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
-        source = self._in_utf8(source.decompressed(split_suffix(source.name)[1]))
-        format = self.format or _format_of(source.name)
+        source = source.decompressed(split_suffix(source.name)[1])
+        found, source = source.peek([] if source.offset else _NOT_TEXT)
+        if found:
+            raise ItemError(_NOT_TEXT[found], kind="input")
+        source = source.as_utf8(self.encoding)
+        otherwise = "json" if self.sheet == SheetOptions() else "csv"
+        format = self.format or _FORMAT_OF_SUFFIX.get(_suffix_of(source.name), otherwise)
         if format in _DELIMITERS:
             from fanfold.connectors.files.sheets import scan_sheet
 
-            return scan_sheet(source, _DELIMITERS[format])
+            return scan_sheet(source, _DELIMITERS[format], self.sheet, is_csv=self.format == "csv")
         if format == "lines":
             return Lines(convert=lambda line: self.accept(line.decode())).scan(source)
         return JsonDocuments(lines=format == "jsonl").scan(source)
-
-    def _in_utf8(self, source: ByteInput) -> ByteInput:
-        if self.encoding is not None and codecs.lookup(self.encoding).name != "utf-8":
-            return source.through(partial(_recode, self.encoding))
-        found, source = source.peek([] if source.offset else _NOT_UTF8)
-        if found:
-            raise ItemError(_NOT_UTF8[found], kind="input")
-        return source
-
-
-def _recode(encoding: str, chunks: ByteChunks) -> ByteChunks:
-    try:
-        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
-    except UnicodeError as error:
-        raise ItemError(f"it is not {encoding}: {getattr(error, 'reason', error)}", kind="input") from None
 
 
 def output_sink(path: str, bodies: BodyFormat) -> BodySink:
@@ -121,7 +110,7 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
 
 def _output_file(path: str, bodies: BodyFormat, *, replaces: bool) -> FileSink:
     encoding = BodyEncoder(bodies)
-    if (format := _format_of(path)) in _DELIMITERS:
+    if (format := _FORMAT_OF_SUFFIX.get(_suffix_of(path))) in _DELIMITERS:
         from fanfold.connectors.files.tables import TableEncoder
 
         encoding = TableEncoder(bodies, _DELIMITERS[format])

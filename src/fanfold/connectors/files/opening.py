@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ from msgspec.structs import replace
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
+from fanfold.formats.text import MARKS, recode_stream
 from fanfold.runtime.clock import is_loop_running
 from fanfold.runtime.streaming import StreamedPaths
 
@@ -99,6 +102,8 @@ class ByteInput(Struct, frozen=True):
     """Gives the bytes again from an offset. A pipe cannot."""
     size: int | None = None
     """Known for a file that is read as it is stored, which can therefore be sought."""
+    charset: str | None = None
+    """The encoding that a server has declared."""
 
     def cursor(self, offset: int, line: int) -> tuple[int, int] | None:
         return None if self.size is None else (offset, line)
@@ -122,6 +127,14 @@ class ByteInput(Struct, frozen=True):
         found, same = self.peek([] if self.offset else [_UTF8_MARK])
         return replace(same, chunks=_skip(same.chunks, len(found)), offset=len(found)) if found else same
 
+    def as_utf8(self, encoding: str | None = None) -> ByteInput:
+        """Gives text without a byte order mark. The mark names the encoding, else the argument, else the source."""
+        found, same = self.peek([] if self.offset else MARKS)
+        encoding = MARKS[found] if found else encoding or self.charset
+        if encoding is None or codecs.lookup(encoding).name.startswith("utf-8"):
+            return replace(same.without_mark(), charset=None)
+        return replace(same.through(partial(recode_stream, encoding)), charset=None)
+
     def through(self, transform: Callable[[ByteChunks], ByteChunks]) -> ByteInput:
         """Offsets then count the bytes that come out."""
         name, reopen = self.name, self.reopen
@@ -136,7 +149,7 @@ class ByteInput(Struct, frozen=True):
                 raise Abort(f"{name}: {error} (after byte {size:,} of its content)") from None
 
         again = (lambda offset: _skip(transformed(reopen(0)), offset)) if reopen and not self.offset else None
-        return ByteInput(name, transformed(self.chunks), paths=self.paths, reopen=again)
+        return ByteInput(name, transformed(self.chunks), paths=self.paths, reopen=again, charset=self.charset)
 
     def decompressed(self, algorithm: str | None = None) -> ByteInput:
         """Without an algorithm, gzip and zstd are known by their first bytes, and other bytes stay as they are."""

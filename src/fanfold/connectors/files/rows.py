@@ -1,22 +1,27 @@
-"""Cuts text into rows, and those into blocks of records. A bad row fails alone, with its number."""
+"""Makes records of the rows of a table. A bad row fails alone, with its number and its text."""
 
 from __future__ import annotations
 
 import codecs
-import csv
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
+from operator import itemgetter
+from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import ByteChunks
 from fanfold.connectors.files.unreadable import unreadable
-from fanfold.formats.csv import CsvOptions, describe, objects_maker, row_reader
-from fanfold.formats.sheets import is_empty
+from fanfold.formats.cells import TOTALS_LABELS, is_empty, looks_like_totals
+from fanfold.formats.csv import BYTE_ORDER_MARK, objects_maker
+from fanfold.formats.csv_rows import NEVER_CLOSED, BadRow, RowBlock, check_row_size
+from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 
+TOTALS = "it looks like totals"
+REPEATED_HEADER = "it repeats the header"
 _BLOCK_ROWS = 1000
+_first_cell = itemgetter(0)
 
 
 def whole_lines(chunks: ByteChunks, hint: str) -> Iterator[str]:
@@ -35,103 +40,128 @@ def whole_lines(chunks: ByteChunks, hint: str) -> Iterator[str]:
             yield "".join([*held, text[:cut]])
             held.clear()
         held.append(text[cut:])
-        _check_row_size(sum(map(len, held)), "a line")
-
-
-def _check_row_size(size: int, what: str) -> None:
-    if size > limits.ROW_CHARACTERS:
-        raise ItemError(f"{what} is over the row size limit of {limits.ROW_CHARACTERS:,} characters", kind="input")
+        check_row_size(sum(map(len, held)), "a line")
 
 
 class TableReader:
-    """Reads the header and the rows of one CSV input."""
+    """Reads the header and the rows of one CSV input, as a flow's fields describe it."""
 
-    _is_padded = False
-    """Whether empty rows, and empty cells past the last column, mean nothing."""
-
-    def __init__(self, name: str, texts: Iterable[str], fields: CsvOptions, *, spaced: bool = False) -> None:
-        self._name, self._fields = name, fields
-        self._lines_arrived, self._last_line_ended, self._exhausted = 0, True, False
-        lines = chain.from_iterable(self._lines(texts))
-        self._reader = row_reader(lines, fields.delimiter, lazy_quotes=fields.lazy_quotes, spaced=spaced)
+    def __init__(self, name: str, blocks: Iterator[RowBlock], *, continue_on_error: bool = True) -> None:
+        self._name, self._blocks, self._continue_on_error = name, blocks, continue_on_error
         self._number = self._width = self._empty_rows = 0
-        self._rows: list[list[str]] = []
-        """Those that have yet to leave in a block."""
+        self._header: list[str] = []
+        self._bodies_of: Callable[[list[list[str]]], list[Any]] = list
+        self._telling_cells = TOTALS_LABELS | {""}
+        """A row that starts with none of these, and has the table's width, is data."""
+        self._warned: set[str] = set()
 
-    def _lines(self, texts: Iterable[str]) -> Iterator[list[str]]:
-        open_row = 0
-        for text in filter(None, texts):
-            number = self._number
-            lines = io.StringIO(text, "").readlines()
-            self._lines_arrived, self._last_line_ended = self._lines_arrived + len(lines), text[-1] in "\r\n"
-            yield lines
-            open_row = open_row + len(text) if self._number == number else 0
-            _check_row_size(open_row, f"row {number + 1:,}")
-        self._exhausted = True
+    def skip(self, count: int) -> None:
+        while count > 0 and (block := next(self._blocks, None)) is not None:
+            self._blocks = chain([block[count:]], self._blocks) if count < len(block.rows) else self._blocks
+            self._number += min(count, len(block.rows))
+            count -= len(block.rows)
 
-    def read_header(self, title_rows: int = 0) -> list[str]:
-        while True:
-            self._number += 1
-            try:
-                row = next(self._reader, None)
-            except csv.Error as error:
-                if self._number > title_rows:
-                    raise ItemError(f"row {self._number:,}, the header: {describe(error)}", kind="input") from None
-                continue
-            if row and len(row) > limits.READ_COLUMNS:
-                raise ItemError(f"the table is over the limit of {limits.READ_COLUMNS:,} columns", kind="input")
-            if row is None or (self._number > title_rows and row and not (self._is_padded and is_empty(row))):
-                return row or []
-
-    def blocks(self, names: list[str] | None) -> Iterator[Records]:
-        self._width, bodies_of = len(names or ()), objects_maker(names) if names else list
-        try:
-            for bad_row in self._read():
-                if self._rows:
-                    yield Records(bodies_of(self._rows))
-                    self._rows.clear()
-                if bad_row is not None:
-                    yield bad_row
-        except ItemError:
-            yield from [Records(bodies_of(self._rows))] if self._rows else ()
-            raise
-
-    def _read(self) -> Iterator[Records | None]:
-        """Yields when the rows so far must leave: they are many, the next has yet to arrive, or it is a bad one."""
-        reader, rows = self._reader, self._rows
-        while not self._exhausted:
-            try:
-                for row in reader:
-                    self._number += 1
-                    if len(row) == self._width > 0 and row[0].strip() and not self._empty_rows:
-                        rows.append(row)
-                    else:
-                        yield from self._take_unusual(row)
-                    if reader.line_num == self._lines_arrived or len(rows) >= _BLOCK_ROWS:
-                        yield None
-            except csv.Error as error:
+    def read_header(self) -> list[str]:
+        """Gives the cells of the next row that is no blank line."""
+        for block in self._blocks:
+            for at, row in enumerate(block.rows, 1):
                 self._number += 1
-                cause = f"the table is truncated: {describe(error)}" if self._exhausted else describe(error)
-                yield self._bad_row([], cause, is_fatal=self._exhausted or "field limit" in str(error))
+                if isinstance(row, BadRow):
+                    raise ItemError(f"row {self._number:,}, the header: {row.cause}{self._cure(row)}", kind="input")
+                if len(row) > limits.READ_COLUMNS:
+                    raise ItemError(f"the table is over the limit of {limits.READ_COLUMNS:,} columns", kind="input")
+                if row:
+                    self._blocks, self._header = chain([block[at:]], self._blocks), [name.strip() for name in row]
+                    name = self._header[0]
+                    self._telling_cells |= {name, BYTE_ORDER_MARK + name, f'{BYTE_ORDER_MARK}"{name}"'}
+                    return row
+        return []
 
-    def _take_unusual(self, row: list[str]) -> Iterator[Records | None]:
-        """Empty rows count only if another row follows them."""
-        width = self._width = self._width or len(row)
-        if is_empty(row) and (width > 1 or self._is_padded or not row):
-            self._empty_rows += len(row) == width and not self._is_padded
-            return
-        while self._empty_rows:
-            self._empty_rows -= 1
-            self._rows.append([""] * width)
-            yield from [None] * (len(self._rows) >= _BLOCK_ROWS)
-        if len(row) == width or (self._is_padded and len(row) > width and is_empty(row[width:])):
-            self._rows.append(row[:width])
-            return
-        cause = f"it has {len(row)} cell{'s' * (len(row) != 1)}, and the table has {width} column{'s' * (width != 1)}"
-        is_cut = len(row) < width and not self._last_line_ended and self._reader.line_num == self._lines_arrived
-        yield self._bad_row(row, f"the table is truncated: {cause}" if is_cut else cause, is_fatal=is_cut)
+    def records(self, names: list[str]) -> Iterator[Records]:
+        """Gives an object for each row, or without names an array."""
+        if names:
+            self._width, self._bodies_of = len(names), objects_maker(names)
+        for block in self._blocks:
+            for at in range(0, len(block.rows), _BLOCK_ROWS):
+                rows = block.rows[at : at + _BLOCK_ROWS]
+                if self._are_data(rows):
+                    self._number += len(rows)
+                    yield Records(self._bodies_of(rows))
+                else:
+                    yield from self._singly(block[at : at + _BLOCK_ROWS])
 
-    def _bad_row(self, row: list[str], cause: str, *, is_fatal: bool) -> Records:
-        if is_fatal or not self._fields.continue_on_error:
+    def _are_data(self, rows: list[list[str]]) -> bool:
+        if self._empty_rows or not self._width or not {self._width}.issuperset(map(len, rows)):
+            return False
+        return self._telling_cells.isdisjoint(map(str.strip, map(_first_cell, rows)))
+
+    def _singly(self, block: RowBlock) -> Iterator[Records]:
+        sound: list[list[str]] = []
+        for row, text in zip(block.rows, block.texts, strict=True):
+            self._number += 1
+            self._width = self._width or len(row)
+            if len(row) == self._width > 0 and not self._empty_rows and not self._may_be_no_data(row):
+                sound.append(row)
+                continue
+            if sound:
+                yield Records(self._bodies_of(sound))
+                sound = []
+            yield from self._unusual(row, text)
+        if sound:
+            yield Records(self._bodies_of(sound))
+
+    def _may_be_no_data(self, row: list[str]) -> bool:
+        return row[0].strip() in self._telling_cells and (is_empty(row) or self._doubt(row) is not None)
+
+    def _doubt(self, row: list[str]) -> str | None:
+        """Says why a row of the right width may not be data."""
+        first = row[0].removeprefix(BYTE_ORDER_MARK).strip(' "')
+        if [first] == self._header[:1] and [cell.strip() for cell in row[1:]] == self._header[1 : len(row)]:
+            return REPEATED_HEADER
+        return TOTALS if looks_like_totals(row) else None
+
+    def _unusual(self, row: list[str], text: str) -> Iterator[Records]:
+        """Rows of empty cells count only if another row follows them."""
+        if (
+            not isinstance(row, BadRow)
+            and is_empty(row)
+            and (len(row) != self._width or (not any(row) and len(row) != 1))
+        ):
+            self._empty_rows += len(row) == self._width > 0
+            return
+        while count := min(self._empty_rows, _BLOCK_ROWS):
+            self._empty_rows -= count
+            yield Records(self._bodies_of([[""] * self._width for _ in range(count)]))
+        if isinstance(row, BadRow) or len(row) != self._width:
+            yield self._misshapen(row, text)
+            return
+        if (doubt := self._doubt(row)) is not None:
+            self._warn(doubt)
+        yield Records(self._bodies_of([row]))
+
+    def _warn(self, doubt: str) -> None:
+        if doubt not in self._warned:
+            self._warned.add(doubt)
+            log("warning", f"{self._name}, row {self._number}: {doubt}, but is read as data")
+
+    def _misshapen(self, row: list[str], text: str) -> Records:
+        width = self._width
+        if isinstance(row, BadRow):
+            cause, is_short = row.cause, row.cause == NEVER_CLOSED
+        else:
+            cause = (
+                f"it has {len(row)} cell{'s' * (len(row) != 1)}, and the table has {width} column{'s' * (width != 1)}"
+            )
+            is_short = len(row) < width
+        if is_short and not text.endswith(("\r", "\n")):
+            raise ItemError(f"row {self._number:,}: the table is truncated: {cause}{self._cure(row)}", kind="input")
+        return self._failed(text, cause + self._cure(row))
+
+    def _cure(self, row: list[str]) -> str:
+        """Gives what to add to the cause of a misshapen row."""
+        return ""
+
+    def _failed(self, text: str, cause: str) -> Records:
+        if not self._continue_on_error:
             raise ItemError(f"row {self._number:,}: {cause}", kind="input")
-        return unreadable(row[: limits.READ_COLUMNS], f"{self._name}, row {self._number}", cause)
+        return unreadable(text.rstrip("\r\n").encode(), f"{self._name}, row {self._number}", cause)

@@ -47,7 +47,7 @@ def _expects_json(source: ByteInput, convert: Convert | None) -> bool:
 
 def _as_text(source: ByteInput, convert: Convert | None) -> ByteInput:
     """Compressed bytes could only fail where JSON is expected, so there they need not be declared."""
-    return (source.decompressed() if _expects_json(source, convert) else source).without_mark()
+    return (source.decompressed() if _expects_json(source, convert) else source).as_utf8()
 
 
 def _refuse_truncated(text: bytes, offset: int) -> None:
@@ -81,7 +81,8 @@ class ToTheEnd(Scanner, frozen=True):
     convert: Convert | None = None
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
-        source, head = _as_text(source, self.convert), BytesIO()
+        is_text = self.convert is not None or source.is_only_parsed
+        source, head = _as_text(source, self.convert) if is_text else source.without_mark(), BytesIO()
         is_long = any(head.write(chunk) and head.tell() > limits.STREAMED_BYTES for chunk in source.chunks)
         content = head.getvalue()
         if is_long:
@@ -257,16 +258,18 @@ class CsvRows(CsvOptions, Scanner, frozen=True):
 
 def _in_batches(blocks: Iterator[Records], size: int) -> Iterator[Records]:
     held: list[Any] = []
+    metadata: Any = {}
     for block in blocks:
         if block.error is not None:
             yield block
             continue
         held += block.bodies
+        metadata = block.metadata
         whole = len(held) - len(held) % size
-        yield from (Records(held[at : at + size], one_batch=True) for at in range(0, whole, size))
+        yield from (Records(held[at : at + size], metadata, one_batch=True) for at in range(0, whole, size))
         del held[:whole]
     if held:
-        yield Records(held, one_batch=True)
+        yield Records(held, metadata, one_batch=True)
 
 
 class Chunker(Scanner, frozen=True):
@@ -294,7 +297,7 @@ class Matches(Scanner, frozen=True):
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
         held, searched = b"", 0
-        for chunk in chain(source.without_mark().chunks, [b""]):
+        for chunk in chain(source.as_utf8().chunks, [b""]):
             held += chunk
             if chunk and searched > limits.STREAMED_BYTES and len(held) < 2 * searched:
                 continue
@@ -327,12 +330,12 @@ class Decompress(Scanner, frozen=True):
 
 
 class SkipBom(Scanner, frozen=True):
-    """Drops a byte order mark for another scanner."""
+    """Drops a byte order mark for another scanner, and decodes the text as the mark says."""
 
     into: Scanner = ToTheEnd()
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
-        return self.into.scan(source.without_mark())
+        return self.into.scan(source.as_utf8())
 
 
 class LineStream(Scanner, frozen=True):

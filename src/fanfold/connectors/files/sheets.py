@@ -1,142 +1,182 @@
-"""Reads a table's rows as records, either as the flow's fields describe it or as a spreadsheet saved it."""
+"""Reads a table's rows as records, either as the flow's fields describe it or as people save it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
-from typing import Any
+
+from msgspec.structs import replace
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.connectors.files.opening import ByteInput
-from fanfold.connectors.files.rows import TableReader, whole_lines
-from fanfold.formats.csv import CsvOptions
-from fanfold.formats.sheets import SheetLayout, adds_up, column_names, find_layout, looks_like_totals
+from fanfold.connectors.files.columns import check_columns
+from fanfold.connectors.files.opening import ByteInput, is_url
+from fanfold.connectors.files.rows import REPEATED_HEADER, TOTALS, TableReader, whole_lines
+from fanfold.formats.cells import is_empty
+from fanfold.formats.csv import CsvOptions, SheetOptions, header_doubt, stated_syntax
+from fanfold.formats.csv_rows import BadRow, CsvSyntax, RowBlock, cut_rows
+from fanfold.formats.layouts import SAMPLED_LINES, SheetLayout, TwoReadings, find_layout
+from fanfold.formats.sheets import column_names
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
 
 _SAMPLED_CHARACTERS = 1_000_000
 _CHECKED_FIRST_BYTES = 64 * limits.MIB
-_SHOWN_COLUMNS = 30
-_TOPS = {
-    "no header": "the row that names the columns looks like data; if it is, put a row of names above it",
-    "units": "the row below the header holds units, and is left out",
-    "two headers": "the row below the header is taken as a second row of names",
-    "doubtful": "the row below the header may hold units or more names, but is read as data",
+_SELDOM_QUOTED = "\t|"
+_UNITS = "it looks like units or more names"
+_CURES = {
+    TOTALS: "leave out the last row with --footer-rows 1, or read it as data with --footer-rows 0",
+    REPEATED_HEADER: "--no-header reads every row as data",
+    _UNITS: "--header-row reads every row below the header as data",
 }
 
 
 def scan_rows(source: ByteInput, fields: CsvOptions) -> Iterator[Records]:
     """Does what the fields say, with a warning if the table looks otherwise."""
-    sample, texts = _sampled(whole_lines(source.chunks, "save the file as CSV UTF-8"), 2 if fields.header else 0)
-    table = TableReader(source.name, texts, fields)
+    texts, sample = whole_lines(source.as_utf8().chunks, "save the file as CSV UTF-8"), ""
+    while fields.header and _lines_in(sample) < 2 and len(sample) < limits.BLOCK_BYTES and (text := next(texts, "")):
+        sample += text
+    syntax = stated_syntax(fields.delimiter, lazy_quotes=fields.lazy_quotes)
+    table = TableReader(
+        source.name, cut_rows(chain([sample], texts), syntax), continue_on_error=fields.continue_on_error
+    )
     if not fields.header:
-        return table.blocks(None)
+        return table.records([])
     names = table.read_header()
-    if doubt := _doubt(find_layout(sample, fields.delimiter), fields.delimiter, names):
-        log("warning", f"{source.name}: {doubt}; --input reads a table as a spreadsheet saves it")
-    _check_columns(source, names)
-    return _minding_totals(source.name, table.blocks(names), ())
+    if doubt := header_doubt(names, fields.delimiter) or _doubt(sample[:_SAMPLED_CHARACTERS], fields.delimiter):
+        log("warning", f"{source.name}: {doubt}")
+    check_columns(source, names)
+    records = table.records(names)
+    return (replace(block, metadata={"header": names}) for block in records) if fields.lists_header else records
 
 
-def _doubt(layout: SheetLayout, delimiter: str, names: list[str]) -> str | None:
+def _doubt(sample: str, delimiter: str) -> str | None:
+    try:
+        layout = find_layout(sample, delimiter, SheetOptions())
+    except TwoReadings as doubt:
+        return f"{doubt.cause}; the flow says {delimiter!r}, and takes the first row as the header"
     if layout.delimiter != delimiter:
         return f"the delimiter looks like {layout.delimiter!r}, and the flow says {delimiter!r}"
     if layout.title_rows:
-        return f"the header looks like row {layout.title_rows + 1}, and the flow takes the first"
-    if layout.top != "header":
-        return _TOPS["no header" if layout.top == "no header" else "doubtful"]
-    if layout.spaced:
-        return "a space follows each delimiter, and is kept in names and cells"
-    return "columns share a name, and only the last of them is kept" if len(set(names)) < len(names) else None
+        return f"the header looks like row {layout.title_rows + 1}, and the flow takes the first; --input skips titles"
+    if layout.has_units:
+        return "the row below the header may hold units or more names, but is read as data"
+    return "a space follows each delimiter, and is kept in names and cells" if layout.spaced else None
 
 
-def _sampled(texts: Iterator[str], lines: int) -> tuple[str, Iterator[str]]:
-    """What has arrived once there are this many lines, and all the text again."""
-    sample = ""
-    while sample.count("\n") < lines and len(sample) < limits.BLOCK_BYTES and (text := next(texts, "")):
-        sample += text
-    return sample[:_SAMPLED_CHARACTERS], chain([sample], texts)
+def _lines_in(text: str) -> int:
+    return max(text.count("\n"), text.count("\r"))
 
 
-def scan_sheet(source: ByteInput, usual_delimiter: str) -> Iterator[Records]:
-    """Finds the delimiter and the header. Rows are numbered as the spreadsheet shows them."""
+def scan_sheet(source: ByteInput, usual_delimiter: str, options: SheetOptions, *, is_csv: bool) -> Iterator[Records]:
+    """Finds what the options leave open. With `is_csv`, the user has said that quotes are used as CSV uses them."""
     hint = "name its encoding with --encoding, which for a spreadsheet saved on Windows is usually cp1252"
     if (reopen := source.reopen) and source.size is not None and source.size < _CHECKED_FIRST_BYTES:
         for _ in whole_lines(reopen(0), hint):  # A wrong encoding shows before any row has had an effect.
             pass
-    sample, texts = _sampled(whole_lines(source.chunks, hint), 2)
-    layout = find_layout(sample, usual_delimiter)
-    sheet = _Sheet(source.name, texts, layout)
-    if layout.title_rows:
-        log("info", f"{source.name}: the header is taken from row {layout.title_rows + 1}")
-    if layout.top != "header":
-        log("warning", f"{source.name}: {_TOPS[layout.top]}")
-    _check_columns(source, sheet.names)
-
-    def again() -> Iterator[Records]:
-        if reopen:
-            yield from _Sheet(source.name, whole_lines(reopen(0), hint), layout).blocks(sheet.names)
-
-    return _minding_totals(source.name, sheet.blocks(sheet.names), again())
+    texts = whole_lines(source.chunks, hint)
+    is_pipe = source.reopen is None and not is_url(source.name)
+    sample, layout = _sampled_layout(texts, usual_delimiter, options, is_pipe=is_pipe)
+    if layout.title_rows and options.header_row is None:
+        log("info", f"{source.name}: the table starts at row {layout.title_rows + 1}")
+    seldom_quoted = layout.delimiter in _SELDOM_QUOTED and not is_csv
+    syntax = CsvSyntax(layout.delimiter, "none" if options.no_quotes else "strict", layout.spaced, seldom_quoted)
+    blocks = cut_rows(chain([sample], texts), syntax, layout.width)
+    sheet = _Sheet(source.name, blocks, layout, options)
+    check_columns(source, sheet.names)
+    return sheet.rows()
 
 
-def _minding_totals(name: str, blocks: Iterator[Records], again: Iterable[Records]) -> Iterator[Records]:
-    """A last row that is labelled as totals is left out if the table can be read `again`, and it adds up."""
-    held: list[Any] = []
+def _sampled_layout(
+    texts: Iterator[str], usual_delimiter: str, options: SheetOptions, *, is_pipe: bool
+) -> tuple[str, SheetLayout]:
+    """Gives the text that it read, and the layout. A plain table on a pipe flows as soon as its first row has come."""
+    sample, wanted = "", SAMPLED_LINES + (options.header_row or 1)
+    for text in texts:
+        sample += text
+        if _lines_in(sample) >= wanted or len(sample) >= _SAMPLED_CHARACTERS:
+            break
+        with suppress(ItemError):
+            if is_pipe and (layout := find_layout(sample, usual_delimiter, options)).is_plain:
+                return sample, layout
+    return sample, find_layout(sample, usual_delimiter, options)
+
+
+def _without_footer(blocks: Iterator[RowBlock], count: int) -> Iterator[RowBlock]:
+    """Leaves out the last rows. Empty rows at the very end do not count."""
+    held, filled = RowBlock(), 0
     for block in blocks:
-        yield from [Records(held)] if held else ()
-        held = [block.bodies.pop()] if _ends_in_totals(block) else []
-        yield from [block] if block.bodies else ()
-    if not held:
-        return
-    rows = (row.values() for block in again if block.error is None for row in block.bodies)
-    if adds_up(list(held[0].values()), rows):
-        log("warning", f"{name}: the last row holds the totals of those above it, and is left out")
-    else:
-        log("warning", f"{name}: the last row may hold totals, but is read as data; if it does, delete it")
-        yield Records(held)
+        last = next((at for at in range(len(block.rows), 0, -1) if not _is_blank(block.rows[at - 1])), 0)
+        filled = len(held.rows) + last if last else filled
+        held.rows += block.rows
+        held.texts += block.texts
+        if filled > count:
+            yield held[: filled - count]
+            held, filled = held[filled - count :], count
 
 
-def _ends_in_totals(block: Records) -> bool:
-    last = block.bodies[-1]
-    return type(last) is dict and looks_like_totals(last.values())
+def _is_blank(row: list[str]) -> bool:
+    return is_empty(row) and not isinstance(row, BadRow)
 
 
 class _Sheet(TableReader):
-    """Spreadsheets pad rows to the widest, and keep rows that were only ever formatted."""
+    """Spreadsheets pad rows to the widest, and keep rows that were only ever formatted. Neither holds data.
 
-    _is_padded = True
+    A row that may be no data fails alone, unless an option has settled it.
+    """
 
-    def __init__(self, name: str, texts: Iterable[str], layout: SheetLayout) -> None:
-        super().__init__(name, texts, CsvOptions(layout.delimiter), spaced=layout.spaced)
-        header = self.read_header(layout.title_rows)
-        second = self.read_header() if layout.top in ("units", "two headers") else []
-        if layout.top == "two headers":
-            header = [lower.strip() or upper for upper, lower in zip(header, second, strict=False)]
+    def __init__(self, name: str, blocks: Iterator[RowBlock], layout: SheetLayout, options: SheetOptions) -> None:
+        super().__init__(name, blocks)
+        self._layout, self._options = layout, options
+        self.skip(layout.title_rows)
+        header = [""] * layout.width if options.no_header else self.read_header() * bool(layout.width)
         self.names = column_names(header)
+        self._named = max((at for at, name in enumerate(header, 1) if name.strip()), default=len(header))
+        """Columns after this many have no name, and are left out of the rows in which they are empty."""
+        self._awaits_units = layout.has_units
+        if options.footer_rows:
+            self._blocks = _without_footer(self._blocks, options.footer_rows)
+        if layout.width > self._named:
+            self._blocks = map(self._unpadded, self._blocks)
 
+    def rows(self) -> Iterator[Records]:
+        return self.records(self.names[: self._named]) if self.names else iter(())
 
-def _check_columns(source: ByteInput, names: list[str]) -> None:
-    """A name that the flow reads and the table lacks is said once. If it looks misspelt, no row runs."""
-    read = {path[0] for path in source.paths.read | source.paths.arrays if path}
-    unread = {_folded(name): name for name in names if name not in read}
-    for missing in sorted(read.difference(names)) if names else ():
-        complaint = f"the flow reads the column `{missing}`, which the table does not have"
-        for folded, name in unread.items():
-            if _folded(missing) == folded or _is_slip(_folded(missing), folded):
-                raise ItemError(f"{complaint}; did you mean `{name}`?", kind="input")
-        columns = ", ".join(f"`{name}`" for name in names[:_SHOWN_COLUMNS])
-        log("warning", f"{source.name}: {complaint}; its columns are {columns}")
+    def _unpadded(self, block: RowBlock) -> RowBlock:
+        named, most = self._named, self._layout.width
+        rows = [row[:named] if named < len(row) <= most and is_empty(row[named:]) else row for row in block.rows]
+        return RowBlock(rows, block.texts)
 
+    def _are_data(self, rows: list[list[str]]) -> bool:
+        return not self._awaits_units and super()._are_data(rows)
 
-def _folded(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
+    def _may_be_no_data(self, row: list[str]) -> bool:
+        return self._awaits_units or super()._may_be_no_data(row)
 
+    def _unusual(self, row: list[str], text: str) -> Iterator[Records]:
+        if _is_blank(row):
+            return
+        is_units, self._awaits_units = self._awaits_units, False
+        if not self._named <= len(row) <= len(self.names):
+            yield self._misshapen(row, text)
+            return
+        doubt = _UNITS if is_units else self._doubt(row)
+        if doubt == _UNITS and self._options.header_row is not None:
+            self._warn(doubt)
+        elif doubt is not None and not (doubt == TOTALS and self._options.footer_rows is not None):
+            yield self._failed(text, f"{doubt}; {_CURES[doubt]}")
+            return
+        cells = enumerate(zip(self.names, row, strict=False))
+        yield Records([{name: cell for at, (name, cell) in cells if at < self._named or cell.strip()}])
 
-def _is_slip(written: str, name: str) -> bool:
-    """`adress` is a slip for `address`, but `address2` is another column than `address1`."""
-    from difflib import SequenceMatcher
-
-    same_digits = list(filter(str.isdigit, written)) == list(filter(str.isdigit, name))
-    return same_digits and SequenceMatcher(None, written, name).ratio() >= 0.75
+    def _cure(self, row: list[str]) -> str:
+        if isinstance(row, BadRow):
+            return "; if quotes are ordinary text in this file, give --no-quotes"
+        if len(row) == 1:
+            return "; --footer-rows leaves out notes below the table"
+        return (
+            "; see --delimiter and --header-row"
+            if self._width == 1 or self._number <= self._layout.title_rows + 3
+            else ""
+        )

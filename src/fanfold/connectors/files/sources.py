@@ -303,7 +303,8 @@ class FileSource(Source):
         try:
             limit = self._limit(index)
             size, modified = self._size_and_time(path)
-            source = ByteInput(_name(path), reopen(offset), offset, line, feed.streamed_paths)
+            charset = getattr(self._downloads.get(path), "charset", None)
+            source = ByteInput(_name(path), reopen(offset), offset, line, feed.streamed_paths, charset=charset)
             source = source if size is None else replace(source, reopen=reopen, size=limit or size)
             metadata = self._metadata(path, modified) if self._metadata else {}
             start: tuple[int, int] | None = (offset, line)

@@ -12,7 +12,8 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.encodings import UNWRITABLE, BodyEncoder, Refusals, unwritable
 from fanfold.connectors.files.rows import whole_lines
-from fanfold.formats.csv import BYTE_ORDER_MARK, row_reader, write_columns
+from fanfold.formats.csv import BYTE_ORDER_MARK, write_columns
+from fanfold.formats.csv_rows import CsvSyntax, row_reader
 from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.formats.sheets import defused
 
@@ -72,7 +73,7 @@ class TableEncoder(BodyEncoder):
 
     def _rows(self, content: Iterator[bytes]) -> Iterator[list[str]]:
         lines = (line for text in whole_lines(content, "it was changed") for line in io.StringIO(text, ""))
-        return row_reader(lines, self._delimiter, lazy_quotes=True)
+        return row_reader(lines, CsvSyntax(self._delimiter), strict=False)
 
     def _encoded(self, records: list[dict[Any, Any]]) -> tuple[list[str], bytes]:
         """The names of all columns so far, and the rows."""

@@ -132,7 +132,10 @@ class FileInput(Scanned, frozen=True, kw_only=True):
 
 @INPUTS("csv", unsimulated="its rows cannot hold the simulator's nested records")
 class CsvInput(Settings, frozen=True, kw_only=True):
-    """Reads CSV files: an object of text for each row, or without a header an array. A bad row fails alone."""
+    """Reads CSV files: an object of text for each row, or without a header an array. A bad row fails alone.
+
+    The metadata `header` lists the columns in order.
+    """
 
     paths: InputPaths
     parse_header_row: Annotated[bool, Doc("The first row names the columns.")] = True
@@ -144,7 +147,9 @@ class CsvInput(Settings, frozen=True, kw_only=True):
 
     def lower(self, component: Component) -> LoweredInput:
         arrives(component, "finite", replays=self.auto_replay_nacks)
-        rows = files.CsvRows(self.delimiter, self.parse_header_row, self.lazy_quotes, batch_count=self.batch_count)
+        rows = files.CsvRows(
+            self.delimiter, self.parse_header_row, self.lazy_quotes, lists_header=True, batch_count=self.batch_count
+        )
         return _reading(self.paths, rows, self.delete_on_finish)
 
 

@@ -80,9 +80,10 @@ def _parse(text: str, media_type: str, options: MediaOptions) -> Any:
     if media_type == NDJSON:
         return [parse_json(line) for line in text.split("\n") if line.strip()]
     from fanfold.formats.csv import parse_csv
+    from fanfold.runtime.doubts import warner
 
     header = options.get("header", True)
-    rows = parse_csv(text, options.get("separator", ","), header=header)
+    rows = parse_csv(text, options.get("separator", ","), header=header, warn=warner("read"))
     return rows if header else [{f"column_{index}": cell for index, cell in enumerate(row)} for row in rows]
 
 

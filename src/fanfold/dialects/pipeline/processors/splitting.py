@@ -24,6 +24,7 @@ from fanfold.formats.lazy_array import LazyArray, LazyObject, listed_entries
 from fanfold.languages.bloblang import body_bytes, body_value
 from fanfold.plan.build import NULL, call, element, is_
 from fanfold.plan.nodes import BODY, METADATA, Const, Expand, Expr, If, Set, Slot, Steps
+from fanfold.runtime.doubts import warner
 from fanfold.runtime.items import Batch, merge
 
 _UNPACKERS: dict[str, Callable[[bytes], list[Any]]] = {
@@ -92,7 +93,7 @@ class Unarchive(Settings, frozen=True, kw_only=True):
             raise flow_error("a CSV delimiter is one character", self.span("format"))
         from fanfold.formats.csv import parse_strict_csv
 
-        return partial(parse_strict_csv, delimiter=delimiter or ",")
+        return partial(parse_strict_csv, delimiter=delimiter or ",", warn=warner("unarchive"))
 
 
 @selects

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline, pure, returns
+from fanfold.base.traits import falls_back, inline, pure, returns
 from fanfold.functions.hashes import digest
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.operators import as_bool
@@ -64,6 +64,7 @@ def to_float(value: object, what: str) -> float:
 
 
 @pure
+@falls_back
 def _float_or(value: Any, default: Default) -> float | Default:
     if type(value) is not str:
         if type(value) in NUMBERS:
@@ -84,6 +85,7 @@ def number(site: CallSite, subject: Term, default: NumberExpr = NULL) -> Term:
 
 
 @method("bool", Example('["true".bool(), 0.bool(), "yes".bool(true)]', [True, False, True]))
+@falls_back
 def bool_(subject: Any, default: bool | None = None) -> bool:
     """Reads `true`, `t`, `1` and their opposites; a number is true unless it is zero. A default replaces a failure."""
     if type(subject) is bool or type(subject) in NUMBERS:

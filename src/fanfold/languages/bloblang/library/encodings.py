@@ -18,6 +18,7 @@ from fanfold.functions.ciphers import AES_MODES, aes
 from fanfold.functions.schemas import schema_validator
 from fanfold.languages.bloblang.parameters import as_bytes, as_string, converts, method, one_of
 from fanfold.languages.bloblang.values import escaped_json, spelled, to_text
+from fanfold.runtime.doubts import warner
 
 EncodingName = str
 HashAlgorithm = str
@@ -93,8 +94,8 @@ def parse_csv(
     if not subject.strip("\r\n"):
         raise ItemError("the CSV text has no rows")
     if lazy_quotes:
-        return csv.parse_csv(subject, delimiter, header=parse_header_row, lazy_quotes=True)
-    return csv.parse_strict_csv(subject, delimiter, header=parse_header_row)
+        return csv.parse_csv(subject, delimiter, header=parse_header_row, lazy_quotes=True, warn=warner("parse_csv"))
+    return csv.parse_strict_csv(subject, delimiter, header=parse_header_row, warn=warner("parse_csv"))
 
 
 @method("parse_logfmt", Example('"a=1 b=\\"x y\\"".parse_logfmt()', {"a": "1", "b": "x y"}))

@@ -11,6 +11,7 @@ from fanfold.base.errors import ItemError
 from fanfold.formats import csv
 from fanfold.languages.tracecat.library.calling import function
 from fanfold.languages.tracecat.values import all_of
+from fanfold.runtime.doubts import warner
 
 TableRows = list[dict[Any, Any]]
 
@@ -20,7 +21,7 @@ _XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quo
 @function("parse_csv", Example("FN.parse_csv(TRIGGER)", [{"sku": "bolt", "qty": "2"}], given="sku,qty\nbolt,2"))
 def parse_csv(text: str) -> list[Any]:
     """An object of strings for each row, keyed by the header line."""
-    return csv.parse_csv(text, lazy_quotes=True)
+    return csv.parse_csv(text, lazy_quotes=True, warn=warner("FN.parse_csv"))
 
 
 @function("to_markdown_list", Example("FN.to_markdown_list(['oak', 'elm'], True)", "1. oak\n2. elm"))
