@@ -6,6 +6,7 @@ from support.cli import start
 from support.runs import Workspace
 from support.service import Service
 
+from fanfold.base import secrets
 from fanfold.runtime.log import send_logs_to
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,7 +25,7 @@ def fanfold_home(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_known_secrets(monkeypatch):
     """They are kept for the life of a process, and would be masked in the next test's output."""
-    monkeypatch.setattr("fanfold.base.secrets._names", {})
+    monkeypatch.setattr(secrets, "_known", secrets._Known())
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, UsageError
+from fanfold.base.masked_values import masked
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
 from fanfold.journal import folder
@@ -29,6 +30,7 @@ __all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resu
 
 PathArgument = str | os.PathLike[str]
 _POLL_SECONDS = 0.1
+_MAY_HOLD_SECRETS = ("context", "item", "error")
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -186,7 +188,8 @@ def _read_now(path: str) -> Run:
     )
 
 
-def failures(run: str, *, include_retried: bool = False) -> Iterator[FailedItem]:
+def failures(run: str, *, include_retried: bool = False, reveal: bool = False) -> Iterator[FailedItem]:
+    """Secrets in them are masked, unless `reveal`."""
     wanted = "details NOT NULL AND (retried_by IS NULL OR ?)"
     query = f"SELECT details, context, version, retried_by FROM failures WHERE {wanted} ORDER BY id"
     with temporal.journal_so_far(folder.find_run(run)) as path, Database(path) as database:
@@ -194,10 +197,11 @@ def failures(run: str, *, include_retried: bool = False) -> Iterator[FailedItem]
         for details, context, version, retried_by in database.rows(query, include_retried):
             if context != last:
                 stored = database.value("SELECT slots FROM contexts WHERE id = ?", context)
-                last, slots = context, database.decode(stored, masked=True) if stored else {}
-            yield FailedItem(
-                **database.decode(details, masked=True), context=slots, version=version, retried_by=retried_by
-            )
+                last, slots = context, database.decode(stored) if stored else {}
+            fields = database.decode(details) | {"context": slots}
+            error = fields.pop("unmasked", fields["error"])
+            fields |= {"error": error} if reveal else masked({name: fields[name] for name in _MAY_HOLD_SECRETS})
+            yield FailedItem(**fields, version=version, retried_by=retried_by)
 
 
 def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[str]:

@@ -19,16 +19,13 @@ def test_an_escaped_secret_is_masked(encode):
 
 @pytest.mark.parametrize("encode", [b64encode, urlsafe_b64encode])
 @pytest.mark.parametrize("around", ["{}", "al:{}", "ada:{}", "kate:{}", "{}:x"])
-def test_a_secret_within_base64_is_masked_and_can_be_stored_by_name(encode, around):
+def test_a_secret_within_base64_is_masked(encode, around):
     secrets.keep_secret(SECRET)
     encoded = encode(around.format(SECRET).encode())
     assert len(secrets.mask(encoded.decode()).replace("***", "").rstrip("=")) <= 2 * (len(around) - 2)
-    parts = secrets.hide_secrets(encoded)
-    assert (len(parts), secrets.reveal_secrets(parts)) == (3, encoded)
 
 
 def test_a_short_secret_is_masked_where_it_is_a_word():
-    secrets.keep_secret("cat", "PASSWORD")
-    secrets.keep_secret("sku", "SORT_KEY")
-    assert secrets.mask("pin=cat: no category for this sku") == "pin=***: no category for this sku"
-    assert secrets.hide_secrets(b"cat scatter") == [b"", "PASSWORD:", b" scatter"]
+    secrets.keep_variable("PASSWORD", "cat")
+    secrets.keep_variable("SORT_KEY", "sku")
+    assert secrets.mask("pin=cat: no category for this sku") == "pin=${PASSWORD}: no category for this sku"

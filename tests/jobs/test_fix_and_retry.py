@@ -12,7 +12,7 @@ pipeline:
         root = this.items
     - unarchive: {format: json_array}
     - mapping: |
-        root = {"n": this.n, "order": @order, "batch": @batch, "signed": @token == env("SHOP_TOKEN")}
+        root = {"n": this.n, "order": @order, "batch": @batch, "signed": @token.has_prefix("first-")}
         root.cents = this.price * 100
 """
 ORDERS, SIZE = 5_000, 10

@@ -11,7 +11,7 @@ from support.plans import plan_of
 from fanfold.base import limits, secrets
 from fanfold.base.errors import Abort, ItemError
 from fanfold.compiler.program import CompiledEntry, Compiler
-from fanfold.journal import codec
+from fanfold.journal import codec, encryption
 from fanfold.journal.call_groups import FIELDS, RecordedCalls
 from fanfold.journal.calls import CallLog, Replay
 from fanfold.journal.database import Database
@@ -92,7 +92,7 @@ def test_a_resume_answers_from_the_record_and_a_failed_attempt_keeps_its_key():
     calls = [(step("x", repeats=True), lineage) for lineage in lineages() for _ in range(3)]
     outcomes, groups = make_calls(calls, respond=respond)
     assert sent[0] == sent[1] != sent[2]
-    assert make_calls(calls, [codec.decode(group.data) for group in groups], respond=pytest.fail) == (outcomes, [])
+    assert make_calls(calls, [encryption.load(group.data) for group in groups], respond=pytest.fail) == (outcomes, [])
 
 
 def test_a_group_names_its_furthest_item():
@@ -105,7 +105,7 @@ def test_a_group_names_its_furthest_item():
 def test_no_group_is_larger_than_a_crash_may_repeat():
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(500)]
     sizes = [
-        len(finished) // FIELDS for group in make_calls(calls)[1] for finished in codec.decode(group.data).values()
+        len(finished) // FIELDS for group in make_calls(calls)[1] for finished in encryption.load(group.data).values()
     ]
     assert sum(sizes) == 500 and max(sizes) <= limits.CONCURRENCY
 
@@ -115,7 +115,7 @@ def test_replies_that_are_too_large_for_one_group_go_in_several(monkeypatch):
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(10)]
     outcomes, groups = make_calls(calls, respond=lambda call: os.urandom(1500 if call.lineage[1] == 9 else 400))
     assert max(len(group.data) for group in groups[:-1]) <= 1000 and groups[-1].last == (0, 9)
-    assert make_calls(calls, [codec.decode(group.data) for group in groups], respond=pytest.fail)[0] == outcomes
+    assert make_calls(calls, [encryption.load(group.data) for group in groups], respond=pytest.fail)[0] == outcomes
 
 
 def test_a_large_group_is_compressed_and_holds_no_secret():
@@ -124,8 +124,8 @@ def test_a_large_group_is_compressed_and_holds_no_secret():
     calls = [(step("x"), (record(0), index, None, SPLIT)) for index in range(20)]
     (stored,) = [group.data for group in make_calls(calls, respond=lambda _: reply)[1]]
     assert len(stored) < 2 * len(reply["body"])
-    assert make_calls(calls, [codec.decode(stored)], respond=pytest.fail)[0] == [reply] * 20
-    assert make_calls(calls, [codec.decode_masked(stored)])[0] == [reply | {"token": "***"}] * 20
+    assert make_calls(calls, [encryption.load(stored)], respond=pytest.fail)[0] == [reply] * 20
+    assert b"hidden-1" not in stored
 
 
 def test_a_compressed_group_that_is_cut_short_is_a_damaged_journal(tmp_path):

@@ -126,7 +126,7 @@ def test_piped_input_cannot_be_resumed(space):
 def test_a_clean_run_keeps_only_a_private_summary(space, fanfold_home):
     space.flow.write_text(DOUBLE)
     assert fanfold("run", space.flow, "--data", "31337").returncode == 0
-    (kept,) = (path for path in fanfold_home.rglob("*") if path.is_file())
+    (kept,) = (path for path in fanfold_home.rglob("*") if path.is_file() and path.name != "key")
     assert b"31337" not in kept.read_bytes()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (fanfold_home, kept)] == [0o700, 0o600]
 

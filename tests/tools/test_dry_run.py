@@ -54,7 +54,11 @@ def heads(done):
 def test_the_first_three_calls_are_shown_with_secrets_masked(dry, service, dialect):
     done = dry(CALLING[dialect], "-i", "in.jsonl", "-o", "out.jsonl")
     assert [head.partition("?")[0] for head in heads(done)] == [f"POST {service.url}/r%20{n}" for n in range(3)]
-    assert (done.returncode, "***" in done.stdout, "xyz" in done.stdout) == (0, True, False)
+    assert (done.returncode, "API_KEY}" in done.stdout or "***" in done.stdout, "xyz" in done.stdout) == (
+        0,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize("dialect", CALLING)

@@ -82,7 +82,7 @@ def test_items_are_exact_masked_and_bounded(space, inspector, monkeypatch):
     reply = fetch(f"{inspector}/api/runs/last/failures/1").text
     assert len(reply) < 10_000 and "hush" not in reply and "crumb" not in reply
     shown = json.loads(json.loads(reply)["item"])
-    assert (shown["id"], shown["key"], shown["many"][-1]) == (2**70 + 1, "***", "… 99,950 more")
+    assert (shown["id"], shown["key"], shown["many"][-1]) == (2**70 + 1, "${API_TOKEN}", "… 99,950 more")
 
 
 def test_only_its_own_host_is_answered(inspector):

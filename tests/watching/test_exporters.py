@@ -65,7 +65,7 @@ def test_a_pipeline_serves_its_own_metrics(space, started, monkeypatch, shares_t
     server = url if shares_the_port else announced(process)
     assert [fetch(server + "/in", "POST", body).status for body in ("5", "2")] == [200, 200]
     found = scraped(f"http://127.0.0.1:{port}")
-    names = [("seen", "***"), ("cents_total",), ("last_value",), ("took_sum",), ("took_count",)]
+    names = [("seen", "${API_TOKEN}"), ("cents_total",), ("last_value",), ("took_sum",), ("took_count",)]
     assert [found[name] for name in names] == [2, 7, 2, 7, 2]
 
 

@@ -138,7 +138,7 @@ def test_json_logs_are_json_throughout(space, monkeypatch):
     flow = PIPELINE + """    - log: {message: 'saw ${! env("API_TOKEN") }', fields: {level: mine}}\n"""
     done = space.run(flow, orders(1), "--log-format", "json")
     *said, cause, end = json_lines(done.stderr)
-    assert (said[0]["message"], said[0]["level"], said[0]["level_"]) == ("saw ***", "info", "mine")
+    assert (said[0]["message"], said[0]["level"], said[0]["level_"]) == ("saw ${API_TOKEN}", "info", "mine")
     assert (cause["count"], cause["step"], cause["location"]) == (1, "price", f"{space.flow}:8:32")
     assert (end["status"], end["succeeded"], end["failed"]) == ("finished_with_failures", 2, 1)
     assert json_lines(space.retry("--log-format", "json").stderr)[-1]["run"] == end["run"]

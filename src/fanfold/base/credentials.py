@@ -5,15 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from fanfold.base.secret_patterns import is_credential_name
 from fanfold.base.secrets import MASK, is_secret_header
 from fanfold.base.spans import Span, Text, source_of
 
 # These patterns are compiled on first use, since most flows have no use for them.
-_NAME = (
-    r"(?i)(?:.*[-_.])?(?:auth|authorization|authentication|cookie|pwd|sig|signature|credentials?|jwt|appid)"
-    r"|.*(?:password|passwd|secret)|(?!.*(?:page|next|cursor|continuation|sync|idempotency)).*token"
-    r"|(?:.*(?:api|access|secret|subscription|auth|app|application|license|private|functions|client)[-_]?)?key"
-)
 _VALUE = r"(\" *\+ *env\(.*?\)|(?:\$\{.*?\}+|[^\s&#\"'])+)"
 """It ends with the parameter, but an interpolation in it may hold any character, and a mapping may append it."""
 _URL_PASSWORD = r"://[^/\s:@]*:((?:\$\{.*?\}+|[^/\s])+)@"
@@ -22,11 +18,6 @@ _PARAMETER = rf"[?&]([\w.-]+)={_VALUE}"
 _ASSIGNED_HEADER = r"\bmeta \"?([\w-]+)\"? *= *(.+)"
 _MAPS_OF_PARAMETERS = ("headers", "params")
 _FIELDS = ("password", "credentials")
-
-
-def is_credential_name(name: str) -> bool:
-    """Tells whether a header or query parameter of this name carries a credential. `sort_key` does not."""
-    return re.fullmatch(_NAME, name) is not None
 
 
 def credentials_in(document: object, key: str = "") -> Iterator[tuple[str, Span]]:

@@ -1,22 +1,73 @@
-"""Keeps secrets out of everything that fanfold prints or stores."""
+"""Knows the secrets of this process, and masks them in what is shown. Nothing here ever changes data.
+
+A flow's own secrets are kept for good. Callers' credentials and fetched tokens come and go, so only the latest are.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.secret_patterns import is_credential_name, is_named_like_credential, is_opaque, possible_secrets
 
 MASK = "***"
 IDEMPOTENCY_KEY = "idempotency-key"
 """The header that, like a credential, is not passed on from a caller unless the flow says so."""
-_SHORT = 3
-"""A secret of this length is masked only as a whole word. Masking "1" or "no" would garble all and hide nothing."""
+SHORTEST = 3
+"""Masking "1" or "no" would garble all and hide nothing."""
+LONG = 12
+"""A secret of this length does not occur by chance."""
+_SHORTEST_WITHIN_WORDS = 8
+_MOST_PASSING = 256
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)(?=@)")
 _SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "set-cookie"})
 
-_names: dict[str, str] = {}
-"""The name of each spelling of each secret. Longest first, so that one that contains another is replaced whole."""
+# These patterns are compiled on first use, since most runs show nothing.
+URL_PASSWORD = r"(://[^/\s:@]*:)([^/\s]+)(?=@)"
+_PARAMETER = r"([?&]([\w.-]+)=)((?:\$\{.*?\}+|[^\s&#\"'`,)])*(?:\$\{.*?\}+|[^\s&#\"'`,):]))"
+_FIELD = r"""(["']([\w-]+)\\?["']: ?\\?["'])([^"'\\]+)"""
+_SCHEME = r"((?i:authorization)[:=] ?(?:Bearer|Basic|Token) )([^\s\"',}]+)"
+
+
+class Secret(Struct, array_like=True):
+    """Its fields are part of the stored format."""
+
+    value: str
+    name: str | None = None
+    """That of its variable, or else its place, by which a later process finds what has replaced it."""
+    is_credential: bool = False
+    """It is used as one, so a request in which only it has changed is the same request."""
+    is_passing: bool = False
+    source: Any = None
+    """For a token, how it was fetched."""
+    is_stale: bool = False
+    """It comes from the journal, so it may have expired or been rotated."""
+
+    @property
+    def shown(self) -> str:
+        return f"${{{self.name}}}" if self.name and self.name.isidentifier() else MASK
+
+
+class _Known:
+    def __init__(self) -> None:
+        self.lasting: dict[str, Secret] = {}
+        self.passing: dict[bool, dict[str, Secret]] = {False: {}, True: {}}
+        """By whether they are credentials, so that many callers do not crowd out one token."""
+        self.declared: dict[str, str | None] = {}
+        self.spellings: dict[str, Secret] | None = {}
+        """Of the lasting ones. It is None when it has to be made again."""
+        self.variables: dict[str, str] = {}
+        self.revealed = False
+
+
+_known = _Known()
 
 
 def is_secret_name(name: str) -> bool:
@@ -27,45 +78,63 @@ def is_secret_header(name: str) -> bool:
     return name.lower() in _SECRET_HEADERS
 
 
+def is_secret_field(name: str) -> bool:
+    """Tells whether an entry of this name holds a credential wherever it stands. `key` and `token` may be data."""
+    name = name.lower()
+    is_oauth = name in ("access_token", "refresh_token", "id_token", "client_secret")
+    return is_oauth or name in _SECRET_HEADERS or ("-" in name and is_credential_name(name))
+
+
+# Keeping.
+
+
+def keep(secret: Secret) -> None:
+    """From now on its value is masked, also where it was escaped or encoded."""
+    value = secret.value
+    if secret.is_passing:
+        _keep_passing(secret)
+    elif len(value) >= SHORTEST and (known := _known.lasting.get(value)) != secret:
+        if known is not None:
+            name = known.name if known.shown != MASK or secret.name is None else secret.name
+            secret = Secret(value, name, known.is_credential or secret.is_credential, is_stale=secret.is_stale)
+        if secret != known:
+            _known.lasting[value], _known.spellings = secret, None
+
+
+def _keep_passing(secret: Secret) -> None:
+    if len(secret.value) >= _SHORTEST_WITHIN_WORDS:
+        latest = _known.passing[secret.is_credential]
+        earlier = latest.pop(secret.value, secret)
+        latest[secret.value] = earlier if secret.source is None else secret
+        if len(latest) > _MOST_PASSING:
+            with suppress(RuntimeError, KeyError):  # Another thread is at it too.
+                del latest[next(iter(latest))]
+
+
 def keep_secret(value: str, name: str | None = None) -> None:
-    """From now on, mask this value, also where it was escaped or encoded.
+    """Keeps a value that a flow or a connector declares to be secret."""
+    _known.declared.setdefault(value, name)
+    keep(Secret(value, name))
 
-    A later process knows it by its name: by default that of a variable that holds it, else its turn.
-    """
-    global _names
-    if len(value) < _SHORT or value in _names:
+
+def keep_variable(name: str, value: str) -> None:
+    """Keeps a variable's value if it is named like a credential or could be one."""
+    if _known.variables.get(name) == value:
         return
-    name = name or next((key for key in sorted(os.environ) if os.environ[key] == value), f"#{len(_names)}")
-    if len(value) == _SHORT and (name.endswith("KEY") or not value.isalnum()):  # Such as SORT_KEY=sku.
-        return
-    spellings = _spellings(value.encode(errors="replace").decode())
-    named = _names | {spelling: f"{name}:{how}" for how, spelling in spellings.items()}
-    _names = dict(sorted(named.items(), key=lambda entry: -len(entry[0])))
+    _known.variables[name] = value
+    for secret in [value] * is_named_like_credential(name, value) + [*possible_secrets(value)]:
+        keep(Secret(secret, name))
+    keep_url_passwords(value)
 
 
-def _spellings(value: str) -> dict[str, str]:
-    """Of those that come out the same, the last gives the name."""
-    import json
-    from base64 import b64encode, urlsafe_b64encode
-    from urllib.parse import quote, quote_plus
-
-    data, encoded = value.encode(), {}
-    for how, encode in (("base64url", urlsafe_b64encode), ("base64", b64encode)):
-        encoded[how] = encode(data).decode()
-        for before in range(3 * (len(data) > _SHORT)):  # Within longer text, the digits that it alone decides.
-            digits = encode(bytes(before) + data).decode()
-            encoded[f"{how}+{before}"] = digits[(4 * before + 2) // 3 : 4 * (before + len(data)) // 3]
-    escaped = {"repr": repr(value)[1:-1], "utf8json": json.dumps(value, ensure_ascii=False)[1:-1], "path": quote(value)}
-    usual = {"json": json.dumps(value)[1:-1], "form": quote_plus(value), "url": quote(value, safe=""), "": value}
-    return {"hex": data.hex(), **encoded, **escaped, **usual}
-
-
-def _pattern(secrets: list[str]) -> str:
-    return "|".join(re.escape(it) if len(it) > _SHORT else rf"(?<!\w){re.escape(it)}(?!\w)" for it in secrets)
+def keep_environment() -> None:
+    """Keeps every variable that could be a secret, since users' Python may read any."""
+    for name, value in os.environ.items():
+        keep_variable(name, value)
 
 
 def keep_url_passwords(text: str) -> None:
-    for _, password in _URL_PASSWORD.findall(text):
+    for _, password in re.findall(URL_PASSWORD, text) if "@" in text else ():
         keep_secret(password)
 
 
@@ -84,26 +153,122 @@ def keep_written_credentials(document: object, key: str = "") -> None:
             keep_secret(document.rpartition(" ")[2])  # A service may quote the token without its scheme.
 
 
-def known_secrets() -> Collection[str]:
-    return _names
+# Finding.
+
+
+def declared_secrets() -> dict[str, str | None]:
+    """Gives the name of each value that `keep_secret` was given, in that order."""
+    return _known.declared
+
+
+def secrets_in(data: bytes) -> list[Secret]:
+    """Gives those that occur in the data, in any spelling."""
+    found = (secret for spelling, secret in _spelled() if spelling.encode(errors="replace") in data)
+    return list({secret.value: secret for secret in found}.values())
+
+
+def credentials_within(data: bytes) -> list[bytes]:
+    """Gives the spellings of long credentials that occur in the data, longest first."""
+    long = (spelling for spelling, secret in _spelled(callers=False) if secret.is_credential and len(spelling) >= LONG)
+    return sorted(filter(data.__contains__, (each.encode(errors="replace") for each in long)), key=len, reverse=True)
+
+
+def _spelled(*, callers: bool = True) -> Iterable[tuple[str, Secret]]:
+    if (spellings := _known.spellings) is None:
+        spellings, lasting = {}, dict(_known.lasting)
+        for value, secret in lasting.items():
+            scheme, _, token = value.partition(" ")
+            if not (scheme.isalpha() and token in lasting):  # `Bearer ${TOKEN}` says more than a mask.
+                spellings |= dict.fromkeys(spellings_of(value).values(), secret)
+        _known.spellings = spellings
+    return [*(_known.passing[False].items() if callers else ()), *_known.passing[True].items(), *spellings.items()]
+
+
+def spellings_of(value: str) -> dict[str, str]:
+    """Gives the value in each encoding, by the name of that."""
+    import json
+    from base64 import b64encode, urlsafe_b64encode
+    from urllib.parse import quote, quote_plus
+
+    data, encoded = value.encode(errors="replace"), {}
+    value = data.decode()
+    for how, encode in (("base64url", urlsafe_b64encode), ("base64", b64encode)):
+        encoded[how] = encode(data).decode()
+        for before in range(3 * (len(data) > SHORTEST)):  # Within longer text, the digits that it alone decides.
+            digits = encode(bytes(before) + data).decode()
+            encoded[f"{how}+{before}"] = digits[(4 * before + 2) // 3 : 4 * (before + len(data)) // 3]
+    escaped = {"repr": repr(value)[1:-1], "utf8json": json.dumps(value, ensure_ascii=False)[1:-1], "path": quote(value)}
+    usual = {"json": json.dumps(value)[1:-1], "form": quote_plus(value), "url": quote(value, safe=""), "": value}
+    return {"hex": data.hex(), **encoded, **escaped, **usual}
+
+
+# Masking.
+
+
+def reveal(revealed: bool = True) -> None:
+    """From now on `mask` hides nothing."""
+    _known.revealed = revealed
+
+
+def is_revealed() -> bool:
+    return _known.revealed
 
 
 def mask(text: str) -> str:
-    if found := [secret for secret in _names if secret in text]:
-        text = re.sub(_pattern(found), MASK, text)
-    return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "@" in text else text
+    """Gives the text as it may be shown. It must come before any cut, which could leave half a secret."""
+    return text if _known.revealed else mask_for_good(text)
 
 
-def hide_secrets(data: bytes) -> list[bytes | str]:
-    """The pieces between the secrets, with the name of each secret in its place."""
-    found = [secret for secret in _names if secret.encode() in data]
-    parts = re.split(f"({_pattern(found)})".encode(), data) if found else [data]
-    return [_names[part.decode()] if position % 2 else part for position, part in enumerate(parts)]
+def mask_for_good(text: str) -> str:
+    """Masks what is recorded or sent elsewhere, which `reveal` does not cover."""
+    shown: dict[str, str] = {}
+    is_cut = "..." in text or "…" in text
+    for spelling, secret in _spelled():
+        if spelling in text:
+            shown[spelling] = secret.shown
+        if len(spelling) > LONG and spelling == secret.value and (is_cut or spelling[:LONG] in text):
+            shown = dict.fromkeys(_pieces_in(text, spelling), secret.shown) | shown
+    if shown:
+        text = _pattern(frozenset(shown)).sub(lambda found: shown.get(found[0], found[0]), text)
+    return _mask_by_place(text)
 
 
-def reveal_secrets(parts: list[bytes | str]) -> bytes:
-    """A secret that this process has not been given stays masked."""
-    for variable in {part.rpartition(":")[0] for part in parts if isinstance(part, str)} & os.environ.keys():
-        keep_secret(os.environ[variable], variable)
-    values = {name: secret for secret, name in _names.items()}
-    return b"".join(part if isinstance(part, bytes) else values.get(part, MASK).encode() for part in parts)
+def _pieces_in(text: str, secret: str) -> Iterable[str]:
+    """Gives what is left of a secret that a library has cut short, as jq does with the values that it quotes."""
+    if "://" in secret:
+        return
+    for found in re.finditer(re.escape(secret[:6]), text):
+        pairs = zip(text[found.start() : found.start() + len(secret)], secret, strict=False)
+        head = secret[: len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))]
+        if text.startswith(("...", "…"), found.start() + len(head)) or (len(head) >= LONG and is_opaque(secret)):
+            yield head
+    for found in re.finditer(r"(?:\.\.\.|…)([^\s\"']{6,})", text):
+        if secret.endswith(found[1]):
+            yield found[1]
+
+
+@lru_cache(64)
+def _pattern(spellings: frozenset[str]) -> re.Pattern[str]:
+    """A short secret is masked only as a whole word, and one that contains another is masked whole."""
+    word = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%..)){}(?![^\W_])"
+    longest_first = sorted(spellings, key=len, reverse=True)
+    each = [re.escape(it) if len(it) >= _SHORTEST_WITHIN_WORDS else word.format(re.escape(it)) for it in longest_first]
+    return re.compile("|".join([*each, r"\$\{\w+\}"]))
+
+
+def _mask_by_place(text: str) -> str:
+    """Masks what stands where a credential does, whether or not it is known."""
+    if "@" in text:
+        text = re.sub(URL_PASSWORD, _masked_ending, text)
+    if "uthorization" in text:
+        text = re.sub(_SCHEME, _masked_ending, text)
+    if "=" in text and ("?" in text or "&" in text):
+        text = re.sub(_PARAMETER, lambda found: _masked_ending(found, is_credential_name(found[2])), text)
+    if '":' in text or "':" in text:
+        text = re.sub(_FIELD, lambda found: _masked_ending(found, is_secret_field(found[2])), text)
+    return text
+
+
+def _masked_ending(found: re.Match[str], is_secret: bool = True) -> str:
+    is_masked = re.fullmatch(r"(?:\w+ )?\$\{.*", found.groups()[-1])
+    return found[1] + MASK if is_secret and not is_masked else found[0]

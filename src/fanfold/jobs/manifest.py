@@ -20,9 +20,11 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.credentials import without_credentials
 from fanfold.base.errors import UsageError
-from fanfold.base.secrets import MASK, is_secret_name, keep_secret, keep_url_passwords, mask
+from fanfold.base.secrets import MASK, Secret, is_secret_name, keep, keep_variable
 from fanfold.base.sources import Reads, recording
 from fanfold.base.spans import SourceText
+from fanfold.journal import named_secrets
+from fanfold.journal.database import MANIFEST, Database
 from fanfold.journal.key import KEY_VARIABLE, key_id, keyed_hash, read_key
 
 _OR_NEW_FLOW = "or carry on with the flow as it is now: --flow FILE"
@@ -40,7 +42,7 @@ class Environment(Mapping[str, str]):
 
     def __getitem__(self, name: str) -> str:
         self._looked_up.add(str(name))
-        keep_url_passwords(self._values[name])
+        keep_variable(str(name), self._values[name])
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -55,8 +57,9 @@ class Environment(Mapping[str, str]):
         with recording(self.reads):
             yield
         for name, value in self.used().items():
+            keep_variable(name, value or "")
             if value and self.is_credential(name):
-                keep_secret(value, name)
+                keep(Secret(value, name, is_credential=True))
 
     def used(self) -> dict[str, str | None]:
         """Gives each variable that loading has read, or that the flow will read as it runs."""
@@ -77,7 +80,7 @@ class Environment(Mapping[str, str]):
     def is_private(self, name: str) -> bool:
         """Tells whether the variable's value may not be stored."""
         value = self.peek(name)
-        hides_something = value and (is_secret_name(name) or mask(without_credentials(value)) != value)
+        hides_something = value and (is_secret_name(name) or without_credentials(value) != value)
         return bool(hides_something) or self.is_credential(name)
 
     def for_workers(self) -> dict[str, str]:
@@ -127,6 +130,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @classmethod
     def of_format_1(cls, flow: str, version: str, environment: Mapping[str, str]) -> Manifest:
         return cls(flow=flow, version=version, variables=dict(environment))
+
+    def write(self, database: Database) -> None:
+        database.write_part(MANIFEST, self, holds_data=any(self.variables.values()))
 
     def environment(self, *, present_wins: bool) -> Environment:
         """Gives the variables for loading the run's flow again.
@@ -181,7 +187,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
 def version_of(source: SourceText) -> str:
     """Names a flow's text as it is stored, so that a secret in it can be changed and cannot be guessed from this."""
-    text = mask(source.text).encode(errors="replace")
+    text = named_secrets.starred(source.text).encode(errors="replace")
     return f"{crc32(text):08x}{adler32(text) >> 16:04x}"  # Importing hashlib would add 3% to every start.
 
 

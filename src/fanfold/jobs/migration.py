@@ -21,8 +21,8 @@ from fanfold.connectors.files import positions
 from fanfold.connectors.routing.composite import Composite
 from fanfold.jobs.manifest import Manifest
 from fanfold.jobs.preparing import PreparedJob
-from fanfold.journal import codec, folder
-from fanfold.journal.database import INPUTS, MANIFEST, OUTPUTS, Database
+from fanfold.journal import codec, encryption, folder
+from fanfold.journal.database import DATA, INPUTS, OUTPUTS, Database
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState
 from fanfold.journal.state_log import StateLog
@@ -46,7 +46,7 @@ _SPLIT_PATHS = re.compile(r"batch|None|\[.*?\)\](?= )")
 def migrate(database: Database, state: RunState) -> None:
     old = database.decode(database.value("SELECT state FROM run"))
     database.add_tables_of_format_2()
-    database.write_part(MANIFEST, Manifest.of_format_1(state.flow, state.version, old["environment"]))
+    Manifest.of_format_1(state.flow, state.version, old["environment"]).write(database)
     database.write_part(INPUTS, {"files": [list(mark.values()) for mark in old["inputs"]]})
     database.write_part(OUTPUTS, list(old["outputs"]))
     state.rebuilds_state = bool(state.progress) and not state.complete
@@ -59,9 +59,27 @@ def migrate(database: Database, state: RunState) -> None:
     _reshape_units(database, old["retry_seed"] or state.seed)
     for table in ("calls", "memory", "patches"):
         database.execute(f"DROP TABLE {table}")
+    _encrypt_data(database, state)
     database.commit(state, durable=True)
+    database.shrink()
     with suppress(FileNotFoundError):
         os.remove(database.path + folder.FORMAT_1_CALLS)
+
+
+def _encrypt_data(database: Database, state: RunState) -> None:
+    """Rows are not decoded, since this process may not know the secrets that they name."""
+    if data := state.request.get("data"):
+        database.write_part(DATA, data, holds_data=True)
+        state.request["data"] = ""
+    for table, column in database.columns_of_data():
+        query = f"SELECT rowid FROM {table} WHERE substr({column}, 1, 1) != ?"
+        for (row,) in list(database.rows(query, encryption.MARK)):
+            sealed = encryption.seal(database.value(f"SELECT {column} FROM {table} WHERE rowid = ?", row))
+            database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", sealed, row)
+    for row, cause in list(database.rows("SELECT id, cause FROM failures")):
+        database.execute("UPDATE failures SET cause = ? WHERE id = ?", encryption.digest(cause), row)
+    for row, text in list(database.rows("SELECT rowid, text FROM versions")):
+        database.execute("UPDATE versions SET text = ? WHERE rowid = ?", encryption.dump(text), row)
 
 
 def _move_calls(database: Database, state: RunState) -> None:
@@ -73,7 +91,7 @@ def _move_calls(database: Database, state: RunState) -> None:
             family: [value for call in zip(calls[::2], calls[1::2], strict=True) for value in (*call, 0, "", None)]
             for family, calls in msgspec.msgpack.decode(codec.expanded(outcomes)).items()
         }
-        stored = codec.compressed(msgspec.msgpack.encode(families))
+        stored = msgspec.msgpack.encode(families)
         database.execute("INSERT INTO call_groups VALUES (NULL, '', 0, 0, 0, 1, ?, ?)", seed != state.seed, stored)
 
 
@@ -208,7 +226,7 @@ async def rebuild_state(prepared: PreparedJob, recorder: JournalRecorder) -> Non
         driver = _Rebuilder(pipeline.program, Committer(pipeline.sink, session, keep_results=True), session)
         driver.until, driver.sink = recorder.progress(pipeline.program.name), pipeline.sink
         failures = recorder.database.rows("SELECT details FROM failures WHERE retried_by IS NULL")
-        driver.failed = {tuple(recorder.database.decode(details, masked=True)["path"]) for (details,) in failures}
+        driver.failed = {tuple(recorder.database.decode(details)["path"]) for (details,) in failures}
         recorder.is_paused = True
         driver.unanswered = recorder.calls.unanswered = []
         with suppress(_CaughtUp):

@@ -19,8 +19,8 @@ from fanfold.jobs.manifest import Manifest, version_of
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
-from fanfold.journal import codec, folder
-from fanfold.journal.database import INPUTS, MANIFEST, OUTPUTS, Database, run_lock
+from fanfold.journal import codec, encryption, folder
+from fanfold.journal.database import DATA, INPUTS, MANIFEST, OUTPUTS, Database, run_lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState, StoredStep
 from fanfold.runtime.state import State
@@ -29,7 +29,7 @@ from fanfold.runtime.state import State
 class RecordedJob(Job):
     def __init__(self, prepared: PreparedJob, recorder: JournalRecorder) -> None:
         super().__init__(prepared)
-        self.recorder, recorder.describe_splits = recorder, self._describe_splits
+        self.recorder, recorder.describe_flow = recorder, self._describe_flow
         replayable = all(source.resumable and not source.endless for source in prepared.sources)
         recorder.serve(
             self.session,
@@ -45,8 +45,8 @@ class RecordedJob(Job):
         """Puts on record that this job is the run's now."""
         prepared, state = self.prepared, self.recorder.state
         state.status, state.reason, state.version = "running", None, version_of(prepared.source)
-        version = (state.version, prepared.source.name, mask(prepared.source.text), _outline(prepared))
-        self.recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, NULL)", *version)
+        version = (state.version, prepared.source.name, _outline(prepared))
+        self.recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, '', ?, NULL)", *version)
         self.recorder.commit()
 
     async def _before_input(self) -> None:
@@ -57,10 +57,10 @@ class RecordedJob(Job):
             await rebuild_state(self.prepared, self.recorder)
         self.recorder.start()
 
-    def _describe_splits(self) -> Any:
+    def _describe_flow(self) -> tuple[str, Any]:
         from fanfold.compiler.fingerprints import fingerprints
 
-        return fingerprints(self.prepared.plan)
+        return self.prepared.source.text, fingerprints(self.prepared.plan)
 
     def _conclude(self, summary: Summary) -> Summary:
         self.recorder.state.complete = summary.reason is None
@@ -83,6 +83,12 @@ def manifest_of(database: Database) -> Manifest:
         return msgspec.convert(database.read_part(MANIFEST), Manifest)
 
 
+def request_of(database: Database, state: RunState) -> Request:
+    """Gives the run's request with its record of `--data`, which is stored apart since it is encrypted."""
+    request = msgspec.convert(state.request, Request)
+    return replace(request, data=database.read_part(DATA)) if request.data == "" else request
+
+
 def _outline(prepared: PreparedJob) -> bytes:
     steps = prepared.plan.outline
     return codec.encode([StoredStep(s.name, s.kind, s.span.source.name, s.span.line, s.parent, s.after) for s in steps])
@@ -90,10 +96,13 @@ def _outline(prepared: PreparedJob) -> bytes:
 
 def begin(prepared: PreparedJob, path: str) -> JournalRecorder:
     """Makes the journal of a new run."""
+    encryption.check_key()
     try:
         database, lock = Database(path, create=True), run_lock(path)
         lock.acquire(timeout=5)
-        database.write_part(MANIFEST, Manifest.of(prepared.source, prepared.environment))
+        Manifest.of(prepared.source, prepared.environment).write(database)
+        if prepared.request.data is not None:
+            database.write_part(DATA, prepared.request.data, holds_data=True)
         database.write_part(INPUTS, {"snapshots": snapshot_inputs(prepared.sources)})
         database.write_part(OUTPUTS, output_files(prepared))
         state = _first_state(prepared, path)
@@ -121,7 +130,7 @@ def _first_state(prepared: PreparedJob, path: str) -> RunState:
         version=version_of(prepared.source),
         started=time.time(),
         folder=os.getcwd(),
-        request=msgspec.to_builtins(as_recorded(prepared.request)),
+        request=msgspec.to_builtins(as_recorded(replace(prepared.request, data=prepared.request.data and ""))),
         seed=os.urandom(16).hex(),
         endless=all(source.endless for source in prepared.sources),
     )

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import msgspec
 from msgspec.structs import replace
 
 from fanfold.base.errors import UsageError
@@ -15,11 +14,10 @@ from fanfold.base.sources import read_source
 from fanfold.connectors.files.positions import positions_in
 from fanfold.jobs.inputs import check_format_1_inputs, restore_inputs
 from fanfold.jobs.preparing import PreparedJob, check_files, prepare
-from fanfold.jobs.recorded import RecordedJob, manifest_of, output_files
-from fanfold.jobs.request import Request
+from fanfold.jobs.recorded import RecordedJob, manifest_of, output_files, request_of
 from fanfold.journal import folder
 from fanfold.journal.calls import Replay
-from fanfold.journal.database import FORMAT_VERSION, INPUTS, MANIFEST, OUTPUTS, Database, run_lock
+from fanfold.journal.database import FORMAT_VERSION, INPUTS, OUTPUTS, Database, run_lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import MAP, RunState
 from fanfold.runtime.state import MEMBERS
@@ -38,6 +36,7 @@ def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
         if state.dialect == MAP:
             hint = f"{state.unresumable}, which skips finished items and retries failed ones"
             raise UsageError(f"run {state.id} is a call of fanfold.map; {hint}")
+        database.check_key()
         if database.format < FORMAT_VERSION:
             from fanfold.jobs.migration import migrate
 
@@ -55,11 +54,11 @@ def resume(path: str, flow: str | None = None) -> RecordedJob:
         check_resumable(state)
         manifest = manifest_of(database)
         environment = manifest.environment(present_wins=flow is not None)
-        prepared = prepare(msgspec.convert(state.request, Request), read_source(flow or manifest.flow), environment)
+        prepared = prepare(request_of(database, state), read_source(flow or manifest.flow), environment)
         if flow is None:
             manifest.check_unchanged(prepared.source, environment)
         else:
-            database.write_part(MANIFEST, manifest.updated(prepared.source, environment))
+            manifest.updated(prepared.source, environment).write(database)
         _restore_inputs(prepared, database, state)
         check_files(prepared)
         state.flow, state.complete = flow or state.flow, False

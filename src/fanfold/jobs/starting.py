@@ -15,7 +15,7 @@ from fanfold.base.sources import read_source
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import PreparedJob, check_files, log_warnings, prepare
-from fanfold.jobs.recorded import RecordedJob, as_recorded, begin
+from fanfold.jobs.recorded import RecordedJob, as_recorded, begin, request_of
 from fanfold.jobs.request import Request
 from fanfold.journal import folder
 from fanfold.journal.database import Database, run_lock
@@ -49,9 +49,17 @@ def _runs_of(request: Request, paths: Iterator[str]) -> Iterator[tuple[str, RunS
         wanted = wanted or _command(as_recorded(request))
         with suppress(Abort, UsageError), Database(path) as database:
             state = database.read_state()
-            is_here = state.dialect != MAP and state.folder == os.getcwd()
-            if is_here and _command(msgspec.convert(state.request, Request)) == wanted:
+            if state.dialect != MAP and state.folder == os.getcwd() and _is_run_of(wanted, database, state):
                 yield path, state
+
+
+def _is_run_of(wanted: Request, database: Database, state: RunState) -> bool:
+    if _command(replace(msgspec.convert(state.request, Request), data=wanted.data)) != wanted:
+        return False
+    try:
+        return request_of(database, state).data == wanted.data
+    except UsageError:  # It takes another key, which a resume says. Starting anew would replace its output.
+        return wanted.data is not None
 
 
 def _command(request: Request) -> Request:

@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from functools import cache
+from functools import cache, reduce
 from typing import Any, Literal, get_type_hints
 
 import msgspec
@@ -25,8 +25,9 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from fanfold.base.errors import ItemError
+from fanfold.base.secrets import credentials_within
 from fanfold.base.traits import traits_of
-from fanfold.journal import codec
+from fanfold.journal import codec, encryption
 from fanfold.journal.call_groups import CallGroup, CallId, Families, Recorded, RecordedCalls
 from fanfold.journal.keys import CallKeys, index_of
 from fanfold.runtime.effects import Call, EffectSite
@@ -323,7 +324,7 @@ def _grouped(name: str, entries: list[_Entry]) -> Iterator[CallGroup]:
         yield from _grouped(name, entries[half:])
         return
     points = [point_of(entry[1]) for entry in entries]
-    yield CallGroup(name, min(points)[0], max(points), any(entry[6] for entry in entries), codec.compressed(data))
+    yield CallGroup(name, min(points)[0], max(points), any(entry[6] for entry in entries), encryption.seal(data))
 
 
 def point_of(item: Lineage) -> Point:
@@ -344,10 +345,23 @@ def _was_cancelled(outcome: Any) -> bool:
 
 
 def _digest(request: Any, call: Call) -> int:
-    """It is 0 for a read. Secrets count by their names, so a request with a rotated one is the same."""
+    """It is 0 for a read. Credentials do not count, so a request with a rotated one is the same."""
     if getattr(request, "is_read", False):
         return 0
-    return xxh3_64_intdigest(codec.encode([call.block.seed, getattr(request, "identity", request)])) or 1
+    encoded = codec.encode([call.block.seed, getattr(request, "identity", request)])
+    if credentials := credentials_within(encoded):
+        encoded = codec.encode(_without(credentials, codec.decode(encoded)))
+    return xxh3_64_intdigest(encoded) or 1
+
+
+def _without(credentials: list[bytes], value: Any) -> Any:
+    if isinstance(value, str):
+        return _without(credentials, value.encode(errors="surrogatepass"))
+    if isinstance(value, bytes):
+        return reduce(lambda data, credential: data.replace(credential, b"\0"), credentials, value)
+    if isinstance(value, dict):
+        return {key: _without(credentials, entry) for key, entry in value.items()}
+    return [_without(credentials, entry) for entry in value] if isinstance(value, list) else value
 
 
 def _with_body(name: str, body: Any) -> str:

@@ -1,25 +1,20 @@
-"""Values as they are stored: MessagePack, with long integers whole and secrets left out.
-
-A secret is stored as its name, and read afresh from whatever has that name when the value is loaded.
-"""
+"""Values as they are stored: MessagePack, with extensions for what it could not hold exactly."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec.msgpack import Ext
 
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import MASK, hide_secrets, known_secrets, reveal_secrets
 from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
+from fanfold.journal.named_secrets import with_secrets
 
 _INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED = range(1, 8)
-"""MessagePack extension types. Type 8 is reserved for an encrypted value."""
-"""The types of MessagePack extension. 8 is kept for an encrypted value."""
+"""MessagePack extension types. Text and bytes are lists of pieces, among which format 1 had the names of secrets."""
 _WORTH_COMPRESSING = 2048
 _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
 
@@ -45,16 +40,16 @@ def _encode_other(value: Any) -> Any:
     return plain_value(value) if hasattr(value, "__json__") and not isinstance(value, LazyArray) else Ext(_OMITTED, b"")
 
 
-def _decode_other(reveal: Callable[[list[Any]], bytes], code: int, data: memoryview) -> Any:
+def _decode_other(code: int, data: memoryview) -> Any:
     if code == _INTEGER:
         return int.from_bytes(data, signed=True)
     if code in (_TEXT, _BYTES):
-        revealed = reveal(decode(data))
-        return revealed if code == _BYTES else revealed.decode(errors="surrogatepass")
+        joined = with_secrets(decode(data))
+        return joined if code == _BYTES else joined.decode(errors="surrogatepass")
     if code == _PAIRS:
-        return dict(msgspec.msgpack.decode(data, ext_hook=partial(_decode_other, reveal)))
+        return dict(decode(data))
     if code == _COMPRESSED:
-        return msgspec.msgpack.decode(_expanded(data), ext_hook=partial(_decode_other, reveal))
+        return decode(_expanded(data))
     if code == _ERROR:
         error = ItemError("")
         error.__dict__.update(decode(data))
@@ -71,24 +66,15 @@ def _expanded(data: memoryview) -> bytes:
         raise msgspec.DecodeError(str(error)) from None
 
 
-def _masked(parts: list[bytes | str]) -> bytes:
-    return b"".join(part if isinstance(part, bytes) else MASK.encode() for part in parts)
-
-
 _encode = msgspec.msgpack.Encoder(enc_hook=_encode_other).encode
-decode = msgspec.msgpack.Decoder(ext_hook=partial(_decode_other, reveal_secrets)).decode
-decode_masked = msgspec.msgpack.Decoder(ext_hook=partial(_decode_other, _masked)).decode
-"""For what is shown, and not run."""
+decode = msgspec.msgpack.Decoder(ext_hook=_decode_other).decode
 
 
 def encode(value: Any) -> bytes:
     try:
-        encoded = _encode(value)
-        if not any(secret.encode() in encoded for secret in known_secrets()):
-            return encoded
+        return _encode(value)
     except (OverflowError, UnicodeError, RecursionError):
-        pass
-    return _encode(_storable(value, depth=0))
+        return _encode(_storable(value, depth=0))
 
 
 def compressed(encoded: bytes) -> bytes:
@@ -118,10 +104,8 @@ def _storable(value: Any, depth: int) -> Any:
         return Ext(_PAIRS, _encode(pairs)) if any(type(key) is Ext for key, _ in pairs) else dict(pairs)
     if isinstance(value, list | tuple):
         return [_storable(entry, depth + 1) for entry in value]
-    if isinstance(value, str | bytes):
-        parts = hide_secrets(value if isinstance(value, bytes) else value.encode(errors="surrogatepass"))
-        plain = len(parts) == 1 and (isinstance(value, bytes) or value.isascii())
-        return value if plain else Ext(_BYTES if isinstance(value, bytes) else _TEXT, _encode(parts))
+    if isinstance(value, str) and not value.isascii():  # It may hold half of a surrogate pair.
+        return Ext(_TEXT, _encode([value.encode(errors="surrogatepass")]))
     if type(value) is int and not -(2**63) <= value < 2**64:
         return Ext(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
     return value

@@ -9,16 +9,27 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.locks import FileLock
-from fanfold.journal import codec
+from fanfold.journal import codec, encryption
 from fanfold.journal.state import RunState
 from fanfold.runtime.fsync import sync_path
 
 FORMAT_VERSION = 2
-MANIFEST, INPUTS, OUTPUTS = "manifest", "inputs", "outputs"
+MANIFEST, INPUTS, OUTPUTS, DATA = "manifest", "inputs", "outputs", "data"
 """The parts of a run's description, which are stored once and not with each commit."""
+ENCRYPTED_COLUMNS = {
+    "description": "value",
+    "state": "changes",
+    "call_groups": "calls",
+    "units": "work",
+    "contexts": "slots",
+    "failures": "details",
+    "results": "value",
+}
+"""By table, the column that holds a run's data."""
 _TABLES_OF_FORMAT_2 = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
     """CREATE TABLE call_groups (
@@ -35,7 +46,7 @@ PRAGMA journal_mode = WAL;
 BEGIN;
 CREATE TABLE run (state BLOB NOT NULL);
 CREATE TABLE versions (
-    digest TEXT PRIMARY KEY, path TEXT NOT NULL, text TEXT NOT NULL, outline BLOB NOT NULL, splits BLOB
+    digest TEXT PRIMARY KEY, path TEXT NOT NULL, text BLOB NOT NULL, outline BLOB NOT NULL, splits BLOB
 );
 CREATE TABLE contexts (id INTEGER PRIMARY KEY, slots BLOB NOT NULL);
 CREATE TABLE units (
@@ -109,25 +120,42 @@ class Database:
         """The first column of the first row, or None."""
         return next((row[0] for row in self.rows(query, *values)), None)
 
-    def decode(self, blob: bytes, *, masked: bool = False) -> Any:
+    def decode(self, blob: bytes) -> Any:
+        """Raises UsageError if it takes another key."""
         with self.guarded():
-            return codec.decode_masked(blob) if masked else codec.decode(blob)
+            return encryption.load(blob)
+
+    def columns_of_data(self) -> Iterator[tuple[str, str]]:
+        """Gives those of `ENCRYPTED_COLUMNS` that this journal has."""
+        tables = {name for (name,) in self.rows("SELECT name FROM sqlite_schema")}
+        return ((table, column) for table, column in ENCRYPTED_COLUMNS.items() if table in tables)
+
+    def check_key(self) -> None:
+        """Raises UsageError unless the user's key opens what the run has stored."""
+        encryption.check_key()
+        for table, column in self.columns_of_data():
+            query = f"SELECT substr({column}, 1, 32) FROM {table} WHERE substr({column}, 1, 1) = ? LIMIT 1"
+            if start := self.value(query, encryption.MARK):
+                encryption.check_key(start)
 
     def read_state(self) -> RunState:
+        """It needs no key, so that any run can be listed."""
         with self.guarded():
-            state = msgspec.convert(codec.decode(self.value("SELECT state FROM run") or b""), RunState)
-        if state.cipher is not None:
-            raise UsageError(
-                f"{self.path} is encrypted with {state.cipher}, which this fanfold cannot read; upgrade it"
-            )
-        return state
+            fields = codec.decode(self.value("SELECT state FROM run") or b"")
+            if isinstance(fields, dict) and isinstance(fields.get("reason"), bytes):
+                try:
+                    fields["reason"] = encryption.load(fields["reason"])
+                except UsageError:
+                    fields["reason"] = "its reason cannot be read without its key"
+            return msgspec.convert(fields, RunState)
 
     def read_part(self, part: str) -> Any:
         """Of the run's description."""
         return self.decode(self.value("SELECT value FROM description WHERE part = ?", part) or b"")
 
-    def write_part(self, part: str, value: Any) -> None:
-        self.execute("INSERT OR REPLACE INTO description VALUES (?, ?)", part, codec.encode(value))
+    def write_part(self, part: str, value: Any, *, holds_data: bool = False) -> None:
+        stored = encryption.dump(value) if holds_data else codec.encode(value)
+        self.execute("INSERT OR REPLACE INTO description VALUES (?, ?)", part, stored)
 
     def context(self, number: int) -> Any:
         return self.decode(self.value("SELECT slots FROM contexts WHERE id = ?", number))
@@ -138,6 +166,8 @@ class Database:
     def commit(self, state: RunState | None, *, durable: bool = False) -> None:
         """It survives the death of the process; with `durable`, a power cut too."""
         if state is not None:
+            if state.reason:  # An error may quote an item.
+                state = replace(state, reason=encryption.dump(state.reason))
             self.execute("INSERT OR REPLACE INTO run (rowid, state) VALUES (1, ?)", codec.encode(state))
         with self.guarded():
             self._connection.commit()

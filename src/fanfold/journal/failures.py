@@ -10,10 +10,9 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import MASK, is_secret_header
-from fanfold.journal import codec
+from fanfold.base.secrets import mask_for_good
+from fanfold.journal import encryption
 from fanfold.journal.units import Merged, Restart, StoredKey, StoredPoint, StoredScope, Unit, Waiting
-from fanfold.plan.nodes import METADATA
 from fanfold.runtime.gather import ClosedSplit
 from fanfold.runtime.items import Item
 from fanfold.runtime.lineage import (
@@ -104,7 +103,7 @@ class FailureLog:
         statement = "INSERT INTO units (id, entry, position, version, work, failed, pending) VALUES (?,?,?,?,?,?,?)"
         unit.seed, position = self._seed, index_path(lineage)[0]
         self._rows.positions.add(position)
-        return self._numbered(statement, self._entry, position, self._version, codec.encode(unit), failed, pending)
+        return self._numbered(statement, self._entry, position, self._version, encryption.dump(unit), failed, pending)
 
     def _numbered(self, statement: str, *values: Any) -> int:
         number = next(self._ids)
@@ -116,15 +115,11 @@ class FailureLog:
         span = error.span and error.span.in_file()
         details = {
             "path": index_path(error.lineage),
-            "step": error.step,
-            "error": str(error),
-            "kind": error.kind,
-            "status": error.status,
-            "attempts": error.attempts,
             "location": span and str(span),
             "item": made and made[ELEMENT],
         }
-        values = (unit, cause_of(error), self._version, codec.encode(details), made and self._context(made))
+        cause, stored = stored_failure(error, details)
+        values = (unit, cause, self._version, stored, made and self._context(made))
         self._rows.add("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?, ?)", *values, error.step)
 
     def _context(self, lineage: Lineage) -> int:
@@ -142,8 +137,7 @@ class FailureLog:
         return self._last_parent[1]
 
     def _insert_context(self, slots: dict[str, Any]) -> int:
-        slots = {name: _without_credentials(value) if name == METADATA else value for name, value in slots.items()}
-        return self._numbered("INSERT INTO contexts VALUES (?, ?)", codec.encode(slots))
+        return self._numbered("INSERT INTO contexts VALUES (?, ?)", encryption.dump(slots))
 
     # Items that were dead-lettered.
 
@@ -172,7 +166,7 @@ class FailureLog:
 
     def _merged(self, lineage: Lineage, covered: set[ItemError], units: dict[ItemError, int]) -> Merged:
         parts = [
-            Waiting(levels_of(part.lineage), part.body, _without_credentials(part.metadata), leaves(part.lineage))
+            Waiting(levels_of(part.lineage), part.body, part.metadata or {}, leaves(part.lineage))
             if part.error is None
             else self._start_of(part, covered, units)
             for part in lineage[ELEMENT]
@@ -220,6 +214,14 @@ class FailureLog:
                 point.inner = [(index, stored) for index, stored in inner if stored.points]
                 scope.points[name] = point
         return scope
+
+
+def stored_failure(error: ItemError, details: dict[str, Any]) -> tuple[str, bytes]:
+    """Gives a failure's cause and details. Its text is masked now, while this process knows the secrets in it."""
+    text = mask_for_good(error.message)
+    details |= {"step": error.step, "error": text, "kind": error.kind, "status": error.status}
+    details |= {"attempts": error.attempts} | ({} if text == error.message else {"unmasked": error.message})
+    return encryption.digest(cause_of(error)), encryption.dump(details)
 
 
 def _stored_split(split: ClosedSplit, failing: dict[int, Lineage], context: int) -> StoredPoint | None:
@@ -283,7 +285,3 @@ def _passed_by(item: Item, sharing: dict[ItemError, list[Item]]) -> dict[str, bo
 
 def _all_inherit(parts: list[Item], error: ItemError) -> bool:
     return all(part.error is not None and part.error.first is error for part in parts)
-
-
-def _without_credentials(metadata: Any) -> Any:
-    return {name: MASK if is_secret_header(name) else value for name, value in (metadata or {}).items()}

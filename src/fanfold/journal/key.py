@@ -39,7 +39,7 @@ def keyed_hash(key: bytes, text: str) -> str:
     """Gives a digest from which the text cannot be guessed without the key."""
     import hmac
 
-    return hmac.digest(key, text.encode(errors="surrogateescape"), "sha256").hex()
+    return hmac.digest(key, text.encode(errors="backslashreplace"), "sha256").hex()
 
 
 def key_id(key: bytes) -> str:

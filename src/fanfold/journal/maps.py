@@ -15,10 +15,11 @@ from typing import Any
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
-from fanfold.journal import codec, folder
+from fanfold.journal import encryption, folder
 from fanfold.journal.database import Database, run_lock
+from fanfold.journal.failures import stored_failure
 from fanfold.journal.state import MAP, RunState
-from fanfold.runtime.tally import Counts, Status, cause_of
+from fanfold.runtime.tally import Counts, Status
 
 _STATE_SECONDS = 0.1
 _TABLES = (
@@ -39,6 +40,7 @@ class MapLog:
             self._state = state = self._database.read_state() if known else _new_state(name, path)
             if (state.dialect, state.flow) != (MAP, name):
                 raise Abort(f"the journal `{name}` would have the id of run {state.id}; choose another name")
+            self._database.check_key()
             self._begin_pass(counts)
             undo.pop_all()
 
@@ -67,14 +69,13 @@ class MapLog:
         self._database.execute("DELETE FROM results WHERE rowid = ?", row)
 
     def add_result(self, digest: bytes, value: Any) -> None:
-        self._database.execute("INSERT INTO results VALUES (?, ?, ?)", digest, self._pass, codec.encode(value))
+        self._database.execute("INSERT INTO results VALUES (?, ?, ?)", digest, self._pass, encryption.dump(value))
         self.uncommitted += 1
 
     def add_failure(self, index: int, item: Any, error: ItemError, location: str | None) -> None:
-        details = {"path": [index], "step": error.step, "error": str(error), "kind": error.kind, "status": None}
-        stored = codec.encode(details | {"attempts": error.attempts, "location": location, "item": item})
+        cause, stored = stored_failure(error, {"path": [index], "location": location, "item": item})
         statement = "INSERT INTO failures (cause, version, details, step) VALUES (?, '', ?, ?)"
-        self._database.execute(statement, cause_of(error), stored, error.step)
+        self._database.execute(statement, cause, stored, error.step)
         self.uncommitted += 1
 
     def commit(self) -> None:

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
-from fanfold.journal import codec, folder
-from fanfold.journal.database import Database
+from fanfold.journal import encryption, folder
+from fanfold.journal.database import DATA, Database
 from fanfold.journal.failures import FailureLog, Rows
 from fanfold.journal.state import RunState
 from fanfold.journal.state_log import StateLog
@@ -51,7 +51,8 @@ class JournalRecorder(Recorder):
     def __init__(self, database: Database, lock: FileLock, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
         self.continues, self.folder, self.seed, self.prefix = continues, folder.home(), state.seed, database.path
-        self.describe_splits: Callable[[], Any] = dict
+        self.describe_flow: Callable[[], tuple[str, Any]] = lambda: ("", {})
+        """Gives its text, and what its splits divide."""
         self._states = StateLog(database)
         self._oldest_open: dict[str, Callable[[], Point]] = {}
         self._pruned: dict[str, Point] = {}
@@ -199,7 +200,7 @@ class JournalRecorder(Recorder):
     # Failures.
 
     def write_failures(self, outcomes: Outcomes) -> None:
-        own = self._failures  # The first failure stores what the splits divide.
+        own = self._failures  # The first failure stores the flow.
         rows: Rows = outcomes.failure_rows or own.rows(outcomes)
         self._insert(rows)
         for group in rows.calls:
@@ -216,8 +217,9 @@ class JournalRecorder(Recorder):
 
     @cached_property
     def _failures(self) -> FailureLog:
-        splits = codec.encode(self.describe_splits())
-        self.database.execute("UPDATE versions SET splits = ? WHERE digest = ?", splits, self.state.version)
+        text, splits = map(encryption.dump, self.describe_flow())
+        statement = "UPDATE versions SET text = ?, splits = ? WHERE digest = ?"
+        self.database.execute(statement, text, splits, self.state.version)
         return self.failure_log(self.reserve_ids())
 
     def failure_log(self, first_id: int) -> FailureLog:
@@ -389,7 +391,7 @@ class JournalRecorder(Recorder):
         for table in ("call_groups", "contexts", "units", "state"):
             self.database.execute(f"DELETE FROM {table}")
         self.database.execute("UPDATE failures SET details = NULL")
-        self.state.request.pop("data", None)
+        self.database.execute("DELETE FROM description WHERE part = ?", DATA)
         self.database.commit(self.state)
         self.database.shrink()
 

@@ -43,8 +43,6 @@ class RunState(Struct, kw_only=True):
     unresumable: str | None = None
     """Why the input cannot be read again."""
     endless: bool = False
-    cipher: str | None = None
-    """How the run's values are encrypted, if they are. The values themselves say which of them are."""
     progress: dict[str, Progress] = {}
     committed: Counts = field(default_factory=Counts, name="settled")
     counts: Counts = field(default_factory=Counts)

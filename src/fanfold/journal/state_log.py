@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from fanfold.journal import codec
+from fanfold.journal import codec, encryption
 from fanfold.journal.database import Database
 from fanfold.runtime.state import State
 
@@ -64,8 +64,10 @@ class StateLog:
             if pairs
             else [changes]
         )
+        only_positions = name in self.attached and self.attached[name].is_checkpointed
         for row in rows:
-            self._database.execute("INSERT INTO state VALUES (?, ?)", name, codec.encode(row))
+            stored = codec.encode(row) if only_positions else encryption.dump(row)
+            self._database.execute("INSERT INTO state VALUES (?, ?)", name, stored)
         self._logged[name] += len(changes)
 
     def _read(self, name: str) -> dict[Any, Any]:

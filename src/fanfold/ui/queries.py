@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from fanfold import runs
 from fanfold.base.errors import UsageError
+from fanfold.base.masked_values import masked
 from fanfold.base.secrets import mask
 from fanfold.base.spans import SourceText
 from fanfold.journal.database import Database
@@ -55,7 +56,7 @@ def describe_run(name: str) -> Answer:
 def _graph(database: Database, state: RunState, failures: dict[str, int]) -> Answer:
     """A run of `fanfold.map` has no flow."""
     stored = database.value("SELECT outline FROM versions WHERE digest = ?", state.version)
-    outline = msgspec.convert(database.decode(stored, masked=True) if stored else [], list[StoredStep])
+    outline = msgspec.convert(database.decode(stored) if stored else [], list[StoredStep])
     steps = [
         {
             "name": step.name,
@@ -106,11 +107,13 @@ def describe_failure(run: str, number: int) -> Answer:
     )
     with Database(find_run(run)) as database:
         stored, slots, unit, path, text = next(database.rows(query, number), (None, None, None, "", ""))
-        details, context = _details(database, stored), database.decode(slots, masked=True) if slots else {}
+        details, context = _details(database, stored), database.decode(slots) if slots else {}
+        text = database.decode(text) if isinstance(text, bytes) else text
+    context = masked(context)
     return details | {
         "item": as_block(details["item"]),
         "context": [(name, as_block(value)) for name, value in context.items() if value not in (None, {})],
-        "excerpt": text and _excerpt(details["location"], path, text),
+        "excerpt": text and _excerpt(details["location"], path, mask(text)),
         "retryable": unit is not None,
     }
 
@@ -118,8 +121,9 @@ def describe_failure(run: str, number: int) -> Answer:
 def _details(database: Database, stored: bytes | None) -> Answer:
     if stored is None:
         raise UsageError("this failure is no longer recorded")
-    details: Answer = database.decode(stored, masked=True)
-    return details | {"error": _text(details["error"])}
+    details: Answer = database.decode(stored)
+    details.pop("unmasked", None)
+    return details | {"error": _text(details["error"]), "item": masked(details["item"])}
 
 
 def _excerpt(location: str | None, path: str, text: str) -> Answer | None:

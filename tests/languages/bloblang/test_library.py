@@ -81,7 +81,7 @@ def test_failures(query, cause):
 
 def test_a_secret_from_the_environment_is_masked():
     assert evaluate('env("SHOP_TOKEN")', environment={"SHOP_TOKEN": "bloblang-secret"}) == "bloblang-secret"
-    assert mask("a bloblang-secret") == "a ***"
+    assert mask("a bloblang-secret") == "a ${SHOP_TOKEN}"
 
 
 def test_a_seeded_generator_repeats_every_random_value():

@@ -91,8 +91,7 @@ def test_secrets_are_the_workers_and_stay_out_of_history_and_store(queue, servic
 
     assert {request.headers["X-Token"] for request in service.requests} == {SECRET}
     stored = [path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file()]
-    assert any(b"saw" in data for data in stored)
-    assert not any(SECRET.encode() in data for data in stored)
+    assert stored and not any(re.search(f"{SECRET}|price|unarchive".encode(), data) for data in stored)
     for name in (f"fanfold-{run}", f"fanfold-{run}-shard-0"):
         history = temporal(queue.address, "workflow", "show", "-w", name, "-o", "json").stdout
         payloads = b"".join(map(base64.b64decode, re.findall(r'"data":\s*"([^"]*)"', history)))
@@ -101,7 +100,8 @@ def test_secrets_are_the_workers_and_stay_out_of_history_and_store(queue, servic
     assert [failure["path"] for failure in json_lines(fanfold("runs", "failures", run).stdout)] == [[0, 9]]
     resumed = fanfold("runs", "resume", run)
     assert resumed.returncode == 3
-    assert SECRET not in resumed.stdout + resumed.stderr + fanfold("runs", "failures", run).stdout
+    assert json_lines(resumed.stdout) == [{"saw": SECRET}] * 39
+    assert SECRET not in resumed.stderr + fanfold("runs", "failures", run).stdout
 
     service.respond = answer_with_id
     retried = fanfold("runs", "retry", run)
@@ -123,7 +123,6 @@ REFUSED = {
     "its items share state (a counter": "pipeline: {processors: [{mapping: root = counter()}]}",
     "aggregates exchanges in groups": """
         steps: [{aggregate: {correlation: body().id, completion-size: 2, steps: [{log: done}]}}]""",
-    "flow.yaml:1 holds a secret": "pipeline: {processors: [{http: {url: 'http://me:hunter2@127.0.0.1:1/'}}]}",
 }
 
 

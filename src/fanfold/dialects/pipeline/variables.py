@@ -48,8 +48,8 @@ class Variables:
             return None
         escaped = value.replace("\n", "\\n")  # A line break would end the YAML scalar.
         if is_secret_name(name):
-            keep_secret(value)
-            keep_secret(escaped)
+            keep_secret(value, name)
+            keep_secret(escaped, name)
         return escaped
 
     def are_set(self, value: object) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
+from fanfold.base.masked_values import masked
 from fanfold.connectors.files import Codec, FileSink
 from fanfold.journal import codec
 from fanfold.journal.detached import DetachedRecorder
@@ -161,6 +162,6 @@ def _sample(error: ItemError) -> ItemError:
     sample.step, sample.span = error.step, error.span and error.span.in_file()
     levels = [*ancestry(error.lineage)]
     for level in reversed(levels):
-        element = codec.decode_masked(codec.encode(level[ELEMENT])) if level is levels[0] else None
+        element = masked(codec.decode(codec.encode(level[ELEMENT]))) if level is levels[0] else None
         sample.lineage = (sample.lineage, level[INDEX], element, Site(level[SITE].kind, level[SITE].name))
     return sample

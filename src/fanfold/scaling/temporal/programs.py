@@ -15,7 +15,7 @@ from fanfold.base.spans import SourceText
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.retry_program import RetryProgram
-from fanfold.journal import codec
+from fanfold.journal import encryption
 from fanfold.plan.build import NULL, attempt, attribute, batch_function, call, element, is_temporary, temporary
 from fanfold.plan.flow import Entry
 from fanfold.plan.nodes import (
@@ -79,7 +79,7 @@ class Programs:
         if self.manifest.retries:
             contexts = self.store.get(CONTEXTS)
             return RetryProgram(
-                self._compiler, self._plan, self._entry, lambda context: codec.decode(contexts[context])
+                self._compiler, self._plan, self._entry, lambda context: encryption.load(contexts[context])
             )
         concurrency = share_of(self.manifest.concurrency, lanes)
         return CompiledEntry(self._compiler, replace(self._entry, concurrency=concurrency))

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from fanfold.formats.json import BodyFormat
-from fanfold.journal import codec
+from fanfold.journal import encryption
 from fanfold.journal.call_groups import CallGroup, Families, RecordedCalls
 from fanfold.journal.calls import CallLog, Replay
 from fanfold.journal.detached import DetachedRecorder
@@ -72,7 +72,7 @@ class _StoredCalls:
 
     def _load(self, group: int | str) -> Families | None:
         data = self._earlier[group] if isinstance(group, int) else self._store.read(group)
-        return codec.decode(data) if data else None
+        return encryption.load(data) if data else None
 
     def _write(self) -> None:
         if self._writing is None and (groups := list(self.log.take_groups())):

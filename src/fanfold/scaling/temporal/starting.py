@@ -6,13 +6,12 @@ import os
 from contextlib import suppress
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from fanfold.background import wait_for
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import Abort, UsageError
-from fanfold.base.secrets import is_secret_name, keep_secret, mask
+from fanfold.base.secrets import is_secret_name
 from fanfold.base.sources import read_source
 from fanfold.base.spans import SourceText
 from fanfold.connectors.files import ValuesSource
@@ -20,7 +19,7 @@ from fanfold.jobs import retrying
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import PreparedJob, check_files, log_warnings, prepare
-from fanfold.jobs.recorded import begin, manifest_of
+from fanfold.jobs.recorded import begin, manifest_of, request_of
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import carry_on, check_resumable, reopened
 from fanfold.journal import folder
@@ -57,7 +56,7 @@ def start(request: Request, cluster: Cluster) -> TemporalJob:
 def resume(path: str) -> TemporalJob:
     """Once the input is in the store, neither its file nor the flow's is needed."""
     with reopened(path) as (database, lock, state):
-        kept, request = TemporalState.of(state), msgspec.convert(state.request, Request)
+        kept, request = TemporalState.of(state), request_of(database, state)
         variables = manifest_of(database).variables
         if kept.stored:
             text = Store(kept.cluster.store or "", state.id).get(MANIFEST).text
@@ -92,14 +91,12 @@ def _retry_job(prepared: PreparedJob, recorder: JournalRecorder, missing: FlowEr
 
 
 class _WithoutSecrets(Environment):
-    """A stand-in is kept under the secret's name, so what is on record means the real one to a worker."""
+    """Lets the client load a flow whose secrets only the workers have."""
 
     def __getitem__(self, name: str) -> str:
         if not is_secret_name(name) or name in os.environ:
             return super().__getitem__(name)
-        stand_in = f"the-{name}-of-the-workers"
-        keep_secret(stand_in, name)
-        return stand_in
+        return f"the-{name}-of-the-workers"
 
 
 def _prepare(request: Request, source: SourceText, variables: dict[str, str | None]) -> PreparedJob:
@@ -121,8 +118,3 @@ def _reaches_a_service(prepared: PreparedJob) -> bool:
 def _check(prepared: PreparedJob) -> None:
     check_distributable(prepared)
     check_files(prepared)
-    source = prepared.source
-    for number, line in enumerate(source.text.splitlines(), 1):
-        if mask(line) != line:
-            hint = "read it from a variable, and set that on the workers"
-            raise UsageError(f"{source.name}:{number} holds a secret, which may not enter the store; {hint}")

@@ -1,7 +1,7 @@
 """A run's folder in the store, which holds all of its data so that Temporal holds none.
 
-Values are pickled, since a result must come back with the very types that it had. So the store is trusted, as the
-flow in it is. A secret is stored as its name.
+Values are pickled, since a result must come back with the very types that it had. Each file is encrypted and bound to
+its name, so nothing is unpickled that was not put there by someone who has the key.
 """
 
 from __future__ import annotations
@@ -14,12 +14,13 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import msgspec
 from fsspec.core import url_to_fs
 
 from fanfold.base.errors import Abort, ItemError, UsageError
-from fanfold.base.secrets import is_secret_name, keep_secret, keep_url_passwords, known_secrets
+from fanfold.base.secrets import keep_url_passwords
 from fanfold.formats.lazy_array import LazyArray
-from fanfold.journal import codec, folder
+from fanfold.journal import codec, encryption, folder
 
 Externalise = Callable[[Any], Any]
 """Gives what is stored in the place of a stream or a lazy array, which may be the same."""
@@ -49,7 +50,7 @@ class Store:
         protocol = self._files.protocol
         protocols = {protocol} if isinstance(protocol, str) else set(protocol)
         self.is_local, self._holds_objects = "file" in protocols, not protocols.isdisjoint(_OBJECT_STORES)
-        self.url, self._root = root if self.is_local else url, posixpath.join(root, run)
+        self.url, self._root, self._run = root if self.is_local else url, posixpath.join(root, run), run
 
     def create(self) -> None:
         """A local folder that this makes is the user's alone."""
@@ -61,7 +62,7 @@ class Store:
 
     def write(self, key: str, data: bytes) -> None:
         """A reader sees all of it or nothing. Object stores promise that themselves."""
-        path = f"{self._root}/{key}"
+        path, data = f"{self._root}/{key}", encryption.seal(data, place=f"{self._run}/{key}", compress=False)
         with self._guarded():
             if self._holds_objects:
                 self._files.pipe_file(path, data)
@@ -72,9 +73,17 @@ class Store:
             self._files.mv(temporary, path)
 
     def read(self, key: str) -> bytes | None:
-        with self._guarded(), suppress(FileNotFoundError):
-            return bytes(self._files.cat_file(f"{self._root}/{key}"))
-        return None
+        """Raises UsageError if it takes another key."""
+        path = f"{self._root}/{key}"
+        with self._guarded():
+            try:
+                sealed = bytes(self._files.cat_file(path))
+            except FileNotFoundError:
+                return None
+        try:
+            return encryption.unseal(sealed, place=f"{self._run}/{key}")
+        except msgspec.DecodeError as error:
+            raise Abort(f"{path} in the store is damaged or was tampered with: {error}") from None
 
     def keys_in(self, key: str) -> list[str]:
         with self._guarded(), suppress(FileNotFoundError):
@@ -95,9 +104,7 @@ class Store:
     def put(self, key: str, value: Any, *, shared: Sequence[Any] = (), upload: Externalise | None = None) -> int:
         """Gives its size. Objects in `shared` are stored as their positions there."""
         try:
-            data = b"" if shared else _Pickler(upload).dumps(value)
-            if shared or any(secret.encode() in data for secret in known_secrets()):
-                data = _CarefulPickler(upload, shared).dumps(value)
+            data = (_SharingPickler(upload, shared) if shared else _Pickler(upload)).dumps(value)
         except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise Abort(f"a value cannot be sent to another machine: {cause}") from None
@@ -168,20 +175,15 @@ def _new_error(kind: type[ItemError], arguments: tuple[Any, ...]) -> ItemError:
     return kind.__new__(kind, *arguments)
 
 
-class _CarefulPickler(_Pickler):
+class _SharingPickler(_Pickler):
     """Looks at every object, which takes several times as long."""
 
     def __init__(self, upload: Externalise | None, shared: Sequence[Any]) -> None:
         super().__init__(upload)
         referable = (dict, list, tuple, Placeholder)
         self._shared = {id(value): at for at, value in enumerate(shared) if isinstance(value, referable) and value}
-        self._texts = list(known_secrets())
-        self._bytes = [secret.encode() for secret in self._texts]
 
-    def persistent_id(self, value: Any) -> int | bytes | None:
-        if isinstance(value, str | bytes):
-            secrets: list[Any] = self._texts if isinstance(value, str) else self._bytes
-            return codec.encode(value) if any(secret in value for secret in secrets) else None
+    def persistent_id(self, value: Any) -> int | None:
         return self._shared.get(id(value))
 
 
@@ -194,10 +196,5 @@ class _Unpickler(pickle.Unpickler):
         found = super().find_class(module, name)
         return (lambda: self._store) if found is _the_store else found
 
-    def persistent_load(self, reference: int | bytes) -> Any:
-        if isinstance(reference, int):
-            return self._shared[reference]
-        for name in filter(is_secret_name, os.environ):  # A flow may have read it on another machine only.
-            if f"{name}:".encode() in reference:
-                keep_secret(os.environ[name], name)
-        return codec.decode(reference)
+    def persistent_load(self, reference: int) -> Any:
+        return self._shared[reference]

@@ -188,7 +188,7 @@ def _folder(site: CallSite) -> str:
 def _read_environment(environment: Any, name: str, _: bool) -> Any:
     value = environment.get(name)
     if value and is_secret_name(name):
-        keep_secret(value)
+        keep_secret(value, name)
     return value
 
 

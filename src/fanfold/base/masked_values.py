@@ -1,0 +1,72 @@
+"""Makes a copy of an item or its context that may be shown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from fanfold.base.secret_patterns import is_credential_name
+from fanfold.base.secrets import MASK, Secret, is_revealed, is_secret_field, keep, mask
+
+_MAPS_OF_PARAMETERS = ("metadata", "headers", "params", "query")
+_DEEPEST = 300
+
+
+def masked(value: Any) -> Any:
+    """A credential that is known by its place in the value is also masked wherever else it occurs there."""
+    if is_revealed():
+        return value
+    for name, credential in _credentials(value, "", 0):
+        keep_passing_credential(name, credential)
+    return _masked(value, "", 0)
+
+
+def keep_passing_credential(name: str, value: str) -> None:
+    """Keeps what is secret in a header or a parameter that is not the flow's own."""
+    is_cookie = name.lower().endswith("cookie")
+    for part in re.findall(r"=\"?([^;,\"]+)", value) if is_cookie else [value.rpartition(" ")[2]]:
+        keep(Secret(part, is_passing=True))
+
+
+def _is_credential(name: Any, value: Any, within: str) -> bool:
+    if not (isinstance(name, str) and isinstance(value, str)):
+        return False
+    return is_secret_field(name) or (within.lower().endswith(_MAPS_OF_PARAMETERS) and is_credential_name(name))
+
+
+def _credentials(value: Any, within: str, depth: int) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and depth < _DEEPEST:
+        for name, entry in value.items():
+            if _is_credential(name, entry, within):
+                yield name, entry
+            elif isinstance(entry, dict | list):
+                yield from _credentials(entry, str(name), depth + 1)
+    elif isinstance(value, list) and depth < _DEEPEST:
+        for entry in value:
+            yield from _credentials(entry, within, depth + 1)
+
+
+def _masked(value: Any, within: str, depth: int) -> Any:
+    if isinstance(value, str):
+        return mask(value)
+    if isinstance(value, bytes):
+        return mask(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    if not isinstance(value, dict | list):
+        return value
+    if depth >= _DEEPEST:
+        return MASK
+    if isinstance(value, list):
+        return [_masked(entry, within, depth + 1) for entry in value]
+    return {
+        _masked(name, "", depth): masked_credential(entry)
+        if _is_credential(name, entry, within)
+        else _masked(entry, str(name), depth + 1)
+        for name, entry in value.items()
+    }
+
+
+def masked_credential(value: str) -> str:
+    """Gives the variable that it comes from, if that is all there is to it."""
+    shown = mask(value)
+    return shown if is_revealed() or re.fullmatch(r"(?:\w+[ =])?\$\{\w+\}", shown) else MASK

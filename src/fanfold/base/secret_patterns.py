@@ -1,0 +1,54 @@
+"""Tells what is, or could be, a secret from its name or its shape alone."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+
+# These patterns are compiled on first use, since most flows have no use for them.
+_CREDENTIAL_NAME = (
+    r"(?i)(?:.*[-_.])?(?:auth|authorization|authentication|cookie|pwd|sig|signature|credentials?|jwt|appid)"
+    r"|.*(?:password|passwd|secret)|(?!.*(?:page|next|cursor|continuation|sync|idempotency)).*token"
+    r"|(?:.*(?:api|access|secret|subscription|auth|app|application|license|private|functions|client)[-_]?)?key"
+)
+_SECRET_VARIABLE = r"(?i)TOKEN|SECRET|PASSWORD|PASSPHRASE|(?:^|[_.])(?:PASS|PW|PIN|SALT)(?:$|[_.])"
+_WORD = r"[A-Za-z][a-z]{0,19}(?:[A-Z][a-z]{2,19})*\d{0,4}|[A-Z]{1,12}\d{0,4}|\d{1,10}[a-zA-Z]{0,2}|\d+T\d+Z?"
+_HOST = r"(?:[\w-]+\.)+[a-z]+(?::\d+)?|[\w.-]+:\d+|\[[\da-f:]+\](?::\d+)?"
+_FILE = r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/(?:[\w.*-]+/)+[\w.*-]*|.*/.*\.\w{1,8}"
+_SHORTEST_GUESS = 12
+
+
+def is_credential_name(name: str) -> bool:
+    """Tells whether a header or query parameter of this name carries a credential. `sort_key` does not."""
+    return re.fullmatch(_CREDENTIAL_NAME, name) is not None
+
+
+def is_named_like_credential(name: str, value: str) -> bool:
+    """Tells whether a variable's name gives it away. `SORT_KEY=region` and `MAX_TOKENS=500` are settings."""
+    if name in ("PWD", "OLDPWD") or value.lower() in ("true", "false") or (value.isdigit() and "TOKENS" in name):
+        return False
+    if is_credential_name(name) or re.search(_SECRET_VARIABLE, name):
+        return True
+    return "KEY" in name.upper() and not re.fullmatch(r"[A-Za-z_.]+", value)
+
+
+def is_opaque(text: str) -> bool:
+    """Tells whether the text is long, and is not plain words, a host or a file's path."""
+    if len(text) < _SHORTEST_GUESS or "://" in text:
+        return False
+    if all(re.fullmatch(_WORD, word) for word in re.findall("[A-Za-z0-9]+", text)):
+        return not re.search(r"\s", text) and re.search(r"\w[!#$%^&?~]", text) is not None
+    is_place = all(re.fullmatch(f"{_HOST}|{_FILE}", part.strip()) for part in text.split(","))
+    return not (is_place or os.path.exists(text.replace("\0", "")))
+
+
+def possible_secrets(value: str) -> Iterator[str]:
+    """Gives the value if it could be a secret, and the parts of it that could be one by themselves."""
+    if url := re.fullmatch(r"(?:https?|wss?)://[^/?#\s]*([/?#]\S*)", value):
+        parts = [part for part in re.split("[/?#&=]", url[1]) if is_opaque(part)]
+        if parts or len(url[1]) >= _SHORTEST_GUESS:
+            yield from (value, *parts)
+    elif is_opaque(value):
+        yield value
+        yield from (part for part in re.split(r"[\s\"',;=]+", value) if part != value and is_opaque(part))
