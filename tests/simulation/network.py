@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from fanfold.connectors.http.asgi import Caller
 from fanfold.connectors.http.routes import ServerRequest
 from fanfold.testing import Reply, Request
 from simulation.machine import machine
@@ -78,16 +79,15 @@ class Clients:
 
     async def _send(self, endpoint: Any, index: int) -> None:
         path, body = endpoint.route.path, json.dumps(self._records[index]).encode()
+
+        async def arrives() -> dict[str, Any]:
+            return {"body": body}
+
         for attempt in range(_SENDS):
             await asyncio.sleep(_chance("sent", index, attempt, self._seed) * 0.3)
             request = ServerRequest("POST", path, path, b"", {"Content-Type": "application/json"}, "127.0.0.1")
-            reply = await endpoint.answer(request, _Connection(body))
+            reply = await endpoint.answer(request, Caller(asyncio.current_task(), arrives))
             machine.check_alive()
             if reply.status < 300:
                 self.acknowledged.add(index)
                 return
-
-
-class _Connection:
-    def __init__(self, body: bytes) -> None:
-        self.task, self.whole_body = asyncio.current_task(), lambda: body

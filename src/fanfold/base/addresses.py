@@ -17,5 +17,5 @@ def is_ipv6(host: str) -> bool:
     return ":" in host
 
 
-def url_of(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if is_ipv6(host) else f"http://{host}:{port}"
+def url_of(host: str, port: int, scheme: str = "http") -> str:
+    return f"{scheme}://[{host}]:{port}" if is_ipv6(host) else f"{scheme}://{host}:{port}"

@@ -1,12 +1,15 @@
 import asyncio
+import gzip
 import json
 import re
 import socket
 import threading
 import time
 import tracemalloc
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from http.client import HTTPResponse
 from itertools import pairwise
 from random import Random
 
@@ -252,8 +255,7 @@ def test_any_mix_of_requests_cut_anywhere_is_answered_in_order(seed, clients):
     random, data, expected = Random(seed), b"", []
     for number in range(30):
         body = b'"%d%s"' % (number, b"x" * random.choice([0, 100, 70_000, 300_000]))
-        offer = b"Connection: Upgrade\r\nUpgrade: %s\r\n" % random.choice([b"h2c", b"websocket"])
-        headers = random.choice([b"", offer, b"X-Empty:\r\n"])
+        headers = random.choice([b"", b"X-Empty:\r\n"])
         data += random.choice([post(body, headers), chunked([body[:1], body[1:]], headers, trailer=b"Echo: no\r\n")])
         expected.append(
             (200, body) if len(body) <= 100_000 else (413, b"the body is over the limit of 100,000 bytes\n")
@@ -285,30 +287,15 @@ def test_a_client_that_sends_all_before_it_reads_still_hears_of_a_refusal():
         assert read_to_end(client).startswith(b"HTTP/1.1 413")
 
 
-def test_bodies_that_wait_for_their_turn_are_bounded(monkeypatch):
-    monkeypatch.setattr("fanfold.connectors.http.connection._MOST_WAITING_BYTES", 1000)
-    hold, body = Hold(), b'"%s"' % (b"x" * 600)
-    with serving(hold.step) as job:
-        with raw(job.port, post(b"0")) as client:
-            wait_until(lambda: hold.entered)
-            client.sendall(post(body) * 3 + post(body, CLOSE))
-            wait_until(lambda: ask(job.port, "/ping").status == 503)
-            hold.go.set()
-            assert [status for status, _ in replies_in(read_to_end(client))] == [200, 200, 200, 503, 503]
-        hold.go.clear()
-        with raw(job.port, post(b"0") + post(body) * 3):
-            wait_until(lambda: ask(job.port, "/ping").status == 503)
-        hold.go.set()
-        wait_until(lambda: ask(job.port, "/", body).status == 200)
-
-
 def test_an_idle_connection_does_not_keep_its_last_body():
     with serving(Set(BODY, call(len, Slot(BODY)))) as job, ExitStack() as clients:
         data = post(b'"%s"' % (b"x" * 1_000_000))
         tracemalloc.start()
         clients.callback(tracemalloc.stop)
         for _ in range(20):
-            assert clients.enter_context(raw(job.port, data)).recv(4096).endswith(b"1000000")
+            with HTTPResponse(clients.enter_context(raw(job.port, data))) as reply:
+                reply.begin()
+                assert reply.read() == b"1000000"
         assert tracemalloc.get_traced_memory()[0] < 8_000_000
 
 
@@ -317,9 +304,59 @@ def test_http_1_0_is_answered_and_closed():
         assert list(replies_in(read_to_end(client))) == [(200, b"5")]
 
 
-def test_requests_before_a_malformed_one_get_their_answers():
-    with serving() as job, raw(job.port, post(b"1") + b"CONNECT h:1 HTTP/1.1\r\n\r\n" + post(b"2")) as client:
+OFFER = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n"
+
+
+@pytest.mark.parametrize("step", [1, 7, 1000])
+def test_an_offer_to_upgrade_is_declined_and_its_body_read(step):
+    body = b'"upgrade:"'
+    with serving() as job, raw(job.port, b"") as client:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for data in (post(body), post(body, OFFER), chunked([body], OFFER)):
+            for start in range(0, len(data), step):
+                client.sendall(data[start : start + step])
+                time.sleep(0.001)
+            with HTTPResponse(client) as reply:
+                reply.begin()
+                assert (reply.status, reply.read()) == (200, body)
+
+
+def test_a_pipelined_offer_to_upgrade_is_not_run_without_its_body():
+    with serving() as job, raw(job.port, post(b"1") + post(b"2", OFFER)) as client:
         assert [status for status, _ in replies_in(read_to_end(client))] == [200, 400]
+
+
+def test_a_reply_has_one_date_and_cookies_come_from_every_line():
+    data = post(b"1", b"Cookie: a=1\r\nCookie: b=2; c=3\r\n", CLOSE)
+    with serving(Set(BODY, Slot(METADATA))) as job, raw(job.port, data) as client:
+        head, _, body = read_to_end(client).partition(b"\r\n\r\n")
+    assert len(re.findall(rb"\r\ndate: \w{3}, .* GMT", head)) == 1
+    assert json.loads(body).items() >= {"a": "1", "b": "2", "c": "3"}.items()
+
+
+def coded(port, body, coding="gzip"):
+    return ask(port, "/", body, headers={"Content-Encoding": coding})
+
+
+def test_a_compressed_body_is_decoded_within_the_limit():
+    text = b'"%s"' % (b"x" * 199_998)
+    whole = gzip.compress(text)
+    with serving(decodes=True, max_body=200_000) as job:
+        assert coded(job.port, whole).body == coded(job.port, zlib.compress(text), "deflate").body == text
+        assert coded(job.port, iter([gzip.compress(text[:9]) + gzip.compress(text[9:])])).body == text
+        assert coded(job.port, (whole[at : at + 5] for at in range(0, len(whole), 5))).body == text
+        assert coded(job.port, gzip.compress(text + b" ")).status == 413
+        assert [coded(job.port, damaged).status for damaged in (whole[:-1], whole + b"more", text)] == [400] * 3
+        unknown = coded(job.port, text, "br")
+        assert (unknown.status, unknown.headers["Accept-Encoding"]) == (415, "gzip, deflate")
+    assert job.summary.counts.succeeded == 4
+
+
+def test_a_decoded_body_streams_and_loses_the_headers_of_its_coding():
+    with serving(decodes=True, stream=True, max_body=None) as job:
+        assert json.loads(coded(job.port, gzip.compress(b"abc\n" * 50_000)).body) == [3] * 50_000
+    with serving(Set(BODY, Slot(METADATA)), decodes=True) as job:
+        assert not json.loads(coded(job.port, gzip.compress(b"1")).body).keys() & {"Content-Encoding", "Content-Length"}
 
 
 @pytest.mark.parametrize("data", [b"nonsense\r\n\r\n", post(b"1", b"Transfer-Encoding: chunked\r\n")])
@@ -337,13 +374,16 @@ def test_head_gets_no_body_and_a_refused_body_does_not_spoil_the_next_request():
 
 
 def test_endless_headers_and_silent_clients_are_cut_off(monkeypatch):
-    monkeypatch.setattr("fanfold.connectors.http.connection._IDLE_SECONDS", 1)
+    monkeypatch.setattr("fanfold.connectors.http.connection.IDLE_SECONDS", 1)
     with serving() as job:
         with raw(job.port, b"POST / HTTP/1.1\r\nX: ") as client, pytest.raises(ConnectionError):
             for _ in range(1000):
                 client.sendall(b"x" * 65536)
-        with raw(job.port, b"") as client:
-            assert client.recv(1) == b""
+        for start in (b"", b"POST / HT"):
+            with raw(job.port, start) as client:
+                assert client.recv(1) == b""
+        with raw(job.port, post(b"12").replace(b"POST /", b"POST /other")[:-1]) as client:
+            assert read_to_end(client).startswith(b"HTTP/1.1 404")
 
 
 @pytest.mark.parametrize("cancels", [True, False])

@@ -88,7 +88,9 @@ def test_a_wrong_step_is_refused_with_its_line(step, message):
     ("triggers", "message"),
     [
         (["direct://a", "direct://a"], "two workflows have the trigger"),
-        (["https://localhost/a"], "not supported"),
+        (["https://localhost/a"], "needs `cert-file` and `key-file`"),
+        (["http://localhost:1/a?cert-file=a&key-file=b"], "would not be used"),
+        (["http://localhost:1/a?username=me&password="], "needs a `username` and a `password`"),
         (["http://localhost:1/a?methods=FETCH"], "not one of"),
         (["stdout://"], "unknown trigger scheme"),
         (["timer://t?period=0"], "longer than 0"),

@@ -122,7 +122,7 @@ def http(**fields):
         ({"cache_resources": [{"memory": {}}]}, "needs a `label`"),
         ({"input": {"stdin": {"codec": "line"}}}, "did you mean `lines`"),
         ({"input": {"generate": {"mapping": "root = 1", "interval": "61 * * * *"}}}, "cron"),
-        ({"input": {"http_server": {"cert_file": "a.pem"}}}, "does not support"),
+        ({"input": {"http_server": {"cert_file": "a.pem"}}}, "needs both"),
         ({"output": {"file": {"path": "a", "batching": {"processors": [GATHER]}}}}, "never close"),
         ({"config": {"logger": {}}, "logger": {}}, "both inside"),
         (http(oauth2={"enabled": True}), "does not support"),

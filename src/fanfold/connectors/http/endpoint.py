@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import zlib
 from collections.abc import AsyncIterator
 from math import ceil
 
@@ -12,7 +13,9 @@ from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.base.secrets import mask
-from fanfold.connectors.http.connection import ServerConnection
+from fanfold.connectors.http.asgi import Caller
+from fanfold.connectors.http.decoding import CODINGS, decoded
+from fanfold.connectors.http.guards import Login
 from fanfold.connectors.http.listener import Listener
 from fanfold.connectors.http.routes import RouteHandler, ServerReply, ServerRequest, address_of
 from fanfold.connectors.http.timeouts import Timeouts, Watch
@@ -30,19 +33,21 @@ _OVERLOADED = "too many requests are in flight"
 
 
 class _Refused(ItemError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, *headers: tuple[str, str]) -> None:
         super().__init__(message, kind="input", status=status)
+        self.headers = headers
 
 
 class Endpoint:
     def __init__(self, server: RouteHandler, feed: Feed) -> None:
         self.route, self.listening, self.stopping = server.route, False, False
         self.metrics_page = feed.session.metrics_page
+        self.login = Login(self.route.access.basic_auth) if self.route.access.basic_auth.enabled else None
         self._server, self._feed = server, feed
         self._timeouts = Timeouts(feed.session.clock)
         self._limiter = limiter_for(feed.session, self.route.rate_limit) if self.route.rate_limit else None
-        self._open: dict[ServerConnection, int] = {}
-        """Those with a request in flight, each with the bytes of body that it holds."""
+        self._open: dict[Caller, int] = {}
+        """The requests in flight, each with the bytes of body that it holds."""
         self._bytes_held = 0
         self._stopped, self._drained = asyncio.Event(), asyncio.Event()
         self._abort: Abort | None = None
@@ -50,7 +55,7 @@ class Endpoint:
     async def serve(self) -> None:
         session = self._feed.session
         host, port = address_of(self.route, session.options.listen)
-        listener = session.resource((Listener, host, port), lambda: Listener(host, port))
+        listener = session.resource((Listener, host, port), lambda: Listener(host, port, self.route.access))
         listener.add(self)
         self.listening = True
         reach = " (this machine only; --listen 0.0.0.0:PORT opens it to others)" if host == LOOPBACK else ""
@@ -60,8 +65,8 @@ class Endpoint:
             await self._drain()
         finally:
             self.stopping = True
-            for connection in self._open:
-                connection.task.cancel()
+            for caller in self._open:
+                caller.task.cancel()
             await self._drain()
             self._timeouts.close()
         if self._abort is not None:
@@ -82,19 +87,19 @@ class Endpoint:
     def refuse_for_now(self, message: str, status: int = 503, seconds: float = 1) -> ServerReply:
         return self.refuse(status, message, ("retry-after", str(ceil(seconds))))
 
-    async def answer(self, request: ServerRequest, connection: ServerConnection) -> ServerReply:
+    async def answer(self, request: ServerRequest, caller: Caller) -> ServerReply:
         if (refusal := self._turn_away(request)) is not None:
             return refusal
-        self._open[connection] = 0
-        watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS, connection.task)
-        connection.cancel_if_lost = self.route.cancel_on_disconnect
+        self._open[caller] = 0
+        watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS, caller.task)
+        if self.route.cancel_on_disconnect:
+            caller.cancel_if_lost(True)
         try:
+            is_coded = self.route.decodes and _take_coding(request)
             if self.route.stream:
-                request.chunks = self._chunks(connection)
-            elif (body := connection.whole_body()) is not None:
-                request.body = self._hold(body, connection)
+                request.chunks = self._body(caller, is_coded)
             else:
-                request.body = await self._read(connection, watch)
+                request.body = await self._read(caller, is_coded, watch)
             if not self.route.timeout:
                 watch.end()
             try:
@@ -105,9 +110,10 @@ class Endpoint:
         except (Exception, Abort, asyncio.CancelledError) as error:
             return self._answer_failure(request, error, watch)
         finally:
-            connection.cancel_if_lost = False
+            if self.route.cancel_on_disconnect:
+                caller.cancel_if_lost(False)
             watch.end()
-            self._bytes_held -= self._open.pop(connection)
+            self._bytes_held -= self._open.pop(caller)
             if self.stopping and not self._open:
                 self._drained.set()
 
@@ -141,7 +147,9 @@ class Endpoint:
     def _answer_failure(self, request: ServerRequest, error: BaseException, watch: Watch) -> ServerReply:
         if isinstance(error, _Refused):
             assert error.status is not None
-            return self.refuse_for_now(error.message) if error.status == 503 else self.refuse(error.status, str(error))
+            if error.status == 503:
+                return self.refuse_for_now(error.message)
+            return self.refuse(error.status, str(error), *error.headers)
         if isinstance(error, asyncio.CancelledError) and watch.expired:
             message = f"no confirmation within the timeout of {self.route.timeout:g} s"
             self._log_failure(request, 504, message)
@@ -154,30 +162,35 @@ class Endpoint:
             self.stop()
         return self.refuse(500, "the request could not be completed; the server's log says why")
 
-    async def _read(self, connection: ServerConnection, watch: Watch) -> bytes:
+    async def _read(self, caller: Caller, is_coded: bool, watch: Watch) -> bytes:
         try:
-            return b"".join([self._hold(chunk, connection) async for chunk in self._chunks(connection)])
+            first = b"" if is_coded else self._hold(_unbroken(await caller.next_chunk()), caller)
+            if not caller.has_more:  # As is usual.
+                return first
+            return b"".join([first, *[self._hold(chunk, caller) async for chunk in self._body(caller, is_coded)]])
         except asyncio.CancelledError:
             if watch.expired:
                 raise _Refused(408, "the body did not arrive in time") from None
             raise
 
-    def _hold(self, chunk: bytes, connection: ServerConnection) -> bytes:
-        size = self._open[connection] = self._open[connection] + len(chunk)
+    def _hold(self, chunk: bytes, caller: Caller) -> bytes:
+        size = self._open[caller] = self._open[caller] + len(chunk)
         self._bytes_held += len(chunk)
         self._check_size(size)
         if self._bytes_held > _MOST_BODY_BYTES_HELD and self._bytes_held > size:
             raise _Refused(503, _OVERLOADED)
         return chunk
 
-    async def _chunks(self, connection: ServerConnection) -> AsyncIterator[bytes]:
+    def _body(self, caller: Caller, is_coded: bool) -> AsyncIterator[bytes]:
+        chunks = self._limited(_chunks(caller))
+        return self._limited(_decoded(chunks)) if is_coded else chunks
+
+    async def _limited(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         size = 0
-        while chunk := await connection.next_chunk():
+        async for chunk in chunks:
             size += len(chunk)
             self._check_size(size)
             yield chunk
-        if chunk is None:
-            raise _Refused(400, "the body broke off before its end")
 
     def _check_size(self, size: int) -> None:
         if self.route.max_body is not None and size > self.route.max_body:
@@ -192,3 +205,35 @@ class Endpoint:
         message, fields = f"{request.method} {path} was answered with {status}: {error}", {"step": error.step}
         log_failure = self._feed.session.failure_log
         log_failure(cause_of(error), "error" if status >= 500 else "warning", message, fields if error.step else None)
+
+
+def _take_coding(request: ServerRequest) -> bool:
+    """Says whether the body must be decoded, and removes the headers that will then be wrong."""
+    coding = request.headers.get("Content-Encoding", "").lower()
+    if coding in ("", "identity"):
+        return False
+    if coding not in CODINGS:
+        raise _Refused(415, f"a body in `{coding[:40]}` cannot be decoded", ("accept-encoding", "gzip, deflate"))
+    del request.headers["Content-Encoding"]
+    request.headers.pop("Content-Length", None)
+    return True
+
+
+def _unbroken(chunk: bytes | None) -> bytes:
+    if chunk is None:
+        raise _Refused(400, "the body broke off before its end")
+    return chunk
+
+
+async def _chunks(caller: Caller) -> AsyncIterator[bytes]:
+    while caller.has_more:
+        if chunk := _unbroken(await caller.next_chunk()):
+            yield chunk
+
+
+async def _decoded(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    try:
+        async for piece in decoded(chunks):
+            yield piece
+    except zlib.error as error:
+        raise _Refused(400, f"the body cannot be decoded as its `Content-Encoding` says: {error}") from None

@@ -10,6 +10,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK, parse_address
 from fanfold.base.errors import UsageError
+from fanfold.connectors.http.access import AccessSettings
 from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.ports import Feed, Receipt, Records
 
@@ -34,6 +35,9 @@ class Route(Struct, frozen=True, kw_only=True):
     stream: bool = False
     """The body is not read beforehand: see `ServerRequest.chunks`."""
     cancel_on_disconnect: bool = False
+    decodes: bool = False
+    """A body with a `Content-Encoding` is decoded, and `max_body` holds for the result too."""
+    access: AccessSettings = AccessSettings()
 
 
 class ServerRequest(Struct):
@@ -42,7 +46,7 @@ class ServerRequest(Struct):
     raw_path: str
     raw_query: bytes
     headers: dict[str, str]
-    """The first value of each, under a name cased like `Content-Type`."""
+    """The first value of each, under a name cased like `Content-Type`. `Cookie` has those of all its lines."""
     client: str
     """Its IP address."""
     parameters: dict[str, str] = {}
@@ -91,9 +95,9 @@ class RouteHandler(ABC):
         """
 
     def refusal(self, status: int, message: str) -> ServerReply:
-        """Gives the reply for 400, 404, 405, 408, 413, 429, 500, 503 or 504.
+        """Gives the reply for 400, 401, 404, 405, 408, 413, 415, 429, 500, 503 or 504.
 
-        The server adds `Allow` and `Retry-After`.
+        The server adds `Allow`, `Retry-After` and the like.
         """
         return plain_refusal(status, message)
 

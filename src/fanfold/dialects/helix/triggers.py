@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal
 from fanfold.base import limits
 from fanfold.base.declarations import Catalog, Usage
 from fanfold.base.diagnostics import flow_error
-from fanfold.base.settings import Doc, Parsed, Range, Settings
+from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings
 from fanfold.connectors.files import FileSource, LineStream
+from fanfold.connectors.http.access import AccessSettings, CorsSettings, LoginSettings
 from fanfold.dialects.helix.exchange import DROPPED, scanner_of
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
 from fanfold.dialects.helix.lowering import HelixLowering
@@ -30,6 +31,7 @@ TRIGGERS = Catalog(
 )
 Format = Literal["json", "text", "jsonl", "csv", "lines"]
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_USUAL_PORTS = {"http": 80, "https": 443}
 _COUNTER = "HelixTimerCounter"
 _STREAM = Doc("Gives one exchange, whose body is read as a streaming split takes it.")
 
@@ -61,7 +63,7 @@ def _methods(text: str) -> tuple[str, ...]:
     return tuple(method_of(method.strip()) for method in text.split(","))
 
 
-@TRIGGERS("http", simulated=[Usage("http://127.0.0.1:1/in", "serves")])
+@TRIGGERS("http", aliases=("https",), simulated=[Usage("http://127.0.0.1:1/in", "serves")])
 class HttpTrigger(Trigger, frozen=True, kw_only=True):
     """Serves the path on that host and port, and replies with the final body once the unit of work has committed."""
 
@@ -70,6 +72,11 @@ class HttpTrigger(Trigger, frozen=True, kw_only=True):
     max_in_flight: Annotated[int, Range(1), Doc("Requests beyond it get 503.")] = 1024
     stream: Annotated[bool, _STREAM] = False
     format: Annotated[Format | None, Doc("By default the request's `Content-Type` decides.")] = None
+    cert_file: Annotated[str, Doc("For `https`: the certificate chain, as PEM.")] = ""
+    key_file: Annotated[str, Doc("For `https`: its key, as PEM.")] = ""
+    username: Annotated[str, Doc("Callers must send this user, by basic authentication.")] = ""
+    password: Annotated[str, Secret, Doc("And this password.")] = ""
+    allowed_origins: Annotated[str, Doc("For CORS: origins separated by commas, or `*` for any.")] = ""
 
     def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         from fanfold.connectors.http.routes import Route
@@ -79,14 +86,31 @@ class HttpTrigger(Trigger, frozen=True, kw_only=True):
         route = Route(
             path="/" + uri.path.partition("/")[2],
             host=None if host == "localhost" else host,
-            port=80 if port is None else port,
+            port=_USUAL_PORTS[uri.scheme] if port is None else port,
             methods=self.methods,
             max_body=self.max_body or (None if self.stream else limits.REQUEST_BYTES),
             max_in_flight=self.max_in_flight,
             stream=self.stream,
             cancel_on_disconnect=True,
+            decodes=True,
+            access=self._access(uri),
         )
         return partial(WorkflowServer, route, self.format)
+
+    def _access(self, uri: Uri) -> AccessSettings:
+        if uri.scheme == "https" and not (self.cert_file and self.key_file):
+            raise flow_error("an https:// trigger needs `cert-file` and `key-file`", uri.span)
+        if uri.scheme == "http" and (self.cert_file or self.key_file):
+            raise flow_error("this certificate would not be used", uri.span, "start the URI with https://")
+        if self.written.keys() & {"username", "password"} and not (self.username and self.password):
+            raise flow_error("basic authentication needs a `username` and a `password`", uri.span)
+        origins = [origin.strip() for origin in self.allowed_origins.split(",") if origin.strip()]
+        return AccessSettings(
+            cert_file=str(self.cert_file),
+            key_file=str(self.key_file),
+            basic_auth=LoginSettings(enabled=bool(self.username), username=self.username, password=self.password),
+            cors=CorsSettings(enabled=bool(origins), allowed_origins=origins),
+        )
 
     def begin(self, at: HelixLowering, uri: Uri) -> None:
         at.lazy = self.stream
@@ -167,6 +191,4 @@ class TimerTrigger(Trigger, frozen=True, kw_only=True):
 
 
 def trigger_of(uri: Uri) -> Trigger:
-    if uri.scheme == "https":
-        raise flow_error("an https:// trigger is not supported", uri.span, "serve http:// behind a proxy that ends TLS")
     return uri.options(TRIGGERS, Trigger)

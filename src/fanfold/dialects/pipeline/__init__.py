@@ -42,7 +42,8 @@ def catalogs() -> tuple[Catalog, ...]:
 def lower(source: SourceText, options: LoadOptions) -> Plan:
     config, top = open_flow(source, options)
     entry, *_ = together(lambda: _entry(config, top), lambda: _check_resources(top))
-    return replace(plan_of(entry, top), metrics=metrics_address(config, top))
+    metrics = metrics_address(config, top)  # It may warn, and the plan takes the warnings so far.
+    return replace(plan_of(entry, top), metrics=metrics)
 
 
 def open_flow(source: SourceText, options: LoadOptions) -> tuple[PipelineConfig, Component]:

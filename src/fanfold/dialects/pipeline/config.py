@@ -8,7 +8,8 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.settings import Doc, Settings, read
 from fanfold.base.spans import Span
-from fanfold.connectors.fields import Ignored, is_switched_on
+from fanfold.connectors.fields import Ignored
+from fanfold.connectors.http.access import AccessSettings
 from fanfold.dialects.pipeline.fields import (
     BUFFERS,
     CACHES,
@@ -47,27 +48,13 @@ class Logger(Settings, frozen=True, kw_only=True):
     file: Ignored = None
 
 
-class SharedServer(Settings, frozen=True, kw_only=True):
+class SharedServer(AccessSettings, frozen=True, kw_only=True):
     """The top-level `http`. Metrics are served there, and an `http_server` without an address listens there."""
 
     enabled: Annotated[bool, Doc("If false, no metrics are served.")] = True
     address: Annotated[str, Doc("`[HOST]:PORT`. Without a host, 127.0.0.1.")] = DEFAULT_ADDRESS
     root_path: Ignored = None
     debug_endpoints: Ignored = None
-    cert_file: Annotated[Any, Doc("Refused if an input would be served with it.")] = None
-    key_file: Annotated[Any, Doc("Likewise.")] = None
-    cors: Annotated[Any, Doc("Likewise.")] = None
-    basic_auth: Annotated[Any, Doc("Likewise.")] = None
-
-    def unsupported_guard(self) -> str | None:
-        guards = ("cert_file", "key_file", "cors", "basic_auth")
-        return next((key for key in guards if is_switched_on(getattr(self, key))), None)
-
-    def address_for_input(self) -> str:
-        if key := self.unsupported_guard():
-            hint = "serve behind a proxy that does it"
-            raise flow_error(f"fanfold does not support `{key}`, and will not serve without it", self.span(key), hint)
-        return self.address
 
 
 class PipelineConfig(Settings, frozen=True, kw_only=True):

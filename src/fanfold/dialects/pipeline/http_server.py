@@ -13,7 +13,8 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc, Settings
-from fanfold.connectors.fields import Duration, Ignored, Included, Unsupported
+from fanfold.connectors.fields import Duration, Ignored, Included
+from fanfold.connectors.http.access import AccessSettings
 from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart
 from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
 from fanfold.connectors.http.server import HttpServer
@@ -46,7 +47,7 @@ class SyncResponseSettings(Settings, frozen=True, kw_only=True):
 
 
 @INPUTS("http_server", simulated=[Usage("http_server: {path: /in}", "serves")])
-class HttpServerInput(Settings, frozen=True, kw_only=True):
+class HttpServerInput(AccessSettings, frozen=True, kw_only=True):
     """Serves a path. A request is a message, or if it is multipart a batch, and is answered once that is committed.
 
     The metadata has the headers, query, path parameters and cookies, and `http_server_verb`,
@@ -59,9 +60,6 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
     timeout: Annotated[Duration, Doc("After this, a request gets 504.")] = 5.0
     rate_limit: Annotated[str, Doc("The label of a rate limit, beyond which a request gets 429.")] = ""
     sync_response: Annotated[SyncResponseSettings, Doc("The reply, if the flow gives one.")] = SyncResponseSettings()
-    cert_file: Unsupported = None
-    key_file: Unsupported = None
-    cors: Unsupported = None
     ws_path: Ignored = None
     ws_welcome_message: Ignored = None
     ws_rate_limit_message: Ignored = None
@@ -76,7 +74,7 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
 
     def _route(self, component: Component) -> Route:
         flow = component.flow
-        address = self.address or (DEFAULT_ADDRESS if flow.options.input_replaced else flow.server.address_for_input())
+        address = self.address or (DEFAULT_ADDRESS if flow.options.input_replaced else flow.server.address)
         try:
             host, port = parse_address(address)
         except ValueError as error:
@@ -92,7 +90,17 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
             subtree=self.path.endswith("/"),
             timeout=self.timeout or None,
             rate_limit=rate_limit_named(self.rate_limit, component),
+            access=self.access() if flow.options.input_replaced else self._access(component, port),
         )
+
+    def _access(self, component: Component, port: int) -> AccessSettings:
+        """The settings of the top-level `http` apply on its port."""
+        shared = component.flow.server
+        if not self.address or shared.address.rpartition(":")[2] == str(port):
+            return self.access().or_else(shared.access())
+        if (key := shared.restriction()) and not self.restriction():
+            component.flow.warn(f"`http.{key}` does not apply to an input with its own address", self.span("address"))
+        return self.access()
 
 
 class _Server(HttpServer):

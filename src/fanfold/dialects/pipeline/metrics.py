@@ -19,16 +19,18 @@ def warn_of_exporters(config: PipelineConfig, top: Component) -> None:
             top.flow.warn(f"`{key}` has no effect in fanfold", span_of(key, top.span))
     for exporter in config.tracer.keys() - {"none"}:
         top.flow.warn(f"nothing is exported to `{exporter}`; use --traces URL", span_of(exporter, top.span))
-    if "prometheus" in config.metrics and (key := config.http.unsupported_guard()):
-        top.flow.warn(f"no metrics are served, since fanfold does not support `{key}`", config.http.span(key))
 
 
 def metrics_address(config: PipelineConfig, top: Component) -> MetricsAddress | None:
     """Asked once the input is lowered."""
-    if "prometheus" not in config.metrics or not config.http.enabled or config.http.unsupported_guard():
+    if "prometheus" not in config.metrics or not config.http.enabled:
         return None
     try:
         host, port = parse_address(config.http.address)
     except ValueError as error:
         raise flow_error(str(error), span_of(config.http.address, top.span)) from None
-    return MetricsAddress(host, port, shared=port in top.flow.ports and not top.flow.options.input_replaced)
+    shared = port in top.flow.ports and not top.flow.options.input_replaced
+    if not shared and (key := config.http.restriction()):
+        top.flow.warn(f"no metrics are served, since `{key}` needs an `http_server` here", config.http.span(key))
+        return None
+    return MetricsAddress(host, port, shared=shared)
