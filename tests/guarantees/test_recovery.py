@@ -288,15 +288,51 @@ def test_a_retry_does_only_what_has_not_succeeded(user, flow):
     check_retry(user, flow, records)
 
 
-@each("flow", {name: flow for name, flow in RETRIED.items() if '"steps"' not in flow or "max-failed-records" in flow})
+@each("flow", RETRIED)
 def test_so_it_does_after_a_resume_in_a_streamed_document(user, flow):
-    """A Helix split that stops at a failure leaves a stream unread, and only its input could give the rest."""
     user.stream_documents()
     records = orders(2, 8, refuse=[1, 12], hold=[3])
     user.refuses = is_refused_at_the_root
     if user.interrupt(flow, records, concurrency=2).resumable:
         runs.resume("last")
     check_retry(user, flow, records)
+
+
+STOPPING = {
+    "in turn": helix(helix_lines(target())),
+    "side by side": helix(helix_lines(target(), parallel=True, max_concurrency=3, stop_on_exception=True)),
+    "in groups": helix(helix_lines(target(), group=2)),
+    "at a limit": helix(helix_lines(target(), max_failed_records=2)),
+}
+
+
+@each("flow", STOPPING)
+def test_a_split_that_ends_at_a_failure_keeps_the_items_that_it_never_came_to(user, flow, reading):
+    records = orders(1, 30, refuse=[4, 7, 21])
+    user.run(flow, records)
+    size = 15 if '"group"' in flow else 30
+    assert sum(user.counts()) == size and user.counts()[3] > 0
+    os.remove("in.jsonl")
+    user.refuses = lambda request: b'"id":21' in request.body
+    runs.retry("last")
+    assert sum(user.counts()) == size
+    user.fix()
+    assert runs.retry("last", repeat_effects=True).exit_code == 0
+    assert (user.counts(), sorted(set(user.accepted_ids()))) == ((size, 0, 0, 0), list(range(30)))
+    retried = user.outputs()
+    user.start_afresh("unbroken")
+    user.run(flow, records)
+    assert retried == user.outputs()
+
+
+def test_a_split_that_times_out_has_all_its_unfinished_items_on_record(user, reading):
+    flow = helix(helix_lines(target(), parallel=True, max_concurrency=2, timeout="1s"))
+    user.run(flow, orders(1, 30, hold=[0, 1]))
+    assert user.counts() == (0, 30, 0, 0)
+    user.write(flow.replace('"1s"', '"60s"'))
+    user.fix()
+    assert runs.retry("last").exit_code == 0
+    assert user.counts() == (30, 0, 0, 0)
 
 
 def is_refused_at_the_root(request):

@@ -228,10 +228,11 @@ def _files(seen: Observed, *, ordered: bool) -> dict[str, Any]:
 def check_retried(case: Case, seen: Observed, faultless: Observed) -> None:
     """After a fix and a retry, all has arrived that would have if nothing had been wrong."""
     effects = case.flow.effects
-    # The journal holds no streamed record whole. It says so, and the input is kept for another run.
-    if any(run.failures for run in faultless.runs) or any(run.state.needs_input for run in seen.runs):
-        return
     left = [failure for run in seen.runs for failure in run.failures]
+    # The journal holds no streamed record whole. It says so, and the input is kept for another run.
+    fails_whole = any(run.state.needs_input for run in seen.runs) and any(len(each["path"]) == 1 for each in left)
+    if fails_whole or any(run.failures for run in faultless.runs):
+        return
     require(not left, "a retry left failures", left)
     if not effects & {"handles", "discards", "serves"}:  # A failure that the flow has dealt with is not retried.
         _same_deliveries(case, seen, faultless, "a retry")

@@ -14,6 +14,9 @@ class LazyArray(ABC):
     A split accepts one in place of a list, as does a function that is declared with `measures`.
     """
 
+    is_repeatable = False
+    """It can be read again from its start, however much of it was taken."""
+
     @abstractmethod
     def chunks(self) -> Iterator[list[Any]]:
         """The elements, a few at a time. Raises Abort if the input breaks off."""
@@ -32,6 +35,11 @@ class LazyArray(ABC):
 
     def __json__(self) -> list[Any]:
         return list(iter(self))
+
+
+def is_repeatable(elements: object) -> bool:
+    """Whether those of a split's elements that it never came to can still be had."""
+    return type(elements) is list or (isinstance(elements, LazyArray) and elements.is_repeatable)
 
 
 class LazyObject:
@@ -67,7 +75,7 @@ def records_in(entries: ObjectEntries) -> list[dict[str, Any]]:
 
 class _Converted(LazyArray):
     def __init__(self, entries: LazyArray, convert: Callable[[ObjectEntries], list[Any]]) -> None:
-        self._entries, self._convert = entries, convert
+        self._entries, self._convert, self.is_repeatable = entries, convert, entries.is_repeatable
 
     def chunks(self) -> Iterator[list[Any]]:
         return map(self._convert, self._entries.chunks())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import chain, repeat
 from typing import Any
@@ -13,6 +13,7 @@ from msgspec import Struct
 from fanfold.compiler.passes.continue_from import between
 from fanfold.compiler.passes.reenter import reenter
 from fanfold.compiler.program import CompiledEntry, Compiler
+from fanfold.formats.lazy_array import LazyArray
 from fanfold.journal.units import Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.plan.build import batch_function
 from fanfold.plan.flow import Entry, Plan
@@ -128,7 +129,7 @@ class RetryProgram:
         for name, point in scope.points.items():
             inner = {at: self._resumption(inside, child_key(key, name, at), taken) for at, inside in point.inner}
             duplicates = [index for index in point.again if child_key(key, name, index) in taken] if taken else []
-            chunks = _chunks(point, duplicates) if point.size else None
+            chunks = _chunks(point, duplicates, self._context) if point.size else None
             points[name] = SplitResumption(self._context(point.context), chunks, inner)
         return Resumption(points, None if scope.ended is None else self._context(scope.ended))
 
@@ -140,12 +141,32 @@ def _without(passed_by: dict[str, bool], batches: list[Batch]) -> list[Batch]:
     return list(filter(None, ([item for item in batch if not has_passed(item)] for batch in batches)))
 
 
-def _chunks(point: StoredPoint, duplicates: list[int]) -> RecordedChunks:
-    others = {*point.dropped, *point.again}
-    finished = (index for index in range(point.size) if index not in others)
+def _chunks(point: StoredPoint, duplicates: list[int], read_context: Callable[[int], Any]) -> RecordedChunks:
+    others, taken = {*point.dropped, *point.again}, range(point.size - point.unread)
+    finished = (index for index in taken if index not in others)
     kept = dict(zip(finished, chain(point.results, repeat(DROPPED)), strict=False))
-    elements = [point.again.get(index) for index in range(point.size)]
+    first = [point.again.get(index) for index in taken]
+    elements = _WithUnread(first, point, read_context) if point.unread else first
     return RecordedChunks(elements, kept | dict.fromkeys(point.dropped, DROPPED), duplicates)
+
+
+class _WithUnread(LazyArray):
+    """The elements that a streamed split had taken, and then the rest, a stored chunk at a time."""
+
+    is_repeatable = True
+
+    def __init__(self, taken: list[Any], point: StoredPoint, read_context: Callable[[int], Any]) -> None:
+        self._taken, self._point, self._read_context = taken, point, read_context
+
+    def chunks(self) -> Iterator[list[Any]]:
+        yield self._taken
+        start = len(self._taken)
+        while start < len(self):
+            yield (chunk := self._read_context(self._point.chunks + start))
+            start += len(chunk)
+
+    def __len__(self) -> int:
+        return self._point.size
 
 
 def _waiting(part: Waiting) -> Item:

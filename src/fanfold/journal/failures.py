@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask_for_good
+from fanfold.formats.lazy_array import LazyArray, is_repeatable
 from fanfold.journal import encryption
 from fanfold.journal.units import Merged, Restart, StoredKey, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.runtime.gather import ClosedSplit
@@ -45,6 +46,8 @@ class Rows(Struct):
     """Of the records that the failures belong to."""
     calls: list[Any] = []
     """The `call_groups.CallGroup`s that another process has made of those records' calls."""
+    unread: list[Iterator[tuple[int, bytes]]] = []
+    """Rows of contexts with the rest of a streamed array, which is read as they are stored."""
 
     def add(self, statement: str, *values: Any) -> None:
         self.values.setdefault(statement, []).append(values)
@@ -209,6 +212,10 @@ class FailureLog:
             point = StoredPoint(self._context(first)) if first[SITE].kind == "invoke" else None
             if gather is not None:
                 point = _stored_split(gather, lineages, self._context(first))
+                if point is not None and point.unread:
+                    point.chunks = next(self._ids)
+                    self._ids = count(point.chunks + point.size)
+                    self._rows.unread.append(_unread_chunks(gather.elements, point))
             if point is not None:
                 inner = ((index, self._scope(found, gathers, ends)) for index, found in children.items())
                 point.inner = [(index, stored) for index, stored in inner if stored.points]
@@ -225,20 +232,32 @@ def stored_failure(error: ItemError, details: dict[str, Any]) -> tuple[str, byte
 
 
 def _stored_split(split: ClosedSplit, failing: dict[int, Lineage], context: int) -> StoredPoint | None:
-    """None for a stream that was left unread, which only its source could give again."""
+    """None for a stream that was left unread, and that only its source could give again."""
     gather, elements = split.gather, split.elements
-    if gather.cause is not None and type(elements) is not list:
+    if gather.cause is not None and not is_repeatable(elements):
         return None
     failed = {each.index for each in (*gather.failures, *gather.timed_out)}
     dropped = {*gather.dropped_at, *(failed - failing.keys() if split.policy.failures == "drop" else ())}
     late = gather.late or {}
     results = dict(zip(_indexes(gather.size, dropped.union(failed, late)), _results(split), strict=False)) | late
     again = {index: lineage[ELEMENT] for index, lineage in failing.items()}
-    if type(elements) is list:
-        again.update({index: elements[index] for index in _indexes(gather.size, dropped.union(results, again))})
+    known, taken = dropped.union(results, again), gather.size
+    if gather.cause is not None and type(elements) is not list:
+        taken = max(known | failed) + 1
+    if len(known) < taken and is_repeatable(elements):
+        again.update((index, element) for index, element in enumerate(islice(elements, taken)) if index not in known)
     kept = [results[index] for index in sorted(results) if index not in again]
-    went_on = gather.cause is None and not (gather.failures and split.policy.failures == "raise")
-    return StoredPoint(context, gather.size, kept, again, sorted(dropped - again.keys()), went_on=went_on)
+    point = StoredPoint(context, gather.size, kept, again, sorted(dropped - again.keys()), unread=gather.size - taken)
+    point.went_on = gather.cause is None and not (gather.failures and split.policy.failures == "raise")
+    return point
+
+
+def _unread_chunks(elements: LazyArray, point: StoredPoint) -> Iterator[tuple[int, bytes]]:
+    start, taken = 0, point.size - point.unread
+    for chunk in elements.chunks():
+        if (skipped := max(taken - start, 0)) < len(chunk):
+            yield point.chunks + start + skipped, encryption.dump(chunk[skipped:])
+        start += len(chunk)
 
 
 def _results(split: ClosedSplit) -> Any:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
@@ -214,6 +215,8 @@ class JournalRecorder(Recorder):
     def _insert(self, rows: Rows) -> None:
         for statement, values in rows.values.items():
             self.database.execute_many(statement, values)
+        for row in chain.from_iterable(rows.unread):
+            self.database.execute("INSERT INTO contexts VALUES (?, ?)", *row)
 
     @cached_property
     def _failures(self) -> FailureLog:

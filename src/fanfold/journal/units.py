@@ -44,6 +44,10 @@ class StoredPoint(Struct):
     inner: list[tuple[int | None, StoredScope]] = []
     went_on: bool = True
     """Whether the steps after it have run."""
+    unread: int = 0
+    """How many elements at its end a streamed split never came to. They are stored in chunks, as contexts."""
+    chunks: int = 0
+    """Added to the index at which such a chunk starts, this gives the id of its context."""
 
 
 class StoredScope(Struct):

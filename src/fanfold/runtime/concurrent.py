@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
 from typing import Any
 
 from fanfold.base.errors import Interrupted, ItemError
+from fanfold.formats.lazy_array import is_repeatable
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.items import Batch, Item
@@ -45,6 +47,8 @@ class ConcurrentSplit(GatheredSplit):
             self._release_held()
         except DeadlinePassed as expiry:
             self._release_held(expiry)
+            if self.gather.cause is None and is_repeatable(self.elements):
+                self._time_out_rest(expiry)
         finally:
             self.gather.size = max(self.gather.size, pool.started)
 
@@ -77,18 +81,24 @@ class ConcurrentSplit(GatheredSplit):
 
     def _release_held(self, expiry: ItemError | None = None) -> None:
         """Takes the outcomes that waited behind items which will now never end."""
-        gather, held, self.kept = self.gather, self._pool.held | self.kept, {}
-        elements = self.elements if expiry is not None and type(self.elements) is list else ()
-        for index in sorted({*self._running, *held, *range(self._pool.started, len(elements))}):
+        gather, held = self.gather, self._pool.held
+        for index in sorted(self._running.keys() | held.keys()):
             if gather.cause is not None:
                 if index in held and not isinstance(held[index], ItemError):
                     self._finish_late(index, held[index])
             elif index in held:
                 self._gather_one(index, held[index])
             elif expiry is not None:
-                item = self._running.get(index) or (self.origin[PARENT], index, elements[index], *self.origin[SITE:])
-                gather.time_out(item, index, expiry)
-        gather.size = max(gather.size, len(elements))
+                gather.time_out(self._running[index], index, expiry)
+
+    def _time_out_rest(self, expiry: ItemError) -> None:
+        first = self._pool.started
+        for index, element in enumerate(islice(self.elements, first, None), first):
+            self.gather.size = index + 1
+            if index in self.kept:
+                self._gather_one(index, self.kept.pop(index))
+            else:
+                self.gather.time_out((self.origin[PARENT], index, element, *self._site_and_context), index, expiry)
 
 
 async def run_each(

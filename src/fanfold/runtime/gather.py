@@ -87,6 +87,6 @@ class ClosedSplit(Struct):
     """The lineage of any of its children, with nothing for the index and the element."""
     gather: Gather
     policy: Policy
-    elements: object
+    elements: Any
     ended: int
     """How many items ran to their end."""

@@ -22,6 +22,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from fanfold.base.errors import ItemError
+from fanfold.formats.lazy_array import is_repeatable
 from fanfold.runtime.gather import ClosedSplit, Gather
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, index_path, leaves, leaves_in
@@ -193,7 +194,7 @@ class Outcomes(Struct, kw_only=True, eq=False):
         """Closes any split, and raises if its failures fail it."""
         gather, policy = split.gather, split.policy
         cut_short = gather.cause is not None
-        size = len(split.elements) if cut_short and type(split.elements) is list else max(gather.size, split.ended)
+        size = len(split.elements) if cut_short and is_repeatable(split.elements) else max(gather.size, split.ended)
         if (gather.failures or gather.timed_out or self.failures) and self.keeps_splits:
             self.closed_splits.append(split)
         self.gathered(split.origin[SITE].name, gather, size, size - split.ended + len(gather.failures), parent)

@@ -6,6 +6,7 @@ entered again at the split or call that leads to the failure, with the slots tha
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -19,7 +20,7 @@ from fanfold.runtime.splits import GatheredSplit
 class RecordedChunks(ChunkSource):
     """A split as the failure record has it: the elements of the items to run again, and the outcomes of the rest."""
 
-    def __init__(self, elements: list[Any], kept: dict[int, Any], duplicates: list[int]) -> None:
+    def __init__(self, elements: Iterable[Any], kept: dict[int, Any], duplicates: list[int]) -> None:
         """The `duplicates` are dropped now, since another run has had their keys."""
         self._elements, self._kept, self._duplicates = elements, kept, duplicates
 

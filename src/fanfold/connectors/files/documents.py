@@ -148,7 +148,7 @@ class StreamedArray(LazyArray):
         self._length: int | None = None
         self._again: Callable[[], ByteChunks] | None = partial(source.reopen, self._offset) if source.reopen else None
         far = source.size is None and self._offset > _DECOMPRESSED_AGAIN_BYTES
-        self.needs_spool = self._again is None or far
+        self.needs_spool, self.is_repeatable = self._again is None or far, self._again is not None
 
     def chunks(self) -> Iterator[list[Any]]:
         with self._aborting():
@@ -183,7 +183,7 @@ class StreamedArray(LazyArray):
             if self.needs_spool:
                 spool = _Spool()
                 spool.keep(stream.unread())
-                stream.data, self._again = map(spool.keep, chunks), spool.chunks
+                stream.data, self._again, self.is_repeatable = map(spool.keep, chunks), spool.chunks, True
             self._live = self._read(stream, skipping=True)
             self._length = sum(map(len, self._live))
         stream.data = chunks

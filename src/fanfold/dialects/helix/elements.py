@@ -66,7 +66,7 @@ class _AsyncGroups:
 
 class _LazyGroups(LazyArray):
     def __init__(self, elements: LazyArray, size: int) -> None:
-        self._elements, self._size = elements, size
+        self._elements, self._size, self.is_repeatable = elements, size, elements.is_repeatable
 
     def chunks(self) -> Iterator[list[Any]]:
         held: list[Any] = []

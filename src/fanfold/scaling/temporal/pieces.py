@@ -85,6 +85,8 @@ class Sizer:
 
 
 class StoredArray(LazyArray):
+    is_repeatable = True
+
     def __init__(self, store: Store, chunks: Iterable[list[Any]], sizer: Sizer) -> None:
         self._store, self._folder = store, f"arrays/{os.urandom(8).hex()}"
         for elements in _cut(chunks, sizer):
