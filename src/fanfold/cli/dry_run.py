@@ -24,4 +24,8 @@ def dry_run_to_exit(request: Request) -> NoReturn:
     say(f"dry run: no call or write was made; {shown}")
     if rehearsal.guessed:
         say("each call was given an empty reply, so what follows one may differ in a real run")
+    for script in rehearsal.scripts:
+        say(f"the script of {script} was not run and gave null, so a request that uses its result is not the real one")
+    for error in rehearsal.blocked:
+        say(f"without the script's result, the dry run could not go past {error}")
     sys.exit(rehearsal.summary.exit_code)

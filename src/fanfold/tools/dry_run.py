@@ -19,6 +19,7 @@ from fanfold.connectors.calling import CallingSink
 from fanfold.connectors.files.encodings import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource, TimerSource
 from fanfold.connectors.http.client import send
+from fanfold.connectors.scripts import ScriptRequest
 from fanfold.formats.json import BodyFormat
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Environment
@@ -52,6 +53,10 @@ class DryRunResult(Struct, frozen=True):
     """A call got an empty reply in place of its real one."""
     summary: Summary
     """Without the failures that such a reply may have caused."""
+    scripts: list[str]
+    """Each script that was not run, as its step and its place."""
+    blocked: list[str]
+    """The errors that ended items after such a script, before their next request could be shown."""
 
 
 class _SeenEnough(Abort):
@@ -74,6 +79,9 @@ class _Stage:
         self._shown: list[tuple[str, Sent]] = []
         self._guessed: set[tuple[int, ...]] = set()
         """The records that got an empty reply."""
+        self._scripts: dict[str, None] = {}
+        self._scripted: set[tuple[int, ...]] = set()
+        """The records for which a script was not run."""
 
     def rehearsed(self, plan: Plan, output: str | None) -> Plan:
         stand_in = partial(self._stand_in, plan.bodies)
@@ -100,6 +108,9 @@ class _Stage:
         def mock(sent: Any) -> Any:
             if not isinstance(sent, files.FileWrite):
                 self._guessed.add(index_path(call.lineage)[:1])
+            if isinstance(sent, ScriptRequest):
+                self._scripts[f"`{site.name}` ({site.span})"] = None
+                self._scripted.add(index_path(call.lineage)[:1])
             self.show(site.name, sent)
             return {} if site.perform is send else None
 
@@ -113,9 +124,10 @@ class _Stage:
         ]
         reason = None if isinstance(summary.reason, _SeenEnough) else summary.reason
         status: Any = "failed" if reason else "finished_with_failures" if causes else "succeeded"
-        return DryRunResult(
-            self._shown, bool(self._guessed), replace(summary, status=status, causes=causes, reason=reason)
-        )
+        samples = (cause.samples[0] for cause in summary.causes if cause.samples and cause not in causes)
+        blocked = [f"{error.span}: {error}" for error in samples if index_path(error.lineage)[:1] in self._scripted]
+        summary = replace(summary, status=status, causes=causes, reason=reason)
+        return DryRunResult(self._shown, bool(self._guessed), summary, [*self._scripts], blocked)
 
     def _stand_in(self, bodies: BodyFormat, value: object) -> object:
         changes_things = isinstance(value, Sink) and not isinstance(value, (*_HARMLESS_SINKS, _ShownSink))

@@ -97,9 +97,8 @@ def _streaming(program: CompiledEntry, has_output: bool) -> Iterator[str]:
 def _encoded(plan: Plan) -> Iterator[str]:
     places: dict[tuple[Span, str], set[int]] = {}
     for node in walk([*plan.entries, *plan.routines]):
-        if isinstance(node, Call) and node.function in ENCODERS and node.span:
-            where = "as one segment of the path" if node.function is ENCODERS[0] else "as a value in the query"
-            places.setdefault((node.span.in_file(), where), set()).add(id(node))
+        if isinstance(node, Call) and node.span and any(node.function is encoder for encoder in ENCODERS):
+            places.setdefault((node.span.in_file(), ENCODERS[node.function]), set()).add(id(node))
     for (span, where), values in places.items():
         text = " ".join(span.source.text[span.start : span.end].split())
         yield f"{span}: {'a value' if len(values) == 1 else 'each value'} of {text}, {where}"

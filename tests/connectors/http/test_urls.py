@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.plans import flow_of
 
-from fanfold import FlowError, RunError
+from fanfold import FlowError, RunError, loads
 from fanfold.base.errors import ItemError
 from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart, form_part
 from fanfold.connectors.http.urls import UrlValue, url_expression, with_query
@@ -70,6 +70,16 @@ def test_encoded_and_raw_values_are_left_alone():
     assert builder("http://h@@", "raw")("/a/../b?c") == "http://h/a/../b?c"
     with pytest.raises(RunError, match="cannot be placed"):
         builder("http://h/@@", "encoded")("..")
+
+
+@pytest.mark.parametrize("query", ["this.id", "this.id.raw_url()", 'meta("id")', "if false { 1 }"])
+def test_a_pipeline_fails_on_a_null_in_the_path_and_sends_one_in_the_query(query):
+    def run(url):
+        flow = f"pipeline: {{processors: [{{label: call, http: {{url: '{url}${{! {query} }}'}}}}]}}"
+        return loads(flow, mocks={"call": lambda request: [request.url]}).run({})
+
+    assert run("http://h/?id=").value == ["http://h/?id=null"]
+    assert "of the URL is null" in run("http://h/").failures[0].error
 
 
 def test_a_value_in_the_scheme_is_refused_at_load():

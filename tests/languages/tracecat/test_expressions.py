@@ -188,8 +188,8 @@ def test_url_parts_say_whether_they_end_in_an_encoder():
     url = "/${{ TRIGGER }}/${{ FN.url_encode(TRIGGER) }}/${{ FN.raw_url(TRIGGER) }}/${{ FN.raw_url(1) + TRIGGER }}"
     parts = templates().url(url)
     assert parts[::2] == ["/"] * 4
-    found = [(run(part.text, "a/b"), part.encoded) for part in parts[1::2]]
-    assert found == [("a/b", False), ("a%2Fb", True), ("a/b", True), ("1a/b", False)]
+    found = [(run(part.text, "a/b"), part.form) for part in parts[1::2]]
+    assert found == [("a/b", "data"), ("a%2Fb", "encoded"), ("a/b", "raw"), ("1a/b", "data")]
 
 
 def test_a_users_function_works_on_copies():

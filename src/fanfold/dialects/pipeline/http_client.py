@@ -121,8 +121,8 @@ class HttpClientSettings(Settings, frozen=True, kw_only=True):
         if isinstance(part, str):
             return part
         if part.source.rstrip().endswith("raw_url()"):
-            return UrlValue(part.value, "raw", self.span("url"))
-        return UrlValue(part.value, "encoded" if part.encoded else "data", self.span("url"))
+            return UrlValue(part.given, "raw", self.span("url"), part.to_text)
+        return UrlValue(part.given, "encoded" if part.encoded else "data", self.span("url"), part.to_text)
 
     def _headers(self, component: Component, body: Expr) -> Expr:
         headers = {name: component.text(value) for name, value in self.headers.items()}

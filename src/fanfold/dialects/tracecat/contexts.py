@@ -41,6 +41,10 @@ class CommonContexts(Struct, kw_only=True):
         """Whether a template here is evaluated for many items of one TRIGGER."""
         return False
 
+    def is_script_result(self, value: Expr) -> bool:
+        """Whether it is exactly the result of a script step of an action template."""
+        return False
+
     def masked(self, value: Expr) -> Expr:
         return masked(value, self.secrets)
 
@@ -102,6 +106,11 @@ class TemplateContexts(CommonContexts, kw_only=True):
     inputs: str
     steps: dict[str, str | None]
     """The slot of each step's result, once it has run."""
+    scripts: Collection[str] = ()
+    """The refs of the steps that run a script."""
+
+    def is_script_result(self, value: Expr) -> bool:
+        return isinstance(value, Slot) and any(self.steps[ref] == value.name for ref in self.scripts)
 
     def _own(self, reference: Reference) -> Expr:
         if reference.context == "inputs":

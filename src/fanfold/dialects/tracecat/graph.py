@@ -15,6 +15,7 @@ from fanfold.dialects.tracecat.documents import ActionStatement
 SCATTER, GATHER = "core.transform.scatter", "core.transform.gather"
 LOOP_START, LOOP_END = "core.loop.start", "core.loop.end"
 EXECUTE = "core.workflow.execute"
+RUN_PYTHON = "core.script.run_python"
 _OPENER_OF = {GATHER: SCATTER, LOOP_END: LOOP_START}
 
 

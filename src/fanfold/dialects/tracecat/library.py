@@ -21,7 +21,7 @@ from fanfold.dialects.tracecat.actions.declaring import (
 from fanfold.dialects.tracecat.contexts import TemplateContexts
 from fanfold.dialects.tracecat.documents import ActionTemplate, TemplateStep, TracecatWorkflow, read_workflow
 from fanfold.dialects.tracecat.folders import DefinitionFile, Folders
-from fanfold.dialects.tracecat.graph import EXECUTE, GATHER, LOOP_END, LOOP_START, SCATTER
+from fanfold.dialects.tracecat.graph import EXECUTE, GATHER, LOOP_END, LOOP_START, RUN_PYTHON, SCATTER
 from fanfold.dialects.tracecat.host import TracecatHost
 from fanfold.languages.tracecat import has_template
 from fanfold.plan import nodes
@@ -137,6 +137,7 @@ class Library:
             declared_secrets=template.secrets,
             inputs=temporary("inputs"),
             steps=dict.fromkeys(step.ref for step in template.steps),
+            scripts=[step.ref for step in template.steps if step.action == RUN_PYTHON],
         )
         steps: list[nodes.Step] = []
         with Diagnostics() as diagnostics:

@@ -31,7 +31,7 @@ from fanfold.languages.bloblang.parser import parse_interpolation
 from fanfold.languages.bloblang.queries import lower_query
 from fanfold.languages.bloblang.statements import lower_body
 from fanfold.languages.bloblang.terms import Term, present, text_of
-from fanfold.languages.bloblang.values import DELETED, NOTHING, as_body, document_or_nothing, to_bytes
+from fanfold.languages.bloblang.values import DELETED, NOTHING, as_body, document_or_nothing, or_null, to_bytes
 from fanfold.plan.build import NULL, TRUE, call, is_, joined, temporary
 from fanfold.plan.nodes import BODY, METADATA, Cond, Const, Do, Drop, Expr, If, Lambda, Set, Slot, Step, Steps, TupleOf
 
@@ -70,6 +70,10 @@ class InterpolationPart(Struct, frozen=True):
     encoded: bool
     """It ends in a URL encoder or in `raw_url()`."""
     source: str
+    given: Expr
+    """Gives the value itself, or null if there is none."""
+    to_text: Callable[[Any], str]
+    """Makes `value` of that."""
 
 
 class Interpolation(Struct, frozen=True):
@@ -240,7 +244,9 @@ def _pieces(pieces: list[str | syntax.Syntax]) -> Iterator[str | syntax.Syntax]:
 def _part(query: syntax.Syntax, term: Term) -> InterpolationPart:
     last = query.tails[-1] if isinstance(query, syntax.MethodChain) and query.tails else None
     encoded = isinstance(last, syntax.Invocation) and last.name in _URL_ENCODERS
-    return InterpolationPart(text_of(term), encoded, query.span.source.text[query.span.start : query.span.end])
+    source, text = query.span.source.text[query.span.start : query.span.end], text_of(term)
+    given = call(or_null, term.expr) if term.absent else term.expr
+    return InterpolationPart(text, encoded, source, given, text.function)
 
 
 def _joined_bytes(parts: list[Expr]) -> Expr:

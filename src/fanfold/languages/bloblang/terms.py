@@ -21,7 +21,7 @@ from fanfold.languages.bloblang.values import (
     to_text,
 )
 from fanfold.plan.build import NULL, and_, call, is_, is_not, or_, temporary
-from fanfold.plan.nodes import Cond, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
+from fanfold.plan.nodes import Call, Cond, Const, DictOf, Do, Expr, If, Set, Slot, Step, Steps, Try
 
 ANY_ABSENCE = frozenset(Absence)
 LONGEST_NEST = 16
@@ -86,7 +86,7 @@ def present(term: Term) -> Expr:
     return call(or_null, expr) if term.absent else expr
 
 
-def text_of(term: Term) -> Expr:
+def text_of(term: Term) -> Call:
     return call(computed_text if term.computed else to_text, term.expr)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
     from fanfold.languages.tracecat.python_source import TemplateBinding
 
 
-_URL_ENCODERS = ("url_encode", "to_base64url", "raw_url")
+_URL_FORMS: dict[str, Literal["encoded", "raw"]] = {
+    "url_encode": "encoded",
+    "to_base64url": "encoded",
+    "raw_url": "raw",
+}
 
 
 class Iteration(Struct, frozen=True):
@@ -37,11 +41,14 @@ class Iteration(Struct, frozen=True):
 class UrlPart(Struct, frozen=True):
     """A template in a URL."""
 
-    text: Expr
-    """Gives a `str`."""
-    encoded: bool
-    """It ends in an encoder or in `FN.raw_url`, and is to be placed as it is."""
+    value: Expr
+    form: Literal["data", "encoded", "raw"]
+    """`encoded` if it ends in an encoder, `raw` if it ends in `FN.raw_url`."""
     span: Span
+
+    @property
+    def text(self) -> Expr:
+        return call(to_str, self.value)
 
 
 class PythonScript(Struct, frozen=True):
@@ -141,8 +148,8 @@ class Templates:
         if isinstance(part, str):
             return part
         last = part.expression
-        encoded = isinstance(last, FunctionCall) and last.name in _URL_ENCODERS and not last.mapped
-        return UrlPart(self._text(part), encoded, part.span)
+        form = _URL_FORMS.get(last.name) if isinstance(last, FunctionCall) and not last.mapped else None
+        return UrlPart(self._raw(part), form or "data", part.span)
 
     def _bound(self, binding: TemplateBinding) -> Expr:
         return self._text(binding.template) if binding.as_text else self._plain(binding.template)

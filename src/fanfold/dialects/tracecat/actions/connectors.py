@@ -52,7 +52,8 @@ class _Templates(Expressions):
         return call(select, call(_as_headers, self.value(self._action.headers)))
 
     def parts(self, written: str) -> list[str | InterpolatedValue]:
-        return [p if isinstance(p, str) else InterpolatedValue(p.text, p.encoded) for p in self._templates.url(written)]
+        parts = self._templates.url(written)
+        return [part if isinstance(part, str) else InterpolatedValue(part.text, part.form != "data") for part in parts]
 
     def value(self, written: Any) -> Expr:
         return self._templates.value(written)

@@ -6,6 +6,7 @@ from base64 import b64encode
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +23,8 @@ from fanfold.dialects.tracecat.actions.bodies import Body, as_text, form_body, m
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, LambdaField, Lowered, checker
 from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.formats.json import compact_json, parse_json
+from fanfold.languages.tracecat import UrlPart
+from fanfold.languages.tracecat.operators import to_str
 from fanfold.languages.tracecat.paths import jsonpath
 from fanfold.languages.tracecat.values import describe
 from fanfold.plan.build import attribute, call, temporary
@@ -105,9 +108,13 @@ def _url(arguments: Arguments) -> Expr:
     parts = arguments.templates.url(arguments.written("url"))
     if len(parts) == 1:
         return arguments["url"]
-    return url_expression(
-        [p if isinstance(p, str) else UrlValue(p.text, "raw" if p.encoded else "data", p.span) for p in parts]
-    )
+    return url_expression([part if isinstance(part, str) else _url_value(part, arguments) for part in parts])
+
+
+def _url_value(part: UrlPart, arguments: Arguments) -> UrlValue:
+    """Action templates often compute a whole path, most of them in a script."""
+    is_from_script = arguments.site.contexts.is_script_result(part.value)
+    return UrlValue(part.value, part.form, part.span, to_str, "after slash" if is_from_script else "after base")
 
 
 @returns(dict)
@@ -262,11 +269,16 @@ class Paginate(_Call, frozen=True, kw_only=True):
         found = jsonpath(self.items_jsonpath, data) if isinstance(data, dict) else data
         return found if isinstance(found, list) else [] if found is None else [found]
 
-    def after(self, response: Response) -> Paginate:
+    def changes_after(self, response: Response) -> dict[str, Any]:
         changes, fields = self.next_request(response), fields_of(Paginate)
         if not isinstance(changes, dict):
             raise ItemError(f"`next_request` must give an object, not {describe(changes)}")
-        return replace(self, **{key: checker(fields[key])(changes[key]) for key in _PAGE_FIELDS if key in changes})
+        return {key: checker(fields[key])(changes[key]) for key in _PAGE_FIELDS if key in changes}
+
+    def without_params_in_url(self) -> Paginate:
+        query = self.url.partition("#")[0].partition("?")[2]
+        present = dict(parse_qsl(query, keep_blank_values=True))
+        return replace(self, params={name: value for name, value in (self.params or {}).items() if name not in present})
 
     @classmethod
     def lower(cls, arguments: Arguments) -> Lowered:
@@ -277,10 +289,15 @@ class Paginate(_Call, frozen=True, kw_only=True):
 class _Paging(_Series):
     def __init__(self, first: Paginate, longest: float | None) -> None:
         self._longest, self.result = longest, []
-        self._turn_to(first)
+        self._page, self.request = first, first.prepared(longest).to(first.url)
+        self._is_url_newer = False
+        """Whether the URL was given after the `params`. A link to the next page usually repeats them."""
 
-    def _turn_to(self, page: Paginate) -> None:
-        self._page, self.request = page, page.prepared(self._longest).to(page.url)
+    def _turn(self, changes: dict[str, Any]) -> None:
+        self._page = replace(self._page, **changes)
+        self._is_url_newer = "params" not in changes and (self._is_url_newer or "url" in changes)
+        page = self._page.without_params_in_url() if self._is_url_newer else self._page
+        self.request = page.prepared(self._longest).to(page.url)
 
     def take(self, reply: HttpReply) -> None:
         page, response = self._page, _response(reply)
@@ -290,4 +307,4 @@ class _Paging(_Series):
         if len(self.result) == page.limit or page.stop_condition(response):
             self.request = None
         else:
-            self._turn_to(page.after(response))
+            self._turn(page.changes_after(response))

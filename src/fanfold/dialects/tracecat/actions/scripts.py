@@ -9,12 +9,13 @@ from fanfold.base.settings import Doc, Range
 from fanfold.connectors.scripts import ScriptRequest, run_script
 from fanfold.dialects.tracecat.actions.bodies import as_text
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, Lowered
+from fanfold.dialects.tracecat.graph import RUN_PYTHON
 from fanfold.plan.build import call, temporary
 from fanfold.plan.nodes import Const, Effect, Slot
 
 
 @ACTIONS(
-    "core.script.run_python",
+    RUN_PYTHON,
     Example('{script: "def main(n): return n + 1", inputs: {n: 1}}', 2),
     unsimulated="it starts a process",
 )
