@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fanfold.base.diagnostics import FlowError
     from fanfold.connectors.python_calls import Outcome as Outcome
     from fanfold.connectors.python_calls import RetryAfter as RetryAfter
+    from fanfold.connectors.python_calls import ServiceError as ServiceError
     from fanfold.fanout import amap as amap
     from fanfold.fanout import map as map
     from fanfold.flow import Flow
@@ -29,7 +30,7 @@ _HOMES = {
     "Flow": "flow",
     **dict.fromkeys(("load", "loads"), "loading"),
     **dict.fromkeys(("Failure", "Message", "Result", "RunError"), "results"),
-    **dict.fromkeys(("Outcome", "RetryAfter"), "connectors.python_calls"),
+    **dict.fromkeys(("Outcome", "RetryAfter", "ServiceError"), "connectors.python_calls"),
     **dict.fromkeys(("amap", "map"), "fanout"),
     **dict.fromkeys(("function", "input", "output", "step"), "plugins.declaring"),
 }

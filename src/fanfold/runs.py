@@ -81,7 +81,7 @@ def start(
     plugins: Iterable[PathArgument] = (),
     **options: Any,
 ) -> Summary:
-    """Runs and records a flow file. `options` are `concurrency`, `rate`, `max_failures` and `pass_failed`."""
+    """Runs and records a flow. `options` are `concurrency`, `rate`, `max_failures`, `pass_failed` and `breaker`."""
     from fanfold.jobs import starting
     from fanfold.jobs.request import Request
     from fanfold.runtime.session import RunOptions

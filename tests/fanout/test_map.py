@@ -311,3 +311,21 @@ fanfold.map(size, ["a"], concurency=1)  # type: ignore[call-overload]
     options = ["--strict", "--config-file=", "--follow-imports=silent", f"--cache-dir={tmp_path}"]
     report, _, status = api.run([*options, str(tmp_path / "sample.py")])
     assert status == 0, report
+
+
+@pytest.mark.parametrize("text, seconds", [("6m0s", 360), ("20ms", 0.02), (" 1.5 ", 1.5), ("", 1)])
+def test_retry_after_reads_a_duration(text, seconds):
+    assert fanfold.RetryAfter(text).seconds == seconds
+
+
+def test_retry_after_refuses_other_text():
+    with pytest.raises(ValueError, match="not 'soon'"):
+        fanfold.RetryAfter("soon")
+
+
+def test_refused_credentials_end_a_map():
+    async def refused(_):
+        raise fanfold.ServiceError("the token has expired", status=401)
+
+    with pytest.raises(fanfold.RunError, match=r"`refused` has refused 50 items in a row.*has expired"):
+        list(fanfold.map(refused, range(1000)))

@@ -29,6 +29,12 @@ CONCURRENCY = 64
 REORDER_BUFFER = 16_384
 """Finished items that may wait behind a slow one."""
 LONGEST_RETRY_AFTER_SECONDS = 300
+MOST_PAUSES = 10
+"""How often one call may be told to slow down without using up an attempt."""
+FAILURES_IN_A_ROW = 50
+"""So many items that fail at one service, with none answered in between, are the service's trouble."""
+LONGEST_OUTAGE_SECONDS = 300
+"""After that, a run whose input ends stops."""
 URL_SILENCE_SECONDS = 60
 
 

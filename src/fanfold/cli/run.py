@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli.flow_options import input_options, loading_options
-from fanfold.cli.running import FailureLimitParam, run_to_exit, workers_option
+from fanfold.cli.running import FailureLimitParam, breaker_option, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
 from fanfold.cli.watcher import watch_options
 from fanfold.jobs.job import Job
@@ -37,6 +37,7 @@ from fanfold.scaling import temporal
 @click.option("--resume", is_flag=True, help="Carry on this command's unfinished run if there is one, else start.")
 @click.option("--dry-run", is_flag=True, help="Print the first calls and writes that it would make, and make none.")
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
+@breaker_option
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
 @click.option("--no-idempotency-key", is_flag=True, help="Send no Idempotency-Key header.")
 @watch_options
@@ -52,6 +53,7 @@ def command(
     resume: bool,
     dry_run: bool,
     pass_failed: bool,
+    breaker: bool,
     no_journal: bool,
     no_idempotency_key: bool,
     **request: Any,
@@ -63,6 +65,7 @@ def command(
         concurrency=concurrency,
         rate=rate,
         pass_failed=pass_failed,
+        breaker=breaker,
         max_failures=count,
         max_failed_share=share,
     )
@@ -74,7 +77,7 @@ def command(
     if resume and no_journal:
         raise click.UsageError("--resume needs the journal; leave out --no-journal")
     if resume and (unfinished := unfinished_run(asked)):
-        run_to_exit(lambda: _carrying_on(unfinished), workers)
+        run_to_exit(lambda: _carrying_on(unfinished), workers, breaker=breaker)
     if cluster is not None:
         run_to_exit(lambda: temporal.start(asked, cluster, journal=not no_journal))
     run_to_exit(lambda: start(asked, journal=not no_journal), workers)

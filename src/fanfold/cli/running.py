@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
+from msgspec.structs import replace
 
 from fanfold.base.errors import Interrupted
 from fanfold.cli.report import print_log, print_summary
@@ -41,6 +42,13 @@ class FailureLimitParam(click.ParamType[tuple[int | None, float | None]]):
         return (None, number) if isinstance(number, float) else (number, None)
 
 
+breaker_option = click.option(
+    "--no-breaker",
+    "breaker",
+    flag_value=False,
+    default=True,
+    help="Let each call fail by itself, and never pause for a service.",
+)
 workers_option = click.option(
     "--workers",
     type=click.IntRange(1, _MOST_WORKERS),
@@ -50,17 +58,19 @@ workers_option = click.option(
 )
 
 
-def run_to_exit(prepare: Callable[[], Job], workers: int | None = 1) -> NoReturn:
+def run_to_exit(prepare: Callable[[], Job], workers: int | None = 1, *, breaker: bool = True) -> NoReturn:
     send_logs_to(print_log)
-    summary = _run(Watcher(), prepare, workers)
+    summary = _run(Watcher(), prepare, workers, breaker)
     if isinstance(summary.reason, OutputClosed):  # As under `| head`, which has seen enough.
         os._exit(0)
     print_summary(summary)
     sys.exit(summary.exit_code)
 
 
-def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None) -> Summary:
+def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None, breaker: bool) -> Summary:
     job = prepare()
+    if not breaker:  # A resume or a retry has the options that its run began with.
+        job.session.options = replace(job.session.options, breaker=False)
     if workers != 1 and (workers or _input_bytes(job) >= _SMALL_INPUT_BYTES):
         from fanfold.scaling import cores
 

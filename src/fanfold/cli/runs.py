@@ -13,7 +13,7 @@ import msgspec
 from fanfold import runs
 from fanfold.base.durations import parse_seconds
 from fanfold.cli.report import print_log, say
-from fanfold.cli.running import run_to_exit, workers_option
+from fanfold.cli.running import breaker_option, run_to_exit, workers_option
 from fanfold.cli.watcher import watch_options
 from fanfold.formats.json import compact_json
 from fanfold.runtime.log import send_logs_to
@@ -74,10 +74,11 @@ def failures(run: str, include_retried: bool) -> None:
 @click.argument("run")
 @_flow
 @workers_option
+@breaker_option
 @watch_options
-def resume(run: str, flow: str | None, workers: int | None) -> None:
+def resume(run: str, flow: str | None, workers: int | None, breaker: bool) -> None:
     """Carry on after an interruption or a crash."""
-    run_to_exit(lambda: runs.resumed(run, flow), workers)
+    run_to_exit(lambda: runs.resumed(run, flow), workers, breaker=breaker)
 
 
 @command.command()
@@ -87,10 +88,11 @@ def resume(run: str, flow: str | None, workers: int | None) -> None:
 @click.option("--yes", is_flag=True, help="Repeat the effects that follow a gather.")
 @click.option("--fresh", is_flag=True, help="Make again the calls that had succeeded.")
 @click.option("--fresh-step", "fresh_steps", metavar="STEP", multiple=True, help="The same, for that step's calls.")
+@breaker_option
 @watch_options
-def retry(run: str, yes: bool, **options: Any) -> None:
+def retry(run: str, yes: bool, breaker: bool, **options: Any) -> None:
     """Run only the failed items, with the flow as it is now."""
-    run_to_exit(lambda: runs.retried(run, repeat_effects=yes, **options))
+    run_to_exit(lambda: runs.retried(run, repeat_effects=yes, **options), breaker=breaker)
 
 
 @command.command()

@@ -106,7 +106,8 @@ def emit_routines(out: Emitter) -> None:
         with out.function(out.routines[name], hints, suspends=suspends) as (block, lineage, descendants, *variables):
             occurrences = variables.pop() if suspends else "None"
             parameters = {BLOCK: block, **dict(zip(routine.parameters, variables, strict=True))}
-            with out.child_scope([routine], {}, parameters) as scope, out.repeatedly():
+            handled = out.errors_handled(False, by_flow=name in out.handled_routines)
+            with out.child_scope([routine], {}, parameters) as scope, out.repeatedly(), handled:
                 scope.lineage, scope.descendants, scope.occurrences = lineage, descendants, occurrences
                 out.check_time()
                 emit_steps(routine.steps, out)

@@ -57,6 +57,8 @@ def emit_invoke(node: nodes.Invoke, out: Emitter) -> Value:
         lineage = out.child_lineage(Site("invoke", node.name), "None", "None")
         if node.routine not in out.routines:
             out.routines[node.routine] = out.fresh(node.routine, out.module)
+        if out.flow_handles_errors:
+            out.handled_routines.add(node.routine)
         suspends = out.suspension.suspends([out.suspension.routines[node.routine]])
         arguments = [out.block, lineage, out.scope.descendants, *arguments, *[out.scope.occurrences] * suspends]
         return out.atom(Value(f"{'await ' * suspends}{out.routines[node.routine]}({', '.join(arguments)})"))

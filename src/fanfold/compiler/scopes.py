@@ -52,6 +52,10 @@ class Emitter(Writer):
         """Whether one item can come past here more than once."""
         self.handles_errors = False
         """Whether an error that is raised here may still be handled."""
+        self.flow_handles_errors = False
+        """Whether that is by something that the flow says, such as a `catch`."""
+        self.handled_routines: set[str] = set()
+        """Those that are invoked where it is."""
         self.live = False
         """Whether the code keeps the run's live counts."""
         self.keeps_state = False
@@ -122,10 +126,12 @@ class Emitter(Writer):
             self.line(f"{self.name_for(check_time)}()")
 
     @contextmanager
-    def errors_handled(self, handled: bool) -> Iterator[None]:
-        outer, self.handles_errors = self.handles_errors, self.handles_errors or handled
+    def errors_handled(self, handled: bool, *, by_flow: bool) -> Iterator[None]:
+        outer = self.handles_errors, self.flow_handles_errors
+        self.handles_errors |= handled
+        self.flow_handles_errors |= by_flow
         yield
-        self.handles_errors = outer
+        self.handles_errors, self.flow_handles_errors = outer
 
     @contextmanager
     def repeatedly(self) -> Iterator[None]:

@@ -59,7 +59,7 @@ def _emit_item(
     with (
         out.indented("try:"),
         out.child_scope(nodes, given) as scope,
-        out.errors_handled(node.policy.failures == "drop"),
+        out.errors_handled(drops := node.policy.failures == "drop", by_flow=drops),
     ):
         scope.lineage, scope.weight, scope.descendants, scope.end_item = lineage, "1", descendants, on_drop
         if _may_repeat_calls(nodes, out):

@@ -11,7 +11,7 @@ from fanfold.compiler.writer import Value
 from fanfold.plan import nodes
 from fanfold.runtime.catching import caught, locate
 from fanfold.runtime.clock import deadline, time_limit
-from fanfold.runtime.effects import EffectSite
+from fanfold.runtime.effects import EffectSite, OnOutage
 from fanfold.runtime.items import Item
 
 
@@ -68,7 +68,7 @@ def emit_for(node: nodes.For, out: Emitter) -> None:
 @emit_step.register(nodes.Try)
 def emit_try(node: nodes.Try, out: Emitter) -> None:
     raises_again = bool(node.handler) and isinstance(node.handler[-1], nodes.Raise)
-    with out.indented("try:"), out.errors_handled(not raises_again):
+    with out.indented("try:"), out.errors_handled(not raises_again, by_flow=node.handles):
         emit_steps(node.steps, out)
     with handling(node.caught, out, boundary=node.boundary):
         emit_steps(node.handler, out)
@@ -123,7 +123,8 @@ def item_code(out: Emitter) -> str:
 
 @emit_step.register(nodes.Effect)
 def emit_effect(node: nodes.Effect, out: Emitter) -> None:
-    site = out.name_for(EffectSite(node.name, node.perform, out.repeating, node.span))
+    on_outage: OnOutage = "ignore" if out.flow_handles_errors else "wait"
+    site = out.name_for(EffectSite(node.name, node.perform, out.repeating, node.span, on_outage=on_outage))
     with out.at(node.span):
         arguments = [
             site,

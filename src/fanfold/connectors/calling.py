@@ -9,7 +9,7 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.refusals import refused
 from fanfold.runtime.block import BlockResult
-from fanfold.runtime.effects import Call, EffectSite
+from fanfold.runtime.effects import Call, EffectSite, OnOutage
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import leaves_in
 from fanfold.runtime.ports import Sink
@@ -34,9 +34,10 @@ class CallingSink(Sink):
         whole_batches: bool = False,
         most_open: int = limits.CONCURRENCY,
         answer: Callable[[Item, Any], Item] | None = None,
+        on_outage: OnOutage = "wait",
     ) -> None:
         """`request` gets one item unless `whole_batches`. `answer` turns each reply into the block's reply."""
-        self._site = EffectSite(name, perform, repeats=True, is_output=True)
+        self._site = EffectSite(name, perform, repeats=True, is_output=True, on_outage=on_outage)
         self._request, self._answer = request, answer
         self._whole_batches, self._most_open = whole_batches, most_open
         self._handlers: list[Callable[[ItemError], object]] = []

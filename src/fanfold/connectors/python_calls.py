@@ -13,30 +13,41 @@ from typing import Any, Generic, TypedDict, TypeVar, cast
 from msgspec import Struct
 
 from fanfold.base import limits
+from fanfold.base.durations import parse_seconds
 from fanfold.base.errors import ItemError
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.clock import DeadlinePassed, deadline
+from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import ServiceLimiter, limiters_of
-from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, retry, retry_after_seconds
+from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, retry_after_seconds
+from fanfold.runtime.services import ServiceCall
 from fanfold.runtime.session import Session
 
 T = TypeVar("T")
 R = TypeVar("R")
 Errors = type[Exception] | tuple[type[Exception], ...]
 
-MOST_PAUSES = 10
-"""How often one item may ask for a pause without using up a retry."""
+
+class ServiceError(ItemError):
+    """Raise it to have a failure treated as an HTTP reply with that status is. Without one, there was no connection.
+
+    So an outage pauses the function's calls, a 429 slows them down, and credentials that are refused stop them.
+    """
+
+    def __init__(self, message: str = "the service is unavailable", status: int | None = None) -> None:
+        super().__init__(message, kind="target" if status is None else "http", status=status)
 
 
 class RetryAfter(Exception):
     """Raise it to pause every call of the function for that long, and then have this item tried again.
 
-    It takes seconds, or the text of a `Retry-After` header. A pause of over five minutes fails the item instead.
+    It takes seconds, a duration such as `6m0s`, or the text of a `Retry-After` header. A pause of over five minutes
+    fails the item instead.
     """
 
     def __init__(self, seconds: float | str) -> None:
         super().__init__(seconds)
-        asked = retry_after_seconds(seconds) if isinstance(seconds, str) else seconds
+        asked = _seconds_in(seconds.strip()) if isinstance(seconds, str) else seconds
         self.seconds = 1.0 if asked is None else asked
 
     @property
@@ -45,6 +56,16 @@ class RetryAfter(Exception):
 
     def __str__(self) -> str:
         return f"asked for a pause of {self.seconds:g} s"
+
+
+def _seconds_in(text: str) -> float | None:
+    """None for no text, as for a header that is missing."""
+    if (seconds := retry_after_seconds(text)) is not None or not text:
+        return seconds
+    try:
+        return parse_seconds(text)
+    except ValueError:
+        raise ValueError(f"RetryAfter needs seconds, a duration such as 6m0s or an HTTP date, not {text!r}") from None
 
 
 class Outcome(Struct, Generic[T, R], frozen=True):
@@ -131,28 +152,42 @@ def as_item_error(error: Exception, attempts: int = 1) -> ItemError:
 class PythonCaller:
     """The calls of one function in one session, which share a cap, a rate and a pause."""
 
-    def __init__(self, session: Session, function: Callable[[Any], Any], policy: CallPolicy, *, on_loop: bool) -> None:
+    def __init__(
+        self, session: Session, function: Callable[[Any], Any], policy: CallPolicy, *, name: str, on_loop: bool
+    ) -> None:
         """Unless `on_loop`, the function blocks, and runs in a thread."""
         self._session, self._policy, self._function = session, policy, function
         limiters = limiters_of(session)
-        self._limiter = limiters[f"python:{id(self)}"] = ServiceLimiter(limiters, policy.concurrency, policy.rate)
+        self._limiter = ServiceLimiter(limiters, f"`{name}`", policy.concurrency, policy.rate)
+        limiters[f"python:{id(self)}"] = self._limiter
         backoff = Backoff(policy.backoff, longest=30)
-        self._retries = RetryPolicy(retries=policy.retries, backoff=backoff, on=self._is_retried, pauses=MOST_PAUSES)
+        self._retries = RetryPolicy(
+            retries=policy.retries, backoff=backoff, on=self._is_retried, pauses=limits.MOST_PAUSES
+        )
         self._threads = Threads()
         self._start = function if on_loop else self._in_thread
 
     async def aclose(self) -> None:
         await self._threads.aclose()
 
-    async def call(self, index: int, item: Any, timeout: float | None = None) -> Outcome[Any, Any]:
+    async def call(
+        self, index: int, item: Any, timeout: float | None = None, effect: Call | None = None
+    ) -> Outcome[Any, Any]:
         """`timeout` is a further limit on each attempt."""
-        try:
-            return Outcome(index, item, await self._attempt(item, timeout), None, 1)
-        except Exception as error:
-            failure = error
+        limiter, failure = self._limiter, None
+        after = limiter.breaker.failures
+        if not limiter.breaker.is_troubled:
+            try:
+                value = await self._attempt(item, timeout)
+            except Exception as error:
+                failure = error
+            else:
+                limiter.note_answer(after)
+                return Outcome(index, item, value, None, 1)
         attempts = Attempts(self._retries, self._session.clock)
+        service_call = ServiceCall(limiter, attempts, effect, "wait" if effect is None else effect.site.on_outage)
         try:
-            value = await retry(partial(self._attempt, item, timeout), attempts, self._session.back_off, failure)
+            value = await service_call.run(partial(self._attempt, item, timeout), failure, after)
         except Exception as error:
             return Outcome(index, item, None, error, attempts.number)
         return Outcome(index, item, value, None, attempts.number)
@@ -185,8 +220,9 @@ class PythonCaller:
             raise TimeoutError(passed.message) from None
 
     def _is_retried(self, error: Exception) -> bool:
-        """An ItemError is our own refusal of the arguments, which another attempt would only repeat."""
-        return isinstance(error, self._policy.retry_on) and not isinstance(error, ItemError | RetryAfter)
+        """Any other ItemError is our own refusal of the arguments, which another attempt would only repeat."""
+        is_ours = isinstance(error, ItemError | RetryAfter) and not isinstance(error, ServiceError)
+        return isinstance(error, self._policy.retry_on) and not is_ours
 
 
 def _own_failure(raised: Exception | CancelledError) -> Exception:

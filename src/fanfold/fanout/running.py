@@ -58,7 +58,8 @@ class Fanout:
 
     async def _prepare(self, stack: AsyncExitStack) -> tuple[ItemCall, Recording | None]:
         session, journal = Session(RunOptions(concurrency=self.size)), None
-        caller = PythonCaller(session, self._function, self._policy, on_loop=is_async(self._function))
+        name = getattr(self._function, "__name__", "the function")
+        caller = PythonCaller(session, self._function, self._policy, name=name, on_loop=is_async(self._function))
         work: ItemCall = caller.call
         if self._journal is not None:
             from fanfold.fanout.recording import Recording

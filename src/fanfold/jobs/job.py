@@ -28,11 +28,12 @@ class Job:
         self.needs_loop = len(sources) > 1 or any(pipeline.needs_loop for pipeline in self.pipelines)
         self.session = Session(prepared.request.options)
         self.tally = self.session.tally = Tally(self._failure_limit(), self._stop_for)
-        self.session.finite = not self.endless
+        self.session.finite, self.session.endless = not self.endless, self.endless
+        self.session.on_abort = self._stop_for
         self.session.may_deliver_at_end = not self.endless and not any(source.consumes for source in sources)
         self._stop: Callable[[], object] = self.session.stop
         self._opened = self._ending = False
-        self._past_limit: Abort | None = None
+        self._abort: Abort | None = None
 
     def _failure_limit(self) -> FailureLimit:
         options = self.prepared.request.options
@@ -41,8 +42,10 @@ class Job:
 
     @property
     def ready(self) -> bool:
-        """Its outputs are open, it takes input, and it has not been asked to stop."""
-        return self._opened and not self._ending and all(pipeline.source.is_ready() for pipeline in self.pipelines)
+        """Its outputs are open, it takes input, no service is down, and it has not been asked to stop."""
+        if not self._opened or self._ending or self.session.awaited_services:
+            return False
+        return all(pipeline.source.is_ready() for pipeline in self.pipelines)
 
     def stop(self) -> None:
         """It is safe to call from a signal handler or another thread."""
@@ -50,9 +53,9 @@ class Job:
         self._stop()
 
     def _stop_for(self, abort: Abort) -> None:
-        """Too many items have failed. The run stops as for a signal, so that what has ended is committed."""
-        if self._past_limit is None:
-            self._past_limit = abort
+        """The run stops as for a signal, so that what has ended is committed."""
+        if self._abort is None:
+            self._abort = abort
             self.stop()
             if not self.endless:
                 self.session.stop()
@@ -66,7 +69,7 @@ class Job:
             else:
                 run_without_loop(self._run())
         except Interrupted as interruption:
-            reason = self._past_limit or interruption
+            reason = self._abort or interruption
         except (Abort, ItemError, UsageError) as abort:
             reason = abort
         causes, seconds = [cause for cause in self.tally.causes.values() if cause.count], time.monotonic() - began
@@ -96,8 +99,8 @@ class Job:
             await self._before_input()
             self._opened = True
             await self._drive()
-            if self._past_limit is not None:
-                raise self._past_limit
+            if self._abort is not None:
+                raise self._abort
             await session.finish()
         finally:
             self._ending = True

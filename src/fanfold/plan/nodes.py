@@ -199,6 +199,8 @@ class Try(Step, frozen=True):
     """It also catches an error that ends its record: the edge of a workflow that another one runs."""
     always: Steps = ()
     """Run last, even if the item is cancelled. They may not wait."""
+    handles: bool = False
+    """The flow deals with a failure here, so that of a call is not held against its service."""
 
 
 class Raise(Step, frozen=True):

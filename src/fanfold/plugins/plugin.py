@@ -77,7 +77,7 @@ class Plugin:
         async def perform(effect: Call, arguments: dict[str, Any]) -> Any:
             if arguments.get(IDEMPOTENCY_KEY, "") is None:
                 arguments = {**arguments, IDEMPOTENCY_KEY: effect.idempotency_key or str(uuid4())}
-            outcome = await self._caller(effect).call(0, arguments, timeout)
+            outcome = await self._caller(effect).call(0, arguments, timeout, effect)
             if outcome.error is not None:
                 raise as_item_error(outcome.error, outcome.attempts)
             return None if slot is None else self.as_data(outcome.value)
@@ -88,7 +88,8 @@ class Plugin:
     def _caller(self, effect: Call) -> PythonCaller:
         session, policy = effect.session, self._mark.policy
         return session.resource(
-            self, lambda: PythonCaller(session, self.signature.call, policy, on_loop=is_async(self.function))
+            self,
+            lambda: PythonCaller(session, self.signature.call, policy, name=self.name, on_loop=is_async(self.function)),
         )
 
     def source(self, request: Expr, accept: Callable[[Any], Any]) -> Expr:

@@ -74,6 +74,8 @@ class BlockResult(Outcomes, eq=False):
     """Takes what a long record has produced so far, and how many children that covers if it could resume there."""
     skipped_children: int = 0
     """Children of a streamed record that were committed before a resume."""
+    has_caller: bool = False
+    """It is a request, whose caller waits for the answer."""
     skips_waits: bool = False
     """Its records have been through their waits before."""
     answered_from_record: bool = False
@@ -109,6 +111,7 @@ class BlockResult(Outcomes, eq=False):
         side = BlockResult(self.session, entry=self.entry)
         side.original, side.tally, side.seed, side.skips_waits = self, None, self.seed, self.skips_waits
         side.occurrences, side._draws, side.entered = self.occurrences, self._draws, self.entered
+        side.has_caller = self.has_caller
         return side
 
     def show_failure(self, error: ItemError) -> None:

@@ -118,7 +118,7 @@ class Driver:
         await (self._scheduler or self.committer).drain()
 
     async def request(self, records: Records) -> Receipt:
-        block, position = BlockResult(self.session, entry=self.program.name), self.position
+        block, position = BlockResult(self.session, entry=self.program.name, has_caller=True), self.position
         self._open_requests[position] = None
         try:
             await self.execute(block, records, self._numbered(records))

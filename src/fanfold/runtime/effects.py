@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 from fanfold.base.spans import Span
 from fanfold.runtime.lineage import Lineage, key_of
 from fanfold.runtime.session import Session
+
+OnOutage = Literal["wait", "fail", "ignore"]
+"""A call waits for its service; or fails at once, for a fallback; or is made as ever, since the flow handles it."""
 
 
 class Caller(Protocol):
@@ -18,6 +21,7 @@ class Caller(Protocol):
     entry: str
     seed: str | None
     answered_from_record: bool
+    has_caller: bool
 
     def scope_run_afresh(self, item: Lineage) -> str | None: ...
 
@@ -35,6 +39,7 @@ class EffectSite(Struct, frozen=True):
     span: Span | None = None
     is_output: bool = False
     """Each call that ends is committed at once, so that a crash repeats only the writes that were open."""
+    on_outage: OnOutage = "wait"
 
 
 class Call(Struct):

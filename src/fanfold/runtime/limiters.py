@@ -6,6 +6,8 @@ All of it runs on the session's clock and waits through the session, so stopping
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Hashable
+from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -15,9 +17,12 @@ from fanfold.base import limits
 from fanfold.base.errors import Interrupted
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BLOCK, Const, Slot, Wait
+from fanfold.runtime.adaptive import AdaptiveRate
+from fanfold.runtime.breaker import CircuitBreaker, Trouble
+from fanfold.runtime.log import log
 
 if TYPE_CHECKING:
-    from asyncio import Future
+    from asyncio import Future, Lock
 
     from fanfold.runtime.block import BlockResult
     from fanfold.runtime.clock import Timer
@@ -26,6 +31,7 @@ if TYPE_CHECKING:
 MOST_OPEN_CALLS = 384
 """Over all services. With as many idle connections, it stays under the usual limit of 1,024 open files."""
 _CATCH_UP_SECONDS = 0.02  # Timers fire late; without this a high rate could never be reached.
+_TIMER_SECONDS = 0.001  # The finest step of a timer.
 _LONG_AGO = float("-inf")
 
 
@@ -90,10 +96,12 @@ class _Pace(RateLimiter):
 class ServiceLimiter:
     """Admits calls to one service, first come first served. Whoever entered must leave."""
 
-    def __init__(self, limiters: ServiceLimiters, cap: int | None = None, rate: float | None = None) -> None:
+    def __init__(self, limiters: ServiceLimiters, name: str, cap: int | None = None, rate: float | None = None) -> None:
         """A cap or a rate of its own holds beside the run's."""
-        self.open = 0
-        self._limiters, self._session = limiters, limiters.session
+        self.name, self.open, self.breaker = name, 0, CircuitBreaker()
+        self._limiters, self.session = limiters, limiters.session
+        self._adaptive: AdaptiveRate | None = None
+        self._adaptive_due = _LONG_AGO
         options = limiters.session.options
         self._cap = cap and min(cap, options.concurrency or cap)
         rate = min(filter(None, (rate, options.rate)), default=None)
@@ -103,7 +111,7 @@ class ServiceLimiter:
         self._timer: Timer | None = None
 
     def try_enter(self, limiter: RateLimiter | None = None) -> bool:
-        if self._session.stopping:
+        if self.session.stopping:
             raise Interrupted
         return not self._waiting and self._take_slot(limiter)
 
@@ -117,8 +125,8 @@ class ServiceLimiter:
         self._waiting.append((admitted, limiter))
         self.admit_waiting()
         try:
-            await self._session.wait(admitted)
-            if self._session.stopping:
+            await self.session.wait(admitted)
+            if self.session.stopping:
                 raise Interrupted
         except BaseException:
             if admitted.done() and not admitted.cancelled() and admitted.exception() is None:
@@ -138,12 +146,50 @@ class ServiceLimiter:
 
     def pause(self, seconds: float) -> None:
         """No call starts for that long."""
-        self._paused_until = max(self._paused_until or _LONG_AGO, self._session.clock.now() + seconds)
+        self._paused_until = max(self._paused_until or _LONG_AGO, self.session.clock.now() + seconds)
+
+    def note_answer(self, began_after: int) -> None:
+        if not self.breaker.is_troubled and self._adaptive is None:
+            return
+        now, was_open = self.session.clock.now(), self.breaker.opened_at is not None
+        self.breaker.note_answer(began_after)
+        if self._adaptive is not None:
+            self._adaptive.restart(now) if was_open else self._adaptive.note(now, accepted=True)
+            self._adaptive = self._adaptive if self._adaptive.is_needed else None
+        if was_open and self.breaker.opened_at is None:
+            self.session.awaited_services.discard(self.name)
+            log("info", f"{self.name} answers again, so its calls go on")
+
+    def note_failure(self, trouble: Trouble, item: Hashable, began_after: int, *, is_overload: bool) -> int:
+        now, breaker = self.session.clock.now(), self.breaker
+        was_open, number = breaker.opened_at is not None, breaker.note_failure(trouble, item, began_after, now)
+        has_opened = not was_open and breaker.opened_at is not None
+        if is_overload and not was_open:
+            self._adaptive = self._adaptive or AdaptiveRate(now)
+            self._adaptive.note(now, accepted=False)
+            if has_opened:
+                self._adaptive.adjust(now)
+        if was_open and breaker.opened_at is None:
+            self.session.awaited_services.discard(self.name)
+        if has_opened:
+            log("warning", f"{self.name} is unavailable, so its calls are paused until it answers: {breaker.cause}")
+        return number
+
+    @cached_property
+    def paused_calls(self) -> Lock:
+        import asyncio
+
+        return asyncio.Lock()
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
 
     @property
     def idle(self) -> bool:
-        """Whether a new gate would behave the same."""
-        return not self.open and not self._waiting and self._opens_at(None) <= self._session.clock.now() - 1
+        """Whether a new limiter would do as well. One failure is not worth keeping, or many hosts would pile up."""
+        is_quiet = not self.open and not self._waiting and self.breaker.opened_at is None
+        return is_quiet and self._opens_at(None) <= self.session.clock.now() - 1
 
     def admit_waiting(self) -> None:
         while self._waiting:
@@ -162,24 +208,27 @@ class ServiceLimiter:
         limiters = self._limiters
         if self.open >= (self._cap or limiters.cap) or limiters.open >= limiters.most_open:
             return False
-        if (self._paused_until is not None or self._pace or limiter) and not self._take_turn(limiter):
+        is_timed = self._paused_until is not None or self._pace or self._adaptive or limiter
+        if is_timed and not self._take_turn(limiter):
             return False
         self.open += 1
         limiters.open += 1
         return True
 
     def _take_turn(self, limiter: RateLimiter | None) -> bool:
-        now = self._session.clock.now()
+        now = self.session.clock.now()
         if self._opens_at(limiter) > now + 1e-9:  # A timer set for that moment may be a rounding error short of it.
             return False
         self._paused_until = None
         for limit in filter(None, (self._pace, limiter)):
             limit.reserve(now)
+        if self._adaptive is not None and self._adaptive.rate is not None:
+            self._adaptive_due = max(self._adaptive_due, now - _TIMER_SECONDS) + 1 / self._adaptive.rate
         return True
 
     def _opens_at(self, limiter: RateLimiter | None) -> float:
         turns = [limit.next_turn() for limit in (self._pace, limiter) if limit]
-        return max([self._paused_until or _LONG_AGO, *turns])
+        return max([self._paused_until or _LONG_AGO, self._adaptive_due, *turns])
 
     def _wait_for_change(self, limiter: RateLimiter | None) -> None:
         if self.open >= (self._cap or self._limiters.cap):
@@ -187,8 +236,8 @@ class ServiceLimiter:
         if self._limiters.open >= self._limiters.most_open:
             self._limiters.starved[self] = None
         elif self._timer is None:
-            clock = self._session.clock
-            self._timer = clock.call_later(max(self._opens_at(limiter) - clock.now(), 0.001), self._on_timer)
+            clock = self.session.clock
+            self._timer = clock.call_later(max(self._opens_at(limiter) - clock.now(), _TIMER_SECONDS), self._on_timer)
 
     def _on_timer(self) -> None:
         self._timer = None
@@ -196,7 +245,7 @@ class ServiceLimiter:
 
 
 class ServiceLimiters(dict[str, ServiceLimiter]):
-    """A session's gates, by service."""
+    """A session's limiters, by service."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -204,7 +253,7 @@ class ServiceLimiters(dict[str, ServiceLimiter]):
         self.most_open = max(MOST_OPEN_CALLS, self.cap)
         self.open = 0
         self.starved: dict[ServiceLimiter, None] = {}
-        """Gates that wait only for the bound over all services, in order."""
+        """Limiters that wait only for the bound over all services, in order."""
         self.throttled_until = _LONG_AGO
         """When the last item that waits in a `throttle` step goes on."""
         self._runs = 0
@@ -213,7 +262,7 @@ class ServiceLimiters(dict[str, ServiceLimiter]):
     def __missing__(self, service: str) -> ServiceLimiter:
         if len(self) >= self._sweep_at:
             self._forget_idle()
-        each = self[service] = ServiceLimiter(self)
+        each = self[service] = ServiceLimiter(self, service)
         return each
 
     def count_runs(self, change: int) -> None:
@@ -225,6 +274,8 @@ class ServiceLimiters(dict[str, ServiceLimiter]):
     def held_by(self) -> str | None:
         """The limit that items are waiting on, in words. Safe to call from another thread."""
         now, limiters = self.session.clock.now(), list(self.values())
+        if down := self.session.awaited_services.copy():
+            return f"an outage of {min(down)}"
         if (pause := max(((each._paused_until or now) - now for each in limiters), default=0)) > 0:
             return f"a Retry-After, {ceil(pause)} s more"
         timed = self.throttled_until > now or any(each._timer is not None for each in limiters)

@@ -15,6 +15,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     listen: str | None = None
     """`[HOST:]PORT`, in place of the address that the flow's server names."""
     pass_failed: bool = False
+    breaker: bool = True
+    """Whether a service's trouble pauses its calls. Otherwise each call fails by itself."""
     max_failures: int | None = None
     max_failed_share: float | None = None
 

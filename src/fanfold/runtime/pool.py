@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from fanfold.base import limits
@@ -49,7 +49,7 @@ class WorkerPool:
         self._owner: asyncio.Task[Any] | None = None
 
     async def __aenter__(self) -> WorkerPool:
-        self._owner = asyncio.current_task()
+        self._owner, self._context = asyncio.current_task(), copy_context()
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -99,7 +99,7 @@ class WorkerPool:
     def _hire(self) -> None:
         if self._active < self._size and self._may_start():
             self._active += 1
-            worker = asyncio.create_task(self._run_worker())
+            worker = asyncio.create_task(self._run_worker(), context=self._context.copy())  # Not that of an item.
             self._workers.add(worker)
             worker.add_done_callback(self._workers.discard)
 

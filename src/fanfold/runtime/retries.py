@@ -89,7 +89,7 @@ class RetryPolicy(Struct, frozen=True, kw_only=True):
 class Attempts:
     """Counts the attempts at one piece of work. An error may name its own wait, in an attribute `retry_after`."""
 
-    __slots__ = ("_began", "_clock", "_pauses", "_policy", "number")
+    __slots__ = ("_began", "_clock", "_pauses", "_policy", "_unspent", "number")
 
     def __init__(self, policy: RetryPolicy, clock: Clock) -> None:
         self._policy, self._clock = policy, clock
@@ -97,16 +97,26 @@ class Attempts:
 
     def reset(self) -> None:
         """Forgets the failures so far."""
-        self.number, self._pauses, self._began = 1, 0, self._clock.now()
+        self.number, self._pauses, self._unspent, self._began = 1, 0, 0, self._clock.now()
+
+    def skip(self) -> None:
+        """Goes on to the next attempt, without using up a retry."""
+        self.number += 1
+        self._unspent += 1
+
+    def forgive(self) -> None:
+        """Gives back all retries. The attempts are still counted."""
+        self._unspent, self._began = self.number - 1, self._clock.now()
 
     def wait_after(self, error: Exception) -> float | None:
         """Goes on to the next attempt and gives the seconds until then, or gives None if this error is final."""
         asked: float | None = getattr(error, "retry_after", None)
         if asked is not None and self._pauses < self._policy.pauses:
             self._pauses += 1
+            self._unspent += 1
             wait: float | None = asked
         else:
-            wait = self._policy.wait_after(error, self.number - self._pauses, self._clock.now() - self._began)
+            wait = self._policy.wait_after(error, self.number - self._unspent, self._clock.now() - self._began)
         if wait is None:
             return None
         self.number += 1

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from fanfold.base.errors import Interrupted
+from fanfold.base.errors import Abort, Interrupted
 from fanfold.runtime.clock import Clock
 from fanfold.runtime.fsync import FsyncTracker
 from fanfold.runtime.log import RepeatedLog
@@ -52,6 +52,12 @@ class Session:
         self.stopping = False
         self.finite = False
         """It is a job whose input ends, and not a server, a consumer or a call of the library."""
+        self.endless = False
+        """It is a server or a consumer."""
+        self.awaited_services: set[str] = set()
+        """Those for which items wait in an outage. Other threads may read it."""
+        self.on_abort: Callable[[Abort], None] | None = None
+        """A job's way to stop in good order, for that reason."""
         self.may_deliver_at_end = False
         """It is finite, and nobody is told before the end that a record was delivered."""
         self.fsyncs = FsyncTracker()
@@ -113,6 +119,13 @@ class Session:
         for wait in self._waits:
             if not wait.done():
                 wait.set_exception(Interrupted())
+
+    def abort(self, reason: Abort) -> NoReturn:
+        """Ends the run, and leaves the item that asks pending."""
+        if self.on_abort is None:
+            raise reason
+        self.on_abort(reason)
+        raise Interrupted
 
     async def wait(self, future: Future[T]) -> T:
         """Waits for a future that only the caller awaits, unless the run stops."""

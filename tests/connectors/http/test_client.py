@@ -55,7 +55,7 @@ def outcomes(*requests, **options):
 
 
 def keyed(key):
-    return SimpleNamespace(idempotency_key=key)
+    return SimpleNamespace(idempotency_key=key, site=SimpleNamespace(on_outage="ignore"))
 
 
 def fetch(*arguments, key=None, **options):

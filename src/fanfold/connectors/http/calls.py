@@ -23,7 +23,8 @@ from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.urls import basic_auth
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import limiter_for, limiters_of
-from fanfold.runtime.retries import Attempts, PermanentError, retry
+from fanfold.runtime.retries import Attempts, PermanentError
+from fanfold.runtime.services import ServiceCall
 from fanfold.runtime.session import Session
 
 _ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
@@ -49,10 +50,13 @@ class HttpCaller:
         self._pool.close()
 
     async def send(self, request: HttpRequest, call: Call | None = None) -> HttpReply:
-        session, options = self._session, request.options
-        attempts = Attempts(options.retry, session.clock)
+        options, limiter = request.options, self._limiters[_service_of(request.url)]
+        attempts = Attempts(options.retry, self._session.clock)
+        on_outage = call.site.on_outage if call is not None else "ignore"
         try:
-            return await retry(partial(self._attempt, request, call), attempts, session.back_off)
+            return await ServiceCall(limiter, attempts, call, on_outage, options.fail_on_status).run(
+                partial(self._attempt, request, call)
+            )
         except ItemError as error:
             error.attempts = attempts.number
             reply: HttpReply | None = vars(error).pop("reply", None)  # A stored failure must not keep the body.

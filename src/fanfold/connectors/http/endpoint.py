@@ -23,6 +23,7 @@ from fanfold.connectors.http.urls import check_header
 from fanfold.runtime.limiters import limiter_for
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt
+from fanfold.runtime.services import ServiceUnavailable
 from fanfold.runtime.tally import cause_of
 
 _MOST_BODY_BYTES_HELD = 64 * limits.MIB
@@ -154,6 +155,9 @@ class Endpoint:
             message = f"no confirmation within the timeout of {self.route.timeout:g} s"
             self._log_failure(request, 504, message)
             return self.refuse(504, message)
+        if isinstance(error, ServiceUnavailable):
+            self._log_failure(request, 503, error)
+            return self.refuse_for_now("a service that the flow calls is unavailable")
         if isinstance(error, asyncio.CancelledError | Interrupted):
             return self.refuse_for_now("the server is stopping")
         self._log_failure(request, 500, error)

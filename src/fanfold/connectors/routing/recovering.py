@@ -127,10 +127,16 @@ class DropRefused(Composite):
 class Retrying(Composite):
     """Writes the refused items again, and takes no new ones until it is done."""
 
-    def __init__(self, name: str, sink: Sink, policy: RetryPolicy, aborts: bool = False) -> None:
-        """With `aborts`, a service that stays down ends the run, which leaves its items pending."""
+    def __init__(
+        self, name: str, sink: Sink, policy: RetryPolicy, aborts: bool = False, has_breaker: bool = False
+    ) -> None:
+        """With `aborts`, a service that stays down ends the run, which leaves its items pending.
+
+        If the sink has a circuit breaker, that decides once the service has accepted anything.
+        """
         super().__init__(sink)
         self._name, self._policy, self._aborts, self.needs_loop = name, policy, aborts, True
+        self._has_breaker = has_breaker
         self._retrying: set[asyncio.Future[Batch]] = set()
         sink.leave_refusals(policy.on)
 
@@ -141,6 +147,8 @@ class Retrying(Composite):
             await asyncio.wait(self._retrying)
 
         async def finish(refusals: Batch) -> Outcome:
+            if self._has_breaker and (len(refusals) < sum(map(len, batches)) or not block.session.options.breaker):
+                self._aborts = False
             if not any(map(self._is_worth_retrying, refusals)):
                 return refusals
             self._retrying.add(retrying := self.tasks.start(self._retry(block, batches, refusals)))

@@ -137,7 +137,7 @@ class TryStep(HelixStep, frozen=True, kw_only=True):
             at.emit(*(Set(slot, value) for slot, value in ((UNIT, Slot(saved)), (DROPPED, FALSE)) if slot in changed))
             at.set_property("HelixException", call(error_value, Slot(error)))
             _first_match(at, "catch", self.catch, (Raise(Slot(error)),))
-        at.emit(nodes.Try(steps, error, tuple(handler)))
+        at.emit(nodes.Try(steps, error, tuple(handler), handles=bool(self.catch)))
 
 
 def _despite_drop(steps: Steps, saved: str) -> Steps:

@@ -117,8 +117,10 @@ def _entry(config: PipelineConfig, top: Component) -> Entry:
     )
     steps = (*lowered_input.own_steps, *lowered_input.steps, *steps, *lowered_output.steps)
     if has_effects(steps):
+        from fanfold.dialects.pipeline.handling import with_handlers_marked
         from fanfold.dialects.pipeline.live_counts import counted_live
 
+        steps = with_handlers_marked(steps, output_handles=top.flow.output_reads_errors)
         steps = counted_live(steps, errors_are_final=top.dead_letters_failed and not top.flow.output_reads_errors)
     return Entry(
         "pipeline",

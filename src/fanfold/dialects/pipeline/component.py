@@ -105,6 +105,8 @@ class Component(Struct, frozen=True):
     """The YAML of an input's or output's own processors."""
     handles_errors: bool = False
     """The flow sent failed messages here on purpose, so effects do not pass them by."""
+    handles_refusals: bool = False
+    """It is an output inside one that acts on what it refuses."""
     output_retries: str = ""
     """How long an output that is down is tried (`none` or `brief`), if an output round it decides that."""
     resources: tuple[str, ...] = ()

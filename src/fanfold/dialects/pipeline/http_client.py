@@ -57,6 +57,7 @@ from fanfold.plan.nodes import (
     Steps,
     Try,
 )
+from fanfold.runtime.effects import OnOutage
 from fanfold.runtime.items import Batch, Item, merge
 from fanfold.runtime.lineage import copied
 from fanfold.runtime.ports import Records
@@ -282,15 +283,19 @@ class HttpOutput(HttpClientSettings, frozen=True, kw_only=True):
     multipart: Unsupported = None
 
     def lower(self, component: Component) -> Expr:
-        request = self.request(component, CONTENT)
-        return prepared(component, request, lambda function: call(self._sink, Const(component.name), function))
+        request, name = self.request(component, CONTENT), Const(component.name)
+        on_outage = Const("fail" if component.handles_refusals else "wait")
+        return prepared(
+            component, request, lambda function: call(self._sink, name, function, on_outage), has_breaker=True
+        )
 
-    def _sink(self, name: str, request: Callable[[Item], HttpRequest]) -> HttpSink:
+    def _sink(self, name: str, request: Callable[[Item], HttpRequest], on_outage: OnOutage) -> HttpSink:
         return HttpSink(
             name,
             lambda batch: _multipart(list(map(request, batch))),
             whole_batches=self.batch_as_multipart,
             most_open=self.max_in_flight,
+            on_outage=on_outage,
             answer=self._answer if self.propagate_response else None,
         )
 

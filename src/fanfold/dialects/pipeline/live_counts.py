@@ -7,13 +7,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
-from fanfold.dialects.pipeline.steps import CLEAR_ERROR, has_effects, holds
+from fanfold.dialects.pipeline.handling import reads_error
+from fanfold.dialects.pipeline.steps import has_effects, holds
 from fanfold.plan.build import call
 from fanfold.plan.nodes import (
     BLOCK,
     ERROR,
     Const,
-    Drop,
     Each,
     Expand,
     Fork,
@@ -51,9 +51,8 @@ def counted_live(steps: Steps, *, errors_are_final: bool) -> Steps:
 def _may_handle_errors(step: Step) -> bool:
     """By a `catch`, a test, a `retry` or a `workflow`, or as a `branch` makes one failure of its parts' many."""
     return any(
-        node is CLEAR_ERROR
+        reads_error(node)
         or isinstance(node, Loop | Fork)
-        or (isinstance(node, Drop) and not node.keeps_error)
         or (isinstance(node, RunBatch) and node.block is not None and holds([node], Expand))
         for node in walk([step])
     )

@@ -110,24 +110,26 @@ def _inner(written: Any, component: Component, *where: object) -> Expr:
 
 def _refusing(written: Any, component: Component, *where: object) -> Expr:
     """An output inside one that acts on what it refuses, so it gives up at once."""
-    return call(
-        routing.Refusing, Const(component.name), _inner(written, replace(component, output_retries="none"), *where)
-    )
+    inner = replace(component, output_retries="none", handles_refusals=True)
+    return call(routing.Refusing, Const(component.name), _inner(written, inner, *where))
 
 
-def _retried(sink: Expr, component: Component) -> Expr:
+def _retried(sink: Expr, component: Component, *, has_breaker: bool = False) -> Expr:
     """A service that is down is tried again, for as long as the input can wait."""
     case = component.output_retries or component.flow.arrival
     if case not in _OUTPUT_RETRIES:
         return sink
-    return call(routing.Retrying, Const(component.name), sink, Const(_OUTPUT_RETRIES[case]), Const(case == "finite"))
+    settings = _OUTPUT_RETRIES[case], case == "finite", has_breaker
+    return call(routing.Retrying, Const(component.name), sink, *map(Const, settings))
 
 
-def prepared(component: Component, value: Expr, make_sink: Callable[[Expr], Expr]) -> Expr:
+def prepared(
+    component: Component, value: Expr, make_sink: Callable[[Expr], Expr], *, has_breaker: bool = False
+) -> Expr:
     """A sink that takes a function from an Item to the value. One that reads the batch is evaluated beforehand."""
     if not reads_batch([value]):
-        return _retried(make_sink(alone_function(value)), component)
-    sink = _retried(make_sink(alone_function(Slot(BODY))), component)
+        return _retried(make_sink(alone_function(value)), component, has_breaker=has_breaker)
+    sink = _retried(make_sink(alone_function(Slot(BODY))), component, has_breaker=has_breaker)
     return processed(per_message(component, Set(BODY, value)), sink, component)
 
 

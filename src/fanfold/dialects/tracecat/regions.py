@@ -162,7 +162,9 @@ class Regions:
             self._live[Edge(action.ref)] = TRUE
         if any(map(_can_fail, walk(steps))):
             error = temporary("error")
-            steps = (Try(steps, error, self._failed(action, scope, Slot(error))),)
+            steps = (
+                Try(steps, error, self._failed(action, scope, Slot(error)), handles=self._graph.is_handled(action.ref)),
+            )
         return _when(reached, steps, unreached)
 
     def _if_wanted(self, action: ActionStatement, scope: _Scope, joined: Expr, steps: Steps) -> Steps:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from fanfold.base import limits
+from fanfold.runtime.breaker import CircuitBreaker
 from fanfold.runtime.limiters import RateLimit, RateLimiter, ServiceLimiter, ServiceLimiters
 from fanfold.runtime.session import RunOptions, Session
 
@@ -16,6 +17,8 @@ _LONGEST_BURST = 16
 
 _paused_until: dict[str, float] = {}
 """By service, for all chunks in this process."""
+_breakers: dict[str, CircuitBreaker] = {}
+"""Likewise, since one chunk may have too few items to show an outage."""
 
 
 def most_lanes(options: RunOptions) -> int:
@@ -44,7 +47,9 @@ class SharedSession(Session):
         rate = options.rate if options.rate is None or lanes == 1 else max(1, options.rate // lanes)
         cap = share_of(options.concurrency or limits.CONCURRENCY, lanes)
         items = max(1, options.pool_size // lanes)
-        super().__init__(_Share(concurrency=cap, rate=rate, pass_failed=options.pass_failed, items=items))
+        super().__init__(
+            _Share(concurrency=cap, rate=rate, pass_failed=options.pass_failed, breaker=options.breaker, items=items)
+        )
         self._lanes, self.began = lanes, self.clock.now()
 
     def resource(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -79,19 +84,19 @@ class _WorkerLimiters(ServiceLimiters):
 
 class _WorkerLimiter(ServiceLimiter):
     def __init__(self, limiters: ServiceLimiters, service: str, first_turn: float) -> None:
-        super().__init__(limiters)
-        self._service = service
+        super().__init__(limiters, service)
+        self.breaker = _breakers.setdefault(service, self.breaker)
         self._pause_until(first_turn)
 
     def pause(self, seconds: float) -> None:
-        now = self._session.clock.now()
-        _paused_until[self._service] = max(_paused_until.get(self._service, now), now + seconds)
+        now = self.session.clock.now()
+        _paused_until[self.name] = max(_paused_until.get(self.name, now), now + seconds)
 
     def _take_slot(self, limiter: RateLimiter | None) -> bool:
-        if until := _paused_until.get(self._service):
+        if until := _paused_until.get(self.name):
             self._pause_until(until)
         return super()._take_slot(limiter)
 
     def _pause_until(self, moment: float) -> None:
-        if (seconds := moment - self._session.clock.now()) > 0:
+        if (seconds := moment - self.session.clock.now()) > 0:
             super().pause(seconds)
