@@ -82,6 +82,7 @@ def sandbox() -> Iterator[None]:
 _SET_FOR_EACH_WORLD = (
     (limits, "BLOCK_BYTES"),
     (limits, "STREAMED_BYTES"),
+    (limits, "FAILURES_IN_A_ROW"),
     (recorder, "CHECKPOINT_SECONDS"),
     (calls, "HttpPool"),
     (endpoint, "Listener"),
@@ -95,6 +96,8 @@ class World:
         self._processes: list[Process] = []
         self._request = request_for(case)
         limits.BLOCK_BYTES, limits.STREAMED_BYTES = case.block_bytes, case.streamed_bytes
+        # Few items show an outage, unless the service also refuses some for good, which would look like one.
+        limits.FAILURES_IN_A_ROW = 50 if case.failing_share else 3
         recorder.CHECKPOINT_SECONDS = history.checkpoint_seconds
         calls.HttpPool, endpoint.Listener = lambda _: MockedPool(self._service.answer), lambda *_: self._clients
         machine.reset()
