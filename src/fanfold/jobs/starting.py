@@ -63,7 +63,9 @@ def _is_run_of(wanted: Request, database: Database, state: RunState) -> bool:
 
 
 def _command(request: Request) -> Request:
-    options = replace(request.options, concurrency=None, rate=None, max_failures=None, max_failed_share=None)
+    options = replace(
+        request.options, concurrency=None, rate=None, max_failures=None, max_failed_share=None, breaker=True
+    )
     inputs, output = tuple(map(os.path.abspath, request.inputs)), request.output and os.path.abspath(request.output)
     return replace(request, flow=os.path.abspath(request.flow), input=inputs, output=output, options=options)
 
