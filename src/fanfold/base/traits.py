@@ -40,6 +40,8 @@ class Traits(Struct, frozen=True):
     """It packs its first argument into an object of ours, or unpacks it: fields read later are that value's."""
     falls_back: bool = False
     """It has a default for a first argument that is null."""
+    bytewise: bool = False
+    """It takes bytes as they are, whatever text they may encode."""
     random: bool = False
     """It draws from `functions.randomness`, which a journalled run seeds for each item and step."""
     awaits: bool = False
@@ -93,6 +95,10 @@ def carries(function: FunctionT) -> FunctionT:
 
 def falls_back(function: FunctionT) -> FunctionT:
     return _declare(function, falls_back=True)
+
+
+def bytewise(function: FunctionT) -> FunctionT:
+    return _declare(function, bytewise=True)
 
 
 def random(function: FunctionT) -> FunctionT:

@@ -60,7 +60,10 @@ class Connector(Settings, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def request(self, *arguments: Any, **named: Any) -> Any:
-        """Gives what to send for an item. It may take the item's `content` and `headers`, and any `PerItem` field."""
+        """Gives what to send for an item. It may take the item's `content`, `is_null` and `headers`.
+
+        It may also take any `PerItem` field.
+        """
         raise NotImplementedError
 
     def select_headers(self, metadata: dict[str, Any]) -> dict[str, Any]:
@@ -97,6 +100,10 @@ class Expressions(ABC):
     def content(self) -> Expr:
         """Gives the body as bytes."""
 
+    def is_null(self) -> Expr:
+        """Tells whether the item stands for no value at all, and not for an empty one."""
+        return Const(False)
+
     @abstractmethod
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
         """Gives the selected metadata, each value as text or bytes."""
@@ -123,6 +130,8 @@ class Expressions(ABC):
         def argument(name: str) -> Expr:
             if name == "headers":
                 return self.headers(connector.select_headers)
+            if name == "is_null":
+                return self.is_null()
             return self.content() if name == "content" else self.field(connector, name)
 
         return [argument(name) for name in parameters_of(connector.request)]

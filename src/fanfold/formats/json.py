@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from fanfold.base.errors import ItemError
+from fanfold.formats.text import decode_text, marked_encoding
 
 FieldPath = tuple[str, ...]
 """The keys that lead from the top of a value to one of its fields."""
@@ -20,6 +21,8 @@ def parse_json(text: bytes | str) -> Any:
     try:
         return _decode(text)
     except (msgspec.DecodeError, UnicodeError) as error:
+        if isinstance(text, bytes) and marked_encoding(text):
+            return parse_json(decode_text(text))
         cause = str(error).removeprefix("JSON is malformed: ")
         raise ItemError(f"not valid JSON: {cause}", kind="input") from None
     except RecursionError:

@@ -1,6 +1,7 @@
 import signal
 
 import pytest
+from support.cli import wait_until
 from support.kafka import kafka  # noqa: F401
 from support.pipelines import GATHER, SPLIT, counts, flow_file, run
 
@@ -53,3 +54,21 @@ cache_resources: [{{label: seen, file: {{directory: {tmp_path}/seen}}}}]
         consumer = started("run", flow)
         assert [consumer.stdout.readline() for _ in range(2)] == ["1\n", "2\n"]
         consumer.kill()
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [
+        "input: {kafka: {addresses: [HOST], topics: [in], consumer_group: g}}\n"
+        "output: {kafka_franz: {seed_brokers: [HOST], topic: out, key: k}}",
+        "workflows: [{id: g, trigger: 'kafka://in?brokers=HOST&from=earliest', "
+        "steps: [target: 'kafka://out?brokers=HOST']}]",
+    ],
+    ids=["pipeline", "helix"],
+)
+def test_a_null_value_stays_null_and_an_empty_one_empty(tmp_path, cluster, started, flow):
+    cluster.produce("in", [None, b"", b"1"], key=b"k", partition=0)
+    (tmp_path / "flow.yaml").write_text(flow.replace("HOST", cluster.brokers))
+    started("run", tmp_path / "flow.yaml")
+    wait_until(lambda: len(cluster.records("out")) == 3)
+    assert [record.value() for record in cluster.records("out")] == [None, b"", b"1"]

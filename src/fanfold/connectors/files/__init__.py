@@ -3,6 +3,7 @@
 from fanfold.connectors.files.by_name import INPUT_FORMATS, input_source, output_sink
 from fanfold.connectors.files.computed import ComputedFileSink, FileWrite, write_file
 from fanfold.connectors.files.encodings import LINES, Codec
+from fanfold.connectors.files.names import check_takes_lines
 from fanfold.connectors.files.opening import STANDARD_STREAM, is_object
 from fanfold.connectors.files.scanners import (
     Chunker,
@@ -47,6 +48,7 @@ __all__ = [
     "ValuesSource",
     "appender",
     "changed_input",
+    "check_takes_lines",
     "file_sink",
     "input_source",
     "is_object",

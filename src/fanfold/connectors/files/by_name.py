@@ -8,6 +8,7 @@ from typing import Any
 
 from fanfold.base.errors import ItemError, UsageError
 from fanfold.connectors.files.encodings import BodyEncoder
+from fanfold.connectors.files.names import UNSUPPORTED_SUFFIXES, suffix_of
 from fanfold.connectors.files.opening import ByteInput, is_object, is_url
 from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
 from fanfold.connectors.files.sinks import FileSink
@@ -20,35 +21,12 @@ from fanfold.runtime.ports import BodySink, Records
 
 INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
-_UNSUPPORTED_SUFFIXES = {
-    *(
-        ".parquet",
-        ".pq",
-        ".avro",
-        ".orc",
-        ".arrow",
-        ".feather",
-        ".ipc",
-        ".msgpack",
-        ".bson",
-        ".cbor",
-        ".pkl",
-        ".pickle",
-    ),
-    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".docx", ".pdf", ".sqlite", ".sqlite3", ".duckdb", ".db"),
-    *(".xml", ".html", ".htm", ".yaml", ".yml", ".toml"),
-    *(".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".lz4", ".br", ".snappy"),
-}
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
 _NOT_TEXT = {
     b"PK\x03\x04": "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "it is a workbook; save the sheet as CSV",
     b"PAR1\x15": "it is Parquet; convert it to JSON or CSV",
 }
-
-
-def _suffix_of(path: str) -> str:
-    return os.path.splitext(split_suffix(path)[0])[1].lower()
 
 
 def input_source(
@@ -73,7 +51,7 @@ class _ByName(Scanner, frozen=True):
     sheet: SheetOptions
 
     def check(self, name: str) -> None:
-        if self.format is None and (suffix := _suffix_of(name)) in _UNSUPPORTED_SUFFIXES:
+        if self.format is None and (suffix := suffix_of(name)) in UNSUPPORTED_SUFFIXES:
             hint = "convert it to JSON or CSV, or if it is text, say how to read it with --format"
             raise UsageError(f"cannot read {name}: --input does not read {suffix} files; {hint}")
 
@@ -84,7 +62,7 @@ class _ByName(Scanner, frozen=True):
             raise ItemError(_NOT_TEXT[found], kind="input")
         source = source.as_utf8(self.encoding)
         otherwise = "json" if self.sheet == SheetOptions() else "csv"
-        format = self.format or _FORMAT_OF_SUFFIX.get(_suffix_of(source.name), otherwise)
+        format = self.format or _FORMAT_OF_SUFFIX.get(suffix_of(source.name), otherwise)
         if format in _DELIMITERS:
             from fanfold.connectors.files.sheets import scan_sheet
 
@@ -98,7 +76,7 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
     """What `--output` writes: lines, or a table if the name says so."""
     if is_url(path) or os.path.isdir(path) or not path:
         raise UsageError(f"--output takes the path of a file, or - for standard output; `{path}` is not one")
-    if (suffix := _suffix_of(path)) in _UNSUPPORTED_SUFFIXES:
+    if (suffix := suffix_of(path)) in UNSUPPORTED_SUFFIXES:
         hint = "name it .jsonl, .csv or .tsv, or if the flow makes that format itself, redirect `--output -`"
         raise UsageError(f"cannot write {path}: --output does not write {suffix} files; {hint}")
     if is_object(path):
@@ -110,7 +88,7 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
 
 def _output_file(path: str, bodies: BodyFormat, *, replaces: bool) -> FileSink:
     encoding = BodyEncoder(bodies)
-    if (format := _FORMAT_OF_SUFFIX.get(_suffix_of(path))) in _DELIMITERS:
+    if (format := _FORMAT_OF_SUFFIX.get(suffix_of(path))) in _DELIMITERS:
         from fanfold.connectors.files.tables import TableEncoder
 
         encoding = TableEncoder(bodies, _DELIMITERS[format])

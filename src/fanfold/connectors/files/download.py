@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from fanfold.base import limits
 from fanfold.base.secrets import keep_url_passwords
-from fanfold.formats.text import charset_of
+from fanfold.formats.text import text_charset
 
 
 class Download:
@@ -27,7 +27,7 @@ class Download:
             raise OSError(str(error.reason)) from None
         except (HTTPException, ValueError) as error:
             raise OSError(f"not a usable address or reply ({type(error).__name__})") from None
-        self.charset = charset_of(self._reply.headers.get("Content-Type"))
+        self.charset = text_charset(self._reply.headers.get("Content-Type"))
 
     def read(self, size: int) -> bytes:
         try:

@@ -13,7 +13,8 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base import limits
-from fanfold.base.errors import Abort, ItemError
+from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.connectors.files.names import BINARY_SUFFIXES, suffix_of
 from fanfold.connectors.files.opening import ByteChunks, ByteInput, check_record_size, hold
 from fanfold.connectors.files.unreadable import unreadable
 from fanfold.formats.csv import CsvOptions
@@ -39,6 +40,12 @@ class Scanner(Struct, frozen=True):
     def read(self, chunks: Iterable[bytes], name: str) -> Iterator[Records]:
         """Scans bytes that do not come from a file."""
         return self.scan(ByteInput(name, filter(None, chunks)))
+
+
+class _OfText(Scanner, frozen=True):
+    def check(self, name: str) -> None:
+        if (suffix := suffix_of(name)) in BINARY_SUFFIXES:
+            raise UsageError(f"cannot read {name}: the flow reads it as text, which a {suffix} file is not")
 
 
 def _expects_json(source: ByteInput, convert: Convert | None) -> bool:
@@ -79,10 +86,12 @@ class ToTheEnd(Scanner, frozen=True):
     """The whole input is one record."""
 
     convert: Convert | None = None
+    is_text: Callable[[], bool] = bool
+    """Tells whether the flow reads a raw record as text. If it does not, every byte is kept."""
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
-        is_text = self.convert is not None or source.is_only_parsed
-        source, head = _as_text(source, self.convert) if is_text else source.without_mark(), BytesIO()
+        is_text = self.convert is not None or source.is_only_parsed or self.is_text()
+        source, head = _as_text(source, self.convert) if is_text else source, BytesIO()
         is_long = any(head.write(chunk) and head.tell() > limits.STREAMED_BYTES for chunk in source.chunks)
         content = head.getvalue()
         if is_long:
@@ -101,7 +110,7 @@ class ToTheEnd(Scanner, frozen=True):
         yield records
 
 
-class Lines(Scanner, frozen=True):
+class Lines(_OfText, frozen=True):
     """A record for each line, without its end."""
 
     delimiter: bytes = b"\n"
@@ -220,7 +229,7 @@ class _LongLine:
         yield data
 
 
-class JsonDocuments(Scanner, frozen=True):
+class JsonDocuments(_OfText, frozen=True):
     """Parsed values, on any number of lines each. Where each has a line to itself, a bad one fails alone."""
 
     lines: bool = False
@@ -244,7 +253,7 @@ class JsonArray(Scanner, frozen=True):
             yield from map(Records, stream.chunks())
 
 
-class CsvRows(CsvOptions, Scanner, frozen=True):
+class CsvRows(CsvOptions, _OfText, frozen=True):
     """An object of text for each row, or without a header an array."""
 
     batch_count: int = 1
@@ -333,6 +342,9 @@ class SkipBom(Scanner, frozen=True):
     """Drops a byte order mark for another scanner, and decodes the text as the mark says."""
 
     into: Scanner = ToTheEnd()
+
+    def check(self, name: str) -> None:
+        self.into.check(name)
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
         return self.into.scan(source.as_utf8())

@@ -21,6 +21,7 @@ from fanfold.connectors.http.pool import TRANSPORT_ERRORS, HttpPool, transport_e
 from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.urls import basic_auth
+from fanfold.formats.text import stream_in_utf8, text_charset
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import limiter_for, limiters_of
 from fanfold.runtime.retries import Attempts, PermanentError, retry
@@ -78,7 +79,8 @@ class HttpCaller:
                 reply = await self._follow(request, reply, None, opened)
             if not opened:
                 raise _refusal(request, reply)
-            yield _chunks(request, opened[0])
+            chunks, charset = _chunks(request, opened[0]), text_charset(reply["headers"].get("content-type"))
+            yield stream_in_utf8(chunks, charset) if charset else chunks
         finally:
             for response in opened:
                 await response.aclose()

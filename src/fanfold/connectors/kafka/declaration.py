@@ -179,10 +179,11 @@ class ProducerSettings(ConnectionSettings, frozen=True, kw_only=True):
             raise flow_error("`partition` and `partitioner: manual` go together", self.span("partition"))
 
     def request(
-        self, content: bytes, headers: dict[str, Any], topic: str, key: bytes, partition: str
+        self, content: bytes, is_null: bool, headers: dict[str, Any], topic: str, key: bytes, partition: str
     ) -> kafka.KafkaSend:
         number = _partition(partition) if self.partition else None
-        return kafka.KafkaSend(self.options, kafka.KafkaMessage(topic, content, key or None, headers, number))
+        value = None if is_null else content
+        return kafka.KafkaSend(self.options, kafka.KafkaMessage(topic, value, key or None, headers, number))
 
     def perform(self, call: Call, request: kafka.KafkaSend) -> Awaitable[None]:
         return kafka.produce(call, request)

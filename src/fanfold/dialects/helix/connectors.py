@@ -25,7 +25,7 @@ from fanfold.dialects.helix.lowering import HelixLowering
 from fanfold.dialects.helix.targets import TARGETS, Destination, TargetStep
 from fanfold.dialects.helix.triggers import TRIGGERS, Trigger
 from fanfold.dialects.helix.uris import Uri, decoded, template
-from fanfold.plan.build import call, temporary
+from fanfold.plan.build import NULL, call, is_, temporary
 from fanfold.plan.nodes import METADATA, Effect, Expr, Set, Slot
 from fanfold.runtime.ports import Source
 
@@ -38,6 +38,9 @@ class _Placeholders(Expressions):
 
     def content(self) -> Expr:
         return self._at.call(exchange.serialised, self._at.body(), self._at.media_type())
+
+    def is_null(self) -> Expr:
+        return is_(self._at.body(), NULL)
 
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
         return self._at.call(exchange.sent_headers_and_bytes, call(select, Slot(METADATA)))

@@ -9,6 +9,7 @@ from fanfold.base.secrets import IDEMPOTENCY_KEY
 from fanfold.base.traits import awaits, forwards, inline, pure, returns
 from fanfold.connectors import files
 from fanfold.formats.json import BodyFormat, compact_json, parse_json
+from fanfold.formats.text import decode_text
 from fanfold.languages.starlang import collect_async, describe, header_value, text_of
 
 MEDIA_TYPE = "media type"
@@ -53,7 +54,7 @@ def accept(body: Any) -> Any:
     try:
         return parse_json(body)
     except ItemError:
-        return utf8_text(body)
+        return decode_text(body)
 
 
 @forwards
@@ -63,20 +64,13 @@ async def collected_body(body: Any) -> Any:
     return await collect_async(body)
 
 
-def utf8_text(content: bytes) -> str:
-    try:
-        return content.decode()
-    except UnicodeDecodeError as error:
-        raise ItemError(f"not UTF-8 text (byte {error.start})", kind="input") from None
-
-
 def scanner_of(body_format: str) -> files.Scanner:
     scanners = {
         "json": files.ToTheEnd(convert=parse_json),
-        "text": files.ToTheEnd(convert=utf8_text),
+        "text": files.ToTheEnd(convert=decode_text),
         "jsonl": files.JsonDocuments(lines=True),
         "csv": files.CsvRows(),
-        "lines": files.Lines(convert=utf8_text),
+        "lines": files.Lines(convert=decode_text),
     }
     return files.SkipBom(scanners[body_format])
 

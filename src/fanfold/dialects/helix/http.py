@@ -17,6 +17,7 @@ from fanfold.dialects.helix import exchange
 from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.dialects.helix.uris import Uri
 from fanfold.formats.json import compact_json, parse_json
+from fanfold.formats.text import UndecodableText, charset_of, decode_text, in_utf8, stream_in_utf8
 from fanfold.languages.starlang import header_value
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Item
@@ -71,8 +72,11 @@ def reply_body(reply: HttpReply) -> Any:
     content = reply["body"]
     if not content:
         return None
+    charset = charset_of(reply["headers"].get("content-type"))
     try:
-        return parse_json(content) if exchange.is_json(reply_type(reply)) else content.decode(errors="replace")
+        if exchange.is_json(reply_type(reply)):
+            return parse_json(in_utf8(content, charset))
+        return decode_text(content, charset, "replace")
     except ItemError as error:
         raise ItemError(f"the reply is {error.message}", kind="target") from None
 
@@ -105,12 +109,13 @@ class WorkflowServer(HttpServer):
 
     async def records(self, request: ServerRequest, feed: Feed) -> Records:
         body_format = self._format or self._format_of(request)
+        charset = charset_of(request.headers.get("Content-Type"))
         if request.chunks is None:
-            body, lazy = _parsed(request.body, body_format), False
+            body, lazy = _parsed(in_utf8(request.body, charset), body_format), False
         elif body_format in ("jsonl", "lines"):
-            body, lazy = _lines(request.chunks, parsed=body_format == "jsonl"), False
+            body, lazy = _lines(_in_utf8(request.chunks, charset), parsed=body_format == "jsonl"), False
         else:
-            body, lazy = await _document(request.chunks, body_format, feed)
+            body, lazy = await _document(_in_utf8(request.chunks, charset), body_format, feed)
         return Records([body], _headers_of(request), lazy=lazy)
 
     def reply(self, receipt: Receipt) -> ServerReply:
@@ -134,6 +139,14 @@ class WorkflowServer(HttpServer):
         return "jsonl" if media_type.endswith(("ndjson", "jsonl", "jsonlines")) else "lines"
 
 
+async def _in_utf8(chunks: AsyncIterator[bytes], charset: str | None) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in stream_in_utf8(chunks, charset):
+            yield chunk
+    except UndecodableText as error:
+        raise MalformedRequest(f"the request is {error.message}", kind="input") from None
+
+
 async def _document(chunks: AsyncIterator[bytes], body_format: str, feed: Feed) -> tuple[Any, bool]:
     """With whether it holds a `LazyArray`, as large JSON does where the flow only splits an array."""
     content, may_stream = bytearray(), body_format == "json"
@@ -155,7 +168,7 @@ def _parsed(content: bytes, body_format: str) -> Any:
     if body_format == "json":
         return parse_json(content)
     if body_format == "text":
-        return exchange.utf8_text(content)
+        return decode_text(content)
     bodies = []
     for records in exchange.scanner_of(body_format).read([content], "the request"):
         if records.error is not None:
@@ -171,7 +184,7 @@ async def _lines(chunks: AsyncIterator[bytes], *, parsed: bool) -> AsyncIterator
             number += 1
             try:
                 if line.strip() or not parsed:
-                    yield parse_json(line) if parsed else exchange.utf8_text(line)
+                    yield parse_json(line) if parsed else decode_text(line)
             except ItemError as error:
                 raise MalformedRequest(f"line {number} of the request is {error.message}", kind="input") from None
 

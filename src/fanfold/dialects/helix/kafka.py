@@ -58,7 +58,10 @@ class KafkaTrigger(Trigger, frozen=True, kw_only=True):
 
 @TARGETS("kafka", unsimulated="it needs a real broker")
 class KafkaTarget(Destination, frozen=True, kw_only=True):
-    """Produces the body and the headers, and waits for the broker. The header `HelixKafkaKey` is the key."""
+    """Produces the body and the headers, and waits for the broker. The header `HelixKafkaKey` is the key.
+
+    A null body is a null value, which is a tombstone.
+    """
 
     brokers: Annotated[str | None, _BROKERS] = None
 
@@ -100,7 +103,7 @@ def _request(
 ) -> KafkaSend:
     if not _TOPIC.fullmatch(topic):
         raise ItemError(f"`{topic[:100]}` is not a Kafka topic: {_TOPIC_RULE}", kind="target")
-    key, content = header_value(headers, _KEY), exchange.serialised(body, media_type)
+    key, content = header_value(headers, _KEY), None if body is None else exchange.serialised(body, media_type)
     sent_key = None if key is None else exchange.BODIES.encode(key)
     return KafkaSend(producer.options, KafkaMessage(topic, content, sent_key, exchange.sent_headers_and_bytes(headers)))
 

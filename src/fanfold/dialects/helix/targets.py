@@ -17,7 +17,7 @@ from fanfold.base.declarations import Catalog, Example, Usage
 from fanfold.base.diagnostics import flow_error, unknown
 from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
-from fanfold.connectors.files import LINES, FileWrite, appender, is_object, write_file
+from fanfold.connectors.files import LINES, FileWrite, appender, check_takes_lines, is_object, write_file
 from fanfold.connectors.files.staged_uploads import object_appender
 from fanfold.dialects.helix.calls import call_workflow
 from fanfold.dialects.helix.exchange import BODIES, CREDENTIALS, DROPPED, UNIT, serialised
@@ -225,6 +225,7 @@ class FileTarget(Destination, frozen=True, kw_only=True):
         return [*_content(at), at.call(fill_path, Const(tuple(map(decoded, pieces))), *values)]
 
     def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
+        check_takes_lines(uri.path, uri.span, "name it .jsonl")
         if is_object(_location(uri)) and (self.mode == "overwrite" or re.search(PLACEHOLDER, uri.path)):
             self._upload(at, uri, parts)
         elif self.mode == "append" and not re.search(PLACEHOLDER, uri.path):

@@ -23,6 +23,7 @@ from fanfold.dialects.pipeline.inputs import LoweredInput, lower_input, standard
 from fanfold.dialects.pipeline.metrics import metrics_address, warn_of_exporters
 from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, LoweredOutput, lower_output
 from fanfold.dialects.pipeline.processors import lower_processors
+from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.steps import NOT_FAILED, has_effects, new_slot, only_where
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import BODIES, body_value
@@ -70,6 +71,7 @@ def _plugins(options: LoadOptions) -> dict[tuple[Catalog, str], Declaration]:
 
 
 def plan_of(entry: Entry, top: Component) -> Plan:
+    top.flow.decoding.note_reads([entry], CONTENT)
     return Plan("pipeline", (entry,), BODIES, _accept, tuple(top.flow.outline), warnings=tuple(top.flow.warnings))
 
 

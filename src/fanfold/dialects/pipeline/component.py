@@ -17,6 +17,7 @@ from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import Span
 from fanfold.connectors.fields import ignored_fields
 from fanfold.dialects.options import LoadOptions
+from fanfold.dialects.pipeline.decoding import TextDecoding
 from fanfold.dialects.pipeline.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
@@ -54,6 +55,7 @@ class PipelineLowering:
         self.output_reads_errors = False
         self.parses_json = False
         """The first thing done to a message is to parse it."""
+        self.decoding = TextDecoding(is_needed=bool(options.plugins.all))
         self.arrival = "finite"
         """How messages come: from a `finite`, `endless` or `unrepeated` input, or in `requests` whose callers wait."""
         self._labels: dict[str, Span] = {}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog, Declaration, Example
 from fanfold.base.settings import Doc, Range, fields_of
-from fanfold.connectors import files, routing
+from fanfold.connectors import routing
 from fanfold.connectors.buckets import ObjectKey
 from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, Expressions, InterpolatedValue, parameters_of
 from fanfold.connectors.fields import WriteWaits
@@ -20,7 +20,7 @@ from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, Scanne
 from fanfold.dialects.pipeline.inputs import LoweredInput, Replays, arrives
 from fanfold.dialects.pipeline.outputs import prepared
 from fanfold.dialects.pipeline.processors.content import CONTENT
-from fanfold.dialects.pipeline.scanners import Scanned
+from fanfold.dialects.pipeline.scanners import Scanned, to_the_end
 from fanfold.dialects.pipeline.steps import messageless_function, new_slot, per_message, reads_batch
 from fanfold.languages.bloblang import metadata_text
 from fanfold.languages.bloblang.values import as_body
@@ -50,6 +50,9 @@ class _Interpolations(Expressions):
     def content(self) -> Expr:
         return CONTENT
 
+    def is_null(self) -> Expr:
+        return call(_is_tombstone, Slot(BODY), Slot(METADATA))
+
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
         return call(_as_headers, call(select, Slot(METADATA)))
 
@@ -69,6 +72,11 @@ class _Interpolations(Expressions):
         return self._component.interpolation(written).data
 
 
+def _is_tombstone(body: Any, metadata: dict[str, Any]) -> bool:
+    """A message cannot have no body, so a null value is an empty one that is marked as such."""
+    return body == b"" and metadata.get("kafka_tombstone_message") in (True, "true")
+
+
 def _as_headers(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata and {name: v if type(v) in (str, bytes) else metadata_text(v) for name, v in metadata.items()}
 
@@ -82,7 +90,7 @@ def _input(connector: Any, component: Component) -> LoweredInput:
             return Const(as_body)
         if name == "scanner":
             is_named = connector.scanner is not None or connector.codec
-            return Const(Scanned.scanning(connector, component) if is_named else files.ToTheEnd())
+            return Const(Scanned.scanning(connector, component) if is_named else to_the_end(component))
         return messageless_function(_Interpolations(component).field(connector, name))
 
     return LoweredInput(call(connector.source, *map(argument, parameters_of(connector.source))))

@@ -25,6 +25,7 @@ from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
 from fanfold.dialects.pipeline.batching import Batching, BatchSettings
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component, together
+from fanfold.dialects.pipeline.decoding import TextDecoding
 from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS
 from fanfold.dialects.pipeline.inputs import LoweredInput, Replays, arrives
 from fanfold.dialects.pipeline.messages import Origin, all_failed, as_texts, with_metadata
@@ -40,6 +41,7 @@ from fanfold.dialects.pipeline.steps import (
     origin_of,
     reads_batch,
 )
+from fanfold.formats.text import text_charset
 from fanfold.languages.bloblang import InterpolationPart as Interpolated
 from fanfold.plan.build import NULL, call, element
 from fanfold.plan.nodes import (
@@ -192,9 +194,20 @@ def _content_type(request: HttpRequest) -> str:
     return next((value for name, value in request.headers.items() if name.lower() == "content-type"), _RAW_CONTENT)
 
 
-def _bodies(reply: HttpReply) -> list[bytes]:
+def _decoded(decoding: TextDecoding, reply: HttpReply) -> HttpReply:
+    content_type = reply["headers"].get("content-type")
+    if content_type is None or text_charset(content_type) is None:
+        return reply
+    try:
+        body = decoding.body(reply["body"], content_type)
+    except ItemError as error:
+        raise ItemError(f"the reply is {error.message}", kind="http") from None
+    return {**reply, "body": body, "headers": reply["headers"] | {"content-type": decoding.content_type(content_type)}}
+
+
+def _bodies(decoding: TextDecoding, reply: HttpReply) -> list[bytes]:
     parts = decode_multipart(reply["headers"].get("content-type", ""), reply["body"])
-    return [part.body for part in parts] if parts else [reply["body"]]
+    return [decoding.body(part.body, part.headers.get("content-type")) for part in parts] if parts else [reply["body"]]
 
 
 @PROCESSORS(
@@ -221,6 +234,7 @@ class HttpProcessor(HttpClientSettings, frozen=True, kw_only=True):
         reply, caught = new_slot("reply"), new_slot("caught")
         steps = (
             Effect(reply.name, send, request, component.name, component.span),
+            Set(reply.name, call(_decoded, Const(component.flow.decoding), reply)),
             Set(BODY, element(reply, "body")),
             Set(METADATA, call(self.after_reply, Slot(METADATA), reply)),
         )
@@ -238,14 +252,17 @@ class HttpProcessor(HttpClientSettings, frozen=True, kw_only=True):
         requests, reply, caught, results = (new_slot(hint) for hint in ("requests", "reply", "caught", "results"))
         steps = (
             Effect(reply.name, send, call(_multipart, requests), component.name, component.span),
-            Set(results.name, call(self._answered, batch, reply, Const(component.name))),
+            Set(
+                results.name, call(self._answered, batch, reply, Const(component.name), Const(component.flow.decoding))
+            ),
         )
         on_failure = Set(results.name, call(_unanswered, batch, caught, origin_of(component)))
         return (*each_value(batch, request, requests), Try(steps, caught.name, (on_failure,))), results
 
-    def _answered(self, batch: Batch, reply: HttpReply, step: str) -> list[Batch]:
+    def _answered(self, batch: Batch, reply: HttpReply, step: str, decoding: TextDecoding) -> list[Batch]:
         """A reply with a part for each message answers each. Any other stands for the batch as a whole."""
-        bodies, items = _bodies(reply), batch
+        reply = _decoded(decoding, reply)
+        bodies, items = _bodies(decoding, reply), batch
         if len(bodies) != len(batch):
             whole = merge(batch, None, step)
             items = [whole, *(replace(whole, lineage=copied(whole.lineage, step, at)) for at in range(1, len(bodies)))]
@@ -320,12 +337,13 @@ class HttpInput(HttpClientSettings, frozen=True, kw_only=True):
         body = component.interpolation(self.payload).data if self.payload else NULL
         request = messageless_function(self.request(component, body))
         if not stream.enabled:
-            return LoweredInput(call(HttpPoll, request, Const(self._records)))
+            return LoweredInput(call(HttpPoll, request, Const(partial(self._records, component.flow.decoding))))
         scan = partial(self._scan, stream.scanning(component))
         return LoweredInput(call(partial(HttpStream, reconnect=stream.reconnect), request, Const(scan)))
 
-    def _records(self, reply: HttpReply) -> Records | None:
-        return self._unless_empty(Records(list(_bodies(reply)), self.after_reply({}, reply), one_batch=True))
+    def _records(self, decoding: TextDecoding, reply: HttpReply) -> Records | None:
+        reply = _decoded(decoding, reply)
+        return self._unless_empty(Records(_bodies(decoding, reply), self.after_reply({}, reply), one_batch=True))
 
     def _unless_empty(self, records: Records) -> Records | None:
         if self.drop_empty_bodies and records.error is None:

@@ -20,11 +20,13 @@ from fanfold.connectors.http.server import HttpServer
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import DEFAULT_ADDRESS
+from fanfold.dialects.pipeline.decoding import TextDecoding
 from fanfold.dialects.pipeline.fields import INPUTS
 from fanfold.dialects.pipeline.inputs import LoweredInput, arrives
 from fanfold.dialects.pipeline.messages import as_texts
 from fanfold.dialects.pipeline.steps import in_batch_function
 from fanfold.formats.json import compact_json
+from fanfold.formats.text import text_charset
 from fanfold.languages.bloblang import body_bytes
 from fanfold.plan.build import call
 from fanfold.plan.nodes import METADATA, Const, DictOf, Slot, TupleOf
@@ -72,7 +74,7 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
         passed_on = call(as_texts, call(response.metadata_headers.select, Slot(METADATA)))
         headers = DictOf(((None, passed_on), (None, component.texts(response.headers))))
         head = in_batch_function(TupleOf((component.text(response.status), headers)))
-        return LoweredInput(call(_Server, Const(self._route(component)), head))
+        return LoweredInput(call(_Server, Const(self._route(component)), head, Const(component.flow.decoding)))
 
     def _route(self, component: Component) -> Route:
         flow = component.flow
@@ -96,9 +98,9 @@ class HttpServerInput(Settings, frozen=True, kw_only=True):
 
 
 class _Server(HttpServer):
-    def __init__(self, route: Route, head: Head) -> None:
+    def __init__(self, route: Route, head: Head, decoding: TextDecoding) -> None:
         super().__init__(route)
-        self._head = head
+        self._head, self._decoding = head, decoding
 
     async def records(self, request: ServerRequest, feed: Feed) -> Records:
         metadata = request.headers
@@ -111,10 +113,14 @@ class _Server(HttpServer):
         metadata["http_server_remote_ip"] = request.client
         parts = decode_multipart(content_type, request.body)
         if parts is None:
-            return Records([request.body], metadata)
+            if text_charset(content_type) is None or "Content-Encoding" in metadata:
+                return Records([request.body], metadata)
+            metadata["Content-Type"] = self._decoding.content_type(content_type)
+            return Records([self._decoding.body(request.body, content_type)], metadata)
         if not parts:
             raise ItemError("the multipart body has no parts", kind="input")
-        return Records([part.body for part in parts], metadata, one_batch=True)
+        bodies = [self._decoding.body(part.body, part.headers.get("content-type")) for part in parts]
+        return Records(bodies, metadata, one_batch=True)
 
     def reply(self, receipt: Receipt) -> ServerReply:
         if receipt.error is not None:

@@ -197,6 +197,9 @@ class FileOutput(Settings, frozen=True, kw_only=True):
             else:
                 template.append("")
                 values.append(part.value)
+        if not self.codec.replace and self.codec.delimiter:
+            hint = "name it .jsonl, or if each message is such a file, use `codec: all-bytes`"
+            files.check_takes_lines(template[-1], self.span("path"), hint)
         if files.is_object(template[0]):
             return self._in_store(component, tuple(template), values)
         if not values:

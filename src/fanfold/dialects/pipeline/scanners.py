@@ -28,9 +28,13 @@ Delimiter = Annotated[str, Parsed(_delimiter), Doc("The character between cells.
 Into = Annotated[ScannerField, Doc("The scanner for the result; by default `to_the_end`.")]
 
 
+def to_the_end(component: Component) -> files.Scanner:
+    return files.ToTheEnd(is_text=component.flow.decoding.needed)
+
+
 def lower_scanner(written: Any, component: Component) -> files.Scanner:
     if written is None:
-        return files.ToTheEnd()
+        return to_the_end(component)
     with component.flow.only_checking():
         scanner: files.Scanner = component.child(SCANNERS, written, f"{component.path}.scanner").lower()
     return scanner
@@ -56,7 +60,7 @@ class Scanned(Settings, frozen=True, kw_only=True):
             return lower_scanner(self.scanner, component)
         lines = files.Lines(max_bytes=self.max_buffer, omit_blank=component.flow.parses_json)
         try:
-            return _from_codec(self.codec, lines, self.span("codec")) if self.codec else lines
+            return _from_codec(self.codec, lines, to_the_end(component), self.span("codec")) if self.codec else lines
         except ValueError as error:
             raise flow_error(str(error), self.span("codec")) from None
 
@@ -65,16 +69,16 @@ _CHAINS = {"csv-gzip": "gzip/csv", "tar-gzip": "gzip/tar"}
 _CODECS = ("lines", "all-bytes", "all", "csv", "csv-safe", "delim", "chunker", "regex", "tar", "skipbom", *ALGORITHMS)
 
 
-def _from_codec(codec: str, lines: files.Lines, span: Span) -> files.Scanner:
+def _from_codec(codec: str, lines: files.Lines, whole: files.Scanner, span: Span) -> files.Scanner:
     outer, _, rest = _CHAINS.get(codec, codec).partition("/")
     if outer in ALGORITHMS or outer == "skipbom":
-        into = _from_codec(rest or "all-bytes", lines, span)
+        into = _from_codec(rest or "all-bytes", lines, whole, span)
         return files.SkipBom(into) if outer == "skipbom" else files.Decompress(outer, into)
     match codec.partition(":"):
         case ("lines", "", _):
             return lines
         case ("all-bytes" | "all", "", _):
-            return files.ToTheEnd()
+            return whole
         case ("tar", "", _):
             return files.TarEntries()
         case ("csv" | "csv-safe", colon, delimiter):
@@ -106,7 +110,7 @@ class ToTheEndSettings(Settings, frozen=True, kw_only=True):
     """One message of everything."""
 
     def lower(self, component: Component) -> files.Scanner:
-        return files.ToTheEnd()
+        return to_the_end(component)
 
 
 @SCANNERS("json_documents", simulated=[Usage("json_documents: {}")])

@@ -12,6 +12,7 @@ from fanfold.base.traits import forwards, inline, pure
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.languages.starlang.decimals import NUMBER_TYPES, number_text
 from fanfold.languages.starlang.values import array_of, mismatch, object_of, plain_value, text_of, truth
+from fanfold.runtime.doubts import warner
 
 JSON, JAVA, TEXT = "application/json", "application/java", "text/plain"
 NDJSON, CSV = "application/x-ndjson", "application/csv"
@@ -80,7 +81,6 @@ def _parse(text: str, media_type: str, options: MediaOptions) -> Any:
     if media_type == NDJSON:
         return [parse_json(line) for line in text.split("\n") if line.strip()]
     from fanfold.formats.csv import parse_csv
-    from fanfold.runtime.doubts import warner
 
     header = options.get("header", True)
     rows = parse_csv(text, options.get("separator", ","), header=header, warn=warner("read"))
@@ -128,6 +128,8 @@ def _csv(records: list[Any], options: MediaOptions) -> str:
     if not records:
         return ""
     columns = list(object_of(records[0]))
+    if not all(map(set(columns).issuperset, map(object_of, records))):
+        warner("application/csv")("a key that the first object lacks is left out; --output FILE.csv keeps every key")
     cells = (map(object_of(record).get, columns) for record in records)
     rows = [["" if cell is None else text_of(cell) for cell in row] for row in cells]
     return write_rows([columns, *rows] if options.get("header", True) else rows, options.get("separator", ","))

@@ -61,6 +61,7 @@ class Unarchive(Settings, frozen=True, kw_only=True):
     field: Annotated[str, Doc("The dotted path of the array or object to split, in place of the whole body.")] = ""
 
     def lower(self, component: Component) -> Steps:
+        component.flow.decoding.is_needed |= self.format.startswith(("csv", "lines", "json"))
         parts, caught = self._parts(), new_slot("caught")
         expand = Expand(component.name, parts, caught.name, (flagging(component, caught),), component.span)
         expand = replace(expand, divides=f"{self.format} {self.field}", keeps_error=component.dead_letters_failed)

@@ -22,6 +22,7 @@ from fanfold.dialects.tracecat.actions.bodies import Body, as_text, form_body, m
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, LambdaField, Lowered, checker
 from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.formats.json import compact_json, parse_json
+from fanfold.formats.text import charset_of, decode_text, in_utf8
 from fanfold.languages.tracecat.paths import jsonpath
 from fanfold.languages.tracecat.values import describe
 from fanfold.plan.build import attribute, call, temporary
@@ -119,15 +120,19 @@ def _response(reply: HttpReply, as_base64: bool = False) -> Response:
     elif as_base64:
         data = b64encode(body).decode()
     elif headers.get("content-type", "").startswith("application/json"):
-        data = _json_reply(body)
+        data = _json_reply(body, charset_of(headers["content-type"]))
     else:
-        data = body.decode(errors="replace")
+        data = _text_of(reply)
     return {"status_code": status, "headers": headers, "data": data}
 
 
-def _json_reply(body: bytes) -> Any:
+def _text_of(reply: HttpReply) -> str:
+    return decode_text(reply["body"], charset_of(reply["headers"].get("content-type")), "replace")
+
+
+def _json_reply(body: bytes, charset: str | None) -> Any:
     try:
-        return parse_json(body) if body else None
+        return parse_json(in_utf8(body, charset)) if body else None
     except ItemError as error:
         raise ItemError(f"the reply says that it is JSON, but is {error.message}", kind="http") from None
 
@@ -217,7 +222,7 @@ class Poll(_Call, frozen=True, kw_only=True):
         if self.poll_condition is None:
             codes = self.poll_retry_codes
             return reply["status"] not in (codes if isinstance(codes, list) else [codes])
-        data: Any = reply["body"].decode(errors="replace")
+        data: Any = _text_of(reply)
         with suppress(ItemError):
             data = parse_json(data)
         return bool(self.poll_condition({"status_code": reply["status"], "headers": reply["headers"], "data": data}))

@@ -10,7 +10,7 @@ import msgspec
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline
+from fanfold.base.traits import bytewise, inline
 from fanfold.formats import compression
 from fanfold.formats.json import parse_json, sorted_json
 from fanfold.functions import encodings, hashes
@@ -127,6 +127,7 @@ def json_schema(subject: Any, schema: SchemaValidator) -> Any:
 
 @method("encode", Example('"hi".encode("base64")', "aGk="))
 @inline("{0}.hex()", None, None, when="{1} == 'hex'")
+@bytewise
 def encode(subject: bytes, scheme: EncodingName) -> str:
     """Writes bytes as `base64`, `base64url`, `base64rawurl`, `hex`, `ascii85` or `z85`."""
     return encodings.encode(scheme, subject)
@@ -139,6 +140,7 @@ def decode(subject: bytes, scheme: EncodingName) -> bytes:
 
 
 @method("hash", Example('"abc".hash("crc32").encode("hex")', "352441c2"))
+@bytewise
 def hash_(subject: bytes, algorithm: HashAlgorithm, key: bytes = b"", polynomial: Polynomial = "IEEE") -> bytes:
     """A digest: `md5`, `sha1`, `sha256`, `sha512`, `sha3_256`, `sha3_512`, `crc32`, `fnv32`, `xxhash64`, or with a key
     `hmac_sha1`, `hmac_sha256` or `hmac_sha512`."""
@@ -170,24 +172,28 @@ def uuid_v5(subject: Any, ns: str = "") -> Any:
 
 
 @method("compress", Example('"hi".compress("gzip").slice(0, 2).encode("hex")', "1f8b"))
+@bytewise
 def compress(subject: bytes, algorithm: CompressionName, level: int = -1) -> bytes:
     """Compresses with `gzip`, `pgzip`, `zlib`, `flate`, `snappy`, `lz4` or `zstd`."""
     return compression.compress(algorithm, subject, level)
 
 
 @method("decompress", Example('"hi".compress("zlib").decompress("zlib").string()', "hi"))
+@bytewise
 def decompress(subject: bytes, algorithm: CompressionName) -> bytes:
     """The bytes that `compress` was given. It also reads `bzip2`."""
     return compression.decompress(algorithm, subject)
 
 
 @method("encrypt_aes", Example('"hi".encrypt_aes("ctr", bytes(16), bytes(16)).encode("hex")', "0e80"))
+@bytewise
 def encrypt_aes(subject: bytes, scheme: AesMode, key: bytes, iv: bytes) -> bytes:
     """Encrypts with AES in the mode `ctr`, `gcm`, `ofb` or `cbc`."""
     return aes(scheme, key, iv, subject, encrypt=True)
 
 
 @method("decrypt_aes", Example('"0e80".decode("hex").decrypt_aes("ctr", bytes(16), bytes(16)).string()', "hi"))
+@bytewise
 def decrypt_aes(subject: bytes, scheme: AesMode, key: bytes, iv: bytes) -> bytes:
     """The bytes that `encrypt_aes` was given."""
     return aes(scheme, key, iv, subject, encrypt=False)
