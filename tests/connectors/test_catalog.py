@@ -32,7 +32,13 @@ def test_each_declaration_takes_exactly_the_fields_that_are_computed():
     for catalog, method in ((SOURCES, "source"), (SINKS, "request"), (CALLS, "request")):
         for declared in catalog:
             computed = {key for key, field in fields_of(declared.target).items() if form_of(field)}
-            taken = set(parameters_of(getattr(declared.target, method))) - {"content", "is_null", "headers", "accept", "scanner"}
+            taken = set(parameters_of(getattr(declared.target, method))) - {
+                "content",
+                "is_null",
+                "headers",
+                "accept",
+                "scanner",
+            }
             assert taken == computed, declared.name
 
 
