@@ -22,7 +22,13 @@ _TOTALS = (
     *("total", "totals", "grand total", "subtotal", "sum"),
     *("summe", "gesamt", "totale", "totaal", "итого", "合计", "合計"),
 )
+_COLUMN_WORD = (
+    r"(?i)(?<![^\W_])(?:id|key|code|sku|name|surname|description|note|comment|text|value|type|kind|category|tag"
+    r"|status|state|role|team|group|user|owner|customer|company|item|product|host|e-?mail|phone|url|address|city|town"
+    r"|country|region|date|time|year|amount|price|qty|quantity|nom|nombre|nome|naam|navn|namn|datum)(?![^\W_])"
+)
 _LONGEST_JUDGED = 200
+_LONGEST_NAME = 30
 
 TOTALS_LABELS = frozenset(
     spelled(label) + end
@@ -72,6 +78,11 @@ def header_evidence(row: Sequence[str], below: Sequence[Sequence[str]]) -> int:
     values = sum(own == kind for own, kind in pairs)
     names = sum(own is None or (own not in _KINDS and kind in _KINDS) for own, kind in pairs)
     return -1 if values >= max(names, 1) else min(names, 1)
+
+
+def count_column_words(row: Iterable[str]) -> int:
+    """Counts the cells with a word that names of columns often have. Among words alone, nothing else tells a header."""
+    return sum(len(cell) < _LONGEST_NAME and re.search(_COLUMN_WORD, cell) is not None for cell in row)
 
 
 def may_hold_units(row: Sequence[str]) -> bool:

@@ -13,7 +13,7 @@ from itertools import islice
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
-from fanfold.formats.cells import header_evidence, is_empty, looks_like_units, may_hold_units
+from fanfold.formats.cells import count_column_words, header_evidence, is_empty, looks_like_units, may_hold_units
 from fanfold.formats.csv import DELIMITERS, SheetOptions
 from fanfold.formats.csv_rows import CsvSyntax, cut_rows
 
@@ -184,7 +184,7 @@ def _later_header(table: _Table) -> int | None:
             fills_gap = len(above) == 1 and any(name and not upper for upper, name in zip(above[0], row, strict=False))
             if most_filled <= 1 or (is_apart and is_fuller):
                 found = number if table.evidence(number) >= 0 else found
-            elif is_apart or is_fuller or fills_gap:
+            elif is_apart or is_fuller or fills_gap or count_column_words(row) > max(map(count_column_words, above)):
                 found = number if table.evidence(number) > 0 else found
         most_filled = max(most_filled, 0 if table.is_comment(number) else filled)
         above.append(row)
@@ -207,8 +207,11 @@ def _are_titles_above(table: _Table, header: int) -> bool:
     is_proven, is_apart = table.evidence(header) > 0, header - above[0] > len(above)
     most_filled = max(map(table.filled, above))
     if most_filled == 1:
+        top = table.rows[above[0]]
+        if count_column_words(top) and len("".join(top).split()) == 1 and not (is_proven and is_apart):
+            return False
         is_few = len(above) <= _MOST_UNPROVEN_TITLE_ROWS
-        return is_proven or (is_few and is_apart) or (len(above) == 1 and _reads_as_title(table, above[0], header))
+        return is_proven or (is_few and (is_apart or _reads_as_title(table, above[0], header)))
     # Such rows are labels with their values, unless they are a table of their own.
     is_narrow = all(len(table.rows[number]) < table.width for number in above)
     is_sparse = most_filled < table.filled(header) and most_filled <= max(2, table.filled(header) // 2)
@@ -217,9 +220,10 @@ def _are_titles_above(table: _Table, header: int) -> bool:
 
 
 def _reads_as_title(table: _Table, number: int, header: int) -> bool:
-    """It is a phrase, which the name of a column seldom is, or it would leave most columns without a name."""
-    row = table.rows[number]
-    if len(row) == table.width > 2:
-        return table.filled(header) == table.width
-    is_prose = f"{table.delimiter} " in table.text(header)
-    return len("".join(row).split()) >= _WORDS_IN_A_TITLE and not is_prose
+    """The header has the words of one and the title fewer, or the title is a phrase, which a name seldom is."""
+    title = table.rows[number]
+    if f"{table.delimiter} " in table.text(header):
+        return False
+    if count_column_words(table.rows[header]) > count_column_words(title):
+        return True
+    return header == number + 1 and len("".join(title).split()) >= _WORDS_IN_A_TITLE and not count_column_words(title)

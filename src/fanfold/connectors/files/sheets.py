@@ -155,7 +155,7 @@ class _Sheet(TableReader):
         return self._awaits_units or super()._may_be_no_data(row)
 
     def _unusual(self, row: list[str], text: str) -> Iterator[Records]:
-        if _is_blank(row):
+        if _is_blank(row) and not (len(self.names) == 1 and '"' in text):  # That is how one empty cell is written.
             return
         is_units, self._awaits_units = self._awaits_units, False
         if not self._named <= len(row) <= len(self.names):
