@@ -73,6 +73,7 @@ def test_in_json_lines_a_bare_brace_fails_alone(read):
         ("a.json", "{}".encode("utf-16")[:-1], "it is not utf-16"),
         ("a.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "gzip data is truncated at compressed byte"),
         ("a.jsonl.gz", b"", "truncated"),
+        ("a.csv", "a,b\n1,2\n".encode("utf-16le"), "--encoding utf-16le"),
         ("a.csv", 'a,b\n1,2\n3,"x', "row 3: the table is truncated"),
         ("a.csv", "a,b,c\n1,2,3\n4,5", "row 3: the table is truncated"),
         ("a.csv", "a,b\n1,Zoë\n".encode("cp1252"), "byte 8 is not UTF-8.*--encoding.*cp1252"),

@@ -77,6 +77,11 @@ def scan_sheet(source: ByteInput, usual_delimiter: str, options: SheetOptions, *
             pass
     texts = whole_lines(source.chunks, hint)
     is_pipe = source.reopen is None and not is_url(source.name)
+    if "\0" in (start := next(texts, ""))[:2]:
+        raise ItemError(
+            "it looks like UTF-16 with no byte order mark; give --encoding utf-16le or utf-16be", kind="input"
+        )
+    texts = chain([start], texts)
     sample, layout = _sampled_layout(texts, usual_delimiter, options, is_pipe=is_pipe)
     if layout.title_rows and options.header_row is None:
         log("info", f"{source.name}: the table starts at row {layout.title_rows + 1}")
