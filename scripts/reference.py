@@ -21,6 +21,7 @@ from fanfold.dialects import DIALECTS
 from fanfold.dialects.helix.workflows import HelixFile
 from fanfold.dialects.pipeline.config import ExpansoJob
 from fanfold.dialects.tracecat.documents import ActionTemplate, TracecatWorkflow
+from fanfold.dialects.tracecat.schedules import Schedule
 from fanfold.languages import bloblang
 from fanfold.tools.flow_tests.cases import Mock, TestFile
 from fanfold.tools.schemas import as_written, catalog_in, description_of, notes_of, schema_text, takes
@@ -35,7 +36,7 @@ def pages() -> dict[str, str]:
         "helix": Page("Helix workflows").of_dialect("helix", {"The file": HelixFile}),
         "pipeline": Page("Pipelines").of_dialect("pipeline", {"The file": ExpansoJob}),
         "tracecat": Page("Tracecat workflows").of_dialect(
-            "tracecat", {"A workflow": TracecatWorkflow, "An action template": ActionTemplate}
+            "tracecat", {"A workflow": TracecatWorkflow, "A schedule": Schedule, "An action template": ActionTemplate}
         ),
         "bloblang": language_page("Bloblang", "bloblang", bloblang.usage),
         "starlang": language_page("Starlang", "starlang", usage),

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli.flow_options import loading_options
+from fanfold.cli.flow_options import loading_options, schedule_option
 from fanfold.cli.report import say
 from fanfold.formats.json import compact_json
 from fanfold.jobs.request import Request
@@ -17,6 +17,7 @@ from fanfold.jobs.request import Request
 @click.argument("flows", metavar="FLOW...", type=click.Path(), nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array of the findings, for editors and scripts.")
 @click.option("--strict", is_flag=True, help="Exit with 2 for a warning too.")
+@schedule_option
 @loading_options
 def command(flows: tuple[str, ...], as_json: bool, strict: bool, **request: Any) -> None:
     """Report every error of each flow, without running it."""

@@ -24,6 +24,9 @@ plugin_option = click.option(
     multiple=True,
     help="A Python file of your own steps, functions, inputs and outputs.",
 )
+schedule_option = click.option(
+    "--schedule", is_flag=True, help="Run a Tracecat workflow on its schedules, one run at a time."
+)
 _secrets = click.option("--secrets", "secrets_file", type=click.Path(), help="A YAML or JSON file of Tracecat SECRETS.")
 _variables = click.option("--vars", "variables_file", type=click.Path(), help="A YAML or JSON file of Tracecat VARS.")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli.flow_options import input_options, loading_options
+from fanfold.cli.flow_options import input_options, loading_options, schedule_option
 from fanfold.cli.running import FailureLimitParam, breaker_option, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
 from fanfold.cli.watcher import watch_options
@@ -25,6 +25,7 @@ from fanfold.scaling import temporal
 @click.option("-o", "--output", metavar="PATH", help="Replace this file with the results; - is standard output.")
 @click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
 @click.option("--workflow", metavar="ID", help="The Helix workflow that gets the input (default: the first).")
+@schedule_option
 @loading_options
 @workers_option
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Most calls open at once for each service.")

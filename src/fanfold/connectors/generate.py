@@ -40,29 +40,36 @@ def every(period: float, first: float = 0) -> Schedule:
     return waits
 
 
-def cron(expression: str, zone: str = "UTC") -> Schedule:
+def cron_times(expression: str, after: datetime) -> Iterator[datetime]:
     """Five fields, or six that start with the seconds. Raises ValueError."""
-    from zoneinfo import ZoneInfo
-
     from cronsim import CronSim, CronSimError
 
-    fields = _SHORTHANDS.get(expression, expression).replace("?", "*")
+    try:
+        return CronSim(_SHORTHANDS.get(expression, expression).replace("?", "*"), after)
+    except CronSimError as error:
+        raise ValueError(f"{error} in `{expression}`") from None
+
+
+def cron(expression: str, zone: str = "UTC") -> Schedule:
+    """Raises ValueError."""
+    from zoneinfo import ZoneInfo
+
     try:
         where = ZoneInfo(zone)
-        next(CronSim(fields, datetime.now(where)))
-    except (CronSimError, LookupError, StopIteration) as error:
+        next(cron_times(expression, datetime.now(where)))
+    except (ValueError, LookupError, StopIteration) as error:
         raise ValueError(f"`{expression}` is neither a duration nor a cron schedule: {error}") from None
 
     def waits(_: Clock) -> Iterator[float]:
         due = datetime.now(where)
         while True:
-            due = next(CronSim(fields, max(due, datetime.now(where))))
+            due = next(cron_times(expression, max(due, datetime.now(where))))
             yield due.timestamp() - datetime.now(where).timestamp()
 
     return waits
 
 
-class _Ticking(Source):
+class TickingSource(Source):
     """It waits between records. Stopped meanwhile, an endless one is over, and any other is interrupted."""
 
     needs_loop = True
@@ -89,7 +96,7 @@ class _Ticking(Source):
             raise Interrupted
 
 
-class TimerSource(_Ticking):
+class TimerSource(TickingSource):
     """Empty records, each with its number from 1 in the metadata `counter`. A tick waits for the one before."""
 
     def __init__(self, counter: str, schedule: Schedule, ticks: int | None) -> None:
@@ -107,7 +114,7 @@ class TimerSource(_Ticking):
             tick += 1
 
 
-class GeneratedSource(_Ticking):
+class GeneratedSource(TickingSource):
     """Makes a record for each tick. Its cursor is the number of a tick.
 
     A resume first replays the earlier ticks without waiting, to restore the state of the mapping.

@@ -41,7 +41,11 @@ def with_installed_plugins(lower: Callable[[LoadOptions], Plan], options: LoadOp
 
 def _lower(source: SourceText, options: LoadOptions) -> Plan:
     try:
-        plan: Plan = import_module(f"{__name__}.{recognise(source)}").lower(source, options)
+        dialect = recognise(source)
+        if options.schedule and dialect != "tracecat":
+            hint = "this flow can have a `generate` input or a `timer` trigger instead"
+            raise flow_error("--schedule is for Tracecat workflows", source.span(0, 1), hint)
+        plan: Plan = import_module(f"{__name__}.{dialect}").lower(source, options)
     except RecursionError:
         raise flow_error("the flow is nested too deeply", source.span(0, 1)) from None
     return plan

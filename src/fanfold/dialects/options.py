@@ -25,6 +25,8 @@ class LoadOptions(Struct, frozen=True, kw_only=True):
     """Effects do not pass a failed item by."""
     serve: bool = False
     """`--listen` was given."""
+    schedule: bool = False
+    """`--schedule` was given."""
     action_folders: tuple[str, ...] = ()
     plugins: Plugins = field(default_factory=Plugins)
     secrets: Mapping[str, Mapping[str, str]] = {}

@@ -106,6 +106,8 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
         raise UsageError("the options for a table go with --input; a flow's own reader does what its fields say")
     if request.inputs and request.data is not None:
         raise UsageError("give --input or --data, not both")
+    if request.schedule and (request.replaces_input or request.options.listen is not None):
+        raise UsageError("a schedule gives each run its `inputs`; leave out --input, --data and --listen")
     named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
     if request.replaces_input:
         return [replace(named[0], concurrency=None)]  # These records share the run's worker pool.

@@ -36,6 +36,7 @@ class Request(Struct, frozen=True, kw_only=True):
     no_quotes: bool = False
     output: str | None = None
     workflow: str | None = None
+    schedule: bool = False
     action_folders: tuple[str, ...] = ()
     plugin_files: tuple[str, ...] = ()
     secrets_file: str | None = None
@@ -68,6 +69,7 @@ class Request(Struct, frozen=True, kw_only=True):
                 output_replaced=self.output is not None,
                 pass_failed=self.options.pass_failed,
                 serve=self.options.listen is not None,
+                schedule=self.schedule,
                 action_folders=self.action_folders,
                 plugins=plugins_of(self.plugin_files),
                 secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},

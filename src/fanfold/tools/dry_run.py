@@ -19,6 +19,7 @@ from fanfold.connectors.calling import CallingSink
 from fanfold.connectors.files.encodings import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource, TimerSource
 from fanfold.connectors.http.client import send
+from fanfold.connectors.schedules import ScheduleSource
 from fanfold.connectors.scripts import ScriptRequest
 from fanfold.formats.json import BodyFormat
 from fanfold.jobs.job import Job
@@ -143,6 +144,8 @@ def _through(function: Callable[[Any], Any], node: Any) -> Expr:
 
 
 def _harmless(value: object) -> object:
+    if isinstance(value, ScheduleSource):  # Each schedule fires once, without the wait.
+        return files.ValuesSource([record.body for record in value.records])
     if isinstance(value, files.FileSource):
         value.deletes = False
     if isinstance(value, Source) and not isinstance(value, _HARMLESS_SOURCES):

@@ -227,7 +227,7 @@ def test_expects_converts_or_fails(kind, given, becomes):
         ([get("a", "http://x", args={"timeout": "soon"})], "the argument `timeout` is not valid"),
         ([get("a", "http://x", args={"headers": ["<<1>>"]})], "the argument `headers` is not valid"),
         ([value("a", 1, interaction={"type": "approval"})], "interactions are not supported"),
-        ([value("a", 1, wait_until="tomorrow")], "takes an ISO time"),
+        ([value("a", 1, wait_until="tomorrow")], "expected an ISO time"),
         ([scatter("s", []), gather("g", "x", "s"), gather("h", "x", "s")], "already closed by `g`"),
         ([scatter("s", []), gather("g", "x", "s", "<<TRIGGER.how>>")], "must be written out"),
         ([action("l", "core.loop.start"), gather("g", "x", "l")], "cannot close `l`"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -22,11 +23,11 @@ def _checked_ref(ref: str) -> str:
     return ref
 
 
-def _epoch_seconds(text: str) -> float:
+def epoch_seconds(text: str) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError("`wait_until` takes an ISO time such as 2031-03-09T14:05:30Z, and no other wording") from None
+        raise ValueError("expected an ISO time such as 2031-03-09T14:05:30Z, and no other wording") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
@@ -34,7 +35,7 @@ def _no_interaction(_: object) -> None:
     raise ValueError("interactions are not supported")
 
 
-class _Open(Settings, frozen=True, kw_only=True):
+class OpenSettings(Settings, frozen=True, kw_only=True):
     """Tracecat's editor adds fields of its own, so unknown ones are let through."""
 
     @classmethod
@@ -42,19 +43,19 @@ class _Open(Settings, frozen=True, kw_only=True):
         return True
 
 
-class Expectation(_Open, frozen=True, kw_only=True):
+class Expectation(OpenSettings, frozen=True, kw_only=True):
     type: Annotated[str, Doc('Such as `str`, `list[int]`, `dict | None` or `enum["a", "b"]`.')]
     default: Annotated[Any, Doc("Filled in, unchecked, if the field is missing.")] = None
     description: Annotated[str, Doc("For the reader.")] = ""
 
 
-class RetrySettings(_Open, frozen=True, kw_only=True):
+class RetrySettings(OpenSettings, frozen=True, kw_only=True):
     max_attempts: Annotated[int, Doc("0 is unlimited. The wait is 1 s, doubling up to 100 s."), Range(0)] = 1
     timeout: Annotated[float | None, Doc("Seconds for each attempt; 300 unless given."), Range(0)] = None
     retry_until: Annotated[str | None, Doc("The action runs again until this template is truthy.")] = None
 
 
-class TemplateStep(_Open, frozen=True, kw_only=True):
+class TemplateStep(OpenSettings, frozen=True, kw_only=True):
     ref: Annotated[str, Doc("Its unique name."), Parsed(_checked_ref)]
     action: Annotated[str, Doc("A built-in action, or an action template.")]
     args: Annotated[dict[str, Any], Doc("The action's arguments, which may hold templates.")] = field(
@@ -73,24 +74,24 @@ class ActionStatement(TemplateStep, frozen=True, kw_only=True):
     for_each: Annotated[str | list[str] | None, Doc("`${{ for var.x in ... }}`; several are zipped.")] = None
     retry_policy: Annotated[RetrySettings, Doc("Attempts and their timeout.")] = field(default_factory=RetrySettings)
     start_delay: Annotated[float, Doc("Seconds to wait first."), Range(0)] = 0
-    wait_until: Annotated[float | None, Doc("An ISO time to wait for instead."), Parsed(_epoch_seconds)] = None
+    wait_until: Annotated[float | None, Doc("An ISO time to wait for instead."), Parsed(epoch_seconds)] = None
     environment: Annotated[str | None, Doc("Picks the set of secrets and variables.")] = None
     description: Annotated[str, Doc("For the reader.")] = ""
     interaction: Annotated[None, Doc("Not supported."), Parsed(_no_interaction, Any)] = None
 
 
-class Entrypoint(_Open, frozen=True, kw_only=True):
+class Entrypoint(OpenSettings, frozen=True, kw_only=True):
     expects: Annotated[dict[str, Expectation], Doc("The fields of the input, checked before anything runs.")] = field(
         default_factory=dict
     )
 
 
-class WorkflowConfig(_Open, frozen=True, kw_only=True):
+class WorkflowConfig(OpenSettings, frozen=True, kw_only=True):
     environment: Annotated[str, Doc("Picks the set of secrets and variables.")] = DEFAULT_ENVIRONMENT
     timeout: Annotated[float, Doc("Seconds for the whole run; 0 for no limit."), Range(0)] = 0
 
 
-class TracecatWorkflow(_Open, frozen=True, kw_only=True):
+class TracecatWorkflow(OpenSettings, frozen=True, kw_only=True):
     """A Tracecat workflow."""
 
     title: Annotated[str, Doc("Its name.")] = "workflow"
@@ -99,9 +100,11 @@ class TracecatWorkflow(_Open, frozen=True, kw_only=True):
     config: Annotated[WorkflowConfig, Doc("Settings of the whole run.")] = field(default_factory=WorkflowConfig)
     actions: Annotated[list[ActionStatement], Doc("In any order: `depends_on` decides when each runs.")]
     returns: Annotated[Any, Doc("The result, with templates. By default, the records of the last actions.")] = None
+    triggers: Annotated[Any, Doc("A list. With `--schedule`, each `{type: schedule, args: ...}` starts runs.")] = None
+    error_handler: Annotated[str | None, Doc("The alias or id of a workflow that runs when this one fails.")] = None
 
 
-class SecretUse(_Open, frozen=True, kw_only=True):
+class SecretUse(OpenSettings, frozen=True, kw_only=True):
     name: Annotated[str | None, Doc("The secret's name.")] = None
     provider_id: Annotated[str | None, Doc("For an OAuth token, read as the secret `<provider_id>_oauth`.")] = None
     optional_keys: Annotated[list[str], Doc("Keys that read as null if they are missing.")] = field(
@@ -113,7 +116,7 @@ class SecretUse(_Open, frozen=True, kw_only=True):
         return name == (self.name or f"{self.provider_id}_oauth") and (self.optional or key in self.optional_keys)
 
 
-class ActionTemplate(_Open, frozen=True, kw_only=True):
+class ActionTemplate(OpenSettings, frozen=True, kw_only=True):
     """The `definition` of a file with `type: action`."""
 
     namespace: Annotated[str, Doc("The action is called `<namespace>.<name>`.")]
@@ -128,6 +131,25 @@ class ActionTemplate(_Open, frozen=True, kw_only=True):
 
 def is_template(document: Any) -> bool:
     return isinstance(document, Map) and document.get("type") == "action" and "definition" in document
+
+
+def names_of(document: Any, path: str) -> list[str]:
+    """What the workflow in a file is known by: its ids, its alias, and last the file's name without the suffix."""
+    given = [document.get(key) for key in ("id", "workflow_id", "alias")] if isinstance(document, Map) else []
+    return [*(str(name) for name in given if name), os.path.splitext(os.path.basename(path))[0]]
+
+
+def written_schedules(document: Any, workflow: TracecatWorkflow) -> list[Any]:
+    """The schedules among the workflow's triggers and beside its definition, unchecked."""
+    triggers = [
+        each for each in _as_list(workflow.triggers) if isinstance(each, Map) and each.get("type") == "schedule"
+    ]
+    beside = _as_list(document.get("schedules")) if isinstance(document, Map) else []
+    return [*(trigger.get("args") or Map.at({}, trigger.span) for trigger in triggers), *beside]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def read_workflow(document: Any, span: Span) -> TracecatWorkflow:

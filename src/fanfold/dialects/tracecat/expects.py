@@ -143,9 +143,14 @@ def _datetime(value: Any, converts: bool) -> Any:
 
 
 def _duration(value: Any, converts: bool) -> Any:
-    if converts and isinstance(value, str) and "P" in value[:2]:
+    return to_plain(timedelta(seconds=duration_seconds(value)) if converts else _exactly(timedelta, value, False))
+
+
+def duration_seconds(value: Any) -> float:
+    """Takes ISO 8601 text or seconds. Raises ValueError."""
+    if isinstance(value, str) and "P" in value[:2]:
         value = sum(amount * unit for amount, unit in zip(parse_iso_duration(value), _UNIT_SECONDS, strict=True))
-    return to_plain(timedelta(seconds=_float(value, True)) if converts else _exactly(timedelta, value, False))
+    return _float(value, True)
 
 
 _SIMPLE: dict[str, TypeCheck] = {

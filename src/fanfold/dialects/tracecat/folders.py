@@ -11,7 +11,7 @@ from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.located_yaml import Map
 from fanfold.base.sources import note_source, peek_source, read_document
 from fanfold.base.spans import SourceText
-from fanfold.dialects.tracecat.documents import is_template
+from fanfold.dialects.tracecat.documents import TracecatWorkflow, is_template, names_of, read_workflow
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -35,6 +35,13 @@ class DefinitionFile:
             return None
 
     @property
+    def workflow(self) -> TracecatWorkflow:
+        document = self.document
+        if self.problem:
+            raise self.problem
+        return read_workflow(document, self.source.span())
+
+    @property
     def action(self) -> str | None:
         """The action that it defines."""
         definition = self.document["definition"] if is_template(self.document) else None
@@ -45,7 +52,7 @@ class DefinitionFile:
         """The names of the workflow that it holds."""
         document = self.document
         if isinstance(document, Map) and not is_template(document) and document.keys() & {"actions", "definition"}:
-            return [self.stem, *(str(document[key]) for key in ("alias", "workflow_id") if document.get(key))]
+            return names_of(document, self.path)
         return [self.stem] if isinstance(document, list) or self.problem else []
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -19,7 +20,7 @@ from fanfold.dialects.tracecat.actions.declaring import (
     repeated,
 )
 from fanfold.dialects.tracecat.contexts import TemplateContexts
-from fanfold.dialects.tracecat.documents import ActionTemplate, TemplateStep, TracecatWorkflow, read_workflow
+from fanfold.dialects.tracecat.documents import ActionTemplate, TemplateStep, TracecatWorkflow
 from fanfold.dialects.tracecat.folders import DefinitionFile, Folders
 from fanfold.dialects.tracecat.graph import EXECUTE, GATHER, LOOP_END, LOOP_START, RUN_PYTHON, SCATTER
 from fanfold.dialects.tracecat.host import TracecatHost
@@ -34,13 +35,13 @@ _ONLY_IN_WORKFLOWS = (SCATTER, GATHER, LOOP_START, LOOP_END, EXECUTE)
 _GRAPH_FIELDS = ("depends_on", "run_if", "for_each")
 _UNKNOWN_HINT = "if it is an action template, name its folder with --actions; Tracecat's other actions are not built in"
 
-LowerWorkflow = Callable[[TracecatWorkflow, "Library", str | None], Steps]
+LowerWorkflow = Callable[[TracecatWorkflow, "Library", str, str | None], Steps]
 
 
 class Library:
     def __init__(self, options: LoadOptions, lower_workflow: LowerWorkflow) -> None:
         self.host = TracecatHost(options)
-        self.trigger_type = "webhook" if options.serve else "manual"
+        self.trigger_type = "scheduled" if options.schedule else "webhook" if options.serve else "manual"
         self.routines: dict[str, Routine] = {}
         self.workflow_name = ""
         """Of the workflow that is being lowered: its title, else its file. The keys that it has seen belong to it."""
@@ -79,10 +80,29 @@ class Library:
             return self._all_workflows(environment)
         if file := self._folders.workflow(alias):
             return {str(alias): self._workflow(file, environment)}
-        known = [name for file in self._folders.files for name in file.aliases]
-        hint = suggestion(alias, known) or "name its folder with --actions"
+        hint = self._hint_for(alias)
         self.host.warnings[f"there is no workflow `{alias}`, so the action that runs it will fail; {hint}"] = None
         return {}
+
+    def error_handler(self, workflow: TracecatWorkflow, environment: str) -> tuple[str, str]:
+        """The routine and the name of the workflow's handler."""
+        span, chain = workflow.span("error_handler"), []
+        paths = {os.path.realpath(span.source.name)}
+        while alias := workflow.error_handler:
+            if (file := self._folders.workflow(alias)) is None:
+                raise flow_error(
+                    f"there is no workflow `{alias}`", workflow.span("error_handler"), self._hint_for(alias)
+                )
+            chain.append(file)
+            if os.path.realpath(file.path) in paths:
+                raise flow_error(f"the error handlers form a cycle: {' -> '.join(each.stem for each in chain)}", span)
+            paths.add(os.path.realpath(file.path))
+            workflow = file.workflow
+        return self._workflow(chain[0], environment), chain[0].aliases[0]
+
+    def _hint_for(self, alias: str) -> str:
+        known = [name for file in self._folders.files for name in file.aliases]
+        return suggestion(alias, known) or "name its folder with --actions"
 
     def _all_workflows(self, environment: str | None) -> dict[str, str]:
         found = {}
@@ -98,12 +118,10 @@ class Library:
 
     def _workflow(self, file: DefinitionFile, environment: str | None) -> str:
         name = file.path if environment is None else f"{file.path} in {environment}"
-        if file.problem:
-            raise file.problem
         if name not in self.routines and name not in self._open_workflows:
             self._open_workflows.add(name)
             try:
-                steps = self._lower_workflow(read_workflow(file.document, file.source.span()), self, environment)
+                steps = self._lower_workflow(file.workflow, self, file.aliases[0], environment)
             finally:
                 self._open_workflows.remove(name)
             self.routines[name] = Routine(name, (BODY,), steps, Slot(BODY))

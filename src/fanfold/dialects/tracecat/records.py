@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -17,6 +18,7 @@ from fanfold.runtime.gather import Gather
 from fanfold.runtime.lineage import INDEX, SITE, Lineage, ancestry
 
 FIELDS = ("result", "result_typename", "error", "error_typename")
+_ROOT_STREAM = "<root>:0"
 
 
 def result_slot(ref: str) -> str:
@@ -84,9 +86,26 @@ def error_object(error: ItemError, lineage: Lineage) -> dict[str, Any]:
     return _error_object(error, _stream_id(lineage))
 
 
+class GatherFailure(ItemError):
+    """A gather with `error_strategy: raise` had streams that failed."""
+
+    stream_id: str
+    scatter: str
+    stream_errors: Sequence[tuple[int | None, ItemError]]
+
+
+def root_error_object(error: ItemError) -> dict[str, Any]:
+    """Describes the error that failed a whole run."""
+    if not (isinstance(error, GatherFailure) and error.ends_record):
+        return _error_object(error, _ROOT_STREAM)
+    outer = f"{error.stream_id}/{error.scatter}"
+    children = [_error_object(each, f"{outer}:{index}") for index, each in error.stream_errors]
+    return _error_object(error, error.stream_id) | {"children": children}
+
+
 def _stream_id(lineage: Lineage) -> str:
     streams = takewhile(lambda level: level[SITE].kind == "split", ancestry(lineage))
-    return "/".join(["<root>:0", *reversed([f"{level[SITE].name}:{level[INDEX]}" for level in streams])])
+    return "/".join([_ROOT_STREAM, *reversed([f"{level[SITE].name}:{level[INDEX]}" for level in streams])])
 
 
 class Remembered(dict[str, Any]):
@@ -136,10 +155,12 @@ def with_errors(outcomes: Gather, errors: list[dict[str, Any]]) -> list[Any]:
     return [*merged, *outcomes.values[taken:]]
 
 
-def run_failure(first: ItemError, gather: str, span: Span) -> ItemError:
+def run_failure(first: ItemError, scatter: str, gather: str, span: Span, lineage: Lineage) -> ItemError:
     """What a gather with `error_strategy: raise` makes of its streams' errors."""
     count = f"{len(first.siblings):,} items" if len(first.siblings) > 1 else "an item"
     message = f"{count} failed, first at index {first.index} in `{first.step}`: {first.message}"
-    error = ItemError(message, kind=first.kind, status=first.status)
+    error = GatherFailure(message, kind=first.kind, status=first.status)
+    error.stream_id, error.scatter = _stream_id(lineage), scatter
+    error.stream_errors = [(each.index, each) for each in first.siblings or [first]]
     error.siblings, error.unfinished, error.ends_record = first.siblings, first.unfinished, True
     return blame(error, gather, span)

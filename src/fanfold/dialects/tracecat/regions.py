@@ -314,7 +314,8 @@ def _gathered(split: Split, strategy: str) -> tuple[Expr, Expr]:
 
 def _ending_run(split: Split, gather: ActionStatement) -> Try:
     error = temporary("error")
-    failure = call(records.run_failure, Slot(error), Const(str(gather.ref)), Const(gather.span("action")))
+    place = Const(split.name), Const(str(gather.ref)), Const(gather.span("action"))
+    failure = call(records.run_failure, Slot(error), *place, Slot(LINEAGE))
     return Try((split,), error, (Raise(failure),))
 
 

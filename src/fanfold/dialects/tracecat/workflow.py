@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from fanfold.base.diagnostics import Diagnostics
@@ -12,6 +13,7 @@ from fanfold.base.traits import random
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.contexts import ENV
 from fanfold.dialects.tracecat.documents import TracecatWorkflow
+from fanfold.dialects.tracecat.error_handlers import ErrorHandler
 from fanfold.dialects.tracecat.graph import Edge, Graph
 from fanfold.dialects.tracecat.library import Library
 from fanfold.dialects.tracecat.regions import Regions
@@ -23,33 +25,54 @@ from fanfold.plan.nodes import BODY, Cond, Const, Deadline, DictOf, Expr, Set, S
 from fanfold.plan.walk import rebuild, slots_read
 
 
-def lower_workflow(workflow: TracecatWorkflow, library: Library, environment: str | None = None) -> Steps:
+def lower_workflow(
+    workflow: TracecatWorkflow, library: Library, name: str, environment: str | None, timeout: Expr | None = None
+) -> Steps:
+    """`timeout` gives the seconds that whoever starts a run allows it, beside the workflow's own limit."""
     outer = library.workflow_name
     library.workflow_name = str(workflow.written.get("title") or os.path.abspath(workflow.span().source.name))
     try:
-        return _lower_workflow(workflow, library, environment)
+        return _lower_workflow(workflow, library, name, environment or workflow.config.environment, timeout)
     finally:
         library.workflow_name = outer
 
 
-def _lower_workflow(workflow: TracecatWorkflow, library: Library, environment: str | None) -> Steps:
-    environment = environment or workflow.config.environment
+def _lower_workflow(
+    workflow: TracecatWorkflow, library: Library, name: str, environment: str, timeout: Expr | None
+) -> Steps:
     library.host.warnings |= dict.fromkeys(_ignored_safeguards(workflow))
     with Diagnostics() as diagnostics:
         with diagnostics.collect():
             opening = _input_check(workflow)
+        with diagnostics.collect():
+            handler = _error_handler(workflow, library, name, environment)
         graph = Graph(workflow.actions)
         regions = Regions(graph, library, environment)
         with diagnostics.collect():
             steps = regions.lower()
         result = _last_records(graph, regions) if workflow.returns is None else _returned(workflow, regions)
-    if workflow.config.timeout:
-        steps = (Deadline(Const(workflow.config.timeout), steps, workflow.config.span("timeout")),)
-    steps = (*opening, *steps, Set(BODY, result))
+    timed = partial(_timed, workflow, timeout)
+    steps = (*opening, *timed(steps), Set(BODY, result))
+    if handler is not None:
+        steps = handler.around(steps, timed)
     read = slots_read(steps)
     if ENV in read:
         steps = (Set(ENV, call(_describe_run, Const(str(environment)), Const(library.trigger_type))), *steps)
     return tuple(_without_unread(step, read) for step in steps)
+
+
+def _timed(workflow: TracecatWorkflow, timeout: Expr | None, steps: Steps) -> Steps:
+    if workflow.config.timeout:
+        steps = (Deadline(Const(workflow.config.timeout), steps, workflow.config.span("timeout")),)
+    return steps if timeout is None else (Deadline(timeout, steps, workflow.span("triggers")),)
+
+
+def _error_handler(workflow: TracecatWorkflow, library: Library, name: str, environment: str) -> ErrorHandler | None:
+    if not workflow.error_handler:
+        return None
+    routine, handler = library.error_handler(workflow, environment)
+    refs = [str(action.ref) for action in workflow.actions]
+    return ErrorHandler(routine, handler, workflow.span("error_handler"), name, str(workflow.title), refs)
 
 
 def outline_of(workflow: TracecatWorkflow) -> tuple[StepInfo, ...]:
@@ -66,8 +89,6 @@ def outline_of(workflow: TracecatWorkflow) -> tuple[StepInfo, ...]:
 
 
 def _ignored_safeguards(workflow: TracecatWorkflow) -> Iterator[str]:
-    if workflow.written.get("error_handler"):
-        yield "`error_handler` is not run; act on the exit code, or give the actions `.error` edges"
     for action in workflow.actions:
         if action.written.get("mask_output"):
             yield f"`mask_output` of `{action.ref}` hides nothing; --no-journal keeps its result from being stored"
