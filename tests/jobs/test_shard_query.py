@@ -115,7 +115,7 @@ def without_sockets(monkeypatch):
         real(self, family, *rest, **named)
 
     monkeypatch.setattr(socket.socket, "__init__", local_only)
-    monkeypatch.setattr("pyqwest.HTTPTransport", lambda **_: pytest.fail("a connection pool was made"))
+    monkeypatch.setattr("pycurl.CurlMulti", lambda: pytest.fail("a connection pool was made"))
 
 
 def test_the_deadline_gives_six_answers_and_two_errors_offline(without_sockets):

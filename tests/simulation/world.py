@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort
-from fanfold.connectors.http import calls, endpoint
+from fanfold.connectors.http import curl, endpoint
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
 from fanfold.jobs.resuming import resume
@@ -28,7 +28,7 @@ from fanfold.journal.database import Database
 from fanfold.journal.state import RunState
 from fanfold.runtime.log import send_logs_to
 from fanfold.runtime.options import RunOptions
-from fanfold.testing.mocked_http import MockedPool
+from fanfold.testing.mocked_http import MockedTransport
 from simulation.compiling import compiled_once
 from simulation.flows import write_flow
 from simulation.machine import machine
@@ -84,7 +84,7 @@ _SET_FOR_EACH_WORLD = (
     (limits, "STREAMED_BYTES"),
     (limits, "FAILURES_IN_A_ROW"),
     (recorder, "CHECKPOINT_SECONDS"),
-    (calls, "HttpPool"),
+    (curl, "CurlTransport"),
     (endpoint, "Listener"),
 )
 
@@ -99,7 +99,8 @@ class World:
         # Few items show an outage, unless the service also refuses some for good, which would look like one.
         limits.FAILURES_IN_A_ROW = 50 if case.failing_share else 3
         recorder.CHECKPOINT_SECONDS = history.checkpoint_seconds
-        calls.HttpPool, endpoint.Listener = lambda _: MockedPool(self._service.answer), lambda *_: self._clients
+        curl.CurlTransport = lambda _: MockedTransport(self._service.answer)
+        endpoint.Listener = lambda *_: self._clients
         machine.reset()
         for entry in list(os.scandir()):
             shutil.rmtree(entry) if entry.is_dir() else os.remove(entry)

@@ -6,12 +6,11 @@ The reader gets a thread of its own, since silent peers could use up the few tha
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import TypeVar
 
-from fanfold.connectors.files import Scanner
 from fanfold.runtime.owned import mark_heard
 from fanfold.runtime.ports import Records
 
@@ -62,16 +61,30 @@ class SyncReader:
         mark_heard(reading)
 
 
-async def scan_async(scanner: Scanner, chunks: AsyncIterator[bytes], name: str) -> AsyncGenerator[Records]:
+async def transform_async(
+    transform: Callable[[Iterator[bytes]], Iterator[T]], chunks: AsyncIterator[bytes]
+) -> AsyncGenerator[T]:
     reader = SyncReader(chunks)
 
-    def scan() -> Iterator[Records]:
-        yield from scanner.read(reader.pulled, name)  # A generator, since even `read` may pull.
+    def read() -> Iterator[T]:
+        yield from transform(reader.pulled)  # A generator, since even the call may pull.
 
-    blocks = scan()
+    results = read()
     try:
-        while (block := await reader.next_of(blocks)) is not None:
-            block.cursor = None
-            yield block
+        while (result := await reader.next_of(results)) is not None:
+            yield result
     finally:
         reader.release_thread()
+
+
+def scan_async(
+    read: Callable[[Iterator[bytes], str], Iterable[Records]], chunks: AsyncIterator[bytes], name: str
+) -> AsyncGenerator[Records]:
+    """`read` is a scanner's."""
+
+    def scan(pulled: Iterator[bytes]) -> Iterator[Records]:
+        for block in read(pulled, name):
+            block.cursor = None
+            yield block
+
+    return transform_async(scan, chunks)

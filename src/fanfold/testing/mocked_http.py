@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
-import pyqwest
-
 from fanfold.connectors.http.calls import HttpCaller
-from fanfold.connectors.http.pool import HttpPool
-from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
+from fanfold.connectors.http.outgoing import Outgoing
+from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.formats.json import compact_json
 from fanfold.runtime.session import Session
 from fanfold.testing import Reply, Request
@@ -21,29 +19,37 @@ Ask = Callable[[Request], Awaitable[Reply]]
 
 async def send_to_mock(session: Session, ask: Ask, request: HttpRequest) -> HttpReply:
     """With a client of its own, so that no timer outlives the call for a fake clock to jump to."""
-    async with aclosing(HttpCaller(session, MockedPool(ask))) as caller:
+    async with aclosing(HttpCaller(session, MockedTransport(ask))) as caller:
         return await caller.send(request)
 
 
-class MockedPool(HttpPool):
+class MockedTransport:
     def __init__(self, ask: Ask) -> None:
-        super().__init__(0)
         self._ask = ask
 
-    def transport(self, service: str, open_calls: int, options: HttpOptions) -> pyqwest.Transport:
-        return self
+    def send(self, sent: Outgoing) -> asyncio.Future[HttpReply]:
+        return asyncio.create_task(self._exchange(sent))
 
-    def execute(self, request: pyqwest.Request) -> Awaitable[pyqwest.Response]:
-        """A task, since a timeout cancels what this gives."""
-        return asyncio.create_task(self._exchange(request))
+    def open(self, sent: Outgoing) -> tuple[asyncio.Future[HttpReply], AsyncIterator[bytes]]:
+        async def body() -> AsyncIterator[bytes]:
+            yield reply.result()["body"]
 
-    async def _exchange(self, sent: pyqwest.Request) -> pyqwest.Response:
-        content = sent.content if isinstance(sent.content, bytes) else b""
-        reply = await self._ask(Request(sent.method, sent.url, dict(sent.headers.items()), content))
+        reply = self.send(sent)
+        return reply, body()
+
+    def abandon(self, reply: asyncio.Future[HttpReply]) -> None:
+        reply.cancel()
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+    async def _exchange(self, sent: Outgoing) -> HttpReply:
+        asked = {name: line.partition(": ")[2] for name, line in sent.headers.items()}
+        reply = await self._ask(Request(sent.request.method, sent.url, asked, sent.request.body or b""))
         body, content_type = _encoded(reply.body)
         headers = {"content-type": content_type} if body else {}
         headers |= {name.lower(): str(value) for name, value in reply.headers.items()}
-        return pyqwest.Response(status=reply.status, headers=pyqwest.Headers(headers.items()), content=body)
+        return {"status": reply.status, "headers": headers, "body": body}
 
 
 def _encoded(body: Any) -> tuple[bytes, str]:

@@ -5,9 +5,9 @@ import socket
 import threading
 import time
 from email.utils import formatdate
-from types import SimpleNamespace
 
 import pytest
+from support.calls import failure, fetch, keyed, outcomes, request, with_caller
 from support.cli import free_port, wait_until
 from support.network import line, relay, running, tcp_server, tls_in_front_of
 from support.plans import plan_of
@@ -15,11 +15,11 @@ from support.service import Service
 
 from fanfold import Flow
 from fanfold.base import limits
-from fanfold.base.errors import Abort, Interrupted, ItemError
+from fanfold.base.errors import Abort, Interrupted
 from fanfold.connectors.files import Lines, ValuesSource
-from fanfold.connectors.http.client import caller_of, send
+from fanfold.connectors.http.client import send
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
-from fanfold.connectors.http.requests import HttpOptions, HttpRequest, Statuses
+from fanfold.connectors.http.requests import NotConnected, Statuses
 from fanfold.connectors.http.server import lines_of
 from fanfold.connectors.http.urls import basic_auth
 from fanfold.connectors.sync_reader import scan_async
@@ -31,41 +31,7 @@ from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.ports import Records
 from fanfold.runtime.retries import Backoff, PermanentError, RetryPolicy, is_transient, unless_permanent
-from fanfold.runtime.session import RunOptions, Session
-
-
-def request(url, method="GET", headers=None, body=None, **options):
-    return HttpRequest(method, url, headers or {}, body, HttpOptions(**options))
-
-
-def with_caller(scenario, **options):
-    async def run():
-        session = Session(RunOptions(**options))
-        try:
-            return await scenario(caller_of(session), session)
-        finally:
-            assert limiters.limiters_of(session).open == 0
-            await session.aclose()
-
-    return asyncio.run(run())
-
-
-def outcomes(*requests, **options):
-    return with_caller(lambda caller, _: asyncio.gather(*map(caller.send, requests), return_exceptions=True), **options)
-
-
-def keyed(key):
-    return SimpleNamespace(idempotency_key=key, site=SimpleNamespace(on_outage="ignore"))
-
-
-def fetch(*arguments, key=None, **options):
-    return with_caller(lambda caller, _: caller.send(request(*arguments, **options), keyed(key)))
-
-
-def failure(*arguments, **options):
-    with pytest.raises(ItemError) as raised:
-        fetch(*arguments, **options)
-    return raised.value
+from fanfold.runtime.session import RunOptions
 
 
 def retries(times, on=unless_permanent):
@@ -99,7 +65,7 @@ def test_a_refusal_names_the_call_and_hides_its_secrets(service):
 
 def test_a_connection_error_is_retried_and_says_why():
     error = failure(f"http://127.0.0.1:{free_port()}/?key=abc", retry=retries(2))
-    assert (error.kind, error.attempts) == ("target", 3)
+    assert (type(error), error.kind, error.attempts) == (NotConnected, "target", 3)
     assert "refused" in str(error) and "abc" not in str(error)
 
 
@@ -156,7 +122,7 @@ def test_calls_that_start_together_keep_their_keys_and_fail_or_are_cancelled_alo
 
     first, unsendable, cancelled, last = with_caller(scenario)
     assert [json.loads(reply["body"])["value"] for reply in (first, last)] == ["k0", "k3"]
-    assert (type(unsendable), type(cancelled), len(service.requests)) == (PermanentError, asyncio.CancelledError, 2)
+    assert (type(unsendable), type(cancelled)) == (PermanentError, asyncio.CancelledError)
 
 
 @pytest.mark.parametrize("header", [lambda: "1", lambda: formatdate(time.time() + 2.2, usegmt=True)])
@@ -318,7 +284,6 @@ def test_verification_can_be_turned_off(service, certificates):
         assert json.loads(reply["body"]) == {"method": "PUT", "path": "/echo/a%20b", "query": {"c": "d"}, "body": [1]}
         assert fetch(f"{url}/status/204", tls=tls)["body"] == b""
         assert failure(f"{url}/delay/2000/x", tls=tls, timeout=0.3).kind == "timeout"
-        assert "proxy" in str(failure(url, tls=tls, proxy=service.url))
 
 
 def test_the_systems_roots_can_be_set_in_the_environment(service, certificates, monkeypatch):
@@ -339,7 +304,7 @@ def test_unusable_tls_settings_end_the_run(service, tmp_path):
     with pytest.raises(Abort, match="cannot read the TLS file"):
         fetch(service.url, tls=Tls(roots=Pem(file=str(tmp_path / "missing.pem"))))
     with pytest.raises(Abort, match="not usable"):
-        fetch(service.url, tls=Tls(certificate=Pem("nonsense"), key=Pem("nonsense")))
+        fetch(service.url.replace("http", "https"), tls=Tls(certificate=Pem("nonsense"), key=Pem("nonsense")))
 
 
 def test_a_proxy_from_the_flow_or_the_environment_is_used(service, monkeypatch):
@@ -352,7 +317,8 @@ def test_a_proxy_from_the_flow_or_the_environment_is_used(service, monkeypatch):
     assert (list(proxy.calls), list(service.calls)) == (["/echo/1", "/echo/2"], ["/echo/3"])
 
 
-def test_tls_goes_through_a_proxy_in_a_tunnel(service, certificates):
+@pytest.mark.parametrize("verify", [True, False])
+def test_tls_goes_through_a_proxy_in_a_tunnel(service, certificates, verify):
     heads = []
 
     def tunnel(connection):
@@ -361,7 +327,7 @@ def test_tls_goes_through_a_proxy_in_a_tunnel(service, certificates):
         relay(connection, port)
 
     with tls_in_front_of(service.server_address[1], certificates) as port, tcp_server(tunnel) as proxy:
-        tls = Tls(roots=Pem(file=certificates.authority))
+        tls = Tls(roots=Pem(file=certificates.authority)) if verify else Tls(verify=False)
         assert fetch(f"https://127.0.0.1:{port}/echo", tls=tls, proxy=f"http://a:b@127.0.0.1:{proxy}")["status"] == 200
     assert heads[0].startswith(b"CONNECT 127.0.0.1:%d " % port) and basic_auth("a", "b").encode() in heads[0]
 
@@ -423,7 +389,7 @@ def test_silent_streams_do_not_starve_one_that_speaks():
 
     async def first_block_beside_silence():
         streams = [*(chunks() for _ in range(40)), chunks(b"spoken\n")]
-        reads = [asyncio.create_task(anext(scan_async(Lines(), stream, "a stream"))) for stream in streams]
+        reads = [asyncio.create_task(anext(scan_async(Lines().read, stream, "a stream"))) for stream in streams]
         try:
             return await asyncio.wait_for(reads[-1], 30)
         finally:

@@ -216,6 +216,6 @@ def test_declaring_connectors_loads_none_of_their_libraries():
     modules = ", ".join(
         f"fanfold.connectors.{name}" for name in ("kafka", "http.ports", "http.server", "http.multipart")
     )
-    heavy = {"asyncio", "pyqwest", "httptools", "uvicorn", "confluent_kafka"}
+    heavy = {"asyncio", "pycurl", "httptools", "uvicorn", "confluent_kafka"}
     code = f"import sys, {modules}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -111,7 +111,7 @@ def test_all_errors_are_reported_at_once():
 
 def test_loading_imports_no_client():
     flow = json.dumps({"workflows": [workflow("a", "kafka://in", {"target": "kafka://out"}, {"target": "http://a/"})]})
-    check = "import sys, fanfold; fanfold.loads(sys.argv[1]); print({'confluent_kafka', 'pyqwest'} & {*sys.modules})"
+    check = "import sys, fanfold; fanfold.loads(sys.argv[1]); print({'confluent_kafka', 'pycurl'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", check, flow], text=True).strip() == "set()"
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.runtime.effects import Call
+from fanfold.runtime.limiters import limiters_of
 from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ def send(call: Call, request: HttpRequest) -> Awaitable[HttpReply]:
 def caller_of(session: Session) -> HttpCaller:
     def connect() -> HttpCaller:
         from fanfold.connectors.http.calls import HttpCaller
+        from fanfold.connectors.http.curl import CurlTransport
 
-        return HttpCaller(session)
+        return HttpCaller(session, CurlTransport(limiters_of(session).most_open))
 
     return session.resource("http calls", connect)

@@ -1,36 +1,86 @@
-"""Puts a request into pyqwest's form."""
+"""Checks a request and puts it into the form in which it is sent, whether to the network or to a mock."""
 
 from __future__ import annotations
 
 import re
+from asyncio import Future
+from collections.abc import AsyncIterator
 from functools import lru_cache
 from string import punctuation
-from urllib.parse import quote
+from typing import Protocol
+from urllib.parse import quote, unquote, urlsplit
 
-from pyqwest import Headers, HTTPHeaderName, Request
+from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import IDEMPOTENCY_KEY
-from fanfold.connectors.http.requests import HttpRequest
-from fanfold.connectors.http.urls import FRAMING_HEADERS, check_header
+from fanfold.connectors.http.requests import HttpReply, HttpRequest
+from fanfold.connectors.http.urls import FRAMING_HEADERS, basic_auth, check_header
 from fanfold.runtime.retries import PermanentError
 
-_IDEMPOTENCY_KEY = HTTPHeaderName(IDEMPOTENCY_KEY)
+_ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
+_PLAIN_TARGET = re.compile(r"/[!$-;=?-\[\]^_a-z|~]*")
+_IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 
 
-def outgoing(request: HttpRequest, key: str | None, credentials: str | None) -> Request:
-    headers, url = Headers(), request.url
-    if key is not None:
-        headers[_IDEMPOTENCY_KEY] = key
-    if credentials is not None:
-        headers["authorization"], url = credentials, _without_user(url)
+class Origin(Struct, frozen=True, cache_hash=True):
+    """The beginning of a URL, up to its path."""
+
+    service: str
+    """The scheme, host and port."""
+    scheme: str
+    port: int
+    url: str
+    """It is in ASCII and names no user."""
+    written_length: int
+    credentials: str | None
+    """An `Authorization` header, if the URL names a user."""
+
+
+class Outgoing(Struct, gc=False):
+    request: HttpRequest
+    origin: Origin
+    url: str
+    headers: dict[str, str]
+    """Each is a whole line, such as `Accept: text/csv`, under its name in lower case."""
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether it may be sent again when nobody knows if the service has acted on it."""
+        return self.request.method in _IDEMPOTENT or IDEMPOTENCY_KEY in self.headers
+
+
+class Transport(Protocol):
+    """Carries one request to a service. Whoever gets no reply from a future must `abandon` it."""
+
+    def send(self, sent: Outgoing) -> Future[HttpReply]:
+        """The reply's body is whole and decoded."""
+
+    def open(self, sent: Outgoing) -> tuple[Future[HttpReply], AsyncIterator[bytes]]:
+        """An accepted reply comes without its body, which follows undecoded. It must be abandoned in the end."""
+
+    def abandon(self, reply: Future[HttpReply]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def outgoing(request: HttpRequest, origin: Origin, key: str | None) -> Outgoing:
+    headers = {} if key is None else {IDEMPOTENCY_KEY: f"Idempotency-Key: {key}"}
+    if origin.credentials is not None:
+        headers["authorization"] = f"Authorization: {origin.credentials}"
+    target = request.url[origin.written_length :]
     try:
-        for header in request.headers.items():
-            if sendable := _sendable(header):
-                headers[sendable[0]] = sendable[1]
-        return Request(request.method, url, headers, request.body)
+        if request.headers:
+            headers.update(filter(None, map(_header_line, request.headers.items())))
+        if not _PLAIN_TARGET.fullmatch(target):
+            target = _escaped(target)
     except (ItemError, ValueError) as error:
         raise PermanentError(f"{name_of(request)} cannot be sent: {error}", kind="target") from None
+    return Outgoing(request, origin, origin.url + target, headers)
+
+
+def origin_of(url: str) -> Origin:
+    return _parse_origin(_ORIGIN.match(url)[0])  # type: ignore[index]
 
 
 def name_of(request: HttpRequest) -> str:
@@ -38,14 +88,48 @@ def name_of(request: HttpRequest) -> str:
     return f"{request.method} {_without_user(request.url).partition('?')[0][:300]}"
 
 
+@lru_cache(maxsize=1024)
+def _parse_origin(written: str) -> Origin:
+    """libcurl gets the URL that is rebuilt here, so the two cannot disagree about the host."""
+    shown = _without_user(written)[:200]
+    try:
+        parts = urlsplit(written.strip())
+        host, port = parts.hostname or "", parts.port
+        host = host if host.isascii() else host.encode("idna").decode()
+    except ValueError as error:
+        raise PermanentError(f"`{shown}` is not a valid address: {error}", kind="target") from None
+    scheme = parts.scheme
+    if scheme not in ("http", "https") or not host:
+        found = f", not `{shown}`" if written else ""
+        raise PermanentError(f"a URL must start with http:// or https:// and a host{found}", kind="target")
+    host = f"[{host}]" if ":" in host else host
+    usual_port = 80 if scheme == "http" else 443
+    port = usual_port if port is None else port
+    service = f"{scheme}://{host}:{port}"
+    user = None if parts.username is None else basic_auth(unquote(parts.username), unquote(parts.password or ""))
+    return Origin(service, scheme, port, f"{scheme}://{host}" if port == usual_port else service, len(written), user)
+
+
+def _escaped(target: str) -> str:
+    """Reads a path and query as a browser does. It leaves out the fragment, and encodes spaces and accents."""
+    path, mark, query = re.sub(r"[\t\r\n]", "", target).strip(" ").partition("#")[0].partition("?")
+    path = re.sub(r'[^!-~]+|["<>`{}]', _quoted, path.replace("\\", "/"))
+    return (path or "/") + mark + re.sub(r'[^!-~]+|["<>]', _quoted, query)
+
+
+def _quoted(found: re.Match[str]) -> str:
+    return quote(found[0])
+
+
 @lru_cache(maxsize=256)
-def _sendable(header: tuple[str, str]) -> tuple[HTTPHeaderName, str] | None:
-    """The library sends only ASCII in headers, so other characters are percent-encoded."""
+def _header_line(header: tuple[str, str]) -> tuple[str, str] | None:
+    """Services disagree on what bytes outside ASCII mean in a header, so other characters are percent-encoded."""
     name, value = header
     check_header(name, value)
     if name.lower() in FRAMING_HEADERS:
         return None
-    return HTTPHeaderName(name), value if value.isascii() else quote(value, safe=punctuation + " \t")
+    value = (value if value.isascii() else quote(value, safe=punctuation + " \t")).strip()
+    return name.lower(), f"{name}: {value}" if value else f"{name};"  # To libcurl, `Name:` means "leave it out".
 
 
 def _without_user(url: str) -> str:

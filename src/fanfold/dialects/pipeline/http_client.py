@@ -358,7 +358,7 @@ class HttpInput(HttpClientSettings, frozen=True, kw_only=True):
     async def _scan(self, scanner: files.Scanner, chunks: AsyncIterator[bytes]) -> AsyncIterator[Records]:
         from fanfold.connectors.sync_reader import scan_async
 
-        async with aclosing(scan_async(scanner, chunks, "the HTTP input")) as blocks:
+        async with aclosing(scan_async(scanner.read, chunks, "the HTTP input")) as blocks:
             async for block in blocks:
                 if records := self._unless_empty(block):
                     yield records
