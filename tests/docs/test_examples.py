@@ -16,9 +16,12 @@ FIRST_LINES = {
         {"category": "books", "total_cents": 2500},
     ),
 }
+ALL = {path.relative_to(EXAMPLES).as_posix() for path in EXAMPLES.rglob("*.yaml")}
+END_TO_END = {"tracecat/ticket-alerts.yaml"}
+"""These need a service, and each has a test of its own."""
 
 
-@pytest.mark.parametrize("name", sorted(path.relative_to(EXAMPLES).as_posix() for path in EXAMPLES.rglob("*.yaml")))
+@pytest.mark.parametrize("name", sorted(ALL - END_TO_END))
 def test_the_example_runs(name):
     options, expected = FIRST_LINES[name]
     done = fanfold("run", EXAMPLES / name, *options, cwd=ROOT, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})

@@ -32,3 +32,13 @@ class FileLock:
         held = os.path.exists(self._path) and not self.acquire(timeout=0.02)
         self.release()
         return held
+
+
+def set_up_shared(connection: sqlite3.Connection, path: str, script: str) -> None:
+    """Runs the script under a lock, since SQLite does not wait for a process that is turning on its write-ahead log."""
+    lock = FileLock(path if path == ":memory:" else f"{path}.lock")
+    lock.acquire(timeout=30)
+    try:
+        connection.executescript(script)
+    finally:
+        lock.release()

@@ -12,7 +12,7 @@ from hashlib import sha256
 from threading import Lock
 
 from fanfold.base.errors import Abort
-from fanfold.base.locks import FileLock
+from fanfold.base.locks import set_up_shared
 from fanfold.connectors.shared_keys import Holder, Presence, as_bytes
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.claims import Claim, KeyStore
@@ -75,16 +75,7 @@ class _Database:
         with self._guarded():
             self._connection = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
             self._presence = Presence(folder) if folder else None
-            self._set_up()
-
-    def _set_up(self) -> None:
-        """SQLite does not wait for another process that is turning on its write-ahead log."""
-        lock = FileLock(f"{self._path}.lock" if self._presence else ":memory:")
-        lock.acquire(timeout=30)
-        try:
-            self._connection.executescript(_SCHEMA)
-        finally:
-            lock.release()
+            set_up_shared(self._connection, self._path, _SCHEMA)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

@@ -192,6 +192,15 @@ class CallLog:
         self._notes.append(_Note(entry, seed, name, [item], answer, None, lasts))
         return answer
 
+    def keep_answer(self, call: Call, name: str, answer: Any) -> None:
+        block = call.block
+        self._notes.append(_Note(block.entry, block.seed, f"{call.step} {name}", [call.lineage], answer, None, True))
+
+    def kept_answers(self, call: Call, name: str) -> list[Any]:
+        family = self.keys.family(call.block.seed, call.lineage, f"{call.step} {name}")
+        kept = [] if self._is_fresh(call.site.name) else self._recorded.all(family, call.lineage[INDEX] or 0)
+        return [entry.outcome for entry in kept]
+
     def note_delivered(
         self, entry: str, seed: str | None, output: str, items: list[Lineage], bodies: list[Any] | None
     ) -> None:

@@ -16,6 +16,7 @@ from fanfold.base.errors import UsageError
 from fanfold.base.secrets import Secret, keep, secrets_in
 from fanfold.journal import codec
 from fanfold.journal.key import KEY_VARIABLE, key_id, key_path, keyed_hash, read_key
+from fanfold.runtime.recorder import Cipher
 
 MARK = b"\xc1"
 """MessagePack never uses this byte, so it tells an encrypted value from a plain one."""
@@ -102,3 +103,16 @@ def load(stored: bytes) -> Any:
 def digest(text: str) -> str:
     """Gives what equal texts have in common, and from which none can be guessed."""
     return _cipher(create=True).digest(text)
+
+
+class KeyCipher(Cipher):
+    """Encrypts what is kept beside the runs under the same key."""
+
+    def seal(self, data: bytes) -> bytes:
+        return seal(data, compress=False)
+
+    def unseal(self, sealed: bytes) -> bytes:
+        return unseal(sealed)
+
+    def digest(self, text: str) -> str:
+        return digest(text)

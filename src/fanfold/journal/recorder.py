@@ -20,6 +20,7 @@ from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
 from fanfold.journal import encryption, folder
 from fanfold.journal.database import DATA, Database
+from fanfold.journal.encryption import KeyCipher
 from fanfold.journal.failures import FailureLog, Rows
 from fanfold.journal.state import RunState
 from fanfold.journal.state_log import StateLog
@@ -43,6 +44,7 @@ _IDS_FOR_A_LOG = 2**34
 
 class JournalRecorder(Recorder):
     keeps_failures = True
+    cipher = KeyCipher()
     seed: str
     is_paused = False
     """No commit is made meanwhile."""
@@ -135,6 +137,19 @@ class JournalRecorder(Recorder):
 
     def has_delivered(self, outcomes: Outcomes, output: str, item: Lineage, body: Any = None) -> bool:
         return self.calls.has_delivered(outcomes.seed, output, item, body)
+
+    def before_write(self, call: Any) -> str | None:
+        if not self.replayable:
+            return None
+        self._commit_calls()
+        self._check()
+        return f"{self.calls.keys.key(call)} {self.replay.number if self.replay else 0}"
+
+    def keep_answer(self, call: Any, name: str, answer: Any) -> None:
+        self.calls.keep_answer(call, name, answer)
+
+    def kept_answers(self, call: Any, name: str) -> list[Any]:
+        return self.calls.kept_answers(call, name)
 
     def withdraw(self, shown: Sequence[ItemError]) -> None:
         for error in shown if self._shown else ():

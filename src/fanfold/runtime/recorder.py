@@ -29,6 +29,21 @@ class Progress(Struct, frozen=True):
     """How many children of that record are, if it is streamed."""
 
 
+class Cipher:
+    """Protects data that is stored in the recorder's `folder`. This one, for a run without a journal, does not."""
+
+    def seal(self, data: bytes) -> bytes:
+        return data
+
+    def unseal(self, sealed: bytes) -> bytes:
+        """Raises UsageError under another key, and DecodeError if a byte has changed."""
+        return sealed
+
+    def digest(self, text: str) -> str:
+        """Gives what equal texts have in common."""
+        return text
+
+
 class Recorder:
     """This one, for a run without a journal, keeps nothing."""
 
@@ -43,6 +58,7 @@ class Recorder:
     """What is not committed when the run stops will be run again."""
     folder: str | None = None
     """A private folder for state that outlives the run."""
+    cipher = Cipher()
     prefix: str | None = None
     """The start of the paths of files that are kept with the run."""
     completes_run = True
@@ -79,6 +95,19 @@ class Recorder:
     def has_delivered(self, outcomes: Outcomes, output: str, item: Lineage, body: Any = None) -> bool:
         """Whether that was noted before a resume or a retry. Each note answers once."""
         return False
+
+    def before_write(self, call: Any) -> str | None:
+        """Stores the calls that have ended, if a resume can need them. It then gives a key for this `effects.Call`.
+
+        The key is the same only for the same call after a resume, so a store can tell a write that it already has.
+        """
+        return None
+
+    def keep_answer(self, call: Any, name: str, answer: Any) -> None:
+        """Keeps what a read was answered, in case its item fails and is retried."""
+
+    def kept_answers(self, call: Any, name: str) -> list[Any]:
+        return []
 
     def checkpoint(self) -> None:
         """All that has been written and changed so far belongs to items that the next commit holds."""

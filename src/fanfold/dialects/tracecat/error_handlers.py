@@ -32,7 +32,14 @@ class ErrorHandler(Struct, frozen=True):
         trigger = call(_trigger, Const(self), Slot(error), Slot(ENV))
         run = timed((Set(None, Invoke(self.routine, (trigger,), "error_handler", self.span)),))
         logged = Set(None, call(_log_failure, Const(self.name), Slot(own_error)))
-        return (Try(steps, error, (Try(run, own_error, (logged,), boundary=True), Raise(Slot(error))), boundary=True),)
+        return (
+            Try(
+                steps,
+                error,
+                (Try(run, own_error, (logged,), boundary=True, handles=True), Raise(Slot(error))),
+                boundary=True,
+            ),
+        )
 
 
 def _trigger(handler: ErrorHandler, error: ItemError, environment: dict[str, Any]) -> dict[str, Any]:

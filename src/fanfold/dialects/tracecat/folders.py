@@ -1,8 +1,9 @@
-"""The user's folders of action templates and child workflows. A file is parsed only when it may be the one wanted."""
+"""The user's folders of action templates, workflows and tables. A file is parsed only when it may be the one wanted."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from fanfold.base.spans import SourceText
 from fanfold.dialects.tracecat.documents import TracecatWorkflow, is_template, names_of, read_workflow
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_TABLE_TYPE = re.compile(r"type\W+table\b")
 
 
 class DefinitionFile:
@@ -48,6 +50,12 @@ class DefinitionFile:
         return f"{definition.get('namespace')}.{definition.get('name')}" if isinstance(definition, Map) else None
 
     @property
+    def table(self) -> str | None:
+        """The table that it declares."""
+        is_table = isinstance(self.document, Map) and self.document.get("type") == "table"
+        return str(self.document.get("name")).lower() if is_table else None
+
+    @property
     def aliases(self) -> list[str]:
         """The names of the workflow that it holds."""
         document = self.document
@@ -75,6 +83,12 @@ class Folders:
 
     def workflow(self, alias: str) -> DefinitionFile | None:
         return _only([file for file in self._mentioning(alias) if alias in file.aliases], alias)
+
+    def tables(self, name: str | None) -> list[DefinitionFile]:
+        """The file that declares that table, or with None those of all tables."""
+        files = [file for file in self.files if _TABLE_TYPE.search(file.source.text) and file.table]
+        names = dict.fromkeys(str(file.table) for file in files) if name is None else [name.lower()]
+        return list(filter(None, (_only([file for file in files if file.table == each], each) for each in names)))
 
     def problems_with(self, name: str) -> Iterator[FlowError]:
         """The errors of unreadable files that may have been meant to define the action."""

@@ -84,6 +84,9 @@ class Library:
         self.host.warnings[f"there is no workflow `{alias}`, so the action that runs it will fail; {hint}"] = None
         return {}
 
+    def table_files(self, name: str | None) -> list[DefinitionFile]:
+        return self._folders.tables(name)
+
     def error_handler(self, workflow: TracecatWorkflow, environment: str) -> tuple[str, str]:
         """The routine and the name of the workflow's handler."""
         span, chain = workflow.span("error_handler"), []

@@ -9,6 +9,7 @@ from msgspec import Struct
 from fanfold.base.errors import UsageError
 from fanfold.compiler.passes.stream import stream_splits
 from fanfold.compiler.suspension import Suspension
+from fanfold.dialects.tracecat.tables.calls import TableEffect
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.plan import nodes
 from fanfold.plan.build import is_temporary
@@ -54,6 +55,8 @@ def check_distributable(prepared: PreparedJob) -> None:
             raise _refusal(f"its items share state ({state}), which lives in one process")
         if isinstance(node, nodes.Effect) and node.perform is join_group:
             raise _refusal(f"the step `{node.name}` aggregates exchanges in groups, which live in one process")
+        if isinstance(node, nodes.Effect) and isinstance(node.perform, TableEffect):
+            raise _refusal(f"the step `{node.name}` uses a table, which lives on one machine")
 
 
 def _refusal(reason: str, hint: str = "run it without --temporal") -> UsageError:

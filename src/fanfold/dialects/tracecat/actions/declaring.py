@@ -18,12 +18,13 @@ from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
 from fanfold.dialects.tracecat.contexts import CommonContexts
 from fanfold.dialects.tracecat.documents import TemplateStep
+from fanfold.dialects.tracecat.folders import DefinitionFile
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import Const, Expr, Node, Policy, Slot, Split, Steps
 
-_TOPICS = ("control", "transforms", "http", "duplicates", "scripts", "workflows", "connectors")
+_TOPICS = ("control", "transforms", "http", "duplicates", "scripts", "workflows", "tables", "connectors")
 ACTIONS = Catalog("action", "fanfold.dialects.tracecat.actions", _TOPICS)
 """An example's source is the action's `args`, and `given` is TRIGGER."""
 
@@ -73,6 +74,8 @@ class Callees(Protocol):
     def reached(self, steps: Steps) -> Iterator[Node]: ...
 
     def workflows(self, alias: str | None, environment: str | None) -> dict[str, str]: ...
+
+    def table_files(self, name: str | None) -> list[DefinitionFile]: ...
 
 
 class ActionSite(Struct, frozen=True):

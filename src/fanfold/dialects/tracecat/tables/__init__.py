@@ -1,0 +1,1 @@
+"""The tables of `core.table.*`, which outlive runs. `actions/tables.py` declares the actions."""
