@@ -54,7 +54,7 @@ def _load(
     source: SourceText,
     *,
     actions: Actions | Sequence[Actions] | None = None,
-    secrets: Mapping[str, Mapping[str, str]] | None = None,
+    secrets: Mapping[str, Mapping[str, Any]] | None = None,
     variables: Mapping[str, Any] | None = None,
     mocks: Mapping[str, Any] | None = None,
     clock: Clock | None = None,

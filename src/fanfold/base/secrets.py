@@ -113,6 +113,7 @@ def _keep_passing(secret: Secret) -> None:
 
 def keep_secret(value: str, name: str | None = None) -> None:
     """Keeps a value that a flow or a connector declares to be secret."""
+    value = str(value)  # A `Text` cannot be stored.
     _known.declared.setdefault(value, name)
     keep(Secret(value, name))
 

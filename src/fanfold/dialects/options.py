@@ -29,5 +29,5 @@ class LoadOptions(Struct, frozen=True, kw_only=True):
     """`--schedule` was given."""
     action_folders: tuple[str, ...] = ()
     plugins: Plugins = field(default_factory=Plugins)
-    secrets: Mapping[str, Mapping[str, str]] = {}
+    secrets: Mapping[str, Mapping[str, Any]] = {}
     variables: Mapping[str, Any] = {}

@@ -83,10 +83,18 @@ def _read_map(source: SourceText, shape: Any) -> Any:
     return plain(read_as(shape, document, source.span(0, 1)))
 
 
+def _shape_of(secret: str) -> Any:
+    """An OAuth2 client has a list of scopes and a map of parameters."""
+    is_client = secret.partition("@")[0].endswith("_oauth")
+    return dict[str, str | list[str] | dict[str, str | list[str]]] if is_client else dict[str, str]
+
+
 def _read_secrets(path: str) -> Any:
     source = peek_source(path)
+    whole = source.span(0, 1)
     try:
-        return _read_map(source, dict[str, dict[str, str]])
+        secrets = read_as(dict[str, Any], read_yaml(source, warnings=current_reads().doubtful_scalars), whole)
+        return {str(name): plain(read_as(_shape_of(name), keys, whole)) for name, keys in secrets.items()}
     except FlowError as error:
         found = error.diagnostics[0]  # An excerpt would show a secret.
         raise flow_error(f"{found.span or path}: {found.message}", None, "secrets are `name: {KEY: value}`") from None

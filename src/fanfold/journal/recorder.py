@@ -108,6 +108,17 @@ class JournalRecorder(Recorder):
         self._states.attach(name, state)
         return state
 
+    def read_token(self, name: str) -> str | None:
+        from fanfold.journal.tokens import read_token
+
+        return read_token(name)
+
+    def store_token(self, name: str, token: str) -> bool:
+        from fanfold.journal.tokens import store_token
+
+        store_token(name, token)
+        return True
+
     def attach_shared(self, entry: str, name: str, state: State) -> None:
         """Attaches state that the entry's items use, and that must answer them the same when they run again."""
         self.attach(name, state)

@@ -118,6 +118,14 @@ class Recorder:
     def commit(self, *, durable: bool = False) -> None:
         """Stores all that it has taken. Raises Abort if it cannot."""
 
+    def read_token(self, name: str) -> str | None:
+        """Gives what any run has last stored under this name."""
+        return None
+
+    def store_token(self, name: str, token: str) -> bool:
+        """Keeps a credential for later runs, and says whether it can."""
+        return False
+
     def reserve_ids(self) -> int:
         """The first of the ids that another process may give to the rows of its failures."""
         return 0

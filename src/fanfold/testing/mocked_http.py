@@ -19,7 +19,7 @@ Ask = Callable[[Request], Awaitable[Reply]]
 
 async def send_to_mock(session: Session, ask: Ask, request: HttpRequest) -> HttpReply:
     """With a client of its own, so that no timer outlives the call for a fake clock to jump to."""
-    async with aclosing(HttpCaller(session, MockedTransport(ask))) as caller:
+    async with aclosing(HttpCaller(session, MockedTransport(ask), fetches_tokens=False)) as caller:
         return await caller.send(request)
 
 

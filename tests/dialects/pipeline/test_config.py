@@ -125,7 +125,7 @@ def http(**fields):
         ({"input": {"http_server": {"cert_file": "a.pem"}}}, "needs both"),
         ({"output": {"file": {"path": "a", "batching": {"processors": [GATHER]}}}}, "never close"),
         ({"config": {"logger": {}}, "logger": {}}, "both inside"),
-        (http(oauth2={"enabled": True}), "does not support"),
+        (http(oauth={"enabled": True}), "does not support"),
         (http(basic_auth={"username": "u"}), "enabled: true"),
         (http(tls={"root_cas_file": "ca.pem"}), "enabled: true"),
         (http(metadata={"include_patterns": ["("]}), "regular expression"),

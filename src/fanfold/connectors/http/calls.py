@@ -6,6 +6,7 @@ from asyncio import CancelledError, Future
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
@@ -22,6 +23,9 @@ from fanfold.runtime.retries import Attempts, PermanentError, retry_after_second
 from fanfold.runtime.services import ServiceCall
 from fanfold.runtime.session import Session
 
+if TYPE_CHECKING:
+    from fanfold.connectors.http.signing import Signer, Tokens
+
 _BUSY = frozenset({429, 503})
 _EXCERPT_BYTES = 200
 _Opened = list[tuple[Future[HttpReply], AsyncIterator[bytes]]]
@@ -31,12 +35,15 @@ _Opened = list[tuple[Future[HttpReply], AsyncIterator[bytes]]]
 class HttpCaller:
     """A session's HTTP client."""
 
-    def __init__(self, session: Session, transport: Transport) -> None:
-        self._session, self._transport = session, transport
+    def __init__(self, session: Session, transport: Transport, *, fetches_tokens: bool = True) -> None:
+        self._session, self._transport, self._fetches_tokens = session, transport, fetches_tokens
+        self._tokens: Tokens | None = None
         self._limiters = limiters_of(session)
         self._timeouts = Timeouts(session.clock)
 
     async def aclose(self) -> None:
+        if self._tokens is not None:
+            await self._tokens.aclose()
         self._timeouts.close()
         self._transport.close()
 
@@ -82,16 +89,33 @@ class HttpCaller:
             yield stream_in_utf8(chunks, charset) if charset else chunks
 
     async def _attempt(self, request: HttpRequest, call: Call | None, opened: _Opened | None = None) -> HttpReply:
-        reply = await self._exchange(request, call, opened)
+        exchange = self._exchange if request.options.auth is None else self._signed_exchange
+        reply = await exchange(request, call, opened)
         if reply["status"] in REDIRECTS and request.options.redirects:
             redirects = Redirects(request)
             while hop := redirects.after(reply):
-                reply = await self._exchange(hop, call, opened)
+                reply = await exchange(hop, call, opened)
         if reply["status"] not in request.options.accept:
             raise _refusal(request, reply)
         return reply
 
-    async def _exchange(self, request: HttpRequest, call: Call | None, opened: _Opened | None) -> HttpReply:
+    async def _signed_exchange(self, request: HttpRequest, call: Call | None, opened: _Opened | None) -> HttpReply:
+        """After a 401, the request is sent once more with a new token."""
+        from fanfold.connectors.http.signing import Signer, Tokens
+
+        self._tokens = self._tokens or Tokens(self._session, self._unlimited_exchange if self._fetches_tokens else None)
+        signer = Signer(self._tokens)
+        reply = await self._exchange(request, call, opened, signer)
+        if reply["status"] == 401 and signer.discard_tokens():
+            reply = await self._exchange(request, call, opened, signer)
+        return signer.without_tokens(reply)
+
+    async def _unlimited_exchange(self, request: HttpRequest) -> HttpReply:
+        return await self._in_time(request, self._transport.send(outgoing(request, origin_of(request.url), None)))
+
+    async def _exchange(
+        self, request: HttpRequest, call: Call | None, opened: _Opened | None, signer: Signer | None = None
+    ) -> HttpReply:
         """One request and its reply. With `opened`, the body is left there unread."""
         options, origin = request.options, origin_of(request.url)
         service_limiter = self._limiters[origin.service]
@@ -99,7 +123,8 @@ class HttpCaller:
         if not service_limiter.try_enter(limiter):
             await service_limiter.enter(limiter)
         try:
-            sent = outgoing(request, origin, None if call is None else call.idempotency_key)
+            signed = request if signer is None else await signer.sign(request)
+            sent = outgoing(signed, origin, None if call is None else call.idempotency_key)
             if opened is None:
                 awaited = self._transport.send(sent)
             else:

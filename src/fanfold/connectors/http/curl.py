@@ -13,6 +13,7 @@ import pycurl
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.http.auth import Digest
 from fanfold.connectors.http.codings import codings_of, decoded
 from fanfold.connectors.http.handles import Setup, new_handle, unusable_settings
 from fanfold.connectors.http.multi import CurlDriver, Failure
@@ -84,7 +85,8 @@ def _setup_of(sent: Outgoing) -> tuple:  # type: ignore[type-arg]
     request, origin = sent.request, sent.origin
     method, options = request.method, request.options
     has_body = (bool(request.body) and method != "HEAD") or method in _WITH_LENGTH
-    return origin.scheme, origin.port, method, has_body, options.tls, options.proxy
+    digest = (origin.service, options.auth) if type(options.auth) is Digest else None
+    return origin.scheme, origin.port, method, has_body, options.tls, options.proxy, digest
 
 
 class _Transfer:

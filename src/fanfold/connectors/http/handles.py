@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pycurl
 
 from fanfold.base.errors import Abort
+from fanfold.connectors.http.auth import Digest
 from fanfold.connectors.http.codings import ACCEPTED_CODINGS
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.retries import PermanentError
@@ -26,6 +27,8 @@ class Setup(NamedTuple):
     has_body: bool
     tls: Tls | None
     proxy: str | None
+    digest: tuple[str, Digest] | None
+    """With its service, since a handle remembers the challenge."""
 
 
 def new_handle(setup: Setup) -> pycurl.Curl:
@@ -38,6 +41,7 @@ def new_handle(setup: Setup) -> pycurl.Curl:
         pycurl.ACCEPT_ENCODING: ACCEPTED_CODINGS,
         pycurl.HTTP_CONTENT_DECODING: False,
         **_method_options(setup.method),
+        **(_digest_options(setup.digest[1]) if setup.digest else {}),
         **_proxy_options(setup),
         **_tls_options(setup.tls or Tls()),
     }
@@ -61,6 +65,15 @@ def _method_options(method: str) -> dict[int, Any]:
     if not re.fullmatch(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+", method):
         raise PermanentError(f"{method[:40]!r} is not a valid HTTP method", kind="target")
     return {pycurl.NOBODY: True} if method == "HEAD" else {pycurl.CUSTOMREQUEST: method}
+
+
+def _digest_options(digest: Digest) -> dict[int, Any]:
+    """Without `HTTPAUTH_ONLY`, libcurl would ask for the challenge with a POST that lacks its body."""
+    return {
+        pycurl.HTTPAUTH: pycurl.HTTPAUTH_DIGEST | pycurl.HTTPAUTH_ONLY,
+        pycurl.USERNAME: digest.username.encode(),
+        pycurl.PASSWORD: digest.password.encode(),
+    }
 
 
 def _proxy_options(setup: Setup) -> dict[int, Any]:

@@ -79,7 +79,8 @@ def _redirected(request: HttpRequest, reply: HttpReply) -> HttpRequest:
         raise PermanentError(f"{name_of(request)} was redirected to an invalid URL", kind="http") from None
     old, new = origin_of(request.url).service, origin_of(url).service
     if new not in (old, re.sub("^http:(.*):80$", r"https:\1:443", old)):
-        request = replace(request, headers={n: v for n, v in request.headers.items() if n.lower() in _FOR_ANY_HOST})
+        headers = {name: value for name, value in request.headers.items() if name.lower() in _FOR_ANY_HOST}
+        request = replace(request, headers=headers, options=replace(request.options, auth=None))
     if (reply["status"] == 303 and request.method != "HEAD") or (reply["status"] < 303 and request.method == "POST"):
         headers = {name: value for name, value in request.headers.items() if not name.lower().startswith("content-")}
         request = replace(request, method="GET", headers=headers, body=None)

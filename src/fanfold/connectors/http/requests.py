@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
+from fanfold.connectors.http.auth import Auth
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.retries import RetryPolicy, unless_permanent
@@ -49,6 +50,8 @@ class HttpOptions(Struct, frozen=True, kw_only=True):
     tls: Tls | None = None
     proxy: str | None = None
     """In place of HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
+    auth: Auth | None = None
+    """It follows no redirect to another service."""
 
 
 class HttpRequest(Struct, frozen=True):

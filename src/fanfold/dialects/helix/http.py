@@ -10,6 +10,7 @@ from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import check_record_size
+from fanfold.connectors.http.auth import Auth
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
 from fanfold.connectors.http.server import HttpServer, lines_of
@@ -40,9 +41,9 @@ def address_of(uri: Uri) -> tuple[str, int | None]:
     return host, port
 
 
-def call_options(timeout: float, retries: int, retry_delay: float, throws: bool) -> HttpOptions:
+def call_options(timeout: float, retries: int, retry_delay: float, throws: bool, auth: Auth | None) -> HttpOptions:
     retry = RetryPolicy(retries=retries, backoff=Backoff(retry_delay), on=_RETRIED)
-    return HttpOptions(timeout=timeout, retry=retry, fail_on_status=throws)
+    return HttpOptions(timeout=timeout, retry=retry, fail_on_status=throws, auth=auth)
 
 
 def request_of(

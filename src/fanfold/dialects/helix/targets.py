@@ -19,6 +19,7 @@ from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors.files import LINES, FileWrite, appender, check_takes_lines, is_object, write_file
 from fanfold.connectors.files.staged_uploads import object_appender
+from fanfold.connectors.http.auth_fields import AUTH_FIELDS, DigestField, JwtField, OAuth2Field, auth_of
 from fanfold.dialects.helix.calls import call_workflow
 from fanfold.dialects.helix.exchange import BODIES, CREDENTIALS, DROPPED, UNIT, serialised
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
@@ -37,7 +38,7 @@ TARGETS = Catalog(
     hint="use direct://, http://, https://, kafka://, sql://, file://, s3:// or stdout://",
 )
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_HTTP_OPTIONS = ("method", "headers", "timeout", "retries", "retry-delay", "throw-on-failure")
+_HTTP_OPTIONS = ("method", "headers", "timeout", "retries", "retry-delay", "throw-on-failure", *AUTH_FIELDS)
 
 
 def method_of(text: str) -> str:
@@ -59,6 +60,9 @@ class TargetStep(HelixStep, frozen=True, kw_only=True):
     retries: Annotated[int, Range(0), Doc("After a connection error, a timeout, 429, 502, 503 or 504.")] = 0
     retry_delay: Annotated[float, DURATION, Doc("Doubles each time. `Retry-After` overrides it.")] = 0.1
     throw_on_failure: Annotated[bool, Doc("A final status outside 2xx fails the step.")] = True
+    oauth2: OAuth2Field = None
+    jwt: JwtField = None
+    digest_auth: DigestField = field(default=None, name="digest_auth")
     query: Annotated[str | None, Doc("The statement, in which `:name` stands for that field of the parameters.")] = None
     parameters: Annotated[str | None, Doc("Starlang that gives an object. By default the body.")] = None
 
@@ -172,7 +176,7 @@ class HttpTarget(Destination, frozen=True, kw_only=True):
         from fanfold.connectors.http.client import send
         from fanfold.dialects.helix.http import call_options, request_of
 
-        options = call_options(step.timeout, step.retries, step.retry_delay, step.throw_on_failure)
+        options = call_options(step.timeout, step.retries, step.retry_delay, step.throw_on_failure, auth_of(step))
         at.emit(Effect(into, send, at.call(request_of, Const(step.method), Const(options), *parts), at.name, at.span))
 
     @staticmethod

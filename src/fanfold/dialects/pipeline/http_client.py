@@ -17,6 +17,7 @@ from fanfold.base.secrets import IDEMPOTENCY_KEY, is_secret_header, is_secret_na
 from fanfold.base.settings import Doc, Range, Secret, Settings
 from fanfold.connectors import files
 from fanfold.connectors.fields import Duration, Ignored, Included, TlsSettings, Unsupported
+from fanfold.connectors.http.auth_fields import DigestField, JwtField, OAuth2Field, auth_of
 from fanfold.connectors.http.client import send
 from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
@@ -105,9 +106,9 @@ class HttpClientSettings(Settings, frozen=True, kw_only=True):
     tls: Annotated[TlsSettings, Doc("Certificates, where the system's do not do.")] = TlsSettings()
     proxy_url: Annotated[str, Doc("A proxy, in place of those that the environment names.")] = ""
     oauth: Unsupported = None
-    oauth2: Unsupported = None
-    jwt: Unsupported = None
-    digest_auth: Unsupported = None
+    oauth2: OAuth2Field = None
+    jwt: JwtField = None
+    digest_auth: DigestField = None
     disable_http2: Ignored = None
     dump_request_log_level: Ignored = None
 
@@ -158,6 +159,7 @@ class HttpClientSettings(Settings, frozen=True, kw_only=True):
             on=Statuses(frozenset(range(100, 1000)).difference(self.drop_on)),
             grows_on=self._backs_off,
         )
+        tls, proxy = self.tls.lower(), str(self.proxy_url) or None
         return HttpOptions(
             timeout=self.timeout or None,
             retry=retry,
@@ -165,8 +167,9 @@ class HttpClientSettings(Settings, frozen=True, kw_only=True):
             redirects=_MOST_REDIRECTS if self.follow_redirects else 0,
             reply_headers=not self.extract_headers.is_empty,
             rate_limit=rate_limit_named(self.rate_limit, component),
-            tls=self.tls.lower(),
-            proxy=str(self.proxy_url) or None,
+            tls=tls,
+            proxy=proxy,
+            auth=auth_of(self, tls, proxy),
         )
 
     def _backs_off(self, error: Exception) -> bool:

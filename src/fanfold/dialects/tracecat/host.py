@@ -42,6 +42,8 @@ class TracecatHost:
     def secret(self, reference: Reference, environment: str, *, optional: bool) -> str | None:
         note_credential("", reference.span)
         value = self._find(self._options.secrets, "SECRET", reference, environment)
+        if value is None and reference.keys[0].endswith("_oauth"):
+            value = self._oauth_token(reference, environment)
         name = ".".join(reference.keys)
         if value is not None:
             keep_secret(str(value), f"SECRETS.{name}@{environment}")
@@ -50,6 +52,16 @@ class TracecatHost:
             hint = f"set {_variable_name('SECRET', *reference.keys)}, or give it with --secrets FILE"
             self.missing.setdefault(name, f"the secret {name} is missing (read at {reference.span}): {hint}")
         return None
+
+    def _oauth_token(self, reference: Reference, environment: str) -> str | None:
+        from fanfold.dialects.tracecat.oauth import placeholder_for
+
+        def find(key: str) -> Any:
+            sibling = Reference(reference.context, (name, key), reference.span)
+            return self._find(self._options.secrets, "SECRET", sibling, environment)
+
+        name, token_key = reference.keys
+        return placeholder_for(name, token_key, find, reference.span)
 
     def variable(self, reference: Reference, environment: str) -> Expr:
         value = self._find(self._options.variables, "VAR", reference, environment)

@@ -15,6 +15,7 @@ from fanfold.base.declarations import Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, fields_of
 from fanfold.base.traits import pure, returns
+from fanfold.connectors.http.auth_fields import DigestField, JwtField, OAuth2Field, auth_of
 from fanfold.connectors.http.client import send
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression, with_query
@@ -22,6 +23,7 @@ from fanfold.connectors.tls import Tls
 from fanfold.dialects.tracecat.actions.bodies import Body, as_text, form_body, multipart_body, pairs
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, LambdaField, Lowered, checker
 from fanfold.dialects.tracecat.actions.transforms import check_paths
+from fanfold.dialects.tracecat.oauth import CLIENTS, with_tokens
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.formats.text import charset_of, decode_text, in_utf8
 from fanfold.languages.tracecat import UrlPart
@@ -55,7 +57,8 @@ class _Prepared(Struct, frozen=True):
 
     def to(self, url: str) -> HttpRequest:
         url = with_query(url, self.query) if self.query else url
-        return HttpRequest(self.method, url, self.headers, self.body, self.options)
+        request = HttpRequest(self.method, url, self.headers, self.body, self.options)
+        return with_tokens(request) if CLIENTS else request
 
 
 class _Call(Action, frozen=True, kw_only=True):
@@ -70,6 +73,9 @@ class _Call(Action, frozen=True, kw_only=True):
     follow_redirects: Annotated[bool, Doc("Otherwise a redirect is a result.")] = False
     max_redirects: Annotated[int, Doc("Most redirects to follow."), Range(0)] = 20
     verify_ssl: Annotated[bool, Doc("Whether the server's certificate is checked.")] = True
+    oauth2: OAuth2Field = None
+    jwt: JwtField = None
+    digest_auth: DigestField = None
 
     def _body(self) -> Body | None:
         if self.form_data:
@@ -98,6 +104,7 @@ class _Call(Action, frozen=True, kw_only=True):
             redirects=self.max_redirects if self.follow_redirects else 0,
             reply_headers=all_headers,
             tls=None if self.verify_ssl else Tls(verify=False),
+            auth=auth_of(self),
         )
         body = self._body()
         return _Prepared(
