@@ -215,7 +215,7 @@ class PathReader:
         with self._aside() as handled:
             self._join(ever, {})  # The failure may have come at any point.
             self._steps(node.handler)
-        self._join(succeeded, handled)
+        self._join(succeeded, succeeded if node.raises_again and not node.always else handled)
         self._steps(node.always)
 
     def _repeat(self, parts: tuple[Node, ...]) -> None:

@@ -67,8 +67,7 @@ def emit_for(node: nodes.For, out: Emitter) -> None:
 
 @emit_step.register(nodes.Try)
 def emit_try(node: nodes.Try, out: Emitter) -> None:
-    raises_again = bool(node.handler) and isinstance(node.handler[-1], nodes.Raise)
-    with out.indented("try:"), out.errors_handled(not raises_again, by_flow=node.handles):
+    with out.indented("try:"), out.errors_handled(not node.raises_again, by_flow=node.handles):
         emit_steps(node.steps, out)
     with handling(node.caught, out, boundary=node.boundary):
         emit_steps(node.handler, out)

@@ -202,6 +202,11 @@ class Try(Step, frozen=True):
     handles: bool = False
     """The flow deals with a failure here, so that of a call is not held against its service."""
 
+    @property
+    def raises_again(self) -> bool:
+        """Whether only an item that did not fail goes on from here."""
+        return bool(self.handler) and isinstance(self.handler[-1], Raise)
+
 
 class Raise(Step, frozen=True):
     """Fails the item with an error."""

@@ -1,5 +1,7 @@
 """A workflow's `error_handler`."""
 
+import json
+
 import pytest
 from support.cli import fanfold, json_lines
 from support.tracecat import action, gather, get, run, scatter, value, workflow, write
@@ -123,3 +125,18 @@ def test_each_failed_record_is_told_of_and_can_be_retried(tmp_path, service):
     assert all(request.json()["orig_wf_exec_id"] for request in service.requests if request.method == "POST")
     service.respond = lambda _: (202, {})
     assert json_lines(fanfold("runs", "retry", "last").stdout) == [[200, 202], [202]]
+
+
+def test_a_large_document_still_streams(tmp_path, service):
+    write(tmp_path / "actions" / "page.yaml", workflow(telling(f"{service.url}/echo")))
+    actions = [
+        scatter("row", "<<TRIGGER.rows>>"),
+        gather("all", "<<1 / ACTIONS.row.result.n>>", "row", "raise"),
+    ]
+    flow = write(tmp_path / "flow.yaml", workflow(*actions, error_handler="page"))
+    rows = [{"n": n - 9000, "filler": "x" * 1000} for n in range(10_000)]
+    options = "--actions", tmp_path / "actions", "-i", write(tmp_path / "in.json", json.dumps({"rows": rows}))
+    assert "`rows` streams" in fanfold("explain", flow, *options).stdout
+    assert fanfold("run", flow, *options).returncode == 1
+    (told,) = service.requests
+    assert [child["stream_id"] for child in told.json()["errors"][0]["children"]] == ["<root>:0/row:9000"]
