@@ -159,6 +159,7 @@ class _Block:
 
     def __init__(self, records: Records) -> None:
         self.acknowledge, self._left = records.acknowledge, len(records.bodies)
+        self.next_cursor = records.next_cursor
         self._worst: Receipt | None = None
 
     def note_receipt(self, receipt: Receipt) -> None:
@@ -189,6 +190,10 @@ class _BatchingFeed(MappedFeed):
         for together in [items] if records.one_batch else ([item] for item in items):
             await self.batcher.add(together, block)
 
+    async def wait_for_steps(self) -> None:
+        await self.batcher.flush()
+        await self.feed.wait_for_steps()
+
     async def drain(self) -> None:
         await self.batcher.flush()
         await self.feed.drain()
@@ -208,4 +213,5 @@ class _BatchingFeed(MappedFeed):
 
         awaited = any(block.acknowledge for block in blocks)
         bodies, metadata = [item.body for item in batch], [item.metadata for item in batch]
-        await self.feed.push(Records(bodies, metadata, one_batch=True, acknowledge=acknowledge if awaited else None))
+        records = Records(bodies, metadata, one_batch=True, next_cursor=blocks[-1].next_cursor)
+        await self.feed.push(replace(records, acknowledge=acknowledge) if awaited else records)

@@ -35,6 +35,9 @@ class MappedFeed:
     async def push(self, records: Records) -> None:
         await self.feed.push(self._change(records))
 
+    async def wait_for_steps(self) -> None:
+        await self.feed.wait_for_steps()
+
     async def drain(self) -> None:
         await self.feed.drain()
 
@@ -53,7 +56,13 @@ class SequentialSource(Combined):
 
 
 def _from_source(index: int, records: Records) -> Records:
+    if records.next_cursor is not None:
+        records = replace(records, next_cursor=[index, records.next_cursor])
     return records if records.cursor is None else replace(records, cursor=[index, records.cursor])
+
+
+def without_cursor(records: Records) -> Records:
+    return replace(records, cursor=None, next_cursor=None)
 
 
 class ConcurrentSource(Combined):
@@ -66,7 +75,7 @@ class ConcurrentSource(Combined):
     async def run(self, feed: Feed, cursor: Any) -> None:
         from fanfold.runtime.pool import run_together
 
-        relay = MappedFeed(feed, lambda records: replace(records, cursor=None))
+        relay = MappedFeed(feed, without_cursor)
         await run_together(*(source.run(relay, None) for source in self.sources))
 
 

@@ -125,6 +125,7 @@ class GeneratedSource(TickingSource):
     ) -> None:
         """`make` gives a body and metadata, or None. A tick makes a batch of `size`. A count of 0 is endless."""
         super().__init__(endless=not count)
+        self.resumable = True
         self._make, self._schedule, self._size = make, schedule, size
         self._count, self._left = count, count or float("inf")
 

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
 from fanfold.connectors.caches import CacheRequest
+from fanfold.connectors.cursors import HeldCursors, cursors_of
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.claims import Claim, KeyStore
 from fanfold.runtime.effects import Call
@@ -128,6 +129,12 @@ class OutsideCache(KeyStore):
 
     async def perform(self, call: Call, request: CacheRequest) -> Any:
         """The function of an `Effect`."""
+        return await self.cursors(call.session).perform(request, lambda: self._perform(call, request))
+
+    def cursors(self, session: Session) -> HeldCursors:
+        return cursors_of(session, self.name, self.ask)
+
+    async def _perform(self, call: Call, request: CacheRequest) -> Any:
         if request.operation == "add":
             return await self._add(call.session, request, _claim_of(call.block, call.lineage, call.site.name, request))
         if request.operation == "delete":

@@ -119,6 +119,12 @@ class JournalRecorder(Recorder):
         store_token(name, token)
         return True
 
+    def seal(self, value: Any) -> bytes:
+        return encryption.dump(value)
+
+    def unseal(self, sealed: bytes) -> Any:
+        return self.database.decode(sealed)
+
     def attach_shared(self, entry: str, name: str, state: State) -> None:
         """Attaches state that the entry's items use, and that must answer them the same when they run again."""
         self.attach(name, state)

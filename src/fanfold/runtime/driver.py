@@ -111,8 +111,14 @@ class Driver:
             self.committer.begin()
         committed = max(self.resumed.position - self.position, 0)
         numbered, size = self._numbered(records), len(records.bodies) - committed
+        if records.next_cursor is not None:
+            self.note_cursor(records.next_cursor)
         if size > 0 or not records.bodies:
             await self._run_block(records, islice(numbered, committed, None) if committed else numbered, max(size, 0))
+
+    async def wait_for_steps(self) -> None:
+        if self._scheduler is not None:
+            await self._scheduler.wait_until_idle()
 
     async def drain(self) -> None:
         await (self._scheduler or self.committer).drain()

@@ -49,6 +49,8 @@ class Records(Struct):
     """The block's one record holds a `LazyArray` or is a stream. `push` returns when it has been read."""
     acknowledge: Callable[[Receipt], None] | None = None
     """Called, in the order of the pushes, once the records are committed."""
+    next_cursor: Any = None
+    """For a block that is `one_batch`: a cursor at the record after it, so that a resume need not read it again."""
 
 
 class Feed(Protocol):
@@ -63,6 +65,9 @@ class Feed(Protocol):
 
     async def push(self, records: Records) -> None:
         """Results keep the order of the pushes. Waits while the flow or its sink is behind."""
+
+    async def wait_for_steps(self) -> None:
+        """Waits until the flow's steps have run on all that was pushed."""
 
     async def drain(self) -> None:
         """Waits until all that was pushed is committed."""

@@ -80,6 +80,13 @@ class Recorder:
         """Restores the state that is stored under this name, and commits its changes from now on."""
         return state
 
+    def seal(self, value: Any) -> Any:
+        """Encrypts a cursor that holds data, since cursors are stored as they are."""
+        return value
+
+    def unseal(self, sealed: Any) -> Any:
+        return sealed
+
     def record(self, outcomes: Outcomes, progress: Progress | None, *, acknowledged: bool) -> None:
         """Takes a block. If its source is to be `acknowledged`, what cannot be made again is on disk on return."""
 

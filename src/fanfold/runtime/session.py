@@ -68,6 +68,7 @@ class Session:
         self._resources: dict[Hashable, Any] = {}
         self._locals: dict[Hashable, Any] = {}
         self._finishers: list[Callable[[], Awaitable[None]]] = []
+        self._last_finishers: list[Callable[[], Awaitable[None]]] = []
         self._waits: set[Future[Any]] = set()
 
     @property
@@ -91,16 +92,16 @@ class Session:
     def for_run(self) -> Session:
         """A session for one call of the library, which shares this one's resources."""
         session = Session.__new__(Session)
-        session.__dict__.update(self.__dict__, _locals={}, _finishers=[])
+        session.__dict__.update(self.__dict__, _locals={}, _finishers=[], _last_finishers=[])
         return session
 
-    def on_finish(self, callback: Callable[[], Awaitable[None]]) -> None:
-        """Called once, when the input has ended and before the sinks close."""
-        self._finishers.append(callback)
+    def on_finish(self, callback: Callable[[], Awaitable[None]], *, last: bool = False) -> None:
+        """Called once, when the input has ended and before the sinks close. One that is `last` follows all others."""
+        (self._last_finishers if last else self._finishers).append(callback)
 
     async def finish(self) -> None:
-        while self._finishers:
-            await self._finishers.pop(0)()
+        while finishers := self._finishers or self._last_finishers:
+            await finishers.pop(0)()
 
     async def end_run(self) -> None:
         """Closes what is local to this run, however it ended."""

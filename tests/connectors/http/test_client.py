@@ -18,6 +18,7 @@ from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted
 from fanfold.connectors.files import Lines, ValuesSource
 from fanfold.connectors.http.client import send
+from fanfold.connectors.http.paging import Pager, PagingRules
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http.requests import NotConnected, Statuses
 from fanfold.connectors.http.server import lines_of
@@ -348,7 +349,10 @@ def collecting(source):
 
 
 def test_polling_goes_on_after_a_failure_and_stops_when_asked(service, logged):
-    source = HttpPoll(lambda: request(f"{service.url}/flaky/a/1"), lambda reply: Records([json.loads(reply["body"])]))
+    source = HttpPoll(
+        Pager(lambda _: request(f"{service.url}/flaky/a/1"), PagingRules()),
+        lambda reply: Records([json.loads(reply["body"])]),
+    )
     seen, run = collecting(source)
     with run as job:
         wait_until(lambda: len(seen) >= 2)
@@ -373,7 +377,9 @@ def test_a_streamed_reply_is_read_as_it_arrives(end, status):
         connection.shutdown(socket.SHUT_WR)
 
     with tcp_server(drip) as port:
-        seen, run = collecting(HttpStream(lambda: request(f"http://127.0.0.1:{port}"), scan, reconnect=False))
+        seen, run = collecting(
+            HttpStream(Pager(lambda _: request(f"http://127.0.0.1:{port}"), PagingRules()), scan, reconnect=False)
+        )
         with run as job:
             wait_until(lambda: seen)
             go_on.set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from fanfold.base.settings import read, read_as
 from fanfold.base.sources import read_document
 from fanfold.base.spans import SourceText
 from fanfold.connectors import files
+from fanfold.connectors.cursors import WithCursors
 from fanfold.connectors.routing import RejectFailed
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.pipeline.component import Component, PipelineLowering, lower_all, resource_section, together
@@ -34,6 +36,8 @@ from fanfold.plan.nodes import Call, Cond, Expand, Expr, If, Lambda, Node, Steps
 from fanfold.plan.walk import children, walk
 
 __all__ = ["catalogs", "lower", "lower_processors", "open_flow", "plan_of"]
+
+_ENTRY = "pipeline"
 
 
 def catalogs() -> tuple[Catalog, ...]:
@@ -117,6 +121,9 @@ def _entry(config: PipelineConfig, top: Component) -> Entry:
     steps, lowered_input, lowered_output = together(
         lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
     )
+    if top.flow.cursor_caches and top.flow.arrival != "requests":  # A caller is answered for what is stored.
+        writing = partial(WithCursors, entry=_ENTRY, caches=dict(top.flow.cursor_caches))
+        lowered_input = lowered_input.followed_by(LoweredInput(wraps=(lambda source: call(writing, source),)))
     steps = (*lowered_input.own_steps, *lowered_input.steps, *steps, *lowered_output.steps)
     if has_effects(steps):
         from fanfold.dialects.pipeline.handling import with_handlers_marked
@@ -125,7 +132,7 @@ def _entry(config: PipelineConfig, top: Component) -> Entry:
         steps = with_handlers_marked(steps, output_handles=top.flow.output_reads_errors)
         steps = counted_live(steps, errors_are_final=top.dead_letters_failed and not top.flow.output_reads_errors)
     return Entry(
-        "pipeline",
+        _ENTRY,
         steps,
         lowered_input.source,
         lowered_output.sink,

@@ -12,6 +12,7 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors.caches import CacheOperation, CacheRequest, MemoryCache
+from fanfold.connectors.cursors import HELD, CursorWrite
 from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS
@@ -69,6 +70,8 @@ class ExternalAccess(Struct, frozen=True):
 def _noted(
     cache: OutsideCache, block: BlockResult, lineage: Lineage, step: str, request: CacheRequest, answer: Any
 ) -> Any:
+    if isinstance(request, CursorWrite) and answer == HELD:
+        cache.cursors(block.session).hold(request, lineage)
     return cache.note(block, lineage, step, request, answer) if request.operation == "add" else answer
 
 
@@ -83,6 +86,16 @@ def cache_named(label: str, user: Component) -> CacheAccess:
 
 def request(operation: CacheOperation, key: Expr, value: Expr = NULL, ttl: Expr = NULL) -> Expr:
     return call(CacheRequest, Const(operation), key, value, ttl)
+
+
+def set_request(
+    store: CacheAccess, user: Component, key: Expr, value: Expr, ttl: Expr, is_output: bool = False
+) -> Expr:
+    """A value that outlives the run, under a fixed key and for good, is a cursor: see `connectors.cursors`."""
+    if not (isinstance(store, ExternalAccess) and isinstance(key, Const) and isinstance(ttl, Const) and not ttl.value):
+        return request("set", key, value, ttl)
+    user.flow.cursor_caches[store.cache.name] = store.cache.ask
+    return call(CursorWrite, Const("set"), Const(str(key.value)), value, NULL, NULL, Const(is_output))
 
 
 def _kafka_record(lineage: Lineage) -> str | None:

@@ -50,6 +50,8 @@ class PipelineLowering:
         """The top-level `http` settings."""
         self.ports: set[int] = set()
         """Those that its inputs listen on."""
+        self.cursor_caches: dict[str, Any] = {}
+        """How to reach each cache in which the flow sets a cursor, by its name."""
         self.error_readers = 0
         """How many places so far act on a message's error."""
         self.output_reads_errors = False
@@ -111,6 +113,8 @@ class Component(Struct, frozen=True):
     """It is an output inside one that acts on what it refuses."""
     output_retries: str = ""
     """How long an output that is down is tried (`none` or `brief`), if an output round it decides that."""
+    ended_by: str = ""
+    """The field of a `read_until` round it that gives it an end: `idle_timeout`, or else `check`."""
     resources: tuple[str, ...] = ()
     """The resources through which it was reached."""
 

@@ -21,7 +21,7 @@ _PROCESSOR_TOPICS = ("content", "splitting", "logging", "batches", "control", "b
 # `(value, component)` that is declared with `takes=` the value's type.
 PROCESSORS = _catalog("processor", *(f"processors.{topic}" for topic in _PROCESSOR_TOPICS), "http_client", "connectors")
 """Each lowers to `Steps`. See `processors.lower_processor` for the options."""
-INPUTS = _catalog("input", "inputs", "http_server", "http_client", "connectors")
+INPUTS = _catalog("input", "inputs", "http_server", "http_client", "read_until", "connectors")
 """Each lowers to an `inputs.LoweredInput`."""
 SCANNERS = _catalog("scanner", "scanners")
 """Each lowers to a scanner of `connectors.files`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from functools import partial
@@ -20,6 +21,7 @@ from fanfold.connectors.fields import Duration, Ignored, Included, TlsSettings, 
 from fanfold.connectors.http.auth_fields import DigestField, JwtField, OAuth2Field, auth_of
 from fanfold.connectors.http.client import send
 from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, encode_multipart
+from fanfold.connectors.http.paging import Pager, PagingRules
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http.requests import SUCCESS, HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
@@ -34,9 +36,9 @@ from fanfold.dialects.pipeline.outputs import prepared
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.scanners import Scanned
 from fanfold.dialects.pipeline.steps import (
+    alone_function,
     each_value,
     flagging,
-    messageless_function,
     new_slot,
     on_batch,
     origin_of,
@@ -54,12 +56,15 @@ from fanfold.plan.nodes import (
     Each,
     Effect,
     Expr,
+    ListOf,
     RunBatch,
     Set,
+    Shared,
     Slot,
     Steps,
     Try,
 )
+from fanfold.plan.walk import slots_read, walk
 from fanfold.runtime.effects import OnOutage
 from fanfold.runtime.items import Batch, Item, merge
 from fanfold.runtime.lineage import copied
@@ -69,6 +74,7 @@ from fanfold.runtime.retries import Backoff, RetryPolicy
 _STATUS = "http_status_code"
 _RAW_CONTENT = "application/octet-stream"
 _MOST_REDIRECTS = 10
+_WHOLE_PARAMETER = r'(?<!\w\()"[?&][^"=&]+='
 
 Verb = Annotated[str, Doc("The method.")]
 AsMultipart = Annotated[bool, Doc("Send a batch as one multipart request.")]
@@ -330,7 +336,10 @@ class StreamSettings(Scanned, frozen=True, kw_only=True):
 
 @INPUTS("http_client", unsimulated="it polls without end")
 class HttpInput(HttpClientSettings, frozen=True, kw_only=True):
-    """Calls a URL again and again, with no pause but that of `rate_limit`. Each reply is a message."""
+    """Calls a URL again and again, with no pause but that of `rate_limit`. Each reply is a message.
+
+    The URL, the headers and the payload can read the message before, to page through an API.
+    """
 
     verb: Verb = "GET"
     payload: Annotated[str, Doc("The body of each request. Interpolated.")] = ""
@@ -339,15 +348,41 @@ class HttpInput(HttpClientSettings, frozen=True, kw_only=True):
     auto_replay_nacks: Replays = True
 
     def lower(self, component: Component) -> LoweredInput:
+        self._check_parameters(component)
         stream = self.stream
         ends = stream.enabled and not stream.reconnect
         arrives(component, "finite" if ends else "endless", replays=self.auto_replay_nacks)
         body = component.interpolation(self.payload).data if self.payload else NULL
-        request = messageless_function(self.request(component, body))
+        request = self.request(component, body)
+        state = ListOf(tuple(node for node in walk([request]) if isinstance(node, Shared)))
+        pager = call(Pager, alone_function(request), Const(self._paging_rules(component)), state)
         if not stream.enabled:
-            return LoweredInput(call(HttpPoll, request, Const(partial(self._records, component.flow.decoding))))
+            return LoweredInput(call(HttpPoll, pager, Const(partial(self._records, component.flow.decoding))))
         scan = partial(self._scan, stream.scanning(component))
-        return LoweredInput(call(partial(HttpStream, reconnect=stream.reconnect), request, Const(scan)))
+        return LoweredInput(call(partial(HttpStream, reconnect=stream.reconnect), pager, Const(scan)))
+
+    def _check_parameters(self, component: Component) -> None:
+        """Benthos's own example of paging adds `&name=value` in one piece, which would here fetch page 1 for ever."""
+        for part in component.interpolation(self.url).parts[1:]:
+            if isinstance(part, Interpolated) and not part.encoded and re.search(_WHOLE_PARAMETER, part.source):
+                message = "the `&` or `?` and the `=` of this parameter would be percent-encoded, like any value"
+                hint = 'write it like `${! (("&cursor=" + this.next.escape_url_query()) | "").raw_url() }`'
+                raise flow_error(message, self.span("url"), hint)
+
+    def _paging_rules(self, component: Component) -> PagingRules:
+        """Only a request that depends on the reply before it is paging. Any other may well be repeated."""
+        fields = [component.text(text) for text in (self.url, self.payload, *self.headers.values())]
+        pages = not self.stream.enabled and not slots_read(fields).isdisjoint((BODY, METADATA))
+        if not component.ended_by:
+            hint = "to stop at the last page, put the input in a `read_until`; to poll, give it a `rate_limit`"
+            return PagingRules(forbids_repeats=pages and not self.rate_limit, hint=hint)
+        by_check = component.ended_by == "check"
+        return PagingRules(
+            ends=True,
+            forbids_repeats=pages and (by_check or not component.processors),  # They may drop what comes again.
+            must_advance=pages and by_check,
+            hint="see that the request reads the reply's cursor, and that `read_until` knows the last page",
+        )
 
     def _records(self, decoding: TextDecoding, reply: HttpReply) -> Records | None:
         reply = _decoded(decoding, reply)

@@ -81,6 +81,7 @@ def batched(policy: BatchSettings, component: Component, key: str) -> LoweredInp
 def arrives(component: Component, how: str, *, replays: bool = True) -> None:
     """Of several inputs, the one whose messages can wait least decides how long an output is tried."""
     order = ("finite", "endless", "unrepeated", "requests")
+    how = "finite" if how == "endless" and component.ended_by else how
     if not component.flow.options.input_replaced:
         component.flow.arrival = max(component.flow.arrival, how if replays else "unrepeated", key=order.index)
 

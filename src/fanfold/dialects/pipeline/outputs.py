@@ -275,10 +275,11 @@ class CacheOutput(Settings, frozen=True, kw_only=True):
     max_in_flight: Ignored = None
 
     def lower(self, component: Component) -> Expr:
-        from fanfold.dialects.pipeline.caches import cache_named, duration, request
+        from fanfold.dialects.pipeline.caches import cache_named, duration, set_request
 
-        asked = request("set", component.text(self.key), CONTENT, duration(component, self.ttl))
-        steps = cache_named(self.target, component).steps(asked, None, component)
+        store, ttl = cache_named(self.target, component), duration(component, self.ttl)
+        asked = set_request(store, component, component.text(self.key), CONTENT, ttl, is_output=True)
+        steps = store.steps(asked, None, component)
         return processed(per_message(component, *steps), NULL, component)
 
 

@@ -57,6 +57,9 @@ class Upload:
             self._hold(records)
         await asyncio.sleep(0)
 
+    async def wait_for_steps(self) -> NoReturn:
+        raise Abort("this flow cannot be distributed: its input waits for the steps on each record; use --input")
+
     async def drain(self) -> None:
         return
 

@@ -10,7 +10,7 @@ from fanfold.base.declarations import Example, Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
 from fanfold.connectors.caches import CacheOperation
-from fanfold.dialects.pipeline.caches import CacheAccess, cache_named, duration, request
+from fanfold.dialects.pipeline.caches import CacheAccess, cache_named, duration, request, set_request
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, ProcessorField
 from fanfold.dialects.pipeline.messages import Origin, failed
@@ -83,14 +83,18 @@ class CacheProcessor(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Steps:
         key, answer = new_slot("key"), new_slot("answer")
         stored = component.interpolation(self.value).data, duration(component, self.ttl)
-        asked = request(self.operator, key, *(stored if self.operator in ("set", "add") else ()))
+        store, key_text = cache_named(self.resource, component), component.text(self.key)
+        if self.operator == "set":
+            asked = set_request(store, component, key_text if isinstance(key_text, Const) else key, *stored)
+        else:
+            asked = request(self.operator, key, *(stored if self.operator == "add" else ()))
         then: dict[str, Steps] = {
             "get": (Set(BODY, call(_found, answer, key)),),
             "add": (Set(None, call(_added, answer, key)),),
             "exists": (Set(BODY, answer),),
         }
-        steps = cache_named(self.resource, component).steps(asked, answer.name, component)
-        return per_message(component, Set(key.name, component.text(self.key)), *steps, *then.get(self.operator, ()))
+        steps = store.steps(asked, answer.name, component)
+        return per_message(component, Set(key.name, key_text), *steps, *then.get(self.operator, ()))
 
 
 def _found(value: bytes | None, key: str) -> bytes:
