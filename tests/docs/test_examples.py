@@ -17,7 +17,7 @@ FIRST_LINES = {
     ),
 }
 ALL = {path.relative_to(EXAMPLES).as_posix() for path in EXAMPLES.rglob("*.yaml")}
-END_TO_END = {"tracecat/ticket-alerts.yaml"}
+END_TO_END = {"pipeline/nightly-pull.yaml", "tracecat/ticket-alerts.yaml"}
 """These need a service, and each has a test of its own."""
 
 
