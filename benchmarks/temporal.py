@@ -127,7 +127,7 @@ def measure_run(address: str, folder: Path, cpu: dict[str, float]) -> float:
     workers = [subprocess.Popen(command, stderr=subprocess.PIPE, **place) for _ in range(WORKERS)]
     try:
         for worker in workers:
-            worker.stderr.readline()
+            next(line for line in worker.stderr if b"working on" in line)
         began = time.monotonic()
         with cpu_of("client", cpu):
             arguments = ["run", "flow.yaml", "-i", "in.json", "-o", "out.jsonl", "--temporal", address]

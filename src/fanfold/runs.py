@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, UsageError
-from fanfold.base.masked_values import masked
+from fanfold.base.masked_values import masked, masked_context
+from fanfold.base.secrets import mask
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
 from fanfold.journal import folder
@@ -30,7 +31,6 @@ __all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resu
 
 PathArgument = str | os.PathLike[str]
 _POLL_SECONDS = 0.1
-_MAY_HOLD_SECRETS = ("context", "item", "error")
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -183,7 +183,7 @@ def _read_now(path: str) -> Run:
         started=state.started,
         seconds=round(state.updated - state.started, 3),
         resumable=not (running or state.complete) and state.unresumable is None,
-        reason="its process ended abruptly" if crashed else state.reason or None,
+        reason="its process ended abruptly" if crashed else mask(state.reason or "") or None,
         retried=retried,
     )
 
@@ -194,14 +194,16 @@ def failures(run: str, *, include_retried: bool = False, reveal: bool = False) -
     query = f"SELECT details, context, version, retried_by FROM failures WHERE {wanted} ORDER BY id"
     with temporal.journal_so_far(folder.find_run(run)) as path, Database(path) as database:
         last, slots = None, dict[str, Any]()
+        hidden = database.read_state().hidden_slots
         for details, context, version, retried_by in database.rows(query, include_retried):
             if context != last:
                 stored = database.value("SELECT slots FROM contexts WHERE id = ?", context)
                 last, slots = context, database.decode(stored) if stored else {}
-            fields = database.decode(details) | {"context": slots}
+                slots = slots if reveal else masked_context(slots, hidden)
+            fields = database.decode(details)
             error = fields.pop("unmasked", fields["error"])
-            fields |= {"error": error} if reveal else masked({name: fields[name] for name in _MAY_HOLD_SECRETS})
-            yield FailedItem(**fields, version=version, retried_by=retried_by)
+            fields |= {"error": error} if reveal else masked({"item": fields["item"], "error": fields["error"]})
+            yield FailedItem(**fields, context=slots, version=version, retried_by=retried_by)
 
 
 def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[str]:

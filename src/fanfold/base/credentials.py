@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from fanfold.base.secret_patterns import is_credential_name
-from fanfold.base.secrets import MASK, is_secret_header
+from fanfold.base.secret_patterns import is_credential_name, secret_parts
+from fanfold.base.secrets import LONG, MASK, is_secret_header
 from fanfold.base.spans import Span, Text, source_of
 
 # These patterns are compiled on first use, since most flows have no use for them.
@@ -16,50 +17,86 @@ _URL_PASSWORD = r"://[^/\s:@]*:((?:\$\{.*?\}+|[^/\s])+)@"
 _DSN_PASSWORD = r"(?i)(?:^|[\s;])password=('[^']*'|[^\s;]+)"
 _PARAMETER = rf"[?&]([\w.-]+)={_VALUE}"
 _ASSIGNED_HEADER = r"\bmeta \"?([\w-]+)\"? *= *(.+)"
+_IN_A_LOGIN = (
+    r"\b(client_secret|refresh_token|password)"
+    r"(?:\"? ?[:=] ?(?=\"[^\"]|env\()\"?|=)(env\(.*?\)|(?<=\")[^\"]+|[^\s&\"']+)"
+)
+"""A field of a body that a mapping, a script or a form spells out."""
 _MAPS_OF_PARAMETERS = ("headers", "params")
-_FIELDS = ("password", "credentials")
+_FIELDS = ("password", "credentials", "client_secret")
+_SETTERS = ("set-header", "set-property")
+_PARTS_OF_REQUESTS = frozenset({*_MAPS_OF_PARAMETERS, "basic_auth", "auth", "url", "uri", "target", "dsn"})
 
 
-def credentials_in(document: object, key: str = "") -> Iterator[tuple[str, Span]]:
-    """Gives the text and the place of each credential in a flow's YAML. The text may be an expression."""
+class Credential(NamedTuple):
+    text: str
+    """It may be an expression."""
+    span: Span
+    place: tuple[str, ...] = ()
+    """The keys that lead to it, with the name of each step that has one. It outlasts most edits of the flow."""
+
+    @property
+    def is_carried(self) -> bool:
+        """Tells whether it is put in an item's context, and not straight in a request."""
+        return not self.place or "value" in self.place or _PARTS_OF_REQUESTS.isdisjoint(self.place[-2:])
+
+    def secrets(self) -> list[str]:
+        """Gives what is secret in one that is spelled out. An expression has none, nor has the cookie `lang=en`."""
+        name, quoted = self.place[-1], re.fullmatch(r"([\"'])([^\"']*)\1\s*", self.text)
+        if not quoted and re.match(r"[\"'@$]|this\b|root\b|\w+\(|\w+\.\w{1,20}(?:\.|$)", self.text):
+            return []
+        text = quoted[2] if quoted else self.text
+        parts = secret_parts(name, text) if is_secret_header(name) else [text]
+        return [part for part in parts if len(part) >= LONG or "cookie" not in name.lower()]
+
+
+def credentials_in(document: object, place: tuple[str, ...] = ("",)) -> Iterator[Credential]:
+    """Gives each credential in a flow's YAML."""
     if isinstance(document, dict):
-        header = document.get("name") if key == "set-header" else None  # As in `{name: Cookie, constant: ...}`.
+        key = place[-1]
+        header = document.get("name") if key in _SETTERS else None  # As in `{name: Cookie, constant: ...}`.
+        place += tuple(str(document[name]) for name in ("ref", "label", "id") if isinstance(document.get(name), str))
         for name, value in document.items():
             is_field = is_secret_header(str(name)) or name in _FIELDS
             parameter = name if key in _MAPS_OF_PARAMETERS else header if name != "name" else None
-            is_parameter = parameter is not None and is_credential_name(str(parameter))
-            if is_field or is_parameter:
-                yield from _whole(value, getattr(document, "spans", {}).get(name))
+            if is_field or (parameter is not None and is_credential_name(str(parameter))):
+                yield from _whole(value, getattr(document, "spans", {}).get(name), (*place, str(parameter or name)))
             else:
-                yield from credentials_in(value, name)
+                yield from credentials_in(value, (*place, str(name)))
     elif isinstance(document, list):
         for value in document:
-            yield from credentials_in(value)
+            yield from credentials_in(value, (*place, ""))
     elif isinstance(document, Text):
-        for start, end in _ranges(document):
-            yield document[start:end], source_of(document).span(start, end).in_file()
+        for start, end, name in dict.fromkeys([*_ranges(document), *_ranges_in_login(document)]):
+            yield Credential(document[start:end], source_of(document).span(start, end).in_file(), (*place, name))
 
 
-def _whole(value: object, span: Span | None) -> Iterator[tuple[str, Span]]:
+def _whole(value: object, span: Span | None, place: tuple[str, ...]) -> Iterator[Credential]:
     if isinstance(value, dict):
         for name, entry in value.items():
-            yield from _whole(entry, getattr(value, "spans", {}).get(name))
+            yield from _whole(entry, getattr(value, "spans", {}).get(name), (*place, str(name)))
     elif span is not None:
-        yield str(value), span
+        yield Credential(str(value), span, place)
 
 
 def without_credentials(text: str) -> str:
     """Gives a URL or DSN with a mask in the place of each credential, so that it is the same after a rotation."""
-    for start, end in sorted(_ranges(text), reverse=True):
+    for start, end, _ in sorted(_ranges(text), reverse=True):
         text = text[:start] + MASK + text[end:]
     return text
 
 
-def _ranges(text: str) -> Iterator[tuple[int, int]]:
+def _ranges_in_login(text: str) -> Iterator[tuple[int, int, str]]:
+    if "_secret" in text or "_token" in text or "password" in text:
+        yield from ((*found.span(2), found[1]) for found in re.finditer(_IN_A_LOGIN, text))
+
+
+def _ranges(text: str) -> Iterator[tuple[int, int, str]]:
+    """Gives the start, the end and the name of each."""
     for sign, pattern in (("://", _URL_PASSWORD), ("assword=", _DSN_PASSWORD)):
         if sign in text:
-            yield from (found.span(1) for found in re.finditer(pattern, text))
+            yield from ((*found.span(1), "password") for found in re.finditer(pattern, text))
     for sign, pattern in (("?", _PARAMETER), ("meta ", _ASSIGNED_HEADER)):
         if sign in text:
             named = (found for found in re.finditer(pattern, text) if is_credential_name(found[1]))
-            yield from (found.span(2) for found in named if sign == "?" or found[1] != "key")
+            yield from ((*found.span(2), found[1]) for found in named if sign == "?" or found[1] != "key")

@@ -3,14 +3,50 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from fanfold.base.secret_patterns import is_credential_name
-from fanfold.base.secrets import MASK, Secret, is_revealed, is_secret_field, keep, mask
+from fanfold.base.secrets import (
+    LONG,
+    MASK,
+    REDACTED,
+    Secret,
+    is_revealed,
+    is_secret_field,
+    keep,
+    keep_passing_credential,
+    mask,
+)
 
 _MAPS_OF_PARAMETERS = ("metadata", "headers", "params", "query")
 _DEEPEST = 300
+
+
+def masked_context(slots: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
+    """Of the `hidden` slots only the shape is left."""
+    if not is_revealed():
+        slots = {name: _redacted(value) if name in hidden and value else value for name, value in slots.items()}
+    return dict(masked(slots))
+
+
+def _redacted(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, dict) and depth < _DEEPEST:
+        return {name: _redacted(entry, depth + 1) for name, entry in value.items()}
+    is_list = isinstance(value, list) and depth < _DEEPEST
+    return [_redacted(entry, depth + 1) for entry in value] if is_list else REDACTED
+
+
+def keep_hidden(value: Any) -> Any:
+    """Gives the value itself. From now on its long strings are masked wherever they turn up."""
+    parts = [value]
+    while parts:
+        part = parts.pop()
+        if isinstance(part, dict | list):
+            parts += part.values() if isinstance(part, dict) else part
+        elif isinstance(part, str) and len(part) >= LONG:
+            keep(Secret(part, is_passing=True, mask=REDACTED))
+    return value
 
 
 def masked(value: Any) -> Any:
@@ -20,13 +56,6 @@ def masked(value: Any) -> Any:
     for name, credential in _credentials(value, "", 0):
         keep_passing_credential(name, credential)
     return _masked(value, "", 0)
-
-
-def keep_passing_credential(name: str, value: str) -> None:
-    """Keeps what is secret in a header or a parameter that is not the flow's own."""
-    is_cookie = name.lower().endswith("cookie")
-    for part in re.findall(r"=\"?([^;,\"]+)", value) if is_cookie else [value.rpartition(" ")[2]]:
-        keep(Secret(part, is_passing=True))
 
 
 def _is_credential(name: Any, value: Any, within: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 # These patterns are compiled on first use, since most flows have no use for them.
 _CREDENTIAL_NAME = (
@@ -19,9 +20,15 @@ _FILE = r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/(?:[\w.*-]+/)+[\w.*-]*|.*/.*\.\w{1,8}"
 _SHORTEST_GUESS = 12
 
 
+@lru_cache(1024)
 def is_credential_name(name: str) -> bool:
     """Tells whether a header or query parameter of this name carries a credential. `sort_key` does not."""
     return re.fullmatch(_CREDENTIAL_NAME, name) is not None
+
+
+def secret_parts(name: str, value: str) -> list[str]:
+    """Gives a header's value without its scheme, or that of each of its cookies."""
+    return re.findall(r'="?([^;,"]+)', value) if name.lower().endswith("cookie") else [value.rpartition(" ")[2]]
 
 
 def is_named_like_credential(name: str, value: str) -> bool:
@@ -46,9 +53,12 @@ def is_opaque(text: str) -> bool:
 def possible_secrets(value: str) -> Iterator[str]:
     """Gives the value if it could be a secret, and the parts of it that could be one by themselves."""
     if url := re.fullmatch(r"(?:https?|wss?)://[^/?#\s]*([/?#]\S*)", value):
-        parts = [part for part in re.split("[/?#&=]", url[1]) if is_opaque(part)]
-        if parts or len(url[1]) >= _SHORTEST_GUESS:
-            yield from (value, *parts)
+        path = url[1].partition("?")[0]
+        if len(url[1]) > 1:
+            yield value
+        if len(path) >= _SHORTEST_GUESS:  # A service may quote it, and an error leaves out the query.
+            yield from (value.partition("?")[0], path)
+        yield from filter(is_opaque, re.split("[/?#&=]", url[1]))
     elif is_opaque(value):
         yield value
         yield from (part for part in re.split(r"[\s\"',;=]+", value) if part != value and is_opaque(part))

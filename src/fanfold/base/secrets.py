@@ -14,10 +14,19 @@ from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from fanfold.base.secret_patterns import is_credential_name, is_named_like_credential, is_opaque, possible_secrets
+from fanfold.base.secret_patterns import (
+    is_credential_name,
+    is_named_like_credential,
+    is_opaque,
+    possible_secrets,
+    secret_parts,
+)
 
 MASK = "***"
+REDACTED = "[REDACTED]"
+"""It stands for a part of a result that the flow asks to hide."""
 IDEMPOTENCY_KEY = "idempotency-key"
 """The header that, like a credential, is not passed on from a caller unless the flow says so."""
 SHORTEST = 3
@@ -41,18 +50,21 @@ class Secret(Struct, array_like=True):
 
     value: str
     name: str | None = None
-    """That of its variable, or else its place, by which a later process finds what has replaced it."""
+    """That of the variable that it is, or is a part of."""
+    origin: str | None = None
+    """Its variable or its place in the flow, where a later process finds what has replaced it."""
     is_credential: bool = False
     """It is used as one, so a request in which only it has changed is the same request."""
     is_passing: bool = False
     source: Any = None
-    """For a token, how it was fetched."""
+    """For a token, its field in the reply and the encoded request that fetched it."""
     is_stale: bool = False
     """It comes from the journal, so it may have expired or been rotated."""
+    mask: str = MASK
 
     @property
     def shown(self) -> str:
-        return f"${{{self.name}}}" if self.name and self.name.isidentifier() else MASK
+        return f"${{{self.name}}}" if self.name else self.mask
 
 
 class _Known:
@@ -64,7 +76,8 @@ class _Known:
         self.spellings: dict[str, Secret] | None = {}
         """Of the lasting ones. It is None when it has to be made again."""
         self.variables: dict[str, str] = {}
-        self.revealed = False
+        self.environment: Any = None
+        self.has_stale = self.revealed = False
 
 
 _known = _Known()
@@ -91,12 +104,14 @@ def is_secret_field(name: str) -> bool:
 def keep(secret: Secret) -> None:
     """From now on its value is masked, also where it was escaped or encoded."""
     value = secret.value
+    _known.has_stale |= secret.is_stale
     if secret.is_passing:
         _keep_passing(secret)
     elif len(value) >= SHORTEST and (known := _known.lasting.get(value)) != secret:
         if known is not None:
-            name = known.name if known.shown != MASK or secret.name is None else secret.name
-            secret = Secret(value, name, known.is_credential or secret.is_credential, is_stale=secret.is_stale)
+            name, origin = known.name or secret.name, known.origin or secret.origin
+            is_credential = known.is_credential or secret.is_credential
+            secret = replace(secret, name=name, origin=origin, is_credential=is_credential)
         if secret != known:
             _known.lasting[value], _known.spellings = secret, None
 
@@ -114,7 +129,7 @@ def _keep_passing(secret: Secret) -> None:
 def keep_secret(value: str, name: str | None = None) -> None:
     """Keeps a value that a flow or a connector declares to be secret."""
     _known.declared.setdefault(value, name)
-    keep(Secret(value, name))
+    keep(Secret(value, name if name and name.isidentifier() else None))
 
 
 def keep_variable(name: str, value: str) -> None:
@@ -129,8 +144,17 @@ def keep_variable(name: str, value: str) -> None:
 
 def keep_environment() -> None:
     """Keeps every variable that could be a secret, since users' Python may read any."""
-    for name, value in os.environ.items():
-        keep_variable(name, value)
+    now = getattr(os.environ, "_data", os.environ)  # Going through the mapping would double the cost of an error.
+    if now != _known.environment:
+        _known.environment = dict(now)
+        for name, value in os.environ.items():
+            keep_variable(name, value)
+
+
+def keep_passing_credential(name: str, value: str) -> None:
+    """Keeps what is secret in a header or a parameter that is not the flow's own."""
+    for part in secret_parts(name, value):
+        _keep_passing(Secret(part, is_passing=True))
 
 
 def keep_url_passwords(text: str) -> None:
@@ -161,10 +185,26 @@ def declared_secrets() -> dict[str, str | None]:
     return _known.declared
 
 
+def is_known(value: str) -> bool:
+    return value in _known.lasting
+
+
+def has_stale_secrets() -> bool:
+    return _known.has_stale
+
+
+def stale_secrets() -> list[Secret]:
+    kept = (*_known.lasting.values(), *_known.passing[True].values(), *_known.passing[False].values())
+    return [secret for secret in kept if secret.is_stale]
+
+
 def secrets_in(data: bytes) -> list[Secret]:
     """Gives those that occur in the data, in any spelling."""
     found = (secret for spelling, secret in _spelled() if spelling.encode(errors="replace") in data)
-    return list({secret.value: secret for secret in found}.values())
+    secrets = {secret.value: secret for secret in found}
+    for fetch in {secret.source[1] for secret in secrets.values() if secret.source}:  # It is stored with them.
+        secrets |= {each.value: each for spelling, each in _spelled() if spelling.encode(errors="replace") in fetch}
+    return list(secrets.values())
 
 
 def credentials_within(data: bytes) -> list[bytes]:
@@ -226,7 +266,7 @@ def mask_for_good(text: str) -> str:
     for spelling, secret in _spelled():
         if spelling in text:
             shown[spelling] = secret.shown
-        if len(spelling) > LONG and spelling == secret.value and (is_cut or spelling[:LONG] in text):
+        if len(spelling) > LONG and spelling == secret.value and (is_cut or spelling[:6] in text):
             shown = dict.fromkeys(_pieces_in(text, spelling), secret.shown) | shown
     if shown:
         text = _pattern(frozenset(shown)).sub(lambda found: shown.get(found[0], found[0]), text)
@@ -240,7 +280,8 @@ def _pieces_in(text: str, secret: str) -> Iterable[str]:
     for found in re.finditer(re.escape(secret[:6]), text):
         pairs = zip(text[found.start() : found.start() + len(secret)], secret, strict=False)
         head = secret[: len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))]
-        if text.startswith(("...", "…"), found.start() + len(head)) or (len(head) >= LONG and is_opaque(secret)):
+        after = text[found.start() + len(head) :][:3]
+        if after.startswith(("...", "…")) or ((len(head) >= LONG or after[:1] in "`'\"") and is_opaque(secret)):
             yield head
     for found in re.finditer(r"(?:\.\.\.|…)([^\s\"']{6,})", text):
         if secret.endswith(found[1]):

@@ -7,16 +7,17 @@ While `recording` is in force these are collected, and a run's manifest is made 
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from fanfold.base import limits
-from fanfold.base.credentials import credentials_in
+from fanfold.base.credentials import Credential, credentials_in
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import read_yaml
-from fanfold.base.secrets import keep_written_credentials
+from fanfold.base.secrets import Secret, keep, keep_written_credentials
 from fanfold.base.spans import SourceText, Span
 
 
@@ -32,8 +33,13 @@ class Reads:
         """The version of each installed package that supplies a plug-in."""
         self.variables: dict[str, list[Span]] = {}
         """The places where each variable is used."""
-        self.credentials: list[tuple[str, Span]] = []
-        """The text and the place of each credential."""
+        self.credentials: list[Credential] = []
+        self.secrets: dict[str, str] = {}
+        """The value of each secret, by its origin."""
+        self.carried: set[str] = set()
+        """The origins of those that the flow may put in an item's context."""
+        self.hidden_slots: set[str] = set()
+        """Those whose values the flow asks not to be shown."""
         self.doubtful_scalars: dict[Span, str] = {}
         """A warning for each scalar that may have been meant as text, unless its field has a type that settles it."""
 
@@ -44,7 +50,24 @@ class Reads:
 
     def is_credential(self, span: Span | None) -> bool:
         """Tells whether the place is a credential or a part of one."""
-        return span is not None and any(credential.contains(span) for _, credential in self.credentials)
+        return span is not None and any(credential.span.contains(span) for credential in self.credentials)
+
+    def is_carried(self, span: Span) -> bool:
+        """Tells whether what stands at this place may get into an item's context."""
+        return all(each.is_carried for each in self.credentials if each.span.overlaps(span))
+
+    def note_secret(self, secret: Secret, *, is_carried: bool) -> None:
+        """From now on it is masked, and replaces the one on record that has its origin."""
+        keep(secret)
+        if secret.origin is not None:
+            self.secrets[secret.origin] = secret.value
+            self.carried |= {secret.origin} if is_carried else set()
+
+    def written_credentials(self) -> list[Credential]:
+        """Gives those that are spelled out, and come from no variable or expression."""
+        uses = [place for places in self.variables.values() for place in places]
+        written = (each for each in self.credentials if each.text and "{" not in each.text)
+        return [each for each in written if not any(map(each.span.overlaps, uses))]
 
 
 _reads: ContextVar[Reads] = ContextVar("reads")
@@ -78,7 +101,7 @@ def note_variable(name: str, span: Span) -> None:
 
 
 def note_credential(text: str, span: Span) -> None:
-    current_reads().credentials.append((text, span))
+    current_reads().credentials.append(Credential(text, span))
 
 
 def read_source(path: str | os.PathLike[str], named_at: Span | None = None) -> SourceText:
@@ -106,5 +129,12 @@ def read_document(source: SourceText, *, yaml_1_1: bool = False) -> Any:
     """The YAML of a flow. From now on, the credentials that it spells out are masked."""
     document = read_yaml(source, yaml_1_1=yaml_1_1, warnings=current_reads().doubtful_scalars)
     keep_written_credentials(document)
-    current_reads().credentials += credentials_in(document)
+    reads, found = current_reads(), list(credentials_in(document))
+    reads.credentials += found
+    places = Counter(each.place for each in found)
+    for each in filter(found.__contains__, reads.written_credentials()):
+        parts = each.secrets()
+        origin = "/".join(each.place) if places[each.place] == len(parts) == 1 else None
+        for part in parts:
+            reads.note_secret(Secret(part, origin=origin, is_credential=True), is_carried=each.is_carried)
     return document

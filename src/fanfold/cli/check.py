@@ -9,6 +9,7 @@ import click
 
 from fanfold.cli.flow_options import loading_options
 from fanfold.cli.report import say
+from fanfold.cli.reveal import reveal_option
 from fanfold.formats.json import compact_json
 from fanfold.jobs.request import Request
 
@@ -18,6 +19,7 @@ from fanfold.jobs.request import Request
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array of the findings, for editors and scripts.")
 @click.option("--strict", is_flag=True, help="Exit with 2 for a warning too.")
 @loading_options
+@reveal_option
 def command(flows: tuple[str, ...], as_json: bool, strict: bool, **request: Any) -> None:
     """Report every error of each flow, without running it."""
     from fanfold.tools.checking import check

@@ -9,6 +9,7 @@ import click
 
 from fanfold.cli.flow_options import input_options, plugin_option
 from fanfold.cli.report import print_failures
+from fanfold.cli.reveal import reveal_option
 from fanfold.connectors.files import OutputClosed
 from fanfold.jobs.request import Request
 
@@ -18,6 +19,7 @@ from fanfold.jobs.request import Request
 @click.option("--lang", type=click.Choice(["bloblang", "starlang", "tracecat"]), required=True, help="Its language.")
 @input_options
 @plugin_option
+@reveal_option
 def command(expression: str, lang: str, input: tuple[str, ...], data: str | None, **reading: Any) -> None:
     """Try an expression on --data, or on standard input."""
     from fanfold.tools.evaluating import evaluate

@@ -8,6 +8,7 @@ import click
 
 from fanfold.base.sources import read_source
 from fanfold.cli.flow_options import loading_options
+from fanfold.cli.reveal import reveal_option
 from fanfold.jobs.request import Request
 
 
@@ -18,6 +19,7 @@ from fanfold.jobs.request import Request
 @click.option("-i", "--input", metavar="PATH", multiple=True, help="Explain a run with this input.")
 @click.option("-o", "--output", metavar="PATH", help="Explain a run with this output.")
 @loading_options
+@reveal_option
 def command(form: str | None, **fields: Any) -> None:
     """Show what fuses, streams or holds a whole batch."""
     from fanfold.tools import diagram, explaining

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli.flow_options import input_options, loading_options
+from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import FailureLimitParam, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
 from fanfold.cli.watcher import watch_options
@@ -40,6 +41,7 @@ from fanfold.scaling import temporal
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
 @click.option("--no-idempotency-key", is_flag=True, help="Send no Idempotency-Key header.")
 @watch_options
+@reveal_option
 @run_options
 def command(
     *,

@@ -12,7 +12,9 @@ import msgspec
 
 from fanfold import runs
 from fanfold.base.durations import parse_seconds
+from fanfold.base.secrets import is_revealed
 from fanfold.cli.report import print_log, say
+from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import run_to_exit, workers_option
 from fanfold.cli.watcher import watch_options
 from fanfold.formats.json import compact_json
@@ -47,6 +49,7 @@ def list_runs(as_json: bool, limit: int | None) -> None:
 @command.command()
 @click.argument("run", default="last")
 @_as_json
+@reveal_option
 def show(run: str, as_json: bool) -> None:
     """Show a run's status and counts."""
     found = runs.show(run)
@@ -61,9 +64,10 @@ def show(run: str, as_json: bool) -> None:
 @command.command()
 @click.argument("run", default="last")
 @click.option("--all", "include_retried", is_flag=True, help="Also those that have been run again since.")
+@reveal_option
 def failures(run: str, include_retried: bool) -> None:
     """Print a JSON line for each failed item."""
-    for failure in runs.failures(run, include_retried=include_retried):
+    for failure in runs.failures(run, include_retried=include_retried, reveal=is_revealed()):
         context = {name: value for name, value in failure.context.items() if value is not None}
         _print_json(
             msgspec.structs.replace(failure, item=_readable(failure.item), context=_readable(context, brief=True))
@@ -75,6 +79,7 @@ def failures(run: str, include_retried: bool) -> None:
 @_flow
 @workers_option
 @watch_options
+@reveal_option
 def resume(run: str, flow: str | None, workers: int | None) -> None:
     """Carry on after an interruption or a crash."""
     run_to_exit(lambda: runs.resumed(run, flow), workers)
@@ -88,6 +93,7 @@ def resume(run: str, flow: str | None, workers: int | None) -> None:
 @click.option("--fresh", is_flag=True, help="Make again the calls that had succeeded.")
 @click.option("--fresh-step", "fresh_steps", metavar="STEP", multiple=True, help="The same, for that step's calls.")
 @watch_options
+@reveal_option
 def retry(run: str, yes: bool, **options: Any) -> None:
     """Run only the failed items, with the flow as it is now."""
     run_to_exit(lambda: runs.retried(run, repeat_effects=yes, **options))

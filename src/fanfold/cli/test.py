@@ -11,6 +11,7 @@ import click
 from fanfold.base.errors import UsageError
 from fanfold.cli.flow_options import actions_option, plugin_option
 from fanfold.cli.report import say
+from fanfold.cli.reveal import reveal_option
 
 _COLOURS = {"ok": "green", "FAILED": "red", "INVALID": "red"}
 
@@ -19,6 +20,7 @@ _COLOURS = {"ok": "green", "FAILED": "red", "INVALID": "red"}
 @click.argument("paths", metavar="[PATH]...", type=click.Path(), nargs=-1)
 @click.option("-k", "only", metavar="TEXT", default="", help="Run only the tests with this in their name.")
 @plugin_option
+@reveal_option
 @actions_option
 def command(paths: tuple[str, ...], only: str, **supplied: tuple[str, ...]) -> None:
     """Run the tests of flows, offline. A PATH is a flow, a test file or a folder; by default this folder."""

@@ -9,6 +9,7 @@ import click
 
 from fanfold.base.errors import UsageError
 from fanfold.cli.report import print_log, say
+from fanfold.cli.reveal import reveal_option
 from fanfold.journal.folder import home
 from fanfold.runtime.log import send_logs_to
 
@@ -19,6 +20,7 @@ _DEFAULT_PORT = 4196
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=_DEFAULT_PORT, metavar="N", help=f"[{_DEFAULT_PORT}]; 0 for any."
 )
+@reveal_option
 def command(port: int) -> None:
     """Serve the run inspector on 127.0.0.1, until stopped."""
     from fanfold.ui.server import open_inspector

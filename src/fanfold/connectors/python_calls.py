@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
+from fanfold.base.secrets import keep_environment
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.limiters import ServiceLimiter, limiters_of
@@ -111,6 +112,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def described(error: BaseException) -> str:
+    keep_environment()  # The error may quote any variable.
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 

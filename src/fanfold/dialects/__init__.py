@@ -24,6 +24,7 @@ _IDENTIFYING_KEYS = {
 }
 DIALECTS = tuple(_IDENTIFYING_KEYS)
 _VARIABLE = re.compile(r"\$\{\w")
+_HELIX_KEY = r"""(?m)(?:^|\A\s*\{\s*)["']?(?:workflows|steps)["']?\s*:"""
 
 
 def lower(source: SourceText, options: LoadOptions) -> Plan:
@@ -51,8 +52,8 @@ def recognise(source: SourceText) -> str:
     try:
         document = read_yaml(source)
     except FlowError:
-        if _VARIABLE.search(source.text):
-            return "pipeline"  # Only this dialect substitutes variables before the YAML is parsed.
+        if _VARIABLE.search(source.text):  # These two dialects substitute variables before the YAML is parsed.
+            return "helix" if re.search(_HELIX_KEY, source.text) else "pipeline"
         raise
     if isinstance(document, list):
         return "tracecat"

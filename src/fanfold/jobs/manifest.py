@@ -20,7 +20,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.credentials import without_credentials
 from fanfold.base.errors import UsageError
-from fanfold.base.secrets import MASK, Secret, is_secret_name, keep, keep_variable
+from fanfold.base.secrets import MASK, Secret, is_known, is_secret_name, keep_variable
 from fanfold.base.sources import Reads, recording
 from fanfold.base.spans import SourceText
 from fanfold.journal import named_secrets
@@ -58,8 +58,10 @@ class Environment(Mapping[str, str]):
             yield
         for name, value in self.used().items():
             keep_variable(name, value or "")
-            if value and self.is_credential(name):
-                keep(Secret(value, name, is_credential=True))
+            if value and (self.is_credential(name) or is_known(value)):
+                places = self.reads.variables.get(name)
+                secret = Secret(value, name, origin=name, is_credential=self.is_credential(name))
+                self.reads.note_secret(secret, is_carried=not places or any(map(self.reads.is_carried, places)))
 
     def used(self) -> dict[str, str | None]:
         """Gives each variable that loading has read, or that the flow will read as it runs."""
@@ -74,7 +76,7 @@ class Environment(Mapping[str, str]):
         places, value = self.reads.variables.get(name, ()), self.peek(name) or ""
         if any(map(self.reads.is_credential, places)):
             return True
-        touches_one = any(place.overlaps(span) for place in places for _, span in self.reads.credentials)
+        touches_one = any(place.overlaps(each.span) for place in places for each in self.reads.credentials)
         return touches_one and without_credentials(value) == value
 
     def is_private(self, name: str) -> bool:
@@ -203,24 +205,14 @@ def _digests(source: SourceText, reads: Reads) -> dict[str, str]:
     """Credentials are left out of the digests, so that one which is written in a file can be rotated."""
     from xxhash import xxh3_128_hexdigest
 
-    texts, written = {os.path.abspath(source.name): source.text, **reads.texts}, _written_credentials(reads)
+    texts = {os.path.abspath(source.name): source.text, **reads.texts}
+    written = sorted({each.text for each in reads.written_credentials()}, key=lambda text: (-len(text), text))
     digests = {}
     for path, text in texts.items():
         for credential in written:
             text = text.replace(credential, MASK)
         digests[path] = xxh3_128_hexdigest(text.encode(errors="replace"))
     return digests | {path: _digest_of_file(path) for path, place in reads.files if not reads.is_credential(place)}
-
-
-def _written_credentials(reads: Reads) -> list[str]:
-    """Gives, longest first, those that are spelled out and come from no variable or expression."""
-    uses = [place for places in reads.variables.values() for place in places]
-    spelled = {
-        text
-        for text, span in reads.credentials
-        if text and "{" not in text and not any(span.overlaps(place) for place in uses)
-    }
-    return sorted(spelled, key=lambda text: (-len(text), text))
 
 
 def _digest_of_file(path: str) -> str:

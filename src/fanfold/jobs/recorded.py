@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
 from fanfold.base.secrets import mask
+from fanfold.base.sources import Reads
 from fanfold.connectors.files.opening import is_url
 from fanfold.jobs.inputs import snapshot_inputs
 from fanfold.jobs.job import Job
@@ -30,6 +31,7 @@ class RecordedJob(Job):
     def __init__(self, prepared: PreparedJob, recorder: JournalRecorder) -> None:
         super().__init__(prepared)
         self.recorder, recorder.describe_flow = recorder, self._describe_flow
+        self.session.resource(Reads, lambda: prepared.environment.reads)
         replayable = all(source.resumable and not source.endless for source in prepared.sources)
         recorder.serve(
             self.session,
@@ -45,6 +47,7 @@ class RecordedJob(Job):
         """Puts on record that this job is the run's now."""
         prepared, state = self.prepared, self.recorder.state
         state.status, state.reason, state.version = "running", None, version_of(prepared.source)
+        state.hidden_slots = sorted(prepared.environment.reads.hidden_slots.union(state.hidden_slots))
         version = (state.version, prepared.source.name, _outline(prepared))
         self.recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, '', ?, NULL)", *version)
         self.recorder.commit()

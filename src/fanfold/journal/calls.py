@@ -7,6 +7,7 @@ On a resume, each call gets the outcome that it had. In a retry, and on a resume
     a write whose outcome is unknown, likewise     is made again under its idempotency key
     any other                                      is made under a new key
 
+A reply that gave a token never answers a call, on a resume either.
 What state has answered an item, and which output has it, are recorded in the same way.
 
 Code that runs between one reply and the next request is several times slower than in a loop, since it has left the
@@ -137,6 +138,9 @@ class CallLog:
         while untaken:
             found = untaken.pop(0)
             call.salt = found.salt
+            if _gave_token(request, found):
+                call.salt = _next_salt([found], 0)
+                return None
             if not (_was_cancelled(found.outcome) or (call.site.is_output and _was_unavailable(found.outcome))):
                 return found
         return None
@@ -167,13 +171,14 @@ class CallLog:
         is_own = traits_of(call.site.perform).in_process
         same = [entry for entry in entries if entry.digest in (0, digest) or (is_own and not is_retry)]
         if same and not isinstance(same[-1].outcome, ItemError):
-            if is_own or not (is_retry and (not digest or self._is_fresh(call.site.name))):
+            is_made_again = is_retry and (not digest or self._is_fresh(call.site.name))
+            if is_own or not (is_made_again or _gave_token(request, same[-1])):
                 self.answered += is_retry and not is_own
                 return same[-1]
         elif same and same[-1].outcome.status in _NO_VERDICT:
             call.salt = same[-1].salt
             return None
-        call.salt = f"{max(int(entry.salt.partition(':')[0] or 0) for entry in entries) + 1}:{digest:x}"
+        call.salt = _next_salt(entries, digest)
         return None
 
     def _is_fresh(self, step: str) -> bool:
@@ -333,6 +338,14 @@ def point_of(item: Lineage) -> Point:
     while (item := item[PARENT]) is not None:
         child, own = own, item[INDEX]
     return own, _WHOLE_RECORD if child is None else child
+
+
+def _next_salt(entries: list[Recorded], digest: int) -> str:
+    return f"{max(int(entry.salt.partition(':')[0] or 0) for entry in entries) + 1}:{digest:x}"
+
+
+def _gave_token(request: Any, found: Recorded) -> bool:
+    return hasattr(request, "gave_token") and request.gave_token(found.outcome)
 
 
 def _was_unavailable(outcome: Any) -> bool:

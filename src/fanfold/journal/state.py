@@ -67,6 +67,8 @@ class RunState(Struct, kw_only=True):
     """How many items each split made of the committed records, retries aside."""
     calls: dict[str, int] = {}
     """How many calls of each step have ended, well or not."""
+    hidden_slots: list[str] = []
+    """Those whose values some version of the flow asks not to be shown."""
     extra: dict[str, Any] = {}
     """What another executor of the run keeps, under its own name."""
 

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from fanfold.base.diagnostics import flow_error, read_all
+from fanfold.base.secrets import keep_environment
 from fanfold.base.sources import note_file, read_source
 from fanfold.base.spans import SourceText, Span
 from fanfold.connectors.python_calls import described, last_line_in
@@ -22,6 +23,7 @@ _DECORATE = "decorate a function with @fanfold.step, @fanfold.function, @fanfold
 
 def gather(given: Iterable[Any]) -> Plugins:
     """Each is a Python file, a module, a function, or a mapping of names to functions."""
+    keep_environment()
     return Plugins(plugin for found in read_all(plugins_in, given) for plugin in found)
 
 

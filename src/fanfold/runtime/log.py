@@ -32,7 +32,8 @@ def send_logs_to(handler: LogHandler) -> LogHandler:
 
 
 def log(level: Severity, message: str, fields: dict[str, Any] | None = None) -> None:
-    _handler(level, mask(message), fields or {})
+    shown = {name: mask(value) if isinstance(value, str) else value for name, value in (fields or {}).items()}
+    _handler(level, mask(message), shown)
 
 
 class RepeatedLog:

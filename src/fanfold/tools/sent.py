@@ -6,7 +6,9 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
-from fanfold.base.secrets import MASK, is_secret_header, is_secret_name, mask
+from fanfold.base.masked_values import masked_credential
+from fanfold.base.secret_patterns import is_credential_name
+from fanfold.base.secrets import is_secret_name, mask
 from fanfold.connectors.files import STANDARD_STREAM, FileWrite
 from fanfold.connectors.files.uploads import ObjectWrite
 from fanfold.connectors.kafka.settings import KafkaSend
@@ -51,7 +53,7 @@ class Sent(Struct, frozen=True):
 
     def __str__(self) -> str:
         """Masking comes before cutting, which could leave half a secret."""
-        headers = [f"{name}: {MASK if _is_secret(name) else value}" for name, value in self.headers.items()]
+        headers = [f"{name}: {_shown(name, value)}" for name, value in self.headers.items()]
         body = mask(_text(self.body))
         body = body if len(body) <= _LONGEST_BODY else f"{body[:_LONGEST_BODY]}... ({len(self.body):,} bytes)"
         return printable(mask("\n".join([f"{self.verb} {self.target}".rstrip(), *headers, *([body] if body else [])])))
@@ -62,8 +64,9 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text)
 
 
-def _is_secret(name: str) -> bool:
-    return is_secret_header(name) or (is_secret_name(name) and name.lower() not in ("kafka_key", "idempotency-key"))
+def _shown(name: str, value: str) -> str:
+    is_named = is_secret_name(name) and name.lower() not in ("kafka_key", "idempotency-key")
+    return masked_credential(value) if is_named or is_credential_name(name) else value
 
 
 def _text(value: str | bytes) -> str:

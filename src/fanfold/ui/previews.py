@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from fanfold.base.secrets import MASK, is_secret_header, mask
+from fanfold.base.secrets import mask
 from fanfold.formats.json import compact_json
 
 _LINE_WIDTH = 200
@@ -46,7 +46,7 @@ class _Shortener:
         for shown, (key, entry) in enumerate(value.items()):
             if not self._has_room(shown, depth):
                 return kept | {"…": _more(len(value) - shown)}
-            kept[_text(key)] = MASK if is_secret_header(str(key)) else self.shorten(entry, depth + 1)
+            kept[_text(key)] = self.shorten(entry, depth + 1)
         return kept
 
     def _has_room(self, shown: int, depth: int) -> bool:

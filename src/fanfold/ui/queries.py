@@ -10,8 +10,8 @@ from msgspec.structs import asdict
 
 from fanfold import runs
 from fanfold.base.errors import UsageError
-from fanfold.base.masked_values import masked
-from fanfold.base.secrets import mask
+from fanfold.base.masked_values import masked, masked_context
+from fanfold.base.secrets import is_revealed, mask
 from fanfold.base.spans import SourceText
 from fanfold.journal.database import Database
 from fanfold.journal.folder import find_run
@@ -109,7 +109,7 @@ def describe_failure(run: str, number: int) -> Answer:
         stored, slots, unit, path, text = next(database.rows(query, number), (None, None, None, "", ""))
         details, context = _details(database, stored), database.decode(slots) if slots else {}
         text = database.decode(text) if isinstance(text, bytes) else text
-    context = masked(context)
+        context = masked_context(context, database.read_state().hidden_slots)
     return details | {
         "item": as_block(details["item"]),
         "context": [(name, as_block(value)) for name, value in context.items() if value not in (None, {})],
@@ -122,8 +122,8 @@ def _details(database: Database, stored: bytes | None) -> Answer:
     if stored is None:
         raise UsageError("this failure is no longer recorded")
     details: Answer = database.decode(stored)
-    details.pop("unmasked", None)
-    return details | {"error": _text(details["error"]), "item": masked(details["item"])}
+    error = details.pop("unmasked", details["error"])
+    return details | {"error": _text(error if is_revealed() else details["error"]), "item": masked(details["item"])}
 
 
 def _excerpt(location: str | None, path: str, text: str) -> Answer | None:

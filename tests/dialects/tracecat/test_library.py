@@ -39,13 +39,13 @@ def folder(tmp_path):
 def call_template(name, args, folder, service, trigger=None):
     flow = workflow(action("a", f"tools.lab.{name}", args=args), returns="<<ACTIONS.a.result>>")
     return run(
-        flow, trigger, actions=folder, secrets={"lab": {"KEY": "k3y-of-lab"}}, variables={"lab": {"url": service.url}}
+        flow, trigger, actions=folder, secrets={"lab": {"KEY": "k3y-of-the-lab"}}, variables={"lab": {"url": service.url}}
     )
 
 
 def test_a_template_passes_a_secret_between_its_steps_and_its_result_masks_it(folder, service):
     assert call_template("wrap", {}, folder, service).value == {"value": "***"}
-    assert (service.requests[0].headers["x-key"], service.requests[0].headers["x-org"]) == ("k3y-of-lab", None)
+    assert (service.requests[0].headers["x-key"], service.requests[0].headers["x-org"]) == ("k3y-of-the-lab", None)
 
 
 def test_a_failure_in_a_template_belongs_to_the_calling_action(folder, service):

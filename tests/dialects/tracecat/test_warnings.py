@@ -28,7 +28,6 @@ def test_paging_that_the_default_limit_cuts_is_logged(service, caplog):
 
 
 def test_safeguards_that_have_no_effect_are_named(tmp_path):
-    flow = write(tmp_path / "flow.yaml", workflow(value("a", 1, mask_output=True), error_handler="alert"))
+    flow = write(tmp_path / "flow.yaml", workflow(value("a", 1), error_handler="alert"))
     said = fanfold("run", flow).stderr
     assert "`error_handler` is not run" in said
-    assert "`mask_output` of `a`" in said

@@ -6,7 +6,7 @@ import re
 from asyncio import CancelledError, get_running_loop
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from urllib.parse import unquote, urljoin, urlsplit
 
 from msgspec.structs import replace
@@ -14,12 +14,15 @@ from pyqwest import Response
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import mask
+from fanfold.base.secrets import has_stale_secrets, mask
+from fanfold.base.sources import Reads
 from fanfold.connectors.http.exchange import HttpExchange, asked_wait
 from fanfold.connectors.http.outgoing import name_of
 from fanfold.connectors.http.pool import TRANSPORT_ERRORS, HttpPool, transport_error
+from fanfold.connectors.http.renewal import Renewal
 from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.connectors.http.timeouts import Timeouts
+from fanfold.connectors.http.tokens import tokens_in
 from fanfold.connectors.http.urls import basic_auth
 from fanfold.formats.text import stream_in_utf8, text_charset
 from fanfold.runtime.effects import Call
@@ -29,6 +32,7 @@ from fanfold.runtime.session import Session
 
 _ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_UNAUTHORISED = (401, 403)
 _FOR_ANY_HOST = frozenset({"accept", "accept-language", "content-type", "content-encoding", "user-agent"})
 """Any other header may be a credential, whatever it is called."""
 _EXCERPT_BYTES = 200
@@ -45,6 +49,10 @@ class HttpCaller:
         self._loop = get_running_loop()
         self._unstarted: list[HttpExchange] = []
 
+    @cached_property
+    def _renewal(self) -> Renewal:
+        return Renewal(self._session.resource(Reads, Reads), self.send)
+
     async def aclose(self) -> None:
         self._timeouts.close()
         self._pool.close()
@@ -52,8 +60,9 @@ class HttpCaller:
     async def send(self, request: HttpRequest, call: Call | None = None) -> HttpReply:
         session, options = self._session, request.options
         attempts = Attempts(options.retry, session.clock)
+        attempt = self._attempt_with_renewal if call is not None and has_stale_secrets() else self._attempt
         try:
-            return await retry(partial(self._attempt, request, call), attempts, session.back_off)
+            return await retry(partial(attempt, request, call), attempts, session.back_off)
         except ItemError as error:
             error.attempts = attempts.number
             reply: HttpReply | None = vars(error).pop("reply", None)  # A stored failure must not keep the body.
@@ -61,12 +70,25 @@ class HttpCaller:
                 raise
             return reply
 
+    async def _attempt_with_renewal(self, request: HttpRequest, call: Call | None) -> HttpReply:
+        request = await self._renewal.renewed(request)
+        try:
+            return await self._attempt(request, call)
+        except ItemError as error:
+            if error.status not in _UNAUTHORISED:
+                raise
+            if (renewed := await self._renewal.renewed(request, was_refused=True)) == request:
+                raise
+        return await self._attempt(renewed, call)
+
     async def _attempt(self, request: HttpRequest, call: Call | None) -> HttpReply:
         reply = await self._exchange(request, call)
         if reply["status"] in _REDIRECTS and request.options.redirects:
             reply = await self._follow(request, reply, call)
         if reply["status"] not in request.options.accept:
             raise _refusal(request, reply)
+        if tokens := tokens_in(request.url, reply):
+            self._renewal.note_tokens(request, tokens)
         return reply
 
     @asynccontextmanager

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, Interrupted, ItemError
-from fanfold.base.secrets import mask
+from fanfold.base.secret_patterns import is_credential_name
+from fanfold.base.secrets import keep_passing_credential, mask
 from fanfold.connectors.http.connection import ServerConnection
 from fanfold.connectors.http.listener import Listener
 from fanfold.connectors.http.routes import RouteHandler, ServerReply, ServerRequest, address_of
@@ -32,6 +33,13 @@ _OVERLOADED = "too many requests are in flight"
 class _Refused(ItemError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message, kind="input", status=status)
+
+
+def _keep_credentials(request: ServerRequest) -> None:
+    """A flow may quote them in an error or a log."""
+    for given in (request.headers, request.query()) if request.raw_query else (request.headers,):
+        for name in filter(is_credential_name, given):
+            keep_passing_credential(name, given[name])
 
 
 class Endpoint:
@@ -86,6 +94,7 @@ class Endpoint:
         if (refusal := self._turn_away(request)) is not None:
             return refusal
         self._open[connection] = 0
+        _keep_credentials(request)
         watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS, connection.task)
         connection.cancel_if_lost = self.route.cancel_on_disconnect
         try:

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
+from fanfold.connectors.http.tokens import tokens_in
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.retries import RetryPolicy, unless_permanent
@@ -58,6 +59,10 @@ class HttpRequest(Struct, frozen=True):
     @property
     def is_read(self) -> bool:
         return self.method in ("GET", "HEAD")
+
+    def gave_token(self, reply: Any) -> bool:
+        """Such a reply is never replayed from the record, since the token may have expired."""
+        return isinstance(reply, dict) and any(token.is_certain for token in tokens_in(self.url, reply))
 
     @property
     def identity(self) -> list[Any]:

@@ -16,11 +16,15 @@ from fanfold.dialects.helix.targets import TARGETS
 from fanfold.dialects.helix.triggers import TRIGGERS
 from fanfold.dialects.helix.workflows import HelixFile, lower_workflows
 from fanfold.dialects.options import LoadOptions
+from fanfold.dialects.variables import Variables
 from fanfold.plan.flow import Plan
 
 
 def lower(source: SourceText, options: LoadOptions) -> Plan:
-    return lower_workflows(read(HelixFile, read_document(source), source.span(0, 1)).all_workflows(), options)
+    variables = Variables(source, options.environment)
+    written = read_document(variables.source)
+    variables.require(written, set())
+    return lower_workflows(read(HelixFile, written, variables.source.span(0, 1)).all_workflows(), options)
 
 
 def catalogs() -> tuple[Catalog, ...]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from typing import Any
+from zlib import crc32
 
 from fanfold.base.errors import ItemError
+from fanfold.base.secret_patterns import is_credential_name
 from fanfold.base.secrets import IDEMPOTENCY_KEY
 from fanfold.base.traits import awaits, forwards, inline, pure, returns
 from fanfold.connectors import files
@@ -28,6 +30,8 @@ _KINDS = {"input": "expression", "output": "target"}
 CREDENTIALS = frozenset({"authorization", "cookie"})
 CALLERS_KEY = "HelixCallerIdempotencyKey"
 """The header that notes the `Idempotency-Key` which an exchange arrived with, until the workflow sets its own."""
+CALLERS_CREDENTIALS = "HelixCallerCredentials"
+"""Likewise, it has a checksum of each credential that the exchange arrived with, by its name in lower case."""
 _NOT_SENT = frozenset(
     {"host", "accept-encoding", *CREDENTIALS}
     | {"connection", "expect", "keep-alive", "te", "trailer", "trailers", "transfer-encoding", "upgrade"}
@@ -115,21 +119,38 @@ def is_own_header(name: str) -> bool:
 @pure
 @returns(dict)
 @inline("{0}", None, when="not {0}")
-def noting_callers_key(headers: dict[str, Any]) -> dict[str, Any]:
-    key = header_value(headers, IDEMPOTENCY_KEY)
-    return headers if key is None else {**headers, CALLERS_KEY: key}
+def noting_callers_own(headers: dict[str, Any]) -> dict[str, Any]:
+    """Notes the headers that are meant for this workflow alone."""
+    if (key := header_value(headers, IDEMPOTENCY_KEY)) is not None:
+        headers = {**headers, CALLERS_KEY: key}
+    names = [name for name in filter(is_credential_name, headers) if name.lower() not in _NOT_SENT]
+    noted = {name.lower(): _checksum(headers[name]) for name in names if not is_own_header(name)}
+    return {**headers, CALLERS_CREDENTIALS: noted} if noted else headers
+
+
+@pure
+@returns(dict)
+def as_workflows_own(headers: dict[str, Any], name: str) -> dict[str, Any]:
+    """The workflow has set this credential, so it is sent even if it is the caller's."""
+    noted = headers.get(CALLERS_CREDENTIALS)
+    return {**headers, CALLERS_CREDENTIALS: {**noted, name.lower(): None}} if noted else headers
+
+
+def _checksum(value: Any) -> int:
+    return crc32(str(value).encode(errors="replace"))
 
 
 @pure
 @returns(dict)
 def sent_headers(headers: dict[str, Any]) -> dict[str, str]:
-    sent = {}
+    sent, callers = {}, headers.get(CALLERS_CREDENTIALS) or {}
     for name, value in headers.items():
         lowered = name.lower()
         if isinstance(value, str | int | float) and not (
             lowered in _NOT_SENT
             or lowered.startswith(("helix", "content-"))
             or (lowered == IDEMPOTENCY_KEY and value == headers.get(CALLERS_KEY))
+            or (lowered in callers and callers[lowered] == _checksum(value))
         ):
             text = sent[name] = text_of(value)
             if "\n" in text or "\r" in text:

@@ -16,6 +16,7 @@ from msgspec import Struct, structs
 from fanfold.base.declarations import Catalog
 from fanfold.base.diagnostics import Diagnostics, flow_error
 from fanfold.base.located_yaml import Map, span_of
+from fanfold.base.secret_patterns import is_credential_name
 from fanfold.base.secrets import IDEMPOTENCY_KEY
 from fanfold.base.settings import read
 from fanfold.base.spans import Span, Text
@@ -245,6 +246,8 @@ class HelixLowering:
         self.emit(Set(METADATA, Cond(call(exchange.is_plain_entry, headers, value, Const(unlike)), plain, general)))
         if name.lower() == IDEMPOTENCY_KEY:
             self.emit(Set(METADATA, call(starlang.with_header, headers, Const(exchange.CALLERS_KEY), NULL)))
+        elif is_credential_name(name):
+            self.emit(Set(METADATA, call(exchange.as_workflows_own, headers, Const(name))))
 
     def is_read(self, name: str) -> bool:
         """Notes that something sets this property, and says whether anything reads it."""

@@ -25,7 +25,7 @@ from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, LoweredOutput, lo
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.steps import NOT_FAILED, has_effects, new_slot, only_where
-from fanfold.dialects.pipeline.variables import Variables
+from fanfold.dialects.variables import Variables
 from fanfold.languages.bloblang import BODIES, body_value
 from fanfold.languages.bloblang.values import document
 from fanfold.plan.build import call

@@ -18,7 +18,7 @@ from fanfold.base.spans import Span
 from fanfold.connectors.fields import ignored_fields
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.pipeline.decoding import TextDecoding
-from fanfold.dialects.pipeline.variables import Variables
+from fanfold.dialects.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
 from fanfold.plan.nodes import Const, DictOf, Expr

@@ -14,6 +14,7 @@ from fanfold.connectors import routing
 from fanfold.connectors.buckets import ObjectKey
 from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, Expressions, InterpolatedValue, parameters_of
 from fanfold.connectors.fields import WriteWaits
+from fanfold.dialects.pipeline import callers
 from fanfold.dialects.pipeline.batching import Batching, BatchSettings
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS, ScannerField
@@ -44,8 +45,8 @@ _OWN_OUTPUT_FIELDS: dict[str, dict[str, Any]] = {
 
 
 class _Interpolations(Expressions):
-    def __init__(self, component: Component) -> None:
-        self._component = component
+    def __init__(self, component: Component, connector: Any = None) -> None:
+        self._component, self._metadata_setting = component, getattr(connector, "metadata", None)
 
     def content(self) -> Expr:
         return CONTENT
@@ -54,7 +55,8 @@ class _Interpolations(Expressions):
         return call(_is_tombstone, Slot(BODY), Slot(METADATA))
 
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
-        return call(_as_headers, call(select, Slot(METADATA)))
+        named = Const(self._metadata_setting), Const(self._component.flow.bloblang.metadata_assigned)
+        return call(_as_headers, call(callers.passed_on, call(select, Slot(METADATA)), Slot(METADATA), *named))
 
     def parts(self, written: str) -> list[str | InterpolatedValue]:
         return [
@@ -98,7 +100,7 @@ def _input(connector: Any, component: Component) -> LoweredInput:
 
 def _processor(connector: Connector, component: Component) -> Steps:
     connector.check()
-    request, reply = _Interpolations(component).request(connector), new_slot("reply")
+    request, reply = _Interpolations(component, connector).request(connector), new_slot("reply")
     effect = Effect(None, connector.perform, request, component.name, component.span)
     steps: Steps = (effect,)
     if connector.has_result:
@@ -112,7 +114,7 @@ def _output(connector: Any, component: Component) -> Expr:
     name, most = Const(component.name), Const(connector.max_in_flight)
     if retries := getattr(connector, "max_retries", 0):
         component = replace(component, output_retries="none")
-    request = _Interpolations(component).request(connector)
+    request = _Interpolations(component, connector).request(connector)
     sink = prepared(component, request, lambda request_of: call(connector.sink, name, request_of, most))
     return call(routing.Retrying, name, sink, Const(connector.backoff.policy(retries))) if retries else sink
 

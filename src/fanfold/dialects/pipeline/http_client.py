@@ -22,6 +22,7 @@ from fanfold.connectors.http.multipart import MultipartPart, decode_multipart, e
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
 from fanfold.connectors.http.requests import SUCCESS, HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression
+from fanfold.dialects.pipeline import callers
 from fanfold.dialects.pipeline.batching import Batching, BatchSettings
 from fanfold.dialects.pipeline.caches import rate_limit_named
 from fanfold.dialects.pipeline.component import Component, together
@@ -144,9 +145,10 @@ class HttpClientSettings(Settings, frozen=True, kw_only=True):
 
     def _passed_on(self, metadata: dict[str, Any], assigned: set[str | None]) -> dict[str, str]:
         """Every call for a message would share its caller's `Idempotency-Key`, so the flow must name it."""
+        selected = callers.passed_on(self.metadata.select(metadata), metadata, self.metadata, assigned)
         return {
             name: value
-            for name, value in as_texts(self.metadata.select(metadata)).items()
+            for name, value in as_texts(selected).items()
             if name.lower() != IDEMPOTENCY_KEY or name in assigned or self.metadata.spells_out(name)
         }
 

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostics
 from fanfold.base.errors import ItemError
+from fanfold.base.masked_values import keep_hidden
+from fanfold.base.sources import current_reads
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.actions.declaring import ActionSite, ForEach, Lowered
 from fanfold.dialects.tracecat.contexts import WorkflowContexts, variable_slot
@@ -34,7 +36,11 @@ def lower_action(action: ActionStatement, contexts: WorkflowContexts, library: L
         with diagnostics.collect():
             until = None if policy.retry_until is None else contexts.templates.condition(policy.retry_until)
         work = library.lower(site, for_each and for_each[0])
-    steps = (*_timed(work.steps, action, site), *records.set_record(action.ref, inner.masked(work.value)))
+    result = inner.masked(work.value)
+    if action.mask_output:
+        current_reads().hidden_slots.add(records.result_slot(action.ref))
+        result = call(keep_hidden, result)
+    steps = (*_timed(work.steps, action, site), *records.set_record(action.ref, result))
     steps = (*delay(action), *_retried(steps, action))
     if until is not None:
         again = f"{action.ref}.again"

@@ -76,6 +76,7 @@ class ActionStatement(TemplateStep, frozen=True, kw_only=True):
     wait_until: Annotated[float | None, Doc("An ISO time to wait for instead."), Parsed(_epoch_seconds)] = None
     environment: Annotated[str | None, Doc("Picks the set of secrets and variables.")] = None
     description: Annotated[str, Doc("For the reader.")] = ""
+    mask_output: Annotated[bool, Doc("Its result reads `[REDACTED]` wherever it is shown.")] = False
     interaction: Annotated[None, Doc("Not supported."), Parsed(_no_interaction, Any)] = None
 
 

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Abort, UsageError
-from fanfold.base.secrets import MASK, is_secret_name, keep_secret
+from fanfold.base.secret_patterns import possible_secrets
+from fanfold.base.secrets import LONG, MASK, Secret, is_secret_name, keep, keep_secret
 from fanfold.base.sources import current_reads, note_credential, note_variable
 from fanfold.base.spans import Span
 from fanfold.connectors.http.urls import query_value
@@ -44,7 +45,7 @@ class TracecatHost:
         value = self._find(self._options.secrets, "SECRET", reference, environment)
         name = ".".join(reference.keys)
         if value is not None:
-            keep_secret(str(value), f"SECRETS.{name}@{environment}")
+            _keep(str(value), f"SECRETS.{name}@{environment}", reference.span, is_credential=True)
             return str(value)
         if not optional:
             hint = f"set {_variable_name('SECRET', *reference.keys)}, or give it with --secrets FILE"
@@ -58,11 +59,11 @@ class TracecatHost:
             hint = f"set {_variable_name('VAR', *reference.keys)}, or give it with --vars FILE"
             self.warnings[f"VARS.{name} is not set and reads as null; {hint}"] = None
             return NULL
-        if current_reads().is_credential(reference.span):
+        if is_credential := current_reads().is_credential(reference.span):
             note_credential(str(value), reference.span)  # So that it can be rotated in the file that gives it.
-        private = list(_private_values(name, value))
+        private = list(_private_values(name, value, is_credential))
         for path, text in private:
-            keep_secret(text, f"VARS.{path}@{environment}")
+            _keep(text, f"VARS.{path}@{environment}", reference.span, is_credential=is_credential)
         return hidden(value) if private else Const(value)
 
     def _find(self, given: Mapping[str, Any], kind: str, reference: Reference, environment: str) -> Any:
@@ -98,12 +99,21 @@ def _variable_name(*parts: str) -> str:
     return re.sub(r"\W", "_", "_".join(("FANFOLD", *parts))).upper()
 
 
-def _private_values(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, str) and is_secret_name(name):
+def _keep(value: str, origin: str, span: Span, *, is_credential: bool) -> None:
+    if is_credential or is_secret_name(origin):
+        keep_secret(value, origin)
+    for part in possible_secrets(value):
+        keep(Secret(part))
+    reads = current_reads()
+    reads.note_secret(Secret(value, origin=origin, is_credential=is_credential), is_carried=reads.is_carried(span))
+
+
+def _private_values(name: str, value: Any, is_credential: bool) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str) and (is_credential or is_secret_name(name) or any(possible_secrets(value))):
         yield name, value
     elif isinstance(value, Mapping):
         for key, entry in value.items():
-            yield from _private_values(f"{name}.{key}", entry)
+            yield from _private_values(f"{name}.{key}", entry, is_credential)
 
 
 def hidden(value: Any) -> Expr:
@@ -111,8 +121,8 @@ def hidden(value: Any) -> Expr:
 
 
 def masked(value: Expr, secrets: Sequence[str]) -> Expr:
-    """The value with each of the secrets replaced in its strings."""
-    spellings = {spelling for secret in secrets if len(secret) > 1 for spelling in (secret, query_value(secret))}
+    """The value with each of the secrets replaced in its strings. A short one could be a part of any word."""
+    spellings = {spelling for secret in secrets if len(secret) >= LONG for spelling in (secret, query_value(secret))}
     return call(_mask, value, hidden(sorted(spellings, key=len, reverse=True))) if spellings else value
 
 

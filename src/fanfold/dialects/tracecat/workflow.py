@@ -68,9 +68,6 @@ def outline_of(workflow: TracecatWorkflow) -> tuple[StepInfo, ...]:
 def _ignored_safeguards(workflow: TracecatWorkflow) -> Iterator[str]:
     if workflow.written.get("error_handler"):
         yield "`error_handler` is not run; act on the exit code, or give the actions `.error` edges"
-    for action in workflow.actions:
-        if action.written.get("mask_output"):
-            yield f"`mask_output` of `{action.ref}` hides nothing; --no-journal keeps its result from being stored"
 
 
 def _input_check(workflow: TracecatWorkflow) -> Steps:

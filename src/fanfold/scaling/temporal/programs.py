@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
+from fanfold.base.sources import Reads
 from fanfold.base.spans import SourceText
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.jobs.manifest import Environment
@@ -59,7 +60,8 @@ class Programs:
             raise Abort(f"the client has fanfold {manifest.release}, and a worker has {version('fanfold')}")
         if secrets_file or not os.path.exists(request.secrets_file or ""):
             request = replace(request, secrets_file=secrets_file)
-        plan = request.plan(SourceText(request.flow, manifest.text), Environment(manifest.variables))
+        self._environment = Environment(manifest.variables)
+        plan = request.plan(SourceText(request.flow, manifest.text), self._environment)
         self._plan = plan
         self._entry, self._compiler = entry_of(plan, manifest.entry), Compiler(plan)
         self.bodies = plan.bodies
@@ -69,7 +71,9 @@ class Programs:
         self.items = cache(self._compile_items)
 
     def session(self, lanes: int) -> ChunkSession:
-        return ChunkSession(self.manifest, self.store, self.bodies, lanes, waits=self.waits)
+        session = ChunkSession(self.manifest, self.store, self.bodies, lanes, waits=self.waits)
+        session.resource(Reads, lambda: self._environment.reads)
+        return session
 
     def lanes(self, pieces: int, *, waits: bool, width: int | None) -> int:
         bounds = [most_lanes(self.manifest.request.options), width] if waits else []

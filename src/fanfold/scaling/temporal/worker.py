@@ -22,7 +22,9 @@ from temporalio.worker import Worker
 from fanfold.background import new_event_loop
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import Abort, Interrupted, UsageError
-from fanfold.base.secrets import mask
+from fanfold.base.secrets import mask_for_good
+from fanfold.journal import encryption
+from fanfold.journal.key import KEY_VARIABLE
 from fanfold.runtime.log import log
 from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS
 from fanfold.scaling.temporal import messages
@@ -42,6 +44,9 @@ _HEARTBEAT_SECONDS = 0.5
 
 
 def serve(cluster: Cluster, secrets_file: str | None) -> None:
+    encryption.check_key()
+    if not encryption.has_key():  # A client on this machine makes one with its first run.
+        log("warning", f"there is no key yet; unless the clients share FANFOLD_HOME, set {KEY_VARIABLE} to theirs")
     if cluster.store is not None:
         Store(cluster.store, "").create()
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # It prints a traceback for each failure.
@@ -86,6 +91,7 @@ class _Activities:
         """Whoever can start a workflow must not be able to point a worker at a store of their own."""
         if not re.fullmatch("[0-9a-f]+", run):
             raise Abort("that is not the id of a run")
+        encryption.check_key()  # Its file may have been put right since the last run.
         url = self._cluster.store or (folder if folder is not None and _is_own_folder(folder) else default_url())
         return Programs(Store(url, run), self._secrets_file)
 
@@ -115,11 +121,13 @@ class _Activities:
             failure = ApplicationError("the worker is stopping")
         except FlowError as error:
             causes = "; ".join(f"{found.span}: {found.message}" for found in error.diagnostics)
-            failure = ApplicationError(mask(f"a worker cannot load the flow: {causes}"), non_retryable=True)
-        except (Abort, UsageError) as error:
-            failure = ApplicationError(str(error), non_retryable=not isinstance(error, StoreError))
+            failure = ApplicationError(mask_for_good(f"a worker cannot load the flow: {causes}"), non_retryable=True)
+        except UsageError as error:
+            failure = ApplicationError(mask_for_good(f"on a worker: {error}"), non_retryable=True)
+        except Abort as error:
+            failure = ApplicationError(mask_for_good(str(error)), non_retryable=not isinstance(error, StoreError))
         except Exception as error:
-            failure = ApplicationError(mask(f"a worker failed: {error!r}"), non_retryable=True)
+            failure = ApplicationError(mask_for_good(f"a worker failed: {error!r}"), non_retryable=True)
         log("warning", f"run {attempt.order.run}: {failure.message}")
         raise failure
 

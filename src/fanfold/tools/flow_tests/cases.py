@@ -162,7 +162,7 @@ def _flow_document(source: SourceText) -> Any:
     try:
         return read_yaml(source)
     except FlowError:
-        from fanfold.dialects.pipeline.variables import Variables
+        from fanfold.dialects.variables import Variables
 
         return read_yaml(Variables(source, os.environ).source)
 
