@@ -39,7 +39,11 @@ def folder(tmp_path):
 def call_template(name, args, folder, service, trigger=None):
     flow = workflow(action("a", f"tools.lab.{name}", args=args), returns="<<ACTIONS.a.result>>")
     return run(
-        flow, trigger, actions=folder, secrets={"lab": {"KEY": "k3y-of-the-lab"}}, variables={"lab": {"url": service.url}}
+        flow,
+        trigger,
+        actions=folder,
+        secrets={"lab": {"KEY": "k3y-of-the-lab"}},
+        variables={"lab": {"url": service.url}},
     )
 
 
