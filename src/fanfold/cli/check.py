@@ -9,6 +9,7 @@ import click
 
 from fanfold.cli.flow_options import loading_options, schedule_option
 from fanfold.cli.report import say
+from fanfold.cli.reveal import reveal_option
 from fanfold.formats.json import compact_json
 from fanfold.jobs.request import Request
 
@@ -19,6 +20,7 @@ from fanfold.jobs.request import Request
 @click.option("--strict", is_flag=True, help="Exit with 2 for a warning too.")
 @schedule_option
 @loading_options
+@reveal_option
 def command(flows: tuple[str, ...], as_json: bool, strict: bool, **request: Any) -> None:
     """Report every error of each flow, without running it."""
     from fanfold.tools.checking import check

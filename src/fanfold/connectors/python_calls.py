@@ -15,6 +15,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.durations import parse_seconds
 from fanfold.base.errors import ItemError
+from fanfold.base.secrets import keep_environment
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.effects import Call
@@ -132,6 +133,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def described(error: BaseException) -> str:
+    keep_environment()  # The error may quote any variable.
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 

@@ -1,7 +1,6 @@
 """What Tracecat's rules would let pass in silence is said."""
 
-from support.cli import fanfold
-from support.tracecat import action, gather, run, scatter, value, workflow, write
+from support.tracecat import action, gather, run, scatter, workflow
 
 
 def test_a_scatter_over_null_is_logged_unless_it_is_meant(caplog):
@@ -25,9 +24,3 @@ def test_paging_that_the_default_limit_cuts_is_logged(service, caplog):
     assert not caplog.text
     assert len(pages()) == 1000
     assert "paging stopped at 1,000" in caplog.text
-
-
-def test_safeguards_that_have_no_effect_are_named(tmp_path):
-    flow = write(tmp_path / "flow.yaml", workflow(value("a", 1, mask_output=True)))
-    said = fanfold("run", flow).stderr
-    assert "`mask_output` of `a`" in said

@@ -5,17 +5,20 @@ from __future__ import annotations
 from asyncio import CancelledError, Future
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import mask
+from fanfold.base.secrets import has_stale_secrets, mask
+from fanfold.base.sources import Reads
 from fanfold.connectors.http.codings import codings_of, decoded
 from fanfold.connectors.http.outgoing import Transport, name_of, origin_of, outgoing
 from fanfold.connectors.http.redirects import REDIRECTS, Redirects
+from fanfold.connectors.http.renewal import Renewal
 from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.connectors.http.timeouts import Timeouts
+from fanfold.connectors.http.tokens import tokens_in
 from fanfold.formats.text import stream_in_utf8, text_charset
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import ServiceLimiter, limiter_for, limiters_of
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from fanfold.connectors.http.signing import Signer, Tokens
 
 _BUSY = frozenset({429, 503})
+_UNAUTHORISED = (401, 403)
 _EXCERPT_BYTES = 200
 _Opened = list[tuple[Future[HttpReply], AsyncIterator[bytes]]]
 """What `Transport.open` gave for the reply whose body is still to be read."""
@@ -41,6 +45,10 @@ class HttpCaller:
         self._limiters = limiters_of(session)
         self._timeouts = Timeouts(session.clock)
 
+    @cached_property
+    def _renewal(self) -> Renewal:
+        return Renewal(self._session.resource(Reads, Reads), self.send)
+
     async def aclose(self) -> None:
         if self._tokens is not None:
             await self._tokens.aclose()
@@ -51,10 +59,10 @@ class HttpCaller:
         options, limiter = request.options, self._limiters[origin_of(request.url).service]
         attempts = Attempts(options.retry, self._session.clock)
         on_outage = call.site.on_outage if call is not None else "ignore"
+        service_call = ServiceCall(limiter, attempts, call, on_outage, options.fail_on_status)
+        attempt = self._attempt_with_renewal if call is not None and has_stale_secrets() else self._attempt
         try:
-            return await ServiceCall(limiter, attempts, call, on_outage, options.fail_on_status).run(
-                partial(self._attempt, request, call)
-            )
+            return await service_call.run(partial(attempt, request, call))
         except ItemError as error:
             error.attempts = attempts.number
             reply: HttpReply | None = vars(error).pop("reply", None)  # A stored failure must not keep the body.
@@ -88,6 +96,17 @@ class HttpCaller:
             charset = text_charset(reply["headers"].get("content-type"))
             yield stream_in_utf8(chunks, charset) if charset else chunks
 
+    async def _attempt_with_renewal(self, request: HttpRequest, call: Call | None) -> HttpReply:
+        request = await self._renewal.renewed(request)
+        try:
+            return await self._attempt(request, call)
+        except ItemError as error:
+            if error.status not in _UNAUTHORISED:
+                raise
+            if (renewed := await self._renewal.renewed(request, was_refused=True)) == request:
+                raise
+        return await self._attempt(renewed, call)
+
     async def _attempt(self, request: HttpRequest, call: Call | None, opened: _Opened | None = None) -> HttpReply:
         exchange = self._exchange if request.options.auth is None else self._signed_exchange
         reply = await exchange(request, call, opened)
@@ -97,6 +116,8 @@ class HttpCaller:
                 reply = await exchange(hop, call, opened)
         if reply["status"] not in request.options.accept:
             raise _refusal(request, reply)
+        if tokens := tokens_in(request.url, reply):
+            self._renewal.note_tokens(request, tokens)
         return reply
 
     async def _signed_exchange(self, request: HttpRequest, call: Call | None, opened: _Opened | None) -> HttpReply:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from fanfold.base import limits
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, Interrupted, ItemError
-from fanfold.base.secrets import mask
+from fanfold.base.secret_patterns import is_credential_name
+from fanfold.base.secrets import keep_passing_credential, mask
 from fanfold.connectors.http.asgi import Caller
 from fanfold.connectors.http.decoding import CODINGS, decoded
 from fanfold.connectors.http.guards import Login
@@ -37,6 +38,13 @@ class _Refused(ItemError):
     def __init__(self, status: int, message: str, *headers: tuple[str, str]) -> None:
         super().__init__(message, kind="input", status=status)
         self.headers = headers
+
+
+def _keep_credentials(request: ServerRequest) -> None:
+    """A flow may quote them in an error or a log."""
+    for given in (request.headers, request.query()) if request.raw_query else (request.headers,):
+        for name in filter(is_credential_name, given):
+            keep_passing_credential(name, given[name])
 
 
 class Endpoint:
@@ -92,6 +100,7 @@ class Endpoint:
         if (refusal := self._turn_away(request)) is not None:
             return refusal
         self._open[caller] = 0
+        _keep_credentials(request)
         watch = self._timeouts.start(self.route.timeout or _BODY_SECONDS, caller.task)
         if self.route.cancel_on_disconnect:
             caller.cancel_if_lost(True)

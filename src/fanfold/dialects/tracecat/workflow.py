@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -40,7 +39,6 @@ def lower_workflow(
 def _lower_workflow(
     workflow: TracecatWorkflow, library: Library, name: str, environment: str, timeout: Expr | None
 ) -> Steps:
-    library.host.warnings |= dict.fromkeys(_ignored_safeguards(workflow))
     with Diagnostics() as diagnostics:
         with diagnostics.collect():
             opening = _input_check(workflow)
@@ -86,12 +84,6 @@ def outline_of(workflow: TracecatWorkflow) -> tuple[StepInfo, ...]:
             StepInfo(str(action.ref), str(action.action), action.span(), str(parent.ref) if parent else None, after)
         )
     return tuple(infos)
-
-
-def _ignored_safeguards(workflow: TracecatWorkflow) -> Iterator[str]:
-    for action in workflow.actions:
-        if action.written.get("mask_output"):
-            yield f"`mask_output` of `{action.ref}` hides nothing; --no-journal keeps its result from being stored"
 
 
 def _input_check(workflow: TracecatWorkflow) -> Steps:
