@@ -36,45 +36,66 @@ class CurlTransport:
         self._driver = CurlDriver(2 * most_open, self._on_end)  # Services peak at different times.
         self._idle: dict[tuple[object, ...], list[_Transfer]] = {}
         """By their `Setup`."""
+        self._unstarted: dict[Future[HttpReply], Outgoing] = {}
         self._running: dict[pycurl.Curl, _Transfer] = {}
         self._by_reply: dict[Future[HttpReply], _Transfer] = {}
 
     def send(self, sent: Outgoing) -> Future[HttpReply]:
-        setup = _setup_of(sent)
-        if (idle := self._idle.get(setup)) is None:
-            if len(self._idle) >= _MOST_SETUPS:
-                del self._idle[next(iter(self._idle))]
-            idle = self._idle[setup] = []
-        return self._start(idle.pop() if idle else _Transfer(Setup(*setup), idle), sent)
+        reply: Future[HttpReply] = self._loop.create_future()
+        if not self._unstarted:
+            self._loop.call_soon(self._start_all)
+        self._unstarted[reply] = sent
+        return reply
 
     def open(self, sent: Outgoing) -> tuple[Future[HttpReply], AsyncIterator[bytes]]:
-        transfer = _Stream(Setup(*_setup_of(sent)), self._driver)
-        return self._start(transfer, sent), transfer.chunks()
+        transfer, reply = _Stream(Setup(*_setup_of(sent)), self._driver), self._loop.create_future()
+        self._start(transfer, sent, reply)
+        self._driver.wake()
+        return reply, transfer.chunks()
 
     def abandon(self, reply: Future[HttpReply]) -> None:
+        self._unstarted.pop(reply, None)
         if (transfer := self._by_reply.pop(reply, None)) is not None:
             del self._running[transfer.curl]
             self._driver.remove(transfer.curl)
             transfer.curl.close()
 
     def close(self) -> None:
-        for reply in list(self._by_reply):
+        for reply in [*self._unstarted, *self._by_reply]:
             self.abandon(reply)
             reply.cancel()
         self._idle.clear()
         self._driver.close()
 
-    def _start(self, transfer: _Transfer, sent: Outgoing) -> Future[HttpReply]:
-        reply: Future[HttpReply] = self._loop.create_future()
+    def _start_all(self) -> None:
+        """Calls come in bursts. Started one after another, they find libcurl's code in the processor's cache."""
+        burst, self._unstarted = self._unstarted, {}
+        for reply, sent in burst.items():
+            if not reply.done():
+                try:
+                    idle = self._idle.get(setup := _setup_of(sent)) or self._idle_with_one(Setup(*setup))
+                    self._start(idle.pop(), sent, reply)
+                except (Exception, Abort) as error:
+                    reply.set_exception(error)
+        self._driver.wake()
+
+    def _idle_with_one(self, setup: Setup) -> list[_Transfer]:
+        if setup not in self._idle and len(self._idle) >= _MOST_SETUPS:
+            del self._idle[next(iter(self._idle))]
+        idle = self._idle.setdefault(setup, [])
+        idle.append(_Transfer(setup, idle))
+        return idle
+
+    def _start(self, transfer: _Transfer, sent: Outgoing, reply: Future[HttpReply]) -> None:
         transfer.prepare(sent, reply)
         self._running[transfer.curl] = self._by_reply[reply] = transfer
         self._driver.add(transfer.curl)
-        return reply
 
     def _on_end(self, curl: pycurl.Curl, failure: Failure | None) -> None:
         transfer = self._running[curl]
         if failure is not None and transfer.wants_new_connection(failure):
             self._driver.add(curl)
+            self._driver.wake()
         else:
             del self._running[curl], self._by_reply[transfer.reply]
             transfer.end(failure)

@@ -81,7 +81,7 @@ def _proxy_options(setup: Setup) -> dict[int, Any]:
     if setup.proxy is not None:
         return {pycurl.PROXY: setup.proxy, pycurl.NOPROXY: ""}
     proxy = _variable(f"{setup.scheme}_proxy") or _variable("all_proxy")
-    return {pycurl.PROXY: proxy, pycurl.NOPROXY: _exempt_hosts(setup.port)}
+    return {pycurl.PROXY: proxy, pycurl.NOPROXY: _exempt_hosts(setup.port) if proxy else ""}
 
 
 def _exempt_hosts(port: int) -> str:

@@ -34,8 +34,8 @@ class CurlDriver:
         self._is_turn_due = self._is_closed = False
 
     def add(self, curl: pycurl.Curl) -> None:
+        """The transfer starts after the next `wake`."""
         self._multi.add_handle(curl)
-        self.wake()
 
     def remove(self, curl: pycurl.Curl) -> None:
         """Ends a transfer early, which closes its connection."""
