@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from fanfold.base.errors import Abort, UsageError
-from fanfold.base.masked_values import masked, masked_context
+from fanfold.base.masked_values import masked, masked_context, redacted
 from fanfold.base.secrets import mask
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
@@ -201,6 +201,8 @@ def failures(run: str, *, include_retried: bool = False, reveal: bool = False) -
                 last, slots = context, database.decode(stored) if stored else {}
                 slots = slots if reveal else masked_context(slots, hidden)
             fields = database.decode(details)
+            if fields.pop("is_hidden", False) and not reveal:
+                fields["item"] = redacted(fields["item"])
             error = fields.pop("unmasked", fields["error"])
             fields |= {"error": error} if reveal else masked({"item": fields["item"], "error": fields["error"]})
             yield FailedItem(**fields, context=slots, version=version, retried_by=retried_by)

@@ -25,9 +25,12 @@ _DEEPEST = 300
 
 def masked_context(slots: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
     """Of the `hidden` slots only the shape is left."""
-    if not is_revealed():
-        slots = {name: _redacted(value) if name in hidden and value else value for name, value in slots.items()}
-    return dict(masked(slots))
+    return dict(masked({name: redacted(value) if name in hidden else value for name, value in slots.items()}))
+
+
+def redacted(value: Any) -> Any:
+    """Leaves only its keys and its shape."""
+    return value if is_revealed() else _redacted(value)
 
 
 def _redacted(value: Any, depth: int = 0) -> Any:
@@ -45,7 +48,7 @@ def keep_hidden(value: Any) -> Any:
         if isinstance(part, dict | list):
             parts += part.values() if isinstance(part, dict) else part
         elif isinstance(part, str) and len(part) >= LONG:
-            keep(Secret(part, is_passing=True, mask=REDACTED))
+            keep(Secret(part, mask=REDACTED))
     return value
 
 

@@ -23,6 +23,7 @@ from fanfold.base.secret_patterns import (
     possible_secrets,
     secret_parts,
 )
+from fanfold.base.text_index import TextIndex
 
 MASK = "***"
 REDACTED = "[REDACTED]"
@@ -72,6 +73,8 @@ class _Known:
         self.lasting: dict[str, Secret] = {}
         self.passing: dict[bool, dict[str, Secret]] = {False: {}, True: {}}
         """By whether they are credentials, so that many callers do not crowd out one token."""
+        self.redacted = TextIndex(LONG)
+        """The long strings of results that a flow asks to hide. One result may have many thousands."""
         self.declared: dict[str, str | None] = {}
         self.spellings: dict[str, Secret] | None = {}
         """Of the lasting ones. It is None when it has to be made again."""
@@ -105,7 +108,9 @@ def keep(secret: Secret) -> None:
     """From now on its value is masked, also where it was escaped or encoded."""
     value = secret.value
     _known.has_stale |= secret.is_stale
-    if secret.is_passing:
+    if secret.mask == REDACTED:
+        _keep_redacted(value)
+    elif secret.is_passing:
         _keep_passing(secret)
     elif len(value) >= SHORTEST and (known := _known.lasting.get(value)) != secret:
         if known is not None:
@@ -114,6 +119,12 @@ def keep(secret: Secret) -> None:
             secret = replace(secret, name=name, origin=origin, is_credential=is_credential)
         if secret != known:
             _known.lasting[value], _known.spellings = secret, None
+
+
+def _keep_redacted(value: str) -> None:
+    is_plain = re.fullmatch(r"[\w.~-]+", value, re.ASCII)
+    for spelling in {value, *(() if is_plain else _escapes_of(value).values())}:
+        _known.redacted.add(spelling)
 
 
 def _keep_passing(secret: Secret) -> None:
@@ -205,7 +216,8 @@ def secrets_in(data: bytes) -> list[Secret]:
     secrets = {secret.value: secret for secret in found}
     for fetch in {secret.source[1] for secret in secrets.values() if secret.source}:  # It is stored with them.
         secrets |= {each.value: each for spelling, each in _spelled() if spelling.encode(errors="replace") in fetch}
-    return list(secrets.values())
+    redacted = (Secret(text, mask=REDACTED) for text in _known.redacted.found_in(data) if text not in secrets)
+    return [*secrets.values(), *redacted]
 
 
 def credentials_within(data: bytes) -> list[bytes]:
@@ -227,20 +239,25 @@ def _spelled(*, callers: bool = True) -> Iterable[tuple[str, Secret]]:
 
 def spellings_of(value: str) -> dict[str, str]:
     """Gives the value in each encoding, by the name of that."""
-    import json
     from base64 import b64encode, urlsafe_b64encode
-    from urllib.parse import quote, quote_plus
 
     data, encoded = value.encode(errors="replace"), {}
-    value = data.decode()
     for how, encode in (("base64url", urlsafe_b64encode), ("base64", b64encode)):
         encoded[how] = encode(data).decode()
         for before in range(3 * (len(data) > SHORTEST)):  # Within longer text, the digits that it alone decides.
             digits = encode(bytes(before) + data).decode()
             encoded[f"{how}+{before}"] = digits[(4 * before + 2) // 3 : 4 * (before + len(data)) // 3]
+    return {"hex": data.hex(), **encoded, **_escapes_of(value)}
+
+
+def _escapes_of(value: str) -> dict[str, str]:
+    import json
+    from urllib.parse import quote, quote_plus
+
+    value = value.encode(errors="replace").decode()
     escaped = {"repr": repr(value)[1:-1], "utf8json": json.dumps(value, ensure_ascii=False)[1:-1], "path": quote(value)}
     usual = {"json": json.dumps(value)[1:-1], "form": quote_plus(value), "url": quote(value, safe=""), "": value}
-    return {"hex": data.hex(), **encoded, **escaped, **usual}
+    return escaped | usual
 
 
 # Masking.
@@ -262,7 +279,7 @@ def mask(text: str) -> str:
 
 def mask_for_good(text: str) -> str:
     """Masks what is recorded or sent elsewhere, which `reveal` does not cover."""
-    shown: dict[str, str] = {}
+    shown = dict.fromkeys(_known.redacted.found_in(text.encode(errors="replace")), REDACTED)
     is_cut = "..." in text or "…" in text
     for spelling, secret in _spelled():
         if spelling in text:

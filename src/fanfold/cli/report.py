@@ -14,7 +14,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
-from fanfold.runtime.lineage import ELEMENT, index_path
+from fanfold.runtime.lineage import element_to_show, index_path
 from fanfold.runtime.log import Severity, with_fields
 from fanfold.runtime.tally import Cause
 from fanfold.watching.bar import print_line
@@ -135,7 +135,7 @@ def _describe_sample(error: ItemError, first: ItemError) -> str:
         "" if record is None else f"record {record}" + (f", item {'.'.join(map(str, ordinals))}" if ordinals else "")
     )
     cause = f" ({error})" if error.message != first.message else ""
-    return f"  {where}: {_preview(error.lineage[ELEMENT]) if error.lineage else ''}{cause}"
+    return f"  {where}: {_preview(element_to_show(error.lineage)) if error.lineage else ''}{cause}"
 
 
 def _preview(item: Any) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec.structs import replace
+
 from fanfold.base.spans import Span
 from fanfold.compiler.suspension import Suspension
 from fanfold.compiler.writer import Value, Writer
@@ -151,7 +153,7 @@ class Emitter(Writer):
         """
         parent = self.atom(Value(self.scope.lineage, atomic=self.scope.lineage.isidentifier()), "parent").code
         listed = tuple(slot for slot in self.scope.listed_slots if slot not in without)
-        named = self.name_for(Site(site.kind, site.name, self.scope.packed_slots + listed, site.span))
+        named = self.name_for(replace(site, slots=self.scope.packed_slots + listed))
         context = (*self.scope.packed_values, *(self.slot(slot).code for slot in listed))
         return f"({', '.join([parent, index, element, named, *context])})"
 

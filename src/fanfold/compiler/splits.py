@@ -46,7 +46,7 @@ def _overlaps(node: Split, out: Emitter) -> bool:
 
 
 def _lineage(node: Split, index: str, element: str, out: Emitter) -> str:
-    return out.child_lineage(Site("split", node.name, span=node.span), index, element)
+    return out.child_lineage(Site("split", node.name, span=node.span, is_hidden=node.is_hidden), index, element)
 
 
 def _emit_item(

@@ -116,11 +116,13 @@ class FailureLog:
     def _write_failure(self, error: ItemError, unit: int | None) -> None:
         made = next((level for level in ancestry(error.lineage) if level[INDEX] is not None), None)
         span = error.span and error.span.in_file()
-        details = {
+        details: dict[str, Any] = {
             "path": index_path(error.lineage),
             "location": span and str(span),
             "item": made and made[ELEMENT],
         }
+        if made and made[SITE].is_hidden:
+            details["is_hidden"] = True
         cause, stored = stored_failure(error, details)
         values = (unit, cause, self._version, stored, made and self._context(made))
         self._rows.add("INSERT INTO failures VALUES (NULL, ?, ?, ?, NULL, ?, ?, ?)", *values, error.step)

@@ -318,6 +318,8 @@ class Split(Step, frozen=True):
     span: Span | None = None
     divides: str = ""
     """What the flow says that it splits and gathers, by which a retry can tell that its record still fits."""
+    is_hidden: bool = False
+    """The flow asks that only the shape of its elements be shown."""
 
 
 # Steps on a batch. Only ITEM_SLOTS and LINEAGE travel through these, as a `runtime.items.Item`.

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from fanfold.base.masked_values import redacted
 from fanfold.base.spans import Span
 
 Lineage = tuple[Any, ...]
@@ -27,6 +28,8 @@ class Site(Struct, frozen=True):
     name: str
     slots: tuple[str, ...] = ()
     span: Span | None = None
+    is_hidden: bool = False
+    """Only the shape of its elements may be shown."""
 
 
 RECORD = Site("record", "", ("metadata",))
@@ -59,6 +62,10 @@ def key_of(lineage: Lineage | None) -> str:
 
 def child_key(parent: str, step: str, index: int | None) -> str:
     return f"{parent}/{step}:{index}"
+
+
+def element_to_show(lineage: Lineage) -> Any:
+    return redacted(lineage[ELEMENT]) if lineage[SITE].is_hidden else lineage[ELEMENT]
 
 
 def context_of(lineage: Lineage) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from fanfold import runs
 from fanfold.base.errors import UsageError
-from fanfold.base.masked_values import masked, masked_context
+from fanfold.base.masked_values import masked, masked_context, redacted
 from fanfold.base.secrets import is_revealed, mask
 from fanfold.base.spans import SourceText
 from fanfold.journal.database import Database
@@ -122,6 +122,8 @@ def _details(database: Database, stored: bytes | None) -> Answer:
     if stored is None:
         raise UsageError("this failure is no longer recorded")
     details: Answer = database.decode(stored)
+    if details.pop("is_hidden", False):
+        details["item"] = redacted(details["item"])
     error = details.pop("unmasked", details["error"])
     return details | {"error": _text(error if is_revealed() else details["error"]), "item": masked(details["item"])}
 

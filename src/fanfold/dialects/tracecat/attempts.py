@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostics
 from fanfold.base.errors import ItemError
-from fanfold.base.masked_values import keep_hidden
-from fanfold.base.sources import current_reads
 from fanfold.dialects.tracecat import records
 from fanfold.dialects.tracecat.actions.declaring import ActionSite, ForEach, Lowered
 from fanfold.dialects.tracecat.contexts import WorkflowContexts, variable_slot
 from fanfold.dialects.tracecat.documents import ActionStatement
 from fanfold.dialects.tracecat.graph import EXECUTE
+from fanfold.dialects.tracecat.hidden_results import hidden_result
 from fanfold.dialects.tracecat.library import Library
 from fanfold.languages.tracecat.operators import add
 from fanfold.plan.build import NULL, TRUE, call, element, not_, temporary
@@ -36,10 +35,7 @@ def lower_action(action: ActionStatement, contexts: WorkflowContexts, library: L
         with diagnostics.collect():
             until = None if policy.retry_until is None else contexts.templates.condition(policy.retry_until)
         work = library.lower(site, for_each and for_each[0])
-    result = inner.masked(work.value)
-    if action.mask_output:
-        current_reads().hidden_slots.add(records.result_slot(action.ref))
-        result = call(keep_hidden, result)
+    result = hidden_result(action, inner.masked(work.value))
     steps = (*_timed(work.steps, action, site), *records.set_record(action.ref, result))
     steps = (*delay(action), *_retried(steps, action))
     if until is not None:

@@ -22,6 +22,7 @@ from fanfold.dialects.tracecat.attempts import delay, lower_action
 from fanfold.dialects.tracecat.contexts import WorkflowContexts
 from fanfold.dialects.tracecat.documents import ActionStatement
 from fanfold.dialects.tracecat.graph import EXECUTE, LOOP_START, SCATTER, Edge, Graph, Region
+from fanfold.dialects.tracecat.hidden_results import hidden_result, hiding_elements
 from fanfold.dialects.tracecat.library import Library
 from fanfold.functions.arrays import without_nulls
 from fanfold.languages.tracecat.path_steps import field
@@ -200,7 +201,7 @@ class Regions:
         stream = _Scope(region, None if self._is_chain(region) else f"{ref}.failure")
         steps = (Set(records.ran_slot(ref), TRUE), *self._members(stream))
         split = Split(ref, Slot(collection), records.result_slot(ref), None, steps, NULL, temporary("outcomes"), policy)
-        split = replace(split, divides=str(scatter.args.get("collection")))
+        split = hiding_elements(replace(split, divides=str(scatter.args.get("collection"))), opening)
         if region.closer is None:
             split = replace(
                 split, steps=(*steps, *_raise_remembered(stream)), collector=call(deque, Const(()), Const(0)), span=span
@@ -219,7 +220,7 @@ class Regions:
             given = let(given, lambda found: Cond(is_(found, NULL), empty, found))
             checked = call(records.as_collection, given, span=arguments.site.span_of("collection"))
             policy = Policy(None, "record", interval=arguments.literal("interval"))
-            return self._decided(scatter, scope, (Set(into, checked),)), policy
+            return self._decided(scatter, scope, (Set(into, hidden_result(scatter, checked)),)), policy
         return (), Policy()
 
     def _is_chain(self, region: Region) -> bool:
@@ -247,7 +248,7 @@ class Regions:
         result, errors = _gathered(split, strategy)
         if arguments.literal("drop_nulls"):
             result = call(without_nulls, result)
-        record = records.set_record(gather.ref, result, errors)
+        record = records.set_record(gather.ref, hidden_result(gather, result), errors)
         return (_ending_run(split, gather) if strategy == "raise" else split, *record)
 
     # Loops.

@@ -19,7 +19,7 @@ from fanfold.runtime import metrics
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.committer import Committer, Finished
 from fanfold.runtime.gather import Gather
-from fanfold.runtime.lineage import ELEMENT, INDEX, SITE, Site, ancestry
+from fanfold.runtime.lineage import INDEX, SITE, Site, ancestry, element_to_show
 from fanfold.runtime.log import Severity, send_logs_to
 from fanfold.runtime.ports import BodySink
 from fanfold.runtime.session import Session
@@ -162,6 +162,6 @@ def _sample(error: ItemError) -> ItemError:
     sample.step, sample.span = error.step, error.span and error.span.in_file()
     levels = [*ancestry(error.lineage)]
     for level in reversed(levels):
-        element = masked(codec.decode(codec.encode(level[ELEMENT]))) if level is levels[0] else None
+        element = masked(codec.decode(codec.encode(element_to_show(level)))) if level is levels[0] else None
         sample.lineage = (sample.lineage, level[INDEX], element, Site(level[SITE].kind, level[SITE].name))
     return sample

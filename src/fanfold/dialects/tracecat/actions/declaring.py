@@ -19,6 +19,7 @@ from fanfold.base.traits import inline, pure
 from fanfold.dialects.tracecat.contexts import CommonContexts
 from fanfold.dialects.tracecat.documents import TemplateStep
 from fanfold.dialects.tracecat.folders import DefinitionFile
+from fanfold.dialects.tracecat.hidden_results import hiding_elements
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.plan.build import attribute, call, temporary
@@ -62,7 +63,7 @@ class ForEach(Struct, frozen=True):
     def over(self, each: Lowered, policy: Policy) -> Lowered:
         outcomes, steps = temporary("outcomes"), (*self.unpack, *each.steps)
         split = Split(self.name, self.rows, self.row, None, steps, each.value, outcomes, policy, span=self.span)
-        split = replace(split, divides=self.written)
+        split = hiding_elements(replace(split, divides=self.written))
         return Lowered((split,), attribute(Slot(outcomes), "values"))
 
 
