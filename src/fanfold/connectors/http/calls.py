@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asyncio import CancelledError, Future
+from asyncio import CancelledError, Future, wait_for
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import cached_property, partial
@@ -57,12 +57,22 @@ class HttpCaller:
 
     async def send(self, request: HttpRequest, call: Call | None = None) -> HttpReply:
         options, limiter = request.options, self._limiters[origin_of(request.url).service]
-        attempts = Attempts(options.retry, self._session.clock)
         on_outage = call.site.on_outage if call is not None else "ignore"
-        service_call = ServiceCall(limiter, attempts, call, on_outage, options.fail_on_status)
         attempt = self._attempt_with_renewal if call is not None and has_stale_secrets() else self._attempt
+        failure, after = None, limiter.breaker.failures
+        if limiter.breaker.opened_at is None:  # Nearly every call succeeds at once, and need not pay for retries.
+            try:
+                result = await attempt(request, call)
+            except Exception as error:
+                failure = error
+            else:
+                if on_outage != "ignore":
+                    limiter.note_answer(after)
+                return result
+        attempts = Attempts(options.retry, self._session.clock)
+        service_call = ServiceCall(limiter, attempts, call, on_outage, options.fail_on_status)
         try:
-            return await service_call.run(partial(attempt, request, call))
+            return await service_call.run(partial(attempt, request, call), failure, after)
         except ItemError as error:
             error.attempts = attempts.number
             reply: HttpReply | None = vars(error).pop("reply", None)  # A stored failure must not keep the body.
@@ -132,7 +142,13 @@ class HttpCaller:
         return signer.without_tokens(reply)
 
     async def _unlimited_exchange(self, request: HttpRequest) -> HttpReply:
-        return await self._in_time(request, self._transport.send(outgoing(request, origin_of(request.url), None)))
+        awaited = self._transport.send(outgoing(request, origin_of(request.url), None))
+        try:
+            return await wait_for(awaited, request.options.timeout)
+        except TimeoutError:
+            raise _timed_out(request) from None
+        finally:
+            self._transport.abandon(awaited)
 
     async def _exchange(
         self, request: HttpRequest, call: Call | None, opened: _Opened | None, signer: Signer | None = None
@@ -152,29 +168,29 @@ class HttpCaller:
                 self._close(opened)
                 opened.append(self._transport.open(sent))
                 awaited = opened[0][0]
-            reply = await self._in_time(request, awaited)
+            watch = self._timeouts.start(options.timeout, awaited)
+            try:
+                reply = await awaited
+            except BaseException as error:
+                self._transport.abandon(awaited)
+                if isinstance(error, CancelledError) and watch.timed_out():
+                    raise _timed_out(request) from None
+                raise
+            finally:
+                watch.end()
             if reply["status"] in _BUSY:
                 _pause(service_limiter, reply["headers"])
             return reply
         finally:
             service_limiter.leave()
 
-    async def _in_time(self, request: HttpRequest, awaited: Future[HttpReply]) -> HttpReply:
-        timeout = request.options.timeout
-        watch = self._timeouts.start(timeout, awaited)
-        try:
-            return await awaited
-        except BaseException as error:
-            self._transport.abandon(awaited)
-            if isinstance(error, CancelledError) and watch.timed_out():
-                raise ItemError(f"{name_of(request)} timed out after {timeout:g} s", kind="timeout") from None
-            raise
-        finally:
-            watch.end()
-
     def _close(self, opened: _Opened) -> None:
         while opened:
             self._transport.abandon(opened.pop()[0])
+
+
+def _timed_out(request: HttpRequest) -> ItemError:
+    return ItemError(f"{name_of(request)} timed out after {request.options.timeout:g} s", kind="timeout")
 
 
 def _asked_wait(headers: dict[str, str]) -> float | None:

@@ -131,10 +131,12 @@ class _Transfer:
         self.sent, self.reply = sent, reply
         setopt, headers = self.curl.setopt, [*sent.headers.values()]
         if self._has_body:
-            setopt(pycurl.POSTFIELDS, sent.request.body or b"")
-            headers.append("Expect:")  # This takes libcurl's own header away, as does the next line.
+            body = sent.request.body or b""
+            setopt(pycurl.POSTFIELDS, body)
             if "content-type" not in sent.headers:
-                headers.append("Content-Type:")
+                headers.append("Content-Type:")  # This takes libcurl's own header away.
+            if len(body) > limits.BLOCK_BYTES:
+                headers.append("Expect:")  # With a large body, libcurl would wait a second for a `100 Continue`.
         setopt(pycurl.URL, sent.url)
         setopt(pycurl.HTTPHEADER, headers or ["Expect:"])  # An empty list would leave the last one in place.
         if not sent.may_repeat:

@@ -19,6 +19,8 @@ from fanfold.connectors.http.urls import FRAMING_HEADERS, basic_auth, check_head
 from fanfold.runtime.retries import PermanentError
 
 _ORIGIN = re.compile(r"[^/]*//[^/\\?#]*|")
+_AFTER_SCHEME = 10
+"""A slash from here on is past the origin, which is quicker to find than by the pattern."""
 _PLAIN_TARGET = re.compile(r"/[!$-;=?-\[\]^_a-z|~]*")
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 
@@ -80,7 +82,8 @@ def outgoing(request: HttpRequest, origin: Origin, key: str | None) -> Outgoing:
 
 
 def origin_of(url: str) -> Origin:
-    return _parse_origin(_ORIGIN.match(url)[0])  # type: ignore[index]
+    end = url.find("/", _AFTER_SCHEME)
+    return _parse_origin(url if end < 0 else url[:end])
 
 
 def name_of(request: HttpRequest) -> str:
@@ -89,8 +92,9 @@ def name_of(request: HttpRequest) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _parse_origin(written: str) -> Origin:
+def _parse_origin(beginning: str) -> Origin:
     """libcurl gets the URL that is rebuilt here, so the two cannot disagree about the host."""
+    written = _ORIGIN.match(beginning)[0]  # type: ignore[index]
     shown = _without_user(written)[:200]
     try:
         parts = urlsplit(written.strip())
