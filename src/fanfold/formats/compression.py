@@ -59,10 +59,10 @@ def _compress(algorithm: str, data: bytes, level: int) -> bytes:
 def decompress(algorithm: str, data: bytes) -> bytes:
     if algorithm == "snappy" and not data.startswith(_SNAPPY_HEADER):
         return _decompress_snappy_block(data)
-    return _join_measured(lambda: decompress_stream(algorithm, _in_blocks(data)))
+    return _join_measured(lambda: decompress_stream(algorithm, in_blocks(data)))
 
 
-def _in_blocks(data: bytes) -> Iterator[bytes]:
+def in_blocks(data: bytes) -> Iterator[bytes]:
     return (data[at : at + limits.BLOCK_BYTES] for at in range(0, len(data), limits.BLOCK_BYTES))
 
 
@@ -111,7 +111,7 @@ def _feed(member: Any, data: bytes, complaint: str) -> Iterator[bytes]:
             raise
         except Exception as error:
             raise ItemError(f"{complaint}: {error}", kind="input") from None
-        yield from _in_blocks(output)
+        yield from in_blocks(output)
         if member.eof or member.needs_input:
             return
         data = b""

@@ -40,6 +40,7 @@ def test_a_content_coding_is_undone_unless_the_name_gives_it(service):
     service.respond = lambda _: (200, packed, {"Content-Encoding": "gzip"})
     assert content_of(f"{service.url}/a.jsonl") == content
     assert content_of(f"{service.url}/a.jsonl.gz?v=1") == packed
+    assert service.requests[1].headers["Accept-Encoding"] == "identity"
 
 
 def test_a_server_that_falls_silent_ends_the_download(monkeypatch):

@@ -166,8 +166,8 @@ class AnswersOnce:
 )
 def test_a_request_that_meets_a_stale_connection_is_sent_again_only_if_that_is_safe(method, headers, is_repeated):
     async def scenario(caller, _):
+        await caller.send(request(f"http://127.0.0.1:{port}", method))
         asked = request(f"http://127.0.0.1:{port}", method, headers)
-        await caller.send(asked)
         return await asyncio.gather(caller.send(asked), return_exceptions=True)
 
     with tcp_server(server := AnswersOnce()) as port:

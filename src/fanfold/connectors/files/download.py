@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, aclosing, suppress
 from queue import SimpleQueue
 from typing import Any
-from urllib.parse import urlsplit
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
@@ -37,15 +37,16 @@ class Download:
 
     def __init__(self, url: str) -> None:
         keep_url_passwords(url)
+        named = split_suffix(re.split("[?#]", url)[0])[1]  # The reader undoes the compression that a name gives.
         self._arrived: SimpleQueue[Any] = SimpleQueue()
         """It gets the reply, the chunks of its body and None. An error takes the place of the rest."""
         self._loop, self._room = asyncio.SelectorEventLoop(), asyncio.Semaphore(_CHUNKS_AHEAD)
-        self._fetching = self._loop.create_task(self._fetch(url))
+        self._fetching = self._loop.create_task(self._fetch(url, {"Accept-Encoding": "identity"} if named else {}))
         threading.Thread(target=self._run, name="download", daemon=True).start()
         reply: HttpReply = self._take()
         self.charset = text_charset(reply["headers"].get("content-type"))
         codings = codings_of(reply["headers"])
-        if codings[:1] == [split_suffix(urlsplit(url).path)[1]]:
+        if codings[:1] == [named]:
             del codings[0]  # Stores label `a.csv.gz` with the compression that its name already gives.
         self._content, self._unread = decoded(codings, self._chunks()), memoryview(b"")
 
@@ -88,9 +89,9 @@ class Download:
             except BaseException as error:
                 self._arrived.put(error)
 
-    async def _fetch(self, url: str) -> None:
+    async def _fetch(self, url: str, headers: dict[str, str]) -> None:
         options = HttpOptions(timeout=limits.URL_SILENCE_SECONDS, redirects=_MOST_REDIRECTS)
-        request = HttpRequest("GET", url, options=options)
+        request = HttpRequest("GET", url, headers, options=options)
         async with aclosing(Session(RunOptions())) as session, AsyncExitStack() as opened:
             reply, chunks = await retry(
                 lambda: opened.enter_async_context(caller_of(session).open(request)),

@@ -19,6 +19,7 @@ from fanfold.connectors.http.handles import Setup, new_handle, unusable_settings
 from fanfold.connectors.http.multi import CurlDriver, Failure
 from fanfold.connectors.http.outgoing import Outgoing, name_of
 from fanfold.connectors.http.requests import HttpReply, HttpRequest, NotConnected
+from fanfold.formats.compression import in_blocks
 from fanfold.runtime.retries import PermanentError
 
 _WITH_LENGTH = frozenset({"POST", "PUT", "PATCH"})
@@ -315,7 +316,7 @@ def _text(raw: bytes) -> str:
 def _decoded_body(request: HttpRequest, codings: list[str], body: bytes) -> bytes:
     content = bytearray()
     try:
-        for chunk in decoded(codings, [body]):
+        for chunk in decoded(codings, in_blocks(body)):
             content += chunk
             if len(content) > limits.RESPONSE_BYTES:
                 break
