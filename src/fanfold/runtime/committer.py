@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import BodySink, Receipt, Sink
+from fanfold.runtime.program import Record
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.session import Session
 
@@ -40,17 +41,49 @@ class _Unconfirmed(Struct):
     confirmation: Future[None] | None
 
 
-class _Request(Struct):
-    """One that has ended, and waits for the write, commit and sync that it shares with others."""
+_Share = tuple[int, int, int]
+"""How many results a block has, how many other items of it have succeeded, and how many were dropped."""
+_NOTHING: _Share = (0, 0, 0)
 
-    block: BlockResult
-    is_written: bool
-    committed: Future[None]
+
+class GroupMember(Struct):
+    """A request that waits for the write, commit and sync that it shares with others."""
+
+    receipt: Future[Receipt | None]
+    """None if its record has led to more than results. Its `block` must then be answered by itself."""
+    block: BlockResult | None = None
+    record: Record | None = None
+    """In place of a block, if the steps have yet to run."""
+    is_written: bool = False
+    bodies: int = 0
+    dropped: int = 0
+    outcome: Receipt | None = None
+
+    def committed(self) -> Receipt | None:
+        receipt = self.receipt
+        return receipt.result() if receipt.done() and not (receipt.cancelled() or receipt.exception()) else None
+
+    def take_share(self, block: BlockResult, before: _Share) -> _Share:
+        """What the block has gained since then is this member's. Gives what it has now."""
+        bodies, others, dropped = now = (
+            len(block.delivered),
+            block.arrived - block.not_own + block.merged,
+            block.dropped,
+        )
+        self.bodies, self.dropped = bodies - before[0], dropped - before[2]
+        self.outcome = Receipt(None, max(self.bodies + others - before[1], 0), 0, [], reply := block.reply)
+        if reply is not None:
+            block.reply = None
+        return now
 
 
 class Committer:
     on_error: Callable[[BaseException], None] | None = None
     """Told of a confirmation that fails while nobody waits for it."""
+    run_steps: Callable[[BlockResult, Iterable[Record]], object]
+    """The flow's code for the records that join a group. It must not wait."""
+    entry = ""
+    """The name of the flow's entry whose requests it answers."""
     progress = Progress()
     """That of the last block committed."""
     _unconfirmed_items = 0
@@ -70,7 +103,7 @@ class Committer:
         return deque()
 
     @cached_property
-    def _group(self) -> list[_Request]:
+    def _group(self) -> list[GroupMember]:
         return []
 
     @cached_property
@@ -154,17 +187,27 @@ class Committer:
 
     # Blocks whose caller waits.
 
+    def request_block(self) -> BlockResult:
+        return BlockResult(self._session, entry=self.entry, has_caller=True)
+
     async def answer(self, block: BlockResult) -> Receipt:
         """Commits a block out of turn. Failures that its caller is told of are not kept."""
         is_plain = self.bodies_only and block.has_only_results
         if not is_plain:
             await self.confirm_alone(block)
             await _await_originals(block)
+        member = self.join_group(block)
+        member.is_written = not is_plain
+        receipt = await member.receipt
+        assert receipt is not None
+        return receipt
+
+    def join_group(self, block: BlockResult | None, record: Record | None = None) -> GroupMember:
+        """Records run in a row and in one block, which costs far less than each between two reads of a socket."""
         if not self._group:
             self._loop.call_soon(self._gather_group, 1, _QUIET_TURNS, _MOST_TURNS)
-        self._group.append(_Request(block, not is_plain, committed := self._loop.create_future()))
-        await committed
-        return self._receipt(block)
+        self._group.append(member := GroupMember(self._loop.create_future(), block, record))
+        return member
 
     async def confirm_alone(self, block: BlockResult) -> None:
         results, refused = await self._write(block, 0)
@@ -181,40 +224,81 @@ class Committer:
         if quiet_turns and turns:
             self._loop.call_soon(self._gather_group, len(self._group), quiet_turns, turns - 1)
             return
-        group = [request for request in self._group if not request.committed.cancelled()]
+        group = [member for member in self._group if not member.receipt.cancelled()]
         self._group.clear()
         try:
             self._commit_group(group)
         except (Abort, Exception) as error:
-            for request in group:
-                request.committed.set_exception(error)
+            for member in group:
+                if not member.receipt.done():
+                    member.receipt.set_exception(error)
         else:
-            for request in group:
-                request.committed.set_result(None)
+            for member in group:
+                if not member.receipt.done():
+                    member.receipt.set_result(member.outcome)
 
-    def _commit_group(self, group: list[_Request]) -> None:
-        self._write_together([request.block for request in group if not request.is_written])
+    def _commit_group(self, group: list[GroupMember]) -> None:
         together = BlockResult(self._session)
-        for block in (request.block for request in group):
-            if block.error is not None:
-                count_refused(block)
-            elif block.failed:
-                record(block, None, acknowledged=True)
-            else:
-                if shown := block.hide():
-                    self._session.recorder.withdraw(shown)
-                together.add_counts(block)
+        self._write_together(together, [*self._pool_blocks(together, group), *self._run_records(together, group)])
+        for member in group:
+            if member.is_written and (block := member.block) is not None:
+                member.outcome = self._receipt(block)
+                if block.error is not None:
+                    count_refused(block)
+                elif block.failed:
+                    record(block, None, acknowledged=True)
+                else:
+                    self._session.recorder.withdraw(block.hide())
+                    together.add_counts(block)
         record(together, None, acknowledged=True)
         self._session.fsyncs.sync()
 
-    def _write_together(self, blocks: list[BlockResult]) -> None:
-        bodies = [body for block in blocks for body in block.delivered]
-        for block in blocks:
-            block.confirm(block.result_count(bodies_only=True), [])
-        for position, error in self._sink.write_bodies(bodies) if bodies and isinstance(self._sink, BodySink) else ():
-            block = [block for block in blocks for _ in block.delivered][position]
+    def _pool_blocks(self, together: BlockResult, members: Iterable[GroupMember]) -> Iterator[GroupMember]:
+        """Moves unwritten results into one block, and gives the members whose they are."""
+        for member in members:
+            if (block := member.block) is not None and not member.is_written:
+                member.take_share(block, _NOTHING)
+                together.absorb(block)
+                yield member
+
+    def _run_records(self, together: BlockResult, members: Iterable[GroupMember]) -> Iterator[GroupMember]:
+        """Does the same for those whose steps have yet to run. One that leaves more than results gets the block."""
+        block, before = self.request_block(), _NOTHING
+        for member in members:
+            if member.record is None:
+                continue
+            try:
+                self.run_steps(block, (member.record,))
+                block.finish()
+                if block.has_only_results:
+                    before = member.take_share(block, before)
+                    yield member
+                    continue
+                member.receipt.set_result(None)
+            except (Abort, Exception) as error:
+                member.receipt.set_exception(error)
+            _move_share(before, block, together)
+            member.block, block, before = block, self.request_block(), _NOTHING
+        together.absorb(block)
+
+    def _write_together(self, together: BlockResult, pooled: list[GroupMember]) -> None:
+        bodies = together.delivered
+        together.confirm(together.result_count(bodies_only=True), [])
+        refusals = self._sink.write_bodies(bodies) if bodies and isinstance(self._sink, BodySink) else ()
+        owners = [member for member in pooled for _ in range(member.bodies)] if refusals else []
+        for position, error in refusals:
+            block = self._set_apart(owners[position], together)
             block.confirm(-1, [])
             block.refuse_body(error)
+
+    def _set_apart(self, member: GroupMember, together: BlockResult) -> BlockResult:
+        """Takes a member's counts out of the pool again, since a body of its own could not be written."""
+        block = member.block = member.block or self.request_block()
+        if not member.is_written and member.outcome is not None:
+            member.is_written, block.arrived, block.dropped = True, member.outcome.succeeded, member.dropped
+            together.arrived -= block.arrived
+            together.dropped -= block.dropped
+        return block
 
     # Writing.
 
@@ -240,6 +324,16 @@ class Committer:
     def _receipt(self, block: BlockResult) -> Receipt:
         results = [item for batch in block.delivered for item in batch] if self._keep_results else []
         return Receipt(block.error, max(block.succeeded, 0), block.failed, results, block.reply, block.failures)
+
+
+def _move_share(share: _Share, block: BlockResult, to: BlockResult) -> None:
+    """Takes out of a block what it had before its last record ran."""
+    bodies, others, dropped = share
+    to.delivered += block.delivered[:bodies]
+    del block.delivered[:bodies]
+    block.replaceable = {at - bodies: name for at, name in block.replaceable.items() if at >= bodies}
+    to.arrived, block.arrived = to.arrived + others, block.arrived - others
+    to.dropped, block.dropped = to.dropped + dropped, block.dropped - dropped
 
 
 def record(block: BlockResult, progress: Progress | None, *, acknowledged: bool) -> None:

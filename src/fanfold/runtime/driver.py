@@ -43,6 +43,7 @@ class Driver:
 
     def __init__(self, program: Program, committer: Committer, session: Session) -> None:
         self.program, self.committer, self.session = program, committer, session
+        committer.entry = program.name
         self.start_at(committer.progress)
 
     def start_at(self, progress: Progress) -> None:
@@ -55,6 +56,15 @@ class Driver:
     @cached_property
     def streamed_paths(self) -> StreamedPaths:
         return self.program.streamed_paths(delivers=self.committer.takes_results)
+
+    @cached_property
+    def _runs_in_groups(self) -> bool:
+        """If neither the flow nor its output waits, a request's steps can run when its group is committed."""
+        if not self.committer.bodies_only or self.program.needs_loop:
+            return False
+        code = self.program.code(_FORMS[True, False, False, self.timed])
+        self.committer.run_steps = code.function
+        return not code.suspends
 
     @cached_property
     def _open_requests(self) -> dict[int, None]:
@@ -124,13 +134,24 @@ class Driver:
         await (self._scheduler or self.committer).drain()
 
     async def request(self, records: Records) -> Receipt:
-        block, position = BlockResult(self.session, entry=self.program.name, has_caller=True), self.position
+        position, committer = self.position, self.committer
         self._open_requests[position] = None
+        member = block = None
         try:
-            await self.execute(block, records, self._numbered(records))
-            return await self.committer.answer(block)
+            if self._runs_in_groups and _is_lone(records):
+                self.position += 1
+                member = committer.join_group(None, (position, records.bodies[0], records.metadata))  # type: ignore[arg-type]
+                if (receipt := await member.receipt) is not None:
+                    return receipt
+                block = member.block
+            if block is None:
+                block = committer.request_block()
+                await self.execute(block, records, self._numbered(records))
+            return await committer.answer(block)
         except BaseException:
-            await self._abandon(block)
+            if member is not None and (receipt := member.committed()) is not None:
+                return receipt  # Its time ran out while the group was at work, but it is too late to refuse it.
+            await self._abandon(block or (member and member.block) or committer.request_block())
             raise
         finally:
             del self._open_requests[position]
@@ -275,6 +296,11 @@ _ONE_RECORD, _ONE_BATCH = Records([]), Records([], one_batch=True)
 def driver_for_caller(program: Program, session: Session) -> Driver:
     """A driver with no source and no sink, for `run_for_caller`."""
     return Driver(program, Committer(None, session, keep_results=True), session)
+
+
+def _is_lone(records: Records) -> bool:
+    is_special = records.one_batch or records.lazy or records.error is not None
+    return not is_special and len(records.bodies) == 1 and type(records.metadata) is dict
 
 
 def divisible(records: Records) -> bool:

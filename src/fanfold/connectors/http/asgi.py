@@ -23,6 +23,7 @@ from fanfold.runtime.owned import cancel_all
 BACKLOG = 2048
 _LAST_REPLIES_SECONDS = 2
 _OWN_HEADERS = FRAMING_HEADERS | {"connection", "date"}
+_WITHOUT_BODY = (204, 304)
 _CLOSE = (b"connection", b"close")
 _END = {"type": "http.response.body"}
 
@@ -64,7 +65,7 @@ class AsgiServer:
     ) -> None:
         self._socket, self._answer = listening, answer
         self._loop = asyncio.get_running_loop()
-        self._connections: connection.Connections = {}
+        self._connections = connection.Connections()
         self._server = _Uvicorn(
             uvicorn.Config(
                 self._application,
@@ -148,13 +149,20 @@ def _request_of(scope: Message) -> ServerRequest:
 
 def _messages_of(reply: ServerReply) -> tuple[Message, Message]:
     """Gives the messages that send the reply's status and headers, and then its body."""
-    headers = list(filter(None, map(_encoded, reply.headers))) if reply.headers else []
-    body = b""
-    if reply.status not in (204, 304):
+    if not (reply.headers or reply.body):
+        return _bare_start(reply.status), _END
+    headers, body = list(filter(None, map(_encoded, reply.headers))), b""
+    if reply.status not in _WITHOUT_BODY:
         body = reply.body
         headers.append((b"content-length", b"%d" % len(body)))
     start = {"type": "http.response.start", "status": reply.status, "headers": headers}
     return start, {"type": "http.response.body", "body": body}
+
+
+@lru_cache
+def _bare_start(status: int) -> Message:
+    headers = [] if status in _WITHOUT_BODY else [(b"content-length", b"0")]
+    return {"type": "http.response.start", "status": status, "headers": headers}
 
 
 @lru_cache(maxsize=64)
@@ -165,8 +173,7 @@ def _encoded(header: tuple[str, str]) -> tuple[bytes, bytes] | None:
 
 async def _send_and_close(reply: ServerReply, send: Send) -> None:
     start, body = _messages_of(reply)
-    start["headers"].append(_CLOSE)
-    await send(start)
+    await send(start | {"headers": [*start["headers"], _CLOSE]})
     await send(body)
 
 

@@ -14,13 +14,18 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fanfold.base import limits
+from fanfold.connectors.http.bursts import BurstWriter, DeferredWrites
 
 IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _MOST_HEADER_BYTES = limits.MIB
 _UPGRADE = b"upgrade:"
 
-Connections = dict[tuple[Any, Any], "ServerConnection"]
-"""The open connections of a listener, by the `server` and `client` of their requests' ASGI scopes."""
+
+class Connections(dict[tuple[Any, Any], "ServerConnection"]):
+    """The open connections of a listener, by the `server` and `client` of their requests' ASGI scopes."""
+
+    def __init__(self) -> None:
+        self.writer = BurstWriter()
 
 
 class ServerConnection(HttpToolsProtocol):
@@ -41,7 +46,7 @@ class ServerConnection(HttpToolsProtocol):
     # What asyncio calls.
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
+        super().connection_made(DeferredWrites(transport, self._open.writer))  # type: ignore[arg-type]
         self._socket: asyncio.Transport = transport
         self._ends = _address(transport, "sockname"), _address(transport, "peername")
         self._open[self._ends] = self
