@@ -32,6 +32,7 @@ def require(holds: object, rule: str, details: object = "") -> None:
 def check_invariants(case: Case, seen: Observed) -> None:
     for check in (_counts, _nothing_lost, _nothing_doubled, _refusals_on_record, _own_results, _keys, _repeats):
         check(case, case.flow.effects, seen)
+    require(not seen.leaks, "the secret is stored in clear or shown", seen.leaks[:1])
 
 
 def _counts(case: Case, effects: set[str], seen: Observed) -> None:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from fanfold.connectors.http.routes import ServerRequest
 from fanfold.testing import Reply, Request
 from simulation.machine import machine
-from simulation.records import ids_in
+from simulation.records import SECRET, ids_in
 from simulation.scenario import Case, History
 
 _SENDS = 3
@@ -54,7 +54,7 @@ class Service:
         machine.check_alive()
         call.outcome, call.ended = "accepted" if status == 200 else "refused", machine.now
         if status != 200:
-            return Reply({"error": "not now"}, status=status or 504)
+            return Reply({"error": f"not now for {SECRET}"}, status=status or 504)
         return Reply(request.body, headers={"content-type": "application/json"})
 
 

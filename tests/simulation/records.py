@@ -13,6 +13,8 @@ from typing import Any
 
 UNWANTED, BROKEN = 0, 7
 """The values of `n` for which a filter drops an item, and for which a bug in the flow fails it."""
+SECRET = "Vq5xT81mKd3Zr7Hc0BnW"
+"""It is in a variable, in every item and in the service's refusals."""
 _ID = re.compile(r"item(?:-\d+)+")
 Record = dict[str, Any]
 
@@ -24,6 +26,7 @@ def draw_records(random: Random, levels: int, *, one: bool, duplicates: bool) ->
         made: list[Record] = []
         for index in range(size):
             item = {"id": f"{prefix}-{index}", "n": random.choice([UNWANTED, UNWANTED, BROKEN, *range(10)])}
+            item["note"] = SECRET
             if below:
                 most = 8 if one and prefix == "item" else 3
                 item["items"] = items(item["id"], random.choice([0, *range(1, most + 1), most, 2]), below - 1)

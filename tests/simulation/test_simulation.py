@@ -3,6 +3,7 @@
 import pytest
 
 from fanfold.connectors.files.positions import OutputPositions
+from fanfold.journal import codec
 from simulation.components import CATALOGS, usages_of, why_unsimulated
 from simulation.scenario import HISTORIES_FOR_A_CASE, Stop, draw_case, draw_history
 from simulation.search import try_case
@@ -48,3 +49,14 @@ def test_a_resume_that_does_not_cut_its_output_back_is_found(monkeypatch):
     finding = next(filter(None, findings))
     assert f"--seed {finding.seed} " in finding.reproduction
     assert "Stop(event=" in finding.reproduction
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [("fanfold.journal.encryption.dump", codec.encode), ("fanfold.base.secrets.mask_for_good", str)],
+    ids=["stored", "shown"],
+)
+def test_a_secret_that_leaks_is_found(fault, monkeypatch):
+    monkeypatch.setattr(*fault)
+    findings = (try_case(some_seeds(case, 2), shrinks=False)[1] for case in range(40))
+    assert "secret" in next(filter(None, findings)).rule

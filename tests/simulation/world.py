@@ -14,8 +14,11 @@ from unittest.mock import patch
 
 from msgspec import Struct
 
+from fanfold import runs
 from fanfold.base import limits
 from fanfold.base.errors import Abort
+from fanfold.base.secrets import keep_variable
+from fanfold.cli import report
 from fanfold.connectors.http import calls, endpoint
 from fanfold.jobs.job import Job
 from fanfold.jobs.request import Request
@@ -26,14 +29,14 @@ from fanfold.jobs.summary import Summary
 from fanfold.journal import folder, recorder
 from fanfold.journal.database import Database
 from fanfold.journal.state import RunState
-from fanfold.runtime.log import send_logs_to
+from fanfold.runtime.log import send_logs_to, with_fields
 from fanfold.runtime.options import RunOptions
 from fanfold.testing.mocked_http import MockedPool
 from simulation.compiling import compiled_once
 from simulation.flows import write_flow
 from simulation.machine import machine
 from simulation.network import Call, Clients, Service
-from simulation.records import encode, ids_in
+from simulation.records import SECRET, encode, ids_in
 from simulation.scenario import Case, History, Stop
 
 
@@ -62,6 +65,8 @@ class Observed(Struct):
     acknowledged: set[int]
     events: int
     is_fixed: bool
+    leaks: list[str]
+    """The journal's files, and the texts shown, that had the secret."""
 
 
 @contextmanager
@@ -94,6 +99,9 @@ class World:
         self._service, self._clients = Service(case, history), Clients(case, history)
         self._processes: list[Process] = []
         self._request = request_for(case)
+        self._leaks: list[str] = []
+        keep_variable("PLANTED", SECRET)  # As loading a flow that reads it would.
+        send_logs_to(lambda _, message, fields: self._show(with_fields(message, fields)))
         limits.BLOCK_BYTES, limits.STREAMED_BYTES = case.block_bytes, case.streamed_bytes
         recorder.CHECKPOINT_SECONDS = history.checkpoint_seconds
         calls.HttpPool, endpoint.Listener = lambda _: MockedPool(self._service.answer), lambda *_: self._clients
@@ -138,6 +146,20 @@ class World:
             machine.on_signal = self._clients.when_done = job.stop
             summary = job.run()
         self._processes.append(Process(command, machine.now, None if machine.is_dead else summary))
+        self._look_for_secret(summary)
+
+    def _look_for_secret(self, summary: Summary | None) -> None:
+        for part in ("open", "done"):
+            paths = Path(folder.home(), part).glob("*")
+            self._leaks += [path.name for path in paths if path.is_file() and SECRET.encode() in path.read_bytes()]
+        if summary is not None:
+            with patch.object(report, "print_line", self._show):
+                report.print_summary(summary)
+            if summary.run and summary.counts.failed:
+                self._show(repr(list(runs.failures(summary.run))))
+
+    def _show(self, text: str) -> None:
+        self._leaks += [text] * (SECRET[:8] in text)
 
     def _rotate(self) -> None:
         """Each start of a server is a new run, which may replace its outputs. A torn line was never acknowledged."""
@@ -159,7 +181,14 @@ class World:
                     files[name] = content
         made, acknowledged = list(self._service.calls), set(self._clients.acknowledged)
         return Observed(
-            files, made, _runs(), list(self._processes), acknowledged, machine.events, self._service.is_fixed
+            files,
+            made,
+            _runs(),
+            list(self._processes),
+            acknowledged,
+            machine.events,
+            self._service.is_fixed,
+            list(self._leaks),
         )
 
 
