@@ -397,3 +397,40 @@ def test_a_call_that_may_do_more_than_give_a_token_is_not_repeated_while_that_wo
     Issuer(user, monkeypatch, "token")
     user.run(FETCHING["pipeline"].replace("PATH", "accounts").replace("FIELD", "token"), [["refuse"]])
     assert (retry(user).status, user.service.calls["/accounts"]) == ("succeeded", 1)
+
+
+# Names of files, and the library
+
+
+def test_a_path_that_holds_the_text_of_a_secret_is_recorded_as_it_is(user, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "results")
+    user.run(pipeline(http("", "headers: {X-Api-Key: '${PASSWORD}'}")), ["refuse"], output="results.jsonl")
+    retry(user)
+    assert user.results("results.jsonl") == ["refuse"]
+
+
+def test_the_address_of_an_input_is_not_stored(user):
+    user.service.respond = lambda _: (200, [0])
+    user.write(pipeline("{mapping: 'root = throw(\"no\")'}"))
+    assert runs.start("flow.yaml", input=f"{user.service.url}/{OLD}/rows.json?sig={OLD}").counts.failed
+    assert not shows(stored())
+
+
+@pytest.mark.parametrize("dialect", ["pipeline", "helix"])
+def test_the_library_masks_its_errors(dialect, user, monkeypatch):
+    monkeypatch.setenv("NOTIFY", f"{user.service.url}/hooks/{OLD}")
+    with fanfold.loads(CALLING_A_HOOK[dialect]) as flow:
+        try:
+            text = repr(flow.run(["refuse"]).failures)
+        except fanfold.RunError as error:
+            text = f"{error} {error!r} {error.failure!r}"
+    assert "${NOTIFY}" in text and not shows(text)
+
+
+@pytest.mark.parametrize("written", [f"X-Api-Key: {OLD}", f"Authorization: Bearer {OLD}", "X-Api-Key: ${PIN_CODE}"])
+@pytest.mark.parametrize("mistake", ["timout: 1s", "timeout: [1s"], ids=["unknown field", "not YAML"])
+def test_an_excerpt_of_a_flow_with_a_mistake_is_masked(written, mistake, user, monkeypatch):
+    monkeypatch.setenv("PIN_CODE", OLD)
+    user.write(pipeline(http("", f"headers: {{{written}}}, {mistake}")))
+    text = said("check", "flow.yaml")
+    assert "flow.yaml:1" in text and not shows(text)

@@ -1,6 +1,7 @@
 """Each run in `format-*/runs` is taken to its end, and compared with an unbroken run of the same scenario."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,25 @@ def test_it_is_not_resumed_once_a_file_has_changed(stored, visit, name):
     with pytest.raises(UsageError, match=f"{name} has changed"):
         runs.resume("last")
     assert (site.work / name).read_text() == changed
+
+
+@each_run(lambda scenario: scenario is SCENARIOS["secret-in-the-flow"])
+def test_a_credential_that_is_added_above_does_not_take_the_place_of_its_own(stored, visit):
+    site = visit("stored")
+    site.restore(stored)
+    flow = site.work / "flow.yaml"
+    steps = json.loads(flow.read_text())["steps"]
+    steps[:2] = {"set-header": {"name": "Cookie", "constant": "id=of-another-service"}}, steps[0]
+    flow.write_text(json.dumps({"steps": steps}))
+    with suppress(UsageError):
+        runs.retry("last", repeat_effects=True)
+    assert all("written-in-the-flow" in body for _, body, _ in site.accepted)
+
+
+@each_run(lambda scenario: scenario is SCENARIOS["secret-in-a-variable"])
+def test_nothing_is_left_in_clear_once_it_is_retried(stored, visit):
+    site = visit("stored")
+    site.restore(stored)
+    site.is_broken = True
+    assert runs.retry("last").counts.failed == 2
+    assert not any(b"refuse" in path.read_bytes() for path in site.home.glob("*/*.db*"))

@@ -6,6 +6,7 @@ service had been asked. The folder and the server's address are stored as placeh
 """
 
 import base64
+import hmac
 import json
 import os
 import signal
@@ -21,7 +22,9 @@ from http.client import HTTPConnection
 from pathlib import Path
 from zlib import crc32
 
+import lz4.block
 import msgspec
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
@@ -37,6 +40,8 @@ vars(limits).update({SMALL_LIMITS})
 from fanfold.__main__ import main
 main()
 """
+_COMPRESSED = 7
+_KEY = "3c" * 32
 _FILES = ("-i", "in.jsonl", "-o", "out.jsonl")
 
 
@@ -88,6 +93,7 @@ class Site:
         self.is_broken, self.accepted, self.held, self._released = False, [], [], threading.Event()
         self.overlapping_calls = 0
         self.variables = {"FANFOLD_HOME": str(self.home), "FANFOLD_VAR_SERVICE": service.url}
+        self.variables |= {"FANFOLD_KEY": _KEY, "FANFOLD_SECRET_LAB_KEY": "the-key-of-the-lab"}
         self.places = {"/FOLDER": str(folder), "SERVER:PORT": f"127.0.0.1:{self.port}"}
         service.respond = self._respond
 
@@ -193,10 +199,12 @@ def _move_rows(database, places):
 
 
 def _moved(value, places):
-    """Replaces the places in every text, also within MessagePack."""
+    """Replaces the places in every text, also within MessagePack and encrypted values."""
     if isinstance(value, str):
         for old, new in places.items():
             value = value.replace(old, new)
+    elif isinstance(value, bytes) and value.startswith(b"\xc1"):
+        return _moved_within_encrypted(value, places)
     elif isinstance(value, bytes) and any(place.encode() in value for place in places):
         with suppress(msgspec.DecodeError):
             return msgspec.msgpack.encode(_moved(msgspec.msgpack.decode(value), places))
@@ -207,6 +215,20 @@ def _moved(value, places):
     elif isinstance(value, list | tuple):
         return type(value)(_moved(inner, places) for inner in value)
     return value
+
+
+def _moved_within_encrypted(value, places):
+    cipher = AESGCM(hmac.digest(bytes.fromhex(_KEY), b"encryption", "sha256"))
+    header, nonce, encrypted = value[:9], value[9:21], value[21:]
+    secrets, data = msgspec.msgpack.decode(cipher.decrypt(nonce, encrypted, b""))
+    outer = msgspec.msgpack.decode(data)
+    if isinstance(outer, msgspec.msgpack.Ext) and outer.code == _COMPRESSED:
+        data = lz4.block.decompress(outer.data)
+    if (moved := _moved([secrets, data], places)) == [secrets, data]:
+        return value
+    plain = msgspec.msgpack.encode(moved)
+    nonce = hmac.digest(nonce, plain, "sha256")[:12]
+    return header + nonce + cipher.encrypt(nonce, plain, b"")
 
 
 def main(target, *names):

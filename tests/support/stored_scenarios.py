@@ -56,6 +56,11 @@ def scattered(*before, over="TRIGGER.lines", after="", strategy="partition", **f
     )
 
 
+def proving(secret):
+    """Sends each item together with the secret."""
+    return {"processors": [{"mapping": f"root = [this, {secret}]"}, CALL]}
+
+
 def grouped(size):
     return {"aggregate": {"correlation": "body().id mod 2", "completion-size": size, "steps": [TARGET]}}
 
@@ -229,6 +234,19 @@ SCENARIOS = {
         ),
         NESTED,
         fix=("12 % ACTIONS.number.result", "12 % (ACTIONS.number.result || 1)"),
+    ),
+    # Secrets in the context of failed items.
+    "secret-in-a-variable": Scenario(
+        config({"mapping": 'meta proof = "${FANFOLD_SECRET_LAB_KEY}"\nroot = this.lines'}, SPLIT, proving("@proof")),
+        orders(2, refuse=[1, 4]),
+    ),
+    "secret-in-the-flow": Scenario(
+        helix(
+            {"set-header": {"name": "Authorization", "constant": "Bearer written-in-the-flow"}},
+            {"set-header": {"name": "proof", "starlang": 'header("Authorization")'}},
+            split({"transform": {"starlang": '[body(), header("proof")]'}}, TARGET, on="body().lines"),
+        ),
+        orders(2, refuse=[2]),
     ),
     # Servers.
     "server-with-failures": Scenario(

@@ -86,6 +86,15 @@ def without_credentials(text: str) -> str:
     return text
 
 
+def as_recorded_path(path: str) -> str:
+    """Gives the name of an input or an output that may be stored in clear.
+
+    The path or query of a web address may be its credential, and one is never read again. Any other name is needed.
+    """
+    address = re.match(r"(?i)(https?://)(?:[^/?#]*@)?([^/?#]*)", path)
+    return f"{address[1]}{address[2]}/..." if address else without_credentials(path) if "://" in path else path
+
+
 def _ranges_in_login(text: str) -> Iterator[tuple[int, int, str]]:
     if "_secret" in text or "_token" in text or "password" in text:
         yield from ((*found.span(2), found[1]) for found in re.finditer(_IN_A_LOGIN, text))

@@ -42,6 +42,7 @@ _SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "
 URL_PASSWORD = r"(://[^/\s:@]*:)([^/\s]+)(?=@)"
 _PARAMETER = r"([?&]([\w.-]+)=)((?:\$\{.*?\}+|[^\s&#\"'`,)])*(?:\$\{.*?\}+|[^\s&#\"'`,):]))"
 _FIELD = r"""(["']([\w-]+)\\?["']: ?\\?["'])([^"'\\]+)"""
+_HEADER = r"""((?<![\w-])([\w-]{6,40}): ["']?)([^\s"',}]{12,})"""
 _SCHEME = r"((?i:authorization)[:=] ?(?:Bearer|Basic|Token) )([^\s\"',}]+)"
 
 
@@ -139,7 +140,15 @@ def keep_variable(name: str, value: str) -> None:
     _known.variables[name] = value
     for secret in [value] * is_named_like_credential(name, value) + [*possible_secrets(value)]:
         keep(Secret(secret, name))
-    keep_url_passwords(value)
+    for _, password in re.findall(URL_PASSWORD, value) if "@" in value else ():
+        keep(Secret(password))
+
+
+def keep_named_variable(name: str, value: str) -> None:
+    """Keeps one that a flow names in its text."""
+    keep_variable(name, value)
+    if is_secret_name(name):
+        _known.declared.setdefault(value, name)
 
 
 def keep_environment() -> None:
@@ -181,7 +190,7 @@ def keep_written_credentials(document: object, key: str = "") -> None:
 
 
 def declared_secrets() -> dict[str, str | None]:
-    """Gives the name of each value that `keep_secret` was given, in that order."""
+    """Gives the values that a field or a variable's name declares secret, in the order in which they came."""
     return _known.declared
 
 
@@ -303,11 +312,17 @@ def _mask_by_place(text: str) -> str:
         text = re.sub(URL_PASSWORD, _masked_ending, text)
     if "uthorization" in text:
         text = re.sub(_SCHEME, _masked_ending, text)
+    if ": " in text:
+        text = re.sub(_HEADER, lambda found: _masked_ending(found, _is_written_header(found[2], found[3])), text)
     if "=" in text and ("?" in text or "&" in text):
         text = re.sub(_PARAMETER, lambda found: _masked_ending(found, is_credential_name(found[2])), text)
     if '":' in text or "':" in text:
         text = re.sub(_FIELD, lambda found: _masked_ending(found, is_secret_field(found[2])), text)
     return text
+
+
+def _is_written_header(name: str, value: str) -> bool:
+    return (is_secret_field(name) or name.lower() == "password") and is_opaque(value)
 
 
 def _masked_ending(found: re.Match[str], is_secret: bool = True) -> str:

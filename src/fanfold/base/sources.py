@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from fanfold.base import limits
-from fanfold.base.credentials import Credential, credentials_in
+from fanfold.base.credentials import Credential, credentials_in, without_credentials
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import read_yaml
-from fanfold.base.secrets import Secret, keep, keep_written_credentials
+from fanfold.base.secrets import Secret, is_known, keep, keep_variable, keep_written_credentials
 from fanfold.base.spans import SourceText, Span
 
 
@@ -51,6 +51,23 @@ class Reads:
     def is_credential(self, span: Span | None) -> bool:
         """Tells whether the place is a credential or a part of one."""
         return span is not None and any(credential.span.contains(span) for credential in self.credentials)
+
+    def uses_as_credential(self, name: str, value: str) -> bool:
+        """Tells whether the flow uses the variable as a credential. A URL that has one inside it is more than that."""
+        places = self.variables.get(name, ())
+        if any(map(self.is_credential, places)):
+            return True
+        touches_one = any(place.overlaps(each.span) for place in places for each in self.credentials)
+        return touches_one and without_credentials(value) == value
+
+    def keep_variables(self, environment: Mapping[str, str]) -> None:
+        """From now on, those of the flow's variables that are secret, or could be, are masked."""
+        for name, places in self.variables.items():
+            if value := environment.get(name):
+                keep_variable(name, value)
+                if (is_credential := self.uses_as_credential(name, value)) or is_known(value):
+                    secret = Secret(value, name, origin=name, is_credential=is_credential)
+                    self.note_secret(secret, is_carried=any(map(self.is_carried, places)))
 
     def is_carried(self, span: Span) -> bool:
         """Tells whether what stands at this place may get into an item's context."""

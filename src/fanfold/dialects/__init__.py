@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import FlowError, flow_error, suggestion
 from fanfold.base.located_yaml import read_yaml
+from fanfold.base.sources import current_reads, recording
 from fanfold.base.spans import SourceText
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.flow import Plan
@@ -32,6 +33,15 @@ def lower(source: SourceText, options: LoadOptions) -> Plan:
 
 
 def with_installed_plugins(lower: Callable[[LoadOptions], Plan], options: LoadOptions) -> Plan:
+    reads = current_reads()
+    try:
+        with recording(reads):
+            return _with_installed_plugins(lower, options)
+    finally:
+        reads.keep_variables(options.environment)  # A diagnostic's excerpt may show them too.
+
+
+def _with_installed_plugins(lower: Callable[[LoadOptions], Plan], options: LoadOptions) -> Plan:
     try:
         return lower(options)
     except FlowError as error:

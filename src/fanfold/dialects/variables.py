@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fanfold.base.diagnostics import Diagnostic, FlowError
-from fanfold.base.secrets import is_secret_name, keep_secret
+from fanfold.base.secrets import is_known, keep_named_variable, keep_secret
 from fanfold.base.sources import note_variable
 from fanfold.base.spans import SourceText, Span, Text
 
@@ -47,8 +47,8 @@ class Variables:
         if value is None:
             return None
         escaped = value.replace("\n", "\\n")  # A line break would end the YAML scalar.
-        if is_secret_name(name):
-            keep_secret(value, name)
+        keep_named_variable(name, value)
+        if escaped != value and is_known(value):
             keep_secret(escaped, name)
         return escaped
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from fanfold.base.errors import UsageError
-from fanfold.base.secrets import mask
 from fanfold.connectors import files
 from fanfold.connectors.files.marks import PathTemplate
 from fanfold.connectors.files.staged_uploads import object_appender
 from fanfold.formats.paths import fill_path
+from fanfold.journal.named_secrets import starred
 from fanfold.plan.nodes import Call, Const, Node
 from fanfold.plan.walk import walk
 from fanfold.runtime.ports import Combined, Source
@@ -44,7 +44,7 @@ def check_format_1_inputs(sources: Iterable[Source], marks: Iterable[Sequence[An
     for source in sources:
         statuses = {os.path.abspath(path): os.stat(path) for path in source.files()}
         now |= {(path, status.st_size, status.st_mtime_ns, "") for path, status in statuses.items()}
-        now |= {(mask(url), size, 0, version) for url, size, version in source.objects()}
+        now |= {(starred(url), size, 0, version) for url, size, version in source.objects()}
     if changed := now ^ set(map(tuple, marks)):
         raise files.changed_input(min(changed)[0])
 

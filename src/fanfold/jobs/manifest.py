@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from zlib import adler32, crc32
 
 from msgspec import Struct
@@ -20,7 +20,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.credentials import without_credentials
 from fanfold.base.errors import UsageError
-from fanfold.base.secrets import MASK, Secret, is_known, is_secret_name, keep_variable
+from fanfold.base.secrets import MASK, is_secret_name, keep_url_passwords, keep_variable
 from fanfold.base.sources import Reads, recording
 from fanfold.base.spans import SourceText
 from fanfold.journal import named_secrets
@@ -43,6 +43,7 @@ class Environment(Mapping[str, str]):
     def __getitem__(self, name: str) -> str:
         self._looked_up.add(str(name))
         keep_variable(str(name), self._values[name])
+        keep_url_passwords(self._values[name])
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -51,17 +52,9 @@ class Environment(Mapping[str, str]):
     def __len__(self) -> int:
         return len(self._listed)
 
-    @contextmanager
-    def loading(self) -> Iterator[None]:
-        """Notes what is read meanwhile. Afterwards, the variables that are used as credentials are masked."""
-        with recording(self.reads):
-            yield
-        for name, value in self.used().items():
-            keep_variable(name, value or "")
-            if value and (self.is_credential(name) or is_known(value)):
-                places = self.reads.variables.get(name)
-                secret = Secret(value, name, origin=name, is_credential=self.is_credential(name))
-                self.reads.note_secret(secret, is_carried=not places or any(map(self.reads.is_carried, places)))
+    def loading(self) -> AbstractContextManager[None]:
+        """Notes what is read meanwhile."""
+        return recording(self.reads)
 
     def used(self) -> dict[str, str | None]:
         """Gives each variable that loading has read, or that the flow will read as it runs."""
@@ -72,12 +65,7 @@ class Environment(Mapping[str, str]):
         return self._values.get(name)
 
     def is_credential(self, name: str) -> bool:
-        """Tells whether the flow uses the variable as a credential. A URL that has one inside it is more than that."""
-        places, value = self.reads.variables.get(name, ()), self.peek(name) or ""
-        if any(map(self.reads.is_credential, places)):
-            return True
-        touches_one = any(place.overlaps(each.span) for place in places for each in self.reads.credentials)
-        return touches_one and without_credentials(value) == value
+        return self.reads.uses_as_credential(name, self.peek(name) or "")
 
     def is_private(self, name: str) -> bool:
         """Tells whether the variable's value may not be stored."""

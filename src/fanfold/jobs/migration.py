@@ -16,13 +16,15 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from fanfold.base.errors import Abort, ItemError
+from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.base.spans import SourceText
 from fanfold.connectors.files import positions
 from fanfold.connectors.routing.composite import Composite
 from fanfold.jobs.manifest import Manifest
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.journal import codec, encryption, folder
 from fanfold.journal.database import DATA, INPUTS, OUTPUTS, Database
+from fanfold.journal.named_secrets import starred
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState
 from fanfold.journal.state_log import StateLog
@@ -41,6 +43,9 @@ _TAIL_BYTES = 4096
 _LAST_WRITE_SECONDS = 5
 """Format 1 made a commit within this long of any write."""
 _SPLIT_PATHS = re.compile(r"batch|None|\[.*?\)\](?= )")
+_TURN = rb"[\xa3-\xb0]#\d+:"
+"""A short text in MessagePack that begins so."""
+_BEFORE_A_SECRET = r"(\S.*?)\*\*\*"
 
 
 def migrate(database: Database, state: RunState) -> None:
@@ -156,6 +161,16 @@ def _reshape_units(database: Database, seed: str) -> None:
             if (found := _SPLIT_PATHS.match(text))
         }
         database.execute("UPDATE versions SET splits = ? WHERE digest = ?", codec.encode(paths), digest)
+
+
+def check_written_secrets(database: Database, source: SourceText) -> None:
+    """Format 1 knew a secret that is written in the flow by its turn, so another must not have taken that."""
+    stored = database.rows("SELECT slots FROM contexts UNION ALL SELECT work FROM units")
+    if sum(re.search(_TURN, codec.expanded(encryption.unseal(row))) is not None for (row,) in stored):
+        then = database.decode(database.value("SELECT text FROM versions ORDER BY rowid LIMIT 1"))
+        if re.findall(_BEFORE_A_SECRET, then) != re.findall(_BEFORE_A_SECRET, starred(source.text)):
+            hint = "retry with the lines that hold credentials as they were, but for their values"
+            raise UsageError(f"this run was stored by 0.1.0, which knew the flow's credentials by their order; {hint}")
 
 
 class _CaughtUp(Abort):

@@ -10,10 +10,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from fanfold.base.credentials import as_recorded_path
 from fanfold.base.errors import Abort
-from fanfold.base.secrets import mask
 from fanfold.base.sources import Reads
-from fanfold.connectors.files.opening import is_url
 from fanfold.jobs.inputs import snapshot_inputs
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Manifest, version_of
@@ -121,8 +120,8 @@ def output_files(prepared: PreparedJob) -> list[str]:
 
 
 def as_recorded(request: Request) -> Request:
-    output = request.output and _without_secrets(request.output)
-    return replace(request, input=tuple(map(_without_secrets, request.inputs)), output=output)
+    output = request.output and as_recorded_path(request.output)
+    return replace(request, input=tuple(map(as_recorded_path, request.inputs)), output=output)
 
 
 def _first_state(prepared: PreparedJob, path: str) -> RunState:
@@ -140,8 +139,3 @@ def _first_state(prepared: PreparedJob, path: str) -> RunState:
     if not state.endless and not all(source.resumable for source in prepared.sources):
         state.unresumable = "its input was a pipe or a stream, which cannot be read again"
     return state
-
-
-def _without_secrets(path: str) -> str:
-    """A URL's query may hold a signature, and a URL is never read again."""
-    return mask(path.partition("?")[0] if is_url(path) else path)

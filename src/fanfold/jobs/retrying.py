@@ -69,6 +69,10 @@ def retry(
         plan = request.plan(source, environment, input_replaced=True)
         if job_type is None:  # Temporal's workers have secrets of their own.
             manifest.check_secrets_are_set(environment)
+        if state.first_format == 1:
+            from fanfold.jobs.migration import check_written_secrets
+
+            check_written_secrets(database, source)
         names = [name for (name,) in database.rows("SELECT DISTINCT entry FROM units")]
         check_flow(database, state, plan, names, repeat_effects=options.repeat_effects)
         if state.retrying and not names:  # Its output may still have results to put in their places.

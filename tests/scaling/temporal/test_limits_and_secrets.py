@@ -1,5 +1,7 @@
 import base64
 import json
+import os
+import pickle
 import re
 import ssl
 import time
@@ -108,6 +110,76 @@ def test_secrets_are_the_workers_and_stay_out_of_history_and_store(queue, servic
     assert (retried.returncode, json_lines(retried.stdout)) == (0, [{"id": 9}]), retried.stderr
     assert (len(service.requests), service.requests[-1].headers["X-Token"]) == (41, SECRET)
     assert not any(path.is_file() for path in (tmp_path / "store").rglob("*"))
+
+
+def submitted(queue, started, tmp_path):
+    """Gives the id of a run that is in the store, and that no worker has begun."""
+    (tmp_path / "flow.yaml").write_text(PIPELINE)
+    client = started("run", tmp_path / "flow.yaml", "--data", json.dumps(order(2)), *queue.options)
+    run = next(found[1] for line in client.stderr if (found := re.match(r"run (\w+) is on Temporal", line)))
+    return run, client
+
+
+@pytest.mark.parametrize("key", ["", "9d" * 32], ids=["no key", "another key"])
+def test_a_worker_whose_key_does_not_fit_says_so_and_destroys_nothing(queue, started, tmp_path, key):
+    run, client = submitted(queue, started, tmp_path)
+    worker = queue.start_worker(FANFOLD_KEY=key)
+    assert (client.wait(60), "FANFOLD_KEY" in client.stderr.read()) == (1, True)
+    worker.terminate()
+    worker.wait()
+    queue.start_worker()
+    assert len(json_lines(fanfold("runs", "resume", run).stdout)) == 2
+
+
+class Planted:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.parametrize("change", ["replaced", "one bit", "swapped"])
+def test_a_worker_runs_nothing_from_a_store_that_was_tampered_with(queue, started, tmp_path, fanfold_home, change):
+    run, client = submitted(queue, started, tmp_path)
+    piece, manifest = fanfold_home / "store" / run / "input/0", fanfold_home / "store" / run / "manifest"
+    changed = {
+        "replaced": pickle.dumps(Planted(tmp_path / "unpickled")),
+        "one bit": piece.read_bytes()[:-1] + bytes([piece.read_bytes()[-1] ^ 1]),
+        "swapped": manifest.read_bytes(),
+    }
+    piece.write_bytes(changed[change])
+    queue.start_worker()
+    assert (client.wait(60), "tampered with" in client.stderr.read()) == (1, True)
+    assert not (tmp_path / "unpickled").exists()
+
+
+WITH_TOKEN = """
+pipeline:
+  processors:
+    - branch:
+        processors: [{http: {url: API_URL/token, retries: 0}}]
+        result_map: meta token = this.access_token
+    - mapping: root = this.items
+    - unarchive: {format: json_array}
+    - http: {url: 'API_URL/items/${! this.id }', retries: 0, headers: {X-Token: '${! @token }'}}
+"""
+
+
+def test_a_retry_on_the_workers_fetches_a_new_token(cluster, run, service):
+    def issuing(token, broken=None):
+        def respond(request):
+            if request.path == "/token":
+                return 200, {"access_token": token}
+            return (400 if request.headers["X-Token"] != token or request.path == broken else 200), {}
+
+        return respond
+
+    service.respond = issuing(SECRET, broken="/items/9")
+    assert run(WITH_TOKEN, 20, *cluster).returncode == 3
+    assert SECRET not in fanfold("runs", "failures").stdout
+    service.respond = issuing(SECRET[::-1])
+    assert (fanfold("runs", "retry", "last").returncode, service.calls["/token"]) == (0, 2)
 
 
 def test_a_worker_without_the_secret_says_so(cluster, run):

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
+from fanfold.base.credentials import as_recorded_path
 from fanfold.base.errors import Abort, ItemError, UsageError
-from fanfold.base.secrets import mask
 from fanfold.connectors.files.deleting import FailureWatch
 from fanfold.connectors.files.marks import (
     InputMark,
@@ -147,10 +147,10 @@ class FileSource(Source):
 
     def _mark(self, path: str) -> InputMark:
         if found := self._objects.get(path):
-            return InputMark(mask(path), found.size, found.version)
+            return InputMark(as_recorded_path(path), found.size, found.version)
         if is_plain_file(path):
             return mark_file(path, may_be_written=fits_any(path, self._outputs))
-        return InputMark(mask(_name(path)))
+        return InputMark(as_recorded_path(_name(path)))
 
     def snapshot(self) -> Any:
         """Gives plain data that says which files it reads, and how they were when the run began."""
@@ -164,7 +164,7 @@ class FileSource(Source):
         present: dict[str, str] = {}
         for pattern in self._patterns:
             with suppress(NothingMatches):
-                present |= {mask(path) if is_object(path) else path: path for path in self._matching(pattern)}
+                present |= {as_recorded_path(path): path for path in self._matching(pattern)}
         self._marks = convert(snapshot, list[InputMark])
         self.paths = [present.get(mark.path, mark.path) for mark in self._marks]
         there = {path for path in present.values() if path in self._objects or is_plain_file(path)}

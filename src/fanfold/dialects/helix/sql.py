@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
+from fanfold.base.credentials import without_credentials
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import mask
 from fanfold.base.settings import Doc
 from fanfold.base.traits import pure
 from fanfold.connectors.sql import (
@@ -51,7 +51,7 @@ class SqlTarget(Destination, frozen=True, kw_only=True):
         at.set_body(Cond(is_(rows, NULL), body, rows), Cond(is_(rows, NULL), at.media_type(), NULL))
 
     def transaction(self, at: HelixLowering, uri: Uri) -> str:
-        return mask(self._database(at, uri).dsn)
+        return without_credentials(self._database(at, uri).dsn)
 
     def _database(self, at: HelixLowering, uri: Uri) -> SqlDatabase:
         return database_of(uri, self.dsn, at.environment)

@@ -10,7 +10,7 @@ from fanfold.base import limits
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import is_secret_name, keep_secret
+from fanfold.base.secrets import keep_named_variable
 from fanfold.base.sources import note_file, note_variable
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
@@ -187,8 +187,8 @@ def _folder(site: CallSite) -> str:
 
 def _read_environment(environment: Any, name: str, _: bool) -> Any:
     value = environment.get(name)
-    if value and is_secret_name(name):
-        keep_secret(value, name)
+    if value:
+        keep_named_variable(name, value)
     return value
 
 
