@@ -139,7 +139,7 @@ def test_every_truncation_gives_its_offset():
             list(JsonStream(cut(text[:size], 5)).chunks())
 
 
-@pytest.mark.parametrize("text", [b"[1,]", b"[1,,2]", b"[,1]", b"[1 2]", b"[1,2,,3,4]", b"[1, ,2,3]", b'["\xff"]'])
+@pytest.mark.parametrize("text", [b"[1,]", b"[1,,2]", b"[,1]", b"[1 2]", b"[1,2,,3,4]", b"[1, ,2,3]", b"[{a:1}]"])
 def test_a_malformed_array_is_refused(text):
     with pytest.raises(BrokenJson, match="not valid JSON"):
         list(JsonStream([text]).chunks())

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from fanfold import runs
-from fanfold.formats.json import compact_json
+from fanfold.formats.json import shown_json
 
 _COUNTING = """
 import sys
@@ -36,7 +36,7 @@ def outcome(command, workers, *files):
 def on_record():
     run = runs.show("last")
     counts = [run.status, run.succeeded, run.failed, run.dropped, run.pending]
-    return {"counts": counts, "failures": compact_json(list(runs.failures("last"))).decode()}
+    return {"counts": counts, "failures": shown_json(list(runs.failures("last"))).decode()}
 
 
 def same_with_workers(command, *files, workers=2, least_ranges=2):

@@ -31,6 +31,8 @@ class ItemError(Exception):
     """How many descendants of its item had succeeded and been dropped. A retry of the item counts them anew."""
     handled_in: list[Any] | None = None
     """The lineages of the items on which it was caught. Their relatives may have inherited it, and still have it."""
+    is_unreadable: bool = False
+    """Its item is an element of a split that holds a value which could not be read, so no step has run on it."""
     ends_record: bool = False
     """No handler may catch it, and it ends every enclosing split."""
 

@@ -11,6 +11,7 @@ import yaml
 
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
+from fanfold.base.exact_floats import read_float
 from fanfold.base.spans import SourceText, Span, Text
 
 _COLON_HINT = "check the indentation; a value that holds `: ` needs quotes, or `|` and a line of its own"
@@ -104,7 +105,7 @@ def _read(builder: _Builder) -> Any:
 
 def _is_json(text: str) -> bool:
     try:
-        return isinstance(msgspec.json.decode(text), dict | list)
+        return isinstance(msgspec.json.Decoder(float_hook=float).decode(text), dict | list)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return False
 
@@ -129,6 +130,13 @@ def _is_plainly_typed(text: str) -> bool:
     return bool(_CORE_BOOLEANS.fullmatch(text) or _PLAIN_NUMBER.fullmatch(text))
 
 
+def _construct_float(node: yaml.ScalarNode) -> float:
+    try:
+        return read_float(node.value.replace("_", ""))
+    except ValueError:  # It is `.inf`, `.nan` or in base 60.
+        return yaml.constructor.SafeConstructor().construct_yaml_float(node)
+
+
 class _Builder:
     def __init__(
         self, source: SourceText, yaml_1_1: bool, *, other_bases: bool, warnings: dict[Span, str] | None
@@ -143,7 +151,7 @@ class _Builder:
             "null": constructor.construct_yaml_null,
             "bool": constructor.construct_yaml_bool,
             "int": constructor.construct_yaml_int,
-            "float": constructor.construct_yaml_float,
+            "float": _construct_float,
         }
 
     def build(self, node: yaml.Node, depth: int) -> Any:

@@ -50,6 +50,10 @@ class Traits(Struct, frozen=True):
     """The function of an `Effect` that only keeps state in the process, so that mocks and dry runs let it run."""
     foreign: bool = False
     """The user's own code, which may keep state or have effects for all that we know."""
+    parses: bool = False
+    """Given bytes first, it does what it would do given the JSON value that they hold."""
+    lenient: Callable[..., Any] | None = None
+    """The function to call in its place where a split may follow. It reads JSON that has bad values in it."""
     forms: tuple[InlineForm, ...] = ()
 
 
@@ -115,6 +119,21 @@ def awaits(function: FunctionT) -> FunctionT:
 
 def in_process(function: FunctionT) -> FunctionT:
     return _declare(function, in_process=True)
+
+
+def parses(function: FunctionT) -> FunctionT:
+    return _declare(function, parses=True)
+
+
+def lenient_form_of(strict: Callable[..., Any]) -> Callable[[FunctionT], FunctionT]:
+    """The function gets all the traits of the strict one."""
+
+    def declare(function: FunctionT) -> FunctionT:
+        _declared[function] = traits_of(strict)
+        _declare(strict, lenient=function)
+        return function
+
+    return declare
 
 
 def returns(result: Guard) -> Callable[[FunctionT], FunctionT]:

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from fanfold.base.diagnostics import FlowError, excerpt
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
-from fanfold.formats.json import compact_json
+from fanfold.formats.json import shown_json
 from fanfold.jobs.summary import Summary
 from fanfold.runtime.lineage import ELEMENT, index_path
 from fanfold.runtime.log import Severity, with_fields
@@ -144,7 +144,7 @@ def _preview(item: Any) -> str:
             key: "..." if isinstance(value, dict) or hasattr(value, "chunks") else value for key, value in item.items()
         }
     try:
-        text = (item[:10_000] if isinstance(item, bytes) else compact_json(item)).decode(errors="replace")
+        text = (item[:10_000] if isinstance(item, bytes) else shown_json(item)).decode(errors="replace")
     except (TypeError, ValueError, RecursionError):
         text = type(item).__name__
     text = "".join(character if character.isprintable() else " " for character in mask(text)[: _SAMPLE_WIDTH + 1])

@@ -17,7 +17,7 @@ from fanfold.cli.report import print_log, say
 from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import run_to_exit, workers_option
 from fanfold.cli.watcher import watch_options
-from fanfold.formats.json import compact_json
+from fanfold.formats.json import shown_json
 from fanfold.runtime.log import send_logs_to
 
 _LONGEST_LIST_IN_CONTEXT = 100
@@ -114,7 +114,7 @@ def prune(named: tuple[str, ...], older_than: str, unfinished: bool) -> None:
 
 
 def _print_json(value: Any) -> None:
-    sys.stdout.buffer.write(compact_json(value) + b"\n")
+    sys.stdout.buffer.write(shown_json(value) + b"\n")
 
 
 def _local_time(moment: float) -> str:

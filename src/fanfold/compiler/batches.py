@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
+from fanfold.compiler.bad_elements import failing_if_bad
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.splits import each_element
@@ -163,6 +164,8 @@ def _each_child(node: Expand, children: str, index_before: str, out: Emitter, st
     out.line(f"{index} = {index_before}")
     with each_element(children, index, element, out), out.child_scope(steps, {BODY: out.variable(element)}) as scope:
         scope.lineage, scope.weight = lineage, "1"
+        with out.child_scope(check := failing_if_bad(node, steps), {}):
+            emit_steps(check, out)
         yield
 
 

@@ -60,6 +60,7 @@ def _deliver_body(delivered: str, gathers: bool, out: Emitter) -> None:
 @contextmanager
 def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[ItemLoop]:
     position, body, metadata = out.fresh("position"), out.fresh("record"), out.fresh("metadata")
+    out.record = body
     lineage = f"(None, {position}, {body}, {out.name_for(RECORD)}, {metadata})"
     given = {BODY: out.variable(body), METADATA: Value(metadata, True, (dict,)), ERROR: out.constant(None)}
     with out.indented(f"for {position}, {body}, {metadata} in {records}:"):

@@ -7,6 +7,7 @@ from fanfold.compiler.calls import call_of
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_steps
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value, types_of_any
+from fanfold.formats.json import parsed_if_plain
 from fanfold.plan import nodes
 from fanfold.plan.build import is_temporary
 from fanfold.plan.walk import slots_read, slots_set
@@ -38,6 +39,8 @@ def emit_call(node: nodes.Call, out: Emitter) -> Value:
             step = out.constant(str(out.span and out.step_at(out.span))).code
             drawn = [out.scope.lineage, step, out.name_for(node.function), *(each.code for each in arguments)]
             return out.atom(Value(f"{out.block}.draw({', '.join(drawn)})"))
+        if traits_of(node.function).parses and arguments[0].code == out.record:
+            arguments[0] = out.atom(call_of(parsed_if_plain, [arguments[0], Value(f"{out.block}.fits_floats")], out))
         value = call_of(node.function, arguments, out)
         # A line of its own is what lets an error point at this call.
         return out.atom(value) if node.span else value

@@ -11,6 +11,7 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import Span
 from fanfold.compiler.entries import emit_entry, emit_routines, emit_value
 from fanfold.compiler.passes.hoist import Hoister
+from fanfold.compiler.passes.read_leniently import read_leniently
 from fanfold.compiler.passes.separate import separate
 from fanfold.compiler.passes.sequence import sequence
 from fanfold.compiler.passes.stream import find_streamed_paths, stream_splits
@@ -52,7 +53,7 @@ class Compiler:
             from fanfold.compiler.passes.reenter import note_ends
 
             node = note_ends(node)
-        return self._hoister.hoist(sequence(separate(node), self.suspension))
+        return self._hoister.hoist(sequence(separate(read_leniently(node)), self.suspension))
 
     def evaluate(self, value: Expr) -> Any:
         """The value of an expression that needs no item, such as a source, a sink or a `Lambda`."""

@@ -54,6 +54,8 @@ class Emitter(Writer):
         """Whether an error that is raised here may still be handled."""
         self.live = False
         """Whether the code keeps the run's live counts."""
+        self.record: str | None = None
+        """The variable with the record as its source gave it."""
         self.keeps_state = False
         self.timed = False
         """Whether the code may run under a time limit."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from fanfold.compiler.emit import emit_atom, emit_expr, emit_step, emit_steps
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.writer import Value
+from fanfold.formats import bad_values
 from fanfold.plan.nodes import For, Invoke, Loop, Node, Split
 from fanfold.plan.walk import walk
 from fanfold.runtime.catching import locate
@@ -64,15 +65,24 @@ def _emit_item(
         scope.lineage, scope.weight, scope.descendants, scope.end_item = lineage, "1", descendants, on_drop
         if _may_repeat_calls(nodes, out):
             out.count_occurrences_afresh()
+        splits_again = descendants != "None"  # A split further in can fail less than this whole element.
+        if not splits_again:
+            _refuse_bad_values(element, out)
         emit_steps(node.steps, out)
         result = emit_expr(node.result, out)
-        result = out.atom(result) if descendants != "None" or _is_live(node, out) else result
+        if splits_again:
+            _refuse_bad_values((result := out.atom(result)).code, out)
+        result = out.atom(result) if _is_live(node, out) else result
         out.replace_if_split()
         if _is_live(node, out):
             replaced = "False" if descendants == "None" else f"{descendants}.exist"
             out.line(f"{out.block}.show_arrival({lineage}, acted={out.suspension.waits(nodes)}, replaced={replaced})")
         out.line(keep(result.code))
     return descendants
+
+
+def _refuse_bad_values(value: str, out: Emitter) -> None:
+    out.line(f"if {out.name_for(bad_values.existing)}: {out.name_for(bad_values.refuse_bad_element)}({value})")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The child process of `scripts`: a request on standard input, and one answer on standard output.
 
-It imports nothing of fanfold, so that it starts quickly.
+Of fanfold it loads one small file, so that it starts quickly.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
 from types import CoroutineType, FunctionType, ModuleType
 from typing import Any
 
@@ -77,12 +78,22 @@ def _described(error: BaseException) -> str:
     return f"the script failed{f' in line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
 
 
+def _exact_floats() -> Any:
+    """The module is loaded by its path, since this process may not be able to import the package."""
+    path = os.path.join(os.path.dirname(__file__), os.pardir, "base", "exact_floats.py")
+    module = sys.modules["exact_floats"] = ModuleType("exact_floats")
+    SourceFileLoader(module.__name__, path).exec_module(module)
+    return module
+
+
 def main() -> None:
-    request = json.load(sys.stdin)
+    floats = _exact_floats()
+    sys.set_int_max_str_digits(0)
+    request = json.load(sys.stdin, parse_float=floats.read_float)
     with os.fdopen(os.dup(1), "w") as answer:
         os.dup2(2, 1)  # What the script prints is dropped.
         try:
-            answer.write(json.dumps({"value": _run(request)}, default=_plain, allow_nan=False))
+            answer.write(floats.dump_json({"value": _run(request)}, default=_plain, allow_nan=False))
         except (Exception, SystemExit) as error:
             answer.write(json.dumps({"error": _described(error)}))
 

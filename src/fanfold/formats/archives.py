@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
+from fanfold.formats.bad_values import BadValue
 from fanfold.formats.compression import check_decompressed_size
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ def unpack_json_documents(data: bytes) -> list[Any]:
 
     stream, documents = JsonStream([data]), []
     while stream.peek():
-        documents.append(stream.value())
+        documents.append(value := stream.value())
+        if type(value) is BadValue:  # The data is no JSON at all.
+            value.refuse()
     return documents
 
 

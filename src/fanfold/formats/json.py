@@ -1,25 +1,98 @@
-"""JSON in and out, with every digit of a long integer kept."""
+"""JSON in and out, with every digit of every number kept."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
 import msgspec
 
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import SURE_DIGITS, ExactFloat, read_float
+from fanfold.base.traits import inline, pure
+from fanfold.formats.bad_values import BadValue, decode_around_flaws
 from fanfold.formats.text import decode_text, marked_encoding
 
 FieldPath = tuple[str, ...]
 """The keys that lead from the top of a value to one of its fields."""
 
-_decode = msgspec.json.Decoder().decode
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+"""What decoding raises."""
+
+_LONGEST_INTEGER = 4300
+_INTEGER_MARK = ".0e+000000"
+"""Makes a float of an integer that is longer than Python converts, so that msgspec hands over its text."""
+_encode_float = msgspec.json.Encoder().encode
+
+
+def _read_float(text: str) -> float:
+    """As `read_float`, but quicker for the 17 digits that programs write, since msgspec is quicker than `repr`."""
+    number = float(text)
+    if (len(text) <= SURE_DIGITS and 1e-300 < number < 1e300) or _encode_float(number) == text.encode():
+        return number
+    return read_float(text.removesuffix(_INTEGER_MARK))
+
+
+_decode_rounding = msgspec.json.Decoder().decode
+_decode_exactly = msgspec.json.Decoder(float_hook=_read_float).decode
+
+_SHAPES = bytes(dict(zip(b"0123456789.eE-", b"00000000000ee-", strict=True)).get(byte, ord(" ")) for byte in range(256))
+_LONG_NUMBER, _TINY_NUMBER = b"0" * (SURE_DIGITS + 1), b"0e-000"
+_BYTES_FOR_A_FLOAT = 150
+"""Searching this many bytes for long numbers takes as long as checking one float."""
+_SAMPLE_BYTES = 8 * _BYTES_FOR_A_FLOAT
+
+
+def fits_floats(text: bytes | bytearray) -> bool:
+    """Whether a search shows that no number in the text would be rounded. With few floats, none is made.
+
+    Quick tests come before the precise ones: a long run of digits also shows in every eighth byte, and in every
+    fourth. `rfind` is twice as fast as `find`.
+    """
+    if text.count(b".", 0, _SAMPLE_BYTES) * _BYTES_FOR_A_FLOAT < _SAMPLE_BYTES:
+        return False
+    if all(text[::step].translate(_SHAPES).rfind(_LONG_NUMBER[::step]) >= 0 for step in (8, 4, 1)):
+        return False
+    may_be_tiny = b"-" in text and text.replace(b"E", b"e").rfind(b"e-") >= 0
+    return not (may_be_tiny and text.translate(_SHAPES).rfind(_TINY_NUMBER) >= 0)
+
+
+def decoder_for(text: bytes | bytearray) -> Callable[[Any], Any]:
+    """The quickest function that decodes any part of the text exactly. It refuses a few numbers that are valid."""
+    return _decode_rounding if fits_floats(text) else _decode_exactly
+
+
+def decode_json(text: bytes | bytearray) -> Any:
+    """Keeps the digits of every number. Raises one of `UNREADABLE`."""
+    try:
+        return (_decode_exactly if len(text) < _SAMPLE_BYTES else decoder_for(text))(text)
+    except msgspec.ValidationError:  # A number is beyond a float's range, or an integer is too long for Python.
+        with suppress(msgspec.ValidationError):
+            return _decode_exactly(text)
+        return _decode_exactly(_with_long_integers_as_floats(text))
+
+
+@pure
+@inline("{0}", None, None, when="not {1}")
+def parsed_if_plain(body: Any, is_plain: bool) -> Any:
+    """`is_plain` says that the body is part of a text that `fits_floats`. What is not JSON is given back as it is."""
+    try:
+        return _decode_rounding(body) if is_plain else body
+    except UNREADABLE:
+        return body
+
+
+def _with_long_integers_as_floats(text: bytes | bytearray) -> bytes:
+    pattern = rb'(?s)"(?:[^"\\]++|\\.)*+"|(?<![-+.\w])(-?\d{%d,}+)(?![.eE])' % _LONGEST_INTEGER
+    return re.sub(pattern, lambda found: found[0] + _INTEGER_MARK.encode() * bool(found[1]), text)
 
 
 def parse_json(text: bytes | str) -> Any:
     try:
-        return _decode(text)
+        return decode_json(text.encode() if isinstance(text, str) else text)
     except (msgspec.DecodeError, UnicodeError) as error:
         if isinstance(text, bytes) and marked_encoding(text):
             return parse_json(decode_text(text))
@@ -29,19 +102,39 @@ def parse_json(text: bytes | str) -> Any:
         raise ItemError("the JSON is nested beyond the nesting depth limit", kind="input") from None
 
 
+def parse_leniently(text: bytes, offset: int = 0, name: str = "") -> Any:
+    """Parses an array or object that is to be split, with a `BadValue` for each value in it that cannot be read.
+
+    `offset` is where the text starts in the input of that name.
+    """
+    try:
+        return parse_json(text)
+    except ItemError:
+        if text.lstrip().startswith((b"[", b"{")):
+            with suppress(*UNREADABLE):
+                return decode_around_flaws(text, decode_json, offset, name)
+        raise
+
+
 def parse_if_raw(body: Any) -> Any:
     return parse_json(body) if isinstance(body, bytes) else body
 
 
+def parse_leniently_if_raw(body: Any) -> Any:
+    return parse_leniently(body) if isinstance(body, bytes) else body
+
+
 def _plain(value: Any) -> Any:
     """A value of our own (a timestamp, a lazy array) says how it is written with a `__json__` method."""
+    if type(value) is ExactFloat:
+        return msgspec.Raw(value.text)
     if hasattr(value, "__json__"):
         return value.__json__()
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 
 def plain_value(value: Any) -> Any:
-    """A float of our own differs from a plain one only in how it is spelled."""
+    """Converts a value of our own, other than an ExactFloat. A float differs from a plain one only in its spelling."""
     return float(value) if isinstance(value, float) else _plain(value)
 
 
@@ -68,10 +161,16 @@ class BodyFormat:
         return b"\n".join([*map(bytes.removesuffix, lines, repeat(b"\n")), b""])
 
 
+def _shown(value: Any) -> Any:
+    return value.text if type(value) is BadValue else _plain(value)
+
+
+shown_json = msgspec.json.Encoder(enc_hook=_shown, decimal_format="number").encode
+"""For reports, where a value that could not be read is shown as its text."""
 compact_json = BodyFormat().json
 sorted_json = BodyFormat(sorted_keys=True).json
 
 
 def copy_plain(value: Any) -> Any:
     """A deep copy made of plain Python values, which its receiver may change."""
-    return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=plain_value)
+    return msgspec.to_builtins(value, builtin_types=(bytes, ExactFloat), enc_hook=plain_value)

@@ -1,6 +1,7 @@
 """Reads JSON as it arrives: document by document, key by key, or a large array or object a chunk at a time.
 
-msgspec does all the scanning. It tells where a value ends by refusing what follows it.
+msgspec does all the scanning. It tells where a value ends by refusing what follows it. A value that cannot be read
+is given as a `BadValue`, so only broken structure stops the reading.
 """
 
 from __future__ import annotations
@@ -15,14 +16,15 @@ import msgspec
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
+from fanfold.formats.bad_values import BadValue, decode_around_flaws, masked
+from fanfold.formats.json import UNREADABLE, decode_json, decoder_for
 
-_decode = msgspec.json.Decoder().decode
 _scan = msgspec.json.Decoder(msgspec.Raw).decode
 _scan_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _scan_entries = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
+_WORD = re.compile(rb"[-+.\w]")
 _KEY = re.compile(rb'(?s)[ \t\r\n]*+"(?:[^"\\]++|\\.)*+"[ \t\r\n]*+:')
 _CAUSE = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
 _ELEMENT_OPENING = re.compile(rb',\s{0,80}(?:\{\s{0,80}"[^"]{0,80}"|[{\["])?')
@@ -47,15 +49,19 @@ def _too_large(offset: int) -> ItemError:
 
 def is_truncated(text: bytes) -> bool:
     """Whether this is the beginning of an object or array, and no more."""
+    return _breaks_off(text) and _breaks_off(masked(text))  # Half of a surrogate pair near the end also looks cut.
+
+
+def _breaks_off(text: bytes) -> bool:
     try:
         _scan(text)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         cause, position = _explain(error)
         return text.lstrip()[:1] in (b"{", b"[") and (cause == _TRUNCATED or _is_cut_number(text, cause, position))
     return False
 
 
-def _is_cut_number(text: bytes | bytearray, cause: str, position: int | None) -> bool:
+def _is_cut_number(text: bytes | memoryview, cause: str, position: int | None) -> bool:
     return position is not None and position >= len(text) and text[-1] in b"-+.eE" and cause != "trailing characters"
 
 
@@ -69,8 +75,31 @@ def _explain(error: Exception) -> tuple[str, int | None]:
     return found[1], int(found[2]) if found[2] else None
 
 
+def _size_of(text: bytes | memoryview, offset: int, *, is_all: bool) -> int | None:
+    """How far the first value reaches, or None if more of it may follow. `offset` is where the text starts."""
+    try:
+        _scan(text)
+        size = len(text)
+    except UNREADABLE as error:
+        cause, position = _explain(error)
+        if cause == _TRUNCATED or _is_cut_number(text, cause, position):
+            if is_all:
+                raise BrokenJson(_TRUNCATED, offset + len(text)) from None
+            return None
+        if cause != "trailing characters" or position is None:
+            raise BrokenJson(cause, offset + (position or 0)) from None
+        size = position - 1
+    while text[size - 1] in b" \t\r\n":
+        size -= 1
+    if text[size - 1] in b'"]}':
+        return size
+    if _WORD.match(text, size):
+        raise BrokenJson("trailing characters", offset + size)
+    return size if is_all or size < len(text) else None
+
+
 def _elements_in(text: bytearray, skipping: bool) -> list[Any]:
-    elements: list[Any] = (_scan_elements if skipping else _decode)(b"".join((b"[", text, b"]")))
+    elements: list[Any] = (_scan_elements if skipping else decode_json)(b"".join((b"[", text, b"]")))
     return elements
 
 
@@ -80,14 +109,23 @@ def _entries_in(text: bytearray, skipping: bool) -> list[Any]:
     values = b",".join(entries.values())
     if text.count(b":") != len(entries) + "".join(entries).count(":") + values.count(b":"):
         return []
-    return list(entries) if skipping else list(zip(entries, _decode(b"[" + values + b"]"), strict=True))
+    return list(entries) if skipping else list(zip(entries, decode_json(b"[" + values + b"]"), strict=True))
+
+
+def _text_of(key: str | BadValue) -> str:
+    return key.text if isinstance(key, BadValue) else key
+
+
+def _entry(key: str | BadValue, value: Any) -> tuple[str, Any]:
+    return _text_of(key), key if isinstance(key, BadValue) else value
 
 
 class JsonStream:
     """Each method starts at the next value, and raises BrokenJson without moving if that is malformed."""
 
-    def __init__(self, data: Iterable[bytes], offset: int = 0, line: int = 1) -> None:
-        self.data = iter(data)
+    def __init__(self, data: Iterable[bytes], offset: int = 0, line: int = 1, name: str = "") -> None:
+        """The name of the input goes into the messages of bad values."""
+        self.data, self._name = iter(data), name
         self._buffer, self._at = bytearray(), 0
         self._buffer_offset = offset
         self._counted_offset, self._counted_line = offset, line
@@ -130,13 +168,23 @@ class JsonStream:
         return self._take(self._whole_end())
 
     def documents(self) -> list[Any]:
-        """One document, and after it the sound ones that have already arrived, up to a block."""
+        """One document, and after it the sound ones that have already arrived, up to a block. None has a bad value."""
         stop = self.offset + limits.BLOCK_BYTES
         documents = self._sound_lines() or [self._document(self._whole_end())]
         with suppress(BrokenJson):
             while self.offset < stop and self._skip_space() and (end := self._end()) is not None:
                 documents.append(self._document(end))
         return documents
+
+    def take_text(self, *, one_line: bool) -> bytes | None:
+        """Takes the text of an array or object, unless its structure is broken or it has more lines than it may."""
+        with suppress(BrokenJson):
+            if self.peek() in (b"[", b"{") and _AFTER_DOCUMENT.match(self._buffer, end := self._whole_end()):
+                text = self.unread(end - self._at)
+                if not (one_line and b"\n" in text):
+                    self._at = end
+                    return text
+        return None
 
     def lines_ahead(self, count: int) -> list[bytes]:
         """The next lines, starting with the rest of this one. They are not taken."""
@@ -161,7 +209,7 @@ class JsonStream:
         self._expect(b"{")
         more = not self._closes(b"}")
         while more:
-            yield self._key()
+            yield _text_of(self._key())
             more = self._expect(b",}") == b","
 
     def chunks(self, *, skipping: bool = False) -> Iterator[list[Any]]:
@@ -231,10 +279,10 @@ class JsonStream:
                 raise BrokenJson(_TRUNCATED, self.offset + self._pending)
         self._at += 1
 
-    def _key(self) -> str:
+    def _key(self) -> str | BadValue:
         if self.peek() != b'"':
             raise self._unexpected("a key")
-        key: str = self.value()
+        key: str | BadValue = self.value()
         self._expect(b":")
         return key
 
@@ -256,7 +304,7 @@ class JsonStream:
             return []
         try:
             chunk = (_entries_in if keyed else _elements_in)(self._buffer[self._at : cut], skipping)
-        except _UNREADABLE:
+        except UNREADABLE:
             return []
         self._at = cut if chunk else self._at
         return chunk
@@ -268,12 +316,12 @@ class JsonStream:
         if skipping and not self.fits(limits.STREAMED_BYTES):
             self.skip()
             return [None]
-        chunk = [(key, self.value()) if keyed else self.value()]
+        chunk = [self.value() if key is None else _entry(key, self.value())]
         while self.offset < stop and self._skip_space() and self.unread(1) == b",":
             comma, self._at = self._at, self._at + 1
             try:
                 if (end := self._value_end(keyed)) is not None:
-                    chunk.append((self._key(), self._take(end)) if keyed else self._take(end))
+                    chunk.append(_entry(self._key(), self._take(end)) if keyed else self._take(end))
                     continue
             except BrokenJson:
                 pass  # It is raised again once the elements before it have left.
@@ -298,8 +346,8 @@ class JsonStream:
         text, line = self.unread(limits.BLOCK_BYTES + 4096), self.line
         lines = BytesIO(text).readlines()  # Several times faster than `split` on long lines.
         documents: list[Any] = []
-        with suppress(*_UNREADABLE):
-            documents.extend(map(_decode, lines if text.endswith(b"\n") else lines[:-1]))
+        with suppress(*UNREADABLE):
+            documents.extend(map(decoder_for(text), lines if text.endswith(b"\n") else lines[:-1]))
         self._at += sum(map(len, lines[: len(documents)]))
         self._counted_offset, self._counted_line = self.offset, line + len(documents)
         return documents
@@ -307,13 +355,18 @@ class JsonStream:
     def _document(self, end: int) -> Any:
         if not _AFTER_DOCUMENT.match(self._buffer, end):
             raise BrokenJson("trailing characters", self._buffer_offset + end)
-        return self._take(end)
+        return self._take(end, strict=True)
 
-    def _take(self, end: int) -> Any:
+    def _take(self, end: int, *, strict: bool = False) -> Any:
+        text = self._buffer[self._at : end]
         try:
-            with memoryview(self._buffer) as buffer, buffer[self._at : end] as text:
-                value = _decode(text)
-        except _UNREADABLE as error:
+            try:
+                value = decode_json(text)
+            except UNREADABLE:
+                if strict:
+                    raise
+                value = decode_around_flaws(bytes(text), decode_json, self.offset, self._name)
+        except UNREADABLE as error:
             cause, position = _explain(error)
             raise BrokenJson(cause, self.offset + (position or 0)) from None
         self._at = end
@@ -364,26 +417,26 @@ class JsonStream:
 
     def _end(self) -> int | None:
         """Where the value ends in the buffer, or None if more must arrive."""
-        buffer = self._buffer
         try:
-            with memoryview(buffer) as whole, whole[self._at :] as text:
-                size = len(_scan(text))
-        except _UNREADABLE as error:
-            return self._end_from(*_explain(error))
+            with memoryview(self._buffer) as whole, whole[self._at :] as text:
+                size = _size_of(text, self.offset, is_all=self._ended)
+        except BrokenJson:
+            size = self._size_with_flaws()
+        if size is None:
+            return None
+        end = self._at + size
         self._skip_space()
-        return self._at + size if self._ended or buffer[-1] not in b"0123456789" else None
+        return end
 
-    def _end_from(self, cause: str, position: int | None) -> int | None:
-        if cause == "trailing characters" and position is not None:
-            end = self._at + position - 1
-            while self._buffer[end - 1] in b" \t\r\n":
-                end -= 1
-            return end
-        if cause != _TRUNCATED and not _is_cut_number(self._buffer, cause, position and self._at + position):
-            raise BrokenJson(cause, self.offset + (position or 0))
-        if self._ended:
-            raise BrokenJson(_TRUNCATED, self.offset + self._pending)
-        return None
+    def _size_with_flaws(self) -> int | None:
+        """Looks at little more than the value, which may be one of many bad ones in the buffer."""
+        most = 256
+        while True:
+            is_last = most >= self._pending
+            size = _size_of(masked(self.unread(most)), self.offset, is_all=is_last and self._ended)
+            if size is not None or is_last:
+                return size
+            most *= 4
 
     def _expect(self, choices: bytes) -> bytes:
         found = self.peek()

@@ -9,11 +9,13 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat
+from fanfold.formats.bad_values import BadValue
 from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.journal.named_secrets import with_secrets
 
-_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED = range(1, 8)
+_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED, _EXACT_FLOAT, _BAD_VALUE = range(1, 10)
 """MessagePack extension types. Text and bytes are lists of pieces, among which format 1 had the names of secrets."""
 _WORTH_COMPRESSING = 2048
 _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
@@ -33,6 +35,10 @@ class Omitted(LazyArray):
 
 
 def _encode_other(value: Any) -> Any:
+    if type(value) is ExactFloat:
+        return Ext(_EXACT_FLOAT, value.text.encode())
+    if type(value) is BadValue:
+        return Ext(_BAD_VALUE, encode([value.text, value.message]))
     if isinstance(value, ItemError):
         return Ext(_ERROR, encode({name: getattr(value, name) for name in _ERROR_FIELDS}))
     if isinstance(value, str):
@@ -54,6 +60,10 @@ def _decode_other(code: int, data: memoryview) -> Any:
         error = ItemError("")
         error.__dict__.update(decode(data))
         return error
+    if code == _EXACT_FLOAT:
+        return ExactFloat(str(data, "ascii"))
+    if code == _BAD_VALUE:
+        return BadValue(*decode(data))
     return Omitted()
 
 

@@ -248,7 +248,7 @@ def _stored_split(split: ClosedSplit, failing: dict[int, Lineage], context: int)
         again.update((index, element) for index, element in enumerate(islice(elements, taken)) if index not in known)
     kept = [results[index] for index in sorted(results) if index not in again]
     point = StoredPoint(context, gather.size, kept, again, sorted(dropped - again.keys()), unread=gather.size - taken)
-    point.went_on = gather.cause is None and not (gather.failures and split.policy.failures == "raise")
+    point.went_on = gather.error_to_raise(split.policy) is None
     return point
 
 

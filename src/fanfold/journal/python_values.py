@@ -22,13 +22,15 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from fanfold.base.exact_floats import ExactFloat
+
 _DEEPEST = 100
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _SEQUENCES = (list, tuple)
 _SETS = (set, frozenset)
 _MAPS = (dict, OrderedDict, Counter)
 _MOMENTS = (datetime, date, time)
-_TEXTUAL = (Decimal, UUID, type(Path()), PurePosixPath, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+_TEXTUAL = (ExactFloat, Decimal, UUID, type(Path()), PurePosixPath, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 _KINDS: dict[str, Any] = {
     kind.__name__: kind for kind in (*_SEQUENCES, *_SETS, *_MAPS, *_MOMENTS, *_TEXTUAL, timedelta)
 }

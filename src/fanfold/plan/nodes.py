@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 
 BODY = "body"
@@ -280,6 +281,11 @@ class Policy(Struct, frozen=True):
     """Seconds after which the split ends with the items that finished. The rest count as failed."""
     interval: float | None = None
     """The item at index i starts i times this many seconds after the first."""
+    skips_unreadable: bool = False
+    """An element that could not be read counts as failed, but neither ends nor fails the split."""
+
+    def skips(self, error: ItemError) -> bool:
+        return self.skips_unreadable and error.is_unreadable
 
     def ends_after(self, failures: int, items: int) -> bool:
         """Whether so many failures among the first so many items end the split."""

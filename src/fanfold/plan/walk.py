@@ -101,6 +101,10 @@ def ancestors(branches: Iterable[Branch]) -> dict[str, set[str]]:
     return earlier
 
 
+def has_split(nodes: Iterable[Node]) -> bool:
+    return any(isinstance(node, Split | Expand) for node in walk(nodes))
+
+
 def is_batch_step(step: Step) -> bool:
     """Whether the step can turn one item into several, or needs the rest of the batch."""
     if isinstance(step, If):

@@ -15,6 +15,7 @@ from fanfold.base.diagnostics import Diagnostics, flow_error, suggestion, unknow
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, plain, span_of
 from fanfold.base.spans import Span
+from fanfold.formats.conversion import convert
 from fanfold.formats.json import copy_plain
 from fanfold.plan.nodes import Const, DictOf, Expr, ListOf
 
@@ -34,7 +35,7 @@ class Parameter(Struct, frozen=True):
     def convert(self, value: Any) -> Any:
         """A copy of the value that the function may change, as the annotated type."""
         try:
-            return msgspec.convert(copy_plain(value), self.annotation, strict=False)
+            return convert(copy_plain(value), self.annotation, strict=False)
         except msgspec.ValidationError as error:
             if value is None and self.default is not NODEFAULT:
                 return self.default

@@ -74,6 +74,8 @@ class BlockResult(Outcomes, eq=False):
     """Takes what a long record has produced so far, and how many children that covers if it could resume there."""
     skipped_children: int = 0
     """Children of a streamed record that were committed before a resume."""
+    fits_floats: bool = False
+    """As `Records.fits_floats`."""
     skips_waits: bool = False
     """Its records have been through their waits before."""
     answered_from_record: bool = False

@@ -70,7 +70,8 @@ class ConcurrentSplit(GatheredSplit):
             await session.sleep(self._began + index * self.policy.interval - session.clock.now())
         outcome = await self.items(lineage)
         del self._running[index]
-        if isinstance(outcome, ItemError) and (self.policy.stop or outcome.ends_record) and self.gather.cause is None:
+        stops = isinstance(outcome, ItemError) and (self.policy.stop or outcome.ends_record)
+        if stops and self.gather.cause is None and not self.policy.skips(outcome):
             self._release(index, outcome)
         return outcome
 

@@ -250,6 +250,7 @@ class Driver:
                 records.error.lineage = (None, position, body, RECORD, metadata)
                 block.fail_record(records.error)
             return
+        block.fits_floats = records.fits_floats
         form = _FORMS[self.committer.bodies_only, records.one_batch, records.lazy, self.timed]
         if (running := self.program.code(form).function(block, numbered)) is not None:
             await running

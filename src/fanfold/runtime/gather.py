@@ -40,9 +40,14 @@ class Gather(Struct):
     def fail(self, policy: Policy, index: int, error: ItemError) -> bool:
         """Takes failures in index order, and says whether this one ends the split."""
         self.failures.append(self._failed(index, error))
-        if error.ends_record or policy.ends_after(len(self.failures), index + 1):
+        if error.ends_record or (policy.ends_after(len(self.failures), index + 1) and not policy.skips(error)):
             self.cause = error
         return self.cause is not None
+
+    def error_to_raise(self, policy: Policy) -> ItemError | None:
+        """The failure, if there is one, with which the split as a whole fails."""
+        errors = (failed.error for failed in self.failures if policy.failures == "raise")
+        return self.cause or next((error for error in errors if not policy.skips(error)), None)
 
     def drop(self, index: int) -> None:
         self.dropped += 1

@@ -199,8 +199,8 @@ class Outcomes(Struct, kw_only=True, eq=False):
             self.closed_splits.append(split)
         self.gathered(split.origin[SITE].name, gather, size, size - split.ended + len(gather.failures), parent)
         errors = [failed.error for failed in (*gather.failures, *gather.timed_out)]
-        if cut_short or (gather.failures and policy.failures == "raise"):
-            raise self._in_doubt_with(gather.cause or errors[0], errors, size - split.ended - len(gather.timed_out))
+        if (cause := gather.error_to_raise(policy)) is not None:
+            raise self._in_doubt_with(cause, errors, size - split.ended - len(gather.timed_out))
         for position, error in enumerate(errors):
             if policy.failures == "drop" and position < len(gather.failures):
                 failures, unfinished = self._resolve(error)

@@ -49,6 +49,8 @@ class Records(Struct):
     """The block's one record holds a `LazyArray` or is a stream. `push` returns when it has been read."""
     acknowledge: Callable[[Receipt], None] | None = None
     """Called, in the order of the pushes, once the records are committed."""
+    fits_floats: bool = False
+    """The bodies are bytes with no number that a float would round, so they can be parsed without a check."""
 
 
 class Feed(Protocol):

@@ -20,3 +20,7 @@ class StreamedPaths(Struct, frozen=True):
     """Those of `arrays` where the flow expects an object, and splits its entries."""
     needed: frozenset[tuple[str, ...]] = frozenset()
     """Paths that the flow selects outside any condition or fallback, so it has no plan for their absence."""
+    splits: bool = False
+    """The flow has a split, so a bad value in a document need cost no more than the element that it is in."""
+    parses: bool = False
+    """The flow may parse a record that it is given as bytes."""

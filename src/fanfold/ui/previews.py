@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from fanfold.base.secrets import mask
-from fanfold.formats.json import compact_json
+from fanfold.formats.json import shown_json
 
 _LINE_WIDTH = 200
 _VALUES_IN_A_BLOCK = 500
@@ -18,12 +18,12 @@ _LONGEST_TEXT = 5000
 
 def as_line(value: Any) -> str:
     shown = _Shortener(_ENTRIES_SHOWN).shorten(value)
-    return (shown if isinstance(shown, str) else compact_json(shown).decode())[:_LINE_WIDTH]
+    return (shown if isinstance(shown, str) else shown_json(shown).decode())[:_LINE_WIDTH]
 
 
 def as_block(value: Any) -> str:
     shown = _Shortener(_VALUES_IN_A_BLOCK).shorten(value)
-    return shown if isinstance(shown, str) else msgspec.json.format(compact_json(shown)).decode()
+    return shown if isinstance(shown, str) else msgspec.json.format(shown_json(shown)).decode()
 
 
 class _Shortener:

@@ -68,7 +68,7 @@ def test_in_json_lines_a_bare_brace_fails_alone(read):
     [
         ("a.jsonl", '{"a":1}\n{"a":', "truncated at byte 13, on line 2"),
         ("a.json", '{\n "a": [\n  1,\n', "truncated at byte 15"),
-        ("a.json", '[\n{"a":1},\n{"a":x},\n{"a":2}\n]', "invalid character at byte 16"),
+        ("a.json", '[\n{"a":1},\n{"a":?},\n{"a":2}\n]', "invalid character at byte 16"),
         ("a.json", "id,name\n1,a\n", "--format"),
         ("a.json", "{}".encode("utf-16")[:-1], "it is not utf-16"),
         ("a.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "gzip data is truncated at compressed byte"),

@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from decimal import Decimal
 
 import pytest
 from support.cli import fanfold, free_port, json_lines
+from support.json_values import LONG, exact_lines
 from support.stores import PASSWORD
 
 import fanfold as api
@@ -251,3 +253,27 @@ def test_a_missing_extra_is_named(space, module, extra, flow):
     assert done.returncode in (1, 2) and f"the extra `{extra}`: pip install '" in done.stderr
     assert "fanfold[" not in done.stderr
     assert "Traceback" not in done.stderr and not json_lines(done.stdout)
+
+
+def test_a_numeric_column_keeps_every_digit_both_ways(space, postgres):
+    postgres.rows("CREATE TABLE t (id int, amount numeric, whole jsonb)")
+    insert = on(postgres, table="t", columns=["id", "amount", "whole"], args_mapping="[this.id, this.amount, this]")
+    arguments = space.prepare(json.dumps({"output": {"sql_insert": insert}}), [])[:4]
+    space.input.write_text("".join(f'{{"id": {at}, "amount": {text}}}\n' for at, text in enumerate(LONG)))
+    assert fanfold(*arguments).returncode == 0
+    wanted = list(map(Decimal, LONG))
+    stored = postgres.rows("SELECT amount, (whole->>'amount')::numeric FROM t ORDER BY id")
+    assert stored == [(number, number) for number in wanted]
+
+    select = on(postgres, query="SELECT amount, 'NaN'::float8 AS ratio FROM t ORDER BY id")
+    mapping = {"mutation": "root.number = this.amount.number()"}
+    space.flow.write_text(json.dumps({"input": {"sql_raw": select}, "pipeline": {"processors": [mapping]}}))
+    rows = exact_lines(fanfold("run", space.flow).stdout)
+    assert [(Decimal(row["amount"]), row["number"], row["ratio"]) for row in rows] == [(n, n, "NaN") for n in wanted]
+
+
+def test_sqlite_is_given_a_long_decimal_as_text(space, sqlite):
+    sqlite.rows(TABLE)
+    arguments = space.prepare(json.dumps({"output": {"sql_insert": on(sqlite, **ROW)}}), [])[:4]
+    space.input.write_text(f'{{"id": 1, "name": {LONG[1]}}}')
+    assert fanfold(*arguments).returncode == 0 and sqlite.rows("SELECT name FROM t") == [(LONG[1],)]

@@ -68,7 +68,7 @@ def test_aes_round_trip(mode):
         ("true.abs()", "`abs` needs a number, found bool"),
         ("range(0, 9999999999)", "record size"),
         ('"ab".repeat(9999999999)', "record size"),
-        ('"1e999".number()', "JSON cannot hold"),
+        ('"1e999".number() + 1', "JSON cannot hold"),
         ('1.bloblang("root = env(\\"HOME\\")")', "may not read files"),
         ('1.bloblang("root = ")', "is invalid"),
         ('1.json_schema("""{"type": "string"}""")', "not of type"),

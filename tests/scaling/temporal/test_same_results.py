@@ -5,6 +5,7 @@ import re
 
 import pytest
 from support.cli import fanfold, json_lines, last_run
+from support.json_values import LONG, exact_lines, exactly
 from support.spread_flows import HELIX, PIPELINE, TRACECAT, order
 from support.temporal import temporal
 
@@ -138,3 +139,20 @@ def test_a_pipe_and_no_input_at_all(cluster, tmp_path, fanfold_home):
         done = fanfold("run", tmp_path / "flow.yaml", "-i", "-", *cluster, stdin=given)
         assert (done.returncode, done.stdout) == (0, expected), done.stderr
     assert not list((fanfold_home / "store").iterdir())
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [
+        "pipeline: {processors: [unarchive: {format: json_array}, mapping: root.n = this, "
+        "archive: {format: json_array}]}",
+        "steps: [split: {starlang: body(), aggregation-strategy: list, steps: [transform: {starlang: '{n: body()}'}]}]",
+    ],
+    ids=["pipeline", "helix"],
+)
+def test_numbers_keep_their_digits_and_a_bad_element_fails_alone(space, cluster, flow):
+    arguments = space.prepare(flow, [])
+    space.input.write_text(f"[{', '.join([*LONG, 'NaN', *LONG])}]")
+    assert fanfold(*arguments, *cluster).returncode == 3
+    assert exact_lines(space.output.read_text()) == [[{"n": exactly(text)} for text in LONG * 2]]
+    assert [(failure["path"], failure["item"]) for failure in space.failures()] == [([0, len(LONG)], "NaN")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from fanfold.compiler.bad_elements import failing_if_bad
 from fanfold.plan.nodes import Each, Expand, If, Rebatch, RunBatch, Step, Steps
 from fanfold.plan.walk import walk
 
@@ -35,8 +36,9 @@ def _inside(step: Step, name: str) -> tuple[Steps, RunBatch | None]:
 
 def _from(steps: Steps, name: str) -> Steps:
     at = _find(steps, name)
-    if _is_named(steps[at], name):
-        return steps[at + isinstance(steps[at], Expand) :]
+    step, rest = steps[at], steps[at + 1 :]
+    if _is_named(step, name):
+        return failing_if_bad(step, rest) + rest if isinstance(step, Expand) else steps[at:]
     inner, block = _inside(steps[at], name)
     return _from(inner, name) + (block.sequel() if block and block.sequel else ()) + steps[at + 1 :]
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fanfold.base.traits import traits_of
 from fanfold.compiler.reading import PathReader
 from fanfold.formats.json import FieldPath
-from fanfold.plan.nodes import BODY, Split, Steps
-from fanfold.plan.walk import rebuild
+from fanfold.plan.nodes import BODY, Call, Split, Steps
+from fanfold.plan.walk import has_split, rebuild, walk
 from fanfold.runtime.streaming import StreamedPaths
 
 
@@ -24,7 +25,9 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
     blocked = [*obstacles.values(), *map(reader.obstacle_to, reader.split_after_use)]
     obstacle = None if arrays else next(iter(blocked), None)
     needed = frozenset(reader.selected - reader.optional)
-    return StreamedPaths(arrays, read, obstacle, arrays & reader.measured, arrays & reader.split_by_key, needed)
+    measured, by_key = arrays & reader.measured, arrays & reader.split_by_key
+    parses = any(isinstance(node, Call) and traits_of(node.function).parses for node in walk(steps))
+    return StreamedPaths(arrays, read, obstacle, measured, by_key, needed, has_split(steps), parses)
 
 
 def split_paths(steps: Steps) -> dict[str, list[FieldPath]]:

@@ -156,7 +156,7 @@ class StreamedArray(LazyArray):
                 self._live = self._read(self._stream)
                 yield from chain(self._live)  # Closing a chain leaves the stream open for `finish`.
             elif self._again is not None:
-                self.reader = JsonStream(self._again(), self._offset)
+                self.reader = JsonStream(self._again(), self._offset, name=self._name)
                 yield from self._read(self.reader)
             else:
                 raise Abort(f"{self._name}: the flow splits a large {self.kind} twice; save the input to a file first")

@@ -9,13 +9,13 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.files.documents import LargeDocuments
 from fanfold.connectors.files.opening import ByteInput
 from fanfold.connectors.files.unreadable import unreadable
-from fanfold.formats.json import parse_json
+from fanfold.formats.json import parse_json, parse_leniently
 from fanfold.formats.json_stream import BrokenJson, JsonStream, is_truncated
 from fanfold.runtime.ports import Records
 
 
 def scan_documents(source: ByteInput, *, by_lines: bool) -> Iterator[Records]:
-    stream, large = JsonStream(source.chunks, source.offset, source.line), LargeDocuments(source)
+    stream, large = JsonStream(source.chunks, source.offset, source.line, source.name), LargeDocuments(source)
     line_each = by_lines or source.line > 1
     while stream.peek():
         line = stream.line
@@ -24,14 +24,26 @@ def scan_documents(source: ByteInput, *, by_lines: bool) -> Iterator[Records]:
             huge = not stream.fits(limits.STREAMED_BYTES) and large.can_stream()
             block = None if huge else Records(stream.documents(), cursor=cursor)
         except BrokenJson as error:
-            if not by_lines:
+            block = _with_bad_values(source, stream, error, by_lines)
+            if block is None and not by_lines:
                 _require_lines(stream, error, line_each)
-            block = _bad_line(source, stream, error)
+            block = block or _bad_line(source, stream, error)
         if block is None:
             yield from large.stream(stream, cursor, alone=False)
         else:
             yield block
         line_each = line_each or (block is not None and 0 < stream.line - line <= len(block.bodies))
+
+
+def _with_bad_values(source: ByteInput, stream: JsonStream, error: BrokenJson, by_lines: bool) -> Records | None:
+    """A document whose structure is sound. It fails alone, unless the flow can split it and fail only some elements."""
+    number, offset = stream.line, stream.offset
+    if (text := stream.take_text(one_line=by_lines)) is None:
+        return None
+    cursor = source.cursor(offset, number)
+    if source.paths.splits:
+        return Records([parse_leniently(text, offset, source.name)], cursor=cursor)
+    return unreadable(text, f"{source.name}, line {number:,}", _parse_error(text) or error, cursor)
 
 
 def _require_lines(stream: JsonStream, error: BrokenJson, line_each: bool) -> None:

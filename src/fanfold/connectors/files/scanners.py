@@ -17,8 +17,9 @@ from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.files.names import BINARY_SUFFIXES, suffix_of
 from fanfold.connectors.files.opening import ByteChunks, ByteInput, check_record_size, hold
 from fanfold.connectors.files.unreadable import unreadable
+from fanfold.formats.bad_values import BadValue, bad_value_in, existing
 from fanfold.formats.csv import CsvOptions
-from fanfold.formats.json import parse_json
+from fanfold.formats.json import fits_floats, parse_json, parse_leniently
 from fanfold.runtime.ports import Records
 
 Convert = Callable[[bytes], Any]
@@ -79,7 +80,7 @@ class _LongRecords:
     def stream(self, chunks: Iterable[bytes], offset: int, cursor: Any) -> Iterator[Records]:
         from fanfold.formats.json_stream import JsonStream
 
-        return self._documents.stream(JsonStream(chunks, offset), cursor, alone=True)
+        return self._documents.stream(JsonStream(chunks, offset, name=self._documents.source.name), cursor, alone=True)
 
 
 class ToTheEnd(Scanner, frozen=True):
@@ -104,10 +105,15 @@ class ToTheEnd(Scanner, frozen=True):
         if _expects_json(source, self.convert):
             _refuse_truncated(content, source.offset)
         try:
-            records = Records([self.convert(content) if self.convert else content])
+            records = Records([self._body(content, source)])
         except (ItemError, ValueError) as error:
             records = unreadable(content, source.name, error)
         yield records
+
+    def _body(self, content: bytes, source: ByteInput) -> Any:
+        if self.convert is parse_json and source.paths.splits:
+            return parse_leniently(content, source.offset, source.name)
+        return self.convert(content) if self.convert else content
 
 
 class Lines(_OfText, frozen=True):
@@ -128,7 +134,10 @@ class Lines(_OfText, frozen=True):
             lines = _split(data := rest + chunk, self.delimiter)
             rest = lines.pop()
             if lines:
-                yield from self._blocks(source, lines, offset, number, b"\r" in data)
+                is_plain = self.convert is None and source.paths.parses and fits_floats(data)
+                for records in self._blocks(source, lines, offset, number, b"\r" in data):
+                    records.fits_floats = is_plain
+                    yield records
                 offset, number = offset + len(data) - len(rest), number + len(lines)
             if len(rest) > min(limits.STREAMED_BYTES, self.max_bytes or limits.STREAMED_BYTES):
                 long = long or _LongRecords(source, self.convert)
@@ -248,9 +257,22 @@ class JsonArray(Scanner, frozen=True):
         from fanfold.formats.json_stream import JsonStream
 
         source = _as_text(source, parse_json)
-        stream = JsonStream(source.chunks, source.offset)
+        stream = JsonStream(source.chunks, source.offset, name=source.name)
         while stream.peek():
-            yield from map(Records, stream.chunks())
+            for elements in stream.chunks():
+                yield from _without_bad_values(elements, source.paths.splits) if existing else [Records(elements)]
+
+
+def _without_bad_values(elements: list[Any], splits: bool) -> Iterator[Records]:
+    """An element with a bad value fails alone, unless the flow splits it further."""
+    start = 0
+    for at, element in enumerate(elements):
+        bad = element if type(element) is BadValue else None if splits else bad_value_in(element)
+        if bad is not None:
+            yield from [Records(elements[start:at])] if at > start else ()
+            yield Records([element], error=bad.error())
+            start = at + 1
+    yield from [Records(elements[start:])] if start < len(elements) else ()
 
 
 class CsvRows(CsvOptions, _OfText, frozen=True):
@@ -351,7 +373,7 @@ class SkipBom(Scanner, frozen=True):
 
 
 class LineStream(Scanner, frozen=True):
-    """One record, whose body is an iterator over the records of another scanner. It raises where one is unreadable."""
+    """One record, whose body is an iterator over the records of another scanner. An unreadable one is a BadValue."""
 
     of: Scanner
 
@@ -359,13 +381,8 @@ class LineStream(Scanner, frozen=True):
         yield Records([self._bodies(ByteInput(source.name, source.chunks))], lazy=True)
 
     def _bodies(self, source: ByteInput) -> Iterator[Any]:
-        failure = None
         try:
             for block in self.of.scan(source):
-                if failure := block.error:
-                    break
-                yield from block.bodies
+                yield from [BadValue(str(block.bodies[0]), block.error.message)] if block.error else block.bodies
         except (ItemError, OSError) as error:
             raise Abort(f"{source.name}: {error}") from None
-        if failure:
-            raise failure

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from math import isfinite
 from typing import Any
 
 from fanfold.base.errors import ItemError
@@ -116,6 +117,8 @@ class SqlConnection(ABC):
 
 def _readable(value: Any) -> Any:
     """Bytes are text where they can be, and a time without a zone is in UTC."""
+    if type(value) is float and not isfinite(value):  # JSON would turn it into null.
+        return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
     if isinstance(value, bytes):
         return text_if_it_is(value)
     if hasattr(value, "tzinfo"):

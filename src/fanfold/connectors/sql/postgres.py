@@ -154,7 +154,7 @@ def _text(value: Any) -> str | None:
     if kind is int:
         return str(value)
     if isinstance(value, float):
-        return float.__repr__(value).removesuffix(".0")  # A whole one then fits an integer column.
+        return repr(value).removesuffix(".0")  # A whole one then fits an integer column.
     if isinstance(value, dict | list | tuple | bool):
         return compact_json(value).decode()
     if isinstance(value, bytes):

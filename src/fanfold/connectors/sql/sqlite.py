@@ -15,7 +15,7 @@ from fanfold.connectors.sql.connections import PAGE_ROWS, BoundValues, SqlConnec
 from fanfold.formats.json import compact_json, plain_value
 
 _LOCK_WAIT_SECONDS = 10
-_NATIVE = (str, int, float, bytes, type(None))
+_NATIVE = frozenset({str, int, bool, float, bytes, type(None)})
 _ERRORS_OF_A_ROW = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 
 
@@ -92,10 +92,13 @@ class Sqlite(SqlConnection):
 
 
 def _bound(values: BoundValues) -> list[Any]:
-    return [value if isinstance(value, _NATIVE) else _as_text(value) for value in values]
+    return [value if type(value) in _NATIVE else _as_native(value) for value in values]
 
 
-def _as_text(value: Any) -> Any:
+def _as_native(value: Any) -> Any:
+    """A number that a float would round is bound as its text."""
     if isinstance(value, dict | list | tuple):
         return compact_json(value).decode()
+    if isinstance(value, bytes):
+        return bytes(value)
     return plain_value(value) if hasattr(value, "__json__") else str(value)

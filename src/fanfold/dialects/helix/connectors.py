@@ -64,7 +64,7 @@ class _ConnectorTrigger(Trigger, frozen=True, kw_only=True):
         return cls(connector=_read(declared, uri, uri.pairs()))
 
     def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
-        supplied = {"accept": exchange.accept, "scanner": ToTheEnd(convert=exchange.accept)}
+        supplied = {"accept": at.accept, "scanner": ToTheEnd(convert=at.accept)}
         names = parameters_of(self.connector.source)
         for name in names:
             if name in self.connector.written:

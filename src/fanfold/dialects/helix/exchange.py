@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
 from fanfold.base.errors import ItemError
 from fanfold.base.secret_patterns import is_credential_name
 from fanfold.base.secrets import IDEMPOTENCY_KEY
-from fanfold.base.traits import awaits, forwards, inline, pure, returns
+from fanfold.base.traits import awaits, forwards, inline, lenient_form_of, pure, returns
 from fanfold.connectors import files
-from fanfold.formats.json import BodyFormat, compact_json, parse_json
+from fanfold.formats.json import BodyFormat, compact_json, parse_json, parse_leniently
 from fanfold.formats.text import decode_text
 from fanfold.languages.starlang import collect_async, describe, header_value, text_of
 
@@ -59,6 +60,15 @@ def accept(body: Any) -> Any:
         return parse_json(body)
     except ItemError:
         return decode_text(body)
+
+
+@lenient_form_of(accept)
+def accept_leniently(body: Any) -> Any:
+    """For a flow that splits. Only what opens with an object may have bad values, since `[a, b]` may well be text."""
+    if isinstance(body, bytes) and body.lstrip(b"[ \t\r\n").startswith(b"{"):
+        with suppress(ItemError):
+            return parse_leniently(body)
+    return accept(body)
 
 
 @forwards

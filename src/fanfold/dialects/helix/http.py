@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
+from fanfold.base.traits import lenient_form_of
 from fanfold.connectors.files.opening import check_record_size
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest, Statuses
 from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
@@ -16,7 +17,7 @@ from fanfold.connectors.http.server import HttpServer, lines_of
 from fanfold.dialects.helix import exchange
 from fanfold.dialects.helix.exchange import MalformedRequest
 from fanfold.dialects.helix.uris import Uri
-from fanfold.formats.json import compact_json, parse_json
+from fanfold.formats.json import compact_json, parse_json, parse_leniently
 from fanfold.formats.text import UndecodableText, charset_of, decode_text, in_utf8, stream_in_utf8
 from fanfold.languages.starlang import header_value
 from fanfold.runtime.block import BlockResult
@@ -68,17 +69,22 @@ def reply_type(reply: HttpReply) -> str | None:
     return exchange.bare_type(reply["headers"].get("content-type", "")) or None
 
 
-def reply_body(reply: HttpReply) -> Any:
+def reply_body(reply: HttpReply, parse: Callable[[bytes], Any] = parse_json) -> Any:
     content = reply["body"]
     if not content:
         return None
     charset = charset_of(reply["headers"].get("content-type"))
     try:
         if exchange.is_json(reply_type(reply)):
-            return parse_json(in_utf8(content, charset))
+            return parse(in_utf8(content, charset))
         return decode_text(content, charset, "replace")
     except ItemError as error:
         raise ItemError(f"the reply is {error.message}", kind="target") from None
+
+
+@lenient_form_of(reply_body)
+def _lenient_reply_body(reply: HttpReply) -> Any:
+    return reply_body(reply, parse_leniently)
 
 
 def set_reply(
@@ -111,7 +117,7 @@ class WorkflowServer(HttpServer):
         body_format = self._format or self._format_of(request)
         charset = charset_of(request.headers.get("Content-Type"))
         if request.chunks is None:
-            body, lazy = _parsed(in_utf8(request.body, charset), body_format), False
+            body, lazy = _parsed(in_utf8(request.body, charset), body_format, feed), False
         elif body_format in ("jsonl", "lines"):
             body, lazy = _lines(_in_utf8(request.chunks, charset), parsed=body_format == "jsonl"), False
         else:
@@ -159,14 +165,14 @@ async def _document(chunks: AsyncIterator[bytes], body_format: str, feed: Feed) 
             document = StreamedRequestBody(bytes(content), chunks, feed.streamed_paths)
             if may_stream := document.can_stream():
                 return await document.skeleton(), True
-    return _parsed(bytes(content), body_format), False
+    return _parsed(bytes(content), body_format, feed), False
 
 
-def _parsed(content: bytes, body_format: str) -> Any:
+def _parsed(content: bytes, body_format: str, feed: Feed) -> Any:
     if not content:
         return None
     if body_format == "json":
-        return parse_json(content)
+        return parse_leniently(content) if feed.streamed_paths.splits else parse_json(content)
     if body_format == "text":
         return decode_text(content)
     bodies = []
@@ -182,11 +188,12 @@ async def _lines(chunks: AsyncIterator[bytes], *, parsed: bool) -> AsyncIterator
     async for lines in lines_of(chunks):
         for line in lines:
             number += 1
+            where = f"line {number} of the request"
             try:
                 if line.strip() or not parsed:
-                    yield parse_json(line) if parsed else decode_text(line)
+                    yield parse_leniently(line, name=where) if parsed else decode_text(line)
             except ItemError as error:
-                raise MalformedRequest(f"line {number} of the request is {error.message}", kind="input") from None
+                raise MalformedRequest(f"{where} is {error.message}", kind="input") from None
 
 
 def _headers_of(request: ServerRequest) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class KafkaTrigger(Trigger, frozen=True, kw_only=True):
             "start_from_oldest": self.start == "earliest",
         }
         consumer = read_options(KafkaInput, [*_connection(at, uri, self.brokers), *own.items()], uri.span)
-        return partial(KafkaSource, consumer.subscription, _read_record)
+        return partial(KafkaSource, consumer.subscription, partial(_read_record, at.accept))
 
 
 @TARGETS("kafka", unsimulated="it needs a real broker")
@@ -108,7 +108,7 @@ def _request(
     return KafkaSend(producer.options, KafkaMessage(topic, content, sent_key, exchange.sent_headers_and_bytes(headers)))
 
 
-def _read_record(record: KafkaRecord) -> tuple[Any, dict[str, Any]]:
+def _read_record(accept: Callable[[Any], Any], record: KafkaRecord) -> tuple[Any, dict[str, Any]]:
     given = [(name, value) for name, value in record.headers if not exchange.is_own_header(name)]
     headers = {name: text_if_it_is(value) for name, value in [*given, (_KEY, record.key)] if value is not None}
-    return exchange.accept(record.value), headers
+    return accept(record.value), headers

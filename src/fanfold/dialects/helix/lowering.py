@@ -21,7 +21,16 @@ from fanfold.base.secrets import IDEMPOTENCY_KEY
 from fanfold.base.settings import read
 from fanfold.base.spans import Span, Text
 from fanfold.dialects.helix import exchange
-from fanfold.dialects.helix.exchange import DEPTH, DROPPED, MEDIA_TYPE, OTHER_PROPERTIES, UNIT, property_slot
+from fanfold.dialects.helix.exchange import (
+    DEPTH,
+    DROPPED,
+    MEDIA_TYPE,
+    OTHER_PROPERTIES,
+    UNIT,
+    accept,
+    accept_leniently,
+    property_slot,
+)
 from fanfold.dialects.helix.fields import Described
 from fanfold.dialects.options import LoadOptions
 from fanfold.languages import starlang
@@ -70,6 +79,7 @@ class Usage(Struct):
     called: set[str] = set()
     changed_by_calls: set[str] = set()
     """The slots that a `direct://` call can change."""
+    splits: set[str] = set()
 
     def size(self) -> int:
         return sum(map(len, structs.astuple(self)))
@@ -105,6 +115,11 @@ class HelixLowering:
         self._steps: list[PlanStep] = []
 
     # Steps.
+
+    @property
+    def accept(self) -> Callable[[Any], Any]:
+        """Makes a body of what a trigger or a caller gives."""
+        return accept_leniently if self.usage.splits else accept
 
     def emit(self, *steps: PlanStep) -> None:
         self._steps += steps

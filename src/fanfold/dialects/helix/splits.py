@@ -75,7 +75,8 @@ class ScatterGatherStep(Aggregating, frozen=True, kw_only=True):
         if self.max_failed_records is not None or self.error_threshold is not None:
             return Policy(concurrency, "record", False, self.max_failed_records, self.error_threshold, self.timeout)
         sequential = concurrency == 1 and not self.parallel and not stream
-        return Policy(concurrency, stop=self.stop_on_exception or sequential, timeout=self.timeout)
+        stop = self.stop_on_exception or sequential
+        return Policy(concurrency, stop=stop, timeout=self.timeout, skips_unreadable=not self.stop_on_exception)
 
     def scatter(self, at: HelixLowering, elements: Expr, slot: str, run_item: Callable[[Expr], None]) -> _Scattered:
         """`run_item` is given the index, and emits an item's steps. The element is in `slot`."""
@@ -88,6 +89,7 @@ class ScatterGatherStep(Aggregating, frozen=True, kw_only=True):
             queues = at.sets(UNIT)
             shares = queues and self.share_unit_of_work
             result = (_end_sharing_item if shares else _end_item)(at, strategy, index)
+        at.usage.splits.add(at.name)
         node = nodes.Split(
             *(at.name, elements, slot, index.name, (*[Set(UNIT, NULL)] * queues, *steps), result),
             into=temporary("outcomes"),

@@ -12,7 +12,7 @@ from fanfold.base.located_yaml import span_of
 from fanfold.base.settings import Doc
 from fanfold.connectors.files import output_sink
 from fanfold.dialects.helix.calls import commit_routine, workflow_routine
-from fanfold.dialects.helix.exchange import BODIES, DROPPED, accept, noting_callers_own
+from fanfold.dialects.helix.exchange import BODIES, DROPPED, noting_callers_own
 from fanfold.dialects.helix.fields import Described, StepList, not_empty
 from fanfold.dialects.helix.lowering import HelixLowering, PluginMakers, Usage
 from fanfold.dialects.helix.triggers import DirectTrigger, HttpTrigger, Trigger, trigger_of
@@ -75,7 +75,7 @@ def lower_to_fixed_point(lower_entries: Callable[[HelixLowering], list[Entry]], 
     ends = {"sink": call(_standard_output) if shown else None, "wrap_source": _restoring_groups(at.groupings)}
     first = (Set(METADATA, call(noting_callers_own, Slot(METADATA))),) if at.has_targets else ()
     entries = [*(replace(entry, steps=(*first, *entry.steps), **ends) for entry in entries), *at.group_entries]
-    return Plan("helix", tuple(entries), BODIES, accept, tuple(at.outline), routines, _unsent_credentials(at))
+    return Plan("helix", tuple(entries), BODIES, at.accept, tuple(at.outline), routines, _unsent_credentials(at))
 
 
 def _plugins(options: LoadOptions) -> PluginMakers:

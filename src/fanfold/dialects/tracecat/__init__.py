@@ -12,10 +12,11 @@ from fanfold.dialects.tracecat.documents import read_workflow
 from fanfold.dialects.tracecat.host import abort, refuse_to_start
 from fanfold.dialects.tracecat.library import Library
 from fanfold.dialects.tracecat.workflow import lower_workflow, outline_of
-from fanfold.formats.json import BodyFormat, parse_if_raw
+from fanfold.formats.json import BodyFormat, parse_if_raw, parse_leniently_if_raw
 from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Const, Set
+from fanfold.plan.walk import has_split
 from fanfold.runtime import ports
 
 _BODIES = BodyFormat()
@@ -35,7 +36,8 @@ def lower(source: SourceText, options: LoadOptions) -> Plan:
         guard, steps = call(refuse_to_start, Const(missing)), (Set(None, call(abort, Const(missing))), *steps)
     entry = Entry(str(workflow.title), steps, call(_own_source, Const(options.serve)), call(_own_sink), guard)
     routines, warnings = tuple(library.routines.values()), tuple(library.host.warnings)
-    return Plan("tracecat", (entry,), _BODIES, parse_if_raw, outline_of(workflow), routines, warnings)
+    accept = parse_leniently_if_raw if has_split([entry, *routines]) else parse_if_raw
+    return Plan("tracecat", (entry,), _BODIES, accept, outline_of(workflow), routines, warnings)
 
 
 def _own_source(serve: bool) -> ports.Source:

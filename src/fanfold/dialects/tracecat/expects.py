@@ -13,6 +13,7 @@ from typing import Any
 
 from fanfold.base.diagnostics import Diagnostics, flow_error, suggestion
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat, read_float
 from fanfold.base.located_yaml import plain
 from fanfold.dialects.tracecat.documents import Expectation
 from fanfold.functions.timestamps import parse_iso_duration
@@ -117,14 +118,16 @@ def _int(value: Any, converts: bool) -> int:
         return value
     if converts and isinstance(value, str):
         return int(re.sub(r"\.0*\s*$", "", value))
-    if converts and type(value) is float and value.is_integer():
+    if converts and isinstance(value, float) and value.is_integer() and int(value) == value:
         return int(value)
     raise ValueError
 
 
 def _float(value: Any, converts: bool) -> float:
-    if type(value) in ((float, int, str) if converts else (float,)) and isfinite(number := float(value)):
-        return number
+    if type(value) is ExactFloat:
+        return value
+    if type(value) in ((float, int, str) if converts else (float,)) and isfinite(float(value)):
+        return read_float(str(value))
     raise ValueError
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fanfold.connectors.http.routes import Route, ServerReply, ServerRequest
 from fanfold.connectors.http.server import HttpServer
-from fanfold.formats.json import compact_json, parse_json
+from fanfold.formats.json import compact_json, parse_json, parse_leniently
 from fanfold.formats.text import charset_of, in_utf8
 from fanfold.runtime.ports import Feed, Receipt, Records
 
@@ -18,8 +18,9 @@ class Webhook(HttpServer):
         super().__init__(Route(path="/", port=0, methods=("POST",), subtree=True))  # `--listen` gives the port.
 
     async def records(self, request: ServerRequest, feed: Feed) -> Records:
+        parse = parse_leniently if feed.streamed_paths.splits else parse_json
         content = in_utf8(request.body, charset_of(request.headers.get("Content-Type")))
-        return Records([parse_json(content) if content else {}])
+        return Records([parse(content) if content else {}])
 
     def reply(self, receipt: Receipt) -> ServerReply:
         if (error := receipt.error) is None:

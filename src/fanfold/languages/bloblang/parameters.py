@@ -13,6 +13,7 @@ from msgspec import NODEFAULT, Struct
 
 from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure, returns
 from fanfold.formats.json import FieldPath
@@ -138,12 +139,12 @@ def as_bytes(value: Any, what: str) -> bytes:
 
 @converts("NumberExpr")
 @converts("Number")
-@returns(PLAIN_NUMBER)
+@returns((*PLAIN_NUMBER, ExactFloat))
 @inline("{0}", PLAIN_NUMBER, None)
 def as_number(value: Any, what: str) -> Number:
     if type(value) not in NUMBERS:
         raise mismatch(what, "a number", value)
-    return value if type(value) is int else float(value)
+    return value if type(value) in (int, ExactFloat) else float(value)
 
 
 @converts("IntegerExpr")

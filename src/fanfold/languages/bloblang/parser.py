@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import read_float
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import syntax
 from fanfold.languages.bloblang.quoting import unescape
@@ -268,7 +269,7 @@ class _Parser(TextScanner):
             text = self._string()
             return syntax.Literal(self.span_from(start), text)
         if number := self.match(_NUMBER):
-            return syntax.Literal(self.span_from(start), float(number[0]) if number[1] else int(number[0]))
+            return syntax.Literal(self.span_from(start), read_float(number[0]) if number[1] else int(number[0]))
         return None
 
     def _compound(self) -> Syntax | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum
 from math import isfinite
 from typing import Any
@@ -10,8 +11,10 @@ from msgspec import Raw
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import forwards, inline, pure, returns
-from fanfold.formats.json import BodyFormat, parse_json, sorted_json
+from fanfold.base.exact_floats import ExactFloat
+from fanfold.base.traits import forwards, inline, lenient_form_of, parses, pure, returns
+from fanfold.formats.bad_values import BadValue
+from fanfold.formats.json import BodyFormat, parse_json, parse_leniently, sorted_json
 from fanfold.functions.timestamps import Timestamp
 
 
@@ -41,7 +44,7 @@ class NoBytes(bytes):
 
 
 NO_BYTES = NoBytes()
-NUMBERS = frozenset({int, float, SpelledFloat})
+NUMBERS = frozenset({int, float, SpelledFloat, ExactFloat})
 PLAIN_NUMBER = (int, float)
 _TYPE_NAMES: dict[type, str] = {
     **dict.fromkeys(NUMBERS, "number"),
@@ -57,6 +60,8 @@ _TYPE_NAMES: dict[type, str] = {
 
 
 def type_name(value: object) -> str:
+    if type(value) is BadValue:
+        value.refuse()
     return value.value if isinstance(value, Absence) else _TYPE_NAMES.get(type(value), "unknown")
 
 
@@ -83,6 +88,8 @@ def _digits(number: float) -> tuple[str, str, int]:
 
 def float_text(number: float, least: int = -4, beyond: int = 6, exponent_width: int = 2) -> str:
     """The shortest digits, with an exponent unless the power of ten is from `least` up to `beyond`."""
+    if type(number) is ExactFloat:
+        return number.text
     if 1e-4 <= abs(number) < 1e6:  # No caller wants an exponent here, and Python writes none.
         return float.__repr__(number).removesuffix(".0")
     if not isfinite(number):
@@ -169,6 +176,7 @@ def or_null(value: Any) -> Any:
     return None if type(value) is Absence else value
 
 
+@parses
 @forwards
 @inline("{0}", None, when="type({0}) is not bytes")
 def body_value(body: Any) -> Any:
@@ -176,26 +184,43 @@ def body_value(body: Any) -> Any:
     return parse_json(body) if type(body) is bytes else body
 
 
+@lenient_form_of(body_value)
+def _lenient_body_value(body: Any) -> Any:
+    return parse_leniently(body) if type(body) is bytes else body
+
+
+@parses
 @forwards
 @inline("{0}", dict)
 @inline("{0}", None, when="type({0}) is not bytes")
-def document(body: Any) -> Any:
+def document(body: Any, parse: Callable[[bytes], Any] = parse_json) -> Any:
     """What `this` is."""
     try:
-        return parse_json(body) if type(body) is bytes else body
+        return parse(body) if type(body) is bytes else body
     except ItemError as error:
         message = f"`this` needs a JSON message, but it is {error.message}; content() reads a message as it is"
         raise ItemError(message, kind=error.kind) from None
 
 
+@lenient_form_of(document)
+def _lenient_document(body: Any) -> Any:
+    return document(body, parse_leniently)
+
+
+@parses
 @forwards
 @inline("{0}", dict)
 @inline("{0}", None, when="type({0}) is not bytes")
-def document_or_nothing(body: Any) -> Any:
+def document_or_nothing(body: Any, parse: Callable[[bytes], Any] = parse_json) -> Any:
     try:
-        return body_value(body)
+        return document(body, parse)
     except ItemError:
         return NOTHING
+
+
+@lenient_form_of(document_or_nothing)
+def _lenient_document_or_nothing(body: Any) -> Any:
+    return document_or_nothing(body, parse_leniently)
 
 
 @pure

@@ -1,6 +1,6 @@
 """Exact decimal arithmetic on ordinary Python numbers.
 
-A float stands for its shortest text. A result is an int if it is whole, a float if one stands for it exactly, and
+A float stands for its `repr`. A result is an int if it is whole, a float if one stands for it exactly, and
 only otherwise a Decimal.
 """
 
@@ -12,9 +12,10 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat, read_float
 
 Number = int | float | Decimal
-NUMBER_TYPES = frozenset({int, float, Decimal})
+NUMBER_TYPES = frozenset({int, float, ExactFloat, Decimal})
 MOST_DIGITS = 100_000
 """Bounds what a short text or power can ask for, such as 1e999999999."""
 
@@ -25,6 +26,10 @@ _NUMERIC = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1
 
 
 def exact(number: Number) -> Decimal:
+    if isinstance(number, ExactFloat):
+        if not _NUMERIC.fullmatch(number.text) or abs((result := number.decimal()).adjusted()) >= MOST_DIGITS:
+            raise _too_long()
+        return result
     result = Decimal(repr(number)) if type(number) is float else Decimal(number)
     if not result.is_finite():
         raise ItemError(f"{number} is not a finite number")
@@ -56,8 +61,8 @@ def nearest(number: Number) -> int | float:
 
 
 def is_whole(number: Number) -> bool:
-    if isinstance(number, Decimal):
-        return number == number.to_integral_value()
+    if isinstance(number, Decimal | ExactFloat):
+        return exact(number) == exact(number).to_integral_value()
     return isinstance(number, int) or number.is_integer()
 
 
@@ -66,7 +71,10 @@ def parse_number(text: str) -> Number | None:
         return int(text)
     if len(text) < 16 and text.isascii() and text.replace(".", "", 1).isdigit():
         return int(number) if (number := float(text)).is_integer() else number
-    return simplest(Decimal(text)) if _NUMERIC.fullmatch(text) else None
+    if not _NUMERIC.fullmatch(text):
+        return None
+    simple = simplest(Decimal(text))
+    return read_float(text) if isinstance(simple, Decimal) else simple  # It is not computed, so it keeps its digits.
 
 
 def number_text(number: Number) -> str:
@@ -75,7 +83,7 @@ def number_text(number: Number) -> str:
         return str(number)
     if type(number) is float and 1e-4 <= abs(number) < 1e15:
         return repr(number).removesuffix(".0")
-    return format(_EXACT.normalize(exact(number)), "f") if number else "0"
+    return format(_EXACT.normalize(exact(number)), "f") if exact(number) else "0"
 
 
 def add(left: Number, right: Number) -> Number:
@@ -103,7 +111,7 @@ def remainder(left: Number, right: Number) -> Number:
 
 
 def _divided(operation: Callable[[Decimal, Decimal], Decimal], left: Number, right: Number) -> Number:
-    if not right:
+    if not exact(right):
         raise ItemError("division by zero")
     return simplest(operation(exact(left), exact(right)))
 
@@ -139,7 +147,7 @@ def to_places(number: Number, places: int) -> Decimal:
 
 def fixed_text(size: Number, places: int) -> str:
     """A number that is not negative, with exactly that many places."""
-    if type(size) is not Decimal and size < 1e9 and places <= 6 and float(text := f"{size:.{places}f}") == size:
+    if type(size) in (int, float) and size < 1e9 and places <= 6 and float(text := f"{size:.{places}f}") == size:
         return text
     return format(to_places(size, places), "f")
 

@@ -9,7 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat
 from fanfold.base.traits import inline, pure, returns
+from fanfold.formats.bad_values import BadValue
 from fanfold.functions.python_regexes import PythonRegex, python_regex
 from fanfold.languages.starlang import decimals
 from fanfold.languages.starlang.decimals import NUMBER_TYPES, Number
@@ -47,6 +49,8 @@ _TYPE_NAMES = {kind: name for name, kinds in TYPES.items() for kind in kinds}
 
 
 def type_name(value: object) -> str:
+    if type(value) is BadValue:
+        value.refuse()
     return _TYPE_NAMES.get(type(value)) or type(value).__name__
 
 
@@ -134,7 +138,7 @@ def identity(value: Any) -> Hashable:
         return frozenset((key, identity(entry)) for key, entry in value.items())
     if kind is bool:
         return b"true" if value else b"false"
-    result: Hashable = decimals.comparable(value) if kind is float else value
+    result: Hashable = decimals.comparable(value) if kind is float or kind is ExactFloat else value
     return result
 
 
@@ -142,7 +146,7 @@ def identity(value: Any) -> Hashable:
 @inline("{0}", float, when="not {0}.is_integer()")
 @inline("{0}", (int, str))
 def plain_value(value: Any) -> Any:
-    """The value as it leaves a script: plain data, in which a number is an int or the nearest float."""
+    """The value as it leaves a script: plain data, in which a computed number is an int or the nearest float."""
     kind = type(value)
     if kind is dict:
         return {key: entry if type(entry) in _PLAIN_TYPES else plain_value(entry) for key, entry in value.items()}

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from math import isfinite
 from typing import Any
 
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat, read_float
 from fanfold.base.traits import inline, pure, returns
 from fanfold.functions.arrays import checked_size
 from fanfold.languages.tracecat.values import describe
@@ -21,13 +23,16 @@ def _mismatch(symbol: str, *operands: object) -> ItemError:
 
 def _apply(symbol: str, operation: Callable[..., Any], *operands: Any) -> Any:
     try:
-        return operation(*operands)
+        result = operation(*operands)
     except ZeroDivisionError:
         raise ItemError("division by zero") from None
     except TypeError as error:
         if "naive" in str(error):
             raise ItemError(f"cannot apply `{symbol}` to times of which only one has a zone") from None
         raise _mismatch(symbol, *operands) from None
+    if type(result) is float and not isfinite(result) and ExactFloat in map(type, operands):
+        raise ItemError(f"the result of `{symbol}` is beyond the range of a decimal number")
+    return result
 
 
 @pure
@@ -128,7 +133,7 @@ def not_in(item: Any, container: Any) -> Any:
 @pure
 @returns(bool)
 def same(left: Any, right: Any) -> Any:
-    return type(left) is type(right) and left == right
+    return type(left).__name__ == type(right).__name__ and left == right
 
 
 @pure
@@ -169,10 +174,12 @@ def to_int(value: Any) -> Any:
 
 
 @pure
-@returns(float)
+@returns((float, ExactFloat))
 @inline("{0}", float)
 def to_float(value: Any) -> Any:
-    return _number(float, value)
+    """The float keeps the digits that it cannot hold."""
+    number = _number(float, value)
+    return read_float(str(value)) if type(value) in (str, int, ExactFloat) else number
 
 
 @pure

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from fanfold.base.exact_floats import ExactFloat, read_float
 from fanfold.base.traits import inline, pure, returns, selects
 
 _SEQUENCES = frozenset({list, tuple})
@@ -110,8 +111,12 @@ class FilterTerm(Struct, frozen=True):
         return [each for each in elements if any(map(self._passes, self.path.matches(each)))]
 
     def _passes(self, value: Any) -> bool:
-        if type(value) is str and type(self.operand) in (int, float) and (number := re.fullmatch(_NUMERIC_TEXT, value)):
-            value = int(value) if number[1] else float(value)
+        if (
+            type(value) is str
+            and type(self.operand) in (int, float, ExactFloat)
+            and (number := re.fullmatch(_NUMERIC_TEXT, value))
+        ):
+            value = int(value) if number[1] else read_float(value)
         try:
             return self.compare is None or bool(self.compare(value, self.operand))
         except TypeError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from fanfold.base.diagnostics import flow_error
+from fanfold.base.exact_floats import read_float
 from fanfold.languages.scanner import TextScanner
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -47,6 +48,6 @@ class TracecatTokens(TextScanner):
         if not (found := self.match(pattern)):
             return None
         try:
-            return float(found[0]) if "." in found[0] else int(found[0])
+            return read_float(found[0]) if "." in found[0] else int(found[0])
         except ValueError:
             raise flow_error("this number has too many digits", self.span_from(found.start())) from None

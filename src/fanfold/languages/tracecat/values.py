@@ -6,11 +6,13 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat
 from fanfold.base.traits import inline, pure, returns
+from fanfold.formats.bad_values import BadValue
 from fanfold.formats.json import compact_json
 from fanfold.languages.tracecat.iso_8601 import iso_text
 
-SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS = frozenset({str, int, float, ExactFloat, bool, type(None), BadValue})
 _TEXT = frozenset({str})
 _TYPE_NAMES = {
     "NoneType": "null",
@@ -31,6 +33,8 @@ def type_name(kind: type) -> str:
 
 def describe(value: object) -> str:
     """The kind of a value, for an error message. Its content could be a secret."""
+    if type(value) is BadValue:
+        value.refuse()
     return type_name(type(value))
 
 

@@ -77,7 +77,8 @@ class _Children(Share):
 
     async def work(self, order: InputRange, relay: Relay) -> Mark:
         _, offset, line = order.start
-        reader, position = JsonStream(chunks_of(self._array.source.name, offset), offset, line), order.position
+        name, position = self._array.source.name, order.position
+        reader = JsonStream(chunks_of(name, offset), offset, line, name)
         reader.opening = self.cutter.opening
         for chunk in reader.later_chunks():
             if reader.peek() != b",":  # The parent runs the last chunk, and goes on from there.

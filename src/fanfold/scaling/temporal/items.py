@@ -96,9 +96,10 @@ class GatheredPieceRun(PieceRun):
         assert isinstance(spread.node, Split)
         policy = spread.node.policy
         self._parts.append(gather.taken())
-        report.split_failures += 1
+        report.split_failures += not policy.skips(error)
         report.counts.add(Counts(-1, dropped=1) if policy.failures == "drop" else Counts(-1, failed=1))
-        if error.ends_record or policy.ends_after(self._failed_before + report.split_failures, gather.size):
+        ends = policy.ends_after(self._failed_before + report.split_failures, gather.size) and not policy.skips(error)
+        if error.ends_record or ends:
             report.ends_split = True
             raise _PieceEnded
         if policy.concurrency == 1 or not spread.waits:

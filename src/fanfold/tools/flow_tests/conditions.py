@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from difflib import unified_diff
 from typing import Any
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import dump_json
 from fanfold.base.located_yaml import plain, span_of
 from fanfold.base.secrets import mask
 from fanfold.base.spans import Span
@@ -99,7 +99,7 @@ def _as_far_as(wanted: Any, found: Any) -> Any:
 def value_difference(wanted: Any, found: Any) -> str | None:
     """Key order is ignored and 2 equals 2.0, but true is not 1."""
     expected, actual = (
-        json.dumps(_whole_numbers(value), indent=2, sort_keys=True, ensure_ascii=False, default=repr)
+        dump_json(_whole_numbers(value), indent=2, sort_keys=True, ensure_ascii=False, default=repr)
         for value in (wanted, found)
     )
     return None if expected == actual else diff(expected, actual)
@@ -110,7 +110,7 @@ def _whole_numbers(value: Any) -> Any:
         return {key: _whole_numbers(entry) for key, entry in value.items()}
     if isinstance(value, list):
         return list(map(_whole_numbers, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return int(value) if isinstance(value, float) and value.is_integer() and int(value) == value else value
 
 
 def _matches(pattern: str, seen: Observed, span: Span) -> bool:

@@ -15,7 +15,7 @@ from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.steps import new_slot, per_message, removing
 from fanfold.formats.compression import compress, decompress
-from fanfold.formats.json import parse_json, sorted_json
+from fanfold.formats.json import sorted_json
 from fanfold.languages.bloblang import DELETED, LoweredMapping, body_bytes, body_value
 from fanfold.plan.build import call, is_
 from fanfold.plan.nodes import BODY, METADATA, Const, Drop, If, Set, Slot, Steps
@@ -139,18 +139,12 @@ class Jq(Settings, frozen=True, kw_only=True):
         )
 
     def _compile(self) -> Callable[[Any, Any], list[Any]]:
-        import jq
+        from fanfold.functions.queries import compile_jq
 
         try:
-            jq.compile(str(self.query), args={"metadata": {}})
-            # Values cross as JSON text, since the binding would round long integers. The environment is hidden.
-            prelude = "def env: {}; {} as $ENV | .[1] as $metadata | .[0]"
-            program = jq.compile(f"{prelude} | (\n{self.query}\n) | tojson")
+            return compile_jq(str(self.query))
         except ValueError as error:
             raise flow_error(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
-        return lambda value, metadata: [
-            parse_json(text) for text in program.input_text(sorted_json([value, metadata]).decode())
-        ]
 
 
 def _as_text(content: bytes) -> str:
@@ -173,11 +167,11 @@ class JmesPath(Settings, frozen=True, kw_only=True):
     query: Annotated[str, Doc("The query.")]
 
     def lower(self, component: Component) -> Steps:
-        import jmespath
+        from fanfold.functions.queries import compile_jmespath
 
         try:
-            search = jmespath.compile(str(self.query)).search
-        except jmespath.exceptions.JMESPathError as error:
+            search = compile_jmespath(str(self.query))
+        except ValueError as error:
             raise flow_error(str(error).splitlines()[0].removesuffix(":"), self.span("query")) from None
         return per_message(component, Set(BODY, call(_respelled, call(search, VALUE, span=self.span("query")))))
 
@@ -188,4 +182,4 @@ def _respelled(value: Any) -> Any:
         return {key: _respelled(entry) for key, entry in value.items()}
     if isinstance(value, list):
         return list(map(_respelled, value))
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value

@@ -22,6 +22,7 @@ from fanfold.dialects.pipeline.steps import each_value, flagging, new_slot, on_b
 from fanfold.formats import archives
 from fanfold.formats.lazy_array import LazyArray, LazyObject, listed_entries
 from fanfold.languages.bloblang import body_bytes, body_value
+from fanfold.languages.bloblang.values import type_name
 from fanfold.plan.build import NULL, call, element, is_
 from fanfold.plan.nodes import BODY, METADATA, Const, Expand, Expr, If, Set, Slot, Steps
 from fanfold.runtime.doubts import warner
@@ -127,8 +128,8 @@ def _describe(value: Any) -> str:
     if isinstance(value, dict):
         keys = ", ".join(f"`{key[:40]}`" for key in islice(value, _KEYS_NAMED))
         return f"an object with {keys or 'no keys'}{' and more' * (len(value) > _KEYS_NAMED)}"
-    names = {type(None): "null or missing", bool: "a bool", int: "a number", float: "a number"}
-    return names.get(type(value), "an array" if isinstance(value, list | LazyArray) else "a string")
+    names = {"null": "null or missing", "bool": "a bool", "number": "a number"}
+    return names.get(type_name(value), "an array" if isinstance(value, list | LazyArray) else "a string")
 
 
 _PACKERS: dict[str, Callable[[list[Any]], Any]] = {

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Annotated, Any, Protocol, get_args, get_origin
 
-from msgspec import NODEFAULT, Struct, ValidationError, convert
+from msgspec import NODEFAULT, Struct, ValidationError
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog
@@ -18,6 +18,7 @@ from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
 from fanfold.dialects.tracecat.contexts import CommonContexts
 from fanfold.dialects.tracecat.documents import TemplateStep
+from fanfold.formats.conversion import convert
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.plan.build import attribute, call, temporary

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from fanfold.base.declarations import Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, fields_of
-from fanfold.base.traits import pure, returns
+from fanfold.base.traits import lenient_form_of, pure, returns
 from fanfold.connectors.http.client import send
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
 from fanfold.connectors.http.urls import UrlValue, basic_auth, url_expression, with_query
@@ -21,7 +22,7 @@ from fanfold.connectors.tls import Tls
 from fanfold.dialects.tracecat.actions.bodies import Body, as_text, form_body, multipart_body, pairs
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, LambdaField, Lowered, checker
 from fanfold.dialects.tracecat.actions.transforms import check_paths
-from fanfold.formats.json import compact_json, parse_json
+from fanfold.formats.json import compact_json, parse_json, parse_leniently
 from fanfold.formats.text import charset_of, decode_text, in_utf8
 from fanfold.languages.tracecat.paths import jsonpath
 from fanfold.languages.tracecat.values import describe
@@ -112,7 +113,7 @@ def _url(arguments: Arguments) -> Expr:
 
 
 @returns(dict)
-def _response(reply: HttpReply, as_base64: bool = False) -> Response:
+def _response(reply: HttpReply, as_base64: bool = False, parse: Callable[[bytes], Any] = parse_json) -> Response:
     status, headers, body = reply["status"], reply["headers"], reply["body"]
     data: Any
     if status == 204:
@@ -120,19 +121,24 @@ def _response(reply: HttpReply, as_base64: bool = False) -> Response:
     elif as_base64:
         data = b64encode(body).decode()
     elif headers.get("content-type", "").startswith("application/json"):
-        data = _json_reply(body, charset_of(headers["content-type"]))
+        data = _json_reply(body, charset_of(headers["content-type"]), parse)
     else:
         data = _text_of(reply)
     return {"status_code": status, "headers": headers, "data": data}
+
+
+@lenient_form_of(_response)
+def _lenient_response(reply: HttpReply, as_base64: bool = False) -> Response:
+    return _response(reply, as_base64, parse_leniently)
 
 
 def _text_of(reply: HttpReply) -> str:
     return decode_text(reply["body"], charset_of(reply["headers"].get("content-type")), "replace")
 
 
-def _json_reply(body: bytes, charset: str | None) -> Any:
+def _json_reply(body: bytes, charset: str | None, parse: Callable[[bytes], Any]) -> Any:
     try:
-        return parse_json(in_utf8(body, charset)) if body else None
+        return parse(in_utf8(body, charset)) if body else None
     except ItemError as error:
         raise ItemError(f"the reply says that it is JSON, but is {error.message}", kind="http") from None
 
@@ -288,7 +294,7 @@ class _Paging(_Series):
         self._page, self.request = page, page.prepared(self._longest).to(page.url)
 
     def take(self, reply: HttpReply) -> None:
-        page, response = self._page, _response(reply)
+        page, response = self._page, _lenient_response(reply)
         self.result += page.items_in(response)[: page.limit - len(self.result)]
         if len(self.result) == page.limit == _PAGING_LIMIT:
             log("warning", f"paging stopped at {page.limit:,} results, and there may be more; raise `limit` for them")

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat, read_float
 from fanfold.base.traits import falls_back, inline, pure, returns
 from fanfold.functions.hashes import digest
 from fanfold.functions.timestamps import Timestamp
@@ -27,6 +28,7 @@ from fanfold.plan.nodes import Const
 
 Default = TypeVar("Default")
 _DECIMAL_CHARACTERS = "0123456789+-.eE"
+_IS_DECIMAL_TEXT = "({0}.isdigit() or {0}.replace('.', '', 1).isdigit()) and {0}.isascii()"
 _BOOLS = {
     **dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True),
     **dict.fromkeys(["0", "f", "F", "false", "False", "FALSE"], False),
@@ -52,10 +54,11 @@ def bytes_(subject: Any) -> bytes:
 
 
 @pure
-@returns(float)
-@inline("float({0})", str, None, when="({0}.isdigit() or {0}.replace('.', '', 1).isdigit()) and {0}.isascii()")
-@inline("float({0})", PLAIN_NUMBER, None)
+@returns((float, ExactFloat))
+@inline("float({0})", str, None, when=("len({0}) < 16", _IS_DECIMAL_TEXT))
+@inline("float({0})", PLAIN_NUMBER, None, when="-1e15 < {0} < 1e15")
 def to_float(value: object, what: str) -> float:
+    """The float keeps the digits that it cannot hold."""
     if (number := _float_or(value, None)) is not None:
         return number
     if isinstance(value, str | bytes):
@@ -68,10 +71,10 @@ def to_float(value: object, what: str) -> float:
 def _float_or(value: Any, default: Default) -> float | Default:
     if type(value) is not str:
         if type(value) in NUMBERS:
-            return float(value)
+            return read_float(repr(value))
         return _float_or(to_text(value), default) if isinstance(value, str | bytes) else default
     try:  # Python also reads spaces, underscores and words such as `nan`.
-        return default if value.strip(_DECIMAL_CHARACTERS) else float(value)
+        return default if value.strip(_DECIMAL_CHARACTERS) else read_float(value)
     except ValueError:
         return default
 
@@ -131,6 +134,7 @@ _SCHEMA_TYPES: dict[type, tuple[str, int]] = {
     int: ("INT64", 3),
     float: ("FLOAT64", 5),
     SpelledFloat: ("FLOAT64", 5),
+    ExactFloat: ("FLOAT64", 5),
     str: ("STRING", 6),
     bytes: ("BYTE_ARRAY", 7),
     NoBytes: ("BYTE_ARRAY", 7),

@@ -10,6 +10,7 @@ import msgspec
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import read_float
 from fanfold.base.traits import bytewise, inline
 from fanfold.formats import compression
 from fanfold.formats.json import parse_json, sorted_json
@@ -34,13 +35,13 @@ one_of("Polynomial", hashes.CRC32_POLYNOMIALS)
 one_of("CompressionName", compression.ALGORITHMS)
 one_of("AesMode", AES_MODES)
 
-_decode_spelled = msgspec.json.Decoder(float_hook=lambda text: spelled(float(text))).decode
+_decode_spelled = msgspec.json.Decoder(float_hook=lambda text: spelled(read_float(text))).decode
 _UUID_NAMESPACES = {"dns": 0, "url": 1, "oid": 2, "x500": 4}
 
 
 @method("parse_json", Example('"{\\"a\\": 1.0}".parse_json()', {"a": 1}))
 def parse_json_(subject: bytes, use_number: bool = False) -> Any:
-    """Reads the first JSON value in the text. Integers stay exact, with or without `use_number`."""
+    """Reads the first JSON value in the text. Numbers keep their digits, with or without `use_number`."""
     try:
         return parse_json(subject) if use_number else _decode_spelled(subject)
     except (ItemError, ValueError, RecursionError):

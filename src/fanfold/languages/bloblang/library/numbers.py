@@ -11,6 +11,7 @@ from typing import Any
 
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat
 from fanfold.base.traits import inline, returns
 from fanfold.languages.bloblang.library.conversions import to_float
 from fanfold.languages.bloblang.parameters import Number, as_number, method
@@ -45,7 +46,8 @@ def ceil(subject: Number) -> int:
 def round_(subject: Number) -> int:
     """The nearest whole number. A half goes away from zero."""
     whole = int(subject)
-    return whole + (subject - whole >= 0.5) - (subject - whole <= -0.5)
+    rest: Any = subject.decimal() - whole if isinstance(subject, ExactFloat) else subject - whole
+    return whole + int(rest >= 0.5) - int(rest <= -0.5)
 
 
 @method("pow", Example("2.pow(10)", 1024))
@@ -90,7 +92,7 @@ def _whole(value: Any, what: str) -> int:
     if isinstance(value, str | bytes):
         if found := re.fullmatch(_INTEGER, to_text(value)):
             return int(found[0], 8 if found[1] else 0)
-    elif as_number(value, what) % 1 == 0:
+    elif as_number(value, what) % 1 == 0 and int(value) == value:
         return int(value)
     raise ItemError(f"{what} needs a whole number, found `{to_text(value)[:80]}`")
 
@@ -113,7 +115,7 @@ for _bits in (8, 16, 32, 64):
 @method("float64", Example('"0.5".float64()', 0.5))
 def float64(subject: Any) -> float:
     """A number or its text as a float."""
-    return to_float(subject, "`float64`")
+    return float(to_float(subject, "`float64`"))
 
 
 @method("float32", Example('"0.123456789".float32()', 0.12345679))
@@ -144,13 +146,13 @@ def _some_numbers(values: list[Any], what: str) -> list[Number]:
 @method("min", Example("[3, 1].min()", 1))
 def min_(subject: list[Any]) -> float:
     """The least of an array of numbers."""
-    return float(min(_some_numbers(subject, "`min`")))
+    return to_float(min(_some_numbers(subject, "`min`")), "`min`")
 
 
 @method("max", Example("[3, 1].max()", 3))
 def max_(subject: list[Any]) -> float:
     """The greatest of an array of numbers."""
-    return float(max(_some_numbers(subject, "`max`")))
+    return to_float(max(_some_numbers(subject, "`max`")), "`max`")
 
 
 @method("mean", Example("[1, 2].mean()", 1.5))

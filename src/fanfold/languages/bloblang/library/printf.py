@@ -147,7 +147,7 @@ def _number(verb: _Verb, number: Any) -> str | None:
         prefix = {"x": "0x", "X": "0X", "o": "0", "b": "0b"}.get(letter, "") if "#" in verb.flags else ""
         digits = prefix + format(abs(int(number)), letter).zfill(verb.precision or 0)
     elif letter in "gG" and verb.precision is None:
-        digits = float_text(abs(float(number))).replace("e", "eE"[letter == "G"])
+        digits = float_text(abs(float(number) if type(number) is int else number)).replace("e", "eE"[letter == "G"])
     elif letter in "eEfFgG":
         digits = format(abs(number), f".{6 if verb.precision is None else verb.precision}{letter}")
     else:

@@ -57,6 +57,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_multi_representer(float, _Dumper.represent_number)
 _Dumper.add_representer(float, _Dumper.represent_number)
 _Dumper.add_representer(dict, _Dumper.represent_object)
 

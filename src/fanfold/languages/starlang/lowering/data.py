@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from decimal import Decimal
-
 from fanfold.base.spans import Span
 from fanfold.base.traits import traits_of
 from fanfold.functions.python_regexes import PythonRegex
@@ -28,7 +26,7 @@ _FUNCTIONS = {
 
 @lower_node.register
 def lower_literal(node: Literal, at: StarlangContext) -> Expr:
-    at.state.doubts += isinstance(node.value, Decimal | PythonRegex)
+    at.state.doubts += isinstance(node.value, PythonRegex)
     return Const(node.value)
 
 

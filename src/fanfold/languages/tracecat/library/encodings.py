@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import ExactFloat, dump_json
 from fanfold.base.located_yaml import read_yaml_data
 from fanfold.base.traits import random
 from fanfold.formats.json import compact_json, parse_json
@@ -25,9 +26,7 @@ def serialize_json(value: Any) -> str:
 @function("prettify_json", Example("FN.prettify_json({'a': 'é'})", '{\n  "a": "\\u00e9"\n}'))
 def prettify_json(value: Any) -> str:
     """JSON in ASCII, indented by two spaces."""
-    import json
-
-    return json.dumps(to_plain(value), indent=2)
+    return dump_json(to_plain(value), indent=2)
 
 
 @function("deserialize_json", Example("FN.deserialize_json('[1, null]')", [1, None]))
@@ -57,7 +56,12 @@ def serialize_yaml(value: Any) -> str:
     """YAML in block style, with sorted keys."""
     import yaml
 
-    return yaml.safe_dump(to_plain(value))
+    class Dumper(yaml.SafeDumper):
+        def represent_exact(self, number: ExactFloat) -> yaml.ScalarNode:
+            return self.represent_scalar("tag:yaml.org,2002:float", number.text)
+
+    Dumper.add_representer(ExactFloat, Dumper.represent_exact)
+    return yaml.dump(to_plain(value), Dumper=Dumper)
 
 
 @function("deserialize_yaml", Example("FN.deserialize_yaml('a: [1, yes]')", {"a": [1, True]}))
