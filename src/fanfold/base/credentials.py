@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fanfold.base.secret_patterns import is_credential_name, secret_parts
-from fanfold.base.secrets import LONG, MASK, is_secret_header
+from fanfold.base.masking import LONG, MASK
+from fanfold.base.secret_patterns import is_credential_name, is_secret_header, secret_parts
 from fanfold.base.spans import Span, Text, source_of
 
 # These patterns are compiled on first use, since most flows have no use for them.

@@ -6,18 +6,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from fanfold.base.secret_patterns import is_credential_name
-from fanfold.base.secrets import (
-    LONG,
-    MASK,
-    REDACTED,
-    Secret,
-    is_revealed,
-    is_secret_field,
-    keep,
-    keep_passing_credential,
-    mask,
-)
+from fanfold.base.masking import LONG, MASK
+from fanfold.base.secret_patterns import is_credential_name, is_secret_field
+from fanfold.base.secrets import REDACTED, Secret, is_revealed, keep, keep_passing_credential, mask
 
 _MAPS_OF_PARAMETERS = ("metadata", "headers", "params", "query")
 _DEEPEST = 300

@@ -18,12 +18,24 @@ _WORD = r"[A-Za-z][a-z]{0,19}(?:[A-Z][a-z]{2,19})*\d{0,4}|[A-Z]{1,12}\d{0,4}|\d{
 _HOST = r"(?:[\w-]+\.)+[a-z]+(?::\d+)?|[\w.-]+:\d+|\[[\da-f:]+\](?::\d+)?"
 _FILE = r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/(?:[\w.*-]+/)+[\w.*-]*|.*/.*\.\w{1,8}"
 _SHORTEST_GUESS = 12
+_SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "set-cookie"})
 
 
 @lru_cache(1024)
 def is_credential_name(name: str) -> bool:
     """Tells whether a header or query parameter of this name carries a credential. `sort_key` does not."""
     return re.fullmatch(_CREDENTIAL_NAME, name) is not None
+
+
+def is_secret_header(name: str) -> bool:
+    return name.lower() in _SECRET_HEADERS
+
+
+def is_secret_field(name: str) -> bool:
+    """Tells whether an entry of this name holds a credential wherever it stands. `key` and `token` may be data."""
+    name = name.lower()
+    is_oauth = name in ("access_token", "refresh_token", "id_token", "client_secret")
+    return is_oauth or name in _SECRET_HEADERS or ("-" in name and is_credential_name(name))
 
 
 def secret_parts(name: str, value: str) -> list[str]:

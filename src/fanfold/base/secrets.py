@@ -7,43 +7,23 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
-from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanfold.base.secret_patterns import (
-    is_credential_name,
-    is_named_like_credential,
-    is_opaque,
-    possible_secrets,
-    secret_parts,
-)
+from fanfold.base.masking import LONG, MASK, SHORTEST_WITHIN_WORDS, URL_PASSWORD, masked_by_place, pieces_in, replaced
+from fanfold.base.secret_patterns import is_named_like_credential, is_secret_header, possible_secrets, secret_parts
 
-MASK = "***"
 REDACTED = "[REDACTED]"
 """It stands for a part of a result that the flow asks to hide."""
 IDEMPOTENCY_KEY = "idempotency-key"
 """The header that, like a credential, is not passed on from a caller unless the flow says so."""
 SHORTEST = 3
 """Masking "1" or "no" would garble all and hide nothing."""
-LONG = 12
-"""A secret of this length does not occur by chance."""
-_SHORTEST_WITHIN_WORDS = 8
 _MOST_PASSING = 256
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-_SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "set-cookie"})
-
-# These patterns are compiled on first use, since most runs show nothing.
-URL_PASSWORD = r"(://[^/\s:@]*:)([^/\s]+)(?=@)"
-_PARAMETER = r"([?&]([\w.-]+)=)((?:\$\{.*?\}+|[^\s&#\"'`,)])*(?:\$\{.*?\}+|[^\s&#\"'`,):]))"
-_FIELD = r"""(["']([\w-]+)\\?["']: ?\\?["'])([^"'\\]+)"""
-_HEADER = r"""((?<![\w-])([\w-]{6,40}): ["']?)([^\s"',}]{12,})"""
-_SCHEME = r"((?i:authorization)[:=] ?(?:Bearer|Basic|Token) )([^\s\"',}]+)"
 
 
 class Secret(Struct, array_like=True):
@@ -68,13 +48,19 @@ class Secret(Struct, array_like=True):
         return f"${{{self.name}}}" if self.name else self.mask
 
 
+class _Spellings(NamedTuple):
+    in_text: dict[str, Secret]
+    in_bytes: dict[str, Secret]
+    """In UTF-8, with a character for each byte."""
+
+
 class _Known:
     def __init__(self) -> None:
         self.lasting: dict[str, Secret] = {}
         self.passing: dict[bool, dict[str, Secret]] = {False: {}, True: {}}
         """By whether they are credentials, so that many callers do not crowd out one token."""
         self.declared: dict[str, str | None] = {}
-        self.spellings: dict[str, Secret] | None = {}
+        self.spellings: _Spellings | None = None
         """Of the lasting ones. It is None when it has to be made again."""
         self.variables: dict[str, str] = {}
         self.environment: Any = None
@@ -86,17 +72,6 @@ _known = _Known()
 
 def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
-
-
-def is_secret_header(name: str) -> bool:
-    return name.lower() in _SECRET_HEADERS
-
-
-def is_secret_field(name: str) -> bool:
-    """Tells whether an entry of this name holds a credential wherever it stands. `key` and `token` may be data."""
-    name = name.lower()
-    is_oauth = name in ("access_token", "refresh_token", "id_token", "client_secret")
-    return is_oauth or name in _SECRET_HEADERS or ("-" in name and is_credential_name(name))
 
 
 # Keeping.
@@ -118,7 +93,7 @@ def keep(secret: Secret) -> None:
 
 
 def _keep_passing(secret: Secret) -> None:
-    if len(secret.value) >= _SHORTEST_WITHIN_WORDS:
+    if len(secret.value) >= SHORTEST_WITHIN_WORDS:
         latest = _known.passing[secret.is_credential]
         earlier = latest.pop(secret.value, secret)
         latest[secret.value] = earlier if secret.source is None else secret
@@ -208,29 +183,46 @@ def stale_secrets() -> list[Secret]:
 
 
 def secrets_in(data: bytes) -> list[Secret]:
-    """Gives those that occur in the data, in any spelling."""
-    found = (secret for spelling, secret in _spelled() if spelling.encode(errors="replace") in data)
-    secrets = {secret.value: secret for secret in found}
-    for fetch in {secret.source[1] for secret in secrets.values() if secret.source}:  # It is stored with them.
-        secrets |= {each.value: each for spelling, each in _spelled() if spelling.encode(errors="replace") in fetch}
+    """Gives those that occur in the data, in any spelling, and those that the tokens among them were fetched with."""
+    if not (secrets := {secret.value: secret for _, secret in _found_in_bytes(data)}):
+        return []
+    for fetch in {secret.source[1] for secret in secrets.values() if secret.source}:
+        secrets |= {secret.value: secret for _, secret in _found_in_bytes(fetch)}
     return list(secrets.values())
 
 
 def credentials_within(data: bytes) -> list[bytes]:
     """Gives the spellings of long credentials that occur in the data, longest first."""
-    long = (spelling for spelling, secret in _spelled(callers=False) if secret.is_credential and len(spelling) >= LONG)
-    return sorted(filter(data.__contains__, (each.encode(errors="replace") for each in long)), key=len, reverse=True)
+    found = _found_in(data.decode("latin-1"), _spellings().in_bytes, passing=(True,))
+    long = [spelling.encode("latin-1") for spelling, secret in found if secret.is_credential and len(spelling) >= LONG]
+    return sorted(long, key=len, reverse=True)
 
 
-def _spelled(*, callers: bool = True) -> Iterable[tuple[str, Secret]]:
+def _found_in_bytes(data: bytes) -> list[tuple[str, Secret]]:
+    """A search in text is several times faster than one in bytes."""
+    return _found_in(data.decode("latin-1"), _spellings().in_bytes)
+
+
+def _found_in(
+    text: str, spellings: dict[str, Secret], passing: tuple[bool, ...] = (False, True)
+) -> list[tuple[str, Secret]]:
+    found = []
+    for kind in passing:
+        if latest := _known.passing[kind]:
+            found += [(value, secret) for value, secret in latest.copy().items() if value in text]
+    return found + [(spelling, spellings[spelling]) for spelling in spellings if spelling in text]
+
+
+def _spellings() -> _Spellings:
     if (spellings := _known.spellings) is None:
-        spellings, lasting = {}, dict(_known.lasting)
+        in_text, lasting = dict[str, Secret](), dict(_known.lasting)
         for value, secret in lasting.items():
             scheme, _, token = value.partition(" ")
             if not (scheme.isalpha() and token in lasting):  # `Bearer ${TOKEN}` says more than a mask.
-                spellings |= dict.fromkeys(spellings_of(value).values(), secret)
-        _known.spellings = spellings
-    return [*(_known.passing[False].items() if callers else ()), *_known.passing[True].items(), *spellings.items()]
+                in_text |= dict.fromkeys(spellings_of(value).values(), secret)
+        in_bytes = {spelling.encode().decode("latin-1"): secret for spelling, secret in in_text.items()}
+        spellings = _known.spellings = _Spellings(in_text, in_bytes)
+    return spellings
 
 
 def spellings_of(value: str) -> dict[str, str]:
@@ -272,59 +264,9 @@ def mask_for_good(text: str) -> str:
     """Masks what is recorded or sent elsewhere, which `reveal` does not cover."""
     shown: dict[str, str] = {}
     is_cut = "..." in text or "…" in text
-    for spelling, secret in _spelled():
-        if spelling in text:
-            shown[spelling] = secret.shown
-        if len(spelling) > LONG and spelling == secret.value and (is_cut or spelling[:6] in text):
-            shown = dict.fromkeys(_pieces_in(text, spelling), secret.shown) | shown
-    if shown:
-        text = _pattern(frozenset(shown)).sub(lambda found: shown.get(found[0], found[0]), text)
-    return _mask_by_place(text)
-
-
-def _pieces_in(text: str, secret: str) -> Iterable[str]:
-    """Gives what is left of a secret that a library has cut short, as jq does with the values that it quotes."""
-    if "://" in secret:
-        return
-    for found in re.finditer(re.escape(secret[:6]), text):
-        pairs = zip(text[found.start() : found.start() + len(secret)], secret, strict=False)
-        head = secret[: len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))]
-        after = text[found.start() + len(head) :][:3]
-        if after.startswith(("...", "…")) or ((len(head) >= LONG or after[:1] in "`'\"") and is_opaque(secret)):
-            yield head
-    for found in re.finditer(r"(?:\.\.\.|…)([^\s\"']{6,})", text):
-        if secret.endswith(found[1]):
-            yield found[1]
-
-
-@lru_cache(64)
-def _pattern(spellings: frozenset[str]) -> re.Pattern[str]:
-    """A short secret is masked only as a whole word, and one that contains another is masked whole."""
-    word = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%..)){}(?![^\W_])"
-    longest_first = sorted(spellings, key=len, reverse=True)
-    each = [re.escape(it) if len(it) >= _SHORTEST_WITHIN_WORDS else word.format(re.escape(it)) for it in longest_first]
-    return re.compile("|".join([*each, r"\$\{\w+\}"]))
-
-
-def _mask_by_place(text: str) -> str:
-    """Masks what stands where a credential does, whether or not it is known."""
-    if "@" in text:
-        text = re.sub(URL_PASSWORD, _masked_ending, text)
-    if "uthorization" in text:
-        text = re.sub(_SCHEME, _masked_ending, text)
-    if ": " in text:
-        text = re.sub(_HEADER, lambda found: _masked_ending(found, _is_written_header(found[2], found[3])), text)
-    if "=" in text and ("?" in text or "&" in text):
-        text = re.sub(_PARAMETER, lambda found: _masked_ending(found, is_credential_name(found[2])), text)
-    if '":' in text or "':" in text:
-        text = re.sub(_FIELD, lambda found: _masked_ending(found, is_secret_field(found[2])), text)
-    return text
-
-
-def _is_written_header(name: str, value: str) -> bool:
-    return (is_secret_field(name) or name.lower() == "password") and is_opaque(value)
-
-
-def _masked_ending(found: re.Match[str], is_secret: bool = True) -> str:
-    is_masked = re.fullmatch(r"(?:\w+ )?\$\{.*", found.groups()[-1])
-    return found[1] + MASK if is_secret and not is_masked else found[0]
+    for secrets in (*_known.passing.values(), _known.lasting):
+        for value, secret in secrets.copy().items() if secrets else ():
+            if len(value) > LONG and (is_cut or value[:6] in text):
+                shown |= dict.fromkeys(pieces_in(text, value), secret.shown)
+    shown |= {spelling: secret.shown for spelling, secret in _found_in(text, _spellings().in_text)}
+    return masked_by_place(replaced(text, shown))

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import is_secret_header
+from fanfold.base.secret_patterns import is_secret_header
 from fanfold.base.settings import Doc, Parsed, Secret, Settings
 from fanfold.connectors.catalog import SINKS, SOURCES, Connector, Interpolated, PerItem
 from fanfold.connectors.fields import Duration, Excluded, Ignored, Unsupported

@@ -20,7 +20,8 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.credentials import without_credentials
 from fanfold.base.errors import UsageError
-from fanfold.base.secrets import MASK, is_secret_name, keep_url_passwords, keep_variable
+from fanfold.base.masking import MASK
+from fanfold.base.secrets import is_secret_name, keep_url_passwords, keep_variable
 from fanfold.base.sources import Reads, recording
 from fanfold.base.spans import SourceText
 from fanfold.journal import named_secrets

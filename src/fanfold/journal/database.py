@@ -67,6 +67,7 @@ COMMIT;
 class Database:
     def __init__(self, path: str, *, create: bool = False) -> None:
         self.path = path
+        encryption.forget_key()
         with self.guarded():
             if create:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))

@@ -33,19 +33,24 @@ class _Cipher:
         self.digest = lru_cache(256)(lambda text: keyed_hash(key, f"digest {text}")[:32])
 
 
-_ciphers: dict[tuple[str | None, ...], _Cipher] = {}
+_current: _Cipher | None = None
 
 
 def _cipher(*, create: bool) -> _Cipher:
-    origin = os.environ.get(KEY_VARIABLE), os.environ.get("FANFOLD_HOME")
-    if (cipher := _ciphers.get(origin)) is None:
-        cipher = _ciphers[origin] = _Cipher(read_key(create=create))
+    global _current
+    cipher = _current = _current or _Cipher(read_key(create=create))
     return cipher
+
+
+def forget_key() -> None:
+    """It is read again when it is next needed, since a library's caller may have set another meanwhile."""
+    global _current
+    _current = None
 
 
 def check_key(sealed: bytes | None = None) -> None:
     """Reads the key afresh. Raises UsageError if it is malformed, or is not the one that a value begins with."""
-    _ciphers.clear()
+    forget_key()
     if sealed is not None:
         _cipher_of(sealed)
     elif has_key():

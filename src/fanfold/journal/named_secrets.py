@@ -9,14 +9,8 @@ from __future__ import annotations
 import os
 import re
 
-from fanfold.base.secrets import (
-    MASK,
-    SHORTEST,
-    URL_PASSWORD,
-    declared_secrets,
-    keep_secret,
-    spellings_of,
-)
+from fanfold.base.masking import MASK, URL_PASSWORD
+from fanfold.base.secrets import SHORTEST, declared_secrets, keep_secret, spellings_of
 
 
 def with_secrets(pieces: list[bytes | str]) -> bytes:

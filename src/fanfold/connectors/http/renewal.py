@@ -20,8 +20,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
+from fanfold.base.masking import LONG
 from fanfold.base.secret_patterns import is_credential_name
-from fanfold.base.secrets import LONG, Secret, keep, spellings_of, stale_secrets
+from fanfold.base.secrets import Secret, keep, spellings_of, stale_secrets
 from fanfold.base.sources import Reads
 from fanfold.connectors.http.outgoing import name_of
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest

@@ -15,7 +15,8 @@ from msgspec import field
 
 from fanfold.base.declarations import Catalog, Example, Usage
 from fanfold.base.diagnostics import flow_error, unknown
-from fanfold.base.secrets import is_secret_header, is_secret_name, keep_secret
+from fanfold.base.secret_patterns import is_secret_header
+from fanfold.base.secrets import is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors.files import LINES, FileWrite, appender, check_takes_lines, is_object, write_file
 from fanfold.connectors.files.staged_uploads import object_appender

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from fanfold.base.declarations import Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import IDEMPOTENCY_KEY, is_secret_header, is_secret_name, keep_secret
+from fanfold.base.secret_patterns import is_secret_header
+from fanfold.base.secrets import IDEMPOTENCY_KEY, is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Range, Secret, Settings
 from fanfold.connectors import files
 from fanfold.connectors.fields import Duration, Ignored, Included, TlsSettings, Unsupported

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Abort, UsageError
+from fanfold.base.masking import LONG, MASK
 from fanfold.base.secret_patterns import possible_secrets
-from fanfold.base.secrets import LONG, MASK, Secret, is_secret_name, keep, keep_secret
+from fanfold.base.secrets import Secret, is_secret_name, keep, keep_secret
 from fanfold.base.sources import current_reads, note_credential, note_variable
 from fanfold.base.spans import Span
 from fanfold.connectors.http.urls import query_value
