@@ -17,6 +17,8 @@ import fanfold
 from fanfold import runs
 from fanfold.base import secrets
 from fanfold.base.errors import Abort, UsageError
+from fanfold.jobs import starting
+from fanfold.jobs.request import Request
 
 OLD, NEW = "Zk83hTq0Lw5Xv9Rb27NcYd", "p4Hs/9Gm+E1uVa60JtWq=="
 EACH = "{unarchive: {format: json_array}}"
@@ -434,3 +436,29 @@ def test_an_excerpt_of_a_flow_with_a_mistake_is_masked(written, mistake, user, m
     user.write(pipeline(http("", f"headers: {{{written}}}, {mistake}")))
     text = said("check", "flow.yaml")
     assert "flow.yaml:1" in text and not shows(text)
+
+
+def test_a_token_from_a_plugin_is_not_replayed_on_a_resume(user, monkeypatch):
+    Path("own.py").write_text(
+        "import os, fanfold\n@fanfold.step\nasync def log_in(item): return {'access_token': os.environ['ISSUED']}"
+    )
+    log_in = "{branch: {processors: [{log_in: {}}], result_map: 'meta got = this.access_token'}}"
+    user.write(pipeline(log_in, EACH, http("", "headers: {X-Token: '${! @got }'}")), [["a", "hold", *"bcdefgh"]])
+    monkeypatch.setenv("ISSUED", OLD)
+    request = Request(flow="flow.yaml", input="in.jsonl", output="out.jsonl", plugin_files=("own.py",))
+    job = starting.start(request, journal=True)
+    user.on_hold = job.stop
+    assert job.run().resumable
+    user.fix()
+    monkeypatch.setenv("ISSUED", NEW)
+    runs.resume("last")
+    assert user.accepted[-1].headers["X-Token"] == NEW
+
+
+def test_an_output_sends_a_failed_item_with_a_new_token(user, monkeypatch):
+    issuer = Issuer(user, monkeypatch, "access_token")
+    fetch = FETCHING["pipeline"].replace("PATH", "oauth").replace("FIELD", "access_token").partition(", {http: {url")[0]
+    output = f"{{url: '{SERVICE}/use', retries: 0, headers: {{Authorization: 'Bearer ${{! @got }}'}}}}"
+    assert user.run(f'{fetch}]}}\n"output": {{http_client: {output}}}', [["refuse"]]).counts.failed
+    issuer.rotate("second-secret", NEW)
+    assert (retry(user).status, user.service.calls["/oauth"]) == ("succeeded", 2)

@@ -49,16 +49,18 @@ def masked(value: Any) -> Any:
     return _masked(value, "", 0)
 
 
-def _is_credential(name: Any, value: Any, within: str) -> bool:
+def _is_credential(name: Any, value: Any, within: str, beside: dict[Any, Any]) -> bool:
     if not (isinstance(name, str) and isinstance(value, str)):
         return False
+    if isinstance(cookies := beside.get("Cookie"), str) and f"{name}={value}" in cookies.replace('"', ""):
+        return True  # A pipeline's server also puts each cookie in the metadata under its own name.
     return is_secret_field(name) or (within.lower().endswith(_MAPS_OF_PARAMETERS) and is_credential_name(name))
 
 
 def _credentials(value: Any, within: str, depth: int) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict) and depth < _DEEPEST:
         for name, entry in value.items():
-            if _is_credential(name, entry, within):
+            if _is_credential(name, entry, within, value):
                 yield name, entry
             elif isinstance(entry, dict | list):
                 yield from _credentials(entry, str(name), depth + 1)
@@ -80,7 +82,7 @@ def _masked(value: Any, within: str, depth: int) -> Any:
         return [_masked(entry, within, depth + 1) for entry in value]
     return {
         _masked(name, "", depth): masked_credential(entry)
-        if _is_credential(name, entry, within)
+        if _is_credential(name, entry, within, value)
         else _masked(entry, str(name), depth + 1)
         for name, entry in value.items()
     }

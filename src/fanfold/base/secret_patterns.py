@@ -16,7 +16,8 @@ _CREDENTIAL_NAME = (
 _SECRET_VARIABLE = r"(?i)TOKEN|SECRET|PASSWORD|PASSPHRASE|(?:^|[_.])(?:PASS|PW|PIN|SALT)(?:$|[_.])"
 _WORD = r"[A-Za-z][a-z]{0,19}(?:[A-Z][a-z]{2,19})*\d{0,4}|[A-Z]{1,12}\d{0,4}|\d{1,10}[a-zA-Z]{0,2}|\d+T\d+Z?"
 _HOST = r"(?:[\w-]+\.)+[a-z]+(?::\d+)?|[\w.-]+:\d+|\[[\da-f:]+\](?::\d+)?"
-_FILE = r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/(?:[\w.*-]+/)+[\w.*-]*|.*/.*\.\w{1,8}"
+_FILE = r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|.*/.*\.\w{1,8}"
+_UNPRONOUNCEABLE = r"[b-df-hj-np-tv-xz]{6}|(?:[jqxz].*){3}"
 _SHORTEST_GUESS = 12
 _SECRET_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "set-cookie"})
 
@@ -56,21 +57,30 @@ def is_opaque(text: str) -> bool:
     """Tells whether the text is long, and is not plain words, a host or a file's path."""
     if len(text) < _SHORTEST_GUESS or "://" in text:
         return False
-    if all(re.fullmatch(_WORD, word) for word in re.findall("[A-Za-z0-9]+", text)):
+    if all(map(_is_word, re.findall("[A-Za-z0-9]+", text))):
         return not re.search(r"\s", text) and re.search(r"\w[!#$%^&?~]", text) is not None
-    is_place = all(re.fullmatch(f"{_HOST}|{_FILE}", part.strip()) for part in text.split(","))
-    return not (is_place or os.path.exists(text.replace("\0", "")))
+    return not all(_is_place(part.strip()) for part in text.split(","))
+
+
+def _is_word(text: str) -> bool:
+    return re.fullmatch(_WORD, text) is not None and not (len(text) >= 10 and re.search(_UNPRONOUNCEABLE, text))
+
+
+def _is_place(text: str) -> bool:
+    """`/hooks/...` is not a file's path, since no such folder is there."""
+    top = re.match(r"/?[\w.-]+(?=/|$)", text)
+    return re.fullmatch(f"{_HOST}|{_FILE}", text) is not None or (top is not None and os.path.exists(top[0]))
 
 
 def possible_secrets(value: str) -> Iterator[str]:
     """Gives the value if it could be a secret, and the parts of it that could be one by themselves."""
-    if url := re.fullmatch(r"(?:https?|wss?)://[^/?#\s]*([/?#]\S*)", value):
-        path = url[1].partition("?")[0]
-        if len(url[1]) > 1:
+    if url := re.fullmatch(r"(?:https?|wss?)://(?:(?P<user>[^/?#\s:]*)@)?[^/?#\s]*(?P<rest>\S*)", value):
+        path = url["rest"].partition("?")[0]
+        if len(url["rest"]) > 1:
             yield value
         if len(path) >= _SHORTEST_GUESS:  # A service may quote it, and an error leaves out the query.
             yield from (value.partition("?")[0], path)
-        yield from filter(is_opaque, re.split("[/?#&=]", url[1]))
+        yield from filter(is_opaque, [*re.split("[/?#&=]", url["rest"]), url["user"] or ""])
     elif is_opaque(value):
         yield value
-        yield from (part for part in re.split(r"[\s\"',;=]+", value) if part != value and is_opaque(part))
+        yield from (part for part in re.split(r"[\s\"',;=/]+", value) if part != value and is_opaque(part))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from fanfold.cli.report import print_log
+from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import prepare_process
 from fanfold.cli.temporal_options import temporal_options
 from fanfold.runtime.log import send_logs_to
@@ -19,6 +20,7 @@ from fanfold.scaling import temporal
     type=click.Path(exists=True, dir_okay=False),
     help="A YAML or JSON file of Tracecat SECRETS.",
 )
+@reveal_option
 def command(*, cluster: temporal.Cluster, secrets_file: str | None) -> None:
     """Work on the runs that were started with --temporal, until stopped."""
     send_logs_to(print_log)

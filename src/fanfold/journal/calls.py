@@ -345,7 +345,9 @@ def _next_salt(entries: list[Recorded], digest: int) -> str:
 
 
 def _gave_token(request: Any, found: Recorded) -> bool:
-    return hasattr(request, "gave_token") and request.gave_token(found.outcome)
+    if hasattr(request, "gave_token"):
+        return bool(request.gave_token(found.outcome))
+    return isinstance(found.outcome, dict) and "access_token" in found.outcome  # From the user's own Python.
 
 
 def _was_unavailable(outcome: Any) -> bool:

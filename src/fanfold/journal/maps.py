@@ -58,18 +58,24 @@ class MapLog:
     def recall(self, digest: bytes) -> tuple[int, Any] | None:
         """The row and plain value of a result from an earlier pass, which has not answered in this one."""
         query = "SELECT rowid, value FROM results WHERE digest = ? AND pass < ? LIMIT 1"
-        found = self._database.execute(query, digest, self._pass).fetchone() if self._pass > 1 else None
+        found = self._database.execute(query, self._keyed(digest), self._pass).fetchone() if self._pass > 1 else None
         if found is None:
             return None
         self._database.execute("UPDATE results SET pass = ? WHERE rowid = ?", self._pass, found[0])
         self.uncommitted += 1
         return found[0], self._database.decode(found[1])
 
+    def _keyed(self, digest: bytes) -> bytes:
+        """Without the key, a guess at an item cannot be tried against it. Format 1 had no key."""
+        return digest if self._database.format == 1 else bytes.fromhex(encryption.digest(digest.hex()))
+
     def forget(self, row: int) -> None:
         self._database.execute("DELETE FROM results WHERE rowid = ?", row)
 
     def add_result(self, digest: bytes, value: Any) -> None:
-        self._database.execute("INSERT INTO results VALUES (?, ?, ?)", digest, self._pass, encryption.dump(value))
+        self._database.execute(
+            "INSERT INTO results VALUES (?, ?, ?)", self._keyed(digest), self._pass, encryption.dump(value)
+        )
         self.uncommitted += 1
 
     def add_failure(self, index: int, item: Any, error: ItemError, location: str | None) -> None:
