@@ -41,11 +41,12 @@ class Secret(Struct, array_like=True):
     """For a token, its field in the reply and the encoded request that fetched it."""
     is_stale: bool = False
     """It comes from the journal, so it may have expired or been rotated."""
-    mask: str = MASK
+    mask: str | None = None
+    """What a dialect shows in the place of its name."""
 
     @property
     def shown(self) -> str:
-        return f"${{{self.name}}}" if self.name else self.mask
+        return self.mask or (f"${{{self.name}}}" if self.name else MASK)
 
 
 class _Spellings(NamedTuple):
@@ -86,8 +87,8 @@ def keep(secret: Secret) -> None:
     elif len(value) >= SHORTEST and (known := _known.lasting.get(value)) != secret:
         if known is not None:
             name, origin = known.name or secret.name, known.origin or secret.origin
-            is_credential = known.is_credential or secret.is_credential
-            secret = replace(secret, name=name, origin=origin, is_credential=is_credential)
+            is_credential, shown = known.is_credential or secret.is_credential, known.mask or secret.mask
+            secret = replace(secret, name=name, origin=origin, is_credential=is_credential, mask=shown)
         if secret != known:
             _known.lasting[value], _known.spellings = secret, None
 

@@ -104,7 +104,7 @@ def _keep(value: str, origin: str, span: Span, *, is_credential: bool) -> None:
     if is_credential or is_secret_name(origin):
         keep_secret(value, origin)
     for part in (value, *possible_secrets(value)):
-        keep(Secret(part, origin.partition("@")[0]))
+        keep(Secret(part, origin.partition("@")[0], mask=MASK if origin.startswith("SECRETS.") else None))
     reads = current_reads()
     reads.note_secret(Secret(value, origin=origin, is_credential=is_credential), is_carried=reads.is_carried(span))
 
