@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fanfold.base.secret_patterns import is_credential_name, secret_parts
-from fanfold.base.secrets import LONG, MASK, is_secret_header
+from fanfold.base.masking import LONG, MASK
+from fanfold.base.secret_patterns import is_credential_name, is_secret_header, secret_parts
 from fanfold.base.spans import Span, Text, source_of
 
 # These patterns are compiled on first use, since most flows have no use for them.
@@ -84,6 +84,15 @@ def without_credentials(text: str) -> str:
     for start, end, _ in sorted(_ranges(text), reverse=True):
         text = text[:start] + MASK + text[end:]
     return text
+
+
+def as_recorded_path(path: str) -> str:
+    """Gives the name of an input or an output that may be stored in clear.
+
+    The path or query of a web address may be its credential, and one is never read again. Any other name is needed.
+    """
+    address = re.match(r"(?i)(https?://)(?:[^/?#]*@)?([^/?#]*)", path)
+    return f"{address[1]}{address[2]}/..." if address else without_credentials(path) if "://" in path else path
 
 
 def _ranges_in_login(text: str) -> Iterator[tuple[int, int, str]]:

@@ -60,6 +60,8 @@ class Emitter(Writer):
         """Those that are invoked where it is."""
         self.live = False
         """Whether the code keeps the run's live counts."""
+        self.record: str | None = None
+        """The variable with the record as its source gave it."""
         self.keeps_state = False
         self.timed = False
         """Whether the code may run under a time limit."""

@@ -76,6 +76,8 @@ class BlockResult(Outcomes, eq=False):
     """Children of a streamed record that were committed before a resume."""
     has_caller: bool = False
     """It is a request, whose caller waits for the answer."""
+    fits_floats: bool = False
+    """As `Records.fits_floats`."""
     skips_waits: bool = False
     """Its records have been through their waits before."""
     answered_from_record: bool = False

@@ -51,6 +51,8 @@ class Records(Struct):
     """Called, in the order of the pushes, once the records are committed."""
     next_cursor: Any = None
     """For a block that is `one_batch`: a cursor at the record after it, so that a resume need not read it again."""
+    fits_floats: bool = False
+    """The bodies are bytes with no number that a float would round, so they can be parsed without a check."""
 
 
 class Feed(Protocol):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from fanfold.base.secrets import MASK
+from fanfold.base.masking import MASK
 from fanfold.connectors.tls import Tls
 
 

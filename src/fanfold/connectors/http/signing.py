@@ -9,7 +9,8 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort
-from fanfold.base.secrets import LONG, MASK, Secret, keep
+from fanfold.base.masking import LONG, MASK
+from fanfold.base.secrets import Secret, keep
 from fanfold.connectors.http.auth import Jwt, OAuth2, Placeholders
 from fanfold.connectors.http.oauth2 import Exchange, TokenSource
 from fanfold.connectors.http.requests import HttpReply, HttpRequest

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import Abort, UsageError
+from fanfold.base.masking import LONG, MASK
 from fanfold.base.secret_patterns import possible_secrets
-from fanfold.base.secrets import LONG, MASK, Secret, is_secret_name, keep, keep_secret
+from fanfold.base.secrets import Secret, is_secret_name, keep, keep_secret
 from fanfold.base.sources import current_reads, note_credential, note_variable
 from fanfold.base.spans import Span
 from fanfold.connectors.http.urls import query_value
@@ -114,8 +115,8 @@ def _variable_name(*parts: str) -> str:
 def _keep(value: str, origin: str, span: Span, *, is_credential: bool) -> None:
     if is_credential or is_secret_name(origin):
         keep_secret(value, origin)
-    for part in possible_secrets(value):
-        keep(Secret(part))
+    for part in (value, *possible_secrets(value)):
+        keep(Secret(part, origin.partition("@")[0], mask=MASK if origin.startswith("SECRETS.") else None))
     reads = current_reads()
     reads.note_secret(Secret(value, origin=origin, is_credential=is_credential), is_carried=reads.is_carried(span))
 

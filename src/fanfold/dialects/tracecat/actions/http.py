@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from fanfold.base.declarations import Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Range, fields_of
-from fanfold.base.traits import pure, returns
+from fanfold.base.traits import lenient_form_of, pure, returns
 from fanfold.connectors.http.auth_fields import DigestField, JwtField, OAuth2Field, auth_of
 from fanfold.connectors.http.client import send
 from fanfold.connectors.http.requests import HttpOptions, HttpReply, HttpRequest
@@ -24,7 +25,7 @@ from fanfold.dialects.tracecat.actions.bodies import Body, as_text, form_body, m
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, Action, Arguments, LambdaField, Lowered, checker
 from fanfold.dialects.tracecat.actions.transforms import check_paths
 from fanfold.dialects.tracecat.oauth import CLIENTS, with_tokens
-from fanfold.formats.json import compact_json, parse_json
+from fanfold.formats.json import compact_json, parse_json, parse_leniently
 from fanfold.formats.text import charset_of, decode_text, in_utf8
 from fanfold.languages.tracecat import UrlPart
 from fanfold.languages.tracecat.operators import to_str
@@ -126,7 +127,7 @@ def _url_value(part: UrlPart, arguments: Arguments) -> UrlValue:
 
 
 @returns(dict)
-def _response(reply: HttpReply, as_base64: bool = False) -> Response:
+def _response(reply: HttpReply, as_base64: bool = False, parse: Callable[[bytes], Any] = parse_json) -> Response:
     status, headers, body = reply["status"], reply["headers"], reply["body"]
     data: Any
     if status == 204:
@@ -134,19 +135,24 @@ def _response(reply: HttpReply, as_base64: bool = False) -> Response:
     elif as_base64:
         data = b64encode(body).decode()
     elif headers.get("content-type", "").startswith("application/json"):
-        data = _json_reply(body, charset_of(headers["content-type"]))
+        data = _json_reply(body, charset_of(headers["content-type"]), parse)
     else:
         data = _text_of(reply)
     return {"status_code": status, "headers": headers, "data": data}
+
+
+@lenient_form_of(_response)
+def _lenient_response(reply: HttpReply, as_base64: bool = False) -> Response:
+    return _response(reply, as_base64, parse_leniently)
 
 
 def _text_of(reply: HttpReply) -> str:
     return decode_text(reply["body"], charset_of(reply["headers"].get("content-type")), "replace")
 
 
-def _json_reply(body: bytes, charset: str | None) -> Any:
+def _json_reply(body: bytes, charset: str | None, parse: Callable[[bytes], Any]) -> Any:
     try:
-        return parse_json(in_utf8(body, charset)) if body else None
+        return parse(in_utf8(body, charset)) if body else None
     except ItemError as error:
         raise ItemError(f"the reply says that it is JSON, but is {error.message}", kind="http") from None
 
@@ -312,7 +318,7 @@ class _Paging(_Series):
         self.request = page.prepared(self._longest).to(page.url)
 
     def take(self, reply: HttpReply) -> None:
-        page, response = self._page, _response(reply)
+        page, response = self._page, _lenient_response(reply)
         self.result += page.items_in(response)[: page.limit - len(self.result)]
         if len(self.result) == page.limit == _PAGING_LIMIT:
             log("warning", f"paging stopped at {page.limit:,} results, and there may be more; raise `limit` for them")
