@@ -580,7 +580,7 @@ def test_a_server_reopens_a_file_that_was_rotated(user, flow):
     {
         "not gzip": ("in.jsonl.gz", b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 9),
         "cut JSON": ("in.json", b'{"lines": [1, '),
-        "UTF-16": ("in.jsonl", "{}".encode("utf-16")),
+        "UTF-16 without a mark": ("in.jsonl", "{}".encode("utf-16-le")),
         "no JSON": ("in.jsonl", b"<html>\n<body>\n"),
     },
 )
