@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import brotli
 import pytest
 import zstandard
-from support.calls import failure, fetch, request, with_caller
+from support.calls import failure, fetch, outcomes, request, with_caller
 from support.network import tcp_server, tls_in_front_of
 from support.service import Service
 
@@ -248,3 +248,13 @@ def test_an_unverified_connection_is_not_reused_for_a_call_that_verifies(service
         pytest.raises(ItemError, match="certificate"),
     ):
         with_caller(scenario)
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_the_first_calls_to_a_service_do_not_wait_for_each_others_replies(service, certificates, secure):
+    together = threading.Barrier(6)
+    service.respond = lambda _: (200, together.wait(20))
+    with tls_in_front_of(service.server_address[1], certificates) as port:
+        url = f"https://127.0.0.1:{port}" if secure else service.url
+        replies = outcomes(*[request(url, tls=Tls(verify=False))] * 6)
+    assert sorted(int(reply["body"]) for reply in replies) == list(range(6))
