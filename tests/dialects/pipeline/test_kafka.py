@@ -42,6 +42,14 @@ def test_records_are_consumed_in_batches_and_committed(tmp_path, cluster, starte
     assert (process.wait(60), cluster.committed("g", "in")[0]) == (0, 2)
 
 
+def test_read_until_ends_a_consumer_which_commits_what_it_has_delivered(tmp_path, cluster):
+    cluster.produce("in", [b"1", b"2", b"3"], partition=0)
+    source = {"kafka": {"addresses": [cluster.brokers], "topics": ["in"], "consumer_group": "g"}}
+    done = run(tmp_path, input={"read_until": {"input": source, "check": "this == 2"}})
+    assert done.returncode == 0 and done.stdout in ("1\n2\n", "1\n2\n3\n")
+    assert cluster.committed("g", "in")[0] == len(done.stdout.split())
+
+
 def test_a_record_that_is_delivered_again_is_not_its_own_duplicate(kafka, started, tmp_path):  # noqa: F811
     kafka.produce("in", [b"1", b"1", b"2"], partition=0)
     flow = tmp_path / "flow.yaml"
