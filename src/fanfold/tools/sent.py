@@ -9,6 +9,8 @@ from msgspec import Struct, to_builtins
 from fanfold.base.masked_values import masked_credential
 from fanfold.base.secret_patterns import is_credential_name
 from fanfold.base.secrets import is_secret_name, mask
+from fanfold.connectors.caches import CacheRequest
+from fanfold.connectors.cursors import CursorWrite
 from fanfold.connectors.files import STANDARD_STREAM, FileWrite
 from fanfold.connectors.files.uploads import ObjectWrite
 from fanfold.connectors.kafka.settings import KafkaSend
@@ -46,6 +48,8 @@ class Sent(Struct, frozen=True):
                 headers = message.headers | ({} if message.key is None else {"kafka_key": message.key})
                 texts = {name: _text(value) for name, value in headers.items()}
                 return cls("PRODUCE", message.topic, texts, message.value or b"")
+            case CursorWrite():
+                return cls.of(CacheRequest(request.operation, request.key, request.value))
         fields = to_builtins(request, builtin_types=(bytes,), enc_hook=repr, str_keys=True)
         return cls(
             "CALL", type(request).__name__ if isinstance(request, Struct) else "", {}, compact_json(_readable(fields))

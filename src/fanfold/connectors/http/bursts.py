@@ -22,14 +22,13 @@ class BurstWriter:
         self._unsent: dict[asyncio.Transport, bytes] = {}
 
     def write(self, transport: asyncio.Transport, data: bytes) -> None:
-        unsent = self._unsent
-        if not unsent:
-            self._loop.call_soon(self._send_all)
         if len(data) > _MOST_DEFERRED_BYTES:
             self.send(transport)
             _write(transport, data)
-        else:
-            unsent[transport] = unsent.get(transport, b"") + data
+        elif data:
+            if not (unsent := self._unsent):
+                self._loop.call_soon(self._send_all)
+            unsent[transport] = unsent[transport] + data if transport in unsent else data
 
     def send(self, transport: asyncio.Transport) -> None:
         _write(transport, self._unsent.pop(transport, b""))
