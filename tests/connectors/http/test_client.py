@@ -20,7 +20,7 @@ from fanfold.connectors.files import Lines, ValuesSource
 from fanfold.connectors.http.client import send
 from fanfold.connectors.http.paging import Pager, PagingRules
 from fanfold.connectors.http.ports import HttpPoll, HttpSink, HttpStream
-from fanfold.connectors.http.requests import NotConnected, Statuses
+from fanfold.connectors.http.requests import Statuses
 from fanfold.connectors.http.server import lines_of
 from fanfold.connectors.http.urls import basic_auth
 from fanfold.connectors.sync_reader import scan_async
@@ -66,7 +66,7 @@ def test_a_refusal_names_the_call_and_hides_its_secrets(service):
 
 def test_a_connection_error_is_retried_and_says_why():
     error = failure(f"http://127.0.0.1:{free_port()}/?key=abc", retry=retries(2))
-    assert (type(error), error.kind, error.attempts) == (NotConnected, "target", 3)
+    assert (error.kind, error.attempts) == ("target", 3)
     assert "refused" in str(error) and "abc" not in str(error)
 
 

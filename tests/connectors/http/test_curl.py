@@ -19,7 +19,6 @@ from support.service import Service
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.http.outgoing import origin_of, outgoing
-from fanfold.connectors.http.requests import NotConnected
 from fanfold.connectors.tls import Pem, Tls
 
 TEXT = b"".join(b"line %d\n" % number for number in range(60_000))
@@ -176,7 +175,7 @@ def test_a_request_that_meets_a_stale_connection_is_sent_again_only_if_that_is_s
     if is_repeated:
         assert outcome["body"] == b"ok"
     else:
-        assert "closed the connection" in str(outcome) and not isinstance(outcome, NotConnected)
+        assert "closed the connection" in str(outcome)
 
 
 def test_a_pool_full_of_stale_connections_costs_no_call():

@@ -18,13 +18,12 @@ from fanfold.connectors.http.codings import codings_of, decoded
 from fanfold.connectors.http.handles import Setup, new_handle, unusable_settings
 from fanfold.connectors.http.multi import CurlDriver, Failure
 from fanfold.connectors.http.outgoing import Outgoing, name_of
-from fanfold.connectors.http.requests import HttpReply, HttpRequest, NotConnected
+from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.formats.compression import in_blocks
 from fanfold.runtime.retries import PermanentError
 
 _WITH_LENGTH = frozenset({"POST", "PUT", "PATCH"})
 """These say that their body is empty, since some services answer 411 otherwise."""
-_NOT_CONNECTED = frozenset({pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_RESOLVE_HOST, pycurl.E_COULDNT_CONNECT})
 _UNUSABLE_SETTINGS = frozenset({pycurl.E_SSL_CERTPROBLEM, pycurl.E_SSL_CACERT_BADFILE})
 _LOST_CONNECTION = "the service closed the connection without a reply"
 _MOST_SETUPS = 32
@@ -194,8 +193,6 @@ class _Transfer:
             return unusable_settings(message)
         if code == pycurl.E_URL_MALFORMAT:
             return PermanentError(f"{name_of(request)} cannot be sent: {message}", kind="target")
-        if code in _NOT_CONNECTED and not (self._guard and self._guard.has_sent):
-            return NotConnected(f"{name_of(request)} failed: {self._cause(code, message)}", kind="target")
         kind = "timeout" if code == pycurl.E_OPERATION_TIMEDOUT else "target"
         return ItemError(f"{name_of(request)} failed: {self._cause(code, message)}", kind=kind)
 
@@ -214,11 +211,11 @@ class _SendOnce:
     """libcurl calls this before it sends a request. It would send any again if a reused connection gave no reply."""
 
     def __init__(self, lines: list[bytes]) -> None:
-        self._lines, self._lines_before, self.has_sent = lines, 0, False
+        self._lines, self._lines_before, self._has_sent = lines, 0, False
 
     def __call__(self, *_: object) -> int:
-        is_unanswered = self.has_sent and len(self._lines) == self._lines_before
-        self._lines_before, self.has_sent = len(self._lines), True
+        is_unanswered = self._has_sent and len(self._lines) == self._lines_before
+        self._lines_before, self._has_sent = len(self._lines), True
         verdict: int = pycurl.PREREQFUNC_ABORT if is_unanswered else pycurl.PREREQFUNC_OK
         return verdict
 

@@ -7,7 +7,6 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
-from fanfold.base.errors import ItemError
 from fanfold.connectors.http.auth import Auth
 from fanfold.connectors.http.tokens import tokens_in
 from fanfold.connectors.tls import Tls
@@ -17,10 +16,6 @@ from fanfold.runtime.retries import RetryPolicy, unless_permanent
 SUCCESS = frozenset(range(200, 300))
 _CREDENTIAL_HEADER = r"authorization|cookie|(^|[-_])(auth|token|secret|password|(api|access|subscription)[-_]?key)$"
 _CREDENTIAL_IN_URL = r"(?i)^(https?://)[^/\\?#]*@|([?&](?:api[-_]?key|access_token|client_secret)=)[^&#]*"
-
-
-class NotConnected(ItemError):
-    """No connection to the service could be made, so it has not acted on the request."""
 
 
 class Statuses(Struct, frozen=True):
