@@ -43,6 +43,8 @@ class Secret(Struct, array_like=True):
     """It comes from the journal, so it may have expired or been rotated."""
     mask: str | None = None
     """What a dialect shows in the place of its name."""
+    is_relayed: bool = False
+    """It comes from Temporal's store, where it may have lain for a moment or, before a resume, for days."""
 
     @property
     def shown(self) -> str:
@@ -81,7 +83,7 @@ def is_secret_name(name: str) -> bool:
 def keep(secret: Secret) -> None:
     """From now on its value is masked, also where it was escaped or encoded."""
     value = secret.value
-    _known.has_stale |= secret.is_stale
+    _known.has_stale |= secret.is_stale or secret.is_relayed
     if secret.is_passing:
         _keep_passing(secret)
     elif len(value) >= SHORTEST and (known := _known.lasting.get(value)) != secret:
@@ -180,7 +182,7 @@ def has_stale_secrets() -> bool:
 
 def stale_secrets() -> list[Secret]:
     kept = (*_known.lasting.values(), *_known.passing[True].values(), *_known.passing[False].values())
-    return [secret for secret in kept if secret.is_stale]
+    return [secret for secret in kept if secret.is_stale or secret.is_relayed]
 
 
 def secrets_in(data: bytes) -> list[Secret]:

@@ -90,7 +90,7 @@ def unseal(sealed: bytes, *, place: str = "", is_earlier: bool = False) -> bytes
         raise msgspec.DecodeError("an encrypted value has been changed") from None
     secrets, data = _unpack(plain)
     for secret in secrets:
-        secret.is_stale |= is_earlier
+        secret.is_stale, secret.is_relayed = secret.is_stale or is_earlier, not is_earlier
         keep(secret)
     return data
 

@@ -182,6 +182,16 @@ def test_a_retry_on_the_workers_fetches_a_new_token(cluster, run, service):
     assert (fanfold("runs", "retry", "last").returncode, service.calls["/token"]) == (0, 2)
 
 
+def test_a_token_that_has_expired_in_the_store_is_fetched_again(cluster, run, service):
+    def respond(request):
+        if request.path == "/token":
+            return 200, {"access_token": "expires-at-once" if request.attempt == 1 else SECRET}
+        return (200 if request.headers["X-Token"] == SECRET else 401), {}
+
+    service.respond = respond
+    assert run(WITH_TOKEN, 40, *cluster).returncode == 0
+
+
 def test_a_worker_without_the_secret_says_so(cluster, run):
     done = run(WITH_SECRET, 1, *cluster)
     assert done.returncode == 1

@@ -76,8 +76,8 @@ class Renewal:
             old, origin = secret.value, secret.origin
             if secret.source is not None:
                 field, fetch = secret.source
-                is_due = (secret.is_credential or was_refused) and old not in self._fresh and fetch not in waiting
-                if is_due and _occurs(old, request):
+                is_due = was_refused or (secret.is_credential and secret.is_stale)
+                if is_due and old not in self._fresh and fetch not in waiting and _occurs(old, request):
                     changes.append((old, await self._token_for(field, fetch, waiting), True))
             elif origin in present and old not in present.values() and (waiting or origin in carried):
                 changes.append((old, present[origin], bool(waiting)))
