@@ -45,7 +45,7 @@ def test_a_key_that_is_spelled_like_a_secret_is_itself_again_in_a_retry(space, m
     flow = "pipeline: {processors: [mapping: 'root = [this.get(\"${SORT_KEY}\"), 12 / this.n]']}"
     assert space.run(flow, [{"surname": "Zoë", "é": {"surname": 1}, "n": 0}]).returncode == 3
     assert not any(b"surname" in file.read_bytes() for file in fanfold_home.rglob("*.db*"))
-    assert space.failures()[0]["item"] == {"${SORT_KEY}": "Zoë", "é": {"${SORT_KEY}": 1}, "n": 0}
+    assert space.failures()[0]["item"] == {"surname": "Zoë", "é": {"surname": 1}, "n": 0}
     space.flow.write_text(flow.replace("12 / ", ""))
     assert space.retry().returncode == 0
     assert space.results() == [["Zoë", 0]]
