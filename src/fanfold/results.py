@@ -11,7 +11,7 @@ from msgspec import Struct
 from fanfold.base.errors import ItemError
 from fanfold.formats.json import BodyFormat, copy_plain, parse_json
 from fanfold.runtime.items import Item
-from fanfold.runtime.lineage import ELEMENT, index_path
+from fanfold.runtime.lineage import ELEMENT, first_part, index_path
 
 
 class Failure(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Failure(Struct, frozen=True):
     @classmethod
     def of(cls, error: ItemError) -> Failure:
         where = str(error.span) if error.span else None
-        item = error.lineage[ELEMENT] if error.lineage else None
+        item = first_part(error.lineage)[ELEMENT] if error.lineage else None
         return cls(
             index_path(error.lineage), error.step, str(error), error.kind, error.status, error.attempts, where, item
         )

@@ -64,7 +64,15 @@ def child_key(parent: str, step: str, index: int | None) -> str:
     return f"{parent}/{step}:{index}"
 
 
+def first_part(lineage: Lineage) -> Lineage:
+    """An item that was merged from several is shown as the first of them, whose path it has."""
+    while lineage[SITE].kind == "merge":
+        lineage = lineage[PARENT]
+    return lineage
+
+
 def element_to_show(lineage: Lineage) -> Any:
+    lineage = first_part(lineage)
     return redacted(lineage[ELEMENT]) if lineage[SITE].is_hidden else lineage[ELEMENT]
 
 

@@ -104,6 +104,11 @@ def test_every_message_of_a_refused_batch_fails(tmp_path, service):
     assert counts(run(tmp_path, stdin="1\n2\n3\n4\n5\n", output={"http_client": output})) == (3, 2, 0, 0)
 
 
+def test_a_refused_batch_is_shown_as_its_first_message(tmp_path, service):
+    output = call(service, "/status/400", batching={"count": 2, "processors": [GATHER]})
+    assert "  record 0: 7\n" in run(tmp_path, stdin="7\n8\n", output={"http_client": output}).stderr
+
+
 def test_only_the_failed_write_is_made_again(tmp_path, service):
     output = {"http_client": call(service, "/flaky/${! this }/${! this }")}
     done = run(tmp_path, stdin="0\n1\n", output=output)
