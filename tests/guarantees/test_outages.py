@@ -41,6 +41,7 @@ CALLS = {
     "pipeline": config(http()),
     "pipeline, after a catch": config({"catch": [{"mapping": "root = 0"}]}, http()),
     "pipeline output": config(output=to_service()),
+    "retry output with a limit": config(output={"retry": {"max_retries": 1, "output": to_service()}}),
     "fail-fast broker": config(output={"broker": {"pattern": "fan_out_fail_fast", "outputs": [to_service()]}}),
     "helix": helix(target()),
     "helix, called": called({"target": "direct://inner"}),
@@ -128,6 +129,25 @@ def test_three_items_in_a_row_fail_alone(user, flow, status):
     user.refusal = status
     assert user.run(flow, rows(60, refuse=[57, 58, 59])).exit_code == 3
     assert user.counts() == (57, 3, 0, 0)
+
+
+def batched(count):
+    return config(output=to_service(batching={"count": count, "processors": [{"archive": {"format": "json_array"}}]}))
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_a_batch_counts_for_its_items(user, status, monkeypatch):
+    monkeypatch.setattr(limits, "LONGEST_OUTAGE_SECONDS", 0.3)
+    refuse_all(user, status)
+    assert str(user.run(batched(20), rows(120)).reason).startswith(user.service.url)
+    assert user.counts()[:3] == (0, 0, 0)
+    user.fix()
+    assert (runs.resume("last").exit_code, user.counts()) == (0, (120, 0, 0, 0))
+
+
+def test_three_batches_fail_alone_however_large(user):
+    refuse_all(user, 403)
+    assert (user.run(batched(60), rows(180)).exit_code, user.counts()) == (3, (0, 180, 0, 0))
 
 
 @each("flow", HANDLED)

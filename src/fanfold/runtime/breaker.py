@@ -9,7 +9,7 @@ says nothing about a later failure.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Literal
 
 from fanfold.base import limits
@@ -57,15 +57,15 @@ class CircuitBreaker:
         self._answered_after = max(self._answered_after, began_after)
         self.is_troubled = self._answered_after < self.failures
 
-    def note_failure(self, trouble: Trouble, item: Hashable, began_after: int, now: float) -> int:
+    def note_failure(self, trouble: Trouble, items: Iterable[Hashable], began_after: int, now: float) -> int:
         """Gives the failure's number."""
         self.failures += 1
         self.is_troubled = True
-        if len(items := self._in_a_row[trouble]) < limits.FAILURES_IN_A_ROW:
-            items.add(item)
+        if len(in_a_row := self._in_a_row[trouble]) < limits.FAILURES_IN_A_ROW:
+            in_a_row.update(items)
         if trouble == "unauthorized":
             self._note_available(began_after)
-        elif self.opened_at is None and len(items) >= limits.FAILURES_IN_A_ROW:
+        elif self.opened_at is None and len(in_a_row) >= limits.FAILURES_IN_A_ROW:
             self.opened_at, self._opened_after = now, self.failures
             self.next_probe, self._between_probes = now + _FIRST_PROBE_SECONDS, _FIRST_PROBE_SECONDS
         if self.opened_at is not None:

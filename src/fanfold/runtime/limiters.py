@@ -6,7 +6,7 @@ All of it runs on the session's clock and waits through the session, so stopping
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING
@@ -160,9 +160,9 @@ class ServiceLimiter:
             self.session.awaited_services.discard(self.name)
             log("info", f"{self.name} answers again, so its calls go on")
 
-    def note_failure(self, trouble: Trouble, item: Hashable, began_after: int, *, is_overload: bool) -> int:
+    def note_failure(self, trouble: Trouble, items: Iterable[Hashable], began_after: int, *, is_overload: bool) -> int:
         now, breaker = self.session.clock.now(), self.breaker
-        was_open, number = breaker.opened_at is not None, breaker.note_failure(trouble, item, began_after, now)
+        was_open, number = breaker.opened_at is not None, breaker.note_failure(trouble, items, began_after, now)
         has_opened = not was_open and breaker.opened_at is not None
         if is_overload and not was_open:
             self._adaptive = self._adaptive or AdaptiveRate(now)

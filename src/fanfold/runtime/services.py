@@ -14,13 +14,15 @@ from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.runtime.breaker import Trouble, trouble_of
 from fanfold.runtime.effects import Call, OnOutage
 from fanfold.runtime.limiters import ServiceLimiter
-from fanfold.runtime.lineage import key_of
+from fanfold.runtime.lineage import key_of, leaves
 from fanfold.runtime.pool import slot_released
 from fanfold.runtime.retries import Attempts, Backoff, PermanentError, retry
 
 T = TypeVar("T")
 
 _AFTER_429 = Backoff(0.05, longest=1)
+_MOST_ITEMS_OF_CALL = (limits.FAILURES_IN_A_ROW - 1) // 3
+"""A batch counts for its items, but three requests are never enough to blame the service."""
 _HELD_POLL_SECONDS, _PAUSED_POLL_SECONDS = 0.02, 0.05
 _MOST_HELD_SECONDS = 2
 """Since the last failure, while the only calls that could tell are open and unanswered."""
@@ -106,10 +108,12 @@ class ServiceCall:
         return trouble if self._may_wait or trouble != "unauthorized" else None
 
     def _note_failure(self, error: Exception, trouble: Trouble, after: int) -> int:
-        item: Hashable = self if self._call is None else (self._call.block.entry, key_of(self._call.lineage))
+        call = self._call
+        item: Hashable = self if call is None else (call.block.entry, key_of(call.lineage))
+        items = [(item, part) for part in range(1 if call is None else min(leaves(call.lineage), _MOST_ITEMS_OF_CALL))]
         is_overload = getattr(error, "status", None) == 429 and not getattr(error, "retry_after", None)
         self._breaker.cause = str(error)
-        return self._limiter.note_failure(trouble, item, after, is_overload=is_overload)
+        return self._limiter.note_failure(trouble, items, after, is_overload=is_overload)
 
     def _is_no_fault_of_item(self, failure: int) -> bool:
         if self._breaker.refuses_credentials and self._may_wait:

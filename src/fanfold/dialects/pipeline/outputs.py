@@ -108,9 +108,9 @@ def _inner(written: Any, component: Component, *where: object) -> Expr:
     return processed(lowered.steps, sink, component, reads_errors=reads_errors) if lowered.steps else sink
 
 
-def _refusing(written: Any, component: Component, *where: object) -> Expr:
+def _refusing(written: Any, component: Component, *where: object, is_handled: bool = True) -> Expr:
     """An output inside one that acts on what it refuses, so it gives up at once."""
-    inner = replace(component, output_retries="none", handles_refusals=True)
+    inner = replace(component, output_retries="none", handles_refusals=is_handled or component.handles_refusals)
     return call(routing.Refusing, Const(component.name), _inner(written, inner, *where))
 
 
@@ -390,7 +390,9 @@ def fallback(written: list[Any], component: Component) -> Expr:
 
 
 def _retrying(written: Any, component: Component, policy: RetryPolicy, *where: object) -> Expr:
-    return call(routing.Retrying, Const(component.name), _refusing(written, component, *where), Const(policy))
+    """What outlasts a limited number of attempts would fail, so it is left to the circuit breaker."""
+    sink = _refusing(written, component, *where, is_handled=policy.retries is None and policy.seconds is None)
+    return call(routing.Retrying, Const(component.name), sink, Const(policy))
 
 
 @OUTPUTS("retry", simulated=[Usage("retry: {max_retries: 1, output: <output>}")])
