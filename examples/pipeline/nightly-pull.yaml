@@ -2,21 +2,22 @@
 #   fanfold run nightly-pull.yaml --resume
 input:
   read_until:
-    check: errored() || !this.has_more
+    check: errored() || this.has_more != true
     input:
       generate: {interval: "", mapping: 'root = ""'}
       processors:
         - cache: {resource: state, operator: get, key: cursor}
         - catch: [mapping: 'root = ""']  # There is no cursor on the first night.
+        - mapping: meta after = content().string()  # It is kept if a reply has no cursor.
         - http:
-            url: ${API_URL}/orders?after=${! content() }
+            url: ${API_URL}/orders?after=${! @after }
             verb: GET
             oauth2: &login  # One token serves all calls, and is renewed before it expires.
               enabled: true
               token_url: ${API_URL}/token
               client_key: ${CLIENT_ID}
               client_secret: ${CLIENT_SECRET}
-        - cache: {resource: state, operator: set, key: cursor, value: "${! this.cursor }"}
+        - cache: {resource: state, operator: set, key: cursor, value: "${! this.cursor | @after }"}
 pipeline:
   processors:
     - mapping: root = this.orders

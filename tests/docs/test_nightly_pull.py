@@ -41,7 +41,7 @@ class Shop:
         self._tokens.clear()
         last = min(after + PAGE, self.orders)
         orders = [{"id": number, "customer_id": number} for number in range(after + 1, last + 1)]
-        return {"orders": orders, "cursor": last, "has_more": last < self.orders}
+        return {"orders": orders, "cursor": last if orders else None, "has_more": last < self.orders}
 
 
 def orders_up_to(last):
