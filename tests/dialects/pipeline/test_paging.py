@@ -172,6 +172,24 @@ def test_paging_that_could_never_end_fails_and_says_why(api, make, code, cause):
     assert done.returncode == code and cause in done.stderr
 
 
+@pytest.mark.parametrize("error", [b"<html>Back soon</html>", {"error": "busy"}], ids=["text", "JSON"])
+@pytest.mark.parametrize("after", [0, 4, 8])
+def test_a_resume_asks_again_for_a_page_that_was_an_error_under_status_200(api, error, after):
+    api.service.respond = lambda request: (200, error) if api.asked[-1] == after else api.respond(request)
+    assert fanfold("run", flow(api.pages(check="this.last == 10")), "-o", "out.jsonl").returncode == 1
+    api.service.respond = api.respond
+    assert fanfold("runs", "resume", "last").returncode == 3
+    assert json_lines(read("out.jsonl")) == [*range(1, 11)]
+
+
+def test_a_resume_does_not_repeat_a_last_page_that_the_check_misses(api):
+    assert fanfold("run", flow(api.pages(check="false")), "-o", "out.jsonl").returncode == 1
+    api.filler = "another request id"
+    done = fanfold("runs", "resume", "last")
+    assert done.returncode == 1 and "would never end" in done.stderr
+    assert json_lines(read("out.jsonl")) == [*range(1, 11)]
+
+
 def test_an_empty_reply_ends_paging_only_if_the_check_can_see_it(api):
     api.service.respond = lambda request: (204, b"") if request.query.get("after") == "10" else api.respond(request)
     query, check = "after=${! this.last | 0 }", "@http_status_code == 204"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any, NoReturn
 
-from msgspec import Struct
+from msgspec import DecodeError, Raw, Struct, json
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.http.requests import HttpRequest
@@ -42,12 +42,23 @@ class Pager:
         self._pages = 0
         self._first: bytes | None = None
         self._recent: dict[bytes, None] = {}
+        self._before_reply = self._position()
+        self._dead_end: tuple[list[str] | None, str] | None = None
+        """On a resume, the keys of the reply that led nowhere, and why it did not."""
 
     def cursor(self) -> list[Any]:
+        """It stays before a reply that leads to no further page. That may be an error which came with status 200."""
+        try:
+            self.next_request()
+        except Abort as abort:
+            return [*self._before_reply, (_keys_of(self._previous.body), str(abort))]
+        return [*self._position(), None]
+
+    def _position(self) -> list[Any]:
         return [self._previous.body, self._previous.metadata, self._counts, self._pages, self._first]
 
     def restore(self, cursor: list[Any]) -> None:
-        body, metadata, counts, self._pages, self._first = cursor
+        body, metadata, counts, self._pages, self._first, self._dead_end = cursor
         self._previous = Item(body, metadata, None, ())
         self._counts[: len(counts)] = counts
 
@@ -67,6 +78,11 @@ class Pager:
 
     def note_reply(self, request: HttpRequest, records: Records | None) -> None:
         """Raises Abort if the page has come before."""
+        if self._dead_end is not None and records is not None:
+            (keys, cause), self._dead_end = self._dead_end, None
+            if _keys_of(records.bodies[0]) == keys:  # It was no passing error, and its items must not run twice.
+                raise Abort(cause)
+        self._before_reply = self._position()
         if self.rules.must_advance or (self.rules.forbids_repeats and records is not None):
             self._check_new(_digest(request, *(records.bodies if records else ())), is_empty=records is None)
         self._first = self._first or _digest(request)
@@ -92,6 +108,14 @@ class Pager:
 
     def _give_up(self, cause: str) -> NoReturn:
         raise Abort(f"{cause}, and would never end; {self.rules.hint}")
+
+
+def _keys_of(body: bytes) -> list[str] | None:
+    """Tells a page from an error, though times and request ids differ from reply to reply."""
+    try:
+        return sorted(json.decode(body, type=dict[str, Raw]))
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        return None
 
 
 def _digest(request: HttpRequest, *bodies: bytes) -> bytes:
