@@ -32,6 +32,10 @@ class TransientError(ItemError):
     """Another attempt could help, whatever the error's kind."""
 
 
+class ConnectTimeout(ItemError):
+    """The time ran out before there was a connection, so the service never saw the item."""
+
+
 def is_transient(error: Exception) -> bool:
     """Tells whether the service was out of reach, too slow, overloaded or broken."""
     if not isinstance(error, ItemError) or isinstance(error, PermanentError):

@@ -37,6 +37,9 @@ class MockedTransport:
         reply = self.send(sent)
         return reply, body()
 
+    def is_connecting(self, reply: asyncio.Future[HttpReply]) -> bool:
+        return False
+
     def abandon(self, reply: asyncio.Future[HttpReply]) -> None:
         reply.cancel()
 

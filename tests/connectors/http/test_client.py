@@ -28,6 +28,7 @@ from fanfold.connectors.tls import Pem, Tls
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import BODY, Effect, Policy, Set, Slot, Split
 from fanfold.runtime import limiters
+from fanfold.runtime.breaker import trouble_of
 from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.owned import cancel_all
 from fanfold.runtime.ports import Records
@@ -205,6 +206,14 @@ def test_a_timeout_frees_the_slot_and_the_socket(sent):
 
     with tcp_server(sockets := Sockets(sent)) as port:
         with_caller(scenario, concurrency=1)
+
+
+def test_a_timeout_tells_of_an_outage_only_if_no_connection_was_made():
+    """Nobody accepts, so the first connection fills the backlog, and the kernel ignores the attempts after it."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        call = request(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=2)
+        errors = outcomes(call, call, concurrency=1)
+    assert [(error.kind, trouble_of(error)) for error in errors] == [("timeout", None), ("timeout", "unavailable")]
 
 
 @pytest.mark.parametrize("sent", [b"", OK[:-1]], ids=["headers", "body"])

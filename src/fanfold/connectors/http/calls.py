@@ -22,7 +22,7 @@ from fanfold.connectors.http.tokens import tokens_in
 from fanfold.formats.text import stream_in_utf8, text_charset
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import ServiceLimiter, limiter_for, limiters_of
-from fanfold.runtime.retries import Attempts, PermanentError, retry_after_seconds
+from fanfold.runtime.retries import Attempts, ConnectTimeout, PermanentError, retry_after_seconds
 from fanfold.runtime.services import ServiceCall
 from fanfold.runtime.session import Session
 
@@ -146,7 +146,7 @@ class HttpCaller:
         try:
             return await wait_for(awaited, request.options.timeout)
         except TimeoutError:
-            raise _timed_out(request) from None
+            raise self._timed_out(request, awaited) from None
         finally:
             self._transport.abandon(awaited)
 
@@ -172,9 +172,11 @@ class HttpCaller:
             try:
                 reply = await awaited
             except BaseException as error:
+                is_late = isinstance(error, CancelledError) and watch.timed_out()
+                timeout = self._timed_out(request, awaited) if is_late else None
                 self._transport.abandon(awaited)
-                if isinstance(error, CancelledError) and watch.timed_out():
-                    raise _timed_out(request) from None
+                if timeout is not None:
+                    raise timeout from None
                 raise
             finally:
                 watch.end()
@@ -188,9 +190,9 @@ class HttpCaller:
         while opened:
             self._transport.abandon(opened.pop()[0])
 
-
-def _timed_out(request: HttpRequest) -> ItemError:
-    return ItemError(f"{name_of(request)} timed out after {request.options.timeout:g} s", kind="timeout")
+    def _timed_out(self, request: HttpRequest, awaited: Future[HttpReply]) -> ItemError:
+        error = ConnectTimeout if self._transport.is_connecting(awaited) else ItemError
+        return error(f"{name_of(request)} timed out after {request.options.timeout:g} s", kind="timeout")
 
 
 def _asked_wait(headers: dict[str, str]) -> float | None:

@@ -53,6 +53,10 @@ class CurlTransport:
         self._driver.wake()
         return reply, transfer.chunks()
 
+    def is_connecting(self, reply: Future[HttpReply]) -> bool:
+        transfer = self._by_reply.get(reply)
+        return transfer is not None and not transfer.curl.getinfo(pycurl.REQUEST_SIZE)
+
     def abandon(self, reply: Future[HttpReply]) -> None:
         self._unstarted.pop(reply, None)
         if (transfer := self._by_reply.pop(reply, None)) is not None:
