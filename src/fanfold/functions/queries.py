@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from fanfold.base.errors import ItemError
 from fanfold.base.exact_floats import dump_json, read_float
 from fanfold.formats.json import parse_json, sorted_json
 
 _MAY_BE_ROUNDED = re.compile(r"[0-9][0-9e][0-9+](?:(?<=e\+)|[0-9]{13})")
+_JMESPATH_QUOTED = r"(?s)([`'\"])((?:\\.|(?!\1)[^\\])*)\1"
 _EXACT_INTEGERS = """
 def _is_large: type == "number" and fabs >= 9e15;
 def _text: if _is_large then . else . + 0 end | tojson;
@@ -82,5 +85,23 @@ def compile_jmespath(query: str) -> Callable[[Any], Any]:
             number = super()._func_to_number(value)  # type: ignore[misc]
             return read_float(value) if isinstance(value, str) and isinstance(number, float) else number
 
-    expression, options = jmespath.compile(query), jmespath.Options(custom_functions=ExactFunctions())
+        @signature({"types": ["string"]})
+        def _func__literal(self, text: str) -> Any:
+            return parse_json(bytes.fromhex(text))
+
+    jmespath.compile(query)  # An error should quote the query as it was written.
+    expression = jmespath.compile(re.sub(_JMESPATH_QUOTED, _exact_literal, query))
+    options = jmespath.Options(custom_functions=ExactFunctions())
     return lambda value: expression.search(value, options)
+
+
+def _exact_literal(quoted: re.Match[str]) -> str:
+    """The library would round the numbers of a literal, so one that has long ones becomes a call that parses it."""
+    import json
+
+    if quoted[1] == "`":
+        text = quoted[2].replace("\\`", "`")
+        with suppress(ItemError, ValueError):  # The library takes what is not JSON for a string.
+            if dump_json(parse_json(text)) != json.dumps(json.loads(text)):
+                return f"_literal('{text.encode().hex()}')"
+    return quoted[0]
