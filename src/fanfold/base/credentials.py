@@ -17,6 +17,8 @@ _URL_PASSWORD = r"://[^/\s:@]*:((?:\$\{.*?\}+|[^/\s])+)@"
 _DSN_PASSWORD = r"(?i)(?:^|[\s;])password=('[^']*'|[^\s;]+)"
 _PARAMETER = rf"[?&]([\w.-]+)={_VALUE}"
 _ASSIGNED_HEADER = r"\bmeta \"?([\w-]+)\"? *= *(.+)"
+_READ_HEADER = r"(?:@|(?<!\$)\{(?=[\w-]+\})|\b(?:meta|metadata|header|property)\( *[\"'])([\w-]+)"
+"""Metadata, a header or a property, as Bloblang, Starlang or a placeholder reads it."""
 _IN_A_LOGIN = (
     r"\b(client_secret|refresh_token|password)"
     r"(?:\"? ?[:=] ?(?=\"[^\"]|env\()\"?|=)(env\(.*?\)|(?<=\")[^\"]+|[^\s&\"']+)"
@@ -38,7 +40,7 @@ class Credential(NamedTuple):
     @property
     def is_carried(self) -> bool:
         """Tells whether it is put in an item's context, and not straight in a request."""
-        return not self.place or "value" in self.place or _PARTS_OF_REQUESTS.isdisjoint(self.place[-2:])
+        return not self.place or "value" in self.place or self.place[-2] not in _PARTS_OF_REQUESTS
 
     def secrets(self) -> list[str]:
         """Gives what is secret in one that is spelled out. An expression has none, nor has the cookie `lang=en`."""
@@ -69,6 +71,30 @@ def credentials_in(document: object, place: tuple[str, ...] = ("",)) -> Iterator
     elif isinstance(document, Text):
         for start, end, name in dict.fromkeys([*_ranges(document), *_ranges_in_login(document)]):
             yield Credential(document[start:end], source_of(document).span(start, end).in_file(), (*place, name))
+
+
+def assignments_for(credentials: list[Credential], document: object) -> Iterator[Credential]:
+    """Gives the places that set the metadata, headers and properties which these credentials are made of.
+
+    A variable there is a credential whatever its name. Their text is left out, since it may as well be a user's name.
+    """
+    names = {name.lower() for each in credentials for name in re.findall(_READ_HEADER, each.text)}
+    return (Credential("", span) for name, span in (_assignments(document) if names else ()) if name.lower() in names)
+
+
+def _assignments(document: object, key: str = "") -> Iterator[tuple[str, Span]]:
+    if isinstance(document, dict):
+        if key in _SETTERS:
+            spans = getattr(document, "spans", {})
+            yield from ((str(document.get("name")), spans[field]) for field in spans if field != "name")
+        for name, value in document.items():
+            yield from _assignments(value, str(name))
+    elif isinstance(document, list):
+        for value in document:
+            yield from _assignments(value)
+    elif isinstance(document, Text):
+        for found in re.finditer(_ASSIGNED_HEADER, document):
+            yield found[1], source_of(document).span(*found.span(2)).in_file()
 
 
 def _whole(value: object, span: Span | None, place: tuple[str, ...]) -> Iterator[Credential]:

@@ -10,7 +10,7 @@ from fanfold.base.masking import LONG, MASK
 from fanfold.base.secret_patterns import is_credential_name, is_secret_field
 from fanfold.base.secrets import REDACTED, Secret, is_revealed, keep, keep_passing_credential, mask
 
-_MAPS_OF_PARAMETERS = ("metadata", "headers", "params", "query")
+_MAPS_OF_PARAMETERS = ("metadata", "headers", "params", "query", "credentials")
 _DEEPEST = 300
 
 
@@ -53,7 +53,7 @@ def masked(value: Any) -> Any:
 
 
 def _is_credential(name: Any, value: Any, within: str, beside: dict[Any, Any]) -> bool:
-    if not (isinstance(name, str) and isinstance(value, str)):
+    if not (isinstance(name, str) and isinstance(value, str | int)) or isinstance(value, bool):
         return False
     if isinstance(cookies := beside.get("Cookie"), str) and f"{name}={value}" in cookies.replace('"', ""):
         return True  # A pipeline's server also puts each cookie in the metadata under its own name.
@@ -64,7 +64,7 @@ def _credentials(value: Any, within: str, depth: int) -> Iterator[tuple[str, str
     if isinstance(value, dict) and depth < _DEEPEST:
         for name, entry in value.items():
             if _is_credential(name, entry, within, value):
-                yield name, entry
+                yield name, str(entry)
             elif isinstance(entry, dict | list):
                 yield from _credentials(entry, str(name), depth + 1)
     elif isinstance(value, list) and depth < _DEEPEST:
@@ -84,7 +84,7 @@ def _masked(value: Any, within: str, depth: int) -> Any:
     if isinstance(value, list):
         return [_masked(entry, within, depth + 1) for entry in value]
     return {
-        _masked(name, "", depth): masked_credential(entry)
+        _masked(name, "", depth): masked_credential(str(entry))
         if _is_credential(name, entry, within, value)
         else _masked(entry, str(name), depth + 1)
         for name, entry in value.items()

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fanfold.base import limits
-from fanfold.base.credentials import Credential, credentials_in, without_credentials
+from fanfold.base.credentials import Credential, assignments_for, credentials_in, without_credentials
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import Secret, is_known, keep, keep_variable, keep_written_credentials
@@ -147,7 +147,7 @@ def read_document(source: SourceText, *, yaml_1_1: bool = False) -> Any:
     document = read_yaml(source, yaml_1_1=yaml_1_1, warnings=current_reads().doubtful_scalars)
     keep_written_credentials(document)
     reads, found = current_reads(), list(credentials_in(document))
-    reads.credentials += found
+    reads.credentials += [*found, *assignments_for(found, document)]
     places = Counter(each.place for each in found)
     for each in filter(found.__contains__, reads.written_credentials()):
         parts = each.secrets()
