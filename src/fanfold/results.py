@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
+from fanfold.formats.bad_values import bad_values_as_text
 from fanfold.formats.json import BodyFormat, copy_plain, parse_json
 from fanfold.runtime.items import Item
 from fanfold.runtime.lineage import ELEMENT, first_part, index_path
@@ -33,7 +34,7 @@ class Failure(Struct, frozen=True):
     @classmethod
     def of(cls, error: ItemError) -> Failure:
         where = str(error.span) if error.span else None
-        item = first_part(error.lineage)[ELEMENT] if error.lineage else None
+        item = bad_values_as_text(first_part(error.lineage)[ELEMENT]) if error.lineage else None
         return cls(
             index_path(error.lineage), error.step, str(error), error.kind, error.status, error.attempts, where, item
         )
@@ -84,7 +85,8 @@ class Message(Struct, eq=False, gc=False):
         return None if self._item.error is None else Failure.of(self._item.error)
 
     def __repr__(self) -> str:
-        return f"Message({self.text()!r}{f', error={self.error.error!r}' if self.error else ''})"
+        text = self._format.encode(bad_values_as_text(self._item.body)).decode(errors="replace")
+        return f"Message({text!r}{f', error={self.error.error!r}' if self.error else ''})"
 
 
 class Result:

@@ -16,6 +16,7 @@ from msgspec import Struct
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.masked_values import masked, masked_context, redacted
 from fanfold.base.secrets import mask
+from fanfold.formats.bad_values import bad_values_as_text
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
 from fanfold.journal import folder
@@ -198,9 +199,9 @@ def failures(run: str, *, include_retried: bool = False, reveal: bool = False) -
         for details, context, version, retried_by in database.rows(query, include_retried):
             if context != last:
                 stored = database.value("SELECT slots FROM contexts WHERE id = ?", context)
-                last, slots = context, database.decode(stored) if stored else {}
+                last, slots = context, bad_values_as_text(database.decode(stored)) if stored else {}
                 slots = slots if reveal else masked_context(slots, hidden)
-            fields = database.decode(details)
+            fields = bad_values_as_text(database.decode(details))
             if fields.pop("is_hidden", False) and not reveal:
                 fields["item"] = redacted(fields["item"])
             error = fields.pop("unmasked", fields["error"])

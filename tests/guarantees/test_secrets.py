@@ -206,6 +206,14 @@ def test_a_variable_that_could_be_a_secret_is_shown_by_its_name_unless_revealed(
     assert shows(said("runs", "failures", "--reveal"))
 
 
+def test_a_secret_is_masked_in_a_value_that_could_not_be_read(user, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", OLD)
+    Path("in.jsonl").write_text(f'[{{"note": "{OLD} \\ud83d"}}]')
+    user.run("# ${API_TOKEN}\n" + pipeline(EACH), None)
+    for text in (failures(), said("runs", "failures")):
+        assert "${API_TOKEN}" in text and not shows(text)
+
+
 def test_workers_mask_what_only_they_have_read(user, monkeypatch):
     monkeypatch.setenv("LOGIN_1", OLD)
     user.write(pipeline("{mapping: 'root = throw(env(\"LOGIN_\" + this.string()))'}"), [1] * 50)
@@ -277,6 +285,14 @@ def test_a_callers_credentials_are_not_shown_where_the_flow_has_put_them(user):
     assert "X-Shop" in text and not shows(text)
 
 
+def test_nor_is_a_checksum_from_which_one_could_be_guessed(user):
+    split = "{split: {starlang: '[1]', max-failed-records: 2, steps: [{transform: {starlang: 'fail(\"no\")'}}]}},"
+    with user.serving_in_process(RELAYS["helix"].replace("STEP", split)):
+        post_with_credentials(user)
+    (failure,) = runs.failures("last")
+    assert failure.context["metadata"]["HelixCallerCredentials"] == {"x-api-key": "***", "access_token": "***"}
+
+
 # Rotation and expiry
 
 CARRYING = {
@@ -301,6 +317,28 @@ def test_a_credential_in_an_items_context_is_sent_as_it_is_now(dialect, written,
     assert [(each.headers["Authorization"], each.json()) for each in user.accepted] == [
         (f"Bearer {NEW}", {"refuse": old})
     ]
+
+
+RELAYING = {
+    "metadata": pipeline(
+        "{mapping: 'meta NAME = \"${THING}\"'}", EACH, http("use", "headers: {X-Api-Key: '${! @NAME }'}")
+    ),
+    "a function": pipeline(
+        "{mapping: 'meta NAME = env(\"THING\")'}", EACH, http("use", "headers: {X-Api-Key: '${! meta(\"NAME\") }'}")
+    ),
+    "a header": helix("{set-header: {name: NAME, constant: '${THING}'}}", "X-Api-Key: '{NAME}'"),
+}
+
+
+@pytest.mark.parametrize("way", RELAYING)
+@pytest.mark.parametrize("name", ["mine", "auth"])
+def test_a_variable_that_reaches_a_credential_under_another_name_is_one(way, name, user, monkeypatch):
+    monkeypatch.setenv("THING", "hunter2")
+    user.run(RELAYING[way].replace("NAME", name), [[{"refuse": 1}]])
+    assert "${THING}" in failures() and "hunter2" not in failures()
+    monkeypatch.setenv("THING", "hunter3")
+    assert retry(user).status == "succeeded"
+    assert [each.headers["X-Api-Key"] for each in user.accepted] == ["hunter3"]
 
 
 def test_a_written_password_is_renewed_from_its_own_place_only(user):

@@ -171,6 +171,8 @@ KEPT = [
     *map(bloblang, ["[this.near, this.n].unique().1", "[this.n, this.near].sort().1"]),
     *(processor("jq", query) for query in [".n", "(.n | tostring)", "([.near, .n] | max)", "(.text | tonumber)"]),
     *(processor("jmespath", query) for query in ["n", "to_string(n)", "max([near, n])", "to_number(text)"]),
+    *(processor("jmespath", query) for query in [f"`{AMOUNT}`", f"([near, n][?@ == `{AMOUNT}`] | [0])"]),
+    processor("jmespath", f'[\'`\', `{{"\\`": {AMOUNT}}}`."`"][1]'),
     *map(starlang, ["body().n", AMOUNT, "body().text as Number", '"$(body().n)"', "max([body().near, body().n])"]),
     *map(starlang, ["read(write(body())).n", 'body().n as String {format: "0.00"}', "-(-body().n)"]),
     *(tracecat("${{ %s }}" % each) for each in ["TRIGGER.n", AMOUNT, "TRIGGER.text -> float", "str(TRIGGER.n)"]),  # noqa: UP031
@@ -331,6 +333,24 @@ def test_a_bad_value_in_the_parent_fails_whatever_uses_it(user, reading, dialect
     run(user, split(dialect, NO_CALLS), document(["1", "2"], "NaN") + document(["3"]))
     assert [row["own"] for row in written_rows()] == [3]
     assert all("`NaN` at byte 11" in failure.error for failure in runs.failures("last")) and user.counts()[1]
+
+
+@each_dialect
+def test_the_library_fails_a_result_that_holds_a_bad_value(dialect):
+    result = fanfold.loads(split(dialect, NO_CALLS)).run(document(["1"], "NaN").encode())
+    assert [failure.error for failure in result.failures] == ["not valid JSON: `NaN` at byte 11"]
+    assert "NaN" in repr(result.failures) and "error=" in repr(result.messages)
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["in ${{ X }}", "${{ str(X) }}", "${{ FN.format('{}', X) }}", "${{ FN.serialize_yaml(X) }}"],
+)
+def test_a_bad_value_does_not_become_text_with_the_object_around_it(user, template):
+    flow = split("tracecat", NO_CALLS).replace("${{ TRIGGER.shared }}", template.replace("X", "TRIGGER.shared"))
+    run(user, flow, document(["1"], '{"a": NaN}'))
+    (failure,) = runs.failures("last")
+    assert written_rows() == [] and "`NaN` at byte 17" in failure.error
 
 
 @pytest.mark.parametrize(

@@ -53,10 +53,8 @@ class BadValue:
     def refuse(self) -> NoReturn:
         raise self.error()
 
-    def __repr__(self) -> str:
-        return self.text
-
-    __json__ = __bool__ = __str__ = __float__ = __int__ = __len__ = refuse
+    # The text of a list or an object is made of the `repr` of its parts.
+    __json__ = __bool__ = __str__ = __repr__ = __float__ = __int__ = __len__ = refuse
 
 
 def bad_value_in(value: Any) -> BadValue | None:
@@ -69,6 +67,22 @@ def bad_value_in(value: Any) -> BadValue | None:
         if type(value) in (dict, list, tuple):
             unseen += reversed(value.values() if type(value) is dict else value)
     return None
+
+
+def bad_values_as_text(value: Any) -> Any:
+    """Gives the value for a report, with the text of each bad value in its place."""
+    if bad_value_in(value) is None:
+        return value
+    copies: list[Any] = [top := [value]]
+    while copies:
+        container = copies.pop()
+        for key, entry in container.items() if type(container) is dict else enumerate(container):
+            if type(entry) is BadValue:
+                container[key] = entry.text
+            elif type(entry) in (dict, list, tuple):
+                container[key] = dict(entry) if type(entry) is dict else list(entry)
+                copies.append(container[key])
+    return top[0]
 
 
 def refuse_bad_element(element: Any) -> None:

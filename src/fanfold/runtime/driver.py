@@ -14,7 +14,10 @@ from functools import cached_property, partial
 from itertools import count, islice, repeat
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from fanfold.base.errors import Interrupted, ItemError
+from fanfold.formats.bad_values import bad_value_in
 from fanfold.runtime.block import BlockResult, ChunkRunner, run_here
 from fanfold.runtime.catching import locate
 from fanfold.runtime.committer import Committer, Finished, count_refused
@@ -182,7 +185,9 @@ class Driver:
             except (ItemError, UnicodeError) as error:
                 block.fail_record(locate(error, (None, first, given[0][0], RECORD, given[0][1])))
             for batch in block.delivered:
-                for item in batch:
+                for at, item in enumerate(batch):
+                    if item.error is None and (bad := bad_value_in(item.body)) is not None:  # No output refuses it.
+                        item = batch[at] = replace(item, error=locate(bad.error(), item.lineage))
                     if item.error is not None:
                         block.dead_letter(item)
             if block.claims:
