@@ -76,6 +76,9 @@ class TracecatHost:
             note_credential(str(value), reference.span)  # So that it can be rotated in the file that gives it.
         private = list(_private_values(name, value, is_credential))
         for path, text in private:
+            for variable, places in current_reads().variables.items():
+                if reference.span in places and self._options.environment.get(variable) == text:
+                    keep(Secret(text, variable))  # It came from the environment, so it is shown by its name there.
             _keep(text, f"VARS.{path}@{environment}", reference.span, is_credential=is_credential)
         return hidden(value) if private else Const(value)
 
