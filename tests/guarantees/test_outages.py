@@ -77,7 +77,7 @@ HANDLED = {
 def patient_holds(monkeypatch):
     """A busy machine may take long over a call."""
     monkeypatch.setattr("fanfold.runtime.services._MOST_HELD_SECONDS", 60)
-    monkeypatch.setattr("fanfold.runtime.services._HELD_POLL_SECONDS", 0.3)
+    monkeypatch.setattr("fanfold.runtime.services._HELD_POLL_SECONDS", 0.2)
 
 
 def refuse_all(user, status):

@@ -30,12 +30,14 @@ class Run:
         if status != 200:
             raise ServiceError(status=status)
 
-    def run(self, items, at_once=None, **policy):
+    def run(self, items, at_once=None, gap=0, **policy):
         async def run_all():
             caller = PythonCaller(self.session, self._serve, CallPolicy(**policy), name="it", on_loop=True)
             keep = lambda _, outcome: self.outcomes.append(outcome)  # noqa: E731
             async with WorkerPool(caller.call, keep, at_once or 64, elastic=at_once is None) as pool:
-                await pool.feed(range(items))
+                for some in zip(range(items)) if gap else [range(items)]:
+                    await pool.feed(some)
+                    await self.clock.sleep(gap)
 
         asyncio.run(run_all())
         return self
@@ -72,6 +74,10 @@ def test_a_few_items_in_a_row_fail_alone_and_are_called_once(status, bad, at_onc
     run = Run(lambda item, _: status if item in bad else 200).run(200, at_once)
     assert (set(run.failed), run.calls.total()) == (bad, 200)
     assert run.clock.now() < (0.5 if at_once is None else 5)
+
+
+def test_items_that_come_at_intervals_are_held_once_a_few_have_failed():
+    assert len(Run(down(503, 0, 60), latency=0.001).run(200, gap=0.1).failed) < 6
 
 
 def test_one_bad_item_does_not_keep_the_breaker_open():

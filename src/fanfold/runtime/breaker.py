@@ -49,6 +49,10 @@ class CircuitBreaker:
         self._between_probes = _FIRST_PROBE_SECONDS
 
     @property
+    def failed_in_a_row(self) -> int:
+        return max(map(len, self._in_a_row.values()))
+
+    @property
     def refuses_credentials(self) -> bool:
         return len(self._in_a_row["unauthorized"]) >= limits.FAILURES_IN_A_ROW
 

@@ -24,6 +24,7 @@ _AFTER_429 = Backoff(0.05, longest=1)
 _MOST_ITEMS_OF_CALL = (limits.FAILURES_IN_A_ROW - 1) // 3
 """A batch counts for its items, but three requests are never enough to blame the service."""
 _HELD_POLL_SECONDS, _PAUSED_POLL_SECONDS = 0.02, 0.05
+_MOST_QUIET_POLLS = 10
 _MOST_HELD_SECONDS = 2
 """Since the last failure, while the only calls that could tell are open and unanswered."""
 
@@ -133,12 +134,16 @@ class ServiceCall:
             while not self._is_no_fault_of_item(failure):
                 if seen != breaker.failures or limiter.has_waiting:
                     seen, since = breaker.failures, clock.now()
-                elif not limiter.open or clock.now() - since > _MOST_HELD_SECONDS:
+                elif clock.now() - since >= (_MOST_HELD_SECONDS if limiter.open else self._seconds_for_next_call()):
                     return False
                 if breaker.was_answered_since(failure):
                     return False
                 await self._session.sleep(_HELD_POLL_SECONDS)
         return True
+
+    def _seconds_for_next_call(self) -> float:
+        """The more items have failed in a row, the longer it is worth waiting for others that are on their way."""
+        return _HELD_POLL_SECONDS * (min(self._breaker.failed_in_a_row, _MOST_QUIET_POLLS) - 0.5)
 
     async def _wait_for_service(self) -> None:
         """The calls queue, so that each is the probe in turn, and one bad item cannot keep the breaker open."""
