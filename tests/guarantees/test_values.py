@@ -335,6 +335,26 @@ def test_a_bad_value_in_the_parent_fails_whatever_uses_it(user, reading, dialect
     assert all("`NaN` at byte 11" in failure.error for failure in runs.failures("last")) and user.counts()[1]
 
 
+@pytest.mark.parametrize(
+    "flow",
+    [
+        "pipeline: {processors: [mapping: 'root = this.rows.filter(r -> r.x == 1)', unarchive: {format: json_array}]}",
+        "steps: [split: {starlang: 'filter(body().rows, (row) -> row.x == 1)', steps: [log: a]}]",
+        "actions: [{ref: s, action: core.transform.scatter, args: {collection: '${{ TRIGGER.rows[?(@.x == 1)] }}'}}]",
+    ],
+    ids=["pipeline", "helix", "tracecat"],
+)
+def test_a_filter_before_the_split_does_not_drop_a_bad_value_unseen(user, flow):
+    run(user, flow, '{"rows": [{"x": 1}, {"x": NaN}]}')
+    assert ["`NaN` at byte 26" in failure.error for failure in runs.failures("last")] == [True]
+
+
+def test_a_bad_element_keeps_a_shared_unit_of_work_from_being_sent(user):
+    send = "target: 'http://SERVICE/?transacted=true'"
+    run(user, f"steps: [split: {{starlang: body(), share-unit-of-work: true, steps: [{send}]}}]", "[1, NaN, 3]")
+    assert (user.calls(), user.counts()[1]) == ([], 1)
+
+
 @each_dialect
 def test_the_library_fails_a_result_that_holds_a_bad_value(dialect):
     result = fanfold.loads(split(dialect, NO_CALLS)).run(document(["1"], "NaN").encode())

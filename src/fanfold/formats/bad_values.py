@@ -53,6 +53,10 @@ class BadValue:
     def refuse(self) -> NoReturn:
         raise self.error()
 
+    def __eq__(self, other: object) -> NoReturn:
+        self.refuse()
+
+    __hash__ = object.__hash__
     # The text of a list or an object is made of the `repr` of its parts.
     __json__ = __bool__ = __str__ = __repr__ = __float__ = __int__ = __len__ = refuse
 

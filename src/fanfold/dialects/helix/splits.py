@@ -76,7 +76,8 @@ class ScatterGatherStep(Aggregating, frozen=True, kw_only=True):
             return Policy(concurrency, "record", False, self.max_failed_records, self.error_threshold, self.timeout)
         sequential = concurrency == 1 and not self.parallel and not stream
         stop = self.stop_on_exception or sequential
-        return Policy(concurrency, stop=stop, timeout=self.timeout, skips_unreadable=not self.stop_on_exception)
+        is_all_or_nothing = self.stop_on_exception or self.share_unit_of_work
+        return Policy(concurrency, stop=stop, timeout=self.timeout, skips_unreadable=not is_all_or_nothing)
 
     def scatter(self, at: HelixLowering, elements: Expr, slot: str, run_item: Callable[[Expr], None]) -> _Scattered:
         """`run_item` is given the index, and emits an item's steps. The element is in `slot`."""

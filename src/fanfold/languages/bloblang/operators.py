@@ -86,7 +86,7 @@ def equal(left: Any, right: Any) -> bool:
     if left_type is not right_type:
         if left_type in _TEXTS and right_type in _TEXTS:
             return to_bytes(left) == to_bytes(right)
-        return left_type in NUMBERS and right_type in NUMBERS and bool(left == right)
+        return bool(left == right) and left_type in NUMBERS and right_type in NUMBERS
     if left_type is list:
         return len(left) == len(right) and all(map(equal, left, right))
     if left_type is dict:
