@@ -178,7 +178,7 @@ class _Transfer:
     def _whole_reply(self) -> HttpReply:
         request, head = self.sent.request, b"".join(self._lines)
         status, body = self.curl.getinfo(pycurl.RESPONSE_CODE), bytes(self._body)
-        if status < 300 and not request.options.reply_headers and b"content-encoding" not in head.lower():
+        if status < 300 and not request.options.reply_headers and head.lower().find(b"content-encoding") < 0:
             content_type = self.curl.getinfo_raw(pycurl.CONTENT_TYPE)
             headers = {"content-type": _text(content_type)} if content_type else {}
             return {"status": status, "headers": headers, "body": body}

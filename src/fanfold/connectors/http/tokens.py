@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fanfold.base.secret_patterns import is_credential_name
 
 _MOST_BYTES = 32_768
+_STRUCTURED = frozenset({b"", b"{", b"[", b"<"})
 _OAUTH = ("access_token", "accessToken", "id_token", "refresh_token")
 
 # These patterns are compiled on first use, since most flows have no use for them.
@@ -31,7 +32,8 @@ def tokens_in(url: str, reply: Mapping[str, Any]) -> list[Token]:
     """It is quick for a reply that has none."""
     body, cookies = reply["body"], reply["headers"].get("set-cookie")
     text, is_small = "", len(body) < _MOST_BYTES
-    if is_small and (b"oken" in body or b"jwt" in body or b"ession" in body or body[:1] not in b"{[<"):
+    find = body.find  # `in` is several times slower on short bytes.
+    if is_small and (find(b"oken") >= 0 or find(b"jwt") >= 0 or find(b"ession") >= 0 or body[:1] not in _STRUCTURED):
         text = body.decode(errors="replace").strip()
     elif cookies is None:
         return []
