@@ -72,6 +72,10 @@ class _Known:
         self.environment: Any = None
         self.has_stale = self.revealed = False
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.lasting or self.passing[False] or self.passing[True] or self.redacted)
+
 
 _known = _Known()
 
@@ -199,6 +203,8 @@ def stale_secrets() -> list[Secret]:
 
 def secrets_in(data: bytes) -> list[Secret]:
     """Gives those that occur in the data, in any spelling, and those that the tokens among them were fetched with."""
+    if _known.is_empty:
+        return []
     secrets = {secret.value: secret for _, secret in _found_in_bytes(data)}
     for fetch in {secret.source[1] for secret in secrets.values() if secret.source}:
         secrets |= {secret.value: secret for _, secret in _found_in_bytes(fetch)}
@@ -282,6 +288,8 @@ def mask(text: str) -> str:
 
 def mask_for_good(text: str) -> str:
     """Masks what is recorded or sent elsewhere, which `reveal` does not cover."""
+    if _known.is_empty:
+        return masked_by_place(text)
     shown = dict.fromkeys(_known.redacted.found_in(text.encode(errors="replace")), REDACTED)
     is_cut = "..." in text or "…" in text
     for secrets in (*_known.passing.values(), _known.lasting):

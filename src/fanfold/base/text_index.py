@@ -14,6 +14,9 @@ class TextIndex:
         self._lengths: dict[bytes, frozenset[int]] = {}
         """Those of the texts that begin with each prefix."""
 
+    def __bool__(self) -> bool:
+        return bool(self._lengths)
+
     def add(self, text: str) -> None:
         data = text.encode(errors="replace")
         if data in self._newer or len(data) < self._shortest:

@@ -52,12 +52,18 @@ def fits_floats(text: bytes | bytearray) -> bool:
     Quick tests come before the precise ones: a long run of digits also shows in every eighth byte, and in every
     fourth. `rfind` is twice as fast as `find`.
     """
-    if text.count(b".", 0, _SAMPLE_BYTES) * _BYTES_FOR_A_FLOAT < _SAMPLE_BYTES:
+    if not _has_many_floats(text[:_SAMPLE_BYTES]):
         return False
     if all(text[::step].translate(_SHAPES).rfind(_LONG_NUMBER[::step]) >= 0 for step in (8, 4, 1)):
         return False
     may_be_tiny = b"-" in text and text.replace(b"E", b"e").rfind(b"e-") >= 0
     return not (may_be_tiny and text.translate(_SHAPES).rfind(_TINY_NUMBER) >= 0)
+
+
+def _has_many_floats(sample: bytes | bytearray) -> bool:
+    """A guess, by the points outside quotes, which decides only between two exact ways to decode."""
+    least = _SAMPLE_BYTES / _BYTES_FOR_A_FLOAT
+    return sample.count(b".") >= least and b"".join(sample.split(b'"')[::2]).count(b".") >= least
 
 
 def decoder_for(text: bytes | bytearray) -> Callable[[Any], Any]:

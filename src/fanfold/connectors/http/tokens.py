@@ -32,7 +32,7 @@ def tokens_in(url: str, reply: Mapping[str, Any]) -> list[Token]:
     """It is quick for a reply that has none."""
     body, cookies = reply["body"], reply["headers"].get("set-cookie")
     text, is_small = "", len(body) < _MOST_BYTES
-    find = body.find  # `in` is several times slower on short bytes.
+    find = body.find  # `in` takes twice as long on short bytes.
     if is_small and (find(b"oken") >= 0 or find(b"jwt") >= 0 or find(b"ession") >= 0 or body[:1] not in _STRUCTURED):
         text = body.decode(errors="replace").strip()
     elif cookies is None:
