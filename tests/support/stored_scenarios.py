@@ -217,6 +217,7 @@ SCENARIOS = {
         rows(3, refuse=[1]),
     ),
     "helix-streamed-document": Scenario(helix(ORDER, HELIX_LINES), DOCUMENT),
+    "helix-streamed-split-that-stopped": Scenario(helix(split(TARGET, on="body().lines", strategy="list")), DOCUMENT),
     "helix-failed-group": Scenario(helix(grouped(9)), rows(6, refuse=[3])),
     "tracecat-gather": Scenario(scattered(), orders(3, refuse=[1, 8]), TO_TABLE),
     "tracecat-gather-that-raises": Scenario(scattered(strategy="raise"), orders(3, refuse=[1, 8])),
