@@ -76,8 +76,6 @@ def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None, brea
 
         cores.spread(job, workers)
     prepare_process(sockets=job.needs_loop)
-    if job.needs_loop and not job.endless:
-        _favour_throughput()
     _stop_on_signals(job)
     with watcher.following(job):
         summary = job.run()
@@ -96,14 +94,6 @@ def prepare_process(*, sockets: bool) -> None:
     if sockets:
         _allow_many_sockets()
     gc.freeze()  # What is loaded by now lasts to the end, and worker processes share its pages.
-
-
-def _favour_throughput() -> None:
-    """Otherwise the HTTP client's thread takes the core from ours each time it is handed a call."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            if os.sched_getscheduler(0) == os.SCHED_OTHER:
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _allow_many_sockets() -> None:

@@ -33,9 +33,13 @@ def test_a_run_is_stopped_and_resumed_with_any_number_of_workers(space, started,
     expected, record = space.output.read_bytes(), on_record()
     space.output.unlink()
 
+    def written():
+        return space.output.stat().st_size if space.output.exists() else 0
+
     for share, workers, how in [(0.1, 2, signal.SIGKILL), (0.25, 1, signal.SIGKILL), (0.4, 2, signal.SIGINT)]:
+        size = max(share * len(expected), written())  # The last kill may have come late.
         process = started(*command, "--workers", workers, start_new_session=True)
-        wait_until(lambda share=share: space.output.exists() and space.output.stat().st_size > share * len(expected))
+        wait_until(lambda size=size: written() > size)
         (os.kill if how == signal.SIGKILL else os.killpg)(process.pid, how)
         assert "Traceback" not in process.communicate()[1]  # It returns only when no worker holds the pipes.
         assert process.returncode == (-how if how == signal.SIGKILL else 130)
