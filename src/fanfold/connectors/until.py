@@ -14,6 +14,7 @@ from fanfold.base.errors import Interrupted, UsageError
 from fanfold.connectors.combining import MappedFeed, without_cursor
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.clock import Timer
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.driver import divisible, part_of
 from fanfold.runtime.lineage import Lineage, index_path
 from fanfold.runtime.ports import Combined, Feed, Receipt, Records, Source
@@ -177,6 +178,9 @@ class RestartingSource(Source):
 
     def files(self) -> Sequence[str]:
         return self._current.files()
+
+    def connections(self) -> Sequence[ConnectionStatus]:
+        return self._current.connections()
 
     def stop(self) -> None:
         self._stopped = True

@@ -13,6 +13,7 @@ from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.summary import Summary
 from fanfold.runtime.clock import run_without_loop
 from fanfold.runtime.committer import Committer
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS, Session
 from fanfold.runtime.tally import FailureLimit, Status, Tally
@@ -29,7 +30,7 @@ class Job:
         self.session = Session(prepared.request.options)
         self.tally = self.session.tally = Tally(self._failure_limit(), self._stop_for)
         self.session.finite, self.session.endless = not self.endless, self.endless
-        self.session.on_abort = self._stop_for
+        self.session.on_abort, self.session.why_not_ready = self._stop_for, self.why_not_ready
         self.session.may_deliver_at_end = not self.endless and not any(source.consumes for source in sources)
         self._stop: Callable[[], object] = self.session.stop
         self._opened = self._ending = False
@@ -42,10 +43,18 @@ class Job:
 
     @property
     def ready(self) -> bool:
-        """Its outputs are open, it takes input, no service is down, and it has not been asked to stop."""
-        if not self._opened or self._ending or self.session.awaited_services:
-            return False
-        return all(pipeline.source.is_ready() for pipeline in self.pipelines)
+        return self.why_not_ready() is None
+
+    def why_not_ready(self) -> str | None:
+        """Gives None if it has started, is not stopping, and has all that it needs connected. Any thread may ask."""
+        if not self._opened or self._ending:
+            return "the run is starting or stopping"
+        down = self.session.awaited_services | {status.name for status in self.connections() if not status.is_up}
+        return f"waiting for {', '.join(sorted(down))}" if down else None
+
+    def connections(self) -> list[ConnectionStatus]:
+        ports = [port for pipeline in self.pipelines for port in (pipeline.source, pipeline.sink) if port is not None]
+        return [status for port in ports for status in port.connections()]
 
     def stop(self) -> None:
         """It is safe to call from a signal handler or another thread."""

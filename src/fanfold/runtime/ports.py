@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.runtime.block import BlockResult
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.items import Batch
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
@@ -101,9 +102,9 @@ class Source(ABC):
         """The URL, size and version of each stored object that it reads."""
         return ()
 
-    def is_ready(self) -> bool:
-        """A server is not until it listens. Called from another thread."""
-        return True
+    def connections(self) -> Sequence[ConnectionStatus]:
+        """Those that it keeps open. The run is ready only while all are up. Called from another thread, at any time."""
+        return ()
 
     def share_read(self) -> float | None:
         """How much of the input it has read, from 0 to 1, if it can tell. Called from another thread."""
@@ -137,8 +138,8 @@ class Combined(Source):
     def files(self) -> Sequence[str]:
         return [path for source in self.sources for path in source.files()]
 
-    def is_ready(self) -> bool:
-        return all(source.is_ready() for source in self.sources)
+    def connections(self) -> Sequence[ConnectionStatus]:
+        return [status for source in self.sources for status in source.connections()]
 
     def share_read(self) -> float | None:
         return self.sources[0].share_read() if len(self.sources) == 1 else None
@@ -159,6 +160,10 @@ class Sink(ABC):
 
     def files(self) -> Sequence[str]:
         """The local files that it writes, as far as they are known beforehand."""
+        return ()
+
+    def connections(self) -> Sequence[ConnectionStatus]:
+        """As `Source.connections`."""
         return ()
 
     async def open(self, session: Session) -> None:

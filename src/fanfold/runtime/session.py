@@ -65,6 +65,8 @@ class Session:
         """Its causes are those of `tally.cause_of`."""
         self.metrics_page: Callable[[], bytes] | None = None
         """Set if the flow's own server is to serve the run's metrics."""
+        self.why_not_ready: Callable[[], str | None] = lambda: None
+        """A job's answer to `/ready`, for the flow's own server."""
         self._resources: dict[Hashable, Any] = {}
         self._locals: dict[Hashable, Any] = {}
         self._finishers: list[Callable[[], Awaitable[None]]] = []

@@ -51,8 +51,8 @@ class Metrics:
     def answer(self, asked: PageRequest) -> Page:
         if asked.path in PATHS:
             return Page(self.as_text(), CONTENT_TYPE)
-        if asked.path == "/ready" and not (self._job is not None and self._job.ready):
-            return Page(b"the run is starting or stopping\n", status=503)
+        if asked.path == "/ready" and (reason := self._job.why_not_ready() if self._job else "the run is starting"):
+            return Page(f"{mask(reason)}\n".encode(), status=503)
         if asked.path in ("/ready", "/ping", "/health"):
             return Page(b"OK\n")
         return Page(b"try /metrics, /ping or /ready\n", status=404)

@@ -21,6 +21,7 @@ from fanfold.connectors.http.listener import Listener
 from fanfold.connectors.http.routes import RouteHandler, ServerReply, ServerRequest, address_of
 from fanfold.connectors.http.timeouts import Timeouts, Watch
 from fanfold.connectors.http.urls import check_header
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.limiters import limiter_for
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt
@@ -48,9 +49,9 @@ def _keep_credentials(request: ServerRequest) -> None:
 
 
 class Endpoint:
-    def __init__(self, server: RouteHandler, feed: Feed) -> None:
-        self.route, self.listening, self.stopping = server.route, False, False
-        self.metrics_page = feed.session.metrics_page
+    def __init__(self, server: RouteHandler, feed: Feed, status: ConnectionStatus) -> None:
+        self.route, self.stopping, self._status = server.route, False, status
+        self.metrics_page, self.why_not_ready = feed.session.metrics_page, feed.session.why_not_ready
         self.login = Login(self.route.access.basic_auth) if self.route.access.basic_auth.enabled else None
         self._server, self._feed = server, feed
         self._timeouts = Timeouts(feed.session.clock)
@@ -66,7 +67,7 @@ class Endpoint:
         host, port = address_of(self.route, session.options.listen)
         listener = session.resource((Listener, host, port), lambda: Listener(host, port, self.route.access))
         listener.add(self)
-        self.listening = True
+        self._status.note_up()
         reach = " (this machine only; --listen 0.0.0.0:PORT opens it to others)" if host == LOOPBACK else ""
         log("info", f"listening on {listener.url}{self.route.path}{reach}")
         try:

@@ -29,6 +29,7 @@ class _Endpoint(Protocol):
     login: Login | None
     stopping: bool
     metrics_page: Callable[[], bytes] | None
+    why_not_ready: Callable[[], str | None]
 
     def answer(self, request: ServerRequest, caller: Caller) -> Awaitable[ServerReply]: ...
 
@@ -122,6 +123,8 @@ class Listener:
             return ServerReply(200, page(), (("content-type", metrics.CONTENT_TYPE),))
         if request.path == "/ready" and any(endpoint.stopping for endpoint in endpoints):
             return endpoints[0].refuse_for_now("the server is stopping")
+        if request.path == "/ready" and (reason := endpoints[0].why_not_ready()):
+            return endpoints[0].refuse_for_now(reason)
         if request.path in ("/ready", "/ping"):
             return ServerReply(200, b"OK\n")
         return endpoints[0].refuse(404, "nothing is served at this path")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.http.routes import Route, RouteHandler
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.ports import Feed, Source
 
 if TYPE_CHECKING:
@@ -22,17 +23,18 @@ class HttpServer(Source, RouteHandler):
     def __init__(self, route: Route) -> None:
         self.route = route
         self._endpoint: Endpoint | None = None
+        self._status = ConnectionStatus(f"the server of {route.path}")
         self._stopped = False
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         from fanfold.connectors.http.endpoint import Endpoint
 
         if not self._stopped:
-            self._endpoint = Endpoint(self, feed)
+            self._endpoint = Endpoint(self, feed, self._status)
             await self._endpoint.serve()
 
-    def is_ready(self) -> bool:
-        return self._endpoint is not None and self._endpoint.listening
+    def connections(self) -> Sequence[ConnectionStatus]:
+        return [self._status]
 
     def stop(self) -> None:
         self._stopped = True

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fanfold.base.errors import ItemError
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.ports import Sink
@@ -33,6 +34,9 @@ class Composite(Sink):
 
     def files(self) -> Sequence[str]:
         return [path for child in self.children for path in child.files()]
+
+    def connections(self) -> Sequence[ConnectionStatus]:
+        return [status for child in self.children for status in child.connections()]
 
     async def open(self, session: Session) -> None:
         for child in self.children:
