@@ -77,6 +77,7 @@ def start(
     flow: PathArgument,
     *,
     input: PathArgument | Sequence[PathArgument] | None = None,
+    record: str | None = None,
     data: Any = None,
     output: PathArgument | None = None,
     plugins: Iterable[PathArgument] = (),
@@ -93,6 +94,7 @@ def start(
     request = Request(
         flow=os.fspath(flow),
         input=tuple(os.fspath(path) for path in inputs),
+        record=record,
         data=None if data is None else compact_json(data).decode(),
         output=_text(output),
         plugin_files=tuple(os.fspath(path) for path in plugins),

@@ -15,6 +15,7 @@ DECOMPRESSED_BYTES = 512 * MIB
 CELL_CHARACTERS = 16_000_000
 ROW_CHARACTERS = 20_000_000
 READ_COLUMNS = 100_000
+XML_DEPTH = 256
 TABLE_COLUMNS = 16_384  # As many as a spreadsheet opens.
 UNMEASURED_BYTES = 32 * MIB
 """What is larger is measured before it is held, so that a refusal costs little memory."""

@@ -104,6 +104,8 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
         raise UsageError(f"no workflow is called `{request.workflow}`; {hint}")
     if not request.inputs and request.sheet != SheetOptions():
         raise UsageError("the options for a table go with --input; a flow's own reader does what its fields say")
+    if not request.inputs and request.record is not None:
+        raise UsageError("--record goes with --input; in a flow, `parse_xml` reads XML")
     if request.inputs and request.data is not None:
         raise UsageError("give --input or --data, not both")
     if request.schedule and (request.replaces_input or request.options.listen is not None):
@@ -119,7 +121,9 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
 def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> Source:
     source: Source
     if request.inputs:
-        source = files.input_source(request.inputs, request.format, request.encoding, plan.accept, request.sheet)
+        source = files.input_source(
+            request.inputs, request.format, request.encoding, plan.accept, request.sheet, record=request.record
+        )
     elif request.data is not None:
         try:
             source = files.ValuesSource([parse_json(request.data)])

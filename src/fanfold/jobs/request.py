@@ -34,6 +34,7 @@ class Request(Struct, frozen=True, kw_only=True):
     no_header: bool = False
     footer_rows: int | None = None
     no_quotes: bool = False
+    record: str | None = None
     output: str | None = None
     workflow: str | None = None
     schedule: bool = False

@@ -19,7 +19,7 @@ from fanfold.formats.json import BodyFormat
 from fanfold.formats.text import is_encoding
 from fanfold.runtime.ports import BodySink, Records
 
-INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines")
+INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines", "xml")
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
 _NOT_TEXT = {
@@ -35,13 +35,15 @@ def input_source(
     encoding: str | None,
     accept: Callable[[Any], Any],
     sheet: SheetOptions | None = None,
+    *,
+    record: str | None = None,
 ) -> FileSource:
     """What `--input` reads, each file in its own format. `accept` makes a body of a line of text."""
     if format is not None and format not in INPUT_FORMATS:
         raise UsageError(f"unknown format `{format}`; use one of {', '.join(INPUT_FORMATS)}")
     if encoding is not None and not is_encoding(encoding):
         raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252")
-    return FileSource(paths, _ByName(format, encoding, accept, sheet or SheetOptions()), repeats=True)
+    return FileSource(paths, _ByName(format, encoding, accept, sheet or SheetOptions(), record), repeats=True)
 
 
 class _ByName(Scanner, frozen=True):
@@ -49,9 +51,21 @@ class _ByName(Scanner, frozen=True):
     encoding: str | None
     accept: Callable[[Any], Any]
     sheet: SheetOptions
+    record: str | None
+
+    def _is_xml(self, name: str) -> bool:
+        if self.format is not None:
+            return self.format == "xml"
+        suffix = suffix_of(name)
+        is_unknown = suffix not in _FORMAT_OF_SUFFIX and suffix not in UNSUPPORTED_SUFFIXES
+        return suffix == ".xml" or (self.record is not None and is_unknown)
 
     def check(self, name: str) -> None:
-        if self.format is None and (suffix := suffix_of(name)) in UNSUPPORTED_SUFFIXES:
+        if self._is_xml(name):
+            from fanfold.connectors.files.xml_records import check_record_path
+
+            check_record_path(name, self.record)
+        elif self.format is None and (suffix := suffix_of(name)) in UNSUPPORTED_SUFFIXES:
             hint = "convert it to JSON or CSV, or if it is text, say how to read it with --format"
             raise UsageError(f"cannot read {name}: --input does not read {suffix} files; {hint}")
 
@@ -60,6 +74,10 @@ class _ByName(Scanner, frozen=True):
         found, source = source.peek([] if source.offset else _NOT_TEXT)
         if found:
             raise ItemError(_NOT_TEXT[found], kind="input")
+        if self.record is not None and self._is_xml(source.name):
+            from fanfold.connectors.files.xml_records import scan_xml
+
+            return scan_xml(source, self.record, self.encoding)
         source = source.as_utf8(self.encoding)
         otherwise = "json" if self.sheet == SheetOptions() else "csv"
         format = self.format or _FORMAT_OF_SUFFIX.get(suffix_of(source.name), otherwise)

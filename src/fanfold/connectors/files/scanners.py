@@ -20,6 +20,8 @@ from fanfold.connectors.files.unreadable import unreadable
 from fanfold.formats.bad_values import BadValue, bad_value_in, existing
 from fanfold.formats.csv import CsvOptions
 from fanfold.formats.json import fits_floats, parse_json, parse_leniently
+from fanfold.formats.text import MARKS
+from fanfold.formats.xml_text import declaring_utf8
 from fanfold.runtime.ports import Records
 
 Convert = Callable[[bytes], Any]
@@ -92,6 +94,8 @@ class ToTheEnd(Scanner, frozen=True):
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
         is_text = self.convert is not None or source.is_only_parsed or self.is_text()
+        mark, source = source.peek(MARKS if is_text else ())
+        is_converted = is_text and bool(mark or source.charset)
         source, head = _as_text(source, self.convert) if is_text else source, BytesIO()
         is_long = any(head.write(chunk) and head.tell() > limits.STREAMED_BYTES for chunk in source.chunks)
         content = head.getvalue()
@@ -105,7 +109,7 @@ class ToTheEnd(Scanner, frozen=True):
         if _expects_json(source, self.convert):
             _refuse_truncated(content, source.offset)
         try:
-            records = Records([self._body(content, source)])
+            records = Records([self._body(declaring_utf8(content) if is_converted else content, source)])
         except (ItemError, ValueError) as error:
             records = unreadable(content, source.name, error)
         yield records

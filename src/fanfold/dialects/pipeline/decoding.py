@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fanfold.base.traits import traits_of
 from fanfold.formats.text import in_utf8, text_charset
+from fanfold.formats.xml_text import declaring_utf8
 from fanfold.languages.bloblang.parameters import as_bytes
 from fanfold.languages.bloblang.values import as_body, body_bytes, body_value, document, document_or_nothing
 from fanfold.plan.nodes import Call, Node
@@ -29,7 +30,7 @@ class TextDecoding:
 
     def body(self, content: bytes, content_type: str | None) -> bytes:
         charset = text_charset(content_type)
-        return in_utf8(content, charset) if charset and self.is_needed else content
+        return declaring_utf8(in_utf8(content, charset)) if charset and self.is_needed else content
 
     def content_type(self, declared: str) -> str:
         """Gives the type of what `body` gives."""

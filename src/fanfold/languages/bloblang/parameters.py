@@ -26,7 +26,7 @@ from fanfold.plan.nodes import Expr
 
 _TOPICS = (
     *("message", "control", "loops", "arrays", "objects", "conversions", "text", "numbers"),
-    *("generators", "patterns", "printf", "times", "encodings", "urls"),
+    *("generators", "patterns", "printf", "times", "encodings", "urls", "xml"),
 )
 function = Catalog("function", "fanfold.languages.bloblang.library", _TOPICS)
 method = Catalog("method", "fanfold.languages.bloblang.library", _TOPICS)
