@@ -108,13 +108,13 @@ def resume(run: str, *, flow: PathArgument | None = None) -> Summary:
         return resumed(run, _text(flow)).run()
 
 
-def resumed(run: str, flow: str | None) -> Job:
+def resumed(run: str, flow: str | None, overrides: tuple[str, ...] = ()) -> Job:
     """The job that carries the run on, where it ran before."""
     from fanfold.jobs import resuming
 
     path = folder.find_run(run)
     state = temporal.state_of(path)
-    return (temporal.resume if state and not state.complete else resuming.resume)(path, flow)
+    return temporal.resume(path, flow) if state and not state.complete else resuming.resume(path, flow, overrides)
 
 
 def retry(

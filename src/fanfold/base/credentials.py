@@ -112,6 +112,14 @@ def without_credentials(text: str) -> str:
     return text
 
 
+def override_without_credentials(override: str) -> str:
+    """Gives a `PATH=VALUE` of the command line as it is after a rotation too."""
+    path, _, value = override.partition("=")
+    field = path.rpartition(".")[2]
+    is_credential = is_credential_name(field) and field != "key"  # That of a cache or a record.
+    return f"{path}={MASK if is_credential else without_credentials(value)}"
+
+
 def as_recorded_path(path: str) -> str:
     """Gives the name of an input or an output that may be stored in clear.
 

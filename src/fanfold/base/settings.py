@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_
 from msgspec import NODEFAULT, Struct
 
 from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error, suggestion, unknown
-from fanfold.base.located_yaml import Map, span_of
+from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.secrets import keep_secret
 from fanfold.base.sources import current_reads, note_credential
 from fanfold.base.spans import Span, Text
@@ -123,6 +123,8 @@ def read_as(annotation: Any, value: Any, span: Span) -> Any:
     if origin in (Union, UnionType):
         return read_as(_member_for(annotation, value, span), value, span)
     current_reads().doubtful_scalars.pop(span, None)
+    if span.source.is_argument and span == span.source.span():
+        value = _from_argument(origin or annotation, value, span)
     if annotation is str and _is_scalar(value) and not isinstance(value, str):
         return Text.at(span.source.text[span.start : span.end], span)  # As written: 007 stays 007.
     if is_settings(annotation) and value is None:
@@ -134,6 +136,12 @@ def read_as(annotation: Any, value: Any, span: Span) -> Any:
     if origin in (list, dict):
         return _read_entries(arguments[-1], value, span)
     return _read_settings(annotation, value) if is_settings(annotation) else value
+
+
+def _from_argument(wanted: Any, value: Any, span: Span) -> Any:
+    if wanted is list and not isinstance(value, list):
+        return List.at([value], span, [span])
+    return Text.at(span.source.text, span) if wanted is str and isinstance(value, dict | list) else value
 
 
 def _member_for(union: Any, value: Any, span: Span) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -33,6 +33,8 @@ class Reads:
         """The version of each installed package that supplies a plug-in."""
         self.variables: dict[str, list[Span]] = {}
         """The places where each variable is used."""
+        self.overrides: tuple[str, ...] = ()
+        """The fields that the command line sets, as `PATH=VALUE`."""
         self.credentials: list[Credential] = []
         self.secrets: dict[str, str] = {}
         """The value of each secret, by its origin."""
@@ -121,6 +123,20 @@ def note_credential(text: str, span: Span) -> None:
     current_reads().credentials.append(Credential(text, span))
 
 
+def matching_files(patterns: Iterable[str]) -> list[str]:
+    """Gives the files that the globs match, each once."""
+    return list({os.path.abspath(path): path for pattern in patterns for path in _matches(pattern)}.values())
+
+
+def _matches(pattern: str) -> list[str]:
+    """A plain name is given as it is, so that reading it says what is wrong."""
+    from glob import glob, has_magic
+
+    if os.path.exists(pattern) or not has_magic(pattern):
+        return [pattern]
+    return sorted(filter(os.path.isfile, glob(pattern, recursive=True)))
+
+
 def read_source(path: str | os.PathLike[str], named_at: Span | None = None) -> SourceText:
     """Reads a part of the flow, so a resume is refused if it has changed."""
     return note_source(peek_source(path, named_at))
@@ -145,6 +161,11 @@ def peek_source(path: str | os.PathLike[str], named_at: Span | None = None) -> S
 def read_document(source: SourceText, *, yaml_1_1: bool = False) -> Any:
     """The YAML of a flow. From now on, the credentials that it spells out are masked."""
     document = read_yaml(source, yaml_1_1=yaml_1_1, warnings=current_reads().doubtful_scalars)
+    note_credentials(document)
+    return document
+
+
+def note_credentials(document: object) -> None:
     keep_written_credentials(document)
     reads, found = current_reads(), list(credentials_in(document))
     reads.credentials += [*found, *assignments_for(found, document)]
@@ -154,4 +175,3 @@ def read_document(source: SourceText, *, yaml_1_1: bool = False) -> Any:
         origin = "/".join(each.place) if places[each.place] == len(parts) == 1 else None
         for part in parts:
             reads.note_secret(Secret(part, origin=origin, is_credential=True), is_carried=each.is_carried)
-    return document

@@ -13,6 +13,8 @@ class SourceText(Struct, frozen=True, eq=False):
     name: str
     text: str
     within: Span | None = None
+    is_argument: bool = False
+    """It is one value from the command line, where nobody puts brackets round a list of one or quotes round text."""
 
     def span(self, start: int = 0, end: int | None = None) -> Span:
         return Span(self, start, len(self.text) if end is None else end)

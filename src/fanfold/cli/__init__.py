@@ -9,6 +9,7 @@ import click
 
 from fanfold.base.diagnostics import FlowError, suggestion
 from fanfold.base.errors import Abort, UsageError
+from fanfold.cli.arguments import with_command_first
 
 _COMMANDS = ("init", "check", "test", "eval", "explain", "run", "runs", "ui", "worker", "schema", "completion")
 """Each is the attribute `command` of the module of that name, which is imported only when it is used."""
@@ -20,6 +21,9 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_command_first(args, _COMMANDS))
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -43,6 +47,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="fanfold", prog_name="fanfold")
+@click.version_option(None, "-v", "--version", package_name="fanfold", prog_name="fanfold")
 def main() -> None:
     """Split, process and gather: runs Helix workflows, Benthos and Expanso pipelines, and Tracecat workflows."""

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from fanfold.base.env_files import read_env_files
+from fanfold.base.sources import matching_files
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
@@ -29,6 +34,49 @@ schedule_option = click.option(
 )
 _secrets = click.option("--secrets", "secrets_file", type=click.Path(), help="A YAML or JSON file of Tracecat SECRETS.")
 _variables = click.option("--vars", "variables_file", type=click.Path(), help="A YAML or JSON file of Tracecat VARS.")
+
+resources_option = click.option(
+    "-r", "--resources", "resource_files", metavar="GLOB", multiple=True, help="Files of a pipeline's resources."
+)
+templates_option = click.option(
+    "-t", "--templates", "template_files", metavar="GLOB", multiple=True, help="Templates, as a pipeline's components."
+)
+
+
+def _export_variables(_: click.Context, __: click.Parameter, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    """They become the process's, so that connectors, plug-ins and the other options see them too."""
+    paths = matching_files(patterns)
+    os.environ.update(read_env_files(paths))
+    return tuple(map(os.path.abspath, filter(os.path.isfile, paths)))  # A pipe cannot be read again.
+
+
+env_file_option = click.option(
+    "-e",
+    "--env-file",
+    "env_files",
+    metavar="FILE",
+    multiple=True,
+    is_eager=True,
+    callback=_export_variables,
+    help="Set variables from a dotenv file.",
+)
+
+
+def _check_overrides(_: click.Context, __: click.Parameter, overrides: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.match(r"[^=.]+(\.[^=.]+)*=", override) for override in overrides):
+        raise click.BadParameter("write PATH=VALUE, such as input.generate.count=5")
+    return overrides
+
+
+set_option = click.option(
+    "-s",
+    "--set",
+    "overrides",
+    metavar="PATH=VALUE",
+    multiple=True,
+    callback=_check_overrides,
+    help="Set a field of a pipeline.",
+)
 
 _input = click.option(
     "-i",
@@ -69,8 +117,26 @@ _no_quotes = click.option("--no-quotes", is_flag=True, help="Quotes in a table a
 _record = click.option("--record", metavar="PATH", help="The elements of XML that are records, such as catalog/book.")
 
 
+def pipeline_options(command: CommandT) -> CommandT:
+    return resources_option(set_option(env_file_option(templates_option(command))))
+
+
 def loading_options(command: CommandT) -> CommandT:
-    return plugin_option(actions_option(_secrets(_variables(command))))
+    return pipeline_options(plugin_option(actions_option(_secrets(_variables(command)))))
+
+
+def config_option(command: CommandT) -> CommandT:
+    """It fills no field: the command takes it in place of its argument."""
+    return click.option("-c", "--config", type=click.Path(), help="The flow, as Benthos names it.")(command)
+
+
+def named_flow(flow: str | None, config: str | None, overrides: tuple[str, ...]) -> str:
+    """With overrides alone, the flow is made of them."""
+    if flow is not None and config is not None:
+        raise click.UsageError("name one flow, as FLOW or with -c; a glob for -r or -t needs quotes")
+    if flow is None and config is None and not overrides:
+        raise click.UsageError("Missing argument 'FLOW'.")
+    return next(path for path in (flow, config, os.devnull) if path is not None)
 
 
 def input_options(command: CommandT) -> CommandT:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli.flow_options import input_options, loading_options, schedule_option
+from fanfold.cli.flow_options import config_option, input_options, loading_options, named_flow, schedule_option
 from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import FailureLimitParam, breaker_option, run_to_exit, workers_option
 from fanfold.cli.temporal_options import run_options
@@ -21,7 +21,8 @@ from fanfold.scaling import temporal
 
 
 @click.command("run")
-@click.argument("flow", type=click.Path())
+@click.argument("flow", type=click.Path(), required=False)
+@config_option
 @input_options
 @click.option("-o", "--output", metavar="PATH", help="Replace this file with the results; - is standard output.")
 @click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
@@ -47,6 +48,8 @@ from fanfold.scaling import temporal
 @run_options
 def command(
     *,
+    flow: str | None,
+    config: str | None,
     cluster: temporal.Cluster | None,
     listen: str | None,
     workers: int | None,
@@ -72,7 +75,8 @@ def command(
         max_failures=count,
         max_failed_share=share,
     )
-    asked = Request(options=options, idempotency_keys=not no_idempotency_key, **request)
+    flow = named_flow(flow, config, request["overrides"])
+    asked = Request(flow=flow, options=options, idempotency_keys=not no_idempotency_key, **request)
     if dry_run:
         from fanfold.cli.dry_run import dry_run_to_exit
 
@@ -80,15 +84,15 @@ def command(
     if resume and no_journal:
         raise click.UsageError("--resume needs the journal; leave out --no-journal")
     if resume and (unfinished := unfinished_run(asked)):
-        run_to_exit(lambda: _carrying_on(unfinished), workers, breaker=breaker)
+        run_to_exit(lambda: _carrying_on(unfinished, asked), workers, breaker=breaker)
     if cluster is not None:
         run_to_exit(lambda: temporal.start(asked, cluster, journal=not no_journal))
     run_to_exit(lambda: start(asked, journal=not no_journal), workers)
 
 
-def _carrying_on(path: str) -> Job:
+def _carrying_on(path: str, asked: Request) -> Job:
     from fanfold.runs import resumed
 
-    job = resumed(id_of(path), None)
+    job = resumed(id_of(path), None, asked.overrides)
     log("info", f"carrying on run {id_of(path)}")
     return job

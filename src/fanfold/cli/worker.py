@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from fanfold.cli.flow_options import env_file_option
 from fanfold.cli.report import print_log
 from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import prepare_process
@@ -20,8 +21,9 @@ from fanfold.scaling import temporal
     type=click.Path(exists=True, dir_okay=False),
     help="A YAML or JSON file of Tracecat SECRETS.",
 )
+@env_file_option
 @reveal_option
-def command(*, cluster: temporal.Cluster, secrets_file: str | None) -> None:
+def command(*, cluster: temporal.Cluster, secrets_file: str | None, **_: object) -> None:
     """Work on the runs that were started with --temporal, until stopped."""
     send_logs_to(print_log)
     prepare_process(sockets=True)

@@ -21,7 +21,10 @@ from fanfold.plan.flow import Plan
 _IDENTIFYING_KEYS = {
     "helix": ("workflows", "steps"),
     "tracecat": ("actions", "definition"),
-    "pipeline": ("pipeline", "input", "output", "config", "processor_resources", "cache_resources", "buffer"),
+    "pipeline": (
+        *("pipeline", "input", "output", "config", "buffer", "http", "logger", "metrics"),
+        *("input_resources", "processor_resources", "output_resources", "cache_resources", "rate_limit_resources"),
+    ),
 }
 DIALECTS = tuple(_IDENTIFYING_KEYS)
 _VARIABLE = re.compile(r"\$\{\w")
@@ -52,7 +55,7 @@ def _with_installed_plugins(lower: Callable[[LoadOptions], Plan], options: LoadO
 
 def _lower(source: SourceText, options: LoadOptions) -> Plan:
     try:
-        dialect = recognise(source)
+        dialect = dialect_of(source, options)
         if options.schedule and dialect != "tracecat":
             hint = "this flow can have a `generate` input or a `timer` trigger instead"
             raise flow_error("--schedule is for Tracecat workflows", source.span(0, 1), hint)
@@ -60,6 +63,14 @@ def _lower(source: SourceText, options: LoadOptions) -> Plan:
     except RecursionError:
         raise flow_error("the flow is nested too deeply", source.span(0, 1)) from None
     return plan
+
+
+def dialect_of(source: SourceText, options: LoadOptions) -> str:
+    """With overrides, a pipeline needs no text of its own."""
+    dialect = "pipeline" if options.overrides and not source.text.strip() else recognise(source)
+    if options.overrides and dialect != "pipeline":
+        raise flow_error("--set is for pipelines", source.span(0, 1), "use a variable, or change the file")
+    return dialect
 
 
 def recognise(source: SourceText) -> str:

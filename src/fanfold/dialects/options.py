@@ -28,6 +28,12 @@ class LoadOptions(Struct, frozen=True, kw_only=True):
     schedule: bool = False
     """`--schedule` was given."""
     action_folders: tuple[str, ...] = ()
+    resource_files: tuple[str, ...] = ()
+    """Globs of a pipeline's further resources."""
+    template_files: tuple[str, ...] = ()
+    """Globs of the templates that a pipeline may use as components."""
+    overrides: tuple[str, ...] = ()
+    """Fields of a pipeline to set, as `PATH=VALUE`."""
     plugins: Plugins = field(default_factory=Plugins)
     secrets: Mapping[str, Mapping[str, Any]] = {}
     variables: Mapping[str, Any] = {}

@@ -1,9 +1,12 @@
-"""`${NAME}` and `${NAME:default}`, which are replaced in the file's text before it is read as YAML."""
+"""`${NAME}` and `${NAME:default}`, which are replaced in a file's text before it is read as YAML."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostic, FlowError
 from fanfold.base.secrets import is_known, keep_named_variable, keep_secret
@@ -14,31 +17,59 @@ _REFERENCE = re.compile(r"\$\{\{([\w.]+(?::[^}]*)?)\}\}|\$\{([\w.]+)(?::-?((?:\$
 _KEPT_WHEN_REPLACED = ("processors", "batching", "policy")
 
 
+class _Use(Struct, frozen=True):
+    name: str
+    start: int
+    """Of its value, in the new text."""
+    end: int
+    unset_at: Span | None
+    """Where it is written, if it has no value."""
+
+
 class Variables:
     """The text with its variables replaced. One that is unset leaves a plain word, so that the YAML still parses."""
 
     def __init__(self, written: SourceText, environment: Mapping[str, str]) -> None:
-        self._written, self._environment = written, environment
-        self._unset: dict[int, tuple[str, Span]] = {}
-        """Each unset variable's name and place, by its offset in the new text."""
-        self._growth = 0
-        self._uses: list[tuple[str, int, int]] = []
-        """Each variable's name, with the start and end of its value in the new text."""
-        self.source = SourceText(written.name, _REFERENCE.sub(self._replace, written.text))
-        for name, start, end in self._uses:
-            note_variable(name, self.source.span(start, end))
+        self._environment = environment
+        self._uses: dict[SourceText, list[_Use]] = {}
+        self._unset: dict[SourceText, list[_Use]] = {}
+        self.source = self.replaced(written)
 
-    def _replace(self, reference: re.Match[str]) -> str:
-        escaped, name, default = reference.groups()
-        value = f"${{{escaped}}}" if escaped else self._value(name, default)
-        start = reference.start() + self._growth
-        if value is None:
-            self._unset[start] = (name, self._written.span(*reference.span()))
-            value = f"__{name}_"
-        if not escaped:
-            self._uses.append((name, start, start + len(value)))
-        self._growth += len(value) - len(reference[0])
-        return value
+    def replaced(self, written: SourceText) -> SourceText:
+        """Replaces them in one more file of the flow."""
+        uses, growth = list[_Use](), 0
+
+        def replacement(reference: re.Match[str]) -> str:
+            nonlocal growth
+            escaped, name, default = reference.groups()
+            value = f"${{{escaped}}}" if escaped else self._value(name, default)
+            text, start = f"__{name}_" if value is None else value, reference.start() + growth
+            if not escaped:
+                unset_at = written.span(*reference.span()) if value is None else None
+                uses.append(_Use(name, start, start + len(text), unset_at))
+            growth += len(text) - len(reference[0])
+            return text
+
+        source = SourceText(written.name, _REFERENCE.sub(replacement, written.text))
+        self._note(source, uses)
+        return source
+
+    def follow(self, given: Span, made: SourceText, escape: Callable[[str], str]) -> None:
+        """Finds the values that are used in one place again in a text that was made from it."""
+        uses = []
+        for use in self._uses.get(given.source, ()):
+            if given.start <= use.start < min(use.end, given.end):
+                value = escape(given.source.text[use.start : use.end])
+                places = re.finditer(re.escape(value), made.text)
+                uses += [replace(use, start=place.start(), end=place.end()) for place in places]
+        self._note(made, uses)
+
+    def _note(self, source: SourceText, uses: list[_Use]) -> None:
+        self._uses[source] = uses
+        for use in uses:
+            note_variable(use.name, source.span(use.start, use.end))
+            if use.unset_at is not None:
+                self._unset.setdefault(source, []).append(use)
 
     def _value(self, name: str, default: str | None) -> str | None:
         value = self._environment.get(name)
@@ -61,12 +92,12 @@ class Variables:
         unset = {found for key, value in config.items() for found in self._unset_in(value, key in replaced)}
         diagnostics = [
             Diagnostic(f"the variable `{name}` is not set", span, f"set it, or give a default: `${{{name}:default}}`")
-            for name, span in map(self._unset.__getitem__, sorted(unset))
+            for name, span in sorted(unset, key=lambda found: (found[1].source.name, found[1].start))
         ]
         if diagnostics:
             raise FlowError(*diagnostics)
 
-    def _unset_in(self, value: object, replaced: bool) -> Iterator[int]:
+    def _unset_in(self, value: object, replaced: bool) -> Iterator[tuple[str, Span]]:
         if not self._unset:
             return
         if isinstance(value, dict):
@@ -76,4 +107,6 @@ class Variables:
             for entry in value:
                 yield from self._unset_in(entry, replaced)
         elif isinstance(value, Text) and not replaced:
-            yield from (at for at in self._unset if value.span.start <= at < value.span.end)
+            for use in self._unset.get(value.span.source, ()):
+                if use.unset_at is not None and value.span.start <= use.start < value.span.end:
+                    yield use.name, use.unset_at

@@ -97,6 +97,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """The id of the key of those hashes."""
     credentials: list[str] = []
     """The names of the variables that were set and used as credentials."""
+    overrides: tuple[str, ...] = ()
+    """The fields that the command line set, as `PATH=VALUE`."""
     version: str | None = None
     """All that a run of format 1 knows of its files: the `version_of` its flow."""
 
@@ -116,6 +118,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
             hashes={name: _hash(key, name, value) for name, value in hashed.items()},
             key=key_id(key) if hashed else None,
             credentials=credentials,
+            overrides=environment.reads.overrides,
         )
 
     @classmethod
@@ -123,7 +126,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return cls(flow=flow, version=version, variables=dict(environment))
 
     def write(self, database: Database) -> None:
-        database.write_part(MANIFEST, self, holds_data=any(self.variables.values()))
+        database.write_part(MANIFEST, self, holds_data=bool(self.overrides) or any(self.variables.values()))
 
     def environment(self, *, present_wins: bool) -> Environment:
         """Gives the variables for loading the run's flow again.

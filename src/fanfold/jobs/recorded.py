@@ -86,8 +86,10 @@ def manifest_of(database: Database) -> Manifest:
 
 
 def request_of(database: Database, state: RunState) -> Request:
-    """Gives the run's request with its record of `--data`, which is stored apart since it is encrypted."""
+    """Gives the run's request with its overrides and its record of `--data`, which are stored apart and encrypted."""
     request = msgspec.convert(state.request, Request)
+    if request.overrides:
+        request = replace(request, overrides=manifest_of(database).overrides)
     return replace(request, data=database.read_part(DATA)) if request.data == "" else request
 
 
@@ -121,7 +123,8 @@ def output_files(prepared: PreparedJob) -> list[str]:
 
 def as_recorded(request: Request) -> Request:
     output = request.output and as_recorded_path(request.output)
-    return replace(request, input=tuple(map(as_recorded_path, request.inputs)), output=output)
+    fields = tuple(override.partition("=")[0] for override in request.overrides)
+    return replace(request, input=tuple(map(as_recorded_path, request.inputs)), output=output, overrides=fields)
 
 
 def _first_state(prepared: PreparedJob, path: str) -> RunState:

@@ -20,7 +20,7 @@ from fanfold.runtime.session import RunOptions
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """Plain data. It names the files that hold secrets, and holds none."""
+    """Plain data. It names the files that hold secrets. `data` and `overrides` may hold some, and are stored apart."""
 
     flow: str
     input: tuple[str, ...] | str | None = None
@@ -40,6 +40,11 @@ class Request(Struct, frozen=True, kw_only=True):
     schedule: bool = False
     action_folders: tuple[str, ...] = ()
     plugin_files: tuple[str, ...] = ()
+    resource_files: tuple[str, ...] = ()
+    template_files: tuple[str, ...] = ()
+    env_files: tuple[str, ...] = ()
+    """Their variables are the process's by the time that the flow is loaded."""
+    overrides: tuple[str, ...] = ()
     secrets_file: str | None = None
     variables_file: str | None = None
     idempotency_keys: bool = True
@@ -62,6 +67,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     def plan(self, source: SourceText, environment: Environment, *, input_replaced: bool = False) -> Plan:
         """Loads the flow. The environment keeps what was read, for the run's manifest."""
+        environment.reads.overrides = self.overrides
         with environment.loading():
             plan = plan_of(
                 source,
@@ -72,6 +78,9 @@ class Request(Struct, frozen=True, kw_only=True):
                 serve=self.options.listen is not None,
                 schedule=self.schedule,
                 action_folders=self.action_folders,
+                resource_files=self.resource_files,
+                template_files=self.template_files,
+                overrides=self.overrides,
                 plugins=plugins_of(self.plugin_files),
                 secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
                 variables=_read_map(read_source(self.variables_file), dict[str, Any]) if self.variables_file else {},

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 
+from fanfold.base.env_files import reread_env_files
 from fanfold.base.errors import UsageError
 from fanfold.base.locks import FileLock
 from fanfold.base.sources import read_source
@@ -36,6 +37,7 @@ def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
         if state.dialect == MAP:
             hint = f"{state.unresumable}, which skips finished items and retries failed ones"
             raise UsageError(f"run {state.id} is a call of fanfold.map; {hint}")
+        os.environ.update(reread_env_files(state.request.get("env_files", ())))
         database.check_key()
         if database.format < FORMAT_VERSION:
             from fanfold.jobs.migration import migrate
@@ -47,14 +49,19 @@ def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
         undo.pop_all()
 
 
-def resume(path: str, flow: str | None = None) -> RecordedJob:
-    """With `flow`, the rest of the input goes through that file, whether or not it has changed."""
+def resume(path: str, flow: str | None = None, overrides: tuple[str, ...] = ()) -> RecordedJob:
+    """With `flow`, the rest of the input goes through that file, whether or not it has changed.
+
+    `overrides` take the place of the run's own, from which they differ only in their credentials.
+    """
     flow = flow and os.path.abspath(flow)
     with reopened(path) as (database, lock, state):
         check_resumable(state)
         manifest = manifest_of(database)
         environment = manifest.environment(present_wins=flow is not None)
-        prepared = prepare(request_of(database, state), read_source(flow or manifest.flow), environment)
+        request = request_of(database, state)
+        request = replace(request, overrides=overrides or request.overrides)
+        prepared = prepare(request, read_source(flow or manifest.flow), environment)
         if flow is None:
             manifest.check_unchanged(prepared.source, environment)
         else:

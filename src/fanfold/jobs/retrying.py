@@ -63,8 +63,8 @@ def retry(
     flow, output = options.flow and os.path.abspath(options.flow), options.output and _new_output(options.output)
     with reopened(path) as (database, lock, state):
         request = msgspec.convert(state.request, Request)
-        request = replace(request, output=output or request.output)
         manifest, source = manifest_of(database), read_source(flow or state.flow)
+        request = replace(request, output=output or request.output, overrides=manifest.overrides)
         environment = environment_type(manifest.environment(present_wins=True).overrides)
         plan = request.plan(source, environment, input_replaced=True)
         if job_type is None:  # Temporal's workers have secrets of their own.

@@ -10,6 +10,7 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
+from fanfold.base.credentials import override_without_credentials
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.sources import read_source
 from fanfold.jobs.job import Job
@@ -44,22 +45,24 @@ def unfinished_run(request: Request, *, among: int | None = None) -> str | None:
 
 def _runs_of(request: Request, paths: Iterator[str]) -> Iterator[tuple[str, RunState]]:
     """Limits may differ, since they change how fast a run goes and not what it does."""
-    wanted = None
     for path in paths:
-        wanted = wanted or _command(as_recorded(request))
         with suppress(Abort, UsageError), Database(path) as database:
             state = database.read_state()
-            if state.dialect != MAP and state.folder == os.getcwd() and _is_run_of(wanted, database, state):
+            if state.dialect != MAP and state.folder == os.getcwd() and _is_run_of(request, database, state):
                 yield path, state
 
 
 def _is_run_of(wanted: Request, database: Database, state: RunState) -> bool:
-    if _command(replace(msgspec.convert(state.request, Request), data=wanted.data)) != wanted:
+    if _command(msgspec.convert(state.request, Request)) != _command(as_recorded(wanted)):
         return False
     try:
-        return request_of(database, state).data == wanted.data
+        return _stored_apart(request_of(database, state)) == _stored_apart(wanted)
     except UsageError:  # It takes another key, which a resume says. Starting anew would replace its output.
-        return wanted.data is not None
+        return wanted.data is not None or bool(wanted.overrides)
+
+
+def _stored_apart(request: Request) -> object:
+    return request.data, list(map(override_without_credentials, request.overrides))
 
 
 def _command(request: Request) -> Request:
@@ -67,7 +70,7 @@ def _command(request: Request) -> Request:
         request.options, concurrency=None, rate=None, max_failures=None, max_failed_share=None, breaker=True
     )
     inputs, output = tuple(map(os.path.abspath, request.inputs)), request.output and os.path.abspath(request.output)
-    return replace(request, flow=os.path.abspath(request.flow), input=inputs, output=output, options=options)
+    return replace(request, flow=os.path.abspath(request.flow), input=inputs, data=None, output=output, options=options)
 
 
 def _recorded(prepared: PreparedJob) -> Job:
@@ -77,7 +80,7 @@ def _recorded(prepared: PreparedJob) -> Job:
             from fanfold.jobs.resuming import resume
 
             log("info", f"carrying on run {folder.id_of(holding)}, which stopped with items in a buffer or open groups")
-            return resume(holding, request.flow)  # As any restart, it takes the present files and variables.
+            return resume(holding, request.flow, request.overrides)  # As any restart, with what is there now.
     elif (unfinished := unfinished_run(request, among=_RUNS_LOOKED_AT)) and not run_lock(unfinished).is_held():
         run = folder.id_of(unfinished)
         log("warning", f"run {run} of this command did not finish, and this one starts anew; --resume carries one on")

@@ -9,17 +9,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog, Declaration
-from fanfold.base.diagnostics import flow_error
+from fanfold.base.diagnostics import flow_error, read_all
 from fanfold.base.located_yaml import Map, plain, span_of
 from fanfold.base.settings import read, read_as
-from fanfold.base.sources import read_document
 from fanfold.base.spans import SourceText
 from fanfold.connectors import files
 from fanfold.connectors.cursors import WithCursors
 from fanfold.connectors.routing import RejectFailed
 from fanfold.dialects.options import LoadOptions
+from fanfold.dialects.pipeline.assembly import assembled
 from fanfold.dialects.pipeline.component import Component, PipelineLowering, lower_all, resource_section, together
-from fanfold.dialects.pipeline.config import ExpansoJob, PipelineConfig, unwrapped
+from fanfold.dialects.pipeline.config import ExpansoJob, PipelineConfig
 from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, INPUTS, OUTPUTS, PROCESSORS, RATE_LIMITS, SCANNERS
 from fanfold.dialects.pipeline.inputs import LoweredInput, lower_input, standard_input
 from fanfold.dialects.pipeline.metrics import metrics_address, warn_of_exporters
@@ -55,7 +55,7 @@ def open_flow(source: SourceText, options: LoadOptions) -> tuple[PipelineConfig,
     """The file's sections, and the component under which any of them, such as a list of processors, is lowered."""
     variables = Variables(source, options.environment)
     start = variables.source.span(0, 1)
-    written = unwrapped(read_document(variables.source), start)
+    written = assembled(variables, options)
     replaced = {"input": options.input_replaced, "output": options.output_replaced}
     unused = {f"{side}{suffix}" for side in replaced if replaced[side] for suffix in ("", "_resources")}
     variables.require(written, unused | {"tests"} | ({"http"} if options.input_replaced else set()))
@@ -91,16 +91,17 @@ def _configure(config: PipelineConfig, top: Component) -> None:
     top.warn_of_ignored(config)
     warn_of_exporters(config, top)
     for catalog in (INPUTS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS):
-        entries = getattr(config, resource_section(catalog))
-        flow.resources[catalog] = dict(lower_all(entries, lambda _, entry: _labelled(entry, top)))
+        flow.resources[catalog] = {}
+        read_all(partial(_add_resource, flow.resources[catalog], top), getattr(config, resource_section(catalog)))
 
 
-def _labelled(entry: Any, top: Component) -> tuple[str, Map]:
+def _add_resource(known: dict[str, Map], top: Component, entry: Any) -> None:
     if not isinstance(entry, Map) or not entry.get("label"):
         raise flow_error("a resource needs a `label`", span_of(entry, top.span))
     label = str(read_as(str, entry["label"], entry.spans["label"]))
     top.flow.claim_label(label, entry.spans["label"])
-    return label, entry
+    if (first := known.setdefault(label, entry)) is not entry:
+        raise flow_error(f"the label `{label}` is used twice", entry.spans["label"], f"the other is at {first.span}")
 
 
 def _check_resources(top: Component) -> None:

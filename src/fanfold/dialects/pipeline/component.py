@@ -14,7 +14,7 @@ from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.diagnostics import flow_error, read_all, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
-from fanfold.base.spans import Span
+from fanfold.base.spans import SourceText, Span
 from fanfold.connectors.fields import ignored_fields
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.pipeline.decoding import TextDecoding
@@ -60,7 +60,7 @@ class PipelineLowering:
         self.decoding = TextDecoding(is_needed=bool(options.plugins.all))
         self.arrival = "finite"
         """How messages come: from a `finite`, `endless` or `unrepeated` input, or in `requests` whose callers wait."""
-        self._labels: dict[str, Span] = {}
+        self._labels: dict[tuple[SourceText, str], Span] = {}
         self._uses: Counter[str] = Counter()
 
     def plugin(self, catalog: Catalog, kind: str) -> Declaration | None:
@@ -73,7 +73,8 @@ class PipelineLowering:
         self.warnings[f"{span}: {message}"] = None
 
     def claim_label(self, label: str, span: Span) -> None:
-        first = self._labels.setdefault(label, span)
+        """A label names one component of its file."""
+        first = self._labels.setdefault((span.source, label), span)
         if first != span:
             raise flow_error(f"the label `{label}` is used twice", span, f"the other is on line {first.line}")
 
@@ -116,7 +117,7 @@ class Component(Struct, frozen=True):
     ended_by: str = ""
     """The field of a `read_until` round it that gives it an end: `idle_timeout`, or else `check`."""
     resources: tuple[str, ...] = ()
-    """The resources through which it was reached."""
+    """The paths of the resources through which it was reached."""
 
     @property
     def kind(self) -> str:
@@ -158,10 +159,10 @@ class Component(Struct, frozen=True):
         section = resource_section(catalog)
         if label not in known:
             raise unknown(f"{catalog.kind} resource", label, known, span, f"declare it under `{section}`")
-        if label in self.resources:
+        if (path := f"{section}.{label}") in self.resources:
             raise flow_error(f"the resource `{label}` contains itself", span)
-        inner = replace(self, resources=(*self.resources, label))
-        return inner.child(catalog, known[label], f"{section}.{label}", beside=beside)
+        inner = replace(self, resources=(*self.resources, path))
+        return inner.child(catalog, known[label], path, beside=beside)
 
     def shared_resource(self, catalog: Catalog, label: str) -> Any:
         """Lowers a cache or a rate limit, which is no step of the flow."""

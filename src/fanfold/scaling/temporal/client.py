@@ -241,6 +241,8 @@ def _for_workers(request: Request, retries: bool) -> Request:
         output=request.output and "-",
         action_folders=tuple(map(os.path.abspath, request.action_folders)),
         plugin_files=tuple(map(os.path.abspath, request.plugin_files)),
+        resource_files=tuple(map(os.path.abspath, request.resource_files)),
+        template_files=tuple(map(os.path.abspath, request.template_files)),
         secrets_file=request.secrets_file and os.path.abspath(request.secrets_file),
         variables_file=request.variables_file and os.path.abspath(request.variables_file),
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fanfold.base.env_files import reread_env_files
 from fanfold.base.errors import Abort
 from fanfold.base.sources import Reads
 from fanfold.base.spans import SourceText
@@ -60,7 +61,7 @@ class Programs:
             raise Abort(f"the client has fanfold {manifest.release}, and a worker has {version('fanfold')}")
         if secrets_file or not os.path.exists(request.secrets_file or ""):
             request = replace(request, secrets_file=secrets_file)
-        self._environment = Environment(manifest.variables)
+        self._environment = Environment(reread_env_files(request.env_files) | manifest.variables)
         plan = request.plan(SourceText(request.flow, manifest.text), self._environment)
         self._plan = plan
         self._entry, self._compiler = entry_of(plan, manifest.entry), Compiler(plan)
