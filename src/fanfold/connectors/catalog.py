@@ -82,6 +82,7 @@ class Connector(Settings, frozen=True, kw_only=True):
         return reply
 
     def sink(self, name: str, request_of: Callable[[Item], Any], max_in_flight: int) -> Sink:
+        """One whose writes go through a circuit breaker also takes `on_outage`, with the default `wait`."""
         return CallingSink(name, self.perform, lambda batch: request_of(batch[0]), most_open=max_in_flight)
 
 

@@ -14,7 +14,7 @@ from typing import Literal
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
-from fanfold.runtime.retries import ConnectTimeout, PermanentError
+from fanfold.runtime.retries import ConnectTimeout, PermanentError, ServiceRefusal
 
 Trouble = Literal["unavailable", "unauthorized"]
 _TROUBLES: dict[int | None, Trouble] = {
@@ -28,6 +28,8 @@ def trouble_of(error: Exception) -> Trouble | None:
     """What the error would say of the service, if all items met it."""
     if not isinstance(error, ItemError):
         return None
+    if isinstance(error, ServiceRefusal):
+        return "unauthorized"
     if isinstance(error, ConnectTimeout):
         return "unavailable"
     if error.status is None and error.kind == "target" and not isinstance(error, PermanentError):

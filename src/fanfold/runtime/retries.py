@@ -36,6 +36,14 @@ class ConnectTimeout(ItemError):
     """The time ran out before there was a connection, so the service never saw the item."""
 
 
+class Unreachable(ItemError):
+    """No connection to the service could be made, so the item cannot be the cause."""
+
+
+class ServiceRefusal(ItemError):
+    """The service refuses any item until someone acts: the login is wrong, say, or a table or a bucket is missing."""
+
+
 def is_transient(error: Exception) -> bool:
     """Tells whether the service was out of reach, too slow, overloaded or broken."""
     if not isinstance(error, ItemError) or isinstance(error, PermanentError):

@@ -16,7 +16,7 @@ from fanfold.runtime.effects import Call, OnOutage
 from fanfold.runtime.limiters import ServiceLimiter
 from fanfold.runtime.lineage import key_of, leaves
 from fanfold.runtime.pool import slot_released
-from fanfold.runtime.retries import Attempts, Backoff, PermanentError, retry
+from fanfold.runtime.retries import Attempts, Backoff, PermanentError, ServiceRefusal, retry
 
 T = TypeVar("T")
 
@@ -38,7 +38,9 @@ class ServiceCall:
         "_attempts",
         "_breaker",
         "_call",
+        "_counts_for",
         "_fails_on_status",
+        "_failure",
         "_limiter",
         "_on_outage",
         "_session",
@@ -52,8 +54,13 @@ class ServiceCall:
         call: Call | None,
         on_outage: OnOutage,
         fails_on_status: bool = True,
+        counts_for: Callable[[Exception], int] = lambda _: 1,
     ) -> None:
-        """Without a `call`, this is an item of its own. Unless it `fails_on_status`, the flow accepts any reply."""
+        """Without a `call`, this is an item of its own. Unless it `fails_on_status`, the flow accepts any reply.
+
+        `counts_for` says for how many items a failure stands at least, if the caller knows more than the `call` tells.
+        """
+        self._counts_for = counts_for
         self._limiter, self._breaker, self._session = limiter, limiter.breaker, limiter.session
         self._attempts, self._call, self._fails_on_status, self._throttled = attempts, call, fails_on_status, 0
         self._on_outage = on_outage if limiter.session.options.breaker else "ignore"
@@ -111,13 +118,16 @@ class ServiceCall:
     def _note_failure(self, error: Exception, trouble: Trouble, after: int) -> int:
         call = self._call
         item: Hashable = self if call is None else (call.block.entry, key_of(call.lineage))
-        items = [(item, part) for part in range(1 if call is None else min(leaves(call.lineage), _MOST_ITEMS_OF_CALL))]
+        count = max(self._counts_for(error), 1 if call is None else min(leaves(call.lineage), _MOST_ITEMS_OF_CALL))
+        items = [(item, part) for part in range(min(count, limits.FAILURES_IN_A_ROW))]
         is_overload = getattr(error, "status", None) == 429 and not getattr(error, "retry_after", None)
-        self._breaker.cause = str(error)
+        self._failure, self._breaker.cause = error, str(error)
         return self._limiter.note_failure(trouble, items, after, is_overload=is_overload)
 
     def _is_no_fault_of_item(self, failure: int) -> bool:
         if self._breaker.refuses_credentials and self._may_wait:
+            if isinstance(self._failure, ServiceRefusal):
+                self._session.abort(Abort(f"{self._limiter.name} refuses every item: {self._failure}"))
             refused = f"{self._limiter.name} has refused {limits.FAILURES_IN_A_ROW} items in a row"
             self._session.abort(Abort(f"{refused}; check the credentials: {self._breaker.cause}"))
         return self._breaker.is_part_of_outage(failure)

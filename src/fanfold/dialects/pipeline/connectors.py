@@ -115,7 +115,9 @@ def _output(connector: Any, component: Component) -> Expr:
     if retries := getattr(connector, "max_retries", 0):
         component = replace(component, output_retries="none")
     request = _Interpolations(component, connector).request(connector)
-    sink = prepared(component, request, lambda request_of: call(connector.sink, name, request_of, most))
+    has_breaker = "on_outage" in parameters_of(connector.sink)
+    more = [Const("fail" if component.handles_refusals else "wait")] if has_breaker else []
+    sink = prepared(component, request, lambda of: call(connector.sink, name, of, most, *more), has_breaker=has_breaker)
     return call(routing.Retrying, name, sink, Const(connector.backoff.policy(retries))) if retries else sink
 
 
