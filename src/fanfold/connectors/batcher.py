@@ -133,7 +133,7 @@ class RequestBatcher(Batcher[T, BatchFuture]):
     async def ask(self, request: T) -> Any:
         (outcome,) = await self.submit([request])
         if isinstance(outcome, ItemError):
-            raise type(outcome)(outcome.message, kind=outcome.kind)  # Each recorded failure has an error of its own.
+            raise ItemError(outcome.message, kind=outcome.kind)  # Each recorded failure has an error of its own.
         return outcome
 
     async def aclose(self) -> None:

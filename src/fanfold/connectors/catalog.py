@@ -81,6 +81,18 @@ class Connector(Settings, frozen=True, kw_only=True):
     def result(self, reply: Any) -> Any:
         return reply
 
+    @property
+    def transaction(self) -> str | None:
+        """Names a store that can commit several requests together. `queued` and `joined` then make one of them."""
+        return None
+
+    def queued(self, request: Any) -> list[Any]:
+        """Gives the request as plain data, which any connector with the same `transaction` can join."""
+        raise NotImplementedError
+
+    def joined(self, queued: list[list[Any]]) -> Any:
+        raise NotImplementedError
+
     def sink(self, name: str, request_of: Callable[[Item], Any], max_in_flight: int) -> Sink:
         """One whose writes go through a circuit breaker also takes `on_outage`, with the default `wait`."""
         return CallingSink(name, self.perform, lambda batch: request_of(batch[0]), most_open=max_in_flight)

@@ -148,8 +148,7 @@ def test_a_dropped_connection_is_replaced(postgres):
     with api.loads(processors({"sql_raw": on(postgres, query="SELECT pg_backend_pid() AS pid")})) as flow:
         ((first,),) = (message.json() for message in flow.run({}).messages)
         postgres.rows(f"SELECT pg_terminate_backend({first['pid']}, 5000)")
-        assert flow.run({}).messages[0].error is not None
-        assert flow.run({}).messages[0].json() != [first]
+        assert flow.run({}).messages[0].json()[0]["pid"] != first["pid"]
 
 
 def test_a_unit_of_work_is_one_transaction(space, database):

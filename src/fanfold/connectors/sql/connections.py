@@ -1,18 +1,17 @@
-"""Defines what a database connection does, for any driver. Its methods block, and fail only with an ItemError.
-
-An error of kind `target` would meet any row: the server is down, say, or the table is missing. One of kind `output`
-is the fault of the values.
-"""
+"""Defines what a database connection does, for any driver. Its methods block, and fail as `errors` describes."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
 from math import isfinite
 from typing import Any
 
 from fanfold.base.errors import ItemError
+from fanfold.connectors.sql.errors import OutcomeUnknown
+from fanfold.formats.sheets import column_names
 from fanfold.functions.encodings import text_if_it_is
 from fanfold.runtime.log import log
 
@@ -28,11 +27,14 @@ class SqlConnection(ABC):
     """The driver's own."""
 
     def set_up(self, scripts: Sequence[str]) -> None:
+        """As in Benthos, a script that fails draws a warning: it may create what is there already."""
         for script in scripts:
             try:
                 with self._translating():
                     self._run_script(script)
             except ItemError as error:
+                if not self.is_usable:
+                    raise ItemError(error.message, kind="target") from None
                 log("warning", f"a statement that prepares the database failed: {error}")
 
     def query(self, text: str, values: BoundValues) -> SqlRows | None:
@@ -46,30 +48,45 @@ class SqlConnection(ABC):
             yield from self._pages(text, values)
 
     def transact(self, statements: Sequence[Sequence[Any]]) -> None:
-        with self._translating(), self._transaction():
+        with self._atomically():
             for text, values in statements:
                 self._execute(text, values)
 
-    def write(self, text: str, rows: Sequence[BoundValues]) -> list[ItemError | None]:
-        """Writes the rows in one transaction, and gives each row's error or None.
+    def write(self, text: str, rows: Sequence[BoundValues], outcomes: list[ItemError | None]) -> None:
+        """Writes the rows in one transaction, and appends each row's error or None to the outcomes.
 
-        Refused rows are found by bisection.
+        Refused rows are found by bisection. An error that is no row's fault is raised, and no later row is written.
         """
         try:
             self._write_together(text, rows)
         except ItemError as error:
-            if len(rows) == 1 or error.kind == "target":
-                return [error] * len(rows)
-            return self.write(text, rows[: len(rows) // 2]) + self.write(text, rows[len(rows) // 2 :])
-        return [None] * len(rows)
+            if len(rows) > 1 and error.kind != "target":
+                self.write(text, rows[: len(rows) // 2], outcomes)
+                self.write(text, rows[len(rows) // 2 :], outcomes)
+            elif error.kind == "output":
+                outcomes.append(error)
+            else:
+                raise
+        else:
+            outcomes += [None] * len(rows)
 
     def _write_together(self, text: str, rows: Sequence[BoundValues]) -> None:
-        with self._translating():
-            if len(rows) == 1:  # Some statements cannot run in a transaction.
+        if len(rows) == 1:  # Some statements cannot run in a transaction.
+            with self._translating():
                 self._execute(text, rows[0])
-                return
-            with self._transaction():
+        elif rows:
+            with self._atomically():
                 self._execute_many(text, rows)
+
+    @contextmanager
+    def _atomically(self) -> Iterator[None]:
+        is_committing = False
+        try:
+            with self._translating(), self._transaction():
+                yield
+                is_committing = True
+        except OutcomeUnknown as error:
+            raise error if is_committing else ItemError(error.message, kind="target") from None
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -82,6 +99,10 @@ class SqlConnection(ABC):
 
     @property
     def is_usable(self) -> bool:
+        return True
+
+    def is_alive(self) -> bool:
+        """Tells whether the server is still at the other end, after the connection has been idle."""
         return True
 
     @abstractmethod
@@ -111,16 +132,19 @@ class SqlConnection(ABC):
     def _explained(self, error: Any) -> ItemError: ...
 
     def _rows(self, description: Any, found: Sequence[BoundValues]) -> SqlRows:
-        names = [column[0] for column in description]
+        names = _distinct(tuple(column[0] for column in description))
         return [dict(zip(names, map(_readable, row), strict=True)) for row in found]
 
 
+@lru_cache(256)
+def _distinct(names: tuple[str, ...]) -> Sequence[str]:
+    """A join can repeat a name. It is numbered as in a CSV file, or one value would replace the other."""
+    return names if len(set(names)) == len(names) else column_names(list(names))
+
+
 def _readable(value: Any) -> Any:
-    """Bytes are text where they can be, and a time without a zone is in UTC."""
     if type(value) is float and not isfinite(value):  # JSON would turn it into null.
         return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
     if isinstance(value, bytes):
         return text_if_it_is(value)
-    if hasattr(value, "tzinfo"):
-        return value.isoformat() if value.utcoffset() else value.replace(tzinfo=None).isoformat() + "Z"
     return value

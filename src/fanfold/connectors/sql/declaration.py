@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
+from fanfold.base.credentials import without_credentials
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError, UsageError
@@ -15,7 +16,7 @@ from fanfold.connectors import sql
 from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, PerItem
 from fanfold.connectors.fields import Ignored, Unsupported
 from fanfold.connectors.files.opening import expand, reason
-from fanfold.runtime.effects import Call
+from fanfold.runtime.effects import Call, OnOutage
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
 
@@ -83,16 +84,35 @@ class SqlConnector(Connector, frozen=True, kw_only=True):
     def request(self, args_mapping: Any) -> sql.Statement:
         if self.args_mapping and not isinstance(args_mapping, list):
             raise ItemError("`args_mapping` must give an array, with a value for each placeholder")
-        return sql.Statement(self.database, self.text, args_mapping or ())
+        return self.statement(self.text, args_mapping or ())
 
-    def perform(self, call: Call, request: sql.Statement) -> Awaitable[Any]:
+    def statement(self, text: str, values: Sequence[Any]) -> sql.Statement:
+        return sql.Statement(self.database, text, values)
+
+    def perform(self, call: Call, request: sql.Statement | sql.Transaction) -> Awaitable[Any]:
+        if isinstance(request, sql.Transaction):
+            return sql.transact(call, request)
         return sql.query(call, request) if self.has_result else sql.execute(call, request)
 
     def result(self, reply: Any) -> Any:
         return reply or []
 
-    def sink(self, name: str, request_of: Callable[[Item], sql.Statement], max_in_flight: int) -> Sink:
-        return sql.SqlSink(name, self.database, self.text, lambda item: request_of(item).values, max_in_flight)
+    @property
+    def transaction(self) -> str:
+        return without_credentials(self.dsn)
+
+    def queued(self, request: sql.Statement) -> list[Any]:
+        return [request.text, list(request.values)]
+
+    def joined(self, queued: list[list[Any]]) -> sql.Transaction:
+        return sql.Transaction(self.database, queued)
+
+    def sink(
+        self, name: str, request_of: Callable[[Item], sql.Statement], max_in_flight: int, on_outage: OnOutage = "wait"
+    ) -> Sink:
+        return sql.SqlSink(
+            name, self.database, self.text, lambda item: request_of(item).values, max_in_flight, on_outage
+        )
 
 
 def _read(path: str) -> str:

@@ -7,23 +7,21 @@ from functools import partial
 from threading import Lock
 from typing import Any, TypeVar
 
-from fanfold.connectors.batcher import RequestBatcher
+from fanfold.base.errors import ItemError
 from fanfold.connectors.blocking import Service
-from fanfold.connectors.sql.connections import BoundValues, SqlConnection
+from fanfold.connectors.sql.connections import SqlConnection
 from fanfold.connectors.sql.drivers import connect
+from fanfold.connectors.sql.errors import OutcomeUnknown
 from fanfold.connectors.sql.statements import SqlDatabase
 from fanfold.runtime.session import Session
 
 T = TypeVar("T")
 
-ROWS_IN_A_TRANSACTION = 2000
-
 
 class SqlPool:
     def __init__(self, session: Session, database: SqlDatabase) -> None:
         """SQLite gets one connection: it has one writer at a time, and `:memory:` belongs to its connection."""
-        self._service = Service(session, database.dsn, 1 if database.driver == "sqlite" else database.most_open)
-        self._batchers: dict[tuple[SqlDatabase, str], RequestBatcher[BoundValues]] = {}
+        self.service = Service(session, database.name, 1 if database.driver == "sqlite" else database.most_open)
         self._idle: list[SqlConnection] = []
         self._busy: set[SqlConnection] = set()
         self._prepared: set[tuple[str, ...]] = set()
@@ -31,27 +29,29 @@ class SqlPool:
         self._closed = False
 
     async def run(self, database: SqlDatabase, action: Callable[..., T], *arguments: Any) -> T:
-        """Calls a method of `SqlConnection`."""
-        return await self._service.run(self._use, database, action, arguments)
+        """Calls a method of `SqlConnection`, once."""
+        return await self.service.run(self._use, database, action, arguments)
 
-    def writer(self, database: SqlDatabase, text: str) -> RequestBatcher[BoundValues]:
-        """Takes the values for one statement, and writes those that wait as one batch."""
-        if (database, text) not in self._batchers:
-            write = partial(self.run, database, SqlConnection.write, text)
-            self._batchers[database, text] = RequestBatcher(write, ROWS_IN_A_TRANSACTION)
-        return self._batchers[database, text]
+    async def stay_connected(self, database: SqlDatabase) -> None:
+        """Connects now, and again whenever the connection is lost."""
+        await self.service.watch(partial(self._use, database, lambda _: None, ()), while_up=True)
 
     async def aclose(self) -> None:
-        for batcher in self._batchers.values():
-            await batcher.aclose()
         with self._lock:
             self._closed = True
             self._close_idle()
             for connection in self._busy:
                 connection.interrupt()
-        await self._service.aclose()
+        await self.service.aclose()
 
     def _use(self, database: SqlDatabase, action: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        try:
+            return self._lend(database, action, arguments)
+        except OutcomeUnknown:
+            self._give_back(self._take(database))  # If the server has gone, that is the better thing to say.
+            raise
+
+    def _lend(self, database: SqlDatabase, action: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         connection = self._take(database)
         try:
             with self._preparing:
@@ -63,12 +63,25 @@ class SqlPool:
             self._give_back(connection)
 
     def _take(self, database: SqlDatabase) -> SqlConnection:
+        try:
+            connection = self._take_idle() or connect(database)
+        except ItemError:
+            self.service.status.note_down()
+            raise
         with self._lock:
-            connection = self._idle.pop() if self._idle else None
-        connection = connection or connect(database)
-        with self._lock:
+            self.service.status.note_up()
             self._busy.add(connection)
         return connection
+
+    def _take_idle(self) -> SqlConnection | None:
+        with self._lock:
+            connection = self._idle.pop() if self._idle else None
+        if connection is None or connection.is_alive():
+            return connection
+        connection.close()
+        with self._lock:
+            self._close_idle()  # They have been idle for longer.
+        return None
 
     def _give_back(self, connection: SqlConnection) -> None:
         with self._lock:

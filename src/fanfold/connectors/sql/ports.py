@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.extras import require_extra
@@ -13,9 +14,11 @@ from fanfold.connectors.files.opening import aside
 from fanfold.connectors.refusals import refused
 from fanfold.connectors.sql.connections import BoundValues, SqlConnection, SqlRows
 from fanfold.connectors.sql.drivers import connect
+from fanfold.connectors.sql.errors import retries_for
 from fanfold.connectors.sql.statements import SqlDatabase, Statement, Transaction
 from fanfold.runtime.block import BlockResult
-from fanfold.runtime.effects import Call
+from fanfold.runtime.connections import ConnectionStatus
+from fanfold.runtime.effects import Call, EffectSite, OnOutage
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.owned import cancel_all, mark_heard
 from fanfold.runtime.ports import Feed, Records, Sink, Source
@@ -25,24 +28,34 @@ if TYPE_CHECKING:
     from asyncio import Future
 
     from fanfold.connectors.sql.pool import SqlPool
+    from fanfold.connectors.sql.writer import SqlWriter
+
+T = TypeVar("T")
 
 _MOST_UNCONFIRMED_ROWS = 6000
 
 
 async def query(call: Call, request: Statement) -> SqlRows | None:
     """An effect. Gives the rows, or None if the statement is of a kind that gives none."""
-    database = request.database
-    return await _pool_of(call.session, database).run(database, SqlConnection.query, request.text, request.values)
+    return await _run(call, request, SqlConnection.query, request.text, request.values)
 
 
 async def execute(call: Call, request: Statement) -> None:
     """An effect. Items that run the same statement at the same time share a batch, and still fail alone."""
-    await _pool_of(call.session, request.database).writer(request.database, request.text).ask(request.values)
+    (error,) = await _writer_for(call, request.database, request.text).submit(call, [request.values])
+    if error is not None:
+        raise ItemError(error.message, kind=error.kind)  # Each recorded failure has an error of its own.
 
 
 async def transact(call: Call, request: Transaction) -> None:
     """An effect. All of the statements are committed, or none."""
-    await _pool_of(call.session, request.database).run(request.database, SqlConnection.transact, request.statements)
+    await _run(call, request, SqlConnection.transact, request.statements)
+
+
+async def _run(call: Call, request: Statement | Transaction, action: Callable[..., T], *arguments: Any) -> T:
+    pool = _pool_of(call.session, request.database)
+    attempt = partial(pool.run, request.database, action, *arguments)
+    return await pool.service.call(call, retries_for(is_repeatable=request.is_read), attempt)
 
 
 def _require_driver(database: SqlDatabase, error: type[BaseException]) -> None:
@@ -60,11 +73,27 @@ def _pool_of(session: Session, database: SqlDatabase) -> SqlPool:
     return session.resource((SqlDatabase, database.driver, database.dsn), make)
 
 
+def _writer_for(call: Call, database: SqlDatabase, text: str) -> SqlWriter:
+    def make() -> SqlWriter:
+        from fanfold.connectors.sql.writer import SqlWriter
+
+        return SqlWriter(_pool_of(call.session, database), database, text)
+
+    return call.session.resource(
+        (database, text, call.site.is_output, call.site.on_outage, call.block.has_caller), make
+    )
+
+
 class SqlSource(Source):
     """A record for each row of one query, read a page at a time. It is not resumable, since tables change."""
 
     def __init__(self, database: SqlDatabase, text: str, values: Callable[[], BoundValues]) -> None:
         self._database, self._text, self._values = database, text, values
+        self._statuses: list[ConnectionStatus] = []
+
+    def connections(self) -> Sequence[ConnectionStatus]:
+        """It has none until its turn comes, as in a `sequence`."""
+        return self._statuses
 
     def check(self) -> None:
         _require_driver(self._database, UsageError)
@@ -75,9 +104,11 @@ class SqlSource(Source):
             await feed.push(Records(page))
 
     def _pages(self) -> Generator[SqlRows]:
-        count = 0
+        count, status = 0, ConnectionStatus(self._database.name)
+        self._statuses = [status]
         try:
             with closing(connect(self._database)) as connection:
+                status.note_up()
                 connection.set_up(self._database.setup)
                 with closing(connection.pages(self._text, self._values())) as pages:
                     for page in pages:
@@ -99,7 +130,10 @@ class SqlSink(Sink):
         text: str,
         values: Callable[[Item], BoundValues],
         max_in_flight: int = 64,
+        on_outage: OnOutage = "wait",
     ) -> None:
+        self._site = EffectSite(name, execute, repeats=True, is_output=True, on_outage=on_outage)
+        self._statuses: list[ConnectionStatus] = []
         self._name, self._database, self._text, self._values = name, database, text, values
         self._max_in_flight = max_in_flight
         self._unconfirmed: deque[tuple[int, Future[Batch]]] = deque()
@@ -110,7 +144,12 @@ class SqlSink(Sink):
 
     async def open(self, session: Session) -> None:
         _require_driver(self._database, UsageError)
-        self._writer = _pool_of(session, self._database).writer(self._database, self._text)
+        pool = _pool_of(session, self._database)
+        self._statuses = [pool.service.status]
+        await pool.stay_connected(self._database)
+
+    def connections(self) -> Sequence[ConnectionStatus]:
+        return self._statuses
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch | Future[Batch]:
         import asyncio
@@ -123,7 +162,9 @@ class SqlSink(Sink):
         items, rows, refusals = self._prepared(batches)
         if not rows:
             return refusals
-        confirmed = asyncio.create_task(self._confirm(items, self._writer.submit(rows), refusals))
+        call = Call(block.session, block, self._site, items[0].lineage)
+        outcomes = _writer_for(call, self._database, self._text).submit(call, rows)
+        confirmed = asyncio.create_task(self._confirm(items, outcomes, refusals))
         confirmed.add_done_callback(mark_heard)
         self._unconfirmed.append((len(rows), confirmed))
         self._unconfirmed_rows += len(rows)

@@ -1,32 +1,45 @@
 """PostgreSQL, through psycopg.
 
-Values are bound as text of no type, so the server reads each as the type that its place calls for.
+Values are bound as text of no type, so the server reads each as the type that its place calls for. Nothing is left on
+the server between two transactions, not even a prepared statement, since a pooler may give the next one to another.
 """
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+import selectors
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
+from datetime import datetime
 from functools import cache
 from itertools import chain, islice
 from typing import Any
 
 import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 from psycopg.types.string import TextLoader
 
 from fanfold.base.errors import ItemError
 from fanfold.connectors.sql.connections import PAGE_ROWS, BoundValues, SqlConnection, SqlRows
+from fanfold.connectors.sql.postgres_errors import explained, explained_connecting
 from fanfold.formats.json import compact_json, plain_value
+from fanfold.runtime.retries import ServiceRefusal
 
-_CONNECT_SECONDS = 10
+# It warns of what follows from an error that it also raises, and without a handler Python would print that.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
+
+_DEFAULTS = {"sslmode": "require", "connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+"""The last two notice, within about a minute, a server that has vanished without closing the connection."""
+_TRUSTED_IDLE_SECONDS = 0.5
 _BYTEA = psycopg.postgres.types["bytea"].oid
-_NOT_READ_AS_TEXT = {"bool", "int2", "int4", "int8", "float4", "float8", "bytea", "timestamp", "timestamptz"}
-_ERRORS_OF_ANY_ROW = ("08", "25", "28", "3D", "3F", "40", "42501", "42P01", "53", "55P03", "57", "58")
-"""How the SQLSTATEs start that tell of the connection, rights, a missing table, a lock or the server itself."""
+_NOT_READ_AS_TEXT = {"bool", "int2", "int4", "int8", "float4", "float8", "bytea"}
 _PLAIN_INSERT = (
     r"(?i)(INSERT INTO [^$()]+\([^$()]+\) VALUES )\(([$\d, ]+)\)(\s+ON CONFLICT\s*(?:\([\w, ]+\))?\s*DO NOTHING)?[\s;]*"
 )
@@ -35,19 +48,48 @@ _VALUES_IN_AN_INSERT = 250
 Binder = Callable[[Any], str | None]
 
 
+class _TimestampLoader(Loader):
+    """Gives RFC 3339, in UTC if there is no zone. What that cannot express, such as `infinity`, stays as it is."""
+
+    def load(self, data: Buffer) -> str:
+        text = str(data, "utf-8")
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            return text
+        return moment.isoformat() if moment.utcoffset() else moment.replace(tzinfo=None).isoformat() + "Z"
+
+
 class Postgres(SqlConnection):
     errors = (psycopg.Error,)
 
     def __init__(self, dsn: str) -> None:
         self._connection = _connect(dsn)
         self._binders: dict[str, list[Binder]] = {}
+        self._checked_at, self._is_spoilt = time.monotonic(), False
+        adapters = self._connection.adapters
         for kind in psycopg.postgres.types:
             for oid in [kind.array_oid] if kind.name in _NOT_READ_AS_TEXT else [kind.array_oid, kind.oid]:
-                self._connection.adapters.register_loader(oid, TextLoader)
+                adapters.register_loader(oid, TextLoader)
+        for name in ("timestamp", "timestamptz"):
+            adapters.register_loader(name, _TimestampLoader)
 
     @property
     def is_usable(self) -> bool:
-        return self._connection.info.transaction_status == TransactionStatus.IDLE
+        return not self._is_spoilt and self._connection.info.transaction_status == TransactionStatus.IDLE
+
+    def is_alive(self) -> bool:
+        """A server that hangs up makes the socket readable. After a firewall's timeout, only a round trip tells."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._connection.fileno(), selectors.EVENT_READ)
+            has_spoken = bool(selector.select(0))
+        if has_spoken or time.monotonic() - self._checked_at > _TRUSTED_IDLE_SECONDS:
+            try:
+                self._connection.execute("")
+            except psycopg.Error:
+                return False
+            self._checked_at = time.monotonic()
+        return True
 
     def interrupt(self) -> None:
         with suppress(psycopg.Error):
@@ -97,17 +139,22 @@ class Postgres(SqlConnection):
         """Only the server knows where bytes are wanted as they are, and where they stand for text."""
         if text not in self._binders:
             link = self._connection.pgconn
-            prepared = link.prepare(b"", text.encode())
-            if prepared.status != ExecStatus.COMMAND_OK:
-                raise ItemError(self._explained(psycopg.errors.error_from_result(prepared)).message, kind="target")
-            found = link.describe_prepared(b"")
+            with self._connection.transaction():  # It keeps both requests on one of a pooler's connections.
+                _checked(link.prepare(b"", text.encode()), self._connection)
+                found = _checked(link.describe_prepared(b""), self._connection)
             self._binders[text] = [_binary if found.param_type(at) == _BYTEA else _text for at in range(found.nparams)]
         return self._binders[text]
 
     def _explained(self, error: psycopg.Error) -> ItemError:
-        said = filter(None, (error.diag.message_primary or _one_line(error), error.diag.message_detail))
-        general = self._connection.broken or (error.sqlstate or "").startswith(_ERRORS_OF_ANY_ROW)
-        return ItemError(f"PostgreSQL: {'. '.join(said)}", kind="target" if general else "output")
+        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):  # After a failover, another server takes writes.
+            self._is_spoilt = True
+        return explained(error, is_broken=self._connection.broken)
+
+
+def _checked(result: PGresult, connection: psycopg.Connection[Any]) -> PGresult:
+    if result.status != ExecStatus.COMMAND_OK:
+        raise explained(psycopg.errors.error_from_result(result), is_broken=connection.broken, has_values=False)
+    return result
 
 
 @cache
@@ -131,20 +178,19 @@ def _connect(dsn: str) -> psycopg.Connection[Any]:
     try:
         given = conninfo_to_dict(dsn)
     except (psycopg.Error, ValueError):  # Its message would quote the DSN.
-        raise ItemError("the DSN is not like postgres://user:password@host:5432/database", kind="target") from None
-    defaults = {"sslmode": "require", "connect_timeout": _CONNECT_SECONDS}
-    options: Any = {name: value for name, value in defaults.items() if f"PG{name.upper()}" not in os.environ} | given
+        message = "the DSN is not like postgres://user:password@host:5432/database"
+        raise ServiceRefusal(message, kind="target") from None
+    options: Any = {name: value for name, value in _DEFAULTS.items() if f"PG{name.upper()}" not in os.environ} | given
+    options["client_encoding"] = "utf8"
     try:
-        return psycopg.connect(
-            autocommit=True, cursor_factory=psycopg.RawCursor, **options | {"client_encoding": "utf8"}
+        connection = psycopg.connect(
+            autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **options
         )
+        if not (connection.info.parameter_status("DateStyle") or "ISO").startswith("ISO"):
+            connection.execute("SET DateStyle = ISO")  # A pooler carries this setting along.
     except psycopg.Error as error:
-        hint = "; to do without, add `sslmode=disable` to the DSN" if "SSL was required" in str(error) else ""
-        raise ItemError(f"cannot connect to PostgreSQL: {_one_line(error)}{hint}", kind="target") from None
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
+        raise explained_connecting(error) from None
+    return connection
 
 
 def _text(value: Any) -> str | None:

@@ -26,6 +26,7 @@ _PASSWORDS = (
     r"[?&]\w*password=([^&]+)",
     r"(?:^|\s)\w*password\s*=\s*(?:'((?:\\.|[^'\\])*)'|(\S+))",
 )
+_ADDRESS = r"\b(?:host|hostaddr|port|dbname|service)=\S+"
 
 
 class SqlDatabase(Struct, frozen=True):
@@ -42,6 +43,16 @@ class SqlDatabase(Struct, frozen=True):
         for pattern in _PASSWORDS:
             dsn = re.sub(pattern, _without_password, dsn)
         return [self.driver, dsn]
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        dsn = self.identity[1]
+        if self.driver == "sqlite":
+            return f"SQLite at {dsn.partition('?')[0].removeprefix('file:')}"
+        if "://" in dsn:
+            return f"PostgreSQL at {dsn.partition('://')[2].rpartition('@')[2].partition('?')[0]}"
+        return f"PostgreSQL at {' '.join(re.findall(_ADDRESS, dsn)) or 'its default address'}"
 
 
 class Statement(Struct, frozen=True):
@@ -122,3 +133,20 @@ def with_named_values(driver: SqlDriver, text: str) -> tuple[str, tuple[str, ...
         return _placeholder(driver, len(names))
 
     return re.sub(rf"{_NOT_CODE}|(?<![:\w]):(?P<name>[A-Za-z_]\w*)", replaced, text, flags=re.DOTALL), tuple(names)
+
+
+@cache
+def with_sqlite_numbers(text: str) -> str:
+    """Writes each placeholder as `?N`. SQLite itself takes `$2` for a name, and numbers names as they first appear."""
+    numbers: dict[str, int] = {}
+
+    def replaced(match: re.Match[str]) -> str:
+        mark = match["mark"]
+        if mark is None:
+            return match[0]
+        key = str(match.start()) if mark == "?" else mark
+        following = max(numbers.values(), default=0) + 1
+        return f"?{numbers.setdefault(key, int(mark[1:]) if mark[1:].isdecimal() else following)}"
+
+    pattern = rf"{_NOT_CODE}|`[^`]*`|\[[^\]]*\]|(?P<mark>\?\d*|(?<![\w$])[$:@]\w+)"
+    return re.sub(pattern, replaced, text, flags=re.DOTALL)

@@ -92,7 +92,15 @@ class _ConnectorTarget(Destination, frozen=True, kw_only=True):
         return _Placeholders(at).request_arguments(self.connector)
 
     def send(self, at: HelixLowering, step: TargetStep, uri: Uri, parts: Sequence[Expr]) -> None:
-        at.emit(self._effect(at, parts, None))
+        at.emit(self._effect(at, parts, None, is_joined=self.connector.transaction is not None))
+
+    def queued(self, at: HelixLowering, parts: Sequence[Expr]) -> Expr:
+        if self.connector.transaction is None:
+            return super().queued(at, parts)
+        return at.call(self.connector.queued, at.call(self.connector.request, *parts))
+
+    def transaction(self, at: HelixLowering, uri: Uri) -> str | None:
+        return self.connector.transaction
 
     def send_now(self, at: HelixLowering, step: TargetStep, uri: Uri) -> None:
         reply = temporary("reply") if self.connector.has_result else None
@@ -100,8 +108,9 @@ class _ConnectorTarget(Destination, frozen=True, kw_only=True):
         if reply is not None:
             at.set_body(at.call(exchange.accept, at.call(self.connector.result, Slot(reply))))
 
-    def _effect(self, at: HelixLowering, parts: Sequence[Expr], into: str | None) -> Effect:
-        return Effect(into, self.connector.perform, at.call(self.connector.request, *parts), at.name, at.span)
+    def _effect(self, at: HelixLowering, parts: Sequence[Expr], into: str | None, is_joined: bool = False) -> Effect:
+        request = at.call(self.connector.joined if is_joined else self.connector.request, *parts)
+        return Effect(into, self.connector.perform, request, at.name, at.span)
 
 
 def _read(declared: Declaration, uri: Uri, options: list[tuple[str, str]]) -> Connector:

@@ -81,7 +81,7 @@ class TargetStep(HelixStep, frozen=True, kw_only=True):
             destination.send_now(at, self, uri)
             return
         parts = destination.resolve(at, self, uri)
-        request = ListOf(tuple(parts))
+        request = destination.queued(at, parts)
         transaction = Const(destination.transaction(at, uri))
         at.emit(Set(UNIT, call(enqueue, Slot(UNIT), Const(at.name), request, transaction)))
         at.queued[at.name] = partial(self._send_queued, at, at.name, destination, uri, len(parts))
@@ -105,8 +105,12 @@ class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
     def send_now(self, at: HelixLowering, step: TargetStep, uri: Uri) -> None:
         self.send(at, step, uri, self.resolve(at, step, uri))
 
+    def queued(self, at: HelixLowering, parts: Sequence[Expr]) -> Expr:
+        """Gives what waits on the unit of work."""
+        return ListOf(tuple(parts))
+
     def transaction(self, at: HelixLowering, uri: Uri) -> str | None:
-        """See `runtime.unit_of_work.enqueue`. If there is one, `send` gets one part: the list of every send's parts."""
+        """See `runtime.unit_of_work.enqueue`. If there is one, `send` gets one part: all that were queued."""
         return None
 
 
