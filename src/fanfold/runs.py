@@ -23,6 +23,7 @@ from fanfold.journal import folder
 from fanfold.journal.database import Database, run_lock
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Status, as_stopped
+from fanfold.runtime.tokens import Tokens
 from fanfold.scaling import temporal
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Run(Struct, frozen=True, kw_only=True):
     """Why it ended before its input did."""
     retried: dict[str, int]
     """How many failed items each later version of the flow has run again."""
+    tokens: Tokens | None = None
+    """What language models have read and written for it, if it asked any."""
 
 
 class FailedItem(Struct, frozen=True, kw_only=True):
@@ -83,7 +86,10 @@ def start(
     plugins: Iterable[PathArgument] = (),
     **options: Any,
 ) -> Summary:
-    """Runs and records a flow. `options` are `concurrency`, `rate`, `max_failures`, `pass_failed` and `breaker`."""
+    """Runs and records a flow.
+
+    `options` are `concurrency`, `rate`, `max_failures`, `pass_failed`, `breaker` and `token_budget`.
+    """
     from fanfold.jobs import starting
     from fanfold.jobs.request import Request
     from fanfold.runtime.session import RunOptions
@@ -103,18 +109,21 @@ def start(
     return starting.start(request, journal=True).run()
 
 
-def resume(run: str, *, flow: PathArgument | None = None) -> Summary:
+def resume(run: str, *, flow: PathArgument | None = None, token_budget: int | None = None) -> Summary:
     with chdir("."):  # The run goes on in the folder where it began.
-        return resumed(run, _text(flow)).run()
+        return resumed(run, _text(flow), token_budget=token_budget).run()
 
 
-def resumed(run: str, flow: str | None, overrides: tuple[str, ...] = ()) -> Job:
+def resumed(run: str, flow: str | None, overrides: tuple[str, ...] = (), *, token_budget: int | None = None) -> Job:
     """The job that carries the run on, where it ran before."""
     from fanfold.jobs import resuming
 
     path = folder.find_run(run)
     state = temporal.state_of(path)
-    return temporal.resume(path, flow) if state and not state.complete else resuming.resume(path, flow, overrides)
+    if state:
+        temporal.refuse_token_budget(token_budget)
+    job = temporal.resume(path, flow) if state and not state.complete else resuming.resume(path, flow, overrides)
+    return _with_budget(job, token_budget)
 
 
 def retry(
@@ -124,18 +133,36 @@ def retry(
     repeat_effects: bool = False,
     fresh: bool = False,
     fresh_steps: Collection[str] = (),
+    token_budget: int | None = None,
 ) -> Summary:
     """With `fresh`, calls that had succeeded are made again; with `fresh_steps`, those of these steps are."""
     with chdir("."):
-        return retried(run, flow=_text(flow), repeat_effects=repeat_effects, fresh=fresh, fresh_steps=fresh_steps).run()
+        return retried(
+            run,
+            flow=_text(flow),
+            repeat_effects=repeat_effects,
+            fresh=fresh,
+            fresh_steps=fresh_steps,
+            token_budget=token_budget,
+        ).run()
 
 
-def retried(run: str, **options: Any) -> Job:
+def retried(run: str, *, token_budget: int | None = None, **options: Any) -> Job:
     """The job that runs the failed items again, where they ran before. It takes the fields of `RetryOptions`."""
     from fanfold.jobs import retrying
 
     path = folder.find_run(run)
-    return (temporal.retry if temporal.state_of(path) else retrying.retry)(path, retrying.RetryOptions(**options))
+    if state := temporal.state_of(path):
+        temporal.refuse_token_budget(token_budget)
+    job = (temporal.retry if state else retrying.retry)(path, retrying.RetryOptions(**options))
+    return _with_budget(job, token_budget)
+
+
+def _with_budget(job: Job, token_budget: int | None) -> Job:
+    """Without a new budget, the run keeps the one that it has."""
+    if token_budget is not None:
+        job.set_token_budget(token_budget)
+    return job
 
 
 def _text(path: PathArgument | None) -> str | None:
@@ -188,6 +215,7 @@ def _read_now(path: str) -> Run:
         resumable=not (running or state.complete) and state.unresumable is None,
         reason="its process ended abruptly" if crashed else mask(state.reason or "") or None,
         retried=retried,
+        tokens=state.tokens or None,
     )
 
 

@@ -99,6 +99,8 @@ def print_summary(summary: Summary) -> None:
     fields |= {**asdict(summary.counts), "resumable": summary.resumable} | (
         {"answered": summary.answered} if summary.answered else {}
     )
+    if summary.tokens:
+        fields |= {f"tokens_{name}": count for name, count in asdict(summary.tokens).items()}
     report("info" if summary.status == "succeeded" else "error", "\n".join(_conclusion(summary)), "run ended", fields)
 
 
@@ -109,6 +111,8 @@ def _conclusion(summary: Summary) -> Iterator[str]:
         f"{counts.succeeded:,} succeeded + {counts.failed:,} failed + {counts.dropped:,} dropped + "
         f"{counts.pending:,} pending"
     )
+    if summary.tokens:
+        yield f"tokens: {summary.tokens}"
     if summary.answered:
         calls = f"{summary.answered:,} call{'s' * (summary.answered != 1)}"
         yield f"{calls} that had succeeded came from the record; --fresh makes such calls again"

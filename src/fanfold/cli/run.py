@@ -8,7 +8,7 @@ import click
 
 from fanfold.cli.flow_options import config_option, input_options, loading_options, named_flow, schedule_option
 from fanfold.cli.reveal import reveal_option
-from fanfold.cli.running import FailureLimitParam, breaker_option, run_to_exit, workers_option
+from fanfold.cli.running import FailureLimitParam, breaker_option, run_to_exit, token_budget_option, workers_option
 from fanfold.cli.temporal_options import run_options
 from fanfold.cli.watcher import watch_options
 from fanfold.jobs.job import Job
@@ -37,6 +37,7 @@ from fanfold.scaling import temporal
 @click.option(
     "--max-failures", type=FailureLimitParam(), help="Abort, resumably, past this many failed items [100,000]."
 )
+@token_budget_option
 @click.option("--resume", is_flag=True, help="Carry on this command's unfinished run if there is one, else start.")
 @click.option("--dry-run", is_flag=True, help="Print the first calls and writes that it would make, and make none.")
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
@@ -56,6 +57,7 @@ def command(
     concurrency: int | None,
     rate: float | None,
     max_failures: tuple[int | None, float | None] | None,
+    token_budget: int | None,
     resume: bool,
     dry_run: bool,
     pass_failed: bool,
@@ -74,6 +76,7 @@ def command(
         breaker=breaker,
         max_failures=count,
         max_failed_share=share,
+        token_budget=token_budget,
     )
     flow = named_flow(flow, config, request["overrides"])
     asked = Request(flow=flow, options=options, idempotency_keys=not no_idempotency_key, **request)
@@ -93,6 +96,6 @@ def command(
 def _carrying_on(path: str, asked: Request) -> Job:
     from fanfold.runs import resumed
 
-    job = resumed(id_of(path), None, asked.overrides)
+    job = resumed(id_of(path), None, asked.overrides, token_budget=asked.options.token_budget)
     log("info", f"carrying on run {id_of(path)}")
     return job

@@ -49,6 +49,12 @@ breaker_option = click.option(
     default=True,
     help="Let each call fail by itself, and never pause for a service.",
 )
+token_budget_option = click.option(
+    "--token-budget",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Stop, resumably, before models read and write more than N tokens for this run.",
+)
 workers_option = click.option(
     "--workers",
     type=click.IntRange(1, _MOST_WORKERS),

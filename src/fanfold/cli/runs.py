@@ -15,7 +15,7 @@ from fanfold.base.durations import parse_seconds
 from fanfold.base.secrets import is_revealed
 from fanfold.cli.report import print_log, say
 from fanfold.cli.reveal import reveal_option
-from fanfold.cli.running import breaker_option, run_to_exit, workers_option
+from fanfold.cli.running import breaker_option, run_to_exit, token_budget_option, workers_option
 from fanfold.cli.watcher import watch_options
 from fanfold.formats.json import shown_json
 from fanfold.runtime.log import send_logs_to
@@ -79,11 +79,12 @@ def failures(run: str, include_retried: bool) -> None:
 @_flow
 @workers_option
 @breaker_option
+@token_budget_option
 @watch_options
 @reveal_option
-def resume(run: str, flow: str | None, workers: int | None, breaker: bool) -> None:
+def resume(run: str, flow: str | None, workers: int | None, breaker: bool, token_budget: int | None) -> None:
     """Carry on after an interruption or a crash."""
-    run_to_exit(lambda: runs.resumed(run, flow), workers, breaker=breaker)
+    run_to_exit(lambda: runs.resumed(run, flow, token_budget=token_budget), workers, breaker=breaker)
 
 
 @command.command()
@@ -94,6 +95,7 @@ def resume(run: str, flow: str | None, workers: int | None, breaker: bool) -> No
 @click.option("--fresh", is_flag=True, help="Make again the calls that had succeeded.")
 @click.option("--fresh-step", "fresh_steps", metavar="STEP", multiple=True, help="The same, for that step's calls.")
 @breaker_option
+@token_budget_option
 @watch_options
 @reveal_option
 def retry(run: str, yes: bool, breaker: bool, **options: Any) -> None:

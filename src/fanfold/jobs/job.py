@@ -15,7 +15,7 @@ from fanfold.runtime.clock import run_without_loop
 from fanfold.runtime.committer import Committer
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.driver import Driver
-from fanfold.runtime.session import OPEN_CALLS_GRACE_SECONDS, Session
+from fanfold.runtime.session import Session
 from fanfold.runtime.tally import FailureLimit, Status, Tally
 
 DEFAULT_MAX_FAILURES = 100_000
@@ -56,6 +56,9 @@ class Job:
         ports = [port for pipeline in self.pipelines for port in (pipeline.source, pipeline.sink) if port is not None]
         return [status for port in ports for status in port.connections()]
 
+    def set_token_budget(self, budget: int) -> None:
+        self.session.options = replace(self.session.options, token_budget=budget)
+
     def stop(self) -> None:
         """It is safe to call from a signal handler or another thread."""
         self._ending = True
@@ -84,7 +87,7 @@ class Job:
         causes, seconds = [cause for cause in self.tally.causes.values() if cause.count], time.monotonic() - began
         counts = self.tally.current(stopped=True)
         summary = Summary(self._status(reason), counts, causes, seconds, reason, refused=self.tally.refused)
-        summary = self._conclude(summary)
+        summary = self._conclude(replace(summary, tokens=self.session.tokens or None))
         if isinstance(reason, UsageError):
             raise reason
         return summary
@@ -152,4 +155,4 @@ class Job:
         for pipeline in self.pipelines:
             pipeline.source.stop()
         self.session.clock.call_later(grace, self.session.stop) if grace else self.session.stop()
-        self.session.clock.call_later(grace + OPEN_CALLS_GRACE_SECONDS, main.cancel)
+        self.session.clock.call_later(grace + self.session.open_calls_grace, main.cancel)

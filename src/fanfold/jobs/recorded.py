@@ -51,6 +51,11 @@ class RecordedJob(Job):
         self.recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, '', ?, NULL)", *version)
         self.recorder.commit()
 
+    def set_token_budget(self, budget: int) -> None:
+        """It also holds for the run's later resumes and retries."""
+        super().set_token_budget(budget)
+        self.recorder.state.request["options"]["token_budget"] = budget
+
     async def _before_input(self) -> None:
         state = self.recorder.state
         if state.rebuilds_state and not self.recorder.retries:

@@ -67,7 +67,13 @@ def _stored_apart(request: Request) -> object:
 
 def _command(request: Request) -> Request:
     options = replace(
-        request.options, concurrency=None, rate=None, max_failures=None, max_failed_share=None, breaker=True
+        request.options,
+        concurrency=None,
+        rate=None,
+        max_failures=None,
+        max_failed_share=None,
+        breaker=True,
+        token_budget=None,
     )
     inputs, output = tuple(map(os.path.abspath, request.inputs)), request.output and os.path.abspath(request.output)
     return replace(request, flow=os.path.abspath(request.flow), input=inputs, data=None, output=output, options=options)

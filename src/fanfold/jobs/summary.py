@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from fanfold.runtime.tally import Cause, Counts, Status
+from fanfold.runtime.tokens import Tokens
 
 _EXIT_CODES = {"succeeded": 0, "failed": 1, "finished_with_failures": 3, "interrupted": 130}
 
@@ -23,6 +24,8 @@ class Summary(Struct, frozen=True):
     """Failed items whose callers were told so."""
     answered: int = 0
     """Calls that a retry has answered from the record."""
+    tokens: Tokens | None = None
+    """What language models have read and written for the whole run, if it asked any."""
 
     @property
     def exit_code(self) -> int:

@@ -73,6 +73,7 @@ class JournalRecorder(Recorder):
         """Becomes the session's recorder. A `concurrent` run has an event loop, on which its items overlap."""
         self.session, self.replayable, self._concurrent = session, replayable, concurrent
         session.recorder, self.seeds_draws = self, concurrent
+        session.tokens = self.state.tokens
         if concurrent:
             session.perform, session.key_for = self.calls.perform, self.calls.keys.key if sends_keys else None
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
 
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.tally import Counts, Status
+from fanfold.runtime.tokens import Tokens
 
 MAP = "map"
 """The dialect of a run of `fanfold.map`, whose flow is its journal's name."""
@@ -70,8 +71,14 @@ class RunState(Struct, kw_only=True):
     hidden_slots: list[str] = []
     """Those whose values some version of the flow asks not to be shown."""
     extra: dict[str, Any] = {}
-    """What another executor of the run keeps, under its own name."""
+    """What only some runs have, such as Temporal's state, under a name of its own."""
 
     @property
     def holds_items(self) -> bool:
         return bool(self.holders)
+
+    @property
+    def tokens(self) -> Tokens:
+        """Changes to it are stored with the next commit."""
+        tokens = self.extra["tokens"] = convert(self.extra.get("tokens", {}), Tokens)
+        return tokens

@@ -19,6 +19,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     """Whether a service's trouble pauses its calls. Otherwise each call fails by itself."""
     max_failures: int | None = None
     max_failed_share: float | None = None
+    token_budget: int | None = None
+    """Most tokens that language models may read and write for the run, over all its resumes and retries."""
 
     @property
     def pool_size(self) -> int:

@@ -32,8 +32,12 @@ class TransientError(ItemError):
     """Another attempt could help, whatever the error's kind."""
 
 
-class ConnectTimeout(ItemError):
-    """The time ran out before there was a connection, so the service never saw the item."""
+class ConnectError(ItemError):
+    """There was no connection, so the service never saw the item."""
+
+
+class ConnectTimeout(ConnectError):
+    """The time ran out before there was a connection."""
 
 
 class Unreachable(ItemError):

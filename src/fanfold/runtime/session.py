@@ -15,6 +15,7 @@ from fanfold.runtime.options import RunOptions
 from fanfold.runtime.owned import OwnedTasks
 from fanfold.runtime.recorder import Recorder
 from fanfold.runtime.tally import Tally
+from fanfold.runtime.tokens import Tokens
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -45,6 +46,9 @@ class Session:
         self.recorder = Recorder()
         self.tally: Tally | None = None
         """A job has one; a call of the library does not."""
+        self.tokens = Tokens()
+        self.open_calls_grace = OPEN_CALLS_GRACE_SECONDS
+        """A connector may lengthen it before it aborts the run, for calls that are slow and already paid for."""
         self.perform = perform
         """Every `runtime.effects.Call` goes through this. The journal, mocks and dry runs wrap or replace it."""
         self.key_for: Callable[[Any], str] | None = None

@@ -97,6 +97,9 @@ class _RunMetrics(Collector):
             committed,
         )
         yield _filled(CounterMetricFamily("fanfold_failures", "Failures, by step.", labels=["step"]), by_step)
+        if tokens := self._job.session.tokens:
+            family = CounterMetricFamily("fanfold_tokens", "Tokens that language models have billed.", labels=["kind"])
+            yield _filled(family, {"read": tokens.read, "written": tokens.written})
         yield GaugeMetricFamily("fanfold_waiting", "1 while items wait on a limit.", reading.waiting_on is not None)
         if reading.total:
             yield GaugeMetricFamily(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import CancelledError, Future, wait_for
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ from fanfold.connectors.http.timeouts import Timeouts
 from fanfold.connectors.http.tokens import tokens_in
 from fanfold.formats.text import stream_in_utf8, text_charset
 from fanfold.runtime.effects import Call
-from fanfold.runtime.limiters import ServiceLimiter, limiter_for, limiters_of
+from fanfold.runtime.limiters import RateLimiter, ServiceLimiter, limiter_for, limiters_of
 from fanfold.runtime.retries import Attempts, ConnectTimeout, PermanentError, retry_after_seconds
 from fanfold.runtime.services import ServiceCall
 from fanfold.runtime.session import Session
@@ -80,6 +80,10 @@ class HttpCaller:
                 raise
             return reply
 
+    def exchange(self, request: HttpRequest, call: Call, limiter: RateLimiter) -> Awaitable[HttpReply]:
+        """Makes one attempt under a further limit, and gives the reply whatever its status."""
+        return self._exchange(request, call, None, None, limiter)
+
     @asynccontextmanager
     async def open(self, request: HttpRequest) -> AsyncIterator[tuple[HttpReply, AsyncIterator[bytes]]]:
         """Makes one attempt, and gives the reply with its body as it arrives, undecoded.
@@ -125,7 +129,7 @@ class HttpCaller:
             while hop := redirects.after(reply):
                 reply = await exchange(hop, call, opened)
         if reply["status"] not in request.options.accept:
-            raise _refusal(request, reply)
+            raise refusal(request, reply)
         if tokens := tokens_in(request.url, reply):
             self._renewal.note_tokens(request, tokens)
         return reply
@@ -151,12 +155,17 @@ class HttpCaller:
             self._transport.abandon(awaited)
 
     async def _exchange(
-        self, request: HttpRequest, call: Call | None, opened: _Opened | None, signer: Signer | None = None
+        self,
+        request: HttpRequest,
+        call: Call | None,
+        opened: _Opened | None,
+        signer: Signer | None = None,
+        limiter: RateLimiter | None = None,
     ) -> HttpReply:
         """One request and its reply. With `opened`, the body is left there unread."""
         options, origin = request.options, origin_of(request.url)
         service_limiter = self._limiters[origin.service]
-        limiter = limiter_for(self._session, options.rate_limit) if options.rate_limit else None
+        limiter = limiter_for(self._session, options.rate_limit) if options.rate_limit else limiter
         if not service_limiter.try_enter(limiter):
             await service_limiter.enter(limiter)
         try:
@@ -196,6 +205,8 @@ class HttpCaller:
 
 
 def _asked_wait(headers: dict[str, str]) -> float | None:
+    if "retry-after-ms" in headers and (milliseconds := headers["retry-after-ms"]).isdecimal():
+        return float(milliseconds) / 1000
     return retry_after_seconds(headers["retry-after"]) if "retry-after" in headers else None
 
 
@@ -205,7 +216,7 @@ def _pause(service_limiter: ServiceLimiter, headers: dict[str, str]) -> None:
         service_limiter.pause(seconds)
 
 
-def _refusal(request: HttpRequest, reply: HttpReply) -> ItemError:
+def refusal(request: HttpRequest, reply: HttpReply) -> ItemError:
     """Makes the error for a status that is not accepted. It carries the reply, and the wait that this asks for."""
     status, asked = reply["status"], _asked_wait(reply["headers"])
     message = f"{name_of(request)} answered {status}"

@@ -20,10 +20,17 @@ from fanfold.connectors.http.multi import CurlDriver, Failure
 from fanfold.connectors.http.outgoing import Outgoing, name_of
 from fanfold.connectors.http.requests import HttpReply, HttpRequest
 from fanfold.formats.compression import in_blocks
-from fanfold.runtime.retries import PermanentError
+from fanfold.runtime.retries import ConnectError, PermanentError
 
 _WITH_LENGTH = frozenset({"POST", "PUT", "PATCH"})
 """These say that their body is empty, since some services answer 411 otherwise."""
+_NOT_CONNECTED = (
+    pycurl.E_COULDNT_RESOLVE_PROXY,
+    pycurl.E_COULDNT_RESOLVE_HOST,
+    pycurl.E_COULDNT_CONNECT,
+    pycurl.E_SSL_CONNECT_ERROR,
+    pycurl.E_PEER_FAILED_VERIFICATION,
+)
 _UNUSABLE_SETTINGS = frozenset({pycurl.E_SSL_CERTPROBLEM, pycurl.E_SSL_CACERT_BADFILE})
 _LOST_CONNECTION = "the service closed the connection without a reply"
 _MOST_SETUPS = 32
@@ -198,7 +205,8 @@ class _Transfer:
         if code == pycurl.E_URL_MALFORMAT:
             return PermanentError(f"{name_of(request)} cannot be sent: {message}", kind="target")
         kind = "timeout" if code == pycurl.E_OPERATION_TIMEDOUT else "target"
-        return ItemError(f"{name_of(request)} failed: {self._cause(code, message)}", kind=kind)
+        error = ConnectError if code in _NOT_CONNECTED else ItemError
+        return error(f"{name_of(request)} failed: {self._cause(code, message)}", kind=kind)
 
     def _cause(self, code: int, message: str) -> str:
         """libcurl's messages hold times, which would make every failure a cause of its own."""

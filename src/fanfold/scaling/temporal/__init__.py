@@ -26,6 +26,7 @@ __all__ = [
     "as_it_stands",
     "journal_so_far",
     "let_go",
+    "refuse_token_budget",
     "resume",
     "retry",
     "serve",
@@ -53,7 +54,14 @@ def state_of(path: str) -> RunState | None:
     return None
 
 
+def refuse_token_budget(budget: int | None) -> None:
+    if budget is not None:
+        reason = "its workers share no count, and a chunk that is taken over asks again"
+        raise UsageError(f"--token-budget cannot hold on Temporal: {reason}; run without --temporal, or with no budget")
+
+
 def start(request: Request, cluster: Cluster, *, journal: bool = True) -> Job:
+    refuse_token_budget(request.options.token_budget)
     _require_extra()
     if not journal:
         raise UsageError("a run on Temporal outlives its client, so it needs the journal; leave out --no-journal")

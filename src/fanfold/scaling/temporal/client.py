@@ -27,7 +27,16 @@ from fanfold.runtime.recorder import Progress
 from fanfold.runtime.tally import NO_LIMIT, Counts, FailureLimit
 from fanfold.scaling.temporal.messages import RunOrder, workflow_id
 from fanfold.scaling.temporal.packing import unpack
-from fanfold.scaling.temporal.pieces import CONTEXTS, EARLIER_CALLS, HAS_WRITES, INPUT, MANIFEST, PieceResult, StoredJob
+from fanfold.scaling.temporal.pieces import (
+    CONTEXTS,
+    EARLIER_CALLS,
+    HAS_WRITES,
+    INPUT,
+    MANIFEST,
+    TOKENS,
+    PieceResult,
+    StoredJob,
+)
 from fanfold.scaling.temporal.remote import Remote, TemporalState, WorkflowView, connect
 from fanfold.scaling.temporal.store import Store
 from fanfold.scaling.temporal.upload import Upload
@@ -58,6 +67,8 @@ class TemporalJob(RecordedJob):
     async def _drive(self) -> None:
         self.pipelines = [replace(each, source=_Collector(self, each.source)) for each in self.pipelines]
         await super()._drive()
+        for key in self.store.keys_in(TOKENS):
+            self.session.tokens.add(self.store.get(key))
         if self.pipelines and self.recorder.database.value("SELECT 1 FROM units"):
             self._keep_calls()
 

@@ -27,6 +27,8 @@ from fanfold.scaling.temporal.store import Store
 
 MANIFEST, CONTEXTS, INPUT = "manifest", "contexts", "input"
 EARLIER_CALLS = "calls"
+TOKENS = "tokens"
+"""The folder in which each attempt at a piece leaves what language models have billed for it."""
 HAS_WRITES = ".writes"
 """Ends the key of a group of calls that a retry may need."""
 

@@ -15,8 +15,9 @@ from fanfold.journal.calls import CallLog, Replay
 from fanfold.journal.detached import DetachedRecorder
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.recorder import Progress
+from fanfold.runtime.tokens import Tokens
 from fanfold.scaling.temporal.packing import Packed, unpack
-from fanfold.scaling.temporal.pieces import EARLIER_CALLS, HAS_WRITES, StoredJob
+from fanfold.scaling.temporal.pieces import EARLIER_CALLS, HAS_WRITES, TOKENS, StoredJob
 from fanfold.scaling.temporal.shares import SharedSession
 from fanfold.scaling.temporal.store import Store
 
@@ -55,6 +56,9 @@ class ChunkSession(SharedSession):
         try:
             yield
         finally:
+            if self.tokens:
+                self._store.put(f"{TOKENS}/{os.urandom(8).hex()}", self.tokens)
+                self.tokens = Tokens()
             await calls.aclose()
 
 
