@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
@@ -18,6 +19,8 @@ def _reserve_closed_streams() -> None:
 
 def main() -> None:
     _reserve_closed_streams()
+    if hasattr(signal, "SIGHUP"):  # Log rotation and `systemctl reload` send it. Child processes ignore it too.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Neither imports nor items leave cycles, so at its usual pace the collector would only walk them again and again.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     from fanfold import cli

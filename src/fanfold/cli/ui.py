@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from contextlib import suppress
 from functools import cache
 
@@ -25,6 +26,8 @@ def command(port: int) -> None:
     """Serve the run inspector on 127.0.0.1, until stopped."""
     from fanfold.ui.server import open_inspector
 
+    if hasattr(signal, "SIGHUP"):  # Unlike a run, it ends with its terminal.
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
     # The page asks every second, and a damaged journal needs saying once.
     print_once = cache(lambda level, message: print_log(level, message, {}))
     send_logs_to(lambda level, message, _: print_once(level, message))

@@ -7,7 +7,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING
@@ -120,7 +120,7 @@ def erase() -> None:
 
 def print_line(text: str) -> None:
     """In the bar's place. The next tick brings the bar back, so a flow that logs every item does not pay for it."""
-    with _turn:
+    with _turn, suppress(OSError):  # The terminal has gone, and the run need not.
         erase()
         print(text, file=sys.stderr, flush=True)
 
