@@ -62,6 +62,7 @@ class Job:
     def stop(self) -> None:
         """It is safe to call from a signal handler or another thread."""
         self._ending = True
+        self.session.will_restart = self.session.recorder.takes_over
         self._stop()
 
     def _stop_for(self, abort: Abort) -> None:

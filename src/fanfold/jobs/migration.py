@@ -31,9 +31,9 @@ from fanfold.journal.state_log import StateLog
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.committer import Committer
 from fanfold.runtime.driver import Driver
-from fanfold.runtime.groups import OPENED, state_names
 from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import Lineage, ancestry, index_path, key_of
+from fanfold.runtime.open_groups import OPENED, state_names
 from fanfold.runtime.ports import Records, Sink
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.state import State

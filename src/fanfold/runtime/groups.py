@@ -1,8 +1,7 @@
-"""Open groups: results of separate items, collected by key until a group is complete.
+"""Collects the results of separate items by key, and runs steps on each group that is complete.
 
-A member is held in the journal from when it joins until its group's steps have ended, so a crash loses none, although
-its source was acknowledged long before. A complete group is a record of its own, at a position that no input has. If
-its steps fail, it is dead-lettered as it was formed.
+A complete group is a record of its own, at a position that no input has. If its steps fail, it is dead-lettered as it
+was formed.
 """
 
 from __future__ import annotations
@@ -23,14 +22,14 @@ from fanfold.runtime.committer import record
 from fanfold.runtime.effects import Call
 from fanfold.runtime.lineage import RECORD, Lineage
 from fanfold.runtime.log import log
+from fanfold.runtime.open_groups import Forming, Joined, OpenGroups
 from fanfold.runtime.ports import Combined, Feed, Source
+from fanfold.runtime.rejoining import Repeats, digest_of
 from fanfold.runtime.session import Session
-from fanfold.runtime.state import MEMBERS, Entries, HeldItems
 
 Group = dict[str, Any]
 """Plain data: its `number`, its `key`, the first member's `metadata`, and the `results` in arrival order."""
 Complete = Callable[[BlockResult, Lineage, Group], Awaitable[Any]]
-OPENED = "opened"
 
 
 class Grouping(Struct, frozen=True):
@@ -39,6 +38,8 @@ class Grouping(Struct, frozen=True):
     size: int | None = None
     idle: float | None = None
     """Seconds without a new member after which a group is complete."""
+    rejoins: bool = False
+    """The members tell their group's size, or have keys. A service that stops then leaves its groups open."""
 
 
 class Member(Struct, frozen=True):
@@ -49,6 +50,8 @@ class Member(Struct, frozen=True):
     result: Any
     metadata: dict[str, Any]
     last: bool
+    size: int | None = None
+    member_key: str | None = None
 
     @property
     def identity(self) -> object:
@@ -56,38 +59,25 @@ class Member(Struct, frozen=True):
         return self.key, self.result
 
 
-class _Forming(Struct):
-    number: int
-    key: str | None
-    members: dict[int, tuple[Any, dict[str, Any]]] = {}
-    """The result and the metadata of each, by its turn in the group."""
-
-    def group(self) -> Group:
-        results = [result for result, _ in self.members.values()]
-        metadata = next(iter(self.members.values()))[1]
-        return {"number": self.number, "key": self.key, "metadata": metadata, "results": results}
-
-
-def state_names(step: str) -> tuple[str, str]:
-    """Under which the journal has a step's members, and its numbering."""
-    return MEMBERS + step, f"groups of {step}"
+def _group(forming: Forming) -> Group:
+    results = [member.result for member in forming.members.values()]
+    metadata = next(iter(forming.members.values())).metadata
+    return {"number": forming.number, "key": forming.key, "metadata": metadata, "results": results}
 
 
 class Groups:
-    """One step's groups in one run."""
+    """One step's groups in one run. Those of a cancelled item stay taken until the run finishes."""
 
     def __init__(self, session: Session, rule: Grouping, complete: Complete) -> None:
         self._session, self._rule, self._complete, recorder = session, rule, complete, session.recorder
-        held, numbering = state_names(rule.name)
-        self._held = recorder.attach(held, HeldItems())
-        self._numbering = recorder.attach(numbering, Entries())
-        """How many groups were opened, and which have failed."""
-        self._open: dict[str | None, _Forming] = {}
-        self._taken: dict[int, _Forming] = {}
-        """Complete groups whose steps have not ended. Those of a cancelled item stay until the run finishes."""
+        self._groups, self._repeats = OpenGroups(recorder, rule.name), Repeats(session, rule.name)
+        self._open, self._taken = self._groups.open, self._groups.taken
+        self._failed = self._groups.numbering
+        """It has the numbers of the groups that have failed."""
         self._timers: dict[str | None, Timer] = {}
         self._running: set[asyncio.Task[Any]] = set()
-        self._restore()
+        for key in self._open:
+            self._watch(key)
         if not recorder.replayable:
             recorder.follow(rule.name, lambda: (-max(self._taken, default=0), 0))
         self._will_finish = False
@@ -95,14 +85,17 @@ class Groups:
 
     def join(self, block: BlockResult, member: Member) -> list[Group]:
         """Gives the group if this completes it. The caller then runs it."""
-        forming = self._open.get(member.key) or self._start(member.key)
-        turn = next(reversed(forming.members), 0) + 1
-        forming.members[turn] = member.result, member.metadata
+        digest = digest_of(member.key, member.member_key, member.result)
+        joined = Joined(member.result, member.metadata, member.size, member.member_key, digest)
+        if self._repeats.is_repeat(joined, self._open.get(member.key)):
+            return []
+        self._finish_later()
+        forming, turn = self._groups.join(member.key, joined)
         if not self._session.finite:
             block.on_refusal.append(partial(self._withdraw, forming, turn))
-        if member.last or len(forming.members) == self._rule.size:
+        size = forming.size or self._rule.size
+        if member.last or (size is not None and len(forming.members) >= size):
             return [self._close(member.key)]
-        self._hold(forming, turn)
         self._watch(member.key)
         return []
 
@@ -110,13 +103,13 @@ class Groups:
     async def run(self, block: BlockResult, group: Group) -> None:
         """Runs the steps of a group that the block's item has completed, unless an earlier run is done with it."""
         recorder, number = self._session.recorder, group["number"]
-        if number not in self._taken and (recorder.retries or number in self._numbering.entries):
+        if number not in self._taken and (recorder.retries or number in self._failed.entries):
             return
         own, error = await self._run_steps(group)
         if recorder.keeps_failures and (own.failed or error or not self._session.finite):
             self._commit(own, group, error)
             return
-        self._forget(number)
+        self._groups.forget(number)
         block.absorb(own)
         if error is not None:
             raise error
@@ -124,7 +117,7 @@ class Groups:
     def run_interrupted(self) -> None:
         """Starts the steps of groups that were complete before a resume."""
         for forming in list(self._taken.values()):
-            self._start_apart(forming.group())
+            self._start_apart(_group(forming))
 
     async def aclose(self) -> None:
         for timer in self._timers.values():
@@ -133,61 +126,25 @@ class Groups:
             running.cancel()
         await self._join_running()
 
-    def _start(self, key: str | None) -> _Forming:
-        self._finish_later()
-        number = self._numbering.entries.get(OPENED, 0) + 1
-        self._numbering.set(OPENED, number)
-        forming = self._open[key] = _Forming(number, key)
-        return forming
-
-    def _hold(self, forming: _Forming, turn: int, *, last: bool = False) -> None:
-        result, metadata = forming.members[turn]
-        is_first = turn == next(iter(forming.members))
-        member = [forming.number, turn, forming.key, result, metadata if is_first else None, last]
-        self._held.set(f"{forming.number}.{turn}", member)
-
-    def _withdraw(self, forming: _Forming, turn: int) -> None:
+    def _withdraw(self, forming: Forming, turn: int) -> None:
         """The member's caller is told of a failure, and will send it again."""
-        if self._open.get(forming.key) is not forming:
-            return
-        del forming.members[turn]
-        self._held.set(f"{forming.number}.{turn}", None)
-        if forming.members:
-            self._hold(forming, next(iter(forming.members)))
-        else:
-            self._forget(self._take(forming.key).number)
+        if self._groups.withdraw(forming, turn) and not forming.members:
+            self._stop_watching(forming.key)
 
     def _close(self, key: str | None) -> Group:
-        forming = self._take(key)
-        self._hold(forming, next(reversed(forming.members)), last=True)
-        return forming.group()
-
-    def _take(self, key: str | None) -> _Forming:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
-        forming = self._open.pop(key)
-        self._taken[forming.number] = forming
-        return forming
-
-    def _forget(self, number: int) -> None:
-        for turn in forming.members if (forming := self._taken.pop(number, None)) else ():
-            self._held.set(f"{number}.{turn}", None)
+        self._stop_watching(key)
+        forming = self._groups.close(key)
+        self._repeats.remember(forming)
+        return _group(forming)
 
     def _watch(self, key: str | None) -> None:
         if self._rule.idle is not None and self._session.recorder.completes_run:
-            if key in self._timers:
-                self._timers[key].cancel()
+            self._stop_watching(key)
             self._timers[key] = self._session.clock.call_later(self._rule.idle, partial(self._expire, key))
 
-    def _restore(self) -> None:
-        for number, turn, key, result, metadata, last in sorted(self._held.entries.values(), key=lambda held: held[:2]):
-            if key in self._open and self._open[key].number != number:
-                self._take(key)
-            self._open.setdefault(key, _Forming(number, key)).members[turn] = result, metadata or {}
-            if last:
-                self._take(key)
-        for key in self._open:
-            self._watch(key)
+    def _stop_watching(self, key: str | None) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
 
     def _expire(self, key: str | None) -> None:
         self._start_apart(self._close(key))
@@ -228,8 +185,8 @@ class Groups:
         own.finish()
         own.write_appends()
         if own.failed and self._session.recorder.replayable:
-            self._numbering.set(group["number"], True)
-        self._forget(group["number"])
+            self._failed.set(group["number"], True)
+        self._groups.forget(group["number"])
         record(own, None, acknowledged=False)
 
     async def _join_running(self) -> None:
@@ -243,16 +200,17 @@ class Groups:
 
     async def _finish(self) -> None:
         """One group's steps may add to another step's groups, whichever of the two finishes first."""
-        first_error = None
-        while self._session.recorder.completes_run and (self._running or self._open or self._taken):
+        first_error, recorder = None, self._session.recorder
+        to_close = {} if self._rule.rejoins and self._session.will_restart else self._open
+        while recorder.completes_run and (self._running or to_close or self._taken):
             await self._join_running()
-            for key in list(self._open):
+            for key in list(to_close):
                 self._close(key)
             for forming in list(self._taken.values()):
-                error = await self._run_apart(forming.group())
+                error = await self._run_apart(_group(forming))
                 first_error = first_error or error
         self._will_finish = False
-        if first_error is not None and not self._session.recorder.keeps_failures:
+        if first_error is not None and not recorder.keeps_failures:
             raise first_error
 
 

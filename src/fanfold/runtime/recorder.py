@@ -63,6 +63,8 @@ class Recorder:
     """The start of the paths of files that are kept with the run."""
     completes_run = True
     """Nothing of the run is left to do when this job's input ends, as there is after retrying an unfinished run."""
+    takes_over = False
+    """The command that began the run takes it over when it starts again, if the run holds items."""
     seed: str | None = None
     """What random values and idempotency keys derive from, so that a resume gives the same ones."""
     seeds_draws = False

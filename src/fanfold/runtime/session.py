@@ -58,6 +58,8 @@ class Session:
         """It is a job whose input ends, and not a server, a consumer or a call of the library."""
         self.endless = False
         """It is a server or a consumer."""
+        self.will_restart = False
+        """It is a service on record that was asked to stop, so its next start takes over what it holds."""
         self.awaited_services: set[str] = set()
         """Those for which items wait in an outage. Other threads may read it."""
         self.on_abort: Callable[[Abort], None] | None = None

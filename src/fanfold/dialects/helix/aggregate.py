@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
-from fanfold.base.settings import Doc, Range
+from fanfold.base.settings import Doc, Range, Settings
 from fanfold.dialects.helix.exchange import key_text
 from fanfold.dialects.helix.fields import POSITIVE_DURATION, StepList
 from fanfold.dialects.helix.lowering import STEPS, HelixLowering
@@ -34,15 +34,32 @@ from fanfold.runtime.block import BlockResult
 _GROUP = "group"
 
 
+def _key(at: HelixLowering, written: str | Computed | None, field: str) -> Expr:
+    if written is None:
+        return NULL
+    return at.call(key_text, at.value(written.starlang if isinstance(written, Computed) else written), Const(field))
+
+
 def _uncount(block: BlockResult) -> None:
     """A group that a retry has fixed gives no result, and is no dropped item: its members have their own outcomes."""
     block.drop(-1)
 
 
+class Computed(Settings, frozen=True, kw_only=True):
+    starlang: Annotated[str, Doc("Computes it for each member.")]
+
+
 @STEPS(
     "aggregate",
     Example("{completion-size: 100, steps: [log: {starlang: sizeOf(body())}]}", 1, 1),
-    simulated=[Usage("[aggregate: {completion-size: <2|3>, completion-timeout: 1s, steps: [<call>]}]", "groups races")],
+    simulated=[
+        Usage("[aggregate: {completion-size: <2|3>, completion-timeout: 1s, steps: [<call>]}]", "groups races"),
+        Usage(
+            "[aggregate: {completion-size: {starlang: '2'}, member-key: {starlang: body().id}, "
+            "completion-timeout: 1s, steps: [<call>]}]",
+            "groups races",
+        ),
+    ],
 )
 class Aggregate(Aggregating, frozen=True, kw_only=True):
     """Adds the body to the open group of its key, and goes on unchanged. A complete group runs the steps."""
@@ -50,7 +67,13 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
     steps: StepList
     correlation: Annotated[str | None, Doc("Starlang that gives the group's key. Without it there is one.")] = None
     aggregation_strategy: Annotated[str, Doc("How the members' bodies become one.")] = "list"
-    completion_size: Annotated[int | None, Range(1), Doc("A group with this many members is complete.")] = None
+    completion_size: Annotated[
+        Annotated[int, Range(1)] | Computed | None,
+        Doc("A group with this many members is complete. If it is computed, the latest that is not null counts."),
+    ] = None
+    member_key: Annotated[
+        str | Computed | None, Doc("Starlang that tells a group's members apart. One that comes again counts once.")
+    ] = None
     completion_timeout: Annotated[
         float | None, POSITIVE_DURATION, Doc("A group without a new member for this long is complete.")
     ] = None
@@ -66,7 +89,9 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
         strategy = (
             FirstStrategy() if isinstance(strategy, KeepParentStrategy) else strategy
         )  # The first member is the original.
-        rule = Const(groups.Grouping(at.name, self.completion_size, self.completion_timeout))
+        size = None if isinstance(self.completion_size, Computed) else self.completion_size
+        rejoins = isinstance(self.completion_size, Computed) or self.member_key is not None
+        rule = Const(groups.Grouping(at.name, size, self.completion_timeout, rejoins))
         complete = Lambda((BLOCK, LINEAGE, _GROUP), Invoke(at.name, (Slot(_GROUP),), at.name), suspends=True)
         at.groupings.append(TupleOf((rule, complete)))
         run_again = Set(None, Invoke(at.name, (Slot(BODY),), at.name))
@@ -83,9 +108,14 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
         at.emit(For(group.name, Slot(completed), (Set(None, call(Groups.run, held, Slot(BLOCK), group)),)))
 
     def _member(self, at: HelixLowering, strategy: Strategy) -> tuple[Expr, ...]:
-        key = None if self.correlation is None else at.call(key_text, at.value(self.correlation), Const("correlation"))
+        from fanfold.runtime.rejoining import group_size
+
+        key, member_key = _key(at, self.correlation, "correlation"), _key(at, self.member_key, "member-key")
         last = FALSE if self.completion_predicate is None else at.condition(self.completion_predicate)
-        return key or NULL, strategy.result(at, None), Slot(METADATA), last
+        size: Expr = NULL
+        if isinstance(self.completion_size, Computed):
+            size = at.call(group_size, at.value(self.completion_size.starlang), Const("completion-size"))
+        return key, strategy.result(at, None), Slot(METADATA), last, size, member_key
 
     def _routine(self, at: HelixLowering, strategy: Strategy) -> Routine:
         group = Slot(temporary(_GROUP))
