@@ -88,7 +88,7 @@ _input = click.option(
 _data = click.option("--data", metavar="JSON", help="Run one record, given inline.")
 _format = click.option(
     "--format",
-    type=click.Choice(["json", "jsonl", "csv", "tsv", "lines", "xml"]),
+    type=click.Choice(["json", "jsonl", "csv", "tsv", "lines", "xml", "parquet", "xlsx"]),
     help="The input's format, if its name does not tell.",
 )
 _encoding = click.option("--encoding", metavar="NAME", help="The input's encoding, if it is not UTF-8.")
@@ -114,6 +114,7 @@ _footer_rows = click.option(
     "--footer-rows", type=click.IntRange(0), metavar="N", help="Leave out this many rows at the end of a table."
 )
 _no_quotes = click.option("--no-quotes", is_flag=True, help="Quotes in a table are ordinary text.")
+_sheet = click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read (default: the first).")
 _record = click.option("--record", metavar="PATH", help="The elements of XML that are records, such as catalog/book.")
 
 
@@ -140,5 +141,5 @@ def named_flow(flow: str | None, config: str | None, overrides: tuple[str, ...])
 
 
 def input_options(command: CommandT) -> CommandT:
-    command = _delimiter(_header_row(_no_header(_footer_rows(_no_quotes(command)))))
+    command = _delimiter(_header_row(_no_header(_footer_rows(_no_quotes(_sheet(command))))))
     return _input(_data(_format(_encoding(_record(command)))))

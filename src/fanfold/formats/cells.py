@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from typing import Any
 
 # Patterns are compiled on first use, which many tables never come to.
 _KINDS = {
@@ -38,8 +39,16 @@ TOTALS_LABELS = frozenset(
 )
 
 
-def is_empty(row: Iterable[str]) -> bool:
-    return not "".join(row).strip()
+def as_texts(row: Iterable[Any]) -> list[str]:
+    """The cells of a workbook have types, and are judged as they would be in CSV."""
+    return ["" if cell is None else str(cell) for cell in row]
+
+
+def is_empty(row: Sequence[Any]) -> bool:
+    try:
+        return not "".join(row).strip()
+    except TypeError:
+        return is_empty(as_texts(row))
 
 
 def _has_value(cell: str) -> bool:

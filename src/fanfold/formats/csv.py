@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -38,6 +39,8 @@ class SheetOptions(Struct, frozen=True, kw_only=True):
     no_header: bool = False
     footer_rows: int | None = None
     no_quotes: bool = False
+    sheet: str | None = None
+    """The name of a workbook's sheet."""
 
 
 def stated_syntax(delimiter: str, *, lazy_quotes: bool) -> CsvSyntax:
@@ -93,12 +96,17 @@ def parse_strict_csv(
     return rows
 
 
-def objects_maker(names: Sequence[str]) -> Callable[[list[list[str]]], list[dict[str, str]]]:
+def objects_maker(names: Sequence[str]) -> Callable[[Iterable[Sequence[Any]]], list[dict[str, Any]]]:
     """Gives a function that turns rows into objects with these keys, in under half the time of `dict(zip(...))`."""
     keys = {f"name{at}": name for at, name in enumerate(names)}  # They are data, so they stay out of the source.
-    entries, cells = (", ".join(map(form.format, range(len(names)))) for form in ("name{0}: cell{0}", "cell{0}"))
-    maker: Callable[..., Any] = eval(f"lambda rows: [{{{entries}}} for [{cells}] in rows]", keys)
+    maker: Callable[..., Any] = eval(_maker_code(len(names)), keys)
     return maker
+
+
+@lru_cache(256)
+def _maker_code(width: int) -> Any:
+    entries, cells = (", ".join(map(form.format, range(width))) for form in ("name{0}: cell{0}", "cell{0}"))
+    return compile(f"lambda rows: [{{{entries}}} for [{cells}] in rows]", "<rows>", "eval")
 
 
 def write_rows(rows: Iterable[Iterable[Any]], delimiter: str = ",", *, line_end: str = "\n") -> str:

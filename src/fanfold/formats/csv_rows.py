@@ -40,7 +40,7 @@ class CsvSyntax(Struct, frozen=True):
 
 
 class BadRow(list[str]):
-    """Stands for a row whose quotes are wrong. It has no cells."""
+    """Stands for a row that cannot be read, such as one whose quotes are wrong. It has no cells."""
 
     def __init__(self, cause: str) -> None:
         self.cause = cause

@@ -102,7 +102,7 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
     if request.workflow is not None and request.workflow not in names:
         hint = suggestion(request.workflow, names) or f"the flow has {', '.join(names)}"
         raise UsageError(f"no workflow is called `{request.workflow}`; {hint}")
-    if not request.inputs and request.sheet != SheetOptions():
+    if not request.inputs and request.table != SheetOptions():
         raise UsageError("the options for a table go with --input; a flow's own reader does what its fields say")
     if not request.inputs and request.record is not None:
         raise UsageError("--record goes with --input; in a flow, `parse_xml` reads XML")
@@ -122,7 +122,7 @@ def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> S
     source: Source
     if request.inputs:
         source = files.input_source(
-            request.inputs, request.format, request.encoding, plan.accept, request.sheet, record=request.record
+            request.inputs, request.format, request.encoding, plan.accept, request.table, record=request.record
         )
     elif request.data is not None:
         try:

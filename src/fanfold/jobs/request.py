@@ -34,6 +34,7 @@ class Request(Struct, frozen=True, kw_only=True):
     no_header: bool = False
     footer_rows: int | None = None
     no_quotes: bool = False
+    sheet: str | None = None
     record: str | None = None
     output: str | None = None
     workflow: str | None = None
@@ -58,7 +59,7 @@ class Request(Struct, frozen=True, kw_only=True):
         return (self.input,) if isinstance(self.input, str) else self.input or ()
 
     @property
-    def sheet(self) -> SheetOptions:
+    def table(self) -> SheetOptions:
         return SheetOptions(**{name: getattr(self, name) for name in SheetOptions.__struct_fields__})
 
     @property

@@ -253,7 +253,7 @@ class TestLargeDocuments:
             list(self.blocks(files.ToTheEnd(), self.DOCUMENT[:-1] + tail, "id"))
 
 
-@pytest.mark.parametrize("name", ["a.parquet", "a.XLSX", "a.yaml.gz", "a.csv.bz2", "a.tar.gz"])
+@pytest.mark.parametrize("name", ["a.avro", "a.XLS", "a.yaml.gz", "a.csv.bz2", "a.tar.gz"])
 def test_a_name_of_another_format_is_refused(tmp_path, name):
     (tmp_path / name).write_text("{}")
     with pytest.raises(UsageError, match="--input does not read"):

@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fanfold.base.errors import ItemError, UsageError
+from fanfold.base.errors import UsageError
 from fanfold.connectors.files.encodings import BodyEncoder
+from fanfold.connectors.files.formats import DELIMITERS, FORMATS, ByFormat, format_of
 from fanfold.connectors.files.names import UNSUPPORTED_SUFFIXES, suffix_of
-from fanfold.connectors.files.opening import ByteInput, is_object, is_url
-from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
+from fanfold.connectors.files.opening import is_object, is_url
 from fanfold.connectors.files.sinks import FileSink
 from fanfold.connectors.files.sources import FileSource
 from fanfold.formats.compression import split_suffix
 from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import BodyFormat
 from fanfold.formats.text import is_encoding
-from fanfold.runtime.ports import BodySink, Records
+from fanfold.runtime.ports import BodySink
 
-INPUT_FORMATS = ("json", "jsonl", "csv", "tsv", "lines", "xml")
-_FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv"}
-_DELIMITERS = {"csv": ",", "tsv": "\t"}
-_NOT_TEXT = {
-    b"PK\x03\x04": "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "it is a workbook; save the sheet as CSV",
-    b"PAR1\x15": "it is Parquet; convert it to JSON or CSV",
-}
+INPUT_FORMATS = tuple(FORMATS)
 
 
 def input_source(
@@ -43,51 +36,7 @@ def input_source(
         raise UsageError(f"unknown format `{format}`; use one of {', '.join(INPUT_FORMATS)}")
     if encoding is not None and not is_encoding(encoding):
         raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252")
-    return FileSource(paths, _ByName(format, encoding, accept, sheet or SheetOptions(), record), repeats=True)
-
-
-class _ByName(Scanner, frozen=True):
-    format: str | None
-    encoding: str | None
-    accept: Callable[[Any], Any]
-    sheet: SheetOptions
-    record: str | None
-
-    def _is_xml(self, name: str) -> bool:
-        if self.format is not None:
-            return self.format == "xml"
-        suffix = suffix_of(name)
-        is_unknown = suffix not in _FORMAT_OF_SUFFIX and suffix not in UNSUPPORTED_SUFFIXES
-        return suffix == ".xml" or (self.record is not None and is_unknown)
-
-    def check(self, name: str) -> None:
-        if self._is_xml(name):
-            from fanfold.connectors.files.xml_records import check_record_path
-
-            check_record_path(name, self.record)
-        elif self.format is None and (suffix := suffix_of(name)) in UNSUPPORTED_SUFFIXES:
-            hint = "convert it to JSON or CSV, or if it is text, say how to read it with --format"
-            raise UsageError(f"cannot read {name}: --input does not read {suffix} files; {hint}")
-
-    def scan(self, source: ByteInput) -> Iterator[Records]:
-        source = source.decompressed(split_suffix(source.name)[1])
-        found, source = source.peek([] if source.offset else _NOT_TEXT)
-        if found:
-            raise ItemError(_NOT_TEXT[found], kind="input")
-        if self.record is not None and self._is_xml(source.name):
-            from fanfold.connectors.files.xml_records import scan_xml
-
-            return scan_xml(source, self.record, self.encoding)
-        source = source.as_utf8(self.encoding)
-        otherwise = "json" if self.sheet == SheetOptions() else "csv"
-        format = self.format or _FORMAT_OF_SUFFIX.get(suffix_of(source.name), otherwise)
-        if format in _DELIMITERS:
-            from fanfold.connectors.files.sheets import scan_sheet
-
-            return scan_sheet(source, _DELIMITERS[format], self.sheet, is_csv=self.format == "csv")
-        if format == "lines":
-            return Lines(convert=lambda line: self.accept(line.decode())).scan(source)
-        return JsonDocuments(lines=format == "jsonl").scan(source)
+    return FileSource(paths, ByFormat(format, encoding, accept, sheet or SheetOptions(), record), repeats=True)
 
 
 def output_sink(path: str, bodies: BodyFormat) -> BodySink:
@@ -106,8 +55,8 @@ def output_sink(path: str, bodies: BodyFormat) -> BodySink:
 
 def _output_file(path: str, bodies: BodyFormat, *, replaces: bool) -> FileSink:
     encoding = BodyEncoder(bodies)
-    if (format := _FORMAT_OF_SUFFIX.get(suffix_of(path))) in _DELIMITERS:
+    if (format := format_of(path)) in DELIMITERS:
         from fanfold.connectors.files.tables import TableEncoder
 
-        encoding = TableEncoder(bodies, _DELIMITERS[format])
+        encoding = TableEncoder(bodies, DELIMITERS[format])
     return FileSink(path, encoding, compression=split_suffix(path)[1], replaces=replaces)

@@ -104,6 +104,8 @@ class ByteInput(Struct, frozen=True):
     """Known for a file that is read as it is stored, which can therefore be sought."""
     charset: str | None = None
     """The encoding that a server has declared."""
+    note_share: Callable[[float], object] = float
+    """A scanner that does not take the chunks in order tells this how much it has read, from 0 to 1."""
 
     def cursor(self, offset: int, line: int) -> tuple[int, int] | None:
         return None if self.size is None else (offset, line)

@@ -12,7 +12,7 @@ from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.opening import ByteChunks
 from fanfold.connectors.files.unreadable import unreadable
-from fanfold.formats.cells import TOTALS_LABELS, is_empty, looks_like_totals
+from fanfold.formats.cells import TOTALS_LABELS, as_texts, is_empty, looks_like_totals
 from fanfold.formats.csv import BYTE_ORDER_MARK, objects_maker
 from fanfold.formats.csv_rows import NEVER_CLOSED, BadRow, RowBlock, check_row_size
 from fanfold.runtime.log import log
@@ -51,7 +51,7 @@ class TableReader:
         self._number = self._width = self._empty_rows = 0
         self._header: list[str] = []
         self._bodies_of: Callable[[list[list[str]]], list[Any]] = list
-        self._telling_cells = TOTALS_LABELS | {""}
+        self._telling_cells = TOTALS_LABELS | {"", str(None)}
         """A row that starts with none of these, and has the table's width, is data."""
         self._warned: set[str] = set()
 
@@ -70,7 +70,7 @@ class TableReader:
                     raise ItemError(f"row {self._number:,}, the header: {row.cause}{self._cure(row)}", kind="input")
                 if len(row) > limits.READ_COLUMNS:
                     raise ItemError(f"the table is over the limit of {limits.READ_COLUMNS:,} columns", kind="input")
-                if row:
+                if row := as_texts(row):
                     self._blocks, self._header = chain([block[at:]], self._blocks), [name.strip() for name in row]
                     name = self._header[0]
                     self._telling_cells |= {name, BYTE_ORDER_MARK + name, f'{BYTE_ORDER_MARK}"{name}"'}
@@ -93,7 +93,7 @@ class TableReader:
     def _are_data(self, rows: list[list[str]]) -> bool:
         if self._empty_rows or not self._width or not {self._width}.issuperset(map(len, rows)):
             return False
-        return self._telling_cells.isdisjoint(map(str.strip, map(_first_cell, rows)))
+        return self._telling_cells.isdisjoint(map(str.strip, map(str, map(_first_cell, rows))))
 
     def _singly(self, block: RowBlock) -> Iterator[Records]:
         sound: list[list[str]] = []
@@ -111,10 +111,11 @@ class TableReader:
             yield Records(self._bodies_of(sound))
 
     def _may_be_no_data(self, row: list[str]) -> bool:
-        return row[0].strip() in self._telling_cells and (is_empty(row) or self._doubt(row) is not None)
+        return str(row[0]).strip() in self._telling_cells and (is_empty(row) or self._doubt(row) is not None)
 
     def _doubt(self, row: list[str]) -> str | None:
         """Says why a row of the right width may not be data."""
+        row = as_texts(row)
         first = row[0].removeprefix(BYTE_ORDER_MARK).strip(' "')
         if [first] == self._header[:1] and [cell.strip() for cell in row[1:]] == self._header[1 : len(row)]:
             return REPEATED_HEADER

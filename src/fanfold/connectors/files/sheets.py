@@ -83,14 +83,18 @@ def scan_sheet(source: ByteInput, usual_delimiter: str, options: SheetOptions, *
         )
     texts = chain([start], texts)
     sample, layout = _sampled_layout(texts, usual_delimiter, options, is_pipe=is_pipe)
-    if layout.title_rows and options.header_row is None:
-        log("info", f"{source.name}: the table starts at row {layout.title_rows + 1}")
+    note_titles(source.name, layout, options)
     seldom_quoted = layout.delimiter in _SELDOM_QUOTED and not is_csv
     syntax = CsvSyntax(layout.delimiter, "none" if options.no_quotes else "strict", layout.spaced, seldom_quoted)
     blocks = cut_rows(chain([sample], texts), syntax, layout.width)
-    sheet = _Sheet(source.name, blocks, layout, options)
+    sheet = SavedTable(source.name, blocks, layout, options)
     check_columns(source, sheet.names)
     return sheet.rows()
+
+
+def note_titles(name: str, layout: SheetLayout, options: SheetOptions) -> None:
+    if layout.title_rows and options.header_row is None:
+        log("info", f"{name}: the table starts at row {layout.title_rows + 1}")
 
 
 def _sampled_layout(
@@ -125,18 +129,22 @@ def _is_blank(row: list[str]) -> bool:
     return is_empty(row) and not isinstance(row, BadRow)
 
 
-class _Sheet(TableReader):
-    """Spreadsheets pad rows to the widest, and keep rows that were only ever formatted. Neither holds data.
+class SavedTable(TableReader):
+    """Reads a table as people save it.
 
+    Spreadsheets pad rows to the widest, and keep rows that were only ever formatted. Neither holds data.
     A row that may be no data fails alone, unless an option has settled it.
     """
 
-    def __init__(self, name: str, blocks: Iterator[RowBlock], layout: SheetLayout, options: SheetOptions) -> None:
+    def __init__(
+        self, name: str, blocks: Iterator[RowBlock], layout: SheetLayout, options: SheetOptions, margin: int = 0
+    ) -> None:
+        """`margin` is how many empty columns stand left of the rows."""
         super().__init__(name, blocks)
         self._layout, self._options = layout, options
         self.skip(layout.title_rows)
         header = [""] * layout.width if options.no_header else self.read_header() * bool(layout.width)
-        self.names = column_names(header)
+        self.names = column_names(header, margin + 1)
         self._named = max((at for at, name in enumerate(header, 1) if name.strip()), default=len(header))
         """Columns after this many have no name, and are left out of the rows in which they are empty."""
         self._awaits_units = layout.has_units
@@ -173,7 +181,7 @@ class _Sheet(TableReader):
             yield self._failed(text, f"{doubt}; {_CURES[doubt]}")
             return
         cells = enumerate(zip(self.names, row, strict=False))
-        yield Records([{name: cell for at, (name, cell) in cells if at < self._named or cell.strip()}])
+        yield Records([{name: cell for at, (name, cell) in cells if at < self._named or not is_empty([cell])}])
 
     def _cure(self, row: list[str]) -> str:
         if isinstance(row, BadRow):

@@ -134,7 +134,7 @@ class FileSource(Source):
             return None
 
     def note_read(self, index: int, offset: int) -> None:
-        """Other processes have read this far."""
+        """Other processes, or a scanner that opens the file itself, have read this far."""
         self._reading = index, offset
 
     def expect_outputs(self, templates: Iterable[PathTemplate]) -> None:
@@ -300,12 +300,16 @@ class FileSource(Source):
             chunks = read_chunks(file, stopped, offset)
             return chunks if limit is None else first_bytes(chunks, limit - offset)
 
+        def note_share(share: float) -> None:
+            self.note_read(index, int(share * (size or 0)))
+
         try:
             limit = self._limit(index)
             size, modified = self._size_and_time(path)
             charset = getattr(self._downloads.get(path), "charset", None)
             source = ByteInput(_name(path), reopen(offset), offset, line, feed.streamed_paths, charset=charset)
-            source = source if size is None else replace(source, reopen=reopen, size=limit or size)
+            if size is not None:
+                source = replace(source, reopen=reopen, size=limit or size, note_share=note_share)
             metadata = self._metadata(path, modified) if self._metadata else {}
             start: tuple[int, int] | None = (offset, line)
             for block in self._scanner.scan(source):

@@ -1,0 +1,165 @@
+"""Lists the formats that a file's name can imply, each with how it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from fanfold.base.errors import ItemError, UsageError
+from fanfold.connectors.extras import require_extra
+from fanfold.connectors.files.columns import check_columns
+from fanfold.connectors.files.names import UNSUPPORTED_SUFFIXES, suffix_of
+from fanfold.connectors.files.opening import ByteInput
+from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
+from fanfold.connectors.files.seekable import seekable
+from fanfold.formats.compression import split_suffix
+from fanfold.formats.csv import SheetOptions
+from fanfold.runtime.ports import Records
+
+DELIMITERS = {"csv": ",", "tsv": "\t"}
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+
+
+class FileFormat(Struct, frozen=True):
+    """A format of files. Its key in `FORMATS` is its name for `--format`, and that of its extra if it has one."""
+
+    scan: Callable[[ByteInput, ByFormat], Iterator[Records]]
+    """Is given the bytes, decompressed, and what the user has said of them."""
+    suffixes: tuple[str, ...] = ()
+    opening: bytes = b""
+    """The first bytes of every file of a binary format."""
+    library: str = ""
+    """A module that only its extra brings."""
+    check: Callable[[str, ByFormat], None] | None = None
+    """Is given a file's name, and raises UsageError if the user has not said enough to read it."""
+
+
+class ByFormat(Scanner, frozen=True):
+    """Reads each input in the format that is given, else in the one that its name or its first bytes imply."""
+
+    format: str | None = None
+    encoding: str | None = None
+    accept: Callable[[Any], Any] = str
+    """Makes a body of a line of text."""
+    sheet: SheetOptions = SheetOptions()
+    record: str | None = None
+    """The path of the elements of XML that are records."""
+
+    def check(self, name: str) -> None:
+        format = self.format or format_of(name)
+        if format is None and (suffix := suffix_of(name)) in UNSUPPORTED_SUFFIXES:
+            hint = "convert it to JSON or CSV, or if it is text, say how to read it with --format"
+            raise UsageError(f"cannot read {name}: --input does not read {suffix} files; {hint}")
+        require_format(format := format or self._implied_by_options())
+        if check := FORMATS[format].check:
+            check(name, self)
+
+    def scan(self, source: ByteInput) -> Iterator[Records]:
+        source = source.decompressed(split_suffix(source.name)[1])
+        opening, source = source.peek([] if source.offset else [*_FORMAT_OF_OPENING, _OLD_WORKBOOK])
+        seen = _FORMAT_OF_OPENING.get(opening or b"")
+        format = self.format or format_of(source.name) or seen or self._implied_by_options()
+        if opening == _OLD_WORKBOOK:
+            raise ItemError("it is an .xls workbook, or has a password; save it as a plain .xlsx", kind="input")
+        if seen not in (None, format):
+            raise ItemError(f"it is not {format}, and looks like {seen}; if it is, give --format {seen}", kind="input")
+        require_format(format, ItemError)
+        return FORMATS[format].scan(source, self)
+
+    def _implied_by_options(self) -> str:
+        if self.record is not None:
+            return "xml"
+        return "json" if self.sheet == SheetOptions() else "csv"
+
+
+class BinaryByName(Scanner, frozen=True):
+    """Reads the rows of a file whose name implies a binary format, and leaves other files to another scanner."""
+
+    otherwise: Scanner
+    rows: Scanner = ByFormat()
+
+    def check(self, name: str) -> None:
+        self._for(name).check(name)
+
+    def scan(self, source: ByteInput) -> Iterator[Records]:
+        return self._for(source.name).scan(source)
+
+    def _for(self, name: str) -> Scanner:
+        return self.rows if binary_format_of(name) else self.otherwise
+
+
+def _scan_json(source: ByteInput, given: ByFormat, *, lines: bool) -> Iterator[Records]:
+    return JsonDocuments(lines=lines).scan(source.as_utf8(given.encoding))
+
+
+def _scan_lines(source: ByteInput, given: ByFormat) -> Iterator[Records]:
+    return Lines(convert=lambda line: given.accept(line.decode())).scan(source.as_utf8(given.encoding))
+
+
+def _scan_table(source: ByteInput, given: ByFormat, *, delimiter: str) -> Iterator[Records]:
+    from fanfold.connectors.files.sheets import scan_sheet
+
+    return scan_sheet(source.as_utf8(given.encoding), delimiter, given.sheet, is_csv=given.format == "csv")
+
+
+def _scan_parquet(source: ByteInput, _: ByFormat) -> Iterator[Records]:
+    from fanfold.formats.parquet.reading import ParquetReader
+
+    with seekable(source) as file:
+        reader, done = ParquetReader(file), 0
+        check_columns(source, reader.schema.names)
+        for rows in reader.blocks():
+            done += len(rows)
+            source.note_share(done / max(reader.size, 1))
+            yield Records(rows)
+
+
+def _scan_workbook(source: ByteInput, given: ByFormat) -> Iterator[Records]:
+    from fanfold.connectors.files.workbooks import scan_workbook
+
+    return scan_workbook(source, given.sheet)
+
+
+def _scan_xml(source: ByteInput, given: ByFormat) -> Iterator[Records]:
+    from fanfold.connectors.files.xml_records import scan_xml
+
+    assert given.record is not None
+    return scan_xml(source, given.record, given.encoding)
+
+
+def _check_xml(name: str, given: ByFormat) -> None:
+    from fanfold.connectors.files.xml_records import check_record_path
+
+    check_record_path(name, given.record)
+
+
+FORMATS = {
+    "json": FileFormat(partial(_scan_json, lines=False), (".json",)),
+    "jsonl": FileFormat(partial(_scan_json, lines=True), (".jsonl", ".ndjson")),
+    "csv": FileFormat(partial(_scan_table, delimiter=DELIMITERS["csv"]), (".csv",)),
+    "tsv": FileFormat(partial(_scan_table, delimiter=DELIMITERS["tsv"]), (".tsv",)),
+    "lines": FileFormat(_scan_lines),
+    "xml": FileFormat(_scan_xml, (".xml",), check=_check_xml),
+    "parquet": FileFormat(_scan_parquet, (".parquet", ".pq"), b"PAR1\x15", "pyarrow"),
+    "xlsx": FileFormat(_scan_workbook, (".xlsx", ".xlsm"), b"PK\x03\x04", "python_calamine"),
+}
+_FORMAT_OF_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+_FORMAT_OF_OPENING = {format.opening: name for name, format in FORMATS.items() if format.opening}
+
+
+def format_of(path: str) -> str | None:
+    return _FORMAT_OF_SUFFIX.get(suffix_of(path))
+
+
+def binary_format_of(path: str) -> str | None:
+    format = format_of(path)
+    return format if format and FORMATS[format].opening else None
+
+
+def require_format(format: str, error: type[BaseException] = UsageError) -> None:
+    """Raises the error if the format's extra is not installed."""
+    if library := FORMATS[format].library:
+        require_extra(format, library, f"the format {format}", error)

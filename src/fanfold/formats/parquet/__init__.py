@@ -1,0 +1,1 @@
+"""Reads and writes Parquet with pyarrow, which only the modules of this package import."""

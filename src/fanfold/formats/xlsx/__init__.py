@@ -1,0 +1,1 @@
+"""Reads workbooks with python-calamine, and writes them with XlsxWriter."""

@@ -1,0 +1,108 @@
+"""Reads the cells of a workbook's sheet as the values of a flow. The sheet is held in memory, outside Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from functools import cached_property
+from itertools import islice
+from typing import IO, Any
+
+import python_calamine as calamine
+
+from fanfold.base.diagnostics import suggestion
+from fanfold.base.errors import ItemError
+from fanfold.formats.sheets import iso_duration
+from fanfold.formats.xlsx.markup import SheetMarkup
+
+_BLOCK_CELLS = 8192
+_LARGEST_WHOLE = 2.0**53
+
+
+class Workbook:
+    """An open workbook. Whatever is wrong with it raises ItemError."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        with _reading():
+            self._book = calamine.CalamineWorkbook.from_filelike(file)
+        sheets = [each for each in self._book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
+        self.names = [each.name for each in sheets]
+        self.visible = [each.name for each in sheets if each.visible == calamine.SheetVisibleEnum.Visible]
+
+    @property
+    def last_change(self) -> tuple[str | None, datetime | None]:
+        """Says who saved it last, and when."""
+        with _reading():
+            return self._book.workbook_properties.last_modified_by, self._book.workbook_properties.modified
+
+    def sheet(self, name: str | None) -> Worksheet:
+        """Without a name, it gives the first that is neither hidden nor empty."""
+        if name is not None and name not in self.names:
+            hint = suggestion(name, self.names) or f"it has {', '.join(f'`{each}`' for each in self.names)}"
+            raise ItemError(f"the workbook has no sheet `{name}`; {hint}", kind="input")
+        sheet = None
+        for candidate in (self.visible or self.names) if name is None else [name]:
+            with _reading():
+                markup = SheetMarkup(self._file, candidate)
+                markup.check_size()
+                sheet = Worksheet(self._book.get_sheet_by_name(candidate, load_merged_cells=False), markup)
+            if sheet.height:
+                break
+        if sheet is None:
+            raise ItemError("the workbook has no sheet of cells", kind="input")
+        return sheet
+
+
+class Worksheet:
+    """The rows of a sheet from its first, and its columns from the first that is not empty."""
+
+    def __init__(self, cells: calamine.CalamineSheet, markup: SheetMarkup) -> None:
+        self._cells, self._markup, self.name = cells, markup, cells.name
+        self.height = cells.end[0] + 1 if cells.end else 0
+        self.first_column = cells.start[1] if cells.start else 0
+
+    def blocks(self) -> Iterator[list[Sequence[Any]]]:
+        """An empty cell is None, and an error such as `#N/A` is that text."""
+        rows = self._cells.iter_rows(preserve_errors=True, empty_as_none=True) if self.height else iter(())
+        while block := list(islice(rows, _BLOCK_CELLS // (self._cells.width or 1) + 1)):
+            yield list(zip(*map(_values, zip(*block, strict=True)), strict=True))
+
+    @cached_property
+    def uncalculated(self) -> dict[int, str]:
+        """For each row, from 1, a cell whose formula has no stored result. Such a cell is read as an empty one."""
+        with _reading():
+            return self._markup.uncalculated()
+
+
+def _values(column: Sequence[Any]) -> Sequence[Any]:
+    kinds = set(map(type, column))
+    if float in kinds:
+        column = [int(c) if type(c) is float and c.is_integer() and abs(c) < _LARGEST_WHOLE else c for c in column]
+    for kind in kinds.intersection(_AS_TEXT):
+        as_text = _AS_TEXT[kind]
+        column = [as_text(cell) if type(cell) is kind else cell for cell in column]
+    return column
+
+
+_AS_TEXT: dict[type, Any] = {
+    date: date.isoformat,
+    datetime: datetime.isoformat,
+    time: time.isoformat,
+    timedelta: lambda duration: iso_duration(duration // timedelta(microseconds=1), 6),
+    calamine.CellError: lambda error: error.value,
+}
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    from zipfile import BadZipFile
+    from zlib import error as ZlibError
+
+    try:
+        yield
+    except calamine.PasswordError:
+        raise ItemError("the workbook has a password; save it without one", kind="input") from None
+    except (calamine.CalamineError, BadZipFile, ZlibError, EOFError, LookupError, SyntaxError) as error:
+        raise ItemError(f"it is not an .xlsx workbook, or it is damaged: {error}", kind="input") from None
