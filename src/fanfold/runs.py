@@ -114,7 +114,9 @@ def resume(run: str, *, flow: PathArgument | None = None, token_budget: int | No
         return resumed(run, _text(flow), token_budget=token_budget).run()
 
 
-def resumed(run: str, flow: str | None, overrides: tuple[str, ...] = (), *, token_budget: int | None = None) -> Job:
+def resumed(
+    run: str, flow: str | None, overrides: tuple[str, ...] | None = None, *, token_budget: int | None = None
+) -> Job:
     """The job that carries the run on, where it ran before."""
     from fanfold.jobs import resuming
 

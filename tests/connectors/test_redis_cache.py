@@ -52,8 +52,8 @@ def test_each_operation(cache):
         return str(message.error).rpartition(": ")[2] if message.error else message.text()
 
     with redis.Redis.from_url(cache["url"]) as client:
-        assert (operate("exists"), operate("get")) == ("false", "the cache has no key `k`")
-        assert (operate("add", value="1"), operate("add", value="2")) == ("body", "the cache already has the key `k`")
+        assert (operate("exists"), operate("get")) == ("false", "operator failed for key 'k': key does not exist")
+        assert (operate("add", value="1"), operate("add", value="2")) == ("body", "key already exists: k")
         assert (operate("get"), operate("exists")) == ("1", "true") and 0 < client.ttl(cache["prefix"] + "k") <= 100
         operate("set", value="3", ttl="1h")
         assert operate("get") == "3" and client.ttl(cache["prefix"] + "k") > 100

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -121,20 +121,6 @@ def note_variable(name: str, span: Span) -> None:
 
 def note_credential(text: str, span: Span) -> None:
     current_reads().credentials.append(Credential(text, span))
-
-
-def matching_files(patterns: Iterable[str]) -> list[str]:
-    """Gives the files that the globs match, each once."""
-    return list({os.path.abspath(path): path for pattern in patterns for path in _matches(pattern)}.values())
-
-
-def _matches(pattern: str) -> list[str]:
-    """A plain name is given as it is, so that reading it says what is wrong."""
-    from glob import glob, has_magic
-
-    if os.path.exists(pattern) or not has_magic(pattern):
-        return [pattern]
-    return sorted(filter(os.path.isfile, glob(pattern, recursive=True)))
 
 
 def read_source(path: str | os.PathLike[str], named_at: Span | None = None) -> SourceText:

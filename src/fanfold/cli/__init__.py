@@ -11,7 +11,10 @@ from fanfold.base.diagnostics import FlowError, suggestion
 from fanfold.base.errors import Abort, UsageError
 from fanfold.cli.arguments import with_command_first
 
-_COMMANDS = ("init", "check", "test", "eval", "explain", "run", "runs", "ui", "worker", "schema", "completion")
+_COMMANDS = (
+    *("init", "check", "test", "eval", "explain", "run", "runs", "ui", "worker", "schema", "completion"),
+    *("lint", "blobl", "template"),
+)
 """Each is the attribute `command` of the module of that name, which is imported only when it is used."""
 
 

@@ -9,6 +9,7 @@ _WITH_VALUES = {
     *("o", "observability", "f", "file", "log.level"),
 }
 _FLAGS = {"chilled", "w", "watcher", "verbose"}
+_OWN_OPTIONS = ("-h", "--help", "-v", "--version", "--")
 
 
 def with_command_first(arguments: list[str], commands: Collection[str]) -> list[str]:
@@ -16,7 +17,7 @@ def with_command_first(arguments: list[str], commands: Collection[str]) -> list[
     while rest and (name := _name(rest[0])) in _WITH_VALUES | _FLAGS:
         count = 2 if name in _WITH_VALUES and "=" not in rest[0] else 1
         options, rest = options + rest[:count], rest[count:]
-    if not options:
+    if not options and (not rest or rest[0] in _OWN_OPTIONS or not rest[0].startswith("-")):
         return rest
     if not rest or rest[0] not in commands:
         return ["run", *options, *rest]

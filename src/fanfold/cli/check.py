@@ -22,16 +22,17 @@ from fanfold.jobs.request import Request
 @loading_options
 @reveal_option
 def command(flows: tuple[str, ...], as_json: bool, strict: bool, **request: Any) -> None:
-    """Report every error of each flow, without running it."""
-    from fanfold.tools.checking import check
+    """Report every error of each flow, without running it. A FLOW may also be a glob or a folder."""
+    from fanfold.tools.checking import check, files_to_check
 
-    findings = [finding for flow in flows for finding in check(Request(flow=flow, **request))]
+    files = files_to_check(flows)
+    findings = [finding for flow in files for finding in check(Request(flow=flow, **request))]
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
         click.echo(compact_json([finding.as_json() for finding in findings]))
     else:
         for finding in findings:
             say(f"{finding}\n")
-        counts = {"file": len(flows), "error": errors, "warning": len(findings) - errors}
+        counts = {"file": len(files), "error": errors, "warning": len(findings) - errors}
         say("checked {}: {}, {}".format(*(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())))
     sys.exit(2 if errors or (strict and findings) else 0)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from fanfold.base.env_files import read_env_files
-from fanfold.base.sources import matching_files
+from fanfold.base.flow_files import matching_files
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from fanfold.cli.benthos_options import accepted_options, with_logger_level
 from fanfold.cli.flow_options import config_option, input_options, loading_options, named_flow, schedule_option
 from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import FailureLimitParam, breaker_option, run_to_exit, token_budget_option, workers_option
@@ -45,6 +46,7 @@ from fanfold.scaling import temporal
 @click.option("--no-journal", is_flag=True, help="Keep no record, so that the run cannot be resumed or retried.")
 @click.option("--no-idempotency-key", is_flag=True, help="Send no Idempotency-Key header.")
 @watch_options
+@accepted_options
 @reveal_option
 @run_options
 def command(
@@ -79,6 +81,7 @@ def command(
         token_budget=token_budget,
     )
     flow = named_flow(flow, config, request["overrides"])
+    request["overrides"] = with_logger_level(request["overrides"])
     asked = Request(flow=flow, options=options, idempotency_keys=not no_idempotency_key, **request)
     if dry_run:
         from fanfold.cli.dry_run import dry_run_to_exit

@@ -11,7 +11,7 @@ from importlib import import_module
 
 from msgspec.structs import replace
 
-from fanfold.base.diagnostics import FlowError, flow_error, suggestion
+from fanfold.base.diagnostics import FlowError, flow_error, suggestion, unknown
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.sources import current_reads, recording
 from fanfold.base.spans import SourceText
@@ -88,7 +88,7 @@ def recognise(source: SourceText) -> str:
             return dialect
     known = [key for identifying in _IDENTIFYING_KEYS.values() for key in identifying]
     for key in keys:
-        if hint := suggestion(key, known):
-            raise flow_error(f"unknown field `{key}`", key.span, hint)
+        if suggestion(key, known):
+            raise unknown("field", key, known, key.span)
     hint = "a flow has `workflows` (Helix), `pipeline` (Benthos, Expanso) or `actions` (Tracecat) at its top"
     raise flow_error("the file is empty" if document is None else "this is not a flow", source.span(0, 1), hint)

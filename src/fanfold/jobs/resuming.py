@@ -49,10 +49,10 @@ def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
         undo.pop_all()
 
 
-def resume(path: str, flow: str | None = None, overrides: tuple[str, ...] = ()) -> RecordedJob:
+def resume(path: str, flow: str | None = None, overrides: tuple[str, ...] | None = None) -> RecordedJob:
     """With `flow`, the rest of the input goes through that file, whether or not it has changed.
 
-    `overrides` take the place of the run's own, from which they differ only in their credentials.
+    `overrides` take the place of the run's own, from which they differ only in credentials and logging.
     """
     flow = flow and os.path.abspath(flow)
     with reopened(path) as (database, lock, state):
@@ -60,7 +60,7 @@ def resume(path: str, flow: str | None = None, overrides: tuple[str, ...] = ()) 
         manifest = manifest_of(database)
         environment = manifest.environment(present_wins=flow is not None)
         request = request_of(database, state)
-        request = replace(request, overrides=overrides or request.overrides)
+        request = request if overrides is None else replace(request, overrides=overrides)
         prepared = prepare(request, read_source(flow or manifest.flow), environment)
         if flow is None:
             manifest.check_unchanged(prepared.source, environment)

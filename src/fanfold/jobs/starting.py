@@ -25,6 +25,8 @@ from fanfold.runtime.log import log
 
 _RUNS_LOOKED_AT = 10
 """For the sake of a hint. Each costs a little of every start."""
+_SECTIONS_THAT_ONLY_WATCH = ("logger.", "metrics.", "tracer.")
+"""A restart that sets these otherwise is still the same command."""
 
 
 def start(request: Request, *, journal: bool) -> Job:
@@ -62,7 +64,11 @@ def _is_run_of(wanted: Request, database: Database, state: RunState) -> bool:
 
 
 def _stored_apart(request: Request) -> object:
-    return request.data, list(map(override_without_credentials, request.overrides))
+    return request.data, list(map(override_without_credentials, _overrides_of_work(request)))
+
+
+def _overrides_of_work(request: Request) -> tuple[str, ...]:
+    return tuple(each for each in request.overrides if not each.startswith(_SECTIONS_THAT_ONLY_WATCH))
 
 
 def _command(request: Request) -> Request:
@@ -76,7 +82,8 @@ def _command(request: Request) -> Request:
         token_budget=None,
     )
     inputs, output = tuple(map(os.path.abspath, request.inputs)), request.output and os.path.abspath(request.output)
-    return replace(request, flow=os.path.abspath(request.flow), input=inputs, data=None, output=output, options=options)
+    request = replace(request, data=None, overrides=_overrides_of_work(request), options=options)
+    return replace(request, flow=os.path.abspath(request.flow), input=inputs, output=output)
 
 
 def _recorded(prepared: PreparedJob) -> Job:

@@ -48,6 +48,8 @@ class StepInfo(Struct, frozen=True):
     parent: str | None = None
     after: tuple[str, ...] | None = None
     """The steps that it follows; None for the sibling written before it."""
+    lacks_label: bool = False
+    """It could have a label, and is named by its place instead."""
 
 
 class MetricsAddress(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostic, Diagnostics, FlowError, suggestion
 from fanfold.base.errors import UsageError
+from fanfold.base.flow_files import yaml_files
 from fanfold.base.located_yaml import read_yaml, span_of
 from fanfold.base.secrets import mask
 from fanfold.base.settings import Settings, fields_of
@@ -25,7 +26,8 @@ from fanfold.jobs.request import Request
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call
 from fanfold.runtime.program import Form
-from fanfold.tools.flow_tests.cases import is_test_file, read_suite
+from fanfold.tools.file_kinds import kind_of_file
+from fanfold.tools.flow_tests.cases import read_suite
 from fanfold.tools.hidden_errors import with_hidden_errors
 from fanfold.tools.overwrites import overwrites
 
@@ -57,20 +59,30 @@ class Finding(Struct, frozen=True):
         }
 
 
-def check(request: Request) -> list[Finding]:
-    """In the order of the file."""
+def files_to_check(paths: Iterable[str]) -> list[str]:
+    """Gives the files that are named, and those under a folder that are not another tool's."""
+    files = [path for path, folder in yaml_files(paths).items() if folder is None or kind_of_file(path) != "other"]
+    if not files:
+        raise UsageError("found no flow to check; name a file, a folder or ./...")
+    return files
+
+
+def check(request: Request, *, kind: str | None = None) -> list[Finding]:
+    """In the order of the file. Its `kind` is found out if it is not given."""
     try:
-        errors, warnings = _findings(request, read_source(request.flow))
+        errors, warnings = _findings(request, read_source(request.flow), kind or kind_of_file(request.flow))
     except FlowError as error:
         errors, warnings = list(error.diagnostics), []
     found = [Finding("error", request.flow, each) for each in errors]
     return sorted(found + [Finding("warning", request.flow, each) for each in warnings], key=_position)
 
 
-def _findings(request: Request, source: SourceText) -> tuple[list[Diagnostic], list[Diagnostic]]:
-    if is_test_file(source.name) and _holds_only_tests(source):
+def _findings(request: Request, source: SourceText, kind: str) -> tuple[list[Diagnostic], list[Diagnostic]]:
+    if kind == "tests":
         read_suite(source.name)
         return [], []
+    if kind == "template":
+        return _template_errors(request, source), []
     try:
         plan, unset = plan_for_reading(request, source)
     except FlowError:
@@ -88,13 +100,13 @@ def _diagnostics(request: Request, source: SourceText) -> tuple[Diagnostic, ...]
     return ()
 
 
-def _holds_only_tests(source: SourceText) -> bool:
-    """A flow may be called `load_test.yaml`."""
-    try:
-        recognise(source)
-    except FlowError:
-        return True
-    return False
+def _template_errors(request: Request, source: SourceText) -> list[Diagnostic]:
+    from fanfold.tools.flow_tests.running import ExtraSources
+    from fanfold.tools.flow_tests.templates import template_failures
+
+    supplied = ExtraSources(**{name: getattr(request, name) for name in ExtraSources.__struct_fields__})
+    tests = template_failures(source, supplied.options(source))
+    return [replace(found, message=f"test `{name}`: {found.message}") for name, failures in tests for found in failures]
 
 
 def _position(finding: Finding) -> tuple[bool, str, int, int]:
@@ -103,12 +115,31 @@ def _position(finding: Finding) -> tuple[bool, str, int, int]:
     return name != finding.file, name, span.line if span else 0, span.column if span else 0
 
 
+def is_unset_variable(found: Diagnostic) -> bool:
+    return _UNSET.match(found.message) is not None
+
+
+def plan_with_any_variables(request: Request, source: SourceText) -> Plan | None:
+    """Gives None if the flow is invalid."""
+    words: dict[str, str] = {}
+    for _ in range(2):
+        try:
+            return request.plan(source, Environment(words))
+        except FlowError as error:
+            words = _words_for(error.diagnostics)
+    return None
+
+
+def _words_for(diagnostics: Iterable[Diagnostic]) -> dict[str, str]:
+    return {name: "unset" for found in diagnostics for name in _UNSET.findall(found.message)}
+
+
 def plan_for_reading(request: Request, source: SourceText) -> tuple[Plan, list[Diagnostic]]:
     """With a warning for each unset variable that only the input or the output needs: a run may replace those."""
     try:
         return request.plan(source, Environment()), []
     except FlowError as error:
-        unset = [found for found in error.diagnostics if _UNSET.match(found.message)]
+        unset = list(filter(is_unset_variable, error.diagnostics))
         if not unset:
             raise
     replaced = replace(request, input="-", output="-")
@@ -124,9 +155,8 @@ def plan_for_reading(request: Request, source: SourceText) -> tuple[Plan, list[D
 def _errors_behind(unset: list[Diagnostic], request: Request, source: SourceText) -> list[Diagnostic]:
     """An unset variable stops a flow from being read further. With any word in its place, the other lines can be."""
     lines = {found.span.line for found in unset if found.span}
-    words = {name: "unset" for found in unset for name in _UNSET.findall(found.message)}
     try:
-        request.plan(source, Environment(words))
+        request.plan(source, Environment(_words_for(unset)))
     except FlowError as error:
         return [found for found in error.diagnostics if found.span and found.span.line not in lines]
     return []

@@ -30,14 +30,24 @@ if TYPE_CHECKING:
 def evaluate(language: str, expression: str, request: Request) -> Summary:
     """Writes a line for each record of the request's input. With no record at all, it is evaluated once, on null."""
     source = SourceText("<expression>", expression)
-    options = load_options(source, plugins=plugins_of(request.plugin_files))
-    plan = with_installed_plugins(partial(_PLANS[language], Text.at(expression, source.span())), options)
-    prepared = prepare(request, source, Environment(), plan)
-    check_files(prepared)
-    summary = Job(prepared).run()
+    summary = _run(partial(_PLANS[language], Text.at(expression, source.span())), source, request)
     if summary.counts.read or summary.reason:
         return summary
     return evaluate(language, expression, replace(request, input=None, data="null"))
+
+
+def map_lines(source: SourceText, request: Request, *, is_raw: bool, indents: bool) -> Summary:
+    """Writes what a Bloblang mapping makes of each line of the request's input."""
+    from fanfold.tools.pipeline_parts import lines_plan
+
+    return _run(partial(lines_plan, source, is_raw=is_raw, indents=indents), source, request)
+
+
+def _run(lower: Callable[[LoadOptions], Plan], source: SourceText, request: Request) -> Summary:
+    plan = with_installed_plugins(lower, load_options(source, plugins=plugins_of(request.plugin_files)))
+    prepared = prepare(request, source, Environment(), plan)
+    check_files(prepared)
+    return Job(prepared).run()
 
 
 def _bloblang_plan(text: Text, options: LoadOptions) -> Plan:

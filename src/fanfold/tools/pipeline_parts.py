@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+from msgspec import DecodeError, json
 
 from fanfold.base.diagnostics import Diagnostics, flow_error, unknown
 from fanfold.base.located_yaml import List, Map, span_of
@@ -13,8 +16,12 @@ from fanfold.dialects.pipeline import lower_processors, open_flow, plan_of
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.processors.lists import lower_processor
+from fanfold.dialects.pipeline.steps import per_message
+from fanfold.dialects.variables import Variables
+from fanfold.languages.bloblang import body_bytes
+from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Plan
-from fanfold.plan.nodes import Steps
+from fanfold.plan.nodes import BODY, Const, Set, Slot, Steps
 
 ALL_PROCESSORS = "/pipeline/processors"
 
@@ -38,6 +45,29 @@ def mapping_plan(text: Text, options: LoadOptions) -> Plan:
     written = Map.at({Text.at("mapping", text.span): text}, text.span)
     _, top = open_flow(SourceText(text.span.source.name, "{}"), options)
     return plan_of(Entry("pipeline", _lower_one(written, top, "mapping")), top)
+
+
+def lines_plan(source: SourceText, options: LoadOptions, *, is_raw: bool, indents: bool) -> Plan:
+    """A mapping, with its variables replaced, for lines of text. `this` is a line itself if it `is_raw`."""
+    variables = Variables(source, options.environment)
+    text = Text.at(variables.source.text, variables.source.span())
+    variables.require({"mapping": text}, set())
+    _, top = open_flow(SourceText(source.name, "{}"), options)
+    steps = top.flow.bloblang.mapping(text, call(_as_text, Slot(BODY)) if is_raw else None).steps
+    indenting = (Set(BODY, call(_indented, Slot(BODY), Const(not is_raw))),) if indents else ()
+    return plan_of(Entry("pipeline", per_message(top, *steps, *indenting)), top)
+
+
+def _as_text(line: bytes) -> str:
+    return line.decode(errors="replace")
+
+
+def _indented(body: Any, parses_text: bool) -> Any:
+    """Text that holds no object or array stays as it is."""
+    with suppress(DecodeError):
+        if not isinstance(body, bytes) or (parses_text and body.startswith((b"{", b"["))):
+            return json.format(body_bytes(body), indent=2)
+    return body
 
 
 def _lower_one(written: Map, top: Component, path: str) -> Steps:

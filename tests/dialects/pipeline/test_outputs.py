@@ -44,7 +44,9 @@ def test_a_failed_message_is_dead_lettered_before_the_outputs_processors(tmp_pat
 def test_an_outputs_processors_can_catch(tmp_path):
     catching = STDOUT | {"processors": [{"catch": [{"mapping": "root = error()"}]}]}
     for output in (catching, {"broker": {"outputs": [catching]}}):
-        assert run(tmp_path, FAIL_ON_TWO, stdin=THREE, output=output).stdout == "1\ntwo\n3\n"
+        assert (
+            run(tmp_path, FAIL_ON_TWO, stdin=THREE, output=output).stdout == "1\nfailed assignment (line 1): two\n3\n"
+        )
 
 
 def test_batching_never_cuts_a_batch(tmp_path):
@@ -80,7 +82,8 @@ def test_a_failed_message_takes_only_a_case_that_is_meant_for_it(tmp_path):
 def test_the_dead_letter_idiom(tmp_path):
     dead = file("dead.out") | {"processors": [{"mapping": "root = [this, @fallback_error, error()]"}]}
     done = run(tmp_path, FAIL_ON_TWO, stdin=THREE, output={"fallback": [{"reject_errored": STDOUT}, dead]})
-    assert (done.returncode, done.stdout, written(tmp_path)) == (0, "1\n3\n", {"dead": '[2,"two","two"]\n'})
+    dead_letter = '[2,"two","failed assignment (line 1): two"]\n'
+    assert (done.returncode, done.stdout, written(tmp_path)) == (0, "1\n3\n", {"dead": dead_letter})
 
 
 def test_fallback_from_a_file_that_cannot_be_written(tmp_path):

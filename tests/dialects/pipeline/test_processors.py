@@ -48,7 +48,7 @@ def test_the_source_of_an_error():
 def test_try_catch_moves_the_error_and_keeps_a_new_one():
     recover = [{"mapping": "root = @why.what + @why.name"}]
     attempt = {"processors": [FAIL_ON_TWO, TENFOLD], "catch": recover, "error_metadata": "why"}
-    assert process([1, 2], SPLIT, {"try_catch": attempt}) == ["10", "twomapping"]
+    assert process([1, 2], SPLIT, {"try_catch": attempt}) == ["10", "failed assignment (line 1): twomapping"]
     assert process(2, {"try_catch": {"processors": [FAIL_ON_TWO], "catch": [FAIL_ON_TWO]}}) == ["!2"]
 
 
@@ -239,3 +239,9 @@ def test_what_is_read_from_the_whole_batch_follows_the_batch():
     share = {"mapping": 'root = [this.n, json("n").from_all().sum(), (json("n") * this.n).from_all().sum()]'}
     numbers = [{"n": n} for n in (1, 2, 3)]
     assert process(numbers, SPLIT, {"split": {"size": 2}}, share) == ["[1,3,3]", "[2,3,6]", "[3,3,9]"]
+
+
+def test_dedupe_can_keep_the_last_of_a_batch():
+    dedupe = {"dedupe": {"cache": "seen", "key": "${! this % 10 }", "strategy": "LIFO"}}
+    caches = [{"label": "seen", "memory": {}}]
+    assert process([1, 2, 11, 3, 12], SPLIT, dedupe, cache_resources=caches) == ["11", "3", "12"]

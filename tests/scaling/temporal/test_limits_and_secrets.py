@@ -251,3 +251,19 @@ def test_mistakes_in_reaching_temporal_are_named(address, run):
     ]:
         done = run(CALLING_PIPELINE, 1, *options)
         assert (done.returncode, message in done.stderr, SECRET in done.stderr) == (code, True, False), done.stderr
+
+
+def test_workers_get_resources_templates_overrides_and_env_files(cluster, service, tmp_path):
+    call = "{label: call, http: {url: '${SERVICE}/header/X-Token', headers: {X-Token: '${MY_TOKEN}'}}}"
+    files = {
+        "flow.yaml": "pipeline: {processors: [resource: call, pick: {field: nothing}]}",
+        "more.yaml": f"processor_resources: [{call}]",
+        "pick.yaml": "{name: pick, type: processor, fields: [{name: field, type: string}], "
+        """mapping: 'root.mapping = "root = this." + this.field'}""",
+        ".env": f"SERVICE={service.url}\nMY_TOKEN={SECRET}\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    options = ["-r", "more.yaml", "-t", "pick.yaml", "-e", ".env", "-s", "pipeline.processors.1.pick.field=value"]
+    done = fanfold("run", "flow.yaml", "--data", "1", *options, *cluster, cwd=tmp_path)
+    assert done.stdout == f"{SECRET}\n", done.stderr

@@ -61,7 +61,7 @@ def open_flow(source: SourceText, options: LoadOptions) -> tuple[PipelineConfig,
     variables.require(written, unused | {"tests"} | ({"http"} if options.input_replaced else set()))
     config, top = (
         read(ExpansoJob, written, start),
-        Component(PipelineLowering(options, variables, _plugins(options)), written.span),
+        Component(PipelineLowering(options, variables, _plugins(options) | _templates(options)), written.span),
     )
     _configure(config, top)
     return config, top
@@ -73,6 +73,14 @@ def _plugins(options: LoadOptions) -> dict[tuple[Catalog, str], Declaration]:
     from fanfold.dialects.pipeline.plugins import declarations_of
 
     return declarations_of(options.plugins)
+
+
+def _templates(options: LoadOptions) -> dict[tuple[Catalog, str], Declaration]:
+    if not options.template_files:
+        return {}
+    from fanfold.dialects.pipeline.templates import read_templates
+
+    return read_templates(options.template_files, options)
 
 
 def plan_of(entry: Entry, top: Component) -> Plan:

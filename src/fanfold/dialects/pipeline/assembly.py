@@ -6,9 +6,10 @@ import os
 from typing import Any
 
 from fanfold.base.diagnostics import read_all, unknown
+from fanfold.base.flow_files import matching_files
 from fanfold.base.located_yaml import List, Map, span_of
 from fanfold.base.settings import read_as
-from fanfold.base.sources import matching_files, read_document, read_source
+from fanfold.base.sources import read_document, read_source
 from fanfold.base.spans import SourceText
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.pipeline.config import unwrapped

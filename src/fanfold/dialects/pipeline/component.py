@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog, Declaration
-from fanfold.base.diagnostics import flow_error, read_all, unknown
+from fanfold.base.diagnostics import Diagnostic, FlowError, flow_error, read_all, suggestion, unknown
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.settings import Settings, read_as
 from fanfold.base.spans import SourceText, Span
@@ -24,6 +24,7 @@ from fanfold.plan.flow import StepInfo
 from fanfold.plan.nodes import Const, DictOf, Expr
 
 T = TypeVar("T")
+_DEEPEST_TEMPLATES = 20
 
 
 class PipelineLowering:
@@ -60,6 +61,7 @@ class PipelineLowering:
         self.decoding = TextDecoding(is_needed=bool(options.plugins.all))
         self.arrival = "finite"
         """How messages come: from a `finite`, `endless` or `unrepeated` input, or in `requests` whose callers wait."""
+        self.endless_template: FlowError | None = None
         self._labels: dict[tuple[SourceText, str], Span] = {}
         self._uses: Counter[str] = Counter()
 
@@ -67,6 +69,9 @@ class PipelineLowering:
         return self._plugins.get((catalog, kind))
 
     def find(self, catalog: Catalog, kind: str, span: Span) -> Declaration:
+        supplied = [name for among, name in self._plugins if among is catalog]
+        if supplied and kind not in supplied and kind not in catalog and suggestion(kind, supplied):
+            raise unknown(catalog.kind, kind, supplied, span)
         return self.plugin(catalog, kind) or catalog.find(kind, span)
 
     def warn(self, message: str, span: Span) -> None:
@@ -118,6 +123,9 @@ class Component(Struct, frozen=True):
     """The field of a `read_until` round it that gives it an end: `idle_timeout`, or else `check`."""
     resources: tuple[str, ...] = ()
     """The paths of the resources through which it was reached."""
+    template_depth: int = 0
+    statements: tuple[Span, ...] = ()
+    """Those of a processor that is a mapping."""
 
     @property
     def kind(self) -> str:
@@ -138,14 +146,26 @@ class Component(Struct, frozen=True):
         others = ("label", *beside)
         kind = _typed_kind(written, others) or _kind_of(catalog, written, others, self.flow)
         declaration, label = self.flow.find(catalog, kind, span_of(kind, span)), self._label(written)
+        if expand := declaration.options.get("expand"):
+            inner = self._inside_template(kind)
+            return inner.child(catalog, expand(written, label, self), path, beside=beside)
         name = self.flow.unique_name(label or path)
-        self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None))
+        lacks_label = not label and kind != "resource" and catalog in self.flow.resources
+        self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None, lacks_label=lacks_label))
         found = {
             "body": written.get(kind),
             "body_span": written.spans.get(kind),
             "processors": written.get("processors"),
         }
         return replace(self, span=span, path=path, name=name, label=label, declaration=declaration, **found)
+
+    def _inside_template(self, kind: str) -> Component:
+        """Once one has gone too deep no other is tried, since one that uses itself twice would double at each level."""
+        if self.template_depth == _DEEPEST_TEMPLATES and self.flow.endless_template is None:
+            self.flow.endless_template = flow_error(f"the template `{kind}` contains itself", None)
+        if self.flow.endless_template is not None:
+            raise self.flow.endless_template
+        return replace(self, template_depth=self.template_depth + 1)
 
     def _label(self, written: Map) -> str:
         if written.get("label") in (None, ""):
@@ -158,7 +178,13 @@ class Component(Struct, frozen=True):
         known, span = self.flow.resources.get(catalog, {}), span_of(label, self.span)
         section = resource_section(catalog)
         if label not in known:
-            raise unknown(f"{catalog.kind} resource", label, known, span, f"declare it under `{section}`")
+            raise unknown(
+                f"{catalog.kind} resource",
+                label,
+                known,
+                span,
+                f"declare it under `{section}`, here or in a file for -r",
+            )
         if (path := f"{section}.{label}") in self.resources:
             raise flow_error(f"the resource `{label}` contains itself", span)
         inner = replace(self, resources=(*self.resources, path))
@@ -209,6 +235,10 @@ class Component(Struct, frozen=True):
     def handling_errors(self) -> Component:
         self.flow.error_readers += 1
         return replace(self, handles_errors=True)
+
+
+def is_unknown_resource(found: Diagnostic) -> bool:
+    return found.unknown is not None and found.unknown[0].endswith(" resource")
 
 
 def resource_section(catalog: Catalog) -> str:

@@ -77,6 +77,7 @@ class PipelineConfig(Settings, frozen=True, kw_only=True):
     shutdown_delay: Ignored = None
     shutdown_timeout: Ignored = None
     tests: Annotated[Any, Doc("Unit tests, which a run ignores.")] = None
+    parallel: Annotated[bool, Doc("For unit tests. It has no effect.")] = False
     name: Note = None
     description: Note = None
 

@@ -20,12 +20,22 @@ class Origin(Struct, frozen=True):
     span: Span
     source: dict[str, str]
     """Its `name`, `label` and `path`, as Bloblang reads them."""
+    statements: tuple[Span, ...] = ()
+    """Those of a mapping."""
+
+    def source_of(self, failed_at: Span | None) -> dict[str, Any]:
+        if not self.statements:
+            return self.source
+        statement = self.statements[0]
+        if failed_at is not None and failed_at.source is statement.source:
+            statement = next((each for each in reversed(self.statements) if each.start <= failed_at.start), statement)
+        return self.source | {"line": statement.source.text.count("\n", 0, statement.start) + 1}
 
 
 def flag(error: ItemError, previous: ItemError | None, origin: Origin) -> ItemError:
     """The message's new error, which remembers the one that it replaces."""
     if not hasattr(error, ERROR_SOURCE):
-        setattr(error, ERROR_SOURCE, origin.source)
+        setattr(error, ERROR_SOURCE, origin.source_of(error.span))
         error.step, error.span = origin.step, error.span or origin.span
     if previous is not None and previous.first is not error.first:
         error.first.previous = previous

@@ -71,7 +71,7 @@ def new_slot(hint: str) -> Slot:
 
 def origin_of(component: Component) -> Expr:
     source = {"name": component.kind, "label": component.label, "path": component.path}
-    return Const(Origin(component.name, component.span, source))
+    return Const(Origin(component.name, component.span, source, component.statements))
 
 
 def flagging(component: Component, error: Expr) -> Step:

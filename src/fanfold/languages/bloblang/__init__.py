@@ -2,6 +2,7 @@
 
 from fanfold.base.declarations import Catalog
 from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, MessageSlots, Uses
+from fanfold.languages.bloblang.error_texts import error_text
 from fanfold.languages.bloblang.language import (
     Bloblang,
     Interpolation,
@@ -31,6 +32,7 @@ __all__ = [
     "body_bytes",
     "body_value",
     "catalogs",
+    "error_text",
     "metadata_text",
     "usage",
 ]

@@ -21,7 +21,10 @@ BATCH = "#batch"
 """The slot with the list of `runtime.items.Item` as it entered the step. Read only if `uses.batch`."""
 BATCH_INDEX = "#batch_index"
 ERROR_SOURCE = "source"
-"""The attribute of an ItemError that `error_source_*()` read: a dict with `name`, `label` and `path`."""
+"""The attribute of an ItemError that `error_source_*()` read: a dict with `name`, `label` and `path`.
+
+If a mapping has failed, it also has the `line` of the statement there.
+"""
 
 
 class Uses(Struct):
@@ -108,6 +111,7 @@ class MappingFrame:
         self.metadata_slot: str | None = None
         self.variables: dict[str, Term] = {}
         self.known = KnownFacts()
+        self.statements: tuple[Span, ...] = ()
         self.mutated: tuple[str, str] | None = None
         """In a mutation: the slots for `this`, and for whether that is still the same document as root."""
 

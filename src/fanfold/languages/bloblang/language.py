@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error
 from fanfold.base.errors import ItemError
-from fanfold.base.spans import source_of
+from fanfold.base.spans import Span, source_of
 from fanfold.base.traits import inline, pure, returns
 from fanfold.languages.bloblang import syntax
 from fanfold.languages.bloblang.context import (
@@ -43,6 +43,8 @@ class LoweredMapping(Struct, frozen=True):
 
     steps: Steps
     uses: Uses
+    statements: tuple[Span, ...] = ()
+    """Where each is written."""
 
 
 class Mapped(Struct, frozen=True):
@@ -112,8 +114,9 @@ class Bloblang:
         finally:
             self._host.step = outer
 
-    def mapping(self, text: str) -> LoweredMapping:
-        return _committed(self._context(MessageSlots()), text)
+    def mapping(self, text: str, this: Expr | None = None) -> LoweredMapping:
+        """`this` is the message's document, unless another is given."""
+        return _committed(replace(self._context(MessageSlots()), this=this and Term(this)), text)
 
     def mutation(self, text: str) -> LoweredMapping:
         context = self._context(MessageSlots())
@@ -194,6 +197,8 @@ def _lower(text: str, context: BloblangContext) -> Steps:
             with diagnostics.collect():
                 definitions.append(Set(context.maps[name], _map_function(block, context)))
         steps = lower_body(module.main.statements, context)
+    running = (each for each in module.main.statements if not isinstance(each, syntax.MapDefinition | syntax.Import))
+    context.frame.statements = tuple(statement.span for statement in running)
     return (*definitions, *steps)
 
 
@@ -224,7 +229,7 @@ def _committed(context: BloblangContext, text: str, *, drops: bool = True) -> Lo
         steps.append(Set(BODY, _new_body(frame)))
     if frame.metadata_slot:
         steps.append(Set(METADATA, frame.metadata))
-    return LoweredMapping(tuple(steps), context.uses)
+    return LoweredMapping(tuple(steps), context.uses, frame.statements)
 
 
 def _onto_body(context: BloblangContext, text: str, start: Steps) -> LoweredMapping:
@@ -232,7 +237,7 @@ def _onto_body(context: BloblangContext, text: str, start: Steps) -> LoweredMapp
     context.frame.known = KnownFacts(root_untouched=False)
     program = _committed(context, text, drops=context.frame.mutated is not None)
     parse = Set(context.frame.root, call(document_or_nothing, Slot(BODY)))
-    return LoweredMapping((parse, *start, *program.steps), program.uses)
+    return replace(program, steps=(parse, *start, *program.steps))
 
 
 def _pieces(pieces: list[str | syntax.Syntax]) -> Iterator[str | syntax.Syntax]:

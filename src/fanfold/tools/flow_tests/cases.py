@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from msgspec import Struct
 
-from fanfold import dialects
 from fanfold.base.diagnostics import FlowError, flow_error
 from fanfold.base.durations import parse_seconds
 from fanfold.base.errors import UsageError
+from fanfold.base.flow_files import EXTENSIONS, TEST_SUFFIXES, is_test_file, yaml_files
 from fanfold.base.located_yaml import Map, read_yaml
 from fanfold.base.settings import Doc, Parsed, Range, Settings, read
 from fanfold.base.sources import read_source
 from fanfold.base.spans import SourceText
-
-_SUFFIXES = ("_benthos_test", "_test")
-_EXTENSIONS = (".yaml", ".yml")
+from fanfold.tools.file_kinds import kind_of_file
 
 
 class InputMessage(Settings, frozen=True, kw_only=True):
@@ -101,6 +99,7 @@ class TestFile(Settings, frozen=True, kw_only=True):
     """The tests of a flow."""
 
     tests: Annotated[list[FlowTest], Doc("Each runs on a fresh copy of the flow.")]
+    parallel: Annotated[bool, Doc("Has no effect: the tests run in turn.")] = False
 
 
 class Suite(Struct, frozen=True):
@@ -110,45 +109,32 @@ class Suite(Struct, frozen=True):
     cases: list[FlowTest]
 
 
-def is_test_file(path: str) -> bool:
-    return os.path.splitext(path)[0].endswith(_SUFFIXES)
-
-
 def find_files(paths: Iterable[str]) -> list[str]:
     """The files that may hold tests: those named, those beside a named flow, and those under a named folder."""
     found: dict[str, None] = {}
-    for path in paths:
-        path = os.path.normpath(path.removesuffix("/..."))
+    for path, folder in yaml_files(paths).items():
         if not os.path.exists(path):
             raise UsageError(f"cannot read {path}: no such file or folder")
-        stem, extension = os.path.splitext(path)
-        beside = filter(os.path.isfile, (stem + suffix + extension for suffix in _SUFFIXES))
-        found.update(dict.fromkeys(_files_under(path) if os.path.isdir(path) else [path, *beside]))
+        if folder is None:
+            stem, extension = os.path.splitext(path)
+            beside = filter(os.path.isfile, (stem + suffix + extension for suffix in TEST_SUFFIXES))
+            found.update(dict.fromkeys([path, *beside]))
+        elif is_test_file(path) or _holds_own_tests(path):
+            found[path] = None
     return list(found)
 
 
-def _files_under(folder: str) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
-        paths = (os.path.normpath(os.path.join(parent, name)) for name in sorted(names) if name.endswith(_EXTENSIONS))
-        yield from (path for path in paths if is_test_file(path) or _is_flow_with_tests(path))
-
-
-def _is_flow_with_tests(path: str) -> bool:
+def _holds_own_tests(path: str) -> bool:
     """Other tools have `tests` in their YAML too."""
-    try:
-        source = read_source(path)
-        return "tests:" in source.text and bool(dialects.recognise(source))
-    except FlowError:
-        return False
+    return kind_of_file(path) not in ("other", "broken") and "tests:" in read_source(path).text
 
 
 def read_suite(path: str) -> Suite:
     source = read_source(path)
     if is_test_file(path):
         stem, extension = os.path.splitext(path)
-        stem = next(stem.removesuffix(suffix) for suffix in _SUFFIXES if stem.endswith(suffix))
-        flow = next(filter(os.path.exists, (stem + other for other in (extension, *_EXTENSIONS))), stem + extension)
+        stem = next(stem.removesuffix(suffix) for suffix in TEST_SUFFIXES if stem.endswith(suffix))
+        flow = next(filter(os.path.exists, (stem + other for other in (extension, *EXTENSIONS))), stem + extension)
         return Suite(path, flow, read(TestFile, read_yaml(source), source.span(0, 1)).tests)
     document = _flow_document(source)
     for section in (document, document.get("config")) if isinstance(document, Map) else ():

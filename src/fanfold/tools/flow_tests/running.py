@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold import dialects
 from fanfold.base.diagnostics import flow_error, unknown
@@ -46,6 +47,22 @@ class ExtraSources(Struct, frozen=True):
 
     action_folders: tuple[str, ...] = ()
     plugin_files: tuple[str, ...] = ()
+    resource_files: tuple[str, ...] = ()
+    template_files: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+
+    def options(self, source: SourceText, **more: Any) -> LoadOptions:
+        return load_options(
+            source,
+            input_replaced=True,
+            output_replaced=True,
+            action_folders=self.action_folders,
+            plugins=plugins_of(self.plugin_files),
+            resource_files=self.resource_files,
+            template_files=self.template_files,
+            overrides=self.overrides,
+            **more,
+        )
 
 
 class FlowTestRun:
@@ -140,23 +157,15 @@ class FlowTestRun:
 
 
 def _options(source: SourceText, case: FlowTest, supplied: ExtraSources) -> LoadOptions:
-    return load_options(
-        source,
-        environment=os.environ | plain(case.environment),
-        input_replaced=True,
-        output_replaced=True,
-        action_folders=supplied.action_folders,
-        plugins=plugins_of(supplied.plugin_files),
-        secrets=plain(case.secrets),
-        variables=plain(case.vars),
-    )
+    environment = os.environ | plain(case.environment)
+    return supplied.options(source, environment=environment, secrets=plain(case.secrets), variables=plain(case.vars))
 
 
 def _plan(suite: Suite, case: FlowTest, replied: Any, supplied: ExtraSources) -> Plan:
     other, _, target = case.target_processors.rpartition("#")
     name = case.target_mapping or other
     source = read_source(path_beside(name, case) if name else suite.flow)
-    options = _options(source, case, supplied)
+    options = _options(source, case, replace(supplied, overrides=()) if name else supplied)
     replacements: dict[str, Any] = {name: mock for name, mock in case.mocks.items() if name not in replied}
     if case.target_mapping or dialects.recognise(source) == "pipeline":
         from fanfold.tools.pipeline_parts import mapping_plan, processors_plan

@@ -11,11 +11,13 @@ from msgspec import Struct
 from fanfold.base.diagnostics import FlowError
 from fanfold.base.errors import Abort
 from fanfold.base.secrets import mask
+from fanfold.base.sources import read_source
 from fanfold.base.spans import Span
 from fanfold.connectors.files.encodings import UNWRITABLE
 from fanfold.results import Failure
 from fanfold.runtime.items import Item
 from fanfold.runtime.log import send_logs_to, with_fields
+from fanfold.tools.file_kinds import kind_of_file
 from fanfold.tools.flow_tests.cases import CallConditions, Conditions, FlowTest, Suite, find_files, read_suite
 from fanfold.tools.flow_tests.conditions import Difference, Observed, clipped, diff, differences
 from fanfold.tools.flow_tests.running import ExtraSources, FlowTestRun
@@ -28,17 +30,30 @@ class Verdict(Struct, frozen=True):
     status: Literal["ok", "FAILED", "INVALID"]
     name: str
     report: str = ""
+    logs: str = ""
+    """What a test that passed has logged."""
 
 
 def run_tests(paths: Iterable[str], only: str, supplied: ExtraSources) -> Iterator[Verdict]:
     """Those with `only` in their name. It takes the flows' logs, which are shown with a failure."""
     for path in find_files(paths):
         try:
-            suite = read_suite(path)
+            if kind_of_file(path) == "template":
+                yield from _template_verdicts(path, only, supplied)
+            else:
+                suite = read_suite(path)
+                yield from (_verdict(suite, case, supplied) for case in suite.cases if only in case.name)
         except FlowError as error:
             yield Verdict("INVALID", path, str(error))
-            continue
-        yield from (_verdict(suite, case, supplied) for case in suite.cases if only in case.name)
+
+
+def _template_verdicts(path: str, only: str, supplied: ExtraSources) -> Iterator[Verdict]:
+    from fanfold.tools.flow_tests.templates import template_failures
+
+    source = read_source(path)
+    for name, failures in template_failures(source, supplied.options(source)):
+        if only in name:
+            yield Verdict("FAILED" if failures else "ok", f"{path}: {name}", str(FlowError(*failures)))
 
 
 def _verdict(suite: Suite, case: FlowTest, supplied: ExtraSources) -> Verdict:
@@ -50,7 +65,7 @@ def _verdict(suite: Suite, case: FlowTest, supplied: ExtraSources) -> Verdict:
         return Verdict("INVALID", name, str(error))
     parts = [f"{each.span}: {each.message}\n{indent(each.detail, '  ')}".rstrip() for each in found]
     report = printable(mask("\n".join(parts + logs[-_MOST_LISTED:])))
-    return Verdict("FAILED", name, report) if found else Verdict("ok", name)
+    return Verdict("FAILED", name, report) if found else Verdict("ok", name, logs=printable(mask("\n".join(logs))))
 
 
 def _judge(trial: FlowTestRun) -> list[Difference]:

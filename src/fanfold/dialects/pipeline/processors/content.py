@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
+from msgspec.structs import replace
+
 from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
@@ -54,7 +56,8 @@ def mutation(text: str, component: Component) -> Steps:
 
 
 def _mapping(program: LoweredMapping, component: Component) -> Steps:
-    return per_message(component, *removing(component, program.steps, reads_errors=program.uses.errors))
+    steps = removing(component, program.steps, reads_errors=program.uses.errors)
+    return per_message(replace(component, statements=program.statements), *steps)
 
 
 @PROCESSORS("noop", Example("{}", [1], 1))

@@ -36,7 +36,7 @@ from fanfold.dialects.pipeline.steps import (
     reads_batch,
 )
 from fanfold.functions.arrays import flattened
-from fanfold.languages.bloblang import ERROR_SOURCE
+from fanfold.languages.bloblang import ERROR_SOURCE, error_text
 from fanfold.plan.build import FALSE, NULL, TRUE, and_, attribute, call, element, is_, is_not, not_
 from fanfold.plan.nodes import (
     BLOCK,
@@ -146,9 +146,9 @@ class TryCatch(Settings, frozen=True, kw_only=True):
         return each_alone((*attempted, If(not_(NOT_FAILED), (Set(METADATA, noted), *HANDLE_ERROR, *recovery))))
 
 
-def _described(error: ItemError) -> dict[str, str]:
+def _described(error: ItemError) -> dict[str, str | None]:
     source: dict[str, str] = getattr(error, ERROR_SOURCE, {})
-    return {"what": str(error), **{key: value for key, value in source.items() if value}}
+    return {"what": error_text(error), **{key: source[key] for key in ("name", "label", "path") if source.get(key)}}
 
 
 class ProcessorCase(Settings, frozen=True, kw_only=True):

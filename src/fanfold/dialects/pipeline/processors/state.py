@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.logging import warning
-from fanfold.dialects.pipeline.steps import each_value, new_slot, on_batch, origin_of, per_message, removing
+from fanfold.dialects.pipeline.steps import each_value, guard_of, new_slot, on_batch, origin_of, per_message, removing
 from fanfold.formats.archives import pack_binary, unpack_binary
 from fanfold.functions.arrays import flattened
 from fanfold.languages.bloblang import body_bytes
@@ -30,6 +30,7 @@ from fanfold.plan.nodes import (
     Each,
     Expr,
     If,
+    ListOf,
     RunBatch,
     Set,
     Slot,
@@ -98,14 +99,15 @@ class CacheProcessor(Settings, frozen=True, kw_only=True):
 
 
 def _found(value: bytes | None, key: str) -> bytes:
+    """Flows look for these words, and for those of `_added`, so they are Benthos's."""
     if value is None:
-        raise ItemError(f"the cache has no key `{key}`")
+        raise ItemError(f"operator failed for key '{key}': key does not exist")
     return value
 
 
 def _added(was_new: bool, key: str) -> None:
     if not was_new:
-        raise ItemError(f"the cache already has the key `{key}`")
+        raise ItemError(f"key already exists: {key}")
 
 
 @PROCESSORS(
@@ -117,8 +119,23 @@ class Dedupe(Settings, frozen=True, kw_only=True):
     cache: Annotated[str, Doc("The label of one of the `cache_resources`.")]
     key: Annotated[str, Doc("Interpolated.")]
     drop_on_err: Annotated[bool, Doc("If the cache fails, drop the message with a warning; else flag it.")] = False
+    strategy: Annotated[
+        Literal["FIFO", "LIFO"], Doc("Whether the first or the last message of a batch with a new key is kept.")
+    ] = "FIFO"
 
     def lower(self, component: Component) -> Steps:
+        steps = self._in_order(component)
+        if self.strategy == "FIFO":
+            return steps
+
+        def backwards(batch: Slot) -> tuple[Steps, Expr]:
+            results = new_slot("results")
+            kept = call(_reversed, call(flattened, results))
+            return (RunBatch(call(_reversed, batch), steps, results.name),), ListOf((kept,))
+
+        return on_batch(guard_of(component), backwards)
+
+    def _in_order(self, component: Component) -> Steps:
         key, is_new, caught = new_slot("key"), new_slot("is_new"), new_slot("caught")
         store = cache_named(self.cache, component)
         steps = store.steps(store.claim(key, component), is_new.name, component)
@@ -127,6 +144,10 @@ class Dedupe(Settings, frozen=True, kw_only=True):
         return per_message(
             component, Set(key.name, component.text(self.key)), *steps, If(not_(is_new), removing(component, (Drop(),)))
         )
+
+
+def _reversed(batch: Batch) -> Batch:
+    return batch[::-1]
 
 
 @PROCESSORS(

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.languages.bloblang.context import MessageSlots
-from fanfold.languages.bloblang.library.message import batch_of, error_text
+from fanfold.languages.bloblang.error_texts import error_text
+from fanfold.languages.bloblang.library.message import batch_of
 from fanfold.languages.bloblang.parameters import CallSite, IntegerExpr, StringExpr, function, method
 from fanfold.languages.bloblang.syntax import Syntax
 from fanfold.languages.bloblang.terms import ANY_ABSENCE, Term, after, coalesce, constant, either, present, with_slot

@@ -15,6 +15,7 @@ from fanfold.base.sources import note_file, note_variable
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
 from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, BloblangContext, Uses
+from fanfold.languages.bloblang.error_texts import error_text
 from fanfold.languages.bloblang.parameters import BoolExpr, CallSite, StringExpr, function
 from fanfold.languages.bloblang.paths import field, find, split_path
 from fanfold.languages.bloblang.terms import Term, constant, fold
@@ -116,10 +117,6 @@ def var(site: CallSite, name: StringExpr) -> Term:
 def _error(site: CallSite) -> Expr:
     site.context.uses.errors = True
     return site.context.message.error
-
-
-def error_text(error: ItemError | None) -> str | None:
-    return None if error is None else str(error)
 
 
 @function("error", Example("error()", None))
