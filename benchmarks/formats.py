@@ -38,7 +38,9 @@ class Conversion:
 
 CONVERSIONS = {
     "parquet-in": Conversion(".parquet", LINES, 500_000),
+    "parquet-out": Conversion(LINES, ".parquet", 500_000),
     "xlsx-in": Conversion(".xlsx", LINES, 100_000, may_hold=True),
+    "xlsx-out": Conversion(LINES, ".xlsx", 30_000),
 }
 
 

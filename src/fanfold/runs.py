@@ -17,6 +17,7 @@ from fanfold.base.errors import Abort, UsageError
 from fanfold.base.masked_values import masked, masked_context, redacted
 from fanfold.base.secrets import mask
 from fanfold.formats.bad_values import bad_values_as_text
+from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
 from fanfold.journal import folder
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 __all__ = ["FailedItem", "Run", "Summary", "failures", "history", "prune", "resume", "retry", "show", "start"]
 
 PathArgument = str | os.PathLike[str]
+_FILE_OPTIONS = ("format", "encoding", "no_apostrophe", *SheetOptions.__struct_fields__)
 _POLL_SECONDS = 0.1
 
 
@@ -88,7 +90,9 @@ def start(
 ) -> Summary:
     """Runs and records a flow.
 
-    `options` are `concurrency`, `rate`, `max_failures`, `pass_failed`, `breaker` and `token_budget`.
+    `options` are `concurrency`, `rate`, `max_failures`, `pass_failed`, `breaker` and `token_budget`, and for
+    files `format`, `encoding`, `sheet`, `delimiter`, `header_row`, `no_header`, `footer_rows`, `no_quotes` and
+    `no_apostrophe`.
     """
     from fanfold.jobs import starting
     from fanfold.jobs.request import Request
@@ -97,7 +101,9 @@ def start(
     inputs = [input] if isinstance(input, str | os.PathLike) else list(input or ())
     if input is not None and not inputs:
         raise UsageError("`input` is an empty list; leave it out to read the flow's own input")
+    for_files = {name: options.pop(name) for name in _FILE_OPTIONS if name in options}
     request = Request(
+        **for_files,
         flow=os.fspath(flow),
         input=tuple(os.fspath(path) for path in inputs),
         record=record,

@@ -107,7 +107,7 @@ def test_a_reply_that_is_not_read_as_text_keeps_its_bytes(run, service, tmp_path
     assert (tmp_path / "out").read_bytes() == b"Zo\xeb\n"
 
 
-@pytest.mark.parametrize("flow", ["output: {file: {path: '${! this.a }.parquet'}}", "steps: [target: 'file://a.xlsx']"])
+@pytest.mark.parametrize("flow", ["output: {file: {path: '${! this.a }.avro'}}", "steps: [target: 'file://a.xls']"])
 def test_a_flow_writes_no_lines_to_a_binary_format(flow, run):
     done = run(flow, "--data", "1")
     assert (done.returncode, "would write lines of text" in done.stderr) == (2, True)

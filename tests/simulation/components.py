@@ -64,7 +64,7 @@ def _weight(declaration: Declaration, usage: Usage) -> int:
 
 def _processor(name, settings, given):
     branch = {
-        "request_map": f"root = {json.dumps(given)}",
+        "request_map": f"root = {json.dumps(given, default=bytes.decode)}",
         "processors": [{name: settings}],
         "result_map": "root.<name> = content().string()",
     }

@@ -13,6 +13,7 @@ from typing import Any
 
 import yaml
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.declarations import Usage
 from simulation.components import CATALOGS, STEP_KINDS, choices
@@ -87,7 +88,22 @@ def draw_flow(random: Random) -> Flow:
         source = "{workflows: [{id: main, trigger: <input>, steps: [<steps>]}]}"
     else:
         source = "[<steps>]"
-    return Flow(dialect, _Drawing(dialect, random).part("flow", Usage(source), 0), output)
+    flow = Flow(dialect, _Drawing(dialect, random).part("flow", Usage(source), 0), output)
+    if output and random.random() < 0.4:
+        flow = replace(flow, output=random.choice(["out/results.parquet", "out/results.xlsx"]))
+    return _with_text_outputs(flow) if "serves" in flow.effects or flow.mentions("finish: true") else flow
+
+
+def _with_text_outputs(flow: Flow) -> Flow:
+    """A run that answers for its input as it goes refuses a file that is written only at the end."""
+
+    def as_text(path: str) -> str:
+        return re.sub(r"\.(parquet|xlsx)\b", ".jsonl", path)
+
+    def changed(part: Part) -> Part:
+        return replace(part, source=as_text(part.source), holes=tuple(tuple(map(changed, hole)) for hole in part.holes))
+
+    return Flow(flow.dialect, changed(flow.root), flow.output and as_text(flow.output))
 
 
 class _Drawing:

@@ -36,7 +36,7 @@ from simulation.compiling import compiled_once
 from simulation.flows import write_flow
 from simulation.machine import machine
 from simulation.network import Call, Clients, Service
-from simulation.records import SECRET, encode, ids_in
+from simulation.records import SECRET, as_lines, encode, ids_in
 from simulation.scenario import Case, History, Stop
 
 
@@ -75,6 +75,7 @@ def sandbox() -> Iterator[None]:
     with ExitStack() as undo:
         root = undo.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None))
         undo.enter_context(chdir(root))
+        undo.enter_context(patch.object(tempfile, "tempdir", root))  # A killed process leaves its files there.
         undo.enter_context(patch.dict(os.environ, FANFOLD_HOME=f"{root}/home", FANFOLD_KEY="5" * 64))
         undo.callback(send_logs_to, send_logs_to(lambda *_: None))
         for owner, name in _SET_FOR_EACH_WORLD:
@@ -182,7 +183,7 @@ class World:
             with open(f"out/{name}", "rb") as file:
                 # A draft that a kill left behind is hidden, and no result.
                 if (content := file.read()) and not name.startswith("."):
-                    files[name] = content
+                    files[name] = as_lines(name, content)
         made, acknowledged = list(self._service.calls), set(self._clients.acknowledged)
         return Observed(
             files,

@@ -26,6 +26,9 @@ from fanfold.scaling import temporal
 @config_option
 @input_options
 @click.option("-o", "--output", metavar="PATH", help="Replace this file with the results; - is standard output.")
+@click.option(
+    "--no-apostrophe", is_flag=True, help="Put no apostrophe before CSV text that looks like a formula: for programs."
+)
 @click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
 @click.option("--workflow", metavar="ID", help="The Helix workflow that gets the input (default: the first).")
 @schedule_option

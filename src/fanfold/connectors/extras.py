@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib.util import find_spec
 
 from fanfold.base.errors import UsageError
 
 
-def require_extra(extra: str, module: str, what: str, error: type[BaseException] = UsageError) -> None:
+def require_extra(extra: str, module: str, what: str, error: Callable[[str], BaseException] = UsageError) -> None:
     if find_spec(module) is None:
         raise error(f"this flow uses {what}, which {needs_extra(extra)}")
 

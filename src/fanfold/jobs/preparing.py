@@ -75,7 +75,8 @@ def prepare(
 def prepare_output(
     plan: Plan, request: Request, entries: list[Entry], compiler: Compiler | None = None
 ) -> list[Sink | None]:
-    output = None if request.output is None else files.output_sink(request.output, plan.bodies)
+    path, apostrophes = request.output, not request.no_apostrophe
+    output = None if path is None else files.output_sink(path, plan.bodies, apostrophes=apostrophes)
     return [_sink(entry, output, compiler or Compiler(plan)) for entry in entries]
 
 

@@ -37,6 +37,7 @@ class Request(Struct, frozen=True, kw_only=True):
     sheet: str | None = None
     record: str | None = None
     output: str | None = None
+    no_apostrophe: bool = False
     workflow: str | None = None
     schedule: bool = False
     action_folders: tuple[str, ...] = ()

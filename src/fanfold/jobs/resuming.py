@@ -13,6 +13,7 @@ from fanfold.base.errors import UsageError
 from fanfold.base.locks import FileLock
 from fanfold.base.sources import read_source
 from fanfold.connectors.files.positions import positions_in
+from fanfold.connectors.files.table_files import adopt_spools
 from fanfold.jobs.inputs import check_format_1_inputs, restore_inputs
 from fanfold.jobs.preparing import PreparedJob, check_files, prepare
 from fanfold.jobs.recorded import RecordedJob, manifest_of, output_files, request_of
@@ -121,8 +122,9 @@ def _restore_inputs(prepared: PreparedJob, database: Database, state: RunState) 
 
 
 def recover_outputs(job: RecordedJob) -> None:
-    """Cuts the output files back to the last commit."""
+    """Cuts the output files back to the last commit, and takes over the rows that wait for one."""
     positions, recorder = positions_in(job.session), job.recorder
     if recorder.state.endless:
         positions.adopt_files()
     positions.recover(may_have_grown=recorder.retries)
+    adopt_spools(job.session)

@@ -166,7 +166,7 @@ def test_given_values_resume():
         (files.ToTheEnd(bytes.decode), b"a\nb", ["a\nb"]),
         (files.JsonArray(), b' [1, {"a": [2]}]', [1, {"a": [2]}]),
         (files.CsvRows(";", header=False), b"a;b\n;\nc;d\n;\n", [["a", "b"], ["", ""], ["c", "d"]]),
-        (files.CsvRows(batch_count=2), b"a\n1\n2\n3", [{"a": "1"}, {"a": "2"}, {"a": "3"}]),
+        (files.InBatches(files.CsvRows(), 2), b"a\n1\n2\n3", [{"a": "1"}, {"a": "2"}, {"a": "3"}]),
         (files.Chunker(2), b"abcde", [b"ab", b"cd", b"e"]),
         (files.Matches(re.compile(rb"\d\d:")), b"x 01:a\n02:b", [b"x ", b"01:a\n", b"02:b"]),
         (files.Decompress("gzip", files.SkipBom(files.Chunker(9))), gzip.compress(b"\xef\xbb\xbfa", mtime=0), [b"a"]),

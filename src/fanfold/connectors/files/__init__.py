@@ -3,12 +3,13 @@
 from fanfold.connectors.files.by_name import INPUT_FORMATS, input_source, output_sink
 from fanfold.connectors.files.computed import ComputedFileSink, FileWrite, write_file
 from fanfold.connectors.files.encodings import LINES, Codec
-from fanfold.connectors.files.names import check_takes_lines
+from fanfold.connectors.files.formats import BinaryByName, ByFormat, check_takes_lines, require_format
 from fanfold.connectors.files.opening import STANDARD_STREAM, is_object
 from fanfold.connectors.files.scanners import (
     Chunker,
     CsvRows,
     Decompress,
+    InBatches,
     JsonArray,
     JsonDocuments,
     Lines,
@@ -27,6 +28,8 @@ __all__ = [
     "INPUT_FORMATS",
     "LINES",
     "STANDARD_STREAM",
+    "BinaryByName",
+    "ByFormat",
     "Chunker",
     "Codec",
     "ComputedFileSink",
@@ -35,6 +38,7 @@ __all__ = [
     "FileSink",
     "FileSource",
     "FileWrite",
+    "InBatches",
     "JsonArray",
     "JsonDocuments",
     "LineStream",
@@ -53,5 +57,6 @@ __all__ = [
     "input_source",
     "is_object",
     "output_sink",
+    "require_format",
     "write_file",
 ]

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, UsageError
 from fanfold.connectors.files.opening import STANDARD_STREAM
 from fanfold.connectors.files.positions import ByteRange, Position, after, checksum, positions_in
-from fanfold.connectors.files.writing import open_output, write_all
+from fanfold.connectors.files.writing import draft_of, open_output, write_all
 from fanfold.runtime.log import log
 from fanfold.runtime.session import Session
 
@@ -111,7 +111,7 @@ class AppendedFile:
         """Writes the file again, with each replacement in the place of its result, and swaps it in atomically."""
         results, path = self._positions.results_in(self._key), os.path.realpath(self.path)
         results = {name: found for name, found in results.items() if checksum(path, *found[0][:2]) == found[0][2]}
-        temporary = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.fanfold")
+        temporary = draft_of(path)
         with open(path, "rb") as old, open(temporary, "w+b") as new:
             new.write(head)
             moved = {}

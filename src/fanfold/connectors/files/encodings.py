@@ -45,11 +45,11 @@ class BodyEncoder:
                 return self.bodies.encode_lines(bodies), []
             except UNWRITABLE:
                 pass  # The slow way finds which body it was.
-        parts, refused = self.framed(bodies)
+        parts, refused = encode_each(bodies, self.frame)
         return b"".join(parts), refused
 
-    def framed(self, bodies: list[Any]) -> tuple[list[bytes], Refusals]:
-        return encode_each(bodies, lambda body: self.codec.frame(self.bodies.encode(body)))
+    def frame(self, body: Any) -> bytes:
+        return self.codec.frame(self.bodies.encode(body))
 
     @property
     def details(self) -> Any:
@@ -81,6 +81,17 @@ def encode_each(bodies: Iterable[Any], encode: Callable[[Any], T]) -> tuple[list
         except UNWRITABLE as error:
             refused.append((position, unwritable(error)))
     return encoded, refused
+
+
+def encode_in_halves(bodies: list[Any], encode: Callable[[list[Any]], T]) -> tuple[list[T], Refusals]:
+    """Encodes the bodies together. If one cannot be written, each half is tried by itself, until it stands alone."""
+    try:
+        return [encode(bodies)], []
+    except UNWRITABLE as error:
+        if not (half := len(bodies) // 2):
+            return [], [(0, unwritable(error))]
+    (first, refused), (second, more) = encode_in_halves(bodies[:half], encode), encode_in_halves(bodies[half:], encode)
+    return first + second, refused + [(half + at, why) for at, why in more]
 
 
 def unwritable(error: Exception) -> ItemError:

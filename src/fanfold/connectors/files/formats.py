@@ -1,23 +1,28 @@
-"""Lists the formats that a file's name can imply, each with how it is read."""
+"""Lists the formats that a file's name can imply, each with how it is read and, if it is binary, written."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError, UsageError
+from fanfold.base.spans import Span
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.files.columns import check_columns
-from fanfold.connectors.files.names import UNSUPPORTED_SUFFIXES, suffix_of
+from fanfold.connectors.files.names import BINARY_SUFFIXES, UNSUPPORTED_SUFFIXES, suffix_of
 from fanfold.connectors.files.opening import ByteInput
 from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
 from fanfold.connectors.files.seekable import seekable
 from fanfold.formats.compression import split_suffix
 from fanfold.formats.csv import SheetOptions
 from fanfold.runtime.ports import Records
+
+if TYPE_CHECKING:
+    from fanfold.formats.tables import TableWriter
 
 DELIMITERS = {"csv": ",", "tsv": "\t"}
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -31,8 +36,9 @@ class FileFormat(Struct, frozen=True):
     suffixes: tuple[str, ...] = ()
     opening: bytes = b""
     """The first bytes of every file of a binary format."""
-    library: str = ""
-    """A module that only its extra brings."""
+    libraries: tuple[str, ...] = ()
+    """The modules that only its extra brings."""
+    writer: Callable[[], TableWriter] | None = None
     check: Callable[[str, ByFormat], None] | None = None
     """Is given a file's name, and raises UsageError if the user has not said enough to read it."""
 
@@ -123,6 +129,18 @@ def _scan_workbook(source: ByteInput, given: ByFormat) -> Iterator[Records]:
     return scan_workbook(source, given.sheet)
 
 
+def _parquet_writer() -> TableWriter:
+    from fanfold.formats.parquet.writing import ParquetWriter
+
+    return ParquetWriter()
+
+
+def _workbook_writer() -> TableWriter:
+    from fanfold.formats.xlsx.writing import WorkbookWriter
+
+    return WorkbookWriter()
+
+
 def _scan_xml(source: ByteInput, given: ByFormat) -> Iterator[Records]:
     from fanfold.connectors.files.xml_records import scan_xml
 
@@ -143,8 +161,10 @@ FORMATS = {
     "tsv": FileFormat(partial(_scan_table, delimiter=DELIMITERS["tsv"]), (".tsv",)),
     "lines": FileFormat(_scan_lines),
     "xml": FileFormat(_scan_xml, (".xml",), check=_check_xml),
-    "parquet": FileFormat(_scan_parquet, (".parquet", ".pq"), b"PAR1\x15", "pyarrow"),
-    "xlsx": FileFormat(_scan_workbook, (".xlsx", ".xlsm"), b"PK\x03\x04", "python_calamine"),
+    "parquet": FileFormat(_scan_parquet, (".parquet", ".pq"), b"PAR1\x15", ("pyarrow",), _parquet_writer),
+    "xlsx": FileFormat(
+        _scan_workbook, (".xlsx", ".xlsm"), b"PK\x03\x04", ("python_calamine", "xlsxwriter"), _workbook_writer
+    ),
 }
 _FORMAT_OF_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 _FORMAT_OF_OPENING = {format.opening: name for name, format in FORMATS.items() if format.opening}
@@ -159,7 +179,43 @@ def binary_format_of(path: str) -> str | None:
     return format if format and FORMATS[format].opening else None
 
 
-def require_format(format: str, error: type[BaseException] = UsageError) -> None:
+def is_table_file(path: str) -> bool:
+    """Tells whether an output of this name is written in a binary format, which is already compressed."""
+    return split_suffix(path)[1] is None and binary_format_of(path) is not None and suffix_of(path) != ".xlsm"
+
+
+def writer_for(path: str, error: Callable[[str], BaseException] = UsageError) -> TableWriter:
+    """The path must be one that `is_table_file`. Raises the error if the format's extra is not installed."""
+    require_format(format := _FORMAT_OF_SUFFIX[suffix_of(path)], error)
+    make = FORMATS[format].writer
+    assert make is not None
+    return make()
+
+
+def as_named(path: str, content: bytes) -> bytes:
+    """Gives the content for a whole file. JSON for a name such as `a.parquet` becomes that format. Raises ItemError."""
+    if not is_table_file(path):
+        return content
+    format = _FORMAT_OF_SUFFIX[suffix_of(path)]
+    if content.startswith((FORMATS[format].opening[:3], _OLD_WORKBOOK)):  # So do the encrypted ones.
+        return content
+    if content.lstrip()[:1] not in (b"{", b"["):
+        raise ItemError(f"the body is neither {format} nor rows in JSON, as {path[:200]!r} needs", kind="output")
+    from fanfold.formats.archives import unpack_json_documents
+
+    writer = writer_for(path, ItemError)
+    return writer.file_of([writer.take(unpack_json_documents(content))])
+
+
+def check_takes_lines(path_end: str, span: Span, hint: str, *, as_rows: bool = True) -> None:
+    """Raises FlowError if a flow cannot write lines, or rows in their place, to a file whose path ends like this."""
+    if as_rows and is_table_file(name := f"name{path_end}"):
+        require_format(_FORMAT_OF_SUFFIX[suffix_of(name)], partial(flow_error, span=span))
+    elif (suffix := suffix_of(f"name{path_end}")) in BINARY_SUFFIXES:
+        raise flow_error(f"this would write lines of text to a {suffix} file", span, hint)
+
+
+def require_format(format: str, error: Callable[[str], BaseException] = UsageError) -> None:
     """Raises the error if the format's extra is not installed."""
-    if library := FORMATS[format].library:
+    for library in FORMATS[format].libraries:
         require_extra(format, library, f"the format {format}", error)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from fanfold.base.diagnostics import flow_error
-from fanfold.base.spans import Span
 from fanfold.formats.compression import split_suffix
 
 BINARY_SUFFIXES = frozenset(
@@ -25,9 +23,3 @@ UNSUPPORTED_SUFFIXES = (
 def suffix_of(path: str) -> str:
     """`a.CSV.gz` gives `.csv`."""
     return os.path.splitext(split_suffix(path)[0])[1].lower()
-
-
-def check_takes_lines(path_end: str, span: Span, hint: str) -> None:
-    """Raises FlowError if a flow would write lines to a file whose path ends like this."""
-    if (suffix := suffix_of(f"name{path_end}")) in BINARY_SUFFIXES:
-        raise flow_error(f"this would write lines of text to a {suffix} file", span, hint)

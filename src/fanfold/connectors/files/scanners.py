@@ -282,13 +282,23 @@ def _without_bad_values(elements: list[Any], splits: bool) -> Iterator[Records]:
 class CsvRows(CsvOptions, _OfText, frozen=True):
     """An object of text for each row, or without a header an array."""
 
-    batch_count: int = 1
-
     def scan(self, source: ByteInput) -> Iterator[Records]:
         from fanfold.connectors.files.sheets import scan_rows
 
-        blocks = scan_rows(source, self)
-        return _in_batches(blocks, self.batch_count) if self.batch_count > 1 else blocks
+        return scan_rows(source, self)
+
+
+class InBatches(Scanner, frozen=True):
+    """The records of another scanner, which enter the flow so many at a time."""
+
+    of: Scanner
+    size: int
+
+    def check(self, name: str) -> None:
+        self.of.check(name)
+
+    def scan(self, source: ByteInput) -> Iterator[Records]:
+        return _in_batches(self.of.scan(source), self.size) if self.size > 1 else self.of.scan(source)
 
 
 def _in_batches(blocks: Iterator[Records], size: int) -> Iterator[Records]:
@@ -380,6 +390,9 @@ class LineStream(Scanner, frozen=True):
     """One record, whose body is an iterator over the records of another scanner. An unreadable one is a BadValue."""
 
     of: Scanner
+
+    def check(self, name: str) -> None:
+        self.of.check(name)
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
         yield Records([self._bodies(ByteInput(source.name, source.chunks))], lazy=True)

@@ -10,8 +10,10 @@ from typing import Any
 
 from fanfold.base.errors import Abort
 from fanfold.connectors.files.appending import AppendedFile
-from fanfold.connectors.files.encodings import LINES, BodyEncoder, Codec, Refusals
+from fanfold.connectors.files.encodings import LINES, BodyEncoder, Codec, Refusals, encode_each
+from fanfold.connectors.files.formats import as_named, is_table_file
 from fanfold.connectors.files.opening import STANDARD_STREAM, ByteInput, open_path, read_chunks
+from fanfold.connectors.files.table_files import TableFile, refusing, table_files
 from fanfold.connectors.files.writing import replace_file, write_error, writing
 from fanfold.formats.compression import compress
 from fanfold.formats.json import BodyFormat
@@ -127,7 +129,7 @@ class FileSink(BodySink):
         return self._opened().append(data, self.encoding.details) if data else 0
 
     def _replace(self, bodies: list[Any]) -> Refusals:
-        parts, refused = self.encoding.framed(bodies)
+        parts, refused = encode_each(bodies, lambda body: as_named(self.path, self.encoding.frame(body)))
         if parts:
             with writing(self.path):
                 replace_file(self.path, parts[-1:])
@@ -163,6 +165,36 @@ class FileSink(BodySink):
         return ByteInput(self.path, content).decompressed(self._compression).chunks if self._compression else content
 
 
+class TableFileSink(FileSink):
+    """Writes to a Parquet file or a workbook, which appears whole when the run ends or stops."""
+
+    def __init__(self, path: str, bodies: BodyFormat, *, replaces: bool = False) -> None:
+        super().__init__(path, BodyEncoder(bodies), replaces=replaces)
+
+    @property
+    def only_appends(self) -> bool:
+        return False
+
+    async def open(self, session: Session) -> None:
+        self.session = session
+        self._table()
+
+    def begin(self) -> None:
+        self._table().begin()
+
+    def _write(self, bodies: list[Any], name: str | None) -> Refusals:
+        return self._table().add(bodies, name)
+
+    def _table(self) -> TableFile:
+        assert self.session is not None
+        with refusing(self.path):
+            return table_files(self.session).at(self.path, replaces=self._replaces)
+
+    async def aclose(self) -> None:
+        if self.session is not None:
+            table_files(self.session).publish(self.path)
+
+
 def _ends_in_mid_line(path: str) -> bool:
     with suppress(OSError), open_path(path, "rb") as file:
         file.seek(-1, os.SEEK_END)
@@ -172,7 +204,7 @@ def _ends_in_mid_line(path: str) -> bool:
 
 def file_sink(path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:
     """A flow's own output, which appends."""
-    return FileSink(path, BodyEncoder(bodies, codec))
+    return TableFileSink(path, bodies) if takes_rows(path, codec) else FileSink(path, BodyEncoder(bodies, codec))
 
 
 def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LINES) -> FileSink:
@@ -183,4 +215,10 @@ def appender(session: Session, path: str, bodies: BodyFormat, codec: Codec = LIN
         sink.session = session
         return sink
 
-    return session.resource((FileSink, os.path.normpath(path), bodies, codec), make)
+    keep = session.resource if session.finite or not takes_rows(path, codec) else session.local
+    return keep((FileSink, os.path.normpath(path), bodies, codec), make)
+
+
+def takes_rows(path: str, codec: Codec) -> bool:
+    """Where the name implies Parquet or a workbook, each line is a row of that."""
+    return is_table_file(path) and codec == LINES

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice, repeat, zip_longest
 from typing import Any
 
-from fanfold.base import limits
-from fanfold.base.errors import ItemError
-from fanfold.connectors.files.encodings import UNWRITABLE, BodyEncoder, Refusals, unwritable
+from fanfold.connectors.files.encodings import BodyEncoder, Refusals, encode_in_halves
 from fanfold.connectors.files.rows import whole_lines
 from fanfold.formats.csv import BYTE_ORDER_MARK, write_columns
 from fanfold.formats.csv_rows import CsvSyntax, row_reader
 from fanfold.formats.json import BodyFormat, parse_json
 from fanfold.formats.sheets import defused
+from fanfold.formats.tables import check_width, rows_of
 
 _NUMBERS = frozenset({int, float, bool})
 _REWRITTEN_ROWS = 1000
@@ -29,8 +27,10 @@ class TableEncoder(BodyEncoder):
 
     has_header = True
 
-    def __init__(self, bodies: BodyFormat, delimiter: str) -> None:
+    def __init__(self, bodies: BodyFormat, delimiter: str, *, apostrophes: bool = True) -> None:
+        """With `apostrophes`, text that a spreadsheet would run as a formula gets one."""
         super().__init__(bodies)
+        self._escaped = defused if apostrophes else list[str]
         self._delimiter = delimiter
         self._columns: list[str] = []
         self._in_header = 0
@@ -54,16 +54,16 @@ class TableEncoder(BodyEncoder):
         return (BYTE_ORDER_MARK + write_columns([[name] for name in self._columns], self._delimiter)).encode()
 
     def encode(self, bodies: list[Any]) -> tuple[bytes, Refusals]:
-        """If a body cannot be written, each half is tried on its own, until that body stands alone."""
-        try:
-            self._columns, text = self._encoded(_records(bodies))
-        except UNWRITABLE as error:
-            if not (half := len(bodies) // 2):
-                return b"", [(0, unwritable(error))]
-            (first, refused), (second, more) = self.encode(bodies[:half]), self.encode(bodies[half:])
-            text = b"".join(self.converted(iter([first]), starts_file=False)) + second
-            return text, refused + [(half + at, why) for at, why in more]
-        return text, []
+        parts, refused = encode_in_halves(bodies, self._take)
+        width = len(self._columns)
+        texts = (text if had == width else b"".join(self.converted(iter([text]), False)) for had, text in parts)
+        return b"".join(texts), refused
+
+    def _take(self, bodies: list[Any]) -> tuple[int, bytes]:
+        """Gives how many columns there are by now, and the rows."""
+        rows = rows_of(bodies)
+        self._columns, text = self._encoded(rows if all(rows) else [row or {"value": ""} for row in rows])
+        return len(self._columns), text
 
     def converted(self, content: Iterator[bytes], starts_file: bool) -> Iterable[bytes]:
         rows = islice(self._rows(content), starts_file, None)
@@ -81,19 +81,16 @@ class TableEncoder(BodyEncoder):
         if self._cells(keys) != keys:
             records = [dict(zip(self._cells(list(record)), record.values(), strict=True)) for record in records]
         names = list(dict.fromkeys(self._columns + self._cells(keys)))
-        if len(names) > limits.TABLE_COLUMNS:
-            raise ItemError(f"the table would be over the limit of {limits.TABLE_COLUMNS:,} columns", kind="output")
+        check_width(len(names))
         "".join(names).encode()  # A lone surrogate in a name fails its body, and not the run.
         columns = [self._cells(list(map(dict.get, records, repeat(name), repeat("")))) for name in names]
         return names, write_columns(columns, self._delimiter).encode()
 
     def _cells(self, values: list[Any]) -> list[str]:
-        try:
-            return defused(values)
-        except TypeError:  # Not all are text.
-            if _NUMBERS.issuperset(map(type, values)):
-                return self.bodies.json(values)[1:-1].decode().split(",")
-            return defused(list(map(self._cell, values)))
+        kinds = set(map(type, values))
+        if values and kinds <= _NUMBERS:
+            return self.bodies.json(values)[1:-1].decode().split(",")
+        return self._escaped(values if kinds <= {str} else list(map(self._cell, values)))
 
     def _cell(self, value: Any) -> str:
         if value is None or isinstance(value, str):
@@ -102,19 +99,3 @@ class TableEncoder(BodyEncoder):
             return value.decode()
         written = self.bodies.json(value)
         return str(parse_json(written)) if written.startswith(b'"') else written.decode()
-
-
-def _records(bodies: list[Any]) -> list[dict[Any, Any]]:
-    if {dict}.issuperset(map(type, bodies)) and all(bodies):
-        return bodies
-    return [record or {"value": ""} for body in bodies for record in _records_of(body)]
-
-
-def _records_of(body: Any) -> list[dict[Any, Any]]:
-    """An object is a row and a list of objects a row each. Anything else goes in the column `value`."""
-    if type(body) is bytes:
-        with suppress(ItemError):
-            body = parse_json(body)
-    if type(body) is list and all(isinstance(part, dict) for part in body):
-        return body
-    return [body if isinstance(body, dict) else {"value": body}]

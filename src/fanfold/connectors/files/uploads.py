@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError, UsageError
+from fanfold.connectors.files.formats import as_named
 from fanfold.connectors.files.objects import ObjectStore, S3Access, check_name, store_for
 from fanfold.connectors.files.opening import reason
 
@@ -38,6 +40,7 @@ async def put_object(call: Call, request: ObjectWrite) -> None:
     import asyncio
 
     check_name(request.url)
+    request = replace(request, content=as_named(request.url, request.content))
     try:
         store = store_for(request.url, request.access)
     except UsageError as error:

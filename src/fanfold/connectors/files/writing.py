@@ -49,6 +49,12 @@ def write_all(file: io.FileIO, data: bytes | memoryview) -> None:
         rest = rest[written or 0 :]
 
 
+def draft_of(path: str) -> str:
+    """Gives the hidden name under which a file is written again, before it is swapped in."""
+    folder, name = os.path.split(os.path.realpath(path))
+    return os.path.join(folder, f".{name}.fanfold")
+
+
 def replace_file(path: str, chunks: Iterable[bytes]) -> None:
     """A reader sees the old content or the new, never a part. A device or a pipe is only written to."""
     if path == STANDARD_STREAM or (os.path.exists(path) and not is_plain_file(path)):

@@ -222,9 +222,9 @@ class StdoutTarget(Destination, frozen=True, kw_only=True):
         _append(at, "-", parts)
 
 
-@TARGETS("file", aliases=("s3", "gs"), simulated=[Usage("target: file://<file>.jsonl", "appends")])
+@TARGETS("file", aliases=("s3", "gs"), simulated=[Usage("target: file://<file>.<jsonl|jsonl|parquet>", "appends")])
 class FileTarget(Destination, frozen=True, kw_only=True):
-    """Writes the body, ending in a newline. Missing folders are created."""
+    """Writes the body, ending in a newline. Missing folders are created. A `.parquet` or `.xlsx` file gets rows."""
 
     mode: Annotated[Literal["append", "overwrite"], Doc("`overwrite` replaces the file atomically.")] = "append"
 

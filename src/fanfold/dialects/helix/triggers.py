@@ -11,7 +11,9 @@ from fanfold.base import limits
 from fanfold.base.declarations import Catalog, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings
-from fanfold.connectors.files import FileSource, LineStream
+from fanfold.connectors.files import ByFormat, FileSource, LineStream
+from fanfold.connectors.files.formats import binary_format_of
+from fanfold.connectors.files.sheet_fields import FooterRows, HeaderRow, NoHeader, SheetName, workbook_scanner
 from fanfold.connectors.http.access import AccessSettings, CorsSettings, LoginSettings
 from fanfold.dialects.helix.exchange import DROPPED, scanner_of
 from fanfold.dialects.helix.fields import DURATION, POSITIVE_DURATION
@@ -30,6 +32,7 @@ TRIGGERS = Catalog(
     hint="use direct://, http://, kafka://, file://, s3://, stdin:// or timer://",
 )
 Format = Literal["json", "text", "jsonl", "csv", "lines"]
+FileFormat = Literal["json", "text", "jsonl", "csv", "lines", "parquet", "xlsx"]
 _FORMAT_OF_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _USUAL_PORTS = {"http": 80, "https": 443}
 _COUNTER = "HelixTimerCounter"
@@ -125,15 +128,24 @@ class HttpTrigger(Trigger, frozen=True, kw_only=True):
 @TRIGGERS(
     "file",
     aliases=("s3", "gs"),
-    simulated=[Usage("file://<lines>"), Usage("file://<scanned>?format=json&stream=true", "reads-document")],
+    simulated=[
+        Usage("file://<lines>"),
+        Usage("file://<scanned>?format=json&stream=true", "reads-document"),
+        Usage("file://<scanned>?format=parquet", "reads-parquet"),
+    ],
 )
 class FileTrigger(Trigger, frozen=True, kw_only=True):
     """Reads each file that the path or glob matches, once, in name order. The header `HelixFileName` names it."""
 
     format: Annotated[
-        Format | None, Doc("`json` and `text` give one exchange, the others one a line. By default the suffix decides.")
+        FileFormat | None,
+        Doc("`json` and `text` give one exchange, the others one a line or row. By default the suffix decides."),
     ] = None
     stream: Annotated[bool, _STREAM] = False
+    sheet: SheetName = None
+    header_row: HeaderRow = None
+    no_header: NoHeader = False
+    footer_rows: FooterRows = None
 
     def source(self, at: HelixLowering, uri: Uri) -> Callable[[], Source]:
         return partial(self._open, local_path(uri), self._format(uri), _file_headers)
@@ -144,10 +156,14 @@ class FileTrigger(Trigger, frozen=True, kw_only=True):
         at.header_names.add("HelixFileName")
 
     def _format(self, uri: Uri) -> str:
-        return self.format or _FORMAT_OF_SUFFIX.get(os.path.splitext(uri.path)[1].lower(), "text")
+        suffix = os.path.splitext(uri.path)[1].lower()
+        return self.format or _FORMAT_OF_SUFFIX.get(suffix) or binary_format_of(uri.path) or "text"
 
     def _open(self, path: str, body_format: str, headers: Any) -> Source:
-        scanner = scanner_of(body_format)
+        if body_format in ("parquet", "xlsx"):
+            scanner = workbook_scanner(self) if body_format == "xlsx" else ByFormat(body_format)
+        else:
+            scanner = scanner_of(body_format)
         streams = self.stream and body_format not in ("json", "text")
         return FileSource([path], LineStream(scanner) if streams else scanner, metadata=headers)
 

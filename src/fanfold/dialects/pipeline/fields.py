@@ -14,7 +14,17 @@ def _catalog(kind: str, *modules: str) -> Catalog:
     return Catalog(kind, "fanfold.dialects.pipeline", modules, hint=hint)
 
 
-_PROCESSOR_TOPICS = ("content", "splitting", "logging", "batches", "control", "branching", "state", "parsing")
+_PROCESSOR_TOPICS = (
+    "content",
+    "splitting",
+    "logging",
+    "batches",
+    "control",
+    "branching",
+    "state",
+    "parquet",
+    "parsing",
+)
 
 
 # An entry is a `Settings` class with a method `lower(component)`, or, where the YAML is no map of fields, a function

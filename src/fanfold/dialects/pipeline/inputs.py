@@ -32,6 +32,7 @@ Wrap = Callable[[Expr], Expr]
 
 Replays = Annotated[bool, Doc("Whether an output that is unavailable is tried again.")]
 DeletesFiles = Annotated[bool, Doc("Delete each file once all of its items are committed.")]
+BatchCount = Annotated[int, Doc("Rows in each batch."), Range(1)]
 InputPaths = Annotated[list[str], Doc("Files, in order. A glob may hold `**`.")]
 
 
@@ -142,16 +143,27 @@ class CsvInput(Settings, frozen=True, kw_only=True):
     parse_header_row: Annotated[bool, Doc("The first row names the columns.")] = True
     delimiter: Delimiter = ","
     lazy_quotes: Annotated[bool, Doc("Allow stray quotes.")] = False
-    batch_count: Annotated[int, Doc("Rows in each batch."), Range(1)] = 1
+    batch_count: BatchCount = 1
     delete_on_finish: DeletesFiles = False
     auto_replay_nacks: Replays = True
 
     def lower(self, component: Component) -> LoweredInput:
         arrives(component, "finite", replays=self.auto_replay_nacks)
-        rows = files.CsvRows(
-            self.delimiter, self.parse_header_row, self.lazy_quotes, lists_header=True, batch_count=self.batch_count
-        )
-        return _reading(self.paths, rows, self.delete_on_finish)
+        rows = files.CsvRows(self.delimiter, self.parse_header_row, self.lazy_quotes, lists_header=True)
+        return _reading(self.paths, files.InBatches(rows, self.batch_count), self.delete_on_finish)
+
+
+@INPUTS("parquet", simulated=[Usage("parquet: {paths: [<scanned>]}", "reads-parquet")])
+class ParquetInput(Settings, frozen=True, kw_only=True):
+    """Reads Parquet files: an object for each row."""
+
+    paths: InputPaths
+    batch_count: BatchCount = 1
+    auto_replay_nacks: Replays = True
+
+    def lower(self, component: Component) -> LoweredInput:
+        arrives(component, "finite", replays=self.auto_replay_nacks)
+        return _reading(self.paths, files.InBatches(files.ByFormat("parquet"), self.batch_count), deletes=False)
 
 
 @INPUTS(

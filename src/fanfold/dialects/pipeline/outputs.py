@@ -181,11 +181,12 @@ class StdoutOutput(Settings, frozen=True, kw_only=True):
     simulated=[
         Usage("file: {path: <file>.jsonl}"),
         Usage("file: {path: '<file>-${! this.n % 3 }.jsonl'}"),
+        Usage("file: {path: '<file><-${! this.n % 3 }|>.<parquet|xlsx>'}"),
         Usage("file: {path: '<file>-${! counter() }.json', codec: all-bytes}", "races"),
     ],
 )
 class FileOutput(Settings, frozen=True, kw_only=True):
-    """Appends to a file, which is created with its folders."""
+    """Appends to a file, which is created with its folders. A `.parquet` or `.xlsx` file gets a row for each line."""
 
     path: Annotated[str, Doc("Interpolated. A value may name a file or folder, but holds no slash.")]
     codec: CodecField = files.LINES
@@ -201,7 +202,7 @@ class FileOutput(Settings, frozen=True, kw_only=True):
                 values.append(part.value)
         if not self.codec.replace and self.codec.delimiter:
             hint = "name it .jsonl, or if each message is such a file, use `codec: all-bytes`"
-            files.check_takes_lines(template[-1], self.span("path"), hint)
+            files.check_takes_lines(template[-1], self.span("path"), hint, as_rows=self.codec == files.LINES)
         if files.is_object(template[0]):
             return self._in_store(component, tuple(template), values)
         if not values:

@@ -12,6 +12,7 @@ from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.base.spans import Span
 from fanfold.connectors import files
 from fanfold.connectors.fields import Ignored, bytes_pattern
+from fanfold.connectors.files.sheet_fields import FooterRows, HeaderRow, NoHeader, SheetName, workbook_scanner
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import SCANNERS, ScannerField
 from fanfold.dialects.pipeline.processors.content import Algorithm
@@ -43,7 +44,9 @@ def lower_scanner(written: Any, component: Component) -> files.Scanner:
 class Scanned(Settings, frozen=True, kw_only=True):
     """The fields of an input that reads a stream of bytes."""
 
-    scanner: Annotated[ScannerField, Doc("How to cut it into messages; by default `lines`.")] = None
+    scanner: Annotated[
+        ScannerField, Doc("How to cut it into messages; by default `lines`, or rows for a `.parquet` or `.xlsx` file.")
+    ] = None
     codec: Annotated[
         str,
         Doc(
@@ -59,8 +62,10 @@ class Scanned(Settings, frozen=True, kw_only=True):
         if self.scanner is not None:
             return lower_scanner(self.scanner, component)
         lines = files.Lines(max_bytes=self.max_buffer, omit_blank=component.flow.parses_json)
+        if not self.codec:
+            return files.BinaryByName(lines)
         try:
-            return _from_codec(self.codec, lines, to_the_end(component), self.span("codec")) if self.codec else lines
+            return _from_codec(self.codec, lines, to_the_end(component), self.span("codec"))
         except ValueError as error:
             raise flow_error(str(error), self.span("codec")) from None
 
@@ -140,6 +145,27 @@ class CsvSettings(Settings, frozen=True, kw_only=True):
 
     def lower(self, component: Component) -> files.Scanner:
         return files.CsvRows(self.custom_delimiter, self.parse_header_row, self.lazy_quotes, self.continue_on_error)
+
+
+@SCANNERS("parquet", simulated=[Usage("parquet: {}", "reads-parquet")])
+class ParquetSettings(Settings, frozen=True, kw_only=True):
+    """A message for each row of a Parquet file, of any size."""
+
+    def lower(self, component: Component) -> files.Scanner:
+        return files.ByFormat("parquet")
+
+
+@SCANNERS("xlsx", unsimulated="its rows cannot hold the simulator's nested records")
+class XlsxSettings(Settings, frozen=True, kw_only=True):
+    """A message for each row of a workbook's sheet, whose header is found as `--input` finds it."""
+
+    sheet: SheetName = None
+    header_row: HeaderRow = None
+    no_header: NoHeader = False
+    footer_rows: FooterRows = None
+
+    def lower(self, component: Component) -> files.Scanner:
+        return workbook_scanner(self)
 
 
 @SCANNERS("chunker", unsimulated="it cuts records apart")

@@ -13,8 +13,8 @@ from pyarrow import types
 from fanfold.base.exact_floats import read_float
 from fanfold.formats.bad_values import BadValue
 from fanfold.formats.csv import objects_maker
-from fanfold.formats.json import compact_json
 from fanfold.formats.sheets import column_names, iso_duration
+from fanfold.formats.tables import key_text
 
 NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 """JSON has no such numbers, so each becomes a bad value with that text, which only Parquet takes back."""
@@ -114,14 +114,10 @@ def _lists(array: Any, where: str) -> list[Any]:
 
 def _maps(array: Any, where: str) -> list[Any]:
     def as_object(entries: list[dict[str, Any]]) -> dict[str, Any]:
-        return {_key_text(key): value for key, value in map(dict.values, entries)}
+        return {key_text(key): value for key, value in map(dict.values, entries)}
 
     entry = pa.field("entries", pa.struct([array.type.key_field, array.type.item_field]), nullable=False)
     return _each(_lists(array.cast(pa.list_(entry)), where), as_object)
-
-
-def _key_text(key: Any) -> str:
-    return key if isinstance(key, str) else compact_json(key).decode().strip('"')
 
 
 def _extended(array: Any, where: str) -> list[Any]:

@@ -13,11 +13,12 @@ import python_calamine as calamine
 
 from fanfold.base.diagnostics import suggestion
 from fanfold.base.errors import ItemError
+from fanfold.base.exact_floats import SURE_DIGITS
 from fanfold.formats.sheets import iso_duration
 from fanfold.formats.xlsx.markup import SheetMarkup
 
 _BLOCK_CELLS = 8192
-_LARGEST_WHOLE = 2.0**53
+_LARGEST_WHOLE = 10.0**SURE_DIGITS
 
 
 class Workbook:

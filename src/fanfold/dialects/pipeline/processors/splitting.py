@@ -63,9 +63,8 @@ class Unarchive(Settings, frozen=True, kw_only=True):
 
     def lower(self, component: Component) -> Steps:
         component.flow.decoding.is_needed |= self.format.startswith(("csv", "lines", "json"))
-        parts, caught = self._parts(), new_slot("caught")
-        expand = Expand(component.name, parts, caught.name, (flagging(component, caught),), component.span)
-        expand = replace(expand, divides=f"{self.format} {self.field}", keeps_error=component.dead_letters_failed)
+        caught = new_slot("caught")
+        expand = expanding(component, self._parts(), f"{self.format} {self.field}", caught)
         if self.format not in _NAME_KEYS:
             return (expand,)
         name = call(with_metadata, Slot(METADATA), Const(_NAME_KEYS[self.format]), element(Slot(BODY), 0))
@@ -96,6 +95,12 @@ class Unarchive(Settings, frozen=True, kw_only=True):
         from fanfold.formats.csv import parse_strict_csv
 
         return partial(parse_strict_csv, delimiter=delimiter or ",", warn=warner("unarchive"))
+
+
+def expanding(component: Component, parts: Expr, divides: str, caught: Slot) -> Expand:
+    """Replaces a message by its parts. One that has none to give stays, failed, and its error is also in `caught`."""
+    expand = Expand(component.name, parts, caught.name, (flagging(component, caught),), component.span)
+    return replace(expand, divides=divides, keeps_error=component.dead_letters_failed)
 
 
 @selects

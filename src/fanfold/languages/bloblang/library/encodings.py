@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from fanfold.base.declarations import Example
-from fanfold.base.errors import ItemError
+from fanfold.base.errors import Abort, ItemError
 from fanfold.base.exact_floats import read_float
 from fanfold.base.traits import bytewise, inline
 from fanfold.formats import compression
@@ -97,6 +97,17 @@ def parse_csv(
     if lazy_quotes:
         return csv.parse_csv(subject, delimiter, header=parse_header_row, lazy_quotes=True, warn=warner("parse_csv"))
     return csv.parse_strict_csv(subject, delimiter, header=parse_header_row, warn=warner("parse_csv"))
+
+
+@method("parse_parquet", Example('"no".parse_parquet().catch([])', []))
+@bytewise
+def parse_parquet(subject: bytes, byte_array_as_string: bool = False) -> list[Any]:
+    """Reads a Parquet file as an object for each row. The parameter has no effect."""
+    try:
+        from fanfold.formats.parquet.reading import ParquetReader
+    except ImportError:
+        raise Abort("this flow uses parse_parquet, which needs the extra `parquet`: pip install pyarrow") from None
+    return ParquetReader(subject).rows()
 
 
 @method("parse_logfmt", Example('"a=1 b=\\"x y\\"".parse_logfmt()', {"a": "1", "b": "x y"}))
