@@ -195,6 +195,12 @@ RETRIED = {
     "a random value": config(
         LINES, {"mutation": "meta token = uuid_v4()"}, http("/first", headers={"X-Token": "${! @token }"}), http()
     ),
+    "made-up values": config(
+        LINES,
+        {"mutation": 'meta token = [ulid(), snowflake_id(), fake("email")].join("/")'},
+        http("/first", headers={"X-Token": "${! @token }"}),
+        http(),
+    ),
     "dedupe": config(
         LINES, {"dedupe": {"cache": "seen", "key": "${! this.id }"}}, FIRST, http(), cache_resources=CACHES["memory"]
     ),

@@ -24,6 +24,7 @@ _IN_A_LOGIN = (
     r"(?:\"? ?[:=] ?(?=\"[^\"]|env\()\"?|=)(env\(.*?\)|(?<=\")[^\"]+|[^\s&\"']+)"
 )
 """A field of a body that a mapping, a script or a form spells out."""
+_JWT_SECRET = r"_jwt_\w+\( *(?:signing_secret: *)?\"*(env\(.*?\)|(?<=\")[^\"]+)"
 _MAPS_OF_PARAMETERS = ("headers", "params")
 _FIELDS = ("password", "credentials", "client_secret")
 _SETTERS = ("set-header", "set-property")
@@ -132,6 +133,8 @@ def as_recorded_path(path: str) -> str:
 def _ranges_in_login(text: str) -> Iterator[tuple[int, int, str]]:
     if "_secret" in text or "_token" in text or "password" in text:
         yield from ((*found.span(2), found[1]) for found in re.finditer(_IN_A_LOGIN, text))
+    if "_jwt_" in text:
+        yield from ((*found.span(1), "signing_secret") for found in re.finditer(_JWT_SECRET, text))
 
 
 def _ranges(text: str) -> Iterator[tuple[int, int, str]]:

@@ -11,7 +11,7 @@ DECLARATIONS = [declaration for catalog in catalogs() for declaration in catalog
 
 @pytest.mark.parametrize("declaration", DECLARATIONS, ids=usage)
 def test_examples(declaration):
-    assert declaration.description and declaration.examples
+    assert declaration.description and (declaration.examples or declaration.options["needs_flow"])
     for example in declaration.examples:
         result = evaluate(example.source, b"" if example.given is None else example.given)
         assert repr(result) == repr(example.gives)

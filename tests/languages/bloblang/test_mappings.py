@@ -48,7 +48,7 @@ def test_computed_floats_are_spelled_as_go_spells_them():
     ("mapping", "message"),
     [
         ("root = this.a.lenght()", "did you mean `length`"),
-        ("root = this.a[0]", r"\.index\(0\)"),
+        ("root = this.a[0:1:2:3]", "expected `]`"),
         ("root = 'a'", "double quotes"),
         ("root.a=1", "a space on each side"),
         ("root = this\n  .a", "end it with the dot"),

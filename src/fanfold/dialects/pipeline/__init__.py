@@ -84,6 +84,10 @@ def _templates(options: LoadOptions) -> dict[tuple[Catalog, str], Declaration]:
 
 
 def plan_of(entry: Entry, top: Component) -> Plan:
+    if top.flow.calls_cache_functions:
+        from fanfold.dialects.pipeline.cache_operations import check_cache_functions
+
+        check_cache_functions(entry)
     top.flow.decoding.note_reads([entry], CONTENT)
     return Plan("pipeline", (entry,), BODIES, _accept, tuple(top.flow.outline), warnings=tuple(top.flow.warnings))
 
@@ -94,6 +98,7 @@ def _accept(body: Any) -> Any:
 
 def _configure(config: PipelineConfig, top: Component) -> None:
     flow = top.flow
+    flow.cache_function = _cache_function
     flow.strict, flow.server = config.error_handling.strict, config.http
     flow.log_level, flow.log_fields = config.logger.level, plain(config.logger.static_fields)
     top.warn_of_ignored(config)
@@ -101,6 +106,13 @@ def _configure(config: PipelineConfig, top: Component) -> None:
     for catalog in (INPUTS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS):
         flow.resources[catalog] = {}
         read_all(partial(_add_resource, flow.resources[catalog], top), getattr(config, resource_section(catalog)))
+
+
+def _cache_function(user: Component, *arguments: Any) -> Expr:
+    from fanfold.dialects.pipeline.cache_operations import cache_function
+
+    user.flow.calls_cache_functions = True
+    return cache_function(user, *arguments)
 
 
 def _add_resource(known: dict[str, Map], top: Component, entry: Any) -> None:

@@ -80,7 +80,8 @@ def state_name(component: Component) -> str:
 
 
 def cache_named(label: str, user: Component) -> CacheAccess:
-    store: CacheAccess = user.shared_resource(CACHES, label)
+    """All its users get one object, which knows the keys that any of them has claimed."""
+    store: CacheAccess = user.flow.caches.setdefault(label, user.shared_resource(CACHES, label))
     return store
 
 

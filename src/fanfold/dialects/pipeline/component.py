@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -51,8 +52,13 @@ class PipelineLowering:
         """The top-level `http` settings."""
         self.ports: set[int] = set()
         """Those that its inputs listen on."""
+        self.caches: dict[str, Any] = {}
+        """Each cache that a component uses, by its label."""
         self.cursor_caches: dict[str, Any] = {}
         """How to reach each cache in which the flow sets a cursor, by its name."""
+        self.cache_function: Callable[..., Expr]
+        """Lowers a call such as `cache_get` in a component. It is set from outside, since caches are components."""
+        self.calls_cache_functions = False
         self.error_readers = 0
         """How many places so far act on a message's error."""
         self.output_reads_errors = False
@@ -206,7 +212,7 @@ class Component(Struct, frozen=True):
     def lower(self) -> Any:
         assert self.declaration is not None
         settings = self.read()
-        with self.flow.bloblang.in_step(self.name):
+        with self.flow.bloblang.in_step(self.name, partial(self.flow.cache_function, self)):
             return self.declaration.target(settings, self) if self.option("takes") else settings.lower(self)
 
     def warn_of_ignored(self, settings: Settings) -> None:

@@ -36,6 +36,10 @@ class Uses(Struct):
     writes: set[FieldPath] = set()
 
 
+CacheUse = Callable[[Span, str, Any, Expr, Expr], Expr]
+"""Lowers a call at that place: the label of a cache, an operation, a key and a value."""
+
+
 class BloblangHost(Struct):
     """What all the Bloblang of one flow shares."""
 
@@ -47,6 +51,8 @@ class BloblangHost(Struct):
     """The keys that some mapping assigns."""
     step: str = ""
     """The step that is being lowered."""
+    use_cache: CacheUse | None = None
+    """Set while a step is being lowered."""
     sites: Counter[str] = field(default_factory=Counter)
 
     def state(self, kind: str, make: Callable[[], Any]) -> Expr:

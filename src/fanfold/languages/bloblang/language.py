@@ -20,6 +20,7 @@ from fanfold.languages.bloblang import syntax
 from fanfold.languages.bloblang.context import (
     BloblangContext,
     BloblangHost,
+    CacheUse,
     KnownFacts,
     MappingFrame,
     MessageSlots,
@@ -106,13 +107,14 @@ class Bloblang:
         """The keys that some mapping assigns. It is complete once the whole flow is lowered."""
 
     @contextmanager
-    def in_step(self, name: str) -> Iterator[None]:
+    def in_step(self, name: str, use_cache: CacheUse) -> Iterator[None]:
         """State that is lowered inside, such as a counter, is named after that step."""
-        outer, self._host.step = self._host.step, name
+        outer = self._host.step, self._host.use_cache
+        self._host.step, self._host.use_cache = name, use_cache
         try:
             yield
         finally:
-            self._host.step = outer
+            self._host.step, self._host.use_cache = outer
 
     def mapping(self, text: str, this: Expr | None = None) -> LoweredMapping:
         """`this` is the message's document, unless another is given."""

@@ -26,11 +26,13 @@ from fanfold.plan.nodes import Expr
 
 _TOPICS = (
     *("message", "control", "loops", "arrays", "objects", "conversions", "text", "numbers"),
-    *("generators", "patterns", "printf", "times", "encodings", "urls", "xml"),
+    *("generators", "patterns", "printf", "times", "encodings", "urls", "xml", "timed_ids", "fakes"),
+    *("tokens", "prose", "changes", "json_paths", "binary", "caches"),
 )
 function = Catalog("function", "fanfold.languages.bloblang.library", _TOPICS)
 method = Catalog("method", "fanfold.languages.bloblang.library", _TOPICS)
-"""Options: `impure` if equal arguments can give different results; `catches` if it handles its subject's errors."""
+"""Options: `impure` if equal arguments can give different results; `catches` if it handles its subject's errors;
+`needs_flow` if no example of it can run alone."""
 
 Converter = TypeVar("Converter", bound=Callable[[Any, str], Any])
 CONVERTERS: dict[str, Callable[[Any, str], Any]] = {"bool": truth, "BoolExpr": truth}
@@ -45,6 +47,7 @@ Results = list[Any]
 
 # For a function that lowers itself: the expression that gives the converted argument.
 StringExpr = Expr
+BytesExpr = Expr
 NumberExpr = Expr
 IntegerExpr = Expr
 BoolExpr = Expr
@@ -129,6 +132,7 @@ def as_text(value: Any, what: str) -> TextOrBytes:
     return value
 
 
+@converts("BytesExpr")
 @converts("bytes")
 @returns(bytes)
 @inline("{0}.encode()", str, None)

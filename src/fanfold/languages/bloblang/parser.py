@@ -52,7 +52,6 @@ _PLAIN_TEXT = _pattern(r"[^$]+|\$")
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _HINTS = {
     "'": "strings take double quotes",
-    "[": "read an element with `.0` or `.index(0)`",
     "?": "write `if a { b } else { c }`",
     ".": "to continue a line, end it with the dot",
     **dict.fromkeys("+*/|&", "to continue a line, end it with the operator"),
@@ -229,14 +228,24 @@ class _Parser(TextScanner):
                 operand = self._prefixed()
             return syntax.Prefixed(self.span_from(start), self.text[start], operand)
         head, tails = self._primary(), []
-        while self.take("."):
-            self._skip()
-            tails.append(self._tail())
+        while self.sees(".") or self.sees("["):
+            tails.append(self._subscript() if self.sees("[") else self._tail())
         return (
             syntax.MethodChain(self.span_from(start), head, tails) if tails or isinstance(head, syntax.Name) else head
         )
 
+    def _subscript(self) -> syntax.Tail:
+        start, bounds = self.position, list[Syntax | None]()
+        while len(bounds) < 3 and self.take(":" if bounds else "["):
+            self._skip()
+            bounds.append(None if self.sees(":") or (bounds and self.sees("]")) else self._query())
+            self._skip()
+        self._require("]")
+        return syntax.Subscript(self.span_from(start), bounds)
+
     def _tail(self) -> syntax.Tail:
+        self.take(".")
+        self._skip()
         start = self.position
         if self.take("("):
             query = self._enclosed_query(")")

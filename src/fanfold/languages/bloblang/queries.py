@@ -18,6 +18,7 @@ from fanfold.languages.bloblang.context import BloblangContext
 from fanfold.languages.bloblang.library.message import read_metadata, read_variable
 from fanfold.languages.bloblang.parameters import as_string
 from fanfold.languages.bloblang.paths import field, find
+from fanfold.languages.bloblang.subscripts import element_at, sliced
 from fanfold.languages.bloblang.terms import (
     Accumulator,
     Term,
@@ -27,11 +28,12 @@ from fanfold.languages.bloblang.terms import (
     fold,
     is_present,
     logical,
+    present,
     storable,
     with_slot,
 )
 from fanfold.languages.bloblang.values import NOTHING, Absence, document
-from fanfold.plan.build import TRUE, call, is_, is_not, not_, temporary
+from fanfold.plan.build import NULL, TRUE, call, is_, is_not, not_, temporary
 from fanfold.plan.nodes import BODY, Cond, Const, DictOf, Do, Expr, If, ListOf, Put, Set, Slot, Step
 
 _Entry = tuple[Expr | None, Term]
@@ -116,6 +118,11 @@ def _chain(query: syntax.MethodChain, context: BloblangContext) -> Term:
             chain.advance(lower_method(chain.whole() if catches(tail) else chain.term, tail, context))
         elif isinstance(tail, syntax.Rebind):
             chain.advance(_rebound(chain.term, tail.query, context))
+        elif isinstance(tail, syntax.Subscript):
+            bounds = [NULL if bound is None else present(context.term(bound)) for bound in tail.bounds]
+            chain.advance(
+                Term(call(element_at if len(bounds) == 1 else sliced, chain.term.expr, *bounds, span=tail.span))
+            )
         elif tail.name == "*":
             path = _leading_path(tails[position:])
             chain.advance(Term(call(find, chain.term.expr, Const(path))))

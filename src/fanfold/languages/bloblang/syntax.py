@@ -57,7 +57,13 @@ class Rebind(Syntax, frozen=True):
     query: Syntax
 
 
-Tail = FieldAccess | Invocation | Rebind
+class Subscript(Syntax, frozen=True):
+    """The tail `[index]`, or with two or three bounds `[start:end:step]`."""
+
+    bounds: list[Syntax | None]
+
+
+Tail = FieldAccess | Invocation | Rebind | Subscript
 
 
 class MethodChain(Syntax, frozen=True):

@@ -10,7 +10,8 @@ from fanfold.base.declarations import Example, Usage
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
 from fanfold.connectors.caches import CacheOperation
-from fanfold.dialects.pipeline.caches import CacheAccess, cache_named, duration, request, set_request
+from fanfold.dialects.pipeline.cache_operations import cache_operation
+from fanfold.dialects.pipeline.caches import CacheAccess, cache_named, duration, request
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, ProcessorField
 from fanfold.dialects.pipeline.messages import Origin, failed
@@ -82,32 +83,9 @@ class CacheProcessor(Settings, frozen=True, kw_only=True):
     ttl: Annotated[str, Doc("How long to keep the value, in place of the cache's default. Interpolated.")] = ""
 
     def lower(self, component: Component) -> Steps:
-        key, answer = new_slot("key"), new_slot("answer")
         stored = component.interpolation(self.value).data, duration(component, self.ttl)
-        store, key_text = cache_named(self.resource, component), component.text(self.key)
-        if self.operator == "set":
-            asked = set_request(store, component, key_text if isinstance(key_text, Const) else key, *stored)
-        else:
-            asked = request(self.operator, key, *(stored if self.operator == "add" else ()))
-        then: dict[str, Steps] = {
-            "get": (Set(BODY, call(_found, answer, key)),),
-            "add": (Set(None, call(_added, answer, key)),),
-            "exists": (Set(BODY, answer),),
-        }
-        steps = store.steps(asked, answer.name, component)
-        return per_message(component, Set(key.name, key_text), *steps, *then.get(self.operator, ()))
-
-
-def _found(value: bytes | None, key: str) -> bytes:
-    """Flows look for these words, and for those of `_added`, so they are Benthos's."""
-    if value is None:
-        raise ItemError(f"operator failed for key '{key}': key does not exist")
-    return value
-
-
-def _added(was_new: bool, key: str) -> None:
-    if not was_new:
-        raise ItemError(f"key already exists: {key}")
+        steps, result = cache_operation(component, self.resource, self.operator, component.text(self.key), *stored)
+        return per_message(component, *steps, Set(BODY if self.operator in ("get", "exists") else None, result))
 
 
 @PROCESSORS(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cmp_to_key
-from itertools import compress, count, repeat
+from itertools import compress, count, pairwise, repeat
 from typing import Any
 
 from fanfold.base.declarations import Example
@@ -14,6 +14,7 @@ from fanfold.functions.arrays import flattened, sorted_by
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang.operators import as_bool, equal
 from fanfold.languages.bloblang.parameters import Query, Results, as_bytes, method
+from fanfold.languages.bloblang.subscripts import element_at
 from fanfold.languages.bloblang.values import NUMBERS, mismatch, to_bytes, to_text, type_name
 
 _ALIKE: dict[type, frozenset[type]] = {str: frozenset({str}), **dict.fromkeys(NUMBERS, NUMBERS)}
@@ -36,9 +37,7 @@ def index(subject: object, index: int) -> Any:
     """An array's element, or a byte of bytes. A negative index counts from the end; one out of range is an error."""
     if not isinstance(subject, list | bytes):
         raise mismatch("`index`", "an array", subject)
-    if not -len(subject) <= index < len(subject):
-        raise ItemError(f"index {index} is out of range for {len(subject)} elements")
-    return subject[index]
+    return element_at(subject, index)
 
 
 @method("slice", Example('["abcdef".slice(1, 3), [1, 2, 3].slice(-1)]', ["bc", [3]]))
@@ -176,6 +175,17 @@ def concat(subject: list[Any], *arrays: list[Any]) -> list[Any]:
 def flatten(subject: list[Any]) -> list[Any]:
     """The array with each array in it replaced by its elements, one level deep."""
     return flattened(subject)
+
+
+@method(
+    "split_by", Example('["a b".split_by(c -> c == " "), [1, 0, 2].split_by(n -> n == 0)]', [["a", "b"], [[1], [2]]])
+)
+def split_by(subject: object, predicate: Query) -> list[Any]:
+    """The parts of an array or string between the elements or characters for which the query is true."""
+    if not isinstance(subject, str | bytes | list):
+        raise mismatch("`split_by`", "a string or an array", subject)
+    cuts = [position for position, element in enumerate(subject) if predicate(element) is True]
+    return [subject[start + 1 : end] for start, end in pairwise([-1, *cuts, len(subject)])]
 
 
 @method("enumerated", Example('["a"].enumerated()', [{"index": 0, "value": "a"}]))

@@ -14,6 +14,7 @@ from fanfold.base.secrets import keep_named_variable
 from fanfold.base.sources import note_file, note_variable
 from fanfold.base.spans import Span
 from fanfold.base.traits import inline, pure
+from fanfold.formats.json import parse_json
 from fanfold.languages.bloblang.context import BATCH, BATCH_INDEX, ERROR_SOURCE, BloblangContext, Uses
 from fanfold.languages.bloblang.error_texts import error_text
 from fanfold.languages.bloblang.parameters import BoolExpr, CallSite, StringExpr, function
@@ -135,16 +136,19 @@ def _error_source(error: ItemError | None, part: str) -> Any:
     return getattr(error, ERROR_SOURCE, {}).get(part)
 
 
-def _declare_error_source(part: str) -> None:
-    name = f"error_source_{part}"
+def _declare_error_source(suffix: str, part: str, described: str) -> None:
+    name = f"error_source_{suffix}"
 
-    @function(name, Example(f"{name}()", None), doc=f"The {part} of the step that failed on this message, or null.")
+    @function(
+        name, Example(f"{name}()", None), doc=f"The {described} of the step that failed on this message, or null."
+    )
     def error_source(site: CallSite) -> Term:
         return Term(call(_error_source, _error(site), Const(part)))
 
 
 for _part in ("name", "label", "path"):
-    _declare_error_source(_part)
+    _declare_error_source(_part, _part, _part)
+_declare_error_source("type", "name", "kind, such as `http`,")
 
 
 def batch_of(site: CallSite) -> Expr:
@@ -174,6 +178,12 @@ def tracing_id() -> str:
 @function("tracing_span", Example("tracing_span()", None))
 def tracing_span() -> Any:
     """The message's tracing span. Messages carry no trace, so it is null."""
+
+
+@function("flow_id", Example("flow_id()", ""))
+def flow_id() -> str:
+    """The id that Bento gives a message in a traced stream. Messages carry no trace, so it is empty."""
+    return ""
 
 
 def _folder(site: CallSite) -> str:
@@ -234,6 +244,13 @@ def file(site: CallSite, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
 def file_rel(site: CallSite, path: StringExpr, no_cache: BoolExpr = FALSE) -> Term:
     """A file's bytes. A relative path starts at the folder of the mapping's file."""
     return _file_in(_folder(site), site, path, no_cache)
+
+
+@function("file_rel_json", Example('file_rel_json("no-such-file").catch("missing")', "missing"))
+def file_rel_json(site: CallSite, path: StringExpr) -> Term:
+    """The JSON value in a file, which is found as for `file_rel`. With a constant path it is read and parsed once."""
+    parse = cache(parse_json) if isinstance(path, Const) else parse_json
+    return Term(call(parse, file_rel(site, path).expr, span=site.span))
 
 
 @function("hostname", Example("hostname().type()", "string"))

@@ -14,8 +14,8 @@ from fanfold.base.errors import ItemError
 from fanfold.base.exact_floats import ExactFloat
 from fanfold.base.traits import inline, returns
 from fanfold.languages.bloblang.library.conversions import to_float
-from fanfold.languages.bloblang.parameters import Number, as_number, method
-from fanfold.languages.bloblang.values import NUMBERS, to_text
+from fanfold.languages.bloblang.parameters import Number, as_number, function, method
+from fanfold.languages.bloblang.values import NUMBERS, spelled, to_text
 
 _INTEGER = r"[-+]?(?:0[xX][0-9a-fA-F_]+|0[bB][01_]+|0[oO][0-7_]+|(0[0-7_]*)|[1-9][0-9_]*)"
 
@@ -159,3 +159,24 @@ def max_(subject: list[Any]) -> float:
 def mean(subject: list[Any]) -> float:
     """The average of an array of numbers."""
     return sum_(_some_numbers(subject, "`mean`")) / len(subject)
+
+
+@method("vector", Example("[1, 0.123456789].vector()", [1, 0.12345679]))
+def vector(subject: list[Any]) -> list[Any]:
+    """An array of numbers in single precision, which an SQL statement can bind to a column of pgvector."""
+    return [spelled(float32(as_number(number, "`vector`"))) for number in subject]
+
+
+@function("cosine_similarity", Example("cosine_similarity([1, 2], [2, 4])", 1))
+def cosine_similarity(a: list[Any], b: list[Any]) -> float:
+    """The cosine of the angle between two arrays of numbers, which have one length and are not all zeros."""
+    if len(a) != len(b):
+        raise ItemError(f"`cosine_similarity` needs vectors of the same length, found {len(a)} and {len(b)}")
+    left, right = (list(map(float, _some_numbers(values, "`cosine_similarity`"))) for values in (a, b))
+    if not (any(left) and any(right)):
+        raise ItemError("`cosine_similarity` cannot take a vector that is all zeros")
+    return _dot(left, right) / math.sqrt(_dot(left, left) * _dot(right, right))
+
+
+def _dot(left: list[float], right: list[float]) -> float:
+    return math.fsum(map(operator.mul, left, right))

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from fanfold.base.declarations import Example
-from fanfold.base.traits import inline, lists_entries
+from fanfold.base.traits import inline, lists_entries, pure
 from fanfold.formats.json import FieldPath
 from fanfold.formats.lazy_array import LazyObject, listed_entries, records_in, values_in
 from fanfold.languages.bloblang.library.arrays import flatten
@@ -22,9 +22,9 @@ from fanfold.languages.bloblang.parameters import (
     as_string,
     method,
 )
-from fanfold.languages.bloblang.paths import find, with_path
-from fanfold.languages.bloblang.terms import Term
-from fanfold.languages.bloblang.values import NOTHING, mismatch
+from fanfold.languages.bloblang.paths import find, with_path, without_path
+from fanfold.languages.bloblang.terms import Term, present, storable
+from fanfold.languages.bloblang.values import DELETED, NOTHING, mismatch
 from fanfold.plan.build import call, temporary
 from fanfold.plan.nodes import DictOf, Do, Set, Slot
 
@@ -65,6 +65,19 @@ def map_each_key(subject: dict[str, Any], query: Query) -> dict[str, Any]:
 def get(subject: Any, path: FieldPath) -> Any:
     """The value at a dotted path, or null."""
     return find(subject, path)
+
+
+@method("set", Example('{"a": 1}.set("b.c", 2).set("a", deleted())', {"b": {"c": 2}}))
+def set_(site: CallSite, subject: Term, path: PathExpr, value: Term) -> Term:
+    """The value with another at a dotted path. `deleted()` removes what is there."""
+    return Term(call(_with_or_without, present(subject), path, storable(value).expr, span=site.span))
+
+
+@pure
+def _with_or_without(subject: Any, path: FieldPath, value: Any) -> Any:
+    if value is NOTHING:
+        return subject
+    return without_path(subject, path) if value is DELETED else with_path(subject, path, value)
 
 
 @method("exists", Example('[{"a": null}.exists("a"), {}.a.exists()]', [True, False]))

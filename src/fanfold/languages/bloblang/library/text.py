@@ -11,7 +11,9 @@ from fanfold.base.declarations import Example
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
 from fanfold.languages.bloblang import quoting
-from fanfold.languages.bloblang.parameters import TextOrBytes, as_string, method
+from fanfold.languages.bloblang.library.arrays import split_by
+from fanfold.languages.bloblang.operators import equal
+from fanfold.languages.bloblang.parameters import TextOrBytes, as_string, as_text, method
 from fanfold.languages.bloblang.values import NO_BYTES, check_size, to_bytes, to_text
 
 _SIGMA = "\u03a3"  # Python lowers it to another letter at the end of a word.
@@ -109,8 +111,11 @@ def index_of(subject: bytes, value: bytes) -> int:
 
 @method("split", Example('"a,,b".split(",")', ["a", "", "b"]))
 @inline("{0}.split({1})", str, str, None, when=("{1}", "not {2}"))
-def split(subject: TextOrBytes, delimiter: TextOrBytes, empty_as_null: bool = False) -> list[Any]:
-    """The parts between delimiters. An empty delimiter gives the characters."""
+def split(subject: object, delimiter: Any, empty_as_null: bool = False) -> list[Any]:
+    """The parts of a string or array between delimiters. An empty delimiter gives a string's characters."""
+    if type(subject) is list:
+        return split_by(subject, lambda element: equal(element, delimiter))
+    subject, delimiter = as_text(subject, "`split`"), as_text(delimiter, "`delimiter` of `split`")
     parts = subject.split(_like(subject, delimiter)) if delimiter else [_like(subject, one) for one in to_text(subject)]
     return [part or None for part in parts] if empty_as_null else list(parts) if subject else [subject] * len(parts)
 

@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"[-+]?(?:([0-9]{1,4000})|(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:
 @method(
     "parse_xml",
     Example('"<a n=\\"1\\"><b>x</b><b/></a>".parse_xml()', {"a": {"-n": "1", "b": ["x", ""]}}),
-    Example('"<a n=\\"1\\">true</a>".parse_xml(cast: true)', {"a": {"-n": 1, "#text": True}}),
+    Example('"<a n=\\"1\\">true</a>".parse_xml(cast: true)', {"a": {"#text": True, "-n": 1}}),
 )
 def parse_xml_(site: CallSite, subject: Term, cast: BoolExpr = FALSE) -> Term:
     """Reads XML. An attribute's key starts with `-`, text beside attributes or children is `#text`, and a repeated
