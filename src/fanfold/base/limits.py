@@ -10,6 +10,8 @@ RECORD_BYTES = 512 * MIB
 """One record that has to be held in memory whole."""
 REQUEST_BYTES = 16 * MIB
 RESPONSE_BYTES = 256 * MIB
+STDERR_BYTES = MIB
+"""No more is kept of what a program writes to standard error."""
 DECOMPRESSED_BYTES = 512 * MIB
 """What one value may decompress to. A stream has no limit."""
 CELL_CHARACTERS = 16_000_000

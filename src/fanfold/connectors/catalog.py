@@ -25,7 +25,7 @@ from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
 
-_MODULES = ("sql.declaration", "kafka.declaration", "buckets")
+_MODULES = ("sql.declaration", "kafka.declaration", "buckets", "programs.declaration")
 
 # In each catalog, the option `path` names the fields that the segments of a URI's path stand for.
 SOURCES = Catalog("input", "fanfold.connectors", _MODULES)
@@ -80,6 +80,14 @@ class Connector(Settings, frozen=True, kw_only=True):
 
     def result(self, reply: Any) -> Any:
         return reply
+
+    def reply_metadata(self, reply: Any) -> dict[str, Any]:
+        """Gives the metadata that a call with the option `sets_metadata` adds to a pipeline's message."""
+        return {}
+
+    def failure_metadata(self, error: ItemError) -> dict[str, Any]:
+        """Likewise, if the call has failed."""
+        return {}
 
     @property
     def transaction(self) -> str | None:

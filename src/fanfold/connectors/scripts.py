@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from fanfold.base.secrets import is_secret_name
 from fanfold.formats.json import compact_json, parse_json
 from fanfold.runtime.clock import deadline
 from fanfold.runtime.effects import Call
+from fanfold.runtime.session import Session
 
 if TYPE_CHECKING:
     from asyncio.subprocess import Process
@@ -40,15 +42,22 @@ class ScriptRequest(Struct, frozen=True, kw_only=True):
         return [self.source, self.bindings, self.inputs, environment]
 
 
-async def run_script(call: Call, request: ScriptRequest) -> Any:
-    """Gives the value of the script's `main`, or of its only function."""
+@asynccontextmanager
+async def process_slot(session: Session) -> AsyncIterator[None]:
+    """Waits until the run may have one more child process at work."""
     import asyncio
 
-    session = call.session
     most = session.options.concurrency or max(_FEWEST_PROCESSES, os.cpu_count() or 1)
-    async with session.resource("script processes", lambda: asyncio.Semaphore(most)):
+    async with session.resource("child processes", lambda: asyncio.Semaphore(most)):
         if session.stopping:
             raise Interrupted
+        yield
+
+
+async def run_script(call: Call, request: ScriptRequest) -> Any:
+    """Gives the value of the script's `main`, or of its only function."""
+    session = call.session
+    async with process_slot(session):
         process = await _start(request.environment)
         try:
             async with deadline(session.clock, request.timeout):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
 from msgspec import Struct, to_builtins
@@ -14,6 +15,7 @@ from fanfold.connectors.cursors import CursorWrite
 from fanfold.connectors.files import STANDARD_STREAM, FileWrite
 from fanfold.connectors.files.uploads import ObjectWrite
 from fanfold.connectors.kafka.settings import KafkaSend
+from fanfold.connectors.programs.requests import ProgramRequest
 from fanfold.connectors.sql import Statement, Transaction
 from fanfold.formats.json import compact_json
 from fanfold.testing import Request
@@ -48,6 +50,8 @@ class Sent(Struct, frozen=True):
                 headers = message.headers | ({} if message.key is None else {"kafka_key": message.key})
                 texts = {name: _text(value) for name, value in headers.items()}
                 return cls("PRODUCE", message.topic, texts, message.value or b"")
+            case ProgramRequest():
+                return cls("RUN", shlex.join(map(mask, request.arguments)), {}, request.body)
             case CursorWrite():
                 return cls.of(CacheRequest(request.operation, request.key, request.value))
         fields = to_builtins(request, builtin_types=(bytes,), enc_hook=repr, str_keys=True)

@@ -26,7 +26,7 @@ from fanfold.dialects.pipeline.steps import messageless_function, new_slot, per_
 from fanfold.languages.bloblang import metadata_text
 from fanfold.languages.bloblang.values import as_body
 from fanfold.plan.build import call
-from fanfold.plan.nodes import BODY, METADATA, Const, Each, Effect, Expr, Set, Slot, Steps
+from fanfold.plan.nodes import BODY, METADATA, Const, DictOf, Each, Effect, Expr, Raise, Set, Slot, Steps, Try
 
 _MaxInFlight = Annotated[int, Doc("Most writes that wait to be confirmed. A crash may repeat them."), Range(1)]
 _INPUT_FIELDS = {"batching": (Batching, BatchSettings()), "auto_replay_nacks": (Replays, True)}
@@ -105,8 +105,16 @@ def _processor(connector: Connector, component: Component) -> Steps:
     steps: Steps = (effect,)
     if connector.has_result:
         steps = replace(effect, slot=reply.name), Set(BODY, call(as_body, call(connector.result, reply)))
+    if component.option("sets_metadata"):
+        caught = new_slot("caught")
+        on_failure = _adding(call(connector.failure_metadata, caught)), Raise(caught)
+        steps = Try(steps, caught.name, on_failure), _adding(call(connector.reply_metadata, reply))
     guarded = per_message(component, *steps)
     return (Each(guarded, None),) if component.option("parallel") and not reads_batch(steps) else guarded
+
+
+def _adding(metadata: Expr) -> Set:
+    return Set(METADATA, DictOf(((None, Slot(METADATA)), (None, metadata))))
 
 
 def _output(connector: Any, component: Component) -> Expr:

@@ -27,6 +27,8 @@ from fanfold.connectors.options import located
 from fanfold.dialects.tracecat.actions.bodies import as_text
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS, ActionSite, Lowered
 from fanfold.dialects.tracecat.host import abort
+from fanfold.formats.json import parse_json
+from fanfold.formats.text import decode_text
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.values import to_plain
 from fanfold.plan.build import NULL, call, temporary
@@ -82,7 +84,17 @@ def _lower(declared: type[Connector], site: ActionSite) -> Lowered:
     steps: Steps = (Effect(reply, action.perform, _Templates(site, action).request(action), site.name, site.span),)
     if site.timeout:
         steps = (Deadline(Const(site.timeout), steps, site.span),)
-    return Lowered(steps, NULL if reply is None else call(to_plain, call(action.result, Slot(reply)), span=site.span))
+    return Lowered(steps, NULL if reply is None else call(_as_result, call(action.result, Slot(reply)), span=site.span))
+
+
+def _as_result(result: Any) -> Any:
+    """Bytes are JSON if they parse, else text."""
+    if not isinstance(result, bytes):
+        return to_plain(result)
+    try:
+        return parse_json(result)
+    except ItemError:
+        return decode_text(result)
 
 
 def _evaluated(value: Expr, field: SettingsField, site: ActionSite, span: Span) -> Any:
