@@ -24,8 +24,16 @@ def grok(line, *expressions, **fields):
 def test_a_web_servers_line():
     line = '::1 - ada [03/Feb/2024:22:58:32 +0200] "GET /a?b=1 HTTP/1.1" 404 - "-" "a \\"b\\""'
     assert grok(line, "%{COMBINEDAPACHELOG}") == {
-        "clientip": "::1", "ident": "-", "auth": "ada", "timestamp": "03/Feb/2024:22:58:32 +0200", "verb": "GET",
-        "request": "/a?b=1", "httpversion": "1.1", "response": "404", "referrer": '"-"', "agent": '"a \\"b\\""',
+        "clientip": "::1",
+        "ident": "-",
+        "auth": "ada",
+        "timestamp": "03/Feb/2024:22:58:32 +0200",
+        "verb": "GET",
+        "request": "/a?b=1",
+        "httpversion": "1.1",
+        "response": "404",
+        "referrer": '"-"',
+        "agent": '"a \\"b\\""',
     }
 
 
@@ -102,8 +110,13 @@ PRIORITY = {"priority": 165, "facility": 20, "severity": 5}
 def test_rfc_5424():
     line = '<165>1 2003-10-11T22:14:15.300-07:00 db app - ID47 [a@1 x="\\"\\]\\n" y=""][b] \ufeffIt [ran]'
     assert parsed(line, "parse_log", format="syslog_rfc5424") == PRIORITY | {
-        "version": 1, "timestamp": "2003-10-11T22:14:15.3-07:00", "hostname": "db", "appname": "app",
-        "msgid": "ID47", "structureddata": {"a@1": {"x": '"]\\n', "y": ""}, "b": {}}, "message": "It [ran]",
+        "version": 1,
+        "timestamp": "2003-10-11T22:14:15.3-07:00",
+        "hostname": "db",
+        "appname": "app",
+        "msgid": "ID47",
+        "structureddata": {"a@1": {"x": '"]\\n', "y": ""}, "b": {}},
+        "message": "It [ran]",
     }
 
 
