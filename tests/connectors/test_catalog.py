@@ -31,11 +31,12 @@ def refusal(flow):
 def test_each_declaration_takes_exactly_the_fields_that_are_computed():
     for catalog, method in ((SOURCES, "source"), (SINKS, "request"), (CALLS, "request")):
         for declared in catalog:
-            computed = {key for key, field in fields_of(declared.target).items() if form_of(field)}
+            computed = {key for key, field in fields_of(declared.target).items() if form_of(field)} - {"headers"}
             taken = set(parameters_of(getattr(declared.target, method))) - {
                 "content",
                 "is_null",
                 "headers",
+                "metadata",
                 "accept",
                 "scanner",
             }

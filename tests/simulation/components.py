@@ -33,9 +33,20 @@ def usages_of(kind: str, declaration: Declaration) -> list[Usage]:
         return []
     if "simulated" in declaration.options:
         return declaration.options["simulated"]
+    if (connector := declaration.options.get("connector")) and "simulated" in connector.options:
+        return [_respelled(kind, usage) for usage in connector.options["simulated"]]
     beside = _BESIDE_THE_ITEM.get(kind)
     examples = declaration.examples if beside else ()
     return [Usage(json.dumps(beside(declaration.name, yaml.safe_load(each.source), each.given))) for each in examples]
+
+
+def _respelled(kind: str, usage: Usage) -> Usage:
+    """A connector's usage is written as in a pipeline. Helix has it as a URI, and Tracecat as an action."""
+    ((name, settings),) = yaml.safe_load(usage.source).items()
+    query = "&".join(f"{key}={','.join(value) if type(value) is list else value}" for key, value in settings.items())
+    action = {"action": f"fanfold.{name}", "args": settings | {"body": "${{ <item> }}"}}
+    spellings = {"input": f"{name}://?{query}", "target": {"target": f"{name}://?{query}"}, "action": [action]}
+    return Usage(json.dumps(spellings[kind]), usage.effects)
 
 
 @cache
@@ -51,7 +62,7 @@ def choices(dialect: str, *kinds: str) -> tuple[list[tuple[str, Usage]], list[in
 
 
 def _weight(declaration: Declaration, usage: Usage) -> int:
-    if "simulated" not in declaration.options:
+    if "simulated" not in declaration.options or "path" in declaration.options:  # Connectors are many and alike.
         return 1
     is_eventful = usage.effects or any(
         hole in usage.source for hole in ("<url>", "<broken>", "<target>", "<file>", "<name>")

@@ -42,15 +42,28 @@ class Service:
         self.calls: list[Call] = []
         self.process, self.is_fixed = 0, False
 
-    async def answer(self, request: Request) -> Reply:
-        body, path = request.body.decode(), request.url.rpartition("/")[2]
-        call = Call(self.process, path, body, request.headers.get("idempotency-key"))
+    @property
+    def is_down(self) -> bool:
+        outage = self._history.outage
+        return not self.is_fixed and outage is not None and outage[0] <= machine.now < outage[1]
+
+    def begin(self, path: str, body: str, key: str | None) -> Call:
+        call = Call(self.process, path, body, key)
         machine.event(lambda: self.calls.append(call))
-        subject, outage = (self._case.service_seed, path, ids_in(body)[:1]), self._history.outage
-        is_down = not self.is_fixed and outage is not None and outage[0] <= machine.now < outage[1]
+        return call
+
+    def status_for(self, call: Call) -> int | None:
+        """None stands for no answer."""
+        subject = self._subject(call)
         fails = not self.is_fixed and _chance("fails", subject) < self._case.failing_share
-        status = 503 if is_down else [400, 400, 500, None][int(_chance("how", subject) * 4)] if fails else 200
-        late = _chance("late", subject, self._history.late_seed)
+        return 503 if self.is_down else [400, 400, 500, None][int(_chance("how", subject) * 4)] if fails else 200
+
+    def _subject(self, call: Call) -> tuple[object, ...]:
+        return self._case.service_seed, call.path, ids_in(call.body)[:1]
+
+    async def answer(self, request: Request) -> Reply:
+        call = self.begin(request.url.rpartition("/")[2], request.body.decode(), request.headers.get("idempotency-key"))
+        status, late = self.status_for(call), _chance("late", self._subject(call), self._history.late_seed)
         await asyncio.sleep(1000 if status is None else late * (2 if late > 0.8 else 0.1))
         machine.check_alive()
         call.outcome, call.ended = "accepted" if status == 200 else "refused", machine.now
@@ -65,20 +78,22 @@ class Clients:
     url = "http://simulated"
 
     def __init__(self, case: Case, history: History) -> None:
-        self._records, self._seed = case.records, history.late_seed
+        self.records, self._seed = case.records, history.late_seed
         self.acknowledged: set[int] = set()
         self.when_done: Callable[[], object] = lambda: None
+
+    def waiting(self) -> list[int]:
+        return [index for index in range(len(self.records)) if index not in self.acknowledged]
 
     def add(self, endpoint: Any) -> None:
         self._sending = asyncio.create_task(self._send_all(endpoint))
 
     async def _send_all(self, endpoint: Any) -> None:
-        waiting = [index for index in range(len(self._records)) if index not in self.acknowledged]
-        await asyncio.gather(*(self._send(endpoint, index) for index in waiting))
+        await asyncio.gather(*(self._send(endpoint, index) for index in self.waiting()))
         self.when_done()
 
     async def _send(self, endpoint: Any, index: int) -> None:
-        path, body = endpoint.route.path, json.dumps(self._records[index]).encode()
+        path, body = endpoint.route.path, json.dumps(self.records[index]).encode()
 
         async def arrives() -> dict[str, Any]:
             return {"body": body}

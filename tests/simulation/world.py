@@ -36,6 +36,7 @@ from simulation.compiling import compiled_once
 from simulation.flows import write_flow
 from simulation.machine import machine
 from simulation.network import Call, Clients, Service
+from simulation.queues import broker
 from simulation.records import SECRET, as_lines, encode, ids_in
 from simulation.scenario import Case, History, Stop
 
@@ -81,6 +82,7 @@ def sandbox() -> Iterator[None]:
         for owner, name in _SET_FOR_EACH_WORLD:
             undo.callback(setattr, owner, name, getattr(owner, name))
         undo.enter_context(machine.installed())
+        undo.enter_context(broker.installed())
         undo.enter_context(compiled_once())
         yield
 
@@ -110,6 +112,7 @@ class World:
         recorder.CHECKPOINT_SECONDS = history.checkpoint_seconds
         curl.CurlTransport = lambda _: MockedTransport(self._service.answer)
         endpoint.Listener = lambda *_: self._clients
+        broker.service, broker.clients = self._service, self._clients
         machine.reset()
         for entry in list(os.scandir()):
             shutil.rmtree(entry) if entry.is_dir() else os.remove(entry)

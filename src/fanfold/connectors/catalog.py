@@ -25,7 +25,7 @@ from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
 
-_MODULES = ("sql.declaration", "kafka.declaration", "buckets", "programs.declaration")
+_MODULES = ("sql.declaration", "kafka.declaration", "buckets", "programs.declaration", "queues.nats", "queues.mqtt", "queues.amqp", "queues.redis")
 
 # In each catalog, the option `path` names the fields that the segments of a URI's path stand for.
 SOURCES = Catalog("input", "fanfold.connectors", _MODULES)
@@ -62,7 +62,7 @@ class Connector(Settings, frozen=True, kw_only=True):
     def request(self, *arguments: Any, **named: Any) -> Any:
         """Gives what to send for an item. It may take the item's `content`, `is_null` and `headers`.
 
-        It may also take any `PerItem` field.
+        It may also take any `PerItem` field. If one of those is named `headers`, the item's are named `metadata`.
         """
         raise NotImplementedError
 
@@ -149,7 +149,7 @@ class Expressions(ABC):
         """Each gives plain data, so it can wait in a queue or in the journal."""
 
         def argument(name: str) -> Expr:
-            if name == "headers":
+            if name == "metadata" or (name == "headers" and not has_own_headers(type(connector))):
                 return self.headers(connector.select_headers)
             if name == "is_null":
                 return self.is_null()
@@ -193,6 +193,10 @@ def parameters_of(method: Callable[..., Any]) -> tuple[str, ...]:
 def form_of(field: SettingsField) -> str | None:
     """Gives None if the field is the same for every item."""
     return next((note.form for note in get_args(field.annotation) if isinstance(note, PerItem)), None)
+
+
+def has_own_headers(connector: type[Connector]) -> bool:
+    return "metadata" in parameters_of(connector.request)
 
 
 def destinations() -> list[Declaration]:

@@ -25,6 +25,14 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def listed_names(entries: list[str]) -> tuple[str, ...]:
+    """An entry may list several, with commas between them."""
+    names = tuple(name for entry in entries for name in map(str.strip, entry.split(",")) if name)
+    if not names:
+        raise ValueError("give at least one")
+    return names
+
+
 def is_switched_on(value: object) -> bool:
     return bool(value.get("enabled", any(value.values())) if isinstance(value, dict) else value)
 

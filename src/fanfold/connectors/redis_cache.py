@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.caches import CacheRequest
 from fanfold.connectors.extras import require_extra
+from fanfold.connectors.redis_options import client_options
 from fanfold.connectors.shared_keys import TAKEN_OVER, Holder, OutsideCache, as_bytes
 from fanfold.connectors.tls import Tls
 from fanfold.runtime.claims import Claim
@@ -212,21 +213,8 @@ def _client_for(cache: RedisCache) -> Any:
     from redis.backoff import NoBackoff
     from redis.retry import Retry
 
-    url = cache.url if cache.tls is None else cache.url.replace("redis://", "rediss://", 1)
-    options = {"socket_timeout": _TIMEOUT_SECONDS, "retry": Retry(NoBackoff(), 0), **_tls_options(cache.tls)}
+    url, options = client_options(cache.url, cache.tls)
     try:
-        return redis.Redis.from_url(url, **options)
+        return redis.Redis.from_url(url, socket_timeout=_TIMEOUT_SECONDS, retry=Retry(NoBackoff(), 0), **options)
     except ValueError:  # Its message could quote a part of the password.
         raise Abort("the Redis URL is not like redis://user:password@host:6379/0") from None
-
-
-def _tls_options(tls: Tls | None) -> dict[str, Any]:
-    if tls is None:
-        return {}
-    return {
-        "ssl_cert_reqs": "required" if tls.verify else "none",
-        "ssl_check_hostname": tls.verify,
-        "ssl_ca_data": tls.roots and tls.roots.read().decode(),
-        "ssl_certfile": tls.certificate and tls.certificate.file,
-        "ssl_keyfile": tls.key and tls.key.file,
-    }

@@ -60,6 +60,8 @@ class UntilSource(Combined):
         self._name, self._checked, self._idle_seconds = name, checked, idle_seconds
         self.consumes |= source.endless and not source.resumable
         self.needs_loop, self.endless = True, False
+        if checked != "never":
+            source.give_singly()
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         session, (source,) = feed.session, self.sources

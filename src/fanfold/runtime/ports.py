@@ -114,6 +114,10 @@ class Source(ABC):
     async def run(self, feed: Feed, cursor: Any) -> None:
         """Feeds records, from the start or from a block's cursor, until the input ends. Raises Abort if it breaks."""
 
+    def give_singly(self) -> None:
+        """Asks for blocks of one record if they are acknowledged as a whole, since any record may be the last."""
+        return
+
     def stop(self) -> None:
         """Makes an endless source take nothing new. Its `run` returns once it has answered for the rest."""
         return
@@ -146,6 +150,10 @@ class Combined(Source):
 
     def objects(self) -> Sequence[tuple[str, int, str]]:
         return [found for source in self.sources for found in source.objects()]
+
+    def give_singly(self) -> None:
+        for source in self.sources:
+            source.give_singly()
 
     def stop(self) -> None:
         self.stopped = True

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from fanfold.base.diagnostics import flow_error
 from fanfold.base.secrets import keep_url_passwords
 from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.connectors.fields import Duration, TlsSettings, Unsupported
 from fanfold.connectors.redis_cache import RedisCache, RedisKeys
+from fanfold.connectors.redis_options import checked_tls
 from fanfold.dialects.pipeline.caches import CacheAccess, ExternalAccess, state_name
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES
@@ -42,9 +42,7 @@ class Redis(Settings, frozen=True, kw_only=True):
     master: Unsupported = None
 
     def lower(self, component: Component) -> CacheAccess:
-        tls, retries = self.tls.lower(), self.retries
-        if tls is not None and any(pem is not None and not pem.file for pem in (tls.certificate, tls.key)):
-            raise flow_error("Redis takes a client certificate only as `cert_file` and `key_file`", self.span("tls"))
+        tls, retries = checked_tls(self.tls), self.retries
         backoff = Backoff(retries.initial_interval, longest=retries.max_interval)
         cache = RedisCache(
             url=self.url,

@@ -110,7 +110,9 @@ def _evaluated(value: Expr, field: SettingsField, site: ActionSite, span: Span) 
 def _derive(declared: Declaration) -> None:
     """A field that other dialects write as an expression takes any value here."""
     base, fields = declared.target, fields_of(declared.target)
-    more: list[Any] = [_SUPPLIED[name] for name in parameters_of(base.request) if name in _SUPPLIED]
+    more: list[Any] = [
+        _SUPPLIED[name] for name in parameters_of(base.request) if name in _SUPPLIED and name not in fields
+    ]
     more += [(key, _Value, field.default) for key, field in fields.items() if form_of(field) == "value"]
     action: Any = defstruct(base.__name__, more, bases=(base,), frozen=True, kw_only=True)
     options: dict[str, Any] = {"doc": declared.description, "lower": partial(_lower, action), "connector": declared}
