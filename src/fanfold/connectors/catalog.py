@@ -25,7 +25,16 @@ from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
 
-_MODULES = ("sql.declaration", "kafka.declaration", "buckets", "programs.declaration", "queues.nats", "queues.mqtt", "queues.amqp", "queues.redis")
+_MODULES = (
+    "sql.declaration",
+    "kafka.declaration",
+    "buckets",
+    "programs.declaration",
+    "queues.nats",
+    "queues.mqtt",
+    "queues.amqp",
+    "queues.redis",
+)
 
 # In each catalog, the option `path` names the fields that the segments of a URI's path stand for.
 SOURCES = Catalog("input", "fanfold.connectors", _MODULES)
