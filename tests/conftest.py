@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import settings
 from support.cli import start
+from support.models import Models
 from support.runs import Workspace
 from support.service import Service
 
@@ -40,6 +41,12 @@ def own_log_handler():
 def service():
     with Service() as running:
         yield running
+
+
+@pytest.fixture
+def models(service):
+    """The service, as one with OpenAI's API."""
+    return Models(service)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
+import json
 import re
 
 import click
 import pytest
 from support.manual import FENCE, PAGES, ROOT, Block, Reader, blocks_of
+from support.models import KEY
 
 REFERENCE = sorted(ROOT.glob("docs/reference/*.md"))
 
@@ -27,7 +29,11 @@ def anchors_of(page):
 
 
 @pytest.fixture
-def reader(tmp_path):
+def reader(tmp_path, models, monkeypatch):
+    """A page that asks a language model gets one that can tell the topic of a support ticket."""
+    models.answer = lambda prompt, times: json.dumps({"topic": "billing" if "invoice" in prompt else "bug"})
+    monkeypatch.setenv("OPENAI_BASE_URL", models.address)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     reader = Reader(tmp_path)
     with reader.shell:
         yield reader

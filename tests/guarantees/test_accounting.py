@@ -11,6 +11,7 @@ from support.cores import same_with_workers
 from support.flows import (
     LINES,
     SERVER,
+    ask_model,
     each,
     helix,
     helix_server,
@@ -41,6 +42,7 @@ REMOVALS = {
     "dedupe": [{"dedupe": {"cache": "seen", "key": "x"}}],
     "bounds_check": [{"bounds_check": {"min_part_size": 999}}],
     "select_parts": [{"select_parts": {"parts": [99]}}],
+    "a blank text": [{"mapping": 'root = " "'}, {"text_chunker": {}}],
     "an empty array": [{"mapping": "root = []"}, SPLIT],
     "an empty object": [{"mapping": "root = {}"}, {"unarchive": {"format": "json_map"}}],
     "an empty field": [{"mutation": "root.lines = []"}, LINES],
@@ -239,6 +241,7 @@ CALLING = {
     "as the output": config(LINES, output=to_service(max_in_flight=8)),
     "pipeline": config(LINES, http()),
     "before a filter": config(LINES, http(), KEEP),
+    "a language model": config(LINES, ask_model()),
     "before an archive": config(LINES, http(), GATHER),
     "after a batch step": config(LINES, {"split": {"size": 500}}, http()),
     "in parallel": config(LINES, {"parallel": {"processors": [http()]}}),

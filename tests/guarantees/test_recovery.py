@@ -16,6 +16,7 @@ from support.flows import (
     LINES,
     OWN_INPUT,
     SERVER,
+    ask_model,
     each,
     helix,
     helix_server,
@@ -53,6 +54,7 @@ RESUMED = {
     "in turn": config(
         LINES, http(), output={"broker": {"pattern": "round_robin", "outputs": [to_file("out.a"), to_file("out.b")]}}
     ),
+    "a language model": config(LINES, ask_model(), GATHER),
     "counter": config({"mutation": "meta serial = counter()"}, LINES, http(), WITH_SERIAL),
     "count": config({"mutation": 'meta serial = count("serial")'}, LINES, http(), WITH_SERIAL),
     **{f"dedupe in {name}": config(BY_ORDER, LINES, http(), cache_resources=cache) for name, cache in CACHES.items()},

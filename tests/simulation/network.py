@@ -18,6 +18,7 @@ from simulation.records import SECRET, ids_in
 from simulation.scenario import Case, History
 
 _SENDS = 3
+_CHAT = "/chat/completions"
 
 
 class Call(Struct):
@@ -62,13 +63,15 @@ class Service:
         return self._case.service_seed, call.path, ids_in(call.body)[:1]
 
     async def answer(self, request: Request) -> Reply:
-        call = self.begin(request.url.rpartition("/")[2], request.body.decode(), request.headers.get("idempotency-key"))
+        call = self.begin(request.url.removesuffix(_CHAT).rpartition("/")[2], request.body.decode(), request.headers.get("idempotency-key"))
         status, late = self.status_for(call), _chance("late", self._subject(call), self._history.late_seed)
         await asyncio.sleep(1000 if status is None else late * (2 if late > 0.8 else 0.1))
         machine.check_alive()
         call.outcome, call.ended = "accepted" if status == 200 else "refused", machine.now
         if status != 200:
             return Reply({"error": f"not now for {SECRET}"}, status=status or 504)
+        if request.url.endswith(_CHAT):
+            return Reply({"choices": [{"message": request.json()["messages"][-1], "finish_reason": "stop"}]})
         return Reply(request.body, headers={"content-type": "application/json"})
 
 

@@ -38,6 +38,10 @@ def http(path="", **fields):
     return {"http": client(path, **fields)}
 
 
+def ask_model():
+    return {"openai_chat_completion": {"server_address": SERVICE, "model": "echo", "response_format": "json"}}
+
+
 def to_service(path="", **fields):
     return {"http_client": client(path, **fields)}
 

@@ -22,6 +22,8 @@ def dry_run_to_exit(request: Request) -> NoReturn:
     count = len(rehearsal.shown)
     shown = f"these are the first {SHOWN}" if count == SHOWN else f"it would make {count}"
     say(f"dry run: no call or write was made; {shown}")
+    if rehearsal.tokens is not None:
+        say(str(rehearsal.tokens))
     if rehearsal.guessed:
         say("each call was given an empty reply, so what follows one may differ in a real run")
     for script in rehearsal.scripts:

@@ -103,7 +103,7 @@ async def answer(call: Call, request: Any, name: str, mock: Any) -> Any:
         reply = await ask(request)
     if reply.status >= 400:
         raise CallFailed(f"`{name}` answered {reply.status}")
-    return reply.body
+    return request.mocked(reply.body) if hasattr(request, "mocked") else reply.body
 
 
 async def _ask(session: Session, name: str, mock: Any, request: Any) -> Reply:

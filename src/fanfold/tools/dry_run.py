@@ -40,6 +40,7 @@ from fanfold.runtime.ports import Combined, Sink, Source
 from fanfold.testing import FakeClock
 from fanfold.testing.mocks import answer, appends_as_effects, leaves_process
 from fanfold.tools.sent import Sent
+from fanfold.tools.token_estimates import TokenEstimate, TokenEstimator, asks_models
 
 SHOWN = 3
 _HARMLESS_SOURCES = (files.FileSource, files.ValuesSource, GeneratedSource, TimerSource, Combined)
@@ -58,6 +59,7 @@ class DryRunResult(Struct, frozen=True):
     """Each script that was not run, as its step and its place."""
     blocked: list[str]
     """The errors that ended items after such a script, before their next request could be shown."""
+    tokens: TokenEstimate | None = None
 
 
 class _SeenEnough(Abort):
@@ -71,6 +73,7 @@ def dry_run(request: Request) -> DryRunResult:
     check_files(prepared)
     log_warnings(prepared)
     job = Job(prepared)
+    stage.estimator = TokenEstimator(job) if asks_models(plan) else None
     job.session.perform, job.session.clock = stage.perform, FakeClock()
     return stage.conclude(job.run())
 
@@ -83,6 +86,8 @@ class _Stage:
         self._scripts: dict[str, None] = {}
         self._scripted: set[tuple[int, ...]] = set()
         """The records for which a script was not run."""
+        self.estimator: TokenEstimator | None = None
+        """With one, the run goes on past the calls that are shown."""
 
     def rehearsed(self, plan: Plan, output: str | None) -> Plan:
         stand_in = partial(self._stand_in, plan.bodies)
@@ -98,7 +103,7 @@ class _Stage:
     def show(self, step: str, request: Any) -> None:
         if len(self._shown) < SHOWN:
             self._shown.append((step, Sent.of(request)))
-        if len(self._shown) == SHOWN:
+        if len(self._shown) == SHOWN and not (self.estimator and self.estimator.goes_on()):
             raise _SeenEnough
 
     async def perform(self, call: Call, request: Any) -> Any:
@@ -112,6 +117,8 @@ class _Stage:
             if isinstance(sent, ScriptRequest):
                 self._scripts[f"`{site.name}` ({site.span})"] = None
                 self._scripted.add(index_path(call.lineage)[:1])
+            if self.estimator is not None:
+                self.estimator.count(sent)
             self.show(site.name, sent)
             return {} if site.perform is send else None
 
@@ -128,7 +135,8 @@ class _Stage:
         samples = (cause.samples[0] for cause in summary.causes if cause.samples and cause not in causes)
         blocked = [f"{error.span}: {error}" for error in samples if index_path(error.lineage)[:1] in self._scripted]
         summary = replace(summary, status=status, causes=causes, reason=reason)
-        return DryRunResult(self._shown, bool(self._guessed), summary, [*self._scripts], blocked)
+        tokens = self.estimator.estimate if self.estimator else None
+        return DryRunResult(self._shown, bool(self._guessed), summary, [*self._scripts], blocked, tokens)
 
     def _stand_in(self, bodies: BodyFormat, value: object) -> object:
         changes_things = isinstance(value, Sink) and not isinstance(value, (*_HARMLESS_SINKS, _ShownSink))

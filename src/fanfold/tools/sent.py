@@ -15,6 +15,7 @@ from fanfold.connectors.cursors import CursorWrite
 from fanfold.connectors.files import STANDARD_STREAM, FileWrite
 from fanfold.connectors.files.uploads import ObjectWrite
 from fanfold.connectors.kafka.settings import KafkaSend
+from fanfold.connectors.models.requests import ChatRequest, EmbeddingRequest
 from fanfold.connectors.programs.requests import ProgramRequest
 from fanfold.connectors.sql import Statement, Transaction
 from fanfold.formats.json import compact_json
@@ -37,6 +38,9 @@ class Sent(Struct, frozen=True):
                 return request
             case Request():
                 return cls(request.method, request.url, request.headers, request.body)
+            case ChatRequest() | EmbeddingRequest():
+                sent = request.as_http()
+                return cls(sent.method, sent.url, sent.headers, sent.body or b"")
             case FileWrite():
                 path = "standard output" if request.path == STANDARD_STREAM else request.path
                 return cls("REPLACE" if request.replace else "WRITE", path, {}, request.content.removesuffix(b"\n"))

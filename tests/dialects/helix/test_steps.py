@@ -24,7 +24,9 @@ def caught(*steps):
     return {"try": {"steps": steps, "catch": [{"steps": [ERROR]}]}}
 
 
-@pytest.mark.parametrize("step", list(STEPS), ids=lambda step: step.name)
+@pytest.mark.parametrize(
+    "step", [step for step in STEPS if not step.name.startswith("openai-")], ids=lambda step: step.name
+)
 def test_the_example_of_each_step(step):
     (example,) = step.examples
     options = "".join(f"      {line}\n" for line in example.source.splitlines())

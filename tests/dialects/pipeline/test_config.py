@@ -109,7 +109,7 @@ def http(**fields):
 @pytest.mark.parametrize(
     ("sections", "cause"),
     [
-        ({"pipeline": {"processors": [{"openai_embeddings": {}}]}}, "unknown processor `openai_embeddings`"),
+        ({"pipeline": {"processors": [{"openai_speech": {}}]}}, "unknown processor `openai_speech`"),
         ({"pipeline": {"processors": [{"try": {"processors": [], "catch": []}}]}}, "try_catch"),
         ({"pipeline": {"processors": [{"unarchive": None, "format": "lines"}]}}, "indent it"),
         ({"pipeline": {"processors": [{"label": "a", "noop": {}}, {"label": "a", "noop": {}}]}}, "used twice"),

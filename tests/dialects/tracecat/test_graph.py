@@ -223,7 +223,7 @@ def test_expects_converts_or_fails(kind, given, becomes):
     [
         ([value("a", 1, "b"), value("b", 1, "a")], "a -> b -> a"),
         ([action("a", "core.http_requets")], "did you mean `core.http_request`"),
-        ([action("a", "ai.action")], "unknown action `ai.action`"),
+        ([action("a", "ai.agent")], "fanfold does not run `ai.agent`"),
         ([get("a", "http://x", args={"timeout": "soon"})], "the argument `timeout` is not valid"),
         ([get("a", "http://x", args={"headers": ["<<1>>"]})], "the argument `headers` is not valid"),
         ([value("a", 1, interaction={"type": "approval"})], "interactions are not supported"),

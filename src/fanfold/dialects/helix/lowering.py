@@ -56,7 +56,7 @@ from fanfold.plan.nodes import (
 from fanfold.plan.nodes import Step as PlanStep
 from fanfold.plan.walk import slots_read, slots_set, walk
 
-STEPS = Catalog("step", "fanfold.dialects.helix", ("steps", "splits", "targets", "routing", "aggregate"))
+STEPS = Catalog("step", "fanfold.dialects.helix", ("steps", "splits", "targets", "routing", "aggregate", "models"))
 """The option `shorthand` names the field that a bare value stands for."""
 COMMIT = "commit"
 PluginMakers = Mapping[tuple[str, str], Callable[..., Any]]

@@ -132,6 +132,8 @@ class Component(Struct, frozen=True):
     template_depth: int = 0
     statements: tuple[Span, ...] = ()
     """Those of a processor that is a mapping."""
+    followed_by: tuple[tuple[list[Any], int], ...] = ()
+    """The YAML of what a message meets next: each list of processors round it, innermost first, and where in it."""
 
     @property
     def kind(self) -> str:

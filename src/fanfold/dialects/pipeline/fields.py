@@ -29,7 +29,13 @@ _PROCESSOR_TOPICS = (
 
 # An entry is a `Settings` class with a method `lower(component)`, or, where the YAML is no map of fields, a function
 # `(value, component)` that is declared with `takes=` the value's type.
-PROCESSORS = _catalog("processor", *(f"processors.{topic}" for topic in _PROCESSOR_TOPICS), "http_client", "connectors")
+PROCESSORS = _catalog(
+    "processor",
+    *(f"processors.{topic}" for topic in _PROCESSOR_TOPICS),
+    "http_client",
+    "connectors",
+    "processors.models",
+)
 """Each lowers to `Steps`. See `processors.lower_processor` for the options."""
 INPUTS = _catalog("input", "inputs", "http_server", "http_client", "read_until", "connectors")
 """Each lowers to an `inputs.LoweredInput`."""

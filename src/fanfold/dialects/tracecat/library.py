@@ -56,13 +56,16 @@ class Library:
             from fanfold.dialects.tracecat.actions.plugins import lower_plugin
 
             return repeated(lower_plugin(plugin, site), for_each)
-        if name.startswith("core.") and name in ACTIONS:
+        if name.startswith(("core.", "ai.")) and name in ACTIONS:
             declared: type[Action] = ACTIONS.find(name, None).target
             return declared.lower_for(Arguments(declared, site), for_each)
         if name.startswith("fanfold.") and name in ACTIONS:
             return repeated(ACTIONS.find(name, None).options["lower"](site), for_each)
         if file := self._folders.template(name):
             return repeated(self._call_template(file, site), for_each)
+        if name.startswith(("ai.", "llm.")):
+            hint = "of Tracecat's model actions it has `ai.action`: one prompt, no tools, and an optional `output_type`"
+            raise flow_error(f"fanfold does not run `{name}`", site.span, hint)
         known = [*(entry.name for entry in ACTIONS), *filter(None, (f.action for f in self._folders.files))]
         diagnostics = [unknown("action", name, known, site.span, _UNKNOWN_HINT), *self._folders.problems_with(name)]
         raise FlowError(*(found for error in diagnostics for found in error.diagnostics))

@@ -113,6 +113,7 @@ class BranchProcessor(Settings, frozen=True, kw_only=True):
 
     def parts(self, component: Component, field: str) -> _Parts:
         bloblang, result = component.flow.bloblang, MessageSlots(*map(new_slot, ITEM_SLOTS))
+        component = replace(component, followed_by=(([{"result_map": self.result_map}], 0),))
         request, children, result_map = together(
             lambda: bloblang.mapped(self.request_map) if self.request_map else None,
             lambda: lower_children(self.processors, component, field),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.dialects.pipeline.component import Component, lower_all
@@ -29,6 +31,7 @@ def lower_processors(written: Any, parent: Component, path: str, *, skip_failed:
 
     def lower(position: int, entry: Any) -> Steps:
         component = parent.child(PROCESSORS, entry, f"{path}.{position}")
+        component = replace(component, followed_by=((written, position + 1), *parent.followed_by))
         return lower_processor(component, skip_failed=skip_failed or parent.flow.strict)
 
     return overlapping(tuple(step for steps in lower_all(written or (), lower) for step in steps))

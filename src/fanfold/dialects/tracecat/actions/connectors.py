@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from msgspec import defstruct
 
@@ -12,7 +12,7 @@ from fanfold.base.declarations import Declaration
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, span_of
-from fanfold.base.settings import Doc, SettingsField, fields_of, read
+from fanfold.base.settings import Doc, Settings, fields_of, read
 from fanfold.base.spans import Span
 from fanfold.connectors.catalog import (
     Connector,
@@ -35,6 +35,7 @@ from fanfold.plan.build import NULL, call, temporary
 from fanfold.plan.nodes import Call, Const, Deadline, Effect, Expr, Set, Slot, Steps
 from fanfold.plan.walk import slots_read, slots_set, walk
 
+S = TypeVar("S", bound=Settings)
 _Value = Annotated[Any, PerItem("value")]
 _SUPPLIED = {
     "content": ("body", Annotated[_Value, Doc("What to send: text as it is, and anything else as JSON.")]),
@@ -67,18 +68,30 @@ def _as_headers(headers: Any) -> dict[str, str]:
     return {name: as_text(value) for name, value in (headers or {}).items() if value is not None}
 
 
-def _lower(declared: type[Connector], site: ActionSite) -> Lowered:
+class MissingSecret(Exception):
+    """No run will start, so the action need only lower to the step that says so."""
+
+    def __init__(self, refusal: Expr) -> None:
+        self.lowered = Lowered((Set(None, refusal),), NULL)
+
+
+def read_arguments(declared: type[S], site: ActionSite) -> S:
+    """Only a `PerItem` field keeps its templates. Raises MissingSecret."""
     fields, written = fields_of(declared), site.step.args
     arguments = dict(written)
     for key in written:
         if key in fields and form_of(fields[key]) is None and has_template(written[key]):
-            value, span = site.contexts.templates.value(written[key]), site.span_of(key)
-            for node in walk([value]):
-                if isinstance(node, Call) and node.function is abort:  # A secret is missing, so no run will start.
-                    return Lowered((Set(None, node),), NULL)
-            arguments[key] = _evaluated(value, fields[key], site, span)
+            span = site.span_of(key)
+            arguments[key] = located(fixed_value(site, key, written[key], span), fields[key].annotation, span)
     span = span_of(written, site.span)
-    action = read(declared, Map.at(arguments, span, {key: site.span_of(key) for key in arguments}), span)
+    return read(declared, Map.at(arguments, span, {key: site.span_of(key) for key in arguments}), span)
+
+
+def _lower(declared: type[Connector], site: ActionSite) -> Lowered:
+    try:
+        action = read_arguments(declared, site)
+    except MissingSecret as missing:
+        return missing.lowered
     action.check()
     reply = temporary("reply") if action.has_result else None
     steps: Steps = (Effect(reply, action.perform, _Templates(site, action).request(action), site.name, site.span),)
@@ -97,12 +110,16 @@ def _as_result(result: Any) -> Any:
         return decode_text(result)
 
 
-def _evaluated(value: Expr, field: SettingsField, site: ActionSite, span: Span) -> Any:
+def fixed_value(site: ActionSite, key: str, written: Any, span: Span) -> Any:
     """Data must not choose a server or write a statement, so such a field is worked out when the flow is loaded."""
+    value = site.contexts.templates.value(written)
+    for node in walk([value]):
+        if isinstance(node, Call) and node.function is abort:
+            raise MissingSecret(node)
     if slots_read([value]).difference(slots_set([value])):
-        raise flow_error(f"`{field.key}` cannot depend on data", span, "its templates may read only SECRETS and VARS")
+        raise flow_error(f"`{key}` cannot depend on data", span, "its templates may read only SECRETS and VARS")
     try:
-        return located(site.contexts.host.evaluate(value), field.annotation, span)
+        return site.contexts.host.evaluate(value)
     except ItemError as error:
         raise flow_error(error.message, span) from None
 

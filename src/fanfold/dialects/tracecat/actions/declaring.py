@@ -26,7 +26,7 @@ from fanfold.languages.tracecat.lowering import dict_of
 from fanfold.plan.build import attribute, call, temporary
 from fanfold.plan.nodes import Const, Expr, Node, Policy, Slot, Split, Steps
 
-_TOPICS = ("control", "transforms", "http", "duplicates", "scripts", "workflows", "tables", "connectors")
+_TOPICS = ("control", "transforms", "http", "duplicates", "scripts", "workflows", "tables", "connectors", "models")
 ACTIONS = Catalog("action", "fanfold.dialects.tracecat.actions", _TOPICS)
 """An example's source is the action's `args`, and `given` is TRIGGER."""
 

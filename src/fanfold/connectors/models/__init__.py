@@ -1,0 +1,1 @@
+"""Asks language models for answers and embeddings, at any service that has OpenAI's API."""
