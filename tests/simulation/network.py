@@ -63,7 +63,11 @@ class Service:
         return self._case.service_seed, call.path, ids_in(call.body)[:1]
 
     async def answer(self, request: Request) -> Reply:
-        call = self.begin(request.url.removesuffix(_CHAT).rpartition("/")[2], request.body.decode(), request.headers.get("idempotency-key"))
+        call = self.begin(
+            request.url.removesuffix(_CHAT).rpartition("/")[2],
+            request.body.decode(),
+            request.headers.get("idempotency-key"),
+        )
         status, late = self.status_for(call), _chance("late", self._subject(call), self._history.late_seed)
         await asyncio.sleep(1000 if status is None else late * (2 if late > 0.8 else 0.1))
         machine.check_alive()
