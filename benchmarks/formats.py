@@ -41,6 +41,7 @@ CONVERSIONS = {
     "parquet-out": Conversion(LINES, ".parquet", 500_000),
     "xlsx-in": Conversion(".xlsx", LINES, 100_000, may_hold=True),
     "xlsx-out": Conversion(LINES, ".xlsx", 30_000),
+    "xml-in": Conversion(".xml", LINES, 100_000, ("--record", "sales/sale")),
 }
 
 

@@ -59,6 +59,42 @@ def write_xlsx(path, blocks):
             sheet.write_row(number, 0, row.values())
 
 
+def read_xml(path):
+    """Each child of the root, in Bento's shape if no name repeats in it."""
+    from pyexpat import ParserCreate
+
+    rows, parents, text = [], [], []
+
+    def start(name, attributes):
+        parents.append({"-" + key: value for key, value in attributes.items()} if attributes else {})
+        text.clear()
+
+    def end(name):
+        value = parents.pop() or "".join(text).strip()
+        if len(parents) > 1:
+            parents[-1][name] = value
+        elif parents:
+            rows.append(value)
+
+    parser = ParserCreate()
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, text.append
+    with open(path, "rb") as file:
+        while chunk := file.read(65536):
+            parser.Parse(chunk)
+            yield rows
+            rows.clear()
+
+
+def write_xml(path, blocks):
+    with open(path, "w") as file:
+        file.write("<sales>\n")
+        for row in chain.from_iterable(blocks):
+            start = f'  <sale id="{row.pop("id")}">\n'
+            file.writelines([start, *(f"    <{key}>{value}</{key}>\n" for key, value in row.items()), "  </sale>\n"])
+        file.write("</sales>\n")
+
+
 if __name__ == "__main__":
     source, target = sys.argv[1:]
     reads, writes = (os.path.splitext(path)[1][1:] for path in (source, target))

@@ -74,7 +74,7 @@ class ElementReader:
     """Gives the value of each element at a path, from documents in UTF-8. It holds only the element that is open."""
 
     def __init__(self, path: ElementPath) -> None:
-        self._path = path
+        self._path = self._as_written = path
         self.name = ""
         """The name of the last element at the path, as it is written. It is empty until there is one."""
         self.paths_seen: dict[ElementPath, int] = {}
@@ -224,9 +224,10 @@ class ElementReader:
         return bool(self._above) or self._element_from is not None
 
     def _is_at_path(self, name: str) -> bool:
-        if (names := (*self._above, name)) == self._path:
-            return True
-        return len(names) == len(self._path) and is_along(names, self._path)
+        names = (*self._above, name)
+        if names != self._as_written and len(names) == len(self._path) and is_along(names, self._path):
+            self._as_written = names
+        return names == self._as_written
 
     def _note_encoding(self, _version: str, encoding: str | None, _standalone: int) -> None:
         if not self._encodings and (self.name or self.paths_seen):

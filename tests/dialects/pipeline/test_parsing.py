@@ -5,11 +5,13 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.pipelines import process
+from support.pipelines import config, process
 
+import fanfold
 from fanfold.base.diagnostics import FlowError
 from fanfold.functions.grok import Grok
 from fanfold.functions.grok_patterns import PATTERNS
+from fanfold.testing import Reply
 
 
 def parsed(line, kind, **fields):
@@ -160,3 +162,11 @@ def test_rfc_3164_needs_no_tag_and_has_the_current_year():
 )
 def test_a_line_that_is_not_syslog_fails_and_stays(line, fields):
     assert parsed(line, "parse_log", **fields) is None
+
+
+def test_xml_whose_server_names_its_charset_is_decoded_once():
+    document = '<?xml version="1.0" encoding="Shift_JIS"?><a>お茶</a>'.encode("shift_jis")
+    fetch = {"label": "fetch", "http": {"url": "http://127.0.0.1/a", "verb": "GET"}}
+    reply = Reply(document, headers={"Content-Type": "text/xml; charset=Shift_JIS"})
+    with fanfold.loads(config(fetch, {"xml": {"operator": "to_json"}}), mocks={"fetch": reply}) as flow:
+        assert flow.run({}).value == {"a": "お茶"}
