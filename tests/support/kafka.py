@@ -11,7 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 PARTITIONS = 4  # Of every topic, which the mock creates on first use.
 _BROKER = 1
-_PRODUCE = 0
+PRODUCE, OFFSET_COMMIT, JOIN_GROUP, INIT_PRODUCER_ID = 0, 8, 11, 22
 
 
 def _librdkafka():
@@ -32,6 +32,7 @@ class MockKafka:
         library.rd_kafka_conf_set(settings, b"log_level", b"0", *errors)
         self._handle = ctypes.c_void_p(library.rd_kafka_new(0, settings, *errors))
         self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._handle, 1))
+        self._control("group_initial_rebalance_delay_ms", 100)
         self.brokers = self._control("cluster_bootstraps").decode()
         self.port = int(self.brokers.rpartition(":")[2])
         self._owner = Producer({"bootstrap.servers": self.brokers, "log_level": 0})
@@ -45,8 +46,22 @@ class MockKafka:
     def delay_replies(self, seconds):
         self._control("broker_set_rtt", _BROKER, int(seconds * 1000))
 
+    def refuse_next(self, request, *error_codes):
+        codes = (ctypes.c_int * len(error_codes))(*error_codes)
+        self._control("push_request_errors_array", request, ctypes.c_size_t(len(codes)), codes)
+
     def refuse_next_produce(self, error_code):
-        self._control("push_request_errors_array", _PRODUCE, ctypes.c_size_t(1), (ctypes.c_int * 1)(error_code))
+        self.refuse_next(PRODUCE, error_code)
+
+    def create_topic(self, topic, partitions=PARTITIONS):
+        self._control("topic_create", topic.encode(), partitions, 1)
+
+    def describe_with_error(self, topic, error_code):
+        """As a broker describes a topic that is missing or denied. 0 ends that."""
+        self._control("topic_set_error", topic.encode(), error_code)
+
+    def limit_version(self, request, newest):
+        self._control("set_apiversion", ctypes.c_int16(request), ctypes.c_int16(0), ctypes.c_int16(newest))
 
     def advertise(self, port):
         """Sends clients to another port on loopback, where the test has put something in front of the broker."""
@@ -93,6 +108,14 @@ class MockKafka:
         try:
             partitions = consumer.committed([TopicPartition(topic, number) for number in range(PARTITIONS)], 10)
             return [max(partition.offset, 0) for partition in partitions]
+        finally:
+            consumer.close()
+
+    def commit(self, group, topic, offsets):
+        """`offsets` is by partition."""
+        consumer = self._consumer(group)
+        try:
+            consumer.commit(offsets=[TopicPartition(topic, *each) for each in offsets.items()], asynchronous=False)
         finally:
             consumer.close()
 

@@ -80,7 +80,7 @@ def line(source, *steps, sink=None):
 
 
 def job_of(*lines, **options):
-    return Job(PreparedJob(Request(flow="test", options=RunOptions(**options)), None, None, None, list(lines)))
+    return Job(PreparedJob(Request(flow="test", options=RunOptions(**options)), None, None, plan_of(), list(lines)))
 
 
 @contextmanager

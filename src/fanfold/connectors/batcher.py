@@ -52,6 +52,10 @@ class Batcher(Generic[T, Owner]):
         self._timer: Timer | None = None
         self._tasks = OwnedTasks()
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._entries)
+
     async def add(self, entries: Sequence[T], owner: Owner) -> None:
         """If these entries fill the batch, this returns once it has been sent."""
         if self._take(entries, owner):

@@ -47,6 +47,7 @@ class BatchingSink(Composite):
     async def open(self, session: Session) -> None:
         # The writes that a failed batch holds are told of it, and they tell the run.
         self._session, self._batcher = session, Batcher(self._policy, session.clock, self._send)
+        session.batches.add(self._batcher)
         await super().open(session)
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
@@ -147,6 +148,7 @@ class BatchingSource(Combined):
                 raise self._error
             await batching.batcher.flush()
         finally:
+            feed.session.batches.discard(batching.batcher)
             await batching.batcher.aclose()
 
     def _give_up(self, error: BaseException) -> None:
@@ -174,6 +176,7 @@ class _BatchingFeed(MappedFeed):
     def __init__(self, feed: Feed, policy: BatchPolicy, on_error: Callable[[BaseException], None]) -> None:
         super().__init__(feed)
         self.batcher = Batcher(policy, feed.session.clock, self._send, on_error)
+        feed.session.batches.add(self.batcher)
 
     @property
     def streamed_paths(self) -> StreamedPaths:

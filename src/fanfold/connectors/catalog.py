@@ -8,7 +8,7 @@ the fields that are computed for each item.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
 from typing import Annotated, Any, Literal, get_args
 
@@ -21,9 +21,11 @@ from fanfold.connectors.calling import CallingSink
 from fanfold.formats.paths import fill_path
 from fanfold.plan.build import NULL, call, joined
 from fanfold.plan.nodes import Const, DictOf, Expr
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
+from fanfold.runtime.session import Session
 
 _MODULES = (
     "sql.declaration",
@@ -82,6 +84,10 @@ class Connector(Settings, frozen=True, kw_only=True):
         """Sends one request, or raises ItemError. The journal, mocks and dry runs stand in front of it."""
         raise NotImplementedError
 
+    def connect(self, session: Session) -> Sequence[ConnectionStatus]:
+        """Begins to open what `perform` keeps open, so that a server or a consumer is not ready without it."""
+        return ()
+
     @property
     def has_result(self) -> bool:
         """Whether a call gives the `result` of its reply. Otherwise the item stays as it is."""
@@ -111,7 +117,10 @@ class Connector(Settings, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def sink(self, name: str, request_of: Callable[[Item], Any], max_in_flight: int) -> Sink:
-        """One whose writes go through a circuit breaker also takes `on_outage`, with the default `wait`."""
+        """One whose writes go through a circuit breaker also takes `on_outage`, with the default `wait`.
+
+        After that it may take `is_retried_for_ever`, which is true inside an unlimited `retry` output.
+        """
         return CallingSink(name, self.perform, lambda batch: request_of(batch[0]), most_open=max_in_flight)
 
 

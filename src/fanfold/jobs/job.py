@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
+from fanfold.jobs.connecting import connect_steps
 from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.summary import Summary
 from fanfold.runtime.clock import run_without_loop
@@ -23,6 +24,9 @@ _DRAIN_SECONDS = 30
 
 
 class Job:
+    connects_steps = True
+    """Whether a server or a consumer opens the connections of its steps at the start."""
+
     def __init__(self, prepared: PreparedJob) -> None:
         self.prepared, self.pipelines, sources = prepared, list(prepared.pipelines), prepared.sources
         self.endless = any(source.endless for source in sources)
@@ -34,6 +38,7 @@ class Job:
         self.session.may_deliver_at_end = not self.endless and not any(source.consumes for source in sources)
         self._stop: Callable[[], object] = self.session.stop
         self._opened = self._ending = False
+        self._connections_of_steps: list[ConnectionStatus] = []
         self._abort: Abort | None = None
 
     def _failure_limit(self) -> FailureLimit:
@@ -54,7 +59,7 @@ class Job:
 
     def connections(self) -> list[ConnectionStatus]:
         ports = [port for pipeline in self.pipelines for port in (pipeline.source, pipeline.sink) if port is not None]
-        return [status for port in ports for status in port.connections()]
+        return [*(status for port in ports for status in port.connections()), *self._connections_of_steps]
 
     def set_token_budget(self, budget: int) -> None:
         self.session.options = replace(self.session.options, token_budget=budget)
@@ -109,6 +114,8 @@ class Job:
         try:
             for sink in dict.fromkeys(sinks):
                 await session.resource(sink, lambda sink=sink: sink).open(session)  # type: ignore[misc]
+            if self.endless and self.connects_steps:
+                self._connections_of_steps = connect_steps(self.prepared.plan, session)
             await self._before_input()
             self._opened = True
             await self._drive()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from fanfold.base.errors import Abort, Interrupted
 from fanfold.runtime.clock import Clock
@@ -30,6 +30,11 @@ OPEN_CALLS_GRACE_SECONDS = 2.5
 
 def perform_directly(call: Any, request: Any) -> Any:
     return call.site.perform(call, request)
+
+
+class OpenBatch(Protocol):
+    @property
+    def is_open(self) -> bool: ...
 
 
 class Session:
@@ -73,6 +78,8 @@ class Session:
         """Set if the flow's own server is to serve the run's metrics."""
         self.why_not_ready: Callable[[], str | None] = lambda: None
         """A job's answer to `/ready`, for the flow's own server."""
+        self.batches: set[OpenBatch] = set()
+        """Whatever holds items back, unacknowledged, until more have come."""
         self._resources: dict[Hashable, Any] = {}
         self._locals: dict[Hashable, Any] = {}
         self._finishers: list[Callable[[], Awaitable[None]]] = []
@@ -88,6 +95,10 @@ class Session:
     def open_writes(self) -> OwnedTasks:
         """The calls of its outputs, which a run that is asked to stop lets end."""
         return self.local(OwnedTasks, OwnedTasks)
+
+    def has_open_batch(self) -> bool:
+        """A consumer's limit on unacknowledged records must give way while this is true. Any thread may ask."""
+        return any(batch.is_open for batch in self.batches.copy())
 
     def resource(self, key: Hashable, make: Callable[[], T]) -> T:
         """A connection, pool or open file, made on first use. Its `aclose`, if it has one, ends the session."""

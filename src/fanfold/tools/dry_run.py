@@ -74,6 +74,7 @@ def dry_run(request: Request) -> DryRunResult:
     log_warnings(prepared)
     job = Job(prepared)
     stage.estimator = TokenEstimator(job) if asks_models(plan) else None
+    job.connects_steps = False
     job.session.perform, job.session.clock = stage.perform, FakeClock()
     return stage.conclude(job.run())
 

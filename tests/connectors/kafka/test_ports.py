@@ -85,7 +85,9 @@ def test_a_send_fails_with_the_brokers_reason(kafka):
     with pytest.raises(RunError, match="authorization failed"):
         send_one(KafkaCluster(kafka.brokers))
     kafka.go_down()
-    with pytest.raises(RunError, match=r"did not confirm a record for out within 0.5 s: .*127.0.0.1"):
+    with pytest.raises(
+        RunError, match=r"Kafka at 127.0.0.1:\d+ (is unavailable|did not confirm a record within 0.5 s)"
+    ):
         send_one(KafkaCluster(kafka.brokers), timeout=0.5)
 
 
@@ -94,7 +96,7 @@ def test_tls_is_verified_and_a_client_certificate_presented(kafka, certificates)
     with tls_in_front_of(kafka.port, certificates, demands_certificate=True) as port:
         kafka.advertise(port)
         with pytest.raises(RunError, match="certificate verify failed"):
-            send_one(KafkaCluster(f"127.0.0.1:{port}", tls=Tls(**own)), timeout=1)
+            send_one(KafkaCluster(f"127.0.0.1:{port}", tls=Tls(**own)))
         send_one(KafkaCluster(f"127.0.0.1:{port}", tls=Tls(roots=Pem(file=certificates.authority), **own)))
     kafka.advertise(kafka.port)
     assert len(kafka.records("out")) == 1
@@ -109,7 +111,7 @@ def test_sasl_settings_are_those_that_the_library_takes(kafka, mechanism):
 
 def test_a_broker_without_sasl_gets_no_record(kafka):
     with pytest.raises(RunError, match="SASL"):
-        send_one(KafkaCluster(kafka.brokers, sasl=Sasl("PLAIN", "me", "kafka-password")), timeout=1)
+        send_one(KafkaCluster(kafka.brokers, sasl=Sasl("PLAIN", "me", "kafka-password")))
     assert kafka.records("out") == []
 
 
@@ -209,7 +211,7 @@ def test_starting_from_the_latest_is_committed_before_any_record(kafka, logged):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
     with pytest.raises(UsageError, match=r"the extra `kafka`: pip install .confluent-kafka"):
-        KafkaSource(None, None).check()
+        KafkaSource(Subscription(cluster=KafkaCluster("a:1"), topics=("in",), group="g"), None).check()
 
 
 def test_declaring_connectors_loads_none_of_their_libraries():

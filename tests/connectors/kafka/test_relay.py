@@ -6,6 +6,7 @@ import struct
 import pytest
 from support.cli import fanfold, wait_until
 from support.network import relay, tcp_server
+from support.strict_kafka import receive, send
 
 _HANDSHAKE, _VERSIONS, _AUTHENTICATE = 17, 18, 36
 _UNSUPPORTED_VERSION, _LOGIN_FAILED = 35, 58
@@ -16,18 +17,14 @@ input:
     addresses: [FRONT]
     topics: [in]
     consumer_group: g
-    sasl: &login {mechanism: PLAIN, user: me, password: '${PASSWORD}'}
+    sasl: {mechanism: PLAIN, user: me, password: '${PASSWORD}'}
 output:
-  kafka: {addresses: [FRONT], topic: out, key: '${! @kafka_key }', sasl: *login}
+  kafka:
+    addresses: [FRONT]
+    topic: out
+    key: ${! @kafka_key }
+    sasl: {mechanism: PLAIN, user: me, password: '${OUTPUT_PASSWORD}'}
 """
-
-
-def receive(connection):
-    return connection.recv(int.from_bytes(connection.recv(4, socket.MSG_WAITALL)), socket.MSG_WAITALL)
-
-
-def send(connection, frame):
-    connection.sendall(len(frame).to_bytes(4) + frame)
 
 
 def versions_with_sasl(request, port):
@@ -55,7 +52,8 @@ def log_in(client, port):
 
 @pytest.fixture
 def start_relay(kafka, started, tmp_path, monkeypatch):
-    def start(password):
+    def start(password, output_password=None):
+        monkeypatch.setenv("OUTPUT_PASSWORD", output_password or password)
         monkeypatch.setenv("PASSWORD", password)
         (tmp_path / "flow.yaml").write_text(FLOW.replace("FRONT", f"'127.0.0.1:{port}'"))
         kafka.advertise(port)
@@ -88,3 +86,11 @@ def test_a_wrong_password_ends_the_run_and_is_not_shown(start_relay):
     process = start_relay("wrong-password")
     log = process.communicate(timeout=60)[1]
     assert (process.returncode, "SASL authentication" in log, "wrong-password" in log) == (1, True, False)
+
+
+def test_a_producer_whose_login_is_refused_leaves_the_records_in_the_topic(kafka, start_relay):
+    kafka.produce("in", [b"1"] * 3, partition=0)
+    process = start_relay("right-password", "expired-password")
+    log = process.communicate(timeout=60)[1]
+    kafka.advertise(kafka.port)
+    assert (process.returncode, "refuses the producer" in log, kafka.committed("g", "in")[0]) == (1, True, 0)

@@ -75,8 +75,8 @@ cache_resources: [{{label: seen, file: {{directory: {tmp_path}/seen}}}}]
     ids=["pipeline", "helix"],
 )
 def test_a_null_value_stays_null_and_an_empty_one_empty(tmp_path, cluster, started, flow):
-    cluster.produce("in", [None, b"", b"1"], key=b"k", partition=0)
+    cluster.produce("in", [None, b"", b"null"], key=b"k", partition=0)
     (tmp_path / "flow.yaml").write_text(flow.replace("HOST", cluster.brokers))
     started("run", tmp_path / "flow.yaml")
     wait_until(lambda: len(cluster.records("out")) == 3)
-    assert [record.value() for record in cluster.records("out")] == [None, b"", b"1"]
+    assert [record.value() for record in cluster.records("out")] == [None, b"", b"null"]

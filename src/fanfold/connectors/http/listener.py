@@ -117,8 +117,6 @@ class Listener:
 
     def _unrouted(self, request: ServerRequest, allowed: list[str]) -> ServerReply:
         endpoints = [endpoint for _, endpoint in self._routes]
-        if allowed:
-            return endpoints[0].refuse(405, f"{request.method} is not allowed here", ("allow", ", ".join(allowed)))
         if request.path in metrics.PATHS and (page := endpoints[0].metrics_page):
             return ServerReply(200, page(), (("content-type", metrics.CONTENT_TYPE),))
         if request.path == "/ready" and any(endpoint.stopping for endpoint in endpoints):
@@ -127,6 +125,8 @@ class Listener:
             return endpoints[0].refuse_for_now(reason)
         if request.path in ("/ready", "/ping"):
             return ServerReply(200, b"OK\n")
+        if allowed:
+            return endpoints[0].refuse(405, f"{request.method} is not allowed here", ("allow", ", ".join(allowed)))
         return endpoints[0].refuse(404, "nothing is served at this path")
 
 

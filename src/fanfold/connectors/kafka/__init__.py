@@ -1,6 +1,6 @@
 """Consumes from and produces to Kafka, at least once. confluent-kafka is imported only to open a connection."""
 
-from fanfold.connectors.kafka.ports import KafkaSink, KafkaSource, produce
+from fanfold.connectors.kafka.ports import KafkaSink, KafkaSource, produce, producer_of
 from fanfold.connectors.kafka.settings import (
     KafkaCluster,
     KafkaMessage,
@@ -22,4 +22,5 @@ __all__ = [
     "Sasl",
     "Subscription",
     "produce",
+    "producer_of",
 ]

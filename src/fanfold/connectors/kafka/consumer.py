@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.kafka.fetcher import Fetcher
-from fanfold.connectors.kafka.settings import KafkaRecord, Subscription
+from fanfold.connectors.kafka.settings import KafkaRecord, ReadRecord, Subscription
+from fanfold.connectors.kafka.topics import Offsets
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.lineage import ancestry
 from fanfold.runtime.log import RepeatedLog
 from fanfold.runtime.ports import Feed, Receipt, Records
@@ -22,12 +24,11 @@ _LEAVE_SECONDS = 5
 class GroupMember:
     """Connects one member of a consumer group to a running flow."""
 
-    def __init__(
-        self, subscription: Subscription, read: Callable[[KafkaRecord], tuple[Any, dict[str, Any]]], feed: Feed
-    ) -> None:
-        self._read, self._feed = read, feed
+    def __init__(self, subscription: Subscription, status: ConnectionStatus, read: ReadRecord, feed: Feed) -> None:
+        self._read, self._feed, session = read, feed, feed.session
         self._loop = asyncio.get_running_loop()
-        self._fetcher = Fetcher(subscription, self._from_thread, feed.session.fsyncs.watch().sync)
+        sync = session.fsyncs.watch().sync
+        self._fetcher = Fetcher(subscription, status, self._from_thread, sync, session.has_open_batch)
         self._blocks: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._left = asyncio.Event()
         self._stopped = self._stuck = False
@@ -40,6 +41,7 @@ class GroupMember:
                 for records in self._records(await self._blocks.get()):
                     if not self._stopped:
                         await self._feed.push(records)
+                self._fetcher.note_taken()
             await self._feed.drain()
         finally:
             self._fetcher.leave()
@@ -69,7 +71,7 @@ class GroupMember:
         taken: list[KafkaRecord] = []
         bodies: list[Any] = []
         metadata: list[dict[str, Any]] = []
-        for record in map(_record_of, messages):
+        for record in map(partial(_record_of, self._fetcher.lag.ends), messages):
             try:
                 body, fields = self._read(record)
             except (ItemError, ValueError) as cause:
@@ -104,9 +106,10 @@ class GroupMember:
         self._fetcher.acknowledge(len(taken), offsets)
 
 
-def _record_of(message: Any) -> KafkaRecord:
-    position = message.topic(), message.partition(), message.offset()
-    return KafkaRecord(*position, message.key(), message.value(), message.headers() or [], message.timestamp()[1])
+def _record_of(ends: Offsets, message: Any) -> KafkaRecord:
+    topic, partition = place = message.topic(), message.partition()
+    key, value, headers, time = message.key(), message.value(), message.headers() or [], message.timestamp()[1]
+    return KafkaRecord(topic, partition, message.offset(), key, value, headers, time, ends.get(place, 0))
 
 
 def _coordinates(record: KafkaRecord) -> dict[str, Any]:

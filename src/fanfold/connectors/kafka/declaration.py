@@ -1,34 +1,45 @@
-"""Declares Kafka's source and sink, each under the field names of two clients."""
+"""Declares Kafka's source and sink, each under the field names of three clients."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal
+
+from msgspec import field
+from msgspec.structs import replace
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import plain
-from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings
+from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings, read_as
 from fanfold.connectors import kafka
 from fanfold.connectors.catalog import SINKS, SOURCES, Connector, Interpolated, PerItem
-from fanfold.connectors.fields import Duration, Excluded, Ignored, Included, TlsSettings, Unsupported
+from fanfold.connectors.fields import Duration, Excluded, Ignored, Included, TlsSettings, Unsupported, bytes_pattern
+from fanfold.connectors.kafka.settings import TOPIC, TOPIC_RULE, Patience
 from fanfold.functions.encodings import text_if_it_is
-from fanfold.runtime.effects import Call
+from fanfold.runtime.connections import ConnectionStatus
+from fanfold.runtime.effects import Call, OnOutage
 from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
+from fanfold.runtime.session import Session
+
+
+def _split(entries: list[str]) -> tuple[str, ...]:
+    """A comma in braces belongs to a pattern, as in `\\d{1,3}`."""
+    return tuple(name for entry in entries for name in map(str.strip, re.split(r",(?![^{]*})", entry)) if name)
 
 
 def _names(entries: list[str]) -> tuple[str, ...]:
-    names = tuple(name for entry in entries for name in map(str.strip, entry.split(",")) if name)
-    if not names:
+    if not (names := _split(entries)):
         raise ValueError("give at least one")
     return names
 
 
 def _bytes(size: str) -> int:
     """Such as `1000`, `1MB` or `1MiB`."""
-    number = size.rstrip("KMGkiB ")
+    number = size.rstrip("KMGIBkmgib ")
     units = {"": 1, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "KIB": 2**10, "MIB": 2**20, "GIB": 2**30}
     if not number.isdecimal() or (unit := size[len(number) :].strip().upper()) not in units:
         raise ValueError(f"`{size}` is not a size such as 1000, 1MB or 1MiB")
@@ -36,6 +47,11 @@ def _bytes(size: str) -> int:
 
 
 Brokers = Annotated[tuple[str, ...], Parsed(_names, list[str]), Doc("`host:port`. An entry may list several.")]
+TopicPattern = Annotated[Any, Parsed(bytes_pattern)]
+SessionTimeout = Annotated[Duration, Doc("After this, a silent member's partitions go to the others.")]
+CheckpointLimit = Annotated[int, Doc("Most records at work at once, unless a batch waits for more."), Range(1)]
+Start = Annotated[Literal["", "earliest", "latest"], Doc("In place of `start_from_oldest`.")]
+ConfirmationTimeout = Annotated[Duration, Doc("How long the broker may be silent before that is an outage.")]
 Mechanism = Annotated[Literal["none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], Doc("How to log in.")]
 KafkaCompression = Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], Doc("How records are compressed.")]
 
@@ -67,6 +83,9 @@ class ConnectionSettings(Connector, frozen=True, kw_only=True):
     target_version: Ignored = None
     rack_id: Ignored = None
     metadata_max_age: Ignored = None
+    request_timeout_overhead: Ignored = None
+    conn_idle_timeout: Ignored = None
+    tcp: Ignored = None
 
     def cluster(self, brokers: tuple[str, ...]) -> kafka.KafkaCluster:
         sasl = self.sasl if isinstance(self.sasl, SaslSettings) else next(iter(self.sasl), SaslSettings())
@@ -74,7 +93,7 @@ class ConnectionSettings(Connector, frozen=True, kw_only=True):
 
 
 class GroupSettings(Settings, frozen=True, kw_only=True):
-    session_timeout: Annotated[Duration, Doc("After this, a silent member's partitions go to the others.")] = 10.0
+    session_timeout: SessionTimeout = 10.0
     heartbeat_interval: Ignored = None
     rebalance_timeout: Ignored = None
 
@@ -83,8 +102,9 @@ class ConsumerSettings(ConnectionSettings, frozen=True, kw_only=True):
     topics: Annotated[tuple[str, ...], Parsed(_names, list[str]), Doc("An entry may list several.")]
     consumer_group: Annotated[str, Doc("The group, which keeps the offsets.")]
     start_from_oldest: Annotated[bool, Doc("Where the group has no offset, start at the oldest record.")] = True
-    checkpoint_limit: Annotated[int, Doc("Most records at work at once."), Range(1)] = 1024
+    checkpoint_limit: CheckpointLimit = 1024
     commit_period: Annotated[Duration, Doc("How often offsets are committed.")] = 1.0
+    instance_id: Annotated[str, Doc("Makes it a static member, which keeps its partitions over a restart.")] = ""
     multi_header: Unsupported = None
 
     @property
@@ -94,21 +114,31 @@ class ConsumerSettings(ConnectionSettings, frozen=True, kw_only=True):
     def check(self) -> None:
         if not self.consumer_group:
             raise flow_error("give a consumer group", self.span("consumer_group"))
-        if any(":" in topic and not topic.startswith("^") for topic in self.subscription.topics):
-            raise flow_error("fanfold does not read particular partitions", self.span("topics"), "name only the topic")
+        subscription = self.subscription
+        if not subscription.topics and not subscription.patterns:
+            raise flow_error("give `topics` or `regexp_topics_include`", self.span())
+        for topic in subscription.topics:
+            if ":" in topic:
+                hint = "name only the topic"
+                raise flow_error("fanfold does not read particular partitions", self.span("topics"), hint)
+            if not TOPIC.fullmatch(topic):
+                hint = f"{TOPIC_RULE}; a pattern needs `regexp_topics: true`, or must start with ^"
+                raise flow_error(f"`{topic}` is not a valid Kafka topic", self.span("topics"), hint)
 
     def source(self, accept: Callable[[bytes], Any]) -> Source:
         return kafka.KafkaSource(self.subscription, partial(_read, accept))
 
-    def _subscribe(self, brokers: tuple[str, ...], topics: tuple[str, ...], **more: Any) -> kafka.Subscription:
+    def _subscribe(self, brokers: tuple[str, ...], *, are_patterns: bool = False) -> kafka.Subscription:
+        patterns = [topic for topic in self.topics if are_patterns or topic.startswith("^")]
         return kafka.Subscription(
             cluster=self.cluster(brokers),
-            topics=topics,
+            topics=tuple(topic for topic in self.topics if topic not in patterns),
+            patterns=tuple(read_as(TopicPattern, pattern, self.span("topics")) for pattern in patterns),
             group=str(self.consumer_group),
+            instance=str(self.instance_id),
             from_oldest=self.start_from_oldest,
             most_unacknowledged=self.checkpoint_limit,
             commit_period=self.commit_period,
-            **more,
         )
 
 
@@ -122,6 +152,12 @@ def _read(accept: Callable[[bytes], Any], record: kafka.KafkaRecord) -> tuple[An
         "kafka_timestamp_unix": record.timestamp_ms // 1000,
         "kafka_tombstone_message": record.value is None,
     }
+
+
+def _read_with_lag(accept: Callable[[bytes], Any], record: kafka.KafkaRecord) -> tuple[Any, dict[str, Any]]:
+    body, metadata = _read(accept, record)
+    metadata["kafka_lag"], metadata["kafka_timestamp_ms"] = max(record.end - record.offset - 1, 0), record.timestamp_ms
+    return body, metadata
 
 
 @SOURCES("kafka", path=("topics",), endless=True, unsimulated="it needs a real broker")
@@ -139,21 +175,86 @@ class KafkaInput(ConsumerSettings, frozen=True, kw_only=True):
 
     @property
     def subscription(self) -> kafka.Subscription:
-        return self._subscribe(self.addresses, self.topics, session_timeout=self.group.session_timeout)
+        return replace(self._subscribe(self.addresses), session_timeout=self.group.session_timeout)
 
 
-@SOURCES("kafka_franz", path=("topics",), endless=True, unsimulated="it needs a real broker")
-class FranzInput(ConsumerSettings, frozen=True, kw_only=True):
-    """The `kafka` input, under other names."""
-
+class FranzConsumerSettings(ConsumerSettings, frozen=True, kw_only=True):
     seed_brokers: Brokers
+    topics: Annotated[tuple[str, ...], Parsed(_split, list[str]), Doc("An entry may list several.")] = ()
     regexp_topics: Annotated[bool, Doc("The topics are regular expressions.")] = False
+    regexp_topics_include: Annotated[list[TopicPattern], Doc("Read each topic that matches one of these.")] = []
+    regexp_topics_exclude: Annotated[list[TopicPattern], Doc("But none that matches one of these.")] = []
+    start_offset: Start = ""
+    auto_offset_reset: Start = ""
     commit_period: Annotated[Duration, Doc("How often offsets are committed.")] = 5.0
+    session_timeout: SessionTimeout = 10.0
+    group_balancers: Annotated[
+        list[Literal["cooperative_sticky", "sticky", "range", "round_robin"]],
+        Doc("The first says whether it starts a group with cooperative or with eager rebalancing."),
+    ] = field(default_factory=lambda: ["cooperative_sticky"])
+    transaction_isolation_level: Annotated[
+        Literal["read_committed", "read_uncommitted"], Doc("Whether records of open or aborted transactions are read.")
+    ] = "read_committed"
+    rebalance_timeout: Ignored = None
+    heartbeat_interval: Ignored = None
+    fetch_max_bytes: Ignored = None
+    fetch_max_partition_bytes: Ignored = None
+    fetch_min_bytes: Ignored = None
+    fetch_max_wait: Ignored = None
+    topic_lag_refresh_period: Ignored = None
 
     @property
     def subscription(self) -> kafka.Subscription:
-        patterns = tuple(topic if topic.startswith("^") else f"^.*({topic})" for topic in self.topics)
-        return self._subscribe(self.seed_brokers, patterns if self.regexp_topics else self.topics)
+        shared = self._subscribe(self.seed_brokers, are_patterns=self.regexp_topics)
+        start = self.start_offset or self.auto_offset_reset
+        return replace(
+            shared,
+            patterns=(*shared.patterns, *self.regexp_topics_include),
+            excluded=tuple(self.regexp_topics_exclude),
+            from_oldest=start == "earliest" if start else shared.from_oldest,
+            session_timeout=self.session_timeout,
+            is_cooperative=self.group_balancers[:1] == ["cooperative_sticky"],
+            reads_uncommitted=self.transaction_isolation_level == "read_uncommitted",
+        )
+
+
+@SOURCES("kafka_franz", path=("topics",), endless=True, unsimulated="it needs a real broker")
+class FranzInput(FranzConsumerSettings, frozen=True, kw_only=True):
+    """The `kafka` input, under other names."""
+
+    preferring_lag: Ignored = None
+    rate_limit: Unsupported = None
+
+
+class UnorderedProcessing(Settings, frozen=True, kw_only=True):
+    enabled: Annotated[bool, Doc("Whether these settings apply.")] = False
+    checkpoint_limit: CheckpointLimit = 1024
+    batching: Annotated[Any, Doc("In a pipeline, in place of the input's own `batching`.")] = None
+
+
+@SOURCES(
+    "redpanda",
+    path=("topics",),
+    endless=True,
+    batching_in="unordered_processing",
+    unsimulated="it needs a real broker",
+)
+class RedpandaInput(FranzConsumerSettings, frozen=True, kw_only=True):
+    """The `kafka` input, under Redpanda Connect's names. The metadata also has `kafka_lag` and `kafka_timestamp_ms`."""
+
+    unordered_processing: Annotated[UnorderedProcessing, Doc("Results keep their order all the same.")] = (
+        UnorderedProcessing()
+    )
+    partition_buffer_bytes: Ignored = None
+    max_yield_batch_bytes: Ignored = None
+    timely_nacks_maximum_wait: Ignored = None
+    extract_tracing_map: Ignored = None
+
+    def source(self, accept: Callable[[bytes], Any]) -> Source:
+        subscription, unordered = self.subscription, self.unordered_processing
+        if unordered.enabled:
+            subscription = replace(subscription, most_unacknowledged=unordered.checkpoint_limit)
+        return kafka.KafkaSource(subscription, partial(_read_with_lag, accept))
 
 
 class ProducerSettings(ConnectionSettings, frozen=True, kw_only=True):
@@ -162,39 +263,78 @@ class ProducerSettings(ConnectionSettings, frozen=True, kw_only=True):
     partition: Annotated[Interpolated, Doc("For the `manual` partitioner. Interpolated.")] = ""
     partitioner: str
     compression: KafkaCompression = "none"
-    timeout: Annotated[Duration, Doc("How long to wait for the broker to confirm a record.")] = 5.0
-    idempotent_write: Ignored = None
+    timestamp_ms: Annotated[Interpolated, Doc("The record's time. By default the present. Interpolated.")] = ""
+    timeout: ConfirmationTimeout = 5.0
+    idempotent_write: Annotated[bool, Doc("Have the broker drop a repeat of what it already has.")] = True
 
     @cached_property
     def options(self) -> kafka.ProducerOptions:
         chosen: Any = {"manual": "random", "least_backup": "round_robin"}.get(self.partitioner, self.partitioner)
-        return self._options(partitioner=chosen, compression=self.compression, timeout=self.timeout or 5)
+        return self._options(
+            partitioner=chosen,
+            compression=self.compression,
+            timeout=self.timeout or 5,
+            is_idempotent=self.idempotent_write,
+        )
+
+    @cached_property
+    def _fixed_topic(self) -> str | None:
+        """Every dialect writes a computed value in braces, which no topic's name has."""
+        return None if "{" in self.topic else str(self.topic)
 
     def _options(self, **shared: Any) -> kafka.ProducerOptions:
         raise NotImplementedError
 
     def check(self) -> None:
         _ = self.options
+        if self._fixed_topic is not None and not TOPIC.fullmatch(self._fixed_topic):
+            raise flow_error(f"`{self.topic}` is not a valid Kafka topic", self.span("topic"), TOPIC_RULE)
         if (self.partitioner == "manual") != bool(self.partition):
             raise flow_error("`partition` and `partitioner: manual` go together", self.span("partition"))
 
     def request(
-        self, content: bytes, is_null: bool, headers: dict[str, Any], topic: str, key: bytes, partition: str
+        self,
+        content: bytes,
+        is_null: bool,
+        headers: dict[str, Any],
+        topic: str,
+        key: bytes,
+        partition: str,
+        timestamp_ms: str = "",
     ) -> kafka.KafkaSend:
-        number = _partition(partition) if self.partition else None
-        value = None if is_null else content
-        return kafka.KafkaSend(self.options, kafka.KafkaMessage(topic, value, key or None, headers, number))
+        number = _number(partition, "the number of a partition", 2**31) if self.partition else None
+        time = _number(timestamp_ms, "a time in milliseconds", 2**63) if timestamp_ms else 0
+        return self.sending(kafka.KafkaMessage(topic, None if is_null else content, key or None, headers, number, time))
+
+    def sending(self, message: kafka.KafkaMessage) -> kafka.KafkaSend:
+        if message.topic != self._fixed_topic and not TOPIC.fullmatch(message.topic):
+            raise ItemError(f"`{message.topic[:100]}` is not a Kafka topic: {TOPIC_RULE}", kind="target")
+        return kafka.KafkaSend(self.options, message, self._fixed_topic)
 
     def perform(self, call: Call, request: kafka.KafkaSend) -> Awaitable[None]:
         return kafka.produce(call, request)
 
-    def sink(self, name: str, request_of: Callable[[Item], kafka.KafkaSend], max_in_flight: int) -> Sink:
-        return kafka.KafkaSink(name, self.options, lambda item: request_of(item).message, max_in_flight)
+    def connect(self, session: Session) -> Sequence[ConnectionStatus]:
+        return [kafka.producer_of(session, self.options, self._fixed_topic).status]
+
+    def sink(
+        self,
+        name: str,
+        request_of: Callable[[Item], kafka.KafkaSend],
+        max_in_flight: int,
+        on_outage: OnOutage = "wait",
+        is_retried_for_ever: bool = False,
+    ) -> Sink:
+        """A record that was refused for an outage and written again could land behind later ones, so it waits."""
+        patience: Patience = "for ever" if is_retried_for_ever else on_outage
+        return kafka.KafkaSink(
+            name, self.options, lambda item: request_of(item).message, max_in_flight, patience, self._fixed_topic
+        )
 
 
-def _partition(text: str) -> int:
-    if not (text.isascii() and text.isdigit()):
-        raise ItemError(f"`{text[:100]}` is not the number of a partition")
+def _number(text: str, what: str, bound: int) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) < bound):
+        raise ItemError(f"`{text[:100]}` is not {what}")
     return int(text)
 
 
@@ -232,13 +372,26 @@ class FranzOutput(ProducerSettings, frozen=True, kw_only=True):
         Literal["murmur2_hash", "round_robin", "least_backup", "manual"],
         Doc("How a partition is chosen. `least_backup` is `round_robin` here."),
     ] = "murmur2_hash"
-    timeout: Annotated[Duration, Doc("How long to wait for the broker to confirm a record.")] = 10.0
+    timeout: ConfirmationTimeout = 10.0
     max_message_bytes: Annotated[int, Parsed(_bytes), Doc("The largest record, such as `1MB`.")] = 1_000_000
     metadata: Annotated[Included, Doc("The metadata to send as headers.")] = Included()
+    max_buffered_records: Ignored = None
+    broker_write_max_bytes: Ignored = None
+    allow_auto_topic_creation: Annotated[bool, Doc("Ask for a missing topic to be created.")] = True
 
     def _options(self, **shared: Any) -> kafka.ProducerOptions:
         cluster = self.cluster(self.seed_brokers)
-        return kafka.ProducerOptions(cluster=cluster, max_message_bytes=self.max_message_bytes, **shared)
+        return kafka.ProducerOptions(
+            cluster=cluster,
+            max_message_bytes=self.max_message_bytes,
+            creates_topics=self.allow_auto_topic_creation,
+            **shared,
+        )
 
     def select_headers(self, metadata: dict[str, Any]) -> dict[str, Any]:
         return self.metadata.select(metadata)
+
+
+@SINKS("redpanda", path=("topic",), unsimulated="it needs a real broker")
+class RedpandaOutput(FranzOutput, frozen=True, kw_only=True):
+    """The `kafka_franz` output, under Redpanda Connect's name."""

@@ -1,159 +1,231 @@
-"""Sends records and gathers the broker's confirmations.
+"""Decides, on the event loop, how long records wait for the broker and what a refusal means for the run.
 
-These are collected on the event loop: a thread would have to win the GIL back for each one.
+A broker that is out of reach is never a record's fault. So records keep their place in the sender's queue and wait,
+unless somebody has a better use for them: a caller, a fallback or the flow's own error handling.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+import time
+from contextlib import suppress
 from functools import partial
-from itertools import cycle
-from typing import Any, Generic, TypeVar
 
-import confluent_kafka
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError
 
 from fanfold.base import limits
-from fanfold.base.errors import Abort, ItemError
-from fanfold.connectors.kafka.connection import ErrorLog, connect
-from fanfold.connectors.kafka.settings import KafkaMessage, ProducerOptions
-from fanfold.runtime.retries import PermanentError
+from fanfold.base.errors import Abort, Interrupted, ItemError
+from fanfold.connectors.kafka.monitor import Monitor
+from fanfold.connectors.kafka.sender import NO_TOPIC, Sender, Write
+from fanfold.connectors.kafka.settings import KafkaMessage, Patience, ProducerOptions
+from fanfold.runtime.connections import ConnectionStatus
+from fanfold.runtime.effects import OnOutage
+from fanfold.runtime.limiters import limiters_of
+from fanfold.runtime.log import log
+from fanfold.runtime.owned import OwnedTasks, fail_quietly
+from fanfold.runtime.retries import Attempts, PermanentError, RetryPolicy, ServiceRefusal
+from fanfold.runtime.services import ServiceCall, ServiceUnavailable
+from fanfold.runtime.session import Session
 
-T = TypeVar("T")
-Refusal = TypeVar("Refusal")
+Errors = dict[int, ItemError]
+"""Those of the records that failed, by index."""
 
-_POLL_SECONDS = 0.001
-_QUEUE_BYTES = 64 * limits.MIB
-_TROUBLE_SECONDS = 30
-"""An error of the connection is given as the cause of a timeout if it came at most this long before the record."""
-_ANY_PARTITION = -1
-_ERRORS_OF_ONE_RECORD = (
-    KafkaError.MSG_SIZE_TOO_LARGE,
-    KafkaError.INVALID_RECORD,
-    KafkaError.INVALID_TIMESTAMP,
-    KafkaError.TOPIC_EXCEPTION,
-    KafkaError._INVALID_ARG,
-    KafkaError._UNKNOWN_PARTITION,
-    KafkaError._UNKNOWN_TOPIC,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-)
-"""A topic can come from the data, so a missing one must not hold up the records behind it."""
-_PARTITIONERS = {"fnv1a_hash": "fnv1a_random", "murmur2_hash": "murmur2_random"}
+_WATCH_SECONDS = 0.05
+_OUTAGE_SECONDS = 5
+"""Once the connection has been down for this long, a record that cannot wait fails at once."""
+FIRST_CONNECTION_SECONDS = 15
+"""A finite run with only a few records does not wait out a broker that it has never reached."""
+_CLOSE_SECONDS = 1
+_NO_RETRIES = RetryPolicy(retries=0)
 
 
-class _Delivery(Generic[T, Refusal]):
-    """Records that are confirmed together."""
+class _Waiter:
+    """Somebody who waits for a write."""
 
-    def __init__(
-        self,
-        sources: Sequence[T],
-        refuse: Callable[[T, Exception], Refusal],
-        explain: Callable[[str, KafkaError], Exception],
-    ) -> None:
-        self.confirmed: asyncio.Future[list[Refusal]] = asyncio.get_running_loop().create_future()
-        self._sources, self._refuse, self._explain, self._open = sources, refuse, explain, len(sources)
-        self._errors: dict[int, Exception] = {}
-        if not sources:
-            self.confirmed.set_result([])
-
-    def report(self, index: int, error: KafkaError | Exception | None, message: Any = None) -> None:
-        """With its index bound, this is librdkafka's report of a delivery."""
-        if error is not None:
-            self._errors[index] = self._explain(message.topic(), error) if isinstance(error, KafkaError) else error
-        self._open -= 1
-        if not self._open and not self.confirmed.done():
-            errors = sorted(self._errors.items())
-            self.confirmed.set_result([self._refuse(self._sources[at], error) for at, error in errors])
+    def __init__(self, patience: Patience, has_caller: bool) -> None:
+        self.confirmed: asyncio.Future[Errors] = asyncio.get_running_loop().create_future()
+        self.patience, self.has_caller, self.since = patience, has_caller, time.monotonic()
 
 
 class Producer:
-    def __init__(self, options: ProducerOptions) -> None:
-        self._options, self._trouble = options, ErrorLog(options.cluster)
-        self._client = connect(confluent_kafka.Producer, options.cluster, self._trouble, producer_settings(options))
+    def __init__(self, options: ProducerOptions, session: Session) -> None:
+        self._options, self._session, self._name = options, session, options.cluster.name
+        self._loop, self._tasks = asyncio.get_running_loop(), OwnedTasks()
+        self.status = ConnectionStatus(self._name)
+        self._monitor = Monitor(self.status)
+        self._waiters: dict[Write, _Waiter] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._rotations: dict[str, Iterator[int]] = {}
-        self._fatal: str | None = None
+        self._topics: set[str | None] = set()
+        """Those that the flow sends to. None stands for any that is computed."""
+        self._is_paused = False
+        self._breakdown: BaseException | None = None
+        self._sender = Sender(options, self._monitor, self._from_thread)
+        self._sender.start()
 
-    async def send(
-        self, sources: Sequence[T], message: Callable[[T], KafkaMessage], refuse: Callable[[T, Exception], Refusal]
-    ) -> asyncio.Future[list[Refusal]]:
-        """Queues a record for each source, in order, waiting while the queue is full. The future gives the refusals."""
-        delivery, rotates = _Delivery(sources, refuse, self._failure), self._options.partitioner == "round_robin"
-        for index, source in enumerate(sources):
-            try:
-                record = message(source)
-                if (partition := record.partition) is None:
-                    partition = await self._next_partition(record.topic) if rotates else _ANY_PARTITION
-                while not self._queue(record, partition, partial(delivery.report, index)):
-                    await asyncio.sleep(10 * _POLL_SECONDS)
-            except KafkaException as error:
-                delivery.report(index, self._failure(record.topic, error.args[0]))
-            except Exception as error:
-                delivery.report(index, PermanentError(str(error), kind="target"))
-            if self._fatal is not None:
-                raise Abort(f"the Kafka producer cannot go on: {self._fatal}")
-        return delivery.confirmed
+    def expect(self, topic: str | None) -> None:
+        """Says that the flow names this topic or, with None, computes one."""
+        self._topics.add(topic)
+
+    def send(self, messages: list[KafkaMessage], patience: Patience, has_caller: bool) -> asyncio.Future[Errors]:
+        """Queues the records behind all earlier ones. Cancelling the future withdraws those that are not yet sent."""
+        if self._breakdown is not None:
+            raise self._breakdown
+        write, waiter = Write(messages), _Waiter(patience, has_caller)
+        if not self.status.is_up and not self._may_wait(waiter):
+            self._fail_if_due(write, waiter, 0)
+        if not waiter.confirmed.done():
+            self._waiters[write] = waiter
+            self._sender.submit(write)
+            self._timer = self._timer or self._loop.call_later(_WATCH_SECONDS, self._watch)
+        return waiter.confirmed
 
     async def aclose(self) -> None:
         """Whoever still waited for a confirmation has given up, so what is queued is not sent."""
         if self._timer is not None:
             self._timer.cancel()
-        self._client.purge()
-        self._collect()
-        del self._client
+        for waiter in self._waiters.values():
+            waiter.confirmed.cancel()
+        self._waiters.clear()
+        self._sender.close()
+        await self._tasks.aclose()
+        await asyncio.to_thread(self._sender.join, _CLOSE_SECONDS)
 
-    def _queue(self, record: KafkaMessage, partition: int, on_delivery: Callable[[Any, Any], None]) -> bool:
-        try:
-            if record.headers:
-                headers: Any = record.headers
-                self._client.produce(record.topic, record.value, record.key, partition, on_delivery, headers=headers)
-            else:  # A keyword makes the binding look up every other by its name.
-                self._client.produce(record.topic, record.value, record.key, partition, on_delivery)
-        except BufferError:
+    # Answers.
+
+    def _from_thread(self, news: list[Write] | BaseException) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._receive, news)
+
+    def _receive(self, news: list[Write] | BaseException) -> None:
+        if isinstance(news, BaseException):
+            self._breakdown = news
+            self._fail_all(news)
+            return
+        self._resume()
+        ended = [(write, waiter) for write in news if (waiter := self._waiters.pop(write, None))]
+        if any(self._may_be_general(error) for write, _ in ended for error in write.errors.values()):
+            for write, waiter in ended:
+                self._tasks.start(self._settle_through_breaker(write, waiter))
+            return
+        limiter = limiters_of(self._session)[self._name]
+        limiter.note_answer(limiter.breaker.failures)
+        for write, waiter in ended:
+            _settle(waiter, _refusals(write))
+
+    def _may_be_general(self, error: KafkaError) -> bool:
+        """An ACL may deny every record, and so does the lack of the only topic."""
+        has_one_topic = len(self._topics) == 1 and None not in self._topics
+        return error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED or (has_one_topic and error.code() in NO_TOPIC)
+
+    async def _settle_through_breaker(self, write: Write, waiter: _Waiter) -> None:
+        """Such records fail alone, unless so many in a row are refused that the run must stop."""
+        limiter, errors = limiters_of(self._session)[self._name], _refusals(write)
+        on_outage: OnOutage = "wait" if waiter.patience == "wait" and self._may_wait(waiter) else "ignore"
+
+        async def replay(index: int) -> None:
+            if index in errors and self._may_be_general(write.errors[index]):
+                raise ServiceRefusal(errors[index].message, kind="target")
+
+        calls = (
+            ServiceCall(limiter, Attempts(_NO_RETRIES, self._session.clock), None, on_outage).run(partial(replay, at))
+            for at in range(len(write.messages))
+        )
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if outcome is not None and not isinstance(outcome, ItemError):
+                fail_quietly(waiter.confirmed, outcome)
+        _settle(waiter, errors)
+
+    # No answer.
+
+    def _may_wait(self, waiter: _Waiter) -> bool:
+        """A call of the library is neither finite nor endless, and has a caller of its own."""
+        session = self._session
+        if waiter.has_caller or waiter.patience not in ("wait", "for ever"):
             return False
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
-        return True
+        return waiter.patience == "for ever" or session.endless or (session.finite and session.options.breaker)
 
-    def _poll(self) -> None:
-        self._collect()
-        self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll) if len(self._client) else None
-
-    def _collect(self) -> None:
+    def _watch(self) -> None:
+        now, longest = time.monotonic(), None
+        for write, waiter in list(self._waiters.items()):
+            silence = now - max(waiter.since, self._sender.answered_at)
+            if not self._may_wait(waiter):
+                self._fail_if_due(write, waiter, silence)
+            elif longest is None:
+                longest = silence
+            if waiter.confirmed.done():
+                write.is_withdrawn = True
+                del self._waiters[write]
         try:
-            self._client.poll(0)
-        except KafkaException as error:  # A fatal error is raised and not reported.
-            self._fatal = error.args[0].str()
+            self._resume() if longest is None else self._wait_out(longest)
+        except Abort as abort:
+            self._breakdown = abort
+            self._fail_all(abort)
+        self._timer = self._loop.call_later(_WATCH_SECONDS, self._watch) if self._waiters else None
 
-    def _failure(self, topic: str, error: KafkaError) -> ItemError:
-        if error.code() == KafkaError._FATAL:
-            self._fatal = error.str()
-        if error.code() != KafkaError._MSG_TIMED_OUT:
-            failure = PermanentError if error.code() in _ERRORS_OF_ONE_RECORD else ItemError
-            return failure(f"Kafka refused a record for {topic}: {error.str()}", kind="target")
-        seconds = self._options.timeout
-        cause = f": {found}" if (found := self._trouble.within(seconds + _TROUBLE_SECONDS)) else ""
-        return ItemError(f"Kafka did not confirm a record for {topic} within {seconds:g} s{cause}", kind="timeout")
+    def _fail_if_due(self, write: Write, waiter: _Waiter, silence: float) -> None:
+        timeout, cause = self._options.timeout, self._monitor.cause
+        is_down = self._session.options.breaker and self._monitor.seconds_down > min(timeout, _OUTAGE_SECONDS)
+        if (refusal := self._refusal_of_login()) is not None:
+            message, kind = refusal, "target"
+        elif is_down:
+            message, kind = f"{self._name} is unavailable: {cause}", "target"
+        elif silence > timeout:
+            message, kind = f"{self._name} did not confirm a record within {timeout:g} s: {cause}", "timeout"
+        else:
+            return
+        if kind == "target" and waiter.has_caller and waiter.patience == "wait":
+            fail_quietly(waiter.confirmed, ServiceUnavailable(message))
+        else:
+            _settle(waiter, {at: ItemError(message, kind=kind) for at in range(len(write.messages))})
 
-    async def _next_partition(self, topic: str) -> int:
-        """librdkafka has no such partitioner."""
-        if topic not in self._rotations:
-            cluster = await asyncio.to_thread(self._client.list_topics, topic, self._options.timeout)
-            if not (partitions := sorted(cluster.topics[topic].partitions)):
-                return _ANY_PARTITION
-            self._rotations.setdefault(topic, cycle(partitions))
-        return next(self._rotations[topic])
+    def _wait_out(self, silence: float) -> None:
+        """Raises Abort if the run is to stop, with its records pending."""
+        session, cause = self._session, self._monitor.cause
+        if (refusal := self._refusal_of_login()) is not None:
+            session.abort(Abort(refusal))
+        if silence <= self._options.timeout:
+            return
+        if session.stopping:
+            raise Interrupted
+        if not self._is_paused:
+            self._is_paused = True
+            session.awaited_services.add(self._name)
+            log("warning", f"{self._name} is unavailable, so its records wait until it answers: {cause}")
+        if session.finite and silence > self._longest_outage():
+            session.abort(Abort(f"{self._name} has been unavailable for {silence:.0f} s: {cause}"))
+
+    def _longest_outage(self) -> float:
+        if all(waiter.patience == "for ever" for waiter in self._waiters.values()):
+            return float("inf")
+        records = sum(len(write.messages) for write in self._waiters)
+        is_outage = self.status.times_up or records >= limits.FAILURES_IN_A_ROW
+        return limits.LONGEST_OUTAGE_SECONDS if is_outage else FIRST_CONNECTION_SECONDS
+
+    def _refusal_of_login(self) -> str | None:
+        refusal = self._monitor.refusal
+        return None if refusal is None else f"{self._name} refuses the producer: {refusal.str()}"
+
+    def _resume(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self._session.awaited_services.discard(self._name)
+            if self.status.is_up:
+                log("info", f"{self._name} answers again, so its records go on")
+
+    def _fail_all(self, reason: BaseException) -> None:
+        for write, waiter in self._waiters.items():
+            write.is_withdrawn = True
+            fail_quietly(waiter.confirmed, reason)
+        self._waiters.clear()
 
 
-def producer_settings(options: ProducerOptions) -> dict[str, Any]:
-    # Either of these keeps a partition in order through retries.
-    ordering: dict[str, Any] = {"enable.idempotence": True} if options.all_replicas else {"acks": 1, "max.in.flight": 1}
-    return ordering | {
-        "partitioner": _PARTITIONERS.get(options.partitioner, "random"),
-        "compression.type": options.compression,
-        "message.max.bytes": max(options.max_message_bytes, 1000),
-        "message.timeout.ms": max(round(options.timeout * 1000), 2),
-        "linger.ms": 1,
-        "queue.buffering.max.kbytes": max(_QUEUE_BYTES, 2 * options.max_message_bytes) // 1024,
+def _settle(waiter: _Waiter, errors: Errors) -> None:
+    if not waiter.confirmed.done():
+        waiter.confirmed.set_result(errors)
+
+
+def _refusals(write: Write) -> Errors:
+    return {
+        at: PermanentError(f"Kafka refused a record for {write.messages[at].topic}: {error.str()}", kind="target")
+        for at, error in write.errors.items()
     }

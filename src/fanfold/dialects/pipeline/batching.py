@@ -59,6 +59,9 @@ Batching = Annotated[BatchSettings, Doc("How messages are gathered into batches.
 def policy_of(component: Component) -> BatchSettings:
     """Read apart from the component's other fields, since it is kept when the component is replaced."""
     body: Any = component.body
+    inner = body.get(component.option("batching_in")) if isinstance(body, Map) else None
+    if isinstance(inner, Map) and inner.get("enabled") is True and "batching" in inner:
+        body = inner
     if not isinstance(body, Map) or "batching" not in body:
         return BatchSettings()
     return read(BatchSettings, body["batching"], body.spans["batching"])

@@ -123,6 +123,8 @@ class Component(Struct, frozen=True):
     """The flow sent failed messages here on purpose, so effects do not pass them by."""
     handles_refusals: bool = False
     """It is an output inside one that acts on what it refuses."""
+    is_retried_for_ever: bool = False
+    """The nearest such output writes again, without limit, what it refuses."""
     output_retries: str = ""
     """How long an output that is down is tried (`none` or `brief`), if an output round it decides that."""
     ended_by: str = ""

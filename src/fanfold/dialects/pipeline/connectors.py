@@ -125,6 +125,8 @@ def _output(connector: Any, component: Component) -> Expr:
     request = _Interpolations(component, connector).request(connector)
     has_breaker = "on_outage" in parameters_of(connector.sink)
     more = [Const("fail" if component.handles_refusals else "wait")] if has_breaker else []
+    if "is_retried_for_ever" in parameters_of(connector.sink):
+        more.append(Const(component.is_retried_for_ever))
     sink = prepared(component, request, lambda of: call(connector.sink, name, of, most, *more), has_breaker=has_breaker)
     return call(routing.Retrying, name, sink, Const(connector.backoff.policy(retries))) if retries else sink
 

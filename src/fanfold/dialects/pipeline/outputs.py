@@ -108,9 +108,14 @@ def _inner(written: Any, component: Component, *where: object) -> Expr:
     return processed(lowered.steps, sink, component, reads_errors=reads_errors) if lowered.steps else sink
 
 
-def _refusing(written: Any, component: Component, *where: object, is_handled: bool = True) -> Expr:
-    """An output inside one that acts on what it refuses, so it gives up at once."""
-    inner = replace(component, output_retries="none", handles_refusals=is_handled or component.handles_refusals)
+def _refusing(written: Any, component: Component, *where: object, policy: RetryPolicy | None = None) -> Expr:
+    """An output inside one that acts on what it refuses, so it gives up at once.
+
+    What outlasts a limited `policy` of retries would fail, so it is left to the circuit breaker.
+    """
+    for_ever = policy is not None and policy.retries is None and policy.seconds is None
+    is_handled = policy is None or for_ever or component.handles_refusals
+    inner = replace(component, output_retries="none", handles_refusals=is_handled, is_retried_for_ever=for_ever)
     return call(routing.Refusing, Const(component.name), _inner(written, inner, *where))
 
 
@@ -391,8 +396,7 @@ def fallback(written: list[Any], component: Component) -> Expr:
 
 
 def _retrying(written: Any, component: Component, policy: RetryPolicy, *where: object) -> Expr:
-    """What outlasts a limited number of attempts would fail, so it is left to the circuit breaker."""
-    sink = _refusing(written, component, *where, is_handled=policy.retries is None and policy.seconds is None)
+    sink = _refusing(written, component, *where, policy=policy)
     return call(routing.Retrying, Const(component.name), sink, Const(policy))
 
 

@@ -31,7 +31,7 @@ from fanfold.formats.json import parse_json
 from fanfold.formats.text import decode_text
 from fanfold.languages.tracecat import has_template
 from fanfold.languages.tracecat.values import to_plain
-from fanfold.plan.build import NULL, call, temporary
+from fanfold.plan.build import NULL, call, is_, temporary
 from fanfold.plan.nodes import Call, Const, Deadline, Effect, Expr, Set, Slot, Steps
 from fanfold.plan.walk import slots_read, slots_set, walk
 
@@ -50,6 +50,9 @@ class _Templates(Expressions):
 
     def content(self) -> Expr:
         return call(str.encode, call(as_text, self.value(self._action.body)))
+
+    def is_null(self) -> Expr:
+        return is_(self.value(self._action.body), NULL)
 
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
         return call(select, call(_as_headers, self.value(self._action.headers)))
