@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from types import MethodType
+
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Effect
 from fanfold.plan.walk import walk
@@ -11,9 +13,10 @@ from fanfold.runtime.session import Session
 
 def connect_steps(plan: Plan, session: Session) -> list[ConnectionStatus]:
     """A step that a declared connector makes has that connector's `perform` as its function."""
+    effects = [node for node in walk([*plan.entries, *plan.routines]) if isinstance(node, Effect)]
+    if not (owners := [effect.perform.__self__ for effect in effects if isinstance(effect.perform, MethodType)]):
+        return []
     from fanfold.connectors.catalog import Connector
 
-    effects = [node for node in walk([*plan.entries, *plan.routines]) if isinstance(node, Effect)]
-    owners = [getattr(effect.perform, "__self__", None) for effect in effects]
     statuses = [status for owner in owners if isinstance(owner, Connector) for status in owner.connect(session)]
     return list(dict.fromkeys(statuses))

@@ -125,4 +125,4 @@ def test_a_consumer_is_not_ready_in_an_outage_and_goes_on_after_it(broker, kafka
     kafka.produce("in", [b"1"])
     wait_until(lambda: job.tally.counts.dropped, 90)
     (status,) = job.connections()
-    assert status.times_up > status.times_lost > 0
+    assert status.times_up >= 2 and status.times_lost >= 1

@@ -65,6 +65,8 @@ class Monitor:
         self._refused_at = float("-inf")
         self._down_since = time.monotonic()
         self._latest, self._noted = "", 0.0
+        self._is_connected = True
+        """As of the latest statistics."""
         self._said: dict[object, float] = {}
         self._awaited: dict[tuple[str, int], float] = {}
         """Since when each broker, after so many answers, has owed another."""
@@ -100,7 +102,7 @@ class Monitor:
         return "a partition may lack its leader or replicas" if self.status.is_up else "it does not answer"
 
     def note_answer(self) -> None:
-        self._latest = ""
+        self._latest, self._is_connected = "", True
         if self.is_admitted:
             self.status.note_up()
 
@@ -140,8 +142,10 @@ class Monitor:
         owing = [(name, broker.rx) for name, broker in connected.items() if broker.waitresp_cnt]
         self._awaited = {broker: self._awaited.get(broker, now) for broker in owing}
         silent_since = min(self._awaited.values(), default=now)
+        was_connected, self._is_connected = self._is_connected, bool(connected)
         if not connected or now - silent_since > _SILENT_SECONDS:
-            if self.status.is_up:  # Otherwise no attempt has failed, or librdkafka has reported it.
+            # For a moment there is no connection when librdkafka moves from the address it was given to a broker's own.
+            if self.status.is_up and (connected or not was_connected):
                 self._note_down(silent_since)
         elif self.is_admitted and now - self._refused_at > _REFUSED_SECONDS:
             self.status.note_up()
