@@ -60,6 +60,72 @@ def relay(client, port):
                 (upstream if ready is client else client).sendall(data)
 
 
+class Link:
+    """Relays connections to a port. While it is cut, it refuses them, and still keeps its own port from others."""
+
+    def __init__(self, port):
+        self._target, self._clients, self._lock = port, set(), threading.Lock()
+        self.drops = lambda data: False
+        """Is given what a client sends. If it says so, the client is dropped between that and the reply."""
+        self._forgotten = set()
+        self._holder = self._bound(0)
+        self.port = self._holder.getsockname()[1]
+        self.restore()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.cut()
+        self._holder.close()
+
+    def restore(self):
+        self._listener = self._bound(self.port)
+        self._listener.listen(1024)
+        threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
+
+    def cut(self):
+        with self._lock:
+            for each in (self._listener, *self._clients):
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
+            self._listener.close()
+
+    def forget(self):
+        """As a firewall does with idle connections: a client learns of it only when it sends."""
+        self._forgotten = set(self._clients)
+
+    @staticmethod
+    def _bound(port):
+        bound = socket.socket()
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        bound.bind(("127.0.0.1", port))
+        return bound
+
+    def _accept(self, listener):
+        with suppress(OSError):
+            while True:
+                client = listener.accept()[0]
+                with self._lock:
+                    if listener.fileno() < 0:
+                        return client.close()
+                    self._clients.add(client)
+                threading.Thread(target=self._relay, args=(client,), daemon=True).start()
+
+    def _relay(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._target)) as upstream:
+            for each in (client, upstream):
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while True:
+                for ready in select.select([client, upstream], [], [])[0]:
+                    if not (data := ready.recv(1 << 20)) or client in self._forgotten:
+                        return
+                    (upstream if ready is client else client).sendall(data)
+                    if ready is client and self.drops(data):
+                        upstream.recv(1)
+                        return
+
+
 def tls_in_front_of(port, certificates, *, demands_certificate=False):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificates.leaf, certificates.key)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from support.cli import free_port, is_open, wait_until
 
@@ -46,17 +47,23 @@ def _answers(connect, error):
     return True
 
 
+def _unprivileged_in(folder):
+    """PostgreSQL and PgBouncer refuse to run as root."""
+    if os.geteuid() != 0:
+        return {"cwd": folder}
+    shutil.chown(folder, "nobody")
+    return {"cwd": folder, "user": "nobody"}
+
+
 @contextmanager
 def postgres_server(*settings):
-    """Gives the DSN. The server refuses to run as root."""
+    """Gives the DSN."""
     import psycopg
 
     initdb, port = Path(_program("initdb", "/usr/lib/postgresql/*/bin/initdb")), free_port()
     dsn = f"postgres://fanfold:{PASSWORD.replace('/', '%2F')}@127.0.0.1:{port}/postgres?sslmode=disable"
     with tempfile.TemporaryDirectory() as folder:
-        who = {"cwd": folder, "user": "nobody" if os.geteuid() == 0 else None}
-        if who["user"]:
-            shutil.chown(folder, who["user"])
+        who = _unprivileged_in(folder)
         Path(folder, "password").write_text(PASSWORD)
         login = ["-U", "fanfold", "-A", "password", "--pwfile", "password"]
         subprocess.run([initdb, "-D", "data", "-E", "UTF8", "--no-locale", "-N", *login], check=True, **QUIET, **who)
@@ -68,6 +75,28 @@ def postgres_server(*settings):
 
         with _serving(command, is_ready, signal.SIGQUIT, **who):
             yield dsn
+
+
+@contextmanager
+def pgbouncer(dsn):
+    """Gives a DSN for the same database, where each transaction may get another of three server connections."""
+    import psycopg
+
+    program, port, behind = _program("pgbouncer", "/usr/sbin/pgbouncer"), free_port(), urlsplit(dsn).port
+    pooled = dsn.replace(f":{behind}/", f":{port}/")
+    with tempfile.TemporaryDirectory() as folder:
+        who = _unprivileged_in(folder)
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={behind} user=fanfold password={PASSWORD}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+
+        def is_ready():
+            return _answers(lambda: psycopg.connect(pooled).close(), psycopg.OperationalError)
+
+        with _serving([program, "pgbouncer.ini"], is_ready, **who):
+            yield pooled
 
 
 @contextmanager

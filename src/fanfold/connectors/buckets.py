@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from base64 import b64encode
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
@@ -15,12 +15,13 @@ from fanfold.base.settings import Doc, Parsed, Secret, Settings
 from fanfold.connectors.catalog import SINKS, SOURCES, Connector, Interpolated, PerItem
 from fanfold.connectors.fields import Duration, Excluded, Ignored, Unsupported
 from fanfold.connectors.files.buckets import BucketSource
-from fanfold.connectors.files.objects import S3Access, given
+from fanfold.connectors.files.s3_store import S3Access, given
 from fanfold.connectors.files.scanners import Scanner
-from fanfold.connectors.files.uploads import Collision, ObjectWrite, put_object
+from fanfold.connectors.files.uploads import Collision, ObjectSink, ObjectWrite, put_object
 from fanfold.functions.timestamps import SECOND, Timestamp
-from fanfold.runtime.effects import Call
-from fanfold.runtime.ports import Source
+from fanfold.runtime.effects import Call, OnOutage
+from fanfold.runtime.items import Item
+from fanfold.runtime.ports import Sink, Source
 
 
 def _bucket(name: str) -> str:
@@ -134,6 +135,19 @@ class BucketOutput(Connector, frozen=True, kw_only=True):
     def perform(self, call: Call, request: ObjectWrite) -> Awaitable[None]:
         return put_object(call, request)
 
+    def sink(
+        self, name: str, request_of: Callable[[Item], Any], max_in_flight: int, on_outage: OnOutage = "wait"
+    ) -> Sink:
+        prefix = self._url(re.split(r"\$?\{", self.path)[0].lstrip("/"))
+        return ObjectSink(name, prefix, request_of, on_outage, self._login, max_in_flight)
+
+    def _url(self, key: str) -> str:
+        raise NotImplementedError
+
+    @cached_property
+    def _login(self) -> S3Access | None:
+        return None
+
 
 def _as_headers(metadata: dict[str, str]) -> dict[str, str]:
     """S3 takes text other than plain ASCII in the encoding of RFC 2047."""
@@ -182,6 +196,9 @@ class S3Output(BucketOutput, frozen=True, kw_only=True):
     def _login(self) -> S3Access:
         return _access(self, self.timeout)
 
+    def _url(self, key: str) -> str:
+        return f"s3://{self.bucket}/{key}"
+
     def select_headers(self, metadata: dict[str, Any]) -> dict[str, Any]:
         return self.metadata.select(metadata)
 
@@ -214,7 +231,7 @@ class S3Output(BucketOutput, frozen=True, kw_only=True):
             Tagging=urlencode(tags, quote_via=quote),
             Metadata=_as_headers(_without_secrets(headers)),
         )
-        return ObjectWrite(f"s3://{self.bucket}/{path}", content, self._login, options)
+        return ObjectWrite(self._url(path), content, self._login, options)
 
 
 @SINKS("gcp_cloud_storage", path=("bucket", "path"), unsimulated="it needs a real object store")
@@ -225,9 +242,12 @@ class GcsOutput(BucketOutput, frozen=True, kw_only=True):
     chunk_size: Ignored = None
     timeout: Ignored = None
 
+    def _url(self, key: str) -> str:
+        return f"gs://{self.bucket}/{key}"
+
     def request(
         self, content: bytes, headers: dict[str, Any], path: str, content_type: str, content_encoding: str
     ) -> ObjectWrite:
         fixed = _checked(content_encoding=content_encoding)
         options = _checked(content_type=content_type, fixed_key_metadata=fixed, metadata=_without_secrets(headers))
-        return ObjectWrite(f"gs://{self.bucket}/{path}", content, None, options, self.collision_mode)
+        return ObjectWrite(self._url(path), content, None, options, self.collision_mode)

@@ -9,7 +9,7 @@ from support.cli import fanfold, json_lines, wait_until
 from support.files import ECHO, finish_measured, start_measured
 
 import fanfold as api
-from fanfold.connectors.files.objects import store_for, store_of
+from fanfold.connectors.files.objects import content_of, store_for, store_of
 from fanfold.jobs.request import Request
 from fanfold.jobs.starting import start
 
@@ -70,12 +70,12 @@ def test_a_killed_run_shows_no_object_and_resumes_only_on_the_same_input(space, 
     assert not list(fanfold_home.rglob("*.drafts"))
 
 
-def test_a_failed_upload_is_resumed_and_a_retry_adds_to_the_object(space, bucket):
+def test_a_failed_upload_is_resumed_and_a_retry_adds_to_the_object(space, bucket, gateway):
+    gateway.may_write = False
     arguments = space.prepare(DIVIDE, [{"n": 1}, {"n": 0}, {"n": 2}])[:4]
-    done = fanfold(*arguments, "-o", f"{bucket.url}-later/out.jsonl")
+    done = fanfold(*arguments, "-o", f"{bucket.url}/out.jsonl")
     assert done.returncode == 1 and "cannot write s3://" in done.stderr
-    bucket.name += "-later"
-    bucket.client.create_bucket(Bucket=bucket.name)
+    gateway.may_write = True
     assert space.resume().returncode == 3
     space.edit("6 /", "6 +")
     assert space.retry().returncode == 0
@@ -85,7 +85,7 @@ def test_a_failed_upload_is_resumed_and_a_retry_adds_to_the_object(space, bucket
 def test_an_object_that_changes_under_the_reader_gives_no_mixed_bytes(bucket):
     url = f"{bucket.url}/big"
     bucket.put("big", b"a" * 9_000_000)
-    chunks = store_for(url).content(url)
+    chunks = content_of(store_for(url), url)
     seen = set(next(chunks))
     bucket.put("big", b"b" * 9_000_000)
     with pytest.raises(OSError, match="has changed"):

@@ -276,3 +276,39 @@ def test_sqlite_is_given_a_long_decimal_as_text(space, sqlite):
     arguments = space.prepare(json.dumps({"output": {"sql_insert": on(sqlite, **ROW)}}), [])[:4]
     space.input.write_text(f'{{"id": 1, "name": {LONG[1]}}}')
     assert fanfold(*arguments).returncode == 0 and sqlite.rows("SELECT name FROM t") == [(LONG[1],)]
+
+
+def test_a_repeated_column_name_is_numbered(database):
+    with api.loads(processors({"sql_raw": on(database, query="SELECT 1 AS id, 2 AS id, 3 AS id_2")})) as flow:
+        assert flow.run({}).messages[0].json() == [{"id": 1, "id_3": 2, "id_2": 3}]
+
+
+@pytest.mark.parametrize(
+    ("columns", "row"),
+    [
+        ("$2 AS a, $1 AS b, $2 AS c", {"a": 2, "b": 1, "c": 2}),
+        ("?2 AS a, :1 AS b, '$1' AS c", {"a": 2, "b": 1, "c": "$1"}),
+        (":y AS a, @x AS [$1], :y AS c$1", {"a": 1, "$1": 2, "c$1": 1}),
+        ("$1 AS a, ? AS b", {"a": 1, "b": 2}),
+    ],
+)
+def test_sqlite_binds_a_numbered_placeholder_to_the_value_of_that_number(sqlite, columns, row):
+    with api.loads(processors({"sql_raw": on(sqlite, query=f"SELECT {columns}", args_mapping="[1, 2]")})) as flow:
+        assert flow.run({}).messages[0].json() == [row]
+
+
+def test_sqlite_text_that_is_not_utf8_stays_bytes(space, sqlite):
+    query = "SELECT CAST(x'5a6feb' AS TEXT) AS name UNION ALL SELECT 'Zoë'"
+    mapping = {"mapping": 'root = [this.name.encode("hex")]'}
+    space.flow.write_text(
+        json.dumps({"input": {"sql_raw": on(sqlite, query=query)}, "pipeline": {"processors": [mapping]}})
+    )
+    assert json_lines(fanfold("run", space.flow).stdout) == [["5a6feb"], ["5a6fc3ab"]]
+
+
+def test_every_transacted_sql_target_joins_the_transaction(space, database):
+    uri = "sql://?dsn=DSN&transacted=true&init-statement=CREATE TABLE t (n int CHECK (n > 0))"
+    insert = f"sql_insert://t?driver={database.driver}&dsn=DSN&columns=n&args-mapping=[body().b]&transacted=true"
+    flow = helix(database, {"target": {"uri": uri, "query": "INSERT INTO t VALUES (:a)"}}, {"target": insert})
+    assert space.run(flow, [{"a": 1, "b": 2}, {"a": 3, "b": -4}]).returncode == 3
+    assert database.rows("SELECT n FROM t ORDER BY n") == [(1,), (2,)]

@@ -46,7 +46,8 @@ from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
 if TYPE_CHECKING:
-    from fanfold.connectors.files.objects import ObjectInfo, ObjectStore, S3Access
+    from fanfold.connectors.files.objects import ObjectInfo, ObjectReader, ObjectStore, S3Access
+    from fanfold.runtime.session import Session
 
 _VALUES_IN_A_BLOCK = 256
 
@@ -104,6 +105,11 @@ class FileSource(Source):
         from fanfold.connectors.files.objects import store_for
 
         return store_for(url, self._access)
+
+    def _reader(self, session: Session, url: str, offset: int, stopped: Callable[[], bool]) -> ObjectReader:
+        from fanfold.connectors.files.objects import ObjectReader
+
+        return ObjectReader(session, self._store(url), url, self._objects[url], offset, stopped)
 
     @property
     def resumable(self) -> bool:  # type: ignore[override]
@@ -199,7 +205,7 @@ class FileSource(Source):
         if self.deletes:
             feed.session.fsyncs.watch()
         if undeleted:
-            await self._delete(self.paths[first - 1], undeleted[0])
+            await self._delete(feed.session, self.paths[first - 1], undeleted[0])
         if self.deletes and self._restored and first < len(self.paths) and not self._may_carry_on_in(first):
             raise changed_input(self.paths[first])
         for index, path in enumerate(self.paths[first:], first):
@@ -239,7 +245,7 @@ class FileSource(Source):
         await feed.push(Records([], cursor=cursor, acknowledge=committed.append))
         await feed.drain()
         if version is not None and committed:
-            await self._delete(path, version)
+            await self._delete(feed.session, path, version)
 
     def _may_carry_on_in(self, index: int) -> bool:
         """The journal may hold this file's records or their calls, and knows them only by their positions."""
@@ -257,15 +263,15 @@ class FileSource(Source):
             return None
         return version
 
-    async def _delete(self, path: str, version: str) -> None:
+    async def _delete(self, session: Session, path: str, version: str) -> None:
         try:
-            now = await aside(self._delete_version, path, version)
+            now = await aside(self._delete_version, session, path, version)
         except OSError as error:
             raise Abort(f"cannot delete {path}: {reason(error)}") from None
         if now not in (None, version):
             log("warning", f"{path} is kept: it has changed since it was read")
 
-    def _delete_version(self, path: str, version: str) -> str | None:
+    def _delete_version(self, session: Session, path: str, version: str) -> str | None:
         """Gives the version that was there, which is deleted only if it is the one named."""
         if path in self._gone:
             return None
@@ -273,10 +279,10 @@ class FileSource(Source):
             if (now := exact_version(path)) == version:
                 os.remove(path)
             return now
-        found = self._store(path).find(path)
-        if found is not None and found.version == version:
-            self._store(path).delete(path)
-        return None if found is None else found.version
+        from fanfold.connectors.files.objects import through_outage
+
+        store = self._store(path)
+        return through_outage(session, store, lambda: store.delete(path, version))
 
     def _limit(self, index: int) -> int | None:
         """Gives how many bytes of the file are not the run's own output, or None if that is all of them."""
@@ -294,7 +300,7 @@ class FileSource(Source):
     ) -> Iterator[Records]:
         def reopen(offset: int) -> ByteChunks:
             if path in self._objects:
-                return self._store(path).chunks(path, self._objects[path], stopped, offset)
+                return self._reader(feed.session, path, offset, stopped).chunks()
             file = self._downloads.pop(path) if path in self._downloads else open_path(path, "rb")
             self._reading = index, file
             chunks = read_chunks(file, stopped, offset)

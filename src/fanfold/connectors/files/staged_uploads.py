@@ -8,12 +8,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.connectors.files.computed import FileWrite
 from fanfold.connectors.files.encodings import LINES, Codec, Refusals
-from fanfold.connectors.files.objects import check_name, store_for
+from fanfold.connectors.files.objects import check_name, content_of, store_for, through_outage
 from fanfold.connectors.files.opening import aside
 from fanfold.connectors.files.positions import Position, positions_in
 from fanfold.connectors.files.sinks import FileSink, file_sink
@@ -82,6 +83,8 @@ class _StagedUpload:
         except ItemError as error:
             raise UsageError(f"cannot write {url}: {error}") from None
         self._session, self._recorder, self._url, self._store = session, session.recorder, url, store_for(url)
+        with writing(url):
+            self._store.probe(url)
         import tempfile  # With hashlib, it would add 5% to every start.
         from hashlib import blake2b
 
@@ -108,7 +111,7 @@ class _StagedUpload:
 
     def _begin(self, with_present_content: bool) -> None:
         with open_output(self._path, "wb") as file:
-            for chunk in self._store.content(self._url) if with_present_content else ():
+            for chunk in content_of(self._store, self._url) if with_present_content else ():
                 write_all(file, chunk)
         self._move(Position(os.path.getsize(self._path)))
 
@@ -126,7 +129,7 @@ class _StagedUpload:
         if not (self.has_begun and (self._recorder.completes_run or not self._recorder.has_own_output)):
             return
         with writing(self._url):
-            await aside(self._store.upload, self._path, self._url)
+            await aside(through_outage, self._session, self._store, partial(self._store.upload, self._path, self._url))
         self._published.set(self._url, True)
         self._recorder.checkpoint()
         self._move(None)

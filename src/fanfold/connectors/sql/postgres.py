@@ -19,6 +19,7 @@ from itertools import chain, islice
 from typing import Any
 
 import psycopg
+from psycopg import generators
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
@@ -140,21 +141,25 @@ class Postgres(SqlConnection):
         if text not in self._binders:
             link = self._connection.pgconn
             with self._connection.transaction():  # It keeps both requests on one of a pooler's connections.
-                _checked(link.prepare(b"", text.encode()), self._connection)
-                found = _checked(link.describe_prepared(b""), self._connection)
+                link.send_prepare(b"", text.encode())
+                self._reply()
+                link.send_describe_prepared(b"")
+                found = self._reply()
             self._binders[text] = [_binary if found.param_type(at) == _BYTEA else _text for at in range(found.nparams)]
         return self._binders[text]
+
+    def _reply(self) -> PGresult:
+        """The calls of libpq that wait by themselves would hold the GIL, for as long as a table is locked."""
+        result: PGresult = self._connection.wait(generators.execute(self._connection.pgconn))[0]
+        if result.status != ExecStatus.COMMAND_OK:
+            error = psycopg.errors.error_from_result(result)
+            raise explained(error, is_broken=self._connection.broken, has_values=False)
+        return result
 
     def _explained(self, error: psycopg.Error) -> ItemError:
         if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):  # After a failover, another server takes writes.
             self._is_spoilt = True
         return explained(error, is_broken=self._connection.broken)
-
-
-def _checked(result: PGresult, connection: psycopg.Connection[Any]) -> PGresult:
-    if result.status != ExecStatus.COMMAND_OK:
-        raise explained(psycopg.errors.error_from_result(result), is_broken=connection.broken, has_values=False)
-    return result
 
 
 @cache

@@ -23,6 +23,7 @@ from fanfold.dialects.variables import Variables
 from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
 from fanfold.plan.nodes import Const, DictOf, Expr
+from fanfold.runtime.effects import OnOutage
 
 T = TypeVar("T")
 _DEEPEST_TEMPLATES = 20
@@ -140,6 +141,10 @@ class Component(Struct, frozen=True):
     @property
     def kind(self) -> str:
         return self.declaration.name if self.declaration else ""
+
+    @property
+    def on_outage(self) -> OnOutage:
+        return "fail" if self.handles_refusals else "wait"
 
     @property
     def dead_letters_failed(self) -> bool:

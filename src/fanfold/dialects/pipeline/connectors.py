@@ -124,7 +124,7 @@ def _output(connector: Any, component: Component) -> Expr:
         component = replace(component, output_retries="none")
     request = _Interpolations(component, connector).request(connector)
     has_breaker = "on_outage" in parameters_of(connector.sink)
-    more = [Const("fail" if component.handles_refusals else "wait")] if has_breaker else []
+    more = [Const(component.on_outage)] if has_breaker else []
     if "is_retried_for_ever" in parameters_of(connector.sink):
         more.append(Const(component.is_retried_for_ever))
     sink = prepared(component, request, lambda of: call(connector.sink, name, of, most, *more), has_breaker=has_breaker)

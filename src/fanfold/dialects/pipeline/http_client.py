@@ -313,7 +313,7 @@ class HttpOutput(HttpClientSettings, frozen=True, kw_only=True):
 
     def lower(self, component: Component) -> Expr:
         request, name = self.request(component, CONTENT), Const(component.name)
-        on_outage = Const("fail" if component.handles_refusals else "wait")
+        on_outage = Const(component.on_outage)
         return prepared(
             component, request, lambda function: call(self._sink, name, function, on_outage), has_breaker=True
         )

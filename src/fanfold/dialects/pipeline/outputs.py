@@ -27,8 +27,6 @@ from fanfold.languages.bloblang import BODIES
 from fanfold.plan.build import NULL, TRUE, call
 from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Shared, Slot, Steps
 from fanfold.plan.walk import walk
-from fanfold.runtime.items import Item
-from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error, is_transient
 
 STANDARD_OUTPUT = call(files.file_sink, Const(files.STANDARD_STREAM), Const(BODIES))
@@ -138,13 +136,6 @@ def prepared(
     return processed(per_message(component, Set(BODY, value)), sink, component)
 
 
-def _uploading(name: str, request_of: Callable[[Item], Any]) -> Sink:
-    from fanfold.connectors.calling import CallingSink
-    from fanfold.connectors.files.uploads import put_object
-
-    return CallingSink(name, put_object, lambda batch: request_of(batch[0]))
-
-
 def _in_order(sink: Expr) -> Expr:
     from fanfold.connectors.routing import distributing
 
@@ -216,14 +207,17 @@ class FileOutput(Settings, frozen=True, kw_only=True):
         return call(files.ComputedFileSink, path, Const(BODIES), Const(self.codec))
 
     def _in_store(self, component: Component, template: tuple[str, ...], values: list[Expr]) -> Expr:
-        from fanfold.connectors.files.uploads import ObjectWrite
+        from fanfold.connectors.files.uploads import ObjectSink, ObjectWrite
 
         if values and template[0].count("/") < 3:
             raise flow_error("a value cannot choose the bucket", self.span("path"))
         if self.codec.replace:
             url = call(fill_path, Const(template), *values, span=self.span("path"))
             request, name = call(ObjectWrite, url, CONTENT), Const(component.name)
-            return prepared(component, request, lambda request_of: call(_uploading, name, request_of))
+            prefix, on_outage = Const(template[0]), Const(component.on_outage)
+            return prepared(
+                component, request, lambda of: call(ObjectSink, name, prefix, of, on_outage), has_breaker=True
+            )
         if values:
             hint = "use `codec: all-bytes`"
             raise flow_error("objects with computed names cannot be appended to", self.span("path"), hint)
