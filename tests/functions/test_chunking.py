@@ -39,6 +39,7 @@ def test_with_an_overlap_every_word_is_whole_and_in_order(lengths, size, overlap
         (Chunker(9, 0, ("\n# ",)), "# A\nb\n# C\nd", ["# A\nb\n", "# C\nd"]),
         (Chunker(1, measure=count_graphemes), "👩‍👩‍👧é", ["👩‍👩‍👧", "é"]),
         (Chunker(9), " \n ", []),
+        (Chunker(2), "a      b", ["a ", "b"]),
         (
             Chunker(99, at_headings=True),
             "# A\n## B\ntext\n```\n# code\n```\n## C\nmore",

@@ -56,7 +56,7 @@ class Chunker(Struct, frozen=True):
                 start = start if end is None else covered
             end = end or self._furthest(text, start)
             if end < fresh.end():  # There is no room for anything new.
-                start = covered = end if start == covered else covered
+                start = covered = fresh.start() if start == covered else covered
                 continue
             yield text[start:end]
             start, covered = self._start_of_overlap(text, start, end, separators), end

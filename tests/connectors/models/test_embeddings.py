@@ -24,6 +24,12 @@ def test_a_service_with_small_batches_is_served(models, space):
     assert space.run(pipeline(embed(models)), records(100)).returncode == 0
 
 
+def test_a_batch_that_is_asked_to_wait_is_no_outage(models, space):
+    models.refuse = lambda body: len(models.bodies) < 4 and failure(429, "wait", headers={"retry-after-ms": 20})
+    done = space.run(pipeline(embed(models)), records(200))
+    assert done.returncode == 0 and "unavailable" not in done.stderr
+
+
 def test_an_outage_fails_no_item(models, space):
     models.refuse = lambda body: len(models.bodies) < 4 and failure(503, "down")
     assert space.run(pipeline(embed(models)), records(200)).returncode == 0

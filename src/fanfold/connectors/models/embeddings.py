@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from fanfold.base import limits
 from fanfold.base.errors import Abort
 from fanfold.connectors.batcher import Batcher, BatchPolicy
 from fanfold.connectors.http.requests import HttpRequest
@@ -66,7 +67,8 @@ class _Batches:
         self._sending.start(_answer(batch))
 
 
-async def _answer(batch: list[_Text]) -> None:
+async def _answer(batch: list[_Text], pauses: int = limits.MOST_PAUSES) -> None:
+    """Asked to wait, a batch takes another turn as it is, or its items would be taken for an outage."""
     if not (batch := [text for text in batch if not text.embedding.done()]):
         return
     rest: list[_Text] = []
@@ -79,7 +81,15 @@ async def _answer(batch: list[_Text]) -> None:
             batch, rest = batch[:fitting], batch[fitting:]
         embeddings = await _ask(batch, reserved)
     except (Abort, Exception) as error:
-        if len(batch) > 1 and (isinstance(error, TooLarge) or getattr(error, "status", None) in _MAY_BE_FOR_ONE_TEXT):
+        status = getattr(error, "status", None)
+        if (
+            pauses
+            and status == 429
+            and not isinstance(error, PermanentError)
+            and vars(error).get("retry_after") is not None
+        ):
+            await _answer(batch, pauses - 1)
+        elif len(batch) > 1 and (isinstance(error, TooLarge) or status in _MAY_BE_FOR_ONE_TEXT):
             await _answer(batch[: len(batch) // 2])
             await _answer(batch[len(batch) // 2 :])
         else:
