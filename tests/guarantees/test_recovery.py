@@ -85,6 +85,11 @@ RESUMED = {
         output=to_file("out/${! @serial }.jsonl"),
     ),
     "computed paths": config(LINES, http(), output=to_file(BY_PARITY)),
+    "parquet": config(LINES, http(), output=to_file("out.parquet")),
+    "computed workbooks": config(LINES, http(), output=to_file("out/${! this.id % 2 }.xlsx")),
+    "parquet_encode": config(
+        LINES, http(), output=to_file("out.parquet", batching={"count": 7, "processors": [{"parquet_encode": {}}]})
+    ),
     "fan_out": config(LINES, http(), output={"broker": {"outputs": [to_file(), to_file(BY_PARITY)]}}),
     "switch": config(
         LINES,
@@ -211,6 +216,9 @@ RETRIED = {
     ),
     "a call before the split": config(FIRST, LINES, http()),
     "an archive": config(LINES, FIRST, http(), GATHER),
+    "parquet": config(LINES, FIRST, http(), output=to_file("out.parquet")),
+    "a workbook": config(LINES, FIRST, http(), output=to_file("out.xlsx")),
+    "parquet_encode": config(LINES, FIRST, http(), {"parquet_encode": {}}, {"parquet_decode": {}}),
     "a branch": config(LINES, FIRST, ECHO),
     "a split in a branch": config(
         {"branch": {"processors": [LINES, FIRST, http(), GATHER], "result_map": "root.lines = this"}}

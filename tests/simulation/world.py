@@ -13,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 from msgspec import Struct
+from support.tables import as_lines
 
 from fanfold import runs
 from fanfold.base import limits
@@ -37,7 +38,7 @@ from simulation.flows import write_flow
 from simulation.machine import machine
 from simulation.network import Call, Clients, Service
 from simulation.queues import broker
-from simulation.records import SECRET, as_lines, encode, ids_in
+from simulation.records import SECRET, encode, ids_in
 from simulation.scenario import Case, History, Stop
 
 

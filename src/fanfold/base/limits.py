@@ -21,7 +21,6 @@ XML_DEPTH = 256
 TABLE_COLUMNS = 16_384  # As many as a spreadsheet opens.
 WORKBOOK_BYTES = 2048 * MIB
 """What a workbook that is read may unpack to."""
-SHEET_CELLS = 100_000_000
 UNMEASURED_BYTES = 32 * MIB
 """What is larger is measured before it is held, so that a refusal costs little memory."""
 

@@ -100,6 +100,10 @@ class TableWriter(ABC):
         self.admit(block)
         return block
 
+    def make_room(self, bodies: list[Any]) -> None:
+        """Widens the columns as `take` would, or raises as it would, but counts no row."""
+        self.admit(ColumnBlock(0, ColumnBlock.of(rows_of(bodies)).columns))
+
     def is_file(self, body: Any) -> bool:
         return type(body) is bytes and body.startswith(self.opening)
 

@@ -91,7 +91,7 @@ class RetryProgram:
         running = code.function(block, [(work.position, record.body, record.metadata)])
         if code.suspends:
             await running
-        if scope is not None and form.bodies_only and len(block.delivered) == delivered + 1:
+        if scope is not None and len(block.delivered) == delivered + 1:
             block.name_result(delivered, work.position)
 
     async def _run_parts(

@@ -23,6 +23,9 @@ class SideOutput(Protocol):
     """A file that steps append to, beside the flow's output."""
 
     path: str
+    checks_values: bool
+
+    def check_body(self, body: Any) -> None: ...
 
     def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]: ...
 
@@ -169,6 +172,8 @@ class BlockResult(Outcomes, eq=False):
         """Queues a line for a file beside the flow's output. It is written, in input order, with the results."""
         recorder = self.session.recorder
         if not (recorder.retries and recorder.has_delivered(self, output.path, lineage, body)):
+            if output.checks_values:
+                output.check_body(body)
             bodies, lineages = self.appends.get(output) or self.appends.setdefault(output, ([], []))
             bodies.append(body)
             lineages.append(lineage)
@@ -201,7 +206,18 @@ class BlockResult(Outcomes, eq=False):
             self.name_result(len(self.delivered), position)
 
     def name_result(self, at: int, position: int) -> None:
-        self.replaceable[at] = f"{self.seed}/{self.entry}/{position}"
+        self.replaceable[at] = self._result_name(position)
+
+    def _result_name(self, position: int) -> str:
+        return f"{self.seed}/{self.entry}/{position}"
+
+    def replaceable_among(self, items: Batch) -> dict[int, str]:
+        """Gives what `replaceable` would be if the bodies of these items had been delivered in their place."""
+        gathered = (self._result_name(index_path(split.origin)[0]) for split in self.closed_splits)
+        if not (names := {*self.replaceable.values(), *gathered}):
+            return {}
+        own = (self._result_name(index_path(item.lineage)[0]) for item in items)
+        return {at: name for at, name in enumerate(own) if name in names}
 
     # Dedupe keys.
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.runtime.block import BlockResult
@@ -92,7 +94,8 @@ class Committer:
     def __init__(self, sink: Sink | None, session: Session, *, keep_results: bool = False) -> None:
         self._sink, self._session, self._keep_results = sink, session, keep_results
         self._passes_failed = session.options.pass_failed or (sink is not None and sink.takes_failed)
-        self.bodies_only = isinstance(sink, BodySink | None) and not keep_results and not self._passes_failed
+        takes_bodies = sink is None or (isinstance(sink, BodySink) and not sink.checks_values)
+        self.bodies_only = takes_bodies and not keep_results and not self._passes_failed
 
     @property
     def takes_results(self) -> bool:
@@ -309,14 +312,18 @@ class Committer:
         sink = self._sink
         if self.bodies_only:
             results = block.result_count(bodies_only=True)
-            errors = _write_bodies(block, sink) if isinstance(sink, BodySink) and block.delivered else []
-            for error in errors:
+            errors = _write_bodies(sink, block.delivered, block.replaceable) if isinstance(sink, BodySink) else []
+            for _, error in errors:
                 block.refuse_body(error)
             block.delivered.clear()
             return results - len(errors), []
         if not self._passes_failed:
             block.delivered[:] = filter(None, (_without_failed(block, batch) for batch in block.delivered))
         results = block.result_count(bodies_only=False)
+        if isinstance(sink, BodySink) and sink.checks_values:
+            items = list(chain.from_iterable(block.delivered))
+            errors = _write_bodies(sink, [item.body for item in items], block.replaceable_among(items))
+            return results, [replace(items[at], error=error) for at, error in errors]
         if sink is not None and sink.needs_loop:
             block.show_all(records, results, at_output=True)
         return results, await sink.write(block, block.delivered) if sink is not None and block.delivered else []
@@ -373,16 +380,16 @@ async def _await_originals(block: BlockResult) -> None:
             return
 
 
-def _write_bodies(block: BlockResult, sink: BodySink) -> list[ItemError]:
-    """Gives the errors of those that cannot be encoded."""
-    bodies, written, refusals = block.delivered, 0, list[tuple[int, ItemError]]()
-    for at, name in block.replaceable.items():
-        refusals += sink.write_bodies(bodies[written:at]) if at > written else ()
-        refusals += sink.write_replaceable(bodies[at], name)
+def _write_bodies(sink: BodySink, bodies: list[Any], names: dict[int, str]) -> list[tuple[int, ItemError]]:
+    """Gives the position and error of each that cannot be encoded. `names` are those of the replaceable ones."""
+    written, refusals = 0, list[tuple[int, ItemError]]()
+    for at, name in [*names.items(), (len(bodies), None)] if bodies else ():
+        if at > written:
+            refusals += [(written + offset, error) for offset, error in sink.write_bodies(bodies[written:at])]
+        if name is not None:
+            refusals += [(at, error) for _, error in sink.write_replaceable(bodies[at], name)]
         written = at + 1
-    if written < len(bodies):
-        refusals += sink.write_bodies(bodies[written:] if written else bodies)
-    return [error for _, error in refusals]
+    return refusals
 
 
 def _without_failed(block: BlockResult, batch: Batch) -> Batch:

@@ -207,6 +207,13 @@ class Sink(ABC):
 class BodySink(Sink):
     """A sink that needs only bodies and confirms at once, so that no Item is made for it."""
 
+    checks_values = False
+    """It may well refuse a body that is sound JSON. Items are then made after all, so that a retry can fix that one."""
+
+    def check_body(self, body: Any) -> None:
+        """If it `checks_values`, raises ItemError now for a body that it would refuse when its turn comes."""
+        return
+
     @abstractmethod
     def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]:
         """Hands the bodies to the operating system. Gives the position and error of each that it cannot encode."""

@@ -168,6 +168,8 @@ class FileSink(BodySink):
 class TableFileSink(FileSink):
     """Writes to a Parquet file or a workbook, which appears whole when the run ends or stops."""
 
+    checks_values = True
+
     def __init__(self, path: str, bodies: BodyFormat, *, replaces: bool = False) -> None:
         super().__init__(path, BodyEncoder(bodies), replaces=replaces)
 
@@ -184,6 +186,10 @@ class TableFileSink(FileSink):
 
     def _write(self, bodies: list[Any], name: str | None) -> Refusals:
         return self._table().add(bodies, name)
+
+    def check_body(self, body: Any) -> None:
+        if self.session is not None and self.session.tally is not None:  # Only a job's own process has the file.
+            self._table().check(body)
 
     def _table(self) -> TableFile:
         assert self.session is not None

@@ -12,13 +12,12 @@ import msgspec
 
 from fanfold.connectors.files.appending import AppendedFile
 from fanfold.connectors.files.positions import positions_in
-from fanfold.formats.compression import compress, decompress
 from fanfold.formats.tables import ColumnBlock
 from fanfold.runtime.session import Session
 
 _LENGTH_BYTES = 8
-_JOINED_BYTES = 32 * 1024
-"""Small blocks are joined up to this size, compressed, since each costs its writer a call for each column."""
+_JOINED_BYTES = 128 * 1024
+"""Small blocks are joined up to this size, since each costs its writer a call for each column."""
 
 Piece = tuple[str | None, ColumnBlock]
 """Some rows, with the name of their result if a retry may replace it."""
@@ -42,7 +41,9 @@ class Spool:
             os.truncate(path, self.size)
 
     def append(self, block: ColumnBlock, name: str | None) -> None:
-        frame = self._cipher.seal(compress("zstd", pickle.dumps((name, block), pickle.HIGHEST_PROTOCOL), 1))
+        from lz4 import block as lz4
+
+        frame = self._cipher.seal(lz4.compress(pickle.dumps((name, block), pickle.HIGHEST_PROTOCOL)))
         with closing(AppendedFile(self._session, self.path)) as file:
             offset = file.append(len(frame).to_bytes(_LENGTH_BYTES) + frame, self._details)
         self.size = offset + _LENGTH_BYTES + len(frame)
@@ -51,14 +52,15 @@ class Spool:
 
     def pieces(self) -> Iterator[Piece]:
         held: list[ColumnBlock] = []
-        start = 0
-        for offset, (name, block) in self._frames():
+        held_bytes = 0
+        for offset, content in self._frames():
+            name, block = pickle.loads(content)
             is_plain = name is None and block.schema is None
-            if held and (not is_plain or offset - start > _JOINED_BYTES):
+            if held and (not is_plain or held_bytes > _JOINED_BYTES):
                 yield None, ColumnBlock.joined(held)
-                held = []
+                held, held_bytes = [], 0
             if is_plain:
-                start = start if held else offset
+                held_bytes += len(content)
                 held.append(block)
                 continue
             if name is not None:
@@ -70,21 +72,24 @@ class Spool:
     def last_version(self, name: str) -> ColumnBlock:
         with open(self.path, "rb") as file:
             file.seek(self.latest[name])
-            return self._read(file)[1]
+            block: ColumnBlock = pickle.loads(self._read(file))[1]
+        return block
 
-    def _frames(self) -> Iterator[tuple[int, Piece]]:
+    def _frames(self) -> Iterator[tuple[int, bytes]]:
         if self.size:
             with open(self.path, "rb") as file:
                 while (offset := file.tell()) < self.size:
                     yield offset, self._read(file)
 
-    def _read(self, file: IO[bytes]) -> Piece:
+    def _read(self, file: IO[bytes]) -> bytes:
+        from lz4 import block as lz4
+
         frame = file.read(min(int.from_bytes(file.read(_LENGTH_BYTES)), self.size))
         try:
-            piece: Piece = pickle.loads(decompress("zstd", self._cipher.unseal(frame)))
-        except msgspec.DecodeError:
+            content: bytes = lz4.decompress(self._cipher.unseal(frame))
+        except (msgspec.DecodeError, lz4.LZ4BlockError):
             raise OSError(f"the rows that wait in {self.path} are damaged") from None
-        return piece
+        return content
 
     def forget(self) -> None:
         """The next commit says that it holds nothing."""

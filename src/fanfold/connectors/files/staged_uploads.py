@@ -36,6 +36,7 @@ class ObjectFile(BodySink):
         """`sink_for` is given the staging file's path, which ends as the URL does."""
         self.path, self._bodies, self._sink_for, self._appends = url, bodies, sink_for, appends
         self.session: Session | None = None
+        self.checks_values = sink_for(url).checks_values
         self._staged: _StagedUpload | None = None
 
     def request_for(self, batch: Batch, index: int) -> FileWrite:
@@ -53,6 +54,10 @@ class ObjectFile(BodySink):
 
     def write_replaceable(self, body: Any, name: str) -> Refusals:
         return self._sink().write_replaceable(body, name)
+
+    def check_body(self, body: Any) -> None:
+        if self.session is not None and self.session.tally is not None:
+            self._sink().check_body(body)
 
     def _sink(self) -> FileSink:
         try:

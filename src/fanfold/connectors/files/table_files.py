@@ -25,6 +25,7 @@ from fanfold.formats.tables import ColumnBlock, Row
 from fanfold.runtime.session import Session
 
 _BLOCK_ROWS = 1000
+_NEVER = "no version of any file"
 
 
 class TableFile:
@@ -41,6 +42,8 @@ class TableFile:
             with self._drafting():  # A folder that cannot be written shows now, and not after the work.
                 pass
         self._is_begun = False
+        self._surveyed: str | None = _NEVER
+        """The version of the file whose rows the writer has been shown."""
         self._survey()
 
     def begin(self) -> None:
@@ -54,6 +57,12 @@ class TableFile:
             for block in blocks:
                 self._spool.append(block, name)
         return refused
+
+    def check(self, body: Any) -> None:
+        """Raises ItemError if the body would be refused, and else keeps room for it."""
+        self._surveyed = _NEVER  # It may never be added.
+        for _, error in encode_in_halves([body], self._writer.make_room)[1]:
+            raise error
 
     def checkpoint(self) -> None:
         """The rows so far belong to a call that the next commit holds."""
@@ -106,7 +115,8 @@ class TableFile:
 
     def _survey(self) -> None:
         """Shows a new writer all the rows so far."""
-        self._writer, self._surveyed = writer_for(self.path, ItemError), exact_version(self.path)
+        self._writer = writer_for(self.path, ItemError)
+        self._surveyed = exact_version(self.path)
         for _, block in chain(self._kept_pieces(), self._spool.pieces()):
             self._writer.admit(block)
 

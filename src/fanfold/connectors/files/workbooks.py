@@ -63,7 +63,7 @@ def _blocks(source: ByteInput, sheet: Worksheet, margin: int) -> Iterator[RowBlo
     for block in sheet.blocks():
         rows: list[Any] = [(None,) * -shift + tuple(row[max(shift, 0) :]) for row in block] if shift else block
         texts = [""] * len(rows)
-        if None in chain.from_iterable(block) and sheet.uncalculated:
+        if sheet.uncalculated:
             for at in (at for at in range(len(rows)) if done + at + 1 in sheet.uncalculated):
                 cause = f"the formula in {sheet.uncalculated[done + at + 1]} has no stored result"
                 rows[at], texts[at] = BadRow(cause), _text_of(rows[at])

@@ -139,7 +139,8 @@ class Numbers(Column, frozen=True):
         return self.range.arrow_type()
 
     def array(self, values: list[Any]) -> Any:
-        return _number_array(values, self.arrow_type())
+        kind = self.arrow_type()
+        return _number_array(values, kind) if types.is_decimal(kind) else pa.array(values, kind)
 
 
 class Declared(Column, frozen=True):

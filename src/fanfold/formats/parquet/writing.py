@@ -17,8 +17,10 @@ from fanfold.formats.parquet.reading import ParquetReader
 from fanfold.formats.parquet.values import is_text
 from fanfold.formats.tables import ColumnBlock, Row, TableWriter
 
-_GROUP_ROWS, _GROUP_BYTES = 128 * 1024, 32 * limits.MIB
+_GROUP_ROWS, _GROUP_BYTES = 128 * 1024, 16 * limits.MIB
 """A row group is held in memory, and ends at either."""
+_DICTIONARY_BYTES = 128 * 1024
+"""A column with more distinct values than fit in this is written without a dictionary, in half the time."""
 _INFERRED = {b"fanfold.schema": b"inferred"}
 """Marks a file whose types came from its values, so that they may widen when rows are added."""
 
@@ -64,6 +66,7 @@ class ParquetWriter(TableWriter):
             compression=self._compression,
             use_dictionary=self._encoding == "RLE_DICTIONARY",
             column_encoding=dict.fromkeys(texts, self._encoding) if self._encoding.startswith("DELTA") else None,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
             write_page_checksum=True,
         ) as writer:
             for group in _row_groups(self._batch(block, schema) for block in blocks if block.size):
@@ -79,7 +82,7 @@ def _row_groups(batches: Iterable[Any]) -> Iterator[Any]:
     for batch in batches:
         while len(batch):
             held.append(part := batch[: _GROUP_ROWS - rows])
-            batch, rows, size = batch[len(part) :], rows + len(part), size + part.nbytes
+            batch, rows, size = batch[len(part) :], rows + len(part), size + part.get_total_buffer_size()
             if rows == _GROUP_ROWS or size >= _GROUP_BYTES:
                 yield pa.Table.from_batches(held)
                 held, rows, size = [], 0, 0

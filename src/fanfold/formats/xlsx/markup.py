@@ -1,21 +1,17 @@
-"""Searches a sheet's XML for what python-calamine does not tell: its size beforehand, and formulas with no result."""
+"""Searches a sheet's XML for formulas with no stored result, which python-calamine reads as empty cells."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import IO
 from xml.etree.ElementTree import fromstring
 from zipfile import ZipFile
 
 from fanfold.base import limits
-from fanfold.base.errors import ItemError
 
 _TAG = rb"(?:\w+:)?"
 _REFERENCE = rb'([A-Z]{1,3})(\d{1,7})"'
-_DIMENSION = rb'dimension ref="(?:\w+:)?' + _REFERENCE
-_FILLED_CELL = rb"c [^>]*?\br=\"%s[^>]*(?<!/)><(?!/)" % _REFERENCE
 _WITHOUT_RESULT = rb"f>\s*+(?:</%sc>|<%sv\s*+(?:/>|></))" % (_TAG, _TAG)
 """Matches at the end of a formula."""
 
@@ -23,13 +19,11 @@ _WITHOUT_RESULT = rb"f>\s*+(?:</%sc>|<%sv\s*+(?:/>|></))" % (_TAG, _TAG)
 class SheetMarkup:
     """The XML of one sheet. A damaged workbook raises what `zipfile` and `ElementTree` raise."""
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._archive, self._name = ZipFile(file), name
-        if sum(entry.file_size for entry in self._archive.infolist()) > limits.WORKBOOK_BYTES:
-            raise ItemError(f"it unpacks to over {limits.named('workbook size', limits.WORKBOOK_BYTES)}", kind="input")
-        book = next(path for path, kind in self._related("").values() if kind.endswith("/officeDocument"))
+    def __init__(self, archive: ZipFile, name: str) -> None:
+        self._archive = archive
+        book = {kind.rpartition("/")[2]: path for path, kind in self._related("").values()}["officeDocument"]
         sheets = {each.get("name"): each for each in fromstring(self._archive.read(book)).iterfind(".//{*}sheet")}
-        link = next(value for key, value in sheets[name].items() if key.endswith("}id"))
+        link = {key.rpartition("}")[2]: value for key, value in sheets[name].items()}["id"]
         self._path = self._related(book)[link][0]
 
     def _related(self, part: str) -> dict[str, tuple[str, str]]:
@@ -41,20 +35,8 @@ class SheetMarkup:
             for link in (each.attrib for each in links)
         }
 
-    def check_size(self) -> None:
-        """A sheet is held as a rectangle, so one stray cell in its far corner could take all memory."""
-        stated = re.search(_DIMENSION, next(self._pieces(), b""))
-        if stated is None or _column_number(stated[1]) * int(stated[2]) <= limits.SHEET_CELLS:
-            return
-        last_column, last_row = b"", 0  # What a sheet states includes cells that are only formatted.
-        for piece in self._pieces():
-            for column, row in re.findall(_FILLED_CELL, piece):
-                last_column, last_row = max(last_column, column, key=_column_number), max(last_row, int(row))
-            if _column_number(last_column) * last_row > limits.SHEET_CELLS:
-                extent = f"the sheet `{self._name}` reaches to {last_column.decode()}{last_row}"
-                raise ItemError(f"{extent}, which is over the limit of {limits.SHEET_CELLS:,} cells", kind="input")
-
     def uncalculated(self) -> dict[int, str]:
+        """Gives the first such cell of each row, by the row's number."""
         cells: dict[int, str] = {}
         for piece in self._pieces():
             for found in re.finditer(_WITHOUT_RESULT, piece):
@@ -71,7 +53,3 @@ class SheetMarkup:
             while chunk := part.read(max(limits.MIB, len(rest))):
                 whole, end, rest = (rest + chunk).rpartition(b"row>")
                 yield whole + end
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))

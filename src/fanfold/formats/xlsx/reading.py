@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
-from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import python_calamine as calamine
 
+from fanfold.base import limits
 from fanfold.base.diagnostics import suggestion
 from fanfold.base.errors import ItemError
 from fanfold.base.exact_floats import SURE_DIGITS
@@ -25,8 +27,12 @@ class Workbook:
     """An open workbook. Whatever is wrong with it raises ItemError."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
         with _reading():
+            self._archive = ZipFile(file)
+            if sum(entry.file_size for entry in self._archive.infolist()) > limits.WORKBOOK_BYTES:
+                limit = limits.named("workbook size", limits.WORKBOOK_BYTES)
+                raise ItemError(f"it unpacks to over {limit}", kind="input")
+            file.seek(0)
             self._book = calamine.CalamineWorkbook.from_filelike(file)
         sheets = [each for each in self._book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
         self.names = [each.name for each in sheets]
@@ -46,9 +52,8 @@ class Workbook:
         sheet = None
         for candidate in (self.visible or self.names) if name is None else [name]:
             with _reading():
-                markup = SheetMarkup(self._file, candidate)
-                markup.check_size()
-                sheet = Worksheet(self._book.get_sheet_by_name(candidate, load_merged_cells=False), markup)
+                cells = self._book.get_sheet_by_name(candidate, load_merged_cells=False)
+                sheet = Worksheet(cells, SheetMarkup(self._archive, candidate).uncalculated())
             if sheet.height:
                 break
         if sheet is None:
@@ -59,22 +64,18 @@ class Workbook:
 class Worksheet:
     """The rows of a sheet from its first, and its columns from the first that is not empty."""
 
-    def __init__(self, cells: calamine.CalamineSheet, markup: SheetMarkup) -> None:
-        self._cells, self._markup, self.name = cells, markup, cells.name
-        self.height = cells.end[0] + 1 if cells.end else 0
+    def __init__(self, cells: calamine.CalamineSheet, uncalculated: dict[int, str]) -> None:
+        self._cells, self.name, self.uncalculated = cells, cells.name, uncalculated
+        """For each row, from 1, a cell whose formula has no stored result, and which is read as an empty one."""
+        self.height = max([cells.end[0] + 1, *uncalculated]) if cells.end else 0
         self.first_column = cells.start[1] if cells.start else 0
 
     def blocks(self) -> Iterator[list[Sequence[Any]]]:
         """An empty cell is None, and an error such as `#N/A` is that text."""
         rows = self._cells.iter_rows(preserve_errors=True, empty_as_none=True) if self.height else iter(())
+        rows = islice(chain(rows, repeat([None] * self._cells.width)), self.height)
         while block := list(islice(rows, _BLOCK_CELLS // (self._cells.width or 1) + 1)):
             yield list(zip(*map(_values, zip(*block, strict=True)), strict=True))
-
-    @cached_property
-    def uncalculated(self) -> dict[int, str]:
-        """For each row, from 1, a cell whose formula has no stored result. Such a cell is read as an empty one."""
-        with _reading():
-            return self._markup.uncalculated()
 
 
 def _values(column: Sequence[Any]) -> Sequence[Any]:
@@ -98,12 +99,10 @@ _AS_TEXT: dict[type, Any] = {
 
 @contextmanager
 def _reading() -> Iterator[None]:
-    from zipfile import BadZipFile
-    from zlib import error as ZlibError
-
     try:
         yield
-    except calamine.PasswordError:
-        raise ItemError("the workbook has a password; save it without one", kind="input") from None
-    except (calamine.CalamineError, BadZipFile, ZlibError, EOFError, LookupError, SyntaxError) as error:
+    except (calamine.CalamineError, BadZipFile, zlib.error, EOFError, LookupError, SyntaxError, RuntimeError) as error:
+        if "Cell limit" in str(error):
+            hint = "delete any stray cell far below or right of the table"
+            raise ItemError(f"the sheet spans too many cells ({error}); {hint}", kind="input") from None
         raise ItemError(f"it is not an .xlsx workbook, or it is damaged: {error}", kind="input") from None

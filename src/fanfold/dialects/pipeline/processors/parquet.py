@@ -15,7 +15,7 @@ from fanfold.connectors.fields import Ignored
 from fanfold.connectors.files.encodings import encode_in_halves
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
-from fanfold.dialects.pipeline.messages import Origin, all_failed
+from fanfold.dialects.pipeline.messages import Origin, failed
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.processors.splitting import expanding
 from fanfold.dialects.pipeline.steps import new_slot, on_batch, origin_of
@@ -108,7 +108,8 @@ def _require_parquet(component: Component) -> None:
 class ParquetEncode(Settings, frozen=True, kw_only=True):
     """Joins a batch into one message, a Parquet file with a row for each, which has the metadata of the first.
 
-    As with `archive`, the batch fails if one message does, so that a retry writes the file whole.
+    As with `archive`, it is failed if any part is, so that a retry writes the file whole. If the columns cannot hold a
+    part as it is, the failed message has the parts as an array.
     """
 
     schema: Annotated[
@@ -138,9 +139,17 @@ class ParquetEncode(Settings, frozen=True, kw_only=True):
         blocks, refusals = encode_in_halves(batch, lambda items: writer.take([_row(item.body) for item in items]))
         if not refusals:
             return [[merge(batch, writer.file_of(blocks), origin.step)]]
-        at, error = refusals[0]
-        cause = ItemError(f"cannot encode message {at} of the batch: {error.message}", kind="output")
-        return [all_failed(batch, cause, origin)]
+        parts = list(batch)
+        for at, error in refusals:
+            parts[at] = failed(parts[at], error, origin)
+        return [[merge(parts, [_as_value(item.body) for item in batch], origin.step)]]
+
+
+def _as_value(body: Any) -> Any:
+    try:
+        return body_value(body)
+    except ItemError:
+        return body.decode(errors="replace")
 
 
 def _row(body: Any) -> Any:
