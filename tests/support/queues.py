@@ -11,8 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from support.cli import free_port, is_open, wait_until
-from support.stores import QUIET
-from support.stores import _program as find_program
+from support.stores import QUIET, find_program
 
 PASSWORD = "queue-s3cret"
 LARGEST_BYTES = 200_000
@@ -51,10 +50,13 @@ class Server:
     def answers(self):
         return is_open(self.port)
 
+    def signal(self, number):
+        os.killpg(self._process.pid, number)
+
     def stop(self):
         if self._process is not None:
             with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, self.ending)
+                self.signal(self.ending)
             self._process.wait()
             self._process = None
             wait_until(lambda: not is_open(self.port))
@@ -109,6 +111,8 @@ class NatsServer(Server):
 
 
 class MqttServer(Server):
+    """The user may not publish to `secret`."""
+
     scheme = "tcp"
     ending = signal.SIGTERM  # Only then does it write down its sessions.
 
@@ -119,7 +123,13 @@ class MqttServer(Server):
             adding = [find_program("mosquitto_passwd"), "-b", "-c", "passwords", "user", PASSWORD]
             subprocess.run(adding, cwd=self.folder, check=True, **QUIET)
             lines = [f"listener {self.port} 127.0.0.1", "password_file passwords", f"user {getpass.getuser()}"]
-            lines += ["persistence true", "max_queued_messages 0", f"max_packet_size {LARGEST_BYTES}"]
+            (self.folder / "rights").write_text("user user\ntopic deny secret\ntopic readwrite #\n")
+            lines += [
+                "acl_file rights",
+                "persistence true",
+                "max_queued_messages 0",
+                f"max_packet_size {LARGEST_BYTES}",
+            ]
             (self.folder / "conf").write_text("\n".join([*lines, "set_tcp_nodelay true", ""]))
         return [find_program("mosquitto", "/usr/sbin/mosquitto"), "-c", "conf"]
 

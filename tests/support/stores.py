@@ -21,7 +21,7 @@ class Missing(Exception):
     """A server's program is not installed."""
 
 
-def _program(name, *patterns):
+def find_program(name, *patterns):
     found = [path for pattern in patterns for path in sorted(glob.glob(pattern), reverse=True)]
     if not (path := next(iter(found), None) or shutil.which(name)):
         raise Missing(f"{name} is not installed")
@@ -60,7 +60,7 @@ def postgres_server(*settings):
     """Gives the DSN."""
     import psycopg
 
-    initdb, port = Path(_program("initdb", "/usr/lib/postgresql/*/bin/initdb")), free_port()
+    initdb, port = Path(find_program("initdb", "/usr/lib/postgresql/*/bin/initdb")), free_port()
     dsn = f"postgres://fanfold:{PASSWORD.replace('/', '%2F')}@127.0.0.1:{port}/postgres?sslmode=disable"
     with tempfile.TemporaryDirectory() as folder:
         who = _unprivileged_in(folder)
@@ -82,7 +82,7 @@ def pgbouncer(dsn):
     """Gives a DSN for the same database, where each transaction may get another of three server connections."""
     import psycopg
 
-    program, port, behind = _program("pgbouncer", "/usr/sbin/pgbouncer"), free_port(), urlsplit(dsn).port
+    program, port, behind = find_program("pgbouncer", "/usr/sbin/pgbouncer"), free_port(), urlsplit(dsn).port
     pooled = dsn.replace(f":{behind}/", f":{port}/")
     with tempfile.TemporaryDirectory() as folder:
         who = _unprivileged_in(folder)
@@ -106,7 +106,7 @@ def redis_server():
 
     port = free_port()
     url = f"redis://:redis-s3cret@127.0.0.1:{port}/0"
-    command = [_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--requirepass", "redis-s3cret"]
+    command = [find_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--requirepass", "redis-s3cret"]
     with (
         tempfile.TemporaryDirectory() as folder,
         redis.Redis.from_url(url) as client,

@@ -97,7 +97,7 @@ class Included(Settings, frozen=True, kw_only=True):
     include_prefixes: Annotated[list[str], Doc("Names that start with one of these.")] = []
     include_patterns: Annotated[list[Pattern], Doc("Names that match one of these regular expressions.")] = []
 
-    @property
+    @cached_property
     def is_empty(self) -> bool:
         return not self.include_prefixes and not self.include_patterns
 

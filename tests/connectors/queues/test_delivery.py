@@ -137,7 +137,7 @@ def test_a_message_that_is_too_large_fails_alone(flows, new_queue, kind):
     with flows.running({"input": queue.input()}):
         summary = flows.run({"output": queue.output()}, [1, 2, "x" * 300_000, 4, 5])
         wait_until(lambda: 5 in flows.results())
-    assert list(dict.fromkeys(flows.results())) == [1, 2, 4, 5]
+    assert flows.results() == [1, 2, 4, 5]
     assert (summary.counts.succeeded, summary.counts.failed) == (4, 1)
     assert f"refused a message for `{queue.name}`" in flows.errors()[0]
 

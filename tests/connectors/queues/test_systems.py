@@ -2,11 +2,12 @@
 
 import base64
 import json
+import socket
 from urllib.parse import quote
 
 import pytest
 from support.cli import wait_until
-from support.network import tls_in_front_of
+from support.network import relay, tcp_server, tls_in_front_of
 from support.queues import KINDS, PASSWORD, NatsServer, RedisServer
 
 import fanfold
@@ -70,6 +71,14 @@ def test_jetstream_binds_to_a_consumer_that_exists(flows, new_queue, push):
         assert flows.wait_for(2) == [1, 2]
 
 
+def test_jetstream_creates_a_stream_if_it_is_asked_to(flows, new_queue):
+    queue = new_queue("nats_jetstream")
+    queue.name += "-new"
+    with flows.running({"input": queue.input(stream=queue.name, create_stream=True)}):
+        queue.put([b"1"])
+        assert flows.wait_for(1) == [1]
+
+
 def test_a_jetstream_consumer_without_a_name_keeps_its_place_when_the_server_forgets_it(flows, new_queue):
     queue = new_queue("nats_jetstream")
 
@@ -107,7 +116,8 @@ def test_a_subject_that_no_stream_has_fails_a_consumer_or_one_message(flows, new
 @pytest.mark.parametrize("kind", ["nats", "nats_jetstream"])
 def test_a_subject_that_the_user_may_not_use_fails_alone_until_fifty_do(flows, new_queue, kind):
     queue = new_queue(kind)
-    output = queue.output(urls=[queue.server.url(user="reader")], subject="${! this }")
+    login = {"urls": [f"127.0.0.1:{queue.server.port}"], "auth": {"user": "reader", "password": PASSWORD}}
+    output = queue.output(**login, subject="${! this }")
     flows.run({"output": output}, [queue.name, "secret.A", queue.name])
     assert flows.counts() == (2, 1, 0)
     summary = flows.run({"output": output}, ["secret.A"] * 60)
@@ -159,6 +169,31 @@ def test_mqtt_retains_a_message_and_gives_its_metadata(flows, new_queue):
     assert found == {"mqtt_topic": f"{queue.name}/kept", **flags}
 
 
+def test_a_topic_that_the_user_may_not_use_fails_alone(flows, new_queue):
+    queue = new_queue("mqtt")
+    flows.run({"output": queue.output(topic="${! this }")}, [queue.name, "secret", queue.name])
+    assert (flows.counts(), len(queue.read())) == ((2, 1, 0), 2)
+    assert "not authorized" in flows.errors()[0]
+
+
+@pytest.mark.parametrize("answer", [b"", bytes([0x20, 2, 0, 1])], ids=["it hangs up", "it says so"])
+def test_mqtt_publishes_to_a_server_that_lacks_version_5(flows, new_queue, answer):
+    """Such a server refuses a message that is too large by hanging up."""
+    queue = new_queue("mqtt")
+
+    def old_server(connection):
+        if b"MQTT\x05" in connection.recv(64, socket.MSG_PEEK):
+            connection.recv(1024)
+            connection.sendall(answer)
+        else:
+            relay(connection, queue.server.port)
+
+    with tcp_server(old_server) as port:
+        flows.run({"output": queue.output(urls=[f"tcp://user:{PASSWORD}@127.0.0.1:{port}"])}, [1, "x" * 300_000, 3])
+    assert (flows.counts(), queue.read()) == ((2, 1, 0), [b"1", b"3"])
+    assert "hangs up whenever it is sent this message" in flows.errors()[0]
+
+
 # AMQP
 
 
@@ -175,7 +210,8 @@ def test_amqp_declares_and_binds_and_carries_properties(flows, new_queue):
         flows.run({**TO_METADATA, "output": output}, [{"id": 7, "trace_id": "t"}])
 
     binding = {"exchange": queue.name, "key": "eu.*"}
-    declared = {"queue": f"{queue.name}-new", "queue_declare": {"enabled": True}, "bindings_declare": [binding]}
+    declared = {"queue": f"{queue.name}-new", "bindings_declare": [binding]}
+    declared["queue_declare"] = {"enabled": True, "arguments": {"x-max-length": 5, "x-queue-type": "classic"}}
     assert first_metadata(flows, queue, put, **declared, consumer_tag="me") == {
         "trace_id": "t",
         "amqp_content_type": "application/json",

@@ -16,7 +16,16 @@ from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Parsed, Range, Secret, Settings, read_as
 from fanfold.connectors import kafka
 from fanfold.connectors.catalog import SINKS, SOURCES, Connector, Interpolated, PerItem
-from fanfold.connectors.fields import Duration, Excluded, Ignored, Included, TlsSettings, Unsupported, bytes_pattern
+from fanfold.connectors.fields import (
+    Duration,
+    Excluded,
+    Ignored,
+    Included,
+    TlsSettings,
+    Unsupported,
+    bytes_pattern,
+    listed_names,
+)
 from fanfold.connectors.kafka.settings import TOPIC, TOPIC_RULE, Patience
 from fanfold.functions.encodings import text_if_it_is
 from fanfold.runtime.connections import ConnectionStatus
@@ -31,12 +40,6 @@ def _split(entries: list[str]) -> tuple[str, ...]:
     return tuple(name for entry in entries for name in map(str.strip, re.split(r",(?![^{]*})", entry)) if name)
 
 
-def _names(entries: list[str]) -> tuple[str, ...]:
-    if not (names := _split(entries)):
-        raise ValueError("give at least one")
-    return names
-
-
 def _bytes(size: str) -> int:
     """Such as `1000`, `1MB` or `1MiB`."""
     number = size.rstrip("KMGIBkmgib ")
@@ -46,7 +49,7 @@ def _bytes(size: str) -> int:
     return int(number) * units[unit]
 
 
-Brokers = Annotated[tuple[str, ...], Parsed(_names, list[str]), Doc("`host:port`. An entry may list several.")]
+Brokers = Annotated[tuple[str, ...], Parsed(listed_names, list[str]), Doc("`host:port`. An entry may list several.")]
 TopicPattern = Annotated[Any, Parsed(bytes_pattern)]
 SessionTimeout = Annotated[Duration, Doc("After this, a silent member's partitions go to the others.")]
 CheckpointLimit = Annotated[int, Doc("Most records at work at once, unless a batch waits for more."), Range(1)]
@@ -99,7 +102,7 @@ class GroupSettings(Settings, frozen=True, kw_only=True):
 
 
 class ConsumerSettings(ConnectionSettings, frozen=True, kw_only=True):
-    topics: Annotated[tuple[str, ...], Parsed(_names, list[str]), Doc("An entry may list several.")]
+    topics: Annotated[tuple[str, ...], Parsed(listed_names, list[str]), Doc("An entry may list several.")]
     consumer_group: Annotated[str, Doc("The group, which keeps the offsets.")]
     start_from_oldest: Annotated[bool, Doc("Where the group has no offset, start at the oldest record.")] = True
     checkpoint_limit: CheckpointLimit = 1024

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import plain
 from fanfold.base.settings import Doc, Range, Settings
 from fanfold.connectors.catalog import SINKS, SOURCES, Interpolated, PerItem
 from fanfold.connectors.fields import Duration, Excluded, Ignored, Pattern, TlsSettings, Unsupported
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 _URLS = parsed_urls("amqp", "amqps", example="amqp://user:password@host:5672/vhost")
 _MOST_PREFETCHED = 4096
 _Durable = Annotated[bool, Doc("It outlasts a restart of the server.")]
+_Arguments = Annotated[dict[str, str | int | bool], Doc("Such as `x-queue-type: quorum`.")]
 _Property = Annotated[str, PerItem(), Doc("A property of the message. Interpolated.")]
 
 
@@ -42,6 +45,11 @@ class QueueDeclaration(Settings, frozen=True, kw_only=True):
     enabled: Annotated[bool, Doc("Whether to declare it.")] = False
     durable: _Durable = True
     auto_delete: Annotated[bool, Doc("It is deleted when its last consumer leaves.")] = False
+    arguments: _Arguments = {}
+
+    def lower(self) -> dict[str, Any] | None:
+        fields = {"durable": self.durable, "auto_delete": self.auto_delete, "arguments": plain(self.arguments)}
+        return fields if self.enabled else None
 
 
 class Binding(Settings, frozen=True, kw_only=True):
@@ -83,12 +91,9 @@ class AmqpInput(AmqpConnection, QueueInput, frozen=True, kw_only=True):
     def subscriber(self) -> Subscriber:
         from fanfold.connectors.queues.amqp_client import AmqpSubscriber
 
-        declared = self.queue_declare
         queue = AmqpQueue(
             name=str(self.queue),
-            declaration={"durable": declared.durable, "auto_delete": declared.auto_delete}
-            if declared.enabled
-            else None,
+            declaration=self.queue_declare.lower(),
             bindings=[(str(binding.exchange), str(binding.key)) for binding in self.bindings_declare],
             consumer_tag=str(self.consumer_tag),
             prefetch_count=self.prefetch_count or _MOST_PREFETCHED,
@@ -100,6 +105,11 @@ class ExchangeDeclaration(Settings, frozen=True, kw_only=True):
     enabled: Annotated[bool, Doc("Whether to declare it.")] = False
     type: Annotated[str, Doc("`direct`, `fanout`, `topic`, `headers`, or that of a plug-in.")] = "direct"
     durable: _Durable = True
+    arguments: _Arguments = {}
+
+    @cached_property
+    def lowered(self) -> dict[str, Any]:
+        return {"exchange_type": str(self.type), "durable": self.durable, "arguments": plain(self.arguments)}
 
 
 @SINKS("amqp_0_9", path=("key",), **published("amqp_0_9: {urls: ['amqp://127.0.0.1:1'], key: <name>}"))
@@ -177,8 +187,8 @@ class AmqpOutput(AmqpConnection, QueueOutput, frozen=True, kw_only=True):
         properties["delivery_mode"] = 2 if self.persistent else 1
         properties["exchange"] = exchange
         properties["mandatory"] = not exchange if self.mandatory is None else self.mandatory
-        if exchange and (declared := self.exchange_declare).enabled:
-            properties["declare"] = {"exchange_type": str(declared.type), "durable": declared.durable}
+        if exchange and self.exchange_declare.enabled:
+            properties["declare"] = self.exchange_declare.lowered
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         return Message(key.replace("/", "."), content, headers, properties)
 

@@ -36,7 +36,7 @@ from fanfold.runtime.retries import PermanentError
 for _library in ("aiormq", "pamqp"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
-_HEARTBEAT_SECONDS = "10"
+_HEARTBEAT_SECONDS = "30"
 _MOST_KNOWN_EXCHANGES = 1000
 _LONGEST_HEADER_NAME = 128
 _PROPERTIES = {

@@ -25,7 +25,7 @@ class Unavailable(Exception):
 
 
 class Unanswered(Unavailable):
-    """The server has said nothing for too long."""
+    """The server is there but does not do its work, which is no message's fault."""
 
 
 class Denied(Unavailable):

@@ -16,7 +16,16 @@ from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.queues.client import Confirm, Delivery, Denied, Lost, Missing, Subscriber, Unavailable
+from fanfold.connectors.queues.client import (
+    Confirm,
+    Delivery,
+    Denied,
+    Lost,
+    Missing,
+    Subscriber,
+    Unanswered,
+    Unavailable,
+)
 from fanfold.connectors.queues.link import ANSWER_SECONDS
 from fanfold.connectors.queues.nats_client import NatsClient, NatsPublisher
 from fanfold.connectors.queues.servers import JetStreamConsumer, Message, NatsServer
@@ -59,6 +68,11 @@ class JetStreamSubscriber(NatsClient, Subscriber):
         stream = wanted.stream or await _stream_of(self._streams, wanted.subject)
         if stream is None:
             raise Missing(f"no stream has the subject `{wanted.subject}`")
+        if wanted.creates_stream:
+            try:
+                await self._streams.stream_info(stream)
+            except NotFoundError:
+                await self._streams.add_stream(name=stream, subjects=[wanted.subject or stream])
         if not self._name:
             return await self._create(stream)
         try:
@@ -158,11 +172,11 @@ class JetStreamSubscriber(NatsClient, Subscriber):
             await self.connection.publish(reply, b"+WPI")
 
     async def acknowledge(self, tags: list[Any]) -> None:
-        for tag in tags:
-            await self.connection.publish(self._held[tag])
+        for reply in filter(None, map(self._held.get, tags)):
+            await self.connection.publish(reply)
         await self.round_trip()
         for tag in tags:
-            del self._held[tag]
+            self._held.pop(tag, None)
 
     async def unsubscribe(self) -> None:
         with suppress(nats.errors.BadSubscriptionError):
@@ -240,7 +254,7 @@ class JetStreamPublisher(NatsPublisher):
         try:
             return await _stream_of(self.connection.jetstream(timeout=ANSWER_SECONDS), subject)
         except ServiceUnavailableError as error:
-            raise Unavailable(error.description or "JetStream is not enabled") from None
+            raise Unanswered(error.description or "JetStream is not enabled") from None
 
 
 def _is_from_server(answer: Msg) -> bool:

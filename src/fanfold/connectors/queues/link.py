@@ -131,6 +131,8 @@ class Link:
             if isinstance(cause, ssl.SSLCertVerificationError):
                 return Denied(f"its certificate is not trusted: {cause.verify_message}")
             cause = cause.__cause__ or cause.__context__
+        if isinstance(error, TimeoutError):
+            return Unanswered("it does not answer")
         explained = error if isinstance(error, Unavailable) else self._client.explain(error)
         return Unavailable(str(explained)) if isinstance(explained, Missing) and self.status.times_up else explained
 

@@ -1,4 +1,4 @@
-"""Speaks MQTT 3.1.1 through paho-mqtt, which the event loop drives in place of a thread."""
+"""Speaks MQTT through paho-mqtt, which the event loop drives in place of a thread."""
 
 from __future__ import annotations
 
@@ -11,9 +11,20 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import paho.mqtt.client as paho
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
-from fanfold.connectors.queues.client import Client, Confirm, Delivery, Denied, Lost, Publisher, Subscriber, Unavailable
+from fanfold.base.errors import ItemError
+from fanfold.connectors.queues.client import (
+    Client,
+    Confirm,
+    Delivery,
+    Denied,
+    Lost,
+    NotPermitted,
+    Publisher,
+    Subscriber,
+    Unavailable,
+)
 from fanfold.connectors.queues.servers import Message, MqttServer
 from fanfold.connectors.threads import Threads
 from fanfold.connectors.tls import Tls
@@ -21,13 +32,19 @@ from fanfold.runtime.retries import PermanentError
 
 _PORTS = {"tcp": 1883, "mqtt": 1883, "ws": 80, "wss": 443}
 _PLAIN_SCHEMES = ("tcp", "mqtt", "ws")
+_PASSING_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Connection rate exceeded")
 _MOST_READ_AT_ONCE = 256
 _MOST_WAITING = 4096
-_MOST_OPEN_AT_QOS_2 = 20
-"""Mosquitto takes no more by default."""
+_USUAL_MOST_OPEN = 20
+"""Of unconfirmed messages, for a server that cannot say. Mosquitto takes no more by default."""
+_PACKET_OVERHEAD = 10
 
 
 class MqttClient(Client):
+    version = MQTTProtocolVersion.MQTTv311
+    limits: Any = None
+    """What a server of version 5 has said of itself."""
+
     def __init__(self, server: MqttServer, is_clean: bool = True) -> None:
         super().__init__()
         self._server, self._is_clean, self._loop = server, is_clean, asyncio.get_running_loop()
@@ -45,7 +62,7 @@ class MqttClient(Client):
             await threads.call(client.connect, *place, self._server.keepalive)
         finally:
             await threads.aclose()
-        client.on_connect = lambda _client, _data, _flags, reason, _properties: self._answer([reason])
+        client.on_connect = self._on_connect
         client.on_subscribe = client.on_unsubscribe = lambda _client, _data, _id, reasons, _: self._answer(reasons)
         client.on_disconnect = lambda *_: lost(Unavailable("the server has closed it, or has fallen silent"))
         client.on_socket_close = lambda *_: self._stop_watching()
@@ -62,7 +79,8 @@ class MqttClient(Client):
         client = paho.Client(
             CallbackAPIVersion.VERSION2,
             self._client_id,
-            self._is_clean,
+            None if self.version == MQTTProtocolVersion.MQTTv5 else self._is_clean,
+            protocol=self.version,
             transport="websockets" if is_websocket else "tcp",
             reconnect_on_failure=False,
             manual_ack=True,
@@ -86,10 +104,14 @@ class MqttClient(Client):
         reasons: list[Any] = await self._reply
         return reasons
 
+    def _on_connect(self, _client: object, _data: object, _flags: object, reason: Any, limits: Any) -> None:
+        self.limits = limits
+        self._answer([reason])
+
     def _answer(self, reasons: list[Any]) -> None:
         if failure := next((str(reason) for reason in reasons if reason.is_failure), None):
             cause = "it refuses the subscription" if failure == "Unspecified error" else failure.lower()
-            self._lost(Unavailable(cause) if failure == "Server unavailable" else Denied(cause))
+            self._lost((Unavailable if failure in _PASSING_REFUSALS else Denied)(cause))
         elif not self._reply.done():
             self._reply.set_result(reasons)
 
@@ -212,35 +234,59 @@ class MqttSubscriber(MqttClient, Subscriber):
 
 
 class MqttPublisher(MqttClient, Publisher):
+    """It prefers version 5, since an older server has no way to say that it has discarded a message."""
+
     def __init__(self, server: MqttServer) -> None:
         super().__init__(server)
         self._open: dict[int, int] = {}
         """The index of each message that is not confirmed, by its packet's number."""
         self._written: int | None = None
-        self._all_confirmed = asyncio.Event()
+        self._confirmed = asyncio.Event()
+
+    async def open(self, url: str, lost: Lost) -> None:
+        refused: asyncio.Future[Exception] = self._loop.create_future()
+
+        def on_loss(error: Exception) -> None:
+            if self._reply.done() and not refused.done():
+                lost(error)
+            elif not refused.done():
+                refused.set_result(error)
+                self._reply.set_result([])
+
+        self.version = MQTTProtocolVersion.MQTTv5
+        await super().open(url, on_loss)
+        if refused.done():
+            if isinstance(error := refused.result(), Denied) and "protocol version" not in str(error):
+                raise error
+            await self.close()  # Some older servers say why, and others hang up.
+            self.version = MQTTProtocolVersion.MQTTv311
+            await super().open(url, lost)
 
     def _configured(self, url: str) -> paho.Client:
         client = super()._configured(url)
         client.on_publish = self._on_publish
         return client
 
-    def _on_publish(self, _client: object, _data: object, number: int, *_: object) -> None:
+    def _on_publish(self, _client: object, _data: object, number: int, reason: Any, _: object) -> None:
         """At QoS 0, this is called when the message is written, which may be before its number is known."""
         self.packets += 1
-        if number not in self._open:
+        if number in self._open:
+            self._confirm(self._open.pop(number), _refusal(str(reason)) if reason.is_failure else None)
+            self._confirmed.set()
+        else:
             self._written = number
-            return
-        self._confirm(self._open.pop(number), None)
-        if not self._open:
-            self._all_confirmed.set()
 
     async def publish(self, messages: Sequence[Message], confirm: Confirm) -> None:
         self._confirm, self._open = confirm, {}
+        usual = len(messages) if self.version == MQTTProtocolVersion.MQTTv5 else _USUAL_MOST_OPEN
+        most_open, largest = getattr(self.limits, "ReceiveMaximum", usual), getattr(self.limits, "MaximumPacketSize", 0)
         for index, message in enumerate(messages):
-            if message.properties["qos"] == 2 and len(self._open) >= _MOST_OPEN_AT_QOS_2:
-                await self._wait_for_all()
+            if len(self._open) >= most_open:
+                await self._wait_until_open(most_open - 1)
             self._written = None
             try:
+                if largest and len(message.body) + len(message.destination) + _PACKET_OVERHEAD > largest:
+                    raise ValueError(f"it is over the limit of {largest:,} bytes")
                 sent = self.paho.publish(message.destination, message.body, **message.properties)
             except ValueError as error:
                 confirm(index, PermanentError(str(error)))
@@ -251,10 +297,15 @@ class MqttPublisher(MqttClient, Publisher):
                 confirm(index, None)
             else:
                 self._open[sent.mid] = index
-        await self._wait_for_all()
+        await self._wait_until_open(0)
 
-    async def _wait_for_all(self) -> None:
+    async def _wait_until_open(self, most: int) -> None:
         self.write_rest()
-        if self._open:
-            self._all_confirmed.clear()
-            await self._all_confirmed.wait()
+        while len(self._open) > most:
+            self._confirmed.clear()
+            await self._confirmed.wait()
+
+
+def _refusal(reason: str) -> ItemError:
+    kind = ItemError if reason in _PASSING_REFUSALS else NotPermitted if reason == "Not authorized" else PermanentError
+    return kind(reason.lower())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from fanfold.base.diagnostics import flow_error
@@ -26,14 +27,18 @@ if TYPE_CHECKING:
 
 _URLS = parsed_urls("nats", "tls", example="nats://user:password@host:4222")
 _TOKEN = r"[^\s.]+"
-_SUBJECT = re.compile(rf"(?:(?![*>]\.){_TOKEN}\.)*(?![*>]\Z){_TOKEN}")
+_is_subject = lru_cache(256)(re.compile(rf"(?:(?![*>]\.){_TOKEN}\.)*(?![*>]\Z){_TOKEN}").fullmatch)
 _SUBJECT_PATTERN = re.compile(rf"(?:(?!>\.){_TOKEN}\.)*{_TOKEN}")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _SIMULATED = "urls: ['nats://127.0.0.1:1'], subject: <name>"
 
 
 class NatsLogin(Settings, frozen=True, kw_only=True):
-    nkey_file: Annotated[str, Doc("The file of an NKey seed.")] = ""
+    user: Annotated[str, Doc("The user, if the URL has none.")] = ""
+    password: Annotated[str, Secret, Doc("The password.")] = ""
+    token: Annotated[str, Secret, Doc("Or a token.")] = ""
+    nkey: Annotated[str, Secret, Doc("Or an NKey seed.")] = ""
+    nkey_file: Annotated[str, Doc("Or its file.")] = ""
     user_credentials_file: Annotated[str, Doc("A `.creds` file, which has a user's JWT and seed.")] = ""
     user_jwt: Annotated[str, Secret, Doc("Or the JWT itself.")] = ""
     user_nkey_seed: Annotated[str, Secret, Doc("The seed that goes with it.")] = ""
@@ -42,7 +47,9 @@ class NatsLogin(Settings, frozen=True, kw_only=True):
 class NatsConnection(QueueConnector, frozen=True, kw_only=True):
     urls: Annotated[tuple[str, ...], _URLS, Doc("Such as `nats://user:password@host:4222`. They are tried in turn.")]
     tls: Encryption = TlsSettings()
-    auth: Annotated[NatsLogin, Doc("A login with keys. A password or a token goes in the URL.")] = NatsLogin()
+    auth: Annotated[NatsLogin, Doc("The login. A password or a token may also be in the URL.")] = NatsLogin()
+    tls_handshake_first: Annotated[bool, Doc("Start TLS before the server has said anything.")] = False
+    max_reconnects: Ignored = None
 
     @property
     def server(self) -> NatsServer:
@@ -52,10 +59,14 @@ class NatsConnection(QueueConnector, frozen=True, kw_only=True):
         return NatsServer(
             urls=self.urls,
             tls=self.tls.lower(),
+            is_tls_first=self.tls_handshake_first,
+            user=str(auth.user),
+            password=str(auth.password),
+            token=str(auth.token),
             seed_file=str(auth.nkey_file),
             credentials_file=str(auth.user_credentials_file),
             jwt=str(auth.user_jwt),
-            seed=str(auth.user_nkey_seed),
+            seed=str(auth.user_nkey_seed or auth.nkey),
         )
 
 
@@ -97,7 +108,7 @@ class NatsInput(NatsSubscription, frozen=True, kw_only=True):
 
 @SOURCES("nats_jetstream", path=("subject",), **consumed(f"nats_jetstream: {{{_SIMULATED}}}"))
 class JetStreamInput(NatsSubscription, frozen=True, kw_only=True):
-    """Consumes a JetStream stream, which must exist.
+    """Consumes a JetStream stream.
 
     The metadata has the headers, `nats_subject`, `nats_sequence_stream`, `nats_sequence_consumer`,
     `nats_num_delivered`, `nats_num_pending`, `nats_domain` and `nats_timestamp_unix_nano`.
@@ -107,6 +118,7 @@ class JetStreamInput(NatsSubscription, frozen=True, kw_only=True):
     stream: Annotated[str, Doc("By default, the one that has the subject.")] = ""
     durable: Annotated[str, Doc("The consumer, which keeps its place between runs. By default, the `queue`.")] = ""
     bind: Annotated[bool, Doc("The consumer must exist already.")] = False
+    create_stream: Annotated[bool, Doc("Create the `stream` for the `subject`, if it is missing.")] = False
     deliver: Annotated[Literal["all", "last", "last_per_subject", "new"], Doc("Where a new consumer starts.")] = "all"
     ack_wait: Annotated[Duration, Doc("After this, a new consumer gives what a crashed run held to another.")] = 30.0
     max_ack_pending: Annotated[int, Doc("Most messages that a new consumer leaves unacknowledged."), Range(-1)] = 1024
@@ -115,6 +127,8 @@ class JetStreamInput(NatsSubscription, frozen=True, kw_only=True):
         super().check()
         if not self.subject and not self.stream:
             raise flow_error("give a `subject` or a `stream`", self.span())
+        if self.create_stream and not self.stream:
+            raise flow_error("name the `stream` to create", self.span("create_stream"))
         if self.subject:
             self._check_subject()
         for key in ("stream", "durable" if self.durable else "queue"):
@@ -129,6 +143,7 @@ class JetStreamInput(NatsSubscription, frozen=True, kw_only=True):
             subject=str(self.subject),
             durable=str(self.durable or self.queue),
             must_exist=self.bind and bool(self.durable),
+            creates_stream=self.create_stream,
             deliver=self.deliver,
             ack_wait=self.ack_wait or 30,
             max_ack_pending=self.max_ack_pending or 1024,
@@ -146,7 +161,7 @@ class NatsPublication(NatsConnection, QueueOutput, frozen=True, kw_only=True):
         return self.metadata.select(metadata)
 
     def request(self, content: bytes, metadata: dict[str, Any], subject: str, headers: dict[str, str]) -> Message:
-        if not _SUBJECT.fullmatch(subject):
+        if not _is_subject(subject):
             raise ItemError(f"`{subject[:100]}` is not a subject: it has a space, a wildcard or an empty part")
         headers = metadata | headers
         for name, value in headers.items():

@@ -64,7 +64,11 @@ class NatsClient(Client):
             pending_size=0,  # A full buffer would make `publish` wait, in a way that swallows a cancellation.
             skip_subject_validation=True,
             tls=self._server.tls.context() if self._server.tls else None,
-            **self._login(),
+            tls_handshake_first=self._server.is_tls_first,
+            user=self._server.user or None,
+            password=self._server.password or None,
+            token=self._server.token or None,
+            **self._keys(),
         )
 
     def note_forbidden(self, subject: str, error: Exception, lost: Lost) -> None:
@@ -83,7 +87,7 @@ class NatsClient(Client):
         text = str(error).removeprefix("nats: ").strip("'") or type(error).__name__
         return Denied(text) if any(denial in text.lower() for denial in _DENIALS) else Unavailable(text)
 
-    def _login(self) -> dict[str, Any]:
+    def _keys(self) -> dict[str, Any]:
         import nkeys
 
         server = self._server

@@ -2,7 +2,8 @@
 
 Messages leave in batches, one batch at a time, so none can overtake another that has to be sent again. Some servers
 refuse a message by hanging up. So after a lost connection, what is unconfirmed is sent one by one, which shows the
-culprit if there is one.
+culprit if there is one. A message that is far larger than any before it goes alone from the start, so that a refusal
+of it does not make its neighbours arrive twice.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from fanfold.runtime.session import Session
 _MOST_AT_ONCE = 1024
 _MOST_HANG_UPS = 3
 """A message fails once the server has hung up on it so often, each time on a new connection."""
+_FIRST_SECONDS = 7
 _BEFORE_AN_OUTAGE = RetryPolicy(retries=2, backoff=Backoff(0.2))
 _ONCE = RetryPolicy(retries=0)
 
@@ -50,9 +52,15 @@ class _Batch:
         """How often the connection has been lost since a message last had an outcome."""
         self.goes_singly = False
 
-    def next_indices(self) -> list[int]:
-        wanted = [index for index in self.unsent if not self.entries[index][1].outcomes.cancelled()]
-        return wanted[: 1 if self.goes_singly else _MOST_AT_ONCE]
+    def next_indices(self, usual_bytes: int) -> list[int]:
+        indices: list[int] = []
+        for index in self.unsent:
+            message, write = self.entries[index]
+            if not write.outcomes.cancelled():
+                if self.goes_singly or len(message.body) > usual_bytes:
+                    return indices or [index]
+                indices.append(index)
+        return indices
 
     def end(self, index: int, outcome: ItemError | None) -> None:
         self.outcomes[index], self.hang_ups = outcome, 0
@@ -66,6 +74,7 @@ class Outbox:
         self._link = Link(server, client, ConnectionStatus(server.name), self._probe_if_connected)
         self._batchers: dict[OnOutage, RequestBatcher[tuple[Message, _Write]]] = {}
         self._waiting = self._denied_in_a_row = 0
+        self._usual_bytes, self._began = 512, session.clock.now()
 
     @property
     def status(self) -> ConnectionStatus:
@@ -115,9 +124,9 @@ class Outbox:
         """Sends what is left of the batch. Raises an ItemError if the server cannot take it now."""
         while True:
             trouble = await self._link.settled()
-            if not (indices := batch.next_indices()):
+            if not (indices := batch.next_indices(self._usual_bytes)):
                 return
-            if isinstance(trouble, Denied) and on_outage == "wait":
+            if trouble is not None and on_outage == "wait" and self._is_hopeless(trouble):
                 self._session.abort(Abort(f"cannot publish to {self._name}: {trouble}"))
             if trouble is not None:
                 raise self._outage(str(trouble))
@@ -154,6 +163,8 @@ class Outbox:
                 batch.end(indices[at], self._refusal(batch.entries[indices[at]][0], error, on_outage))
             else:
                 busy = error
+        if answers == {0: None}:
+            self._usual_bytes = max(self._usual_bytes, 2 * len(batch.entries[indices[0]][0].body))
         if len(batch.unsent) < unsent:
             self._link.note_progress()
             self._limiter.note_answer(self._limiter.breaker.failures)
@@ -174,9 +185,13 @@ class Outbox:
     def _weight(self, on_outage: OnOutage, _: Exception) -> int:
         """Gives how many items a failure stands for. None is to blame for a lost connection, so one makes an outage.
 
-        But a few items for a server that was never reached are more likely a wrong address, which is better said soon.
+        A call of the library cannot be resumed, so it is not kept waiting for that.
         """
-        session = self._session
-        is_worth_waiting = self.status.times_up or self._waiting >= limits.FAILURES_IN_A_ROW
-        waits = on_outage == "wait" and (session.endless or (session.finite and is_worth_waiting))
-        return limits.FAILURES_IN_A_ROW if waits else 1
+        return (
+            limits.FAILURES_IN_A_ROW if on_outage == "wait" and (self._session.endless or self._session.finite) else 1
+        )
+
+    def _is_hopeless(self, trouble: Unavailable) -> bool:
+        """A few items for a server that was never reached are likely a wrong address, which is better said soon."""
+        is_small = self._session.finite and not self.status.times_up and self._waiting < limits.FAILURES_IN_A_ROW
+        return isinstance(trouble, Denied) or (is_small and self._session.clock.now() - self._began > _FIRST_SECONDS)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import secrets
+from itertools import accumulate, pairwise
 from typing import Any
 
 from fanfold.connectors.queues.client import Delivery, Lost, Subscriber, Unavailable
@@ -20,7 +21,8 @@ _ALIVE_MILLISECONDS = 4000
 _POLL_SECONDS = 0.1
 
 # The keys of both scripts are the list, the set, a connection's list and its sign of life. Redis lets a script that has
-# begun by removing something go on when its memory is full, so a consumer can still make room.
+# begun by removing something go on when its memory is full, so a consumer can still make room. The values come
+# back joined, with their sizes, which the client reads several times faster than an array.
 _TAKE = """
 local name, side, most, milliseconds, holds = unpack(ARGV)
 if holds == '1' and redis.call('EXISTS', KEYS[3]) == 0 then return false end
@@ -30,7 +32,9 @@ if #values > 0 then
     redis.call('SADD', KEYS[2], name)
     redis.call('SET', KEYS[4], 1, 'PX', milliseconds)
 end
-return values
+local sizes = {}
+for at, value in ipairs(values) do sizes[at] = #value end
+return {table.concat(values), table.concat(sizes, ' ')}
 """
 _GIVE_BACK = """
 local name, side = unpack(ARGV)
@@ -78,7 +82,9 @@ class ListSubscriber(RedisClient, Subscriber):
         return left
 
     async def heartbeat(self) -> None:
-        await self.line.call("PEXPIRE", self._keys_of(self._name)[3], _ALIVE_MILLISECONDS)
+        alive = self._keys_of(self._name)[3]
+        if not await self.line.call("PEXPIRE", alive, _ALIVE_MILLISECONDS) and self._taken:
+            await self.line.call("SET", alive, 1, "PX", _ALIVE_MILLISECONDS)  # A full server refuses only this.
         await self._recover()
 
     async def fetch(self, most: int) -> None:
@@ -92,9 +98,11 @@ class ListSubscriber(RedisClient, Subscriber):
 
     async def _take(self, most: int) -> int:
         arguments = self._name, self._side, most, _ALIVE_MILLISECONDS, int(self._taken > 0)
-        values = await self.line.call("EVAL", _TAKE, 4, *self._keys_of(self._name), *arguments)
-        if values is None:
+        reply = await self.line.call("EVAL", _TAKE, 4, *self._keys_of(self._name), *arguments)
+        if reply is None:
             raise Unavailable("this consumer was silent for so long that its values have been put back")
+        joined, sizes = reply
+        values = [joined[start:end] for start, end in pairwise(accumulate(map(int, sizes.split()), initial=0))]
         self._taken += len(values)
         self.received.extend(Delivery(value, {}, self._name) for value in values)
         return len(values)

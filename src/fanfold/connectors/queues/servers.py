@@ -45,6 +45,10 @@ class Server(Struct, frozen=True, kw_only=True):
 class NatsServer(Server, frozen=True, kw_only=True):
     system, extra, library = "NATS", "nats", "nats"
 
+    user: str = ""
+    password: str = ""
+    token: str = ""
+    is_tls_first: bool = False
     seed_file: str = ""
     credentials_file: str = ""
     jwt: str = ""
@@ -81,6 +85,7 @@ class JetStreamConsumer(Struct, frozen=True, kw_only=True):
     subject: str
     durable: str
     must_exist: bool
+    creates_stream: bool
     deliver: str
     ack_wait: float
     max_ack_pending: int
@@ -88,8 +93,8 @@ class JetStreamConsumer(Struct, frozen=True, kw_only=True):
 
 class AmqpQueue(Struct, frozen=True, kw_only=True):
     name: str
-    declaration: dict[str, bool] | None
-    """`durable` and `auto_delete`, if the queue is to be declared."""
+    declaration: dict[str, Any] | None
+    """The arguments of `queue.declare`, if the queue is to be declared."""
     bindings: list[tuple[str, str]]
     """Each is an exchange and a routing key."""
     consumer_tag: str

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -23,6 +24,9 @@ from fanfold.runtime.ports import Sink
 from fanfold.runtime.retries import PermanentError, is_transient
 from fanfold.runtime.services import ServiceUnavailable
 from fanfold.runtime.session import Session
+
+_MOST_OPEN_ITEMS = 2048
+"""Enough to have the next batch ready while one is being sent."""
 
 
 class Publishing(Struct, frozen=True):
@@ -78,7 +82,8 @@ class QueueSink(Sink):
 
     async def open(self, session: Session) -> None:
         self._statuses = (self._publishing.outbox(session, UsageError).status,)
-        self._slots = asyncio.Semaphore(self._most_open)
+        self._open_writes = self._open_items = 0
+        self._ended = asyncio.Event()
 
     def request_for(self, batch: Batch, index: int) -> Message:
         return self._message(batch[index])
@@ -95,10 +100,17 @@ class QueueSink(Sink):
                     items.append(item)
         if not items:
             return refusals
-        await self._slots.acquire()
+        while self._open_writes >= self._most_open or self._open_items >= _MOST_OPEN_ITEMS:
+            self._ended.clear()
+            await self._ended.wait()
         outcomes = self._publishing.submit(block.session, messages, self._on_outage, block.has_caller)
-        outcomes.add_done_callback(lambda _: self._slots.release())
+        self._open_writes, self._open_items = self._open_writes + 1, self._open_items + len(items)
+        outcomes.add_done_callback(partial(self._note_end, len(items)))
         return block.session.open_writes.start(self._confirm(block, items, outcomes, refusals))
+
+    def _note_end(self, items: int, _: object) -> None:
+        self._open_writes, self._open_items = self._open_writes - 1, self._open_items - items
+        self._ended.set()
 
     async def _confirm(self, block: BlockResult, items: Batch, outcomes: BatchFuture, refusals: Batch) -> Batch:
         for item, error in zip(items, await outcomes, strict=True):

@@ -19,9 +19,11 @@ from fanfold.connectors.queues.servers import Server
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 
-_FIRST_BLOCK, _LARGEST_BLOCK = 16, 256
+_FIRST_BLOCK, _LARGEST_BLOCK = 16, 1024
 _BLOCK_SECONDS = 0.25
 """A block is acknowledged as a whole, so it shrinks if the flow needs longer than this for it."""
+_BLOCK_BYTES = limits.MIB
+"""It also shrinks if it is larger than this, so that little is fetched ahead."""
 _LEAVE_SECONDS = 2
 
 
@@ -91,9 +93,11 @@ class QueueSource(Source):
                 await self._fetch(link, client, size)
                 continue
             began = clock.now()
-            await push(client.take(size))
-            is_slow = clock.now() - began > _BLOCK_SECONDS
-            size = max(size // 2, 1) if is_slow else min(size * 2, self._largest_block)
+            await push(deliveries := client.take(size))
+            if clock.now() - began > _BLOCK_SECONDS or sum([len(each.body) for each in deliveries]) > _BLOCK_BYTES:
+                size = max(len(deliveries) // 2, 1)
+            else:
+                size = min(max(size, 2 * len(deliveries)), self._largest_block)
         await _unsubscribe(link, client)
         left = 0 if client.gives_back else len(client.received)
         for _ in range(0, left, size):
@@ -113,15 +117,7 @@ class QueueSource(Source):
     def _blocks(self, deliveries: list[Delivery]) -> Iterator[tuple[Records, list[Any]]]:
         """Gives blocks of records, each with its tags. A message that cannot be read is a block of its own."""
         bodies: list[Any] = []
-        start = size = 0
-
-        def block(end: int, error: ItemError | None = None) -> tuple[Records, list[Any]]:
-            nonlocal bodies, start, size
-            some, taken = deliveries[start:end], bodies
-            bodies, start, size = [], end, 0
-            records = Records(taken, [each.metadata for each in some], error=error)
-            return records, [each.tag for each in some if each.tag is not None]
-
+        start = 0
         for at, delivery in enumerate(deliveries):
             try:
                 if delivery.error is not None:
@@ -129,15 +125,17 @@ class QueueSource(Source):
                 bodies.append(self._accept(delivery.body))
             except (ItemError, ValueError) as cause:
                 if bodies:
-                    yield block(at)
-                bodies.append(delivery.body)
-                yield block(at + 1, cause if isinstance(cause, ItemError) else ItemError(str(cause), kind="input"))
-                continue
-            size += len(delivery.body)
-            if size > limits.MIB:
-                yield block(at + 1)
+                    yield _block(deliveries[start:at], bodies)
+                error = cause if isinstance(cause, ItemError) else ItemError(str(cause), kind="input")
+                yield _block([delivery], [delivery.body], error)
+                bodies, start = [], at + 1
         if bodies:
-            yield block(len(deliveries))
+            yield _block(deliveries[start:], bodies)
+
+
+def _block(deliveries: list[Delivery], bodies: list[Any], error: ItemError | None = None) -> tuple[Records, list[Any]]:
+    tags = [each.tag for each in deliveries if each.tag is not None]
+    return Records(bodies, [each.metadata for each in deliveries], error=error), tags
 
 
 async def _unsubscribe(link: Link, client: Subscriber) -> None:

@@ -13,7 +13,7 @@ from fanfold.base.settings import Doc, Range, fields_of
 from fanfold.connectors import routing
 from fanfold.connectors.buckets import ObjectKey
 from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, Expressions, InterpolatedValue, parameters_of
-from fanfold.connectors.fields import WriteWaits
+from fanfold.connectors.fields import Included, WriteWaits
 from fanfold.dialects.pipeline import callers
 from fanfold.dialects.pipeline.batching import Batching, BatchSettings
 from fanfold.dialects.pipeline.component import Component
@@ -55,6 +55,8 @@ class _Interpolations(Expressions):
         return call(_is_tombstone, Slot(BODY), Slot(METADATA))
 
     def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
+        if isinstance(self._metadata_setting, Included) and self._metadata_setting.is_empty:
+            return Const({})
         named = Const(self._metadata_setting), Const(self._component.flow.bloblang.metadata_assigned)
         return call(_as_headers, call(callers.passed_on, call(select, Slot(METADATA)), Slot(METADATA), *named))
 
