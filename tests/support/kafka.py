@@ -35,7 +35,7 @@ class MockKafka:
         self._control("group_initial_rebalance_delay_ms", 100)
         self.brokers = self._control("cluster_bootstraps").decode()
         self.port = int(self.brokers.rpartition(":")[2])
-        self._owner = Producer({"bootstrap.servers": self.brokers, "log_level": 0})
+        self._owner = Producer({"bootstrap.servers": self.brokers, "linger.ms": 5000, "log_level": 0})
 
     def go_down(self):
         self._control("broker_set_down", _BROKER)
@@ -71,7 +71,8 @@ class MockKafka:
         return getattr(self._library, f"rd_kafka_mock_{name}")(self._cluster, *arguments)
 
     def produce(self, topic, values, **fields):
-        """`fields` (key, headers, partition) apply to every value."""
+        """`fields` (key, headers, partition) apply to every value. Those for one partition are one batch."""
+        self._owner.list_topics(topic, timeout=10)
         for value in values:
             self._owner.produce(topic, value, **fields)
         assert self._owner.flush(10) == 0

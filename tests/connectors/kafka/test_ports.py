@@ -166,7 +166,7 @@ def test_a_slow_record_delays_the_offset_and_the_fetching(kafka):
     kafka.produce("in", numbers(300), partition=0)
     seen, go = [], threading.Event()
     with running(line(source(kafka, most_unacknowledged=10), Effect(None, hold, Slot(BODY), "hold"))):
-        wait_until(lambda: 25 in seen)
+        wait_until(lambda: 25 in seen and kafka.committed("g", "in")[0] > 15)
         time.sleep(1.5)  # Long enough for commits, and for the partition to be paused.
         assert 15 < kafka.committed("g", "in")[0] <= 25 and len(seen) <= 35
         go.set()
