@@ -23,6 +23,7 @@ from unittest.mock import patch
 from fanfold import background
 from fanfold.connectors.files import writing
 from fanfold.connectors.files.opening import STANDARD_STREAM
+from fanfold.runtime.clock import Clock
 from simulation.scenario import Stop
 
 _LONGEST_SECONDS = 2000
@@ -106,6 +107,7 @@ class Machine:
         """Puts itself between fanfold and the operating system."""
         replaced = [
             (time, "monotonic", lambda: self.now),
+            (Clock, "wall_time", lambda _: round(self.now * 1e9)),
             (os, "urandom", self._random.randbytes),
             (os, "write", partial(self._write, os.write)),
             (sqlite3, "connect", partial(self._connect, sqlite3.connect)),

@@ -86,6 +86,7 @@ class Clients:
 
     def __init__(self, case: Case, history: History) -> None:
         self.records, self._seed = case.records, history.late_seed
+        self._lingers = "holds" in case.flow.effects
         self.acknowledged: set[int] = set()
         self.when_done: Callable[[], object] = lambda: None
 
@@ -97,6 +98,8 @@ class Clients:
 
     async def _send_all(self, endpoint: Any) -> None:
         await asyncio.gather(*(self._send(endpoint, index) for index in self.waiting()))
+        if self._lingers:
+            await asyncio.sleep(3)
         self.when_done()
 
     async def _send(self, endpoint: Any, index: int) -> None:

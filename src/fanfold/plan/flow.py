@@ -38,6 +38,15 @@ class Entry(Node, frozen=True):
     """Records from the flow's own input that are at work at once; None for the run's concurrency limit."""
 
 
+class Intake(Struct, frozen=True):
+    """Steps that run on the first entry's input before a buffer, whose batches are then that entry's records."""
+
+    entry: Entry
+    """The plan has an entry of the same name, without a source, through which a retry runs its failures."""
+    wrap: Callable[..., Any]
+    """Is given the Source and the entry's `runtime.program.Program`, and gives the buffer's Source."""
+
+
 class StepInfo(Struct, frozen=True):
     """Describes a step as the user wrote it, for messages and diagrams."""
 
@@ -74,6 +83,7 @@ class Plan(Struct, frozen=True):
     routines: tuple[Routine, ...] = ()
     warnings: tuple[str, ...] = ()
     metrics: MetricsAddress | None = None
+    intake: Intake | None = None
 
     def step_at(self, span: Span) -> str | None:
         return next((step.name for step in reversed(self.outline) if step.span.contains(span)), None)

@@ -27,6 +27,10 @@ class Clock:
         """Seconds, which never go back."""
         return time.monotonic()
 
+    def wall_time(self) -> int:
+        """Nanoseconds since 1970, by the system's clock."""
+        return time.time_ns()
+
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
         import asyncio
 

@@ -93,8 +93,7 @@ class Groups:
         forming, turn = self._groups.join(member.key, joined)
         if not self._session.finite:
             block.on_refusal.append(partial(self._withdraw, forming, turn))
-        size = forming.size or self._rule.size
-        if member.last or (size is not None and len(forming.members) >= size):
+        if member.last or forming.is_full(self._rule.size):
             return [self._close(member.key)]
         self._watch(member.key)
         return []

@@ -41,6 +41,10 @@ class Forming(Struct):
         self.members[turn], self.size = member, member.size or self.size
         self.member_keys.add(member.member_key)
 
+    def is_full(self, default_size: int | None = None) -> bool:
+        size = self.size or default_size
+        return size is not None and len(self.members) >= size
+
 
 def state_names(step: str) -> tuple[str, str]:
     """Under which the journal has a step's members, and its numbering."""

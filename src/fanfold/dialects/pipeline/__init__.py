@@ -31,13 +31,13 @@ from fanfold.dialects.variables import Variables
 from fanfold.languages.bloblang import BODIES, body_value
 from fanfold.languages.bloblang.values import document
 from fanfold.plan.build import call
-from fanfold.plan.flow import Entry, Plan
+from fanfold.plan.flow import Entry, Intake, Plan
 from fanfold.plan.nodes import Call, Cond, Expand, Expr, If, Lambda, Node, Steps, Try
 from fanfold.plan.walk import children, walk
 
 __all__ = ["catalogs", "lower", "lower_processors", "open_flow", "plan_of"]
 
-_ENTRY = "pipeline"
+_ENTRY, _INTAKE = "pipeline", "input"
 
 
 def catalogs() -> tuple[Catalog, ...]:
@@ -46,9 +46,10 @@ def catalogs() -> tuple[Catalog, ...]:
 
 def lower(source: SourceText, options: LoadOptions) -> Plan:
     config, top = open_flow(source, options)
-    entry, *_ = together(lambda: _entry(config, top), lambda: _check_resources(top))
+    (entry, intake), *_ = together(lambda: _entry(config, top), lambda: _check_resources(top))
     metrics = metrics_address(config, top)  # It may warn, and the plan takes the warnings so far.
-    return replace(plan_of(entry, top), metrics=metrics)
+    plan = replace(plan_of(entry, top), metrics=metrics, intake=intake)
+    return replace(plan, entries=(entry, replace(entry, name=_INTAKE, source=None))) if intake else plan
 
 
 def open_flow(source: SourceText, options: LoadOptions) -> tuple[PipelineConfig, Component]:
@@ -138,21 +139,26 @@ def _check_resources(top: Component) -> None:
     lower_all(resources, lambda _, resource: check(*resource))
 
 
-def _entry(config: PipelineConfig, top: Component) -> Entry:
+def _entry(config: PipelineConfig, top: Component) -> tuple[Entry, Intake | None]:
     steps, lowered_input, lowered_output = together(
         lambda: _processors(config, top), lambda: _input(config, top), lambda: _output(config, top)
     )
+    gathering, intake = lowered_input.gathering, None
     if top.flow.cursor_caches and top.flow.arrival != "requests":  # A caller is answered for what is stored.
-        writing = partial(WithCursors, entry=_ENTRY, caches=dict(top.flow.cursor_caches))
+        writing = partial(WithCursors, entry=_INTAKE if gathering else _ENTRY, caches=dict(top.flow.cursor_caches))
         lowered_input = lowered_input.followed_by(LoweredInput(wraps=(lambda source: call(writing, source),)))
-    steps = (*lowered_input.own_steps, *lowered_input.steps, *steps, *lowered_output.steps)
+    first = (*lowered_input.own_steps, *lowered_input.steps)
+    if gathering is not None:
+        intake = Intake(Entry(_INTAKE, (*first, *gathering.held)), gathering.wrap)
+        first = (*only_where(gathering.component, gathering.is_alone, (*first, *gathering.alone)), gathering.unmark)
+    steps = (*first, *steps, *lowered_output.steps)
     if has_effects(steps):
         from fanfold.dialects.pipeline.handling import with_handlers_marked
         from fanfold.dialects.pipeline.live_counts import counted_live
 
         steps = with_handlers_marked(steps, output_handles=top.flow.output_reads_errors)
         steps = counted_live(steps, errors_are_final=top.dead_letters_failed and not top.flow.output_reads_errors)
-    return Entry(
+    entry = Entry(
         _ENTRY,
         steps,
         lowered_input.source,
@@ -161,6 +167,7 @@ def _entry(config: PipelineConfig, top: Component) -> Entry:
         _as_function(lowered_output.wrapped) if lowered_output.wraps else None,
         config.pipeline.threads if config.pipeline.threads > 0 else None,
     )
+    return entry, intake
 
 
 def _as_function(wrapped: Callable[[Expr], Expr]) -> Expr:

@@ -47,7 +47,7 @@ CACHES = _catalog("cache", "caches", "redis")
 """Each lowers to a `caches.CacheAccess`."""
 RATE_LIMITS = _catalog("rate limit", "caches")
 """Each lowers to a `runtime.limiters.RateLimit`."""
-BUFFERS = _catalog("buffer", "inputs")
+BUFFERS = _catalog("buffer", "inputs", "gathering")
 """Each lowers to an `inputs.LoweredInput` without a source."""
 
 

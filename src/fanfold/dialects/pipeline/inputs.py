@@ -25,7 +25,7 @@ from fanfold.dialects.pipeline.steps import messageless_function, only_where
 from fanfold.functions.timestamps import Timestamp
 from fanfold.languages.bloblang import DELETED
 from fanfold.plan.build import NULL, call, is_
-from fanfold.plan.nodes import METADATA, Cond, Const, Do, Expr, Set, Slot, Steps, TupleOf
+from fanfold.plan.nodes import METADATA, Cond, Const, Do, Expr, Set, Slot, Step, Steps, TupleOf
 
 Wrap = Callable[[Expr], Expr]
 """From an expression for a source or a sink to one for another round it."""
@@ -36,6 +36,20 @@ BatchCount = Annotated[int, Doc("Rows in each batch."), Range(1)]
 InputPaths = Annotated[list[str], Doc("Files, in order. A glob may hold `**`.")]
 
 
+class Gathering(Struct, frozen=True):
+    """A buffer that makes batches of its own, so that the steps before it run apart from those after it."""
+
+    component: Component
+    wrap: Callable[..., Any]
+    """As in `plan.flow.Intake`."""
+    held: Steps
+    """Run on a message that the buffer is about to hold."""
+    alone: Steps
+    """Run in their place where there is no buffer: in a retry, or in a call of the library."""
+    is_alone: Expr
+    unmark: Step
+
+
 class LoweredInput(Struct, frozen=True):
     """An input, lowered. Its wraps and steps also apply to a source that replaces it."""
 
@@ -44,6 +58,7 @@ class LoweredInput(Struct, frozen=True):
     steps: Steps = ()
     own_steps: Steps = ()
     """Those for the messages of particular inputs inside, which come first."""
+    gathering: Gathering | None = None
 
     def wrapped(self, source: Expr) -> Expr:
         for wrap in self.wraps:
@@ -51,7 +66,12 @@ class LoweredInput(Struct, frozen=True):
         return source
 
     def followed_by(self, other: LoweredInput) -> LoweredInput:
-        return replace(self, wraps=self.wraps + other.wraps, steps=self.steps + other.steps)
+        return replace(
+            self,
+            wraps=self.wraps + other.wraps,
+            steps=self.steps + other.steps,
+            gathering=other.gathering or self.gathering,
+        )
 
 
 def lower_input(written: Any, parent: Component, path: str) -> LoweredInput:
@@ -227,14 +247,14 @@ def _combined(combine: Any, written: list[Any], component: Component, copies: in
         sources.append(call(TaggedSource, source, mark) if lowered_input.steps else source)
         steps += lowered_input.own_steps
         if lowered_input.steps:
-            unmark = Set(METADATA, call(_without, Slot(METADATA), mark))
+            unmark = Set(METADATA, call(without_key, Slot(METADATA), mark))
             steps += only_where(
                 component, call(dict.__contains__, Slot(METADATA), mark), (unmark, *lowered_input.steps)
             )
     return LoweredInput(call(combine, *sources * copies), own_steps=steps)
 
 
-def _without(metadata: dict[str, Any], key: str) -> dict[str, Any]:
+def without_key(metadata: dict[str, Any], key: str) -> dict[str, Any]:
     return {name: value for name, value in metadata.items() if name != key}
 
 
