@@ -86,9 +86,10 @@ def start(
     data: Any = None,
     output: PathArgument | None = None,
     plugins: Iterable[PathArgument] = (),
+    watch: bool = False,
     **options: Any,
 ) -> Summary:
-    """Runs and records a flow.
+    """Runs and records a flow. With `watch`, it keeps taking new files until it is interrupted.
 
     `options` are `concurrency`, `rate`, `max_failures`, `pass_failed`, `breaker` and `token_budget`, and for
     files `format`, `encoding`, `sheet`, `delimiter`, `header_row`, `no_header`, `footer_rows`, `no_quotes` and
@@ -110,6 +111,7 @@ def start(
         data=None if data is None else compact_json(data).decode(),
         output=_text(output),
         plugin_files=tuple(os.fspath(path) for path in plugins),
+        watch=watch,
         options=RunOptions(**options),
     )
     return starting.start(request, journal=True).run()

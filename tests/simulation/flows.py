@@ -113,9 +113,11 @@ class _Drawing:
 
     def part(self, component: str, usage: Usage, depth: int) -> Part:
         source = _CHOICE.sub(lambda found: self._random.choice(found[1].split("|")), usage.source)
+        effects = tuple(usage.effects.split())
         if "<buffer>" in source:
-            source = source.replace("<buffer>", "{" + self._draw(["buffer"], depth).source + "}")
-        name, effects = f"p{next(self._numbers)}", tuple(usage.effects.split())
+            buffer = self._draw(["buffer"], depth)
+            source, effects = source.replace("<buffer>", "{" + buffer.source + "}"), effects + buffer.effects
+        name = f"p{next(self._numbers)}"
         self._effects.update(effects)
         return Part(name, component, source, effects, tuple(self._fill(hole, depth) for hole in _HOLE.findall(source)))
 

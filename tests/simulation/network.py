@@ -98,9 +98,13 @@ class Clients:
 
     async def _send_all(self, endpoint: Any) -> None:
         await asyncio.gather(*(self._send(endpoint, index) for index in self.waiting()))
+        self.finish()
+
+    def finish(self) -> None:
         if self._lingers:
-            await asyncio.sleep(3)
-        self.when_done()
+            asyncio.get_running_loop().call_later(3, self.when_done)
+        else:
+            self.when_done()
 
     async def _send(self, endpoint: Any, index: int) -> None:
         path, body = endpoint.route.path, json.dumps(self.records[index]).encode()

@@ -86,7 +86,7 @@ class _Subscriber(_Client, Subscriber):
             self._seen.add(index)
             self.receive(Delivery(json.dumps(broker.clients.records[index]).encode(), {}, index))
         if not waiting:
-            broker.clients.when_done()
+            broker.clients.finish()
 
     async def acknowledge(self, tags: list[Any]) -> None:
         broker.check_up()

@@ -32,6 +32,7 @@ from fanfold.scaling import temporal
 @click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
 @click.option("--workflow", metavar="ID", help="The Helix workflow that gets the input (default: the first).")
 @schedule_option
+@click.option("--watch", is_flag=True, help="Keep taking the input's files as they become complete, each once.")
 @loading_options
 @workers_option
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Most calls open at once for each service.")
@@ -92,7 +93,7 @@ def command(
         dry_run_to_exit(asked)
     if resume and no_journal:
         raise click.UsageError("--resume needs the journal; leave out --no-journal")
-    if resume and (unfinished := unfinished_run(asked)):
+    if resume and not asked.watch and (unfinished := unfinished_run(asked)):
         run_to_exit(lambda: _carrying_on(unfinished, asked), workers, breaker=breaker)
     if cluster is not None:
         run_to_exit(lambda: temporal.start(asked, cluster, journal=not no_journal))

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from fanfold.base.errors import UsageError
 from fanfold.connectors import files
@@ -20,6 +20,7 @@ from fanfold.runtime.ports import Combined, Source
 
 _STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
 
+S = TypeVar("S", bound=Source)
 FileId = tuple[int, int]
 """A file's device and inode, which are the same under any of its names."""
 
@@ -66,6 +67,13 @@ def expect_outputs(sources: Iterable[Source], written: Iterable[PathTemplate]) -
         source.expect_outputs(computed)
 
 
+def keep_from_watchers(sources: Iterable[Source], written: Sequence[PathTemplate]) -> None:
+    from fanfold.connectors.files.watched import WatchedFiles
+
+    for source in _sources_of(WatchedFiles, sources):
+        source.leave_out(written)
+
+
 def check_apart(sources: Sequence[Source], flow_files: Iterable[str], written: Iterable[str]) -> None:
     """Raises UsageError if an input or a file of the flow is also written, by name or as a standard stream."""
     written = set(written) - {files.STANDARD_STREAM}
@@ -97,8 +105,12 @@ def _id_of(file: str | int) -> FileId | None:
 
 
 def _file_sources(sources: Iterable[Source]) -> Iterator[files.FileSource]:
+    return _sources_of(files.FileSource, sources)
+
+
+def _sources_of(kind: type[S], sources: Iterable[Source]) -> Iterator[S]:
     for source in sources:
         if isinstance(source, Combined):
-            yield from _file_sources(source.sources)
-        elif isinstance(source, files.FileSource):
+            yield from _sources_of(kind, source.sources)
+        elif isinstance(source, kind):
             yield source

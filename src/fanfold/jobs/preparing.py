@@ -72,6 +72,8 @@ def prepare(
         request, source, environment, plan, pipelines, inputs.written_paths([*running, *plan.routines]), shared
     )
     inputs.expect_outputs(prepared.sources, prepared.written)
+    if request.watch:
+        inputs.keep_from_watchers(prepared.sources, [*prepared.written, *zip([source.name, *_output_paths(prepared)])])
     return prepared
 
 
@@ -87,13 +89,17 @@ def check_files(prepared: PreparedJob) -> None:
     """Refuses what would fail or destroy data, before any output is touched."""
     for source in prepared.sources:
         source.check()
-    written = [path for pipeline in prepared.pipelines if pipeline.sink is not None for path in pipeline.sink.files()]
-    written += [template[0] for template in prepared.written if len(template) == 1]
-    if (output := prepared.request.output) is not None:
-        written.append(output)
+    written, output = _output_paths(prepared), prepared.request.output
     inputs.check_apart(prepared.sources, [prepared.source.name, *prepared.environment.reads.texts], written)
     if output is not None:
         inputs.check_not_standard_output(output)
+
+
+def _output_paths(prepared: PreparedJob) -> list[str]:
+    """Those that are known beforehand."""
+    written = [path for pipeline in prepared.pipelines if pipeline.sink is not None for path in pipeline.sink.files()]
+    written += [template[0] for template in prepared.written if len(template) == 1]
+    return written if prepared.request.output is None else [*written, prepared.request.output]
 
 
 def log_warnings(prepared: PreparedJob) -> None:
@@ -114,6 +120,8 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
         raise UsageError("give --input or --data, not both")
     if request.schedule and (request.replaces_input or request.options.listen is not None):
         raise UsageError("a schedule gives each run its `inputs`; leave out --input, --data and --listen")
+    if request.watch and (request.data is not None or request.schedule or request.options.listen is not None):
+        raise UsageError("--watch takes files; leave out --data, --listen and --schedule")
     named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
     if request.replaces_input:
         return [replace(named[0], concurrency=None)]  # These records share the run's worker pool.
@@ -136,6 +144,10 @@ def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> S
     else:
         assert entry.source is not None
         source = compiler.evaluate(entry.source)
+    if request.watch:
+        from fanfold.connectors.files.watched import WatchedFiles
+
+        source = WatchedFiles(source)
     return wrapped(source, entry.wrap_source, compiler)
 
 

@@ -31,7 +31,7 @@ class RecordedJob(Job):
         super().__init__(prepared)
         self.recorder, recorder.describe_flow = recorder, self._describe_flow
         self.session.resource(Reads, lambda: prepared.environment.reads)
-        replayable = all(source.resumable and not source.endless for source in prepared.sources)
+        replayable = recorder.state.is_watching or all(each.resumable and not each.endless for each in prepared.sources)
         recorder.serve(
             self.session,
             replayable=replayable,
@@ -70,7 +70,7 @@ class RecordedJob(Job):
         return self.prepared.source.text, fingerprints(self.prepared.plan)
 
     def _conclude(self, summary: Summary) -> Summary:
-        self.recorder.state.complete = summary.reason is None
+        self.recorder.state.complete = summary.reason is None and not self.recorder.state.is_watching
         return self._close(summary, summary)
 
     def _close(self, summary: Summary, whole_run: Summary) -> Summary:
@@ -82,7 +82,9 @@ class RecordedJob(Job):
         if broken is not None and summary.status != "failed":
             summary = replace(summary, status="failed", reason=broken)
         resumable = not state.complete and state.unresumable is None and self.recorder.exists
-        return replace(summary, run=state.id, resumable=resumable)
+        return replace(
+            summary, run=state.id, resumable=resumable and not (state.is_watching and summary.reason is None)
+        )
 
 
 def manifest_of(database: Database) -> Manifest:
@@ -142,7 +144,7 @@ def _first_state(prepared: PreparedJob, path: str) -> RunState:
         folder=os.getcwd(),
         request=msgspec.to_builtins(as_recorded(replace(prepared.request, data=prepared.request.data and ""))),
         seed=os.urandom(16).hex(),
-        endless=all(source.endless for source in prepared.sources),
+        endless=all(source.endless for source in prepared.sources) and not prepared.request.watch,
     )
     if not state.endless and not all(source.resumable for source in prepared.sources):
         state.unresumable = "its input was a pipe or a stream, which cannot be read again"

@@ -40,6 +40,7 @@ class Request(Struct, frozen=True, kw_only=True):
     no_apostrophe: bool = False
     workflow: str | None = None
     schedule: bool = False
+    watch: bool = False
     action_folders: tuple[str, ...] = ()
     plugin_files: tuple[str, ...] = ()
     resource_files: tuple[str, ...] = ()

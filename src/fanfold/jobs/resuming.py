@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import msgspec
 from msgspec.structs import replace
 
 from fanfold.base.env_files import reread_env_files
@@ -16,7 +17,8 @@ from fanfold.connectors.files.positions import positions_in
 from fanfold.connectors.files.table_files import adopt_spools
 from fanfold.jobs.inputs import check_format_1_inputs, restore_inputs
 from fanfold.jobs.preparing import PreparedJob, check_files, prepare
-from fanfold.jobs.recorded import RecordedJob, manifest_of, output_files, request_of
+from fanfold.jobs.recorded import RecordedJob, as_recorded, manifest_of, output_files, request_of
+from fanfold.jobs.request import Request
 from fanfold.journal import folder
 from fanfold.journal.calls import Replay
 from fanfold.journal.database import FORMAT_VERSION, INPUTS, OUTPUTS, Database, run_lock
@@ -50,7 +52,14 @@ def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
         undo.pop_all()
 
 
-def resume(path: str, flow: str | None = None, overrides: tuple[str, ...] | None = None) -> RecordedJob:
+def restart(path: str, request: Request) -> RecordedJob:
+    """Carries on a service's run as any restart would: with the present options, files and variables."""
+    return resume(path, request.flow, request=request)
+
+
+def resume(
+    path: str, flow: str | None = None, overrides: tuple[str, ...] | None = None, *, request: Request | None = None
+) -> RecordedJob:
     """With `flow`, the rest of the input goes through that file, whether or not it has changed.
 
     `overrides` take the place of the run's own, from which they differ only in credentials and logging.
@@ -60,7 +69,9 @@ def resume(path: str, flow: str | None = None, overrides: tuple[str, ...] | None
         check_resumable(state)
         manifest = manifest_of(database)
         environment = manifest.environment(present_wins=flow is not None)
-        request = request_of(database, state)
+        if request is not None:
+            state.request = msgspec.to_builtins(as_recorded(request))
+        request = request or request_of(database, state)
         request = request if overrides is None else replace(request, overrides=overrides)
         prepared = prepare(request, read_source(flow or manifest.flow), environment)
         if flow is None:
@@ -86,7 +97,7 @@ def _check_new_flow(job: RecordedJob) -> None:
     prepared, state = job.prepared, job.recorder.state
     written = set(job.recorder.database.read_part(OUTPUTS)).intersection(positions_in(job.session).paths())
     named = output_files(prepared)
-    if named and written and written.isdisjoint(named) and not (prepared.request.output or state.endless):
+    if named and written and written.isdisjoint(named) and not (prepared.request.output or state.is_service):
         raise UsageError(f"the output has changed: the run wrote to {min(written)}, not {min(named)}")
     steps = {entry.name for entry in prepared.plan.entries}
     steps |= {step.kind for step in prepared.plan.outline if step.name == "buffer"}
@@ -127,5 +138,5 @@ def recover_outputs(job: RecordedJob) -> None:
     positions, recorder = positions_in(job.session), job.recorder
     if recorder.state.endless:
         positions.adopt_files()
-    positions.recover(may_have_grown=recorder.retries)
+    positions.recover(may_have_grown=recorder.retries, may_have_changed=recorder.state.is_watching)
     adopt_spools(job.session)

@@ -212,13 +212,13 @@ class RetryJob(RecordedJob):
             log("warning", f"{unreadable:,} records could not be read or written at all, so they cannot be run again")
         if waiting := recorder.count_live_failures():
             log("warning", f"{waiting:,} failed items were not retried, since their records have not ended")
-        if not state.complete and state.unresumable is None and not state.endless:
+        if not state.complete and state.unresumable is None and not state.is_service:
             log("info", f"the run itself has not ended; to carry on: fanfold runs resume {state.id}")
         if summary.reason is None:
             has_failures = summary.counts.failed or unreadable or waiting
             summary = replace(summary, status="finished_with_failures" if has_failures else "succeeded")
         whole_run = replace(summary, status=self._status_before, reason=None)
-        if state.complete:
+        if state.complete or self._status_before == "finished_with_failures":
             whole_run = replace(whole_run, status="finished_with_failures" if state.committed.failed else "succeeded")
         summary = replace(summary, answered=recorder.calls.answered)
         return self._close(summary, whole_run)

@@ -46,7 +46,7 @@ def unfinished_run(request: Request, *, among: int | None = None) -> str | None:
 
 
 def _runs_of(request: Request, paths: Iterator[str]) -> Iterator[tuple[str, RunState]]:
-    """Limits may differ, since they change how fast a run goes and not what it does."""
+    """Limits and the address may differ, since they do not change what a run does."""
     for path in paths:
         with suppress(Abort, UsageError), Database(path) as database:
             state = database.read_state()
@@ -74,6 +74,7 @@ def _overrides_of_work(request: Request) -> tuple[str, ...]:
 def _command(request: Request) -> Request:
     options = replace(
         request.options,
+        listen=None,
         concurrency=None,
         rate=None,
         max_failures=None,
@@ -89,11 +90,15 @@ def _command(request: Request) -> Request:
 def _recorded(prepared: PreparedJob) -> Job:
     request = prepared.request
     if all(source.endless for source in prepared.sources):
-        if (holding := _run_holding_items(request)) is not None:
-            from fanfold.jobs.resuming import resume
+        if (earlier := _run_watching(request) if request.watch else _run_holding_items(request)) is not None:
+            from fanfold.jobs.resuming import restart
 
-            log("info", f"carrying on run {folder.id_of(holding)}, which stopped with items in a buffer or open groups")
-            return resume(holding, request.flow, request.overrides)  # As any restart, with what is there now.
+            job = restart(earlier, request)
+            held = (
+                "knows the files that were taken" if request.watch else "stopped with items in a buffer or open groups"
+            )
+            log("info", f"carrying on run {folder.id_of(earlier)}, which {held}")
+            return job
     elif (unfinished := unfinished_run(request, among=_RUNS_LOOKED_AT)) and not run_lock(unfinished).is_held():
         run = folder.id_of(unfinished)
         log("warning", f"run {run} of this command did not finish, and this one starts anew; --resume carries one on")
@@ -107,6 +112,21 @@ def _recorded(prepared: PreparedJob) -> Job:
         return Job(prepared)
     job.take_over()
     return job
+
+
+def _run_watching(request: Request) -> str | None:
+    """The run that feeds these files to this flow. Other options may differ, or it would take them all again."""
+
+    def subject(request: Request) -> object:
+        return (command := _command(request)).flow, command.inputs, command.output, command.workflow
+
+    for path in folder.run_paths("open"):
+        with suppress(Abort), Database(path) as database:
+            state = database.read_state()
+            is_candidate = state.is_watching and state.folder == os.getcwd()
+            if is_candidate and subject(msgspec.convert(state.request, Request)) == subject(as_recorded(request)):
+                return path
+    return None
 
 
 def _run_holding_items(request: Request) -> str | None:

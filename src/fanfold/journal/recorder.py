@@ -54,7 +54,7 @@ class JournalRecorder(Recorder):
     def __init__(self, database: Database, lock: FileLock, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
         self.continues, self.folder, self.seed, self.prefix = continues, folder.home(), state.seed, database.path
-        self.takes_over = state.endless and not self.retries
+        self.takes_over = state.is_service and not self.retries
         self.describe_flow: Callable[[], tuple[str, Any]] = lambda: ("", {})
         """Gives its text, and what its splits divide."""
         self._states = StateLog(database)

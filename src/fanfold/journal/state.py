@@ -74,6 +74,15 @@ class RunState(Struct, kw_only=True):
     """What only some runs have, such as Temporal's state, under a name of its own."""
 
     @property
+    def is_watching(self) -> bool:
+        """Its input has no end, and can be read again all the same."""
+        return bool(self.request.get("watch"))
+
+    @property
+    def is_service(self) -> bool:
+        return self.endless or self.is_watching
+
+    @property
     def holds_items(self) -> bool:
         return bool(self.holders)
 

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 _CAREFUL_BLOCK = 32
 """Records at a time until a limit on the share of failures can be judged, so that a bad flow is stopped early."""
+_GAP = 1_000_000
+"""More positions than records can be open, so that no new record gets the recorded calls or the keys of another."""
 
 
 class Driver:
@@ -118,6 +120,8 @@ class Driver:
             for start in range(0, len(records.bodies), _CAREFUL_BLOCK):
                 await self._push(part_of(records, start, start + _CAREFUL_BLOCK))
             return
+        if records.follows_gap:
+            self.position = max(self.position, self.resumed.position) + _GAP
         if records.cursor is not None:
             self.note_cursor(records.cursor)
         if records.error is None:

@@ -54,6 +54,8 @@ class Records(Struct):
     """For a block that is `one_batch`: a cursor at the record after it, so that a resume need not read it again."""
     fits_floats: bool = False
     """The bodies are bytes with no number that a float would round, so they can be parsed without a check."""
+    follows_gap: bool = False
+    """The input has changed since the run was interrupted, so what follows is none of the records that it had read."""
 
 
 class Feed(Protocol):

@@ -69,7 +69,7 @@ class _SeenEnough(Abort):
 def dry_run(request: Request) -> DryRunResult:
     source, environment, stage = read_source(request.flow), Environment(), _Stage()
     plan = stage.rehearsed(request.plan(source, environment), request.output)
-    prepared = prepare(replace(request, output=None), source, environment, plan)
+    prepared = prepare(replace(request, output=None, watch=False), source, environment, plan)
     check_files(prepared)
     log_warnings(prepared)
     job = Job(prepared)

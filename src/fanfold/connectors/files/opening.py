@@ -68,6 +68,13 @@ def is_plain_file(path: str) -> bool:
     return path != STANDARD_STREAM and os.path.isfile(path)
 
 
+def status_of_plain_file(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            return status
+    return None
+
+
 def reason(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "out of memory, for a record that has to be held whole"

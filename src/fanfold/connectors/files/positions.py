@@ -158,8 +158,11 @@ class OutputPositions(State):
 
     # After a stop.
 
-    def recover(self, *, may_have_grown: bool) -> None:
-        """Cuts off what the run wrote after its last commit, once it is certain that nothing else would be lost."""
+    def recover(self, *, may_have_grown: bool, may_have_changed: bool = False) -> None:
+        """Cuts off what the run wrote after its last commit, once it is certain that nothing else would be lost.
+
+        If the files `may_have_changed`, as when they are rotated, one that has is taken as it is.
+        """
         self.finish_rename()
         writes: dict[str, list[_Write]] = defaultdict(list)
         for write in self._logged_writes():
@@ -167,7 +170,14 @@ class OutputPositions(State):
             if write.rewrites == last.rewrites and write.start >= last.length:
                 writes[write.path].append(write)
         paths = dict.fromkeys([*self.paths(), *writes])
-        cuts = {path: _own_end(path, self.of(path), writes[path], may_have_grown=may_have_grown) for path in paths}
+        cuts: dict[str, int | None] = {}
+        for path in paths:
+            try:
+                cuts[path] = _own_end(path, self.of(path), writes[path], may_have_grown=may_have_grown)
+            except UsageError:
+                if not may_have_changed:
+                    raise
+                self._adopt(path)
         for path, length in cuts.items():
             if length is not None:
                 os.truncate(path, length)
@@ -181,8 +191,11 @@ class OutputPositions(State):
         self.finish_rename()
         retried = {write.path for write in self._logged_writes()}
         for path in (path for path in self.paths() if path not in retried):
-            was, size = self.of(path) or Position(0), os.path.getsize(path) if os.path.isfile(path) else 0
-            self.move(path, Position(size, rewrites=was.rewrites, details=was.details if size >= was.length else None))
+            self._adopt(path)
+
+    def _adopt(self, path: str) -> None:
+        was, size = self.of(path) or Position(0), os.path.getsize(path) if os.path.isfile(path) else 0
+        self.move(path, Position(size, rewrites=was.rewrites, details=was.details if size >= was.length else None))
 
     def forget(self, path: str) -> None:
         self.move(path, None)

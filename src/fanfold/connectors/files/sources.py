@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ from fanfold.connectors.files.opening import (
     open_path,
     read_chunks,
     reason,
+    status_of_plain_file,
 )
 from fanfold.connectors.files.scanners import Scanner
 from fanfold.runtime.log import log
@@ -70,7 +72,7 @@ class FileSource(Source):
         repeats: bool = False,
     ) -> None:
         """`metadata` is given each file's path and time of modification. With `repeats`, a file may come twice."""
-        self._patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
+        self.patterns, self._scanner, self._metadata, self.deletes = paths, scanner, metadata, delete_on_finish
         self._repeats = repeats
         self._downloads: dict[str, io.FileIO] = {}
         self._objects: dict[str, ObjectInfo] = {}
@@ -85,7 +87,7 @@ class FileSource(Source):
     @cached_property
     def paths(self) -> list[str]:
         """Globs are expanded once, so that files which the run writes are not read."""
-        paths = [path for pattern in self._patterns for path in self._matching(pattern)]
+        paths = [path for pattern in self.patterns for path in self._matching(pattern)]
         return paths if self._repeats else list(dict.fromkeys(paths))
 
     def _matching(self, pattern: str) -> list[str]:
@@ -100,6 +102,24 @@ class FileSource(Source):
             raise NothingMatches(f"no object matches {pattern}")
         self._objects |= found
         return list(found)
+
+    def present(self) -> dict[str, tuple[int, str]]:
+        """Looks anew, and gives the size and the version of each file that matches now."""
+        found, self._objects = {}, {}
+        for pattern in self.patterns:
+            with suppress(NothingMatches):
+                for path in self._matching(pattern):
+                    if info := self._objects.get(path):
+                        found[path] = info.size, info.version
+                    elif status := status_of_plain_file(path):
+                        found[path] = status.st_size, str(status.st_mtime_ns)
+        return found
+
+    def only(self, path: str) -> FileSource:
+        """A source for one of the files that are `present`."""
+        one = copy(self)
+        one.paths = [path]
+        return one
 
     def _store(self, url: str) -> ObjectStore:
         from fanfold.connectors.files.objects import store_for
@@ -168,7 +188,7 @@ class FileSource(Source):
         A file that the run itself may have deleted or written to is judged only when its turn comes.
         """
         present: dict[str, str] = {}
-        for pattern in self._patterns:
+        for pattern in self.patterns:
             with suppress(NothingMatches):
                 present |= {as_recorded_path(path): path for path in self._matching(pattern)}
         self._marks = convert(snapshot, list[InputMark])
@@ -185,9 +205,12 @@ class FileSource(Source):
         now = self._mark(path)
         return (now.size, now.version) == (mark.size, mark.version)
 
-    def check(self) -> None:
+    def check_name(self) -> None:
         for path in self.paths:
             self._scanner.check(_name(path))
+
+    def check(self) -> None:
+        self.check_name()
         for path in (path for path in self.paths if path not in self._objects and path not in self._gone):
             try:
                 if is_url(path):
