@@ -21,7 +21,7 @@ from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
 from fanfold.journal import folder
-from fanfold.journal.database import Database, run_lock
+from fanfold.journal.database import Database, retry_lock, run_lock
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Status, as_stopped
 from fanfold.runtime.tokens import Tokens
@@ -261,7 +261,7 @@ def prune(*named: str, older_than: float = 0, unfinished: bool = False) -> list[
     deleted = []
     for path in paths:
         with suppress(FileNotFoundError):
-            if not run_lock(path).is_held() and temporal.let_go(path):
+            if not (run_lock(path).is_held() or retry_lock(path).is_held()) and temporal.let_go(path):
                 folder.delete_run(path)
                 deleted.append(folder.id_of(path))
             elif named:

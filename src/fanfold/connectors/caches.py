@@ -43,6 +43,8 @@ class CacheRequest(Struct, frozen=True, gc=False):
 class MemoryCache(State, KeyStore):
     """A thread-safe cache in the process. Its entries do not age between a stop and a resume."""
 
+    is_adopted = True
+
     def __init__(
         self,
         name: str,
@@ -157,6 +159,16 @@ class MemoryCache(State, KeyStore):
         if changed:
             changed[_NOW] = self._now
         return changed
+
+    def adopt(self, changes: dict[Any, Any]) -> None:
+        """A value that it has itself may be the newer, so it takes only the keys that it lacks."""
+        with self._lock:
+            ahead = self._now - changes.pop(_NOW, self._now)
+            for key, theirs in changes.items():
+                entry = self._entries.get(key)
+                if (entry is None or entry[1] <= self._now) and theirs is not None and theirs[2] != _FAILED:
+                    entry = theirs[0], theirs[1] + ahead, None
+                self._set(key, entry)
 
     def restore(self, entries: dict[Any, Any]) -> None:
         self._now = entries.pop(_NOW, 0.0)

@@ -107,7 +107,7 @@ class Job:
             return "interrupted" if isinstance(reason, Interrupted) else "failed"
         if tally.records == tally.failed_records == 1 and not self.endless:
             return "failed"
-        return "finished_with_failures" if tally.counts.failed else "succeeded"
+        return "finished_with_failures" if tally.counts.failed + tally.retried.failed else "succeeded"
 
     async def _run(self) -> None:
         session, sinks = self.session, [pipeline.sink for pipeline in self.pipelines if pipeline.sink is not None]

@@ -64,6 +64,14 @@ class RecordedJob(Job):
             await rebuild_state(self.prepared, self.recorder)
         self.recorder.start()
 
+    async def _drive(self) -> None:
+        await super()._drive()
+        if self.recorder.takes_over:
+            self.recorder.commit()  # It takes in what a retry beside it has done, for the summary.
+            for key, cause in self.tally.causes.items() if self.recorder.state.retries else ():
+                if (left := self.recorder.count_after_retries(key)) is not None:
+                    cause.count = left
+
     def _describe_flow(self) -> tuple[str, Any]:
         from fanfold.compiler.fingerprints import fingerprints
 
@@ -81,10 +89,9 @@ class RecordedJob(Job):
         broken = self.recorder.close(whole_run.status, str(whole_run.reason or "") or None)
         if broken is not None and summary.status != "failed":
             summary = replace(summary, status="failed", reason=broken)
-        resumable = not state.complete and state.unresumable is None and self.recorder.exists
-        return replace(
-            summary, run=state.id, resumable=resumable and not (state.is_watching and summary.reason is None)
-        )
+        is_over = state.is_service and (summary.reason is None or self.recorder.retries)
+        resumable = not (state.complete or is_over) and state.unresumable is None and self.recorder.exists
+        return replace(summary, run=state.id, resumable=resumable)
 
 
 def manifest_of(database: Database) -> Manifest:

@@ -28,13 +28,17 @@ from fanfold.runtime.state import MEMBERS
 
 
 @contextmanager
-def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
-    """Takes the run for this process, in its own working directory. They are released only if the block fails."""
+def reopened(path: str, *, beside_service: bool = False) -> Iterator[tuple[Database, FileLock | None, RunState]]:
+    """Takes the run for this process, in its own working directory. They are released only if the block fails.
+
+    With `beside_service`, a run that its server or consumer has is opened all the same, and comes without its lock.
+    """
     with ExitStack() as undo:
         lock = run_lock(path)
-        if not lock.acquire():
-            raise UsageError(f"run {folder.id_of(path)} is running in another process")
+        has_lock = lock.acquire()
         undo.callback(lock.release)
+        if not (has_lock or (beside_service and _is_service(path))):
+            raise UsageError(f"run {folder.id_of(path)} is running in another process")
         database = undo.enter_context(Database(path))
         state = database.read_state()
         if state.dialect == MAP:
@@ -48,8 +52,13 @@ def reopened(path: str) -> Iterator[tuple[Database, FileLock, RunState]]:
             migrate(database, state)
         if os.path.isdir(state.folder):
             os.chdir(state.folder)
-        yield database, lock, state
+        yield database, lock if has_lock else None, state
         undo.pop_all()
+
+
+def _is_service(path: str) -> bool:
+    with Database(path) as database:
+        return database.format == FORMAT_VERSION and database.read_state().is_service
 
 
 def restart(path: str, request: Request) -> RecordedJob:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -27,8 +27,10 @@ from fanfold.jobs.retry_checks import check_flow, unit_of
 from fanfold.jobs.retry_program import RetryProgram, RetryUnit
 from fanfold.jobs.summary import Summary
 from fanfold.journal.calls import Replay
-from fanfold.journal.database import Database
+from fanfold.journal.database import Database, retry_lock
+from fanfold.journal.folder import id_of
 from fanfold.journal.recorder import JournalRecorder
+from fanfold.journal.sharing import Totals, with_retry
 from fanfold.journal.state import RunState
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Effect
@@ -36,9 +38,10 @@ from fanfold.plan.walk import walk
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Feed, Records, Source
 from fanfold.runtime.recorder import Point, Progress
-from fanfold.runtime.state import MEMBERS
-from fanfold.runtime.tally import NO_LIMIT, Counts, FailureLimit, as_stopped
+from fanfold.runtime.state import MEMBERS, State
+from fanfold.runtime.tally import NO_LIMIT, Counts, FailureLimit, Status, as_stopped
 
+S = TypeVar("S", bound=State)
 _UNITS_AT_ONCE = 100
 
 
@@ -61,7 +64,7 @@ def retry(
     job_type: Callable[[PreparedJob, JournalRecorder], RetryJob] | None = None,
 ) -> RetryJob:
     flow, output = options.flow and os.path.abspath(options.flow), options.output and _new_output(options.output)
-    with reopened(path) as (database, lock, state):
+    with _only_retry(path) as own_lock, reopened(path, beside_service=True) as (database, lock, state):
         request = msgspec.convert(state.request, Request)
         manifest, source = manifest_of(database), read_source(flow or state.flow)
         request = replace(request, output=output or request.output, overrides=manifest.overrides)
@@ -88,18 +91,32 @@ def retry(
                 pipelines[0], source=wrapped(pipelines[0].source, plan.entries[0].wrap_source, compiler)
             )
         state.flow = flow or state.flow
-        recorder = _RetryRecorder(database, lock, state, units, has_own_output=output is None)
+        recorder_type = _BesideRecorder if lock is None else _RetryRecorder
+        recorder = recorder_type(database, lock, state, units, has_own_output=output is None)
+        recorder.own_lock = own_lock
         state.retries += not (state.retrying and state.retries)
         fresh = options.fresh or _steps_named(options.fresh_steps, plan)
         recorder.replay = Replay("retry", fresh, state.retries)
         job = (job_type or RetryJob)(
             PreparedJob(request, source, environment, plan, pipelines, shared=shared), recorder
         )
-        if output is None:
+        if output is None and not recorder.is_beside:
             recover_outputs(job)
         state.retrying = True
         job.take_over()
         return job
+
+
+@contextmanager
+def _only_retry(path: str) -> Iterator[FileLock]:
+    """The lock is released only if the block fails."""
+    if not (lock := retry_lock(path)).acquire():
+        raise UsageError(f"run {id_of(path)} is running in another process, which retries it")
+    try:
+        yield lock
+    except BaseException:
+        lock.release()
+        raise
 
 
 def _new_output(output: str) -> str:
@@ -156,9 +173,16 @@ class _Units(Source):
 
 class _RetryRecorder(JournalRecorder):
     retries = True
+    own_lock: FileLock
 
     def __init__(
-        self, database: Database, lock: FileLock, state: RunState, units: dict[str, _Units], *, has_own_output: bool
+        self,
+        database: Database,
+        lock: FileLock | None,
+        state: RunState,
+        units: dict[str, _Units],
+        *,
+        has_own_output: bool,
     ) -> None:
         super().__init__(database, lock, state, continues=True)
         self._units, self.has_own_output = units, has_own_output
@@ -188,6 +212,39 @@ class _RetryRecorder(JournalRecorder):
         counts, self.state.unwritten = replace(self.state.committed), 0
         counts.add(self._still_open)
         return counts
+
+    def close(self, status: Status, reason: str | None) -> Abort | None:
+        try:
+            return super().close(status, reason)
+        finally:
+            self.own_lock.release()
+
+
+class _BesideRecorder(_RetryRecorder):
+    """Records a retry while the run's server or consumer is at work, and leaves the rest of the run to that."""
+
+    is_beside = True
+
+    def attach(self, name: str, state: S) -> S:
+        return super().attach(name, state) if state.is_adopted else state
+
+    def attach_shared(self, entry: str, name: str, state: State) -> None:
+        if not state.is_adopted:
+            self._states.restore_only(name, state)
+        super().attach_shared(entry, name, state)
+
+    def _commit_if_due(self) -> None:
+        """An open transaction would hold the service up."""
+        self.commit()
+
+    def _row(self) -> RunState:
+        self.database.others_version(locked=True)
+        holders = [name for name, state in self._states.attached.items() if state.holds_items and len(state)]
+        change = Totals.of(self.state).since(self._stored_totals)
+        return with_retry(self.database.read_state(), self.state, change, holders)
+
+    def _is_clean(self) -> bool:
+        return False
 
 
 class RetryJob(RecordedJob):

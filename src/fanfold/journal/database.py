@@ -97,6 +97,11 @@ class Database:
         hint = "; is the disk full?" if "I/O error" in str(error) else ""
         return Abort(f"the journal {self.path} cannot be used: {error}{hint}")
 
+    def others_version(self, *, locked: bool = False) -> int:
+        """A number that changes when another process commits. If `locked`, none can until this one has."""
+        query = "PRAGMA data_version"
+        return int(self.execute(query).fetchone()[0] if locked else self.value(query))
+
     def add_tables_of_format_2(self) -> None:
         for statement in _TABLES_OF_FORMAT_2:
             self.execute(statement)
@@ -218,3 +223,8 @@ def _only_if_there(path: str) -> str:
 def run_lock(path: str) -> FileLock:
     """Held by the one process that runs a run."""
     return FileLock(path + ".lock")
+
+
+def retry_lock(path: str) -> FileLock:
+    """Held by the one process that retries a run. Beside a service it does so without the `run_lock`."""
+    return FileLock(path + ".retry")

@@ -86,6 +86,6 @@ def delete_run(path: str) -> None:
         from shutil import rmtree
 
         rmtree(path + DRAFTS, ignore_errors=True)
-    for suffix in ("", "-wal", "-shm", ".lock", "-writes", FORMAT_1_CALLS):
+    for suffix in ("", "-wal", "-shm", ".lock", ".retry", "-writes", FORMAT_1_CALLS):
         with suppress(FileNotFoundError, PermissionError):
             os.remove(path + suffix)

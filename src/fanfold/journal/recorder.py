@@ -19,9 +19,10 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
 from fanfold.journal import encryption, folder
-from fanfold.journal.database import DATA, Database
+from fanfold.journal.database import DATA, Database, retry_lock
 from fanfold.journal.encryption import KeyCipher
 from fanfold.journal.failures import FailureLog, Rows
+from fanfold.journal.sharing import Totals, take_in_retry
 from fanfold.journal.state import RunState
 from fanfold.journal.state_log import StateLog
 from fanfold.runtime.lineage import PARENT, Lineage
@@ -51,13 +52,15 @@ class JournalRecorder(Recorder):
     replay: Replay | None = None
     """How the calls on record are used, if not as on a plain resume."""
 
-    def __init__(self, database: Database, lock: FileLock, state: RunState, *, continues: bool) -> None:
+    def __init__(self, database: Database, lock: FileLock | None, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
         self.continues, self.folder, self.seed, self.prefix = continues, folder.home(), state.seed, database.path
         self.takes_over = state.is_service and not self.retries
         self.describe_flow: Callable[[], tuple[str, Any]] = lambda: ("", {})
         """Gives its text, and what its splits divide."""
-        self._states = StateLog(database)
+        self._states = StateLog(database, compacts=not self.is_beside)
+        self._stored_totals, self._others_version = Totals.of(state), -1
+        """The run's totals as this process last stored them, and the journal's version as it last saw it."""
         self._oldest_open: dict[str, Callable[[], Point]] = {}
         self._pruned: dict[str, Point] = {}
         self._shown: dict[ItemError, int] = {}
@@ -257,7 +260,11 @@ class JournalRecorder(Recorder):
         text, splits = map(encryption.dump, self.describe_flow())
         statement = "UPDATE versions SET text = ?, splits = ? WHERE digest = ?"
         self.database.execute(statement, text, splits, self.state.version)
-        return self.failure_log(self.reserve_ids())
+        first = self.reserve_ids()
+        if self.state.is_service:  # So that the other process, a retry or the service, takes others.
+            self.database.execute("DELETE FROM sqlite_sequence WHERE name = 'units'")
+            self.database.execute("INSERT INTO sqlite_sequence VALUES ('units', ?)", self._reserved)
+        return self.failure_log(first)
 
     def failure_log(self, first_id: int) -> FailureLog:
         return FailureLog(self.state.version, first_id)
@@ -307,10 +314,24 @@ class JournalRecorder(Recorder):
     def _keep_current(self) -> None:
         """Several times a second, so that whoever looks at the journal sees a run that commits little as it is."""
         now = (self.current_counts(), sum(self.state.calls.values()))
-        if now != self._last_shown:
+        if now != self._last_shown or self._is_behind_retry():
             self._last_shown = now
             self._commit_unattended()
         self.session.clock.call_later(_SHOWN_EVERY_SECONDS, self._keep_current)
+
+    def _is_behind_retry(self) -> bool:
+        with suppress(Abort):
+            return self.takes_over and self.database.others_version() != self._others_version
+        return False
+
+    def _take_in_retry(self) -> None:
+        if (version := self.database.others_version(locked=True)) != self._others_version:
+            self._others_version, stored = version, self.database.read_state()
+            change = Totals.of(stored).since(self._stored_totals)
+            take_in_retry(self.state, stored, change)
+            assert self.session.tally is not None
+            self.session.tally.retried.add(change.counts)
+            self._states.adopt()
 
     def current_counts(self) -> Counts:
         assert self.session.tally is not None
@@ -352,7 +373,8 @@ class JournalRecorder(Recorder):
             return
         try:
             self._write_changes()
-            self.database.commit(self.state, durable=durable)
+            self.database.commit(self._row(), durable=durable)
+            self._stored_totals = Totals.of(self.state)
         except Abort as abort:
             self._broken = abort
             raise
@@ -360,8 +382,13 @@ class JournalRecorder(Recorder):
             state.committed()
             state.has_new_items &= not durable
 
+    def _row(self) -> RunState:
+        return self.state
+
     def _write_changes(self) -> None:
         state, states = self.state, self._states
+        if self.takes_over:
+            self._take_in_retry()
         if self._concurrent and self.calls.is_flush_needed:
             self._store_calls()
         states.take(checkpointed_only=not self._concurrent)
@@ -401,16 +428,18 @@ class JournalRecorder(Recorder):
                 self._store_calls()
                 self.database.execute("DELETE FROM call_groups WHERE NOT kept")
             self.commit()
-        clean = self._broken is None and self._is_clean()
+        is_alone = not (self.takes_over and retry_lock(self.database.path).is_held())
+        clean = self._broken is None and is_alone and self._is_clean()
         with suppress(Abort):
             if clean:
                 self._keep_only_summary()
-            elif self._broken is None and self.state.complete:
+            elif self._broken is None and is_alone and self.state.complete:
                 self.database.shrink()
         self.database.close()
         if clean:
             folder.file_as_done(self.database.path)
-        self._lock.release()
+        if self._lock is not None:
+            self._lock.release()
         return self._broken
 
     @property
@@ -419,6 +448,12 @@ class JournalRecorder(Recorder):
 
     def has_failures(self) -> bool:
         return bool(self.database.value("SELECT 1 FROM failures WHERE retried_by IS NULL LIMIT 1"))
+
+    def count_after_retries(self, cause: str) -> int | None:
+        """How many failures of that cause are left, if a retry has run any."""
+        query = "SELECT count(*) - count(retried_by) FROM failures WHERE cause = ? HAVING count(retried_by)"
+        left: int | None = self.database.value(query, encryption.digest(cause))
+        return left
 
     def _is_clean(self) -> bool:
         unfinished = not self.state.complete and self.state.unresumable is None

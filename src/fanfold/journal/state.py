@@ -89,5 +89,7 @@ class RunState(Struct, kw_only=True):
     @property
     def tokens(self) -> Tokens:
         """Changes to it are stored with the next commit."""
-        tokens = self.extra["tokens"] = convert(self.extra.get("tokens", {}), Tokens)
+        tokens = self.extra.get("tokens", {})
+        if not isinstance(tokens, Tokens):
+            tokens = self.extra["tokens"] = convert(tokens, Tokens)
         return tokens

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from fanfold.journal import codec, encryption
@@ -14,8 +15,11 @@ _ENTRIES_IN_A_ROW = 50_000
 
 
 class StateLog:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, *, compacts: bool = True) -> None:
+        """Of two processes with one journal, only one `compacts`."""
+        self._database, self._compacts = database, compacts
+        self._last_row: dict[str, int] = {}
+        """The last row of each one's log that this process has read or written."""
         self.attached: dict[str, State] = {}
         self._taken: dict[str, dict[Any, Any]] = {}
         self._logged: Counter[str] = Counter()
@@ -24,6 +28,16 @@ class StateLog:
     def attach(self, name: str, state: State) -> None:
         state.restore(self._read(name))
         self.attached[name], state.recorded = state, True
+
+    def restore_only(self, name: str, state: State) -> None:
+        state.restore(self._read(name))
+
+    def adopt(self) -> None:
+        """Gives each state the changes that another process has stored."""
+        for name, state in list(self.attached.items()):
+            if state.is_adopted:
+                for changes in self._rows(name, self._last_row[name]):
+                    state.adopt(changes)
 
     def take(self, *, checkpointed_only: bool = False) -> None:
         """Takes the changes for the next commit."""
@@ -50,7 +64,7 @@ class StateLog:
     def write(self) -> None:
         for name, changes in self._taken.items():
             self.append(name, changes)
-            if self._logged[name] > 2 * len(self.attached[name]) + _SLACK:
+            if self._compacts and self._logged[name] > 2 * len(self.attached[name]) + _SLACK:
                 entries = self._read(name)
                 self._database.execute("DELETE FROM state WHERE name = ?", name)
                 self._logged[name] = 0
@@ -67,17 +81,23 @@ class StateLog:
         only_positions = name in self.attached and self.attached[name].is_checkpointed
         for row in rows:
             stored = codec.encode(row) if only_positions else encryption.dump(row)
-            self._database.execute("INSERT INTO state VALUES (?, ?)", name, stored)
+            inserted = self._database.execute("INSERT INTO state VALUES (?, ?)", name, stored)
+            self._last_row[name] = inserted.lastrowid or 0
         self._logged[name] += len(changes)
 
     def _read(self, name: str) -> dict[Any, Any]:
         entries: dict[Any, Any] = {}
-        self._logged[name] = 0
-        for (stored,) in self._database.rows("SELECT changes FROM state WHERE name = ? ORDER BY rowid", name):
-            changes = self._database.decode(stored)
-            self._logged[name] += len(changes)
+        self._logged[name] = self._last_row[name] = 0
+        for changes in self._rows(name, 0):
             _merge(entries, changes)
         return {key: value for key, value in entries.items() if value is not None}
+
+    def _rows(self, name: str, after: int) -> Iterator[dict[Any, Any]]:
+        query = "SELECT rowid, changes FROM state WHERE name = ? AND rowid > ? ORDER BY rowid"
+        for row, stored in self._database.rows(query, name, after):
+            changes, self._last_row[name] = self._database.decode(stored), row
+            self._logged[name] += len(changes)
+            yield changes
 
 
 def _merge(entries: dict[Any, Any], changes: dict[Any, Any]) -> None:

@@ -7,11 +7,13 @@ was formed.
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.traits import awaits, in_process
@@ -26,6 +28,7 @@ from fanfold.runtime.open_groups import Forming, Joined, OpenGroups
 from fanfold.runtime.ports import Combined, Feed, Source
 from fanfold.runtime.rejoining import Repeats, digest_of
 from fanfold.runtime.session import Session
+from fanfold.runtime.state import HeldItems
 
 Group = dict[str, Any]
 """Plain data: its `number`, its `key`, the first member's `metadata`, and the `results` in arrival order."""
@@ -59,6 +62,20 @@ class Member(Struct, frozen=True):
         return self.key, self.result
 
 
+class _Arrivals(HeldItems):
+    """The members that a retry has left for the run's server or consumer, which has the open groups."""
+
+    is_adopted = True
+
+    def __init__(self, on_arrival: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_arrival = on_arrival
+
+    def adopt(self, changes: dict[Any, Any]) -> None:
+        self.entries.update(changes)
+        self._on_arrival()
+
+
 def _group(forming: Forming) -> Group:
     results = [member.result for member in forming.members.values()]
     metadata = next(iter(forming.members.values())).metadata
@@ -74,6 +91,7 @@ class Groups:
         self._open, self._taken = self._groups.open, self._groups.taken
         self._failed = self._groups.numbering
         """It has the numbers of the groups that have failed."""
+        self._arrivals = recorder.attach(f"arrivals at {rule.name}", _Arrivals(self.join_arrivals))
         self._timers: dict[str | None, Timer] = {}
         self._running: set[asyncio.Task[Any]] = set()
         for key in self._open:
@@ -85,14 +103,26 @@ class Groups:
 
     def join(self, block: BlockResult, member: Member) -> list[Group]:
         """Gives the group if this completes it. The caller then runs it."""
+        if self._session.recorder.is_beside:
+            self._arrivals.set(os.urandom(16).hex(), list(astuple(member)))
+            return []
+        return self._join(member, None if self._session.finite else block)
+
+    def join_arrivals(self) -> None:
+        for name, fields in list(self._arrivals.entries.items()):
+            self._arrivals.set(name, None)
+            for group in self._join(Member(*fields), None):
+                self._start_apart(group)
+
+    def _join(self, member: Member, refusable: BlockResult | None) -> list[Group]:
         digest = digest_of(member.key, member.member_key, member.result)
         joined = Joined(member.result, member.metadata, member.size, member.member_key, digest)
         if self._repeats.is_repeat(joined, self._open.get(member.key)):
             return []
         self._finish_later()
         forming, turn = self._groups.join(member.key, joined)
-        if not self._session.finite:
-            block.on_refusal.append(partial(self._withdraw, forming, turn))
+        if refusable is not None:
+            refusable.on_refusal.append(partial(self._withdraw, forming, turn))
         if member.last or forming.is_full(self._rule.size):
             return [self._close(member.key)]
         self._watch(member.key)
@@ -247,4 +277,6 @@ class WithGroups(Combined):
                 groups = groups_of(feed.session, rule, complete)
                 if not self.resumable:  # Otherwise the items that completed them come again.
                     groups.run_interrupted()
+                if feed.session.recorder.takes_over:
+                    groups.join_arrivals()
         await self.sources[0].run(feed, cursor)

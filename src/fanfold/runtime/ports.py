@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
@@ -133,9 +134,13 @@ class Combined(Source):
         self.needs_loop = any(source.needs_loop for source in sources)
         self.endless = any(source.endless for source in sources)
         self.wants_results = any(source.wants_results for source in sources)
-        self.resumable = all(source.resumable for source in sources)
         self.consumes = any(source.consumes for source in sources)
         self.stopped = False
+
+    @cached_property
+    def resumable(self) -> bool:  # type: ignore[override]
+        """Asked late, since a source of files knows only once a resume has restored it."""
+        return all(source.resumable for source in self.sources)
 
     def check(self) -> None:
         for source in self.sources:

@@ -54,6 +54,8 @@ class Recorder:
     """False for a retry that writes to a new file."""
     retries = False
     """Its records are the failed items of the run."""
+    is_beside = False
+    """It is a retry beside the run's own server or consumer, which keeps the run's files and open groups."""
     replayable = False
     """What is not committed when the run stops will be run again."""
     folder: str | None = None

@@ -37,6 +37,8 @@ class State(ABC):
     """Its changes are only ever those up to its last `checkpoint`, so they can be taken at any moment."""
     answers: Answers | None = None
     """Set while items can be run again, on a resume, after they have used it."""
+    is_adopted = False
+    """It can `adopt` changes. Otherwise those that a retry makes beside a service are not kept."""
     recorded = False
     """Whether anything takes its changes."""
 
@@ -51,6 +53,10 @@ class State(ABC):
     @abstractmethod
     def restore(self, entries: dict[Any, Any]) -> None:
         """Called once, before it is used."""
+
+    def adopt(self, changes: dict[Any, Any]) -> None:
+        """Takes in what a retry beside this run has changed. Its next `changes` must settle those keys."""
+        raise NotImplementedError
 
     def ask(self, lineage: Lineage | None, operation: Callable[..., Any], /, *arguments: Any) -> Any:
         """Carries out an operation on it for an item."""

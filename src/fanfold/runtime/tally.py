@@ -80,6 +80,8 @@ class Tally:
         """Failed items whose caller was told, so that they are not on record."""
         self.needing_input = 0
         """Failures that no retry can run without the input that they came from."""
+        self.retried = Counts()
+        """How retries beside the run have changed its counts."""
         self.open_records = 0
         """Records that were read and are not yet committed. Each counts as a pending item."""
         self.split_records = 0
@@ -102,6 +104,8 @@ class Tally:
         """With the open records. Once the run has `stopped`, a result that was never written is pending again."""
         counts = replace(committed or self.counts)
         counts.add(self.live)
+        if committed is None:
+            counts.add(self.retried)
         counts.pending = max(counts.pending + self.open_records, 0)
         return as_stopped(counts, self.unwritten) if stopped else counts
 

@@ -29,7 +29,9 @@ class AppendedFile:
 
     def __init__(self, session: Session, path: str, *, exclusive: bool = False, keeps_position: bool = True) -> None:
         """No other run may write to one that is `exclusive`. A server keeps no positions of its countless files."""
-        self._keeps_position = keeps_position
+        self.is_shared = session.recorder.is_beside and (session.recorder.has_own_output or not exclusive)
+        """The run's server or consumer is writing to it too, so it is only ever added to."""
+        self._keeps_position, exclusive = keeps_position and not self.is_shared, exclusive and not self.is_shared
         self.path, self._session, self._exclusive = path, session, exclusive
         self._key, self._positions = os.path.abspath(path), positions_in(session)
         self._open()
@@ -53,7 +55,7 @@ class AppendedFile:
         return os.fstat(self._file.fileno()).st_size if self.is_plain else 0
 
     def empty(self) -> None:
-        if self.is_plain:
+        if self.is_plain and not self.is_shared:
             self._file.truncate(0)
             self._positions.move(self._key, Position(0))
 
@@ -105,7 +107,7 @@ class AppendedFile:
 
     @property
     def can_rewrite(self) -> bool:
-        return self.is_plain and self._positions.is_checked(self._key)
+        return self.is_plain and not self.is_shared and self._positions.is_checked(self._key)
 
     def rewrite(self, head: bytes, convert: Transcode, details: Any) -> None:
         """Writes the file again, with each replacement in the place of its result, and swaps it in atomically."""

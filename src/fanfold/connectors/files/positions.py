@@ -104,7 +104,7 @@ class OutputPositions(State):
 
     def announce(self, path: str, rewrites: int, start: int, data: bytes | memoryview) -> None:
         """Called before each write."""
-        if self._recorder.replayable and self._recorder.prefix is not None:
+        if self.recorded and self._recorder.replayable and self._recorder.prefix is not None:
             if self._log is None:
                 self._log = os.open(self._recorder.prefix + WRITE_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             head = data[:_CHECKED_BYTES]

@@ -71,7 +71,12 @@ class FileSink(BodySink):
             elif self.encoding.has_header:
                 content = read_chunks(open_path(self.path, "rb"), lambda: False)
                 self.encoding.carry_on(file.position and file.position.details, self._unpacked(content))
-            elif self.encoding.codec == LINES and not self._compression and _ends_in_mid_line(self.path):
+            elif (
+                self.encoding.codec == LINES
+                and not self._compression
+                and not file.is_shared
+                and _ends_in_mid_line(self.path)
+            ):
                 self._append(b"\n")  # Or the next record would be lost in what a crash left of one.
 
     def write_bodies(self, bodies: list[Any]) -> Refusals:
@@ -141,6 +146,8 @@ class FileSink(BodySink):
         """A file that is not written again now has rows that are longer than its header until it is."""
         file = self._opened()
         with writing(self.path):
+            if file.is_shared:
+                raise Abort(f"cannot add a column to {self.path} while its run is writing it; give --output")
             if is_first:
                 self._append(self._packed(self.encoding.header()))
             elif not file.is_plain:

@@ -88,6 +88,8 @@ class _StagedUpload:
         except ItemError as error:
             raise UsageError(f"cannot write {url}: {error}") from None
         self._session, self._recorder, self._url, self._store = session, session.recorder, url, store_for(url)
+        if session.recorder.is_beside:
+            raise UsageError(f"cannot write {url} while its run is going; give a local file with --output")
         with writing(url):
             self._store.probe(url)
         import tempfile  # With hashlib, it would add 5% to every start.

@@ -39,6 +39,7 @@ GATHERED = "#gathered"
 QUIET_SECONDS = 1.0
 """An input that has sent nothing for this long is taken to have nothing more at hand."""
 _LONGEST_CONNECT_SECONDS = 30
+_TIMER_SECONDS = 0.001
 _BATCHES = "batches"
 
 Message = tuple[Any, dict[str, Any]]
@@ -110,14 +111,14 @@ class GatheringSource(Combined):
     def __init__(self, source: Source, intake: Program, gatherer: Callable[[Session], Gatherer]) -> None:
         super().__init__(source)
         self._intake, self._make_gatherer = intake, gatherer
-        self._is_timed = self.needs_loop or self.endless or not self.resumable
-        """The clock says nothing about files, which must give the same batches however fast they are read."""
         self.needs_loop, self.wants_results = True, False
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         session, gatherer = feed.session, self._make_gatherer(feed.session)
         buffer = _Buffer(feed, gatherer, cursor or 0)
         broken: list[Abort] = []
+        # The clock says nothing about files, which must give the same batches however fast they are read.
+        is_timed = self.sources[0].needs_loop or not self.resumable
 
         async def fill() -> None:
             try:
@@ -129,9 +130,11 @@ class GatheringSource(Combined):
             buffer.end(closes_groups=not session.will_restart)
 
         async def empty() -> None:
-            if gatherer.groups.open and self._is_timed:
+            if cursor:  # The output learns that the input has begun, though no batch may be left for it.
+                await feed.push(Records([]))
+            if gatherer.groups.open and is_timed:
                 await self._wait_for_input(session)
-            await buffer.deliver(is_timed=self._is_timed)
+            await buffer.deliver(is_timed=is_timed)
 
         await run_together(fill(), empty())
         if broken:
@@ -184,7 +187,9 @@ class _Buffer(Sink):
                 await self._wait_for_change(seconds)
 
     async def _wait_for_change(self, seconds: float | None) -> None:
-        timer = None if seconds is None else self._session.clock.call_later(seconds, self._changed.set)
+        timer = (
+            None if seconds is None else self._session.clock.call_later(max(seconds, _TIMER_SECONDS), self._changed.set)
+        )
         try:
             await self._changed.wait()
         finally:

@@ -55,7 +55,7 @@ class Computed(Settings, frozen=True, kw_only=True):
     simulated=[
         Usage("[aggregate: {completion-size: <2|3>, completion-timeout: 1s, steps: [<call>]}]", "groups races"),
         Usage(
-            "[aggregate: {completion-size: {starlang: '2'}, member-key: {starlang: body().id}, "
+            "[aggregate: {completion-size: {starlang: '2'}, member-key: {starlang: write(body())}, "
             "completion-timeout: 1s, steps: [<call>]}]",
             "groups races",
         ),

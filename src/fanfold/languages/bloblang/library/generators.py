@@ -111,11 +111,15 @@ def random_int(
 class _Counters(Entries):
     """The last value of each counter, by its name."""
 
-    answers_retry = True
+    answers_retry = is_adopted = True
 
     def __init__(self) -> None:
         super().__init__()
         self._lock = allocate_lock()
+
+    def adopt(self, changes: dict[Any, Any]) -> None:
+        for name, last in changes.items():
+            self.set(name, max(last, self.entries.get(name, last)))
 
     def advance(self, lineage: Lineage, name: str, least: int, most: int, setting: Any) -> Any:
         if not 0 <= least < most:

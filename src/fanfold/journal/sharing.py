@@ -1,0 +1,57 @@
+"""Lets a retry use a run's journal while the run's own server or consumer is at work.
+
+The run's row belongs to that process. Each of the two adds what it has changed since its last commit to what is stored
+now, within the transaction that stores the result, so neither overwrites the other.
+"""
+
+from __future__ import annotations
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanfold.journal.state import RunState
+from fanfold.runtime.tally import Counts
+from fanfold.runtime.tokens import Tokens
+
+
+class Totals(Struct, frozen=True):
+    """Those of a run that both processes add to."""
+
+    counts: Counts
+    tokens: Tokens
+
+    @classmethod
+    def of(cls, state: RunState) -> Totals:
+        return cls(replace(state.committed), replace(state.tokens))
+
+    def since(self, before: Totals) -> Totals:
+        counts, now, then = replace(self.counts), self.tokens, before.tokens
+        counts.add(before.counts, -1)
+        return Totals(
+            counts, Tokens(now.read - then.read, now.written - then.written, now.unconfirmed - then.unconfirmed)
+        )
+
+    def add_to(self, state: RunState) -> None:
+        state.committed.add(self.counts)
+        state.counts.add(self.counts)
+        state.tokens.add(self.tokens)
+
+
+def with_retry(stored: RunState, retry: RunState, change: Totals, holders: list[str]) -> RunState:
+    """Gives the run's row with what a retry has done since its last commit."""
+    change.add_to(stored)
+    stored.retries, stored.retrying = retry.retries, retry.retrying
+    stored.needs_input |= retry.needs_input
+    stored.hidden_slots = sorted({*stored.hidden_slots, *retry.hidden_slots})
+    stored.holders += [name for name in holders if name not in stored.holders]
+    if stored.status == "finished_with_failures" and not stored.committed.failed:  # The service has stopped meanwhile.
+        stored.status = "succeeded"
+    return stored
+
+
+def take_in_retry(own: RunState, stored: RunState, change: Totals) -> None:
+    """Gives the service's own state what a retry has stored since the service's last commit."""
+    change.add_to(own)
+    own.retries, own.retrying = stored.retries, stored.retrying
+    own.needs_input |= stored.needs_input
+    own.hidden_slots = sorted({*stored.hidden_slots, *own.hidden_slots})
