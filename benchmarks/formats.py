@@ -3,14 +3,16 @@
     python benchmarks/formats.py [NAME...] [--scale X] [--runs N]
 
 Each side is a whole process that converts between the format and JSON lines, and their results must agree.
-The exit code is 1 if fanfold costs over 1.5 times the CPU, or if its memory grows with the input.
+The bare loop is run twice: with the standard library's JSON, as in the other benchmarks, and with msgspec's, which
+leaves little but the format's library. The exit code is 1 if fanfold costs over 1.5 times the CPU of the first, or if
+its memory grows with the input.
 """
 
 import argparse
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
@@ -40,7 +42,7 @@ CONVERSIONS = {
     "parquet-in": Conversion(".parquet", LINES, 500_000),
     "parquet-out": Conversion(LINES, ".parquet", 500_000),
     "xlsx-in": Conversion(".xlsx", LINES, 100_000, may_hold=True),
-    "xlsx-out": Conversion(LINES, ".xlsx", 30_000),
+    "xlsx-out": Conversion(LINES, ".xlsx", 20_000),
     "xml-in": Conversion(".xml", LINES, 100_000, ("--record", "sales/sale")),
 }
 
@@ -64,8 +66,10 @@ def converted(bench: Bench, source: Path, suffix: str) -> Path:
     return job.target.replace(source.with_suffix(suffix))
 
 
-def job_for(bench: Bench, conversion: Conversion, rows: int) -> Job:
-    lines = bench.input(sales, rows)
+def job_for(bench: Bench, conversion: Conversion, rows: int, copies: int = 1) -> Job:
+    content, lines = bench.input(sales, rows).read_bytes(), bench.folder / f"copies-{copies}{LINES}"
+    with lines.open("wb") as file:
+        file.writelines([content] * copies)
     source = lines if conversion.source == LINES else converted(bench, lines, conversion.source)
     return Job(bench, source, conversion.target)
 
@@ -74,16 +78,17 @@ def result(job: Job) -> outputs.Lines:
     return outputs.read(job.target if job.suffix == LINES else converted(job.bench, job.target, LINES))
 
 
-def compare(bench: Bench, conversion: Conversion) -> tuple[Cost, Cost, Cost]:
-    """Gives the costs of the bare loop, of fanfold, and of fanfold at ten times the size."""
+def compare(bench: Bench, conversion: Conversion) -> tuple[Cost, Cost, Cost, Cost]:
+    """Gives the costs of the two bare loops, of fanfold, and of fanfold at ten times the size."""
     flow, rows = bench.folder / "flow.yaml", bench.scaled(conversion.rows)
     flow.write_text("pipeline: {processors: [{mapping: root = this}]}")
     job = job_for(bench, conversion, rows)
-    bare, expected = job.cost(job.python("bare_formats.py")), result(job)
+    loop = job.python("bare_formats.py")
+    bare, fastest, expected = job.cost(replace(loop, variables={"JSON": "standard"})), job.cost(loop), result(job)
     ours = job.cost(job.redirected(flow, *conversion.options))
     outputs.check(result(job), expected)
-    large = job_for(bench, conversion, 10 * rows)
-    return bare, ours, measure(large.redirected(flow, *conversion.options))
+    large = job_for(bench, conversion, rows, copies=10)
+    return bare, fastest, ours, measure(large.redirected(flow, *conversion.options))
 
 
 def main() -> bool:
@@ -95,13 +100,14 @@ def main() -> bool:
     if unknown := set(asked.names).difference(CONVERSIONS):
         parser.error(f"unknown name {min(unknown)}")
     print(hardware(), end="\n\n")
-    table = Table("Conversion", "Rows", "Bare CPU s", "fanfold CPU s", "Ratio", "Peak MiB", "At ten times the rows")
+    ratios = "Times the bare loop", "Times the loop on msgspec"
+    table = Table("Conversion", "Rows", "CPU s", *ratios, "Peak MiB", "At ten times the rows")
 
     def row(name: str) -> None:
         conversion = CONVERSIONS[name]
         with tempfile.TemporaryDirectory() as folder:
-            bare, ours, large = compare(bench := Bench(Path(folder), asked.scale, asked.runs), conversion)
-        figures = bare.cpu, ours.cpu, ours.cpu / bare.cpu, ours.mib, large.mib
+            bare, fastest, ours, large = compare(bench := Bench(Path(folder), asked.scale, asked.runs), conversion)
+        figures = ours.cpu, ours.cpu / bare.cpu, ours.cpu / fastest.cpu, ours.mib, large.mib
         table.row(name, f"{bench.scaled(conversion.rows):,}", *map(figure, figures))
         if asked.scale >= 1 and ours.cpu > MOST_CPU * bare.cpu:
             raise Failed(f"over {MOST_CPU} times the bare loop's CPU")

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
 _MOST_UNCONFIRMED_ITEMS = 50_000
+_error_of = attrgetter("error")
 _QUIET_TURNS, _MOST_TURNS = 2, 16
 """Of the event loop. A group commit waits while requests keep joining it, and a request takes two turns to come in."""
 
@@ -317,7 +319,8 @@ class Committer:
                 block.refuse_body(error)
             block.delivered.clear()
             return results - len(errors), []
-        if not self._passes_failed:
+        is_sound = all(block.delivered) and not any(map(_error_of, chain.from_iterable(block.delivered)))
+        if not (is_sound or self._passes_failed):
             block.delivered[:] = filter(None, (_without_failed(block, batch) for batch in block.delivered))
         results = block.result_count(bodies_only=False)
         if isinstance(sink, BodySink) and sink.checks_values:

@@ -21,6 +21,7 @@ from fanfold.formats.cells import as_texts
 from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import BodyFormat
 from fanfold.formats.xlsx import writing
+from fanfold.runtime.log import send_logs_to
 
 HEADER, DATA = ["sku", "name", "qty"], [["007", "Zoë", 3], ["8", None, 2.5]]
 ROWS = [dict(zip(HEADER, row, strict=True)) for row in DATA]
@@ -152,6 +153,22 @@ def test_the_first_sheet_that_shows_data_is_read_unless_another_is_named():
     assert (read(), read(sheet="Hidden"), read(sheet="Empty")) == (ROWS, [{"secret": "x"}], [])
     with pytest.raises(Abort, match="no sheet `stock`; did you mean `Stock`"):
         read(sheet="stock")
+
+
+def test_a_first_sheet_that_may_be_a_cover_is_refused_and_any_other_draws_a_warning():
+    def add_stock(first):
+        stock = first.parent.create_sheet("Stock")
+        for row in HEADER, *DATA:
+            stock.append(row)
+
+    save([["Exported from the shop"], ["on Monday"]], add_stock)
+    with pytest.raises(Abort, match="`Sheet` or `Stock`; say which with --sheet"):
+        read()
+    save([HEADER, DATA[0]], add_stock)
+    send_logs_to(lambda level, message, _: said.append((level, message)))
+    said = []
+    assert read() == ROWS[:1]
+    assert said == [("warning", "a.xlsx: the sheet `Sheet` is read, and not `Stock`; say which with --sheet")]
 
 
 @pytest.mark.parametrize(

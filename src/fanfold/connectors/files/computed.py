@@ -41,7 +41,7 @@ async def write_file(call: Call, request: FileWrite) -> None:
         _write(call.session, request, is_call=True)
         return
     table = _table_at(call.session, request.path)
-    for _, error in table.add([request.content.removesuffix(b"\n")]):
+    for _, error in table.add([request.content]):
         raise error
     table.checkpoint()
 

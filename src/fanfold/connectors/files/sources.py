@@ -26,6 +26,7 @@ from fanfold.connectors.files.marks import (
     mark_file,
     pattern_of,
 )
+from fanfold.connectors.files.names import suffix_of
 from fanfold.connectors.files.opening import (
     STANDARD_STREAM,
     ByteChunks,
@@ -218,7 +219,9 @@ class FileSource(Source):
                 elif is_plain_file(path) or os.path.isdir(path) or not os.path.exists(path):  # A pipe opens only once.
                     open_path(path, "rb").close()
             except (OSError, ValueError) as error:
-                raise UsageError(f"cannot read {_name(path)}: {reason(error)}") from None
+                glob = os.path.join(path, "**", f"*{suffix_of(os.path.normpath(path))}")
+                hint = f"; name its files with a glob such as '{glob}'" if os.path.isdir(path) else ""
+                raise UsageError(f"cannot read {_name(path)}: {reason(error)}{hint}") from None
         if self._outputs:  # How far each file goes must be known before anything is written.
             self._standard_input_bytes = bytes_left_in_standard_input()
             self.snapshot()

@@ -15,18 +15,20 @@ from fanfold.connectors.files.sheets import SavedTable, note_titles
 from fanfold.formats.cells import as_texts, is_empty
 from fanfold.formats.csv import SheetOptions, write_rows
 from fanfold.formats.csv_rows import BadRow, RowBlock
-from fanfold.formats.layouts import SAMPLED_LINES, SheetLayout, find_layout
+from fanfold.formats.layouts import SAMPLED_LINES, SheetLayout, TwoReadings, find_layout
 from fanfold.formats.xlsx.reading import Workbook, Worksheet
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Records
+
+_PICK = "say which with --sheet"
 
 
 def scan_workbook(source: ByteInput, options: SheetOptions) -> Iterator[Records]:
     with seekable(source) as file:
         book = Workbook(file)
         sheet = book.sheet(options.sheet)
-        if options.sheet is None and (others := [f"`{name}`" for name in book.visible if name != sheet.name]):
-            log("info", f"{source.name}: reading the sheet `{sheet.name}`; --sheet can pick {', '.join(others)}")
+        if options.sheet is None:
+            _check_first_sheet(source.name, book, sheet)
         layout = _layout_of(sheet, options)
         note_titles(source.name, layout, options)
         margin = 0 if options.no_header else sheet.first_column + _empty_columns(sheet, layout.title_rows)
@@ -34,6 +36,19 @@ def scan_workbook(source: ByteInput, options: SheetOptions) -> Iterator[Records]
         table = _SheetTable(source.name, _blocks(source, sheet, margin), layout, options, margin)
         check_columns(source, table.names)
         yield from table.rows()
+
+
+def _check_first_sheet(name: str, book: Workbook, first: Worksheet) -> None:
+    """A short sheet before one that is wider and has more cells may well be a cover."""
+    others = book.visible[book.visible.index(first.name) + 1 :] if first.name in book.visible else []
+    if first.height < SAMPLED_LINES:
+        sheets = [sheet for sheet in map(book.sheet, others) if sheet.height]
+        others = [sheet.name for sheet in sheets]
+        if larger := [sheet for sheet in sheets if sheet.size > first.size and sheet.width > first.width]:
+            raise TwoReadings(f"the table could be on the sheet `{first.name}` or `{larger[0].name}`", _PICK)
+    if others:
+        unread = ", ".join(f"`{other}`" for other in others)
+        log("warning", f"{name}: the sheet `{first.name}` is read, and not {unread}; {_PICK}")
 
 
 def _rows(sheet: Worksheet) -> Iterator[Any]:

@@ -19,6 +19,7 @@ from fanfold.base.secret_patterns import is_secret_header
 from fanfold.base.secrets import is_secret_name, keep_secret
 from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.connectors.files import LINES, FileWrite, appender, check_takes_lines, is_object, write_file
+from fanfold.connectors.files.formats import is_table_file
 from fanfold.connectors.files.staged_uploads import object_appender
 from fanfold.connectors.http.auth_fields import AUTH_FIELDS, DigestField, JwtField, OAuth2Field, auth_of
 from fanfold.dialects.helix.calls import call_workflow
@@ -277,10 +278,15 @@ def _append(at: HelixLowering, path: str, content: Sequence[Expr]) -> None:
 
 
 def _file_write(body: Any, media_type: str | None, path: str, replace: bool) -> Any:
-    return FileWrite(path, LINES.frame(serialised(body, media_type)), replace)
+    return FileWrite(path, _framed(body, media_type, path), replace)
 
 
 def _object_write(body: Any, media_type: str | None, url: str) -> Any:
     from fanfold.connectors.files.uploads import ObjectWrite
 
-    return ObjectWrite(url, LINES.frame(serialised(body, media_type)))
+    return ObjectWrite(url, _framed(body, media_type, url))
+
+
+def _framed(body: Any, media_type: str | None, path: str) -> bytes:
+    """A newline would damage a body that is itself a Parquet file or a workbook."""
+    return serialised(body, media_type) if is_table_file(path) else LINES.frame(serialised(body, media_type))

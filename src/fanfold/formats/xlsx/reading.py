@@ -68,13 +68,14 @@ class Worksheet:
         self._cells, self.name, self.uncalculated = cells, cells.name, uncalculated
         """For each row, from 1, a cell whose formula has no stored result, and which is read as an empty one."""
         self.height = max([cells.end[0] + 1, *uncalculated]) if cells.end else 0
+        self.width, self.size = cells.width, cells.width * cells.height
         self.first_column = cells.start[1] if cells.start else 0
 
     def blocks(self) -> Iterator[list[Sequence[Any]]]:
         """An empty cell is None, and an error such as `#N/A` is that text."""
         rows = self._cells.iter_rows(preserve_errors=True, empty_as_none=True) if self.height else iter(())
-        rows = islice(chain(rows, repeat([None] * self._cells.width)), self.height)
-        while block := list(islice(rows, _BLOCK_CELLS // (self._cells.width or 1) + 1)):
+        rows = islice(chain(rows, repeat([None] * self.width)), self.height)
+        while block := list(islice(rows, _BLOCK_CELLS // (self.width or 1) + 1)):
             yield list(zip(*map(_values, zip(*block, strict=True)), strict=True))
 
 

@@ -129,7 +129,7 @@ def _cell(value: Any, where: str) -> Any:
         raise ItemError(f"{where} is {value}, which no cell can hold", kind="output")
     if kind in (NoneType, str, bool, float):
         return value
-    if kind is ExactFloat:
-        return value.text
+    if kind is ExactFloat or kind is bytes:
+        return value.decode() if kind is bytes else value.text
     written = compact_json(value)
     return written.decode() if written.startswith((b"[", b"{")) else _cell(parse_json(written), where)
