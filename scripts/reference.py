@@ -20,6 +20,7 @@ from fanfold.connectors.catalog import CALLS
 from fanfold.dialects import DIALECTS
 from fanfold.dialects.helix.workflows import HelixFile
 from fanfold.dialects.pipeline.config import ExpansoJob
+from fanfold.dialects.pipeline.templates import TemplateFile
 from fanfold.dialects.tracecat.documents import ActionTemplate, TracecatWorkflow
 from fanfold.dialects.tracecat.schedules import Schedule
 from fanfold.languages import bloblang
@@ -41,6 +42,7 @@ def pages() -> dict[str, str]:
         "bloblang": language_page("Bloblang", "bloblang", bloblang.usage),
         "starlang": language_page("Starlang", "starlang", usage),
         "tracecat-functions": language_page("Tracecat expressions", "tracecat", lambda entry: f"FN.{usage(entry)}"),
+        "templates": Page("Pipeline templates").of_dialect(None, {"The file": TemplateFile}),
         "tests": Page("Flow tests").of_dialect(None, {"The file": TestFile, "A mock": Mock}),
     }
     texts = {f"{name}.md": "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in found.items()}

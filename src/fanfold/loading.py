@@ -25,7 +25,7 @@ Actions = str | os.PathLike[str] | ModuleType | Callable[..., Any] | Mapping[str
 
 
 def load_options(source: SourceText, **options: Any) -> LoadOptions:
-    folder = os.path.dirname(source.name) or "."
+    folder = "." if source.name == os.devnull else os.path.dirname(source.name) or "."
     return LoadOptions(evaluate=lambda value: Compiler().evaluate(value), folder=folder, **options)
 
 

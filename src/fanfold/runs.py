@@ -217,7 +217,7 @@ def _read_now(path: str) -> Run:
         failed=counts.failed,
         dropped=counts.dropped,
         pending=counts.pending,
-        flow=state.flow,
+        flow=" ".join(state.request.get("streams") or [state.flow]),
         dialect=state.dialect,
         version=state.version,
         started=state.started,

@@ -22,6 +22,11 @@ def reread_env_files(paths: Iterable[str]) -> dict[str, str]:
     return read_env_files(filter(os.path.isfile, paths))
 
 
+def export(variables: dict[str, str]) -> None:
+    """Makes them the process's, with the bytes that a shell would give it in any locale."""
+    os.environ.update({os.fsdecode(name.encode()): os.fsdecode(value.encode()) for name, value in variables.items()})
+
+
 def _assignments(path: str) -> Iterable[tuple[str, str]]:
     from dotenv.parser import parse_stream
 

@@ -18,7 +18,7 @@ from fanfold.base.credentials import Credential, assignments_for, credentials_in
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import Secret, is_known, keep, keep_variable, keep_written_credentials
-from fanfold.base.spans import SourceText, Span
+from fanfold.base.spans import SourceText, Span, Text
 
 
 class Reads:
@@ -121,6 +121,12 @@ def note_variable(name: str, span: Span) -> None:
 
 def note_credential(text: str, span: Span) -> None:
     current_reads().credentials.append(Credential(text, span))
+
+
+def folder_of(text: str, otherwise: str) -> str:
+    """Gives that of the file in which the text is written, unless it comes from none."""
+    name = text.span.in_file().source.name if isinstance(text, Text) else ""
+    return (os.path.dirname(name) or ".") if os.path.isfile(name) else otherwise
 
 
 def read_source(path: str | os.PathLike[str], named_at: Span | None = None) -> SourceText:

@@ -13,7 +13,7 @@ from fanfold.cli.arguments import with_command_first
 
 _COMMANDS = (
     *("init", "check", "test", "eval", "explain", "run", "runs", "ui", "worker", "schema", "completion"),
-    *("lint", "blobl", "template"),
+    *("lint", "blobl", "template", "streams"),
 )
 """Each is the attribute `command` of the module of that name, which is imported only when it is used."""
 

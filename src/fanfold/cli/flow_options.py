@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from fanfold.base.env_files import read_env_files
+from fanfold.base.env_files import export, read_env_files
 from fanfold.base.flow_files import matching_files
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
@@ -46,7 +46,7 @@ templates_option = click.option(
 def _export_variables(_: click.Context, __: click.Parameter, patterns: tuple[str, ...]) -> tuple[str, ...]:
     """They become the process's, so that connectors, plug-ins and the other options see them too."""
     paths = matching_files(patterns)
-    os.environ.update(read_env_files(paths))
+    export(read_env_files(paths))
     return tuple(map(os.path.abspath, filter(os.path.isfile, paths)))  # A pipe cannot be read again.
 
 

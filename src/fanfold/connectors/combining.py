@@ -85,6 +85,17 @@ def read_together(*sources: Source) -> Source:
     return SequentialSource(*sources) if in_turn else ConcurrentSource(*sources)
 
 
+class AmongServices(Combined):
+    """A source in a run that has no end. Like the others it starts afresh with each start, and is never resumed."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.endless, self.resumable = True, False
+
+    async def run(self, feed: Feed, cursor: Any) -> None:
+        await self.sources[0].run(feed if self.sources[0].endless else MappedFeed(feed, without_cursor), None)
+
+
 class TaggedSource(Combined):
     """Sets a metadata key to true on each record of a source, so that the flow can recognise them."""
 
@@ -105,9 +116,10 @@ class TaggedSource(Combined):
 class BufferedSource(Combined):
     """Answers a caller as soon as the request is held in the journal, from where a restart delivers it."""
 
-    def __init__(self, source: Source, most_bytes: int) -> None:
+    def __init__(self, source: Source, most_bytes: int, name: str) -> None:
+        """The journal has its items under that name."""
         super().__init__(source)
-        self._most_bytes = most_bytes
+        self._most_bytes, self._name = most_bytes, name
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         if not self.endless:
@@ -115,7 +127,7 @@ class BufferedSource(Combined):
             return
         from fanfold.runtime.pool import run_together
 
-        buffer = _Buffer(feed, self._most_bytes)
+        buffer = _Buffer(feed, self._most_bytes, self._name)
 
         async def fill() -> None:
             await self.sources[0].run(buffer, cursor)
@@ -125,14 +137,14 @@ class BufferedSource(Combined):
 
 
 class _Buffer(MappedFeed):
-    def __init__(self, feed: Feed, most_bytes: int) -> None:
+    def __init__(self, feed: Feed, most_bytes: int, name: str) -> None:
         import asyncio
 
         super().__init__(feed)
         self._most_bytes = self._room = most_bytes
         self._held: deque[tuple[Records, int] | None] = deque()
         self._change_made = asyncio.Condition()
-        self._stored = feed.session.recorder.attach("buffer", HeldItems())
+        self._stored = feed.session.recorder.attach(name, HeldItems())
         self._numbers = count(max(self._stored.entries, default=0) + 1)
         for number, (bodies, metadata, one_batch) in sorted(self._stored.entries.items()):
             self._hold(number, Records(bodies, metadata, one_batch=one_batch), 0)

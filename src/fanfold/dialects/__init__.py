@@ -55,7 +55,7 @@ def _with_installed_plugins(lower: Callable[[LoadOptions], Plan], options: LoadO
 
 def _lower(source: SourceText, options: LoadOptions) -> Plan:
     try:
-        dialect = dialect_of(source, options)
+        dialect = "pipeline.streams" if options.streams else _dialect_of(source, options)
         if options.schedule and dialect != "tracecat":
             hint = "this flow can have a `generate` input or a `timer` trigger instead"
             raise flow_error("--schedule is for Tracecat workflows", source.span(0, 1), hint)
@@ -65,7 +65,7 @@ def _lower(source: SourceText, options: LoadOptions) -> Plan:
     return plan
 
 
-def dialect_of(source: SourceText, options: LoadOptions) -> str:
+def _dialect_of(source: SourceText, options: LoadOptions) -> str:
     """With overrides, a pipeline needs no text of its own."""
     dialect = "pipeline" if options.overrides and not source.text.strip() else recognise(source)
     if options.overrides and dialect != "pipeline":

@@ -34,6 +34,10 @@ class LoadOptions(Struct, frozen=True, kw_only=True):
     """Globs of the templates that a pipeline may use as components."""
     overrides: tuple[str, ...] = ()
     """Fields of a pipeline to set, as `PATH=VALUE`."""
+    streams: tuple[str, ...] = ()
+    """Files and folders of pipelines that run together. The flow itself is then their root config."""
+    prefixes_endpoints: bool = True
+    """The path of a stream's server starts with the stream's id."""
     plugins: Plugins = field(default_factory=Plugins)
     secrets: Mapping[str, Mapping[str, Any]] = {}
     variables: Mapping[str, Any] = {}

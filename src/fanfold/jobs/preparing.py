@@ -64,9 +64,10 @@ def prepare(
         Pipeline(CompiledEntry(compiler, entry), _source(entry, plan, request, Compiler(plan)), sink)
         for entry, sink in zip(entries, prepare_output(plan, request, entries, compiler), strict=True)
     ]
-    if plan.intake is not None:
-        buffer = plan.intake.wrap(pipelines[0].source, CompiledEntry(compiler, plan.intake.entry))
-        pipelines[0] = replace(pipelines[0], source=buffer)
+    for at, entry in enumerate(entries):
+        if (intake := plan.intakes.get(entry.name)) is not None:
+            buffer = intake.wrap(pipelines[at].source, CompiledEntry(compiler, intake.entry))
+            pipelines[at] = replace(pipelines[at], source=buffer)
     running = [replace(entry, sink=None) if request.output else entry for entry in entries]
     prepared = PreparedJob(
         request, source, environment, plan, pipelines, inputs.written_paths([*running, *plan.routines]), shared

@@ -48,6 +48,9 @@ class Request(Struct, frozen=True, kw_only=True):
     env_files: tuple[str, ...] = ()
     """Their variables are the process's by the time that the flow is loaded."""
     overrides: tuple[str, ...] = ()
+    streams: tuple[str, ...] = ()
+    """Files and folders of pipelines that run together. `flow` is then their root config, or the null device."""
+    prefixes_endpoints: bool = True
     secrets_file: str | None = None
     variables_file: str | None = None
     idempotency_keys: bool = True
@@ -84,6 +87,8 @@ class Request(Struct, frozen=True, kw_only=True):
                 resource_files=self.resource_files,
                 template_files=self.template_files,
                 overrides=self.overrides,
+                streams=self.streams,
+                prefixes_endpoints=self.prefixes_endpoints,
                 plugins=plugins_of(self.plugin_files),
                 secrets=_read_secrets(self.secrets_file) if self.secrets_file else {},
                 variables=_read_map(read_source(self.variables_file), dict[str, Any]) if self.variables_file else {},

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import msgspec
 from msgspec.structs import replace
 
-from fanfold.base.env_files import reread_env_files
+from fanfold.base.env_files import export, reread_env_files
 from fanfold.base.errors import UsageError
 from fanfold.base.locks import FileLock
 from fanfold.base.sources import read_source
@@ -44,7 +44,7 @@ def reopened(path: str, *, beside_service: bool = False) -> Iterator[tuple[Datab
         if state.dialect == MAP:
             hint = f"{state.unresumable}, which skips finished items and retries failed ones"
             raise UsageError(f"run {state.id} is a call of fanfold.map; {hint}")
-        os.environ.update(reread_env_files(state.request.get("env_files", ())))
+        export(reread_env_files(state.request.get("env_files", ())))
         database.check_key()
         if database.format < FORMAT_VERSION:
             from fanfold.jobs.migration import migrate
@@ -109,7 +109,7 @@ def _check_new_flow(job: RecordedJob) -> None:
     if named and written and written.isdisjoint(named) and not (prepared.request.output or state.is_service):
         raise UsageError(f"the output has changed: the run wrote to {min(written)}, not {min(named)}")
     steps = {entry.name for entry in prepared.plan.entries}
-    steps |= {step.kind for step in prepared.plan.outline if step.name == "buffer"}
+    steps |= {step.name.removesuffix("buffer") + step.kind for step in prepared.plan.outline}
     for step in (name.removeprefix(MEMBERS) for name in state.holders if name.startswith(MEMBERS)):
         if step not in steps:
             hint = f"run the earlier flow until they are complete, or give them up with `fanfold runs prune {state.id}`"

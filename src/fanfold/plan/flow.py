@@ -39,7 +39,7 @@ class Entry(Node, frozen=True):
 
 
 class Intake(Struct, frozen=True):
-    """Steps that run on the first entry's input before a buffer, whose batches are then that entry's records."""
+    """Steps that run on an entry's input before a buffer, whose batches are then that entry's records."""
 
     entry: Entry
     """The plan has an entry of the same name, without a source, through which a retry runs its failures."""
@@ -83,7 +83,8 @@ class Plan(Struct, frozen=True):
     routines: tuple[Routine, ...] = ()
     warnings: tuple[str, ...] = ()
     metrics: MetricsAddress | None = None
-    intake: Intake | None = None
+    intakes: dict[str, Intake] = {}
+    """By the name of the entry whose input they take."""
 
     def step_at(self, span: Span) -> str | None:
         return next((step.name for step in reversed(self.outline) if step.span.contains(span)), None)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from fanfold.base.errors import Interrupted, ItemError
 from fanfold.formats.lazy_array import is_repeatable
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.clock import DeadlinePassed, deadline
-from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.lineage import PARENT, SITE, Lineage
 from fanfold.runtime.pool import WorkerPool
 from fanfold.runtime.splits import GatheredSplit
+
+T = TypeVar("T")
 
 
 def _pool(
@@ -103,11 +104,11 @@ class ConcurrentSplit(GatheredSplit):
 
 
 async def run_each(
-    block: BlockResult, concurrency: int | None, batch: Batch, work: Callable[[Item], Awaitable[Batch]]
-) -> Batch:
+    block: BlockResult, concurrency: int | None, batch: list[T], work: Callable[[T], Awaitable[list[T]]]
+) -> list[T]:
     if len(batch) == 1:
         return await work(batch[0])
-    results: Batch = []
+    results: list[T] = []
     async with _pool(block, concurrency, lambda _, item: work(item), lambda _, items: results.extend(items)) as pool:
         await pool.feed(batch)
     return results

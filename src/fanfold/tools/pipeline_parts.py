@@ -35,16 +35,16 @@ def processors_plan(source: SourceText, options: LoadOptions, target: str, repla
             with diagnostics.collect():
                 _replace(document, name, replacement)
     if target == ALL_PROCESSORS and not config.pipeline.processors and "pipeline" not in document:
-        return plan_of(Entry("pipeline", ()), top)
+        return plan_of(top, Entry("pipeline", ()))
     path, found = _find(document, target)
     steps = _lower_one(found, top, path) if isinstance(found, Map) else lower_processors(found, top, path)
-    return plan_of(Entry("pipeline", steps), top)
+    return plan_of(top, Entry("pipeline", steps))
 
 
 def mapping_plan(text: Text, options: LoadOptions) -> Plan:
     written = Map.at({Text.at("mapping", text.span): text}, text.span)
     _, top = open_flow(SourceText(text.span.source.name, "{}"), options)
-    return plan_of(Entry("pipeline", _lower_one(written, top, "mapping")), top)
+    return plan_of(top, Entry("pipeline", _lower_one(written, top, "mapping")))
 
 
 def lines_plan(source: SourceText, options: LoadOptions, *, is_raw: bool, indents: bool) -> Plan:
@@ -55,7 +55,7 @@ def lines_plan(source: SourceText, options: LoadOptions, *, is_raw: bool, indent
     _, top = open_flow(SourceText(source.name, "{}"), options)
     steps = top.flow.bloblang.mapping(text, call(_as_text, Slot(BODY)) if is_raw else None).steps
     indenting = (Set(BODY, call(_indented, Slot(BODY), Const(not is_raw))),) if indents else ()
-    return plan_of(Entry("pipeline", per_message(top, *steps, *indenting)), top)
+    return plan_of(top, Entry("pipeline", per_message(top, *steps, *indenting)))
 
 
 def _as_text(line: bytes) -> str:

@@ -49,10 +49,10 @@ Message = tuple[Any, dict[str, Any]]
 class Gatherer(ABC):
     """Decides which group a message joins, and when a group is complete. It does no I/O."""
 
-    def __init__(self, session: Session, kind: str) -> None:
-        """The journal has its groups under the name of the buffer's kind."""
-        self.session, self.groups = session, OpenGroups(session.recorder, kind)
-        self.outbox = session.recorder.attach(f"batches of {kind}", Entries())
+    def __init__(self, session: Session, name: str) -> None:
+        """The journal has its groups under that name: the buffer's kind, after the id of its stream if it has one."""
+        self.session, self.groups = session, OpenGroups(session.recorder, name)
+        self.outbox = session.recorder.attach(f"batches of {name}", Entries())
         """The complete batches that are not delivered, by number, each as the plain data that `messages` takes."""
         self.stalled = 0.0
         """The seconds for which the input was kept waiting."""

@@ -22,10 +22,10 @@ def group_metadata(key: str, size: int | None, members: int) -> dict[str, Any]:
 class KeyedGroups(Gatherer):
     """A message's place is its group's key, the group's size and its own key."""
 
-    def __init__(self, timeout: float, session: Session) -> None:
+    def __init__(self, timeout: float, name: str, session: Session) -> None:
         """A group without a new member for `timeout` seconds is given up on. With 0, none is."""
-        super().__init__(session, "group")
-        self._timeout, self._repeats = timeout, Repeats(session, STEP)
+        super().__init__(session, name)
+        self._timeout, self._repeats = timeout, Repeats(session, name.removesuffix("group") + STEP)
         self._last_joined = OrderedDict.fromkeys(self.groups.open, self.now)
         """When each open group last got a member, the longest ago first."""
         self.count_waiting(sum(len(group.members) for group in self.groups.open.values()))

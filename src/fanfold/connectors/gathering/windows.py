@@ -61,8 +61,8 @@ class Windows(Gatherer):
     about it. A caller cannot be behind.
     """
 
-    def __init__(self, rule: Windowing, session: Session) -> None:
-        super().__init__(session, "system_window")
+    def __init__(self, rule: Windowing, name: str, session: Session) -> None:
+        super().__init__(session, name)
         self._rule, self._numbering = rule, self.groups.numbering
         self._closed = int(self._numbering.entries.get(_CLOSED, YEAR_ONE))
         """The end of the latest window that has closed."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -25,16 +26,21 @@ class Processed(Composite):
         sink: Sink | None,
         waits: bool,
         errors: Literal["refused", "read", "kept"],
+        overlaps: bool,
     ) -> None:
-        """Items that come with `errors` are let in if the steps `read` those, and also out again if they are `kept`."""
+        """Items that come with `errors` are let in if the steps `read` those, and also out again if they are `kept`.
+
+        With `overlaps`, the batches of one write wait side by side.
+        """
         super().__init__(*filter(None, [sink]))
         self._steps, self._keeps_errors = steps, errors == "kept"
+        self._overlaps = overlaps and waits
         self._passes_failed = self.takes_failed
         self.needs_loop, self.takes_failed = self.needs_loop or waits, self.takes_failed or errors == "read"
 
     async def write(self, block: BlockResult, batches: list[Batch]) -> Outcome:
         side = block.side_block()
-        results = [result for batch in batches for result in await self._steps(side, batch)]
+        results = await self._run_steps(side, batches)
         failed = self._failed(block, batches, results)
         removed = self._count_removed(batches, results, side.dead_letters) if side.dropped else 0
         for error in side.failures:  # The failed items that a step has removed are refused, and go on record then.
@@ -54,6 +60,13 @@ class Processed(Composite):
         discarded = side.not_own
         writes = [await sink.write(side, results) for sink in self.children if results]
         return await self.then([list(failed.values()), side.dead_letters, *writes], finish)
+
+    async def _run_steps(self, side: BlockResult, batches: list[Batch]) -> list[Batch]:
+        if self._overlaps:
+            from fanfold.runtime.concurrent import run_each
+
+            return await run_each(side, None, batches, partial(self._steps, side))
+        return [result for batch in batches for result in await self._steps(side, batch)]
 
     def _count_removed(self, given: list[Batch], results: list[Batch], dead_letters: Batch) -> int:
         """How many of the items led to no result, and to no failure."""

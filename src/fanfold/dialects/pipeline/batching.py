@@ -67,9 +67,11 @@ def policy_of(component: Component) -> BatchSettings:
     return read(BatchSettings, body["batching"], body.spans["batching"])
 
 
-def processed(steps: Steps, sink: Expr, component: Component, *, reads_errors: bool = False) -> Expr:
+def processed(
+    steps: Steps, sink: Expr, component: Component, *, reads_errors: bool = False, overlaps: bool = False
+) -> Expr:
     """A sink that runs the steps first. With a null sink, the steps are all that it does."""
     from fanfold.connectors.routing.processing import Processed
 
     errors = "kept" if not component.dead_letters_failed else "read" if reads_errors else "refused"
-    return call(Processed, batch_function(steps), sink, Const(holds(steps, Effect | Wait)), Const(errors))
+    return call(Processed, batch_function(steps), sink, *map(Const, (holds(steps, Effect | Wait), errors, overlaps)))

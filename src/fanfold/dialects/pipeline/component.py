@@ -68,6 +68,12 @@ class PipelineLowering:
         self.decoding = TextDecoding(is_needed=bool(options.plugins.all))
         self.arrival = "finite"
         """How messages come: from a `finite`, `endless` or `unrepeated` input, or in `requests` whose callers wait."""
+        self.is_service = False
+        """Some input never ends."""
+        self.is_checking = False
+        """What is being lowered will not run."""
+        self.pipe_readers: dict[str, list[Callable[[Component, bool], Any]]] | None = None
+        """Among streams: for each name of `inproc`, the functions that lower its readers."""
         self.endless_template: FlowError | None = None
         self._labels: dict[tuple[SourceText, str], Span] = {}
         self._uses: Counter[str] = Counter()
@@ -99,10 +105,12 @@ class PipelineLowering:
     def only_checking(self) -> Iterator[None]:
         """What is lowered inside leaves no trace but its errors and warnings."""
         outline, uses, readers, arrival = list(self.outline), self._uses.copy(), self.error_readers, self.arrival
+        before, self.is_checking = (self.is_service, self.is_checking), True
         try:
             yield
         finally:
             self.outline, self._uses, self.error_readers, self.arrival = outline, uses, readers, arrival
+            self.is_service, self.is_checking = before
 
 
 class Component(Struct, frozen=True):
@@ -130,8 +138,14 @@ class Component(Struct, frozen=True):
     """How long an output that is down is tried (`none` or `brief`), if an output round it decides that."""
     ended_by: str = ""
     """The field of a `read_until` round it that gives it an end: `idle_timeout`, or else `check`."""
+    needs_end: bool = False
+    """It is an input in a `sequence`."""
     resources: tuple[str, ...] = ()
     """The paths of the resources through which it was reached."""
+    streams: tuple[str, ...] = ()
+    """The ids of the streams through which it was reached. The last is its own."""
+    is_nested: bool = False
+    """Its stream is lowered inside an output of another."""
     template_depth: int = 0
     statements: tuple[Span, ...] = ()
     """Those of a processor that is a mapping."""
@@ -145,6 +159,19 @@ class Component(Struct, frozen=True):
     @property
     def on_outage(self) -> OnOutage:
         return "fail" if self.handles_refusals else "wait"
+
+    @property
+    def stream(self) -> str:
+        return self.streams[-1] if self.streams else ""
+
+    @property
+    def is_whole_output(self) -> bool:
+        """It is inside no other output."""
+        return self.path == "output" and not self.is_nested
+
+    def in_stream(self, name: str) -> str:
+        """Tells the name from the same one in other streams."""
+        return f"{self.stream.replace('.', '_')}.{name}" if self.streams else name
 
     @property
     def dead_letters_failed(self) -> bool:
@@ -164,7 +191,7 @@ class Component(Struct, frozen=True):
         if expand := declaration.options.get("expand"):
             inner = self._inside_template(kind)
             return inner.child(catalog, expand(written, label, self), path, beside=beside)
-        name = self.flow.unique_name(label or path)
+        name = self.flow.unique_name(self.in_stream(label or path))
         lacks_label = not label and kind != "resource" and catalog in self.flow.resources
         self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None, lacks_label=lacks_label))
         found = {

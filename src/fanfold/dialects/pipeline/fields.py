@@ -37,11 +37,11 @@ PROCESSORS = _catalog(
     "processors.models",
 )
 """Each lowers to `Steps`. See `processors.lower_processor` for the options."""
-INPUTS = _catalog("input", "inputs", "http_server", "http_client", "read_until", "connectors")
+INPUTS = _catalog("input", "inputs", "http_server", "http_client", "read_until", "inproc", "connectors")
 """Each lowers to an `inputs.LoweredInput`."""
 SCANNERS = _catalog("scanner", "scanners")
 """Each lowers to a scanner of `connectors.files`."""
-OUTPUTS = _catalog("output", "outputs", "http_client", "connectors")
+OUTPUTS = _catalog("output", "outputs", "http_client", "inproc", "connectors")
 """Each lowers to an expression that gives a `Sink`."""
 CACHES = _catalog("cache", "caches", "redis")
 """Each lowers to a `caches.CacheAccess`."""

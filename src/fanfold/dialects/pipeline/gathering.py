@@ -41,7 +41,7 @@ def _gathering(component: Component, gatherer: Any, place: Expr, metadata_alone:
     return LoweredInput(
         gathering=Gathering(
             component,
-            partial(GatheringSource, gatherer=gatherer),
+            partial(GatheringSource, gatherer=partial(gatherer, component.in_stream(component.kind))),
             per_message(component, held),
             per_message(component, alone),
             is_alone=call(_lacks_mark, Slot(METADATA)),

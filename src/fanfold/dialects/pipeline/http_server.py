@@ -84,8 +84,10 @@ class HttpServerInput(AccessSettings, frozen=True, kw_only=True):
         flow.ports.add(port)
         if not self.path.startswith("/"):
             raise flow_error("a path starts with `/`", self.span("path"))
+        is_prefixed = component.stream and not self.address and flow.options.prefixes_endpoints
+        prefix = f"/{component.stream}" if is_prefixed else ""
         return Route(
-            path=str(self.path),
+            path=f"{prefix}{self.path}",
             port=port,
             host=host,
             methods=tuple(verb.upper() for verb in self.allowed_verbs),

@@ -50,6 +50,14 @@ class Gathering(Struct, frozen=True):
     unmark: Step
 
 
+class Pipe(Struct, frozen=True):
+    """An `inproc` input among streams."""
+
+    name: str
+    stages: tuple[LoweredInput, ...] = ()
+    """What follows it, up to its stream's processors."""
+
+
 class LoweredInput(Struct, frozen=True):
     """An input, lowered. Its wraps and steps also apply to a source that replaces it."""
 
@@ -59,6 +67,10 @@ class LoweredInput(Struct, frozen=True):
     own_steps: Steps = ()
     """Those for the messages of particular inputs inside, which come first."""
     gathering: Gathering | None = None
+    batching: Expr | None = None
+    """Gives the `BatchPolicy`, if it gathers messages into batches."""
+    pipes: tuple[Pipe, ...] = ()
+    """If it has only these, it has no source."""
 
     def wrapped(self, source: Expr) -> Expr:
         for wrap in self.wraps:
@@ -71,6 +83,8 @@ class LoweredInput(Struct, frozen=True):
             wraps=self.wraps + other.wraps,
             steps=self.steps + other.steps,
             gathering=other.gathering or self.gathering,
+            batching=other.batching or self.batching,
+            pipes=tuple(replace(pipe, stages=(*pipe.stages, other)) for pipe in self.pipes),
         )
 
 
@@ -96,7 +110,7 @@ def batched(policy: BatchSettings, component: Component, key: str) -> LoweredInp
         return LoweredInput(steps=steps)
     from fanfold.connectors.batching import BatchingSource
 
-    return LoweredInput(wraps=(lambda source: call(BatchingSource, source, limits),), steps=steps)
+    return LoweredInput(wraps=(lambda source: call(BatchingSource, source, limits),), steps=steps, batching=limits)
 
 
 def arrives(component: Component, how: str, *, replays: bool = True) -> None:
@@ -104,6 +118,7 @@ def arrives(component: Component, how: str, *, replays: bool = True) -> None:
     order = ("finite", "endless", "unrepeated", "requests")
     how = "finite" if how == "endless" and component.ended_by else how
     if not component.flow.options.input_replaced:
+        component.flow.is_service |= how != "finite" and not component.ended_by
         component.flow.arrival = max(component.flow.arrival, how if replays else "unrepeated", key=order.index)
 
 
@@ -243,6 +258,8 @@ def _combined(combine: Any, written: list[Any], component: Component, copies: in
     sources: list[Expr] = []
     steps: Steps = ()
     for position, lowered_input in enumerate(lowered_inputs):
+        if lowered_input.pipes and lowered_input.source is NULL:
+            continue
         source, mark = lowered_input.wrapped(lowered_input.source), Const(f"#{path}.{position}")
         sources.append(call(TaggedSource, source, mark) if lowered_input.steps else source)
         steps += lowered_input.own_steps
@@ -251,7 +268,8 @@ def _combined(combine: Any, written: list[Any], component: Component, copies: in
             steps += only_where(
                 component, call(dict.__contains__, Slot(METADATA), mark), (unmark, *lowered_input.steps)
             )
-    return LoweredInput(call(combine, *sources * copies), own_steps=steps)
+    pipes = tuple(pipe for lowered_input in lowered_inputs for pipe in lowered_input.pipes)
+    return LoweredInput(call(combine, *sources * copies) if sources else NULL, own_steps=steps, pipes=pipes)
 
 
 def without_key(metadata: dict[str, Any], key: str) -> dict[str, Any]:
@@ -282,7 +300,7 @@ class SequenceInput(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> LoweredInput:
         from fanfold.connectors.combining import SequentialSource
 
-        return _combined(SequentialSource, self.inputs, component)
+        return _combined(SequentialSource, self.inputs, replace(component, needs_end=True))
 
 
 @INPUTS(
@@ -331,6 +349,7 @@ class MemoryBuffer(Settings, frozen=True, kw_only=True):
 
         if component.flow.arrival == "requests":
             component.flow.arrival = "endless"
-        buffer = LoweredInput(wraps=(lambda source: call(BufferedSource, source, Const(self.limit)),))
+        name = Const(component.in_stream("buffer"))
+        buffer = LoweredInput(wraps=(lambda source: call(BufferedSource, source, Const(self.limit), name),))
         policy = self.batch_policy
         return buffer.followed_by(batched(policy, component, "batch_policy")) if policy.enabled else buffer

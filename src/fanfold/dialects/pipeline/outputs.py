@@ -17,7 +17,7 @@ from fanfold.connectors.fields import Ignored, Pattern, Unsupported, WriteWaits
 from fanfold.dialects.pipeline.batching import Batching, BatchSettings, policy_of, processed
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import OUTPUTS, OutputField
-from fanfold.dialects.pipeline.inputs import Wrap
+from fanfold.dialects.pipeline.inputs import Gathering, Wrap
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.processors.logging import false_on_error
@@ -25,7 +25,7 @@ from fanfold.dialects.pipeline.steps import alone_function, in_batch_function, p
 from fanfold.formats.paths import fill_path
 from fanfold.languages.bloblang import BODIES
 from fanfold.plan.build import NULL, TRUE, call
-from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Shared, Slot, Steps
+from fanfold.plan.nodes import BODY, Call, Const, Expr, ListOf, Set, Shared, Slot, Step, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.retries import Backoff, RetryPolicy, any_item_error, is_transient
 
@@ -47,6 +47,8 @@ class LoweredOutput(Struct, frozen=True):
     sink: Expr
     wraps: tuple[Wrap, ...] = ()
     steps: Steps = ()
+    onward: tuple[Step | Gathering, ...] | None = None
+    """If it writes to other streams: all that they do to a message after these steps, and before the sink."""
 
     def wrapped(self, sink: Expr) -> Expr:
         for wrap in self.wraps:
@@ -71,7 +73,7 @@ def _lower(component: Component) -> LoweredOutput:
         if isinstance(lowered, LoweredOutput)
         else LoweredOutput(lowered if wraps else _tracked(lowered, component))
     )
-    return LoweredOutput(inner.sink, inner.wraps + wraps, steps + inner.steps)
+    return LoweredOutput(inner.sink, inner.wraps + wraps, steps + inner.steps, inner.onward)
 
 
 def _tracked(sink: Expr, component: Component) -> Expr:
@@ -79,7 +81,7 @@ def _tracked(sink: Expr, component: Component) -> Expr:
     others = (routing.tracked, routing.SkipDelivered, routing.Discard, routing.Reject, routing.Respond)
     if sink is NULL or any(isinstance(node, Call) and node.function in others for node in walk([sink])):
         return sink
-    return call(routing.tracked, Const(component.name), sink, Const(component.path != "output"))
+    return call(routing.tracked, Const(component.name), sink, Const(not component.is_whole_output))
 
 
 def _batching(policy: BatchSettings, component: Component) -> tuple[Wrap, ...]:
@@ -87,23 +89,50 @@ def _batching(policy: BatchSettings, component: Component) -> tuple[Wrap, ...]:
     limits, steps = policy.limits(component), policy.steps(component)
     reads_errors = component.flow.error_readers > readers
     wraps: tuple[Wrap, ...] = (lambda sink: processed(steps, sink, component, reads_errors=reads_errors),)
-    if limits is None:
-        return wraps if steps else ()
+    return *(wraps if steps else ()), *(() if limits is None else (in_batches(component.name, limits),))
+
+
+def in_batches(name: str, limits: Expr) -> Wrap:
     from fanfold.connectors.batching import BatchingSink
 
     def batching(sink: Expr) -> Expr:
-        name = Const(component.name)
-        return call(routing.SkipDelivered, name, call(BatchingSink, call(routing.NoteDelivered, name, sink), limits))
+        noting = call(routing.NoteDelivered, Const(name), sink)
+        return call(routing.SkipDelivered, Const(name), call(BatchingSink, noting, limits))
 
-    return *(wraps if steps else ()), batching
+    return batching
 
 
 def _inner(written: Any, component: Component, *where: object) -> Expr:
     """An output inside another, whose processors run as a part of it."""
     readers, path = component.flow.error_readers, ".".join(map(str, (component.path, component.kind, *where)))
-    lowered = lower_output(written, component, path)
+    return as_sink(lower_output(written, component, path), component, readers)
+
+
+def as_sink(lowered: LoweredOutput, component: Component, readers: int) -> Expr:
+    """`readers` is how many places read errors before the output was lowered."""
+    steps = list(lowered.steps)
+    for step in lowered.onward or ():
+        if isinstance(step, Gathering):
+            message = "this buffer cannot follow an `inproc` that is inside another output, or that is batched"
+            raise flow_error(message, step.component.span, "make `inproc` the whole output of the stream before")
+        steps.append(step)
     sink, reads_errors = lowered.wrapped(lowered.sink), component.flow.error_readers > readers
-    return processed(lowered.steps, sink, component, reads_errors=reads_errors) if lowered.steps else sink
+    if not steps:
+        return sink
+    return processed(tuple(steps), sink, component, reads_errors=reads_errors, overlaps=bool(lowered.onward))
+
+
+def shielded(sinks: list[Expr], component: Component) -> Expr:
+    """Lists sinks, of which only those that ask for failed messages get any."""
+    listed = ListOf(tuple(sinks))
+    return call(routing.shielded, listed) if component.dead_letters_failed else listed
+
+
+def in_turn(sinks: Expr, component: Component, *, is_greedy: bool = False) -> Expr:
+    from fanfold.connectors.routing import distributing
+
+    turns = Shared(f"turns of {component.name}", distributing.Turns)
+    return call(distributing.RoundRobin, sinks, turns, Const(is_greedy))
 
 
 def _refusing(written: Any, component: Component, *where: object, policy: RetryPolicy | None = None) -> Expr:
@@ -322,13 +351,11 @@ class BrokerOutput(Settings, frozen=True, kw_only=True):
         elif fans_out and (component.output_retries or component.flow.arrival) not in _OUTPUT_RETRIES:
             component = replace(component, output_retries="brief")
         count, written = len(self.outputs), list(self.outputs) * self.copies
-        sinks: Expr = ListOf(tuple(lower_all(written, lambda at, each: _inner(each, component, "outputs", at % count))))
-        if component.dead_letters_failed:
-            sinks = call(routing.shielded, sinks)
+        inner = lower_all(written, lambda at, each: _inner(each, component, "outputs", at % count))
+        sinks = shielded(inner, component)
         if fans_out:
             return _in_order(call(distributing.FanOut, sinks, Const("sequential" in self.pattern)))
-        turns = Shared(f"turns of {component.name}", distributing.Turns)
-        return call(distributing.RoundRobin, sinks, turns, Const(self.pattern == "greedy"))
+        return in_turn(sinks, component, is_greedy=self.pattern == "greedy")
 
 
 class OutputCase(Settings, frozen=True, kw_only=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -90,7 +89,6 @@ class Template:
         self.name, self.catalog, self._evaluate = str(self.file.name), _CATALOGS[self.file.type], options.evaluate
         self._bloblang = Bloblang(
             evaluate=options.evaluate,
-            folder=os.path.dirname(source.name) or ".",
             environment=options.environment,
             functions=options.plugins.functions,
         )

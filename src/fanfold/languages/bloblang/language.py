@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import Diagnostics, FlowError, flow_error
 from fanfold.base.errors import ItemError
+from fanfold.base.sources import folder_of
 from fanfold.base.spans import Span, source_of
 from fanfold.base.traits import inline, pure, returns
 from fanfold.languages.bloblang import syntax
@@ -116,6 +117,12 @@ class Bloblang:
         finally:
             self._host.step, self._host.use_cache = outer
 
+    def number_afresh(self, step: str) -> None:
+        """What is lowered next in that step's section shares the state of what was lowered there first."""
+        section = f" of {step.partition('.')[0]}"
+        for among in [among for among in self._host.sites if among.endswith(section)]:
+            del self._host.sites[among]
+
     def mapping(self, text: str, this: Expr | None = None) -> LoweredMapping:
         """`this` is the message's document, unless another is given."""
         return _committed(replace(self._context(MessageSlots()), this=this and Term(this)), text)
@@ -192,7 +199,7 @@ def _bounded(text: str) -> Iterator[None]:
 
 def _lower(text: str, context: BloblangContext) -> Steps:
     with _bounded(text), Diagnostics() as diagnostics:
-        module = Module(text, context.folder)
+        module = Module(text, context.folder and folder_of(text, context.folder))
         context = replace(context, maps={name: temporary(name) for name in module.maps}, folder=module.main.folder)
         definitions = []
         for name, block in module.maps.items():

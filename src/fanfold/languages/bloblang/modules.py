@@ -41,6 +41,8 @@ class Module:
         if folder is None:
             raise flow_error("it may not import files", statement.span)
         path = os.path.normpath(os.path.join(folder, statement.path))
+        if not os.path.exists(path) and os.path.exists(statement.path):  # Benthos starts at the working directory.
+            path = os.path.normpath(statement.path)
         if path not in self._files:
             self._files[path] = None
             self._files[path] = self._read(_file_text(path, statement), os.path.dirname(path))

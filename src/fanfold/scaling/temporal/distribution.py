@@ -48,7 +48,7 @@ def check_distributable(prepared: PreparedJob) -> None:
     (pipeline,) = prepared.pipelines
     if pipeline.source.endless or pipeline.source.wants_results:
         raise _refusal("its input never ends", "give it a file with --input, or run several copies without --temporal")
-    if prepared.plan.intake is not None:
+    if prepared.plan.intakes:
         raise _refusal("its buffer gathers messages in groups, which live in one process")
     steps = entry_of(prepared.plan, pipeline.program.name).steps
     for node in Suspension(prepared.plan.routines).reached(steps, lambdas=True):

@@ -12,7 +12,7 @@ from fanfold.base.declarations import Example, Usage
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Settings
-from fanfold.base.sources import note_file
+from fanfold.base.sources import folder_of, note_file
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
 from fanfold.dialects.pipeline.steps import new_slot, per_message, removing
@@ -117,7 +117,7 @@ class JsonSchema(Settings, frozen=True, kw_only=True):
                 "a schema is read only from a file", self.span("schema_path"), "start the path with file://"
             )
         path = self.schema_path.removeprefix("file://")
-        path = path if os.path.exists(path) else os.path.join(folder, path)
+        path = path if os.path.exists(path) else os.path.join(folder_of(self.schema_path, folder), path)
         note_file(path)
         with open(path, encoding="utf-8-sig") as file:
             return file.read()
