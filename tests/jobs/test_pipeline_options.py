@@ -59,6 +59,13 @@ def test_a_retry_has_them_all_and_a_rotated_credential(run, space, service, fanf
     assert (headers["Authorization"], headers["X-Api-Key"]) == ("Bearer second-key", "hunter2")
 
 
+def test_a_retry_can_set_a_field_anew(run, space, service):
+    run()
+    space.is_fixed = True
+    assert space.retry("-s", f"{FIELD}.password=hunter3").returncode == 0
+    assert service.requests[-1].headers["X-Api-Key"] == "hunter3"
+
+
 @pytest.fixture
 def stopped(space, service, run):
     """Fifty refusals stop a run with its items pending. Gives its command."""

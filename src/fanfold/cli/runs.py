@@ -13,6 +13,7 @@ import msgspec
 from fanfold import runs
 from fanfold.base.durations import parse_seconds
 from fanfold.base.secrets import is_revealed
+from fanfold.cli.flow_options import set_option
 from fanfold.cli.report import print_log, say
 from fanfold.cli.reveal import reveal_option
 from fanfold.cli.running import breaker_option, run_to_exit, token_budget_option, workers_option
@@ -94,6 +95,7 @@ def resume(run: str, flow: str | None, workers: int | None, breaker: bool, token
 @click.option("--yes", is_flag=True, help="Repeat the effects that follow a gather.")
 @click.option("--fresh", is_flag=True, help="Make again the calls that had succeeded.")
 @click.option("--fresh-step", "fresh_steps", metavar="STEP", multiple=True, help="The same, for that step's calls.")
+@set_option
 @breaker_option
 @token_budget_option
 @watch_options

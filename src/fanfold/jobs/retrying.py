@@ -54,6 +54,8 @@ class RetryOptions(msgspec.Struct, frozen=True, kw_only=True):
     """Calls that had succeeded are made again."""
     fresh_steps: Collection[str] = ()
     """Likewise, for those of these steps."""
+    overrides: tuple[str, ...] = ()
+    """Fields to set for this retry, after those that the run has set."""
 
 
 def retry(
@@ -67,7 +69,7 @@ def retry(
     with _only_retry(path) as own_lock, reopened(path, beside_service=True) as (database, lock, state):
         request = msgspec.convert(state.request, Request)
         manifest, source = manifest_of(database), read_source(flow or state.flow)
-        request = replace(request, output=output or request.output, overrides=manifest.overrides)
+        request = replace(request, output=output or request.output, overrides=manifest.overrides + options.overrides)
         environment = environment_type(manifest.environment(present_wins=True).overrides)
         plan = request.plan(source, environment, input_replaced=True)
         if job_type is None:  # Temporal's workers have secrets of their own.
