@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from fanfold.connectors.python_calls import Outcome as Outcome
     from fanfold.connectors.python_calls import RetryAfter as RetryAfter
     from fanfold.connectors.python_calls import ServiceError as ServiceError
-    from fanfold.fanout import amap as amap
-    from fanfold.fanout import map as map
+    from fanfold.fanout.flows import PythonFlow as PythonFlow
+    from fanfold.fanout.flows import read as read
+    from fanfold.fanout.maps import amap as amap
+    from fanfold.fanout.maps import map as map
     from fanfold.flow import Flow
     from fanfold.loading import load, loads
     from fanfold.plugins.declaring import function as function
@@ -31,7 +33,8 @@ _HOMES = {
     **dict.fromkeys(("load", "loads"), "loading"),
     **dict.fromkeys(("Failure", "Message", "Result", "RunError"), "results"),
     **dict.fromkeys(("Outcome", "RetryAfter", "ServiceError"), "connectors.python_calls"),
-    **dict.fromkeys(("amap", "map"), "fanout"),
+    **dict.fromkeys(("amap", "map"), "fanout.maps"),
+    **dict.fromkeys(("PythonFlow", "read"), "fanout.flows"),
     **dict.fromkeys(("function", "input", "output", "step"), "plugins.declaring"),
 }
 

@@ -9,10 +9,11 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Iterator
 from contextlib import aclosing, suppress
+from math import inf
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from fanfold.runtime.ordered import Chunks
+from fanfold.runtime.ordered import Channel, Chunks
 
 T = TypeVar("T")
 
@@ -48,14 +49,14 @@ def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
 
 
-def _is_in_background() -> bool:
+def _is_on(loop: asyncio.AbstractEventLoop | None) -> bool:
     with suppress(RuntimeError):
-        return asyncio.get_running_loop() is _loops.get(os.getpid())
+        return asyncio.get_running_loop() is loop
     return False
 
 
 def _refuse_to_wait_for_itself() -> None:
-    if _is_in_background():
+    if _is_on(_loops.get(os.getpid())):
         raise RuntimeError("an async function that fanfold runs must await `amap`, `arun` or `astream`, and not block")
 
 
@@ -74,14 +75,20 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def iterate(
-    stream: Callable[[Chunks], AsyncGenerator[list[T]]], elements: Iterable[Any], size: int
+    stream: Callable[[Chunks], Channel[T]],
+    elements: Iterable[Any],
+    size: int,
+    *,
+    lookahead: int | None = None,
+    loop: asyncio.AbstractEventLoop | None = None,
 ) -> Generator[T, None, None]:
     """Runs a stream in the background, `size` elements at a time, while the elements are pulled in this thread.
 
-    However it is left, the stream is closed first.
+    No more than `lookahead` are pulled beyond the results that were given. However it is left, the stream is closed
+    first. It runs on the `loop` of another thread if one is named.
     """
     _refuse_to_wait_for_itself()
-    iterator, bridge = iter(elements), _Bridge(stream, 2 * size)
+    iterator, bridge = iter(elements), _Bridge(stream, 2 * size, lookahead or inf, loop or background_loop())
     stop = weakref.finalize(bridge, bridge.stop)  # Also at exit, for a generator that a variable still holds.
     try:
         while (chunk := bridge.next_chunk(iterator)) is not None:
@@ -93,8 +100,10 @@ def iterate(
 class _Bridge(Generic[T]):
     """Two bounded queues between the caller's thread and the loop. Each side wakes the other only if it has to."""
 
-    def __init__(self, stream: Callable[[Chunks], AsyncGenerator[list[T]]], room: int) -> None:
-        self._room, self._loop = room, background_loop()
+    def __init__(
+        self, stream: Callable[[Chunks], Channel[T]], room: int, most_owed: float, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self._room, self._most_owed, self._loop, self._process = room, most_owed, loop, os.getpid()
         self._inbox, self._outbox = deque[Any](), deque[list[T]]()
         self._changed, self._ended = threading.Event(), threading.Event()
         self._supplied, self._emptied = asyncio.Event(), asyncio.Event()
@@ -117,7 +126,7 @@ class _Bridge(Generic[T]):
                 if self._error is not None:
                     raise self._error
                 return None
-            if self._exhausted or len(self._inbox) >= self._room:
+            if self._exhausted or len(self._inbox) >= self._room or self._owed >= self._most_owed:
                 self._wait(None)
             elif self._owed == 1 and self._patient_until and (patience := self._patient_until - monotonic()) > 0:
                 self._wait(patience)
@@ -158,15 +167,15 @@ class _Bridge(Generic[T]):
             self._loop.call_soon_threadsafe(self._supplied.set)
 
     def stop(self) -> None:
-        if self._loop is not _loops.get(os.getpid()):
-            return  # This is a fork, and the work is its parent's.
+        if self._process != os.getpid() or self._loop.is_closed():
+            return  # In a fork, the work is its parent's.
         self._loop.call_soon_threadsafe(lambda: self._task.cancel())
-        if not _is_in_background():  # The garbage collector may close a generator in any thread.
+        if not _is_on(self._loop):  # The garbage collector may close a generator in any thread.
             self._ended.wait()
 
     # On the loop.
 
-    def _start(self, stream: Callable[[Chunks], AsyncGenerator[list[T]]]) -> None:
+    def _start(self, stream: Callable[[Chunks], Channel[T]]) -> None:
         self._task = self._loop.create_task(self._pump(stream(Chunks(self._chunks()))))
         self._task.add_done_callback(self._end)
 
@@ -176,7 +185,7 @@ class _Bridge(Generic[T]):
         self._ended.set()
         self._changed.set()
 
-    async def _pump(self, chunks: AsyncGenerator[list[T]]) -> None:
+    async def _pump(self, chunks: Channel[T]) -> None:
         async with aclosing(chunks):
             async for chunk in chunks:
                 self._outbox.append(chunk)

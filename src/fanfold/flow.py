@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Mapping
 from contextlib import aclosing, closing
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,7 +21,7 @@ from fanfold.runtime.program import Form
 from fanfold.runtime.session import RunOptions, Session, perform_directly
 
 if TYPE_CHECKING:
-    from fanfold.runtime.ordered import Elements
+    from fanfold.runtime.ordered import Channel, Elements
 
 Metadata = Mapping[str, Any] | None
 
@@ -75,9 +76,7 @@ class Flow:
         if self._program.needs_loop:
             from fanfold.background import iterate
 
-            with closing(
-                iterate(lambda chunks: self._stream(chunks, metadata), bodies, self._options.pool_size)
-            ) as records:
+            with closing(iterate(partial(self._stream, metadata), bodies, self._options.pool_size)) as records:
                 for messages in records:
                     yield from messages
             return
@@ -89,7 +88,7 @@ class Flow:
     async def astream(
         self, bodies: Iterable[Any] | AsyncIterable[Any], metadata: Metadata = None
     ) -> AsyncGenerator[Message]:
-        async with aclosing(self._stream(bodies, metadata)) as chunks:
+        async with aclosing(self._stream(metadata, bodies)) as chunks:
             async for chunk in chunks:
                 for message in chain.from_iterable(chunk):
                     yield message
@@ -147,20 +146,20 @@ class Flow:
             raise RunError(Failure.of(block.error), failures)
         return Result(messages or [Message(item, self.plan.bodies) for item in block.reply or ()], failures)
 
-    async def _stream(self, bodies: Elements, metadata: Metadata) -> AsyncGenerator[list[list[Message]]]:
+    def _stream(self, metadata: Metadata, bodies: Elements) -> Channel[list[Message]]:
         """The messages of each record, a few records at a time."""
-        from fanfold.runtime.ordered import in_order
+        from fanfold.runtime.ordered import Channel, in_order
 
-        session = self._loop_session()
-        driver = driver_for_caller(self._program, session)
-        chunks = in_order(lambda at, body: self._messages(driver, at, body, metadata), bodies, self._options.pool_size)
-        try:
-            async for chunk in chunks:
-                yield chunk
-            await session.finish()
-        finally:
-            await chunks.aclose()
-            await session.end_run()
+        async def produce(channel: Channel[list[Message]]) -> None:
+            session, size = self._loop_session(), self._options.pool_size
+            driver = driver_for_caller(self._program, session)
+            try:
+                await in_order(lambda at, body: self._messages(driver, at, body, metadata), bodies, size, channel)
+                await session.finish()
+            finally:
+                await session.end_run()
+
+        return Channel(produce, 2 * self._options.pool_size)
 
     async def _messages(self, driver: Driver, position: int, body: Any, metadata: Metadata) -> list[Message]:
         block, messages = await self._process(driver, position, body, metadata, last=False)

@@ -76,7 +76,7 @@ def _load(
         secrets=secrets or {},
         variables=variables or {},
     )
-    options = RunOptions(concurrency=concurrency, rate=rate, pass_failed=pass_failed)
+    options = RunOptions(concurrency=concurrency, rate=rate, pass_failed=pass_failed).with_room_for(plan.items_at_once)
     if mocks is None:
         return Flow(plan, options, clock)
     from fanfold.testing.mocks import Mocks

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.base.errors import ItemError
+from fanfold.base.secrets import mask
 from fanfold.formats.bad_values import bad_values_as_text
 from fanfold.formats.json import BodyFormat, copy_plain, parse_json
 from fanfold.runtime.items import Item
@@ -30,13 +31,23 @@ class Failure(Struct, frozen=True):
     """`file:line:column` in the flow."""
     item: Any = None
     """The item as it was when it was split."""
+    traceback: str | None = None
+    """The frames of the user's own Python, if that raised the error."""
 
     @classmethod
     def of(cls, error: ItemError) -> Failure:
         where = str(error.span) if error.span else None
         item = bad_values_as_text(first_part(error.lineage)[ELEMENT]) if error.lineage else None
         return cls(
-            index_path(error.lineage), error.step, str(error), error.kind, error.status, error.attempts, where, item
+            index_path(error.lineage),
+            error.step,
+            str(error),
+            error.kind,
+            error.status,
+            error.attempts,
+            where,
+            item,
+            error.traceback and mask(error.traceback),
         )
 
     def __str__(self) -> str:

@@ -16,7 +16,6 @@ from msgspec import Struct
 from fanfold.base.errors import Abort, UsageError
 from fanfold.base.masked_values import masked, masked_context, redacted
 from fanfold.base.secrets import mask
-from fanfold.formats.bad_values import bad_values_as_text
 from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import compact_json
 from fanfold.jobs.summary import Summary
@@ -76,6 +75,8 @@ class FailedItem(Struct, frozen=True, kw_only=True):
     """Of the flow that it failed in."""
     retried_by: str | None = None
     """The version that ran it again."""
+    traceback: str | None = None
+    """The frames of the user's own Python, if that raised the error."""
 
 
 def start(
@@ -231,6 +232,8 @@ def _read_now(path: str) -> Run:
 
 def failures(run: str, *, include_retried: bool = False, reveal: bool = False) -> Iterator[FailedItem]:
     """Secrets in them are masked, unless `reveal`."""
+    from fanfold.formats.python_values import as_shown
+
     wanted = "details NOT NULL AND (retried_by IS NULL OR ?)"
     query = f"SELECT details, context, version, retried_by FROM failures WHERE {wanted} ORDER BY id"
     with temporal.journal_so_far(folder.find_run(run)) as path, Database(path) as database:
@@ -239,9 +242,9 @@ def failures(run: str, *, include_retried: bool = False, reveal: bool = False) -
         for details, context, version, retried_by in database.rows(query, include_retried):
             if context != last:
                 stored = database.value("SELECT slots FROM contexts WHERE id = ?", context)
-                last, slots = context, bad_values_as_text(database.decode(stored)) if stored else {}
+                last, slots = context, as_shown(database.decode(stored)) if stored else {}
                 slots = slots if reveal else masked_context(slots, hidden)
-            fields = bad_values_as_text(database.decode(details))
+            fields = as_shown(database.decode(details))
             if fields.pop("is_hidden", False) and not reveal:
                 fields["item"] = redacted(fields["item"])
             error = fields.pop("unmasked", fields["error"])

@@ -11,7 +11,7 @@ from fanfold.base.errors import ItemError
 from fanfold.plan.build import attribute, call, element
 from fanfold.plan.nodes import BODY, Const, Drop, Effect, If, Policy, Set, Slot, Split
 from fanfold.runtime.fake_clock import FakeClock
-from fanfold.runtime.ordered import in_order
+from fanfold.runtime.ordered import Channel, in_order
 from fanfold.runtime.pool import WorkerPool, slot_released
 
 schedules = st.lists(st.tuples(st.integers(0, 6), st.sampled_from(["ok", "ok", "fail", "drop"])), max_size=12)
@@ -160,7 +160,7 @@ def test_a_slow_consumer_slows_the_input():
         return number
 
     async def main():
-        lots = in_order(work, endless(), 8)
+        lots = Channel(lambda channel: in_order(work, endless(), 8, channel), 16)
         first = await anext(lots)
         for _ in range(200):
             await asyncio.sleep(0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from fanfold.base.secrets import mask
 from fanfold.base.spans import Span
@@ -35,6 +35,12 @@ class ItemError(Exception):
     """Its item is an element of a split that holds a value which could not be read, so no step has run on it."""
     ends_record: bool = False
     """No handler may catch it, and it ends every enclosing split."""
+    contained_by: Literal["split", "boundary"] | None = None
+    """What kept it from failing its whole record: a split that went on without its item, or an `ErrorBoundary`."""
+    raised: Exception | None = None
+    """What the user's own Python raised."""
+    traceback: str | None = None
+    """The frames of that exception, without ours."""
 
     def __init__(self, message: str, *, kind: str = "expression", status: int | None = None) -> None:
         super().__init__(message)

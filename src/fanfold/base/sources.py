@@ -20,6 +20,9 @@ from fanfold.base.located_yaml import read_yaml
 from fanfold.base.secrets import Secret, is_known, keep, keep_variable, keep_written_credentials
 from fanfold.base.spans import SourceText, Span, Text
 
+NO_FILE = "<session>.py"
+"""Stands for the file of a Python flow that was made in a notebook or at a prompt."""
+
 
 class Reads:
     """What the loading of one flow has read."""
@@ -29,6 +32,8 @@ class Reads:
         """The text of each file that is a part of the flow, by its absolute path."""
         self.files: list[tuple[str, Span | None]] = []
         """The other files that it depends on, each with the place that names it."""
+        self.modules: set[str] = set()
+        """The files of the user's own Python modules that are imported."""
         self.packages: dict[str, str] = {}
         """The version of each installed package that supplies a plug-in."""
         self.variables: dict[str, list[Span]] = {}
@@ -115,6 +120,10 @@ def note_file(path: str, span: Span | None = None) -> None:
     current_reads().files.append((os.path.abspath(path), span))
 
 
+def note_module(path: str) -> None:
+    current_reads().modules.add(path)
+
+
 def note_variable(name: str, span: Span) -> None:
     current_reads().variables.setdefault(str(name), []).append(span)
 
@@ -134,10 +143,19 @@ def read_source(path: str | os.PathLike[str], named_at: Span | None = None) -> S
     return note_source(peek_source(path, named_at))
 
 
+def python_flow_named(path: str) -> tuple[str, str | None] | None:
+    """Gives the file and the name in `FILE.py:NAME` or `FILE.py`, and None for any other path."""
+    file, _, name = path.rpartition(":")
+    return (file, name) if file.endswith(".py") else (path, None) if path.endswith(".py") else None
+
+
 def peek_source(path: str | os.PathLike[str], named_at: Span | None = None) -> SourceText:
     """Reads a file that the run does not depend on: one of secrets, or one that may turn out not to be needed."""
+    file_name, _ = python_flow_named(os.fspath(path)) or (path, None)
+    if os.path.basename(file_name) == NO_FILE:
+        return SourceText(os.fspath(path), "")
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with open(file_name, encoding="utf-8-sig") as file:
             text = file.read(limits.FLOW_FILE_BYTES + 1)
     except OSError as error:
         raise flow_error(f"cannot read {path}: {error.strerror}", named_at) from None

@@ -36,6 +36,8 @@ class Traits(Struct, frozen=True):
     """Given an object (or a `LazyObject`) first, it gives an array with an element for each entry, without looking."""
     measures: bool = False
     """It asks only for the length of its first argument, which may be a `LazyArray`."""
+    omits: bool = False
+    """`f(value, path, is_used)` leaves out the array at that path. Unless it `is_used`, nobody reads the rest."""
     carries: bool = False
     """It packs its first argument into an object of ours, or unpacks it: fields read later are that value's."""
     falls_back: bool = False
@@ -46,10 +48,12 @@ class Traits(Struct, frozen=True):
     """It draws from `functions.randomness`, which a journalled run seeds for each item and step."""
     awaits: bool = False
     """A coroutine function that waits only for what its arguments hold, such as an async stream."""
+    waits: bool = False
+    """A coroutine function that needs the event loop, but has no effect that the journal should know of."""
     in_process: bool = False
     """The function of an `Effect` that only keeps state in the process, so that mocks and dry runs let it run."""
     foreign: bool = False
-    """The user's own code, which may keep state or have effects for all that we know."""
+    """It runs the user's own code, which may take long."""
     parses: bool = False
     """Given bytes first, it does what it would do given the JSON value that they hold."""
     lenient: Callable[..., Any] | None = None
@@ -93,6 +97,10 @@ def measures(function: FunctionT) -> FunctionT:
     return _declare(function, pure=True, measures=True)
 
 
+def omits(function: FunctionT) -> FunctionT:
+    return _declare(function, omits=True)
+
+
 def carries(function: FunctionT) -> FunctionT:
     return _declare(function, carries=True)
 
@@ -115,6 +123,10 @@ def foreign(function: FunctionT) -> FunctionT:
 
 def awaits(function: FunctionT) -> FunctionT:
     return _declare(function, pure=False, awaits=True)
+
+
+def waits(function: FunctionT) -> FunctionT:
+    return _declare(function, pure=False, awaits=True, waits=True)
 
 
 def in_process(function: FunctionT) -> FunctionT:

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from fanfold.base.diagnostics import FlowError, excerpt
-from fanfold.base.errors import ItemError
+from fanfold.base.diagnostics import FlowError
 from fanfold.base.secrets import mask
-from fanfold.formats.json import shown_json
+from fanfold.jobs.reporting import CAUSES_SHOWN, conclusion, describe_cause, describe_sample
 from fanfold.jobs.summary import Summary
-from fanfold.runtime.lineage import element_to_show, index_path
 from fanfold.runtime.log import Severity, with_fields
 from fanfold.runtime.tally import Cause
 from fanfold.watching.bar import print_line
 
 LEVELS = get_args(Severity)
-_CAUSES_SHOWN = 10
-_SAMPLE_WIDTH = 160
 
 
 class LogSettings(Struct):
@@ -78,15 +73,15 @@ def _masked(value: Any) -> Any:
 def print_cause(cause: Cause) -> None:
     error = cause.samples[0]
     fields = {"count": cause.count, "step": error.step, "location": error.span, "error": error}
-    samples = [_describe_sample(sample, error).strip() for sample in cause.samples]
-    report("error", _describe_cause(cause), "items failed", fields | {"samples": samples})
+    samples = [describe_sample(sample, error).strip() for sample in cause.samples]
+    report("error", describe_cause(cause), "items failed", fields | {"samples": samples})
 
 
 def print_failures(summary: Summary) -> None:
     causes = sorted(summary.causes, key=lambda cause: -cause.count)
-    for cause in causes[:_CAUSES_SHOWN]:
+    for cause in causes[:CAUSES_SHOWN]:
         print_cause(cause)
-    if rest := sum(cause.count for cause in causes[_CAUSES_SHOWN:]):
+    if rest := sum(cause.count for cause in causes[CAUSES_SHOWN:]):
         report("error", f"{rest:,} more failed for other causes", "more items failed", {"count": rest})
     if summary.status == "failed" and summary.reason is not None:
         print_log("error", str(summary.reason), {})
@@ -101,55 +96,4 @@ def print_summary(summary: Summary) -> None:
     )
     if summary.tokens:
         fields |= {f"tokens_{name}": count for name, count in asdict(summary.tokens).items()}
-    report("info" if summary.status == "succeeded" else "error", "\n".join(_conclusion(summary)), "run ended", fields)
-
-
-def _conclusion(summary: Summary) -> Iterator[str]:
-    counts = summary.counts
-    yield (
-        f"{summary.status.replace('_', ' ')} in {summary.seconds:.2f} s: {counts.read:,} read = "
-        f"{counts.succeeded:,} succeeded + {counts.failed:,} failed + {counts.dropped:,} dropped + "
-        f"{counts.pending:,} pending"
-    )
-    if summary.tokens:
-        yield f"tokens: {summary.tokens}"
-    if summary.answered:
-        calls = f"{summary.answered:,} call{'s' * (summary.answered != 1)}"
-        yield f"{calls} that had succeeded came from the record; --fresh makes such calls again"
-    if summary.run and summary.resumable and (counts.read or summary.status != "failed"):
-        yield f"to carry on: fanfold runs resume {summary.run}"
-    elif summary.run and counts.failed > summary.refused:
-        yield f"to list the failures: fanfold runs failures {summary.run}"
-        yield f"to run them again:    fanfold runs retry {summary.run}"
-
-
-def _describe_cause(cause: Cause) -> str:
-    error = cause.samples[0]
-    step = f" in step {error.step}" if error.step else ""
-    lines = [f"{f'{error.span}: ' if error.span else ''}{cause.count:,} failed{step}: {error}"]
-    if error.span:
-        lines.append(excerpt(error.span))
-    lines += [_describe_sample(sample, error) for sample in cause.samples]
-    return "\n".join(lines)
-
-
-def _describe_sample(error: ItemError, first: ItemError) -> str:
-    record, *ordinals = index_path(error.lineage) or (None,)
-    where = (
-        "" if record is None else f"record {record}" + (f", item {'.'.join(map(str, ordinals))}" if ordinals else "")
-    )
-    cause = f" ({error})" if error.message != first.message else ""
-    return f"  {where}: {_preview(element_to_show(error.lineage)) if error.lineage else ''}{cause}"
-
-
-def _preview(item: Any) -> str:
-    if isinstance(item, dict):  # A streamed document must not be read again for this.
-        item = {
-            key: "..." if isinstance(value, dict) or hasattr(value, "chunks") else value for key, value in item.items()
-        }
-    try:
-        text = (item[:10_000] if isinstance(item, bytes) else shown_json(item)).decode(errors="replace")
-    except (TypeError, ValueError, RecursionError):
-        text = type(item).__name__
-    text = "".join(character if character.isprintable() else " " for character in mask(text)[: _SAMPLE_WIDTH + 1])
-    return text if len(text) <= _SAMPLE_WIDTH else text[:_SAMPLE_WIDTH] + "..."
+    report("info" if summary.status == "succeeded" else "error", "\n".join(conclusion(summary)), "run ended", fields)

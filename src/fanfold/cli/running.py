@@ -19,6 +19,7 @@ from fanfold.cli.watcher import Watcher
 from fanfold.connectors.files import OutputClosed
 from fanfold.jobs.job import Job
 from fanfold.jobs.summary import Summary
+from fanfold.journal.state import PYTHON
 from fanfold.runtime.log import send_logs_to
 
 _OPEN_FILES = 10_240
@@ -77,7 +78,8 @@ def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None, brea
     job = prepare()
     if not breaker:  # A resume or a retry has the options that its run began with.
         job.session.options = replace(job.session.options, breaker=False)
-    if workers != 1 and (workers or _input_bytes(job) >= _SMALL_INPUT_BYTES):
+    has_users_code = job.prepared.plan.dialect == PYTHON or "fanfold.plugins.plugin" in sys.modules
+    if workers != 1 and (workers or has_users_code or _input_bytes(job) >= _SMALL_INPUT_BYTES):
         from fanfold.scaling import cores
 
         cores.spread(job, workers)

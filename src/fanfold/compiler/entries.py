@@ -68,7 +68,8 @@ def _each_record(records: str, steps: Steps, out: Emitter) -> Iterator[ItemLoop]
         with _guarded(lineage, descendants, out), out.child_scope(steps, given) as scope:
             scope.lineage, scope.descendants = lineage, descendants
             yield this_item
-            out.replace_if_split()
+            if not any(isinstance(step, Expand) for step in steps):  # Otherwise the record never reaches the output.
+                out.replace_if_split()
 
 
 @contextmanager

@@ -37,6 +37,8 @@ class PathReader:
         self.read: dict[FieldPath, Span | None] = {}
         self.looked_into: set[FieldPath] = set()
         self.measured: set[FieldPath] = set()
+        self.reads_rest = False
+        """The flow uses all of the record that lies beside the array that it splits."""
         self.selected: set[FieldPath] = set()
         self.optional: set[FieldPath] = set()
         """Paths that some condition or fallback deals with."""
@@ -93,7 +95,7 @@ class PathReader:
             if isinstance(step, Rebatch):
                 before = steps[:position]
                 counted = not any(map(is_batch_step, before)) and not any(type(n) is nodes.Drop for n in walk(before))
-                if step.cuts_every and counted:
+                if step.cuts_every and (counted or step.may_cut_short):
                     self.multiple = step.cuts_every
                 else:
                     self.barrier = step
@@ -128,7 +130,7 @@ class PathReader:
                     self._either(node.then, node.otherwise)
             case nodes.Try():
                 self._try(node)
-            case nodes.Deadline():
+            case nodes.Deadline() | nodes.ErrorBoundary():
                 self._steps(node.steps)
             case nodes.Fork():
                 self._steps(tuple(step for branch in node.branches for step in branch.steps))
@@ -254,6 +256,9 @@ class PathReader:
         arguments, traits = [self._value(argument) for argument in node.arguments], traits_of(node.function)
         self.span = node.span or self.span
         if node.function is identical or node.function is distinct:
+            return _NOTHING
+        if traits.omits and arguments[0] == {()}:
+            self.reads_rest |= isinstance(is_used := node.arguments[2], nodes.Const) and is_used.value
             return _NOTHING
         if traits.falls_back:
             self.optional |= arguments[0]

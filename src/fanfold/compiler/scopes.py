@@ -12,7 +12,7 @@ from fanfold.base.spans import Span
 from fanfold.compiler.suspension import Suspension
 from fanfold.compiler.writer import Value, Writer
 from fanfold.plan.build import is_temporary
-from fanfold.plan.nodes import BLOCK, BODY, LINEAGE, Expand, Invoke, Node, Split
+from fanfold.plan.nodes import BLOCK, BODY, DESCENDANTS, LINEAGE, Expand, Invoke, Node, Split
 from fanfold.plan.walk import slots_set, walk
 from fanfold.runtime.clock import check_time
 from fanfold.runtime.lineage import Site, leaves
@@ -74,6 +74,8 @@ class Emitter(Writer):
     def slot(self, name: str) -> Value:
         if name == LINEAGE:
             return Value(self.scope.lineage)
+        if name == DESCENDANTS:
+            return Value(self.scope.descendants)
         variable = self.scope.variables.get(name)
         return self.variable(variable) if variable else self.constant(None)
 

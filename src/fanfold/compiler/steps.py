@@ -88,6 +88,24 @@ def handling(slot: str | None, out: Emitter, *, boundary: bool = False) -> Itera
         yield
 
 
+@emit_step.register(nodes.ErrorBoundary)
+def emit_error_boundary(node: nodes.ErrorBoundary, out: Emitter) -> None:
+    scope, outer = out.scope, out.scope.descendants
+    scope.descendants = "None"
+    descendants = scope.descendants = out.descendants_for(node.steps)
+    with out.indented("try:"):
+        emit_steps(node.steps, out)
+        if descendants != "None" and not node.is_split_later:
+            out.line(f"if {descendants}.exist: {out.block}.replace_item({scope.lineage}, {descendants})")
+    exception = out.fresh("exception")
+    with out.indented(f"except Exception as {exception}:"):
+        error = f"{out.name_for(locate)}({exception}, {scope.lineage})"
+        item = f"{out.name_for(Item)}(None, {out.slot(nodes.METADATA).code}, {error}, {scope.lineage})"
+        out.line(f"{out.block}.fail_item({item}, {descendants}, is_live={out.live})")
+        out.line(scope.end_item)
+    scope.descendants = outer
+
+
 @emit_step.register(nodes.Raise)
 def emit_raise(node: nodes.Raise, out: Emitter) -> None:
     with out.at(node.span):

@@ -86,4 +86,4 @@ def _yields(node: Node) -> bool:
 def _waits(node: Node) -> bool:
     if isinstance(node, Split):
         return bool(node.policy.interval) or (node.streams and node.policy.timeout is not None)
-    return isinstance(node, Effect | Wait)
+    return isinstance(node, Effect | Wait) or (isinstance(node, Call) and traits_of(node.function).waits)

@@ -130,13 +130,14 @@ class BatchingSource(Combined):
     A cursor is passed on only where no batch is open. A resume reads from there and skips what is committed.
     """
 
-    def __init__(self, source: Source, policy: BatchPolicy) -> None:
+    def __init__(self, source: Source, policy: BatchPolicy, streams: bool = False) -> None:
+        """If it `streams`, a huge document is a batch by itself. Otherwise it is held whole, as any record is."""
         super().__init__(source)
-        self._policy, self.needs_loop = policy, True
+        self._policy, self._streams, self.needs_loop = policy, streams, True
         self._error: BaseException | None = None
 
     async def run(self, feed: Feed, cursor: Any) -> None:
-        batching = _BatchingFeed(feed, self._policy, self._give_up)
+        batching = _BatchingFeed(feed, self._policy, self._give_up, self._streams)
         try:
             try:
                 await self.sources[0].run(batching, cursor)
@@ -173,17 +174,20 @@ class _Block:
 
 
 class _BatchingFeed(MappedFeed):
-    def __init__(self, feed: Feed, policy: BatchPolicy, on_error: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self, feed: Feed, policy: BatchPolicy, on_error: Callable[[BaseException], None], streams: bool
+    ) -> None:
         super().__init__(feed)
+        self._streams = streams
         self.batcher = Batcher(policy, feed.session.clock, self._send, on_error)
         feed.session.batches.add(self.batcher)
 
     @property
     def streamed_paths(self) -> StreamedPaths:
-        return StreamedPaths()  # A record in a batch is held whole.
+        return self.feed.streamed_paths if self._streams else StreamedPaths()
 
     async def push(self, records: Records) -> None:
-        if records.error is not None or not records.bodies:
+        if records.error is not None or records.lazy or not records.bodies:
             await self.batcher.flush()
             await self.feed.push(records)
             return

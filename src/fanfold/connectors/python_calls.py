@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from asyncio import CancelledError, current_task
-from collections.abc import Callable
+from asyncio import AbstractEventLoop, CancelledError, current_task, get_running_loop
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 from math import inf
-from traceback import walk_tb
 from typing import Any, Generic, TypedDict, TypeVar, cast
 
 from msgspec import Struct
@@ -15,7 +15,6 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.base.durations import parse_seconds
 from fanfold.base.errors import ItemError
-from fanfold.base.secrets import keep_environment
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.clock import DeadlinePassed, deadline
 from fanfold.runtime.effects import Call
@@ -111,18 +110,18 @@ class CallPolicy(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.concurrency is not None:
-            _require("concurrency", self.concurrency, int, positive=True)
-        _require("retries", self.retries, int, positive=False)
-        _require("backoff", self.backoff, float, positive=False)
+            require_number("concurrency", self.concurrency, int, positive=True)
+        require_number("retries", self.retries, int, positive=False)
+        require_number("backoff", self.backoff, float, positive=False)
         for name in ("rate", "timeout"):
             if getattr(self, name) is not None:
-                _require(name, getattr(self, name), float, positive=True)
+                require_number(name, getattr(self, name), float, positive=True)
         kinds = self.retry_on if isinstance(self.retry_on, tuple) else (self.retry_on,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
             raise ValueError(f"`retry_on` must be an exception class or a tuple of them, not {self.retry_on!r}")
 
 
-def _require(name: str, value: Any, kind: Any, *, positive: bool) -> None:
+def require_number(name: str, value: Any, kind: Any, *, positive: bool) -> None:
     if not isinstance(value, int | kind) or not 0 <= value < inf or (positive and not value):
         number, bound = "a whole number" if kind is int else "a number", "above 0" if positive else "of at least 0"
         raise ValueError(f"`{name}` must be {number} {bound}, not {value!r}")
@@ -132,36 +131,36 @@ def is_async(function: Callable[..., Any]) -> bool:
     return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
 
 
-def described(error: BaseException) -> str:
-    keep_environment()  # The error may quote any variable.
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+class CallScope(Struct, frozen=True):
+    """Where the call that is under way was made, so that the maps inside all such calls can share their limits."""
+
+    session: Session
+    loop: AbstractEventLoop
 
 
-def last_line_in(file: str | None, error: BaseException) -> int | None:
-    """The last line of that file that the error came through."""
-    lines = [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
-    return lines[-1] if lines else None
-
-
-def as_item_error(error: Exception, attempts: int = 1) -> ItemError:
-    if not isinstance(error, ItemError):
-        cause, error = error, ItemError(described(error), kind="timeout" if type(error) is TimeoutError else "target")
-        error.__cause__ = cause
-    error.attempts = attempts
-    return error
+CALL_SCOPE: ContextVar[CallScope | None] = ContextVar("call_scope", default=None)
 
 
 class PythonCaller:
     """The calls of one function in one session, which share a cap, a rate and a pause."""
 
     def __init__(
-        self, session: Session, function: Callable[[Any], Any], policy: CallPolicy, *, name: str, on_loop: bool
+        self,
+        session: Session,
+        function: Callable[[Any], Any],
+        policy: CallPolicy,
+        *,
+        name: str,
+        on_loop: bool,
+        shares: Hashable = None,
     ) -> None:
-        """Unless `on_loop`, the function blocks, and runs in a thread."""
+        """Unless `on_loop`, the function blocks, and runs in a thread. Callers with equal `shares` have one limit."""
         self._session, self._policy, self._function = session, policy, function
         limiters = limiters_of(session)
-        self._limiter = ServiceLimiter(limiters, f"`{name}`", policy.concurrency, policy.rate)
-        limiters[f"python:{id(self)}"] = self._limiter
+        limiter = partial(ServiceLimiter, limiters, f"`{name}`", policy.concurrency, policy.rate)
+        self._limiter = session.resource((ServiceLimiter, shares or self), limiter)
+        limiters[f"python:{id(self._limiter)}"] = self._limiter
+        self._scope = CallScope(session, get_running_loop())
         backoff = Backoff(policy.backoff, longest=30)
         self._retries = RetryPolicy(
             retries=policy.retries, backoff=backoff, on=self._is_retried, pauses=limits.MOST_PAUSES
@@ -199,6 +198,7 @@ class PythonCaller:
         limiter = self._limiter
         if not limiter.try_enter():
             await limiter.enter()
+        CALL_SCOPE.set(self._scope)
         try:
             untimed = timeout is None and self._policy.timeout is None
             return await (self._start(item) if untimed else self._in_time(item, timeout))

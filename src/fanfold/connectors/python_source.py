@@ -10,7 +10,7 @@ from typing import Any
 
 from fanfold.base.errors import Abort, Interrupted, ItemError
 from fanfold.connectors.files.opening import aside
-from fanfold.connectors.python_calls import described
+from fanfold.connectors.python_errors import described
 from fanfold.connectors.threads import Threads
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
 

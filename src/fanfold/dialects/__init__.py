@@ -1,4 +1,4 @@
-"""Recognises a flow's dialect (Helix, pipeline or Tracecat), and has that dialect lower the YAML to a plan.
+"""Recognises a flow's dialect (Helix, pipeline, Tracecat or Python), and has that dialect lower it to a plan.
 
 A dialect is imported only for a flow that is written in it.
 """
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from fanfold.base.diagnostics import FlowError, flow_error, suggestion, unknown
 from fanfold.base.located_yaml import read_yaml
-from fanfold.base.sources import current_reads, recording
+from fanfold.base.sources import current_reads, python_flow_named, recording
 from fanfold.base.spans import SourceText
 from fanfold.dialects.options import LoadOptions
 from fanfold.plan.flow import Plan
@@ -74,6 +74,8 @@ def _dialect_of(source: SourceText, options: LoadOptions) -> str:
 
 
 def recognise(source: SourceText) -> str:
+    if python_flow_named(source.name):
+        return "python"
     try:
         document = read_yaml(source)
     except FlowError:

@@ -8,11 +8,14 @@ from typing import Any
 import msgspec
 
 from fanfold.base.errors import Abort
-from fanfold.connectors.python_calls import Outcome, as_item_error, described, last_line_in
+from fanfold.connectors.python_calls import Outcome
+from fanfold.connectors.python_errors import as_item_error, described, last_line_in
+from fanfold.formats.python_values import NotStorable, as_plain, digest, restored
 from fanfold.journal.calls import GROUP_SECONDS, GROUP_SIZE
 from fanfold.journal.maps import MapLog
-from fanfold.journal.python_values import NotStorable, as_plain, digest, restored
+from fanfold.plugins.mutation import version_of
 from fanfold.runtime.clock import Clock, Timer
+from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts
 
 
@@ -23,6 +26,7 @@ class Recording:
         self, name: str, function: Any, key: Callable[[Any], object] | None, counts: Counts, clock: Clock
     ) -> None:
         self._log, self._key, self._counts, self._clock = MapLog(name, counts), key, counts, clock
+        self._name, self._has_changed = name, self._log.note_function(version_of(function))
         self._step = getattr(function, "__name__", None)
         self._file = getattr(getattr(function, "__code__", None), "co_filename", None)
         self._timer: Timer | None = None
@@ -77,6 +81,10 @@ class Recording:
         """A result whose class has changed since is computed again."""
         if (found := self._log.recall(identity)) is None:
             return None
+        if self._has_changed:
+            self._has_changed, forget = False, f"use another name or `fanfold runs prune {self._log.id}`"
+            problem = f"the function has changed since the journal `{self._name}` stored the results that it now gives"
+            log("warning", f"{problem}; to compute them afresh, {forget}")
         try:
             return Outcome(index, item, restored(found[1]), None, 0)
         except (ValueError, TypeError):

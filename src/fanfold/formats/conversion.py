@@ -8,15 +8,16 @@ import msgspec
 
 from fanfold.base.exact_floats import ExactFloat
 from fanfold.formats.json import plain_value
+from fanfold.formats.library_values import from_builtin
 
 
 def convert(value: Any, annotation: Any, *, strict: bool) -> Any:
     """As `msgspec.convert`, which by itself refuses an ExactFloat where a number is wanted."""
     try:
-        return msgspec.convert(value, annotation, strict=strict)
+        return msgspec.convert(value, annotation, strict=strict, dec_hook=from_builtin)
     except msgspec.ValidationError:
         rounded = msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=plain_value)
-        return _with_digits(msgspec.convert(rounded, annotation, strict=strict), value)
+        return _with_digits(msgspec.convert(rounded, annotation, strict=strict, dec_hook=from_builtin), value)
 
 
 def _with_digits(converted: Any, original: Any) -> Any:

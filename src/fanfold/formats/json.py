@@ -136,6 +136,22 @@ def _plain(value: Any) -> Any:
         return msgspec.Raw(value.text)
     if hasattr(value, "__json__"):
         return value.__json__()
+    return _users_value(value)
+
+
+def _users_value(value: Any) -> Any:
+    from collections import deque
+    from collections.abc import Mapping, MappingView
+    from os import PathLike
+
+    from fanfold.formats.library_values import as_builtin
+
+    if (converted := as_builtin(value)) is not NotImplemented:
+        return converted
+    if isinstance(value, str | PathLike) or type(value).__module__ == "ipaddress":
+        return str(value)
+    if isinstance(value, deque | range | MappingView | Mapping):
+        return dict(value) if isinstance(value, Mapping) else list(value)  # type: ignore[arg-type]
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 

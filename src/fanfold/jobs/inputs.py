@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -20,19 +20,19 @@ from fanfold.runtime.ports import Combined, Source
 
 _STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
 
-S = TypeVar("S", bound=Source)
+S = TypeVar("S")
 FileId = tuple[int, int]
 """A file's device and inode, which are the same under any of its names."""
 
 
 def snapshot_inputs(sources: Iterable[Source]) -> list[Any]:
     """Gives plain data for the journal, from which `restore_inputs` makes the sources read the same again."""
-    return [source.snapshot() for source in _file_sources(sources)]
+    return [source.snapshot() for source in _with_snapshots(sources)]
 
 
 def restore_inputs(sources: Iterable[Source], snapshots: Sequence[Any]) -> None:
     """Raises UsageError if an input has changed. It must come before anything else is asked of the sources."""
-    readers = list(_file_sources(sources))
+    readers = _with_snapshots(sources)
     if len(readers) != len(snapshots):
         raise UsageError("the flow has other inputs than the run began with, so it cannot be resumed")
     for source, snapshot in zip(readers, snapshots, strict=True):
@@ -106,6 +106,10 @@ def _id_of(file: str | int) -> FileId | None:
 
 def _file_sources(sources: Iterable[Source]) -> Iterator[files.FileSource]:
     return _sources_of(files.FileSource, sources)
+
+
+def _with_snapshots(sources: Iterable[Source]) -> list[Any]:
+    return [source for source in _sources_of(object, sources) if hasattr(source, "snapshot")]
 
 
 def _sources_of(kind: type[S], sources: Iterable[Source]) -> Iterator[S]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
 from fanfold.jobs.connecting import connect_steps
-from fanfold.jobs.preparing import PreparedJob
+from fanfold.jobs.preparing import Pipeline, PreparedJob
 from fanfold.jobs.summary import Summary
 from fanfold.runtime.clock import run_without_loop
 from fanfold.runtime.committer import Committer
@@ -18,6 +19,9 @@ from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.session import Session
 from fanfold.runtime.tally import FailureLimit, Status, Tally
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Task
 
 DEFAULT_MAX_FAILURES = 100_000
 _DRAIN_SECONDS = 30
@@ -31,7 +35,7 @@ class Job:
         self.prepared, self.pipelines, sources = prepared, list(prepared.pipelines), prepared.sources
         self.endless = any(source.endless for source in sources)
         self.needs_loop = len(sources) > 1 or any(pipeline.needs_loop for pipeline in self.pipelines)
-        self.session = Session(prepared.request.options)
+        self.session = Session(prepared.request.options.with_room_for(prepared.plan.items_at_once))
         self.tally = self.session.tally = Tally(self._failure_limit(), self._stop_for)
         self.session.finite, self.session.endless = not self.endless, self.endless
         self.session.on_abort, self.session.why_not_ready = self._stop_for, self.why_not_ready
@@ -79,17 +83,41 @@ class Job:
                 self.session.stop()
 
     def run(self) -> Summary:
-        began = time.monotonic()
+        run = self._run_on_loop if self.needs_loop else lambda: run_without_loop(self._run())
+        return self._summary_of(run, time.monotonic())
+
+    async def arun(self) -> Summary:
+        """Runs it on the caller's event loop, which it must `require`. A cancellation stops it in good order first."""
+        import asyncio
+
+        began, main = time.monotonic(), self._start_on(asyncio.get_running_loop())
+        try:
+            await asyncio.wait([main])
+        except asyncio.CancelledError:
+            self.stop() if self.session.recorder.keeps_failures else main.cancel()
+            await asyncio.wait([main])
+            self._summary_of(partial(_result_of, main), began)
+            raise
+        return self._summary_of(partial(_result_of, main), began)
+
+    def require_loop(self) -> None:
+        """It will run on an event loop, even if nothing in its flow waits."""
+        self.needs_loop = True
+
+    def _summary_of(self, end: Callable[[], object], began: float) -> Summary:
         reason: BaseException | None = None
         try:
-            if self.needs_loop:
-                self._run_on_loop()
-            else:
-                run_without_loop(self._run())
+            end()
         except Interrupted as interruption:
             reason = self._abort or interruption
         except (Abort, ItemError, UsageError) as abort:
             reason = abort
+        except KeyboardInterrupt:  # The library installs no signal handler.
+            self._summarise(Interrupted(), began)
+            raise
+        return self._summarise(reason, began)
+
+    def _summarise(self, reason: BaseException | None, began: float) -> Summary:
         causes, seconds = [cause for cause in self.tally.causes.values() if cause.count], time.monotonic() - began
         counts = self.tally.current(stopped=True)
         summary = Summary(self._status(reason), counts, causes, seconds, reason, refused=self.tally.refused)
@@ -129,10 +157,13 @@ class Job:
     async def _before_input(self) -> None:
         return
 
+    def _committer(self, pipeline: Pipeline) -> Committer:
+        return Committer(pipeline.sink, self.session, keep_results=pipeline.source.wants_results)
+
     async def _drive(self) -> None:
         runs = []
         for pipeline in self.pipelines:
-            committer = Committer(pipeline.sink, self.session, keep_results=pipeline.source.wants_results)
+            committer = self._committer(pipeline)
             runs.append(Driver(pipeline.program, committer, self.session).run(pipeline.source, on_loop=self.needs_loop))
         if len(runs) == 1:
             await runs[0]
@@ -147,15 +178,18 @@ class Job:
         from fanfold.background import new_event_loop
 
         loop = new_event_loop()
-        main = loop.create_task(self._run())
-        self._stop = lambda: loop.is_closed() or loop.call_soon_threadsafe(self._wind_down, main)
         try:
-            loop.run_until_complete(main)
+            loop.run_until_complete(self._start_on(loop))
         except asyncio.CancelledError:
             raise Interrupted from None
         finally:
             loop.run_until_complete(loop.shutdown_asyncgens())
             loop.close()
+
+    def _start_on(self, loop: AbstractEventLoop) -> Task[None]:
+        main = loop.create_task(self._run())
+        self._stop = lambda: loop.is_closed() or loop.call_soon_threadsafe(self._wind_down, main)
+        return main
 
     def _wind_down(self, main: Any) -> None:
         """A server or a consumer finishes what it has taken. Any other run only lets its open calls end."""
@@ -164,3 +198,9 @@ class Job:
             pipeline.source.stop()
         self.session.clock.call_later(grace, self.session.stop) if grace else self.session.stop()
         self.session.clock.call_later(grace + self.session.open_calls_grace, main.cancel)
+
+
+def _result_of(main: Task[None]) -> None:
+    if main.cancelled():
+        raise Interrupted
+    main.result()

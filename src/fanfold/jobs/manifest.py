@@ -87,6 +87,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """What makes the plan: the absolute path of a file."""
     files: dict[str, str] = {}
     """A digest of each file, the flow included, by its absolute path. It is empty for one that could not be read."""
+    modules: dict[str, str] = {}
+    """Likewise for the user's own Python modules. A script may import more of them than loading its flow does."""
     packages: dict[str, str] = {}
     """The version of each installed package that supplies a plug-in."""
     variables: dict[str, str | None] = {}
@@ -113,6 +115,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return cls(
             flow=os.path.abspath(source.name),
             files=_digests(source, environment.reads),
+            modules={path: _digest_of_file(path) for path in sorted(environment.reads.modules)},
             packages=environment.reads.packages,
             variables={name: value for name, value in used.items() if name not in private},
             hashes={name: _hash(key, name, value) for name, value in hashed.items()},
@@ -166,6 +169,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
                 yield f"the variable {name}"
         for path in _differing(self.files, _digests(source, environment.reads)):
             yield f"the flow {path}" if path == self.flow else f"the file {path}"
+        yield from (f"the file {path}" for path, digest in self.modules.items() if _digest_of_file(path) != digest)
         for name in _differing(self.packages, environment.reads.packages):
             yield f"the plug-in package {name} (it was {self.packages.get(name, 'not used')})"
 

@@ -19,6 +19,7 @@ from fanfold.formats.json import parse_json
 from fanfold.jobs import inputs
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.request import Request
+from fanfold.journal.state import PYTHON
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Expr
 from fanfold.runtime.log import log
@@ -125,7 +126,8 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
         raise UsageError("--watch takes files; leave out --data, --listen and --schedule")
     named = [entry for entry in plan.entries if request.workflow in (None, entry.name)]
     if request.replaces_input:
-        return [replace(named[0], concurrency=None)]  # These records share the run's worker pool.
+        # These records share the run's worker pool. A Python flow sets a limit only for batches of records.
+        return [named[0] if plan.dialect == PYTHON else replace(named[0], concurrency=None)]
     if triggered := [entry for entry in named if entry.source is not None]:
         return triggered
     raise UsageError("this flow has no input of its own; give it one with --input FILE or --data JSON")

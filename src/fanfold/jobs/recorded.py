@@ -31,16 +31,21 @@ class RecordedJob(Job):
         super().__init__(prepared)
         self.recorder, recorder.describe_flow = recorder, self._describe_flow
         self.session.resource(Reads, lambda: prepared.environment.reads)
-        replayable = recorder.state.is_watching or all(each.resumable and not each.endless for each in prepared.sources)
-        recorder.serve(
-            self.session,
-            replayable=replayable,
-            concurrent=self.needs_loop,
-            sends_keys=prepared.request.idempotency_keys,
-        )
+        self._attach_recorder()
         for name, shared in prepared.shared.items():
             if isinstance(shared, State):
                 recorder.attach_shared(prepared.plan.entries[0].name, name, shared)
+
+    def _attach_recorder(self) -> None:
+        is_finite = all(source.resumable and not source.endless for source in self.prepared.sources)
+        replayable = self.recorder.state.is_watching or is_finite
+        sends_keys = self.prepared.request.idempotency_keys
+        self.recorder.serve(self.session, replayable=replayable, concurrent=self.needs_loop, sends_keys=sends_keys)
+
+    def require_loop(self) -> None:
+        if not self.needs_loop:
+            super().require_loop()
+            self._attach_recorder()
 
     def take_over(self) -> None:
         """Puts on record that this job is the run's now."""
@@ -154,5 +159,5 @@ def _first_state(prepared: PreparedJob, path: str) -> RunState:
         endless=all(source.endless for source in prepared.sources) and not prepared.request.watch,
     )
     if not state.endless and not all(source.resumable for source in prepared.sources):
-        state.unresumable = "its input was a pipe or a stream, which cannot be read again"
+        state.unresumable = "its input was a pipe, a stream or an iterator, which cannot be read again"
     return state

@@ -14,7 +14,7 @@ from fanfold.journal.database import Database
 from fanfold.journal.state import RunState
 from fanfold.journal.units import Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.plan.flow import Plan
-from fanfold.plan.nodes import Call, Effect, Invoke, Split, Steps
+from fanfold.plan.nodes import Call, Effect, Expand, Invoke, Rebatch, Split, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.retry_state import Resumption, SplitResumption
@@ -105,11 +105,11 @@ class _RepeatedEffects:
                 self.add(self._steps_in.get(name, ()), inner)
 
     def _effect_name(self, node: object) -> str | None:
-        """A line for a file is written through the block."""
+        """A line for a file is written through the block. The items of a later split or batch are written again."""
         if isinstance(node, Call) and node.function is BlockResult.append:
             span = next(part.span for part in node.arguments if isinstance(part, Call) and part.span)
             return self._plan.step_at(span)
-        return node.name if isinstance(node, Effect) else None
+        return node.name if isinstance(node, Effect | Expand | Rebatch) else None
 
 
 def _went_on(point: StoredPoint) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from fanfold.compiler.passes.continue_from import between
-from fanfold.compiler.passes.reenter import reenter
+from fanfold.compiler.passes.reenter import reenter, reenter_boundaries
 from fanfold.compiler.program import CompiledEntry, Compiler
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.journal.units import Merged, Restart, StoredPoint, StoredScope, Unit, Waiting
@@ -56,7 +56,7 @@ class RetryProgram:
         return Code(partial(self._run, Form(bodies_only=form.bodies_only)), suspends=True, source="")
 
     def _compile_segment(self, start: str | None, end: str | None) -> Any:
-        return self._compiler.evaluate(batch_function(between(self._entry.steps, start, end)))
+        return self._compiler.evaluate(batch_function(reenter_boundaries(between(self._entry.steps, start, end))))
 
     async def _run(self, form: Form, block: BlockResult, records: Iterable[Record]) -> None:
         for _, work, _ in records:
@@ -65,8 +65,16 @@ class RetryProgram:
             if isinstance(start, Restart) and len(start.levels) == 1 and not work.unit.passed_by:
                 await self._run_record(form, block, work, self._item(start), taken)
             else:
-                batches = await self._run_parts(block, [start], None, taken)
-                deliver(form, block, _without(work.unit.passed_by, batches) if work.unit.passed_by else batches)
+                await self._run_item(form, block, work.unit, taken)
+
+    async def _run_item(self, form: Form, block: BlockResult, unit: Unit, taken: set[str]) -> None:
+        key, delivered = _key_of_start(unit.start), len(block.delivered)
+        if unit.scope is not None and unit.scope.points:
+            block.resumptions = {key: self._resumption(unit.scope, key, taken)}
+        batches = await self._run_parts(block, [unit.start], None, taken)
+        deliver(form, block, _without(unit.passed_by, batches) if unit.passed_by else batches)
+        if unit.scope is not None and len(block.delivered) == delivered + 1:
+            block.name_result(delivered, batches[0][0].lineage)
 
     async def _reclaim(self, block: BlockResult, unit: Unit) -> set[str]:
         """Claims the keys that the unit gave back. Gives the items whose keys another run has had since."""
@@ -92,7 +100,7 @@ class RetryProgram:
         if code.suspends:
             await running
         if scope is not None and len(block.delivered) == delivered + 1:
-            block.name_result(delivered, work.position)
+            block.name_result(delivered, record.lineage)
 
     async def _run_parts(
         self, block: BlockResult, parts: list[Restart | Waiting | Merged], end: str | None, taken: set[str]
@@ -132,6 +140,12 @@ class RetryProgram:
             chunks = _chunks(point, duplicates, self._context) if point.size else None
             points[name] = SplitResumption(self._context(point.context), chunks, inner)
         return Resumption(points, None if scope.ended is None else self._context(scope.ended))
+
+
+def _key_of_start(start: Restart | Waiting | Merged) -> str:
+    if isinstance(start, Merged):
+        return child_key(_key_of_start(start.parts[0]), start.step, None) if start.parts else ""
+    return key_of(from_levels(start.levels, None, {}))
 
 
 def _without(passed_by: dict[str, bool], batches: list[Batch]) -> list[Batch]:

@@ -28,6 +28,22 @@ class Summary(Struct, frozen=True):
     """What language models have read and written for the whole run, if it asked any."""
 
     @property
+    def succeeded(self) -> int:
+        return self.counts.succeeded
+
+    @property
+    def failed(self) -> int:
+        return self.counts.failed
+
+    @property
+    def dropped(self) -> int:
+        return self.counts.dropped
+
+    @property
+    def pending(self) -> int:
+        return self.counts.pending
+
+    @property
     def exit_code(self) -> int:
         """A server that is stopped has nothing left to do for the requests that it refused."""
         is_over = self.status == "finished_with_failures" and 0 < self.refused == self.counts.failed

@@ -7,7 +7,7 @@ On a resume, each call gets the outcome that it had. In a retry, and on a resume
     a write whose outcome is unknown, likewise     is made again under its idempotency key
     any other                                      is made under a new key
 
-A reply that gave a token never answers a call, on a resume either.
+A reply that gave a token, or that could not be stored, never answers a call, on a resume either.
 What state has answered an item, and which output has it, are recorded in the same way.
 
 Code that runs between one reply and the next request is several times slower than in a loop, since it has left the
@@ -141,7 +141,7 @@ class CallLog:
             if _gave_token(request, found):
                 call.salt = _next_salt([found], 0)
                 return None
-            if not (_was_cancelled(found.outcome) or (call.site.is_output and _was_unavailable(found.outcome))):
+            if not (_is_unknown(found.outcome) or (call.site.is_output and _was_unavailable(found.outcome))):
                 return found
         return None
 
@@ -170,12 +170,12 @@ class CallLog:
             return None
         is_own = traits_of(call.site.perform).in_process
         same = [entry for entry in entries if entry.digest in (0, digest) or (is_own and not is_retry)]
-        if same and not isinstance(same[-1].outcome, ItemError):
+        if same and not isinstance(same[-1].outcome, ItemError | codec.Omitted):
             is_made_again = is_retry and (not digest or self._is_fresh(call.site.name))
             if is_own or not (is_made_again or _gave_token(request, same[-1])):
                 self.answered += is_retry and not is_own
                 return same[-1]
-        elif same and same[-1].outcome.status in _NO_VERDICT:
+        elif same and getattr(same[-1].outcome, "status", None) in _NO_VERDICT:
             call.salt = same[-1].salt
             return None
         call.salt = _next_salt(entries, digest)
@@ -364,8 +364,8 @@ def _was_unavailable(outcome: Any) -> bool:
     return isinstance(outcome, ItemError) and (outcome.status in (None, 408, 429) or (outcome.status or 0) > 500)
 
 
-def _was_cancelled(outcome: Any) -> bool:
-    return isinstance(outcome, ItemError) and outcome.kind == _CANCELLED.kind
+def _is_unknown(outcome: Any) -> bool:
+    return type(outcome) is codec.Omitted or (isinstance(outcome, ItemError) and outcome.kind == _CANCELLED.kind)
 
 
 def _digest(request: Any, call: Call) -> int:

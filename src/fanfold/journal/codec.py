@@ -10,12 +10,13 @@ from msgspec.msgpack import Ext
 
 from fanfold.base.errors import ItemError
 from fanfold.base.exact_floats import ExactFloat
+from fanfold.base.typed_values import PythonValue
 from fanfold.formats.bad_values import BadValue
 from fanfold.formats.json import plain_value
 from fanfold.formats.lazy_array import LazyArray
 from fanfold.journal.named_secrets import with_secrets
 
-_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED, _EXACT_FLOAT, _BAD_VALUE = range(1, 10)
+_INTEGER, _TEXT, _BYTES, _ERROR, _OMITTED, _PAIRS, _COMPRESSED, _EXACT_FLOAT, _BAD_VALUE, _PYTHON = range(1, 11)
 """MessagePack extension types. Text and bytes are lists of pieces, among which format 1 had the names of secrets."""
 _WORTH_COMPRESSING = 2048
 _ERROR_FIELDS = ("message", "kind", "status", "attempts", "index", "step")
@@ -40,10 +41,32 @@ def _encode_other(value: Any) -> Any:
     if type(value) is BadValue:
         return Ext(_BAD_VALUE, encode([value.text, value.message]))
     if isinstance(value, ItemError):
-        return Ext(_ERROR, encode({name: getattr(value, name) for name in _ERROR_FIELDS}))
+        fields = {name: getattr(value, name) for name in _ERROR_FIELDS}
+        if value.raised is not None:
+            fields |= {"raised": PythonValue(value.raised), "traceback": value.traceback}
+        return Ext(_ERROR, encode(fields))
+    if type(value) is PythonValue:
+        return _with_types(value)
     if isinstance(value, str):
         return str(value)
     return plain_value(value) if hasattr(value, "__json__") and not isinstance(value, LazyArray) else Ext(_OMITTED, b"")
+
+
+def _with_types(typed: PythonValue) -> Any:
+    from fanfold.formats.python_values import as_plain, is_plain
+
+    if is_plain(typed.value):
+        return typed.value
+    return Ext(_PYTHON, encode([as_plain(typed.value, lenient=True), typed.is_replaceable]))
+
+
+def _restored(plain: Any, is_replaceable: bool) -> Any:
+    from fanfold.formats.python_values import restored
+
+    try:
+        return restored(plain, lenient=not is_replaceable)
+    except ValueError:
+        return Omitted()
 
 
 def _decode_other(code: int, data: memoryview) -> Any:
@@ -64,6 +87,8 @@ def _decode_other(code: int, data: memoryview) -> Any:
         return ExactFloat(str(data, "ascii"))
     if code == _BAD_VALUE:
         return BadValue(*decode(data))
+    if code == _PYTHON:
+        return _restored(*decode(data))
     return Omitted()
 
 
@@ -105,6 +130,8 @@ def expanded(stored: bytes) -> bytes:
 def _storable(value: Any, depth: int) -> Any:
     if depth > 300:
         return Ext(_OMITTED, b"")
+    if type(value) is PythonValue:
+        return _storable(_with_types(value), depth)
     if isinstance(value, msgspec.Struct) and not hasattr(value, "__json__"):
         config = value.__struct_config__
         fields = msgspec.structs.astuple(value) if config.array_like else msgspec.structs.asdict(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, count, islice
 from typing import Any
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask_for_good
+from fanfold.base.typed_values import PythonValue
 from fanfold.formats.lazy_array import LazyArray, is_repeatable
 from fanfold.journal import encryption
 from fanfold.journal.units import Merged, Restart, StoredKey, StoredPoint, StoredScope, Unit, Waiting
@@ -21,6 +22,7 @@ from fanfold.runtime.lineage import (
     INDEX,
     PARENT,
     SITE,
+    STARTS,
     Lineage,
     ancestry,
     context_of,
@@ -29,12 +31,12 @@ from fanfold.runtime.lineage import (
     key_of,
     leaves,
     levels_of,
+    start_of,
 )
 from fanfold.runtime.outcomes import Outcomes, is_retriable
 from fanfold.runtime.tally import cause_of
 
 _CONTEXTS_REMEMBERED = 1000
-_STARTS = ("record", "expand", "merge")
 
 
 class Rows(Struct):
@@ -54,9 +56,10 @@ class Rows(Struct):
 
 
 class FailureLog:
-    def __init__(self, version: str, first_id: int) -> None:
-        """Units and contexts are numbered from `first_id`."""
+    def __init__(self, version: str, first_id: int, *, keeps_types: bool = False) -> None:
+        """Units and contexts are numbered from `first_id`. With `keeps_types`, items may be any Python values."""
         self._version, self._ids, self._rows = version, count(first_id), Rows()
+        self._stored: Callable[[Any], Any] = PythonValue if keeps_types else lambda value: value
         self._contexts: dict[str, int] = {}
         self._last_parent: tuple[Lineage | None, str] = None, ""
 
@@ -82,7 +85,7 @@ class FailureLog:
             elif item.error is not None:
                 statement = "UPDATE units SET failed = failed + ? WHERE id = ?"
                 self._rows.add(statement, leaves(item.lineage), units[item.error.first])
-        self._write_records(outcomes, units)
+        self._write_scopes(outcomes, units)
         for error in outcomes.failures:
             self._write_failure(error, units.get(error))
         return self._rows
@@ -119,7 +122,7 @@ class FailureLog:
         details: dict[str, Any] = {
             "path": index_path(error.lineage),
             "location": span and str(span),
-            "item": made and made[ELEMENT],
+            "item": made and self._stored(made[ELEMENT]),
         }
         if made and made[SITE].is_hidden:
             details["is_hidden"] = True
@@ -142,7 +145,8 @@ class FailureLog:
         return self._last_parent[1]
 
     def _insert_context(self, slots: dict[str, Any]) -> int:
-        return self._numbered("INSERT INTO contexts VALUES (?, ?)", encryption.dump(slots))
+        stored = {slot: self._stored(value) for slot, value in slots.items()}
+        return self._numbered("INSERT INTO contexts VALUES (?, ?)", encryption.dump(stored))
 
     # Items that were dead-lettered.
 
@@ -167,35 +171,44 @@ class FailureLog:
             return None
         covered.add(error)
         self._rows.positions.add(index_path(start)[0])
-        return Restart(levels_of(start), start[ELEMENT], self._context(start))
+        return self._restart(start)
+
+    def _restart(self, item: Lineage) -> Restart:
+        return Restart(levels_of(item), self._stored(item[ELEMENT]), self._context(item))
 
     def _merged(self, lineage: Lineage, covered: set[ItemError], units: dict[ItemError, int]) -> Merged:
         parts = [
-            Waiting(levels_of(part.lineage), part.body, part.metadata or {}, leaves(part.lineage))
+            Waiting(
+                levels_of(part.lineage),
+                self._stored(part.body),
+                self._stored(part.metadata or {}),
+                leaves(part.lineage),
+            )
             if part.error is None
             else self._start_of(part, covered, units)
             for part in lineage[ELEMENT]
         ]
         return Merged(lineage[SITE].name, [part for part in parts if part is not None])
 
-    # Records that failed, or whose splits had failures.
+    # Records, and items in an error boundary, that failed or whose splits had failures.
 
-    def _write_records(self, outcomes: Outcomes, units: dict[ItemError, int]) -> None:
-        by_record: dict[int, list[ItemError]] = defaultdict(list)
+    def _write_scopes(self, outcomes: Outcomes, units: dict[ItemError, int]) -> None:
+        by_root: dict[str, dict[ItemError, list[Lineage]]] = defaultdict(dict)
         for error in outcomes.failures:
             if is_retriable(error) and not error.dead_lettered:
-                by_record[index_path(error.lineage)[0]].append(error)
+                route = _route_to(error)
+                by_root[key_of(route[0])][error] = route
         splits = {(key_of(split.origin[PARENT]), split.origin[SITE].name): split for split in outcomes.closed_splits}
         ends = {key_of(lineage): slots for lineage, slots in outcomes.fork_ends}
-        keys: dict[int | None, list[StoredKey]] = defaultdict(list)
+        keys: dict[str, list[StoredKey]] = defaultdict(list)
         for key in chain.from_iterable(self._released.values()):
-            keys[key.levels[0][2]].append(key)
-        for position, errors in by_record.items():
-            routes = [[*ancestry(error.lineage)][::-1] for error in errors]
+            keys[key_of(start_of(from_levels(key.levels, None, {})))].append(key)
+        for name, errors in by_root.items():
+            routes = list(errors.values())
             root, scope = routes[0][0], self._scope(routes, splits, ends)
             counted = sum(error.counted[0] for error in errors), sum(error.counted[1] for error in errors)
-            start = Restart(levels_of(root), root[ELEMENT], self._context(root))
-            unit = Unit(start, scope, keys=keys[position] if scope.points else [], counted=counted)
+            start = self._merged(root, set(), units) if root[SITE].kind == "merge" else self._restart(root)
+            unit = Unit(start, scope, keys=self._keys_above(start) + keys[name] * bool(scope.points), counted=counted)
             pending = sum(error.unfinished for error in errors)
             units.update(dict.fromkeys(errors, self._insert(root, unit, len(errors), pending)))
 
@@ -213,7 +226,7 @@ class FailureLog:
             first, gather = next(iter(lineages.values())), gathers.get((key, name))
             point = StoredPoint(self._context(first)) if first[SITE].kind == "invoke" else None
             if gather is not None:
-                point = _stored_split(gather, lineages, self._context(first))
+                point = _stored_split(gather, lineages, self._context(first), self._stored)
                 if point is not None and point.unread:
                     point.chunks = next(self._ids)
                     self._ids = count(point.chunks + point.size)
@@ -225,15 +238,25 @@ class FailureLog:
         return scope
 
 
+def _route_to(error: ItemError) -> list[Lineage]:
+    """The lineages down to the item that failed, from the one that a retry starts with."""
+    levels = [*ancestry(error.lineage)]
+    root = start_of(levels[0]) if error.contained_by else levels[-1]
+    return levels[next(at for at, level in enumerate(levels) if level is root) :: -1]
+
+
 def stored_failure(error: ItemError, details: dict[str, Any]) -> tuple[str, bytes]:
     """Gives a failure's cause and details. Its text is masked now, while this process knows the secrets in it."""
     text = mask_for_good(error.message)
     details |= {"step": error.step, "error": text, "kind": error.kind, "status": error.status}
+    details |= {"traceback": mask_for_good(error.traceback)} if error.traceback else {}
     details |= {"attempts": error.attempts} | ({} if text == error.message else {"unmasked": error.message})
     return encryption.digest(cause_of(error)), encryption.dump(details)
 
 
-def _stored_split(split: ClosedSplit, failing: dict[int, Lineage], context: int) -> StoredPoint | None:
+def _stored_split(
+    split: ClosedSplit, failing: dict[int, Lineage], context: int, stored: Callable[[Any], Any]
+) -> StoredPoint | None:
     """None for a stream that was left unread, and that only its source could give again."""
     gather, elements = split.gather, split.elements
     if gather.cause is not None and not is_repeatable(elements):
@@ -248,7 +271,8 @@ def _stored_split(split: ClosedSplit, failing: dict[int, Lineage], context: int)
         taken = max(known | failed) + 1
     if len(known) < taken and is_repeatable(elements):
         again.update((index, element) for index, element in enumerate(islice(elements, taken)) if index not in known)
-    kept = [results[index] for index in sorted(results) if index not in again]
+    kept = [stored(results[index]) for index in sorted(results) if index not in again]
+    again = {index: stored(element) for index, element in again.items()}
     point = StoredPoint(context, gather.size, kept, again, sorted(dropped - again.keys()), unread=gather.size - taken)
     point.went_on = gather.error_to_raise(split.policy) is None
     return point
@@ -279,7 +303,7 @@ def _start_for(item: Lineage, error: ItemError) -> Lineage:
     """The item's nearest ancestor that had the error or was merged from one that had, and that can be run again."""
     failed = error.lineage or item
     same = item[PARENT] is failed[PARENT] and item[INDEX] == failed[INDEX] and item[SITE] is failed[SITE]
-    if same and item[SITE].kind in _STARTS:
+    if same and item[SITE].kind in STARTS:
         return item
     origins = {key_of(level) for level in ancestry(failed)}
 
@@ -287,7 +311,7 @@ def _start_for(item: Lineage, error: ItemError) -> Lineage:
         is_own_merge = level[SITE].kind == "merge" and not _all_inherit(level[ELEMENT], error)
         return is_own_merge or level[PARENT] is None or key_of(level) in origins
 
-    return next(level for level in ancestry(item) if level[SITE].kind in _STARTS and is_start(level))
+    return next(level for level in ancestry(item) if level[SITE].kind in STARTS and is_start(level))
 
 
 def _passed_by(item: Item, sharing: dict[ItemError, list[Item]]) -> dict[str, bool]:

@@ -55,6 +55,15 @@ class MapLog:
             self._database.execute(statement)
         self._save_state()
 
+    @property
+    def id(self) -> str:
+        return self._state.id
+
+    def note_function(self, version: str) -> bool:
+        """Tells whether the pass before had another."""
+        earlier, self._state.extra["function"] = self._state.extra.get("function", version), version
+        return bool(earlier != version)
+
     def recall(self, digest: bytes) -> tuple[int, Any] | None:
         """The row and plain value of a result from an earlier pass, which has not answered in this one."""
         query = "SELECT rowid, value FROM results WHERE digest = ? AND pass < ? LIMIT 1"

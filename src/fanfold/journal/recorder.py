@@ -23,7 +23,7 @@ from fanfold.journal.database import DATA, Database, retry_lock
 from fanfold.journal.encryption import KeyCipher
 from fanfold.journal.failures import FailureLog, Rows
 from fanfold.journal.sharing import Totals, take_in_retry
-from fanfold.journal.state import RunState
+from fanfold.journal.state import PYTHON, RunState
 from fanfold.journal.state_log import StateLog
 from fanfold.runtime.lineage import PARENT, Lineage
 from fanfold.runtime.outcomes import Outcomes
@@ -267,7 +267,7 @@ class JournalRecorder(Recorder):
         return self.failure_log(first)
 
     def failure_log(self, first_id: int) -> FailureLog:
-        return FailureLog(self.state.version, first_id)
+        return FailureLog(self.state.version, first_id, keeps_types=self.state.dialect == PYTHON)
 
     def reserve_ids(self) -> int:
         """The first of as many ids as one `FailureLog` can need."""

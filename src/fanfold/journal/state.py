@@ -10,6 +10,8 @@ from fanfold.runtime.recorder import Progress
 from fanfold.runtime.tally import Counts, Status
 from fanfold.runtime.tokens import Tokens
 
+PYTHON = "python"
+"""The dialect of a flow that is written in Python, whose items may be any Python values."""
 MAP = "map"
 """The dialect of a run of `fanfold.map`, whose flow is its journal's name."""
 

@@ -85,6 +85,8 @@ class Plan(Struct, frozen=True):
     metrics: MetricsAddress | None = None
     intakes: dict[str, Intake] = {}
     """By the name of the entry whose input they take."""
+    items_at_once: int = 0
+    """The run's worker pools have at least this size, since a step may have as many calls open."""
 
     def step_at(self, span: Span) -> str | None:
         return next((step.name for step in reversed(self.outline) if step.span.contains(span)), None)

@@ -27,6 +27,8 @@ LINEAGE = "#lineage"
 """Read only: which item this is (`runtime.lineage`)."""
 BLOCK = "#block"
 """Read only: the `runtime.block.BlockResult` that the item belongs to."""
+DESCENDANTS = "#descendants"
+"""Read only: the item's `runtime.outcomes.Descendants`, or null if nothing splits it."""
 
 
 class Node(Struct, frozen=True, eq=False):
@@ -209,6 +211,17 @@ class Try(Step, frozen=True):
         return bool(self.handler) and isinstance(self.handler[-1], Raise)
 
 
+class ErrorBoundary(Step, frozen=True):
+    """Runs steps on an item of a batch as on a record: if they fail, it ends as failed, and the others go on.
+
+    A retry enters it at the splits that had failures. No batch step may be inside.
+    """
+
+    steps: Steps
+    is_split_later: bool = False
+    """An `Expand` follows, so the item will not be counted at the output."""
+
+
 class Raise(Step, frozen=True):
     """Fails the item with an error."""
 
@@ -290,6 +303,8 @@ class Policy(Struct, frozen=True):
     """The item at index i starts i times this many seconds after the first."""
     skips_unreadable: bool = False
     """An element that could not be read counts as failed, but neither ends nor fails the split."""
+    ordered: bool = True
+    """Otherwise results are gathered as their items end. No retry can enter such a split."""
 
     def skips(self, error: ItemError) -> bool:
         return self.skips_unreadable and error.is_unreadable
@@ -372,6 +387,8 @@ class Rebatch(Step, frozen=True):
     span: Span | None = None
     cuts_every: int | None = None
     """It only cuts the batch into runs of this many items, so it need not see a huge one whole."""
+    may_cut_short: bool = False
+    """A run may also end early, where a chunk of a huge batch does."""
 
 
 class RunBatch(Step, frozen=True):

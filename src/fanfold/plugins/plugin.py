@@ -13,7 +13,8 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign
-from fanfold.connectors.python_calls import CallPolicy, PythonCaller, as_item_error, described, is_async
+from fanfold.connectors.python_calls import CallPolicy, PythonCaller, is_async
+from fanfold.connectors.python_errors import as_item_error
 from fanfold.connectors.python_source import PythonQueue, PythonSource
 from fanfold.formats.json import compact_json, copy_plain, parse_json
 from fanfold.plan.build import NULL, call
@@ -109,7 +110,9 @@ class Plugin:
             except ItemError:
                 raise
             except Exception as error:
-                raise ItemError(f"`{self.name}` raised {described(error)}") from error
+                failure = as_item_error(error, kind="expression")
+                failure.message = f"`{self.name}` raised {failure.message}"
+                raise failure from error
 
         evaluate.__dict__.update(__signature__=self.signature.declared)
         return foreign(evaluate)

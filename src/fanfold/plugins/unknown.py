@@ -58,7 +58,7 @@ def _installed() -> tuple[dict[tuple[str, str], tuple[Plugin, Distribution | Non
     installed: dict[tuple[str, str], tuple[Plugin, Distribution | None]] = {}
     broken = []
     for entry in entry_points(group=ENTRY_POINTS):
-        from fanfold.connectors.python_calls import described
+        from fanfold.connectors.python_errors import described
         from fanfold.plugins.finding import plugins_in
 
         try:

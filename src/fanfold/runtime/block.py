@@ -13,7 +13,7 @@ from fanfold.runtime.chunks import chunks_of, multiples_of
 from fanfold.runtime.claims import Arrival, Claim, release_claims, resolve_claims
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import INDEX, SITE, Lineage, ancestry, child_key, index_path, key_of
+from fanfold.runtime.lineage import INDEX, PARENT, SITE, Lineage, ancestry, child_key, index_path, key_of, start_of
 from fanfold.runtime.outcomes import Outcomes
 from fanfold.runtime.seeds import seeded
 from fanfold.runtime.session import Session
@@ -200,23 +200,23 @@ class BlockResult(Outcomes, eq=False):
         self.reply += items
 
     def note_result(self, lineage: Lineage) -> None:
-        """The next body is this record's, and a retry may have to replace it."""
-        position = index_path(lineage)[0]
-        if index_path(self.closed_splits[-1].origin)[0] == position:
-            self.name_result(len(self.delivered), position)
+        """The next body is this item's, and a retry may have to replace it."""
+        is_last_split = lineage[PARENT] is None and index_path(self.closed_splits[-1].origin)[0] == lineage[INDEX]
+        if is_last_split or (self.incomplete and key_of(lineage) in self.incomplete):
+            self.name_result(len(self.delivered), lineage)
 
-    def name_result(self, at: int, position: int) -> None:
-        self.replaceable[at] = self._result_name(position)
+    def name_result(self, at: int, item: Lineage) -> None:
+        self.replaceable[at] = self._result_name(item)
 
-    def _result_name(self, position: int) -> str:
-        return f"{self.seed}/{self.entry}/{position}"
+    def _result_name(self, item: Lineage) -> str:
+        return f"{self.seed}/{self.entry}/{item[INDEX] if item[PARENT] is None else key_of(item)}"
 
     def replaceable_among(self, items: Batch) -> dict[int, str]:
         """Gives what `replaceable` would be if the bodies of these items had been delivered in their place."""
-        gathered = (self._result_name(index_path(split.origin)[0]) for split in self.closed_splits)
+        gathered = (self._result_name(start_of(split.origin)) for split in self.closed_splits)
         if not (names := {*self.replaceable.values(), *gathered}):
             return {}
-        own = (self._result_name(index_path(item.lineage)[0]) for item in items)
+        own = (self._result_name(start_of(item.lineage)) for item in items)
         return {at: name for at, name in enumerate(own) if name in names}
 
     # Dedupe keys.

@@ -23,10 +23,10 @@ def _pool(
     concurrency: int | None,
     work: Callable[[int, Any], Awaitable[Any]],
     release: Callable[[int, Any], None],
+    ordered: bool = True,
 ) -> WorkerPool:
-    if concurrency is None:
-        return WorkerPool(work, release, block.session.options.pool_size, elastic=True)
-    return WorkerPool(work, release, concurrency)
+    size = block.session.options.pool_size if concurrency is None else concurrency
+    return WorkerPool(work, release, size, elastic=concurrency is None, ordered=ordered)
 
 
 class _SplitEnded(BaseException):
@@ -38,7 +38,9 @@ class ConcurrentSplit(GatheredSplit):
 
     async def _run_chunks(self) -> None:
         clock = self.block.session.clock
-        self._pool = pool = _pool(self.block, self.policy.concurrency, self._run_item, self._release)
+        self._pool = pool = _pool(
+            self.block, self.policy.concurrency, self._run_item, self._release, self.policy.ordered
+        )
         self._running: dict[int, Lineage] = {}
         self._site_and_context, self._began = self.origin[SITE:], clock.now()
         try:

@@ -250,7 +250,7 @@ class ServiceLimiters(dict[str, ServiceLimiter]):
     def __init__(self, session: Session) -> None:
         self.session = session
         self.cap = session.options.concurrency or limits.CONCURRENCY
-        self.most_open = max(MOST_OPEN_CALLS, self.cap)
+        self.most_open = max(MOST_OPEN_CALLS, session.options.pool_size)
         self.open = 0
         self.starved: dict[ServiceLimiter, None] = {}
         """Limiters that wait only for the bound over all services, in order."""

@@ -32,6 +32,8 @@ class Site(Struct, frozen=True):
     """Only the shape of its elements may be shown."""
 
 
+STARTS = ("record", "expand", "merge")
+"""The kinds of item that travel in a batch, and that a retry can start from."""
 RECORD = Site("record", "", ("metadata",))
 
 
@@ -62,6 +64,11 @@ def key_of(lineage: Lineage | None) -> str:
 
 def child_key(parent: str, step: str, index: int | None) -> str:
     return f"{parent}/{step}:{index}"
+
+
+def start_of(lineage: Lineage) -> Lineage:
+    """The item itself if it travels in a batch, and otherwise its nearest ancestor that does."""
+    return next(level for level in ancestry(lineage) if level[SITE].kind in STARTS)
 
 
 def first_part(lineage: Lineage) -> Lineage:

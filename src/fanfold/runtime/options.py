@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base import limits
 
@@ -21,8 +22,13 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     max_failed_share: float | None = None
     token_budget: int | None = None
     """Most tokens that language models may read and write for the run, over all its resumes and retries."""
+    items_at_once: int = 0
+    """The size of the worker pools, if it is not to follow from `concurrency`."""
+
+    def with_room_for(self, items: int) -> RunOptions:
+        return replace(self, items_at_once=items) if items > self.pool_size else self
 
     @property
     def pool_size(self) -> int:
         """How many items are at work at once, unless the flow says."""
-        return max(limits.CONCURRENCY, self.concurrency or 0)
+        return self.items_at_once or max(limits.CONCURRENCY, self.concurrency or 0)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator
+from math import inf
+from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
 
@@ -23,69 +24,127 @@ class Chunks(Struct, frozen=True):
 Elements = Iterable[Any] | AsyncIterable[Any] | Chunks
 
 
-async def in_order(work: Callable[[int, Any], Awaitable[T]], elements: Elements, size: int) -> AsyncGenerator[list[T]]:
-    """Gives the outcomes that are ready, in input order. Closing it cancels the work under way.
+class Channel(Generic[T]):
+    """Runs a producer in a task, and gives what that appends, a list at a time. Closing it cancels the producer.
 
-    An element is pulled only when a worker is free for it. If that raises, the earlier outcomes still come first.
+    If the producer raises, what it appended still comes first. This is no async generator, since a loop that ends
+    closes all of those at once, and one that closes another then fails.
     """
-    stream = _Stream[T](size)
-    producer = asyncio.create_task(stream.produce(work, elements))
-    producer.add_done_callback(lambda _: stream.arrived.set())
-    try:
-        while stream.ready or not producer.done():
-            await stream.arrived.wait()
-            if outcomes := stream.take():
-                yield outcomes
-        producer.result()
-    finally:
-        await cancel_all([producer])
 
+    def __init__(self, produce: Callable[[Channel[T]], Coroutine[Any, Any, None]], room: int) -> None:
+        self._produce, self._room = produce, room
+        self._ready: list[T] = []
+        self._arrived, self._taken = asyncio.Event(), asyncio.Event()
+        self._producer: asyncio.Task[None] | None = None
+        self.consumed = self._handed_over = 0
+        """How many values the consumer has done with."""
+        self.before_giving: Callable[[], object] = lambda: None
 
-class _Stream(Generic[T]):
-    def __init__(self, size: int) -> None:
-        self.ready: list[T] = []
-        self.arrived, self._taken = asyncio.Event(), asyncio.Event()
-        self._size = size
-        self._most_ready = 2 * size
-        """A whole pool's items can end before the consumer has its turn, and the workers should go on meanwhile."""
-        self._chunk: Iterator[Any] | None = None
-        self._broken: Exception | None = None
+    def append(self, value: T) -> None:
+        if not self._ready:
+            self._arrived.set()
+        self._ready.append(value)
 
-    def take(self) -> list[T]:
-        outcomes, self.ready = self.ready, []
-        self.arrived.clear()
+    def extend(self, values: Iterable[T]) -> None:
+        self._ready += values
+        self._arrived.set()
+
+    def has_room(self) -> bool:
+        return len(self._ready) < self._room
+
+    async def wait_until(self, holds: Callable[[], bool]) -> None:
+        """The condition may depend on what the consumer has taken."""
+        while not holds():
+            self._taken.clear()
+            await self._taken.wait()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[T]:
+        if self._producer is None:
+            self._producer = asyncio.create_task(self._produce(self))
+            self._producer.add_done_callback(lambda _: self._arrived.set())
+        self.consumed = self._handed_over
         self._taken.set()
-        return outcomes
+        while not self._ready:
+            if self._producer.done():
+                self._producer.result()
+                raise StopAsyncIteration
+            self._arrived.clear()
+            await self._arrived.wait()
+        self.before_giving()
+        values, self._ready = self._ready, []
+        self._handed_over += len(values)
+        self._taken.set()
+        return values
 
-    async def produce(self, work: Callable[[int, Any], Awaitable[T]], elements: Elements) -> None:
-        async with WorkerPool(work, self._release, self._size, elastic=True) as pool:
-            async for chunk in _chunks(elements):
-                self._chunk = iter(chunk)
-                while self._chunk is not None:
-                    while len(self.ready) >= self._most_ready:
-                        self._taken.clear()
-                        await self._taken.wait()
-                    await pool.feed(self._while_room(self._chunk))
-                if self._broken is not None:
-                    raise self._broken
+    async def aclose(self) -> None:
+        if self._producer is not None:
+            await cancel_all([self._producer])
 
-    def _while_room(self, chunk: Iterator[Any]) -> Iterator[Any]:
+
+async def one_by_one(channel: Channel[T]) -> AsyncGenerator[T]:
+    try:
+        async for values in channel:
+            for value in values:
+                yield value
+    finally:
+        await channel.aclose()
+
+
+class Pacer:
+    """Pulls an element only when a worker is free for it, and its consumer is not too far behind."""
+
+    def __init__(self, elements: Elements, channel: Channel[Any], lookahead: int | None = None) -> None:
+        self._elements, self._channel, self._lookahead = elements, channel, lookahead or inf
+        self._chunk: Iterator[Any] | None = None
+        self._pulled = 0
+        self.is_stopped = False
+        self.broken: Exception | None = None
+        """What the elements raised."""
+
+    async def feed(self, start: Callable[[Iterator[Any]], Awaitable[object]]) -> None:
+        """`start` returns once it has taken all that an iterator gives."""
+        chunks = chunks_in(self._elements)
         try:
-            for element in chunk:
-                yield element
-                if len(self.ready) >= self._most_ready:
+            async for chunk in chunks:
+                self._chunk = iter(chunk)
+                while self._chunk is not None and not self.is_stopped:
+                    await self._channel.wait_until(self._may_pull)
+                    await start(self._while_it_may(self._chunk))
+                if self.is_stopped:
                     return
         except Exception as error:
-            self._broken = error
+            self.broken = error
+        finally:
+            await chunks.aclose()
+
+    def _may_pull(self) -> bool:
+        return self._channel.has_room() and self._pulled - self._channel.consumed < self._lookahead
+
+    def _while_it_may(self, chunk: Iterator[Any]) -> Iterator[Any]:
+        try:
+            for element in () if self.is_stopped else chunk:
+                self._pulled += 1
+                yield element
+                if self.is_stopped or not self._may_pull():
+                    return
+        except Exception as error:
+            self.broken, self.is_stopped = error, True
         self._chunk = None
 
-    def _release(self, _: int, outcome: T) -> None:
-        if not self.ready:
-            self.arrived.set()
-        self.ready.append(outcome)
+
+async def in_order(work: Callable[[int, Any], Awaitable[T]], elements: Elements, size: int, to: Channel[T]) -> None:
+    """Appends each element's outcome in input order. If the elements raise, so does this, after those outcomes."""
+    pacer = Pacer(elements, to)
+    async with WorkerPool(work, lambda _, outcome: to.append(outcome), size, elastic=True) as pool:
+        await pacer.feed(pool.feed)
+    if pacer.broken is not None:
+        raise pacer.broken
 
 
-async def _chunks(elements: Elements) -> AsyncGenerator[Iterable[Any]]:
+async def chunks_in(elements: Elements) -> AsyncGenerator[Iterable[Any]]:
     if isinstance(elements, Chunks):
         async for chunk in elements.chunks:
             yield chunk

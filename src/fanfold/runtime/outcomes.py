@@ -25,7 +25,7 @@ from fanfold.base.errors import ItemError
 from fanfold.formats.lazy_array import is_repeatable
 from fanfold.runtime.gather import ClosedSplit, Gather
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, index_path, leaves, leaves_in
+from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, index_path, key_of, leaves, leaves_in
 from fanfold.runtime.tally import Counts, Tally, cause_of
 
 
@@ -69,6 +69,8 @@ class Outcomes(Struct, kw_only=True, eq=False):
     failures: list[ItemError] = []
     dead_letters: Batch = []
     closed_splits: list[ClosedSplit] = []
+    incomplete: set[str] = set()
+    """The keys of the items, other than records, whose results lack those of children that failed."""
     released: Sequence[ReleasedKey] = ()
     fork_ends: list[tuple[Lineage, dict[str, Any]]] = []
     """The slots of branches that ended beside a split with failures."""
@@ -169,7 +171,32 @@ class Outcomes(Struct, kw_only=True, eq=False):
         self.failed_records += 1
         self.fail(failed_after(error, descendants))
 
+    def fail_item(self, item: Item, descendants: Descendants | None, *, is_live: bool) -> None:
+        """An error has reached the item's `ErrorBoundary`."""
+        error = item.error
+        assert error is not None
+        for failure in error.siblings or (error,):
+            failure.contained_by = "boundary"
+        if is_live:
+            self.show_failure(error)
+        if descendants is not None and descendants.exist:
+            self.error = self.error or error
+            self.fail(failed_after(error, descendants))
+        else:
+            self.dead_letter(item)
+
     # In a split.
+
+    def replace_item(self, item: Lineage, descendants: Descendants) -> None:
+        """An item that was split inside an `ErrorBoundary` has ended well."""
+        self.not_own += leaves(item)
+        if descendants.failed and self.keeps_splits:
+            self.incomplete.add(key_of(item))
+
+    def regroup(self, count: int, descendants: Descendants) -> None:
+        """That many items are made of the results of a split, and will count in place of as many of those."""
+        self.not_own += count
+        descendants.add(-count, 0, 0)
 
     def replace(self, descendants: Descendants) -> None:
         """An item that was split has ended well."""
@@ -206,6 +233,8 @@ class Outcomes(Struct, kw_only=True, eq=False):
                 failures, unfinished = self._resolve(error)
                 self.dropped += len(failures) + unfinished
             else:
+                for failure in error.siblings or (error,):
+                    failure.contained_by = "split"
                 self.fail(error)
 
     def _in_doubt_with(self, error: ItemError, errors: list[ItemError], unrun: int) -> ItemError:

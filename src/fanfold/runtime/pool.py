@@ -32,9 +32,13 @@ class WorkerPool:
         size: int,
         *,
         elastic: bool = False,
+        ordered: bool = True,
     ) -> None:
-        """A size of 0 is no limit. In an elastic pool, an item that backs off lends its slot to another."""
-        self._work, self._release, self._elastic = work, release, elastic
+        """A size of 0 is no limit. In an elastic pool, an item that backs off lends its slot to another.
+
+        Unless it is `ordered`, each outcome is released as soon as its item ends.
+        """
+        self._work, self._release, self._elastic, self._ordered = work, release, elastic, ordered
         self._size = size or float("inf")
         self._reach = max(limits.REORDER_BUFFER, 2 * self._size)
         self.started = self.released = 0
@@ -123,6 +127,10 @@ class WorkerPool:
             self._changed.set()
 
     def _end(self, index: int, outcome: Any) -> None:
+        if not self._ordered:
+            self.released += 1
+            self._release(index, outcome)
+            return
         if index != self.released:
             self.held[index] = outcome
             return

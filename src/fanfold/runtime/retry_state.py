@@ -49,15 +49,22 @@ class Resumption(Struct):
 def resumption_at(block: BlockResult, lineage: Lineage, earlier: dict[str, frozenset[str]]) -> Resumption | None:
     """`earlier` lists the scope's points, each with those that it follows. What follows a point runs afresh."""
     key = key_of(lineage)
-    found = block.resumptions.pop(key, None)
-    if found is None:
+    found = block.resumptions.get(key)
+    if found is None or found.points.keys().isdisjoint(earlier):
         return None
+    del block.resumptions[key]
     points = {name: point for name, point in found.points.items() if name in earlier}
     points = {name: point for name, point in points.items() if earlier[name].isdisjoint(points)}
     for name, point in points.items():
         block.entered |= {key, child_key(key, name, None)} if point.chunks else {key}
         block.resumptions.update({child_key(key, name, index): inner for index, inner in point.inner.items()})
     return Resumption(points, found.ended) if points else None
+
+
+def is_entered_later(block: BlockResult, lineage: Lineage, later: frozenset[str]) -> bool:
+    """Whether the item picks up at one of these points."""
+    found = block.resumptions.get(key_of(lineage))
+    return found is not None and not later.isdisjoint(found.points)
 
 
 def restored(resumption: Resumption, slot: str, otherwise: Any) -> Any:

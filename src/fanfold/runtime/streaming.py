@@ -24,3 +24,5 @@ class StreamedPaths(Struct, frozen=True):
     """The flow has a split, so a bad value in a document need cost no more than the element that it is in."""
     parses: bool = False
     """The flow may parse a record that it is given as bytes."""
+    reads_rest: bool = False
+    """It may also use every value that is on no path to one of `arrays`."""

@@ -18,6 +18,7 @@ from fanfold.base.spans import Text
 from fanfold.base.traits import traits_of
 from fanfold.connectors.files import STANDARD_STREAM, FileSink, FileWrite, write_file
 from fanfold.connectors.http.client import send
+from fanfold.connectors.python_calls import ServiceError
 from fanfold.plan import nodes
 from fanfold.plan.build import call
 from fanfold.plan.flow import Plan
@@ -99,6 +100,8 @@ async def answer(call: Call, request: Any, name: str, mock: Any) -> Any:
     ask = partial(_ask, session, name, mock)
     if call.site.perform is send:
         return await send_to_mock(session, ask, request)
+    if hasattr(call.site.perform, "mocked"):
+        return await call.site.perform.mocked(call, request, partial(_in_place_of_function, session, name, mock))
     async with deadline(session.clock, getattr(request, "timeout", None)):
         reply = await ask(request)
     if reply.status >= 400:
@@ -116,6 +119,22 @@ async def _ask(session: Session, name: str, mock: Any, request: Any) -> Reply:
         raise ItemError(f"`{name}` timed out", kind="timeout") from None
     except Exception as error:
         raise MockError(name, f"the mock of `{name}` raised {error!r}") from error
+    return await _in_its_time(session, given)
+
+
+async def _in_place_of_function(session: Session, name: str, mock: Any, item: Any, *parent: Any) -> Any:
+    """The step's retries, timeout and limits still apply, and what the mock raises is what the function raised."""
+    from fanfold.dialects.python.functions import UserFunction
+
+    if callable(mock):
+        mock = mock(item, *parent) if UserFunction(mock, "call").takes_parent else mock(item)
+    reply = await _in_its_time(session, await mock if isawaitable(mock) else mock)
+    if reply.status >= 400:
+        raise ServiceError(f"`{name}` answered {reply.status}", reply.status)
+    return reply.body
+
+
+async def _in_its_time(session: Session, given: Any) -> Reply:
     reply = given if isinstance(given, Reply) else Reply(given)
     if reply.after:
         await (asyncio.Event().wait() if reply.after == inf else session.sleep(reply.after))

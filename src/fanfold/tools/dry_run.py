@@ -19,9 +19,12 @@ from fanfold.connectors.calling import CallingSink
 from fanfold.connectors.files.encodings import UNWRITABLE, unwritable
 from fanfold.connectors.generate import GeneratedSource, TimerSource
 from fanfold.connectors.http.client import send
+from fanfold.connectors.iterables import CollectionSource, IteratorSource
 from fanfold.connectors.schedules import ScheduleSource
 from fanfold.connectors.scripts import ScriptRequest
-from fanfold.formats.json import BodyFormat
+from fanfold.dialects.python.calls import Arguments
+from fanfold.formats.json import BodyFormat, shown_json
+from fanfold.formats.python_values import as_shown
 from fanfold.jobs.job import Job
 from fanfold.jobs.manifest import Environment
 from fanfold.jobs.preparing import check_files, log_warnings, prepare
@@ -43,7 +46,15 @@ from fanfold.tools.sent import Sent
 from fanfold.tools.token_estimates import TokenEstimate, TokenEstimator, asks_models
 
 SHOWN = 3
-_HARMLESS_SOURCES = (files.FileSource, files.ValuesSource, GeneratedSource, TimerSource, Combined)
+_HARMLESS_SOURCES = (
+    files.FileSource,
+    files.ValuesSource,
+    CollectionSource,
+    IteratorSource,
+    GeneratedSource,
+    TimerSource,
+    Combined,
+)
 _HARMLESS_SINKS = (routing.Composite, routing.Discard, routing.Reject, CallingSink)
 """They only pass items on, or make their calls as effects."""
 
@@ -113,6 +124,8 @@ class _Stage:
             return await site.perform(call, request)
 
         def mock(sent: Any) -> Any:
+            if isinstance(request, Arguments):
+                sent = Sent("CALL", site.name, {}, shown_json(as_shown(sent)))
             if not isinstance(sent, files.FileWrite):
                 self._guessed.add(index_path(call.lineage)[:1])
             if isinstance(sent, ScriptRequest):

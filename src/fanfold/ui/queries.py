@@ -12,8 +12,9 @@ from fanfold import runs
 from fanfold.base.errors import UsageError
 from fanfold.base.masked_values import masked, masked_context, redacted
 from fanfold.base.secrets import is_revealed, mask
+from fanfold.base.sources import python_flow_named
 from fanfold.base.spans import SourceText
-from fanfold.formats.bad_values import bad_values_as_text
+from fanfold.formats.python_values import as_shown
 from fanfold.journal.database import Database
 from fanfold.journal.folder import find_run
 from fanfold.journal.state import RunState, StoredStep
@@ -110,7 +111,7 @@ def describe_failure(run: str, number: int) -> Answer:
         stored, slots, unit, path, text = next(database.rows(query, number), (None, None, None, "", ""))
         details, context = _details(database, stored), database.decode(slots) if slots else {}
         text = database.decode(text) if isinstance(text, bytes) else text
-        context = masked_context(bad_values_as_text(context), database.read_state().hidden_slots)
+        context = masked_context(as_shown(context), database.read_state().hidden_slots)
     return details | {
         "item": as_block(details["item"]),
         "context": [(name, as_block(value)) for name, value in context.items() if value not in (None, {})],
@@ -126,13 +127,14 @@ def _details(database: Database, stored: bytes | None) -> Answer:
     if details.pop("is_hidden", False):
         details["item"] = redacted(details["item"])
     error = details.pop("unmasked", details["error"])
-    item = masked(bad_values_as_text(details["item"]))
+    item = masked(as_shown(details["item"]))
     return details | {"error": _text(error if is_revealed() else details["error"]), "item": item}
 
 
 def _excerpt(location: str | None, path: str, text: str) -> Answer | None:
     """None if it failed in another file, such as an action's template, whose text is not recorded."""
     file, line, _ = (location or "::").rsplit(":", 2)
+    path, _ = python_flow_named(path) or (path, None)
     if not line or (file != path and not (path.endswith(f"/{file}") or file.endswith(f"/{path}"))):
         return None
     first = max(int(line) - _LINES_AROUND, 1)

@@ -32,7 +32,7 @@ from fanfold.plan.nodes import (
     Step,
     Steps,
 )
-from fanfold.plan.walk import ancestors, children, rebuild, slots_read, slots_set, walk
+from fanfold.plan.walk import ancestors, children, is_batch_step, rebuild, slots_read, slots_set, walk
 from fanfold.runtime import retry_state
 from fanfold.runtime.block import BlockResult
 
@@ -42,14 +42,44 @@ _CLOSED = (nodes.Loop, nodes.For, nodes.Lambda, nodes.Rebatch, nodes.Each, Split
 
 
 def reenter(plan: Plan) -> Plan:
-    entries = [replace(entry, steps=_Scope(entry.steps).rewrite([BODY, METADATA])) for entry in plan.entries]
+    entries = [replace(entry, steps=_reenter_record(entry.steps)) for entry in plan.entries]
     routines = [replace(routine, steps=_Scope(routine.steps).rewrite(routine.parameters)) for routine in plan.routines]
     return replace(plan, entries=tuple(entries), routines=tuple(routines))
 
 
+def _reenter_record(steps: Steps) -> Steps:
+    """A record is a scope up to its first batch step or error boundary."""
+    ends = (at for at, step in enumerate(steps) if is_batch_step(step) or isinstance(step, nodes.ErrorBoundary))
+    cut = next(ends, len(steps))
+    return _Scope(steps[:cut]).rewrite([BODY, METADATA]) + reenter_boundaries(steps[cut:])
+
+
+def reenter_boundaries(steps: Steps) -> Steps:
+    """Makes each `ErrorBoundary` a scope. One is skipped for an item that picks up in a later one."""
+
+    def rewrite(step: Step, later: Names) -> Step:
+        if isinstance(step, nodes.Each):
+            return replace(step, steps=tuple(rewrite(inner, later) for inner in step.steps))
+        if not isinstance(step, nodes.ErrorBoundary):
+            return step
+        entered = replace(step, steps=_Scope(step.steps).rewrite([BODY, METADATA]))
+        return If(not_(call(retry_state.is_entered_later, Slot(BLOCK), Slot(LINEAGE), Const(later))), (entered,))
+
+    return tuple(rewrite(step, _points(_unguarded(steps[at + 1 :]))) for at, step in enumerate(steps))
+
+
+def _unguarded(steps: Steps) -> Steps:
+    """The steps of each `Each` and `ErrorBoundary` in its place, as one item goes through them."""
+    return tuple(
+        inner
+        for step in steps
+        for inner in (_unguarded(step.steps) if isinstance(step, nodes.Each | nodes.ErrorBoundary) else (step,))
+    )
+
+
 def steps_run_again(steps: Steps, resumption: retry_state.Resumption) -> Iterator[Step]:
     """The steps of one scope, other than its recorded splits, that are not skipped."""
-    scope = _Scope(steps)
+    scope = _Scope(_unguarded(steps))
     known = replace(resumption, points={name: at for name, at in resumption.points.items() if name in scope.earlier})
     for step, position in scope.positions:
         if not retry_state.enters(known, _points([step])) and not retry_state.has_run(known, *position):

@@ -27,7 +27,7 @@ def find_streamed_paths(steps: Steps, *, delivers: bool) -> StreamedPaths:
     needed = frozenset(reader.selected - reader.optional)
     measured, by_key = arrays & reader.measured, arrays & reader.split_by_key
     parses = any(isinstance(node, Call) and traits_of(node.function).parses for node in walk(steps))
-    return StreamedPaths(arrays, read, obstacle, measured, by_key, needed, has_split(steps), parses)
+    return StreamedPaths(arrays, read, obstacle, measured, by_key, needed, has_split(steps), parses, reader.reads_rest)
 
 
 def split_paths(steps: Steps) -> dict[str, list[FieldPath]]:

@@ -80,7 +80,10 @@ class _Skeleton:
         """Reads one value into its parent. Yields, at most once, if the flow can start before the rest is read."""
         stream = self._stream
         if path not in self._wanted and path not in self._above:
-            self._keep_if_small(parent, key)
+            if self._source.paths.reads_rest:
+                parent[key] = stream.value()
+            else:
+                self._keep_if_small(parent, key)
             return
         if self._released:
             raise ItemError(f"the key `{'.'.join(path)}` comes again at byte {stream.offset:,}", kind="input")
@@ -112,8 +115,9 @@ class _Skeleton:
         keyed = path in self._source.paths.by_key
         array = StreamedArray(self._source, self._stream, keyed=keyed)
         parent[key] = LazyObject(array) if keyed else array
-        if self._awaited or path in self._source.paths.measured:
-            fields = ", ".join(sorted(f"`{'.'.join(awaited)}`" for awaited in self._awaited))
+        rest = ["other fields"] if self._source.paths.reads_rest and path else []
+        if self._awaited or rest or path in self._source.paths.measured:
+            fields = ", ".join(rest or sorted(f"`{'.'.join(awaited)}`" for awaited in self._awaited))
             cause = f"{fields} may follow" if fields else "the flow needs the size of"
             message = f"{self._source.name}: {cause} the {array.kind} `{'.'.join(path)}`, which takes a second pass"
             self._documents.say("info", message + (" over a temporary copy" if array.needs_spool else ""))

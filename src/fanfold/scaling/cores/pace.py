@@ -40,11 +40,15 @@ def _text(path: str) -> str:
     return ""
 
 
+def workers_by_default() -> int:
+    return min(usable_cores(), _MOST_BY_DEFAULT)
+
+
 class Pace:
     """Is asked between the blocks that the first process runs itself."""
 
     def __init__(self, workers: int | None) -> None:
-        self._asked, self._most = workers, min(usable_cores(), _MOST_BY_DEFAULT)
+        self._asked, self._most = workers, workers_by_default()
         self._patience = self._blocks_to_wait = 1  # The first block has the flow compiled.
         self._trial: tuple[float, int] | None = None
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.base.masked_values import masked
+from fanfold.base.secrets import mask
 from fanfold.connectors.files import Codec, FileSink
 from fanfold.journal import codec
 from fanfold.journal.detached import DetachedRecorder
@@ -160,6 +161,7 @@ def _sample(error: ItemError) -> ItemError:
     """As much of an error as a summary shows, without the secrets that only this process has come to know."""
     sample = ItemError(str(error), kind=error.kind, status=error.status)
     sample.step, sample.span = error.step, error.span and error.span.in_file()
+    sample.traceback = error.traceback and mask(error.traceback)
     levels = [*ancestry(error.lineage)]
     for level in reversed(levels):
         element = masked(codec.decode(codec.encode(element_to_show(level)))) if level is levels[0] else None

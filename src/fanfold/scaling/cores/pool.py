@@ -100,11 +100,14 @@ class Pool:
         signal.signal(signal.SIGALRM, lambda *_: os.getppid() == parent or leave())
         signal.setitimer(signal.ITIMER_REAL, _ORPHAN_NOTICED_SECONDS, _ORPHAN_NOTICED_SECONDS)
 
-    def close(self) -> None:
+    def kill(self) -> None:
         """A worker writes no file and makes no call, so it can be killed at any moment."""
         for link in self.links:
             with suppress(ProcessLookupError):
                 os.kill(link.other, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
         while self.links:
             link = self.links.pop()
             link.close()

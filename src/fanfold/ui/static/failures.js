@@ -72,7 +72,7 @@ function row(run, { id, path: [record, ...ordinals], item }) {
   return disclosure("failure", summary, async () => drawFailure(await ask(`runs/${run}/failures/${id}`)));
 }
 
-function drawFailure({ error, status, attempts, item, context, location, excerpt, retryable }) {
+function drawFailure({ error, status, attempts, item, context, location, excerpt, traceback, retryable }) {
   const facts = [status && `status ${status}`, attempts > 1 && `${attempts} attempts`, !retryable && "a retry cannot run it again"];
   const part = (title, ...content) => html("div", {}, html("h3", {}, title), content);
   const slots = context.map(([name, value]) => html("pre", {}, html("i", {}, `${name}: `), value));
@@ -83,6 +83,7 @@ function drawFailure({ error, status, attempts, item, context, location, excerpt
     part("Item", html("pre", {}, item)),
     part("Parent context", slots.length ? slots : html("pre", { class: "quiet" }, "none")),
     location && part(html("code", { title: location }, lastParts(location, 1)), excerpt && drawExcerpt(excerpt)),
+    traceback && part("Traceback", html("pre", {}, traceback)),
   );
 }
 

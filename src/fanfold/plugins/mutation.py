@@ -1,0 +1,246 @@
+"""Reads a function's source to tell whether it could change its arguments, so that only then are they copied.
+
+The answer errs on the safe side: a function whose source cannot be had, or that hands its values to one that is not
+known, may change them.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import dataclasses
+import inspect
+import linecache
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+from zlib import crc32
+
+from fanfold.base.exact_floats import ExactFloat
+from fanfold.formats.library_values import is_model
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, ExactFloat})
+_READING_MODULES = frozenset({
+    *("base64", "builtins", "datetime", "decimal", "fractions", "hashlib", "_hashlib", "itertools", "json", "math"),
+    *("posixpath", "re", "statistics", "string", "textwrap", "time", "unicodedata", "urllib", "uuid", "zlib"),
+})  # fmt: skip
+"""Those of the standard library whose functions only read their arguments."""
+_WRITING_BUILTINS = (setattr, delattr, exec, eval, locals, vars, getattr)
+_READING_METHODS = frozenset({*dir(str), *dir(bytes), *dir(int), *dir(float), *dir(frozenset), *dir(re.Match)}) | {
+    *("get", "items", "keys", "values", "match", "search", "fullmatch", "findall", "sub"),
+    *("isoformat", "strftime", "timestamp", "hexdigest", "model_dump", "tolist"),
+}
+_NEW_VALUES = (ast.Constant, ast.JoinedStr, ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+_UNKNOWN = object()
+
+
+def may_change_arguments(function: Callable[..., Any]) -> bool:
+    return not _only_reads(function, set())
+
+
+def keys_read(function: Callable[..., Any], position: int) -> frozenset[str] | None:
+    """Gives the keys of that parameter, if all that the function does with it is `value["key"]` or `.get("key")`."""
+    found = definitions_of(function.__code__) if type(function) is FunctionType else []
+    if len(found) != 1 or len(parameters := found[0].args.posonlyargs + found[0].args.args) <= position:
+        return None
+    name, keys, uses = parameters[position].arg, list[str](), 0
+    for node in ast.walk(found[0]):
+        match node:
+            case ast.Name(id="locals" | "vars" | "eval" | "exec"):
+                return None
+            case ast.Name(id=used) if used == name:
+                uses += 1
+            case ast.Subscript(ast.Name(used), ast.Constant(str(key))) if used == name:
+                keys.append(key)
+            case ast.Call(ast.Attribute(ast.Name(used), "get"), [ast.Constant(str(key)), *_]) if used == name:
+                keys.append(key)
+    return frozenset(keys) if len(keys) == uses else None
+
+
+def copied(value: Any) -> Any:
+    """Gives a deep copy. What cannot be copied, such as a connection, is shared."""
+    kind = type(value)
+    if kind is dict:
+        return {key: part if type(part) in _IMMUTABLE else copied(part) for key, part in value.items()}
+    if kind is list:
+        return [part if type(part) in _IMMUTABLE else copied(part) for part in value]
+    if kind not in _IMMUTABLE:
+        with suppress(Exception):
+            return deepcopy(value)
+    return value
+
+
+def undoing(function: Callable[[Any], Any], item: Any) -> Callable[[], Any]:
+    """Gives what calls the function on the item itself, and each later time first undoes what it did to the item."""
+    is_record = dataclasses.is_dataclass(item) or is_model(item)
+    contents = item if isinstance(item, dict | list | set) else getattr(item, "__dict__", None) if is_record else None
+    saved: list[Any] = []
+
+    def attempt() -> Any:
+        if contents is not None and saved:
+            contents.clear()
+            (contents.extend if isinstance(contents, list) else contents.update)(copied(saved[0]))
+        elif contents is not None:
+            saved.append(copied(contents))
+        return function(item)
+
+    return attempt
+
+
+def version_of(function: Callable[..., Any]) -> str:
+    """Gives a digest of its code, which comments and the place in its file do not change."""
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    code = code or getattr(type(function).__call__, "__code__", None)
+    if code is None:
+        return str(getattr(function, "__qualname__", ""))
+    written = "".join(map(ast.unparse, definitions_of(code))) or _compiled(code)
+    return f"{crc32(written.encode(errors='replace')):08x}"
+
+
+def _compiled(code: CodeType) -> str:
+    constants = (_compiled(each) if isinstance(each, CodeType) else ascii(each) for each in code.co_consts)
+    return f"{code.co_code.hex()} {code.co_names} {sorted(constants)}"
+
+
+def definitions_of(code: CodeType) -> list[_Definition]:
+    """Gives the definition that the code was compiled from, or several if they cannot be told apart."""
+    named = _definitions("".join(linecache.getlines(code.co_filename))).get((code.co_name, code.co_firstlineno), [])
+    places = {(line, column) for line, _, column, end in code.co_positions() if end != column}
+    return [node for node in named if len(named) == 1 or not places.isdisjoint(_places_in(node))]
+
+
+def _places_in(definition: _Definition) -> Iterator[tuple[int, int]]:
+    inner = (node for node in ast.walk(definition) if isinstance(node, ast.expr) and node is not definition)
+    return ((node.lineno, node.col_offset) for node in inner)
+
+
+@lru_cache(16)
+def _definitions(text: str) -> dict[tuple[str, int], list[_Definition]]:
+    found: dict[tuple[str, int], list[_Definition]] = {}
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, _Definition):
+                first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+                found.setdefault((getattr(node, "name", "<lambda>"), first), []).append(node)
+    return found
+
+
+def _only_reads(function: Any, seen: set[object]) -> bool:
+    if isinstance(function, partial):
+        given = filter(callable, [function.func, *function.args, *function.keywords.values()])
+        return all(_only_reads(each, seen) for each in given)
+    if isinstance(function, MethodType):
+        return _only_reads(function.__func__, seen)
+    if isinstance(owner := getattr(function, "__objclass__", None), type):
+        return owner.__module__ in _READING_MODULES and function.__name__ in _READING_METHODS
+    if str(getattr(function, "__module__", "")).partition(".")[0] in _READING_MODULES:
+        return not any(function is each for each in _WRITING_BUILTINS)
+    if isinstance(function, type):
+        return issubclass(function, BaseException) or _only_stores(function)
+    if type(function) is not FunctionType:
+        return type(function).__name__ in ("itemgetter", "attrgetter")
+    if function in seen:
+        return True
+    seen.add(function)
+    found = definitions_of(function.__code__)
+    return bool(found) and all(_Body(function, definition, seen).only_reads() for definition in found)
+
+
+def _only_stores(kind: type) -> bool:
+    """Tells whether the class makes its instances by keeping the values that it is given."""
+    if dataclasses.is_dataclass(kind):
+        return not hasattr(kind, "__post_init__") and kind.__init__.__code__.co_filename == "<string>"
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+class _Body:
+    def __init__(self, function: FunctionType, definition: _Definition, seen: set[object]) -> None:
+        self._function, self._seen = function, seen
+        body = definition.body if isinstance(definition.body, list) else [definition.body]
+        self._nodes = [node for statement in body for node in ast.walk(statement)]
+        stored = [node for node in self._nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)]
+        bound = {name for node in ast.walk(definition) if node is not definition for name in _names_bound_by(node)}
+        self._locals = bound | {node.id for node in stored}
+        renewed = {id(target) for node in self._nodes for target in _renewed_by(node)}
+        self._new = self._locals - bound - {node.id for node in stored if id(node) not in renewed}
+        """The variables that only ever hold something that the function has made itself."""
+
+    def only_reads(self) -> bool:
+        return all(map(self._is_harmless, self._nodes))
+
+    def _is_harmless(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store() | ast.Del()):
+                return self._is_new(node.value)
+            case ast.AugAssign():
+                return self._is_new(node.target)
+            case ast.Call():
+                return self._is_harmless_call(node)
+        return not isinstance(node, ast.Global | ast.Nonlocal | ast.Import | ast.ImportFrom)
+
+    def _is_new(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Name) and node.id in self._new
+
+    def _is_harmless_call(self, node: ast.Call) -> bool:
+        arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+        given = [self._value_of(each) for each in arguments]
+        if any(callable(each) and not isinstance(each, type) and not _only_reads(each, self._seen) for each in given):
+            return False
+        if any(self._is_local_method(each) for each in arguments):
+            return False
+        function = self._value_of(node.func)
+        if function is not _UNKNOWN:
+            reaches_values = any(isinstance(each, ast.Name) and each.id in self._locals for each in ast.walk(node))
+            return not any(function is each for each in _WRITING_BUILTINS) and (
+                not reaches_values or _only_reads(function, self._seen)
+            )
+        method = node.func
+        return isinstance(method, ast.Attribute) and (method.attr in _READING_METHODS or self._is_new(method.value))
+
+    def _is_local_method(self, node: ast.expr) -> bool:
+        """As in `map(tags.append, more)`."""
+        is_container_method = isinstance(node, ast.Attribute) and any(hasattr(k, node.attr) for k in (list, dict, set))
+        return is_container_method and node.attr not in _READING_METHODS  # type: ignore[attr-defined]
+
+    def _value_of(self, node: ast.expr) -> Any:
+        """Gives what a global or an enclosed name stands for now, or an attribute of a module or a class."""
+        if isinstance(node, ast.Attribute):
+            owner = self._value_of(node.value)
+            is_foreign = owner is not _UNKNOWN and type(owner).__module__ not in _READING_MODULES
+            is_known = isinstance(owner, ModuleType | type) or is_foreign
+            return getattr(owner, node.attr, _UNKNOWN) if is_known else _UNKNOWN
+        if not isinstance(node, ast.Name) or node.id in self._locals:
+            return _UNKNOWN
+        function = self._function
+        with suppress(ValueError):
+            return (function.__closure__ or ())[function.__code__.co_freevars.index(node.id)].cell_contents
+        return function.__globals__.get(node.id, getattr(builtins, node.id, _UNKNOWN))
+
+
+def _names_bound_by(node: ast.AST) -> list[str]:
+    """Those that are bound by something other than an assignment."""
+    match node:
+        case ast.arg(arg=name) | ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
+            return [name]
+        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)) | ast.MatchMapping(rest=str(name)):
+            return [name]
+        case ast.ExceptHandler(name=str(name)):
+            return [name]
+    return []
+
+
+def _renewed_by(node: ast.AST) -> list[ast.expr]:
+    """The targets to which the statement gives a new value, or whose own it builds on."""
+    match node:
+        case ast.Assign(targets=targets, value=value) if isinstance(value, _NEW_VALUES):
+            return targets
+        case ast.AnnAssign(target=target, value=value) if isinstance(value, _NEW_VALUES):
+            return [target]
+        case ast.AugAssign(target=target):
+            return [target]
+    return []
