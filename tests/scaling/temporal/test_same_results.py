@@ -7,6 +7,7 @@ import pytest
 from support.cli import fanfold, json_lines, last_run
 from support.json_values import LONG, exact_lines, exactly
 from support.spread_flows import HELIX, PIPELINE, TRACECAT, order
+from support.tables import as_lines
 from support.temporal import temporal
 
 INPUTS = {
@@ -156,3 +157,15 @@ def test_numbers_keep_their_digits_and_a_bad_element_fails_alone(space, cluster,
     assert fanfold(*arguments, *cluster).returncode == 3
     assert exact_lines(space.output.read_text()) == [[{"n": exactly(text)} for text in LONG * 2]]
     assert [(failure["path"], failure["item"]) for failure in space.failures()] == [([0, len(LONG)], "NaN")]
+
+
+def test_a_retry_completes_a_parquet_file(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flow = "steps: [split: {starlang: body(), max-failed-records: 9, aggregation-strategy: list, steps: [%s]}]"
+    (tmp_path / "flow.yaml").write_text(flow % "transform: {starlang: '{n: 6 / body()}'}")
+    (tmp_path / "in.jsonl").write_text("[1]\n[2, 0, 3]\n[6]\n")
+    assert fanfold("run", "flow.yaml", "-i", "in.jsonl", "-o", "out.parquet", *cluster).returncode == 3
+    (tmp_path / "flow.yaml").write_text(flow % "transform: {starlang: '{n: 0}'}")
+    assert fanfold("runs", "retry", "last").returncode == 0
+    lines = as_lines("out.parquet", (tmp_path / "out.parquet").read_bytes())
+    assert [row["n"] for row in json_lines(lines)] == [6, 3, 0, 2, 1]
