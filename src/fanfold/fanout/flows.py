@@ -19,6 +19,8 @@ from fanfold.fanout.iterating import IterationOptions
 from fanfold.fanout.starting import StartOptions
 
 if TYPE_CHECKING:
+    from fanfold.connectors.models.chunker import Chunk
+    from fanfold.dialects.python.models import AskOptions, ChunkOptions, EmbedOptions
     from fanfold.jobs.summary import Summary
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ Outer = TypeVar("Outer")
 Parents = TypeVar("Parents")
 """The parents of a flow's items: None outside every split, and otherwise `tuple[Parent, Outer]`."""
 PathArgument = str | os.PathLike[str]
+_Text = str | Callable[[T], object] | Callable[[T, Any], object]
 _Tolerance = Literal["fail", "skip"]
 
 
@@ -174,6 +177,99 @@ class PythonFlow(Defined, Generic[T, Parents]):
             return self._then(ConnectorCallStep, "call", name, scheme, uri=function, options=options, into=into)
         called = self._function(function, "call")
         return self._then(CallStep, "call", name, called.name, function=called, policy=CallPolicy(**options), into=into)
+
+    # Language models.
+
+    def chunk(
+        self, text: _Text[T] = "", /, *, name: str | None = None, **options: Unpack[ChunkOptions]
+    ) -> PythonFlow[Chunk, tuple[T, Parents]]:
+        """Splits a text into chunks, each a dict with `text`, `index` and `count`, whose parent is the item.
+
+        The text is at a dotted path, or is a function's result or the item itself.
+        """
+        from fanfold.dialects.python.models import Chunks
+
+        return self._then(SplitStep, "split", name, "chunk", by=Chunks(self._path_or_function(text, "chunk"), options))
+
+    @overload
+    def ask(
+        self, prompt: _Text[T] | None = None, /, *, model: str, name: str | None = None, **options: Unpack[AskOptions]
+    ) -> PythonFlow[str, Parents]: ...
+    @overload
+    def ask(
+        self,
+        prompt: _Text[T] | None = None,
+        /,
+        *,
+        model: str,
+        answer: type[R],
+        name: str | None = None,
+        **options: Unpack[AskOptions],
+    ) -> PythonFlow[R, Parents]: ...
+    @overload
+    def ask(
+        self,
+        prompt: _Text[T] | None = None,
+        /,
+        *,
+        model: str,
+        answer: object,
+        name: str | None = None,
+        **options: Unpack[AskOptions],
+    ) -> PythonFlow[Any, Parents]: ...
+    @overload
+    def ask(
+        self,
+        prompt: _Text[T] | None = None,
+        /,
+        *,
+        model: str,
+        answer: object = str,
+        into: str,
+        name: str | None = None,
+        **options: Unpack[AskOptions],
+    ) -> PythonFlow[dict[str, Any], Parents]: ...
+    def ask(
+        self,
+        prompt: Any = None,
+        /,
+        *,
+        answer: Any = str,
+        into: str | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> PythonFlow[Any, Any]:
+        """Asks a language model about each item. Its answer replaces the item, or goes `into` a key.
+
+        The prompt is text with `{path}` for the item's values, or a function's result, or the item itself. The `answer`
+        is text, or has the shape of a pydantic model, a dataclass, another type or a JSON Schema.
+        """
+        from fanfold.connectors.models.typed_shapes import shape_for
+        from fanfold.dialects.python.models import AskOptions, AskStep, check_options
+
+        check_options("ask", options, AskOptions, "model")
+        prompt = prompt if prompt is None else self._path_or_function(prompt, "ask")
+        return self._then(
+            AskStep, "ask", name, None, prompt=prompt, shape=shape_for(answer), options=options, into=into
+        )
+
+    @overload
+    def embed(
+        self, text: _Text[T] = "", /, *, model: str, name: str | None = None, **options: Unpack[EmbedOptions]
+    ) -> PythonFlow[list[float], Parents]: ...
+    @overload
+    def embed(
+        self, text: _Text[T] = "", /, *, model: str, into: str, name: str | None = None, **options: Unpack[EmbedOptions]
+    ) -> PythonFlow[dict[str, Any], Parents]: ...
+    def embed(
+        self, text: Any = "", /, *, into: str | None = None, name: str | None = None, **options: Any
+    ) -> PythonFlow[Any, Any]:
+        """Gives the embedding of each item's text, which is found as for `chunk`. Many go in one request."""
+        from fanfold.dialects.python.models import EmbedOptions, EmbedStep, check_options
+
+        check_options("embed", options, EmbedOptions, "model")
+        where = self._path_or_function(text, "embed")
+        return self._then(EmbedStep, "embed", name, None, text=where, options=options, into=into)
 
     # Splitting and grouping.
 

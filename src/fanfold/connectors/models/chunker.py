@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import field
 
@@ -18,6 +18,13 @@ from fanfold.functions.chunking import MARKDOWN_SEPARATORS, SEPARATORS, Chunker,
 _USUAL_OVERLAP = 100
 _Kept = Annotated[bool, Doc("Has no effect, since nothing is ever left out.")]
 _Special = Annotated[list[str], Doc("Has no effect, since special tokens count as ordinary text.")]
+
+
+class Chunk(TypedDict):
+    index: int
+    count: int
+    """How many chunks its text has."""
+    text: str
 
 
 class TextChunker(Settings, frozen=True, kw_only=True):
@@ -71,6 +78,10 @@ class TextChunker(Settings, frozen=True, kw_only=True):
 
     def chunks(self, text: Any) -> list[str]:
         return self.chunker.chunks(as_text(text))
+
+    def numbered(self, text: Any) -> list[Chunk]:
+        chunks = self.chunks(text)
+        return [{"index": index, "count": len(chunks), "text": chunk} for index, chunk in enumerate(chunks)]
 
     def _measure(self) -> Callable[[str], int] | None:
         if "token" in (self.strategy, self.length_measure):

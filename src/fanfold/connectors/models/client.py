@@ -17,7 +17,7 @@ from fanfold.connectors.http.outgoing import name_of, origin_of
 from fanfold.connectors.http.requests import SUCCESS, HttpReply, HttpRequest
 from fanfold.connectors.models.budget import budget_of
 from fanfold.connectors.models.pacing import Pacer, Turn
-from fanfold.connectors.models.requests import TIMEOUT_SECONDS, ModelService
+from fanfold.connectors.models.requests import OPENAI, TIMEOUT_SECONDS, ModelService
 from fanfold.formats.json import parse_json
 from fanfold.runtime.effects import Call
 from fanfold.runtime.limiters import limiters_of
@@ -49,6 +49,8 @@ _RETRIES = RetryPolicy(retries=3, backoff=Backoff(0.5, longest=30), on=_may_repe
 
 async def with_retries(call: Call, service: ModelService, attempt: Callable[[], Awaitable[T]]) -> T:
     """Makes the attempts through the service's circuit breaker."""
+    if service.address == OPENAI and not service.key:
+        raise PermanentError("OpenAI needs an API key, and none is set", kind="target")
     limiter = limiters_of(call.session)[origin_of(service.address).service]
     attempts = Attempts(_RETRIES, call.session.clock)
     try:

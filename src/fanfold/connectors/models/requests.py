@@ -10,6 +10,7 @@ from fanfold.connectors.http.requests import HttpOptions, HttpRequest
 from fanfold.connectors.models.shapes import Shape
 from fanfold.connectors.tls import Tls
 from fanfold.formats.json import compact_json
+from fanfold.runtime.retries import PermanentError
 from fanfold.runtime.tokens import Tokens
 
 OPENAI = "https://api.openai.com/v1"
@@ -50,7 +51,10 @@ class Size(Struct, frozen=True):
 
     @classmethod
     def of_text(cls, text: str) -> Size:
-        size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+        try:
+            size = len(text) if text.isascii() else len(text.encode())
+        except UnicodeEncodeError as error:
+            raise PermanentError(f"the text has half a surrogate pair, at character {error.start:,}") from None
         return cls(-(-size // _CHARACTERS_IN_A_TOKEN), size + 2)  # Some models mark its start and its end.
 
 

@@ -29,7 +29,7 @@ class Shape(Struct, frozen=True, dict=True):
     is_wrapped: bool = False
     """The model gives an object, whose only field is the answer."""
     convert: Callable[[Any], Any] | None = None
-    """Makes the user's own type of the answer, or raises ItemError."""
+    """Makes the user's own type of the answer, or raises ItemError. It checks the answer in place of the schema."""
 
     @classmethod
     def of(cls, schema: Any, name: str = "answer", convert: Callable[[Any], Any] | None = None) -> Shape:
@@ -48,7 +48,9 @@ class Shape(Struct, frozen=True, dict=True):
 
     @cached_property
     def _validate(self) -> Callable[[Any], None] | None:
-        return None if self.schema is None else schema_validator(compact_json(self.schema).decode())
+        if self.schema is None or self.convert is not None:
+            return None
+        return schema_validator(compact_json(self.schema).decode())
 
     @cached_property
     def response_format(self) -> dict[str, Any]:
@@ -87,7 +89,9 @@ class Shape(Struct, frozen=True, dict=True):
         return f"That answer cannot be used: {fault.message}\nAnswer again, with nothing but JSON{schema}"
 
     def _unwrapped(self, value: Any) -> Any:
-        return value.get(_RESULT) if self.is_wrapped else value
+        if self.is_wrapped and not (isinstance(value, dict) and _RESULT in value):
+            raise ItemError(f"expected an object with the field `{_RESULT}`")
+        return value[_RESULT] if self.is_wrapped else value
 
 
 def _may_be_strict(schema: Any) -> bool:

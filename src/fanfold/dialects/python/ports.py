@@ -46,7 +46,7 @@ from fanfold.plan.build import call, is_, item_function, temporary
 from fanfold.plan.nodes import BODY, Const, Effect, Expr, ListOf, Slot, Steps
 
 BODIES = BodyFormat()
-_PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 _READING_OPTIONS = ("format", "encoding", "record", *SheetOptions.__struct_fields__)
 
 
@@ -187,7 +187,7 @@ class _ItemFields(Expressions):
     def parts(self, written: str) -> list[str | InterpolatedValue]:
         if written in self._functions:
             return [InterpolatedValue(call(_text, self.value(written), span=self._span))]
-        pieces = _PLACEHOLDER.split(written)
+        pieces = PLACEHOLDER.split(written)
         return [self._placeholder(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
 
     def _placeholder(self, path: str) -> InterpolatedValue:
@@ -197,16 +197,16 @@ class _ItemFields(Expressions):
         """Text lists the paths of the item's values, with commas between."""
         if written not in self._functions:
             paths = (value_at(Slot(BODY), path.strip(), self._span) for path in str(written).split(","))
-            return call(_as_data, ListOf(tuple(paths)), span=self._span)
+            return call(as_data, ListOf(tuple(paths)), span=self._span)
         if not callable(given := self._functions[written]):
             return Const(given)
         function = UserFunction(given, self._step)
         if function.takes_parent:
             raise flow_error("a connector's field is computed from the item alone", self._span, "use `map` before it")
-        return function.applied_to((Slot(BODY),), self._step, self._span, _as_data)
+        return function.applied_to((Slot(BODY),), self._step, self._span, as_data)
 
 
-def _as_data(value: Any) -> Any:
+def as_data(value: Any) -> Any:
     try:
         data = copy_plain(value)
     except UNWRITABLE as error:
@@ -222,5 +222,5 @@ def _content(item: Any) -> bytes:
 
 
 def _text(value: Any) -> str:
-    value = _as_data(value)
+    value = as_data(value)
     return value if isinstance(value, str) else compact_json(value).decode()

@@ -14,7 +14,7 @@ from typing import Any
 from fanfold.base.declarations import Example, Usage
 from fanfold.base.errors import ItemError
 from fanfold.connectors.catalog import parameters_of
-from fanfold.connectors.models.chunker import TextChunker
+from fanfold.connectors.models.chunker import Chunk, TextChunker
 from fanfold.connectors.models.declaration import ChatCompletion, Embeddings, ModelStep, checked_messages
 from fanfold.connectors.models.requests import ChatRequest, Embedding
 from fanfold.dialects.pipeline.component import Component
@@ -47,7 +47,7 @@ class ChunkProcessor(TextChunker, frozen=True, kw_only=True):
         component.flow.decoding.is_needed, caught, chunk = True, new_slot("caught"), Slot(BODY)
         expand = Expand(
             component.name,
-            call(self._numbered, CONTENT),
+            call(self.numbered, CONTENT),
             caught.name,
             (flagging(component, caught),),
             component.span,
@@ -58,12 +58,8 @@ class ChunkProcessor(TextChunker, frozen=True, kw_only=True):
         unpack = metadata, Set(BODY, call(as_body, element(chunk, "text")))
         return Set(caught.name, NULL), expand, If(is_(caught, NULL), unpack)
 
-    def _numbered(self, content: bytes) -> list[dict[str, Any]]:
-        chunks = self.chunks(content)
-        return [{"index": index, "count": len(chunks), "text": text} for index, text in enumerate(chunks)]
 
-
-def _with_place(metadata: dict[str, Any], chunk: dict[str, Any], lineage: Lineage) -> dict[str, Any]:
+def _with_place(metadata: dict[str, Any], chunk: Chunk, lineage: Lineage) -> dict[str, Any]:
     parent = ".".join(map(str, index_path(lineage)[:-1]))
     return {**metadata, "chunk_index": chunk["index"], "chunk_count": chunk["count"], "chunk_parent": parent}
 
