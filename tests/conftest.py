@@ -9,6 +9,7 @@ from support.service import Service
 
 from fanfold.base import secrets
 from fanfold.runtime.log import send_logs_to
+from fanfold.runtime.metrics import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +36,13 @@ def own_log_handler():
     send_logs_to(before := send_logs_to(print))
     yield
     send_logs_to(before)
+
+
+@pytest.fixture(autouse=True)
+def no_metrics():
+    """A command that runs in this process decides whether they are kept."""
+    yield
+    registry.__init__()
 
 
 @pytest.fixture

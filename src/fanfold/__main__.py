@@ -24,8 +24,14 @@ def main() -> None:
     # Neither imports nor items leave cycles, so at its usual pace the collector would only walk them again and again.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     from fanfold import cli
+    from fanfold.base.descriptors import OUT_OF_DESCRIPTORS, is_out_of_descriptors
 
-    cli.main(prog_name="fanfold")
+    try:
+        cli.main(prog_name="fanfold")
+    except OSError as error:
+        if not is_out_of_descriptors(error):
+            raise
+        sys.exit(f"error: {OUT_OF_DESCRIPTORS}")
 
 
 if __name__ == "__main__":

@@ -9,14 +9,15 @@ from support.client import fetch
 from support.service import Service
 from support.watching import PIPELINE, announced, calling, orders
 
-from fanfold.watching.metrics import MOST_SERIES, _FlowMetrics
-
 SERVER = "input: {http_server: {path: /in}}\n"
 
 
 def scraped(url):
     families = text_string_to_metric_families(fetch(url + "/metrics").text)
-    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+    samples = [sample for family in families for sample in family.samples]
+    return {
+        (each.name, *(v for k, v in each.labels.items() if k not in ("label", "path"))): each.value for each in samples
+    }
 
 
 def test_metrics_follow_the_run_and_readiness_ends_with_sigterm(space, service, started):
@@ -65,15 +66,9 @@ def test_a_pipeline_serves_its_own_metrics(space, started, monkeypatch, shares_t
     server = url if shares_the_port else announced(process)
     assert [fetch(server + "/in", "POST", body).status for body in ("5", "2")] == [200, 200]
     found = scraped(f"http://127.0.0.1:{port}")
-    names = [("seen", "${API_TOKEN}"), ("cents_total",), ("last_value",), ("took_sum",), ("took_count",)]
+    # The parser adds `_total` to the name of a counter.
+    names = [("seen_total", "${API_TOKEN}"), ("cents_total",), ("last_value",), ("took_sum",), ("took_count",)]
     assert [found[name] for name in names] == [2, 7, 2, 7, 2]
-
-
-def test_labels_from_data_cannot_grow_without_bound():
-    metrics = _FlowMetrics()
-    for number in range(MOST_SERIES + 10):
-        metrics.record("counter", "seen", {"id": str(number)}, 1)
-    assert [len(family.samples) for family in metrics.collect()] == [MOST_SERIES]
 
 
 def test_a_port_that_is_taken_stops_a_run_only_if_it_was_asked_for(space):

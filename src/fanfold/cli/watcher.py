@@ -18,6 +18,7 @@ from fanfold.jobs.job import Job
 from fanfold.jobs.summary import Summary
 from fanfold.plan.flow import MetricsAddress
 from fanfold.runtime.log import log
+from fanfold.runtime.metrics import registry
 from fanfold.watching import bar
 from fanfold.watching.readings import Meter, Reading
 
@@ -68,6 +69,7 @@ class Watcher:
         settings.level = "error" if _given("quiet") else _given("log_level") or "info"
         self._traces = _traces(_given("traces")) if _given("traces") else None
         self._metrics = _metrics_as_asked(_given("metrics")) if _given("metrics") else None
+        registry.serving = "always" if self._metrics else "if asked"
 
     def following(self, job: Job) -> AbstractContextManager[None]:
         meter = Meter(job)
@@ -75,6 +77,8 @@ class Watcher:
             self._metrics = _metrics_of_flow(job, job.prepared.plan.metrics)
         if self._metrics is not None:
             self._metrics.follow(job, meter)
+        else:
+            registry.serving = "never"
         if self._traces is not None:
             self._traces.follow(job)
         return bar.every_second(_Commentary(job, meter).tick)

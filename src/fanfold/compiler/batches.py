@@ -17,6 +17,7 @@ from fanfold.compiler.splits import each_element
 from fanfold.compiler.steps import emit_removal, handling, item_code
 from fanfold.compiler.writer import Value
 from fanfold.plan.nodes import (
+    BATCH_MARKS,
     BLOCK,
     BODY,
     ERROR,
@@ -62,11 +63,22 @@ def _emit_stage(steps: Steps, feed: ItemLoop, batches: str | None, finish: Finis
     results = "" if finish else out.atom(Value("[]"), "batches").code
     with _each_batch(batches, feed, out) as feed:
         items = "" if finish else out.atom(Value("[]"), "items").code
-        with feed(steps):
+        with _marking_batch(steps, out), feed(steps):
             _emit_fused(steps, finish or partial(_collect, items, out), out)
         if not finish:
             out.line(f"if {items}: {results}.append({items})")
     return results
+
+
+@contextmanager
+def _marking_batch(steps: Steps, out: Emitter) -> Iterator[None]:
+    if BATCH_MARKS not in slots_read(steps):
+        yield
+        return
+    variables, outer = out.scope.variables, out.scope.variables.get(BATCH_MARKS, "")
+    variables[BATCH_MARKS] = out.atom(Value("set()"), "marks").code
+    yield
+    variables[BATCH_MARKS] = outer
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.runtime.clock import Clock, Timer
+from fanfold.runtime.meters import BatchMeter
 from fanfold.runtime.owned import OwnedTasks, fail_quietly
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class BatchPolicy(Struct, frozen=True):
     """Is given an entry, its batch and its index there. True closes the batch, with that entry in it."""
     size_of: Callable[[Any], int] = len
     """Gives an entry's bytes."""
+    meter: BatchMeter | None = None
 
 
 class Batcher(Generic[T, Owner]):
@@ -87,7 +89,10 @@ class Batcher(Generic[T, Owner]):
                 batch.append(entry)
                 passed = bool(policy.check(entry, batch, len(batch) - 1)) or passed
         self._owners += [owner] * len(entries)
-        if passed or 0 < policy.count <= len(batch) or 0 < policy.byte_size <= self._bytes:
+        is_full = 0 < policy.count <= len(batch)
+        if passed or is_full or 0 < policy.byte_size <= self._bytes:
+            if policy.meter is not None:
+                policy.meter.note_batch("count" if is_full else "check" if passed else "size")
             self._close()
             return True
         if policy.period and self._timer is None:
@@ -106,6 +111,8 @@ class Batcher(Generic[T, Owner]):
                 await self._send(*self._closed.popleft())
 
     async def _flush_unattended(self) -> None:
+        if self._policy.meter is not None and self._entries:
+            self._policy.meter.note_batch("period")
         try:
             await self.flush()
         except (Abort, Exception) as error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from fanfold.base.descriptors import OUT_OF_DESCRIPTORS, is_out_of_descriptors
 from fanfold.base.errors import Abort, Interrupted, ItemError, UsageError
 from fanfold.jobs.connecting import connect_steps
 from fanfold.jobs.preparing import Pipeline, PreparedJob
@@ -112,6 +113,10 @@ class Job:
             reason = self._abort or interruption
         except (Abort, ItemError, UsageError) as abort:
             reason = abort
+        except OSError as error:
+            if not is_out_of_descriptors(error):
+                raise
+            reason = Abort(OUT_OF_DESCRIPTORS)
         except KeyboardInterrupt:  # The library installs no signal handler.
             self._summarise(Interrupted(), began)
             raise

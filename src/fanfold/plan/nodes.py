@@ -29,6 +29,8 @@ BLOCK = "#block"
 """Read only: the `runtime.block.BlockResult` that the item belongs to."""
 DESCENDANTS = "#descendants"
 """Read only: the item's `runtime.outcomes.Descendants`, or null if nothing splits it."""
+BATCH_MARKS = "#batch marks"
+"""Read only: a set that the items of one batch share up to the next barrier, or else null."""
 
 
 class Node(Struct, frozen=True, eq=False):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from types import TracebackType
 
-from fanfold.base.errors import ItemError
+from fanfold.base.descriptors import OUT_OF_DESCRIPTORS, is_out_of_descriptors
+from fanfold.base.errors import Abort, ItemError
 from fanfold.runtime.lineage import Lineage
 
 LINE_MAP = "__line_map__"
@@ -31,6 +32,8 @@ def caught(exception: BaseException, lineage: Lineage | None) -> ItemError:
 
 
 def _as_item_error(exception: BaseException) -> ItemError:
+    if is_out_of_descriptors(exception):  # That is not the item's fault, so it stays pending.
+        raise Abort(OUT_OF_DESCRIPTORS) from None
     if isinstance(exception, RecursionError):
         return ItemError("nested or recursing too deeply")
     if isinstance(exception, KeyError):

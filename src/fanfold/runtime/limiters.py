@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from fanfold.base import limits
+from fanfold.base.descriptors import descriptors_for_calls
 from fanfold.base.errors import Interrupted
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BLOCK, Const, Slot, Wait
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from fanfold.runtime.block import BlockResult
     from fanfold.runtime.clock import Timer
+    from fanfold.runtime.meters import RateLimitMeter
     from fanfold.runtime.session import Session
 
 MOST_OPEN_CALLS = 384
@@ -41,12 +43,14 @@ class RateLimit(Struct, frozen=True):
     name: str
     count: int
     period: float
+    meter: RateLimitMeter | None = None
 
 
 class RateLimiter:
     """A sliding window over the times of the latest turns."""
 
-    def __init__(self, count: int, period: float) -> None:
+    def __init__(self, count: int, period: float, meter: RateLimitMeter | None = None) -> None:
+        self.meter = meter
         self._turns: deque[float] = deque(maxlen=count)
         self._period = period
 
@@ -57,11 +61,15 @@ class RateLimiter:
         """Takes the next turn, and gives the seconds until it comes."""
         turn = max(now, self.next_turn())
         self._turns.append(turn)
+        if self.meter is not None:
+            self.meter.note_check(is_triggered=turn > now)
         return turn - now
 
 
 def limiter_for(session: Session, limit: RateLimit) -> RateLimiter:
-    return session.resource(limit, lambda: RateLimiter(limit.count, limit.period))
+    return session.resource(
+        (RateLimit, limit.name, limit.count, limit.period), lambda: RateLimiter(limit.count, limit.period, limit.meter)
+    )
 
 
 def throttle(limit: RateLimit) -> Wait:
@@ -218,6 +226,8 @@ class ServiceLimiter:
     def _take_turn(self, limiter: RateLimiter | None) -> bool:
         now = self.session.clock.now()
         if self._opens_at(limiter) > now + 1e-9:  # A timer set for that moment may be a rounding error short of it.
+            if limiter is not None and limiter.meter is not None and limiter.next_turn() > now:
+                limiter.meter.note_check(is_triggered=True)
             return False
         self._paused_until = None
         for limit in filter(None, (self._pace, limiter)):
@@ -250,7 +260,7 @@ class ServiceLimiters(dict[str, ServiceLimiter]):
     def __init__(self, session: Session) -> None:
         self.session = session
         self.cap = session.options.concurrency or limits.CONCURRENCY
-        self.most_open = max(MOST_OPEN_CALLS, session.options.pool_size)
+        self.most_open = min(max(MOST_OPEN_CALLS, session.options.pool_size), descriptors_for_calls())
         self.open = 0
         self.starved: dict[ServiceLimiter, None] = {}
         """Limiters that wait only for the bound over all services, in order."""

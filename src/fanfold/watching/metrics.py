@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
@@ -17,16 +16,14 @@ from prometheus_client.registry import Collector
 from fanfold.base.errors import ItemError
 from fanfold.base.secrets import mask
 from fanfold.jobs.job import Job
+from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.effects import Call, Perform
-from fanfold.runtime.log import log
-from fanfold.runtime.metrics import CONTENT_TYPE, PATHS, Kind, send_metrics_to
+from fanfold.runtime.metrics import CONTENT_TYPE, PATHS, registry
+from fanfold.watching.components import ComponentMetrics, lag_of
 from fanfold.watching.pages import Page, PageRequest
 from fanfold.watching.readings import Meter
 
-MOST_SERIES = 10_000
-"""Of the flow's own metrics, whose labels may come from data."""
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
-_Labels = tuple[tuple[str, str], ...]
 
 
 class Metrics:
@@ -35,18 +32,16 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self._job: Job | None = None
+        self._components = ComponentMetrics(registry)
         ProcessCollector(registry=self._registry)
 
     def follow(self, job: Job, meter: Meter) -> None:
-        own = _FlowMetrics()
-        send_metrics_to(own.record)
-        self._registry.register(own)
         self._registry.register(_RunMetrics(job, meter))
         job.session.perform = _timed(job.session.perform, self._registry)
         self._job = job
 
     def as_text(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self._registry) + self._components.as_text()
 
     def answer(self, asked: PageRequest) -> Page:
         if asked.path in PATHS:
@@ -58,9 +53,9 @@ class Metrics:
         return Page(b"try /metrics, /ping or /ready\n", status=404)
 
 
-def _timed(perform: Perform, registry: CollectorRegistry) -> Perform:
+def _timed(perform: Perform, collectors: CollectorRegistry) -> Perform:
     help = "How long each call took, with its wait for a turn."
-    histogram = Histogram("fanfold_call_seconds", help, ["step", "outcome"], registry=registry, buckets=_BUCKETS)
+    histogram = Histogram("fanfold_call_seconds", help, ["step", "outcome"], registry=collectors, buckets=_BUCKETS)
     series = cache(histogram.labels)
 
     def observe(call: Call, outcome: str, began: float) -> None:
@@ -101,53 +96,25 @@ class _RunMetrics(Collector):
             family = CounterMetricFamily("fanfold_tokens", "Tokens that language models have billed.", labels=["kind"])
             yield _filled(family, {"read": tokens.read, "written": tokens.written})
         yield GaugeMetricFamily("fanfold_waiting", "1 while items wait on a limit.", reading.waiting_on is not None)
+        yield GaugeMetricFamily("fanfold_ready", "1 while /ready answers 200.", self._job.ready)
+        yield from _of_connections(self._job.connections())
         if reading.total:
             yield GaugeMetricFamily(
                 "fanfold_done_ratio", "An estimate of the share done.", reading.done / reading.total
             )
 
 
+def _of_connections(statuses: list[ConnectionStatus]) -> Iterator[Metric]:
+    down = {status.name for status in statuses if not status.is_up}
+    connected = GaugeMetricFamily("fanfold_connected", "1 while an input or output is connected.", labels=["to"])
+    yield _filled(connected, {mask(status.name): status.name not in down for status in statuses})
+    lag = GaugeMetricFamily("fanfold_consumer_lag", "Records still to be finished.", labels=["topic", "partition"])
+    for place, records in lag_of(statuses).items():
+        lag.add_metric(place, records)
+    yield lag
+
+
 def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: dict[str, int]) -> Metric:
     for label, value in values.items():
         family.add_metric([label], value)
     return family
-
-
-class _FlowMetrics(Collector):
-    """Each keeps the name that the flow gave it, where the library's own `Counter` would add `_total`."""
-
-    def __init__(self) -> None:
-        self._series: dict[tuple[str, Kind, _Labels], list[float]] = {}
-        """The value or sum, and the number of updates."""
-        self._full = False
-
-    def record(self, kind: Kind, name: str, labels: dict[str, str], value: float) -> None:
-        key = (name, "counter" if kind == "counter_by" else kind, tuple(labels.items()))
-        if key in self._series or len(self._series) < MOST_SERIES:
-            series = self._series.setdefault(key, [0.0, 0])
-            series[:] = value if kind == "gauge" else series[0] + value, series[1] + 1
-        elif not self._full:
-            self._full = True
-            log("warning", f"the flow's metrics are at the limit of {MOST_SERIES:,} series, so new ones are left out")
-
-    def collect(self) -> Iterator[Metric]:
-        families: dict[str, Metric] = {}
-        for (written, kind, pairs), (value, count) in self._series.copy().items():
-            name, labels = _legal(written), {_legal(label): mask(text) for label, text in pairs}
-            family = families.get(name) or families.setdefault(name, _family(name, kind))
-            if kind == "timing":
-                family.add_sample(f"{name}_count", labels, count)
-            family.add_sample(f"{name}_sum" if kind == "timing" else name, labels, value)
-        yield from families.values()
-
-
-def _family(name: str, kind: Kind) -> Metric:
-    """The library lets a metric be a counter only if its name ends in `_total`."""
-    help = "Kept by the flow."
-    if kind == "counter" and name.endswith("_total"):
-        return CounterMetricFamily(name, help)
-    return Metric(name, help, {"gauge": "gauge", "timing": "summary"}.get(kind, "unknown"))
-
-
-def _legal(name: str) -> str:
-    return re.sub(r"^(?=\d|$)|\W", "_", name, flags=re.ASCII)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -48,6 +49,13 @@ class PageServer(ThreadingTCPServer):
         except OSError as error:
             raise UsageError(f"cannot listen on {host}:{port}: {error.strerror}") from None
         self.url = url_of(host, self.server_address[1])
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        try:
+            return super().get_request()
+        except OSError:  # It has no file descriptor left, and would be asked again at once.
+            time.sleep(0.1)
+            raise
 
     def serve_aside(self) -> None:
         Thread(target=self.serve_forever, name="fanfold-pages", daemon=True).start()

@@ -26,7 +26,9 @@ from fanfold.runtime.items import Batch, Item
 from fanfold.runtime.ports import Sink
 from fanfold.runtime.session import Session
 
-_ERRORS_OF_THE_DISK = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EPIPE})
+_ERRORS_OF_THE_DISK = frozenset(
+    {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EPIPE, errno.EMFILE, errno.ENFILE}
+)
 
 
 class FileWrite(Struct, frozen=True):

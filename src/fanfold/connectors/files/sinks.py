@@ -17,6 +17,7 @@ from fanfold.connectors.files.table_files import TableFile, refusing, table_file
 from fanfold.connectors.files.writing import replace_file, write_error, writing
 from fanfold.formats.compression import compress
 from fanfold.formats.json import BodyFormat
+from fanfold.runtime.meters import OutputMeter
 from fanfold.runtime.ports import BodySink
 from fanfold.runtime.session import Session
 
@@ -36,6 +37,7 @@ class FileSink(BodySink):
         """
         self.path, self.encoding, self._compression, self._replaces = path, encoding, compression, replaces
         self.session: Session | None = None
+        self.meter: OutputMeter | None = None
         self._file: AppendedFile | None = None
         self._begun = False
         self._next_rewrite = 0.0
@@ -80,7 +82,15 @@ class FileSink(BodySink):
                 self._append(b"\n")  # Or the next record would be lost in what a crash left of one.
 
     def write_bodies(self, bodies: list[Any]) -> Refusals:
-        return self._write(bodies, None)
+        if self.meter is None:
+            return self._write(bodies, None)
+        began, refused = time.perf_counter_ns(), self._write(bodies, None)
+        self.note_written(began, len(bodies), refused)
+        return refused
+
+    def note_written(self, began: int, count: int, refused: Refusals) -> None:
+        if self.meter is not None:
+            self.meter.note_write(began, 1, count - len(refused), len(refused))
 
     def write_replaceable(self, body: Any, name: str) -> Refusals:
         return self._write([body], name)

@@ -14,10 +14,13 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fanfold.base import limits
+from fanfold.base.descriptors import RAISE_LIMIT, descriptors_for_callers
 from fanfold.connectors.http.bursts import BurstWriter, DeferredWrites
+from fanfold.runtime.log import RepeatedLog
 
 IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _MOST_HEADER_BYTES = limits.MIB
+_BUSY = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 _UPGRADE = b"upgrade:"
 
 
@@ -25,7 +28,8 @@ class Connections(dict[tuple[Any, Any], "ServerConnection"]):
     """The open connections of a listener, by the `server` and `client` of their requests' ASGI scopes."""
 
     def __init__(self) -> None:
-        self.writer = BurstWriter()
+        self.writer, self.log = BurstWriter(), RepeatedLog(at_once=1)
+        self.most_descriptors = descriptors_for_callers()
 
 
 class ServerConnection(HttpToolsProtocol):
@@ -51,6 +55,15 @@ class ServerConnection(HttpToolsProtocol):
         self._ends = _address(transport, "sockname"), _address(transport, "peername")
         self._open[self._ends] = self
         self._time_headers()
+        if transport.get_extra_info("socket").fileno() >= self._open.most_descriptors:
+            self._turn_away()
+
+    def _turn_away(self) -> None:
+        """The descriptors that are left are for the journal, the outputs and the calls of those who were let in."""
+        self._open.log("descriptors", "warning", f"refused a connection, for want of file descriptors; {RAISE_LIMIT}")
+        if self.scheme == "http":
+            self._socket.write(_BUSY)
+        self._socket.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

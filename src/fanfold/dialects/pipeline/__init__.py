@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from fanfold.dialects.pipeline.component import Component, PipelineLowering, low
 from fanfold.dialects.pipeline.config import ExpansoJob, PipelineConfig
 from fanfold.dialects.pipeline.entries import LoweredEntry, lower_entry
 from fanfold.dialects.pipeline.fields import BUFFERS, CACHES, INPUTS, OUTPUTS, PROCESSORS, RATE_LIMITS, SCANNERS
-from fanfold.dialects.pipeline.metrics import metrics_address, warn_of_exporters
+from fanfold.dialects.pipeline.metrics import configure_metrics, metrics_address
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.variables import Variables
@@ -100,7 +101,7 @@ def _configure(config: PipelineConfig, top: Component) -> None:
     flow.strict, flow.server = config.error_handling.strict, config.http
     flow.log_level, flow.log_fields = config.logger.level, plain(config.logger.static_fields)
     top.warn_of_ignored(config)
-    warn_of_exporters(config, top)
+    configure_metrics(config, top)
     for catalog in (INPUTS, PROCESSORS, OUTPUTS, CACHES, RATE_LIMITS):
         flow.resources[catalog] = {}
         read_all(partial(_add_resource, flow.resources[catalog], top), getattr(config, resource_section(catalog)))

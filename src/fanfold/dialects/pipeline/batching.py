@@ -10,6 +10,7 @@ from fanfold.base.settings import Doc, Range, Settings, read
 from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import ProcessorField
+from fanfold.dialects.pipeline.metering import batch_meter
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.logging import false_on_error
 from fanfold.dialects.pipeline.steps import holds, in_batch_function
@@ -43,7 +44,13 @@ class BatchSettings(Settings, frozen=True, kw_only=True):
 
         test = component.flow.bloblang.check(self.check).value if self.check else None
         check = in_batch_function(false_on_error(component, test)) if test else NULL
-        return call(BatchPolicy, *map(Const, (self.count, self.byte_size, self.period)), check, Const(_size_of))
+        return call(
+            BatchPolicy,
+            *map(Const, (self.count, self.byte_size, self.period)),
+            check,
+            Const(_size_of),
+            Const(batch_meter(component)),
+        )
 
     def steps(self, component: Component, key: str = "batching") -> Steps:
         return lower_processors(self.processors, component, f"{component.path}.{key}.processors")

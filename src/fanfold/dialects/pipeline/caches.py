@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
@@ -16,11 +17,13 @@ from fanfold.connectors.cursors import HELD, CursorWrite
 from fanfold.connectors.fields import Duration, Ignored
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, RATE_LIMITS
+from fanfold.dialects.pipeline.metering import metered_cache, metered_resource
 from fanfold.plan.build import NULL, call, temporary
 from fanfold.plan.nodes import BLOCK, LINEAGE, Const, Effect, Expr, Set, Shared, Slot, Steps
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.limiters import RateLimit
 from fanfold.runtime.lineage import CONTEXT, PARENT, Lineage
+from fanfold.runtime.meters import CacheMeter
 
 if TYPE_CHECKING:
     from fanfold.connectors.shared_keys import OutsideCache
@@ -38,9 +41,13 @@ class CacheAccess(Protocol):
 
 class InProcessAccess(Struct, frozen=True):
     cache: Shared
+    meter: CacheMeter | None = None
 
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
-        return (Set(into, call(MemoryCache.perform, self.cache, request, Slot(BLOCK), Slot(LINEAGE))),)
+        def perform(asked: Expr, answer: str | None) -> Steps:
+            return (Set(answer, call(MemoryCache.perform, self.cache, asked, Slot(BLOCK), Slot(LINEAGE))),)
+
+        return _counted(perform, request, into, self.meter)
 
     def claim(self, key: Expr, user: Component) -> Expr:
         return request("add", key, Const(b"t"))
@@ -50,8 +57,12 @@ class ExternalAccess(Struct, frozen=True):
     """A cache whose operations are effects."""
 
     cache: OutsideCache
+    meter: CacheMeter | None = None
 
     def steps(self, request: Expr, into: str | None, user: Component) -> Steps:
+        return _counted(partial(self._perform, user), request, into, self.meter)
+
+    def _perform(self, user: Component, request: Expr, into: str | None) -> Steps:
         shared = Shared(self.cache.name, lambda: self.cache)  # Its users keep their order, as for any cache.
         asked, answer, name = temporary("request"), temporary("answer"), user.flow.unique_name(user.name + ".cache")
         return (
@@ -65,6 +76,15 @@ class ExternalAccess(Struct, frozen=True):
 
         owner = call(owner_of, Slot(BLOCK), Slot(LINEAGE), Const(user.name), call(_kafka_record, Slot(LINEAGE)))
         return call(CacheRequest, Const("add"), key, NULL, NULL, owner)
+
+
+def _counted(
+    perform: Callable[[Expr, str | None], Steps], request: Expr, into: str | None, meter: CacheMeter | None
+) -> Steps:
+    if meter is None:
+        return perform(request, into)
+    asked, answer = Slot(temporary("request")), Slot(into or temporary("answer"))
+    return Set(asked.name, request), *metered_cache(perform(asked, answer.name), asked, answer, meter)
 
 
 def _noted(
@@ -81,7 +101,7 @@ def state_name(component: Component) -> str:
 
 def cache_named(label: str, user: Component) -> CacheAccess:
     """All its users get one object, which knows the keys that any of them has claimed."""
-    store: CacheAccess = user.flow.caches.setdefault(label, user.shared_resource(CACHES, label))
+    store: CacheAccess = user.flow.caches.setdefault(label, metered_resource(user, CACHES, label))
     return store
 
 
@@ -204,4 +224,4 @@ class LocalRateLimit(Settings, frozen=True, kw_only=True):
 
 
 def rate_limit_named(label: str, user: Component) -> RateLimit | None:
-    return user.shared_resource(RATE_LIMITS, label) if label else None
+    return metered_resource(user, RATE_LIMITS, label) if label else None

@@ -24,6 +24,7 @@ from fanfold.languages.bloblang import Bloblang, Interpolation, Uses
 from fanfold.plan.flow import StepInfo
 from fanfold.plan.nodes import Const, DictOf, Expr
 from fanfold.runtime.effects import OnOutage
+from fanfold.runtime.metrics import Series
 
 T = TypeVar("T")
 _DEEPEST_TEMPLATES = 20
@@ -60,6 +61,10 @@ class PipelineLowering:
         self.cache_function: Callable[..., Expr]
         """Lowers a call such as `cache_get` in a component. It is set from outside, since caches are components."""
         self.calls_cache_functions = False
+        self.is_metered = False
+        """Its components count what they do."""
+        self.processor_errors: dict[str, Series] = {}
+        """The counter of each processor's errors, by its path."""
         self.error_readers = 0
         """How many places so far act on a message's error."""
         self.output_reads_errors = False

@@ -72,7 +72,7 @@ class PipelineConfig(Settings, frozen=True, kw_only=True):
     error_handling: Annotated[ErrorHandling, Doc("What becomes of a failed message.")] = ErrorHandling()
     http: Annotated[SharedServer, Doc("Where an `http_server` without an address listens.")] = SharedServer()
     logger: Annotated[Logger, Doc("For the `log` processor.")] = Logger()
-    metrics: Annotated[dict[str, Any], Doc("Only `prometheus`, which is served at `http.address`.")] = {}
+    metrics: Annotated[dict[str, Any], Doc("`prometheus`, which is served at `http.address`, and `mapping`.")] = {}
     tracer: Annotated[dict[str, Any], Doc("Naming an exporter draws a warning: use `--traces`.")] = {}
     shutdown_delay: Ignored = None
     shutdown_timeout: Ignored = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import filterfalse
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,8 +17,9 @@ from fanfold.connectors.routing import RejectFailed
 from fanfold.dialects.pipeline.component import Component, together
 from fanfold.dialects.pipeline.config import PipelineConfig
 from fanfold.dialects.pipeline.fields import BUFFERS
-from fanfold.dialects.pipeline.inputs import Gathering, LoweredInput, lower_input, standard_input
-from fanfold.dialects.pipeline.outputs import STANDARD_OUTPUT, LoweredOutput, lower_output
+from fanfold.dialects.pipeline.inputs import Gathering, LoweredInput, lower_input, metered, standard_input
+from fanfold.dialects.pipeline.metering import is_metering
+from fanfold.dialects.pipeline.outputs import LoweredOutput, lower_output, standard_output
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.steps import NOT_FAILED, has_effects, new_slot, only_where
 from fanfold.languages.bloblang import body_value
@@ -95,9 +97,9 @@ def _processors(config: PipelineConfig, top: Component) -> Steps:
 
 def _always_parses(steps: Steps) -> bool:
     """Whether a message that is not JSON cannot but fail in the first processor."""
-    first = steps[0] if steps else None
+    first = next(filterfalse(is_metering, steps), None)
     while isinstance(first, If) and first.test is NOT_FAILED:
-        first = first.then[0]
+        first = next(filterfalse(is_metering, first.then), None)
     nodes = first.steps if isinstance(first, Try) else [first.children] if isinstance(first, Expand) else []
     return any(
         isinstance(node, Call) and node.function in (body_value, document) for node in walk(nodes, _unconditional)
@@ -114,7 +116,7 @@ def entry_input(config: PipelineConfig, top: Component, start: int) -> LoweredIn
     """With its buffer. In the outline they go to `start`, before the processors that were lowered first."""
     flow, before = top.flow, len(top.flow.outline)
     if config.input is None:
-        lowered_input = standard_input(files.Lines(omit_blank=flow.parses_json))
+        lowered_input = metered(standard_input(files.Lines(omit_blank=flow.parses_json)), replace(top, path="input"))
     else:
         lowered_input = lower_input(config.input, top, "input")
     if config.buffer:
@@ -127,7 +129,7 @@ def entry_output(config: PipelineConfig, top: Component) -> LoweredOutput:
     """A failed message passes the output's processors by, unless the output is one that acts on errors."""
     readers = top.flow.error_readers
     lowered_output = (
-        LoweredOutput(STANDARD_OUTPUT) if config.output is None else lower_output(config.output, top, "output")
+        standard_output(top) if config.output is None else lower_output(config.output, top, "output")
     )
     reads_errors = top.flow.error_readers > readers
     if lowered_output.onward is None:  # Otherwise the last stream has said so of its own.

@@ -19,6 +19,7 @@ from fanfold.connectors.fields import Unsupported
 from fanfold.dialects.pipeline.batching import Batching, BatchSettings, policy_of
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import BUFFERS, INPUTS, InputField
+from fanfold.dialects.pipeline.metering import metered_input
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.scanners import Delimiter, Scanned
 from fanfold.dialects.pipeline.steps import messageless_function, only_where
@@ -96,12 +97,17 @@ def _lower(component: Component) -> LoweredInput:
     """One whose variables are not all set is about to be replaced, and only what is kept of it is read."""
     readable = component.option("kept") or component.flow.variables.are_set(component.body)
     lowered_input, batching, steps = together(
-        lambda: component.lower() if readable else LoweredInput(),
+        lambda: metered(component.lower() if readable else LoweredInput(), component),
         lambda: batched(policy_of(component), component, "batching"),
         lambda: lower_processors(component.processors, component, f"{component.path}.processors"),
     )
     whole: LoweredInput = lowered_input.followed_by(batching).followed_by(LoweredInput(steps=steps))
     return whole
+
+
+def metered(lowered_input: LoweredInput, component: Component) -> LoweredInput:
+    source, steps = metered_input(lowered_input.source, lowered_input.steps, component)
+    return replace(lowered_input, source=source, steps=steps)
 
 
 def batched(policy: BatchSettings, component: Component, key: str) -> LoweredInput:

@@ -11,6 +11,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.languages.bloblang import ERROR_SOURCE, metadata_text
 from fanfold.runtime.items import Batch, Item
+from fanfold.runtime.metrics import Series
 
 
 class Origin(Struct, frozen=True):
@@ -20,6 +21,7 @@ class Origin(Struct, frozen=True):
     span: Span
     source: dict[str, str]
     """Its `name`, `label` and `path`, as Bloblang reads them."""
+    errors: Series | None = None
     statements: tuple[Span, ...] = ()
     """Those of a mapping."""
 
@@ -37,6 +39,8 @@ def flag(error: ItemError, previous: ItemError | None, origin: Origin) -> ItemEr
     if not hasattr(error, ERROR_SOURCE):
         setattr(error, ERROR_SOURCE, origin.source_of(error.span))
         error.step, error.span = origin.step, error.span or origin.span
+        if origin.errors is not None:
+            origin.errors.value += 1
     if previous is not None and previous.first is not error.first:
         error.first.previous = previous
     return error

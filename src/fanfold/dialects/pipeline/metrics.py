@@ -2,20 +2,71 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from math import isfinite
+from typing import Any
+
 from fanfold.base.addresses import parse_address
 from fanfold.base.diagnostics import flow_error
-from fanfold.base.located_yaml import span_of
+from fanfold.base.errors import ItemError
+from fanfold.base.located_yaml import Map, span_of
+from fanfold.base.settings import read_as
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import PipelineConfig
+from fanfold.dialects.pipeline.messages import as_texts
+from fanfold.dialects.pipeline.steps import alone_function
+from fanfold.languages.bloblang import DELETED
 from fanfold.plan.flow import MetricsAddress
+from fanfold.plan.nodes import Do, Expr, TupleOf
+from fanfold.runtime.items import Item
+from fanfold.runtime.log import log
+from fanfold.runtime.metrics import registry
+
+_DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_UNDERSTOOD = ("prometheus", "mapping", "use_histogram_timing", "histogram_buckets", "add_process_metrics")
 
 
-def warn_of_exporters(config: PipelineConfig, top: Component) -> None:
+def configure_metrics(config: PipelineConfig, top: Component) -> None:
+    """Comes before any component is lowered."""
+    _warn_of_exporters(config, top)
+    bounds, rename = _bucket_bounds(config.metrics.get("prometheus")), _renaming(config.metrics.get("mapping"), top)
+    is_asked = "prometheus" in config.metrics and config.http.enabled
+    top.flow.is_metered = registry.serving == "always" or (is_asked and registry.serving == "if asked")
+    if top.flow.is_metered:
+        registry.bounds, registry.rename = bounds, rename and partial(_renamed, top.flow.options.evaluate(rename))
+
+
+def _bucket_bounds(settings: Any) -> list[float]:
+    if not isinstance(settings, Map) or not read_as(bool, settings.get("use_histogram_timing", False), settings.span):
+        return []
+    written = settings.get("histogram_buckets")
+    seconds = read_as(list[float], written, settings.spans["histogram_buckets"]) if written else _DEFAULT_BUCKETS
+    return sorted({round(each * 1e9) for each in seconds if isfinite(each)})
+
+
+def _renaming(written: Any, top: Component) -> Expr | None:
+    if not written:
+        return None
+    mapped = top.flow.bloblang.mapped(read_as(str, written, span_of(written, top.span)))
+    return alone_function(Do(mapped.steps, TupleOf((mapped.value, mapped.metadata))))
+
+
+def _renamed(mapping: Callable[[Item], Any], name: str, labels: dict[str, str]) -> tuple[str, dict[str, str]] | None:
+    try:
+        root, metadata = mapping(Item(name, labels, None, ()))
+    except ItemError as error:
+        log("warning", f"`metrics.mapping` failed on {name}, which is left as it is: {error}")
+        return name, labels
+    return None if root is DELETED else (root if isinstance(root, str) else name, as_texts(metadata))
+
+
+def _warn_of_exporters(config: PipelineConfig, top: Component) -> None:
     settings = config.metrics.get("prometheus")
     for key, value in (*config.metrics.items(), *(settings.items() if isinstance(settings, dict) else ())):
         if key in config.metrics and key not in ("none", "mapping", "prometheus"):
             top.flow.warn(f"nothing is exported to `{key}`; use `prometheus`", span_of(key, top.span))
-        elif value and key != "prometheus":
+        elif value and key not in _UNDERSTOOD:
             top.flow.warn(f"`{key}` has no effect in fanfold", span_of(key, top.span))
     for exporter in config.tracer.keys() - {"none"}:
         top.flow.warn(f"nothing is exported to `{exporter}`; use --traces URL", span_of(exporter, top.span))

@@ -18,6 +18,7 @@ from fanfold.dialects.pipeline.batching import Batching, BatchSettings, policy_o
 from fanfold.dialects.pipeline.component import Component, lower_all, together
 from fanfold.dialects.pipeline.fields import OUTPUTS, OutputField
 from fanfold.dialects.pipeline.inputs import Gathering, Wrap
+from fanfold.dialects.pipeline.metering import metered_output
 from fanfold.dialects.pipeline.processors import lower_processors
 from fanfold.dialects.pipeline.processors.content import CONTENT
 from fanfold.dialects.pipeline.processors.logging import false_on_error
@@ -60,6 +61,17 @@ def lower_output(written: Any, parent: Component, path: str) -> LoweredOutput:
     return _lower(parent.child(OUTPUTS, written, path, beside=("processors",)))
 
 
+def standard_output(top: Component) -> LoweredOutput:
+    return _metered(STANDARD_OUTPUT, replace(top, path="output"))
+
+
+def _metered(sink: Expr, component: Component) -> LoweredOutput:
+    """A sink that replaces the flow's own is counted in its name."""
+    if component.flow.is_metered and component.flow.options.output_replaced and component.path == "output":
+        return LoweredOutput(sink, (lambda given: metered_output(given, component),))
+    return LoweredOutput(metered_output(sink, component))
+
+
 def _lower(component: Component) -> LoweredOutput:
     """One whose variables are not all set is about to be replaced, and only what is kept of it is read."""
     readable = component.kind == "resource" or component.flow.variables.are_set(component.body)
@@ -68,11 +80,9 @@ def _lower(component: Component) -> LoweredOutput:
         lambda: _batching(policy_of(component), component),
         lambda: component.lower() if readable else NULL,
     )
-    inner = (
-        lowered
-        if isinstance(lowered, LoweredOutput)
-        else LoweredOutput(lowered if wraps else _tracked(lowered, component))
-    )
+    inner = lowered if isinstance(lowered, LoweredOutput) else _metered(lowered, component)
+    if inner is not lowered and not wraps:
+        inner = replace(inner, sink=_tracked(inner.sink, component))
     return LoweredOutput(inner.sink, inner.wraps + wraps, steps + inner.steps, inner.onward)
 
 
@@ -148,7 +158,7 @@ def _refusing(written: Any, component: Component, *where: object, policy: RetryP
 
 def _retried(sink: Expr, component: Component, *, has_breaker: bool = False) -> Expr:
     """A service that is down is tried again, for as long as the input can wait."""
-    case = component.output_retries or component.flow.arrival
+    case, sink = component.output_retries or component.flow.arrival, metered_output(sink, component)
     if case not in _OUTPUT_RETRIES:
         return sink
     settings = _OUTPUT_RETRIES[case], case == "finite", has_breaker

@@ -14,6 +14,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.traits import traits_of
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.messages import Origin, flag
+from fanfold.dialects.pipeline.metering import error_counter
 from fanfold.languages.bloblang import BATCH, BATCH_INDEX
 from fanfold.plan.build import NULL, TRUE, attempt, call, element, is_, item_function, temporary
 from fanfold.plan.nodes import (
@@ -71,7 +72,7 @@ def new_slot(hint: str) -> Slot:
 
 def origin_of(component: Component) -> Expr:
     source = {"name": component.kind, "label": component.label, "path": component.path}
-    return Const(Origin(component.name, component.span, source, component.statements))
+    return Const(Origin(component.name, component.span, source, error_counter(component), component.statements))
 
 
 def flagging(component: Component, error: Expr) -> Step:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections import Counter
 from collections.abc import Sequence
+from time import perf_counter_ns
 from typing import Any
 
 from msgspec import Struct
@@ -81,7 +82,8 @@ class _Relayed(BodySink):
         self.path, self._sink, self._relay, self._is_output = sink.path, sink, relay, is_output
 
     def write_bodies(self, bodies: list[Any], name: str | None = None) -> Sequence[tuple[int, ItemError]]:
-        data, refused = self._sink.encode(bodies)
+        began, (data, refused) = perf_counter_ns(), self._sink.encode(bodies)
+        self._sink.note_written(began, len(bodies), refused)
         self._relay.keep(data, None if self._is_output else self._sink, None if refused else name)
         return refused
 
@@ -103,8 +105,7 @@ class Relay(Committer):
         self._first_id, self._overflowed = 0, False
         self._seen: Counter[str] = Counter()
         send_logs_to(lambda *said: self.part.logs.append(said))
-        if metrics.collected():
-            metrics.send_metrics_to(lambda *measured: self.part.metrics.append(measured))
+        metrics.registry.take_changes()
 
     def begin_range(self, order: InputRange) -> None:
         self._first_id, self._failures, self.part = order.first_id, None, Part()
@@ -146,7 +147,7 @@ class Relay(Committer):
         return key, _sample(error) if self._seen[key] <= SAMPLES else None
 
     def end_part(self, count: int, cursor: Mark | None = None) -> None:
-        self.part.count, self.part.cursor = count, cursor
+        self.part.count, self.part.cursor, self.part.metrics = count, cursor, metrics.registry.take_changes()
         self._parts.append(self.part)
         self.part = Part()
         if self._overflowed or len(self._parts) >= _PARTS_IN_A_REPORT:

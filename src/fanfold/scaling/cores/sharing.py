@@ -17,7 +17,7 @@ from fanfold.formats.json import BodyFormat
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.driver import Driver
 from fanfold.runtime.log import log
-from fanfold.runtime.metrics import record_metric
+from fanfold.runtime.metrics import registry
 from fanfold.scaling.cores.pace import Pace
 from fanfold.scaling.cores.parts import Part, Relay, WorkerReport
 from fanfold.scaling.cores.pool import DEPTH, SHARED_BYTES, Link, Pool, WorkerLost, leave
@@ -171,8 +171,7 @@ class _Queue:
             raise Interrupted
         for said in part.logs:
             log(*said)
-        for measured in part.metrics:
-            record_metric(*measured)
+        registry.add_changes(part.metrics)
         for path, codec, parcel in part.appends:
             appender(session, path, share.setting.bodies, codec).write_encoded(link.unwrap(parcel), {})
         for parcel, named in part.output:

@@ -25,6 +25,7 @@ from fanfold.jobs.resuming import carry_on, check_resumable, reopened
 from fanfold.journal import folder
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.runtime.log import log
+from fanfold.runtime.metrics import registry
 from fanfold.scaling.temporal.client import TemporalJob, TemporalRetry
 from fanfold.scaling.temporal.cluster import Cluster
 from fanfold.scaling.temporal.distribution import check_distributable
@@ -72,7 +73,7 @@ def resume(path: str) -> TemporalJob:
 
 
 def retry(path: str, options: retrying.RetryOptions) -> Job:
-    prepare = partial(retrying.retry, path, options)
+    prepare, registry.serving = partial(retrying.retry, path, options), "never"
     try:
         return prepare(job_type=_retry_job)
     except FlowError as missing:
@@ -100,6 +101,7 @@ class _WithoutSecrets(Environment):
 
 
 def _prepare(request: Request, source: SourceText, variables: dict[str, str | None]) -> PreparedJob:
+    registry.serving = "never"  # The components run on the workers, which must have the same plan.
     """The client runs no step, so it needs no secret unless it has to reach a service for the input or output."""
     try:
         return prepare(request, source, Environment(variables))

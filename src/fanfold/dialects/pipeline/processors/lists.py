@@ -10,6 +10,7 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.located_yaml import span_of
 from fanfold.dialects.pipeline.component import Component, lower_all
 from fanfold.dialects.pipeline.fields import PROCESSORS
+from fanfold.dialects.pipeline.metering import metered_processor, processor_meter
 from fanfold.dialects.pipeline.steps import (
     NOT_FAILED,
     guard_of,
@@ -51,7 +52,8 @@ def lower_processor(component: Component, *, skip_failed: bool) -> Steps:
     """
     while component.kind == "resource":
         component = component.resource(PROCESSORS, component.read())
-    steps: Steps = component.lower()
+    meter = processor_meter(component)
+    steps = metered_processor(component.lower(), meter)
     if skip_failed and component.option("gathers"):
         return _unless_all_failed(component, steps)
     acts = component.option("claims") or (component.option("calls_out") and has_effects(steps))

@@ -9,6 +9,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS
+from fanfold.dialects.pipeline.metering import labels_of
 from fanfold.dialects.pipeline.steps import NOT_FAILED, THIS_ITEM, new_slot, seeing_batch
 from fanfold.languages.bloblang import metadata_text
 from fanfold.plan.build import FALSE, NULL, attempt, call
@@ -93,7 +94,9 @@ class Metric(Settings, frozen=True, kw_only=True):
     def lower(self, component: Component) -> Steps:
         value = call(_number, component.text(self.value), span=self.span("value"))
         amount = Const(1.0) if self.type == "counter" else value
-        record = call(record_metric, Const(self.type), Const(str(self.name)), component.texts(self.labels), amount)
+        kind = "counter" if self.type == "counter_by" else str(self.type)
+        labels = DictOf(((None, Const(dict(labels_of(component)))), (None, component.texts(self.labels))))
+        record = call(record_metric, Const(kind), Const(str(self.name)), labels, amount)
         return _never_failing(component, record)
 
 
