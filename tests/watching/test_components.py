@@ -73,7 +73,7 @@ def test_caches_rate_limits_and_batches(space):
       processors:
         - resource: once
         - rate_limit: {resource: slow}
-        - cache: {resource: seen, operator: get, key: '${! this + 1 }'}
+        - cache: {resource: seen, operator: get, key: '${! this * 2 - 1 }'}
     """
     found = run(space, flow, [1, 2, 2, 1])
     cache = [

@@ -5,11 +5,19 @@ from __future__ import annotations
 import errno
 import sys
 
+from fanfold.base.errors import UsageError
+
 RAISE_LIMIT = "raise the limit (ulimit -n, or LimitNOFILE under systemd)"
 OUT_OF_DESCRIPTORS = f"ran out of file descriptors; {RAISE_LIMIT}"
 _OWN = 32
 """For the journal, the event loop, inputs, outputs and late imports."""
 _MOST_KEPT_FROM_CALLERS = 1024
+
+
+def check_limit() -> None:
+    """An event loop that cannot be set up would end the process."""
+    if (limit := _limit()) < _OWN:
+        raise UsageError(f"this needs at least {_OWN} file descriptors, and may have {limit}; {RAISE_LIMIT}")
 
 
 def _limit() -> int:

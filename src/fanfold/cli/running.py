@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import click
 from msgspec.structs import replace
 
+from fanfold.base.descriptors import check_limit
 from fanfold.base.errors import Interrupted
 from fanfold.cli.report import print_log, print_summary
 from fanfold.cli.watcher import Watcher
@@ -101,6 +102,7 @@ def _input_bytes(job: Job) -> int:
 def prepare_process(*, sockets: bool) -> None:
     if sockets:
         _allow_many_sockets()
+        check_limit()
     gc.freeze()  # What is loaded by now lasts to the end, and worker processes share its pages.
 
 

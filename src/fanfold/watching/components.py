@@ -11,7 +11,6 @@ from math import nan
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from fanfold.base.secrets import mask
 from fanfold.runtime.connections import ConnectionStatus
@@ -88,7 +87,7 @@ def _samples(type_: str, alike: list[Series]) -> Iterator[tuple[str, dict[str, s
         for quantile in _QUANTILES:
             yield "", {"quantile": str(quantile)}, recent[int(quantile * len(recent))] if recent else nan
     elif type_ == "histogram":
-        bounds = [*(floatToGoString(bound / 1e9).removesuffix(".0") for bound in alike[0].bounds), "+Inf"]
+        bounds = [*(repr(bound / 1e9).removesuffix(".0") for bound in alike[0].bounds), "+Inf"]
         counts = accumulate(map(sum, zip(*(series.buckets for series in alike), strict=True)))
         yield from (("_bucket", {"le": bound}, count) for bound, count in zip(bounds, counts, strict=True))
     else:

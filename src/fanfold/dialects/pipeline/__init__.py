@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import filterfalse
 from typing import Any
 
 from msgspec.structs import replace

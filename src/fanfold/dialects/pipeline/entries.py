@@ -128,9 +128,7 @@ def entry_input(config: PipelineConfig, top: Component, start: int) -> LoweredIn
 def entry_output(config: PipelineConfig, top: Component) -> LoweredOutput:
     """A failed message passes the output's processors by, unless the output is one that acts on errors."""
     readers = top.flow.error_readers
-    lowered_output = (
-        standard_output(top) if config.output is None else lower_output(config.output, top, "output")
-    )
+    lowered_output = standard_output(top) if config.output is None else lower_output(config.output, top, "output")
     reads_errors = top.flow.error_readers > readers
     if lowered_output.onward is None:  # Otherwise the last stream has said so of its own.
         top.flow.output_reads_errors = reads_errors

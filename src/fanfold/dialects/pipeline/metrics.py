@@ -34,7 +34,8 @@ def configure_metrics(config: PipelineConfig, top: Component) -> None:
     is_asked = "prometheus" in config.metrics and config.http.enabled
     top.flow.is_metered = registry.serving == "always" or (is_asked and registry.serving == "if asked")
     if top.flow.is_metered:
-        registry.bounds, registry.rename = bounds, rename and partial(_renamed, top.flow.options.evaluate(rename))
+        registry.bounds = bounds
+        registry.rename = partial(_renamed, top.flow.options.evaluate(rename)) if rename else None
 
 
 def _bucket_bounds(settings: Any) -> list[float]:

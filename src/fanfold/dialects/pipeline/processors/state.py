@@ -15,6 +15,7 @@ from fanfold.dialects.pipeline.caches import CacheAccess, cache_named, duration,
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import PROCESSORS, RATE_LIMITS, ProcessorField
 from fanfold.dialects.pipeline.messages import Origin, failed
+from fanfold.dialects.pipeline.metering import metered_resource
 from fanfold.dialects.pipeline.processors.batches import on_first
 from fanfold.dialects.pipeline.processors.lists import lower_children
 from fanfold.dialects.pipeline.processors.logging import warning
@@ -63,7 +64,7 @@ class RateLimitProcessor(Settings, frozen=True, kw_only=True):
     resource: Annotated[str, Doc("The label of one of the `rate_limit_resources`.")]
 
     def lower(self, component: Component) -> Steps:
-        return (throttle(component.shared_resource(RATE_LIMITS, self.resource)),)
+        return (throttle(metered_resource(component, RATE_LIMITS, self.resource)),)
 
 
 @PROCESSORS(
