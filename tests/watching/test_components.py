@@ -1,6 +1,7 @@
 """The metrics of a pipeline's components, under Benthos's names and labels."""
 
 import json
+import os
 
 import pytest
 from prometheus_client import parser
@@ -159,3 +160,41 @@ def test_labels_from_data_cannot_grow_without_bound():
     for number in range(MOST_SERIES + 10):
         record_metric("counter", "seen", {"id": str(number)}, 1)
     assert len(registry.series) == MOST_SERIES
+
+
+def test_a_template_maps_the_metrics_of_what_it_gives(space):
+    mapping = 'meta use = $label\nroot = if this.has_suffix("_received") { "my_" + this } else { deleted() }'
+    made = {"processor": 'root.try = [{"dedupe": {"cache": "seen", "key": "k"}}]', "cache": "root.memory = {}"}
+    for kind in made:
+        template = {"name": "mine", "type": kind, "mapping": made[kind], "metrics_mapping": mapping}
+        (space.folder / f"{kind}.json").write_text(json.dumps(template))
+    flow = """
+    metrics: {mapping: root = "all_" + this}
+    cache_resources: [{label: seen, mine: {}}]
+    pipeline: {processors: [{label: first, mine: {}}, noop: {}]}
+    """
+    space.prepare(flow, [1, 2])
+    files = {"flow": str(space.flow), "input": str(space.input), "output": str(space.output)}
+    start(Request(**files, template_files=(f"{space.folder}/*.json",)), journal=False).run()
+    found = shown()
+    assert found["all_my_processor_received label= path=root.pipeline.processors.0.try.0 use=first"] == 2
+    assert found["all_processor_sent label= path=root.pipeline.processors.1"] == 1
+    assert not [name for name in found if "cache" in name or "templates" in name or "sent label=first" in name]
+
+
+def test_inproc_is_counted_at_both_ends(tmp_path):
+    (tmp_path / "a.yaml").write_text("input: {generate: {count: 3, interval: '', mapping: '1'}}\noutput: {inproc: x}")
+    (tmp_path / "b.yaml").write_text("input: {broker: {inputs: [inproc: x]}}\noutput: {drop: {}}")
+    start(Request(flow=os.devnull, streams=(str(tmp_path),)), journal=False).run()
+    assert {name: value for name, value in shown().items() if name.startswith(("input_received", "output_sent"))} == {
+        "input_received label= path=root.input stream=a": 3,
+        "output_sent label= path=root.output stream=a": 3,
+        "input_received label= path=root.input.broker.inputs.0 stream=b": 3,
+        "output_sent label= path=root.output stream=b": 3,
+    }
+
+
+def test_the_exporter_may_be_named_under_type():
+    request = Request(flow="", overrides=("metrics.type=prometheus",))
+    plan = request.plan(SourceText("flow.yaml", ""), Environment())
+    assert plan.metrics.port == 4195 and not plan.warnings

@@ -63,6 +63,8 @@ class PipelineLowering:
         self.calls_cache_functions = False
         self.is_metered = False
         """Its components count what they do."""
+        self.metrics_mappings: dict[str, Callable[..., Any]] = {}
+        """Those of its templates, by a key for each template and label."""
         self.processor_errors: dict[str, Series] = {}
         """The counter of each processor's errors, by its path."""
         self.error_readers = 0
@@ -152,6 +154,8 @@ class Component(Struct, frozen=True):
     is_nested: bool = False
     """Its stream is lowered inside an output of another."""
     template_depth: int = 0
+    metrics_mappings: tuple[str, ...] = ()
+    """The keys of those of the templates round it, the outermost first."""
     statements: tuple[Span, ...] = ()
     """Those of a processor that is a mapping."""
     followed_by: tuple[tuple[list[Any], int], ...] = ()
@@ -194,8 +198,8 @@ class Component(Struct, frozen=True):
         kind = _typed_kind(written, others) or _kind_of(catalog, written, others, self.flow)
         declaration, label = self.flow.find(catalog, kind, span_of(kind, span)), self._label(written)
         if expand := declaration.options.get("expand"):
-            inner = self._inside_template(kind)
-            return inner.child(catalog, expand(written, label, self), path, beside=beside)
+            expanded, inner = expand(written, label, self._inside_template(kind))
+            return Component.child(inner, catalog, expanded, path, beside=beside)
         name = self.flow.unique_name(self.in_stream(label or path))
         lacks_label = not label and kind != "resource" and catalog in self.flow.resources
         self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None, lacks_label=lacks_label))
@@ -234,13 +238,8 @@ class Component(Struct, frozen=True):
             )
         if (path := f"{section}.{label}") in self.resources:
             raise flow_error(f"the resource `{label}` contains itself", span)
-        inner = replace(self, resources=(*self.resources, path))
+        inner = replace(self, resources=(*self.resources, path), metrics_mappings=())
         return inner.child(catalog, known[label], path, beside=beside)
-
-    def shared_resource(self, catalog: Catalog, label: str) -> Any:
-        """Lowers a cache or a rate limit, which is no step of the flow."""
-        with self.flow.only_checking():
-            return self.resource(catalog, label).lower()
 
     def read(self) -> Any:
         assert self.declaration is not None

@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from fanfold.base.diagnostics import flow_error, read_all, suggestion
 from fanfold.base.errors import UsageError
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS
-from fanfold.dialects.pipeline.inputs import LoweredInput, Pipe, arrives
+from fanfold.dialects.pipeline.inputs import LoweredInput, Pipe, arrives, metered
+from fanfold.dialects.pipeline.metering import metered_handover
 from fanfold.dialects.pipeline.outputs import LoweredOutput, as_sink, in_turn, shielded
 from fanfold.plan.build import call
 from fanfold.plan.nodes import Const, Expr
@@ -28,7 +31,7 @@ def inproc_input(name: str, component: Component) -> LoweredInput:
         if component.needs_end or component.ended_by:
             hint = "end the input of the stream that writes to it, or use a `broker`"
             raise flow_error("`inproc` cannot be inside `sequence` or `read_until`", component.span, hint)
-        return LoweredInput(pipes=(Pipe(str(name)),))
+        return LoweredInput(pipes=(Pipe(str(name), (metered(LoweredInput(), component),)),))
     arrives(component, "endless")
     return LoweredInput(_outside_streams(component, "--input"))
 
@@ -44,13 +47,15 @@ def inproc_output(name: str, component: Component) -> LoweredOutput:
         raise flow_error(f"no stream reads `{name}`", component.span, hint)
     if len(known[name]) == 1:
         only: LoweredOutput = known[name][0](component, False)
-        return only
+        return replace(only, steps=metered_handover(component))
 
     def sink_for(read: Callable[[Component, bool], LoweredOutput]) -> Expr:
         readers = component.flow.error_readers
         return as_sink(read(component, True), component, readers)
 
-    return LoweredOutput(in_turn(shielded(read_all(sink_for, known[name]), component), component))
+    return LoweredOutput(
+        in_turn(shielded(read_all(sink_for, known[name]), component), component), steps=metered_handover(component)
+    )
 
 
 def _outside_streams(component: Component, option: str) -> Expr:

@@ -106,6 +106,8 @@ def _lower(component: Component) -> LoweredInput:
 
 
 def metered(lowered_input: LoweredInput, component: Component) -> LoweredInput:
+    if lowered_input.pipes:  # Each counts for itself, in the stream that writes to it.
+        return lowered_input
     source, steps = metered_input(lowered_input.source, lowered_input.steps, component)
     return replace(lowered_input, source=source, steps=steps)
 

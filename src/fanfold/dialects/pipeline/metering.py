@@ -9,12 +9,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog
-from fanfold.dialects.pipeline.component import Component, resource_section
+from fanfold.dialects.pipeline.component import Component
 from fanfold.plan.build import NULL, call, temporary
 from fanfold.plan.nodes import BATCH_MARKS, Call, Const, Each, Expr, Node, Raise, Set, Slot, Step, Steps, Try
 from fanfold.plan.walk import is_batch_step, walk
 from fanfold.runtime.meters import BatchMeter, CacheMeter, InputMeter, OutputMeter, ProcessorMeter, RateLimitMeter
 from fanfold.runtime.metrics import Labels, Series
+
+TEMPLATES_LABEL = "#templates"
+"""A label that is never shown. It has the keys of the templates' metrics mappings that apply to the series."""
 
 
 def labels_of(component: Component, below: str = "") -> Labels:
@@ -23,7 +26,9 @@ def labels_of(component: Component, below: str = "") -> Labels:
     for resource in component.resources[-1:]:
         path = path.replace(resource, resource.partition(".")[0], 1)
     path = re.sub(r"\.switch\.cases\.(\d+\.output)", r".switch.\1", path)
-    labels = ("label", component.label), ("path", f"root.{path}{below}")
+    labels: Labels = ("label", component.label), ("path", f"root.{path}{below}")
+    if component.metrics_mappings:
+        labels = (*labels, (TEMPLATES_LABEL, " ".join(component.metrics_mappings)))
     return (*labels, ("stream", component.stream)) if component.stream and not component.resources else labels
 
 
@@ -85,13 +90,22 @@ def metered_output(sink: Expr, component: Component) -> Expr:
     return call(metered_sink, sink, Const(OutputMeter(component.kind, labels_of(component))))
 
 
+def metered_handover(component: Component) -> Steps:
+    """Counts for an output that has no sink, since it hands each message to another stream."""
+    if not component.flow.is_metered:
+        return ()
+    meter = Const(OutputMeter(component.kind, labels_of(component)))
+    return (Set(None, call(OutputMeter.note_write, meter, call(perf_counter_ns), Const(1), Const(1), Const(0))),)
+
+
 def metered_resource(user: Component, catalog: Catalog, label: str) -> Any:
     """Lowers a cache or a rate limit, both of which have a field for a meter."""
-    lowered = user.shared_resource(catalog, label)
+    with user.flow.only_checking():  # It is no step of the flow.
+        resource = user.resource(catalog, label)
+        lowered = resource.lower()
     if not (user.flow.is_metered and hasattr(lowered, "meter")):
         return lowered
-    labels = ("label", str(label)), ("path", f"root.{resource_section(catalog)}")
-    return replace(lowered, meter=(CacheMeter if catalog.kind == "cache" else RateLimitMeter)(labels))
+    return replace(lowered, meter=(CacheMeter if catalog.kind == "cache" else RateLimitMeter)(labels_of(resource)))
 
 
 def metered_cache(steps: Steps, request: Slot, answer: Slot, meter: CacheMeter) -> Steps:

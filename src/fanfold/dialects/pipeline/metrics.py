@@ -15,8 +15,9 @@ from fanfold.base.settings import read_as
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.config import PipelineConfig
 from fanfold.dialects.pipeline.messages import as_texts
+from fanfold.dialects.pipeline.metering import TEMPLATES_LABEL
 from fanfold.dialects.pipeline.steps import alone_function
-from fanfold.languages.bloblang import DELETED
+from fanfold.languages.bloblang import DELETED, Bloblang
 from fanfold.plan.flow import MetricsAddress
 from fanfold.plan.nodes import Do, Expr, TupleOf
 from fanfold.runtime.items import Item
@@ -26,16 +27,26 @@ from fanfold.runtime.metrics import registry
 _DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _UNDERSTOOD = ("prometheus", "mapping", "use_histogram_timing", "histogram_buckets", "add_process_metrics")
 
+_Mapping = Callable[[Item], Any]
+_Shown = tuple[str, dict[str, str]] | None
+
 
 def configure_metrics(config: PipelineConfig, top: Component) -> None:
     """Comes before any component is lowered."""
     _warn_of_exporters(config, top)
-    bounds, rename = _bucket_bounds(config.metrics.get("prometheus")), _renaming(config.metrics.get("mapping"), top)
-    is_asked = "prometheus" in config.metrics and config.http.enabled
+    bounds, written = _bucket_bounds(config.metrics.get("prometheus")), config.metrics.get("mapping")
+    rename = renaming(read_as(str, written, span_of(written, top.span)), top.flow.bloblang) if written else None
+    is_asked = _asks_for_prometheus(config)
     top.flow.is_metered = registry.serving == "always" or (is_asked and registry.serving == "if asked")
     if top.flow.is_metered:
         registry.bounds = bounds
-        registry.rename = partial(_renamed, top.flow.options.evaluate(rename)) if rename else None
+        own = [top.flow.options.evaluate(rename)] if rename else []
+        registry.rename = partial(_shown_as, top.flow.metrics_mappings, own)
+
+
+def _asks_for_prometheus(config: PipelineConfig) -> bool:
+    """Older configs, and `--set`, name the exporter under `type`."""
+    return config.http.enabled and ("prometheus" in config.metrics or config.metrics.get("type") == "prometheus")
 
 
 def _bucket_bounds(settings: Any) -> list[float]:
@@ -46,18 +57,26 @@ def _bucket_bounds(settings: Any) -> list[float]:
     return sorted({round(each * 1e9) for each in seconds if isfinite(each)})
 
 
-def _renaming(written: Any, top: Component) -> Expr | None:
-    if not written:
-        return None
-    mapped = top.flow.bloblang.mapped(read_as(str, written, span_of(written, top.span)))
+def renaming(text: str, bloblang: Bloblang, **variables: str) -> Expr:
+    """Gives a function from an Item, whose body is a series's name and whose metadata its labels, to the new ones."""
+    mapped = bloblang.mapped(text, variables)
     return alone_function(Do(mapped.steps, TupleOf((mapped.value, mapped.metadata))))
 
 
-def _renamed(mapping: Callable[[Item], Any], name: str, labels: dict[str, str]) -> tuple[str, dict[str, str]] | None:
+def _shown_as(of_templates: dict[str, _Mapping], own: list[_Mapping], name: str, labels: dict[str, str]) -> _Shown:
+    """The mappings of the templates round a component come first, from the inside out."""
+    templates = [of_templates[key] for key in reversed(labels.pop(TEMPLATES_LABEL, "").split())]
+    shown: _Shown = name, labels
+    for mapping in (*templates, *own):
+        shown = shown and _renamed(mapping, *shown)
+    return shown
+
+
+def _renamed(mapping: _Mapping, name: str, labels: dict[str, str]) -> _Shown:
     try:
         root, metadata = mapping(Item(name, labels, None, ()))
     except ItemError as error:
-        log("warning", f"`metrics.mapping` failed on {name}, which is left as it is: {error}")
+        log("warning", f"a metrics mapping failed on {name}, which is left as it is: {error}")
         return name, labels
     return None if root is DELETED else (root if isinstance(root, str) else name, as_texts(metadata))
 
@@ -65,9 +84,10 @@ def _renamed(mapping: Callable[[Item], Any], name: str, labels: dict[str, str]) 
 def _warn_of_exporters(config: PipelineConfig, top: Component) -> None:
     settings = config.metrics.get("prometheus")
     for key, value in (*config.metrics.items(), *(settings.items() if isinstance(settings, dict) else ())):
-        if key in config.metrics and key not in ("none", "mapping", "prometheus"):
-            top.flow.warn(f"nothing is exported to `{key}`; use `prometheus`", span_of(key, top.span))
-        elif value and key not in _UNDERSTOOD:
+        exporter = value if key == "type" else key
+        if key in config.metrics and exporter not in ("none", "mapping", "prometheus"):
+            top.flow.warn(f"nothing is exported to `{exporter}`; use `prometheus`", span_of(key, top.span))
+        elif value and key not in (*_UNDERSTOOD, "type"):
             top.flow.warn(f"`{key}` has no effect in fanfold", span_of(key, top.span))
     for exporter in config.tracer.keys() - {"none"}:
         top.flow.warn(f"nothing is exported to `{exporter}`; use --traces URL", span_of(exporter, top.span))
@@ -75,7 +95,7 @@ def _warn_of_exporters(config: PipelineConfig, top: Component) -> None:
 
 def metrics_address(config: PipelineConfig, top: Component) -> MetricsAddress | None:
     """Asked once the input is lowered."""
-    if "prometheus" not in config.metrics or not config.http.enabled:
+    if not _asks_for_prometheus(config):
         return None
     try:
         host, port = parse_address(config.http.address)

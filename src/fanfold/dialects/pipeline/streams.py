@@ -50,6 +50,7 @@ class _Streams:
     def _begin(self, stream: Stream, writer: Component) -> Component:
         """Gives the top of a stream. What an output round its writer has decided holds for it too."""
         inside = {"span": stream.config.span(), "path": "", "name": "", "label": "", "resources": ()}
+        inside |= {"metrics_mappings": (), "template_depth": 0}
         top = replace(writer, streams=(*writer.streams, stream.id), **inside)
         self._flow.bloblang.number_afresh(top.in_stream(""))  # Each copy of a stream has the same counters.
         return top

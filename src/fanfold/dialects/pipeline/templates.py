@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from msgspec import NODEFAULT, Struct
+from msgspec.structs import replace
 
 from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.diagnostics import Diagnostics, flow_error, read_all, suggestion, unknown
@@ -20,9 +22,11 @@ from fanfold.base.spans import SourceText, Span
 from fanfold.dialects.options import LoadOptions
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import CACHES, INPUTS, OUTPUTS, PROCESSORS, RATE_LIMITS
+from fanfold.dialects.pipeline.metrics import renaming
 from fanfold.dialects.pipeline.steps import alone_function
 from fanfold.formats.json import parse_json
 from fanfold.languages.bloblang import Bloblang, body_bytes
+from fanfold.plan.nodes import Expr
 from fanfold.runtime.items import Item
 
 _CATALOGS = {"input": INPUTS, "processor": PROCESSORS, "output": OUTPUTS, "cache": CACHES, "rate_limit": RATE_LIMITS}
@@ -96,6 +100,9 @@ class Template:
         with Diagnostics() as diagnostics:
             with diagnostics.collect():
                 read_all(self._add_field, self.file.fields)
+            with diagnostics.collect():
+                if self.file.metrics_mapping:
+                    self._renaming("")
             self._mapping = self._bloblang.query(self.file.mapping).value
 
     def _add_field(self, field: TemplateField) -> None:
@@ -145,8 +152,8 @@ class Template:
             read_all(self._bloblang.query, texts)
         return plain(value)
 
-    def expand(self, written: Map, label: str, parent: Component) -> Map:
-        """Gives the YAML to use in the place of a component that is this template."""
+    def expand(self, written: Map, label: str, parent: Component) -> tuple[Map, Component]:
+        """Gives the YAML to use in the place of a component that is this template, and the parent to read it under."""
         given, span = written.get(self.name), written.spans.get(self.name, written.span)
         text = dump_json(self.render(given, span, label), indent=2, ensure_ascii=False)
         source = SourceText(f"{written.span} (template {self.name})", text)
@@ -157,7 +164,17 @@ class Template:
             expanded["label"], expanded.spans["label"] = written["label"], written.spans["label"]
         if written.get("processors"):
             expanded["processors"] = self._with_processors(made, written)
-        return expanded
+        return expanded, self._with_metrics_mapping(parent, label)
+
+    def _with_metrics_mapping(self, parent: Component, label: str) -> Component:
+        if not (self.file.metrics_mapping and parent.flow.is_metered):
+            return parent
+        key = quote(f"{self.file.type}:{self.name}:{label}")
+        parent.flow.metrics_mappings[key] = self._evaluate(self._renaming(label))
+        return replace(parent, metrics_mappings=(*parent.metrics_mappings, key))
+
+    def _renaming(self, label: str) -> Expr:
+        return renaming(self.file.metrics_mapping, self._bloblang, label=label)
 
     def _with_processors(self, made: Map, written: Map) -> List:
         """The template's own are nearer to its input or its output."""

@@ -139,8 +139,11 @@ class Bloblang:
         """
         return _onto_body(self._context(result), text, ())
 
-    def mapped(self, text: str) -> Mapped:
+    def mapped(self, text: str, variables: Mapping[str, str] = {}) -> Mapped:
+        """The mapping starts with these variables set."""
         context = self._context(MessageSlots())
+        context.frame.variables |= {name: Term(Const(value), str) for name, value in variables.items()}
+        context.frame.known.defined |= frozenset(variables)
         steps, frame = _lower(text, context), context.frame
         return Mapped(steps, Slot(frame.root), _new_body(frame), frame.metadata, context.uses)
 
