@@ -1,5 +1,6 @@
 """Reads the pages of the manual, and does what their fenced blocks say. CONTRIBUTING.md has the conventions."""
 
+import json
 import os
 import re
 import shlex
@@ -112,6 +113,13 @@ class Reader:
             assert_is_command(shlex.split(words, comments=True))
         for path in re.findall(r"(?:examples|scripts|benchmarks)/[\w./-]+", block.text):
             assert (ROOT / path).exists(), path
+
+    def _dockerfile(self, block):
+        """Its last line gives fanfold's arguments."""
+        assert_is_command(json.loads(block.text.rpartition("\nCMD ")[2]))
+
+    def _ini(self, block):
+        assert_is_command(shlex.split(re.search(r"^ExecStart=\S*fanfold (.*)", block.text, re.MULTILINE)[1]))
 
     def _python(self, block):
         tests = re.findall(r"^def (test_\w+\(\))", block.text, re.MULTILINE)

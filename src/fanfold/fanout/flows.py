@@ -386,6 +386,7 @@ class PythonFlow(Defined, Generic[T, Parents]):
 
         input, output: take the place of what the flow reads and writes.
         resume: carry on this flow's unfinished run if there is one, else start.
+        watch: keep taking the files that it reads as they become complete, each once, until it is interrupted.
         workers: processes for `map` and `filter` (as many as pay off).
         temporal: `HOST:PORT` of a Temporal server, whose workers run it.
         mocks, clock: stand-ins for the calls, by step name, and for time. Such a run is not on record.

@@ -41,6 +41,7 @@ class StartOptions(TypedDict, total=False):
     mocks: Mapping[str, Any] | None
     clock: Clock | None
     journal: bool
+    watch: bool
     concurrency: int | None
     rate: float | None
     max_failures: int | None
@@ -108,7 +109,9 @@ class _Start:
             name = scripts.UNNAMED + _signature(definition)
         self._key = f"{os.path.abspath(file)}:{name}"
         path = file if name == scripts.DEFAULT_NAME else f"{file}:{name}"
-        self._request = Request(flow=path, input=inputs, output=output, options=self._run_options)
+        self._request = Request(
+            flow=path, input=inputs, output=output, watch=options.get("watch", False), options=self._run_options
+        )
         self._is_reachable = not name.startswith(scripts.UNNAMED)
 
     def job(self, *, on_loop: bool) -> Job:
@@ -117,6 +120,8 @@ class _Start:
             raise UsageError(
                 "a run with `mocks` or `clock` is not on record; leave out `journal`, `resume` and `temporal`"
             )
+        if self._is_mocked and self._request.watch:
+            raise UsageError("a run with `mocks` or `clock` reads its input once; leave out `watch`")
         if self._is_mocked:
             plan = lower_definition(self._definition)
             job = unrecorded_job(Job, plan, self._run_options, options.get("mocks"), options.get("clock"))
@@ -134,7 +139,7 @@ class _Start:
         request, journal = self._request, self._options.get("journal", True)
         if self._options.get("resume") and not journal:
             raise UsageError("`resume` needs the journal; leave out `journal=False`")
-        if self._options.get("resume") and (unfinished := starting.unfinished_run(request)):
+        if self._options.get("resume") and not request.watch and (unfinished := starting.unfinished_run(request)):
             from fanfold.journal.folder import id_of
             from fanfold.runs import resumed
 

@@ -49,6 +49,8 @@ class RateLimit(Struct, frozen=True):
 class RateLimiter:
     """A sliding window over the times of the latest turns."""
 
+    meter: RateLimitMeter | None = None
+
     def __init__(self, count: int, period: float, meter: RateLimitMeter | None = None) -> None:
         self.meter = meter
         self._turns: deque[float] = deque(maxlen=count)

@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -133,6 +134,35 @@ def test_an_output_under_the_glob_is_not_taken_and_may_be_rotated(inbox):
         inbox.until_last(number)
         assert (inbox.stop(), inbox.results()) == (0, [number])
         inbox.output.unlink()
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["flow.run(watch=True)", 'fanfold.runs.start("flow.yaml", input="inbox", output="out.jsonl", watch=True)'],
+    ids=["flow", "runs"],
+)
+def test_a_script_watches_too(inbox, call):
+    (inbox.folder / "flow.yaml").write_text(COPY)
+    script = 'import fanfold, fanfold.runs\nflow = fanfold.read("inbox/*.json").map(abs).write("out.jsonl")\n'
+    (inbox.folder / "script.py").write_text(f'{script}if __name__ == "__main__":\n    {call}\n')
+    for number in (1, 2):
+        with subprocess.Popen([sys.executable, "script.py"], cwd=inbox.folder, stderr=subprocess.PIPE) as inbox.run:
+            try:
+                inbox.put(f"{number}.json", str(number))
+                inbox.until_last(number)
+            finally:
+                inbox.run.kill()
+    assert inbox.results() == [1, 2]
+
+
+def test_groups_stay_open_from_file_to_file_and_over_a_restart(inbox):
+    flow = "buffer: {group: {key: all, size: '3'}}\npipeline: {processors: [archive: {format: json_array}]}"
+    for name, content, last in ("a.jsonl", lines(range(4)), [0, 1, 2]), ("b.jsonl", lines([4, 5]), [3, 4, 5]):
+        inbox.put(name, content)
+        inbox.watch(flow)
+        inbox.until_last(last)
+        assert inbox.stop() == 0
+    assert inbox.results() == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_a_second_watcher_is_refused(inbox):
