@@ -19,7 +19,7 @@ from harness.processes import PROGRAMS, Command, Cost, measure, running
 from support.queues import KINDS
 
 LEAST_RATE, MOST_GROWTH = 0.5, 1.25
-MESSAGES = {"mqtt": 100_000, "amqp_0_9": 100_000, "nats_jetstream": 200_000, "redis_streams": 200_000}
+MESSAGES = {"mqtt": 200_000, "amqp_0_9": 50_000, "nats_jetstream": 200_000, "redis_streams": 200_000}
 FAST_MESSAGES = 500_000
 BURST = 5000
 """A server that keeps nothing is given this many at a time, since it would drop a consumer that is too far behind."""

@@ -219,6 +219,10 @@ class Queue:
     """`put` adds bodies. If the server `keeps` messages, `read` gives all that there have been so far."""
 
     keeps = True
+    patience = {}
+    """The fields of an output that suit a busy machine."""
+    quick_recovery = {}
+    """Those of an input whose messages are to come again soon after a crash."""
 
     def __init__(self, server):
         self.server, self.name, self._taken = server, f"q{uuid.uuid4().hex[:12]}", []
@@ -231,7 +235,7 @@ class Queue:
         return {self.kind: self.login() | self.reading() | fields}
 
     def output(self, **fields):
-        return {self.kind: self.login() | {self.destination: self.name} | fields}
+        return {self.kind: self.login() | {self.destination: self.name} | self.patience | fields}
 
     def login(self, password=PASSWORD):
         return {"urls": [self.server.url(password)]}
@@ -254,12 +258,13 @@ class NatsSubject(Queue):
 
 class JetStream(Queue):
     kind, system, destination = "nats_jetstream", NatsServer, "subject"
+    quick_recovery = {"ack_wait": "3s"}
 
     def create(self):
         self.server.using(lambda _, streams: streams.add_stream(name=self.name, subjects=[self.name]))
 
     def reading(self):
-        return {"subject": self.name, "durable": "worker", "ack_wait": "2s"}
+        return {"subject": self.name, "durable": "worker"}
 
     def put(self, bodies, **options):
         async def work(_, streams):
@@ -282,6 +287,7 @@ class MqttTopic(Queue):
     """A topic with a lasting session, for which the server keeps messages."""
 
     kind, system, destination = "mqtt", MqttServer, "topic"
+    patience = {"write_timeout": "60s"}
 
     def create(self):
         self.read()
@@ -324,6 +330,7 @@ class MqttTopic(Queue):
 
 class AmqpQueue(Queue):
     kind, system, destination = "amqp_0_9", AmqpServer, "key"
+    patience = {"timeout": "60s"}
 
     def create(self):
         self.server.using(lambda channel: channel.queue_declare(self.name, durable=True))

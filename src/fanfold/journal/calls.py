@@ -40,6 +40,8 @@ GROUP_SIZE = 60
 GROUP_SECONDS = 0.05
 MOST_GROUP_BYTES = 900_000_000
 """SQLite refuses a row of a billion bytes."""
+_LARGE_WRITE, _TURNS_TO_COMMIT = 256, 8
+"""Notes on so many items wait so many turns of the loop for their block's commit, which makes them needless."""
 _MOST_HELD = 256
 """Calls of open items that stay in memory if no resume can need them. Most are never stored."""
 _WHOLE_RECORD = 2**62
@@ -229,9 +231,15 @@ class CallLog:
             import asyncio
 
             self._is_flush_due = True
-            asyncio.get_running_loop().call_soon(self._flush_due)
+            is_large = bool(self._notes) and len(self._notes[-1].items) >= _LARGE_WRITE
+            asyncio.get_running_loop().call_soon(self._flush_due, _TURNS_TO_COMMIT if is_large else 0)
 
-    def _flush_due(self) -> None:
+    def _flush_due(self, turns: int) -> None:
+        if turns:
+            import asyncio
+
+            asyncio.get_running_loop().call_soon(self._flush_due, turns - 1)
+            return
         self._is_flush_due = False
         if self._finished or self._notes:
             self._flush()

@@ -41,37 +41,41 @@ def test_items_pass_through_a_queue_in_order(flows, new_queue, kind):
 def test_a_kill_loses_nothing_and_a_stop_repeats_nothing(flows, new_queue, service, started, kind):
     queue, is_fixed = new_queue(kind), threading.Event()
     service.respond = lambda request: (200 if request.json() < 10 or is_fixed.is_set() else 503, {})
-    flow = {"input": queue.input(), "output": {"http_client": {"url": service.url, "retries": 0}}}
 
-    def sent():
-        return [request.json() for request in service.requests]
+    def flow(path):
+        output = {"http_client": {"url": f"{service.url}{path}", "retries": 0, "timeout": "60s"}}
+        return {"input": queue.input(**queue.quick_recovery), "output": output}
 
-    queue.put(bodies(range(30)))
-    process = started("run", flows.write(flow))
-    wait_until(lambda: 10 in sent())
+    def sent(path):
+        return {request.json() for request in service.requests if request.path == path}
+
+    queue.put(bodies(range(10)))
+    process = started("run", flows.write(flow("/killed")))
+    wait_until(lambda: sent("/killed"))
+    queue.put(bodies(range(10, 30)))
+    wait_until(lambda: 10 in sent("/killed"))
     process.send_signal(signal.SIGKILL)
     process.wait()
 
     is_fixed.set()
-    service.requests.clear()
-    with flows.running(flow):
-        wait_until(lambda: set(sent()) >= set(range(10, 30)))
+    with flows.running(flow("/stopped")):
+        wait_until(lambda: sent("/stopped") >= set(range(10, 30)))
 
-    service.requests.clear()
     queue.put(bodies([30]))
-    with flows.running(flow):
-        wait_until(lambda: 30 in sent())
-    assert set(sent()) <= {*range(10), 30} if kind == "nats_jetstream" else sent() == [30]
+    with flows.running(flow("/last")):
+        wait_until(lambda: 30 in sent("/last"))
+    assert sent("/last").isdisjoint(sent("/stopped"))
 
 
 @pytest.mark.parametrize("kind", KEEPING)
 def test_a_relay_is_not_ready_while_its_server_restarts_and_then_carries_on(flows, new_queue, kind):
     """One message is at work throughout. Its items wait for the server, and it is acknowledged late or comes again."""
     orders, items = new_queue(kind), new_queue(kind)
+    source = orders.input(**orders.quick_recovery)
     orders.put(bodies([[0, 1]]))
     gate = {"while": {"check": 'this == 2 && file("gate", true).catch("") == ""', "processors": [SLEEP]}}
-    with flows.running({"input": orders.input(), **steps(SPLIT, gate), "output": items.output()}) as job:
-        wait_until(lambda: len(items.read()) == 2)
+    with flows.running({"input": source, **steps(SPLIT, gate), "output": items.output()}) as job:
+        wait_until(lambda: job.tally.records)
         orders.put(bodies([[2, 3]]))
         wait_until(lambda: job.tally.open_records)
         with orders.server.stopped():

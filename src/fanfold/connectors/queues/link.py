@@ -44,7 +44,7 @@ class Link:
         return self.trouble
 
     @asynccontextmanager
-    async def using(self, seconds: float | None = ANSWER_SECONDS) -> AsyncIterator[None]:
+    async def using(self, seconds: float | None) -> AsyncIterator[None]:
         """Guards a use of the client. Any error, or the end of the time, ends the connection and raises Unavailable."""
         if not self.status.is_up:
             raise Unavailable("there is no connection")
@@ -82,7 +82,7 @@ class Link:
             self._note_up()
             with suppress(Unavailable):
                 while not (await asyncio.wait([ended], timeout=self._client.heartbeat_seconds))[0]:
-                    async with self.using():
+                    async with self.using(ANSWER_SECONDS):
                         await self._client.heartbeat()
                     self.note_progress()
             return None

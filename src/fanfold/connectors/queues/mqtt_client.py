@@ -184,11 +184,11 @@ class MqttSubscriber(MqttClient, Subscriber):
         return client
 
     async def open(self, url: str, lost: Lost) -> None:
-        self._may_pause = self._is_paused = False
+        self._is_paused = False
         await super().open(url, lost)
         self.paho.subscribe([(topic, self._qos) for topic in self._topics])
-        await self.reply()
-        self._may_pause = True
+        if not self._is_paused:
+            await self.reply()
 
     def _on_message(self, client: paho.Client, _: object, message: paho.MQTTMessage) -> None:
         self.packets += 1
@@ -201,9 +201,10 @@ class MqttSubscriber(MqttClient, Subscriber):
         }
         tag = (client, message.mid, message.qos) if message.qos else None
         self.receive(Delivery(bytes(message.payload), metadata, tag))
-        if len(self.received) >= _MOST_WAITING and self._may_pause:
+        if len(self.received) >= _MOST_WAITING:
             self._is_paused = True
             self.pause_reading()
+            self._answer([])  # A session's backlog comes before the answer to `subscribe`, which is checked later.
 
     def take(self, most: int) -> list[Delivery]:
         if self._is_paused and len(self.received) < _MOST_WAITING:
@@ -227,7 +228,7 @@ class MqttSubscriber(MqttClient, Subscriber):
         self.write_rest()
 
     async def leave(self) -> None:
-        self._may_pause = False
+        self.paho.on_message = None  # What is not acknowledged stays at the server.
         self.resume_reading()
         self._request_nothing()
         await self.reply()

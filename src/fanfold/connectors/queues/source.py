@@ -14,7 +14,7 @@ from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.queues.client import Delivery, Denied, Subscriber, Unavailable
-from fanfold.connectors.queues.link import Link
+from fanfold.connectors.queues.link import ANSWER_SECONDS, Link
 from fanfold.connectors.queues.servers import Server
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.ports import Feed, Receipt, Records, Source
@@ -24,7 +24,7 @@ _BLOCK_SECONDS = 0.25
 """A block is acknowledged as a whole, so it shrinks if the flow needs longer than this for it."""
 _BLOCK_BYTES = limits.MIB
 """It also shrinks if it is larger than this, so that little is fetched ahead."""
-_LEAVE_SECONDS = 2
+_LEAVE_SECONDS = 5
 
 
 class Acknowledging(Struct, frozen=True, kw_only=True):
@@ -210,7 +210,7 @@ class _Acknowledger:
         done, rejected = self._done[:], self._rejected[:]
         if done or rejected:
             await asyncio.to_thread(self._sync)
-            async with self._link.using():
+            async with self._link.using(ANSWER_SECONDS):
                 if rejected:
                     await self._client.reject(rejected)
                 if done:
