@@ -14,12 +14,10 @@ import msgspec
 
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
-from fanfold.base.located_yaml import Map, read_yaml
-from fanfold.base.settings import read
-from fanfold.base.spans import SourceText
 from fanfold.compiler.program import Compiler
 from fanfold.dialects.helix.lowering import HelixLowering
-from fanfold.dialects.helix.python import Exchange, PythonSplit, PythonStep, take_exchange
+from fanfold.dialects.helix.python import Exchange, take_exchange
+from fanfold.dialects.helix.split_fields import SplitFields
 from fanfold.dialects.helix.workflows import lower_to_fixed_point
 from fanfold.dialects.options import LoadOptions
 from fanfold.flow import Flow
@@ -69,14 +67,14 @@ class Split:
         self.share_unit_of_work, self.aggregation_key = share_unit_of_work, aggregation_key
         self.max_concurrency, self.group, self.timeout = max_concurrency, group, timeout
         self.max_failed_records, self.error_threshold = max_failed_records, error_threshold
-        self._compiled: tuple[_Definition, Flow] | None = None
+        self._compiled: tuple[SplitFields, Flow] | None = None
 
     def run(self, body: Any = None, metadata: Mapping[str, Any] | None = None) -> Any:
         """Gives the body after the split. Raises RunError, whose `__cause__` is what a Python function raised."""
-        definition, flow = self._flow()
+        fields, flow = self._flow()
         run = _Run(Exchange(body, metadata))
         with run.explaining_errors():
-            if hasattr(body, "__aiter__") or definition.may_await_stream:
+            if hasattr(body, "__aiter__") or fields.may_await_stream:
                 from fanfold.background import wait_for
 
                 wait_for(flow.arun(run))
@@ -106,61 +104,38 @@ class Split:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _flow(self) -> tuple[_Definition, Flow]:
+    def _flow(self) -> tuple[SplitFields, Flow]:
         try:
-            definition = _define(self)
+            fields = _fields_of(self)
         except RecursionError:
             raise flow_error("a Split cannot be its own processor", None) from None
-        if self._compiled is None or self._compiled[0] != definition:
+        if self._compiled is None or not fields.is_same_as(self._compiled[0]):
             self.close()
-            self._compiled = definition, _compile(definition)
+            self._compiled = fields, _compile(fields)
         return self._compiled
 
 
-class _Definition(msgspec.Struct, frozen=True):
-    """A split's fields at one moment: as the JSON of a `split` step, and what JSON cannot hold."""
-
-    text: bytes
-    functions: dict[str, Any]
-    steps: dict[int, Processor | _Definition]
-    may_await_stream: bool
-    """A function may give an async iterator, so it needs an event loop even if no step waits."""
-
-    def step(self) -> Map:
-        source = SourceText("<Split>", msgspec.json.format(self.text).decode())
-        step: Map = read_yaml(source)
-        options = step["split"]
-        options.update(self.functions)
-        for position, inner in self.steps.items():
-            if isinstance(inner, _Definition):
-                options["steps"][position] = inner.step()
-            else:
-                options["steps"][position]["python"] = PythonStep(function=inner)
-        step["split"] = read(PythonSplit, options, source.span())
-        return step
-
-
-def _define(split: Split) -> _Definition:
-    steps: list[Any] = list(split.processor) if isinstance(split.processor, list | tuple) else [split.processor]
-    inner = {
-        position: _define(step) if isinstance(step, Split) else step
-        for position, step in enumerate(steps)
-        if isinstance(step, Split) or callable(step)
-    }
-    given = {"starlang": split.expression, "aggregation-strategy": split.strategy}
+def _fields_of(split: Split) -> SplitFields:
     if not callable(split.expression) and not isinstance(split.expression, str):
         raise flow_error("a Split's expression is Starlang text or a function", None)
-    functions: dict[str, Any] = {key: value for key, value in given.items() if callable(value)}
-    options = {**given, **{name.replace("_", "-"): getattr(split, name) for name in _OPTIONS}}
-    options |= dict.fromkeys(functions, "<function>")
-    options["steps"] = [{"python": "<function>"} if at in inner else step for at, step in enumerate(steps)]
-    nested = any(isinstance(step, _Definition) and step.may_await_stream for step in inner.values())
-    return _Definition(_as_json(options), functions, inner, nested or (split.streaming and callable(split.expression)))
+    steps = split.processor if isinstance(split.processor, list | tuple) else [split.processor]
+    values = {
+        "expression": split.expression,
+        "processor": [_fields_of(each) if isinstance(each, Split) else _function_or_data(each) for each in steps],
+        "strategy": _function_or_data(split.strategy),
+        **_as_data({name: getattr(split, name) for name in _OPTIONS}),
+    }
+    return SplitFields({name: value for name, value in values.items() if value is not None})
 
 
-def _as_json(options: dict[str, Any]) -> bytes:
+def _function_or_data(value: Any) -> Any:
+    return value if callable(value) else _as_data(value)
+
+
+def _as_data(value: Any) -> Any:
+    """Gives a copy, which a later change to the split's field leaves as it is."""
     try:
-        return msgspec.json.encode({"split": {key: value for key, value in options.items() if value is not None}})
+        return msgspec.to_builtins(value, str_keys=True)
     except TypeError as error:
         raise flow_error(f"a Split's fields must be plain data: {error}", None) from None
 
@@ -188,8 +163,8 @@ class _Run:
             raise error from self._cause
 
 
-def _compile(definition: _Definition) -> Flow:
-    step = definition.step()
+def _compile(fields: SplitFields) -> Flow:
+    step = fields.step()
 
     def entries(at: HelixLowering) -> list[Entry]:
         error = Slot(temporary("error"))

@@ -138,3 +138,25 @@ def test_a_shared_unit_commits_at_the_end_of_the_run(service):
 def test_what_a_load_would_refuse_raises_at_the_first_run(split):
     with pytest.raises(fanfold.FlowError):
         split.run([1])
+
+
+@pytest.mark.parametrize(
+    ("split", "shown"),
+    [
+        (Split("body()", print, max_concurrency=-1), "max_concurrency=-1,\n     |                   ^^"),
+        (Split("body(", print), "expression='body(',\n     |                    ^"),
+        (Split("body()", Split("body()", [{"transfrom": {}}])), "did you mean `transform`?"),
+    ],
+)
+def test_an_error_points_at_the_field_as_python_spells_it(split, shown):
+    with pytest.raises(fanfold.FlowError) as raised:
+        split.run([1])
+    assert shown in str(raised.value)
+
+
+def test_a_step_that_is_changed_in_place_is_seen_by_the_next_run():
+    step = {"transform": {"constant": 1}}
+    split = Split("body()", [step], strategy="list")
+    assert repr(split.run([0])) == "[1]"
+    step["transform"]["constant"] = True
+    assert repr(split.run([0])) == "[True]"
