@@ -99,6 +99,10 @@ RESUMED = {
     "fallback": config(LINES, output={"fallback": [to_service(), to_file()]}),
     "a file beside a service": config(LINES, output={"broker": {"outputs": [to_file(), to_service()]}}),
     "a file with batching": config(LINES, http(), output=to_file(batching={"count": 4})),
+    "windows": config(
+        LINES, http(), buffer={"system_window": {"timestamp_mapping": "root = this.order", "size": "4s"}}
+    ),
+    "groups by key": config(LINES, http(), buffer={"group": {"key": "${! this.order % 3 }", "size": "2"}}),
     "batched input": config(LINES, http(), input={"batched": {"child": OWN_INPUT, "policy": {"count": 2}}}),
     "sequence": config(
         LINES,

@@ -36,7 +36,8 @@ def stopped(server):
     return server.wait(), server.stderr.read()
 
 
-def test_the_server_takes_in_what_was_fixed(space, serve):
+def test_the_server_takes_in_what_was_fixed(space, serve, monkeypatch):
+    monkeypatch.setenv("FANFOLD_METRICS", str(free_port()))
     server, post = serve(CHECKED)
     post(0, 1, 2)
     wait_until(lambda: space.counts() == (1, 2, 0, 0))

@@ -100,12 +100,15 @@ def _traces(url: str) -> Traces:
     return Traces(url)
 
 
-def _metrics_as_asked(address: str) -> Metrics:
+def _metrics_as_asked(address: str) -> Metrics | None:
     from fanfold.base.addresses import parse_address
 
     try:
         return _served_metrics(*parse_address(address))
     except (ValueError, UsageError) as error:
+        if isinstance(error, UsageError) and click.get_current_context().command.name == "retry":
+            log("warning", f"no metrics are served: {error}")  # The run's own server may have them there.
+            return None
         raise UsageError(f"--metrics: {error}") from None
 
 

@@ -75,6 +75,8 @@ def resume(
     """
     flow = flow and os.path.abspath(flow)
     with reopened(path) as (database, lock, state):
+        if request is not None and state.unresumable:  # A queue that `read_until` ends goes on as a consumer's does.
+            state.endless, state.unresumable, state.progress = True, None, {}
         check_resumable(state)
         manifest = manifest_of(database)
         environment = manifest.environment(present_wins=flow is not None)

@@ -89,7 +89,7 @@ def _command(request: Request) -> Request:
 
 def _recorded(prepared: PreparedJob) -> Job:
     request = prepared.request
-    if all(source.endless for source in prepared.sources):
+    if all(source.endless or (source.consumes and not source.resumable) for source in prepared.sources):
         if (earlier := _run_watching(request) if request.watch else _run_holding_items(request)) is not None:
             from fanfold.jobs.resuming import restart
 

@@ -165,6 +165,15 @@ def test_groups_stay_open_from_file_to_file_and_over_a_restart(inbox):
     assert inbox.results() == [[0, 1, 2], [3, 4, 5]]
 
 
+def test_objects_are_taken_too(inbox, bucket):
+    for number in (1, 2):
+        bucket.put(f"in/{3 - number}.json", str(number).encode())
+        inbox.watch(glob=bucket.url + "/in/*.json")
+        inbox.until_last(number)
+        assert inbox.stop() == 0
+    assert inbox.results() == [1, 2]
+
+
 def test_a_second_watcher_is_refused(inbox):
     inbox.put("a.json", "1")
     inbox.watch()

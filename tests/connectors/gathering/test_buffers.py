@@ -151,6 +151,20 @@ def test_a_group_survives_a_crash_and_then_times_out(space, serve):
     assert [(about["group_complete"], ids) for about, ids in space.results()] == [(True, [1, 2]), (False, [1])]
 
 
+def test_what_an_input_with_an_end_was_told_is_safe_survives_a_crash(space, started):
+    port = free_port()
+    own = {"read_until": {"check": "this.id == 2", "input": {"http_server": {"path": "/in"}}}}
+    space.flow.write_text(flow(BY_ORDER, input=own))
+    for id in (1, 2):
+        process = started("run", space.flow, "--listen", port, "-o", space.output)
+        wait_for_port(port)
+        assert ask(port, "/in", json.dumps({"order": "A", "id": id, "of": 2})).status == 200
+        if id == 1:
+            process.kill()
+        process.wait(60)
+    assert (process.returncode, [ids for _, ids in space.results()]) == (0, [[1, 2]])
+
+
 def test_the_tools_know_the_buffers(space):
     arguments = space.prepare(
         flow({"system_window": BY_TIME | {"size": "5s"}}), [{"id": 1, "at": 1}, {"id": 2, "at": 2}]
