@@ -6,6 +6,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 from support.cli import fanfold, free_port, wait_until
 from support.client import fetch
+from support.models import chat, pipeline
 from support.service import Service
 from support.watching import PIPELINE, announced, calling, orders
 
@@ -18,6 +19,16 @@ def scraped(url):
     return {
         (each.name, *(v for k, v in each.labels.items() if k not in ("label", "path"))): each.value for each in samples
     }
+
+
+def test_metrics_have_the_tokens_of_language_models(space, models, started):
+    space.flow.write_text(pipeline(chat(models), input={"http_server": {"path": "/in"}}, output={"drop": {}}))
+    port = free_port()
+    url = announced(started("run", space.flow, "--listen", port, "--metrics", 0))
+    wait_until(lambda: fetch(url + "/ready").status == 200)
+    fetch(f"http://127.0.0.1:{port}/in", "POST", '{"text": "hello"}')
+    found = scraped(url)
+    assert [found["fanfold_tokens_total", kind] for kind in ("read", "written")] == [models.read, models.written]
 
 
 def test_metrics_follow_the_run_and_readiness_ends_with_sigterm(space, service, started):

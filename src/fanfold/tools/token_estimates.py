@@ -33,7 +33,8 @@ class TokenEstimate(Struct):
         calls, read, written, unlimited = (
             round(count / (self.share or 1)) for count in (self.calls, self.read, self.written, self.unlimited)
         )
-        text = f"estimated tokens: about {read:,} read and at most {written:,} written, in {calls:,} model calls"
+        text = f"estimated tokens: about {read:,} read and at most {written:,} written, in {calls:,} model call"
+        text += "s" * (calls != 1)
         if unlimited:
             text += f", plus the answers to {unlimited:,} of them that have no max_tokens"
         if self.share:

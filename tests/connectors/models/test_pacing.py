@@ -11,14 +11,18 @@ from support.models import Limit
 from fanfold.connectors.models.pacing import Pacer
 
 
-def simulate(limit, *, requests=3000, cost=200, charged=1.0, latency=(0.1, 0.1), stalls=0.0, rival=0.0, seed=1):
+def simulate(
+    limit, *, requests=3000, cost=200, charged=1.0, latency=(0.1, 0.1), stalls=0.0, rival=0.0, connecting=0.0, seed=1
+):
     """Gives the share of the limit that was used, and the share of requests that were refused.
 
     The service takes `charged` times our estimate, a `rival` takes that share of the limit, and the service stalls for
-    up to `stalls` seconds now and then. 64 requests may be open.
+    up to `stalls` seconds now and then. 64 requests may be open. One that needs a new connection is up to `connecting`
+    seconds late, so others overtake it.
     """
     pacer, chance, order = Pacer(), random.Random(seed), count()
     events, now, waiting, open_, refused, stalled_until, rival_at = [], 0.0, requests, 0, 0, 0.0, 0.0
+    connections = 0
     while waiting or open_:
         cost_now = chance.randint(*cost) if isinstance(cost, tuple) else cost
         turn = max(now, pacer.ready_at(cost_now)) if waiting and open_ < 64 else float("inf")
@@ -27,6 +31,8 @@ def simulate(limit, *, requests=3000, cost=200, charged=1.0, latency=(0.1, 0.1),
             if chance.random() < 0.005:
                 stalled_until = now + chance.uniform(0, stalls)
             arrival = max(now + chance.uniform(0.001, 0.03), stalled_until)
+            if open_ > connections:
+                connections, arrival = open_, arrival + chance.uniform(connecting / 2, connecting)
             heapq.heappush(events, (arrival, next(order), pacer.take(cost_now, now), cost_now, None))
             continue
         now, _, sent, estimate, reply = heapq.heappop(events)
@@ -61,6 +67,7 @@ CASES = {
     "a service that charges more": (tokens(), {"charged": 3, "latency": (0.5, 1)}),
     "a service that charges less": (tokens(120_000), {"charged": 0.2, "latency": (0.5, 1)}),
     "a service that stalls": (tokens(), {"stalls": 0.6}),
+    "slow connections": (tokens(), {"connecting": 0.3, "requests": 500}),
     "another client": (tokens(), {"rival": 0.6, "latency": (0.5, 1)}),
 }
 
@@ -78,6 +85,16 @@ def test_a_header_that_states_no_limit_holds_nothing_back(value):
     headers = {f"x-ratelimit-{part}-tokens": value for part in ("limit", "remaining", "reset")}
     pacer.observe(headers, pacer.take(100, 0), 1, False)
     assert pacer.ready_at(10**9) < 1
+
+
+def test_a_request_that_overtakes_others_makes_no_room_for_more():
+    """One on an open connection does so while the others still connect."""
+    pacer, limit = Pacer(), Limit("requests", 6000, head_start=1)
+    pacer.observe(limit.headers, pacer.take(1, 0), 0, False)
+    *_, last = [pacer.take(1, 0.001 * number) for number in range(80)]
+    limit.wait_for(0, 0), limit.wait_for(0, 0.08), limit.take(1)
+    pacer.observe(limit.headers, last, 0.09, False)
+    assert pacer.requests.level(0.09) < 40 and pacer.requests.scale > 0.9
 
 
 def test_a_request_that_can_never_fit_holds_no_other_back():

@@ -21,7 +21,7 @@ _FIRST_MARGIN_SECONDS, _MOST_MARGIN_SECONDS = 0.15, 5.0
 """So much of the refill is left in a bucket, since requests do not all take the same time to arrive."""
 _POLL_SECONDS = 0.1
 """A reply may bring a turn forward, so none is said to be further off than this."""
-_MEMORY_SECONDS = 30
+_MEMORY_SECONDS, _OVERTAKING_SECONDS = 30, 0.5
 _LEAST_SCALE, _MOST_SCALE = 0.1, 10.0
 
 
@@ -32,6 +32,8 @@ class Taking(NamedTuple):
     cost: float
     total: float
     """The sum of all costs up to it."""
+    overtaken: float
+    """The costs sent just before it. Those requests may arrive after it, if they need new connections."""
 
 
 Sent = tuple[Taking, Taking]
@@ -46,6 +48,7 @@ class Bucket:
         """Both are 0 until a reply states them."""
         self.scale, self.taken = 1.0, 0.0
         self._level = self._level_at = 0.0
+        self._latest = Taking(-inf, 0, 0, 0)
         self._last: Taking | None = None
         """The latest request whose reply has come."""
         self._last_left = self._charged = self._estimated = 0.0
@@ -64,7 +67,9 @@ class Bucket:
         cost = 0 if self.rate and cost > self.limit else cost
         self.taken += cost
         self._level, self._level_at = self.level(now) - cost * self.scale, now
-        return Taking(now, cost, self.taken)
+        overtaken = (self._latest.overtaken + self._latest.cost) * exp((self._latest.at - now) / _OVERTAKING_SECONDS)
+        self._latest = Taking(now, cost, self.taken, overtaken)
+        return self._latest
 
     def observe(self, headers: Mapping[str, str], sent: Taking, now: float, *, refused: bool) -> None:
         limit, remaining, reset = map(headers.get, self._headers)
@@ -77,9 +82,9 @@ class Bucket:
         if self._last is not None:
             self._learn_scale(sent, self._last, left, refused)
         # The request arrived at some time between then and now. Within those bounds, our own reckoning stands.
-        lowest = left - (self.taken - sent.total) * self.scale
-        highest = lowest + (now - sent.at) * self.rate
-        self._level = min(max(self.level(now), lowest), highest) if self._last else highest
+        without_refill = left - (self.taken - sent.total) * self.scale
+        lowest, highest = without_refill - sent.overtaken * self.scale, without_refill + (now - sent.at) * self.rate
+        self._level = min(max(self.level(now), lowest), highest) if self._last else highest - sent.overtaken
         self._last, self._last_left, self._level_at = sent, left, now
 
     def _learn_scale(self, sent: Taking, last: Taking, left: float, refused: bool) -> None:
@@ -89,7 +94,9 @@ class Bucket:
             kept, prior = exp(-seconds / _MEMORY_SECONDS), self.rate / 2 + 2
             self._charged = self._charged * kept + refilled - left
             self._estimated = max(self._estimated * kept + sent.total - last.total - sent.cost * refused, 0)
-            self.scale = min(max((self._charged + prior) / (self._estimated + prior), _LEAST_SCALE), _MOST_SCALE)
+            # What may not have been charged yet is no evidence that the service charges less.
+            charged = max(self._charged, min(self._charged + sent.overtaken, self._estimated))
+            self.scale = min(max((charged + prior) / (self._estimated + prior), _LEAST_SCALE), _MOST_SCALE)
 
 
 def _refill_rate(limit: float, remaining: float, until_full: float | None) -> float:
