@@ -329,3 +329,84 @@ def test_refused_credentials_end_a_map():
 
     with pytest.raises(fanfold.RunError, match=r"`refused` has refused 50 items in a row.*has expired"):
         list(fanfold.map(refused, range(1000)))
+
+
+@both_forms
+def test_an_unordered_map_gives_each_outcome_as_it_ends(run, monkeypatch):
+    monkeypatch.setattr("fanfold.base.limits.REORDER_BUFFER", 10)
+    ended = []
+
+    async def call(number):
+        while number == 0 and len(ended) < 499:
+            await asyncio.sleep(0.001)
+        ended.append(number)
+
+    assert [outcome.index for outcome in run(call, range(500), ordered=False)] == ended
+
+
+def test_lookahead_bounds_what_starts_beyond_the_outcomes_given():
+    started = []
+
+    async def call(number):
+        started.append(number)
+        await asyncio.sleep(0.02 * (number % 30 == 0))
+
+    async def main():
+        async for outcome in fanfold.amap(call, range(100), lookahead=5):
+            await asyncio.sleep(0)
+            assert len(started) <= outcome.index + 1 + 5
+
+    asyncio.run(main())
+    started.clear()
+    assert all(len(started) <= outcome.index + 1 + 5 for outcome in fanfold.map(call, range(100), lookahead=5))
+
+
+def test_past_max_failures_the_finished_outcomes_come_and_then_an_error():
+    called, given = [], []
+    outcomes = fanfold.map(lambda n: called.append(n) or 1 / (n % 2), range(1000), concurrency=2, max_failures=3)
+    with pytest.raises(fanfold.RunError, match="more than 3 items have failed") as caught:
+        given.extend(outcomes)
+    assert [outcome.index for outcome in given] == sorted(called)
+    assert len(caught.value.failures) == sum(outcome.error is not None for outcome in given) > 3
+    assert len(called) < 1000
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_the_maps_inside_the_calls_of_another_share_their_cap(blocking):
+    running, most = set(), []
+
+    async def price(line):
+        running.add(line)
+        most.append(len(running))
+        await asyncio.sleep(0.001)
+        running.remove(line)
+
+    async def order(number):
+        return len([each async for each in fanfold.amap(price, [(number, n) for n in range(5)], concurrency=3)])
+
+    def plain_order(number):
+        return len(list(fanfold.map(price, [(number, n) for n in range(5)], concurrency=3)))
+
+    assert [outcome.result() for outcome in collected(plain_order if blocking else order, range(8))] == [5] * 8
+    assert max(most) == 3
+
+
+def test_a_function_may_map_itself():
+    async def size(depth):
+        return 1 + sum(
+            [each.result() async for each in fanfold.amap(size, [depth - 1] * 2 * bool(depth), concurrency=1)]
+        )
+
+    assert collected(size, [3], concurrency=1)[0].result() == 15
+
+
+def test_an_attempt_does_not_see_what_a_failed_one_did_to_its_item():
+    failures = [OSError()]
+
+    def count(item):
+        item["n"] += 1
+        if failures:
+            raise failures.pop()
+
+    [outcome] = fanfold.map(count, items := [{"n": 0}], retries=1, backoff=0)
+    assert (outcome.attempts, items) == (2, [{"n": 1}])

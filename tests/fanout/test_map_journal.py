@@ -156,3 +156,13 @@ def test_a_map_that_is_still_open_at_exit_is_closed():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")
     assert fanfold.runs.show("last").reason == "the script stopped before the end"
+
+
+def test_a_journal_says_that_its_function_has_changed_before_it_answers(caplog):
+    def values(function):
+        caplog.clear()
+        return [outcome.value for outcome in fanfold.map(function, [1], journal="scan")], "has changed" in caplog.text
+
+    assert values(lambda n: n + 1) == ([2], False)
+    assert values(lambda n: n + 1) == ([2], False)
+    assert values(lambda n: n + 2) == ([2], True)

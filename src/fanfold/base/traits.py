@@ -54,6 +54,8 @@ class Traits(Struct, frozen=True):
     """The function of an `Effect` that only keeps state in the process, so that mocks and dry runs let it run."""
     foreign: bool = False
     """It runs the user's own code, which may take long."""
+    stateful: bool = False
+    """That code keeps state from one call to the next, so it must stay in one process."""
     parses: bool = False
     """Given bytes first, it does what it would do given the JSON value that they hold."""
     lenient: Callable[..., Any] | None = None
@@ -117,8 +119,8 @@ def random(function: FunctionT) -> FunctionT:
     return _declare(function, random=True)
 
 
-def foreign(function: FunctionT) -> FunctionT:
-    return _declare(function, foreign=True)
+def foreign(function: FunctionT, *, stateful: bool = False) -> FunctionT:
+    return _declare(function, foreign=True, stateful=stateful)
 
 
 def awaits(function: FunctionT) -> FunctionT:

@@ -41,8 +41,7 @@ def as_item_error(error: Exception, attempts: int = 1, kind: str = "target") -> 
 
 def at_users_line(error: ItemError, step: str) -> ItemError:
     """Points the error at the last line of the user's own files that it came through, if there is one."""
-    installed = _installation_folders()
-    own = [frame for frame in _frames_of(error.raised or error) if not frame[0].startswith(installed)]
+    own = [frame for frame in _frames_of(error.raised or error) if not is_installed(frame[0])]
     error.step, error.span = step, line_span(*own[-1][:2]) if own else None
     return error
 
@@ -73,9 +72,14 @@ def _formatted(frames: _Frames) -> str:
     return "".join(StackSummary.from_list([(*frame, None) for frame in frames]).format())
 
 
+def is_installed(file: str) -> bool:
+    """Tells whether the file is Python's own or a library's, and so not the user's."""
+    return file.startswith(_installation_folders())
+
+
 @lru_cache(1)
 def _installation_folders() -> tuple[str, ...]:
-    return tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
+    return ("<frozen", *{sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
 
 
 def source_of_file(file: str) -> SourceText:

@@ -13,7 +13,7 @@ from fanfold.connectors.python_errors import as_item_error, described, last_line
 from fanfold.formats.python_values import NotStorable, as_plain, digest, restored
 from fanfold.journal.calls import GROUP_SECONDS, GROUP_SIZE
 from fanfold.journal.maps import MapLog
-from fanfold.plugins.mutation import version_of
+from fanfold.plugins.source_code import version_of
 from fanfold.runtime.clock import Clock, Timer
 from fanfold.runtime.log import log
 from fanfold.runtime.tally import Counts

@@ -7,23 +7,19 @@ known, may change them.
 from __future__ import annotations
 
 import ast
-import builtins
 import dataclasses
-import inspect
-import linecache
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from functools import lru_cache, partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
-from zlib import crc32
 
 from fanfold.base.exact_floats import ExactFloat
 from fanfold.formats.library_values import is_model
+from fanfold.plugins.source_code import UNKNOWN, Definition, FunctionBody, definitions_of
 
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, ExactFloat})
 _READING_MODULES = frozenset({
     *("base64", "builtins", "datetime", "decimal", "fractions", "hashlib", "_hashlib", "itertools", "json", "math"),
@@ -36,7 +32,6 @@ _READING_METHODS = frozenset({*dir(str), *dir(bytes), *dir(int), *dir(float), *d
     *("isoformat", "strftime", "timestamp", "hexdigest", "model_dump", "tolist"),
 }
 _NEW_VALUES = (ast.Constant, ast.JoinedStr, ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
-_UNKNOWN = object()
 
 
 def may_change_arguments(function: Callable[..., Any]) -> bool:
@@ -92,44 +87,6 @@ def undoing(function: Callable[[Any], Any], item: Any) -> Callable[[], Any]:
     return attempt
 
 
-def version_of(function: Callable[..., Any]) -> str:
-    """Gives a digest of its code, which comments and the place in its file do not change."""
-    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    code = code or getattr(type(function).__call__, "__code__", None)
-    if code is None:
-        return str(getattr(function, "__qualname__", ""))
-    written = "".join(map(ast.unparse, definitions_of(code))) or _compiled(code)
-    return f"{crc32(written.encode(errors='replace')):08x}"
-
-
-def _compiled(code: CodeType) -> str:
-    constants = (_compiled(each) if isinstance(each, CodeType) else ascii(each) for each in code.co_consts)
-    return f"{code.co_code.hex()} {code.co_names} {sorted(constants)}"
-
-
-def definitions_of(code: CodeType) -> list[_Definition]:
-    """Gives the definition that the code was compiled from, or several if they cannot be told apart."""
-    named = _definitions("".join(linecache.getlines(code.co_filename))).get((code.co_name, code.co_firstlineno), [])
-    places = {(line, column) for line, _, column, end in code.co_positions() if end != column}
-    return [node for node in named if len(named) == 1 or not places.isdisjoint(_places_in(node))]
-
-
-def _places_in(definition: _Definition) -> Iterator[tuple[int, int]]:
-    inner = (node for node in ast.walk(definition) if isinstance(node, ast.expr) and node is not definition)
-    return ((node.lineno, node.col_offset) for node in inner)
-
-
-@lru_cache(16)
-def _definitions(text: str) -> dict[tuple[str, int], list[_Definition]]:
-    found: dict[tuple[str, int], list[_Definition]] = {}
-    with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, _Definition):
-                first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
-                found.setdefault((getattr(node, "name", "<lambda>"), first), []).append(node)
-    return found
-
-
 def _only_reads(function: Any, seen: set[object]) -> bool:
     if isinstance(function, partial):
         given = filter(callable, [function.func, *function.args, *function.keywords.values()])
@@ -158,20 +115,16 @@ def _only_stores(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
-class _Body:
-    def __init__(self, function: FunctionType, definition: _Definition, seen: set[object]) -> None:
-        self._function, self._seen = function, seen
-        body = definition.body if isinstance(definition.body, list) else [definition.body]
-        self._nodes = [node for statement in body for node in ast.walk(statement)]
-        stored = [node for node in self._nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)]
-        bound = {name for node in ast.walk(definition) if node is not definition for name in _names_bound_by(node)}
-        self._locals = bound | {node.id for node in stored}
-        renewed = {id(target) for node in self._nodes for target in _renewed_by(node)}
-        self._new = self._locals - bound - {node.id for node in stored if id(node) not in renewed}
+class _Body(FunctionBody):
+    def __init__(self, function: FunctionType, definition: Definition, seen: set[object]) -> None:
+        super().__init__(function, definition)
+        self._seen = seen
+        renewed = {id(target) for node in self.nodes for target in _renewed_by(node)}
+        self._new = self.locals - self.bound - {node.id for node in self.stored if id(node) not in renewed}
         """The variables that only ever hold something that the function has made itself."""
 
     def only_reads(self) -> bool:
-        return all(map(self._is_harmless, self._nodes))
+        return all(map(self._is_harmless, self.nodes))
 
     def _is_harmless(self, node: ast.AST) -> bool:
         match node:
@@ -188,14 +141,21 @@ class _Body:
 
     def _is_harmless_call(self, node: ast.Call) -> bool:
         arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
-        given = [self._value_of(each) for each in arguments]
+        given = [self.value_of(each) for each in arguments]
         if any(callable(each) and not isinstance(each, type) and not _only_reads(each, self._seen) for each in given):
             return False
         if any(self._is_local_method(each) for each in arguments):
             return False
-        function = self._value_of(node.func)
-        if function is not _UNKNOWN:
-            reaches_values = any(isinstance(each, ast.Name) and each.id in self._locals for each in ast.walk(node))
+        function = self.value_of(node.func)
+        if isinstance(node.func, ast.Attribute) and type(self.value_of(node.func.value)) in (
+            dict,
+            list,
+            str,
+            re.Pattern,
+        ):
+            function = UNKNOWN
+        if function is not UNKNOWN:
+            reaches_values = any(isinstance(each, ast.Name) and each.id in self.locals for each in ast.walk(node))
             return not any(function is each for each in _WRITING_BUILTINS) and (
                 not reaches_values or _only_reads(function, self._seen)
             )
@@ -207,38 +167,14 @@ class _Body:
         is_container_method = isinstance(node, ast.Attribute) and any(hasattr(k, node.attr) for k in (list, dict, set))
         return is_container_method and node.attr not in _READING_METHODS  # type: ignore[attr-defined]
 
-    def _value_of(self, node: ast.expr) -> Any:
-        """Gives what a global or an enclosed name stands for now, or an attribute of a module or a class."""
-        if isinstance(node, ast.Attribute):
-            owner = self._value_of(node.value)
-            is_foreign = owner is not _UNKNOWN and type(owner).__module__ not in _READING_MODULES
-            is_known = isinstance(owner, ModuleType | type) or is_foreign
-            return getattr(owner, node.attr, _UNKNOWN) if is_known else _UNKNOWN
-        if not isinstance(node, ast.Name) or node.id in self._locals:
-            return _UNKNOWN
-        function = self._function
-        with suppress(ValueError):
-            return (function.__closure__ or ())[function.__code__.co_freevars.index(node.id)].cell_contents
-        return function.__globals__.get(node.id, getattr(builtins, node.id, _UNKNOWN))
-
-
-def _names_bound_by(node: ast.AST) -> list[str]:
-    """Those that are bound by something other than an assignment."""
-    match node:
-        case ast.arg(arg=name) | ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
-            return [name]
-        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)) | ast.MatchMapping(rest=str(name)):
-            return [name]
-        case ast.ExceptHandler(name=str(name)):
-            return [name]
-    return []
-
 
 def _renewed_by(node: ast.AST) -> list[ast.expr]:
     """The targets to which the statement gives a new value, or whose own it builds on."""
     match node:
         case ast.Assign(targets=targets, value=value) if isinstance(value, _NEW_VALUES):
             return targets
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            return [target for target, value in zip(targets, values, strict=True) if isinstance(value, _NEW_VALUES)]
         case ast.AnnAssign(target=target, value=value) if isinstance(value, _NEW_VALUES):
             return [target]
         case ast.AugAssign(target=target):

@@ -20,6 +20,7 @@ from fanfold.formats.json import compact_json, copy_plain, parse_json
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import Effect, Expr
 from fanfold.plugins.signatures import Compute, Parameter, Signature
+from fanfold.plugins.statefulness import keeps_state
 from fanfold.runtime.effects import Call
 from fanfold.runtime.ports import Source
 
@@ -115,7 +116,7 @@ class Plugin:
                 raise failure from error
 
         evaluate.__dict__.update(__signature__=self.signature.declared)
-        return foreign(evaluate)
+        return foreign(evaluate, stateful=keeps_state(self.function))
 
     def as_data(self, result: Any) -> Any:
         """A result as the journal would give it back, which the function can no longer change."""

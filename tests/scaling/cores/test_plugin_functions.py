@@ -18,8 +18,8 @@ def ticket() -> int:
         "{actions: [{ref: a, action: core.transform.reshape, args: {value: 1}}], returns: '${{ FN.ticket() }}'}",
     ],
 )
-def test_a_plugin_function_keeps_the_run_in_one_process(space, flow):
+def test_a_plugin_function_with_state_keeps_the_run_in_one_process(space, flow):
     (space.folder / "mine.py").write_text(PLUGIN)
     done = space.run(flow, ["x" * 500] * 5000, "--plugin", space.folder / "mine.py", "--workers", 2)
-    assert "calls a plug-in function" in done.stderr
+    assert "keeps state from one item to the next" in done.stderr
     assert space.results() == list(range(5000))

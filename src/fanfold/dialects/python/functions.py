@@ -15,6 +15,7 @@ from fanfold.dialects.python.definition import Position
 from fanfold.plan.build import call
 from fanfold.plan.nodes import Const, Expr
 from fanfold.plugins.mutation import copied, keys_read, may_change_arguments
+from fanfold.plugins.statefulness import keeps_state
 
 IDEMPOTENCY_KEY = "idempotency_key"
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -66,7 +67,13 @@ class UserFunction:
 
     def applied_to(self, arguments: tuple[Expr, ...], step: str, span: Span, then: Any = None) -> Expr:
         function = self.isolated if then is None else partial(_composed, then, self.isolated)
-        return call(_apply, Const(function), Const(step), *arguments, span=span)
+        return call(
+            _apply_with_state if keeps_state(self.function) else _apply,
+            Const(function),
+            Const(step),
+            *arguments,
+            span=span,
+        )
 
 
 def name_of(function: Any) -> str | None:
@@ -91,3 +98,6 @@ def _apply(function: Callable[..., Any], step: str, *arguments: Any) -> Any:
         return function(*arguments)
     except Exception as error:
         raise at_users_line(as_item_error(error, kind="expression"), step) from error
+
+
+_apply_with_state = foreign(partial(_apply), stateful=True)

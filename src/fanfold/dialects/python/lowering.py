@@ -22,8 +22,9 @@ from fanfold.connectors.python_errors import line_span
 from fanfold.dialects.python.definition import Definition, FlowStep, Place
 from fanfold.dialects.python.gathering import Stage, lower_stages
 from fanfold.dialects.python.paths import elements_at, listed, parent_of
-from fanfold.dialects.python.ports import BODIES, accept, lower_input, lower_output
+from fanfold.dialects.python.ports import accept, lower_input, lower_output
 from fanfold.dialects.python.steps import BatchStep, DedupeStep, FilterStep, GatherStep, SplitStep
+from fanfold.dialects.python.uris import BODIES
 from fanfold.functions.arrays import in_runs
 from fanfold.plan import nodes
 from fanfold.plan.build import NULL, call, element, temporary

@@ -18,7 +18,7 @@ from fanfold.dialects.python.calls import with_result
 from fanfold.dialects.python.definition import FlowStep, Position
 from fanfold.dialects.python.functions import UserFunction
 from fanfold.dialects.python.paths import value_at
-from fanfold.dialects.python.ports import PLACEHOLDER, as_data
+from fanfold.dialects.python.uris import PLACEHOLDER, as_data
 from fanfold.plan.build import call, joined, temporary
 from fanfold.plan.nodes import BODY, Const, Effect, Expr, Slot, Steps
 

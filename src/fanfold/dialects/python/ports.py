@@ -8,45 +8,41 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from urllib.parse import unquote
-
-from msgspec import NODEFAULT
 
 from fanfold.base import limits
-from fanfold.base.declarations import Catalog
-from fanfold.base.diagnostics import flow_error, unknown
+from fanfold.base.diagnostics import suggestion, unknown
 from fanfold.base.errors import ItemError
-from fanfold.base.settings import fields_of
+from fanfold.base.secret_patterns import is_credential_name
+from fanfold.base.secrets import keep_passing_credential
 from fanfold.base.spans import Span
 from fanfold.connectors import files
+from fanfold.connectors.calling import CallingSink
 from fanfold.connectors.catalog import (
     CALLS,
     SINKS,
     SOURCES,
     Connector,
-    Expressions,
-    InterpolatedValue,
-    form_of,
     parameters_of,
 )
-from fanfold.connectors.files.encodings import UNWRITABLE, unwritable
 from fanfold.connectors.files.opening import is_url
+from fanfold.connectors.http.client import send
+from fanfold.connectors.http.requests import HttpOptions, HttpRequest
+from fanfold.connectors.http.urls import UrlValue, url_expression
 from fanfold.connectors.iterables import CollectionSource, IteratorSource, is_collection
-from fanfold.connectors.options import read_options
 from fanfold.connectors.routing.delivered import tracked
 from fanfold.dialects.python.calls import with_result
 from fanfold.dialects.python.definition import FlowStep, Place, Port, Position
-from fanfold.dialects.python.functions import UserFunction
-from fanfold.dialects.python.paths import value_at
+from fanfold.dialects.python.uris import BODIES, ItemFields, json_content, read_uri
 from fanfold.formats.csv import SheetOptions
-from fanfold.formats.json import BodyFormat, compact_json, copy_plain, parse_json
+from fanfold.formats.json import parse_json
 from fanfold.formats.library_values import is_frame
 from fanfold.functions.encodings import text_if_it_is
-from fanfold.plan.build import call, is_, item_function, temporary
-from fanfold.plan.nodes import BODY, Const, Effect, Expr, ListOf, Slot, Steps
+from fanfold.plan.build import call, item_function, temporary
+from fanfold.plan.nodes import BODY, Const, Effect, Expr, Slot, Steps
+from fanfold.runtime.items import Item
+from fanfold.runtime.ports import Sink
+from fanfold.runtime.retries import RetryPolicy
 
-BODIES = BodyFormat()
-PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 _READING_OPTIONS = ("format", "encoding", "record", *SheetOptions.__struct_fields__)
 
 
@@ -55,7 +51,11 @@ class Paths(tuple[str, ...]):
 
 
 def is_connector(target: str) -> bool:
-    return re.match(r"\w+://", target) is not None and not (is_url(target) or files.is_object(target))
+    """Any other URI is that of an object store or of a web server."""
+    found = re.match(r"(\w+)://", target)
+    if found is None or is_url(target) or found[1] in ("s3", "gs"):
+        return False
+    return suggestion(found[1], [declared.name for declared in (*SOURCES, *SINKS, *CALLS)]) is not None
 
 
 def input_port(source: Any, more: Sequence[Any], options: dict[str, Any]) -> Port:
@@ -72,7 +72,7 @@ def input_port(source: Any, more: Sequence[Any], options: dict[str, Any]) -> Por
 
 
 def output_port(target: Any, options: dict[str, Any]) -> Port:
-    is_uri = isinstance(target, str) and is_connector(target)
+    is_uri = isinstance(target, str) and (is_connector(target) or is_url(target))
     return Port(target if is_uri else Paths([os.fspath(target)]), options, Place.of_caller())
 
 
@@ -88,7 +88,7 @@ def accept(content: Any) -> Any:
 def lower_input(port: Port, span: Span) -> Expr:
     target, options = port.target, port.options
     if isinstance(target, str):
-        connector, functions = _read_uri(SOURCES, target, options, span)
+        connector, functions = read_uri(SOURCES, target, options, span)
         supplied = {"accept": accept, "scanner": files.ToTheEnd(convert=accept)}
         given = [
             supplied.get(name) or _supplier(connector, name, functions) for name in parameters_of(connector.source)
@@ -109,13 +109,34 @@ def _supplier(connector: Connector, name: str, functions: dict[str, Any]) -> Cal
 
 
 def lower_output(port: Port, span: Span) -> Expr:
+    if isinstance(port.target, str) and is_url(port.target):
+        return call(tracked, Const("write"), _posting(port.target, port.options, span), Const(False))
     if isinstance(port.target, Paths):
         _check_names(port.options, (), span)
         return call(files.output_sink, Const(port.target[0]), Const(BODIES))
-    connector, functions = _read_uri(SINKS, port.target, port.options, span)
-    request = item_function(_ItemFields(functions, "write", span).request(connector))
+    connector, functions = read_uri(SINKS, port.target, port.options, span)
+    request = item_function(ItemFields(functions, "write", span).request(connector))
     sink = call(connector.sink, Const("write"), request, Const(limits.CONCURRENCY))
     return call(tracked, Const("write"), sink, Const(False))
+
+
+def _posting(url: str, options: dict[str, Any], span: Span) -> Expr:
+    """Sends each result as JSON, in a request of its own."""
+    _check_names(options, ("method", "headers", "retries", "timeout"), span)
+    parts = ItemFields({}, "write", span).parts(url)
+    address = url_expression([part if isinstance(part, str) else UrlValue(part.text, span=span) for part in parts])
+    headers = {"Content-Type": "application/json", **options.get("headers", {})}
+    for name, value in headers.items():
+        if is_credential_name(name):
+            keep_passing_credential(name, value)
+    settings = HttpOptions(timeout=options.get("timeout", 30), retry=RetryPolicy(retries=options.get("retries", 3)))
+    body = call(json_content, Slot(BODY), span=span)
+    request = call(HttpRequest, Const(options.get("method", "POST")), address, Const(headers), body, Const(settings))
+    return call(_sending, item_function(request))
+
+
+def _sending(request_of: Callable[[Item], HttpRequest]) -> Sink:
+    return CallingSink("write", send, lambda batch: request_of(batch[0]))
 
 
 class ConnectorCallStep(FlowStep, frozen=True, kw_only=True):
@@ -125,8 +146,8 @@ class ConnectorCallStep(FlowStep, frozen=True, kw_only=True):
 
     def lower(self, at: Position) -> Steps:
         is_call = any(each.name == self.uri.partition("://")[0] for each in CALLS)
-        connector, functions = _read_uri(CALLS if is_call else SINKS, self.uri, self.options, at.span)
-        request, reply = _ItemFields(functions, at.name, at.span).request(connector), temporary("reply")
+        connector, functions = read_uri(CALLS if is_call else SINKS, self.uri, self.options, at.span)
+        request, reply = ItemFields(functions, at.name, at.span).request(connector), temporary("reply")
         if not connector.has_result:
             return (Effect(None, connector.perform, request, at.name, at.span),)
         made = Effect(reply, connector.perform, request, at.name, at.span)
@@ -137,90 +158,3 @@ def _check_names(options: Iterable[str], known: tuple[str, ...], span: Span) -> 
     for name in options:
         if name not in known:
             raise unknown("option", name, known, span, f"the options here are {', '.join(known) or 'none'}")
-
-
-def _read_uri(catalog: Catalog, uri: str, named: dict[str, Any], span: Span) -> tuple[Connector, dict[str, Any]]:
-    """Also gives the options that a field cannot hold, such as functions, by the text that stands for each."""
-    scheme, _, rest = uri.partition("://")
-    declared, (path, _, query) = catalog.find(scheme, span), rest.partition("?")
-    names, fields = declared.options.get("path", ()), fields_of(declared.target)
-    if path and not names:
-        raise flow_error(f"nothing but options may follow {scheme}://", span)
-    pairs = [
-        *zip(names, path.split("/", len(names) - 1), strict=False),
-        *(p.partition("=")[::2] for p in query.split("&")),
-    ]
-    options: dict[str, Any] = {name.replace("-", "_"): unquote(text) for name, text in pairs if name and text}
-    functions = {}
-    for name, value in named.items():
-        is_computed = name in fields and form_of(fields[name]) is not None
-        if callable(value) and not is_computed:
-            raise flow_error(f"`{name}` cannot depend on data", span)
-        if callable(value) or (is_computed and form_of(fields[name]) == "value" and not isinstance(value, str)):
-            functions[f"<{name}>"], value = value, f"<{name}>"
-        options[name] = list(value) if isinstance(value, tuple) else value
-    if (
-        catalog is not SOURCES
-        and "columns" in options
-        and getattr(fields.get("args_mapping"), "default", None) is NODEFAULT
-    ):
-        columns = options["columns"]
-        options.setdefault("args_mapping", columns if isinstance(columns, str) else ",".join(columns))
-    return read_options(declared.target, options.items(), span), functions
-
-
-class _ItemFields(Expressions):
-    """A field that is computed for each item is a function of the item, or text with `{path}` for its values."""
-
-    def __init__(self, functions: dict[str, Any], step: str, span: Span) -> None:
-        self._functions, self._step, self._span = functions, step, span
-
-    def content(self) -> Expr:
-        return call(_content, Slot(BODY), span=self._span)
-
-    def is_null(self) -> Expr:
-        return is_(Slot(BODY), Const(None))
-
-    def headers(self, select: Callable[[dict[str, Any]], dict[str, Any]]) -> Expr:
-        return Const({})
-
-    def parts(self, written: str) -> list[str | InterpolatedValue]:
-        if written in self._functions:
-            return [InterpolatedValue(call(_text, self.value(written), span=self._span))]
-        pieces = PLACEHOLDER.split(written)
-        return [self._placeholder(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
-
-    def _placeholder(self, path: str) -> InterpolatedValue:
-        return InterpolatedValue(call(_text, value_at(Slot(BODY), path, self._span), span=self._span))
-
-    def value(self, written: Any) -> Expr:
-        """Text lists the paths of the item's values, with commas between."""
-        if written not in self._functions:
-            paths = (value_at(Slot(BODY), path.strip(), self._span) for path in str(written).split(","))
-            return call(as_data, ListOf(tuple(paths)), span=self._span)
-        if not callable(given := self._functions[written]):
-            return Const(given)
-        function = UserFunction(given, self._step)
-        if function.takes_parent:
-            raise flow_error("a connector's field is computed from the item alone", self._span, "use `map` before it")
-        return function.applied_to((Slot(BODY),), self._step, self._span, as_data)
-
-
-def as_data(value: Any) -> Any:
-    try:
-        data = copy_plain(value)
-    except UNWRITABLE as error:
-        raise unwritable(error) from None
-    return list(data) if type(data) is tuple else data
-
-
-def _content(item: Any) -> bytes:
-    try:
-        return item.encode() if isinstance(item, str) else BODIES.encode(item)
-    except UNWRITABLE as error:
-        raise unwritable(error) from None
-
-
-def _text(value: Any) -> str:
-    value = as_data(value)
-    return value if isinstance(value, str) else compact_json(value).decode()

@@ -19,7 +19,8 @@ from fanfold.compiler.program import CompiledEntry
 from fanfold.compiler.suspension import Suspension
 from fanfold.connectors.files import FileSink, FileSource
 from fanfold.plan.flow import Plan
-from fanfold.plan.nodes import Call
+from fanfold.plan.nodes import Call, Const, Node
+from fanfold.plan.walk import walk
 from fanfold.runtime.log import log
 from fanfold.runtime.ports import Sink, Source
 from fanfold.scaling.cores.pace import usable_cores, workers_by_default
@@ -103,7 +104,15 @@ def _obstacle_to_forking(prepared: PreparedJob) -> str | None:
         return "the flow has several inputs"
     if prepared.shared:
         return "the flow keeps state from one item to the next (a cache, a counter or deduplication)"
+    if stateful := next(filter(_is_stateful, walk([*prepared.plan.entries, *prepared.plan.routines])), None):
+        place = f" at {stateful.span}" if isinstance(stateful, Call) and stateful.span else ""
+        return f"the function{place} keeps state from one item to the next"
     return None if hasattr(os, "fork") else "this system cannot fork"
+
+
+def _is_stateful(node: Node) -> bool:
+    function = node.function if isinstance(node, Call) else node.value if isinstance(node, Const) else None
+    return callable(function) and traits_of(function).stateful
 
 
 def _in_source(source: Source) -> str | None:

@@ -20,6 +20,7 @@ from fsspec.core import url_to_fs
 from fanfold.base.errors import Abort, ItemError, UsageError
 from fanfold.base.secrets import keep_url_passwords
 from fanfold.formats.lazy_array import LazyArray
+from fanfold.formats.python_values import SCRIPTS
 from fanfold.journal import codec, encryption, folder
 
 Externalise = Callable[[Any], Any]
@@ -193,7 +194,8 @@ class _Unpickler(pickle.Unpickler):
         self._store, self._shared = store, shared
 
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
+        scripts = SCRIPTS if module == "__main__" else []  # The client ran as a script what is a module here.
+        found = super().find_class(next((each.__name__ for each in scripts if hasattr(each, name)), module), name)
         return (lambda: self._store) if found is _the_store else found
 
     def persistent_load(self, reference: int) -> Any:

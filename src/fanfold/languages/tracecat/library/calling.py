@@ -74,11 +74,10 @@ def built_in(name: str) -> BuiltinFunction:
 def users_own(name: str, target: Callable[..., Any]) -> BuiltinFunction:
     """It is given copies as plain JSON, and nothing is assumed of it."""
 
-    @foreign
     def call(*arguments: Any) -> Any:
         return to_plain(target(*to_plain(arguments)))
 
-    return BuiltinFunction(name, call, arity_of(target))
+    return BuiltinFunction(name, foreign(call, stateful=traits_of(target).stateful), arity_of(target))
 
 
 def _kinds(annotation: Any) -> tuple[type, ...]:
