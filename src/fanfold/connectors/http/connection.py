@@ -20,6 +20,7 @@ from fanfold.runtime.log import RepeatedLog
 
 IDLE_SECONDS = 75  # Longer than a load balancer's usual 60, so that it is the one to close.
 _MOST_HEADER_BYTES = limits.MIB
+_ALWAYS_LET_IN = 4
 _BUSY = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 _UPGRADE = b"upgrade:"
 
@@ -55,7 +56,10 @@ class ServerConnection(HttpToolsProtocol):
         self._ends = _address(transport, "sockname"), _address(transport, "peername")
         self._open[self._ends] = self
         self._time_headers()
-        if transport.get_extra_info("socket").fileno() >= self._open.most_descriptors:
+        if (
+            len(self._open) > _ALWAYS_LET_IN
+            and transport.get_extra_info("socket").fileno() >= self._open.most_descriptors
+        ):
             self._turn_away()
 
     def _turn_away(self) -> None:
