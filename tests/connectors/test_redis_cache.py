@@ -49,7 +49,7 @@ def test_each_operation(cache):
         step = {"cache": {"resource": "shared", "operator": operator, "key": "k", **fields}}
         with fanfold.loads(flow(cache | {"default_ttl": "100s"}, step)) as loaded:
             (message,) = loaded.run("body").messages
-        return str(message.error).rpartition(": ")[2] if message.error else message.text()
+        return str(message.error).partition("processors.0: ")[2] if message.error else message.text()
 
     with redis.Redis.from_url(cache["url"]) as client:
         assert (operate("exists"), operate("get")) == ("false", "operator failed for key 'k': key does not exist")

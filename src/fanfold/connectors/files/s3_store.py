@@ -101,7 +101,7 @@ class S3Store(ObjectStore):
         return {url: found[url] for url in sorted(found) if not url.endswith("/")}
 
     def _listed(self, prefix: str, **options: Any) -> Iterator[tuple[str, ObjectInfo]]:
-        bucket_url = prefix.removesuffix(self._files.split_path(prefix)[1])
+        bucket_url = prefix.removesuffix(self._bucket_and_key(prefix)[1])
         while True:
             page = self._request("list_objects_v2", prefix, "Prefix", **options)
             for entry in page.get("Contents", ()):
@@ -110,15 +110,20 @@ class S3Store(ObjectStore):
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]
 
+    def _bucket_and_key(self, url: str) -> tuple[str, str]:
+        """s3fs knows where the name of an access point ends, but may drop a slash from the end of the key."""
+        bucket: str = self._files.split_path(url)[0]
+        return bucket, url.partition("://")[2][len(bucket) + 1 :]
+
     def _request(self, operation: str, url: str, key_as: str, **options: Any) -> dict[str, Any]:
-        bucket, options[key_as], _ = self._files.split_path(url)
+        bucket, options[key_as] = self._bucket_and_key(url)
         with self._translating():
             return dict(self._files.call_s3(operation, Bucket=bucket, **options))
 
     def _get(self, url: str, start: int, end: int, *, is_whole: bool) -> tuple[bytes, ObjectHeaders, str]:
         from fsspec.asyn import sync
 
-        bucket, key, _ = self._files.split_path(url)
+        bucket, key = self._bucket_and_key(url)
         options = {} if is_whole else {"Range": f"bytes={start}-{end - 1}"}
 
         async def get() -> tuple[bytes, ObjectHeaders]:

@@ -32,7 +32,7 @@ class Sqlite(SqlConnection):
         try:
             self._connection = sqlite3.connect(
                 dsn if dsn.startswith("file:") else path,
-                _LOCK_WAIT_SECONDS,
+                timeout=_LOCK_WAIT_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
                 uri=True,
