@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.claims import Claim, KeyStore
-from fanfold.runtime.lineage import Lineage
+from fanfold.runtime.lineage import Lineage, key_of
 from fanfold.runtime.session import Session
 from fanfold.runtime.state import State
 
 CacheOperation = Literal["get", "set", "add", "delete", "exists"]
 _Entry = tuple[bytes | None, float, str | None]
-"""A value, the time at which it expires, and its owner if that has failed or is being retried."""
+"""A value, the time at which it expires, and its owner if that has failed, or a retry may run it again."""
 _NEVER = float("inf")
 _FAILED = ""
 _NOW = 0
@@ -38,6 +38,14 @@ class CacheRequest(Struct, frozen=True, gc=False):
     def is_read(self) -> bool:
         """A retry uses a cache as it is then."""
         return True
+
+
+def _is_free(owner: str, block: BlockResult, item: Lineage) -> bool:
+    """An item that a retry runs again is not its own duplicate, though a fix may have moved it within its split."""
+    if not block.session.recorder.retries:
+        return False
+    scope = block.scope_run_afresh(item)
+    return owner in (_FAILED, key_of(item)) or (scope is not None and f"{owner}/".startswith(scope))
 
 
 class MemoryCache(State, KeyStore):
@@ -67,7 +75,7 @@ class MemoryCache(State, KeyStore):
 
     def perform(self, request: CacheRequest, block: BlockResult, lineage: Lineage) -> Any:
         """A key that an item adds is only claimed, until the item has ended."""
-        answer = self.ask(lineage, self._perform, request, block.session)
+        answer = self.ask(lineage, self._perform, request, block, lineage)
         if request.operation == "add":
             if answer:
                 block.claim(Claim(self, request.key, lineage, request.ttl))
@@ -75,12 +83,12 @@ class MemoryCache(State, KeyStore):
                 block.duplicated.append(self.open[request.key])
         return answer
 
-    def _perform(self, request: CacheRequest, session: Session) -> Any:
+    def _perform(self, request: CacheRequest, block: BlockResult, item: Lineage) -> Any:
         operation, key, entries = request.operation, request.key, self._entries
         self._lock.acquire()  # `with` takes twice as long.
         try:
-            now, entry = self._time(session), entries.get(key)
-            if entry is None or entry[1] <= now or (entry[2] == _FAILED and session.recorder.retries):
+            now, entry = self._time(block.session), entries.get(key)
+            if entry is None or entry[1] <= now or (entry[2] is not None and _is_free(entry[2], block, item)):
                 found = None
             else:
                 found = entry[0]
@@ -142,6 +150,9 @@ class MemoryCache(State, KeyStore):
             if self.recorded and self.answers is None:
                 entries = self._entries
                 self._changed.update({claim.key: entries.get(claim.key) for claim in kept})
+            for claim in kept:
+                if claim.may_run_again and (entry := self._entries.get(claim.key)) is not None:
+                    self._set(claim.key, (entry[0], entry[1], key_of(claim.item)))
             for claim in released:
                 if (entry := self._entries.get(claim.key)) is not None:
                     self._set(claim.key, (entry[0], entry[1], _FAILED) if holds else None)

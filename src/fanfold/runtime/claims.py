@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from fanfold.base.errors import ItemError
 from fanfold.runtime.items import Item
-from fanfold.runtime.lineage import ELEMENT, INDEX, PARENT, SITE, Lineage, ancestry, key_of
+from fanfold.runtime.lineage import ELEMENT, INDEX, PARENT, SITE, Lineage, ancestry, key_of, start_of
 from fanfold.runtime.outcomes import Outcomes, ReleasedKey
 from fanfold.runtime.session import Session
 
@@ -28,6 +28,8 @@ class Claim(Struct, eq=False):
     """Set if the item claims for the elements of a list, which it may go on to split. It may raise ItemError."""
     is_reclaimed: bool = False
     """A retry took it before the item's steps ran."""
+    may_run_again: bool = False
+    """Its item ended well, but its result is gathered into one that failed or is incomplete."""
     kept: bool | None = None
     """None until it is resolved."""
     on_end: Sequence[Callable[[], None]] = ()
@@ -79,6 +81,8 @@ async def resolve_claims(
     if outcomes.failed:
         failures = _Failing(outcomes, arrivals, on_record=on_record)
         failing = failures.among(claims)
+        for claim in claims if on_record else ():
+            claim.may_run_again = failures.is_within_retried(claim.item)
         outcomes.released = [
             ReleasedKey(claim.store.name, claim.key, claim.seconds, claim.owner or key_of(claim.item), item)
             for claim, item in failing.items()
@@ -130,6 +134,11 @@ class _Failing:
     def restarts(self, item: Lineage) -> bool:
         """Whether a retry runs the item from its start, so that it claims its keys itself."""
         return key_of(_item_of(item)) in self._at
+
+    def is_within_retried(self, item: Lineage) -> bool:
+        """Whether it is part of an item that a retry will enter."""
+        start = start_of(item)
+        return start is not item and ((key := key_of(start)) in self._at or key in self._children)
 
     def _failed_above(self, claim: Claim) -> bool:
         """An item that has reached its gather is done, whatever happens to its parent."""
