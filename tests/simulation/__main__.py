@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from functools import partial
 from multiprocessing import Pool
 
-from simulation.search import cases_of, try_case
+from simulation.components import STEP_KINDS
+from simulation.search import case_of, cases_of, try_case
 
 _HISTORIES_IN_A_SECOND = 2000
 """More than a worker can play."""
@@ -24,12 +25,15 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="that of the first history")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--no-shrink", action="store_true", help="print what fails as it was drawn")
+    parser.add_argument("--dialect", choices=sorted(STEP_KINDS), help="pass over the seeds of the other dialects")
     options = parser.parse_args()
     most = options.histories or options.seconds * options.workers * _HISTORIES_IN_A_SECOND
     began, played, broken = time.perf_counter(), 0, Counter[str]()
     with ExitStack() as stack:
         each = stack.enter_context(Pool(options.workers)).imap if options.workers > 1 else map
         cases = cases_of(range(options.seed, options.seed + most))
+        if options.dialect:
+            cases = (seeds for seeds in cases if case_of(seeds).flow.dialect == options.dialect)
         for histories, finding in each(partial(try_case, shrinks=not options.no_shrink), cases):
             played += histories
             if finding is not None:

@@ -33,6 +33,7 @@ def check_invariants(case: Case, seen: Observed) -> None:
     for check in (_counts, _nothing_lost, _nothing_doubled, _refusals_on_record, _own_results, _keys, _repeats):
         check(case, case.flow.effects, seen)
     require(not seen.leaks, "the secret is stored in clear or shown", seen.leaks[:1])
+    require(not seen.wrong_arguments, "a function got a changed item, or another's parent", seen.wrong_arguments)
 
 
 def _counts(case: Case, effects: set[str], seen: Observed) -> None:
@@ -78,11 +79,15 @@ def _deliveries(seen: Observed) -> dict[str, Counter[str]]:
     return found
 
 
+def _record_of(item: str) -> str:
+    return "-".join(item.split("-")[:2])
+
+
 def _is_on_record(item: str, effects: set[str], seen: Observed) -> bool:
     """An item that is gathered waits with its failed relatives. A streamed record that failed is kept in its file."""
     held = {each for run in seen.runs for each in run.held}
     if "gathers" in effects:
-        held = {"-".join(each.split("-")[:2]) for each in held}
+        held = set(map(_record_of, held))
     unnamed = any(not ids_in(failure["item"]) for run in seen.runs for failure in run.failures)
     return unnamed or any(is_within(item, each) for each in held)
 
@@ -111,6 +116,10 @@ def _nothing_doubled(case: Case, effects: set[str], seen: Observed) -> None:
     given = Counter(leaves(case.records))
     # With --yes, a step after a gather appends the new result, which holds the finished siblings too.
     appends_again = {"gathers", "appends"} <= effects and any(each.command == "retry" for each in seen.processes)
+    # So does a split or a batch after a gather, whose results have no line of their own to replace.
+    if any(part.name in seen.repeated_steps and {"flat", "groups"} & {*part.effects} for part in case.flow.root.walk()):
+        again = {_record_of(item) for item in seen.retried}
+        given = Counter(item for item in given.elements() if _record_of(item) not in again)
     for place, ids in _deliveries(seen).items():
         if appends_again and place != "file results":
             continue

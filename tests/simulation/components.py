@@ -14,13 +14,14 @@ from fanfold.dialects.helix.targets import TARGETS
 from fanfold.dialects.helix.triggers import TRIGGERS
 from fanfold.dialects.pipeline import fields
 from fanfold.dialects.tracecat.actions.declaring import ACTIONS
+from simulation.python_flows import USAGES
 
 CATALOGS: dict[str, dict[str, Catalog]] = {
     "pipeline": {each.kind: each for each in vars(fields).values() if isinstance(each, Catalog)},
     "helix": {"step": STEPS, "strategy": STRATEGIES, "target": TARGETS, "input": TRIGGERS},
     "tracecat": {"action": ACTIONS},
 }
-STEP_KINDS = {"pipeline": ("processor",), "helix": ("step", "strategy"), "tracecat": ("action",)}
+STEP_KINDS = {"pipeline": ("processor",), "helix": ("step", "strategy"), "tracecat": ("action",), "python": ()}
 
 
 def why_unsimulated(declaration: Declaration) -> str | None:
@@ -52,6 +53,8 @@ def _respelled(kind: str, usage: Usage) -> Usage:
 @cache
 def choices(dialect: str, *kinds: str) -> tuple[list[tuple[str, Usage]], list[int]]:
     """Gives each usage with its component's name, and their weights. Those that bear on the guarantees weigh more."""
+    if dialect == "python":
+        return [(name, usage) for name, usage, _ in USAGES], [weight for *_, weight in USAGES]
     found = [
         (entry.name, usage, _weight(entry, usage))
         for kind in kinds

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from fanfold.base.declarations import Usage
 from simulation.components import CATALOGS, STEP_KINDS, choices
+from simulation.python_flows import ROOT, write_python_flow
 from simulation.records import BROKEN, UNWANTED
 
 _MOST = {"splits": 2, "dedupes": 1}
@@ -66,6 +67,10 @@ class Flow(Struct, frozen=True):
     """The file for `--output`, if the flow has no output of its own."""
 
     @property
+    def file(self) -> str:
+        return "flow.py" if self.dialect == "python" else "flow.yaml"
+
+    @property
     def effects(self) -> set[str]:
         return {effect for part in self.root.walk() for effect in part.effects}
 
@@ -78,7 +83,7 @@ class Flow(Struct, frozen=True):
 
 
 def draw_flow(random: Random) -> Flow:
-    dialect = random.choice(["pipeline", "pipeline", "helix", "tracecat"])
+    dialect = random.choice(["pipeline", "pipeline", "helix", "tracecat", "python"])
     output = random.choice(["out/results.jsonl", "out/results.jsonl", "out/results.csv"])
     if dialect == "pipeline":
         own = random.choice(["", ", output: <output>", ", output: <output>"])
@@ -87,7 +92,7 @@ def draw_flow(random: Random) -> Flow:
     elif dialect == "helix":
         source = "{workflows: [{id: main, trigger: <input>, steps: [<steps>]}]}"
     else:
-        source = "[<steps>]"
+        source = ROOT if dialect == "python" else "[<steps>]"
     flow = Flow(dialect, _Drawing(dialect, random).part("flow", Usage(source), 0), output)
     if output and random.random() < 0.4:
         flow = replace(flow, output=random.choice(["out/results.parquet", "out/results.xlsx"]))
@@ -143,12 +148,15 @@ class _Drawing:
             ((component, usage),) = self._random.choices(*choices(self._dialect, *kinds))
             too_deep = depth >= _MOST_DEPTH - 1 and re.search("<(steps|workflow|(in|out)put|processor)", usage.source)
             too_many = any(effect in usage.effects and self._effects[effect] >= most for effect, most in _MOST.items())
+            too_deep = too_deep or (depth and "flat" in usage.effects)
             if having in usage.source + usage.effects and not too_deep and not too_many:
                 return self.part(component, usage, depth + 1)
 
 
 def write_flow(flow: Flow, records: list[Any], *, fixed: bool) -> str:
     """Gives the flow's file. Until it is `fixed`, the hole `<broken>` holds for some items."""
+    if flow.dialect == "python":
+        return write_python_flow(flow, records, fixed=fixed)
     writer = _Writer(flow.dialect, records, fixed)
     if flow.dialect == "tracecat":
         item = writer.chain(flow.root.holes[0], "TRIGGER")

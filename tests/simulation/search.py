@@ -28,10 +28,14 @@ def cases_of(seeds: range) -> Iterator[range]:
         yield range(max(first, seeds.start), min(first + HISTORIES_FOR_A_CASE, seeds.stop))
 
 
+def case_of(seeds: range) -> Case:
+    return draw_case(seeds.start // HISTORIES_FOR_A_CASE)
+
+
 def try_case(seeds: range, *, shrinks: bool = True) -> tuple[int, Finding | None]:
     """Gives how many histories were played. It ends with the first that breaks a rule."""
     with sandbox():
-        trial = Trial(draw_case(seeds.start // HISTORIES_FOR_A_CASE))
+        trial = Trial(case_of(seeds))
         for played, seed in enumerate(seeds, 1):
             history = draw_history(seed, trial.events)
             if (violation := trial.violation(history)) is not None:
@@ -41,13 +45,15 @@ def try_case(seeds: range, *, shrinks: bool = True) -> tuple[int, Finding | None
 
 
 def _describe(seed: int, case: Case, history: History, violation: Violation) -> str:
-    flow, request = json.loads(write_flow(case.flow, case.records, fixed=False)), request_for(case)
+    flow, request = write_flow(case.flow, case.records, fixed=False), request_for(case)
+    if case.flow.dialect != "python":
+        flow = yaml.safe_dump(json.loads(flow), sort_keys=False, default_flow_style=None, width=120)
     settings = {name: getattr(case, name) for name in case.__struct_fields__ if name not in ("flow", "records")}
     lines = [
         f"== seed {seed}: {str(violation)[:3000]}",
         f"-- again: scripts/simulate --seed {seed} --histories 1",
-        f"-- flow.yaml, with --input {request.inputs or None} and --output {request.output}",
-        yaml.safe_dump(flow, sort_keys=False, default_flow_style=None, width=120).rstrip(),
+        f"-- {request.flow}, with --input {request.inputs or None} and --output {request.output}",
+        flow.rstrip(),
         "-- input",
         *map(json.dumps, case.records),
         f"-- history\n{history}\n{settings}\n",

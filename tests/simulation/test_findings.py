@@ -1,6 +1,7 @@
 """Faults that the simulator has found, each as a case of its own, so that they do not depend on a seed."""
 
 import pytest
+from msgspec.structs import replace
 
 from simulation.flows import Flow, Part
 from simulation.scenario import Case, History, Stop
@@ -140,5 +141,30 @@ def test_an_archive_of_several_records_is_retried_whole_and_once(after):
         {after}
     ]"""
     trial = trial_of(f"{{input: {source}, pipeline: {{processors: {steps}}}}}", "splits gathers adds drops")
+    assert trial.unbroken.runs[0].failures
+    assert trial.violation(History(retries=True)) is None
+
+
+BUG = ".map(lambda item: 1 / 0 if <broken> else item)"
+CALL = '.call(user.calling("<url>", False))'
+SKIPPING = '.gather(user.rejoined, on_error="skip")'
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        f'.split("items"){BUG}{CALL}.dedupe("id"){SKIPPING}',
+        f'.split("items"){BUG}.batch(1).map(user.as_one_item).dedupe("id"){SKIPPING}',
+        f'.split("items"){BUG}{SKIPPING}.split("items").dedupe("id").gather(user.rejoined)',
+        f'.split("items"){BUG}{SKIPPING}.dedupe("id")',
+        f'.split("items").dedupe("id").gather(lambda items, order: {{**order, "items": items, "n": 7}}){BUG}',
+        f'.split("items").dedupe("id"){BUG}{CALL}.gather(user.rejoined)',
+    ],
+    ids=["later stage", "after a batch", "later split", "parent", "parent fails", "sibling fails"],
+)
+@pytest.mark.parametrize("streams", [False, True])
+def test_an_item_that_a_retry_runs_again_is_not_its_own_duplicate(steps, streams):
+    case = trial_of(f'fanfold.read("in.jsonl"){steps}', "splits gathers dedupes races", "python").case
+    trial = Trial(replace(case, records=ORDERS[:1], streamed_bytes=64) if streams else case)
     assert trial.unbroken.runs[0].failures
     assert trial.violation(History(retries=True)) is None

@@ -17,7 +17,7 @@ from support.tables import as_lines
 
 from fanfold import runs
 from fanfold.base import limits
-from fanfold.base.errors import Abort
+from fanfold.base.errors import Abort, UsageError
 from fanfold.base.secrets import keep_variable
 from fanfold.cli import report
 from fanfold.connectors.http import curl, endpoint
@@ -33,6 +33,7 @@ from fanfold.journal.state import RunState
 from fanfold.runtime.log import send_logs_to, with_fields
 from fanfold.runtime.options import RunOptions
 from fanfold.testing.mocked_http import MockedTransport
+from simulation import user_code
 from simulation.compiling import compiled_once
 from simulation.flows import write_flow
 from simulation.machine import machine
@@ -69,6 +70,11 @@ class Observed(Struct):
     is_fixed: bool
     leaks: list[str]
     """The journal's files, and the texts shown, that had the secret."""
+    wrong_arguments: list[str]
+    retried: set[str]
+    """The ids of the items that were on record when a retry began."""
+    repeated_steps: set[str]
+    """Those that a retry named when it asked for `--yes`."""
 
 
 @contextmanager
@@ -105,6 +111,8 @@ class World:
         self._processes: list[Process] = []
         self._request = request_for(case)
         self._leaks: list[str] = []
+        self._retried: set[str] = set()
+        self._repeated_steps: set[str] = set()
         keep_variable("PLANTED", SECRET)  # As loading a flow that reads it would.
         send_logs_to(lambda _, message, fields: self._show(with_fields(message, fields)))
         limits.BLOCK_BYTES, limits.STREAMED_BYTES = case.block_bytes, case.streamed_bytes
@@ -114,16 +122,17 @@ class World:
         curl.CurlTransport = lambda _: MockedTransport(self._service.answer)
         endpoint.Listener = lambda *_: self._clients
         broker.service, broker.clients = self._service, self._clients
+        user_code.service, user_code.wrong_arguments = self._service.answer, []
         machine.reset()
         for entry in list(os.scandir()):
             shutil.rmtree(entry) if entry.is_dir() else os.remove(entry)
         os.mkdir("cache")
         _write("in.data" if case.flow.mentions("<scanned>") else "in.jsonl", encode(case.records, self._effects))
-        _write("flow.yaml", write_flow(case.flow, case.records, fixed=False).encode())
+        _write(case.flow.file, write_flow(case.flow, case.records, fixed=False).encode())
 
     def fix(self) -> None:
         self._service.is_fixed = True
-        _write("flow.yaml", write_flow(self._case.flow, self._case.records, fixed=True).encode())
+        _write(self._case.flow.file, write_flow(self._case.flow, self._case.records, fixed=True).encode())
 
     def run(self, stops: tuple[Stop, ...]) -> None:
         """Starts the run, and carries it on after each stop. A server is started again with the same command."""
@@ -142,11 +151,20 @@ class World:
 
     def retry(self, stops: tuple[Stop, ...]) -> None:
         """Retries each run in turn, again after each stop."""
-        for path in [run.path for run in reversed(_runs()) if run.failures]:
+        for path, held in [(run.path, run.held) for run in reversed(_runs()) if run.failures]:
+            self._retried |= held
             self._rotate()
             for stop in (*stops, None):
                 if any(run.path == path and (run.failures or run.state.retrying) for run in _runs()):
-                    self._process("retry", partial(retry, path, RetryOptions(repeat_effects=True)), stop)
+                    self._process("retry", partial(self._retry_job, path), stop)
+
+    def _retry_job(self, path: str) -> Job:
+        """`--yes` is given only when it is asked for."""
+        try:
+            return retry(path, RetryOptions())
+        except UsageError as refusal:
+            self._repeated_steps.update(line.strip() for line in str(refusal).splitlines() if line.startswith(" "))
+            return retry(path, RetryOptions(repeat_effects=True))
 
     def _process(self, command: str, make_job: Callable[[], Job], stop: Stop | None) -> None:
         self._service.process, summary = len(self._processes), None
@@ -198,13 +216,17 @@ class World:
             machine.events,
             self._service.is_fixed,
             list(self._leaks),
+            list(user_code.wrong_arguments),
+            set(self._retried),
+            set(self._repeated_steps),
         )
 
 
 def request_for(case: Case) -> Request:
     has_input = case.flow.dialect != "tracecat" and not case.flow.mentions("direct://main")
     options = RunOptions(concurrency=case.concurrency)
-    return Request(flow="flow.yaml", input=None if has_input else "in.jsonl", output=case.flow.output, options=options)
+    output = None if case.flow.dialect == "python" else case.flow.output
+    return Request(flow=case.flow.file, input=None if has_input else "in.jsonl", output=output, options=options)
 
 
 def _write(path: str, content: bytes) -> None:
