@@ -23,6 +23,7 @@ Runners = dict[str, Callable[[], Cost]]
 _ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 100_000, 4
 _CLOSE, _SHORT = 3, 10  # Repeats, to tell a few percent apart, and of what takes milliseconds.
 _PAIRS = 11
+_HEAVY = 2_000
 
 
 class Workloads:
@@ -48,6 +49,7 @@ class Workloads:
             "fanfold, as Tracecat": lambda: check(
                 job.redirected(FLOWS / "explode-tracecat.yaml"), lists=True, repeats=_CLOSE
             ),
+            "fanfold, in Python": lambda: check(job.fanfold(FLOWS / "explode.py"), repeats=_CLOSE),
             "fanfold, a tenth of ten times the input": self._tenfold,
             "plain loop": lambda: self._plain,
             "jq": lambda: check(job.jq()),
@@ -124,6 +126,14 @@ class Workloads:
         self._compare("W1 on two cores", runners, self._plain.cpu, "P of wall time")
         check = partial(self._wall_on_two_cores, expected=self._enriched[1])
         self._compare("W5 on two cores", _workers(job, ENRICH, check), self._plain.cpu, "P of wall time")
+        self._heavy_map()
+
+    def _heavy_map(self) -> None:
+        job, flow = Job(self._bench, self._bench.input(inputs.orders, self._bench.scaled(_HEAVY))), FLOWS / "heavy.py"
+        _, expected = job.reference(replace(job.fanfold(flow), words=[sys.executable, flow]))
+        check = partial(self._wall_on_two_cores, expected=expected)
+        runners = _workers(job, flow, check) | {"fanfold, by default": lambda: check(job.fanfold(flow))}
+        self._compare("Python `map` on two cores", runners, self._plain.cpu, "P of wall time")
 
     @cached_property
     def _one_order(self) -> Job:
@@ -196,7 +206,7 @@ def _workers(job: Job, flow: Path, check: Callable[[Command], Cost]) -> Runners:
 
 
 def _note(who: str, costs: dict[str, Cost]) -> str:
-    if who == "fanfold, 2 workers" and "fanfold, 1 worker" in costs:
+    if who in ("fanfold, 2 workers", "fanfold, by default") and "fanfold, 1 worker" in costs:
         return f"{costs['fanfold, 1 worker'].wall / costs[who].wall:.2f} times as fast as one"
     return ""
 
