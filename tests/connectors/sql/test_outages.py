@@ -85,6 +85,16 @@ def test_what_refuses_every_item_stops_the_run_with_them_pending(space, shop, mo
     assert (space.resume().returncode, sorted(ids(shop))) == (0, list(range(120)))
 
 
+def test_an_unlimited_retry_keeps_the_order_too(space, shop, started):
+    shop.link.cut()
+    source = {"generate": {"count": 40, "interval": "1ms", "mapping": "root.id = counter()"}}
+    space.flow.write_text(json.dumps({"input": source, "output": {"retry": {"output": INSERT}}}))
+    said = Said(process := started("run", space.flow))
+    wait_until(lambda: said.text.count("tried again") > 1)
+    shop.link.restore()
+    assert (process.wait(120), ids(shop)) == (0, list(range(1, 41))), said.text
+
+
 def test_a_few_rows_for_a_database_that_never_answered_stay_pending(space, shop):
     shop.link.cut()
     done = fanfold(*command(space, WRITERS["output"], rows(3)))

@@ -108,10 +108,21 @@ class SqlConnector(Connector, frozen=True, kw_only=True):
         return sql.Transaction(self.database, queued)
 
     def sink(
-        self, name: str, request_of: Callable[[Item], sql.Statement], max_in_flight: int, on_outage: OnOutage = "wait"
+        self,
+        name: str,
+        request_of: Callable[[Item], sql.Statement],
+        max_in_flight: int,
+        on_outage: OnOutage = "wait",
+        is_retried_for_ever: bool = False,
     ) -> Sink:
         return sql.SqlSink(
-            name, self.database, self.text, lambda item: request_of(item).values, max_in_flight, on_outage
+            name,
+            self.database,
+            self.text,
+            lambda item: request_of(item).values,
+            max_in_flight,
+            on_outage,
+            is_retried_for_ever,
         )
 
 

@@ -73,14 +73,14 @@ def _pool_of(session: Session, database: SqlDatabase) -> SqlPool:
     return session.resource((SqlDatabase, database.driver, database.dsn), make)
 
 
-def _writer_for(call: Call, database: SqlDatabase, text: str) -> SqlWriter:
+def _writer_for(call: Call, database: SqlDatabase, text: str, waits_for_ever: bool = False) -> SqlWriter:
     def make() -> SqlWriter:
         from fanfold.connectors.sql.writer import SqlWriter
 
-        return SqlWriter(_pool_of(call.session, database), database, text)
+        return SqlWriter(_pool_of(call.session, database), database, text, waits_for_ever=waits_for_ever)
 
     return call.session.resource(
-        (database, text, call.site.is_output, call.site.on_outage, call.block.has_caller), make
+        (database, text, call.site.is_output, call.site.on_outage, call.block.has_caller, waits_for_ever), make
     )
 
 
@@ -131,7 +131,9 @@ class SqlSink(Sink):
         values: Callable[[Item], BoundValues],
         max_in_flight: int = 64,
         on_outage: OnOutage = "wait",
+        waits_for_ever: bool = False,
     ) -> None:
+        self._waits_for_ever = waits_for_ever
         self._site = EffectSite(name, execute, repeats=True, is_output=True, on_outage=on_outage)
         self._statuses: list[ConnectionStatus] = []
         self._name, self._database, self._text, self._values = name, database, text, values
@@ -163,7 +165,7 @@ class SqlSink(Sink):
         if not rows:
             return refusals
         call = Call(block.session, block, self._site, items[0].lineage)
-        outcomes = _writer_for(call, self._database, self._text).submit(call, rows)
+        outcomes = _writer_for(call, self._database, self._text, self._waits_for_ever).submit(call, rows)
         confirmed = asyncio.create_task(self._confirm(items, outcomes, refusals))
         confirmed.add_done_callback(mark_heard)
         self._unconfirmed.append((len(rows), confirmed))

@@ -68,6 +68,8 @@ class Postgres(SqlConnection):
         self._connection = _connect(dsn)
         self._binders: dict[str, list[Binder]] = {}
         self._checked_at, self._is_spoilt = time.monotonic(), False
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._connection.fileno(), selectors.EVENT_READ)
         adapters = self._connection.adapters
         for kind in psycopg.postgres.types:
             for oid in [kind.array_oid] if kind.name in _NOT_READ_AS_TEXT else [kind.array_oid, kind.oid]:
@@ -81,10 +83,7 @@ class Postgres(SqlConnection):
 
     def is_alive(self) -> bool:
         """A server that hangs up makes the socket readable. After a firewall's timeout, only a round trip tells."""
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._connection.fileno(), selectors.EVENT_READ)
-            has_spoken = bool(selector.select(0))
-        if has_spoken or time.monotonic() - self._checked_at > _TRUSTED_IDLE_SECONDS:
+        if self._selector.select(0) or time.monotonic() - self._checked_at > _TRUSTED_IDLE_SECONDS:
             try:
                 self._connection.execute("")
             except psycopg.Error:
@@ -97,6 +96,7 @@ class Postgres(SqlConnection):
             self._connection.cancel_safe(timeout=1)
 
     def close(self) -> None:
+        self._selector.close()
         self._connection.close()
 
     def _run_script(self, script: str) -> None:

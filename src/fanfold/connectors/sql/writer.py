@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import Future
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import repeat
 
 from msgspec import Struct
@@ -16,9 +16,11 @@ from fanfold.connectors.sql.errors import FaultyStatement, retries_for
 from fanfold.connectors.sql.pool import SqlPool
 from fanfold.connectors.sql.statements import SqlDatabase
 from fanfold.runtime.effects import Call
-from fanfold.runtime.retries import ServiceRefusal
+from fanfold.runtime.log import log
+from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, ServiceRefusal, retry
 
 ROWS_IN_A_TRANSACTION = 2000
+_FOR_EVER = RetryPolicy(backoff=Backoff(0.25, longest=5))
 
 
 class _Submission(Struct):
@@ -33,7 +35,9 @@ _Row = tuple[BoundValues, _Submission]
 class SqlWriter:
     """All calls that share a writer must do the same in an outage."""
 
-    def __init__(self, pool: SqlPool, database: SqlDatabase, text: str) -> None:
+    def __init__(self, pool: SqlPool, database: SqlDatabase, text: str, *, waits_for_ever: bool) -> None:
+        """One that `waits_for_ever` is inside an unlimited `retry`, which would put a refused batch last."""
+        self._waits_for_ever = waits_for_ever
         self._pool, self._database, self._text = pool, database, text
         self._batcher = RequestBatcher(self._write, ROWS_IN_A_TRANSACTION)
         self._waiting_rows = 0
@@ -74,13 +78,26 @@ class SqlWriter:
                     outcomes[at] = outcome
                 unwritten = places[len(ended) :]
 
-        policy = retries_for(is_repeatable=call.site.is_output)
         try:
-            await self._pool.service.call(call, policy, attempt, lambda error: self._counts_for(error, call))
+            await self._keep_trying(call, attempt)
         except ItemError as error:
             for at in unwritten:
                 outcomes[at] = error
         return outcomes
+
+    async def _keep_trying(self, call: Call, attempt: Callable[[], Awaitable[None]]) -> None:
+        if not self._waits_for_ever:
+            policy = retries_for(is_repeatable=call.site.is_output)
+            return await self._pool.service.call(call, policy, attempt, lambda error: self._counts_for(error, call))
+
+        async def logged_attempt() -> None:
+            try:
+                await attempt()
+            except ItemError as error:
+                log("warning", f"{call.site.name}: {error}; it will be tried again")
+                raise
+
+        return await retry(logged_attempt, Attempts(_FOR_EVER, call.session.clock), call.session.sleep)
 
     def _counts_for(self, error: Exception, call: Call) -> int:
         """No later row of an output can go ahead and show whose fault it is, so it never fails rows on a doubt."""
