@@ -36,7 +36,8 @@ class Job:
         self.prepared, self.pipelines, sources = prepared, list(prepared.pipelines), prepared.sources
         self.endless = any(source.endless for source in sources)
         self.needs_loop = len(sources) > 1 or any(pipeline.needs_loop for pipeline in self.pipelines)
-        self.session = Session(prepared.request.options.with_room_for(prepared.plan.items_at_once))
+        plan = prepared.plan
+        self.session = Session(prepared.request.options.with_room_for(plan.items_at_once, plan.call_caps))
         self.tally = self.session.tally = Tally(self._failure_limit(), self._stop_for)
         self.session.finite, self.session.endless = not self.endless, self.endless
         self.session.on_abort, self.session.why_not_ready = self._stop_for, self.why_not_ready

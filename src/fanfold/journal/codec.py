@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -52,19 +53,23 @@ def _encode_other(value: Any) -> Any:
     return plain_value(value) if hasattr(value, "__json__") and not isinstance(value, LazyArray) else Ext(_OMITTED, b"")
 
 
-def _with_types(typed: PythonValue) -> Any:
-    from fanfold.formats.python_values import as_plain, is_plain
+@cache
+def _python_values() -> Any:
+    """It is imported late, and an `import` statement for each value would cost more than storing the value."""
+    from fanfold.formats import python_values
 
-    if is_plain(typed.value):
+    return python_values
+
+
+def _with_types(typed: PythonValue) -> Any:
+    if _python_values().is_plain(typed.value):
         return typed.value
-    return Ext(_PYTHON, encode([as_plain(typed.value, lenient=True), typed.is_replaceable]))
+    return Ext(_PYTHON, encode([_python_values().as_plain(typed.value, lenient=True), typed.is_replaceable]))
 
 
 def _restored(plain: Any, is_replaceable: bool) -> Any:
-    from fanfold.formats.python_values import restored
-
     try:
-        return restored(plain, lenient=not is_replaceable)
+        return _python_values().restored(plain, lenient=not is_replaceable)
     except ValueError:
         return Omitted()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
@@ -52,6 +54,7 @@ def index_of(call: Call) -> int:
     return (call.lineage[INDEX] or 0) if call.index is None else call.index
 
 
+@lru_cache(1024)  # The items of several splits take turns.
 def _as_prefix(text: str) -> str:
     digest = xxh3_128_hexdigest(text.encode(errors="replace"))
     return f"{digest[:8]}-{digest[8:12]}-4{digest[12:15]}-8{digest[15:18]}-"

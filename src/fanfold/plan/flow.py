@@ -87,6 +87,8 @@ class Plan(Struct, frozen=True):
     """By the name of the entry whose input they take."""
     items_at_once: int = 0
     """The run's worker pools have at least this size, since a step may have as many calls open."""
+    call_caps: tuple[int, ...] = ()
+    """Set if items wait only for steps that have one cap each, so that more would only queue. 0 is the run's cap."""
 
     def step_at(self, span: Span) -> str | None:
         return next((step.name for step in reversed(self.outline) if step.span.contains(span)), None)

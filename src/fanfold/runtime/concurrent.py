@@ -26,7 +26,9 @@ def _pool(
     ordered: bool = True,
 ) -> WorkerPool:
     size = block.session.options.pool_size if concurrency is None else concurrency
-    return WorkerPool(work, release, size, elastic=concurrency is None, ordered=ordered)
+    return WorkerPool(
+        work, release, size, elastic=concurrency is None, ordered=ordered, budget=block.session.worker_budget
+    )
 
 
 class _SplitEnded(BaseException):

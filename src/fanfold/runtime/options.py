@@ -24,9 +24,14 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     """Most tokens that language models may read and write for the run, over all its resumes and retries."""
     items_at_once: int = 0
     """The size of the worker pools, if it is not to follow from `concurrency`."""
+    items_in_all: int = 0
+    """Most items at work in all the pools together, or 0 for no such limit."""
 
-    def with_room_for(self, items: int) -> RunOptions:
-        return replace(self, items_at_once=items) if items > self.pool_size else self
+    def with_room_for(self, items: int, caps: tuple[int, ...] = ()) -> RunOptions:
+        """The arguments are a plan's `items_at_once` and `call_caps`."""
+        roomy = replace(self, items_at_once=items) if items > self.pool_size else self
+        in_all = sum(cap or self.concurrency or limits.CONCURRENCY for cap in caps)
+        return replace(roomy, items_in_all=max(in_all, roomy.pool_size)) if caps else roomy
 
     @property
     def pool_size(self) -> int:

@@ -18,6 +18,27 @@ _END: Any = object()
 _current: ContextVar[WorkerPool | None] = ContextVar("pool", default=None)
 
 
+class WorkerBudget:
+    """Bounds the items at work in a pool and all the pools inside it, where more would only wait for the same calls.
+
+    A pool's first worker stands for the item that opened it, so no pool is ever left without one. A place that comes
+    free goes to the outermost pool if that can use it, since its workers last and need no task for each item.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.spare = size - 1
+        self.outermost: WorkerPool | None = None
+        self.wanting: dict[WorkerPool, None] = {}
+
+    def hand_out(self) -> None:
+        if self.spare > 0 and self.outermost is not None:
+            self.outermost._hire()
+        while self.spare > 0 and self.wanting:
+            pool = next(iter(self.wanting))
+            del self.wanting[pool]
+            pool._hire()
+
+
 class WorkerPool:
     """Use it in `async with`, whose end waits for every item. No worker outlives the block.
 
@@ -33,12 +54,17 @@ class WorkerPool:
         *,
         elastic: bool = False,
         ordered: bool = True,
+        budget: WorkerBudget | None = None,
+        is_outermost: bool = False,
     ) -> None:
         """A size of 0 is no limit. In an elastic pool, an item that backs off lends its slot to another.
 
         Unless it is `ordered`, each outcome is released as soon as its item ends.
         """
         self._work, self._release, self._elastic, self._ordered = work, release, elastic, ordered
+        self._budget = budget
+        if budget is not None and is_outermost:
+            budget.outermost = self
         self._size = size or float("inf")
         self._reach = max(limits.REORDER_BUFFER, 2 * self._size)
         self.started = self.released = 0
@@ -59,6 +85,8 @@ class WorkerPool:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         """After an Exception from the block itself, such as a broken stream, running items still finish."""
         self._waiting = None
+        if self._budget is not None:
+            self._budget.wanting.pop(self, None)
         owner, self._owner = self._owner, None
         if error is not None and not isinstance(error, Exception | Interrupted):
             self._cancel_workers()
@@ -70,6 +98,8 @@ class WorkerPool:
             except asyncio.CancelledError:
                 cancelled = True
                 self._cancel_workers()
+        while self._active:  # Those that were cancelled before they began.
+            self._leave_place()
         if cancelled:
             raise asyncio.CancelledError
         if self._error is not None and (error is None or ours):
@@ -101,11 +131,26 @@ class WorkerPool:
         return self._waiting is not None and self._error is None and self.started - self.released < self._reach
 
     def _hire(self) -> None:
-        if self._active < self._size and self._may_start():
-            self._active += 1
-            worker = asyncio.create_task(self._run_worker(), context=self._context.copy())  # Not that of an item.
-            self._workers.add(worker)
-            worker.add_done_callback(self._workers.discard)
+        if self._active >= self._size or not self._may_start():
+            return
+        if self._active and (budget := self._budget) is not None and budget.spare <= 0:
+            budget.wanting[self] = None
+            return
+        self._take_place()
+        worker = asyncio.create_task(self._run_worker(), context=self._context.copy())  # Not that of an item.
+        self._workers.add(worker)
+        worker.add_done_callback(self._workers.discard)
+
+    def _take_place(self) -> None:
+        if self._active and self._budget is not None:
+            self._budget.spare -= 1
+        self._active += 1
+
+    def _leave_place(self) -> None:
+        self._active -= 1
+        if self._active and self._budget is not None:
+            self._budget.spare += 1
+            self._budget.hand_out()
 
     async def _run_worker(self) -> None:
         _current.set(self)
@@ -123,7 +168,7 @@ class WorkerPool:
         except BaseException as error:
             self._fail(error)
         finally:
-            self._active -= 1
+            self._leave_place()
             self._changed.set()
 
     def _end(self, index: int, outcome: Any) -> None:
@@ -169,9 +214,9 @@ def slot_released() -> Iterator[None]:
     if pool is None or not pool._elastic:
         yield
         return
-    pool._active -= 1
+    pool._leave_place()
     pool._hire()
     try:
         yield
     finally:
-        pool._active += 1
+        pool._take_place()

@@ -21,8 +21,9 @@ _TURNS_TO_COMMIT = 8
 class Scheduler:
     def __init__(self, committer: Committer, session: Session, concurrency: int | None) -> None:
         self._committer, self._session = committer, session
+        size, budget = concurrency or session.options.pool_size, session.worker_budget
         self._pool = WorkerPool(
-            self._work, self._queue, concurrency or session.options.pool_size, elastic=not concurrency
+            self._work, self._queue, size, elastic=not concurrency, budget=budget, is_outermost=True
         )
         self._ready: list[Finished] = []
         self._last_is_partial = False

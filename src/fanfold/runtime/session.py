@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AsyncExitStack
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from fanfold.base.errors import Abort, Interrupted
@@ -19,6 +20,8 @@ from fanfold.runtime.tokens import Tokens
 
 if TYPE_CHECKING:
     from asyncio import Future
+
+    from fanfold.runtime.pool import WorkerBudget
 
 __all__ = ["OPEN_CALLS_GRACE_SECONDS", "RunOptions", "Session", "perform_directly"]
 
@@ -95,6 +98,12 @@ class Session:
     def open_writes(self) -> OwnedTasks:
         """The calls of its outputs, which a run that is asked to stop lets end."""
         return self.local(OwnedTasks, OwnedTasks)
+
+    @cached_property
+    def worker_budget(self) -> WorkerBudget | None:
+        from fanfold.runtime.pool import WorkerBudget
+
+        return WorkerBudget(self.options.items_in_all) if self.options.items_in_all else None
 
     def has_open_batch(self) -> bool:
         """A consumer's limit on unacknowledged records must give way while this is true. Any thread may ask."""

@@ -19,6 +19,7 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.spans import SourceText, Span
 from fanfold.connectors.files.encodings import UNWRITABLE
 from fanfold.connectors.python_errors import line_span
+from fanfold.dialects.python.calls import CallStep
 from fanfold.dialects.python.definition import Definition, FlowStep, Place
 from fanfold.dialects.python.gathering import Stage, lower_stages
 from fanfold.dialects.python.paths import elements_at, listed, parent_of
@@ -102,7 +103,8 @@ class _Lowering:
         source = lower_input(definition.input, self._input_span)
         entry = Entry("main", steps, source, sink, wrap_source=grouping, concurrency=groups_at_once)
         most_calls = max((step.most_calls for step in definition.steps), default=0)
-        return Plan("python", (entry,), BODIES, accept, tuple(self._outline(tree, None)), items_at_once=most_calls)
+        outline, caps = tuple(self._outline(tree, None)), _call_caps(definition.steps)
+        return Plan("python", (entry,), BODIES, accept, outline, items_at_once=most_calls, call_caps=caps)
 
     def _outline(self, tree: Sequence[_Node], parent: str | None) -> Iterator[StepInfo]:
         for node in tree:
@@ -197,6 +199,12 @@ def _nested(steps: Sequence[FlowStep]) -> list[_Node]:
         else:
             tree.append(step)
     return tree
+
+
+def _call_caps(steps: Sequence[FlowStep]) -> tuple[int, ...]:
+    """A connector may have a cap for each host, or wait for many items to send at once."""
+    calls = [step for step in steps if step.kind == "call"]
+    return tuple(step.most_calls for step in calls) if all(isinstance(step, CallStep) for step in calls) else ()
 
 
 def _divides(split: SplitStep) -> str:
