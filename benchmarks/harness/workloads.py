@@ -23,7 +23,7 @@ Runners = dict[str, Callable[[], Cost]]
 _ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 100_000, 4
 _CLOSE, _SHORT = 3, 10  # Repeats, to tell a few percent apart, and of what takes milliseconds.
 _PAIRS = 11
-_HEAVY = 2_000
+_HEAVY = 10_000
 
 
 class Workloads:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from fanfold.base.declarations import Usage
 from simulation.records import BROKEN, UNWANTED
 
@@ -47,7 +49,14 @@ def write_python_flow(flow: Flow, records: list[Any], *, fixed: bool) -> str:
 def _written(part: Part, values: dict[str, str], *, has_parent: bool, is_gathered: bool = False) -> str:
     steps, inner_has_parent = "", has_parent or "gathers" in part.effects
     is_gathered = is_gathered or "gathers" in part.effects
+    has_skipped = False
     for inner in (inner for hole in part.holes for inner in hole):
+        # A result that lacks skipped items and is written for good shares its id with the whole one that a retry gives.
+        if inner.component == "dedupe" and values.get("ids") == "shared":
+            inner = replace(inner, source=".dedupe()")
+        has_skipped = has_skipped or any('"skip"' in each.source for each in inner.walk())
+        if has_skipped and not is_gathered and {"flat", "groups"} & {*inner.effects}:
+            values = values | {"ids": "shared"}
         steps += "\n" + _written(inner, values, has_parent=inner_has_parent, is_gathered=is_gathered)
         if "groups" in inner.effects:  # Outside a gathered split, a batch may hold the items of several parents.
             inner_has_parent = is_gathered

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+from msgspec import NODEFAULT
+
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign
 from fanfold.connectors.python_calls import is_async
@@ -93,9 +95,10 @@ def _composed(then: Callable[[Any], Any], function: Callable[..., Any], *argumen
 
 
 @foreign
-def _apply(function: Callable[..., Any], step: str, *arguments: Any) -> Any:
+def _apply(function: Callable[..., Any], step: str, item: Any, parent: Any = NODEFAULT) -> Any:
+    """The arguments are spelled out, since passing them on with `*` would cost as much as a small function does."""
     try:
-        return function(*arguments)
+        return function(item) if parent is NODEFAULT else function(item, parent)
     except Exception as error:
         raise at_users_line(as_item_error(error, kind="expression"), step) from error
 

@@ -68,9 +68,12 @@ def _without(value: Any, keys: tuple[str, ...], is_used: bool) -> Any:
         return None
     if not isinstance(value, dict):
         return value
-    rest = dict(value)
-    inner = rest.pop(keys[0]) if len(keys) == 1 else _without(rest[keys[0]], keys[1:], is_used)
-    return rest if len(keys) == 1 else rest | {keys[0]: inner}
+    rest = {**value}
+    if len(keys) == 1:
+        del rest[keys[0]]
+    else:
+        rest[keys[0]] = _without(rest[keys[0]], keys[1:], is_used)
+    return rest
 
 
 def _kind_of(value: Any) -> str:
