@@ -11,6 +11,8 @@ from typing import Any
 from fanfold.base.errors import ItemError
 from fanfold.base.exact_floats import dump_json, read_float
 from fanfold.formats.json import parse_json, sorted_json
+from fanfold.functions.jq_subset import compile_subset
+from fanfold.functions.jq_values import Unsupported
 
 _MAY_BE_ROUNDED = re.compile(r"[0-9][0-9e][0-9+](?:(?<=e\+)|[0-9]{13})")
 _JMESPATH_QUOTED = r"(?s)([`'\"])((?:\\.|(?!\1)[^\\])*)\1"
@@ -49,6 +51,23 @@ def add(f): reduce f as $each (null; . + $each); def add: add(.[]);
 
 def compile_jq(query: str) -> Callable[[Any, Any], list[Any]]:
     """Gives a function from a value and its metadata to the results. Raises ValueError if the query is not valid."""
+    in_libjq, reads_metadata = compile_for_libjq(query), "$metadata" in query
+    try:
+        in_python = compile_subset(query)
+    except (Unsupported, RecursionError):
+        return in_libjq
+
+    def run(value: Any, metadata: Any) -> list[Any]:
+        variables = {"$metadata": parse_json(sorted_json(metadata))} if reads_metadata else {}
+        try:
+            return in_python(parse_json(sorted_json(value)), variables)  # type: ignore[no-any-return]
+        except (Unsupported, RecursionError):
+            return in_libjq(value, metadata)
+
+    return run
+
+
+def compile_for_libjq(query: str) -> Callable[[Any, Any], list[Any]]:
     import jq
 
     @cache
@@ -75,6 +94,8 @@ def compile_jmespath(query: str) -> Callable[[Any], Any]:
     import jmespath
     from jmespath.functions import Functions, signature
 
+    from fanfold.functions.jmespath_closures import compile_tree
+
     class ExactFunctions(Functions):
         @signature({"types": []})
         def _func_to_string(self, value: Any) -> str:
@@ -91,8 +112,7 @@ def compile_jmespath(query: str) -> Callable[[Any], Any]:
 
     jmespath.compile(query)  # An error should quote the query as it was written.
     expression = jmespath.compile(re.sub(_JMESPATH_QUOTED, _exact_literal, query))
-    options = jmespath.Options(custom_functions=ExactFunctions())
-    return lambda value: expression.search(value, options)
+    return compile_tree(expression.parsed, ExactFunctions())
 
 
 def _exact_literal(quoted: re.Match[str]) -> str:

@@ -1,9 +1,13 @@
-"""Validation against a JSON Schema. References are resolved within the schema, and never fetched."""
+"""Validation against a JSON Schema. References are resolved within the schema, and never fetched.
+
+jsonschema-rs passes a valid value quickly. Any other goes to jsonschema, which decides and words the failure.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,6 +16,10 @@ from fanfold.formats.json import compact_json, parse_json
 from fanfold.functions.regexes import compile_regex
 
 _DRAFT_4_BOUND = r'"exclusiveM(ini|axi)mum"\s*:\s*(true|false)'
+_JUDGED_IN_PYTHON = ("format", "multipleOf", "pattern", "uniqueItems")
+"""The two libraries could differ on these keywords, so both run jsonschema's check."""
+_ONLY_IN_PYTHON = r'"(patternProperties|dependencies|content(Encoding|MediaType)|unevaluated\w+|\$[a-z]+Ref)"'
+"""They could differ on these too, which cannot be checked apart from the keywords beside them."""
 
 
 @lru_cache(64)
@@ -34,8 +42,14 @@ def schema_validator(schema_text: str) -> Callable[[Any], None]:
     }
     linear = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
     validator = linear(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
+    is_valid = None if re.search(_ONLY_IN_PYTHON, compact_json(schema).decode()) else _quick_test(dialect, validator)
 
     def validate(value: Any) -> None:
+        try:
+            if is_valid and is_valid(value):
+                return
+        except ValueError:  # It takes no ExactFloat, and no other value of our own.
+            pass
         errors = validator.iter_errors(parse_json(compact_json(value)))
         causes = [f"{'.'.join(map(str, error.absolute_path)) or '(root)'}: {error.message[:200]}" for error in errors]
         if causes:
@@ -44,10 +58,29 @@ def schema_validator(schema_text: str) -> Callable[[Any], None]:
     return validate
 
 
-def _check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[Exception]:
-    from jsonschema import ValidationError
+def _quick_test(dialect: type, validator: Any) -> Callable[[Any], bool] | None:
+    """Gives None for a draft or a schema that jsonschema-rs does not take."""
+    import jsonschema_rs
 
+    class Keyword:
+        def __init__(self, name: str, schema: Any, setting: Any, _path: Any) -> None:
+            self._errors, self._schema = partial(validator.VALIDATORS[name], validator, setting), schema
+
+        def validate(self, value: Any) -> None:
+            for error in self._errors(value, self._schema):
+                raise error
+
+    keywords: Any = {name: partial(Keyword, name) for name in _JUDGED_IN_PYTHON}
+    with suppress(AttributeError, ValueError, jsonschema_rs.ReferencingError):
+        quick = getattr(jsonschema_rs, dialect.__name__)(validator.schema, keywords=keywords, offline=True)
+        return quick.is_valid  # type: ignore[no-any-return]
+    return None
+
+
+def _check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[Exception]:
     if isinstance(value, str) and not compile_regex(pattern).search(value):
+        from jsonschema import ValidationError
+
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 

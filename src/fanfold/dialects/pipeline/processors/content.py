@@ -24,6 +24,7 @@ from fanfold.plan.nodes import BODY, METADATA, Const, Drop, If, Set, Slot, Steps
 
 CONTENT = call(body_bytes, Slot(BODY))
 VALUE = call(body_value, Slot(BODY))
+_AS_WRITTEN = frozenset({str, int, bool, type(None)})
 
 WrittenAlgorithm = Literal["gzip", "pgzip", "zlib", "flate", "snappy", "lz4", "zstd"]
 Algorithm = Literal[WrittenAlgorithm, "bzip2"]
@@ -182,7 +183,7 @@ class JmesPath(Settings, frozen=True, kw_only=True):
 def _respelled(value: Any) -> Any:
     """A computed whole number is written without a fraction."""
     if isinstance(value, dict):
-        return {key: _respelled(entry) for key, entry in value.items()}
+        return {key: entry if type(entry) in _AS_WRITTEN else _respelled(entry) for key, entry in value.items()}
     if isinstance(value, list):
-        return list(map(_respelled, value))
+        return [entry if type(entry) in _AS_WRITTEN else _respelled(entry) for entry in value]
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
