@@ -37,7 +37,8 @@ def kept(outcomes: list[Outcome[Any, Record]], parent: Record) -> Record:
 
 
 def as_one_item(items: list[Record]) -> Record:
-    """Its id is not one that is traced."""
+    """Its id is not one that is traced. Groups are flattened, so that a split gives as many items as went in."""
+    items = [inner for item in items for inner in ([item] if is_id(item["id"]) else item["items"])]
     return {"id": "+".join(item["id"] for item in items).upper(), "n": 1, "items": items}
 
 
