@@ -12,8 +12,9 @@ _COUNTING = """
 import sys
 from fanfold.cli import main
 from fanfold.scaling.cores.ranges import Cutter, FileCutter
+from fanfold.scaling.cores.streams import StreamCutter
 
-for cutter in Cutter, FileCutter:
+for cutter in Cutter, FileCutter, StreamCutter:
     cutter.learn = lambda *given, learn=cutter.learn: print("a range", file=sys.stderr) or learn(*given)
 main()
 """

@@ -51,6 +51,8 @@ class RowBlock(Struct):
 
     rows: list[list[str]] = []
     texts: list[str] = []
+    offset: int | None = None
+    """The byte at which cutting can start again to give this block and those after it, if that is known."""
 
     def __getitem__(self, part: slice) -> RowBlock:
         return RowBlock(self.rows[part], self.texts[part])
@@ -72,17 +74,25 @@ def check_row_size(size: int, what: str) -> None:
         raise ItemError(f"{what} is over the row size limit of {limits.ROW_CHARACTERS:,} characters", kind="input")
 
 
-def cut_rows(texts: Iterable[str], syntax: CsvSyntax, width: int = 0) -> Iterator[RowBlock]:
-    """Each text is whole lines. `width` is the table's number of columns, by default that of its first row."""
-    cutter = _Cutter(syntax, width)
+def cut_rows(
+    texts: Iterable[str], syntax: CsvSyntax, width: int = 0, *, above: int = 0, offset: int | None = None
+) -> Iterator[RowBlock]:
+    """Each text is whole lines. `width` is the table's number of columns, by default that of its first row.
+
+    `above` is how many rows precede the texts. Given their `offset` in UTF-8, each block says its own.
+    """
+    cutter, end = _Cutter(syntax, width, above), offset or 0
     lines: list[str] = []
     size = open_size = 0
     for text in texts:
         lines += io.StringIO(text, "").readlines()
         size += len(text)
+        end += 0 if offset is None else _bytes_in(text)
         if open_size > limits.BLOCK_BYTES and size <= min(2 * open_size, limits.ROW_CHARACTERS):
             continue  # Reading a long open row again for each text would take quadratic time.
         block, lines = cutter.cut(lines, is_last=False)
+        if offset is not None:
+            block.offset, offset = offset, end - sum(map(_bytes_in, lines))
         yield block
         size = open_size = sum(map(len, lines))
         check_row_size(size, f"row {cutter.count + 1:,}")
@@ -90,13 +100,17 @@ def cut_rows(texts: Iterable[str], syntax: CsvSyntax, width: int = 0) -> Iterato
         yield cutter.cut(lines, is_last=True)[0]
 
 
+def _bytes_in(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
 class _Cutter:
-    def __init__(self, syntax: CsvSyntax, width: int) -> None:
+    def __init__(self, syntax: CsvSyntax, width: int, above: int) -> None:
         check_delimiter(syntax.delimiter)
         self._syntax, self._width = syntax, width
         self._line_each = True
         """Each row of the last block was one line, so those of the next are likely to be."""
-        self.count = 0
+        self.count = above
 
     def cut(self, lines: list[str], *, is_last: bool) -> tuple[RowBlock, list[str]]:
         """Gives the rows, and the lines of one that is still open."""

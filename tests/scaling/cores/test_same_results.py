@@ -1,8 +1,10 @@
 """With workers, everything that a user can see is as it is with one process."""
 
+import bz2
 import gzip
 import json
 import os
+import random
 
 import pytest
 from support.cli import fanfold
@@ -162,3 +164,104 @@ def test_logs_keep_their_order(space):
 def test_results_far_larger_than_their_input(space):
     flow = "pipeline: {processors: [mapping: 'root = range(0, 40).map_each(_ -> this.lines).string()']}"
     same_with_workers(space.prepare(flow, orders()), space.output, workers=12)
+
+
+def packed(space, text, suffix=".gz"):
+    path = space.folder / f"packed.jsonl{suffix}"
+    path.write_bytes({".gz": gzip.compress, ".bz2": bz2.compress}[suffix](text.encode()))
+    return path
+
+
+@pytest.mark.parametrize("name", UNTIDY)
+def test_one_compressed_file(space, name):
+    spoil, least = UNTIDY[name]
+    space.flow.write_text(FLOWS["pipeline"])
+    output = space.folder / "out.jsonl.gz"  # Its members show where the blocks end.
+    command = ["run", space.flow, "-i", packed(space, spoil(as_lines(orders()))), "-o", output]
+    same_with_workers(command, output, least_ranges=least)
+
+
+@pytest.mark.parametrize("damage", ["cut", "changed"])
+def test_a_damaged_compressed_file(space, damage):
+    space.flow.write_text(FLOWS["helix"])
+    content = (path := packed(space, as_lines(orders()))).read_bytes()
+    path.write_bytes(content[:-9000] if damage == "cut" else content[:-8] + b"12345678")
+    assert same_with_workers(["run", space.flow, "-i", path, "-o", space.output], space.output)["exit"] == 1
+
+
+def test_a_compressed_file_that_the_flow_scans(space):
+    scanner = "decompress: {algorithm: bzip2, into: {lines: {}}}"
+    space.flow.write_text(own_files(packed(space, as_lines(orders()), ".bz2"), "{stdout: {}}", scanner))
+    assert same_with_workers(["run", space.flow, "--max-failures", 20])["exit"] == 1
+
+
+ROWS = "pipeline: {processors: [mapping: 'root = if this.n.number() % 9973 == 0 { throw(\"no\") } else { [this, @] }']}"
+ODD_ROWS = {
+    "plain": [],
+    "line breaks": ['7,"two\nlines",x', '8,"é\r\n""and""\n\nmore",y'],
+    "totals and headers": ["Total,,12", "n,note,place", "\ufeffn,note,place"],
+    "blank and empty": ["", ",,", ",,\n,,\n,,"],
+    "misshapen": ["1,2", "1,2,3,4"],
+    "stray quotes": ['1,5" disk,x', '2,"open,x', '3,"a"b,x'],
+}
+
+
+def table(odd_rows, seed, share=0.001, count=30_000, end="\n"):
+    draw = random.Random(seed)
+    rows = (
+        draw.choice(odd_rows) if odd_rows and n > 100 and draw.random() < share else f"{n},{'é' * (n % 40)},p{n % 7}"
+        for n in range(1, count)
+    )
+    return end.join(["n,note,place", *rows, ""])
+
+
+def table_command(space, reader, content, name="rows.csv"):
+    (path := space.folder / name).write_bytes(content)
+    if reader == "--input":
+        space.flow.write_text(ROWS)
+        return ["run", space.flow, "-i", path, "-o", space.output]
+    own = f"{{file: {{paths: ['{path}'], scanner: {{csv: {{continue_on_error: true}}}}}}}}"
+    space.flow.write_text(f"input: {own}\noutput: {{file: {{path: '{space.output}', codec: lines}}}}\n{ROWS}")
+    return ["run", space.flow]
+
+
+@pytest.mark.parametrize("reader", ["--input", "scanner"])
+@pytest.mark.parametrize("name", ODD_ROWS)
+def test_one_table(space, name, reader):
+    text = table(ODD_ROWS[name], 1, share=0.5 if name == "line breaks" else 0.001)
+    seen = same_with_workers(table_command(space, reader, text.encode()), space.output)
+    assert seen["counts"][1] > 20_000
+
+
+SAVED = {
+    "titles, a mark and totals": ("rows.csv", lambda text: f"\ufeffSales\n\n{text}Total,,9\n".encode()),
+    "semicolons and padding": ("rows.csv", lambda text: text.replace(",", ";").replace("\n", ";;\r\n").encode()),
+    "UTF-16": ("rows.csv", lambda text: text.encode("utf-16")),
+    "compressed": ("rows.csv.gz", lambda text: gzip.compress(text.encode())),
+    "truncated": ("rows.csv", lambda text: text.encode() + b'1,"cut'),
+    "not UTF-8": ("rows.csv.gz", lambda text: gzip.compress(text.encode() + b"1,\xe9,x\n" + text.encode())),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_table_as_it_was_saved(space, name):
+    file, save = SAVED[name]
+    same_with_workers(table_command(space, "--input", save(table([], 0)), file), space.output)
+
+
+def test_large_tables_are_each_divided(space):
+    command = table_command(space, "--input", table([], 0).encode(), "1.csv")
+    (space.folder / "2.csv").write_text("n\n1\n")
+    (space.folder / "3.csv").write_text(table([], 0).replace("place", "site"))
+    command[3] = space.folder / "*.csv"
+    assert same_with_workers(command, space.output, least_ranges=20)["counts"][1] == 2 * 29_996 + 1
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 6))))
+def test_any_mix_of_odd_rows(space, seed):
+    draw = random.Random(seed)
+    odd_rows = draw.sample([row for rows in ODD_ROWS.values() for row in rows], draw.randint(1, 5))
+    text = table(odd_rows, seed, draw.choice([0.0002, 0.01, 0.3]), 16_000, draw.choice(["\n", "\r\n"]))
+    command = table_command(space, draw.choice(["--input", "scanner"]), text.encode())
+    command += draw.choice([[], [], ["--max-failures", 40]])
+    same_with_workers(command, space.output, workers=draw.randint(2, 3), least_ranges=0)

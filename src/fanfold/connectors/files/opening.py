@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,8 +22,14 @@ from fanfold.formats.text import MARKS, recode_stream
 from fanfold.runtime.clock import is_loop_running
 from fanfold.runtime.streaming import StreamedPaths
 
+if TYPE_CHECKING:
+    from fanfold.runtime.ports import Records
+
 T = TypeVar("T")
 ByteChunks = Iterator[bytes]
+Scan = Callable[["ByteInput"], Iterator["Records"]]
+Divider = Callable[["ByteInput", Scan, bool], Iterator["Records"]]
+"""Runs a scan, and may have other processes scan stretches of the bytes. It is told whether they are a table."""
 
 STANDARD_STREAM = "-"
 _UTF8_MARK = b"\xef\xbb\xbf"
@@ -113,9 +119,21 @@ class ByteInput(Struct, frozen=True):
     """The encoding that a server has declared."""
     note_share: Callable[[float], object] = float
     """A scanner that does not take the chunks in order tells this how much it has read, from 0 to 1."""
+    divider: Divider | None = None
+    is_divided: bool = False
+    """The divider takes the cursors, which are for this process and its workers, and no resume can start at."""
 
     def cursor(self, offset: int, line: int) -> tuple[int, int] | None:
-        return None if self.size is None else (offset, line)
+        return None if self.size is None and not self.is_divided else (offset, line)
+
+    def divided(self, scan: Scan, *, is_table: bool = False) -> Iterator[Records]:
+        """Runs a scan that can be called again with the bytes from one of its cursors on.
+
+        Lines of a file that is read as it is stored need no divider, since anyone can open it at their cursors.
+        """
+        if self.divider is None or (self.size is not None and not is_table):
+            return scan(self)
+        return self.divider(replace(self, divider=None, is_divided=True), scan, is_table)
 
     @property
     def is_only_parsed(self) -> bool:
@@ -158,7 +176,8 @@ class ByteInput(Struct, frozen=True):
                 raise Abort(f"{name}: {error} (after byte {size:,} of its content)") from None
 
         again = (lambda offset: _skip(transformed(reopen(0)), offset)) if reopen and not self.offset else None
-        return ByteInput(name, transformed(self.chunks), paths=self.paths, reopen=again, charset=self.charset)
+        chunks = transformed(self.chunks)
+        return ByteInput(name, chunks, paths=self.paths, reopen=again, charset=self.charset, divider=self.divider)
 
     def decompressed(self, algorithm: str | None = None) -> ByteInput:
         """Without an algorithm, gzip and zstd are known by their first bytes, and other bytes stay as they are."""

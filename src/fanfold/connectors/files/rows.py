@@ -24,9 +24,9 @@ _BLOCK_ROWS = 1000
 _first_cell = itemgetter(0)
 
 
-def whole_lines(chunks: ByteChunks, hint: str) -> Iterator[str]:
-    """Whole lines, as many at a time as have arrived."""
-    decoder, offset = codecs.getincrementaldecoder("utf-8-sig")(), 0
+def whole_lines(chunks: ByteChunks, hint: str, offset: int = 0) -> Iterator[str]:
+    """Whole lines, as many at a time as have arrived. `offset` is how many bytes of the text precede the chunks."""
+    decoder = codecs.getincrementaldecoder("utf-8" if offset else "utf-8-sig")()
     held: list[str] = []
     for chunk in chain(chunks, [b""]):
         offset += len(chunk)
@@ -81,17 +81,36 @@ class TableReader:
         """Gives an object for each row, or without names an array."""
         if names:
             self._width, self._bodies_of = len(names), objects_maker(names)
+        return self._records()
+
+    def carry_on(self, cut: Callable[[int], Iterator[RowBlock]], above: int) -> Iterator[Records]:
+        """Gives the records from a cursor on, below that many rows. `cut` is given the table's width."""
+        self._blocks, self._number, self._empty_rows = cut(self._width), above, 0
+        return self._records()
+
+    def _records(self) -> Iterator[Records]:
+        """A cursor is an offset and the number of the row there."""
         for block in self._blocks:
-            for at in range(0, len(block.rows), _BLOCK_ROWS):
-                rows = block.rows[at : at + _BLOCK_ROWS]
-                if self._are_data(rows):
-                    self._number += len(rows)
-                    yield Records(self._bodies_of(rows))
-                else:
-                    yield from self._singly(block[at : at + _BLOCK_ROWS])
+            cursor = None if block.offset is None or not self._is_settled() else (block.offset, self._number + 1)
+            for records in self._records_of(block):
+                records.cursor, cursor = cursor, None
+                yield records
+
+    def _records_of(self, block: RowBlock) -> Iterator[Records]:
+        for at in range(0, len(block.rows), _BLOCK_ROWS):
+            rows = block.rows[at : at + _BLOCK_ROWS]
+            if self._are_data(rows):
+                self._number += len(rows)
+                yield Records(self._bodies_of(rows))
+            else:
+                yield from self._singly(block[at : at + _BLOCK_ROWS])
+
+    def _is_settled(self) -> bool:
+        """Whether the next row means the same whatever the rows above it were."""
+        return bool(self._width) and not self._empty_rows
 
     def _are_data(self, rows: list[list[str]]) -> bool:
-        if self._empty_rows or not self._width or not {self._width}.issuperset(map(len, rows)):
+        if not self._is_settled() or not {self._width}.issuperset(map(len, rows)):
             return False
         return self._telling_cells.isdisjoint(map(str.strip, map(str, map(_first_cell, rows))))
 

@@ -6,11 +6,13 @@ A record that cannot be read fails alone. A scanner raises ItemError only if it 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from io import BytesIO
 from itertools import chain, repeat
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, ItemError, UsageError
@@ -131,7 +133,9 @@ class Lines(_OfText, frozen=True):
     convert: Convert | None = None
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
-        source = _as_text(source, self.convert)
+        return _as_text(source, self.convert).divided(self._scan_text)
+
+    def _scan_text(self, source: ByteInput) -> Iterator[Records]:
         offset, number, rest, long = source.offset, source.line, b"", None
         chunks = _Returnable(source.chunks)
         for chunk in chunks:
@@ -251,7 +255,7 @@ class JsonDocuments(_OfText, frozen=True):
     def scan(self, source: ByteInput) -> Iterator[Records]:
         from fanfold.connectors.files.json_documents import scan_documents
 
-        return scan_documents(_as_text(source, parse_json), by_lines=self.lines)
+        return _as_text(source, parse_json).divided(partial(scan_documents, by_lines=self.lines))
 
 
 class JsonArray(Scanner, frozen=True):
@@ -298,7 +302,9 @@ class InBatches(Scanner, frozen=True):
         self.of.check(name)
 
     def scan(self, source: ByteInput) -> Iterator[Records]:
-        return _in_batches(self.of.scan(source), self.size) if self.size > 1 else self.of.scan(source)
+        if self.size <= 1:
+            return self.of.scan(source)
+        return _in_batches(self.of.scan(replace(source, divider=None)), self.size)
 
 
 def _in_batches(blocks: Iterator[Records], size: int) -> Iterator[Records]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from fanfold.connectors.files.columns import check_columns
 from fanfold.connectors.files.opening import ByteInput, is_url
 from fanfold.connectors.files.rows import REPEATED_HEADER, TOTALS, TableReader, whole_lines
 from fanfold.formats.cells import is_empty
-from fanfold.formats.csv import CsvOptions, SheetOptions, header_doubt, stated_syntax
+from fanfold.formats.csv import BYTE_ORDER_MARK, CsvOptions, SheetOptions, header_doubt, stated_syntax
 from fanfold.formats.csv_rows import BadRow, CsvSyntax, RowBlock, cut_rows
 from fanfold.formats.layouts import SAMPLED_LINES, SheetLayout, TwoReadings, find_layout
 from fanfold.formats.sheets import column_names
@@ -32,23 +33,58 @@ _CURES = {
 }
 
 
+class _TableScan:
+    """Scans CSV text. Called again with the bytes from a cursor on, it keeps what the top of the table has shown."""
+
+    def __init__(self, begin: Callable[[_TableScan, ByteInput], Iterator[Records]], hint: str) -> None:
+        """`begin` reads the `texts`, has them `cut`, and sets the `table`. `hint` is for text that is not UTF-8."""
+        self._begin, self._hint = begin, hint
+        self.table: TableReader | None = None
+        self.metadata: dict[str, list[str]] = {}
+
+    def __call__(self, source: ByteInput) -> Iterator[Records]:
+        if self.table is None:
+            mark, source = source.peek([BYTE_ORDER_MARK.encode()] * source.is_divided)  # `whole_lines` drops it.
+            self._start, self._first_row = (
+                source.offset,
+                source.offset + len(mark or b"") if source.is_divided else None,
+            )
+            self.texts = whole_lines(source.chunks, self._hint)
+            blocks = self._begin(self, source)
+        else:
+            self.texts = whole_lines(source.chunks, self._hint, source.offset - self._start)
+            blocks = self.table.carry_on(partial(self._cut_below, source), source.line - 1)
+        return (replace(block, metadata=self.metadata) for block in blocks) if self.metadata else blocks
+
+    def cut(self, sample: str, syntax: CsvSyntax, width: int = 0) -> Iterator[RowBlock]:
+        """`sample` is what has been taken of the texts."""
+        self._syntax, self._width = syntax, width
+        return cut_rows(chain([sample], self.texts), syntax, width, offset=self._first_row)
+
+    def _cut_below(self, source: ByteInput, width: int) -> Iterator[RowBlock]:
+        return cut_rows(self.texts, self._syntax, self._width or width, above=source.line - 1, offset=source.offset)
+
+
 def scan_rows(source: ByteInput, fields: CsvOptions) -> Iterator[Records]:
     """Does what the fields say, with a warning if the table looks otherwise."""
-    texts, sample = whole_lines(source.as_utf8().chunks, "save the file as CSV UTF-8"), ""
+    scan = _TableScan(partial(_begin_rows, fields), "save the file as CSV UTF-8")
+    return source.as_utf8().divided(scan, is_table=True)
+
+
+def _begin_rows(fields: CsvOptions, scan: _TableScan, source: ByteInput) -> Iterator[Records]:
+    texts, sample = scan.texts, ""
     while fields.header and _lines_in(sample) < 2 and len(sample) < limits.BLOCK_BYTES and (text := next(texts, "")):
         sample += text
     syntax = stated_syntax(fields.delimiter, lazy_quotes=fields.lazy_quotes)
-    table = TableReader(
-        source.name, cut_rows(chain([sample], texts), syntax), continue_on_error=fields.continue_on_error
-    )
+    table = scan.table = TableReader(source.name, scan.cut(sample, syntax), continue_on_error=fields.continue_on_error)
     if not fields.header:
         return table.records([])
     names = table.read_header()
     if doubt := header_doubt(names, fields.delimiter) or _doubt(sample[:_SAMPLED_CHARACTERS], fields.delimiter):
         log("warning", f"{source.name}: {doubt}")
     check_columns(source, names)
-    records = table.records(names)
-    return (replace(block, metadata={"header": names}) for block in records) if fields.lists_header else records
+    scan.metadata = {"header": names} if fields.lists_header else {}
+    return table.records(names)
 
 
 def _doubt(sample: str, delimiter: str) -> str | None:
@@ -75,19 +111,24 @@ def scan_sheet(source: ByteInput, usual_delimiter: str, options: SheetOptions, *
     if (reopen := source.reopen) and source.size is not None and source.size < _CHECKED_FIRST_BYTES:
         for _ in whole_lines(reopen(0), hint):  # A wrong encoding shows before any row has had an effect.
             pass
-    texts = whole_lines(source.chunks, hint)
+    scan = _TableScan(partial(_begin_sheet, usual_delimiter, options, is_csv), hint)
+    return scan(source) if options.footer_rows else source.divided(scan, is_table=True)
+
+
+def _begin_sheet(
+    usual_delimiter: str, options: SheetOptions, is_csv: bool, scan: _TableScan, source: ByteInput
+) -> Iterator[Records]:
     is_pipe = source.reopen is None and not is_url(source.name)
-    if "\0" in (start := next(texts, ""))[:2]:
+    if "\0" in (start := next(scan.texts, ""))[:2]:
         raise ItemError(
             "it looks like UTF-16 with no byte order mark; give --encoding utf-16le or utf-16be", kind="input"
         )
-    texts = chain([start], texts)
-    sample, layout = _sampled_layout(texts, usual_delimiter, options, is_pipe=is_pipe)
+    scan.texts = chain([start], scan.texts)
+    sample, layout = _sampled_layout(scan.texts, usual_delimiter, options, is_pipe=is_pipe)
     note_titles(source.name, layout, options)
     seldom_quoted = layout.delimiter in _SELDOM_QUOTED and not is_csv
     syntax = CsvSyntax(layout.delimiter, "none" if options.no_quotes else "strict", layout.spaced, seldom_quoted)
-    blocks = cut_rows(chain([sample], texts), syntax, layout.width)
-    sheet = SavedTable(source.name, blocks, layout, options)
+    sheet = scan.table = SavedTable(source.name, scan.cut(sample, syntax, layout.width), layout, options)
     check_columns(source, sheet.names)
     return sheet.rows()
 
@@ -150,19 +191,20 @@ class SavedTable(TableReader):
         self._awaits_units = layout.has_units
         if options.footer_rows:
             self._blocks = _without_footer(self._blocks, options.footer_rows)
-        if layout.width > self._named:
-            self._blocks = map(self._unpadded, self._blocks)
 
     def rows(self) -> Iterator[Records]:
         return self.records(self.names[: self._named]) if self.names else iter(())
+
+    def _records_of(self, block: RowBlock) -> Iterator[Records]:
+        return super()._records_of(self._unpadded(block) if self._layout.width > self._named else block)
 
     def _unpadded(self, block: RowBlock) -> RowBlock:
         named, most = self._named, self._layout.width
         rows = [row[:named] if named < len(row) <= most and is_empty(row[named:]) else row for row in block.rows]
         return RowBlock(rows, block.texts)
 
-    def _are_data(self, rows: list[list[str]]) -> bool:
-        return not self._awaits_units and super()._are_data(rows)
+    def _is_settled(self) -> bool:
+        return not self._awaits_units and super()._is_settled()
 
     def _may_be_no_data(self, row: list[str]) -> bool:
         return self._awaits_units or super()._may_be_no_data(row)

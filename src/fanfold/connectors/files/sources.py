@@ -31,6 +31,7 @@ from fanfold.connectors.files.opening import (
     STANDARD_STREAM,
     ByteChunks,
     ByteInput,
+    Divider,
     NothingMatches,
     aside,
     bytes_left_in_standard_input,
@@ -62,6 +63,8 @@ class FileSource(Source):
     be deleted, so a resume can finish the deletion. It has no cursors within a file: a resume reads the file from its
     start, and so sees again whether a failure needs it.
     """
+
+    divider: Divider | None = None
 
     def __init__(
         self,
@@ -154,11 +157,15 @@ class FileSource(Source):
         try:
             if self._reading is None or not (sizes := self._sizes):
                 return None
-            index, file = self._reading
-            offset = file if isinstance(file, int) else sizes[index] if file.closed else file.tell()
-            return min(1, (sum(sizes[:index]) + offset) / max(sum(sizes), 1))
+            index, offset = self.read_up_to()
+            return min(1, (sum(sizes[:index]) + (sizes[index] if offset is None else offset)) / max(sum(sizes), 1))
         except (OSError, ValueError):  # It was deleted or closed just now.
             return None
+
+    def read_up_to(self) -> tuple[int, int | None]:
+        """The index of the file that is being read, and how many of its stored bytes have been: None for all."""
+        index, file = self._reading or (0, 0)
+        return index, file if isinstance(file, int) else None if file.closed else file.tell()
 
     def note_read(self, index: int, offset: int) -> None:
         """Other processes, or a scanner that opens the file itself, have read this far."""
@@ -341,7 +348,7 @@ class FileSource(Source):
             charset = getattr(self._downloads.get(path), "charset", None)
             source = ByteInput(_name(path), reopen(offset), offset, line, feed.streamed_paths, charset=charset)
             if size is not None:
-                source = replace(source, reopen=reopen, size=limit or size, note_share=note_share)
+                source = replace(source, reopen=reopen, size=limit or size, note_share=note_share, divider=self.divider)
             metadata = self._metadata(path, modified) if self._metadata else {}
             start: tuple[int, int] | None = (offset, line)
             for block in self._scanner.scan(source):

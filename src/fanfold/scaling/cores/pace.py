@@ -59,7 +59,9 @@ class Pace:
             return 0
         if self._asked is not None:
             return self._asked
-        began, bytes_then = self._trial = self._trial or (time.process_time(), bytes_left)
+        if self._trial is None or self._trial[1] < bytes_left:  # What is left of a compressed file is an estimate.
+            self._trial = time.process_time(), bytes_left
+        began, bytes_then = self._trial
         spent = time.process_time() - began
         if spent < _TRIAL_SECONDS or bytes_then <= bytes_left:
             return 0

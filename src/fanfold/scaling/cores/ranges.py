@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from msgspec import Struct
 from fanfold.base import limits
 from fanfold.connectors.files.opening import ByteChunks, open_path, read_chunks
 
+LARGEST_RANGE = limits.MIB
 _BLOCK = limits.BLOCK_BYTES
 
 
@@ -36,6 +37,8 @@ class InputRange(Struct, frozen=True):
     count: int
     first_id: int = 0
     """Of the rows of its failures in the journal."""
+    chunks: tuple[slice, ...] = ()
+    """Where its bytes lie in shared memory, if a worker cannot read them from a file."""
 
 
 class Cutter(ABC):
@@ -53,6 +56,10 @@ class Cutter(ABC):
     def count(self, start: Mark, end: Mark) -> tuple[int, int]:
         """How many records or elements there seem to be, and the line at the end."""
 
+    def with_bytes(self, order: InputRange) -> InputRange:
+        """Makes sure that a worker can read the range."""
+        return order
+
     def learn(self, wanted: InputRange, reached: Mark, count: int) -> None:
         """Takes note of how a range turned out."""
         return
@@ -65,6 +72,9 @@ class FileCutter(Cutter):
         self._paths, self._sizes = paths, [os.path.getsize(path) for path in paths]
         self._before = [0, *accumulate(self._sizes)]
         self._within_files, self._skips_blank_lines = True, False
+
+    def size_of(self, file: int) -> int:
+        return self._sizes[file]
 
     def bytes_left(self, mark: Mark) -> int:
         return self._before[-1] - self._before[mark.file] - mark.offset
@@ -94,15 +104,7 @@ class FileCutter(Cutter):
             self._skips_blank_lines = True
 
     def _count(self, file: int, start: int, end: int) -> tuple[int, int]:
-        lines, blank, rest = 0, 0, b""
-        for chunk in _between(self._paths[file], start, end):
-            lines += chunk.count(b"\n")
-            if self._skips_blank_lines:
-                *whole, rest = (rest[:1] + chunk).split(b"\n")
-                blank += whole.count(b"") + whole.count(b"\r")
-            else:
-                rest = chunk[chunk.rfind(b"\n") + 1 :]
-        return lines - blank + bool(rest), lines
+        return count_lines(_between(self._paths[file], start, end), self._skips_blank_lines)
 
 
 class ArrayCutter(Cutter):
@@ -122,6 +124,19 @@ class ArrayCutter(Cutter):
 
     def count(self, start: Mark, end: Mark) -> tuple[int, int]:
         return b"".join(_between(self._path, start.offset, end.offset)).count(self.opening), start.line
+
+
+def count_lines(chunks: Iterable[bytes], skips_blank_lines: bool) -> tuple[int, int]:
+    """How many records there are, and how many line breaks."""
+    lines, blank, rest = 0, 0, b""
+    for chunk in chunks:
+        lines += chunk.count(b"\n")
+        if skips_blank_lines:
+            *whole, rest = (rest[:1] + chunk).split(b"\n")
+            blank += whole.count(b"") + whole.count(b"\r")
+        else:
+            rest = chunk[chunk.rfind(b"\n") + 1 :]
+    return lines - blank + bool(rest), lines
 
 
 def chunks_of(path: str, offset: int) -> ByteChunks:

@@ -21,9 +21,8 @@ from fanfold.runtime.metrics import registry
 from fanfold.scaling.cores.pace import Pace
 from fanfold.scaling.cores.parts import Part, Relay, WorkerReport
 from fanfold.scaling.cores.pool import DEPTH, SHARED_BYTES, Link, Pool, WorkerLost, leave
-from fanfold.scaling.cores.ranges import Cutter, InputRange, Mark
+from fanfold.scaling.cores.ranges import LARGEST_RANGE, Cutter, InputRange, Mark
 
-_LARGEST_RANGE = limits.MIB
 _GROWTH = 4
 """How many times larger than its range an output can be and still lie in the shared memory."""
 
@@ -130,7 +129,7 @@ class _Queue:
             self._next = None
             return
         position = self._share.position + sum(order.count for _, order in self._sent)
-        order = InputRange(start, end, position, count, recorder.reserve_ids())
+        order = cutter.with_bytes(InputRange(start, end, position, count, recorder.reserve_ids()))
         with suppress(WorkerLost):  # What it reported before it left is still to be taken.
             link.send(order)
         self._sent.append((link, order))
@@ -139,7 +138,7 @@ class _Queue:
     def _size(self, bytes_left: int) -> int:
         """Ranges shrink towards the end, so that the workers finish together."""
         lineages = DEPTH * self._workers
-        size = min(_LARGEST_RANGE, SHARED_BYTES // lineages // _GROWTH, bytes_left // lineages)
+        size = min(LARGEST_RANGE, SHARED_BYTES // lineages // _GROWTH, bytes_left // lineages)
         return max(1, size // limits.BLOCK_BYTES) * limits.BLOCK_BYTES
 
     async def _take(self, link: Link, order: InputRange) -> bool:
