@@ -12,7 +12,7 @@ from fanfold.base.spans import Span
 from fanfold.compiler.entries import emit_entry, emit_routines, emit_value
 from fanfold.compiler.passes.hoist import Hoister
 from fanfold.compiler.passes.read_leniently import read_leniently
-from fanfold.compiler.passes.separate import separate
+from fanfold.compiler.passes.separate import separate, separate_in_batch
 from fanfold.compiler.passes.sequence import sequence
 from fanfold.compiler.passes.stream import find_streamed_paths, stream_splits
 from fanfold.compiler.scopes import Emitter
@@ -110,7 +110,10 @@ class CompiledEntry:
     @cached_property
     def steps(self) -> Steps:
         """The entry's steps after all the passes have rewritten them."""
-        steps: Steps = self.compiler.optimise(Entry(self.name, self.entry.steps)).steps
+        return self._optimised(self.entry.steps)
+
+    def _optimised(self, written: Steps) -> Steps:
+        steps: Steps = self.compiler.optimise(Entry(self.name, written)).steps
         return steps
 
     def streamed_paths(self, *, delivers: bool) -> StreamedPaths:
@@ -120,7 +123,8 @@ class CompiledEntry:
         return self._codes.get(form) or self._codes.setdefault(form, self._compile(form))
 
     def _compile(self, form: Form) -> Code:
-        steps = stream_splits(self.steps) if form.lazy else self.steps
+        steps = self._optimised(separate_in_batch(self.entry.steps)) if form.one_batch and self.stateful else self.steps
+        steps = stream_splits(steps) if form.lazy else steps
 
         def emit(out: Emitter) -> str:
             out.keeps_state, out.timed = self.stateful, form.timed or any(map(_has_time_limit, self._reached))

@@ -172,3 +172,11 @@ def test_the_tools_know_the_buffers(space):
     assert fanfold("check", space.flow).returncode == fanfold("explain", space.flow).returncode == 0
     assert "[1,2]" in fanfold(*arguments, "--dry-run").stdout.replace(" ", "")
     assert json_lines(fanfold(*arguments[:4], "--no-journal").stdout)[0][1] == [1, 2]
+
+
+def test_each_step_is_done_with_a_batch_before_the_next_sees_its_state(space):
+    cache = {"resource": "latest", "key": "k"}
+    steps = [{"cache": cache | {"operator": "set", "value": "${! this }"}}, {"cache": cache | {"operator": "get"}}]
+    sections = {"cache_resources": [{"label": "latest", "memory": {}}], "pipeline": {"processors": steps}}
+    run(space, flow({"group": {"key": "all", "size": "3"}}, **sections), [1, 2, 3])
+    assert space.results() == [3, 3, 3]

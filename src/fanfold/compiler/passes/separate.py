@@ -26,6 +26,11 @@ def separate(node: N) -> N:
     return node
 
 
+def separate_in_batch(steps: Steps) -> Steps:
+    """Is for the steps of an entry whose records enter together."""
+    return _with_barriers(steps, several=True)
+
+
 def _with_barriers(steps: Steps, *, several: bool) -> Steps:
     """`several` says whether the batch can hold more than one item yet."""
     result: list[Step] = []
