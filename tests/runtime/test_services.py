@@ -170,3 +170,25 @@ def test_a_service_that_limits_open_calls_gets_fewer_at_a_time():
     assert run.failed == []
     assert 3000 * 0.05 / 8 / run.clock.now() > 0.7
     assert run.calls.total() < 4000
+
+
+def consumer(status_of):
+    run = Run(status_of)
+    run.session.endless = True
+    return run
+
+
+def test_a_consumer_whose_records_trickle_in_fails_none_of_those_that_are_refused():
+    run = consumer(lambda *_: 401)
+    with pytest.raises(Abort, match="refused 50 items in a row"):
+        run.run(60, gap=0.25)
+    assert run.failed == []
+
+
+def test_a_consumer_whose_records_trickle_in_fails_none_in_an_outage():
+    assert consumer(down(503, 0, 15)).run(70, gap=0.25).failed == []
+
+
+def test_a_consumer_that_takes_one_record_at_a_time_does_not_wait_for_the_next_each_time():
+    run = consumer(lambda item, _: 403 if item % 2 else 200).run(100, at_once=1)
+    assert (run.failed, run.clock.now() < 10) == (list(range(1, 100, 2)), True)

@@ -44,6 +44,8 @@ class CircuitBreaker:
         """Whether any failure has not been followed by an answer."""
         self.opened_at: float | None = None
         self.next_probe = 0.0
+        self.impatient_until = float("-inf")
+        """Until then, no failure is held for the sake of a record that has yet to arrive."""
         self.cause = ""
         """The text of the latest failure."""
         self._in_a_row: dict[Trouble, set[Hashable]] = {"unavailable": set(), "unauthorized": set()}

@@ -27,6 +27,10 @@ _HELD_POLL_SECONDS, _PAUSED_POLL_SECONDS = 0.02, 0.05
 _MOST_QUIET_POLLS = 10
 _MOST_HELD_SECONDS = 2
 """Since the last failure, while the only calls that could tell are open and unanswered."""
+_NEXT_RECORD_SECONDS = 5
+"""How long a consumer waits for a record that could tell, since it would have to commit a failure."""
+_IMPATIENT_SECONDS = 60
+"""After that was in vain it does not wait again for so long, since the held calls may be what keeps records back."""
 
 
 class ServiceUnavailable(Interrupted):
@@ -144,7 +148,9 @@ class ServiceCall:
             while not self._is_no_fault_of_item(failure):
                 if seen != breaker.failures or limiter.has_waiting:
                     seen, since = breaker.failures, clock.now()
-                elif clock.now() - since >= (_MOST_HELD_SECONDS if limiter.open else self._seconds_for_next_call()):
+                elif clock.now() - since >= (seconds := self._seconds_for_next_call()):
+                    if seconds == _NEXT_RECORD_SECONDS:
+                        breaker.impatient_until = clock.now() + _IMPATIENT_SECONDS
                     return False
                 if breaker.was_answered_since(failure):
                     return False
@@ -153,6 +159,10 @@ class ServiceCall:
 
     def _seconds_for_next_call(self) -> float:
         """The more items have failed in a row, the longer it is worth waiting for others that are on their way."""
+        if self._session.endless and self._session.clock.now() >= self._breaker.impatient_until:
+            return _NEXT_RECORD_SECONDS
+        if self._limiter.open:
+            return _MOST_HELD_SECONDS
         return _HELD_POLL_SECONDS * (min(self._breaker.failed_in_a_row, _MOST_QUIET_POLLS) - 0.5)
 
     async def _wait_for_service(self) -> None:
