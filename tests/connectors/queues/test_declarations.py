@@ -68,3 +68,9 @@ def test_a_missing_library_names_its_extra(flows, monkeypatch):
     monkeypatch.setattr("fanfold.connectors.extras.find_spec", lambda _: None)
     with pytest.raises(UsageError, match="this flow uses MQTT, which needs the extra `mqtt`"):
         flows.run({"input": {"mqtt": MQTT | {"topics": ["a"]}}})
+
+
+@pytest.mark.parametrize("password", ["hunter2/x", "hunter2#x", "hunter2 x/y"])
+def test_the_line_that_is_quoted_for_a_malformed_url_has_no_password(flows, password):
+    done = command("check", flows.write({"output": {"redis_list": {"url": f"redis://:{password}@h:1", "key": "k"}}}))
+    assert (done.returncode, "hunter2" in done.stdout + done.stderr) == (2, False)

@@ -44,6 +44,8 @@ def read_urls(schemes: tuple[str, ...], example: str, entries: list[str]) -> tup
         except ValueError:
             is_valid = False
         if not is_valid or "@" in url.partition(parts.netloc)[2]:
+            for entry in entries:  # The flow's line is quoted below the message.
+                keep_secret(entry.rpartition("@")[0].partition("://")[2].split(":", 1)[-1])
             raise ValueError(f"give a URL such as {example}; in a password, write / ? # and , as %2F %3F %23 and %2C")
         if parts.scheme not in schemes:
             raise ValueError(f"the URL's scheme must be one of {', '.join(schemes)}")
