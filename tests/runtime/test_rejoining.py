@@ -88,3 +88,16 @@ def test_a_restarted_server_knows_its_open_groups_and_its_past_members(space, gr
         getattr(server, stop)()
         server.wait()
     assert groups() == [("B", [0]), ("A", [0, 1])]
+
+
+def test_past_members_keep_a_run_going_only_for_a_flow_that_has_their_step(space, groups, started):
+    port, said = free_port(), []
+    for steps in STEPS, STEPS, "\n    steps: [{transform: {starlang: '1'}}]":
+        space.flow.write_text("workflows:\n  - id: w\n    trigger: {uri: 'http://127.0.0.1:1/in'}" + steps)
+        server = started("run", space.flow, "--listen", port)
+        wait_for_port(port)
+        assert ask(port, "/in", json.dumps(part("B", 0, 1)), headers={"content-type": "application/json"}).status < 300
+        server.terminate()
+        said.append(server.communicate()[1])
+    assert ["carrying on" in each for each in said] == [False, True, False]
+    assert "open groups" not in said[1]

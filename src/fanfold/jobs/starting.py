@@ -22,6 +22,7 @@ from fanfold.journal import folder
 from fanfold.journal.database import Database, run_lock
 from fanfold.journal.state import MAP, RunState
 from fanfold.runtime.log import log
+from fanfold.runtime.state import PAST_MEMBERS
 
 _RUNS_LOOKED_AT = 10
 """For the sake of a hint. Each costs a little of every start."""
@@ -90,13 +91,11 @@ def _command(request: Request) -> Request:
 def _recorded(prepared: PreparedJob) -> Job:
     request = prepared.request
     if all(source.endless or (source.consumes and not source.resumable) for source in prepared.sources):
-        if (earlier := _run_watching(request) if request.watch else _run_holding_items(request)) is not None:
+        if (found := _run_watching(request) if request.watch else _run_holding_items(prepared)) is not None:
             from fanfold.jobs.resuming import restart
 
+            earlier, held = found
             job = restart(earlier, request)
-            held = (
-                "knows the files that were taken" if request.watch else "stopped with items in a buffer or open groups"
-            )
             log("info", f"carrying on run {folder.id_of(earlier)}, which {held}")
             return job
     elif (unfinished := unfinished_run(request, among=_RUNS_LOOKED_AT)) and not run_lock(unfinished).is_held():
@@ -114,7 +113,7 @@ def _recorded(prepared: PreparedJob) -> Job:
     return job
 
 
-def _run_watching(request: Request) -> str | None:
+def _run_watching(request: Request) -> tuple[str, str] | None:
     """The run that feeds these files to this flow. Other options may differ, or it would take them all again."""
 
     def subject(request: Request) -> object:
@@ -125,14 +124,22 @@ def _run_watching(request: Request) -> str | None:
             state = database.read_state()
             is_candidate = state.is_watching and state.folder == os.getcwd()
             if is_candidate and subject(msgspec.convert(state.request, Request)) == subject(as_recorded(request)):
-                return path
+                return path, "knows the files that were taken"
     return None
 
 
-def _run_holding_items(request: Request) -> str | None:
-    """A service is usually restarted with the command that started it, and must not lose what it had accepted."""
-    for path, state in _runs_of(request, iter(folder.run_paths("open"))):
+def _run_holding_items(prepared: PreparedJob) -> tuple[str, str] | None:
+    """A service is usually restarted with the command that started it, and must not lose what it had accepted.
+
+    Gives the run's journal, and what it holds.
+    """
+    plan = prepared.plan
+    for path, state in _runs_of(prepared.request, iter(folder.run_paths("open"))):
         with suppress(Abort), Database(path) as database:
-            if (state.holds_items or database.has_groups_of_format_1()) and not run_lock(path).is_held():
-                return path
+            if run_lock(path).is_held():
+                continue
+            if any(not name.startswith(PAST_MEMBERS) for name in state.holders) or database.has_groups_of_format_1():
+                return path, "stopped with items in a buffer or open groups"
+            if state.holders and (plan.intakes or any(PAST_MEMBERS + e.name in state.holders for e in plan.entries)):
+                return path, "knows what its groups have had, in case that comes again"
     return None

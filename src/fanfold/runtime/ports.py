@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from asyncio import Future
 
 
+ORIGIN = "#origin"
+"""The metadata that names a message, and is the same when its queue delivers it again."""
+
+
 class Receipt(Struct, frozen=True):
     """How a block's records ended. All that they led to is delivered, dropped or on record as failed."""
 
@@ -121,6 +125,10 @@ class Source(ABC):
         """Asks for blocks of one record if they are acknowledged as a whole, since any record may be the last."""
         return
 
+    def give_origins(self) -> None:
+        """Asks for `ORIGIN` in the metadata of its records, if its server tells one message from another."""
+        return
+
     def stop(self) -> None:
         """Makes an endless source take nothing new. Its `run` returns once it has answered for the rest."""
         return
@@ -161,6 +169,10 @@ class Combined(Source):
     def give_singly(self) -> None:
         for source in self.sources:
             source.give_singly()
+
+    def give_origins(self) -> None:
+        for source in self.sources:
+            source.give_origins()
 
     def stop(self) -> None:
         self.stopped = True

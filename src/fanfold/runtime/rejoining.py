@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from fanfold.base.errors import ItemError
 from fanfold.runtime.open_groups import Forming, Joined
 from fanfold.runtime.session import Session
-from fanfold.runtime.state import Entries, HeldItems
+from fanfold.runtime.state import PAST_MEMBERS, Entries, HeldItems
 
 MEMBERS_REMEMBERED = 100_000
 _MOST_DIGITS = 18
@@ -43,7 +43,7 @@ class Repeats:
 
     def __init__(self, session: Session, step: str) -> None:
         # As held items they keep a service's run open, so that a restart knows what its queue then delivers again.
-        self._past = session.recorder.attach(f"past members of {step}", HeldItems() if session.endless else Entries())
+        self._past = session.recorder.attach(PAST_MEMBERS + step, HeldItems() if session.endless else Entries())
         self._oldest_first = deque(self._past.entries)
 
     def is_repeat(self, member: Joined, forming: Forming | None) -> bool:

@@ -15,6 +15,8 @@ from fanfold.runtime.lineage import Lineage
 
 MEMBERS = "members of "
 """With a step's name, it names the state that holds the members of that step's groups."""
+PAST_MEMBERS = "past members of "
+"""It starts the name of any state that only serves to know what comes again."""
 
 
 class Answers(Protocol):

@@ -198,3 +198,18 @@ def test_redpanda_passes_on_the_time_of_a_record(kafka, start):
     start(flow("redpanda", {"mapping": "root = @kafka_lag"}, output={"redpanda": output}))
     found = [(record.value(), record.timestamp()[1]) for record in kafka.wait_for("out", 2)]
     assert found == [(b"1", 1_700_000_000_123), (b"0", 1_700_000_000_123)]
+
+
+def test_records_that_come_again_enter_an_open_group_once(kafka, start, written, monkeypatch):
+    text = json.loads(flow("kafka", {"archive": {"format": "json_array"}}))
+    text = json.dumps(text | {"buffer": {"group": {"key": "all", "size": "3"}}})
+    kafka.produce("in", [b"1", b"1"], partition=0)
+    with monkeypatch.context() as uncommitted:
+        uncommitted.setattr(fetcher.Fetcher, "acknowledge", lambda *_: None)
+        first = start(text)
+        wait_until(lambda: fanfold.runs.show("last").pending == 2)
+        first.stop()
+        first.result()
+    kafka.produce("in", [b"2"], partition=0)
+    start(text)
+    assert written(1) == [[1, 1, 2]]

@@ -18,6 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.connectors.gathering.redeliveries import Redeliveries
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.committer import Committer
 from fanfold.runtime.driver import Driver
@@ -54,6 +55,7 @@ class Gatherer(ABC):
         self.session, self.groups = session, OpenGroups(session.recorder, name)
         self.outbox = session.recorder.attach(f"batches of {name}", Entries())
         """The complete batches that are not delivered, by number, each as the plain data that `messages` takes."""
+        self.redeliveries = Redeliveries(session, name)
         self.stalled = 0.0
         """The seconds for which the input was kept waiting."""
 
@@ -112,6 +114,7 @@ class GatheringSource(Combined):
         super().__init__(source)
         self._intake, self._make_gatherer = intake, gatherer
         self.needs_loop, self.wants_results = True, False
+        source.give_origins()
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         session, gatherer = feed.session, self._make_gatherer(feed.session)
@@ -141,6 +144,8 @@ class GatheringSource(Combined):
             raise broken[0]
         if gatherer.groups.open:
             log("info", "the buffer's open batches stay in the journal; the same command carries them on")
+        else:
+            gatherer.redeliveries.forget()  # The input has ended in good order, and so has acknowledged them.
 
     async def _wait_for_input(self, session: Session) -> None:
         """After a restart, the input may have more for the groups whose time came meanwhile."""
@@ -163,8 +168,11 @@ class _Buffer(Sink):
     async def write(self, block: BlockResult, batches: list[Batch]) -> Batch:
         items = [item for batch in batches for item in batch]
         refused = [item for item in items if item.error is not None and PLACE not in item.metadata]
+        placed, gatherer = [item for item in items if PLACE in item.metadata], self._gatherer
         async with self._turn:  # The input waits while the flow is behind.
-            refused += self._gatherer.add(block, [item for item in items if PLACE in item.metadata])
+            late, repeated = gatherer.redeliveries.take_in(placed, partial(gatherer.add, block))
+        refused += late
+        block.drop(leaves_in(repeated))
         block.not_own += leaves_in(items) - leaves_in(refused)  # They count when their batches end.
         self._changed.set()
         return refused

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanfold.base.errors import Abort, UsageError
 from fanfold.connectors.extras import require_extra
 from fanfold.connectors.kafka.settings import (
     KafkaMessage,
+    KafkaRecord,
     KafkaSend,
     Patience,
     ProducerOptions,
@@ -20,7 +22,7 @@ from fanfold.runtime.block import BlockResult
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.ports import Feed, Sink, Source
+from fanfold.runtime.ports import ORIGIN, Feed, Sink, Source
 from fanfold.runtime.retries import PermanentError
 from fanfold.runtime.session import Session
 
@@ -52,6 +54,9 @@ class KafkaSource(Source):
     def connections(self) -> Sequence[ConnectionStatus]:
         return [self._status]
 
+    def give_origins(self) -> None:
+        self._read = partial(_read_with_origin, self._read, f"{self._status.name} {self._subscription.group}")
+
     async def run(self, feed: Feed, cursor: Any) -> None:
         self.check()
         from fanfold.connectors.kafka.consumer import GroupMember
@@ -64,6 +69,13 @@ class KafkaSource(Source):
         self._stopped = True
         if self._member is not None:
             self._member.stop()
+
+
+def _read_with_origin(read: ReadRecord, consumer: str, record: KafkaRecord) -> tuple[Any, dict[str, Any]]:
+    """The time tells it from the record that had its offset before the topic was made anew."""
+    body, metadata = read(record)
+    metadata[ORIGIN] = f"{consumer} {record.topic} {record.partition} {record.offset} {record.timestamp_ms}"
+    return body, metadata
 
 
 class KafkaSink(Sink):

@@ -107,6 +107,10 @@ class Subscriber(Client):
         """Waits for messages, and may return without any. One that asks the server returns within a second."""
         await self.changed.wait()
 
+    def origin(self, delivery: Delivery) -> str | None:
+        """Tells the message from all others of this server, if the server does. It is the same in a redelivery."""
+        return None
+
     async def acknowledge(self, tags: list[Any]) -> None:
         """The tags come in the order of their messages, and may be those of an earlier connection."""
         return

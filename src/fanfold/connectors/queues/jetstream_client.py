@@ -133,6 +133,9 @@ class JetStreamSubscriber(NatsClient, Subscriber):
         }
         self.receive(Delivery(message.data, metadata | headers if headers else metadata, tag))
 
+    def origin(self, delivery: Delivery) -> str | None:
+        return delivery.tag and f"{self._info.stream_name} {self._wanted.durable} {delivery.tag}"
+
     async def _on_status(self, headers: dict[str, str], reply: str) -> None:
         status, description = headers.get("Status"), headers.get("Description", "")
         if status == "100":  # A push consumer's flow control is answered once the flow has caught up.

@@ -202,6 +202,9 @@ class StreamSubscriber(RedisClient, Subscriber):
         fault = f"has no field `{self._group.body_key}`, which `body_key` names" if fields else "has been deleted"
         return Delivery(b"", others | metadata, (stream, number), f"an entry of `{stream.decode()}` {fault}")
 
+    def origin(self, delivery: Delivery) -> str:
+        return f"{self._group.group} {delivery.tag}"
+
     async def acknowledge(self, tags: list[Any]) -> None:
         numbers: dict[bytes, list[bytes]] = {}
         for stream, number in tags:

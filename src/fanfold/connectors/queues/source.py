@@ -17,7 +17,7 @@ from fanfold.connectors.queues.client import Delivery, Denied, Subscriber, Unava
 from fanfold.connectors.queues.link import ANSWER_SECONDS, Link
 from fanfold.connectors.queues.servers import Server
 from fanfold.runtime.connections import ConnectionStatus
-from fanfold.runtime.ports import Feed, Receipt, Records, Source
+from fanfold.runtime.ports import ORIGIN, Feed, Receipt, Records, Source
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 16, 1024
 _BLOCK_SECONDS = 0.25
@@ -47,7 +47,7 @@ class QueueSource(Source):
         self._status = ConnectionStatus(server.name)
         self._largest_block = 1 if rules.rejects else _LARGEST_BLOCK  # A receipt is for a whole block.
         self._client: Subscriber | None = None
-        self._stopped = False
+        self._stopped = self._gives_origins = False
         self._abort: Abort | None = None
 
     def check(self) -> None:
@@ -58,6 +58,9 @@ class QueueSource(Source):
 
     def give_singly(self) -> None:
         self._largest_block = 1
+
+    def give_origins(self) -> None:
+        self._gives_origins = True
 
     def stop(self, abort: Abort | None = None) -> None:
         self._stopped, self._abort = True, self._abort or abort
@@ -84,6 +87,9 @@ class QueueSource(Source):
         clock, size = feed.session.clock, min(_FIRST_BLOCK, self._largest_block)
 
         async def push(deliveries: list[Delivery]) -> None:
+            for delivery in deliveries if self._gives_origins else ():
+                origin = client.origin(delivery)
+                delivery.metadata = delivery.metadata | {ORIGIN: origin and f"{self._status.name} {origin}"}
             for records, tags in self._blocks(deliveries):
                 records.acknowledge = acknowledger.expect(tags)
                 await feed.push(records)

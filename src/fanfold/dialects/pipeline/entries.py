@@ -17,7 +17,7 @@ from fanfold.connectors.routing import RejectFailed
 from fanfold.dialects.pipeline.component import Component, together
 from fanfold.dialects.pipeline.config import PipelineConfig
 from fanfold.dialects.pipeline.fields import BUFFERS
-from fanfold.dialects.pipeline.inputs import Gathering, LoweredInput, lower_input, metered, standard_input
+from fanfold.dialects.pipeline.inputs import Gathering, LoweredInput, lower_input, metered, standard_input, without_key
 from fanfold.dialects.pipeline.metering import is_metering
 from fanfold.dialects.pipeline.outputs import LoweredOutput, lower_output, standard_output
 from fanfold.dialects.pipeline.processors import lower_processors
@@ -26,8 +26,9 @@ from fanfold.languages.bloblang import body_value
 from fanfold.languages.bloblang.values import document
 from fanfold.plan.build import call
 from fanfold.plan.flow import Entry, Intake
-from fanfold.plan.nodes import Call, Cond, Expand, Expr, If, Lambda, Node, Step, Steps, Try
+from fanfold.plan.nodes import METADATA, Call, Cond, Const, Expand, Expr, If, Lambda, Node, Set, Slot, Step, Steps, Try
 from fanfold.plan.walk import children, walk
+from fanfold.runtime.ports import ORIGIN
 
 
 class LoweredEntry(Struct, frozen=True):
@@ -47,6 +48,7 @@ def lower_entry(config: PipelineConfig, top: Component) -> LoweredEntry:
         lowered_input = lowered_input.followed_by(LoweredInput(wraps=(lambda source: call(writing, source),)))
     first = (*lowered_input.own_steps, *lowered_input.steps)
     if gathering is not None:
+        first = (Set(METADATA, call(without_key, Slot(METADATA), Const(ORIGIN))), *first)
         intake = Intake(Entry(intake_name, (*first, *gathering.held)), gathering.wrap)
         first = (*only_where(gathering.component, gathering.is_alone, (*first, *gathering.alone)), gathering.unmark)
     steps = (*first, *steps)
