@@ -291,3 +291,58 @@ def test_a_topic_is_written_and_read(kafka):  # noqa: F811
     fanfold.read(ORDERS).write(f"kafka://python-orders?brokers={kafka.brokers}", key=lambda order: "same").run()
     consumer = fanfold.read(f"kafka://python-orders?brokers={kafka.brokers}&group=g&from=earliest")
     assert list(itertools.islice(consumer, 3)) == ORDERS
+
+
+def test_a_flow_reads_the_results_of_another():
+    assert counts(fanfold.read(fanfold.read([1, 2]).call(str)).write("out.jsonl").run()) == (2, 0, 0, 0)
+    assert lines() == ["1", "2"]
+
+
+def test_kept_outcomes_are_written_with_their_errors():
+    fanfold.read([["1", "x"]]).split().map(int).gather(on_error="keep").write("out.jsonl").run()
+    [[good, bad]] = lines()
+    assert (good["value"], good["error"], bad["item"]) == (1, None, "x")
+    assert bad["error"].startswith("ValueError: invalid literal")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_generator_is_read_within_its_call(is_async):
+    attempts = itertools.count()
+
+    def pages(name):
+        yield f"{name} 1"
+        if next(attempts) == 0:
+            raise ConnectionError
+        yield f"{name} 2"
+
+    async def async_pages(name):
+        for page in pages(name):
+            yield page
+
+    flow = fanfold.read(["a"]).call(async_pages if is_async else pages, retries=1, backoff=0)
+    assert list(flow) == [["a 1", "a 2"]]
+
+
+class Uncopied(list):
+    copies = 0
+
+    def __deepcopy__(self, memo):
+        Uncopied.copies += 1
+        return self
+
+
+def test_only_the_fields_that_a_function_uses_are_copied_from_its_parent():
+    def tagged(n, order):
+        order.id.append(n)
+        return order.id
+
+    assert list(fanfold.read([Order(["a"], Uncopied([1, 2]))]).split("items").map(tagged)) == [["a", 1], ["a", 2]]
+    assert Uncopied.copies == 0
+
+
+def test_a_sibling_does_not_see_a_frame_that_was_changed_in_place():
+    def replaced(n, parent):
+        parent["frame"].replace(1, n, inplace=True)
+        return int(parent["frame"].iat[0, 0])
+
+    assert list(fanfold.read([{"frame": pandas.DataFrame([1]), "ns": [2, 3]}]).split("ns").map(replaced)) == [2, 3]

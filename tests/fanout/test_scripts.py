@@ -223,3 +223,18 @@ def test_what_workers_cannot_do_is_done_in_the_first_process(chain, said):
 def test_a_map_that_waits_draws_a_hint():
     write("flow = fanfold.read([0.1] * 5).map(time.sleep)")
     assert "`sleep` mostly waits" in fanfold("run", "flow.py").stderr
+
+
+@pytest.mark.parametrize("path", ["flow.py", "flow.py:other", "flow_test.yaml", "."])
+def test_a_python_flow_has_its_tests_beside_it(path):
+    write("""
+        flow = fanfold.read("absent.jsonl").split("ns").call(note).gather().write("out.jsonl")
+        other = fanfold.read("absent.jsonl").map(str)
+    """)
+    with open("flow_test.yaml", "w") as file:
+        file.write("""tests:
+          - {name: a, input: {ns: [1, 2]}, mocks: {note: {reply: {body: 5}}}, output: [{json_equals: [5, 5]}]}
+          - {name: b, workflow: other, input: 7, output: [{json_equals: "7"}]}
+        """)
+    assert "2 passed, 0 failed" in fanfold("test", path).stderr
+    assert not os.path.exists("out.jsonl") and not lines("calls.jsonl")

@@ -39,7 +39,7 @@ def command(paths: tuple[str, ...], only: str, log: str | None, **supplied: tupl
         if report := verdict.report or (log and verdict.logs):
             click.echo(indent(report, "    ") + "\n")
     if not counts:
-        raise UsageError("found no test; those of x.yaml are in x_test.yaml, or in a pipeline's `tests`")
+        raise UsageError("found no test; those of x.yaml or x.py are in x_test.yaml, or in a pipeline's `tests`")
     invalid = f", {counts['INVALID']} invalid" if counts["INVALID"] else ""
     say(f"{counts['ok']} passed, {counts['FAILED']} failed{invalid}")
     sys.exit(2 if invalid else 1 if counts["FAILED"] else 0)

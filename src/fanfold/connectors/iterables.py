@@ -86,7 +86,7 @@ class IteratorSource(Source):
     """
 
     def __init__(self, values: Elements) -> None:
-        self.values, self.needs_loop = values, not isinstance(values, Iterable)
+        self.values, self.needs_loop = values, isinstance(values, AsyncIterable)
 
     async def run(self, feed: Feed, cursor: Any) -> None:
         chunks = chunks_in(self.values)

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from fanfold.base.errors import UsageError
 from fanfold.base.sources import NO_FILE, peek_source
 from fanfold.dialects.python import ports_of, scripts
-from fanfold.dialects.python.definition import Defined, Definition, flows_in, users_frame
+from fanfold.dialects.python.definition import Defined, Definition, Port, flows_in, users_frame
 from fanfold.dialects.python.lowering import lower_definition
-from fanfold.dialects.python.ports import Paths, input_port, output_port
+from fanfold.dialects.python.ports import Paths, input_port, options_for, output_port
 from fanfold.fanout.driving import in_background, unrecorded_job
 from fanfold.jobs import starting
 from fanfold.jobs.job import Job
@@ -179,8 +179,12 @@ def _cluster(given: str | Cluster | None) -> Cluster | None:
 
 def _with_ports(definition: Definition, source: Any, target: Any) -> Definition:
     if source is not None:
-        definition = replace(definition, input=input_port(source, (), {}))
+        definition = replace(definition, input=_in_place_of(definition.input, input_port(source, (), {})))
     return definition if target is None else replace(definition, output=output_port(target, {}))
+
+
+def _in_place_of(own: Port, given: Port) -> Port:
+    return replace(given, options=options_for(given.target, own)) if isinstance(given.target, Paths) else given
 
 
 def _paths(port: Any) -> tuple[str, ...]:

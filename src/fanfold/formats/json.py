@@ -150,6 +150,8 @@ def _users_value(value: Any) -> Any:
         return converted
     if isinstance(value, str | PathLike) or type(value).__module__ == "ipaddress":
         return str(value)
+    if isinstance(value, Exception):  # As in an `Outcome`.
+        return f"{type(value).__name__}: {value}"
     if isinstance(value, deque | range | MappingView | Mapping):
         return dict(value) if isinstance(value, Mapping) else list(value)  # type: ignore[arg-type]
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")

@@ -23,14 +23,16 @@ def as_builtin(value: Any) -> Any:
         return value.model_dump(mode="json")
     if is_instance(value, "numpy", "ndarray", "generic"):
         return _array_as_builtin(value)
+    if is_frame(value):
+        return rows_of(value)
+    if is_instance(value, "sqlite3", "Row"):
+        return dict(value)
     if (pandas := sys.modules.get("pandas")) is None:
         return NotImplemented
     if value is pandas.NA or value is pandas.NaT:
         return None
     if isinstance(value, pandas.Timestamp | pandas.Timedelta):
         return value.isoformat()
-    if isinstance(value, pandas.DataFrame):
-        return rows_of(value)
     if isinstance(value, pandas.Series) and not pandas.api.types.is_integer_dtype(value.index):
         return {str(label): entry for label, entry in value.items()}
     is_array = isinstance(value, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray)
@@ -54,14 +56,21 @@ def is_frame(value: Any) -> bool:
 
 
 def rows_of(frame: Any) -> list[dict[Any, Any]]:
-    """Gives a dict for each row of a data frame. A pandas index is among the columns if it has a name."""
+    """Gives a dict for each row of a data frame. A pandas index is among the columns if it has a name.
+
+    A missing value is None, as in Polars and Arrow. pandas marks one by NaN, even in a column of text.
+    """
     if not is_instance(frame, "pandas", "DataFrame"):
         rows: list[dict[Any, Any]] = frame.to_pylist() if hasattr(frame, "to_pylist") else frame.to_dicts()
         return rows
     frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
     if frame.columns.has_duplicates:
         raise ValueError(f"the data frame has two columns called {frame.columns[frame.columns.duplicated()][0]!r}")
-    return frame.to_dict("records") if len(frame.columns) else [{} for _ in frame.index]
+    rows = frame.to_dict("records") if len(frame.columns) else [{} for _ in frame.index]
+    names = list(frame.columns)
+    for row, column in zip(*frame.isna().to_numpy().nonzero(), strict=True):
+        rows[row][names[column]] = None
+    return rows
 
 
 def from_builtin(kind: type, value: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import chain, repeat
@@ -11,10 +11,12 @@ from operator import itemgetter
 from typing import IO, Any, ClassVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.formats.json import compact_json, parse_json
+from fanfold.formats.library_values import as_builtin
 
 Row = dict[Any, Any]
 
@@ -31,9 +33,30 @@ def _rows_of(body: Any) -> list[Row]:
         with suppress(UnicodeDecodeError, ItemError):
             body = body.decode()
             body = parse_json(body)
-    if type(body) is list and all(isinstance(part, dict) for part in body):
-        return body
-    return [body if isinstance(body, dict) else {"value": body}]
+    if isinstance(shape := _as_object_or_list(body), dict):
+        return [shape]
+    if type(shape) in (list, tuple):
+        parts = list(map(_as_object_or_list, shape))
+        if all(isinstance(part, dict) for part in parts):
+            return parts
+    return [{"value": body}]
+
+
+def _as_object_or_list(value: Any) -> Any:
+    """Gives a dict for a Python value that has named fields, such as a dataclass, and a list for a data frame."""
+    if type(value).__module__ == "builtins" or isinstance(value, dict):
+        return value
+    if isinstance(value, Struct) and not hasattr(value, "__json__"):
+        return dict(zip(value.__struct_encode_fields__, astuple(value), strict=True))
+    if hasattr(type(value), "__dataclass_fields__"):
+        from dataclasses import fields
+
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value if (converted := as_builtin(value)) is NotImplemented else converted
 
 
 def by_column(rows: Sequence[Row]) -> dict[Any, list[Any]]:

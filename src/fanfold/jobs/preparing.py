@@ -135,7 +135,9 @@ def _entries(plan: Plan, request: Request) -> list[Entry]:
 
 def _source(entry: Entry, plan: Plan, request: Request, compiler: Compiler) -> Source:
     source: Source
-    if request.inputs:
+    if request.inputs and plan.file_source is not None:
+        source = plan.file_source(request.inputs, request.reading_options)
+    elif request.inputs:
         source = files.input_source(
             request.inputs, request.format, request.encoding, plan.accept, request.table, record=request.record
         )

@@ -12,6 +12,7 @@ from fanfold.base.located_yaml import plain, read_yaml
 from fanfold.base.settings import read_as
 from fanfold.base.sources import current_reads, peek_source, read_source
 from fanfold.base.spans import SourceText
+from fanfold.connectors.files import READING_OPTIONS
 from fanfold.formats.csv import SheetOptions
 from fanfold.jobs.manifest import Environment
 from fanfold.loading import plan_of, plugins_of
@@ -66,6 +67,12 @@ class Request(Struct, frozen=True, kw_only=True):
     @property
     def table(self) -> SheetOptions:
         return SheetOptions(**{name: getattr(self, name) for name in SheetOptions.__struct_fields__})
+
+    @property
+    def reading_options(self) -> dict[str, Any]:
+        """Those that are given."""
+        options = {name: getattr(self, name) for name in READING_OPTIONS}
+        return {name: value for name, value in options.items() if value is not None and value is not False}
 
     @property
     def replaces_input(self) -> bool:

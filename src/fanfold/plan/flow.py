@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -89,6 +89,8 @@ class Plan(Struct, frozen=True):
     """The run's worker pools have at least this size, since a step may have as many calls open."""
     call_caps: tuple[int, ...] = ()
     """Set if items wait only for steps that have one cap each, so that more would only queue. 0 is the run's cap."""
+    file_source: Callable[[Sequence[str], dict[str, Any]], Any] | None = None
+    """Makes the source for `--input` from its paths and the options that are given, if the flow has options too."""
 
     def step_at(self, span: Span) -> str | None:
         return next((step.name for step in reversed(self.outline) if step.span.contains(span)), None)

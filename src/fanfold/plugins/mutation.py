@@ -40,6 +40,31 @@ def may_change_arguments(function: Callable[..., Any]) -> bool:
 
 def keys_read(function: Callable[..., Any], position: int) -> frozenset[str] | None:
     """Gives the keys of that parameter, if all that the function does with it is `value["key"]` or `.get("key")`."""
+    return _parts_read(function, position, _key_in)
+
+
+def attributes_read(function: Callable[..., Any], position: int) -> frozenset[str] | None:
+    """Gives the attributes of that parameter, if all that the function does with it is `value.name`."""
+    return _parts_read(function, position, _attribute_in)
+
+
+def _key_in(node: ast.AST, name: str) -> str | None:
+    match node:
+        case ast.Subscript(ast.Name(used), ast.Constant(str(key))) if used == name:
+            return key
+        case ast.Call(ast.Attribute(ast.Name(used), "get"), [ast.Constant(str(key)), *_]) if used == name:
+            return key
+    return None
+
+
+def _attribute_in(node: ast.AST, name: str) -> str | None:
+    match node:
+        case ast.Attribute(ast.Name(used), attribute, ast.Load()) if used == name:
+            return attribute
+    return None
+
+
+def _parts_read(function: Any, position: int, part_in: Callable[[ast.AST, str], str | None]) -> frozenset[str] | None:
     found = definitions_of(function.__code__) if type(function) is FunctionType else []
     if len(found) != 1 or len(parameters := found[0].args.posonlyargs + found[0].args.args) <= position:
         return None
@@ -50,9 +75,7 @@ def keys_read(function: Callable[..., Any], position: int) -> frozenset[str] | N
                 return None
             case ast.Name(id=used) if used == name:
                 uses += 1
-            case ast.Subscript(ast.Name(used), ast.Constant(str(key))) if used == name:
-                keys.append(key)
-            case ast.Call(ast.Attribute(ast.Name(used), "get"), [ast.Constant(str(key)), *_]) if used == name:
+            case _ if (key := part_in(node, name)) is not None:
                 keys.append(key)
     return frozenset(keys) if len(keys) == uses else None
 
@@ -144,7 +167,7 @@ class _Body(FunctionBody):
         given = [self.value_of(each) for each in arguments]
         if any(callable(each) and not isinstance(each, type) and not _only_reads(each, self._seen) for each in given):
             return False
-        if any(self._is_local_method(each) for each in arguments):
+        if any(map(self._is_local_method, arguments)) or any(each.arg in ("inplace", "out") for each in node.keywords):
             return False
         function = self.value_of(node.func)
         if isinstance(node.func, ast.Attribute) and type(self.value_of(node.func.value)) in (
@@ -155,12 +178,20 @@ class _Body(FunctionBody):
         ):
             function = UNKNOWN
         if function is not UNKNOWN:
-            reaches_values = any(isinstance(each, ast.Name) and each.id in self.locals for each in ast.walk(node))
             return not any(function is each for each in _WRITING_BUILTINS) and (
-                not reaches_values or _only_reads(function, self._seen)
+                not self._reaches_values(node) or _only_reads(function, self._seen)
             )
         method = node.func
         return isinstance(method, ast.Attribute) and (method.attr in _READING_METHODS or self._is_new(method.value))
+
+    def _reaches_values(self, node: ast.AST) -> bool:
+        """Nothing can be changed by way of a text or a number that is made of a value."""
+        if isinstance(node, ast.JoinedStr):
+            return False
+        if isinstance(node, ast.Call) and any(self.value_of(node.func) is each for each in (len, str, int, float)):
+            return False
+        is_local = isinstance(node, ast.Name) and node.id in self.locals
+        return is_local or any(map(self._reaches_values, ast.iter_child_nodes(node)))
 
     def _is_local_method(self, node: ast.expr) -> bool:
         """As in `map(tags.append, more)`."""

@@ -1,6 +1,6 @@
 """Files, standard input and standard output, for every dialect and for `--input` and `--output`."""
 
-from fanfold.connectors.files.by_name import INPUT_FORMATS, input_source, output_sink
+from fanfold.connectors.files.by_name import INPUT_FORMATS, READING_OPTIONS, input_source, output_sink
 from fanfold.connectors.files.computed import ComputedFileSink, FileWrite, write_file
 from fanfold.connectors.files.encodings import LINES, Codec
 from fanfold.connectors.files.formats import BinaryByName, ByFormat, check_takes_lines, require_format
@@ -27,6 +27,7 @@ from fanfold.connectors.files.writing import OutputClosed
 __all__ = [
     "INPUT_FORMATS",
     "LINES",
+    "READING_OPTIONS",
     "STANDARD_STREAM",
     "BinaryByName",
     "ByFormat",

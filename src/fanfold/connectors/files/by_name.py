@@ -21,6 +21,7 @@ from fanfold.formats.text import is_encoding
 from fanfold.runtime.ports import BodySink
 
 INPUT_FORMATS = tuple(FORMATS)
+READING_OPTIONS = ("format", "encoding", "record", *SheetOptions.__struct_fields__)
 
 
 def input_source(
@@ -31,13 +32,16 @@ def input_source(
     sheet: SheetOptions | None = None,
     *,
     record: str | None = None,
+    keeps_nan: bool = False,
 ) -> FileSource:
     """What `--input` reads, each file in its own format. `accept` makes a body of a line of text."""
     if format is not None and format not in INPUT_FORMATS:
         raise UsageError(f"unknown format `{format}`; use one of {', '.join(INPUT_FORMATS)}")
     if encoding is not None and not is_encoding(encoding):
         raise UsageError(f"unknown encoding `{encoding}`; common ones are utf-8, utf-16 and cp1252")
-    return FileSource(paths, ByFormat(format, encoding, accept, sheet or SheetOptions(), record), repeats=True)
+    return FileSource(
+        paths, ByFormat(format, encoding, accept, sheet or SheetOptions(), record, keeps_nan), repeats=True
+    )
 
 
 def output_sink(path: str, bodies: BodyFormat, *, apostrophes: bool = True) -> BodySink:

@@ -17,6 +17,7 @@ from fanfold.connectors.files.names import BINARY_SUFFIXES, UNSUPPORTED_SUFFIXES
 from fanfold.connectors.files.opening import ByteInput
 from fanfold.connectors.files.scanners import JsonDocuments, Lines, Scanner
 from fanfold.connectors.files.seekable import seekable
+from fanfold.formats import bad_values
 from fanfold.formats.compression import split_suffix
 from fanfold.formats.csv import SheetOptions
 from fanfold.runtime.ports import Records
@@ -53,6 +54,8 @@ class ByFormat(Scanner, frozen=True):
     sheet: SheetOptions = SheetOptions()
     record: str | None = None
     """The path of the elements of XML that are records."""
+    keeps_nan: bool = False
+    """Parquet's NaN and infinities are floats, as Python's functions expect, and not bad values."""
 
     def check(self, name: str) -> None:
         format = self.format or format_of(name)
@@ -111,8 +114,9 @@ def _scan_table(source: ByteInput, given: ByFormat, *, delimiter: str) -> Iterat
     return scan_sheet(source.as_utf8(given.encoding), delimiter, given.sheet, is_csv=given.format == "csv")
 
 
-def _scan_parquet(source: ByteInput, _: ByFormat) -> Iterator[Records]:
+def _scan_parquet(source: ByteInput, given: ByFormat) -> Iterator[Records]:
     from fanfold.formats.parquet.reading import ParquetReader
+    from fanfold.formats.parquet.values import with_all_floats
 
     with seekable(source) as file:
         reader, done = ParquetReader(file), 0
@@ -120,7 +124,7 @@ def _scan_parquet(source: ByteInput, _: ByFormat) -> Iterator[Records]:
         for rows in reader.blocks():
             done += len(rows)
             source.note_share(done / max(reader.size, 1))
-            yield Records(rows)
+            yield Records(with_all_floats(rows) if given.keeps_nan and bad_values.existing else rows)
 
 
 def _scan_workbook(source: ByteInput, given: ByFormat) -> Iterator[Records]:

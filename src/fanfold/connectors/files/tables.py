@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, repeat, zip_longest
+from math import isinf
 from typing import Any
 
 from fanfold.connectors.files.encodings import BodyEncoder, Refusals, encode_in_halves
@@ -88,8 +89,9 @@ class TableEncoder(BodyEncoder):
 
     def _cells(self, values: list[Any]) -> list[str]:
         kinds = set(map(type, values))
-        if values and kinds <= _NUMBERS:
-            return self.bodies.json(values)[1:-1].decode().split(",")
+        # JSON has null for NaN and the infinities.
+        if values and kinds <= _NUMBERS and b"null" not in (written := self.bodies.json(values)):
+            return written[1:-1].decode().split(",")
         return self._escaped(values if kinds <= {str} else list(map(self._cell, values)))
 
     def _cell(self, value: Any) -> str:
@@ -97,5 +99,6 @@ class TableEncoder(BodyEncoder):
             return value or ""
         if isinstance(value, bytes):
             return value.decode()
-        written = self.bodies.json(value)
+        if (written := self.bodies.json(value)) == b"null":
+            return str(float(value)) if isinstance(value, float) and isinf(value) else ""
         return str(parse_json(written)) if written.startswith(b'"') else written.decode()

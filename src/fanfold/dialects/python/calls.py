@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from functools import partial
+from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any
 from uuid import uuid4
 
@@ -99,15 +100,21 @@ class FunctionEffect:
 
     def _caller(self, effect: Call, mock: Callable[..., Any] | None) -> PythonCaller:
         """Steps with the same function and policy share their limits."""
-        invoke = self._invoke if mock is None else lambda arguments: mock(*map(copied, arguments[0]))
-        on_loop, shares = (
-            mock is not None or is_async(self.function.function),
-            (id(self.function.function), self._policy),
-        )
+        function, invoke, shares = self.function.function, self._invoke, (id(self.function.function), self._policy)
+        if mock is not None:
+            invoke = lambda arguments: mock(*map(copied, arguments[0]))  # noqa: E731
+        elif isgeneratorfunction(function) or isasyncgenfunction(function):
+            invoke = self._invoke_generator
+        on_loop = mock is not None or is_async(function) or isasyncgenfunction(function)
         return PythonCaller(effect.session, invoke, self._policy, name=self.name, on_loop=on_loop, shares=shares)
 
     def _invoke(self, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
         return self.function.isolated(*arguments[0], **arguments[1])
+
+    def _invoke_generator(self, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
+        """A generator works only as it is read, so that is part of the call."""
+        values = self._invoke(arguments)
+        return _collected(values) if isinstance(values, AsyncIterable) else list(values)
 
     def digest_of(self, parent: Any) -> bytes:
         """Siblings share it. The parent is held, so that no other object can have its id."""
@@ -118,6 +125,10 @@ class FunctionEffect:
             ordered = sorted(used.items()) if used is not parent else used
             self._parents[id(parent)] = parent, digest(ordered, lenient=True)
         return self._parents[id(parent)][1]
+
+
+async def _collected(values: AsyncIterable[Any]) -> list[Any]:
+    return [value async for value in values]
 
 
 def _has_parts(value: Any) -> bool:

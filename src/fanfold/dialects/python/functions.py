@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
 from msgspec import NODEFAULT
@@ -16,7 +17,7 @@ from fanfold.connectors.python_errors import as_item_error, at_users_line
 from fanfold.dialects.python.definition import Position
 from fanfold.plan.build import call
 from fanfold.plan.nodes import Const, Expr
-from fanfold.plugins.mutation import copied, keys_read, may_change_arguments
+from fanfold.plugins.mutation import attributes_read, copied, keys_read, may_change_arguments
 from fanfold.plugins.statefulness import keeps_state
 
 IDEMPOTENCY_KEY = "idempotency_key"
@@ -57,8 +58,18 @@ class UserFunction:
 
     def _on_copies(self, item: Any, *parent: Any, **named: Any) -> Any:
         if parent:
-            return self.function(copied(item), copied(self.part_used(parent[0])), **named)
+            return self.function(copied(item), self._copy_of_parent(parent[0]), **named)
         return self.function(copied(item), **named)
+
+    @cached_property
+    def _parent_attributes(self) -> frozenset[str] | None:
+        return attributes_read(self.function, 1)
+
+    def _copy_of_parent(self, parent: Any) -> Any:
+        names, fields = self._parent_attributes, getattr(parent, "__dict__", {})
+        if names is not None and all(name in fields for name in names):
+            return SimpleNamespace(**{name: copied(getattr(parent, name)) for name in names})
+        return copied(self.part_used(parent))
 
     def arguments(self, item: Expr, at: Position) -> tuple[Expr, ...]:
         return (item, at.parent) if self.takes_parent else (item,)

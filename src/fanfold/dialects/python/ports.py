@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from fanfold.base import limits
-from fanfold.base.diagnostics import suggestion, unknown
+from fanfold.base.diagnostics import flow_error, suggestion, unknown
 from fanfold.base.errors import ItemError
 from fanfold.base.secret_patterns import is_credential_name
 from fanfold.base.secrets import keep_passing_credential
@@ -24,6 +24,7 @@ from fanfold.connectors.catalog import (
     Connector,
     parameters_of,
 )
+from fanfold.connectors.files.formats import format_of
 from fanfold.connectors.files.opening import is_url
 from fanfold.connectors.http.client import send
 from fanfold.connectors.http.requests import HttpOptions, HttpRequest
@@ -32,18 +33,18 @@ from fanfold.connectors.iterables import CollectionSource, IteratorSource, is_co
 from fanfold.connectors.routing.delivered import tracked
 from fanfold.dialects.python.calls import with_result
 from fanfold.dialects.python.definition import FlowStep, Place, Port, Position
-from fanfold.dialects.python.uris import BODIES, ItemFields, json_content, read_uri
+from fanfold.dialects.python.uris import BODIES, PLACEHOLDER, ItemFields, json_content, read_uri
+from fanfold.formats.compression import split_suffix
 from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import parse_json
 from fanfold.formats.library_values import is_frame
+from fanfold.formats.paths import fill_path
 from fanfold.functions.encodings import text_if_it_is
 from fanfold.plan.build import call, item_function, temporary
 from fanfold.plan.nodes import BODY, Const, Effect, Expr, Slot, Steps
 from fanfold.runtime.items import Item
-from fanfold.runtime.ports import Sink
+from fanfold.runtime.ports import Sink, Source
 from fanfold.runtime.retries import RetryPolicy
-
-_READING_OPTIONS = ("format", "encoding", "record", *SheetOptions.__struct_fields__)
 
 
 class Paths(tuple[str, ...]):
@@ -73,7 +74,9 @@ def input_port(source: Any, more: Sequence[Any], options: dict[str, Any]) -> Por
 
 def output_port(target: Any, options: dict[str, Any]) -> Port:
     is_uri = isinstance(target, str) and (is_connector(target) or is_url(target))
-    return Port(target if is_uri else Paths([os.fspath(target)]), options, Place.of_caller())
+    if is_uri or PLACEHOLDER.search(os.fspath(target)):
+        return Port(os.fspath(target), options, Place.of_caller())
+    return Port(Paths([os.fspath(target)]), options, Place.of_caller())
 
 
 def accept(content: Any) -> Any:
@@ -94,12 +97,26 @@ def lower_input(port: Port, span: Span) -> Expr:
             supplied.get(name) or _supplier(connector, name, functions) for name in parameters_of(connector.source)
         ]
         return call(partial(connector.source, *given))
-    _check_names(options, _READING_OPTIONS if isinstance(target, Paths) else (), span)
+    _check_names(options, files.READING_OPTIONS if isinstance(target, Paths) else (), span)
     if not isinstance(target, Paths):
         return call(CollectionSource if is_collection(target) else IteratorSource, Const(target))
+    return call(partial(file_source, port, target, {}))
+
+
+def options_for(paths: Sequence[str], port: Port) -> dict[str, Any]:
+    """Gives the options with which a flow reads its own files, unless the paths are named for another format."""
+    if not isinstance(port.target, Paths):
+        return {}
+    formats = {None, port.options.get("format"), *map(format_of, port.target)}
+    return port.options if formats.issuperset(map(format_of, paths)) else {}
+
+
+def file_source(port: Port, paths: Sequence[str], given: Mapping[str, Any]) -> Source:
+    """The paths may take the place of the port's own, and the options that are given with them come first."""
+    options = {**options_for(paths, port), **given}
     table = SheetOptions(**{name: options[name] for name in SheetOptions.__struct_fields__ if name in options})
-    reading = (list(target), options.get("format"), options.get("encoding"), accept, table)
-    return call(partial(files.input_source, *reading, record=options.get("record")))
+    reading = (list(paths), options.get("format"), options.get("encoding"), accept, table)
+    return files.input_source(*reading, record=options.get("record"), keeps_nan=True)
 
 
 def _supplier(connector: Connector, name: str, functions: dict[str, Any]) -> Callable[[], Any]:
@@ -112,12 +129,33 @@ def lower_output(port: Port, span: Span) -> Expr:
     if isinstance(port.target, str) and is_url(port.target):
         return call(tracked, Const("write"), _posting(port.target, port.options, span), Const(False))
     if isinstance(port.target, Paths):
+        _check_names(port.options, ("no_apostrophe",), span)
+        sink_at = partial(files.output_sink, apostrophes=not port.options.get("no_apostrophe"))
+        return call(sink_at, Const(port.target[0]), Const(BODIES))
+    if not is_connector(port.target):
         _check_names(port.options, (), span)
-        return call(files.output_sink, Const(port.target[0]), Const(BODIES))
+        return _computed_files(port.target, span)
     connector, functions = read_uri(SINKS, port.target, port.options, span)
     request = item_function(ItemFields(functions, "write", span).request(connector))
     sink = call(connector.sink, Const("write"), request, Const(limits.CONCURRENCY))
     return call(tracked, Const("write"), sink, Const(False))
+
+
+def _computed_files(path: str, span: Span) -> Expr:
+    """Adds each result to the file that its values name."""
+    pieces = PLACEHOLDER.split(path)
+    template, ending = tuple(pieces[::2]), f"name{pieces[-1]}"
+    hint = "name it .jsonl, .parquet or .xlsx, on this machine"
+    if files.is_object(path) or format_of(ending) in ("csv", "tsv", "xml") or split_suffix(ending)[1]:
+        raise flow_error("such a file cannot have a path that is computed for each item", span, hint)
+    files.check_takes_lines(template[-1], span, hint)
+    values = (part.text for part in ItemFields({}, "write", span).parts(path) if not isinstance(part, str))
+    path_of = item_function(call(fill_path, Const(template), *values, span=span))
+    return call(_file_for_each, path_of)
+
+
+def _file_for_each(path_of: Callable[[Item], str]) -> Sink:
+    return files.ComputedFileSink(lambda item, batch, index: path_of(item), BODIES)
 
 
 def _posting(url: str, options: dict[str, Any], span: Span) -> Expr:

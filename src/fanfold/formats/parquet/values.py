@@ -36,6 +36,15 @@ def values_of(array: Any, where: str) -> list[Any]:
     return values
 
 
+def with_all_floats(value: Any) -> Any:
+    """Gives the value with NaN and the infinities in place of the bad values that stand for them."""
+    if type(value) is dict:
+        return {key: with_all_floats(part) for key, part in value.items()}
+    if type(value) is list:
+        return list(map(with_all_floats, value))
+    return float(value.text) if type(value) is BadValue and value.text in NOT_FINITE.values() else value
+
+
 def is_sequence(kind: Any) -> bool:
     tests = types.is_list, types.is_large_list, types.is_fixed_size_list, types.is_list_view, types.is_large_list_view
     return any(test(kind) for test in tests)

@@ -14,7 +14,7 @@ from fanfold.base.errors import UsageError
 from fanfold.base.flow_files import EXTENSIONS, TEST_SUFFIXES, is_test_file, yaml_files
 from fanfold.base.located_yaml import Map, read_yaml
 from fanfold.base.settings import Doc, Parsed, Range, Settings, read
-from fanfold.base.sources import read_source
+from fanfold.base.sources import python_flow_named, read_source
 from fanfold.base.spans import SourceText
 from fanfold.tools.file_kinds import kind_of_file
 
@@ -90,7 +90,9 @@ class FlowTest(Settings, frozen=True, kw_only=True):
         "/pipeline/processors"
     )
     target_mapping: Annotated[str, Doc("Pipelines: a Bloblang file to test, in place of processors.")] = ""
-    workflow: Annotated[str | None, Doc("Helix: the id of the workflow; by default the first.")] = None
+    workflow: Annotated[
+        str | None, Doc("Helix: the id of the workflow, by default the first. Python: the name of the flow.")
+    ] = None
     secrets: Annotated[dict[str, dict[str, str]], Doc("Tracecat: SECRETS.")] = {}
     vars: Annotated[dict[str, Any], Doc("Tracecat: VARS.")] = {}
 
@@ -113,12 +115,14 @@ def find_files(paths: Iterable[str]) -> list[str]:
     """The files that may hold tests: those named, those beside a named flow, and those under a named folder."""
     found: dict[str, None] = {}
     for path, folder in yaml_files(paths).items():
+        path, _ = python_flow_named(path) or (path, None)
         if not os.path.exists(path):
             raise UsageError(f"cannot read {path}: no such file or folder")
         if folder is None:
             stem, extension = os.path.splitext(path)
-            beside = filter(os.path.isfile, (stem + suffix + extension for suffix in TEST_SUFFIXES))
-            found.update(dict.fromkeys([path, *beside]))
+            own, extensions = ([], EXTENSIONS) if extension == ".py" else ([path], (extension,))
+            beside = (stem + suffix + each for suffix in TEST_SUFFIXES for each in extensions)
+            found.update(dict.fromkeys([*own, *filter(os.path.isfile, beside)]))
         elif is_test_file(path) or _holds_own_tests(path):
             found[path] = None
     return list(found)
@@ -134,7 +138,8 @@ def read_suite(path: str) -> Suite:
     if is_test_file(path):
         stem, extension = os.path.splitext(path)
         stem = next(stem.removesuffix(suffix) for suffix in TEST_SUFFIXES if stem.endswith(suffix))
-        flow = next(filter(os.path.exists, (stem + other for other in (extension, *EXTENSIONS))), stem + extension)
+        flows = (stem + other for other in (extension, *EXTENSIONS, ".py"))
+        flow = next(filter(os.path.exists, flows), stem + extension)
         return Suite(path, flow, read(TestFile, read_yaml(source), source.span(0, 1)).tests)
     document = _flow_document(source)
     for section in (document, document.get("config")) if isinstance(document, Map) else ():

@@ -115,6 +115,7 @@ class FlowTestRun:
 
     def _entry(self) -> Entry:
         entries, wanted = {entry.name: entry for entry in self.plan.entries}, self.case.workflow
+        wanted = None if self.plan.dialect == "python" else wanted  # There it has picked the flow.
         if wanted is not None and wanted not in entries:
             raise unknown("workflow", wanted, entries, self.case.span("workflow"))
         return self.plan.entries[0] if wanted is None else entries[wanted]
@@ -164,7 +165,8 @@ def _options(source: SourceText, case: FlowTest, supplied: ExtraSources) -> Load
 def _plan(suite: Suite, case: FlowTest, replied: Any, supplied: ExtraSources) -> Plan:
     other, _, target = case.target_processors.rpartition("#")
     name = case.target_mapping or other
-    source = read_source(path_beside(name, case) if name else suite.flow)
+    flow = f"{suite.flow}:{case.workflow}" if suite.flow.endswith(".py") and case.workflow else suite.flow
+    source = read_source(path_beside(name, case) if name else flow)
     options = _options(source, case, replace(supplied, overrides=()) if name else supplied)
     replacements: dict[str, Any] = {name: mock for name, mock in case.mocks.items() if name not in replied}
     if case.target_mapping or dialects.recognise(source) == "pipeline":
