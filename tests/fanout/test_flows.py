@@ -346,3 +346,17 @@ def test_a_sibling_does_not_see_a_frame_that_was_changed_in_place():
         return int(parent["frame"].iat[0, 0])
 
     assert list(fanfold.read([{"frame": pandas.DataFrame([1]), "ns": [2, 3]}]).split("ns").map(replaced)) == [2, 3]
+
+
+@pytest.mark.parametrize("path", ["out.jsonl", "out.csv"])
+def test_a_result_of_a_call_that_cannot_be_written_is_mended_by_a_retry(path):
+    called, broken = [], {"2"}
+
+    def shaped(text):
+        return {"n": object() if text in broken else text}
+
+    summary = fanfold.read([1, 2, 3]).call(lambda n: called.append(n) or str(n)).map(shaped).write(path).run()
+    assert [failure.path for failure in fanfold.runs.failures(summary.run)] == [[1]]
+    broken.clear()
+    assert counts(fanfold.runs.retry(summary.run)) == (1, 0, 0, 0)
+    assert [row["n"] for row in fanfold.read(path)] == ["1", "3", "2"] and sorted(called) == [1, 2, 3]

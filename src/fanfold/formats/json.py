@@ -154,7 +154,7 @@ def _users_value(value: Any) -> Any:
         return f"{type(value).__name__}: {value}"
     if isinstance(value, deque | range | MappingView | Mapping):
         return dict(value) if isinstance(value, Mapping) else list(value)  # type: ignore[arg-type]
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
 
 
 def plain_value(value: Any) -> Any:

@@ -34,7 +34,7 @@ from fanfold.plan.nodes import BLOCK, BODY, METADATA, Const, DictOf, Expr, Set, 
 from fanfold.plan.walk import walk
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch, Item, merge
-from fanfold.runtime.ports import Source
+from fanfold.runtime.ports import BodySink, Sink, Source
 
 _RECORDS_IN_A_GROUP = 4096
 _BYTES_IN_A_GROUP = 16 * limits.MIB
@@ -101,7 +101,8 @@ class _Lowering:
         grouping, groups_at_once = _grouping(tree)
         steps, _ = self._stream(tree, is_alone=grouping is None)
         source = lower_input(definition.input, self._input_span)
-        entry = Entry("main", steps, source, sink, wrap_source=grouping, concurrency=groups_at_once)
+        checking = Const(_checking_values) if _waits(steps) else None
+        entry = Entry("main", steps, source, sink, wrap_source=grouping, wrap_sink=checking, concurrency=groups_at_once)
         most_calls = max((step.most_calls for step in definition.steps), default=0)
         outline, caps = tuple(self._outline(tree, None)), _call_caps(definition.steps)
         return Plan("python", (entry,), BODIES, accept, outline, items_at_once=most_calls, call_caps=caps)
@@ -205,6 +206,13 @@ def _call_caps(steps: Sequence[FlowStep]) -> tuple[int, ...]:
     """A connector may have a cap for each host, or wait for many items to send at once."""
     calls = [step for step in steps if step.kind == "call"]
     return tuple(step.most_calls for step in calls) if all(isinstance(step, CallStep) for step in calls) else ()
+
+
+def _checking_values(sink: Sink) -> Sink:
+    """A function may give what JSON lacks. If calls were paid for, that item must be one that a retry can mend."""
+    if isinstance(sink, BodySink):
+        sink.checks_values = True
+    return sink
 
 
 def _divides(split: SplitStep) -> str:
