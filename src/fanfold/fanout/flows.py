@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Generator, Iterable
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, Unpack, overload
+from math import ceil, inf
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -32,6 +33,29 @@ Parents = TypeVar("Parents")
 PathArgument = str | os.PathLike[str]
 _Text = str | Callable[[T], object] | Callable[[T, Any], object]
 _Tolerance = Literal["fail", "skip"]
+
+
+class Window(TypedDict, Generic[T]):
+    """What `window` gives."""
+
+    end: str
+    """In RFC 3339."""
+    items: list[T]
+
+
+class Group(TypedDict, Generic[T]):
+    """What `group` gives."""
+
+    key: str
+    complete: bool
+    """False after a timeout, or at the end of the input."""
+    items: list[T]
+
+
+def _check_seconds(**options: float | None) -> None:
+    for option, value in options.items():
+        if value is not None and not (isinstance(value, int | float) and 0 < value < inf):
+            raise ValueError(f"`{option}` must be a number above 0, not {value!r}")
 
 
 class _Frame(Protocol):
@@ -370,9 +394,62 @@ class PythonFlow(Defined, Generic[T, Parents]):
         """
         if type(size) is not int or size < 1:
             raise ValueError(f"the size of a batch must be a whole number above 0, not {size!r}")
-        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
-            raise ValueError(f"`seconds` must be a number above 0, not {seconds!r}")
+        _check_seconds(seconds=seconds)
         return self._then(BatchStep, "batch", name, None, size=size, seconds=seconds)
+
+    def window(
+        self,
+        seconds: float,
+        /,
+        time: str | Callable[[T], object] | None = None,
+        *,
+        slide: float | None = None,
+        lateness: float = 0,
+        name: str | None = None,
+    ) -> PythonFlow[Window[T], None]:
+        """Gathers the items into windows of so many seconds, which overlap if they start every `slide` seconds.
+
+        An item's `time` is at a dotted path or is a function's result, and is by default that of its arrival. A window
+        stays open for `lateness` seconds after its end, and an item that comes later fails.
+        """
+        from fanfold.connectors.gathering.windows import Windowing
+        from fanfold.dialects.python.buffers import WindowStep
+
+        _check_seconds(seconds=seconds or 0, slide=slide, lateness=lateness or None)
+        if slide is not None and slide > seconds:
+            raise ValueError("`slide` must not be longer than the window")
+        size, every, late = (ceil(round(each * 1e9, 3)) for each in (seconds, slide or seconds, lateness))
+        moment = None if time is None else self._path_or_function(time, "window")
+        return self._then(WindowStep, "window", name, None, rule=Windowing(size, every, 0, late), time=moment)
+
+    def group(
+        self,
+        key: str | Callable[[T], object],
+        /,
+        size: int | str | Callable[[T], object] | None = None,
+        *,
+        member: str | Callable[[T], object] | None = None,
+        timeout: float | None = None,
+        name: str | None = None,
+    ) -> PythonFlow[Group[T], None]:
+        """Gathers the items that share a key, in any order, until there are `size` or none has come for `timeout`.
+
+        An item whose `member` key comes again is dropped. The keys and the size are dotted paths or functions.
+        """
+        from fanfold.dialects.python.buffers import GroupStep
+
+        _check_seconds(timeout=timeout)
+        if size is None and timeout is None:
+            raise TypeError("this group would never close; give `size` or `timeout`")
+        if isinstance(size, int) and size < 1:
+            raise ValueError(f"the size of a group must be a whole number above 0, not {size!r}")
+        fields = {
+            option: given
+            if given is None or (option == "size" and type(given) is int)
+            else self._path_or_function(given, "group")
+            for option, given in {"key": key, "size": size, "member": member}.items()
+        }
+        return self._then(GroupStep, "group", name, None, timeout=timeout or 0, **fields)
 
     def write(self, target: PathArgument, /, **fields: Any) -> PythonFlow[T, Parents]:
         """Ends the flow with whatever `--output` takes, or with a connector's URI and fields."""

@@ -111,7 +111,9 @@ def _check_new_flow(job: RecordedJob) -> None:
     if named and written and written.isdisjoint(named) and not (prepared.request.output or state.is_service):
         raise UsageError(f"the output has changed: the run wrote to {min(written)}, not {min(named)}")
     steps = {entry.name for entry in prepared.plan.entries}
-    steps |= {step.name.removesuffix("buffer") + step.kind for step in prepared.plan.outline}
+    steps |= {
+        name for step in prepared.plan.outline for name in (step.name, step.name.removesuffix("buffer") + step.kind)
+    }
     for step in (name.removeprefix(MEMBERS) for name in state.holders if name.startswith(MEMBERS)):
         if step not in steps:
             hint = f"run the earlier flow until they are complete, or give them up with `fanfold runs prune {state.id}`"

@@ -9,6 +9,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from fanfold.base.errors import ItemError
+from fanfold.base.typed_values import PythonValue
 from fanfold.runtime.open_groups import Forming, Joined
 from fanfold.runtime.session import Session
 from fanfold.runtime.state import PAST_MEMBERS, Entries, HeldItems
@@ -31,7 +32,13 @@ def group_size(value: Any, field: str) -> int | None:
 
 
 def digest_of(key: str | None, member_key: str | None, content: Any) -> int:
-    return 0 if member_key is None else xxh3_64_intdigest(ascii((key, member_key, content)).encode()) >> 1
+    if member_key is None:
+        return 0
+    if type(content) is PythonValue:  # Its `repr` may leave out parts, or have an address.
+        from fanfold.formats.python_values import digest
+
+        content = digest(content.value, lenient=True)
+    return xxh3_64_intdigest(ascii((key, member_key, content)).encode()) >> 1
 
 
 class Repeats:

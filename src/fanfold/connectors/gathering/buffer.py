@@ -18,6 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.base.typed_values import PythonValue
 from fanfold.connectors.gathering.redeliveries import Redeliveries
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.committer import Committer
@@ -56,6 +57,8 @@ class Gatherer(ABC):
         self.outbox = session.recorder.attach(f"batches of {name}", Entries())
         """The complete batches that are not delivered, by number, each as the plain data that `messages` takes."""
         self.redeliveries = Redeliveries(session, name)
+        self.keeps_types = False
+        """The bodies are any Python values, and not a flow file's plain data."""
         self.stalled = 0.0
         """The seconds for which the input was kept waiting."""
 
@@ -63,6 +66,9 @@ class Gatherer(ABC):
     def now(self) -> float:
         """Seconds on a clock that stands still while the input is kept waiting, so that it is not taken for quiet."""
         return self.session.clock.now() - self.stalled
+
+    def body_to_hold(self, item: Item) -> Any:
+        return PythonValue(item.body) if self.keeps_types else item.body
 
     def count_waiting(self, change: int) -> None:
         """The messages in open groups show as pending."""
@@ -213,7 +219,8 @@ class _Buffer(Sink):
             for number in sorted(numbers):
                 messages = gatherer.messages(gatherer.outbox.entries[number])
                 metadata = [own | {GATHERED: True} for _, own in messages]
-                records = Records([body for body, _ in messages], metadata, one_batch=True, next_cursor=number)
+                bodies = [body.value if type(body) is PythonValue else body for body, _ in messages]
+                records = Records(bodies, metadata, one_batch=True, next_cursor=number)
                 records.acknowledge = (
                     partial(self._on_commit, numbers) if number + 1 not in gatherer.outbox.entries else None
                 )

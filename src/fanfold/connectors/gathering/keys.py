@@ -33,7 +33,8 @@ class KeyedGroups(Gatherer):
     def add(self, block: BlockResult, items: Batch) -> Batch:
         for item in items:
             (key, size, member_key), metadata = place_of(item)
-            member = Joined([item.body, metadata], {}, size, member_key, digest_of(key, member_key, item.body))
+            body = self.body_to_hold(item)
+            member = Joined([body, metadata], {}, size, member_key, digest_of(key, member_key, body))
             if self._repeats.is_repeat(member, self.groups.open.get(key)):
                 block.drop(leaves(item.lineage))
                 continue

@@ -92,7 +92,7 @@ class Windows(Gatherer):
             time = max(now, self._closed + 1) if time is None else time
             first, last = max(rule.first_end(time), earliest), rule.last_end(time)
             if first <= last:
-                by_pane[first, last].append([turn, item.body, metadata])
+                by_pane[first, last].append([turn, self.body_to_hold(item), metadata])
             else:
                 late.append(refusal(item, f"the message is late: its window ended at `{end_text(last)}`"))
         self._numbering.set(_ARRIVED, arrived + len(items))

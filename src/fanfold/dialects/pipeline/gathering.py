@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from functools import partial
 from typing import Annotated, Any
 
@@ -13,21 +12,19 @@ from fanfold.base.errors import ItemError
 from fanfold.base.settings import Doc, Parsed, Settings
 from fanfold.connectors.fields import Duration
 from fanfold.connectors.gathering.buffer import GATHERED, PLACE, GatheringSource
-from fanfold.connectors.gathering.keys import KeyedGroups, group_metadata
-from fanfold.connectors.gathering.windows import WINDOW_END, YEAR_ONE, Windowing, Windows, end_text
+from fanfold.connectors.gathering.keys import KeyedGroups
+from fanfold.connectors.gathering.windows import Windowing, Windows
+from fanfold.dialects.gathering import event_time, group_of_one, is_alone, window_of_one
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import BUFFERS
 from fanfold.dialects.pipeline.inputs import Gathering, LoweredInput, without_key
 from fanfold.dialects.pipeline.messages import with_metadata
 from fanfold.dialects.pipeline.steps import per_message
-from fanfold.functions.timestamps import SECOND
-from fanfold.languages.bloblang.library.times import as_timestamp
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import METADATA, Const, DictOf, Expr, Set, Slot, TupleOf
 from fanfold.runtime.rejoining import group_size
 
 _PROCESSING_TIME = "root = now()"
-_YEAR_10000 = 253_402_300_800 * SECOND
 
 Nanoseconds = Annotated[int, Parsed(lambda text: parse_nanoseconds(text) if text else 0)]
 
@@ -44,14 +41,10 @@ def _gathering(component: Component, gatherer: Any, place: Expr, metadata_alone:
             partial(GatheringSource, gatherer=partial(gatherer, component.in_stream(component.kind))),
             per_message(component, held),
             per_message(component, alone),
-            is_alone=call(_lacks_mark, Slot(METADATA)),
+            is_alone=call(is_alone, Slot(METADATA)),
             unmark=Set(METADATA, call(without_key, Slot(METADATA), Const(GATHERED))),
         )
     )
-
-
-def _lacks_mark(metadata: dict[str, Any]) -> bool:
-    return GATHERED not in metadata
 
 
 @BUFFERS(
@@ -75,8 +68,8 @@ class SystemWindow(Settings, frozen=True, kw_only=True):
         place: Expr = NULL
         if self.timestamp_mapping.strip() != _PROCESSING_TIME:
             value = component.flow.bloblang.query(self.timestamp_mapping).value
-            place = call(_event_time, value, span=self.span("timestamp_mapping"))
-        return _gathering(component, partial(Windows, rule), place, partial(_first_window, rule))
+            place = call(event_time, value, Const("timestamp_mapping"), span=self.span("timestamp_mapping"))
+        return _gathering(component, partial(Windows, rule), place, partial(window_of_one, rule))
 
     def _rule(self) -> Windowing:
         slide = self.slide or self.size
@@ -89,17 +82,6 @@ class SystemWindow(Settings, frozen=True, kw_only=True):
             if not is_right:
                 raise flow_error(f"`{key}` must be {needed}", self.span(key))
         return Windowing(self.size, slide, self.offset, self.allowed_lateness)
-
-
-def _event_time(value: Any) -> int:
-    nanoseconds = as_timestamp(value, "the result of `timestamp_mapping`").nanoseconds
-    if not YEAR_ONE < nanoseconds < _YEAR_10000:
-        raise ItemError(f"`timestamp_mapping` gave `{value}`, which is not in the years 1 to 9999; a number is seconds")
-    return nanoseconds
-
-
-def _first_window(rule: Windowing, moment: int | None) -> dict[str, Any]:
-    return {WINDOW_END: end_text(rule.first_end(time.time_ns() if moment is None else moment))}
 
 
 @BUFFERS(
@@ -125,7 +107,7 @@ class Group(Settings, frozen=True, kw_only=True):
         size = call(_size, component.text(self.size), span=self.span("size"))
         member_key = self._key(component, "member_key") if self.member_key else NULL
         place = TupleOf((self._key(component, "key"), size, member_key))
-        return _gathering(component, partial(KeyedGroups, self.timeout), place, _group_of_one)
+        return _gathering(component, partial(KeyedGroups, self.timeout), place, group_of_one)
 
     def _key(self, component: Component, field: str) -> Expr:
         return call(_present, component.text(getattr(self, field)), Const(field), span=self.span(field))
@@ -140,7 +122,3 @@ def _present(key: str, field: str) -> str:
     if key == "null":
         raise ItemError(f"the group's `{field}` is null")
     return key
-
-
-def _group_of_one(place: tuple[str, int | None, str | None]) -> dict[str, Any]:
-    return group_metadata(place[0], place[1], 1)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from fanfold.base.spans import Span
+from fanfold.plan.flow import Intake
 from fanfold.plan.nodes import Expr, Steps
 
 _OUR_MODULES = "fanfold."
@@ -64,6 +65,17 @@ class FlowStep(Struct, frozen=True, kw_only=True):
 
     def lower(self, at: Position) -> Steps:
         """Gives the steps that act on one item, which is the BODY. A step that splits or groups items has none."""
+        raise NotImplementedError
+
+
+class BufferStep(FlowStep, frozen=True, kw_only=True):
+    """Holds the items of many records. The steps `before` it run apart from the rest, and its own begin the rest."""
+
+    def intake(self, name: str, before: Steps, at: Position) -> Intake:
+        raise NotImplementedError
+
+    def unbuffered(self, before: Steps, at: Position) -> Steps:
+        """Gives what runs in place of the intake for an item that has passed no buffer, as in a retry."""
         raise NotImplementedError
 
 

@@ -13,6 +13,7 @@ from functools import partial
 from math import prod
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fanfold.base import limits
 from fanfold.base.diagnostics import flow_error
@@ -20,7 +21,7 @@ from fanfold.base.spans import SourceText, Span
 from fanfold.connectors.files.encodings import UNWRITABLE
 from fanfold.connectors.python_errors import line_span
 from fanfold.dialects.python.calls import CallStep
-from fanfold.dialects.python.definition import Definition, FlowStep, Place
+from fanfold.dialects.python.definition import BufferStep, Definition, FlowStep, Place
 from fanfold.dialects.python.gathering import Stage, lower_stages
 from fanfold.dialects.python.paths import elements_at, listed, parent_of
 from fanfold.dialects.python.ports import accept, lower_input, lower_output
@@ -29,7 +30,7 @@ from fanfold.dialects.python.uris import BODIES
 from fanfold.functions.arrays import in_runs
 from fanfold.plan import nodes
 from fanfold.plan.build import NULL, call, element, temporary
-from fanfold.plan.flow import Entry, Plan, StepInfo
+from fanfold.plan.flow import Entry, Intake, Plan, StepInfo
 from fanfold.plan.nodes import BLOCK, BODY, METADATA, Const, DictOf, Expr, Set, Slot, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.block import BlockResult
@@ -98,14 +99,22 @@ class _Lowering:
         tree = _nested(definition.steps)
         output = definition.output
         sink = None if output is None else lower_output(output, self._find("write", output.place))
-        grouping, groups_at_once = _grouping(tree)
-        steps, _ = self._stream(tree, is_alone=grouping is None)
+        intake, grouping, groups_at_once = None, None, None
+        if any(isinstance(step, BufferStep) for step in definition.steps):
+            steps, intake = self._buffered(tree)
+        else:
+            grouping, groups_at_once = _grouping(tree)
+            steps, _ = self._stream(tree, is_alone=grouping is None)
         source = lower_input(definition.input, self._input_span)
         checking = Const(_checking_values) if _waits(steps) else None
         entry = Entry("main", steps, source, sink, wrap_source=grouping, wrap_sink=checking, concurrency=groups_at_once)
         most_calls = max((step.most_calls for step in definition.steps), default=0)
         outline, caps = tuple(self._outline(tree, None)), _call_caps(definition.steps)
-        return Plan("python", (entry,), BODIES, accept, outline, items_at_once=most_calls, call_caps=caps)
+        plan = Plan("python", (entry,), BODIES, accept, outline, items_at_once=most_calls, call_caps=caps)
+        if intake is None:
+            return plan
+        retrying = replace(entry, name=intake.entry.name, source=None)
+        return replace(plan, entries=(entry, retrying), intakes={entry.name: intake})
 
     def _outline(self, tree: Sequence[_Node], parent: str | None) -> Iterator[StepInfo]:
         for node in tree:
@@ -142,6 +151,21 @@ class _Lowering:
             return (*_joined(own), *following), parent.is_used
         is_split_later = any(isinstance(node, SplitStep) for node in tree[cut:])
         return (*_in_batch(tree[:cut], own, is_split_later, is_last=not end), *following), parent.is_used
+
+    def _buffered(self, tree: Sequence[_Node]) -> tuple[Steps, Intake]:
+        """Gives the steps from the buffer on, and those that lead up to it."""
+        buffer, *others = (step for step in self._definition.steps if isinstance(step, BufferStep))
+        cut = next((at for at, node in enumerate(tree) if node is buffer), None)
+        if others:
+            raise flow_error("a flow can have only one `window` or `group`", self._spans[others[0].name])
+        if cut is None or any(isinstance(node, SplitStep | BatchStep) for node in tree[:cut]):
+            problem = f"`{buffer.kind}` takes whole records, so no `batch` or open `split` may come before it"
+            raise flow_error(problem, self._spans[buffer.name], "`gather` the split, or split afterwards")
+        at, rest = self._at(buffer, _Parent(None)), tree[cut + 1 :]
+        before, _ = self._stream(tree[:cut], is_alone=True)
+        after, _ = self._stream(rest, is_alone=False)
+        first = nodes.ErrorBoundary(buffer.unbuffered(before, at), any(isinstance(node, SplitStep) for node in rest))
+        return (first, *buffer.lower(at), *after), buffer.intake("read", before, at)
 
     def _rebatch(self, batch: BatchStep) -> nodes.Rebatch:
         items, span = temporary("items"), self._spans[batch.name]

@@ -90,12 +90,12 @@ class ItemFields(Expressions):
 
     def parts(self, written: str) -> list[str | InterpolatedValue]:
         if written in self._functions:
-            return [InterpolatedValue(call(_text, self.value(written), span=self._span))]
+            return [InterpolatedValue(call(as_text, self.value(written), span=self._span))]
         pieces = PLACEHOLDER.split(written)
         return [self._placeholder(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
 
     def _placeholder(self, path: str) -> InterpolatedValue:
-        return InterpolatedValue(call(_text, value_at(Slot(BODY), path, self._span), span=self._span))
+        return InterpolatedValue(call(as_text, value_at(Slot(BODY), path, self._span), span=self._span))
 
     def value(self, written: Any) -> Expr:
         """Text lists the paths of the item's values, with commas between."""
@@ -129,6 +129,6 @@ def json_content(item: Any) -> bytes:
         raise unwritable(error) from None
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     value = as_data(value)
     return value if isinstance(value, str) else compact_json(value).decode()
