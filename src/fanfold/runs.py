@@ -49,6 +49,7 @@ class Run(Struct, frozen=True, kw_only=True):
     """Of the flow, as it last ran."""
     started: float
     seconds: float
+    """How long it has worked, without the time before a resume or a retry."""
     resumable: bool
     reason: str | None
     """Why it ended before its input did."""
@@ -184,17 +185,17 @@ def history() -> Iterator[Run]:
     """Newest first. One that cannot be read is logged and passed over."""
     for path in folder.run_paths():
         try:
-            yield _read(path)
+            yield read_run(path)
         except (Abort, UsageError) as error:
             log("warning", str(error))
 
 
 def show(run: str) -> Run:
-    return _read(folder.find_run(run))
+    return read_run(folder.find_run(run))
 
 
-def _read(path: str) -> Run:
-    """A run that has just begun has no state yet, and one that has just ended has moved."""
+def read_run(path: str) -> Run:
+    """Reads the run in that journal. One that has just begun has no state yet, and one that has ended may move."""
     with suppress(Abort):
         return _read_now(path)
     time.sleep(_POLL_SECONDS)
@@ -222,7 +223,7 @@ def _read_now(path: str) -> Run:
         dialect=state.dialect,
         version=state.version,
         started=state.started,
-        seconds=round(state.updated - state.started, 3),
+        seconds=round(state.seconds_worked(time.time() if running else state.updated), 3),
         resumable=not (running or state.complete) and state.unresumable is None,
         reason="its process ended abruptly" if crashed else mask(state.reason or "") or None,
         retried=retried,

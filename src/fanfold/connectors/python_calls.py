@@ -179,7 +179,7 @@ class PythonCaller:
         after = limiter.breaker.failures
         if not limiter.breaker.is_troubled:
             try:
-                value = await self._attempt(item, timeout)
+                value = await self._attempt(item, timeout, effect)
             except Exception as error:
                 failure = error
             else:
@@ -188,16 +188,16 @@ class PythonCaller:
         attempts = Attempts(self._retries, self._session.clock)
         service_call = ServiceCall(limiter, attempts, effect, "wait" if effect is None else effect.site.on_outage)
         try:
-            value = await service_call.run(partial(self._attempt, item, timeout), failure, after)
+            value = await service_call.run(partial(self._attempt, item, timeout, effect), failure, after)
         except Exception as error:
             return Outcome(index, item, None, error, attempts.number)
         return Outcome(index, item, value, None, attempts.number)
 
-    async def _attempt(self, item: Any, timeout: float | None) -> Any:
+    async def _attempt(self, item: Any, timeout: float | None, effect: Call | None) -> Any:
         """An attempt holds its slot only while it is open."""
         limiter = self._limiter
         if not limiter.try_enter():
-            await limiter.enter()
+            await limiter.enter(call=effect)
         CALL_SCOPE.set(self._scope)
         try:
             untimed = timeout is None and self._policy.timeout is None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from time import perf_counter
 from typing import Any
 
 import msgspec
@@ -50,7 +51,9 @@ class Recording:
     ) -> Outcome[Any, Any]:
         identity = self._identity(index, item)
         if (outcome := self._recalled(identity, index, item)) is None:
+            began = perf_counter()
             outcome = await work(index, item)
+            self._log.latencies[self._step or "the function"].append(perf_counter() - began)
             self._record(identity, outcome)
         if self._log.uncommitted >= GROUP_SIZE:
             self.commit()

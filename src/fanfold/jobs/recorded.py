@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.base.credentials import as_recorded_path
 from fanfold.base.errors import Abort
+from fanfold.base.secrets import mask_for_good
 from fanfold.base.sources import Reads
 from fanfold.jobs.inputs import snapshot_inputs
 from fanfold.jobs.job import Job
@@ -20,16 +21,20 @@ from fanfold.jobs.preparing import PreparedJob
 from fanfold.jobs.request import Request
 from fanfold.jobs.summary import Summary
 from fanfold.journal import codec, encryption, folder
+from fanfold.journal.activity import Conditions, ExecutionKind
 from fanfold.journal.database import DATA, INPUTS, MANIFEST, OUTPUTS, Database, run_lock
 from fanfold.journal.recorder import JournalRecorder
 from fanfold.journal.state import RunState, StoredStep
 from fanfold.runtime.state import State
+
+_LONGEST_CAUSE = 500
 
 
 class RecordedJob(Job):
     def __init__(self, prepared: PreparedJob, recorder: JournalRecorder) -> None:
         super().__init__(prepared)
         self.recorder, recorder.describe_flow = recorder, self._describe_flow
+        recorder.read_conditions = self._conditions
         self.session.resource(Reads, lambda: prepared.environment.reads)
         self._attach_recorder()
         for name, shared in prepared.shared.items():
@@ -54,6 +59,8 @@ class RecordedJob(Job):
         state.hidden_slots = sorted(prepared.environment.reads.hidden_slots.union(state.hidden_slots))
         version = (state.version, prepared.source.name, _outline(prepared))
         self.recorder.database.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, '', ?, NULL)", *version)
+        kind: ExecutionKind = "retry" if self.recorder.retries else "resume" if self.recorder.continues else "run"
+        self.recorder.execution = state.begin_execution(kind, is_beside=self.recorder.is_beside)
         self.recorder.commit()
 
     def set_token_budget(self, budget: int) -> None:
@@ -82,6 +89,23 @@ class RecordedJob(Job):
 
         return self.prepared.source.text, fingerprints(self.prepared.plan)
 
+    def _conditions(self) -> Conditions:
+        from fanfold.runtime.limiters import limiters_of
+
+        session, limiters, connections = self.session, limiters_of(self.session), self.connections()
+        lags = [records for status in connections for records in status.lag.values()]
+        down = {status.name for status in connections if not status.is_up}
+        causes = {each.name: each.breaker.cause for each in limiters.values() if each.name in session.awaited_services}
+        return Conditions(
+            addresses=list(session.addresses),
+            connections={status.name: status.name not in down for status in connections},
+            lag=sum(lags) if lags else None,
+            paused={
+                name: mask_for_good(causes.get(name, ""))[:_LONGEST_CAUSE] for name in sorted(session.awaited_services)
+            },
+            waiting_on=limiters.held_by(),
+        )
+
     def _conclude(self, summary: Summary) -> Summary:
         self.recorder.state.complete = summary.reason is None and not self.recorder.state.is_watching
         return self._close(summary, summary)
@@ -91,6 +115,8 @@ class RecordedJob(Job):
         with suppress(Abort):
             if state.endless and not self.recorder.has_failures():  # Also those refused before a restart.
                 summary = replace(summary, refused=summary.counts.failed)
+        if self.recorder.execution is not None:
+            self.recorder.execution.status = summary.status
         broken = self.recorder.close(whole_run.status, str(whole_run.reason or "") or None)
         if broken is not None and summary.status != "failed":
             summary = replace(summary, status="failed", reason=broken)
@@ -113,8 +139,11 @@ def request_of(database: Database, state: RunState) -> Request:
 
 
 def _outline(prepared: PreparedJob) -> bytes:
-    steps = prepared.plan.outline
-    return codec.encode([StoredStep(s.name, s.kind, s.span.source.name, s.span.line, s.parent, s.after) for s in steps])
+    steps = [
+        StoredStep(s.name, s.kind, s.span.source.name, s.span.line, s.parent, s.after, s.after_errors, s.port)
+        for s in prepared.plan.outline
+    ]
+    return codec.encode(steps)
 
 
 def begin(prepared: PreparedJob, path: str) -> JournalRecorder:

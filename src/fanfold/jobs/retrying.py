@@ -205,6 +205,7 @@ class _RetryRecorder(JournalRecorder):
             work = units.at_work.popleft()
             succeeded, dropped = work.unit.counted
             self.state.committed.add(Counts(succeeded, work.failed, dropped, work.pending), -1)
+            self.state.rerun += succeeded + work.failed + dropped
             self.database.execute("DELETE FROM units WHERE id = ?", work.id)
             crossed_off = "UPDATE failures SET retried_by = ?, unit = NULL, context = NULL WHERE unit = ?"
             self.database.execute(crossed_off, self.state.version, work.id)

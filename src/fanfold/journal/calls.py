@@ -16,9 +16,10 @@ processor's cache each time. So a call that ends is only put in a list, and the 
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import cache, reduce
+from time import perf_counter
 from typing import Any, Literal, get_type_hints
 
 import msgspec
@@ -93,8 +94,7 @@ class CallLog:
         """How many finished calls there may be before something has to be done. It is 1 while no timer is set."""
         self._is_flush_due = False
         self.oldest_open: dict[str, Callable[[], Point]] = {}
-        self.made: dict[str, int] = {}
-        """By step. A call counts once its group is taken."""
+        self._latencies, self._waited = defaultdict[str, list[float]](list), defaultdict[str, float](float)
         self.unanswered: list[Lineage] | None = None
         """While this is a list, no call is made, and the item of each that is not on record is added."""
         self.answered = 0
@@ -112,6 +112,7 @@ class CallLog:
             self.unanswered.append(call.lineage)
             outcome = ItemError("the call is not on record")
         else:
+            began = perf_counter()
             try:
                 outcome = await site.perform(call, request)
             except ItemError as error:
@@ -119,6 +120,9 @@ class CallLog:
             except BaseException:
                 self._finished.append((call, request, _CANCELLED))
                 raise
+            self._latencies[site.name].append(perf_counter() - began - call.waited)
+            if call.waited:
+                self._waited[site.name] += call.waited
             call.block.answered_from_record = False
             self._finished.append((call, request, outcome))
             if len(self._finished) >= self._attend_at:
@@ -131,6 +135,12 @@ class CallLog:
         if site.repeats:
             occurrences[use] = occurrences.get(use, 0) + 1
         return outcome
+
+    def take_times(self) -> Iterator[tuple[str, list[float], float]]:
+        """Gives each step whose calls have ended since, with their times and the sum of their waits for a turn."""
+        while self._latencies:
+            step, latencies = self._latencies.popitem()
+            yield step, latencies, self._waited.pop(step, 0.0)
 
     def _look_up(self, call: Call, request: Any) -> Recorded | None:
         """Gives what answers the call, or else sets the salt of its key."""
@@ -281,15 +291,12 @@ class CallLog:
             point = point_of(item)
             return point >= oldest.get(entry, _NOWHERE) or point[0] in failed
 
-        needed, forgotten = list[_Finished](), list[_Finished]()
-        for finished in self._finished:
-            call, request, _ = finished
-            is_kept = is_needed(call.block.entry, call.lineage) and (
-                self._replayable or not getattr(request, "is_read", False)
-            )
-            (needed if is_kept else forgotten).append(finished)
-        self._count(forgotten)
-        self._finished = needed
+        self._finished = [
+            (call, request, outcome)
+            for call, request, outcome in self._finished
+            if is_needed(call.block.entry, call.lineage)
+            and (self._replayable or not getattr(request, "is_read", False))
+        ]
         for note in self._notes:
             if (
                 len(note.items) > 1
@@ -301,18 +308,12 @@ class CallLog:
             note.items, note.bodies = [note.items[at] for at in kept], note.bodies and [note.bodies[at] for at in kept]
         self._notes = [note for note in self._notes if note.items]
 
-    def _count(self, finished: list[_Finished]) -> None:
-        steps = Counter([call.site.name for call, _, outcome in finished if outcome is not _CANCELLED])
-        for step, count in steps.items():
-            self.made[step] = self.made.get(step, 0) + count
-
     def take_groups(self, failed: Collection[int] = ()) -> Iterator[CallGroup]:
         """`failed` are the positions of records that have just been committed with failures."""
         if not (self._finished or self._notes):
             return
         self._forget_committed(failed)
         by_entry: dict[str, list[_Entry]] = {}
-        self._count(self._finished)
         for call, request, outcome in self._finished:
             family, digest = call.family or self.keys.family_of(call), _digest(request, call)
             entry = (family, call.lineage, index_of(call), outcome, digest, call.salt, digest != 0)

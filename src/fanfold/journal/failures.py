@@ -14,6 +14,7 @@ from fanfold.base.secrets import mask_for_good
 from fanfold.base.typed_values import PythonValue
 from fanfold.formats.lazy_array import LazyArray, is_repeatable
 from fanfold.journal import encryption
+from fanfold.journal.activity import Refusals
 from fanfold.journal.units import Merged, Restart, StoredKey, StoredPoint, StoredScope, Unit, Waiting
 from fanfold.runtime.gather import ClosedSplit
 from fanfold.runtime.items import Item
@@ -37,6 +38,7 @@ from fanfold.runtime.outcomes import Outcomes, is_retriable
 from fanfold.runtime.tally import cause_of
 
 _CONTEXTS_REMEMBERED = 1000
+_LONGEST_REFUSAL = 500
 
 
 class Rows(Struct):
@@ -252,6 +254,12 @@ def stored_failure(error: ItemError, details: dict[str, Any]) -> tuple[str, byte
     details |= {"traceback": mask_for_good(error.traceback)} if error.traceback else {}
     details |= {"attempts": error.attempts} | ({} if text == error.message else {"unmasked": error.message})
     return encryption.digest(cause_of(error)), encryption.dump(details)
+
+
+def first_refusal(error: ItemError) -> Refusals:
+    """Gives the record of a new cause for which requests are refused. It is small, since each commit stores it."""
+    text, span = mask_for_good(error.message)[:_LONGEST_REFUSAL], error.span and error.span.in_file()
+    return Refusals(error.step, encryption.dump({"error": text, "location": span and str(span)}))
 
 
 def _stored_split(

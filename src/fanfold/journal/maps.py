@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from hashlib import blake2b
 from typing import Any
@@ -34,6 +35,8 @@ class MapLog:
     def __init__(self, name: str, counts: Counts) -> None:
         """The counts are kept up by the caller."""
         self.uncommitted = 0
+        self.latencies = defaultdict[str, list[float]](list)
+        """The times of the calls that have ended since the last commit, by the function's name."""
         with ExitStack() as undo:
             path, self._database, self._lock = _take(name, undo)
             known = self._database.value("SELECT 1 FROM run")
@@ -45,12 +48,14 @@ class MapLog:
             undo.pop_all()
 
     def _begin_pass(self, counts: Counts) -> None:
-        """Counts and failures are those of the latest pass."""
+        """Counts, times and failures are those of the latest pass."""
         state, script = self._state, os.path.abspath(sys.argv[0]) if os.path.isfile(sys.argv[0]) else None
         self._pass = state.extra[MAP] = state.extra.get(MAP, 0) + 1
         state.status, state.reason, state.complete = "running", None, False
         state.counts = state.committed = counts
+        self._execution = state.begin_execution("run")
         state.started, state.unresumable = time.time(), f"run {script or 'the script'} again"
+        state.idle, state.samples, state.calls, state.call_times = 0, [], {}, {}
         for statement in (*_TABLES, "DELETE FROM failures"):
             self._database.execute(statement)
         self._save_state()
@@ -101,12 +106,16 @@ class MapLog:
             self.uncommitted = 0
 
     def _save_state(self, *, durable: bool = False) -> None:
-        self._state.updated, self.uncommitted = time.time(), 0
+        while self.latencies:
+            self._state.add_calls(*self.latencies.popitem())
+        self._state.note_progress(self._execution)
+        self.uncommitted = 0
         self._database.commit(self._state, durable=durable)
 
     def close(self, status: Status, reason: str | None) -> None:
         """It stays among the open runs even if nothing failed, since its results answer the next pass."""
         self._state.status, self._state.reason, self._state.complete = status, reason, reason is None
+        self._execution.status = status
         try:
             self._save_state(durable=True)
         finally:

@@ -7,7 +7,6 @@ outcomes. Any commit is a true one to resume from, so they are made by the clock
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -19,9 +18,10 @@ from msgspec.structs import replace
 from fanfold.base.errors import Abort, ItemError
 from fanfold.base.locks import FileLock
 from fanfold.journal import encryption, folder
+from fanfold.journal.activity import Conditions, Execution
 from fanfold.journal.database import DATA, Database, retry_lock
 from fanfold.journal.encryption import KeyCipher
-from fanfold.journal.failures import FailureLog, Rows
+from fanfold.journal.failures import FailureLog, Rows, first_refusal
 from fanfold.journal.sharing import Totals, take_in_retry
 from fanfold.journal.state import PYTHON, RunState
 from fanfold.journal.state_log import StateLog
@@ -30,7 +30,7 @@ from fanfold.runtime.outcomes import Outcomes
 from fanfold.runtime.recorder import Point, Progress, Recorder
 from fanfold.runtime.session import Session
 from fanfold.runtime.state import State
-from fanfold.runtime.tally import Counts, Status
+from fanfold.runtime.tally import Counts, Status, cause_of
 
 if TYPE_CHECKING:
     from fanfold.journal.call_groups import CallGroup, Families
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=State)
 CHECKPOINT_SECONDS = 0.1
 _SHOWN_EVERY_SECONDS = 0.25
-_MOST_SAMPLES = 240
+_MOST_CAUSES_OF_REFUSAL = 20
 _IDS_FOR_A_LOG = 2**34
 
 
@@ -51,6 +51,8 @@ class JournalRecorder(Recorder):
     """No commit is made meanwhile."""
     replay: Replay | None = None
     """How the calls on record are used, if not as on a plain resume."""
+    execution: Execution | None = None
+    """Set once its job has taken the run over."""
 
     def __init__(self, database: Database, lock: FileLock | None, state: RunState, *, continues: bool) -> None:
         self.database, self.state, self._lock = database, state, lock
@@ -58,6 +60,8 @@ class JournalRecorder(Recorder):
         self.takes_over = state.is_service and not self.retries
         self.describe_flow: Callable[[], tuple[str, Any]] = lambda: ("", {})
         """Gives its text, and what its splits divide."""
+        self.read_conditions: Callable[[], Conditions] = Conditions
+        self._conditions, state.conditions = Conditions(), b""
         self._states = StateLog(database, compacts=not self.is_beside)
         self._stored_totals, self._others_version = Totals.of(state), -1
         """The run's totals as this process last stored them, and the journal's version as it last saw it."""
@@ -90,7 +94,7 @@ class JournalRecorder(Recorder):
         recorded = RecordedCalls(groups if self.replayable else (), self._load_calls)
         replay = replace(self.replay or Replay(), is_from_format_1=self.state.first_format == 1)
         calls = CallLog(recorded, replay, self._commit_calls, replayable=self.replayable)
-        calls.made, calls.oldest_open = self.state.calls, self._oldest_open
+        calls.oldest_open = self._oldest_open
         return calls
 
     @property
@@ -220,6 +224,13 @@ class JournalRecorder(Recorder):
 
     def count(self, outcomes: Outcomes) -> None:
         self._add(outcomes)
+        refusals = self.state.refusals
+        for error in outcomes.failures:
+            cause = encryption.digest(cause_of(error))
+            if cause not in refusals and len(refusals) < _MOST_CAUSES_OF_REFUSAL:
+                refusals[cause] = first_refusal(error)
+            if cause in refusals:
+                refusals[cause].count += 1
         self._commit_if_due()
 
     @property
@@ -313,11 +324,22 @@ class JournalRecorder(Recorder):
 
     def _keep_current(self) -> None:
         """Several times a second, so that whoever looks at the journal sees a run that commits little as it is."""
-        now = (self.current_counts(), sum(self.state.calls.values()))
+        if self.state.status != "running":  # The caller's event loop has outlived the run.
+            return
+        self._count_calls()
+        if not self.is_beside and (conditions := self.read_conditions()) != self._conditions:
+            self._conditions, self.state.conditions = conditions, encryption.dump(conditions)
+        now = (self.current_counts(), sum(self.state.calls.values()), self._conditions)
         if now != self._last_shown or self._is_behind_retry():
             self._last_shown = now
             self._commit_unattended()
+        else:
+            self.state.note_progress(self.execution)  # Or the next items would seem spread over the idle time.
         self.session.clock.call_later(_SHOWN_EVERY_SECONDS, self._keep_current)
+
+    def _count_calls(self) -> None:
+        for step, latencies, waited in self.calls.take_times() if self._has_calls else ():
+            self.state.add_calls(step, latencies, waited)
 
     def _is_behind_retry(self) -> bool:
         with suppress(Abort):
@@ -400,8 +422,9 @@ class JournalRecorder(Recorder):
         self._prune_calls()
         self._show_failures()
         self._committed_at, self._is_ahead = self.session.clock.now(), False
-        state.updated, state.counts = time.time(), self.current_counts()
-        _sample(state)
+        self._count_calls()
+        state.counts = self.current_counts()
+        state.note_progress(self.execution)
 
     def _store_calls(self, failed: Collection[int] = ()) -> None:
         for group in self.calls.take_groups(failed) if self._has_calls else ():
@@ -422,7 +445,7 @@ class JournalRecorder(Recorder):
 
     def close(self, status: Status, reason: str | None) -> Abort | None:
         """Gives the journal's own failure, if it had one. A run that ended clean keeps only its summary."""
-        self.state.status, self.state.reason = status, reason
+        self.state.status, self.state.reason, self.state.conditions = status, reason, b""
         with suppress(Abort):
             if self.state.complete and not self.state.retrying and self._broken is None:
                 self._store_calls()
@@ -466,12 +489,3 @@ class JournalRecorder(Recorder):
         self.database.execute("DELETE FROM description WHERE part = ?", DATA)
         self.database.commit(self.state)
         self.database.shrink()
-
-
-def _sample(state: RunState) -> None:
-    """A long run keeps its whole history, ever more coarsely."""
-    samples, spacing = state.samples, (state.updated - state.started) / _MOST_SAMPLES
-    if not samples or state.updated - samples[-1][0] >= max(spacing, 0.25) or state.status != "running":
-        samples.append((state.updated, state.counts.read - state.counts.pending))
-    if len(samples) > _MOST_SAMPLES:
-        del samples[1:-1:2]

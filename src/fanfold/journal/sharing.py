@@ -9,6 +9,7 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fanfold.journal.activity import latest_executions
 from fanfold.journal.state import RunState
 from fanfold.runtime.tally import Counts
 from fanfold.runtime.tokens import Tokens
@@ -41,6 +42,8 @@ def with_retry(stored: RunState, retry: RunState, change: Totals, holders: list[
     """Gives the run's row with what a retry has done since its last commit."""
     change.add_to(stored)
     stored.retries, stored.retrying = retry.retries, retry.retrying
+    retries = [each for each in retry.executions if each.kind == "retry"]
+    stored.executions = latest_executions([*stored.executions, *retries])
     stored.needs_input |= retry.needs_input
     stored.hidden_slots = sorted({*stored.hidden_slots, *retry.hidden_slots})
     stored.holders += [name for name in holders if name not in stored.holders]
@@ -53,5 +56,7 @@ def take_in_retry(own: RunState, stored: RunState, change: Totals) -> None:
     """Gives the service's own state what a retry has stored since the service's last commit."""
     change.add_to(own)
     own.retries, own.retrying = stored.retries, stored.retrying
+    retries = [each for each in stored.executions if each.kind == "retry"]
+    own.executions = latest_executions([*own.executions, *retries])
     own.needs_input |= stored.needs_input
     own.hidden_slots = sorted({*stored.hidden_slots, *own.hidden_slots})

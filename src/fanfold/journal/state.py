@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from msgspec import Struct, convert, field
+from msgspec.structs import replace
 
+from fanfold.journal.activity import CallTimes, Execution, ExecutionKind, Refusals, latest_executions
 from fanfold.runtime.recorder import Progress
 from fanfold.runtime.tally import Counts, Status
 from fanfold.runtime.tokens import Tokens
@@ -14,6 +17,7 @@ PYTHON = "python"
 """The dialect of a flow that is written in Python, whose items may be any Python values."""
 MAP = "map"
 """The dialect of a run of `fanfold.map`, whose flow is its journal's name."""
+_MOST_SAMPLES = 240
 
 
 class StoredStep(Struct, frozen=True):
@@ -25,6 +29,8 @@ class StoredStep(Struct, frozen=True):
     line: int
     parent: str | None
     after: tuple[str, ...] | None
+    after_errors: tuple[str, ...] = ()
+    port: str | None = None
 
 
 class RunState(Struct, kw_only=True):
@@ -65,11 +71,22 @@ class RunState(Struct, kw_only=True):
     rebuilds_state: bool = False
     """It comes from format 1, which stored no state. A resume makes that again from the committed records."""
     samples: list[tuple[float, int]] = []
-    """Times, each with the number of items that had ended by then."""
+    """Times less `idle`, each with how often an item had ended by then."""
+    idle: float = 0.0
+    """The seconds between its executions."""
+    executions: list[Execution] = []
+    rerun: int = 0
+    """How many failed items its retries have run again."""
     made: dict[str, int] = {}
     """How many items each split made of the committed records, retries aside."""
     calls: dict[str, int] = {}
     """How many calls of each step have ended, well or not."""
+    call_times: dict[str, CallTimes] = {}
+    """By step."""
+    conditions: bytes = b""
+    """The `activity.Conditions`, encrypted, unless there are none."""
+    refusals: dict[str, Refusals] = {}
+    """By cause."""
     hidden_slots: list[str] = []
     """Those whose values some version of the flow asks not to be shown."""
     extra: dict[str, Any] = {}
@@ -95,3 +112,37 @@ class RunState(Struct, kw_only=True):
         if not isinstance(tokens, Tokens):
             tokens = self.extra["tokens"] = convert(tokens, Tokens)
         return tokens
+
+    def seconds_worked(self, until: float) -> float:
+        return max(until - self.started - self.idle, 0)
+
+    def begin_execution(self, kind: ExecutionKind, *, is_beside: bool = False) -> Execution:
+        """An earlier one that has no end was killed, unless it is the service that a retry `is_beside`."""
+        execution = Execution(kind, time.time(), self.version)
+        for earlier in self.executions:
+            if earlier.status == "running" and (earlier.kind == "retry" or not is_beside):
+                earlier.status = "interrupted"
+        self.idle += max(execution.started - self.updated, 0) if self.updated else 0
+        self.executions = latest_executions([*self.executions, execution])
+        return execution
+
+    def note_progress(self, execution: Execution | None) -> None:
+        """Notes the time and the counts. A long run keeps its whole history of those, ever more coarsely."""
+        self.updated = time.time()
+        if execution is not None:
+            execution.seconds, execution.counts = self.updated - execution.started, replace(self.counts)
+        samples, (now, _) = self.samples, (sample := self.sample_at(self.updated))
+        spacing = max(self.seconds_worked(self.updated) / _MOST_SAMPLES, 0.25)
+        if not samples or now - samples[-1][0] >= spacing or self.status != "running":
+            samples.append(sample)
+        if len(samples) > _MOST_SAMPLES:
+            del samples[1:-1:2]
+
+    def sample_at(self, moment: float) -> tuple[float, int]:
+        return moment - self.idle, self.counts.read - self.counts.pending + self.rerun
+
+    def add_calls(self, step: str, latencies: list[float], waited: float = 0.0) -> None:
+        self.calls[step] = self.calls.get(step, 0) + len(latencies)
+        times = self.call_times.setdefault(step, CallTimes())
+        times.add(latencies)
+        times.waited += waited

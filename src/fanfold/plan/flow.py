@@ -59,6 +59,10 @@ class StepInfo(Struct, frozen=True):
     """The steps that it follows; None for the sibling written before it."""
     lacks_label: bool = False
     """It could have a label, and is named by its place instead."""
+    after_errors: tuple[str, ...] = ()
+    """Those of `after` that it follows only when they fail."""
+    port: str | None = None
+    """`input` or `output`, if it is one, which a run may replace."""
 
 
 class MetricsAddress(Struct, frozen=True):

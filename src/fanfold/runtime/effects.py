@@ -59,6 +59,8 @@ class Call(Struct):
     """Set by the journal where a retry finds the call under the index that its item had before."""
     salt: str = ""
     """Set by the journal where a retry must not use the key that the call had before."""
+    waited: float = 0.0
+    """The seconds that it has waited for its turn at a service, which are no part of its latency."""
 
     @property
     def idempotency_key(self) -> str | None:

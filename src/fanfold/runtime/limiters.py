@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from math import ceil
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
     from fanfold.runtime.block import BlockResult
     from fanfold.runtime.clock import Timer
+    from fanfold.runtime.effects import Call
     from fanfold.runtime.meters import RateLimitMeter
     from fanfold.runtime.session import Session
 
@@ -125,14 +127,15 @@ class ServiceLimiter:
             raise Interrupted
         return not self._waiting and self._take_slot(limiter)
 
-    async def enter(self, limiter: RateLimiter | None = None) -> None:
-        """`limiter` is a further limit, whose turn is taken at the moment of entry."""
+    async def enter(self, limiter: RateLimiter | None = None, call: Call | None = None) -> None:
+        """`limiter` is a further limit, whose turn is taken at the moment of entry. The `call` is told of its wait."""
         if self.try_enter(limiter):
             return
         import asyncio
 
         admitted: Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append((admitted, limiter))
+        began = perf_counter()
         self.admit_waiting()
         try:
             await self.session.wait(admitted)
@@ -144,6 +147,8 @@ class ServiceLimiter:
             else:
                 self.admit_waiting()
             raise
+        if call is not None:
+            call.waited += perf_counter() - began
 
     def leave(self) -> None:
         self.open -= 1

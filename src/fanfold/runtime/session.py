@@ -70,6 +70,8 @@ class Session:
         """It is a service on record that was asked to stop, so its next start takes over what it holds."""
         self.awaited_services: set[str] = set()
         """Those for which items wait in an outage. Other threads may read it."""
+        self.addresses: list[str] = []
+        """Where the flow's own server listens."""
         self.on_abort: Callable[[Abort], None] | None = None
         """A job's way to stop in good order, for that reason."""
         self.may_deliver_at_end = False

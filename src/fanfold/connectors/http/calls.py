@@ -167,7 +167,7 @@ class HttpCaller:
         service_limiter = self._limiters[origin.service]
         limiter = limiter_for(self._session, options.rate_limit) if options.rate_limit else limiter
         if not service_limiter.try_enter(limiter):
-            await service_limiter.enter(limiter)
+            await service_limiter.enter(limiter, call)
         try:
             signed = request if signer is None else await signer.sign(request)
             sent = outgoing(signed, origin, None if call is None else call.idempotency_key)

@@ -68,6 +68,7 @@ class Endpoint:
         listener = session.resource((Listener, host, port), lambda: Listener(host, port, self.route.access))
         listener.add(self)
         self._status.note_up()
+        session.addresses.append(f"{listener.url}{self.route.path}")
         reach = " (this machine only; --listen 0.0.0.0:PORT opens it to others)" if host == LOOPBACK else ""
         log("info", f"listening on {listener.url}{self.route.path}{reach}")
         try:

@@ -202,7 +202,10 @@ class Component(Struct, frozen=True):
             return Component.child(inner, catalog, expanded, path, beside=beside)
         name = self.flow.unique_name(self.in_stream(label or path))
         lacks_label = not label and kind != "resource" and catalog in self.flow.resources
-        self.flow.outline.append(StepInfo(name, declaration.name, span, self.name or None, lacks_label=lacks_label))
+        port = catalog.kind if catalog.kind in ("input", "output") else None
+        self.flow.outline.append(
+            StepInfo(name, declaration.name, span, self.name or None, lacks_label=lacks_label, port=port)
+        )
         found = {
             "body": written.get(kind),
             "body_span": written.spans.get(kind),

@@ -80,8 +80,11 @@ def outline_of(workflow: TracecatWorkflow) -> tuple[StepInfo, ...]:
         region = graph.regions[action.ref]
         parent = region.outer.opener if region.opener is action and region.outer else region.opener
         after = tuple(dict.fromkeys(edge.source for edge in graph.edges[action.ref]))
+        after_successes = {edge.source for edge in graph.edges[action.ref] if not edge.on_error}
+        after_errors = tuple(source for source in after if source not in after_successes)
+        outer = str(parent.ref) if parent else None
         infos.append(
-            StepInfo(str(action.ref), str(action.action), action.span(), str(parent.ref) if parent else None, after)
+            StepInfo(str(action.ref), str(action.action), action.span(), outer, after, after_errors=after_errors)
         )
     return tuple(infos)
 
