@@ -1,13 +1,13 @@
-"""Headless Chromium, which makes no connection of its own."""
+"""Headless Chromium and Firefox, as the system has them. Neither makes a connection of its own."""
 
 import os
 import shutil
-from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-_FLAGS = [
+PROGRAMS = {
+    "chromium": shutil.which("chromium") or shutil.which("chromium-browser"),
+    "firefox": shutil.which("firefox-esr") or shutil.which("firefox"),
+}
+_CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -15,15 +15,34 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# Playwright's profile already turns off updates, reports and safe browsing.
+_FIREFOX_PREFERENCES = {
+    "app.normandy.enabled": False,
+    "browser.region.network.url": "",
+    "browser.region.update.enabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.systemAddon.update.enabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+    "toolkit.telemetry.enabled": False,
+    "toolkit.telemetry.server": "",
+    "toolkit.telemetry.unified": False,
+}
+_FIREFOX_VARIABLES = {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}  # Without it, a release ignores `services.settings.server`.
+_LAUNCH_MILLISECONDS = 300_000
 
 
-@contextmanager
-def chromium():
-    assert CHROMIUM, "chromium is not on PATH"
+def launch(playwright, name):
+    """Firefox is driven over WebDriver BiDi, which needs neither a driver nor Playwright's own build."""
+    assert PROGRAMS[name], f"{name} is not on PATH"
+    common = {"executable_path": PROGRAMS[name], "timeout": _LAUNCH_MILLISECONDS}
+    if name == "firefox":
+        variables = os.environ | _FIREFOX_VARIABLES
+        return playwright.firefox.launch(
+            channel="moz-firefox", firefox_user_prefs=_FIREFOX_PREFERENCES, env=variables, **common
+        )
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Its sandbox does not start as root.
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS, chromium_sandbox=not is_root)
-        try:
-            yield browser
-        finally:
-            browser.close()
+    return playwright.chromium.launch(args=_CHROMIUM_FLAGS, chromium_sandbox=not is_root, **common)

@@ -28,7 +28,7 @@ def command(port: int) -> None:
 
     if hasattr(signal, "SIGHUP"):  # Unlike a run, it ends with its terminal.
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    # The page asks every second, and a damaged journal needs saying once.
+    # The page asks every second, and a warning needs saying once.
     print_once = cache(lambda level, message: print_log(level, message, {}))
     send_logs_to(lambda level, message, _: print_once(level, message))
     try:

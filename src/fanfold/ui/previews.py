@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -10,54 +12,72 @@ from fanfold.base.secrets import mask
 from fanfold.formats.json import shown_json
 
 _LINE_WIDTH = 200
-_VALUES_IN_A_BLOCK = 500
-_ENTRIES_SHOWN = 50
+_VALUES_IN_A_LINE, _VALUES_IN_A_BLOCK = 50, 500
+_ELEMENTS_SHOWN, _SIBLINGS_SHOWN = 50, 2
 _DEEPEST = 20
-_LONGEST_TEXT = 5000
+_LONGEST_TEXT, _LONGEST_MESSAGE = 5000, 1000
+_BYTES_IN_A_ROW, _BYTES_DUMPED, _BYTES_QUOTED = 8, 256, 16
+_UNREADABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def as_line(value: Any) -> str:
-    shown = _Shortener(_ENTRIES_SHOWN).shorten(value)
-    return (shown if isinstance(shown, str) else shown_json(shown).decode())[:_LINE_WIDTH]
+    shown = _shortened(value, _VALUES_IN_A_LINE, _SIBLINGS_SHOWN)
+    return (shown if isinstance(shown, str) and shown.strip() else shown_json(shown).decode())[:_LINE_WIDTH]
 
 
-def as_block(value: Any) -> str:
-    shown = _Shortener(_VALUES_IN_A_BLOCK).shorten(value)
-    return shown if isinstance(shown, str) else msgspec.json.format(shown_json(shown)).decode()
+def as_block(value: Any, *, is_parent: bool = False) -> str:
+    """A parent is shown for its own fields, so little is shown of its arrays, which hold the item's siblings."""
+    if _is_binary(value):
+        return _hex_dump(value)
+    shown = _shortened(value, _VALUES_IN_A_BLOCK, _SIBLINGS_SHOWN if is_parent else _ELEMENTS_SHOWN)
+    return shown if isinstance(shown, str) and shown.strip() else msgspec.json.format(shown_json(shown)).decode()
 
 
-class _Shortener:
-    def __init__(self, values: int) -> None:
-        self._left = values
-
-    def shorten(self, value: Any, depth: int = 0) -> Any:
-        self._left -= 1
-        if isinstance(value, dict):
-            return self._entries(value, depth)
-        if isinstance(value, list):
-            kept: list[Any] = []
-            while len(kept) < len(value) and self._has_room(len(kept), depth):
-                kept.append(self.shorten(value[len(kept)], depth + 1))
-            return kept + [_more(len(value) - len(kept))] * (len(kept) < len(value))
-        return _text(value) if isinstance(value, str | bytes | BaseException) else value
-
-    def _entries(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
-        kept: dict[str, Any] = {}
-        for shown, (key, entry) in enumerate(value.items()):
-            if not self._has_room(shown, depth):
-                return kept | {"…": _more(len(value) - shown)}
-            kept[_text(key)] = self.shorten(entry, depth + 1)
-        return kept
-
-    def _has_room(self, shown: int, depth: int) -> bool:
-        return self._left > 0 and shown < _ENTRIES_SHOWN and depth < _DEEPEST
+def as_text(text: str, longest: int = _LONGEST_MESSAGE) -> str:
+    """Masking comes before cutting, which could leave half a secret. What a browser would not draw is escaped."""
+    text = mask(text)
+    cut = _more(len(text) - longest) if len(text) > longest else ""
+    return _UNREADABLE.sub(lambda found: ascii(found[0])[1:-1], text[:longest]) + cut
 
 
-def _text(value: object) -> str:
-    """Masking comes before cutting, which could leave half a secret."""
-    text = mask(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
-    cut = _more(len(text) - _LONGEST_TEXT) if len(text) > _LONGEST_TEXT else ""
-    return text[:_LONGEST_TEXT].encode(errors="replace").decode() + cut
+def _shortened(value: Any, budget: int, elements: int, depth: int = 0) -> Any:
+    """Keeps `budget` values at most. Its own come first, and the containers in it share what is left."""
+    if not isinstance(value, dict | list):
+        return _scalar(value)
+    room = budget if depth < _DEEPEST else 0
+    kept = list(islice(value.values(), room)) if isinstance(value, dict) else value[: min(room, elements)]
+    share = (room - len(kept)) // max(sum(isinstance(entry, dict | list) for entry in kept), 1)
+    shown = [_shortened(entry, share, elements, depth + 1) for entry in kept]
+    rest = [_more(len(value) - len(kept))] if len(kept) < len(value) else []
+    if isinstance(value, list):
+        return shown + rest
+    keys = [as_text(str(key)) for key in islice(value, len(kept))]
+    return dict(zip([*keys, "…"], shown + rest, strict=False))
+
+
+def _scalar(value: Any) -> Any:
+    if _is_binary(value):
+        return f"{_size(value)}: {value[:_BYTES_QUOTED].hex(' ')}{' …' * (len(value) > _BYTES_QUOTED)}"
+    if isinstance(value, str | bytes | BaseException):
+        return as_text(value.decode() if isinstance(value, bytes) else str(value), _LONGEST_TEXT)
+    return value
+
+
+def _is_binary(value: Any) -> bool:
+    return isinstance(value, bytes) and _UNREADABLE.search(value.decode(errors="surrogateescape")) is not None
+
+
+def _hex_dump(data: bytes) -> str:
+    lines = [_size(data)]
+    for start in range(0, min(len(data), _BYTES_DUMPED), _BYTES_IN_A_ROW):
+        row = data[start : start + _BYTES_IN_A_ROW]
+        letters = re.sub(rb"[^ -~]", b".", row).decode()
+        lines.append(f"{row.hex(' '):<{3 * _BYTES_IN_A_ROW}} {letters}")
+    return "\n".join(lines + [_more(len(data) - _BYTES_DUMPED)] * (len(data) > _BYTES_DUMPED))
+
+
+def _size(data: bytes) -> str:
+    return f"binary, {len(data):,} byte{'s' * (len(data) != 1)}"
 
 
 def _more(count: int) -> str:

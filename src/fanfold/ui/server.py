@@ -13,11 +13,14 @@ from msgspec.structs import replace
 
 from fanfold.base.addresses import LOOPBACK
 from fanfold.base.errors import Abort, UsageError
-from fanfold.ui import queries
+from fanfold.ui.failures import describe_failure, list_causes, list_failures
 from fanfold.ui.peers import is_same_user
+from fanfold.ui.run_details import describe_run
+from fanfold.ui.run_list import list_runs
 from fanfold.watching.pages import Page, PageRequest, PageServer
 
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # Any port, for a tunnel.
+_TOKEN = re.compile(r"^/[\w-]{22}(?=/)")
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -43,11 +46,10 @@ def _admit(token: str, asked: PageRequest) -> Page:
     """A page of another site can make its own name point here, but cannot change the `Host` that it sends."""
     if not _OWN_HOST.fullmatch(asked.host):
         return Page(b"the inspector answers only at 127.0.0.1 or localhost\n", status=403)
-    if secrets.compare_digest(asked.path[: len(token) + 1].encode(), f"{token}/".encode()):
-        return _answer(replace(asked, path=asked.path.removeprefix(token)))
-    if is_same_user(asked.connection):
-        return _answer(asked)
-    return Page(b"open the whole address that `fanfold ui` printed\n", status=403)
+    has_token = secrets.compare_digest(asked.path[: len(token) + 1].encode(), f"{token}/".encode())
+    if has_token or is_same_user(asked.connection):  # The user's tab may have the token of an earlier start.
+        return _answer(replace(asked, path=_TOKEN.sub("", asked.path)))
+    return Page(b"open the whole address that `fanfold ui` printed; it is a new one each time it starts\n", status=403)
 
 
 def _answer(asked: PageRequest) -> Page:
@@ -61,15 +63,21 @@ def _answer(asked: PageRequest) -> Page:
 
 
 def _query(asked: PageRequest) -> Any:
+    def given(*names: str) -> dict[str, str]:
+        return {name: asked.query.get(name, "") for name in names}
+
+    after = _number(asked.query.get("after", "0"))
     match asked.path.split("/")[1:]:
         case ["api", "runs"]:
-            return queries.list_runs(_number(asked.query.get("skip", "0")))
+            return list_runs(skip=after, **given("search", "status", "flow"))
         case ["api", "runs", run]:
-            return queries.describe_run(run)
-        case ["api", "runs", run, "causes", like]:
-            return queries.list_failures(run, _number(like), _number(asked.query.get("after", "0")))
+            return describe_run(run)
+        case ["api", "runs", run, "causes"]:
+            return list_causes(run, after)
+        case ["api", "runs", run, "failures"]:
+            return list_failures(run, after, **given("cause", "step", "search", "item"))
         case ["api", "runs", run, "failures", failure]:
-            return queries.describe_failure(run, _number(failure))
+            return describe_failure(run, _number(failure))
     raise UsageError("nothing is served at this path")
 
 

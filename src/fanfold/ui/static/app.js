@@ -1,32 +1,37 @@
 // Chooses the page from the address, and keeps it up to date.
 
-import { ask } from "./dom.js";
+import { place } from "./address.js";
+import { ask } from "./api.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 
 const POLL_MILLISECONDS = 1000;
 const problem = document.getElementById("problem");
 let page;
+let timer;
+let polls = 0;
 
-async function poll(polled) {
+/** A poll that a later one has overtaken shows nothing. */
+async function poll() {
+  const own = ++polls;
+  clearTimeout(timer);
   try {
-    const answer = document.hidden && polled.shown ? null : await ask(polled.path);
-    if (polled !== page) return;
-    if (answer) polled.show(answer);
-    polled.shown = true;
+    const answer = document.hidden && page.isShown ? null : await ask(page.path());
+    if (own !== polls) return;
+    if (answer) page.show(answer);
+    page.isShown = true;
     problem.textContent = "";
   } catch (error) {
-    if (polled !== page) return;
-    problem.textContent = error.message;
+    if (own !== polls) return;
+    if (problem.textContent !== error.message) problem.textContent = error.message;
   }
-  setTimeout(() => poll(polled), POLL_MILLISECONDS);
+  timer = setTimeout(poll, POLL_MILLISECONDS);
 }
 
 function navigate() {
-  const place = new URLSearchParams(location.hash.slice(1));
-  page = place.has("run") ? runPage(place.get("run")) : runsPage(Number(place.get("skip")));
+  page = place().run ? runPage() : runsPage(poll);
   document.querySelector("main").replaceChildren(page.element);
-  poll(page);
+  poll();
 }
 
 addEventListener("hashchange", navigate);

@@ -1,19 +1,18 @@
-// Items a second over time, from samples of how many had ended.
+// Items a second over the time at work, from samples of how many had ended.
 
-import { duration, html, number, svg } from "./dom.js";
+import { html, svg } from "./dom.js";
+import { duration, empty, number } from "./widgets.js";
 
 const WIDTH = 1000;
 const HEIGHT = 100;
 const SMOOTHED_OVER_SECONDS = 1.4;
 
-export function drawChart({ samples, running }) {
-  const spans = spansOf(samples, running);
-  if (!spans.some((span) => span.rate > 0)) {
-    return [html("h2", {}, "Throughput"), html("p", { class: "empty" }, "No item has ended.")];
-  }
-  const seconds = spans.at(-1).to;
+export function drawChart(samples) {
+  const spans = spansOf(samples);
+  if (!spans.length) return [html("h2", {}, "Throughput"), empty("It was not measured.")];
+  const seconds = Math.max(spans.at(-1).to, 0.001);
   const mean = spans.reduce((sum, span) => sum + span.rate * (span.to - span.from), 0) / seconds;
-  const top = roundedUp(Math.max(...spans.map((span) => span.rate)));
+  const top = roundedUp(Math.max(...spans.map((span) => span.rate)) || 1);
   const labels = (kind, texts) => html("div", { class: kind }, texts.map((text) => html("span", {}, text)));
   const compact = (rate) => rate.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
   return [
@@ -28,11 +27,8 @@ export function drawChart({ samples, running }) {
   ];
 }
 
-/** A later retry adds samples but no items, so the idle end of a finished run is left out. */
-function spansOf(samples, running) {
-  const most = Math.max(...samples.map(([, ended]) => ended));
-  const kept = running ? samples : samples.slice(0, samples.findIndex(([, ended]) => ended === most) + 1);
-  const spaced = spacedOut(kept);
+function spansOf(samples) {
+  const spaced = spacedOut(samples);
   return spaced.slice(1).map(([time, ended], at) => {
     const [before, endedBefore] = spaced[at];
     const rate = Math.max(ended - endedBefore, 0) / Math.max(time - before, 0.001);

@@ -1,11 +1,20 @@
 // Elements are built from nodes and strings, never from markup, so data always stays text.
 
+const EVENTS = ["onclick", "oninput"];
+const nodes = (children) => [children].flat(Infinity).filter(Boolean);
+
+/** A style is set as a property, since the page's policy refuses the attribute. */
+function setAttribute(element, name, value) {
+  if (name === "style") element.style.cssText = value;
+  else element.setAttribute(name, value);
+}
+
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
-    else if (value != null) element.setAttribute(name, value);
+    if (EVENTS.includes(name)) element[name] = value;
+    else if (value != null && value !== false) setAttribute(element, name, value === true ? "" : value);
   }
-  element.append(...children.flat(3).filter(Boolean));
+  element.append(...nodes(children));
   return element;
 }
 
@@ -14,58 +23,36 @@ export const html = (tag, attributes = {}, ...children) => filled(document.creat
 export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** An element that is drawn again only when its data changes, so that a selection in it survives a poll. */
-export function region(element, draw) {
-  let shown;
-  const show = (data) => {
-    const text = JSON.stringify(data);
-    if (text !== shown) element.replaceChildren(...[draw(data)].flat(2).filter(Boolean));
-    shown = text;
-  };
-  return { element, show };
+/**
+ * Gives an element this content by changing only what differs, so that the focus, a selection and a scroll position
+ * survive a refresh. A child with a `data-key` is recognised wherever it has moved to.
+ */
+export function update(element, ...children) {
+  const focused = document.activeElement;
+  updateChildren(element, nodes(children).map((child) => (child instanceof Node ? child : new Text(child))));
+  if (focused !== document.activeElement && focused?.isConnected) focused.focus({ preventScroll: true });
 }
 
-export async function ask(path) {
-  const reply = await fetch(`api/${path}`).catch(() => {
-    throw new Error("fanfold ui is not answering");
-  });
-  if (!reply.ok) throw new Error(await reply.text());
-  return reply.json();
+const kindOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+function updateChildren(element, wanted) {
+  const spare = Map.groupBy(element.childNodes, kindOf);
+  const kept = wanted.map((node) => updated(spare.get(kindOf(node))?.shift(), node));
+  [...spare.values()].flat().forEach((node) => node.remove());
+  kept.forEach((node, at) => node === element.childNodes[at] || element.insertBefore(node, element.childNodes[at] ?? null));
 }
 
-export const number = (value) => value.toLocaleString("en-US", { maximumFractionDigits: value < 10 ? 1 : 0 });
-export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-export const lastParts = (path, count) => path.split(/[\\/]/).slice(-count).join("/");
-export const statusBadge = (status) => html("span", { class: `status ${status}` }, status.replaceAll("_", " "));
-
-export function duration(seconds) {
-  if (seconds < 60) return `${seconds.toFixed(seconds < 1 ? 2 : seconds < 10 ? 1 : 0)} s`;
-  const minutes = Math.floor(seconds / 60);
-  return minutes < 60 ? `${minutes} min ${Math.floor(seconds % 60)} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-}
-
-export function command(text) {
-  const copy = async ({ target }) => {
-    await navigator.clipboard.writeText(text);
-    target.textContent = "Copied";
-  };
-  return html("span", { class: "command" }, html("code", {}, text), html("button", { click: copy }, "Copy"));
-}
-
-/** A button that fetches the next page, for as long as `load` gives a cursor for one. */
-export function moreButton(load) {
-  let cursor = 0;
-  const button = html("button", { class: "more", hidden: "" }, "Show more");
-  button.addEventListener("click", async () => {
-    button.disabled = true;
-    try {
-      cursor = await load(cursor);
-      button.hidden = cursor === null;
-    } finally {
-      button.disabled = false;
-    }
-  });
-  button.click();
-  return button;
+function updated(old, node) {
+  if (!old) return node;
+  if (old instanceof Text) {
+    if (old.data !== node.data) old.data = node.data;
+    return old;
+  }
+  old.getAttributeNames().forEach((name) => node.hasAttribute(name) || old.removeAttribute(name));
+  for (const { name, value } of node.attributes) {
+    if (old.getAttribute(name) !== value) setAttribute(old, name, value);
+  }
+  EVENTS.forEach((name) => (old[name] = node[name]));
+  updateChildren(old, [...node.childNodes]);
+  return old;
 }

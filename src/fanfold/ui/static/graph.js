@@ -1,40 +1,51 @@
 // The flow as a graph. The browser lays the steps out in rows, and the arrows are then drawn between them.
 
-import { counted, html, region, svg } from "./dom.js";
+import { html, svg, update } from "./dom.js";
+import { card, counted, duration } from "./widgets.js";
 
-export function flowGraph(reveal) {
-  const element = html("section", { class: "card flow" });
-  let drawArrows = () => {};
-  const { show } = region(element, ({ steps, edges, retried }) => {
-    const graph = new Graph(steps, edges, reveal);
-    drawArrows = () => graph.drawArrows();
-    return [
-      html("h2", {}, "Flow", retried && html("small", {}, "item counts leave retries out")),
-      steps.length ? html("div", { class: "scroller" }, graph.element) : html("p", { class: "empty" }, "This run has no steps."),
-    ];
-  });
-  new ResizeObserver(() => drawArrows()).observe(element);
-  return {
-    element,
-    show(flow) {
-      const scrolled = element.querySelector(".scroller")?.scrollLeft ?? 0;
-      show(flow);
-      drawArrows();
-      element.querySelector(".scroller")?.scrollTo(scrolled, 0);
-    },
+/** It is laid out again only when its shape changes, and otherwise just gets new counts. */
+export function flowGraph(showFailures) {
+  const [title, scroller] = [html("h2"), html("div", { class: "scroller" })];
+  const element = card("flow", title, scroller);
+  let graph;
+  let shown;
+  new ResizeObserver(() => graph?.drawArrows()).observe(element);
+  const show = ({ graph: { steps, edges }, retried, calls }) => {
+    const shape = JSON.stringify([steps.map(({ name, kind, line, parent }) => [name, kind, line, parent]), edges]);
+    if (shape !== shown) {
+      graph = new Graph(steps, edges);
+      scroller.replaceChildren(graph.element);
+      shown = shape;
+    }
+    element.hidden = !steps.length;
+    update(title, "Flow", Object.keys(retried).length > 0 && html("small", {}, "item counts leave retries out"));
+    const medians = new Map(calls.map(({ step, median }) => [step, median]));
+    steps.forEach((step) => update(graph.counts.get(step.name), drawCounts(step, medians.get(step.name), showFailures)));
+    graph.drawArrows();
   };
+  return { element, show };
+}
+
+function drawCounts({ name, items, calls, failures, refused }, median, showFailures) {
+  return [
+    items > 0 && html("span", { class: "chip", title: "Items that this step made" }, counted(items, "item")),
+    calls > 0 && html("span", { class: "chip", title: "Calls that this step made" }, counted(calls, "call")),
+    median > 0 && html("span", { class: "chip time", title: "The median time of a call" }, duration(median)),
+    failures > 0 && html("button", { class: "chip failed", onclick: () => showFailures(name) }, counted(failures, "failure")),
+    refused > 0 && html("span", { class: "chip failed" }, counted(refused, "refusal")),
+  ];
 }
 
 const breakable = (name) => name.split(/(?<=[._])/).map((part) => [part, html("wbr")]);
 
 class Graph {
-  constructor(steps, edges, reveal) {
+  constructor(steps, edges) {
     this.steps = new Map(steps.map((step) => [step.name, step]));
     this.children = Map.groupBy(steps, (step) => (this.steps.has(step.parent) ? step.parent : null));
     this.edges = edges
-      .filter((ends) => ends.every((name) => this.steps.has(name)))
-      .map(([from, to]) => ({ from, to, lanes: [] }));
-    this.reveal = reveal;
+      .filter(([from, to]) => this.steps.has(from) && this.steps.has(to))
+      .map(([from, to, onError]) => ({ from, to, onError, lanes: [] }));
+    this.counts = new Map(steps.map((step) => [step.name, html("p")]));
     this.boxes = new Map();
     this.arrows = svg("svg", { "aria-hidden": "true" });
     this.element = html("div", { class: "graph" }, this.rows(null), this.arrows);
@@ -78,21 +89,11 @@ class Graph {
       "div",
       { class: "label", title: `${step.name}, line ${step.line}` },
       html("b", {}, breakable(step.kind)),
-      html("small", {}, breakable(step.name)),
-      this.counts(step),
+      html("small", {}, breakable(step.note)),
+      this.counts.get(step.name),
     );
-    const kinds = ["step", inner.length && "holder", step.failures && "failing"].filter(Boolean).join(" ");
-    this.boxes.set(step.name, html("div", { class: kinds }, label, inner));
+    this.boxes.set(step.name, html("div", { class: inner.length ? "step holder" : "step" }, label, inner));
     return this.boxes.get(step.name);
-  }
-
-  counts({ name, items, calls, failures }) {
-    const chips = [
-      items > 0 && html("span", { class: "chip", title: "Items that this step made" }, counted(items, "item")),
-      calls > 0 && html("span", { class: "chip", title: "Calls that this step made" }, counted(calls, "call")),
-      failures > 0 && html("button", { class: "chip failed", click: () => this.reveal(name) }, counted(failures, "failure")),
-    ];
-    return chips.some(Boolean) && html("p", {}, chips);
   }
 
   drawArrows() {
@@ -101,12 +102,13 @@ class Graph {
       const { x, y, width, height } = element.getBoundingClientRect();
       return { x: x + width / 2 - origin.x, top: y - origin.y, bottom: y + height - origin.y };
     };
-    const arrows = this.edges.map(({ from, to, leaves, lanes }) => {
+    const arrows = this.edges.map(({ from, to, onError, leaves, lanes }) => {
       const start = frame(this.boxes.get(from));
       const rowEnd = leaves ? frame(leaves.parentElement).bottom : start.bottom;
-      return arrow([{ x: start.x, top: start.bottom, bottom: rowEnd }, ...lanes.map(frame)], frame(this.boxes.get(to)));
+      const stretches = [{ x: start.x, top: start.bottom, bottom: rowEnd }, ...lanes.map(frame)];
+      return arrow(stretches, frame(this.boxes.get(to)), onError);
     });
-    this.arrows.replaceChildren(...arrows);
+    update(this.arrows, arrows);
   }
 }
 
@@ -120,12 +122,13 @@ function inOrder(cells) {
 }
 
 /** Straight down each of the stretches, with a curve from one to the next. */
-function arrow(stretches, end) {
+function arrow(stretches, end, onError) {
   const path = [...stretches, { x: end.x, top: end.top - 5, bottom: end.top - 5 }].map(({ x, top, bottom }, at) => {
     const last = stretches[at - 1];
     const middle = last && (last.bottom + top) / 2;
     return `${last ? `C${last.x},${middle} ${x},${middle} ` : "M"}${x},${top}V${bottom}`;
   });
   const head = `${end.x - 4},${end.top - 6} ${end.x + 4},${end.top - 6} ${end.x},${end.top}`;
-  return svg("g", {}, svg("path", { d: path.join("") }), svg("polygon", { points: head }));
+  const label = onError && svg("text", { x: end.x + 8, y: end.top - 4 }, "on error");
+  return svg("g", { class: onError && "on-error" }, svg("path", { d: path.join("") }), svg("polygon", { points: head }), label);
 }
