@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from fanfold import runs as runs
     from fanfold import testing as testing
     from fanfold.base.diagnostics import FlowError
-    from fanfold.connectors.python_calls import Outcome as Outcome
     from fanfold.connectors.python_calls import RetryAfter as RetryAfter
     from fanfold.connectors.python_calls import ServiceError as ServiceError
+    from fanfold.connectors.python_policy import Outcome as Outcome
     from fanfold.fanout.flows import PythonFlow as PythonFlow
     from fanfold.fanout.flows import read as read
     from fanfold.fanout.maps import amap as amap
@@ -32,7 +32,8 @@ _HOMES = {
     "Flow": "flow",
     **dict.fromkeys(("load", "loads"), "loading"),
     **dict.fromkeys(("Failure", "Message", "Result", "RunError"), "results"),
-    **dict.fromkeys(("Outcome", "RetryAfter", "ServiceError"), "connectors.python_calls"),
+    "Outcome": "connectors.python_policy",
+    **dict.fromkeys(("RetryAfter", "ServiceError"), "connectors.python_calls"),
     **dict.fromkeys(("amap", "map"), "fanout.maps"),
     **dict.fromkeys(("PythonFlow", "read"), "fanout.flows"),
     **dict.fromkeys(("function", "input", "output", "step"), "plugins.declaring"),

@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from fanfold.base.errors import Abort
-from fanfold.connectors.python_calls import CallPolicy, PythonCaller, ServiceError
+from fanfold.connectors.python_calls import PythonCaller, ServiceError
+from fanfold.connectors.python_policy import CallPolicy
 from fanfold.runtime.fake_clock import FakeClock
 from fanfold.runtime.pool import WorkerPool
 from fanfold.runtime.session import RunOptions, Session

@@ -6,7 +6,8 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from fanfold.connectors.python_calls import Outcome, ServiceError
+from fanfold.connectors.python_calls import ServiceError
+from fanfold.connectors.python_policy import Outcome
 from fanfold.testing import Request
 from simulation.records import Record, is_id, is_within
 

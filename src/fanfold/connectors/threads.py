@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
@@ -26,6 +27,9 @@ class Threads:
         self._jobs = SimpleQueue[_Job | None]()
         self._started = self._busy = 0
         self._all_free = asyncio.Event()
+        self._endings = deque[tuple[asyncio.Future[_Ending], _Ending]]()
+        self._is_woken = False
+        """Whether the loop is yet to take the endings. Those that come meanwhile share one wake-up."""
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A thread cannot be cancelled: a call that has begun runs on, and its result is dropped."""
@@ -60,12 +64,18 @@ class Threads:
             ending: _Ending = None if ended.cancelled() else context.run(function, *arguments), None
         except BaseException as error:
             ending = None, error
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._end, ended, ending)
+        self._endings.append((ended, ending))
+        if not self._is_woken:
+            self._is_woken = True
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._take_endings)
 
-    def _end(self, ended: asyncio.Future[_Ending], ending: _Ending) -> None:
-        self._busy -= 1
+    def _take_endings(self) -> None:
+        self._is_woken = False
+        while self._endings:
+            ended, ending = self._endings.popleft()
+            self._busy -= 1
+            if not ended.cancelled():
+                ended.set_result(ending)
         if not self._busy:
             self._all_free.set()
-        if not ended.cancelled():
-            ended.set_result(ending)

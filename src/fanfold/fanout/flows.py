@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, Ty
 
 from msgspec.structs import replace
 
-from fanfold.connectors.python_calls import CallPolicy, Outcome, PolicyOptions
+from fanfold.connectors.python_policy import CallPolicy, Outcome, PolicyOptions
 from fanfold.dialects.python.calls import CallStep
 from fanfold.dialects.python.definition import Defined, Definition, FlowStep, Place
 from fanfold.dialects.python.functions import UserFunction

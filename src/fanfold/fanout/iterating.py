@@ -10,8 +10,8 @@ from typing import Any, Generic, TypedDict, TypeVar
 
 from fanfold.base.errors import Abort, ItemError
 from fanfold.connectors.iterables import InputRaised
-from fanfold.connectors.python_calls import Outcome
 from fanfold.connectors.python_errors import without_our_frames
+from fanfold.connectors.python_policy import Outcome
 from fanfold.dialects.python.definition import Definition
 from fanfold.dialects.python.gathering import failed_outcome
 from fanfold.dialects.python.lowering import lower_definition

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from typing import Any, Generic, TypeVar, Unpack, overload
 
 from fanfold.background import iterate
-from fanfold.connectors.python_calls import Outcome, PolicyOptions
+from fanfold.connectors.python_policy import Outcome, PolicyOptions
 from fanfold.fanout.running import Fanout
 from fanfold.runtime.ordered import one_by_one
 

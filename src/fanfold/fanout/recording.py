@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from fanfold.base.errors import Abort
-from fanfold.connectors.python_calls import Outcome
 from fanfold.connectors.python_errors import as_item_error, described, last_line_in
+from fanfold.connectors.python_policy import Outcome
 from fanfold.formats.python_values import NotStorable, as_plain, digest, restored
 from fanfold.journal.calls import GROUP_SECONDS, GROUP_SIZE
 from fanfold.journal.maps import MapLog

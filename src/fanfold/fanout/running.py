@@ -15,8 +15,9 @@ from typing import Any
 from fanfold.base import limits
 from fanfold.base.errors import Abort
 from fanfold.compiler.program import CompiledEntry, Compiler
-from fanfold.connectors.python_calls import CALL_SCOPE, CallPolicy, Outcome, PythonCaller, is_async, require_number
+from fanfold.connectors.python_calls import CALL_SCOPE, PythonCaller
 from fanfold.connectors.python_errors import as_item_error, without_our_frames
+from fanfold.connectors.python_policy import CallPolicy, Outcome, is_async, require_number
 from fanfold.plan.build import attribute, temporary
 from fanfold.plan.flow import Entry
 from fanfold.plan.nodes import BODY, Effect, Policy, Slot, Split

@@ -14,10 +14,11 @@ from fanfold.functions.regexes import compile_regex
 
 _PARTS = re.compile(r"\\.|%\{([\w.-]+)(?::([\w.-]+)(?::([\w.-]+))?)?\}|\(\?P?<([\w.-]+)>", re.DOTALL)
 """An escape, a reference to a pattern, or the start of a named group."""
+_INTEGER = re.compile(r"[-+]?[0-9]+")
 
 
 def _integer(text: str) -> int:
-    if not re.fullmatch(r"[-+]?[0-9]+", text):
+    if not _INTEGER.fullmatch(text):
         raise ValueError(text)
     return int(text)
 
@@ -73,9 +74,9 @@ class Grok:
 
     def parse(self, text: str) -> dict[str, Any]:
         """Gives the fields of the first match. It gives none if there is no match, or a value does not fit its type."""
-        if (found := self._regex.search(text)) is None:
+        if (texts := self._regex.groups(text)) is None:
             return {}
-        texts, values = found.groups(), {}
+        values = {}
         try:
             for group, field, convert in self._fields:
                 if captured := texts[group]:

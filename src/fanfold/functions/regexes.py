@@ -7,7 +7,7 @@ in both, and only on text so short that its worst case is small.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
@@ -67,6 +67,16 @@ class Regex:
 
     def search(self, text: str) -> re.Match[str] | None:
         return self.engine(text).search(text)
+
+    def groups(self, text: str) -> Sequence[str | None] | None:
+        """Gives the groups of the first match, if there is one. RE2's binding is faster on bytes."""
+        engine: Any = self.engine(text)
+        if engine is self._quick or not text.isascii():
+            return found.groups() if (found := engine.search(text)) else None
+        if (found := engine.search(text.encode())) is None:
+            return None
+        spans = map(found.span, range(1, len(self.group_keys)))
+        return [text[start:end] if start >= 0 else None for start, end in spans]
 
     def engine(self, text: str) -> re.Pattern[str]:
         is_quick = len(text) <= self._longest_quick and (self._heeds_case or text.isascii())

@@ -7,7 +7,7 @@ from functools import partial, update_wrapper
 from inspect import isasyncgenfunction, isfunction
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from fanfold.connectors.python_calls import CallPolicy, PolicyOptions, is_async
+from fanfold.connectors.python_policy import CallPolicy, PolicyOptions, is_async
 from fanfold.plugins.plugin import PluginMark, Role
 
 F = TypeVar("F", bound=Callable[..., Any])

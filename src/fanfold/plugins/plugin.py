@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from itertools import islice
+from math import isfinite
 from typing import Any, Literal
-from uuid import uuid4
 
 from msgspec import Struct
 
@@ -13,9 +14,8 @@ from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign
-from fanfold.connectors.python_calls import CallPolicy, PythonCaller, is_async
 from fanfold.connectors.python_errors import as_item_error
-from fanfold.connectors.python_source import PythonQueue, PythonSource
+from fanfold.connectors.python_policy import CallPolicy, is_async
 from fanfold.formats.json import compact_json, copy_plain, parse_json
 from fanfold.plan.build import NULL, call
 from fanfold.plan.nodes import Effect, Expr
@@ -23,9 +23,11 @@ from fanfold.plugins.signatures import Compute, Parameter, Signature
 from fanfold.plugins.statefulness import keeps_state
 from fanfold.runtime.effects import Call
 from fanfold.runtime.ports import Source
+from fanfold.runtime.session import Session
 
 Role = Literal["step", "function", "input", "output"]
 IDEMPOTENCY_KEY = "idempotency_key"
+_AS_DATA = frozenset({type(None), str, int, bool, bytes})
 
 
 class PluginMark(Struct, frozen=True):
@@ -75,11 +77,19 @@ class Plugin:
 
     def effect(self, slot: str | None, use: Use, request: Expr, timeout: float | None = None) -> Effect:
         """Its result is JSON, or `bytes`."""
+        from uuid import uuid4
+
+        from fanfold.connectors.python_calls import PythonCaller
+
+        def caller_in(session: Session) -> PythonCaller:
+            on_loop = is_async(self.function)
+            return PythonCaller(session, self.signature.call, self._mark.policy, name=self.name, on_loop=on_loop)
 
         async def perform(effect: Call, arguments: dict[str, Any]) -> Any:
             if arguments.get(IDEMPOTENCY_KEY, "") is None:
                 arguments = {**arguments, IDEMPOTENCY_KEY: effect.idempotency_key or str(uuid4())}
-            outcome = await self._caller(effect).call(0, arguments, timeout, effect)
+            caller = effect.session.resource(self, partial(caller_in, effect.session))
+            outcome = await caller.call(0, arguments, timeout, effect)
             if outcome.error is not None:
                 raise as_item_error(outcome.error, outcome.attempts)
             return None if slot is None else self.as_data(outcome.value)
@@ -87,15 +97,9 @@ class Plugin:
         perform.__name__ = perform.__qualname__ = self.name
         return Effect(slot, perform, request, use.name, use.span)
 
-    def _caller(self, effect: Call) -> PythonCaller:
-        session, policy = effect.session, self._mark.policy
-        return session.resource(
-            self,
-            lambda: PythonCaller(session, self.signature.call, policy, name=self.name, on_loop=is_async(self.function)),
-        )
-
     def source(self, request: Expr, accept: Callable[[Any], Any]) -> Expr:
         """`accept` makes a record a body of the dialect."""
+        from fanfold.connectors.python_source import PythonQueue, PythonSource
 
         def open_source(arguments: dict[str, Any]) -> Source:
             start, mark = partial(self.signature.call, arguments), self._mark
@@ -105,9 +109,19 @@ class Plugin:
         return call(open_source, request)
 
     def for_expressions(self) -> Callable[..., Any]:
+        function, in_general = self.function, self.signature.call_as_written
+        convert_first, convert_second = islice(self.signature.by_position(), 2)
+
         def evaluate(*arguments: Any, **named: Any) -> Any:
             try:
-                return self.as_data(self.signature.call_as_written(*arguments, **named))
+                if named or not 0 < len(arguments) < 3:
+                    result = in_general(*arguments, **named)
+                elif len(arguments) == 1:
+                    result = function(convert_first(arguments[0]))
+                else:
+                    result = function(convert_first(arguments[0]), convert_second(arguments[1]))
+                kind = type(result)
+                return result if kind in _AS_DATA or (kind is float and isfinite(result)) else self.as_data(result)
             except ItemError:
                 raise
             except Exception as error:
@@ -120,7 +134,7 @@ class Plugin:
 
     def as_data(self, result: Any) -> Any:
         """A result as the journal would give it back, which the function can no longer change."""
-        if result is None or type(result) in (str, int, bool, bytes):
+        if type(result) in _AS_DATA:
             return result
         try:
             return parse_json(compact_json(result))

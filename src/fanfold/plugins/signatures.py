@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, repeat
+from functools import cached_property
+from itertools import chain, islice, repeat
+from types import NoneType, UnionType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -18,6 +21,10 @@ from fanfold.base.spans import Span
 from fanfold.formats.conversion import convert
 from fanfold.formats.json import copy_plain
 from fanfold.plan.nodes import Const, DictOf, Expr, ListOf
+from fanfold.plugins.mutation import keys_read, may_change_arguments
+
+_SCALARS = frozenset({str, int, float, bool, NoneType})
+_ANY_OBJECT = (Any, dict, dict[str, Any])
 
 
 class Parameter(Struct, frozen=True):
@@ -41,6 +48,26 @@ class Parameter(Struct, frozen=True):
                 return self.default
             cause = str(error)
             raise ItemError(f"the argument `{self.name}` is not valid: {cause[0].lower()}{cause[1:]}") from None
+
+    def converter(self, keys: frozenset[str] | None) -> Callable[[Any], Any]:
+        """As `convert`, but skips what would change nothing. `keys` are all that the function reads of an object."""
+        kinds = get_args(self.annotation) if type(self.annotation) is UnionType else (self.annotation,)
+        unchanged = _SCALARS if self.annotation is Any else {kind for kind in _SCALARS if kind in kinds}
+        takes_objects, convert = self.annotation in _ANY_OBJECT, self.convert
+
+        def converted(value: Any) -> Any:
+            if type(value) in unchanged:
+                return value
+            if type(value) is not dict or not takes_objects:
+                return convert(value)
+            if keys is None:
+                return copy_plain(value)
+            for key in keys:
+                if type(value.get(key)) not in _SCALARS:
+                    return copy_plain(value)
+            return value
+
+        return converted
 
 
 _UNDECLARED = Parameter("", Any, NODEFAULT)
@@ -86,13 +113,29 @@ class Signature:
         return next((first for first in self._by_position[:1] if first.default is NODEFAULT), None)
 
     def call(self, arguments: Mapping[str, Any]) -> Any:
-        named = {name: self._named(name).convert(value) for name, value in arguments.items()}
+        known = self._converters
+        named = {name: (known.get(name) or self._named(name).convert)(value) for name, value in arguments.items()}
+        if not self._unnamed:
+            return self._function(**named)
         return self._function(*[named.pop(name, self.parameters[name].default) for name in self._unnamed], **named)
 
     def call_as_written(self, *arguments: Any, **named: Any) -> Any:
-        rest = repeat(self._others.get(inspect.Parameter.VAR_POSITIONAL, _UNDECLARED))
-        converted = map(Parameter.convert, chain(self._by_position, rest), arguments)
+        converted = map(operator.call, self.by_position(), arguments)
         return self._function(*converted, **{name: self._named(name).convert(named[name]) for name in named})
+
+    def by_position(self) -> Iterator[Callable[[Any], Any]]:
+        """Gives the converter for each positional argument, without end."""
+        rest = self._others.get(inspect.Parameter.VAR_POSITIONAL, _UNDECLARED)
+        return chain(islice(self._converters.values(), len(self._by_position)), repeat(rest.convert))
+
+    @cached_property
+    def _converters(self) -> dict[str, Callable[[Any], Any]]:
+        is_wrapped = hasattr(self._function, "__wrapped__")  # Its own parameters are then not the declared ones.
+        only_reads = not is_wrapped and not may_change_arguments(self._function)
+        return {
+            name: parameter.converter(keys_read(self._function, at) if only_reads else None)
+            for at, (name, parameter) in enumerate(self.parameters.items())
+        }
 
     def _named(self, name: str) -> Parameter:
         return self.parameters.get(name) or replace(self._others[inspect.Parameter.VAR_KEYWORD], name=name)

@@ -186,6 +186,8 @@ class NatsPublisher(NatsClient, Publisher):
                 sent.append(index)
         await asyncio.sleep(0)
         await self.round_trip()
+        if not self.forbidden:
+            return sent
         forbidden = {index for index in sent if messages[index].destination.lower() in self.forbidden}
         for index in forbidden:
             confirm(index, NotPermitted("the user may not publish to that subject"))

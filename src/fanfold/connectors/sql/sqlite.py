@@ -6,6 +6,8 @@ import marshal
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
+from operator import ne
 from tempfile import TemporaryFile
 from typing import Any
 from urllib.parse import parse_qs
@@ -60,7 +62,7 @@ class Sqlite(SqlConnection):
 
     def _execute_many(self, text: str, rows: Sequence[BoundValues]) -> None:
         with self._blaming(text):
-            self._connection.executemany(with_sqlite_numbers(text), map(_bound, rows))
+            self._connection.executemany(with_sqlite_numbers(text), rows if _are_native(rows) else map(_bound, rows))
 
     def _pages(self, text: str, values: BoundValues) -> Iterator[SqlRows]:
         """The result waits on disk, since an open cursor would lock the flow's own writes out of the database."""
@@ -102,6 +104,12 @@ class Sqlite(SqlConnection):
 
 def _code_of(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+
+
+def _are_native(rows: Sequence[BoundValues]) -> bool:
+    """Tells whether SQLite takes every value as it is. Only NaN differs from itself."""
+    values = list(chain.from_iterable(rows))
+    return set(map(type, values)) - _NATIVE <= {float} and not any(map(ne, values, values))
 
 
 def _bound(values: BoundValues) -> list[Any]:

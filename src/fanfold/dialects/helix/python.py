@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any
 
 from fanfold.base.errors import ItemError
-from fanfold.connectors.python_calls import is_async
 from fanfold.connectors.python_errors import described
+from fanfold.connectors.python_policy import is_async
 from fanfold.dialects.helix.exchange import OTHER_PROPERTIES, accept, property_slot
 from fanfold.dialects.helix.lowering import HelixLowering, HelixStep
 from fanfold.dialects.helix.splits import SplitStep

@@ -9,7 +9,6 @@ from fanfold.base.declarations import Catalog, Declaration
 from fanfold.base.errors import ItemError
 from fanfold.base.located_yaml import Map, span_of
 from fanfold.base.spans import Text
-from fanfold.dialects.pipeline.batching import processed
 from fanfold.dialects.pipeline.component import Component
 from fanfold.dialects.pipeline.fields import INPUTS, OUTPUTS, PROCESSORS
 from fanfold.dialects.pipeline.inputs import LoweredInput, arrives
@@ -80,6 +79,8 @@ def _input(plugin: Plugin, written: Any, component: Component) -> LoweredInput:
 
 
 def _output(plugin: Plugin, written: Any, component: Component) -> Expr:
+    from fanfold.dialects.pipeline.batching import processed
+
     use = _literal_use(written, component)
 
     def build(batch: Slot) -> tuple[Steps, Expr]:

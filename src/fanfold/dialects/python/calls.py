@@ -13,8 +13,9 @@ from msgspec import Struct
 from fanfold.base.errors import ItemError
 from fanfold.base.traits import inline
 from fanfold.base.typed_values import PythonValue
-from fanfold.connectors.python_calls import CallPolicy, PythonCaller, is_async
+from fanfold.connectors.python_calls import PythonCaller
 from fanfold.connectors.python_errors import as_item_error, at_users_line
+from fanfold.connectors.python_policy import CallPolicy, is_async
 from fanfold.dialects.python.definition import FlowStep, Position
 from fanfold.dialects.python.functions import IDEMPOTENCY_KEY, UserFunction
 from fanfold.formats.python_values import digest

@@ -12,8 +12,8 @@ from msgspec import NODEFAULT
 
 from fanfold.base.spans import Span
 from fanfold.base.traits import foreign
-from fanfold.connectors.python_calls import is_async
 from fanfold.connectors.python_errors import as_item_error, at_users_line
+from fanfold.connectors.python_policy import is_async
 from fanfold.dialects.python.definition import Position
 from fanfold.plan.build import call
 from fanfold.plan.nodes import Const, Expr

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.base.spans import Span
-from fanfold.connectors.python_calls import Outcome
 from fanfold.connectors.python_errors import without_our_frames
+from fanfold.connectors.python_policy import Outcome
 from fanfold.dialects.python.steps import OnError
 from fanfold.functions.arrays import in_runs
 from fanfold.plan.build import NULL, attribute, call, is_, temporary
