@@ -20,7 +20,7 @@ from fanfold.base.settings import Doc, Settings, SettingsField, fields_of
 from fanfold.connectors.calling import CallingSink
 from fanfold.formats.paths import fill_path
 from fanfold.plan.build import NULL, call, joined
-from fanfold.plan.nodes import Const, DictOf, Expr
+from fanfold.plan.nodes import Const, DictOf, Expr, ListOf
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.effects import Call
 from fanfold.runtime.items import Item
@@ -50,8 +50,11 @@ CALLS = Catalog("call", "fanfold.connectors", _MODULES)
 class PerItem(Struct, frozen=True):
     """Marks a field that the dialect computes for each item. No other field can depend on data."""
 
-    form: Literal["text", "bytes", "path", "value"] = "text"
-    """A `value` is written as an expression, and the others as text with values in it."""
+    form: Literal["text", "bytes", "path", "value", "entries"] = "text"
+    """A `value` is written as an expression, and the others as text with values in it.
+
+    `entries` is a list of settings, and gives for each a dict of its own `PerItem` fields.
+    """
 
 
 Interpolated = Annotated[str, PerItem(), Doc("Interpolated.")]
@@ -178,20 +181,26 @@ class Expressions(ABC):
     def request(self, connector: Connector) -> Expr:
         return call(connector.request, *self.request_arguments(connector), span=connector.span())
 
-    def field(self, connector: Connector, key: str) -> Expr:
+    def field(self, connector: Settings, key: str) -> Expr:
         written = getattr(connector, key)
         match form_of(fields_of(type(connector))[key]):
             case "value":
                 return self.value(written) if written else NULL
             case "bytes":
                 return self.data(written) if written else Const(b"")
+            case "entries":
+                return ListOf(tuple(map(self._entry, written)))
             case "path":
                 return self._path(written, connector, key)
         if isinstance(written, dict):
             return DictOf(tuple((Const(str(name)), self.text(text)) for name, text in written.items()))
         return self.text(written) if written else Const("")
 
-    def _path(self, written: str, connector: Connector, key: str) -> Expr:
+    def _entry(self, entry: Settings) -> Expr:
+        keys = (key for key, field in fields_of(type(entry)).items() if form_of(field))
+        return DictOf(tuple((Const(key), self.field(entry, key)) for key in keys))
+
+    def _path(self, written: str, connector: Settings, key: str) -> Expr:
         pieces, values, trusted = [""], [], []
         for position, part in enumerate(part for part in self.parts(written) if part != ""):
             if isinstance(part, str):

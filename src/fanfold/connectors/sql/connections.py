@@ -11,6 +11,7 @@ from typing import Any
 
 from fanfold.base.errors import ItemError
 from fanfold.connectors.sql.errors import OutcomeUnknown
+from fanfold.connectors.sql.statements import SqlText
 from fanfold.formats.sheets import column_names
 from fanfold.functions.encodings import text_if_it_is
 from fanfold.runtime.log import log
@@ -40,19 +41,24 @@ class SqlConnection(ABC):
     def query(self, text: str, values: BoundValues) -> SqlRows | None:
         """Runs a statement and gives its rows, or None if it is of a kind that has none."""
         with self._translating():
-            cursor = self._execute(text, values)
-            return None if cursor.description is None else self._rows(cursor.description, cursor.fetchall())
+            return self._fetched(self._execute(text, values))
+
+    def _fetched(self, cursor: Any) -> SqlRows | None:
+        return None if cursor.description is None else self._rows(cursor.description, cursor.fetchall())
 
     def pages(self, text: str, values: BoundValues) -> Generator[SqlRows]:
         with self._translating():
             yield from self._pages(text, values)
 
-    def transact(self, statements: Sequence[Sequence[Any]]) -> None:
+    def transact(self, statements: Sequence[Sequence[Any]]) -> SqlRows | None:
+        """Gives the rows of the last statement."""
+        rows = None
         with self._atomically():
             for text, values in statements:
-                self._execute(text, values)
+                rows = self._fetched(self._execute(text, values))
+        return rows
 
-    def write(self, text: str, rows: Sequence[BoundValues], outcomes: list[ItemError | None]) -> None:
+    def write(self, text: SqlText, rows: Sequence[BoundValues], outcomes: list[ItemError | None]) -> None:
         """Writes the rows in one transaction, and appends each row's error or None to the outcomes.
 
         Refused rows are found by bisection. An error that is no row's fault is raised, and no later row is written.
@@ -70,8 +76,10 @@ class SqlConnection(ABC):
         else:
             outcomes += [None] * len(rows)
 
-    def _write_together(self, text: str, rows: Sequence[BoundValues]) -> None:
-        if len(rows) == 1:  # Some statements cannot run in a transaction.
+    def _write_together(self, text: SqlText, rows: Sequence[BoundValues]) -> None:
+        if not isinstance(text, str):
+            self.transact([statement for row in rows for statement in zip(text, row, strict=True)])
+        elif len(rows) == 1:  # Some statements cannot run in a transaction.
             with self._translating():
                 self._execute(text, rows[0])
         elif rows:

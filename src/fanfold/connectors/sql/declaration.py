@@ -10,7 +10,7 @@ from fanfold.base.credentials import without_credentials
 from fanfold.base.declarations import Example
 from fanfold.base.diagnostics import flow_error
 from fanfold.base.errors import ItemError, UsageError
-from fanfold.base.settings import Doc, Parsed, Range
+from fanfold.base.settings import Doc, Parsed, Range, Settings
 from fanfold.base.sources import note_file
 from fanfold.connectors import sql
 from fanfold.connectors.catalog import CALLS, SINKS, SOURCES, Connector, PerItem
@@ -21,6 +21,8 @@ from fanfold.runtime.items import Item
 from fanfold.runtime.ports import Sink, Source
 
 ValuesMapping = Annotated[str, PerItem("value")]
+Values = Annotated[ValuesMapping, Doc("An expression that gives an array with a value for each placeholder.")]
+Query = Annotated[str, Doc("The statement, with `$1`, `$2` for values in PostgreSQL and `?` in SQLite.")]
 TableName = Annotated[str, Doc("The table, as it is written in SQL.")]
 Prefix = Annotated[str, Doc("SQL to put before the statement.")]
 Suffix = Annotated[str, Doc("SQL to put after it, such as `ORDER BY id` or `ON CONFLICT DO NOTHING`.")]
@@ -44,9 +46,7 @@ class SqlConnector(Connector, frozen=True, kw_only=True):
         Doc("`postgres://user:password@host:5432/database`, with TLS unless `?sslmode=disable`; or `file:PATH`."),
     ]
     driver: Annotated[sql.SqlDriver, Doc("The kind of database.")]
-    args_mapping: Annotated[
-        ValuesMapping, Doc("An expression that gives an array with a value for each placeholder.")
-    ] = ""
+    args_mapping: Values = ""
     init_files: Annotated[list[str], Doc("Files of SQL to run first. A failure draws a warning.")] = []
     init_statement: Annotated[str, Doc("SQL to run after those, such as `CREATE TABLE IF NOT EXISTS`.")] = ""
     conn_max_open: Annotated[int, Doc("Most connections to PostgreSQL; 0 for 8."), Range(0)] = 0
@@ -79,12 +79,10 @@ class SqlConnector(Connector, frozen=True, kw_only=True):
         _ = self.database, self.text
 
     def source(self, args_mapping: Callable[[], Any]) -> Source:
-        return sql.SqlSource(self.database, self.text, lambda: self.request(args_mapping()).values)
+        return sql.SqlSource(self.database, self.text, lambda: _values(self.args_mapping, args_mapping()))
 
     def request(self, args_mapping: Any) -> sql.Statement:
-        if self.args_mapping and not isinstance(args_mapping, list):
-            raise ItemError("`args_mapping` must give an array, with a value for each placeholder")
-        return self.statement(self.text, args_mapping or ())
+        return self.statement(self.text, _values(self.args_mapping, args_mapping))
 
     def statement(self, text: str, values: Sequence[Any]) -> sql.Statement:
         return sql.Statement(self.database, text, values)
@@ -107,10 +105,14 @@ class SqlConnector(Connector, frozen=True, kw_only=True):
     def joined(self, queued: list[list[Any]]) -> sql.Transaction:
         return sql.Transaction(self.database, queued)
 
+    @property
+    def sink_text(self) -> sql.SqlText:
+        return self.text
+
     def sink(
         self,
         name: str,
-        request_of: Callable[[Item], sql.Statement],
+        request_of: Callable[[Item], sql.Statement | sql.Transaction],
         max_in_flight: int,
         on_outage: OnOutage = "wait",
         is_retried_for_ever: bool = False,
@@ -118,12 +120,18 @@ class SqlConnector(Connector, frozen=True, kw_only=True):
         return sql.SqlSink(
             name,
             self.database,
-            self.text,
+            self.sink_text,
             lambda item: request_of(item).values,
             max_in_flight,
             on_outage,
             is_retried_for_ever,
         )
+
+
+def _values(written: Any, computed: Any) -> Sequence[Any]:
+    if written and not isinstance(computed, list):
+        raise ItemError("`args_mapping` must give an array, with a value for each placeholder")
+    return computed or ()
 
 
 def _read(path: str) -> str:
@@ -189,20 +197,64 @@ class Insert(SqlConnector, frozen=True, kw_only=True):
     doc="A record for each row of a query, read as the flow takes them.",
     unsimulated="its driver runs on threads of its own",
 )
-@SINKS(
-    "sql_raw",
-    doc="Runs a statement for each item, in order and in batches. One that is refused fails alone.",
-    unsimulated="its driver runs on threads of its own",
-)
 class Raw(SqlConnector, frozen=True, kw_only=True):
-    query: Annotated[str, Doc("The statement, with `$1`, `$2` for values in PostgreSQL and `?` in SQLite.")]
+    query: Query
     unsafe_dynamic_query: Unsupported = None
 
     @cached_property
     def text(self) -> str:
-        if "${!" in self.query:
-            raise flow_error("a query is not interpolated", self.span("query"), "use a placeholder and `args_mapping`")
-        return str(self.query)
+        return _text_of(self)
+
+
+class RawStatement(Settings, frozen=True, kw_only=True):
+    query: Query
+    args_mapping: Values = ""
+    exec_only: Annotated[bool | None, Doc("In a call, on the last statement: give nothing.")] = None
+
+
+def _text_of(statement: Raw | RawStatement) -> str:
+    if "${!" in statement.query:
+        hint = "use a placeholder and `args_mapping`"
+        raise flow_error("a query is not interpolated", statement.span("query"), hint)
+    return str(statement.query)
+
+
+@SINKS(
+    "sql_raw",
+    doc="Runs statements for each item, in order and in batches. An item that is refused fails alone.",
+    unsimulated="its driver runs on threads of its own",
+)
+class RawWrite(Raw, frozen=True, kw_only=True):
+    query: Query = ""
+    queries: Annotated[
+        list[RawStatement], PerItem("entries"), Doc("Statements that follow `query`, all in one transaction.")
+    ] = []
+
+    @cached_property
+    def _texts(self) -> tuple[str, ...]:
+        return (self.text,) * bool(self.query) + tuple(map(_text_of, self.queries))
+
+    def check(self) -> None:
+        super().check()
+        if not self._texts:
+            raise flow_error("give `query` or `queries`", self.span())
+        if self.args_mapping and not self.query:
+            raise flow_error("`args_mapping` goes with a `query`", self.span("args_mapping"), "put it in `queries`")
+        for early in self.queries[:-1]:
+            if early.exec_only is False:
+                raise flow_error("only the last statement can give rows", early.span("exec_only"))
+
+    def request(self, args_mapping: Any, queries: list[dict[str, Any]]) -> sql.Statement | sql.Transaction:  # type: ignore[override]
+        if not queries:
+            return super().request(args_mapping)
+        values = [_values(self.args_mapping, args_mapping)] * bool(self.query)
+        for written, computed in zip(self.queries, queries, strict=True):
+            values.append(_values(written.args_mapping, computed["args_mapping"]))
+        return sql.Transaction(self.database, list(zip(self._texts, values, strict=True)))
+
+    @property
+    def sink_text(self) -> sql.SqlText:
+        return self._texts if self.queries else self.text
 
 
 @CALLS(
@@ -210,11 +262,13 @@ class Raw(SqlConnector, frozen=True, kw_only=True):
     Example("driver: sqlite\ndsn: ':memory:'\nquery: SELECT 1 + 1 AS two", [{"two": 2}]),
     unsimulated="its driver runs on threads of its own",
 )
-class RawCall(Raw, frozen=True, kw_only=True):
-    """Runs a statement for each item in turn, and gives an array of its rows."""
+class RawCall(RawWrite, frozen=True, kw_only=True):
+    """Runs statements for each item in turn, and gives an array of the last one's rows."""
 
     exec_only: Annotated[bool, Doc("Give nothing, so that the body stays as it is.")] = False
 
     @property
     def has_result(self) -> bool:
-        return not self.exec_only
+        if not self.queries:
+            return not self.exec_only
+        return not (self.queries[-1].exec_only or (self.exec_only and not self.query))

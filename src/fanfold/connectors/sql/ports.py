@@ -15,7 +15,7 @@ from fanfold.connectors.refusals import refused
 from fanfold.connectors.sql.connections import BoundValues, SqlConnection, SqlRows
 from fanfold.connectors.sql.drivers import connect
 from fanfold.connectors.sql.errors import retries_for
-from fanfold.connectors.sql.statements import SqlDatabase, Statement, Transaction
+from fanfold.connectors.sql.statements import SqlDatabase, SqlText, Statement, Transaction
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.effects import Call, EffectSite, OnOutage
@@ -47,9 +47,9 @@ async def execute(call: Call, request: Statement) -> None:
         raise ItemError(error.message, kind=error.kind)  # Each recorded failure has an error of its own.
 
 
-async def transact(call: Call, request: Transaction) -> None:
-    """An effect. All of the statements are committed, or none."""
-    await _run(call, request, SqlConnection.transact, request.statements)
+async def transact(call: Call, request: Transaction) -> SqlRows | None:
+    """An effect. All of the statements are committed, or none. Gives the rows of the last."""
+    return await _run(call, request, SqlConnection.transact, request.statements)
 
 
 async def _run(call: Call, request: Statement | Transaction, action: Callable[..., T], *arguments: Any) -> T:
@@ -73,7 +73,7 @@ def _pool_of(session: Session, database: SqlDatabase) -> SqlPool:
     return session.resource((SqlDatabase, database.driver, database.dsn), make)
 
 
-def _writer_for(call: Call, database: SqlDatabase, text: str, waits_for_ever: bool = False) -> SqlWriter:
+def _writer_for(call: Call, database: SqlDatabase, text: SqlText, waits_for_ever: bool = False) -> SqlWriter:
     def make() -> SqlWriter:
         from fanfold.connectors.sql.writer import SqlWriter
 
@@ -127,7 +127,7 @@ class SqlSink(Sink):
         self,
         name: str,
         database: SqlDatabase,
-        text: str,
+        text: SqlText,
         values: Callable[[Item], BoundValues],
         max_in_flight: int = 64,
         on_outage: OnOutage = "wait",
@@ -141,8 +141,11 @@ class SqlSink(Sink):
         self._unconfirmed: deque[tuple[int, Future[Batch]]] = deque()
         self._unconfirmed_rows = 0
 
-    def request_for(self, batch: Batch, index: int) -> Statement:
-        return Statement(self._database, self._text, self._values(batch[index]))
+    def request_for(self, batch: Batch, index: int) -> Statement | Transaction:
+        values = self._values(batch[index])
+        if isinstance(self._text, str):
+            return Statement(self._database, self._text, values)
+        return Transaction(self._database, list(zip(self._text, values, strict=True)))
 
     async def open(self, session: Session) -> None:
         _require_driver(self._database, UsageError)

@@ -14,6 +14,8 @@ from msgspec import Struct
 from fanfold.base.secrets import keep_secret
 
 SqlDriver = Literal["sqlite", "postgres"]
+SqlText = str | tuple[str, ...]
+"""What is run for a row: one statement, or a transaction, in which case the row has the values of each statement."""
 
 MOST_CONNECTIONS = 8
 _NOT_CODE = (
@@ -73,6 +75,10 @@ class Transaction(Struct, frozen=True):
     database: SqlDatabase
     statements: Sequence[Sequence[Any]]
     """Each is a text and its values."""
+
+    @property
+    def values(self) -> Sequence[Any]:
+        return [values for _, values in self.statements]
 
     @property
     def is_read(self) -> bool:

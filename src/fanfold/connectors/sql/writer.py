@@ -14,7 +14,7 @@ from fanfold.connectors.batcher import RequestBatcher
 from fanfold.connectors.sql.connections import BoundValues, SqlConnection
 from fanfold.connectors.sql.errors import FaultyStatement, retries_for
 from fanfold.connectors.sql.pool import SqlPool
-from fanfold.connectors.sql.statements import SqlDatabase
+from fanfold.connectors.sql.statements import SqlDatabase, SqlText
 from fanfold.runtime.effects import Call
 from fanfold.runtime.log import log
 from fanfold.runtime.retries import Attempts, Backoff, RetryPolicy, ServiceRefusal, retry
@@ -35,7 +35,7 @@ _Row = tuple[BoundValues, _Submission]
 class SqlWriter:
     """All calls that share a writer must do the same in an outage."""
 
-    def __init__(self, pool: SqlPool, database: SqlDatabase, text: str, *, waits_for_ever: bool) -> None:
+    def __init__(self, pool: SqlPool, database: SqlDatabase, text: SqlText, *, waits_for_ever: bool) -> None:
         """One that `waits_for_ever` is inside an unlimited `retry`, which would put a refused batch last."""
         self._waits_for_ever = waits_for_ever
         self._pool, self._database, self._text = pool, database, text
