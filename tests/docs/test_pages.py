@@ -29,12 +29,12 @@ def anchors_of(page):
 
 
 @pytest.fixture
-def reader(tmp_path, models, monkeypatch):
+def reader(request, tmp_path, models, monkeypatch):
     """A page that asks a language model gets one that can tell the topic of a support ticket."""
     models.answer = lambda prompt, times: json.dumps({"topic": "billing" if "invoice" in prompt else "bug"})
     monkeypatch.setenv("OPENAI_BASE_URL", models.address)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    reader = Reader(tmp_path)
+    reader = Reader(tmp_path, is_empty="recipes/" in request.node.name)
     with reader.shell:
         yield reader
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import click
 
 from fanfold.cli import main
+from support.cli import free_port
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted(
-    path for pattern in ("*.md", "docs/*.md", "examples/*/*.md", "benchmarks/*.md") for path in ROOT.glob(pattern)
-)
+_PATTERNS = ("*.md", "docs/*.md", "docs/recipes/*.md", "examples/*/*.md", "benchmarks/*.md")
+PAGES = sorted(path for pattern in _PATTERNS for path in ROOT.glob(pattern))
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n", re.DOTALL | re.MULTILINE)
 _END = "<end of the command>"
 
@@ -56,19 +56,25 @@ def assert_is_command(words):
 
 
 class Reader:
-    """Follows one page, in a folder that stands for a clone whose `.venv` is this environment."""
+    """Follows one page, in an empty folder or in one that stands for a clone whose `.venv` is this environment."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, is_empty=False):
         self._top = folder
         programs = Path(sys.executable).parent
-        shutil.copytree(ROOT / "examples", folder / "examples")
-        shutil.copytree(ROOT / "scripts", folder / "scripts")
-        (folder / "scripts/setup").write_text("#!/bin/sh\n")
-        (folder / ".venv").mkdir()
-        (folder / ".venv/bin").symlink_to(programs)
-        variables = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(folder / "src")}
+        if not is_empty:
+            shutil.copytree(ROOT / "examples", folder / "examples")
+            shutil.copytree(ROOT / "scripts", folder / "scripts")
+            (folder / "scripts/setup").write_text("#!/bin/sh\n")
+            (folder / ".venv").mkdir()
+            (folder / ".venv/bin").symlink_to(programs)
+        variables = {
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(folder / "src"),
+            "PORT": str(free_port()),
+        }
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self.shell = subprocess.Popen(["bash"], cwd=folder, env=os.environ | variables, encoding="utf-8", **pipes)
+        self._run("trap 'kill $(jobs -p) 2>/dev/null' EXIT")  # A page that fails may leave a server running.
 
     def follow(self, block):
         if named := re.match(r"# (\S+\.\w+)\n", block.text):
