@@ -71,9 +71,8 @@ class RateLimiter:
 
 
 def limiter_for(session: Session, limit: RateLimit) -> RateLimiter:
-    return session.resource(
-        (RateLimit, limit.name, limit.count, limit.period), lambda: RateLimiter(limit.count, limit.period, limit.meter)
-    )
+    key = RateLimit(limit.name, limit.count, limit.period)  # Meters differ between the steps that share it.
+    return session.resource(key, lambda: RateLimiter(limit.count, limit.period, limit.meter))
 
 
 def throttle(limit: RateLimit) -> Wait:

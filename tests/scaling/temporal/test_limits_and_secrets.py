@@ -61,7 +61,8 @@ def test_a_rate_limit_that_the_flow_declares_holds(cluster, run, service):
     limit = "rate_limit_resources: [{label: api, local: {count: 40, interval: 1s}}]"
     done = run(CALLING_PIPELINE.replace("retries: 0", "rate_limit: api") + limit, 80, *cluster)
     assert len(json_lines(done.stdout)) == 80, done.stderr
-    assert service.requests[-1].time - service.requests[0].time > 1
+    times = [request.time for request in service.requests]
+    assert max(bisect_left(times, start + 0.5) - at for at, start in enumerate(times)) <= 40
 
 
 def test_retry_after_pauses_every_chunk_of_the_worker(queue, run, service):
