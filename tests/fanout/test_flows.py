@@ -9,6 +9,7 @@ import re
 import sqlite3
 import threading
 import time
+from decimal import Decimal
 
 import pandas
 import pytest
@@ -360,3 +361,14 @@ def test_a_result_of_a_call_that_cannot_be_written_is_mended_by_a_retry(path):
     broken.clear()
     assert counts(fanfold.runs.retry(summary.run)) == (1, 0, 0, 0)
     assert [row["n"] for row in fanfold.read(path)] == ["1", "3", "2"] and sorted(called) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("option", [{"rate": "5"}, {"concurrency": 0}, {"token_budget": -1}, {"max_failures": 0.5}])
+def test_a_bad_number_is_refused_before_the_run(option):
+    with pytest.raises(ValueError, match=f"`{min(option)}` must be"):
+        fanfold.read([1]).call(str).run(**option)
+
+
+def test_equal_decimals_are_one_key():
+    texts = ["1.50", "1.5", "1." + "0" * 40 + "1", "1"]
+    assert list(fanfold.read(texts).dedupe(Decimal)) == [texts[0], *texts[2:]]

@@ -55,7 +55,7 @@ SHAPES = {
         "late",
     ),
     "pydantic": (Total, {"cents": 3}, {"cents": 4}, Total(cents=4), "must be even"),
-    "list of models": (list[Total], [], {"result": [{"cents": 2}]}, [Total(cents=2)], "`result`"),
+    "list of models": (list[Total], {}, {"result": [{"cents": 2}]}, [Total(cents=2)], "`result`"),
     "int": (int, {"result": "2"}, {"result": 2}, 2, "`int`"),
     "recursive": (Tree, {}, {"children": [{"children": []}]}, Tree([Tree([])]), "children"),
     "JSON Schema": ({"type": "object", "required": ["a"]}, {}, {"a": 1}, {"a": 1}, "'a' is a required"),
@@ -90,6 +90,24 @@ def test_chunks_are_asked_about_with_their_parent_and_gathered(models):
 def test_a_value_in_a_prompt_stays_text(models):
     flow = fanfold.read([{"a": "{b}", "b": [1]}]).ask('{a} {b} {"c": 1}', model="small", system_prompt="{a}")
     assert list(flow) == ['{B} [1] {"C": 1}'] and models.bodies[0]["messages"][0]["content"] == "{a}"
+
+
+def test_a_system_prompt_may_be_computed_and_doubled_braces_are_text(models):
+    flow = fanfold.read([{"a": "x"}]).ask("{{a}} is {a}", model="small", system_prompt=lambda item: item["a"] * 2)
+    assert list(flow) == ["{A} IS X"] and models.bodies[0]["messages"][0]["content"] == "xx"
+
+
+def test_a_step_with_no_prompt_takes_the_text_of_a_chunk():
+    chunks = fanfold.read(["one two"]).chunk(chunk_size=4).filter(lambda chunk: chunk["index"])
+    flow = chunks.ask(model="small", into="said").embed(model="small", dimensions=2, into="vector")
+    assert [(chunk["said"], chunk["vector"]) for chunk in flow] == [("TWO", vector_of("two", 2))]
+    assert list(chunks.map(lambda chunk: {"text": "a"}).ask(model="small")) == ['{"TEXT":"A"}']
+
+
+@pytest.mark.parametrize("shape", [list[int], {"type": "array", "items": {"type": "integer"}}], ids=["type", "schema"])
+def test_an_answer_that_fits_needs_no_object_round_it(models, shape):
+    models.answer = lambda prompt, times: '["1"]' if times == 1 else "[1]"
+    assert list(fanfold.read(["a"]).ask(model="small", answer=shape)) == [[1]] and len(models.bodies) == 2
 
 
 def test_embeddings_return_to_their_items(models):

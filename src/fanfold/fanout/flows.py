@@ -269,13 +269,14 @@ class PythonFlow(Defined, Generic[T, Parents]):
         is text, or has the shape of a pydantic model, a dataclass, another type or a JSON Schema.
         """
         from fanfold.connectors.models.typed_shapes import shape_for
-        from fanfold.dialects.python.models import AskOptions, AskStep, check_options
+        from fanfold.dialects.python.models import AskOptions, AskStep, check_options, has_chunks
 
         check_options("ask", options, AskOptions, "model")
-        prompt = prompt if prompt is None else self._path_or_function(prompt, "ask")
-        return self._then(
-            AskStep, "ask", name, None, prompt=prompt, shape=shape_for(answer), options=options, into=into
-        )
+        if prompt is None and has_chunks(self.definition.steps):
+            prompt = "{text}"
+        given = {"prompt": prompt, "system_prompt": options.pop("system_prompt", None)}
+        prompts = {key: None if each is None else self._path_or_function(each, "ask") for key, each in given.items()}
+        return self._then(AskStep, "ask", name, None, **prompts, shape=shape_for(answer), options=options, into=into)
 
     @overload
     def embed(
@@ -289,10 +290,10 @@ class PythonFlow(Defined, Generic[T, Parents]):
         self, text: Any = "", /, *, into: str | None = None, name: str | None = None, **options: Any
     ) -> PythonFlow[Any, Any]:
         """Gives the embedding of each item's text, which is found as for `chunk`. Many go in one request."""
-        from fanfold.dialects.python.models import EmbedOptions, EmbedStep, check_options
+        from fanfold.dialects.python.models import EmbedOptions, EmbedStep, check_options, has_chunks
 
         check_options("embed", options, EmbedOptions, "model")
-        where = self._path_or_function(text, "embed")
+        where = self._path_or_function(text, "embed") or ("text" if has_chunks(self.definition.steps) else "")
         return self._then(EmbedStep, "embed", name, None, text=where, options=options, into=into)
 
     # Splitting and grouping.

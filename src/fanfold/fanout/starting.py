@@ -10,10 +10,12 @@ from types import ModuleType
 from typing import Any, TypedDict
 from zlib import crc32
 
+from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from fanfold.base.errors import UsageError
 from fanfold.base.sources import NO_FILE, peek_source
+from fanfold.connectors.python_policy import require_number
 from fanfold.dialects.python import ports_of, scripts
 from fanfold.dialects.python.definition import Defined, Definition, Port, flows_in, users_frame
 from fanfold.dialects.python.lowering import lower_definition
@@ -47,6 +49,15 @@ class StartOptions(TypedDict, total=False):
     max_failures: int | None
     breaker: bool
     token_budget: int | None
+
+
+_NUMBERS = (
+    ("concurrency", int, True),
+    ("rate", float, True),
+    ("max_failures", int, False),
+    ("token_budget", int, False),
+)
+"""The options that are numbers, each with its type and whether it must be above 0."""
 
 
 def run(flow: Defined, options: StartOptions) -> Summary:
@@ -99,7 +110,7 @@ class _Start:
         scripts.stop_if_loading(flow, namespace)
         self._options, self.cluster = options, _cluster(options.get("temporal"))
         given: dict[str, Any] = {name: value for name, value in options.items() if name in RunOptions.__struct_fields__}
-        self._run_options = RunOptions(**given)
+        self._run_options = _checked(given)
         self._definition = definition = _with_ports(flow.definition, options.get("input"), options.get("output"))
         self._is_mocked = options.get("mocks") is not None or options.get("clock") is not None
         self._module, file, name = _home_of(flow, namespace)
@@ -110,7 +121,7 @@ class _Start:
         self._key = f"{os.path.abspath(file)}:{name}"
         path = file if name == scripts.DEFAULT_NAME else f"{file}:{name}"
         self._request = Request(
-            flow=path, input=inputs, output=output, watch=options.get("watch", False), options=self._run_options
+            flow=path, input=inputs, output=output, watch=bool(options.get("watch")), options=self._run_options
         )
         self._is_reachable = not name.startswith(scripts.UNNAMED)
 
@@ -165,6 +176,17 @@ class _Start:
         lines = conclusion(summary if self._is_reachable else replace(summary, run=None))
         log("warning", "\n".join([*described_causes(summary), *reason, *lines]))
         return summary
+
+
+def _checked(given: dict[str, Any]) -> RunOptions:
+    """The journal stores them, and could not read back one of the wrong type."""
+    for name, kind, positive in _NUMBERS:
+        if (number := given.get(name)) is not None:
+            require_number(name, number, kind, positive=positive)
+    try:
+        return convert(given, RunOptions)
+    except ValidationError as error:
+        raise TypeError(f"an option of `run` has the wrong type: {error}") from None
 
 
 def _cluster(given: str | Cluster | None) -> Cluster | None:

@@ -30,6 +30,8 @@ class Shape(Struct, frozen=True, dict=True):
     """The model gives an object, whose only field is the answer."""
     convert: Callable[[Any], Any] | None = None
     """Makes the user's own type of the answer, or raises ItemError. It checks the answer in place of the schema."""
+    may_be_bare: bool = False
+    """An answer without the object round it is taken too, since the user did not ask for that object."""
 
     @classmethod
     def of(cls, schema: Any, name: str = "answer", convert: Callable[[Any], Any] | None = None) -> Shape:
@@ -66,6 +68,9 @@ class Shape(Struct, frozen=True, dict=True):
         if fenced := re.fullmatch(r"(?is)```(?:json)?(.*)```", text.strip()):
             text = fenced[1].strip()
         value = parse_json(text)
+        if self.is_wrapped and self.may_be_bare and not isinstance(value, dict):
+            value = {_RESULT: value}
+            text = compact_json(value).decode()
         if self._validate is not None:
             self._validate(value)
         if self.convert is not None:

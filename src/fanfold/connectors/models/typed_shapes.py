@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.connectors.models.shapes import Shape
@@ -23,13 +24,12 @@ def shape_for(answer: Any) -> Shape | None:
         return None
     try:
         if isinstance(answer, dict):
-            return Shape.of(answer)
+            return replace(Shape.of(answer), may_be_bare=True)
         schema, make = _schema_and_maker(answer)
     except Exception as error:  # Each library has errors of its own for this.
         raise TypeError(f"`answer` must be a pydantic model, a dataclass or a JSON Schema: {error}") from None
-    return Shape.of(
-        _enforceable(_with_root_inlined(schema)), getattr(answer, "__name__", "answer"), partial(_made, make)
-    )
+    schema, name = _enforceable(_with_root_inlined(schema)), getattr(answer, "__name__", "answer")
+    return replace(Shape.of(schema, name, partial(_made, make)), may_be_bare=True)
 
 
 def _schema_and_maker(kind: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from fanfold.dialects.python.calls import with_result
 from fanfold.dialects.python.definition import FlowStep, Position
 from fanfold.dialects.python.functions import UserFunction
 from fanfold.dialects.python.paths import value_at
-from fanfold.dialects.python.uris import PLACEHOLDER, as_data
+from fanfold.dialects.python.uris import as_data, pieces_of
 from fanfold.plan.build import call, joined, temporary
 from fanfold.plan.nodes import BODY, Const, Effect, Expr, Slot, Steps
 
@@ -47,7 +47,7 @@ class EmbedOptions(ServiceOptions, total=False):
 
 
 class AskOptions(ServiceOptions, total=False):
-    system_prompt: str
+    system_prompt: str | Callable[..., object]
     max_tokens: int
     temperature: float
     top_p: float
@@ -82,28 +82,26 @@ class Chunks(UserFunction):
 
 class AskStep(FlowStep, frozen=True, kw_only=True):
     prompt: UserFunction | str | None
+    system_prompt: UserFunction | str | None
     shape: Shape | None
     options: dict[str, Any]
     into: str | None
 
     def __post_init__(self) -> None:
-        if isinstance(self.prompt, str) and not PLACEHOLDER.search(self.prompt):
+        if isinstance(self.prompt, str) and len(pieces_of(self.prompt)) == 1:
             hint = "put a `{field}` of the item in it, or give it as `system_prompt` and the item is the prompt"
             raise ValueError(f"this prompt would be the same for every item; {hint}")
 
     def lower(self, at: Position) -> Steps:
         step = _read_step(ChatCompletion, self.options, at)
-        request = call(self._request, Const(step), self._prompt(at), span=at.span)
+        prompt = _filled(self.prompt, at) if self.prompt else _text_in(Slot(BODY), "", at)
+        given = self.system_prompt
+        system = _text_in(Slot(BODY), given, at) if isinstance(given, UserFunction) else Const(given or "")
+        request = call(self._request, Const(step), prompt, system, span=at.span)
         return _asking(step, request, self._answer, self.into, at)
 
-    def _prompt(self, at: Position) -> Expr:
-        if not isinstance(self.prompt, str):
-            return _text_in(Slot(BODY), self.prompt or "", at)
-        pieces = enumerate(PLACEHOLDER.split(self.prompt))
-        return joined([_text_in(Slot(BODY), piece, at) if number % 2 else Const(piece) for number, piece in pieces])
-
-    def _request(self, step: ChatCompletion, prompt: str) -> ChatRequest:
-        return replace(step.request(step.model, prompt, step.system_prompt, None, None, step.user), shape=self.shape)
+    def _request(self, step: ChatCompletion, prompt: str, system: str) -> ChatRequest:
+        return replace(step.request(step.model, prompt, system, None, None, step.user), shape=self.shape)
 
     def _answer(self, completion: Completion) -> Any:
         return text_of(completion) if self.shape is None else self.shape.value_of(text_of(completion))
@@ -124,6 +122,21 @@ def _asking(step: ModelStep, request: Expr, result: Callable[[Any], Any], into: 
     reply = temporary("reply")
     effect = Effect(reply, step.perform, request, at.name, at.span)
     return with_result((effect,), call(result, Slot(reply), span=at.span), into, at)
+
+
+def _filled(prompt: UserFunction | str, at: Position) -> Expr:
+    if not isinstance(prompt, str):
+        return _text_in(Slot(BODY), prompt, at)
+    pieces = enumerate(pieces_of(prompt))
+    return joined([_text_in(Slot(BODY), piece, at) if number % 2 else Const(piece) for number, piece in pieces])
+
+
+def has_chunks(steps: Sequence[FlowStep]) -> bool:
+    """Tells whether the items after these steps are still those that a `chunk` made."""
+    for step in reversed(steps):
+        if step.kind not in ("filter", "dedupe") and getattr(step, "into", None) is None:
+            return isinstance(getattr(step, "by", None), Chunks)
+    return False
 
 
 def _text_in(item: Expr, where: UserFunction | str, at: Position) -> Expr:

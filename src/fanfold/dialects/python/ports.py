@@ -33,7 +33,7 @@ from fanfold.connectors.iterables import CollectionSource, IteratorSource, is_co
 from fanfold.connectors.routing.delivered import tracked
 from fanfold.dialects.python.calls import with_result
 from fanfold.dialects.python.definition import FlowStep, Place, Port, Position
-from fanfold.dialects.python.uris import BODIES, PLACEHOLDER, ItemFields, json_content, read_uri
+from fanfold.dialects.python.uris import BODIES, ItemFields, json_content, pieces_of, read_uri
 from fanfold.formats.compression import split_suffix
 from fanfold.formats.csv import SheetOptions
 from fanfold.formats.json import parse_json
@@ -74,9 +74,9 @@ def input_port(source: Any, more: Sequence[Any], options: dict[str, Any]) -> Por
 
 def output_port(target: Any, options: dict[str, Any]) -> Port:
     is_uri = isinstance(target, str) and (is_connector(target) or is_url(target))
-    if is_uri or PLACEHOLDER.search(os.fspath(target)):
+    if is_uri or len(pieces := pieces_of(os.fspath(target))) > 1:
         return Port(os.fspath(target), options, Place.of_caller())
-    return Port(Paths([os.fspath(target)]), options, Place.of_caller())
+    return Port(Paths(pieces), options, Place.of_caller())
 
 
 def accept(content: Any) -> Any:
@@ -143,7 +143,7 @@ def lower_output(port: Port, span: Span) -> Expr:
 
 def _computed_files(path: str, span: Span) -> Expr:
     """Adds each result to the file that its values name."""
-    pieces = PLACEHOLDER.split(path)
+    pieces = pieces_of(path)
     template, ending = tuple(pieces[::2]), f"name{pieces[-1]}"
     hint = "name it .jsonl, .parquet or .xlsx, on this machine"
     if files.is_object(path) or format_of(ending) in ("csv", "tsv", "xml") or split_suffix(ending)[1]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import partial
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from fanfold.plan.build import call, not_
 from fanfold.plan.nodes import BLOCK, BODY, LINEAGE, Drop, If, Set, Shared, Slot, Steps
 
 OnError = Literal["fail", "skip", "keep"]
+_UNROUNDED = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 
 class MapStep(FlowStep, frozen=True, kw_only=True):
@@ -53,6 +55,8 @@ def _comparable(key: Any) -> Any:
     if isinstance(key, list | tuple):
         return tuple(map(_comparable, key))
     key = key.item() if type(key).__module__ == "numpy" and not key.shape else key
+    if isinstance(key, Decimal) and key.is_finite():
+        return key.normalize(_UNROUNDED)
     return int(key) if isinstance(key, float) and key.is_integer() and int(key) == key else key
 
 

@@ -29,7 +29,7 @@ from fanfold.plan.build import call, is_
 from fanfold.plan.nodes import BODY, Const, Expr, ListOf, Slot
 
 BODIES = BodyFormat()
-PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+_PLACEHOLDER = r"\{(\{[\w.-]+\})\}|\{([\w.-]+)\}"
 _SHORT_NAMES: dict[str, dict[str, tuple[str, Callable[[Any], Any]]]] = {
     "kafka": {
         "brokers": ("addresses", lambda brokers: brokers),
@@ -38,6 +38,15 @@ _SHORT_NAMES: dict[str, dict[str, tuple[str, Callable[[Any], Any]]]] = {
     }
 }
 """By scheme, the options that a Helix URI has in place of a connector's fields."""
+
+
+def pieces_of(template: str) -> list[str]:
+    """Gives text and the paths in `{path}` by turns, with text at both ends. `{{word}}` is the text `{word}`."""
+    first, *rest = re.split(_PLACEHOLDER, template)
+    pieces = [first]
+    for literal, path, following in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        pieces += [path, following] if path else [pieces.pop() + literal + following]
+    return pieces
 
 
 def read_uri(catalog: Catalog, uri: str, named: dict[str, Any], span: Span) -> tuple[Connector, dict[str, Any]]:
@@ -91,7 +100,7 @@ class ItemFields(Expressions):
     def parts(self, written: str) -> list[str | InterpolatedValue]:
         if written in self._functions:
             return [InterpolatedValue(call(as_text, self.value(written), span=self._span))]
-        pieces = PLACEHOLDER.split(written)
+        pieces = pieces_of(written)
         return [self._placeholder(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
 
     def _placeholder(self, path: str) -> InterpolatedValue:
