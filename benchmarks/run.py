@@ -1,4 +1,4 @@
-"""Times fanfold beside a plain loop, jq and Benthos, checks that their outputs agree, and prints Markdown."""
+"""Times fanfold beside a plain loop, jq, DuckDB and Benthos, checks that their outputs agree, and prints Markdown."""
 
 import argparse
 import compileall

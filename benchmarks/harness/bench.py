@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 
 from harness import inputs, outputs
-from harness.processes import PROGRAMS, Command, Cost, measure, tool
+from harness.processes import PROGRAMS, Command, Cost, Skipped, measure, tool
 
 FLOWS = Path(__file__).parent.parent / "flows"
 Maker = Callable[[Random, int], Iterable[inputs.Record]]
@@ -71,6 +72,11 @@ class Job:
     def python(self, program: str, *arguments: object) -> Command:
         return Command([sys.executable, PROGRAMS / program, *arguments, self.source, self.target], self._variables())
 
+    def duckdb(self, name: str) -> Command:
+        if not find_spec("duckdb"):
+            raise Skipped("the package `duckdb` is not installed")
+        return self.python("duckdb_jobs.py", name)
+
     def clear(self) -> None:
         self.target.unlink(missing_ok=True)
 
@@ -84,9 +90,10 @@ class Job:
     def reference(self, command: Command, repeats: int = 1) -> tuple[Cost, outputs.Lines]:
         return self.cost(command, repeats), outputs.read(self.target)
 
-    def checked(self, command: Command, expected: outputs.Lines, repeats: int = 1, *, lists: bool = False) -> Cost:
+    def checked(self, command: Command, expected: outputs.Lines, repeats: int = 1, **reading: bool) -> Cost:
+        """`reading` holds options of `outputs.read`."""
         cost = self.cost(command, repeats)
-        outputs.check(outputs.read(self.target, lists=lists), expected)
+        outputs.check(outputs.read(self.target, **reading), expected)
         return cost
 
     def _variables(self, **more: object) -> dict[str, object]:

@@ -58,6 +58,19 @@ def reports(rng: Random, count: int) -> Iterator[Record]:
         yield {"host": f"web-{rng.randrange(40)}.example.com", "events": sent[start:]}
 
 
+def tickets(rng: Random, count: int) -> Iterator[Record]:
+    """Of about 2 KB."""
+    histories = [[_event(rng, number) for number in range(7)] for _ in range(100)]
+    for number in range(count):
+        yield {
+            "id": f"ticket-{number:07d}",
+            "account": {"name": rng.choice(_NAMES), "country": rng.choice(("de", "jp", "ng")), "seats": number % 500},
+            "items": _items(rng, 4),
+            "history": rng.choice(histories),
+            "status": rng.choice(("open", "pending", "closed")),
+        }
+
+
 def rows(rng: Random, count: int) -> Iterator[Record]:
     for number, item in enumerate(_items(rng, count)):
         who = {"order": f"order-{number:07d}", "name": rng.choice(_NAMES), "email": f"User{number}@Example.com"}

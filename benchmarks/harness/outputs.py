@@ -23,9 +23,14 @@ _decode = msgspec.json.Decoder(float_hook=_number).decode
 canonical = msgspec.json.Encoder(order="sorted").encode
 
 
-def read(path: Path, *, lists: bool = False) -> Lines:
-    """In one spelling of JSON. With `lists`, each line is an array, whose elements count as lines."""
+def read(path: Path, *, lists: bool = False, padded: bool = False) -> Lines:
+    """In one spelling of JSON. With `lists`, each line is an array, whose elements count as lines.
+
+    If it is `padded`, a null stands for a key that is left out, since every row of a query has the same columns.
+    """
     values = _values(path)
+    if padded:
+        values = ({key: cell for key, cell in row.items() if cell is not None} for row in values)
     return Counter(map(canonical, (element for value in values for element in value) if lists else values))
 
 

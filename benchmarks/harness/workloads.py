@@ -14,7 +14,7 @@ from harness.bench import FLOWS, Bench, Job
 from harness.processes import CORES, Command, Cost, Failed, Skipped, measure, measure_in_turns, tool
 from harness.report import Table, figure
 
-NAMES = ("W1", "W2", "W3", "W4", "W5", "W6", "cores")
+NAMES = ("W1", "W2", "W3", "W4", "W5", "W6", "W7", "W8", "W9", "cores")
 EXPLODE, HUGE, INGRESS, FANOUT, ENRICH = (
     FLOWS / f"{name}.yaml" for name in ("explode", "huge", "ingress", "fanout", "enrich")
 )
@@ -23,6 +23,20 @@ Runners = dict[str, Callable[[], Cost]]
 _ORDERS, _CALLS, _SERVING_SECONDS = 100_000, 100_000, 4
 _CLOSE, _SHORT = 3, 10  # Repeats, to tell a few percent apart, and of what takes milliseconds.
 _PAIRS = 11
+_TARGETS = {
+    ("W1", "fanfold"): 0.21,
+    ("W1", "fanfold, as Helix"): 0.25,
+    ("W1", "fanfold, as Tracecat"): 0.25,
+    ("W2", "fanfold"): 0.22,
+    ("W3", "fanfold"): 15,
+    ("W4", "fanfold"): 14,
+    ("W5", "fanfold"): 0.65,
+    ("W6", "fanfold"): 12,
+    ("W7", "fanfold"): 0.45,
+    ("W8", "fanfold"): 0.38,
+    ("W9", "fanfold"): 0.50,
+}
+"""The most that a row should cost, in its own unit and at full scale."""
 _HEAVY = 10_000
 
 
@@ -34,7 +48,9 @@ class Workloads:
         # The unit is that of a million items at any scale, so that calls and requests can be given in it.
         self._p_of_million = self._plain.cpu * _ORDERS / self._orders
         print(f"P is {self._plain.cpu:.2f} s, for {self._exploded.total():,} items.\n")
-        self.table = Table("Workload", "Run by", "Cost", "Times Benthos's speed", "Peak MiB", "Note")
+        self.table = Table(
+            "Workload", "Run by", "Cost", "Target", "Times DuckDB's speed", "Times Benthos's speed", "Peak MiB", "Note"
+        )
 
     def run(self, name: str) -> None:
         self.table.attempt(name, getattr(self, name.lower()))
@@ -54,7 +70,7 @@ class Workloads:
             "plain loop": lambda: self._plain,
             "jq": lambda: check(job.jq()),
         }
-        self._compare("W1 explode", runners | _benthos(job, EXPLODE, check), self._plain.cpu, "P")
+        self._compare("W1 explode", runners | _peers(job, EXPLODE, check), self._plain.cpu, "P")
         self._journal("W1 explode", job, EXPLODE, self._exploded)
 
     def w2(self) -> None:
@@ -69,7 +85,7 @@ class Workloads:
             "plain loop": lambda: plain,
             "jq": lambda: check(job.jq()),
         }
-        self._compare("W2 huge", runners | _benthos(job, HUGE, check), self._plain.cpu, "P")
+        self._compare("W2 huge", runners | _peers(job, HUGE, check), self._plain.cpu, "P")
 
     def w3(self) -> None:
         tool("wrk")
@@ -103,7 +119,7 @@ class Workloads:
         job, (plain, expected) = self._job, self._enriched
         check = partial(job.checked, expected=expected)
         runners = {"fanfold": lambda: check(job.fanfold(ENRICH), repeats=_CLOSE), "plain loop": lambda: plain}
-        self._compare("W5 enrich", runners | _benthos(job, ENRICH, check), self._plain.cpu, "P")
+        self._compare("W5 enrich", runners | _peers(job, ENRICH, check), self._plain.cpu, "P")
 
     def w6(self) -> None:
         job = self._one_order
@@ -117,6 +133,15 @@ class Workloads:
             "Benthos": lambda: check(job.benthos(EXPLODE)),
         }
         self._compare("W6 start-up", runners, empty.cpu, f"empty Python starts of {empty.cpu * 1000:.1f} ms")
+
+    def w7(self) -> None:
+        self._against_loop("W7", "record", self._bench.input(inputs.tickets, self._orders))
+
+    def w8(self) -> None:
+        self._against_loop("W8", "table", self._bench.input(inputs.rows, 10 * self._orders, ".csv"))
+
+    def w9(self) -> None:
+        self._against_loop("W9", "shipments", self._bench.input(inputs.shipped_orders, self._orders))
 
     def cores(self) -> None:
         if len(CORES) < 2:
@@ -142,6 +167,13 @@ class Workloads:
     @cached_property
     def _enriched(self) -> tuple[Cost, outputs.Lines]:
         return self._job.reference(self._job.python("loops.py", "enrich"))
+
+    def _against_loop(self, workload: str, name: str, source: Path) -> None:
+        job, flow = Job(self._bench, source), FLOWS / f"{name}.yaml"
+        plain, expected = job.reference(job.python("loops.py", name), _CLOSE)
+        check = partial(job.checked, expected=expected)
+        runners = {"fanfold": lambda: check(job.fanfold(flow), repeats=_CLOSE), "plain loop": lambda: plain}
+        self._compare(f"{workload} {name}", runners | _peers(job, flow, check), plain.cpu, "of its loop")
 
     def _tenfold(self) -> Cost:
         self._job.checked(self._job.fanfold(EXPLODE), self._exploded)
@@ -179,16 +211,25 @@ class Workloads:
             for target in (job.target, other.target):
                 outputs.check(outputs.read(target), expected)
         spread = f"The median of {len(shares)} pairs, from {min(shares):+.1%} to {max(shares):+.1%}"
-        self.table.row(name, "the journal", f"{median(shares):+.1%} over `--no-journal`", "", "", spread)
+        self.table.row(name, "the journal", f"{median(shares):+.1%} over `--no-journal`", "", "", "", "", spread)
 
     def _compare(self, name: str, runners: Runners, unit: float, unit_name: str) -> None:
         attempts = {who: self.table.attempt(f"{name} by {who}", runner) for who, runner in runners.items()}
         costs = {who: cost for who, cost in attempts.items() if cost}
         for who, cost in costs.items():
-            speed = figure(costs["Benthos"].cpu / cost.cpu) if "Benthos" in costs else ""
-            self.table.row(
-                name, who, f"{figure(cost.cpu / unit)} {unit_name}", speed, f"{cost.mib:,.0f}", _note(who, costs)
-            )
+            speeds = (figure(costs[peer].cpu / cost.cpu) if peer in costs else "" for peer in ("DuckDB", "Benthos"))
+            target = "" if "two cores" in name else _verdict(_TARGETS.get((name.split()[0], who)), cost.cpu / unit)
+            cells = f"{figure(cost.cpu / unit)} {unit_name}", target, *speeds, f"{cost.mib:,.0f}", _note(who, costs)
+            self.table.row(name, who, *cells)
+
+
+def _verdict(target: float | None, cost: float) -> str:
+    return "" if target is None else f"{figure(target)}, {'met' if float(figure(cost)) <= target else 'missed'}"
+
+
+def _peers(job: Job, flow: Path, check: Callable[..., Cost]) -> Runners:
+    duckdb = {"DuckDB": lambda: check(job.duckdb(flow.stem), repeats=_CLOSE, padded=True)}
+    return duckdb | _benthos(job, flow, check)
 
 
 def _benthos(job: Job, flow: Path, check: Callable[[Command], Cost], **variables: object) -> Runners:

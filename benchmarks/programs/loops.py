@@ -66,6 +66,31 @@ def nested(orders: Records) -> Iterator[Record]:
                 }
 
 
+def shipments(orders: Records) -> Iterator[Record]:
+    for order in orders:
+        for shipment in order["shipments"]:
+            for item in shipment["items"]:
+                if item["quantity"] >= 3:
+                    yield {
+                        "order": order["id"],
+                        "route": f"{order['region']}/{shipment['carrier']}".upper(),
+                        "family": item["sku"].split("-")[0].lower(),
+                        "label": f"{item['quantity']} x {item['sku']}",
+                    }
+
+
+def record(tickets: Records) -> Iterator[Record]:
+    for ticket in tickets:
+        yield {"id": ticket["id"], "country": ticket["account"]["country"], "status": ticket["status"].upper()}
+
+
+def table(rows: Records) -> Iterator[Record]:
+    for row in rows:
+        row["email"] = row["email"].lower()
+        row["quantity"], row["unit_price"] = int(row["quantity"]), float(row["unit_price"])
+        yield row
+
+
 def text(reports: Records) -> Iterator[Record]:
     for report in reports:
         for event in report["events"]:
@@ -213,10 +238,10 @@ def main(name: str, source: str, target: str) -> None:
         results = loop(csv.DictReader(lines) if source.endswith(".csv") else map(json.loads, lines))
         if target.endswith(".csv"):
             first = next(results)
-            table = csv.DictWriter(out, list(first))
-            table.writeheader()
-            table.writerow(first)
-            table.writerows(results)
+            writer = csv.DictWriter(out, list(first))
+            writer.writeheader()
+            writer.writerow(first)
+            writer.writerows(results)
         else:
             for result in results:
                 out.write((result if isinstance(result, str) else json.dumps(result)) + "\n")

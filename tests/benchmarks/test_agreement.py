@@ -10,7 +10,7 @@ RUN = Path(__file__).parents[2] / "benchmarks" / "run.py"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks pin processes to cores")
-@pytest.mark.parametrize("names", ["W1 W2 W3 W4 W5 W6 cores", "wide"])
+@pytest.mark.parametrize("names", ["W1 W2 W3 W4 W5 W6 W7 W8 W9 cores", "wide"])
 def test_outputs_agree(names):
     done = subprocess.run([sys.executable, RUN, *names.split(), "--scale", "0.001"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

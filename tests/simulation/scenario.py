@@ -42,6 +42,8 @@ class History(Struct, frozen=True):
     late_seed: int = 0
     """Chooses the calls that are answered late."""
     checkpoint_seconds: float = 0.1
+    specialises: bool = False
+    """The flow is specialised from its first record, which the unbroken run never is."""
 
 
 def draw_case(number: int) -> Case:
@@ -76,4 +78,5 @@ def draw_history(seed: int, events: int) -> History:
         outage=(began * 0.3, began * 0.3 + random.random()) if random.random() < 0.15 else None,
         late_seed=random.choice([0, seed]),
         checkpoint_seconds=random.choice([-1, -1, 0.02, 0.1]),
+        specialises=random.random() < 0.5,
     )

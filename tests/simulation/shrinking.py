@@ -30,7 +30,7 @@ def shrink(case: Case, history: History, violation: Violation) -> tuple[Case, Hi
 def _smaller(case: Case, history: History) -> Iterator[tuple[Case, History]]:
     for name in ("stops", "retry_stops"):
         yield from ((case, replace(history, **{name: fewer})) for fewer in _without_one(getattr(history, name)))
-    for name in ("retries", "outage", "late_seed"):
+    for name in ("retries", "outage", "late_seed", "specialises"):
         if getattr(history, name):
             yield case, replace(history, **{name: getattr(History(), name)})
     cases = [replace(case, flow=replace(case.flow, root=root)) for root in _smaller_parts(case.flow.root)]

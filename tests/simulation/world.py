@@ -97,6 +97,7 @@ def sandbox() -> Iterator[None]:
 _SET_FOR_EACH_WORLD = (
     (limits, "BLOCK_BYTES"),
     (limits, "STREAMED_BYTES"),
+    (limits, "SPECIALISED_BYTES"),
     (limits, "FAILURES_IN_A_ROW"),
     (recorder, "CHECKPOINT_SECONDS"),
     (curl, "CurlTransport"),
@@ -116,6 +117,7 @@ class World:
         keep_variable("PLANTED", SECRET)  # As loading a flow that reads it would.
         send_logs_to(lambda _, message, fields: self._show(with_fields(message, fields)))
         limits.BLOCK_BYTES, limits.STREAMED_BYTES = case.block_bytes, case.streamed_bytes
+        limits.SPECIALISED_BYTES = -1 if history.specialises else 2**30
         # Few items show an outage, unless the service also refuses some for good, which would look like one.
         limits.FAILURES_IN_A_ROW = 50 if case.failing_share else 3
         recorder.CHECKPOINT_SECONDS = history.checkpoint_seconds

@@ -1,4 +1,4 @@
-"""Runs conformance cases as `fanfold run -i FILE -o FILE` does, with a journal, both whole and streamed.
+"""Runs conformance cases as `fanfold run -i FILE -o FILE` does, with a journal: whole, specialised and streamed.
 
 `python tests/support/conformance.py FOLDER...` prints a line for each case in those folders that differs.
 """
@@ -53,10 +53,11 @@ class _WithMetadata(Combined):
 
     def __init__(self, source, metadata):
         super().__init__(source)
-        self._metadata, self.has_streamed = metadata, False
+        self._metadata, self.has_streamed, self.flow_waits = metadata, False, True
 
     async def run(self, feed, cursor):
         self._feed, self.session, self.streamed_paths, self.drain = feed, feed.session, feed.streamed_paths, feed.drain
+        self.flow_waits = feed.program.needs_loop
         await self.sources[0].run(self, cursor)
 
     async def push(self, records):
@@ -139,6 +140,15 @@ def _places(failures):
     return sorted((tuple(failure.path), failure.step or "") for failure in failures)
 
 
+def _check_same(case, whole, failures, specialised, output):
+    try:
+        _check_expectation(case["expect"], specialised, output)
+        assert specialised.counts == whole.counts, (specialised.counts, whole.counts)
+        assert (found := _places(fanfold.runs.failures(specialised.run))) == failures, (found, failures)
+    except AssertionError as error:
+        raise AssertionError(f"when specialised: {error}") from error
+
+
 def check_as_command(case, folder, service):
     """Raises AssertionError if the case differs. Tells whether its input was also streamed."""
     case = calling(service, case)
@@ -158,6 +168,9 @@ def check_as_command(case, folder, service):
         service.calls.clear()
         assert failures == (expected := _places(_failures_in_the_library(case))), (failures, expected)
     dialect = fanfold.runs.show(whole.run).dialect
+    if not source.flow_waits:  # No other is specialised, and their counts may depend on timing.
+        with patch.object(limits, "SPECIALISED_BYTES", -1):
+            _check_same(case, whole, failures, *_run(case, folder)[:2])
     if not source.streamed_paths.arrays:
         return False
 

@@ -28,6 +28,8 @@ BLOCK_BYTES = 64 * 1024
 """Input is read, decoded and written in blocks of this size, which is the fastest."""
 STREAMED_BYTES = 2 * MIB
 """A JSON document or array over this size is streamed, if the flow allows it."""
+SPECIALISED_BYTES = MIB // 2
+"""After about so much input, a flow is compiled again for the shape of its records."""
 
 CONCURRENCY = 64
 """Items at work at once, and calls open at once for one service, unless the flow or the run says otherwise."""

@@ -12,6 +12,10 @@ Guard = type | tuple[type, ...] | None
 """An exact type, or one of several; None for any."""
 
 
+def types_in(guard: Guard) -> tuple[type, ...]:
+    return guard if isinstance(guard, tuple) else () if guard is None else (guard,)
+
+
 class InlineForm(Struct, frozen=True):
     """Python code that may replace a call when the arguments have certain types."""
 
@@ -26,6 +30,8 @@ class Traits(Struct, frozen=True):
 
     pure: bool = False
     """Equal arguments give an equal result, which nobody will change in place: it may be computed once and shared."""
+    repeatable: bool = False
+    """It is not `pure`, but changes nothing other than a first argument that nobody else has seen."""
     returns: Guard = None
     """The exact type of every result, or the types that it may have."""
     selects: bool = False
@@ -38,6 +44,8 @@ class Traits(Struct, frozen=True):
     """It asks only for the length of its first argument, which may be a `LazyArray`."""
     omits: bool = False
     """`f(value, path, is_used)` leaves out the array at that path. Unless it `is_used`, nobody reads the rest."""
+    removes: bool = False
+    """`f(object, (key,))` gives an object without that key, and leaves the first as it is."""
     carries: bool = False
     """It packs its first argument into an object of ours, or unpacks it: fields read later are that value's."""
     falls_back: bool = False
@@ -83,6 +91,10 @@ def pure(function: FunctionT) -> FunctionT:
     return _declare(function, pure=True)
 
 
+def repeatable(function: FunctionT) -> FunctionT:
+    return _declare(function, repeatable=True)
+
+
 def selects(function: FunctionT) -> FunctionT:
     return _declare(function, pure=True, selects=True)
 
@@ -101,6 +113,10 @@ def measures(function: FunctionT) -> FunctionT:
 
 def omits(function: FunctionT) -> FunctionT:
     return _declare(function, omits=True)
+
+
+def removes(function: FunctionT) -> FunctionT:
+    return _declare(function, repeatable=True, removes=True)
 
 
 def carries(function: FunctionT) -> FunctionT:

@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.base.traits import inline
 from fanfold.formats import bad_values
 from fanfold.plan.build import call
-from fanfold.plan.nodes import BODY, ERROR, Const, Drop, Expand, If, Set, Slot, Steps, Try
+from fanfold.plan.nodes import BODY, ERROR, Const, Drop, Expand, Expr, If, Set, Slot, Steps, Try
 from fanfold.plan.walk import walk
 
 
@@ -19,9 +19,12 @@ def failing_if_bad(node: Expand, following: Steps) -> Steps:
     """
     if any(isinstance(step, Expand) for step in walk(following)):
         return ()
-    is_bad = call(_is_bad, Const(bad_values.existing), Const(bad_values.bad_value_in), Slot(BODY))
     refuse = Set(None, call(bad_values.refuse_bad_element, Slot(BODY), span=node.span))
-    return (If(is_bad, (Try((refuse,), ERROR, ()), Drop(keeps_error=True))),)
+    return (If(has_bad_value(Slot(BODY)), (Try((refuse,), ERROR, ()), Drop(keeps_error=True))),)
+
+
+def has_bad_value(value: Expr) -> Expr:
+    return call(_is_bad, Const(bad_values.existing), Const(bad_values.bad_value_in), value)
 
 
 @inline("{0} and {1}({2}) is not None", None, None, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from fanfold.base.traits import Guard, InlineForm, traits_of
+from fanfold.base.traits import InlineForm, traits_of, types_in
 from fanfold.compiler.writer import Value, Writer, types_of_any
 from fanfold.plan.build import distinct, identical
 
@@ -36,12 +36,12 @@ def _inlined(function: Callable[..., Any], arguments: list[Value], out: Writer) 
     if choices and choices[0][0].template == "{0}" and not choices[0][1]:
         return arguments[0]
     parts = [f"({form.template.format(*codes)})" + f" if {test}" * bool(test) for form, test in choices]
-    types = types_of_any(_types(form.returns) for form, _ in choices)
+    types = types_of_any(types_in(form.returns) for form, _ in choices)
     if not choices or choices[-1][1]:
         parts.append(f"{'await ' * traits.awaits}{out.name_for(function)}({', '.join(codes)})")
         types = ()
     reads, likely = _reads(arguments) if traits.pure else None, _likely(*choices[0]) if choices else None
-    return Value(" else ".join(parts), types=types or _types(traits.returns), reads=reads, likely=likely)
+    return Value(" else ".join(parts), types=types or types_in(traits.returns), reads=reads, likely=likely)
 
 
 def _choices(forms: Sequence[InlineForm], arguments: list[Value], out: Writer) -> list[tuple[InlineForm, str]]:
@@ -57,14 +57,16 @@ def _choices(forms: Sequence[InlineForm], arguments: list[Value], out: Writer) -
 
 def _likely(form: InlineForm, test: str) -> tuple[tuple[type, ...], str] | None:
     """A value that passed a test and came through as it was need not be tested again."""
-    return (_types(form.guards[0]), test) if form.template == "{0}" and form.guards[0] and test.isidentifier() else None
+    return (
+        (types_in(form.guards[0]), test) if form.template == "{0}" and form.guards[0] and test.isidentifier() else None
+    )
 
 
 def _tests(form: InlineForm, arguments: list[Value], out: Writer, *, is_first: bool) -> list[str] | None:
     """What is left to test at run time, or None if the form cannot apply."""
     if len(form.guards) != len(arguments):
         return None
-    guarded = [(argument, _types(guard)) for argument, guard in zip(arguments, form.guards, strict=True) if guard]
+    guarded = [(argument, types_in(guard)) for argument, guard in zip(arguments, form.guards, strict=True) if guard]
     if any(argument.types and set(types).isdisjoint(argument.types) for argument, types in guarded):
         return None
     if (conditions := _open_conditions(form, arguments, out)) is None:
@@ -103,10 +105,6 @@ def _type_test(value: Value, types: tuple[type, ...], out: Writer) -> Value:
     if value.likely and set(types).issuperset(value.likely[0]):
         tests.insert(0, value.likely[1])
     return Value(tests[0] if len(tests) == 1 else f"({' or '.join(tests)})", reads=_reads([value]))
-
-
-def _types(guard: Guard) -> tuple[type, ...]:
-    return guard if isinstance(guard, tuple) else () if guard is None else (guard,)
 
 
 def _reads(values: Sequence[Value]) -> frozenset[str] | None:

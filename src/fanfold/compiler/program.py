@@ -17,11 +17,12 @@ from fanfold.compiler.passes.sequence import sequence
 from fanfold.compiler.passes.stream import find_streamed_paths, stream_splits
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.suspension import Suspension
+from fanfold.formats.json import KeyOrder
 from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Deadline, Expr, Fork, Node, Shared, Split, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.catching import LINE_MAP
-from fanfold.runtime.program import Code, Form
+from fanfold.runtime.program import Code, Form, Specialiser
 from fanfold.runtime.streaming import StreamedPaths
 
 
@@ -132,7 +133,14 @@ class CompiledEntry:
             return emit_entry(steps, form, out)
 
         function, source = self.compiler.build(emit)
-        return Code(function, self.compiler.suspension.suspends(steps), source)
+        is_plain = form == Form(bodies_only=True) and not (self.needs_loop or self.stateful)
+        specialiser = self._specialiser if is_plain and not any(map(_has_time_limit, self._reached)) else None
+        return Code(function, self.compiler.suspension.suspends(steps), source, specialiser)
+
+    def _specialiser(self, order: KeyOrder | None) -> Specialiser:
+        from fanfold.compiler import specialising
+
+        return specialising.Specialiser(self.compiler.build, self.steps, order)
 
 
 def _has_time_limit(node: Node) -> bool:

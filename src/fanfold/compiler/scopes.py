@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fanfold.base.spans import Span
 from fanfold.compiler.suspension import Suspension
-from fanfold.compiler.writer import Value, Writer
+from fanfold.compiler.writer import Value, Writer, types_of_any
 from fanfold.plan.build import is_temporary
 from fanfold.plan.nodes import BLOCK, BODY, DESCENDANTS, LINEAGE, Expand, Invoke, Node, Split
 from fanfold.plan.walk import slots_set, walk
@@ -66,6 +66,11 @@ class Emitter(Writer):
         self.timed = False
         """Whether the code may run under a time limit."""
         self.step_at: Callable[[Span], str | None] = lambda _: None
+        self.settled_prefix: str | None = None
+        """Starts the name of a slot that is read only after all the places that set it, so its types are known."""
+        self._settled_types: dict[str, list[tuple[type, ...]]] = {}
+        self.counters: dict[tuple[str, str | None], str] = {}
+        """In specialised code, the variable that stands for each of the block's counts."""
 
     @property
     def block(self) -> str:
@@ -77,9 +82,14 @@ class Emitter(Writer):
         if name == DESCENDANTS:
             return Value(self.scope.descendants)
         variable = self.scope.variables.get(name)
-        return self.variable(variable) if variable else self.constant(None)
+        value = self.variable(variable) if variable else self.constant(None)
+        if name in self._settled_types and not value.types:
+            return replace(value, types=types_of_any(self._settled_types[name]))
+        return value
 
     def set_slot(self, name: str, value: Value) -> None:
+        if self.settled_prefix and name.startswith(self.settled_prefix):
+            self._settled_types.setdefault(name, []).append(value.types)
         self.assign(self.scope.variables[name], value)
 
     @contextmanager

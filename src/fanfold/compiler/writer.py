@@ -41,6 +41,11 @@ class Value(Struct, frozen=True):
         return self.constant is not UNSET
 
 
+def without_location(value: Any) -> Any:
+    """Text that knows its place in the flow's file becomes an ordinary string."""
+    return str(value) if isinstance(value, str) and type(value).__name__ == "Text" else value
+
+
 def types_of_any(alternatives: Iterable[tuple[type, ...]]) -> tuple[type, ...]:
     known = list(alternatives)
     return tuple(dict.fromkeys(kind for types in known for kind in types)) if all(known) else ()
@@ -127,8 +132,7 @@ class Writer:
         return name
 
     def constant(self, value: Any) -> Value:
-        value = str(value) if isinstance(value, str) and type(value).__name__ == "Text" else value
-        kind = type(value)
+        kind = type(value := without_location(value))
         if value is None or kind is bool or (kind in (str, bytes) and len(value) < 200):
             code = ascii(value)
         elif (kind is int and abs(value) < 2**64) or (kind is float and isfinite(value)):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import repeat
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -18,6 +18,8 @@ from fanfold.formats.text import decode_text, marked_encoding
 
 FieldPath = tuple[str, ...]
 """The keys that lead from the top of a value to one of its fields."""
+
+KeyOrder = Literal["sorted", "as given"]
 
 UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 """What decoding raises."""
@@ -69,6 +71,17 @@ def _has_many_floats(sample: bytes | bytearray) -> bool:
 def decoder_for(text: bytes | bytearray) -> Callable[[Any], Any]:
     """The quickest function that decodes any part of the text exactly. It refuses a few numbers that are valid."""
     return _decode_rounding if fits_floats(text) else _decode_exactly
+
+
+def typed_decoder(kind: Any, *, fits_floats: bool) -> Callable[[bytes], Any]:
+    """Decodes as a msgspec type. Numbers where that has `Any` are exact, or else refused."""
+    return msgspec.json.Decoder(kind, float_hook=None if fits_floats else _read_float).decode
+
+
+@inline("{0}.isascii() or {0}.decode()", None)
+def check_utf8(text: bytes) -> object:
+    """Raises UnicodeError. A typed decoder does not look into the strings that it skips."""
+    return text.isascii() or text.decode()
 
 
 def decode_json(text: bytes | bytearray) -> Any:
@@ -169,6 +182,7 @@ class BodyFormat:
         """With `raw_text` a string is written without quotes."""
         order: Any = "deterministic" if sorted_keys else None
         self._encoder = msgspec.json.Encoder(enc_hook=_plain, order=order, decimal_format="number")
+        self.key_order: KeyOrder = "sorted" if sorted_keys else "as given"
         self._raw_types = frozenset({bytes, str} if raw_text else {bytes})
         self.json: Callable[[Any], bytes] = self._encoder.encode
 

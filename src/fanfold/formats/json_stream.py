@@ -7,7 +7,7 @@ is given as a `BadValue`, so only broken structure stops the reading.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from typing import IO, Any
@@ -167,10 +167,13 @@ class JsonStream:
     def value(self) -> Any:
         return self._take(self._whole_end())
 
-    def documents(self) -> list[Any]:
-        """One document, and after it the sound ones that have already arrived, up to a block. None has a bad value."""
+    def documents(self, decoder: Callable[[bytes], Callable[[bytes], Any]] = decoder_for) -> list[Any]:
+        """One document, and after it the sound ones that have already arrived, up to a block. None has a bad value.
+
+        `decoder` is given a block of text, and gives the function for those of its lines that are each a document.
+        """
         stop = self.offset + limits.BLOCK_BYTES
-        documents = self._sound_lines() or [self._document(self._whole_end())]
+        documents = self._sound_lines(decoder) or [self._document(self._whole_end())]
         with suppress(BrokenJson):
             while self.offset < stop and self._skip_space() and (end := self._end()) is not None:
                 documents.append(self._document(end))
@@ -341,13 +344,13 @@ class JsonStream:
         finally:
             self._at = start
 
-    def _sound_lines(self) -> list[Any]:
+    def _sound_lines(self, decoder: Callable[[bytes], Callable[[bytes], Any]]) -> list[Any]:
         """The lines that are each a document, up to the first that is not."""
         text, line = self.unread(limits.BLOCK_BYTES + 4096), self.line
         lines = BytesIO(text).readlines()  # Several times faster than `split` on long lines.
         documents: list[Any] = []
         with suppress(*UNREADABLE):
-            documents.extend(map(decoder_for(text), lines if text.endswith(b"\n") else lines[:-1]))
+            documents.extend(map(decoder(text), lines if text.endswith(b"\n") else lines[:-1]))
         self._at += sum(map(len, lines[: len(documents)]))
         self._counted_offset, self._counted_line = self.offset, line + len(documents)
         return documents

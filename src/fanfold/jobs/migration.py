@@ -230,7 +230,7 @@ class _Rebuilder(Driver):
 def _each_record(records: Records) -> Iterator[Records]:
     for at, body in enumerate(records.bodies):
         metadata = records.metadata[at] if isinstance(records.metadata, list) else records.metadata
-        yield Records([body], metadata, error=records.error)
+        yield Records([body], metadata, error=records.error, specialised=records.specialised)
 
 
 async def rebuild_state(prepared: PreparedJob, recorder: JournalRecorder) -> None:

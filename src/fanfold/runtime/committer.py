@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import Abort, ItemError
+from fanfold.formats.json import KeyOrder
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.items import Batch
 from fanfold.runtime.owned import OwnedTasks
@@ -98,6 +99,10 @@ class Committer:
         self._passes_failed = session.options.pass_failed or (sink is not None and sink.takes_failed)
         takes_bodies = sink is None or (isinstance(sink, BodySink) and not sink.checks_values)
         self.bodies_only = takes_bodies and not keep_results and not self._passes_failed
+
+    @property
+    def key_order(self) -> KeyOrder | None:
+        return self._sink.key_order if isinstance(self._sink, BodySink) else None
 
     @property
     def takes_results(self) -> bool:

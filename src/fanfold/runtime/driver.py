@@ -16,14 +16,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from fanfold.base import limits
 from fanfold.base.errors import Interrupted, ItemError
 from fanfold.formats.bad_values import bad_value_in
 from fanfold.runtime.block import BlockResult, ChunkRunner, run_here
 from fanfold.runtime.catching import locate
 from fanfold.runtime.committer import Committer, Finished, count_refused
 from fanfold.runtime.lineage import RECORD
-from fanfold.runtime.ports import Receipt, Records, Source
-from fanfold.runtime.program import Form, Program, Record
+from fanfold.runtime.ports import Receipt, Records, Source, Specialised
+from fanfold.runtime.program import Code, Form, Program, Record, Specialiser
 from fanfold.runtime.recorder import Point, Progress
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
@@ -31,6 +32,7 @@ from fanfold.runtime.streaming import StreamedPaths
 if TYPE_CHECKING:
     from fanfold.runtime.scheduler import Scheduler
 
+_PARSED_RECORD_BYTES = 500
 _CAREFUL_BLOCK = 32
 """Records at a time until a limit on the share of failures can be judged, so that a bad flow is stopped early."""
 _GAP = 1_000_000
@@ -45,6 +47,8 @@ class Driver:
     chunk_runner: ChunkRunner = staticmethod(run_here)
     """For the splits of streamed records."""
     _scheduler: Scheduler | None = None
+    _specialiser: Specialiser | None = None
+    _bytes_run = 0
 
     def __init__(self, program: Program, committer: Committer, session: Session) -> None:
         self.program, self.committer, self.session = program, committer, session
@@ -288,9 +292,28 @@ class Driver:
             return
         block.fits_floats = records.fits_floats
         form = _FORMS[self.committer.bodies_only, records.one_batch, records.lazy, self.timed]
-        if (running := self.program.code(form).function(block, numbered)) is not None:
+        code = self.program.code(form)
+        if records.specialised or (not block.has_caller and self._specialises(code, records)):
+            assert self._specialiser is not None
+            numbered = self._specialiser.run(block, records, numbered)
+        if (running := code.function(block, numbered)) is not None:
             await running
         block.finish()
+
+    def specialised_for_lines(self, fits_floats: bool) -> Specialised | None:
+        """A feed has this only if it hands its blocks to a driver without looking at their bodies."""
+        return self._specialiser.for_lines(fits_floats) if self._specialiser else None
+
+    def _specialises(self, code: Code, records: Records) -> bool:
+        """Compiling the steps a second time pays only once the input has proved long."""
+        if code.specialiser is None or not records.bodies:
+            return False
+        if self._specialiser is None:
+            first = records.bodies[0]
+            self._bytes_run += len(records.bodies) * (len(first) if type(first) is bytes else _PARSED_RECORD_BYTES)
+            if self._bytes_run > limits.SPECIALISED_BYTES:
+                self._specialiser = code.specialiser(self.committer.key_order)
+        return self._specialiser is not None
 
 
 class _Forms(dict[tuple[bool, bool, bool, bool], Form]):
@@ -319,4 +342,6 @@ def divisible(records: Records) -> bool:
 
 def part_of(records: Records, start: int, end: int) -> Records:
     metadata = records.metadata[start:end] if isinstance(records.metadata, list) else records.metadata
-    return Records(records.bodies[start:end], metadata, None if start else records.cursor)
+    return Records(
+        records.bodies[start:end], metadata, None if start else records.cursor, specialised=records.specialised
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
+from fanfold.formats.json import KeyOrder
 from fanfold.runtime.block import BlockResult
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.items import Batch
@@ -39,6 +40,16 @@ class Receipt(Struct, frozen=True):
     failures: Sequence[ItemError] = ()
 
 
+class Specialised(Struct, frozen=True):
+    """A flow's code for records of one shape."""
+
+    run: Callable[[BlockResult, Iterable[Any]], Iterator[Any]]
+    """Runs the records that fit, and yields each of the others for the general code."""
+    decode: Callable[[bytes], Any]
+    """Makes a body for `run` of a line of JSON. It raises if `decode_json` would."""
+    source: str
+
+
 class Records(Struct):
     """A block of records from a source. 16 to 64 KB of input is the fastest size."""
 
@@ -61,6 +72,8 @@ class Records(Struct):
     """The bodies are bytes with no number that a float would round, so they can be parsed without a check."""
     follows_gap: bool = False
     """The input has changed since the run was interrupted, so what follows is none of the records that it had read."""
+    specialised: Specialised | None = None
+    """The bodies come from its `decode`, so they must go through its `run`."""
 
 
 class Feed(Protocol):
@@ -228,6 +241,11 @@ class BodySink(Sink):
 
     checks_values = False
     """It may well refuse a body that is sound JSON. Items are then made after all, so that a retry can fix that one."""
+
+    @property
+    def key_order(self) -> KeyOrder | None:
+        """If it only writes bodies as JSON, the order of their keys. It then takes a Struct in place of a dict."""
+        return None
 
     def check_body(self, body: Any) -> None:
         """If it `checks_values`, raises ItemError now for a body that it would refuse when its turn comes."""

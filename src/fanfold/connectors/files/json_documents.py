@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from fanfold.base import limits
 from fanfold.base.errors import ItemError
 from fanfold.connectors.files.documents import LargeDocuments
 from fanfold.connectors.files.opening import ByteInput
 from fanfold.connectors.files.unreadable import unreadable
-from fanfold.formats.json import parse_json, parse_leniently
+from fanfold.formats.json import fits_floats, parse_json, parse_leniently, typed_decoder
 from fanfold.formats.json_stream import BrokenJson, JsonStream, is_truncated
 from fanfold.runtime.ports import Records
 
@@ -22,7 +23,7 @@ def scan_documents(source: ByteInput, *, by_lines: bool) -> Iterator[Records]:
         cursor = source.cursor(stream.offset, line)
         try:
             huge = not stream.fits(limits.STREAMED_BYTES) and large.can_stream()
-            block = None if huge else Records(stream.documents(), cursor=cursor)
+            block = None if huge else _sound_documents(source, stream, cursor)
         except BrokenJson as error:
             block = _with_bad_values(source, stream, error, by_lines)
             if block is None and not by_lines:
@@ -33,6 +34,18 @@ def scan_documents(source: ByteInput, *, by_lines: bool) -> Iterator[Records]:
         else:
             yield block
         line_each = line_each or (block is not None and 0 < stream.line - line <= len(block.bodies))
+
+
+def _sound_documents(source: ByteInput, stream: JsonStream, cursor: Any) -> Records:
+    block = Records([], cursor=cursor)
+
+    def decoder(text: bytes) -> Callable[[bytes], Any]:
+        fits = fits_floats(text)
+        block.specialised = source.specialised and source.specialised(fits)
+        return block.specialised.decode if block.specialised else typed_decoder(Any, fits_floats=fits)
+
+    block.bodies = stream.documents(decoder)
+    return block
 
 
 def _with_bad_values(source: ByteInput, stream: JsonStream, error: BrokenJson, by_lines: bool) -> Records | None:

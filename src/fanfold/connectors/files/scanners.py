@@ -304,7 +304,7 @@ class InBatches(Scanner, frozen=True):
     def scan(self, source: ByteInput) -> Iterator[Records]:
         if self.size <= 1:
             return self.of.scan(source)
-        return _in_batches(self.of.scan(replace(source, divider=None)), self.size)
+        return _in_batches(self.of.scan(replace(source, divider=None, specialised=None)), self.size)
 
 
 def _in_batches(blocks: Iterator[Records], size: int) -> Iterator[Records]:

@@ -16,7 +16,7 @@ from fanfold.connectors.files.opening import STANDARD_STREAM, ByteInput, open_pa
 from fanfold.connectors.files.table_files import TableFile, refusing, table_files
 from fanfold.connectors.files.writing import replace_file, write_error, writing
 from fanfold.formats.compression import compress
-from fanfold.formats.json import BodyFormat
+from fanfold.formats.json import BodyFormat, KeyOrder
 from fanfold.runtime.meters import OutputMeter
 from fanfold.runtime.ports import BodySink
 from fanfold.runtime.session import Session
@@ -49,6 +49,10 @@ class FileSink(BodySink):
     def only_appends(self) -> bool:
         """Writing is `encode`, which depends on nothing that came before, and then `write_encoded`."""
         return not (self._replaces_each_time or self.encoding.has_header)
+
+    @property
+    def key_order(self) -> KeyOrder | None:
+        return self.encoding.bodies.key_order if self.only_appends and type(self.encoding) is BodyEncoder else None
 
     @property
     def _replaces_each_time(self) -> bool:

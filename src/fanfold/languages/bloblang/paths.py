@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline, pure, returns, selects
+from fanfold.base.traits import inline, pure, removes, repeatable, returns, selects
 from fanfold.formats.json import FieldPath
 from fanfold.languages.bloblang.values import DELETED, NOTHING, type_name
 
@@ -57,6 +57,7 @@ def _not_an_object(name: str, container: object) -> ItemError:
     return ItemError(f"cannot set `{name}` in a value of type {type_name(container)}")
 
 
+@repeatable
 @returns(dict)
 @inline("{0}.copy()", dict, None)
 @inline("{{}}", None, None, when="{0} is None")
@@ -86,6 +87,7 @@ def with_path(container: Any, path: FieldPath, value: Any) -> Any:
     return [*container[:index], with_path(container[index], rest, value), *container[index + 1 :]]
 
 
+@removes
 def without_path(container: Any, path: FieldPath) -> Any:
     """Not declared pure, so that an object which was the caller's own still is."""
     if type(container) is dict and path[0] in container:

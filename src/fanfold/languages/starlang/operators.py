@@ -7,7 +7,7 @@ from functools import cmp_to_key
 from typing import Any
 
 from fanfold.base.errors import ItemError
-from fanfold.base.traits import inline, pure, returns
+from fanfold.base.traits import inline, pure, repeatable, returns
 from fanfold.languages.starlang import decimals
 from fanfold.languages.starlang.decimals import NUMBER_TYPES
 from fanfold.languages.starlang.values import (
@@ -37,6 +37,7 @@ def joined(left: Any, right: Any) -> Any:
     raise ItemError(f"`++` cannot join {describe(left)} and {describe(right)}")
 
 
+@repeatable
 @returns(dict)
 @inline("{0}.copy()", dict)
 def copy_to_join(value: object) -> Any:

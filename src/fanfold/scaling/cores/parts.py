@@ -14,6 +14,7 @@ from fanfold.base.errors import ItemError
 from fanfold.base.masked_values import masked
 from fanfold.base.secrets import mask
 from fanfold.connectors.files import Codec, FileSink
+from fanfold.formats.json import KeyOrder
 from fanfold.journal import codec
 from fanfold.journal.detached import DetachedRecorder
 from fanfold.journal.failures import FailureLog, Rows
@@ -80,6 +81,10 @@ class _Relayed(BodySink):
         if not isinstance(sink, FileSink) or not sink.only_appends:
             raise Declined
         self.path, self._sink, self._relay, self._is_output = sink.path, sink, relay, is_output
+
+    @property
+    def key_order(self) -> KeyOrder | None:
+        return self._sink.key_order
 
     def write_bodies(self, bodies: list[Any], name: str | None = None) -> Sequence[tuple[int, ItemError]]:
         began, (data, refused) = perf_counter_ns(), self._sink.encode(bodies)

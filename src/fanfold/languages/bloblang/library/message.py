@@ -52,16 +52,28 @@ def _metadata_value(metadata: dict[str, Any], key: str) -> Any:
 
 
 @pure
-@inline("text or None", None, str, when=("{1}", "type(text := {0}.get({1})) is str"))
+@inline("{0}.get({1}, '')", None, None)
+def _value_or_empty(metadata: dict[str, Any], key: str) -> Any:
+    return metadata.get(key, "")
+
+
+@pure
+@inline("{0} or None", str)
+def _text_or_null(value: Any) -> str | None:
+    return metadata_text(value) or None
+
+
+@pure
 def _metadata_text(metadata: dict[str, Any], key: str) -> Any:
     if not key:
         return {name: metadata_text(value) for name, value in metadata.items()}
-    value = metadata.get(key, "")
-    return (value if type(value) is str else metadata_text(value)) or None
+    return _text_or_null(_value_or_empty(metadata, key))
 
 
 def read_metadata(context: BloblangContext, metadata: Expr, key: Expr, *, as_text: bool = False) -> Term:
     _note_read(context.uses, key)
+    if as_text and isinstance(key, Const) and key.value:
+        return Term(call(_text_or_null, call(_value_or_empty, metadata, key)))
     return Term(call(_metadata_text if as_text else _metadata_value, metadata, key))
 
 

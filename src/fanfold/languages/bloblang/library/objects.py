@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from fanfold.base.declarations import Example
-from fanfold.base.traits import inline, lists_entries, pure
+from fanfold.base.traits import inline, lists_entries, pure, repeatable
 from fanfold.formats.json import FieldPath
 from fanfold.formats.lazy_array import LazyObject, listed_entries, records_in, values_in
 from fanfold.languages.bloblang.library.arrays import flatten
@@ -114,6 +114,7 @@ def without(_: CallSite, subject: ObjectExpr, *paths: PathExpr) -> Term:
     return Term(Do((Set(kept, DictOf(((None, subject),))), *removals), Slot(kept)), dict, fresh=True)
 
 
+@repeatable
 @inline("{0}.pop({1}[0], None)", None, None, when="len({1}) == 1")
 def _remove(own: dict[str, Any], path: FieldPath) -> None:
     if len(path) == 1:
