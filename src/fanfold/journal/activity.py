@@ -94,3 +94,5 @@ class Refusals(Struct):
     details: bytes
     """The text and place of the first one's error, encrypted."""
     count: int = 0
+    are_items: bool = True
+    """False if the server refused them on its own, so that they are not among the run's failed items."""

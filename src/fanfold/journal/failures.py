@@ -256,10 +256,10 @@ def stored_failure(error: ItemError, details: dict[str, Any]) -> tuple[str, byte
     return encryption.digest(cause_of(error)), encryption.dump(details)
 
 
-def first_refusal(error: ItemError) -> Refusals:
+def first_refusal(error: ItemError, *, is_item: bool) -> Refusals:
     """Gives the record of a new cause for which requests are refused. It is small, since each commit stores it."""
     text, span = mask_for_good(error.message)[:_LONGEST_REFUSAL], error.span and error.span.in_file()
-    return Refusals(error.step, encryption.dump({"error": text, "location": span and str(span)}))
+    return Refusals(error.step, encryption.dump({"error": text, "location": span and str(span)}), are_items=is_item)
 
 
 def _stored_split(

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=State)
 CHECKPOINT_SECONDS = 0.1
 _SHOWN_EVERY_SECONDS = 0.25
-_MOST_CAUSES_OF_REFUSAL = 20
+_MOST_CAUSES_OF_REFUSAL = 30
 _IDS_FOR_A_LOG = 2**34
 
 
@@ -224,14 +224,20 @@ class JournalRecorder(Recorder):
 
     def count(self, outcomes: Outcomes) -> None:
         self._add(outcomes)
-        refusals = self.state.refusals
         for error in outcomes.failures:
-            cause = encryption.digest(cause_of(error))
-            if cause not in refusals and len(refusals) < _MOST_CAUSES_OF_REFUSAL:
-                refusals[cause] = first_refusal(error)
-            if cause in refusals:
-                refusals[cause].count += 1
+            self._count_refusal(error, is_item=True)
         self._commit_if_due()
+
+    def note_refusal(self, status: int, message: str) -> None:
+        self._count_refusal(ItemError(f"answered {status}: {message}", status=status), is_item=False)
+        self._last_shown = None
+
+    def _count_refusal(self, error: ItemError, *, is_item: bool) -> None:
+        refusals, cause = self.state.refusals, encryption.digest(cause_of(error))
+        if cause not in refusals and len(refusals) < _MOST_CAUSES_OF_REFUSAL:
+            refusals[cause] = first_refusal(error, is_item=is_item)
+        if cause in refusals:
+            refusals[cause].count += 1
 
     @property
     def _has_new_items(self) -> bool:

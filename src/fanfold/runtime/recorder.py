@@ -97,6 +97,9 @@ class Recorder:
     def count(self, outcomes: Outcomes) -> None:
         """Takes only the counts of a request that was answered with an error."""
 
+    def note_refusal(self, status: int, message: str) -> None:
+        """A server has refused a request on its own, and not for an error of the flow."""
+
     def withdraw(self, shown: Sequence[ItemError]) -> None:
         """These live failures are about to be recorded for good, or were handled after all."""
 

@@ -92,6 +92,7 @@ class Endpoint:
             await self._drained.wait()
 
     def refuse(self, status: int, message: str, *headers: tuple[str, str]) -> ServerReply:
+        self._feed.session.recorder.note_refusal(status, message)
         reply = self._server.refusal(status, mask(message))
         return replace(reply, headers=(*reply.headers, *headers))
 
