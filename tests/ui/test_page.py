@@ -116,6 +116,7 @@ def test_an_open_cause_fills_up_within_one_record_and_after_a_restart(space, ser
     go = threading.Event()
     service.respond = lambda request: (404 if request.path.startswith("/now/") or go.wait(300) else 500, {})
     flow = calling(service.url).replace("[{label", "[{unarchive: {format: json_array}}, {label")
+    flow = flow.replace("retries: 0", "retries: 0, timeout: 10m")
     first = started("ui", "--port", 0)
     address = first.stderr.readline().split()[-1]
     try:
@@ -198,7 +199,10 @@ def test_a_server_has_an_address_a_running_clock_and_causes_for_its_refusals(spa
         expect(moving).not_to_have_text(moving.inner_text())
     for _ in range(3):
         assert fetch(f"{url}/orders", "POST", '{"items": [{"qty": "two"}]}').status >= 400
-    expect(page.locator(".refusal")).to_have_text([re.compile("^3.*string.*price · flow.yaml")])
+    assert fetch(f"{url}/elsewhere").status == 404
+    causes = [re.compile("^3.*string.*price · flow.yaml"), re.compile("^1answered 404: nothing is served")]
+    expect(page.locator(".refusal")).to_have_text(causes)
+    expect_counts(page, 0, 3, 0, 0)
     expect(page.locator(".flow .chip.failed")).to_have_text(["3 refusals"])
 
 

@@ -39,7 +39,9 @@ def describe_run(name: str) -> Answer:
             "graph": graph_of(database, state, failures, {port: summary[port] for port in ("input", "output")}),
             "samples": state.samples + [state.sample_at(time.time())] * is_running,
             "failures": sum(failures.values()),
-            "revision": repr([[row[1:] for row in by_step], state.started, state.retries, run.status]),
+            "revision": repr(
+                [[row[1:] for row in by_step], state.committed.failed, state.started, state.retries, run.status]
+            ),
             "refusals": _refusals(database, state),
             "conditions": _conditions(database, state) if is_running else Conditions(),
             "calls": [_calls(step, count, state.call_times.get(step)) for step, count in state.calls.items()],
@@ -98,7 +100,8 @@ def _refusals(database: Database, state: RunState) -> list[Answer]:
             details = database.decode(refusals.details)
         except UsageError as error:
             details = {"error": str(error)}
-        found.append(details | {"step": refusals.step, "count": refusals.count, "error": as_text(details["error"])})
+        words = {field: as_text(details.get(field) or "") for field in ("error", "location")}
+        found.append({"step": refusals.step, "count": refusals.count, "are_items": refusals.are_items, **words})
     return found
 
 

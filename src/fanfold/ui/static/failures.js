@@ -46,7 +46,7 @@ class FailureView {
   }
 
   causes() {
-    if (!this.run.failures) return !this.run.failed && empty("No failures.");
+    if (!this.run.failures) return !this.run.failed && !this.run.refusals.length && empty("No failures.");
     const row = (cause) => {
       const items = () => this.list("failures", { cause: cause.key }, (failure) => this.failure(failure), "None is left.");
       return this.disclosure("cause", cause.key, drawCause(cause), () => html("div", { class: "items" }, items()));
@@ -110,7 +110,7 @@ function drawCause({ count, error, step, location }) {
 }
 
 function drawUnlisted({ failed, failures, refusals, is_on_temporal: isOnTemporal, is_service: isService }) {
-  const unlisted = refusals.reduce((left, { count }) => left - count, failed - failures);
+  const unlisted = refusals.reduce((left, { count, are_items: areItems }) => left - (areItems ? count : 0), failed - failures);
   const reasons = ["they share a parent's failure", isService && "were refused to a caller", isOnTemporal && "are still in Temporal's store"];
   return [
     refusals.length > 0 && html("h3", { class: "refused" }, "Refused requests. Their callers were told, so their items are not kept."),

@@ -9,18 +9,19 @@ import { card, counted, countFigures, duration, joined, moment, note, number } f
 import { OUTCOMES, portsOf, shares, statusBadge, table, titleOf, wayTo } from "./widgets.js";
 
 export function runPage() {
-  const [top, above, below] = [html("div"), html("div"), html("div")];
+  const [top, calls, chart, history] = [html("div"), html("div"), html("div"), html("div")];
   const failures = failureList();
   const graph = flowGraph(failures.showStep);
-  const beside = html("div", {}, above, failures.element, below);
-  const element = html("div", { hidden: true }, top, html("div", { class: "columns" }, graph.element, beside));
+  const columns = [html("div", {}, graph.element, calls), html("div", {}, chart, failures.element, history)];
+  const element = html("div", { hidden: true }, top, html("div", { class: "columns" }, columns));
   const show = (run) => {
     if (place().run !== run.id) amend({ run: run.id }); // `last` would turn into another run while it is read.
     document.title = `${titleOf(run)} ${run.id} · fanfold`;
     element.hidden = false;
     update(top, drawHead(run), Object.entries(run.conditions.paused).map(drawPause), drawCounts(run), drawTokens(run));
-    update(above, card("chart", drawChart(run.samples)));
-    update(below, drawCalls(run), drawHistory(run.executions));
+    update(chart, card("chart", drawChart(run.samples)));
+    update(calls, drawCalls(run));
+    update(history, drawHistory(run.executions));
     graph.show(run);
     failures.show(run);
   };
@@ -88,7 +89,7 @@ function drawCalls({ calls, dialect, is_on_temporal: isOnTemporal }) {
 }
 
 function drawHistory(executions) {
-  if (executions.length < 2 && executions[0]?.kind !== "resume" && executions[0]?.kind !== "retry") return null;
+  if (executions.length < 2 && executions.every(({ kind }) => kind === "run")) return null;
   const row = ({ kind, started, status, seconds, counts, version }, at) => {
     const isEdited = at > 0 && version !== executions[at - 1].version;
     const name = [joined(kind, isEdited && "flow edited"), html("small", {}, moment(started, "medium"))];
