@@ -124,10 +124,11 @@ def test_the_tools_know_them():
         lambda flow: flow.split().window(1).gather(),
         lambda flow: flow.batch(2).group("a", 2),
         lambda flow: flow.window(1).group("end", 2),
+        lambda flow: flow.window(1).batch(2),
     ],
 )
 def test_a_buffer_in_the_wrong_place_is_refused(build):
-    with pytest.raises(FlowError, match=r"whole records|only one"):
+    with pytest.raises(FlowError, match=r"whole records|only one|by itself"):
         list(build(fanfold.read([])))
 
 

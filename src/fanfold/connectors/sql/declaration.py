@@ -235,8 +235,8 @@ class RawWrite(Raw, frozen=True, kw_only=True):
         return (self.text,) * bool(self.query) + tuple(map(_text_of, self.queries))
 
     def check(self) -> None:
-        super().check()
-        if not self._texts:
+        _ = self.database, self._texts
+        if not (self.queries or "query" in self.written):
             raise flow_error("give `query` or `queries`", self.span())
         if self.args_mapping and not self.query:
             raise flow_error("`args_mapping` goes with a `query`", self.span("args_mapping"), "put it in `queries`")

@@ -162,6 +162,10 @@ class _Lowering:
             problem = f"`{buffer.kind}` takes whole records, so no `batch` or open `split` may come before it"
             raise flow_error(problem, self._spans[buffer.name], "`gather` the split, or split afterwards")
         at, rest = self._at(buffer, _Parent(None)), tree[cut + 1 :]
+        cutting = next((node for node in rest if isinstance(node, SplitStep | BatchStep)), None)
+        if isinstance(cutting, BatchStep):
+            problem = f"each result of `{buffer.kind}` goes on by itself, so a `batch` can follow only a `split` of it"
+            raise flow_error(problem, self._spans[cutting.name])
         before, _ = self._stream(tree[:cut], is_alone=True)
         after, _ = self._stream(rest, is_alone=False)
         first = nodes.ErrorBoundary(buffer.unbuffered(before, at), any(isinstance(node, SplitStep) for node in rest))
