@@ -57,7 +57,10 @@ def _is_on(loop: asyncio.AbstractEventLoop | None) -> bool:
 
 def _refuse_to_wait_for_itself() -> None:
     if _is_on(_loops.get(os.getpid())):
-        raise RuntimeError("an async function that fanfold runs must await `amap`, `arun` or `astream`, and not block")
+        raise RuntimeError(
+            "this would block fanfold's event loop: an async function must await `amap`, `arun` or `astream`, "
+            "and a plain one that runs a map or a flow belongs in `call`"
+        )
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import json
 import logging
@@ -372,3 +373,13 @@ def test_a_bad_number_is_refused_before_the_run(option):
 def test_equal_decimals_are_one_key():
     texts = ["1.50", "1.5", "1." + "0" * 40 + "1", "1"]
     assert list(fanfold.read(texts).dedupe(Decimal)) == [texts[0], *texts[2:]]
+
+
+def test_a_run_that_only_computes_stays_in_the_callers_thread():
+    fanfold.read([1]).map(lambda n: threading.get_ident()).write("out.jsonl").run()
+    assert lines() == [threading.get_ident()]
+
+
+def test_an_async_function_is_refused_behind_a_decorator_too():
+    with pytest.raises(TypeError, match="give that to `call`"):
+        fanfold.read([1]).map(functools.wraps(asyncio.sleep)(lambda delay: asyncio.sleep(delay)))

@@ -238,3 +238,18 @@ def test_a_python_flow_has_its_tests_beside_it(path):
         """)
     assert "2 passed, 0 failed" in fanfold("test", path).stderr
     assert not os.path.exists("out.jsonl") and not lines("calls.jsonl")
+
+
+def test_ctrl_c_reaches_a_map_that_is_stuck():
+    write('flow = fanfold.read(range(40)).map(held).write("out.jsonl")\nflow.run(resume=True)')
+    open("hold", "w").close()
+    with subprocess.Popen([sys.executable, "flow.py"], stderr=subprocess.PIPE) as script:
+        try:
+            wait_until(lambda: 30 in lines("calls.jsonl"))
+            script.send_signal(signal.SIGINT)
+            script.communicate(timeout=60)
+        finally:
+            os.remove("hold")
+    assert last_run()["status"] == "interrupted"
+    assert python("flow.py").returncode == 0
+    assert lines("out.jsonl") == [[n, [n]] for n in range(40)]

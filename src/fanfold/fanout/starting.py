@@ -63,7 +63,9 @@ _NUMBERS = (
 def run(flow: Defined, options: StartOptions) -> Summary:
     start = _Start(flow, options)
     job = start.job(on_loop=is_loop_running())
-    if not job.needs_loop or start.cluster is not None:
+    # A flow that only computes stays in the caller's thread, where Ctrl-C reaches the function that is at work.
+    waits = is_loop_running() or any(pipeline.needs_loop for pipeline in job.prepared.pipelines)
+    if not waits or start.cluster is not None:
         return start.concluded(_run_here(job))
 
     async def summarise(channel: Channel[Summary]) -> None:

@@ -184,10 +184,15 @@ class Job:
         from fanfold.background import new_event_loop
 
         loop = new_event_loop()
+        main = self._start_on(loop)
         try:
-            loop.run_until_complete(self._start_on(loop))
+            loop.run_until_complete(main)
         except asyncio.CancelledError:
             raise Interrupted from None
+        except KeyboardInterrupt:
+            if main.cancel():  # It has yet to close its files and end its workers.
+                loop.run_until_complete(asyncio.wait([main]))
+            raise
         finally:
             loop.run_until_complete(loop.shutdown_asyncgens())
             loop.close()

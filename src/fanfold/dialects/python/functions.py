@@ -39,7 +39,7 @@ class UserFunction:
         if not has_place or len(unfilled) > 2 or any(each.kind is each.KEYWORD_ONLY for each in unfilled):
             takes = ", ".join(parameters) or "nothing"
             raise TypeError(f"`{method}` gives its function an item and perhaps its parent, but this takes {takes}")
-        if method != "call" and (is_async(function) or inspect.isasyncgenfunction(function)):
+        if method != "call" and any(map(_is_awaited, (function, inspect.unwrap(function)))):
             raise TypeError(f"`{method}` only computes, so it cannot wait for an async function; give that to `call`")
 
     @cached_property
@@ -92,6 +92,10 @@ class UserFunction:
 def name_of(function: Any) -> str | None:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     return None if name == "<lambda>" else str(name)
+
+
+def _is_awaited(function: Callable[..., Any]) -> bool:
+    return is_async(function) or inspect.isasyncgenfunction(function)
 
 
 def _parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
