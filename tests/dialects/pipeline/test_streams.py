@@ -244,3 +244,21 @@ def test_one_stream_can_be_checked_and_tried_alone(folder):
     assert fanfold("run", path, "--data", 1, "-o", "-").stdout == "10\n"
     done = fanfold("run", path)
     assert done.returncode == 2 and "use `fanfold streams`" in done.stderr
+
+
+def test_a_metric_names_the_stream_of_its_component(folder, started):
+    port = free_port()
+    folder.write(door=stream({"http_server": {"path": "/in"}}, to=PIPE), store=stream(PIPE, TENFOLD, to=file("b")))
+    started("streams", "-s", f"http.address=127.0.0.1:{port}", "-s", "metrics.prometheus={}", "flows", cwd=folder.path)
+    wait_for_port(port)
+
+    def ask(path, body=None):
+        with urlopen(f"http://127.0.0.1:{port}{path}", body, timeout=60) as reply:
+            return reply.read().decode().splitlines()
+
+    ask("/door/in", b"1")
+    expected = {
+        'input_received{label="",path="root.input",stream="door"} 1.0',
+        'processor_sent{label="",path="root.pipeline.processors.0",stream="store"} 1.0',
+    }
+    wait_until(lambda: expected <= set(ask("/metrics")))

@@ -111,3 +111,19 @@ def test_a_replaced_output_needs_no_variable(templates, run):
     fields, mapping = [{"name": "to", "type": "string"}], "root.http_client.url = this.to"
     glob = templates({"name": "post", "type": "output", "fields": fields, "mapping": mapping})
     assert run("output: {post: {to: '${NO_SUCH}'}}", "-t", glob, "--data", "1", "-o", "-").stdout == "1\n"
+
+
+def test_workers_have_the_templates_resources_variables_and_overrides(templates, tmp_path):
+    scale = {"name": "scale", "type": "processor", "fields": [{"name": "by", "type": "int"}]}
+    files = {
+        "more.yaml": "processor_resources: [{label: tenfold, scale: {by: 10}}]",
+        "flow.yaml": """pipeline: {processors: [resource: tenfold, mapping: 'root = this + env("PLUS").number()']}""",
+        "prod.env": "PLUS=3",
+        "in.jsonl": "".join(f"{number}\n" for number in range(100_000)),
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    found = templates(scale | {"mapping": 'root.mapping = "root = this * %v".format(this.by)'})
+    options = ["-t", found, "-r", "more.yaml", "-e", "prod.env", "-s", "pipeline.processors.-.scale.by=2"]
+    done = fanfold("run", "flow.yaml", *options, "--workers", 2, "-i", "in.jsonl", cwd=tmp_path)
+    assert list(map(json.loads, done.stdout.split())) == [(number * 10 + 3) * 2 for number in range(100_000)]
