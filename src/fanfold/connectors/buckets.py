@@ -35,9 +35,9 @@ OnObject = Annotated[Interpolated, Doc("Set on each object. Interpolated.")]
 ObjectKey = Annotated[
     str,
     PerItem("path"),
-    Doc("The key. Interpolated. A value holds no slash, unless it opens the key or ends in `raw_url()`."),
+    Doc("The key. Interpolated. A value holds no slash, unless it starts the key or ends in `raw_url()`."),
 ]
-BucketRegion = Annotated[str, Doc("By default that of the environment.")]
+BucketRegion = Annotated[str, Doc("The AWS region. By default it comes from the environment.")]
 EndpointUrl = Annotated[str, Doc("The URL of another service that speaks S3.")]
 PathStyle = Annotated[bool, Doc("Name the bucket in the URL's path, and not in its host.")]
 

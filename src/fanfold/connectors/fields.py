@@ -59,7 +59,7 @@ def ignored_fields(settings: Settings) -> Iterator[str]:
 
 
 class RetryWaits(Settings, frozen=True, kw_only=True):
-    initial_interval: Annotated[Duration, Doc("The first wait. Each is half as long again as the last.")] = 0.5
+    initial_interval: Annotated[Duration, Doc("The first wait. Each later wait is 1.5 times the one before.")] = 0.5
     max_interval: Annotated[Duration, Doc("The longest wait.")] = 10.0
     max_elapsed_time: Annotated[Duration, Doc("Give up after this long; 0s for never.")] = 60.0
 

@@ -51,8 +51,8 @@ def _bytes(size: str) -> int:
 
 Brokers = Annotated[tuple[str, ...], Parsed(listed_names, list[str]), Doc("`host:port`. An entry may list several.")]
 TopicPattern = Annotated[Any, Parsed(bytes_pattern)]
-SessionTimeout = Annotated[Duration, Doc("After this, a silent member's partitions go to the others.")]
-CheckpointLimit = Annotated[int, Doc("Most records at work at once, unless a batch waits for more."), Range(1)]
+SessionTimeout = Annotated[Duration, Doc("How long a member may be silent before it loses its partitions.")]
+CheckpointLimit = Annotated[int, Doc("The limit on records in flight, unless a batch needs more."), Range(1)]
 Start = Annotated[Literal["", "earliest", "latest"], Doc("In place of `start_from_oldest`.")]
 ConfirmationTimeout = Annotated[Duration, Doc("How long the broker may be silent before that is an outage.")]
 Mechanism = Annotated[Literal["none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], Doc("How to log in.")]
@@ -82,7 +82,9 @@ class SaslSettings(Settings, frozen=True, kw_only=True):
 class ConnectionSettings(Connector, frozen=True, kw_only=True):
     client_id: Annotated[str, Doc("How the client names itself.")] = "fanfold"
     tls: Annotated[TlsSettings, Doc("Encryption.")] = TlsSettings()
-    sasl: Annotated[SaslSettings | list[SaslSettings], Doc("The login. Of a list, the first is used.")] = SaslSettings()
+    sasl: Annotated[
+        SaslSettings | list[SaslSettings], Doc("The SASL login. If it is a list, the first entry is used.")
+    ] = SaslSettings()
     target_version: Ignored = None
     rack_id: Ignored = None
     metadata_max_age: Ignored = None
@@ -186,14 +188,14 @@ class FranzConsumerSettings(ConsumerSettings, frozen=True, kw_only=True):
     topics: Annotated[tuple[str, ...], Parsed(_split, list[str]), Doc("An entry may list several.")] = ()
     regexp_topics: Annotated[bool, Doc("The topics are regular expressions.")] = False
     regexp_topics_include: Annotated[list[TopicPattern], Doc("Read each topic that matches one of these.")] = []
-    regexp_topics_exclude: Annotated[list[TopicPattern], Doc("But none that matches one of these.")] = []
+    regexp_topics_exclude: Annotated[list[TopicPattern], Doc("Skip each topic that matches one of these.")] = []
     start_offset: Start = ""
     auto_offset_reset: Start = ""
     commit_period: Annotated[Duration, Doc("How often offsets are committed.")] = 5.0
     session_timeout: SessionTimeout = 10.0
     group_balancers: Annotated[
         list[Literal["cooperative_sticky", "sticky", "range", "round_robin"]],
-        Doc("The first says whether it starts a group with cooperative or with eager rebalancing."),
+        Doc("The first entry decides whether a new group rebalances cooperatively or eagerly."),
     ] = field(default_factory=lambda: ["cooperative_sticky"])
     transaction_isolation_level: Annotated[
         Literal["read_committed", "read_uncommitted"], Doc("Whether records of open or aborted transactions are read.")
@@ -223,7 +225,7 @@ class FranzConsumerSettings(ConsumerSettings, frozen=True, kw_only=True):
 
 @SOURCES("kafka_franz", path=("topics",), endless=True, unsimulated="it needs a real broker")
 class FranzInput(FranzConsumerSettings, frozen=True, kw_only=True):
-    """The `kafka` input, under other names."""
+    """The `kafka` input, with different field names."""
 
     preferring_lag: Ignored = None
     rate_limit: Unsupported = None
@@ -245,7 +247,7 @@ class UnorderedProcessing(Settings, frozen=True, kw_only=True):
 class RedpandaInput(FranzConsumerSettings, frozen=True, kw_only=True):
     """The `kafka` input, under Redpanda Connect's names. The metadata also has `kafka_lag` and `kafka_timestamp_ms`."""
 
-    unordered_processing: Annotated[UnorderedProcessing, Doc("Results keep their order all the same.")] = (
+    unordered_processing: Annotated[UnorderedProcessing, Doc("Even with this, results keep their order.")] = (
         UnorderedProcessing()
     )
     partition_buffer_bytes: Ignored = None
@@ -266,7 +268,7 @@ class ProducerSettings(ConnectionSettings, frozen=True, kw_only=True):
     partition: Annotated[Interpolated, Doc("For the `manual` partitioner. Interpolated.")] = ""
     partitioner: str
     compression: KafkaCompression = "none"
-    timestamp_ms: Annotated[Interpolated, Doc("The record's time. By default the present. Interpolated.")] = ""
+    timestamp_ms: Annotated[Interpolated, Doc("The record's time. By default the current time. Interpolated.")] = ""
     timeout: ConfirmationTimeout = 5.0
     idempotent_write: Annotated[bool, Doc("Have the broker drop a repeat of what it already has.")] = True
 
@@ -368,7 +370,7 @@ class KafkaOutput(ProducerSettings, frozen=True, kw_only=True):
 
 @SINKS("kafka_franz", path=("topic",), unsimulated="it needs a real broker")
 class FranzOutput(ProducerSettings, frozen=True, kw_only=True):
-    """The `kafka` output, under other names. Only the metadata that is asked for becomes headers."""
+    """The `kafka` output, with different field names. Only the metadata that is asked for becomes headers."""
 
     seed_brokers: Brokers
     partitioner: Annotated[

@@ -37,16 +37,18 @@ class TextChunker(Settings, frozen=True, kw_only=True):
     chunk_size: Annotated[int, Doc("The longest chunk."), Range(1)] = 512
     chunk_overlap: Annotated[
         int | None,
-        Doc("The most that a chunk repeats of the last; by default 100, or a fifth if that is less."),
+        Doc("The most overlap between chunks. By default 100, or a fifth of the size if less."),
         Range(0),
     ] = None
-    separators: Annotated[list[str], Doc("Where to cut, the strongest first.")] = field(
+    separators: Annotated[list[str], Doc("Where to cut, in order of preference.")] = field(
         default_factory=lambda: list(SEPARATORS)
     )
     length_measure: Annotated[
         Literal["runes", "graphemes", "utf8", "token"], Doc("Code points, visible characters, bytes or tokens.")
     ] = "runes"
-    token_encoding: Annotated[str, Doc("One of tiktoken's, which downloads it on first use.")] = "cl100k_base"
+    token_encoding: Annotated[str, Doc("The name of a tiktoken encoding, which is downloaded on first use.")] = (
+        "cl100k_base"
+    )
     allowed_special: _Special = []
     disallowed_special: _Special = []
     include_code_blocks: _Kept = False

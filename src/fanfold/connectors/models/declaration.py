@@ -73,8 +73,10 @@ class ModelStep(Connector, frozen=True, kw_only=True):
         Doc("The base URL of any OpenAI-compatible API."),
     ] = OPENAI
     api_key: Annotated[str, Secret, Doc("Sent as a bearer token. A local server may need none.")] = ""
-    timeout: Annotated[Duration, Doc("For a request, which is not sent again after that.")] = TIMEOUT_SECONDS
-    tls: Annotated[TlsSettings, Doc("Certificates, where the system's do not do.")] = TlsSettings()
+    timeout: Annotated[Duration, Doc("How long to wait for a reply. A request that times out is not repeated.")] = (
+        TIMEOUT_SECONDS
+    )
+    tls: Annotated[TlsSettings, Doc("TLS settings, such as your own root or client certificates.")] = TlsSettings()
 
     @cached_property
     def service(self) -> ModelService:
@@ -122,8 +124,10 @@ class ChatCompletion(ModelStep, frozen=True, kw_only=True):
     max_tokens: Annotated[int | None, Doc("The longest answer."), Range(1)] = None
     temperature: Annotated[float | None, Doc("Higher is more random."), Range(0, 2)] = None
     top_p: Annotated[float | None, Doc("The share of probability that tokens are drawn from."), Range(0, 1)] = None
-    frequency_penalty: Annotated[float | None, Doc("Against tokens that came often."), Range(-2, 2)] = None
-    presence_penalty: Annotated[float | None, Doc("Against tokens that came at all."), Range(-2, 2)] = None
+    frequency_penalty: Annotated[
+        float | None, Doc("Penalises tokens by how often they have appeared."), Range(-2, 2)
+    ] = None
+    presence_penalty: Annotated[float | None, Doc("Penalises tokens that have appeared at all."), Range(-2, 2)] = None
     seed: Annotated[int | None, Doc("Asks for repeatable answers.")] = None
     stop: Annotated[list[str], Doc("Texts at which the answer ends.")] = []
     response_format: Annotated[
@@ -132,7 +136,7 @@ class ChatCompletion(ModelStep, frozen=True, kw_only=True):
     ] = None
     json_schema: Annotated[JsonSchema | None, Doc("What the answer must fit.")] = None
     schema_retries: Annotated[
-        int, Doc("How often an answer that is not such JSON is asked for again, with its fault."), Range(0, 20)
+        int, Doc("How many times to ask again if the answer is not JSON or breaks the schema."), Range(0, 20)
     ] = SCHEMA_RETRIES
     schema_registry: Unsupported = None
     tools: Unsupported = None

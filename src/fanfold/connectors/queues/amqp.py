@@ -66,7 +66,7 @@ class AmqpInput(AmqpConnection, QueueInput, frozen=True, kw_only=True):
     `amqp_delivery_tag`.
     """
 
-    queue: Annotated[str, Doc("The queue. If it is declared, the server can be left to name it.")]
+    queue: Annotated[str, Doc("The queue. With `queue_declare`, leave it empty to have the server name it.")]
     queue_declare: Annotated[QueueDeclaration, Doc("Creates the queue if it is missing.")] = QueueDeclaration()
     bindings_declare: Annotated[list[Binding], Doc("Binds the queue to these exchanges.")] = []
     consumer_tag: Annotated[str, Doc("How the consumer names itself.")] = ""
@@ -74,7 +74,7 @@ class AmqpInput(AmqpConnection, QueueInput, frozen=True, kw_only=True):
     nack_reject_patterns: Annotated[
         list[Pattern], Doc("A message whose error matches one is also rejected, for the queue's dead-letter exchange.")
     ] = []
-    prefetch_count: Annotated[int, Doc("Most messages that are unacknowledged; 0 for 4,096."), Range(0, 65535)] = 256
+    prefetch_count: Annotated[int, Doc("The limit on unacknowledged messages; 0 means 4,096."), Range(0, 65535)] = 256
     prefetch_size: Ignored = None
 
     def check(self) -> None:

@@ -49,7 +49,7 @@ class MqttConnection(QueueConnector, frozen=True, kw_only=True):
     will: Annotated[Will, Doc("What the server publishes if this client vanishes.")] = Will()
     user: Annotated[str, Doc("The user.")] = ""
     password: Annotated[str, Secret, Doc("The password.")] = ""
-    keepalive: Annotated[int, Doc("Most seconds of silence before a ping."), Range(0, 65535)] = 30
+    keepalive: Annotated[int, Doc("The seconds of silence after which a ping is sent."), Range(0, 65535)] = 30
     tls: Encryption = TlsSettings()
 
     @property

@@ -48,7 +48,7 @@ class NatsConnection(QueueConnector, frozen=True, kw_only=True):
     urls: Annotated[tuple[str, ...], _URLS, Doc("Such as `nats://user:password@host:4222`. They are tried in turn.")]
     tls: Encryption = TlsSettings()
     auth: Annotated[NatsLogin, Doc("The login. A password or a token may also be in the URL.")] = NatsLogin()
-    tls_handshake_first: Annotated[bool, Doc("Start TLS before the server has said anything.")] = False
+    tls_handshake_first: Annotated[bool, Doc("Do the TLS handshake before the server's greeting.")] = False
     max_reconnects: Ignored = None
 
     @property
@@ -89,7 +89,9 @@ class NatsInput(NatsSubscription, frozen=True, kw_only=True):
     The metadata has the headers, `nats_subject` and `nats_reply_subject`.
     """
 
-    prefetch_count: Annotated[int, Doc("Most messages that wait for the flow. More are dropped."), Range(0)] = 500_000
+    prefetch_count: Annotated[int, Doc("How many messages may wait for the flow. Any more are dropped."), Range(0)] = (
+        500_000
+    )
     send_ack: Annotated[bool, Doc("Answer a request with `+ACK` once it is done.")] = True
     nak_delay: Ignored = None
 
@@ -120,8 +122,10 @@ class JetStreamInput(NatsSubscription, frozen=True, kw_only=True):
     bind: Annotated[bool, Doc("The consumer must exist already.")] = False
     create_stream: Annotated[bool, Doc("Create the `stream` for the `subject`, if it is missing.")] = False
     deliver: Annotated[Literal["all", "last", "last_per_subject", "new"], Doc("Where a new consumer starts.")] = "all"
-    ack_wait: Annotated[Duration, Doc("After this, a new consumer gives what a crashed run held to another.")] = 30.0
-    max_ack_pending: Annotated[int, Doc("Most messages that a new consumer leaves unacknowledged."), Range(-1)] = 1024
+    ack_wait: Annotated[
+        Duration, Doc("For a new consumer, the wait before an unacknowledged message is redelivered.")
+    ] = 30.0
+    max_ack_pending: Annotated[int, Doc("For a new consumer, the limit on unacknowledged messages."), Range(-1)] = 1024
 
     def check(self) -> None:
         super().check()

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fanfold.connectors.queues.client import Publisher, Subscriber
 
 _SIMULATED = "url: 'redis://127.0.0.1:1'"
-_Wait = Annotated[Duration, Doc("How long one request waits for a message. It is cut to half a second.")]
+_Wait = Annotated[Duration, Doc("How long one request waits for a message. It is capped at half a second.")]
 _BodyKey = Annotated[str, Doc("The field of an entry that has the body.")]
 
 
@@ -72,7 +72,7 @@ class StreamsInput(RedisConnection, QueueInput, frozen=True, kw_only=True):
     client_id: Annotated[str, Doc("The consumer's name in the group. It must be the same after a restart.")] = ""
     create_streams: Annotated[bool, Doc("Create a stream that is missing.")] = True
     start_from_oldest: Annotated[bool, Doc("A new group starts at the oldest entry.")] = True
-    limit: Annotated[int, Doc("Most entries of a stream for one request."), Range(0)] = 256
+    limit: Annotated[int, Doc("The most entries to fetch from a stream in one request."), Range(0)] = 256
     commit_period: Annotated[Duration, Doc("The least time between two rounds of acknowledgements.")] = 0.1
     timeout: _Wait = 0.5
 
@@ -105,7 +105,7 @@ class ListInput(RedisConnection, QueueInput, frozen=True, kw_only=True):
 
     key: Annotated[str, Doc("The list.")]
     command: Annotated[Literal["blpop", "brpop"], Doc("Take from the left end or the right.")] = "blpop"
-    max_in_flight: Annotated[int, Doc("Most values that are taken and not done; 0 for no limit."), Range(0)] = 0
+    max_in_flight: Annotated[int, Doc("The limit on values in flight; 0 for no limit."), Range(0)] = 0
     timeout: _Wait = 0.5
 
     def check(self) -> None:

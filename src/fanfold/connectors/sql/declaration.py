@@ -209,7 +209,7 @@ class Raw(SqlConnector, frozen=True, kw_only=True):
 class RawStatement(Settings, frozen=True, kw_only=True):
     query: Query
     args_mapping: Values = ""
-    exec_only: Annotated[bool | None, Doc("In a call, on the last statement: give nothing.")] = None
+    exec_only: Annotated[bool | None, Doc("On a processor's last statement: return no rows, and keep the body.")] = None
 
 
 def _text_of(statement: Raw | RawStatement) -> str:
@@ -265,7 +265,7 @@ class RawWrite(Raw, frozen=True, kw_only=True):
 class RawCall(RawWrite, frozen=True, kw_only=True):
     """Runs statements for each item in turn, and gives an array of the last one's rows."""
 
-    exec_only: Annotated[bool, Doc("Give nothing, so that the body stays as it is.")] = False
+    exec_only: Annotated[bool, Doc("Return no rows, so that the body stays as it is.")] = False
 
     @property
     def has_result(self) -> bool:

@@ -72,7 +72,7 @@ class Aggregate(Aggregating, frozen=True, kw_only=True):
         Doc("A group with this many members is complete. If it is computed, the latest that is not null counts."),
     ] = None
     member_key: Annotated[
-        str | Computed | None, Doc("Starlang that tells a group's members apart. One that comes again counts once.")
+        str | Computed | None, Doc("Starlang that identifies a member, so that a repeat is dropped.")
     ] = None
     completion_timeout: Annotated[
         float | None, POSITIVE_DURATION, Doc("A group without a new member for this long is complete.")

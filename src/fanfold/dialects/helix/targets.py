@@ -94,7 +94,7 @@ class TargetStep(HelixStep, frozen=True, kw_only=True):
 
 
 class Destination(Settings, frozen=True, kw_only=True, rename="kebab"):
-    transacted: Annotated[bool, Doc("Queues the send on the unit of work, until the exchange ends well.")] = False
+    transacted: Annotated[bool, Doc("Queues the send on the unit of work, until the exchange succeeds.")] = False
 
     def resolve(self, at: HelixLowering, step: TargetStep, uri: Uri) -> list[Expr]:
         raise NotImplementedError

@@ -156,7 +156,9 @@ class Memory(Settings, frozen=True, kw_only=True):
     """Keeps values in the process, each for a time."""
 
     default_ttl: Annotated[Duration, Doc("How long a value is kept.")] = 300.0
-    compaction_interval: Annotated[Duration, Doc("How often expired values are freed; empty, and none expires.")] = 60.0
+    compaction_interval: Annotated[
+        Duration, Doc("How often expired values are freed. If it is empty, no value expires.")
+    ] = 60.0
     init_values: Annotated[dict[str, str], Doc("Values to start with, which never expire.")] = {}
     shards: Ignored = None
 

@@ -23,12 +23,12 @@ from fanfold.dialects.pipeline.processors.logging import LogLevel
 
 DEFAULT_ADDRESS = ":4195"
 
-Note = Annotated[Any, Doc("For people and schedulers. It has no effect.")]
+Note = Annotated[Any, Doc("Describes the job for readers and schedulers. It has no effect.")]
 
 
 class PipelineSection(Settings, frozen=True, kw_only=True):
     threads: Annotated[
-        int, Doc("Batches from the input that wait on calls at once; -1 for the run's concurrency limit.")
+        int, Doc("How many input batches can wait on calls at once; -1 for the run's concurrency limit.")
     ] = -1
     processors: Annotated[list[ProcessorField], Doc("Run on each message, in order.")] = []
 
@@ -38,7 +38,7 @@ class ErrorHandling(Settings, frozen=True, kw_only=True):
 
 
 class Logger(Settings, frozen=True, kw_only=True):
-    level: Annotated[LogLevel, Doc("The least level of a `log` processor that is written.")] = "INFO"
+    level: Annotated[LogLevel, Doc("The lowest level at which a `log` processor's lines are written.")] = "INFO"
     static_fields: Annotated[dict[str, str], Doc("Added to each line of a `log` processor.")] = {}
     format: Ignored = None
     add_timestamp: Ignored = None

@@ -28,7 +28,7 @@ from fanfold.languages.bloblang.values import as_body
 from fanfold.plan.build import call
 from fanfold.plan.nodes import BODY, METADATA, Const, DictOf, Each, Effect, Expr, Raise, Set, Slot, Steps, Try
 
-_MaxInFlight = Annotated[int, Doc("Most writes that wait to be confirmed. A crash may repeat them."), Range(1)]
+_MaxInFlight = Annotated[int, Doc("The limit on unconfirmed writes. A crash may repeat them."), Range(1)]
 _INPUT_FIELDS = {"batching": (Batching, BatchSettings()), "auto_replay_nacks": (Replays, True)}
 _OUTPUT_FIELDS = {"batching": (Batching, BatchSettings()), "max_in_flight": (_MaxInFlight, 64)}
 _SCANNER_FIELDS = {key: (field.annotation, field.default) for key, field in fields_of(Scanned).items()} | {

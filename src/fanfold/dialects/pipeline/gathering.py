@@ -59,7 +59,7 @@ class SystemWindow(Settings, frozen=True, kw_only=True):
 
     timestamp_mapping: Annotated[str, Doc("Gives a message's time: Unix seconds, or RFC 3339.")] = _PROCESSING_TIME
     size: Annotated[Nanoseconds, Doc("The length of a window.")]
-    slide: Annotated[Nanoseconds, Doc("From one window's start to the next's, if they are to overlap.")] = 0
+    slide: Annotated[Nanoseconds, Doc("The time between the starts of windows, to make them overlap.")] = 0
     offset: Annotated[Nanoseconds, Doc("Moves the windows, which are otherwise aligned to midnight in UTC.")] = 0
     allowed_lateness: Annotated[Nanoseconds, Doc("How long a window stays open after its end.")] = 0
 
@@ -98,8 +98,8 @@ class Group(Settings, frozen=True, kw_only=True):
     size: Annotated[
         str, Doc("How many members make it complete. Interpolated; the latest that is not empty or null counts.")
     ] = ""
-    member_key: Annotated[str, Doc("Tells members apart. One that comes again is dropped. Interpolated.")] = ""
-    timeout: Annotated[Duration, Doc("A group without a new member for this long goes on as it is.")] = 0.0
+    member_key: Annotated[str, Doc("Identifies a member, so that a repeat is dropped. Interpolated.")] = ""
+    timeout: Annotated[Duration, Doc("A group without a new member for this long is released incomplete.")] = 0.0
 
     def lower(self, component: Component) -> LoweredInput:
         if not (self.size or self.timeout):

@@ -92,7 +92,7 @@ class HttpClientSettings(Settings, frozen=True, kw_only=True):
     """The fields that every HTTP client has."""
 
     url: Annotated[
-        str, Doc("Interpolated. A value is percent-encoded, unless it opens the URL or ends in `raw_url()`.")
+        str, Doc("Interpolated. A value is percent-encoded, unless it starts the URL or ends in `raw_url()`.")
     ]
     verb: Verb = "POST"
     headers: Annotated[dict[str, str], Doc("Interpolated.")] = {}
@@ -107,11 +107,11 @@ class HttpClientSettings(Settings, frozen=True, kw_only=True):
         default_factory=lambda: [429]
     )
     drop_on: Annotated[list[int], Doc("Statuses that fail at once. Any other failure is tried again.")] = []
-    successful_on: Annotated[list[int], Doc("Statuses that succeed, beside 2xx.")] = []
+    successful_on: Annotated[list[int], Doc("Statuses that count as success, in addition to 2xx.")] = []
     follow_redirects: Annotated[bool, Doc("Follow up to ten redirects.")] = True
     rate_limit: Annotated[str, Doc("The label of one of the `rate_limit_resources`.")] = ""
     basic_auth: Annotated[BasicAuth, Doc("HTTP basic authentication.")] = BasicAuth()
-    tls: Annotated[TlsSettings, Doc("Certificates, where the system's do not do.")] = TlsSettings()
+    tls: Annotated[TlsSettings, Doc("TLS settings, such as your own root or client certificates.")] = TlsSettings()
     proxy_url: Annotated[str, Doc("A proxy, in place of those that the environment names.")] = ""
     oauth: Unsupported = None
     oauth2: OAuth2Field = None
@@ -339,9 +339,9 @@ class StreamSettings(Scanned, frozen=True, kw_only=True):
 
 @INPUTS("http_client", unsimulated="it polls without end")
 class HttpInput(HttpClientSettings, frozen=True, kw_only=True):
-    """Calls a URL again and again, with no pause but that of `rate_limit`. Each reply is a message.
+    """Calls a URL again and again, pausing only for `rate_limit`. Each reply is a message.
 
-    The URL, the headers and the payload can read the message before, to page through an API.
+    The URL, the headers and the payload can read the previous reply, to page through an API.
     """
 
     verb: Verb = "GET"

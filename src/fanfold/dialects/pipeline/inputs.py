@@ -218,7 +218,7 @@ class Generate(Settings, frozen=True, kw_only=True):
 
     mapping: Annotated[str, Doc("Makes one message. There is no `this`.")]
     interval: Annotated[
-        str, Doc("A duration, `@every` one, or a cron schedule (in UTC, or after `TZ=Zone `). Empty for no pause.")
+        str, Doc("A duration, `@every DURATION`, or a cron schedule (in UTC, or after `TZ=Zone `). Empty for no pause.")
     ] = "1s"
     count: Annotated[int, Doc("How many to make; 0 for no end."), Range(0)] = 0
     batch_size: Annotated[int, Doc("How many to make at a time, as one batch."), Range(1)] = 1
@@ -347,7 +347,7 @@ class BufferPolicy(BatchSettings, frozen=True, kw_only=True):
 
 @BUFFERS("memory", simulated=[Usage("memory: {}")])
 class MemoryBuffer(Settings, frozen=True, kw_only=True):
-    """An HTTP caller is answered as soon as the request is held in memory, where a crash would lose it."""
+    """Answers an HTTP caller once the request is in the journal. With `--no-journal`, a crash loses it."""
 
     limit: Annotated[int, Doc("The most bytes to hold."), Range(1)] = 524_288_000
     batch_policy: Annotated[BufferPolicy, Doc("How messages are gathered into batches.")] = BufferPolicy()

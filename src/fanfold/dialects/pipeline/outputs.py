@@ -449,7 +449,9 @@ class DropOn(Settings, frozen=True, kw_only=True):
 
     output: Annotated[OutputField, Doc("The output.")]
     error: Annotated[bool, Doc("Drop whatever the cause.")] = False
-    error_patterns: Annotated[list[Pattern], Doc("Or drop if the cause matches one of these expressions.")] = []
+    error_patterns: Annotated[
+        list[Pattern], Doc("Drop a message if its error matches one of these regular expressions.")
+    ] = []
     back_pressure: Unsupported = None
 
     def lower(self, component: Component) -> Expr:

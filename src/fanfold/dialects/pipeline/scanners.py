@@ -50,7 +50,7 @@ class Scanned(Settings, frozen=True, kw_only=True):
     codec: Annotated[
         str,
         Doc(
-            "The older way to say so: `lines`, `all-bytes` (or `all`), `csv`, `csv:X`, `csv-safe`, `delim:X`, "
+            "The older form of `scanner`: `lines`, `all-bytes` (or `all`), `csv`, `csv:X`, `csv-safe`, `delim:X`, "
             "`chunker:N`, `regex:X` or `tar`, after any of `gzip/`, `zstd/` and the like, and `skipbom/`."
         ),
     ] = ""
@@ -99,7 +99,7 @@ def _from_codec(codec: str, lines: files.Lines, whole: files.Scanner, span: Span
 
 @SCANNERS("lines", simulated=[Usage("lines: {}")])
 class LinesSettings(Settings, frozen=True, kw_only=True):
-    """A message for each line, without its end. A blank line is skipped if it could only fail to parse as JSON."""
+    """A message for each line, without the line break. A blank line is skipped if the flow would parse it as JSON."""
 
     custom_delimiter: Annotated[str, Doc("What ends a line, in place of a line break.")] = ""
     max_buffer_size: Annotated[int | None, Doc("The most bytes in a line. A longer one ends the run."), Range(1)] = None

@@ -70,7 +70,9 @@ class ActionStatement(TemplateStep, frozen=True, kw_only=True):
         field(default_factory=list)
     )
     run_if: Annotated[str | None, Doc("It is skipped unless this template is truthy.")] = None
-    join_strategy: Annotated[Literal["all", "any"], Doc("How many incoming edges must be live.")] = "all"
+    join_strategy: Annotated[Literal["all", "any"], Doc("Whether all incoming edges must be taken, or any one.")] = (
+        "all"
+    )
     for_each: Annotated[str | list[str] | None, Doc("`${{ for var.x in ... }}`; several are zipped.")] = None
     retry_policy: Annotated[RetrySettings, Doc("Attempts and their timeout.")] = field(default_factory=RetrySettings)
     start_delay: Annotated[float, Doc("Seconds to wait first."), Range(0)] = 0

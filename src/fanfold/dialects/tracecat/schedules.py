@@ -75,7 +75,7 @@ class Schedule(OpenSettings, frozen=True, kw_only=True):
     """The `args` of a trigger with `type: schedule`, or an entry of `schedules` in a file from Git sync."""
 
     cron: Annotated[
-        _Cron | None, Doc("Five fields in UTC, and perhaps the year. It wins over `every`."), Parsed(_cron)
+        _Cron | None, Doc("Five fields in UTC, and optionally the year. It wins over `every`."), Parsed(_cron)
     ] = None
     every: Annotated[float | None, Doc("Fires at each multiple of this since the Unix epoch."), _SECONDS] = None
     offset: Annotated[float, Doc("Added to each time of `every`."), _SECONDS] = 0

@@ -63,14 +63,16 @@ class MockReply(Settings, frozen=True, kw_only=True):
 
 class Mock(Settings, frozen=True, kw_only=True):
     reply: Annotated[MockReply | None, Doc("The answer to every call.")] = None
-    replies: Annotated[list[MockReply], Doc("Each call takes the first that is left for it. The last repeats.")] = []
+    replies: Annotated[
+        list[MockReply], Doc("Each call gets the first unused reply that matches it. The last repeats.")
+    ] = []
 
 
 class FlowTest(Settings, frozen=True, kw_only=True):
     """One test."""
 
     name: Annotated[str, Doc("What it shows.")]
-    environment: Annotated[dict[str, str], Doc("Variables, over those of the process.")] = {}
+    environment: Annotated[dict[str, str], Doc("Environment variables, which override those of the process.")] = {}
     mocks: Annotated[
         dict[str, dict[str, Any]],
         Doc("By a step's name, `reply` or `replies`. Or, by a label or JSON pointer, a processor in its place."),

@@ -248,14 +248,14 @@ def _results_in_place(batch: Batch, outcomes: list[BranchResult]) -> Batch:
     calls_out=True,
 )
 class WorkflowProcessor(Settings, frozen=True, kw_only=True):
-    """Runs branches in tiers, those of a tier at once, and notes in the body how each went."""
+    """Runs branches in tiers, those of a tier at once, and records each one's outcome in the body."""
 
     branches: Annotated[dict[str, BranchProcessor], Doc("The branches, by name.")] = {}
     order: Annotated[list[list[str]], Doc("The tiers. Without it, a branch follows those whose results it reads.")] = []
     branch_resources: Annotated[list[str], Doc("The labels of further branches in `processor_resources`.")] = []
-    meta_path: Annotated[str, Doc("The dotted path for the note. If empty, a failure flags the message.")] = (
-        "meta.workflow"
-    )
+    meta_path: Annotated[
+        str, Doc("The dotted path for the branches' outcomes. If it is empty, a failed branch fails the message.")
+    ] = "meta.workflow"
 
     def lower(self, component: Component) -> Steps:
         ordered = [name for tier in self.order for name in tier]

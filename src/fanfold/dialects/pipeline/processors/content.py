@@ -74,7 +74,7 @@ class CompressProcessor(Settings, frozen=True, kw_only=True):
     """Compresses the body."""
 
     algorithm: Annotated[WrittenAlgorithm, Doc("The format. `flate` is raw deflate.")]
-    level: Annotated[int, Doc("How hard to try; -1 is the algorithm's default.")] = -1
+    level: Annotated[int, Doc("The compression level; -1 is the algorithm's default.")] = -1
 
     def lower(self, component: Component) -> Steps:
         packed = call(compress, Const(self.algorithm), CONTENT, Const(max(self.level, -1)), span=component.span)
@@ -96,7 +96,9 @@ class JsonSchema(Settings, frozen=True, kw_only=True):
     """Fails a message that does not satisfy a JSON Schema."""
 
     schema: Annotated[str, Doc("The schema, as JSON text.")] = ""
-    schema_path: Annotated[str, Doc("Or a `file://` URL, from the working folder or else the flow's.")] = ""
+    schema_path: Annotated[str, Doc("The schema as a `file://` URL, relative to the working folder or the flow's.")] = (
+        ""
+    )
 
     def lower(self, component: Component) -> Steps:
         from fanfold.functions.schemas import schema_validator

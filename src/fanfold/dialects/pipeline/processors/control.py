@@ -93,7 +93,7 @@ def for_each(children: list[Any], component: Component) -> Steps:
     simulated=[Usage("[parallel: {cap: <0|2>, processors: [<steps>]}]")],
 )
 class Parallel(Settings, frozen=True, kw_only=True):
-    """As `for_each`, with several messages at work at once. The order is kept."""
+    """As `for_each`, but with several messages processed at once. The order is kept."""
 
     cap: Annotated[int, Doc("Most messages at once; 0 for the run's concurrency limit."), Range(0)] = 0
     processors: Annotated[list[ProcessorField], Doc("Run on each message.")]
@@ -152,7 +152,9 @@ def _described(error: ItemError) -> dict[str, str | None]:
 
 
 class ProcessorCase(Settings, frozen=True, kw_only=True):
-    check: Annotated[str, Doc("A Bloblang test; empty always passes. One that fails flags the message.")] = ""
+    check: Annotated[
+        str, Doc("A Bloblang test; empty always passes. If the test fails with an error, so does the message.")
+    ] = ""
     processors: Annotated[list[ProcessorField], Doc("Run on the messages that pass, as one batch.")] = []
     fallthrough: Annotated[bool, Doc("Also run the next case, without its check.")] = False
     goes_on: Annotated[bool, Doc("Go on testing later cases.")] = field(default=False, name="continue")
@@ -249,7 +251,7 @@ class While(Settings, frozen=True, kw_only=True):
     """Runs the processors again and again while the first message passes a test."""
 
     check: Annotated[str, Doc("A Bloblang test. One that fails counts as false.")]
-    processors: Annotated[list[ProcessorField], Doc("Run on all that the last round gave.")]
+    processors: Annotated[list[ProcessorField], Doc("Run on the results of the previous round.")]
     at_least_once: Annotated[bool, Doc("Run the first round without the test.")] = False
     max_loops: Annotated[int, Doc("Most rounds; 0 for no limit."), Range(0)] = 0
 

@@ -56,7 +56,7 @@ class ParquetColumn(Settings, frozen=True, kw_only=True):
     optional: Annotated[bool, Doc("It may be null or missing.")] = False
     repeated: Annotated[bool, Doc("It is an array of that type.")] = False
     decimal_precision: Annotated[int, Doc("A decimal's digits in all."), Range(0)] = 0
-    decimal_scale: Annotated[int, Doc("Those of them after the point."), Range(0)] = 0
+    decimal_scale: Annotated[int, Doc("The number of digits after the decimal point."), Range(0)] = 0
 
     def arrow_field(self, time_unit: str) -> Any:
         import pyarrow as pa
@@ -119,10 +119,12 @@ class ParquetEncode(Settings, frozen=True, kw_only=True):
         Literal["uncompressed", "snappy", "gzip", "brotli", "zstd", "lz4raw"], Doc("For every column.")
     ] = "uncompressed"
     default_encoding: Annotated[
-        Literal["DELTA_LENGTH_BYTE_ARRAY", "PLAIN", "RLE_DICTIONARY"], Doc("The first is for text and bytes alone.")
+        Literal["DELTA_LENGTH_BYTE_ARRAY", "PLAIN", "RLE_DICTIONARY"],
+        Doc("`DELTA_LENGTH_BYTE_ARRAY` applies only to text and bytes."),
     ] = "DELTA_LENGTH_BYTE_ARRAY"
     default_timestamp_unit: Annotated[
-        Literal["NANOSECOND", "MICROSECOND", "MILLISECOND"], Doc("A timestamp that is finer fails its message.")
+        Literal["NANOSECOND", "MICROSECOND", "MILLISECOND"],
+        Doc("The unit of timestamps. One with more precision fails its message."),
     ] = "NANOSECOND"
 
     def lower(self, component: Component) -> Steps:

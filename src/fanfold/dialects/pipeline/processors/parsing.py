@@ -49,7 +49,7 @@ class XmlProcessor(Settings, frozen=True, kw_only=True):
     "grok", Example("expressions: ['%{WORD:name},%{INT:size.n:int}']", [{"name": "tea", "size": {"n": 2}}], b"tea,2")
 )
 class GrokProcessor(Settings, frozen=True, kw_only=True):
-    """Replaces a line by an object of the fields that a Grok expression finds in it. A dot in a field's name nests."""
+    """Replaces a line by an object of the fields that a Grok expression finds in it. Dotted names are nested."""
 
     expressions: Annotated[list[str], Doc("Tried in turn, until one gives a value. They have RE2's syntax.")]
     pattern_definitions: Annotated[dict[str, str], Doc("More patterns, by name.")] = {}

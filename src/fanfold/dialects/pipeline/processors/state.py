@@ -97,7 +97,9 @@ class Dedupe(Settings, frozen=True, kw_only=True):
 
     cache: Annotated[str, Doc("The label of one of the `cache_resources`.")]
     key: Annotated[str, Doc("Interpolated.")]
-    drop_on_err: Annotated[bool, Doc("If the cache fails, drop the message with a warning; else flag it.")] = False
+    drop_on_err: Annotated[bool, Doc("If the cache fails, drop the message with a warning instead of failing it.")] = (
+        False
+    )
     strategy: Annotated[
         Literal["FIFO", "LIFO"], Doc("Whether the first or the last message of a batch with a new key is kept.")
     ] = "FIFO"

@@ -17,7 +17,7 @@ _SCATTERED = "[<scatter>, <steps>, {action: core.transform.gather, args: {items:
     simulated=[Usage(_SCATTERED % "partition", "splits gathers"), Usage(_SCATTERED % "raise", "splits gathers races")],
 )
 class ScatterAction(Action, frozen=True, kw_only=True):
-    """Runs everything downstream, up to its gather, once for each element. There its result is that element."""
+    """Runs everything downstream, up to its gather, once for each element, which is its result in that stream."""
 
     collection: Annotated[str | list[Any], Doc("A template that gives a list, or a list. Null counts as empty.")]
     interval: Annotated[float | None, Doc("Seconds between the starts of two streams."), Range(0)] = None
@@ -31,7 +31,7 @@ class GatherAction(Action, frozen=True, kw_only=True):
     drop_nulls: Annotated[bool, Doc("Leaves null values out.")] = False
     error_strategy: Annotated[
         Literal["partition", "include", "drop", "raise"],
-        Doc("Failed streams are listed in `.error`, stand in `.result`, are left out, or fail the run."),
+        Doc("Failed streams are listed in `.error` or in `.result`, are left out, or fail the run."),
     ] = "partition"
 
 
@@ -45,4 +45,4 @@ class LoopEnd(Action, frozen=True, kw_only=True):
     """Closes the innermost loop. Its result is `{"continue": bool}`."""
 
     condition: Annotated[Any, Doc("The loop goes round again while this is truthy.")]
-    max_iterations: Annotated[int, Doc("Wanting more passes than this fails."), Range(1, 2048)] = 100
+    max_iterations: Annotated[int, Doc("The loop fails if it would run more times than this."), Range(1, 2048)] = 100

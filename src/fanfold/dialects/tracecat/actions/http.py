@@ -171,7 +171,9 @@ class HttpRequestAction(_Call, frozen=True, kw_only=True):
         dict[str, str | dict[str, Any]] | None,
         Doc("A multipart body: each name with base64 text, or `{content_base64, filename, content_type}`."),
     ] = None
-    ignore_status_codes: Annotated[list[int] | None, Doc("Statuses that are a result all the same.")] = None
+    ignore_status_codes: Annotated[list[int] | None, Doc("Error statuses that give a result instead of failing.")] = (
+        None
+    )
     base64_encode_data: Annotated[bool, Doc("Gives `data` as base64 text.")] = False
 
     def _body(self) -> Body | None:
@@ -228,12 +230,16 @@ class _Series:
     ],
 )
 class Poll(_Call, frozen=True, kw_only=True):
-    """Repeats a request until its reply is the awaited one, and gives that reply whatever its status."""
+    """Repeats a request until its reply meets a condition, and gives that reply whatever its status."""
 
     poll_condition: Annotated[LambdaField, Doc("A lambda of the response. Polling stops when it is truthy.")] = None
-    poll_retry_codes: Annotated[int | list[int] | None, Doc("Or else: the statuses that mean not yet.")] = None
-    poll_interval: Annotated[float | None, Doc("Seconds between calls; else 2, 4, 8, up to 60."), Range(0)] = None
-    poll_max_attempts: Annotated[int, Doc("Running out of calls fails. 0 is unlimited."), Range(0)] = 10
+    poll_retry_codes: Annotated[
+        int | list[int] | None, Doc("The statuses that mean polling goes on, in place of `poll_condition`.")
+    ] = None
+    poll_interval: Annotated[
+        float | None, Doc("Seconds between calls. By default 2, 4, 8 and so on, up to 60."), Range(0)
+    ] = None
+    poll_max_attempts: Annotated[int, Doc("The action fails after this many calls; 0 for no limit."), Range(0)] = 10
 
     def _accepted(self) -> frozenset[int]:
         return _statuses_below(1000)
@@ -278,7 +284,9 @@ class Paginate(_Call, frozen=True, kw_only=True):
     stop_condition: Annotated[LambdaField, Doc("A lambda of the response: truthy for the last page.")]
     next_request: Annotated[LambdaField, Doc("A lambda of the response: the arguments that change for the next page.")]
     items_jsonpath: Annotated[str | None, Doc("Where the items are in `data`.")] = None
-    limit: Annotated[int, Doc("Most items, or without a path most responses."), Range(0)] = _PAGING_LIMIT
+    limit: Annotated[int, Doc("The limit on items, or on responses if there is no `items_jsonpath`."), Range(0)] = (
+        _PAGING_LIMIT
+    )
 
     def items_in(self, response: Response) -> list[Any]:
         if self.items_jsonpath is None:

@@ -62,7 +62,7 @@ class AiAction(Action, frozen=True, kw_only=True):
         dict[str, Any] | None, Doc("Fields of the request, such as `temperature` and `max_tokens`.")
     ] = None
     retries: Annotated[int, Doc("How often an answer of the wrong type is asked for again."), Range(0)] = 3
-    max_requests: Annotated[int, Doc("Most answers to ask for in all."), Range(1)] = 45
+    max_requests: Annotated[int, Doc("The limit on requests to the model, retries included."), Range(1)] = 45
     enable_thinking: Annotated[bool, Doc("Has no effect; use `reasoning_effort` in `model_settings`.")] = True
     base_url: Annotated[str | None, Doc("In place of the provider's address. It cannot depend on data.")] = None
 

@@ -25,7 +25,7 @@ class RunPython(Action, frozen=True, kw_only=True):
     script: Annotated[str, Doc("Python. A template in it is bound as a value, and never becomes code.")]
     inputs: Annotated[dict[str, Any] | None, Doc("The function's keyword arguments.")] = None
     timeout_seconds: Annotated[float, Doc("The process is killed after this long."), Range(0)] = 300
-    env_vars: Annotated[dict[str, Any] | None, Doc("All of the environment that it sees.")] = None
+    env_vars: Annotated[dict[str, Any] | None, Doc("The script's environment variables. It sees no others.")] = None
     dependencies: Annotated[list[str] | None, Doc("Packages that must be installed beside fanfold.")] = None
     allow_network: Annotated[bool, Doc("No effect: a script is trusted like the rest of the flow.")] = False
 

@@ -27,7 +27,7 @@ class Execute(Action, frozen=True, kw_only=True):
     """Runs a workflow from a folder given with `--actions`."""
 
     workflow_alias: Annotated[str | None, Doc("Its `alias`, or the name of its file without the suffix.")] = None
-    workflow_id: Annotated[str | None, Doc("Or else: the `workflow_id` of its export.")] = None
+    workflow_id: Annotated[str | None, Doc("The `workflow_id` in its export, in place of the alias.")] = None
     trigger_inputs: Annotated[Any, Doc("The child's TRIGGER.")] = None
     wait_strategy: Annotated[
         Literal["wait", "detach"] | None,

@@ -130,7 +130,7 @@ def _sort_keys(values: list[Any], what: str) -> list[Any]:
 
 @method("sort", Example("[[2, 1].sort(), [1, 2].sort(pair -> pair.left > pair.right)]", [[1, 2], [2, 1]]))
 def sort(subject: list[Any], compare: Query | None = None) -> list[Any]:
-    """The elements in rising order. `compare` sees `{left, right}` and says whether left comes first."""
+    """The elements in ascending order. `compare` sees `{left, right}` and says whether left comes first."""
     if compare is None:
         return sorted(subject) if _are_alike(subject) else sorted_by(subject, _sort_keys(subject, "`sort`"))
 
@@ -142,7 +142,7 @@ def sort(subject: list[Any], compare: Query | None = None) -> list[Any]:
 
 @method("sort_by", Example('[{"n": 2}, {"n": 1}].sort_by(o -> o.n)', [{"n": 1}, {"n": 2}]))
 def sort_by(subject: list[Any], query: Results) -> list[Any]:
-    """The elements in rising order of the query's result."""
+    """The elements in ascending order of the query's result."""
     return sorted_by(subject, _sort_keys(query, "`sort_by`"))
 
 

@@ -48,7 +48,7 @@ def or_(_: CallSite, subject: Term, fallback: Term) -> Term:
 
 @method("catch", Example('"x".number().catch(0)', 0), catches=True)
 def catch(site: CallSite, subject: Term, fallback: Syntax) -> Term:
-    """The fallback if the value fails. There `this` is the error's text, unless that is named as in `e -> ...`."""
+    """The fallback if the value fails. In the fallback, `this` is the error's text, unless you write `e -> ...`."""
     caught = temporary("caught")
     handler = site.context.about(Term(call(error_text, Slot(caught)), str)).term(fallback)
     is_read = any(isinstance(node, Slot) and node.name == caught for node in walk([handler.expr]))

@@ -169,7 +169,7 @@ def vector(subject: list[Any]) -> list[Any]:
 
 @function("cosine_similarity", Example("cosine_similarity([1, 2], [2, 4])", 1))
 def cosine_similarity(a: list[Any], b: list[Any]) -> float:
-    """The cosine of the angle between two arrays of numbers, which have one length and are not all zeros."""
+    """The cosine of the angle between two arrays of numbers, which are equally long and not all zeros."""
     if len(a) != len(b):
         raise ItemError(f"`cosine_similarity` needs vectors of the same length, found {len(a)} and {len(b)}")
     left, right = (list(map(float, _some_numbers(values, "`cosine_similarity`"))) for values in (a, b))

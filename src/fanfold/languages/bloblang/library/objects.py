@@ -69,7 +69,7 @@ def get(subject: Any, path: FieldPath) -> Any:
 
 @method("set", Example('{"a": 1}.set("b.c", 2).set("a", deleted())', {"b": {"c": 2}}))
 def set_(site: CallSite, subject: Term, path: PathExpr, value: Term) -> Term:
-    """The value with another at a dotted path. `deleted()` removes what is there."""
+    """A copy with a new value at a dotted path. `deleted()` removes what is there."""
     return Term(call(_with_or_without, present(subject), path, storable(value).expr, span=site.span))
 
 
@@ -108,7 +108,7 @@ def _below(key: str, paths: Sequence[FieldPath]) -> list[FieldPath]:
 
 @method("without", Example('{"a": {"b": 1, "c": 2}, "d": 3}.without("a.b", "d")', {"a": {"c": 2}}))
 def without(_: CallSite, subject: ObjectExpr, *paths: PathExpr) -> Term:
-    """The object less those dotted paths, which do not lead into arrays."""
+    """The object without those dotted paths. A path cannot lead into an array."""
     kept = temporary("kept")
     removals = (Set(None, call(_remove, Slot(kept), path)) for path in paths)
     return Term(Do((Set(kept, DictOf(((None, subject),))), *removals), Slot(kept)), dict, fresh=True)

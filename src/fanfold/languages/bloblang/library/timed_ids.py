@@ -69,7 +69,7 @@ def _ulid(is_hex: bool, tick: int) -> str:
 
 @function("snowflake_id", Example("snowflake_id(5).length()", 19))
 def snowflake_id(site: CallSite, node_id: IntegerExpr = _FIRST_NODE) -> Term:
-    """A rising number of 63 bits, as text. Runs that work at the same time need different nodes, from 0 to 1023."""
+    """An increasing 63-bit number, as text. Runs that work at the same time need different nodes, from 0 to 1023."""
     node = fold(_checked_node, site.span, node_id)
     tick = call(_Ticks.next, Shared("snowflake_id", _Ticks), Slot(LINEAGE))
     return Term(call(_snowflake, node, tick, span=site.span), str)

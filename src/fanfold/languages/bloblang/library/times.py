@@ -148,7 +148,7 @@ _written_inline = inline("{1}.write({0}, {2})", None, TimeLayout, None)
 @method("ts_format", Example(f'{_MOMENT}.ts_format("2 Jan 2006")', "5 Mar 2024"), aliases=("format_timestamp",))
 @_written_inline
 def ts_format(subject: Timestamp, format: GoLayout | None = None, tz: Zone | None = None) -> str:
-    """Writes a timestamp as the layout writes Mon Jan 2 15:04:05 MST 2006, or with no layout as RFC 3339."""
+    """Formats a timestamp by a Go layout, such as `2006-01-02 15:04:05`. The default is RFC 3339."""
     return format.write(subject, tz) if format else Timestamp(subject.nanoseconds, tz or subject.zone).__json__()
 
 

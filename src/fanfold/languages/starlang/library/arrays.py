@@ -170,7 +170,7 @@ def clamped(start: Any, until: Any) -> slice:
 
 @builtin("slice", "slice([1, 2, 3], 1, 2)", [2], keeps_null=True)
 def slice_(array: Any, start: Any, until: Any) -> list[Any]:
-    """The elements from one index up to, and without, another."""
+    """The elements from one index up to, but not including, another."""
     return array_of(array)[clamped(start, until)]
 
 

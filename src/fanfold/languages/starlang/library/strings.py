@@ -96,7 +96,7 @@ def is_blank(text: Any) -> bool:
 @builtin("substring", 'substring("hello", 1, 3)', "el", keeps_null=True)
 @inline("{0}[{1}:{2}]", str, int, int, when="{1} >= 0 <= {2}")
 def substring(text: Any, start: Any, until: Any) -> str:
-    """The characters from one index up to, and without, another."""
+    """The characters from one index up to, but not including, another."""
     return text_of(text)[clamped(start, until)]
 
 
@@ -148,13 +148,13 @@ def _padding(text: Any, size: Any, pad: Any) -> str:
 
 @builtin("leftPad", 'leftPad(7, 3, "0")', "007", keeps_null=True)
 def left_pad(text: Any, size: Any, pad: Any = " ") -> str:
-    """The text, after the pad once for each character that it is short of the size."""
+    """The text, with the pad before it once for each character that it lacks to reach the size."""
     return _padding(text, size, pad) + text_of(text)
 
 
 @builtin("rightPad", 'rightPad("a", 3)', "a  ", keeps_null=True)
 def right_pad(text: Any, size: Any, pad: Any = " ") -> str:
-    """The text, then the pad once for each character that it is short of the size."""
+    """The text, with the pad after it once for each character that it lacks to reach the size."""
     return text_of(text) + _padding(text, size, pad)
 
 

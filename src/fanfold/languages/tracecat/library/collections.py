@@ -27,7 +27,7 @@ function(
     "not_in",
     Example("FN.not_in('id', {'name': 'Ines'})", True),
     aliases=("is_not_in", "does_not_contain"),
-    doc="Whether the item is no element, substring or key of the container. The item comes first.",
+    doc="Whether the item is not an element, substring or key of the container. The item comes first.",
 )(operators.not_in)
 function(
     "at",
