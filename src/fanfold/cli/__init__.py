@@ -52,4 +52,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(None, "-v", "--version", package_name="fanfold", prog_name="fanfold")
 def main() -> None:
-    """Split, process and gather: runs Helix workflows, Benthos and Expanso pipelines, and Tracecat workflows."""
+    """Split, process and gather: runs Python flows, Benthos and Expanso pipelines, Helix and Tracecat workflows."""

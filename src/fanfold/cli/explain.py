@@ -22,7 +22,7 @@ from fanfold.jobs.request import Request
 @loading_options
 @reveal_option
 def command(flow: str | None, config: str | None, form: str | None, **fields: Any) -> None:
-    """Show what fuses, streams or holds a whole batch."""
+    """Show a flow's steps, and how it will run."""
     from fanfold.tools import diagram, explaining
     from fanfold.tools.checking import plan_for_reading
 

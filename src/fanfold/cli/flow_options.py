@@ -89,7 +89,7 @@ _data = click.option("--data", metavar="JSON", help="Run one record, given inlin
 _format = click.option(
     "--format",
     type=click.Choice(["json", "jsonl", "csv", "tsv", "lines", "xml", "parquet", "xlsx"]),
-    help="The input's format, if its name does not tell.",
+    help="The input's format, if its name does not imply it.",
 )
 _encoding = click.option("--encoding", metavar="NAME", help="The input's encoding, if it is not UTF-8.")
 
@@ -128,7 +128,7 @@ def loading_options(command: CommandT) -> CommandT:
 
 def config_option(command: CommandT) -> CommandT:
     """It fills no field: the command takes it in place of its argument."""
-    return click.option("-c", "--config", type=click.Path(), help="The flow, as Benthos names it.")(command)
+    return click.option("-c", "--config", type=click.Path(), help="The flow file, in place of the argument.")(command)
 
 
 def named_flow(flow: str | None, config: str | None, overrides: tuple[str, ...]) -> str:

@@ -27,7 +27,7 @@ from fanfold.scaling import temporal
 @input_options
 @click.option("-o", "--output", metavar="PATH", help="Replace this file with the results; - is standard output.")
 @click.option(
-    "--no-apostrophe", is_flag=True, help="Put no apostrophe before CSV text that looks like a formula: for programs."
+    "--no-apostrophe", is_flag=True, help="Do not put an apostrophe before CSV text that looks like a formula."
 )
 @click.option("--listen", metavar="[HOST:]PORT", envvar="FANFOLD_LISTEN", help="Where the flow's server listens.")
 @click.option("--workflow", metavar="ID", help="The Helix workflow that gets the input (default: the first).")
@@ -39,11 +39,9 @@ from fanfold.scaling import temporal
 @click.option(
     "--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Most calls a second for each service."
 )
-@click.option(
-    "--max-failures", type=FailureLimitParam(), help="Abort, resumably, past this many failed items [100,000]."
-)
+@click.option("--max-failures", type=FailureLimitParam(), help="Stop when more items than this have failed [100,000].")
 @token_budget_option
-@click.option("--resume", is_flag=True, help="Carry on this command's unfinished run if there is one, else start.")
+@click.option("--resume", is_flag=True, help="Resume this command's unfinished run, or start a new one.")
 @click.option("--dry-run", is_flag=True, help="Print the first calls and writes that it would make, and make none.")
 @click.option("--pass-failed", is_flag=True, help="Let failed messages reach calls and the output, as Benthos does.")
 @breaker_option

@@ -49,20 +49,20 @@ breaker_option = click.option(
     "breaker",
     flag_value=False,
     default=True,
-    help="Let each call fail by itself, and never pause for a service.",
+    help="Turn off the circuit breaker, so that each call fails by itself.",
 )
 token_budget_option = click.option(
     "--token-budget",
     type=click.IntRange(1),
     metavar="N",
-    help="Stop, resumably, before models read and write more than N tokens for this run.",
+    help="Stop before language models use more than N tokens in this run.",
 )
 workers_option = click.option(
     "--workers",
     type=click.IntRange(1, _MOST_WORKERS),
     metavar="N",
     envvar="FANFOLD_WORKERS",
-    help="Processes to run the flow in [as many as pay off, up to the usable cores].",
+    help="Processes to run the flow in [by the amount of work, up to the usable cores].",
 )
 
 

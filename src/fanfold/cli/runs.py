@@ -93,8 +93,10 @@ def resume(run: str, flow: str | None, workers: int | None, breaker: bool, token
 @_flow
 @click.option("-o", "--output", metavar="PATH", help="Write the results to this new file, not to the run's own output.")
 @click.option("--yes", is_flag=True, help="Repeat the effects that follow a gather.")
-@click.option("--fresh", is_flag=True, help="Make again the calls that had succeeded.")
-@click.option("--fresh-step", "fresh_steps", metavar="STEP", multiple=True, help="The same, for that step's calls.")
+@click.option("--fresh", is_flag=True, help="Repeat the calls that had succeeded.")
+@click.option(
+    "--fresh-step", "fresh_steps", metavar="STEP", multiple=True, help="Repeat only that step's successful calls."
+)
 @set_option
 @breaker_option
 @token_budget_option
@@ -107,7 +109,7 @@ def retry(run: str, yes: bool, breaker: bool, **options: Any) -> None:
 
 @command.command()
 @click.argument("named", metavar="[RUN]...", nargs=-1)
-@click.option("--older-than", metavar="AGE", default="0s", help="Only runs that began this long ago: 12h, 30d.")
+@click.option("--older-than", metavar="AGE", default="0s", help="Only runs that are older than this: 12h, 30d.")
 @click.option("--all", "unfinished", is_flag=True, help="Also runs that can still be resumed or retried.")
 def prune(named: tuple[str, ...], older_than: str, unfinished: bool) -> None:
     """Delete the named runs, or else those that have nothing left to resume or retry."""

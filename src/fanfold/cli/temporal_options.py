@@ -64,5 +64,5 @@ def _cluster(given: dict[str, Any]) -> Cluster | None:
 run_options = temporal_options(
     required=False,
     address_help="Run on the workers of this Temporal server.",
-    chunks_help="Chunks at work at once on Temporal [two for each worker, and at least 4].",
+    chunks_help="Chunks that run at once on Temporal [two for each worker, and at least 4].",
 )

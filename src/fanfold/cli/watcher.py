@@ -41,7 +41,9 @@ def _option(*names: str, **how: Any) -> Callable[[Callable[..., None]], Callable
 
 _OPTIONS = (
     _option("--log-format", type=click.Choice(["plain", "json"]), envvar="FANFOLD_LOG_FORMAT", help="[plain]"),
-    _option("--log-level", type=click.Choice(LEVELS), envvar="FANFOLD_LOG_LEVEL", help="The least to log [info]."),
+    _option(
+        "--log-level", type=click.Choice(LEVELS), envvar="FANFOLD_LOG_LEVEL", help="The lowest level to log [info]."
+    ),
     _option("-q", "--quiet", is_flag=True, help="Say only what went wrong."),
     _option("--metrics", metavar="[HOST:]PORT", envvar="FANFOLD_METRICS", help="Serve /metrics, /ping and /ready."),
     _option("--traces", metavar="URL", envvar="FANFOLD_TRACES", help="Send spans to this OpenTelemetry collector."),

@@ -54,7 +54,7 @@ class Stage(Struct, frozen=True):
     size: int
     """The records or elements in them."""
     lanes: int
-    """Chunks at work at once. Each has that share of every cap and rate."""
+    """Chunks that run at once. Each has that share of every cap and rate."""
     gathered: bool = False
     """Its record counts the items again when it goes on."""
     policy: Policy = Policy()
