@@ -27,3 +27,8 @@ def test_a_large_field_does_not_crowd_out_those_after_it():
     shown = json.loads(as_block({"lines": lines, "customer": {"name": "Ada"}, "id": 7}))
     assert (shown["customer"], shown["id"], shown["lines"][-1]) == ({"name": "Ada"}, 7, "… 50 more")
     assert len(json.dumps(shown)) < 10_000
+
+
+def test_a_parents_own_fields_come_before_its_arrays():
+    shown = json.loads(as_block({"lines": [*range(100)], "id": 7}, is_parent=True))
+    assert list(shown.items()) == [("id", 7), ("lines", [0, 1, "… 98 more"])]

@@ -26,9 +26,11 @@ def as_line(value: Any) -> str:
 
 
 def as_block(value: Any, *, is_parent: bool = False) -> str:
-    """A parent is shown for its own fields, so little is shown of its arrays, which hold the item's siblings."""
+    """A parent is shown for its own fields, so its arrays, which hold the item's siblings, are cut and come last."""
     if _is_binary(value):
         return _hex_dump(value)
+    if is_parent and isinstance(value, dict):
+        value = dict(sorted(value.items(), key=lambda entry: isinstance(entry[1], list)))
     shown = _shortened(value, _VALUES_IN_A_BLOCK, _SIBLINGS_SHOWN if is_parent else _ELEMENTS_SHOWN)
     return shown if isinstance(shown, str) and shown.strip() else msgspec.json.format(shown_json(shown)).decode()
 
