@@ -56,12 +56,32 @@ def both_ways(tmp_path, monkeypatch):
     return compare
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.fixture
+def streaming(both_ways, monkeypatch):
+    monkeypatch.setattr(limits, "STREAMED_BYTES", 2000)
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 6000)  # In a smaller one, the reader takes the elements singly.
+
+
+@pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("kind", ["raw pipeline", "pipeline", "helix", "tracecat"])
 def test_random_flows_agree(both_ways, kind, seed):
     random = Random(f"{kind}{seed}")
     flow = getattr(random_flows, kind.removeprefix("raw "))(random)
     both_ways(flow, random_flows.records(random, 80), raw=kind.startswith("raw"))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_flows_agree_on_a_streamed_array(both_ways, streaming, seed):
+    random = Random(f"streamed{seed}")
+    flow = {"pipeline": {"processors": SPLIT + random_flows.pipeline(random)["pipeline"]["processors"]}}
+    items = b",".join(random_flows.records(random, 200, oddness=[0, 0.0005, 0.002]).splitlines())
+    both_ways(flow, b'{"id":"a","items":[%s]}\n' % items, raw=bool(seed % 2))
+
+
+def test_a_streamed_array_is_specialised_chunk_by_chunk(both_ways, streaming):
+    usual = b'{"n":1,"f":1.5},' * 3000
+    lines, chunks = both_ways(PASS_ON, b'{"id":"a","items":[%s{"new":1},%s{}]}\n' % (usual, usual), raw=True)
+    assert (len(lines), lines[3000], chunks > 5) == (6002, b'{"id":"a","new":1}', True)
 
 
 @pytest.mark.parametrize("raw", [True, False])

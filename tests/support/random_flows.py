@@ -35,8 +35,8 @@ ODD_VALUES = [
 ODD_KEYS = [b"extra", b"n", b"\\u006e", b"s", b'a\\"b', b"", b"\xc3\xa9", b"\xff", b"items"]
 
 
-def records(random, count):
-    oddness, floats = random.choice([0, 0.003, 0.003, 0.02, 0.1]), random.choice([0, 1, 1])
+def records(random, count, oddness=(0, 0.003, 0.003, 0.02, 0.1)):
+    oddness, floats = random.choice(oddness), random.choice([0, 1, 1])
     optional, comma = random.choice([0, 0, 0.3]), random.choice([b",", b", "])
 
     def value(usual):

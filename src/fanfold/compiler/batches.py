@@ -192,7 +192,9 @@ def each_chunk_of(node: Expand, steps: Steps, out: Emitter) -> Iterator[ItemLoop
         out.line(f"{_made_by(node, out)} += len({chunk})")
         out.count_occurrences_afresh()
         yield partial(_each_child, node, chunk, f"{start} - 1", out)
-    out.line(f"await {out.block}.run_chunks({out.name_for(OpenSplit)}({children}, {items}, {node.streams}))")
+    split = f"{out.name_for(OpenSplit)}({children}, {items}, {node.streams})"
+    metadata = f"{out.slot(METADATA).code} if {out.slot(ERROR).code} is None else None"
+    out.line(f"await {out.block}.run_chunks({split}, {metadata})")
 
 
 def _emit_barrier(step: Step, batches: str, out: Emitter) -> str:

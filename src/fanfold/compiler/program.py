@@ -14,7 +14,7 @@ from fanfold.compiler.passes.hoist import Hoister
 from fanfold.compiler.passes.read_leniently import read_leniently
 from fanfold.compiler.passes.separate import separate, separate_in_batch
 from fanfold.compiler.passes.sequence import sequence
-from fanfold.compiler.passes.stream import find_streamed_paths, stream_splits
+from fanfold.compiler.passes.stream import find_streamed_paths, steps_for_chunks, stream_splits
 from fanfold.compiler.scopes import Emitter
 from fanfold.compiler.suspension import Suspension
 from fanfold.formats.json import KeyOrder
@@ -22,7 +22,8 @@ from fanfold.plan.flow import Entry, Plan
 from fanfold.plan.nodes import Deadline, Expr, Fork, Node, Shared, Split, Steps
 from fanfold.plan.walk import walk
 from fanfold.runtime.catching import LINE_MAP
-from fanfold.runtime.program import Code, Form, Specialiser
+from fanfold.runtime.ports import Specialiser
+from fanfold.runtime.program import Code, Form
 from fanfold.runtime.streaming import StreamedPaths
 
 
@@ -133,14 +134,17 @@ class CompiledEntry:
             return emit_entry(steps, form, out)
 
         function, source = self.compiler.build(emit)
-        is_plain = form == Form(bodies_only=True) and not (self.needs_loop or self.stateful)
-        specialiser = self._specialiser if is_plain and not any(map(_has_time_limit, self._reached)) else None
-        return Code(function, self.compiler.suspension.suspends(steps), source, specialiser)
+        return Code(function, self.compiler.suspension.suspends(steps), source, self._specialiser_for(form, steps))
 
-    def _specialiser(self, order: KeyOrder | None) -> Specialiser:
-        from fanfold.compiler import specialising
+    def _specialiser_for(self, form: Form, steps: Steps) -> Callable[[KeyOrder | None], Specialiser] | None:
+        def make(order: KeyOrder | None) -> Specialiser:
+            from fanfold.compiler import specialising
 
-        return specialising.Specialiser(self.compiler.build, self.steps, order)
+            return specialising.Specialiser(self.compiler.build, steps, order)
+
+        is_plain = form == Form(bodies_only=True, lazy=form.lazy) and not (self.needs_loop or self.stateful)
+        steps = steps_for_chunks(steps) if form.lazy else steps
+        return make if is_plain and steps and not any(map(_has_time_limit, self._reached)) else None
 
 
 def _has_time_limit(node: Node) -> bool:

@@ -98,11 +98,6 @@ def _size_of(text: bytes | memoryview, offset: int, *, is_all: bool) -> int | No
     return size if is_all or size < len(text) else None
 
 
-def _elements_in(text: bytearray, skipping: bool) -> list[Any]:
-    elements: list[Any] = (_scan_elements if skipping else decode_json)(b"".join((b"[", text, b"]")))
-    return elements
-
-
 def _entries_in(text: bytearray, skipping: bool) -> list[Any]:
     """Gives none if a key comes twice, since a dict would hide that. It shows as a colon that is not accounted for."""
     entries = _scan_entries(b"".join((b"{", text, b"}")))
@@ -131,6 +126,8 @@ class JsonStream:
         self._counted_offset, self._counted_line = offset, line
         """Newlines are counted once: this is the line at that offset, which is in the buffer."""
         self._ended = False
+        self.decode_chunk: Callable[[bytes], Any] | None = None
+        """As `LazyArray.decode_chunk`, for the array that is being read."""
         self.opening = b""
         """A comma and what follows it, as last seen between two elements of the array that is being read."""
         self._after_key = b""
@@ -306,11 +303,16 @@ class JsonStream:
         if cut <= self._at:
             return []
         try:
-            chunk = (_entries_in if keyed else _elements_in)(self._buffer[self._at : cut], skipping)
+            chunk = (_entries_in if keyed else self._elements_in)(self._buffer[self._at : cut], skipping)
         except UNREADABLE:
             return []
         self._at = cut if chunk else self._at
         return chunk
+
+    def _elements_in(self, text: bytearray, skipping: bool) -> list[Any]:
+        decode = _scan_elements if skipping else self.decode_chunk or decode_json
+        elements: list[Any] = decode(b"".join((b"[", text, b"]")))
+        return elements
 
     def _step_through(self, skipping: bool, keyed: bool, *, patient: bool) -> list[Any]:
         """One element and, after a wrong guess, the rest of the block, so that guessing costs at most one decoding."""

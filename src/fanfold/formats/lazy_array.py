@@ -16,6 +16,8 @@ class LazyArray(ABC):
 
     is_repeatable = False
     """It can be read again from its start, however much of it was taken."""
+    decode_chunk: Callable[[bytes], Any] | None = None
+    """If it is read from JSON, this may be used to make a sequence of the text of a chunk."""
 
     @abstractmethod
     def chunks(self) -> Iterator[list[Any]]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 from itertools import compress
 from typing import Any, Protocol
 
 from fanfold.base.errors import Interrupted, ItemError
+from fanfold.formats.lazy_array import LazyArray
 from fanfold.runtime.chunks import chunks_of, multiples_of
 from fanfold.runtime.claims import Arrival, Claim, release_claims, resolve_claims
 from fanfold.runtime.effects import Call, EffectSite
@@ -30,10 +32,22 @@ class SideOutput(Protocol):
     def write_bodies(self, bodies: list[Any]) -> Sequence[tuple[int, ItemError]]: ...
 
 
+class ChunkSpecialiser(Protocol):
+    """Runs the chunks of a streamed array that it can run more quickly than the general code."""
+
+    def decode_chunk(self, text: bytes) -> Any:
+        """Gives a sequence of the elements of a JSON array."""
+
+    def run_chunk(self, block: BlockResult, metadata: dict[str, Any], chunk: Any) -> bool:
+        """Runs all the elements of a streamed array's chunk, or else none of them, and says which."""
+
+
 class OpenSplit:
     """A split that takes its elements in chunks. Its children replace their parent, so each chunk can be committed."""
 
     gathers = False
+    run_specialised: Callable[[Any], bool] | None = None
+    """Says whether it has run a chunk, in place of `items`."""
 
     def __init__(self, elements: Any, items: Callable[..., Any], multiple: int = 1) -> None:
         """`items` is the generated code, with the parent's context. It may be a coroutine function.
@@ -44,6 +58,8 @@ class OpenSplit:
 
     async def run(self, start: int, chunk: list[Any]) -> bool:
         """Runs a chunk, given its first index. Says whether the split goes on."""
+        if self.run_specialised is not None and self.run_specialised(chunk):
+            return True
         if (running := self.items(start, chunk)) is not None:
             await running
         return True
@@ -71,6 +87,7 @@ ChunkRunner = Callable[["BlockResult", OpenSplit], Awaitable[None]]
 class BlockResult(Outcomes, eq=False):
     session: Session
     chunk_runner: ChunkRunner = run_here
+    chunk_specialiser: ChunkSpecialiser | None = None
     reply: Batch | None = None
     """What a waiting caller is answered with, if the flow says so itself."""
     on_flush: Callable[[BlockResult, int | None], Awaitable[None]] | None = None
@@ -255,7 +272,11 @@ class BlockResult(Outcomes, eq=False):
                         await self.on_flush(self, end if resumable else None)
                 start = end
 
-    def run_chunks(self, split: OpenSplit) -> Awaitable[None]:
+    def run_chunks(self, split: OpenSplit, metadata: dict[str, Any] | None = None) -> Awaitable[None]:
+        """`metadata` is what the children inherit, unless they also inherit an error."""
+        if self.chunk_specialiser is not None and metadata is not None and isinstance(split.elements, LazyArray):
+            split.elements.decode_chunk = self.chunk_specialiser.decode_chunk
+            split.run_specialised = partial(self.chunk_specialiser.run_chunk, self, metadata)
         return split.elements.feed(split) if isinstance(split.elements, ChunkSource) else self.chunk_runner(self, split)
 
     def taken(self) -> BlockResult:

@@ -23,8 +23,8 @@ from fanfold.runtime.block import BlockResult, ChunkRunner, run_here
 from fanfold.runtime.catching import locate
 from fanfold.runtime.committer import Committer, Finished, count_refused
 from fanfold.runtime.lineage import RECORD
-from fanfold.runtime.ports import Receipt, Records, Source, Specialised
-from fanfold.runtime.program import Code, Form, Program, Record, Specialiser
+from fanfold.runtime.ports import Receipt, Records, Source, Specialiser
+from fanfold.runtime.program import Code, Form, Program, Record
 from fanfold.runtime.recorder import Point, Progress
 from fanfold.runtime.session import Session
 from fanfold.runtime.streaming import StreamedPaths
@@ -48,6 +48,7 @@ class Driver:
     """For the splits of streamed records."""
     _scheduler: Scheduler | None = None
     _specialiser: Specialiser | None = None
+    _chunk_specialiser: Specialiser | None = None
     _bytes_run = 0
 
     def __init__(self, program: Program, committer: Committer, session: Session) -> None:
@@ -293,26 +294,30 @@ class Driver:
         block.fits_floats = records.fits_floats
         form = _FORMS[self.committer.bodies_only, records.one_batch, records.lazy, self.timed]
         code = self.program.code(form)
-        if records.specialised or (not block.has_caller and self._specialises(code, records)):
+        if records.lazy:
+            if code.specialiser is not None and limits.SPECIALISED_BYTES < limits.STREAMED_BYTES:
+                block.chunk_specialiser = self._chunk_specialiser or code.specialiser(self.committer.key_order)
+                self._chunk_specialiser = block.chunk_specialiser
+        elif records.specialised or (not block.has_caller and self._specialises(code, records)):
             assert self._specialiser is not None
             numbered = self._specialiser.run(block, records, numbered)
         if (running := code.function(block, numbered)) is not None:
             await running
         block.finish()
 
-    def specialised_for_lines(self, fits_floats: bool) -> Specialised | None:
-        """A feed has this only if it hands its blocks to a driver without looking at their bodies."""
-        return self._specialiser.for_lines(fits_floats) if self._specialiser else None
+    def specialiser(self) -> Specialiser | None:
+        """For readers. A feed has this only if it hands its blocks to a driver without looking at their bodies."""
+        return self._specialiser
 
     def _specialises(self, code: Code, records: Records) -> bool:
         """Compiling the steps a second time pays only once the input has proved long."""
         if code.specialiser is None or not records.bodies:
             return False
-        if self._specialiser is None:
+        if self._specialiser is None and self._bytes_run > limits.SPECIALISED_BYTES:
+            self._specialiser = code.specialiser(self.committer.key_order)
+        elif self._specialiser is None:
             first = records.bodies[0]
             self._bytes_run += len(records.bodies) * (len(first) if type(first) is bytes else _PARSED_RECORD_BYTES)
-            if self._bytes_run > limits.SPECIALISED_BYTES:
-                self._specialiser = code.specialiser(self.committer.key_order)
         return self._specialiser is not None
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fanfold.base.errors import ItemError
 from fanfold.formats.json import KeyOrder
-from fanfold.runtime.block import BlockResult
+from fanfold.runtime.block import BlockResult, ChunkSpecialiser
 from fanfold.runtime.connections import ConnectionStatus
 from fanfold.runtime.items import Batch
 from fanfold.runtime.session import Session
@@ -46,8 +46,21 @@ class Specialised(Struct, frozen=True):
     run: Callable[[BlockResult, Iterable[Any]], Iterator[Any]]
     """Runs the records that fit, and yields each of the others for the general code."""
     decode: Callable[[bytes], Any]
-    """Makes a body for `run` of a line of JSON. It raises if `decode_json` would."""
-    source: str
+    """Makes a body for `run` of a JSON text. It raises if `decode_json` would."""
+    decodes_floats: bool
+
+
+class Specialiser(ChunkSpecialiser, Protocol):
+    """Runs the records that it can run more quickly than the general code."""
+
+    def run(self, block: BlockResult, records: Records, numbered: Iterable[Any]) -> Iterable[Any]:
+        """Gives the records that are left for the general code. Each must be run before the next is asked for."""
+
+    def fits_floats(self, text: bytes) -> bool:
+        """As `formats.json.fits_floats`, but it does not search where that would save nothing."""
+
+    def for_text(self, text: bytes) -> Specialised | None:
+        """Code that a reader may decode the documents in this text for."""
 
 
 class Records(Struct):

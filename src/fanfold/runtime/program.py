@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fanfold.formats.json import KeyOrder
 from fanfold.runtime.block import BlockResult
-from fanfold.runtime.ports import Records, Specialised
+from fanfold.runtime.ports import Specialiser
 from fanfold.runtime.streaming import StreamedPaths
 
 Record = tuple[int, Any, dict[str, Any]]
@@ -29,22 +29,16 @@ class Form(Struct, frozen=True, kw_only=True):
     """Its caller has a time limit, which every loop must look at."""
 
 
-class Specialiser(Protocol):
-    """Runs the records of a block that it can run more quickly than the general code."""
-
-    def run(self, block: BlockResult, records: Records, numbered: Iterable[Record]) -> Iterable[Record]: ...
-
-    def for_lines(self, fits_floats: bool) -> Specialised | None:
-        """Code that a reader of JSON lines may decode for."""
-
-
 class Code(Struct, frozen=True):
     function: Callable[[BlockResult, Iterable[Record]], Any]
     suspends: bool
     """It is a coroutine function."""
     source: str
     specialiser: Callable[[KeyOrder | None], Specialiser] | None = None
-    """Makes one for an output with that `BodySink.key_order`, if the steps allow it."""
+    """Makes one for an output with that `BodySink.key_order`, if the steps allow it.
+
+    In the `lazy` form it is for the chunks of the streamed array, and otherwise for records.
+    """
 
 
 class Program(Protocol):

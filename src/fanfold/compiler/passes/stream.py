@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from fanfold.base.traits import traits_of
 from fanfold.compiler.reading import PathReader
 from fanfold.formats.json import FieldPath
-from fanfold.plan.nodes import BODY, Call, Split, Steps
-from fanfold.plan.walk import has_split, rebuild, walk
+from fanfold.plan.nodes import BODY, ITEM_SLOTS, Call, Expand, Slot, Split, Steps
+from fanfold.plan.walk import has_split, rebuild, slots_read, slots_set, walk
 from fanfold.runtime.streaming import StreamedPaths
 
 
@@ -52,3 +52,14 @@ def stream_splits(steps: Steps) -> Steps:
         return replace(marked, streams=reader.multiple) if node in splits and reader.barrier is None else marked
 
     return tuple(map(mark, steps))
+
+
+def steps_for_chunks(steps: Steps) -> Steps:
+    """Steps that run a chunk of a streamed `Expand` as a record with its parent's metadata, or else none."""
+    for position, step in enumerate(steps):
+        if isinstance(step, Expand) and step.streams:
+            following = steps[position + 1 :]
+            if slots_read(following).intersection(slots_set(steps[: position + 1])).issubset(ITEM_SLOTS):
+                return (replace(step, children=Slot(BODY), streams=0), *following)
+            break
+    return ()

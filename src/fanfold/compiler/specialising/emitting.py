@@ -48,8 +48,8 @@ def compile_specialised(
         specialised = evaluator.run()
     if not evaluator.delivers:
         return None
-    function, source = build(partial(_emit, _frozen(specialised), arrival))
-    return Specialised(function, partial(_decode_line, decode), source)
+    function, _ = build(partial(_emit, _frozen(specialised), arrival))
+    return Specialised(function, partial(_decode_document, decode), objects.layout.decodes_floats(shape))
 
 
 def _parse(decode: Callable[[bytes], Any], shape: Shape, objects: Objects, path: Path) -> Known:
@@ -59,16 +59,16 @@ def _parse(decode: Callable[[bytes], Any], shape: Shape, objects: Objects, path:
     return objects.decoded(path.results[decode,].expr, shape)
 
 
-def _decode_line(decode: Callable[[bytes], Any], line: bytes) -> Any:
-    """A line that fits stays beside its Struct, in case the general code needs all of it after all."""
-    check_utf8(line)
+def _decode_document(decode: Callable[[bytes], Any], text: bytes) -> Any:
+    """A text that fits stays beside its Struct, in case the general code needs all of it after all."""
+    check_utf8(text)
     try:
-        return decode(line), line
+        return decode(text), text
     except ValidationError:
-        return decode_json(line)
+        return decode_json(text)
 
 
-def _whole(body: Any) -> Any:
+def whole_document(body: Any) -> Any:
     return parse_leniently(body[1]) if type(body) is tuple else body
 
 
@@ -110,7 +110,7 @@ def _emit(steps: Steps, arrival: Arrival, out: Emitter) -> str:
                 out.line(
                     "; ".join([f"del {delivered}[{size}:]", *(f"{total} = {old}" for total, old in before.items())])
                 )
-            whole = f"{out.name_for(_whole)}({body})" if arrival == "decoded" else body
+            whole = f"{out.name_for(whole_document)}({body})" if arrival == "decoded" else body
             out.line(f"yield {position}, {whole}, {metadata}")
         for (attribute, key), total in out.counters.items():
             out.line(f"if {total}: {block}.{attribute}{f'[{out.constant(key).code}]' * (key is not None)} += {total}")

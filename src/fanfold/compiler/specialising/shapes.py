@@ -65,6 +65,11 @@ class Shape:
                 self.has_other_keys = changed = True
         return changed
 
+    @property
+    def has_floats(self) -> bool:
+        inner = filter(None, [self.element, *self.fields.values()])
+        return float in self.kinds or self.has_other_keys or any(shape.has_floats for shape in inner)
+
     def field(self, key: str) -> Shape:
         if key not in self.fields:
             self.fields[key] = Shape()
@@ -106,6 +111,14 @@ class Layout:
             return ()
         # Where it expects a float and no int, msgspec turns 7 into 7.0.
         return tuple(kind for kind in _SCALARS if kind in kinds or (kind is int and float in kinds))
+
+    def decodes_floats(self, shape: Shape) -> bool:
+        """Whether the samples have a float in a part that is decoded."""
+        if not self.has_structs(shape) or shape in self.copied:
+            return shape.has_floats
+        if shape.element is not None:
+            return self.decodes_floats(shape.element)
+        return any(map(self.decodes_floats, self.read.intersection(shape.fields.values())))
 
     def annotation(self, shape: Shape) -> Any:
         if not self.has_structs(shape):

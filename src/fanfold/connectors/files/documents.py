@@ -157,10 +157,11 @@ class StreamedArray(LazyArray):
     def chunks(self) -> Iterator[list[Any]]:
         with self._aborting():
             if self._live is None:
-                self._live = self._read(self._stream)
+                self._stream.decode_chunk, self._live = self.decode_chunk, self._read(self._stream)
                 yield from chain(self._live)  # Closing a chain leaves the stream open for `finish`.
             elif self._again is not None:
                 self.reader = JsonStream(self._again(), self._offset, name=self._name)
+                self.reader.decode_chunk = self.decode_chunk
                 yield from self._read(self.reader)
             else:
                 raise Abort(f"{self._name}: the flow splits a large {self.kind} twice; save the input to a file first")

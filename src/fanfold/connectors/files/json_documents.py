@@ -10,7 +10,7 @@ from fanfold.base.errors import ItemError
 from fanfold.connectors.files.documents import LargeDocuments
 from fanfold.connectors.files.opening import ByteInput
 from fanfold.connectors.files.unreadable import unreadable
-from fanfold.formats.json import fits_floats, parse_json, parse_leniently, typed_decoder
+from fanfold.formats.json import decoder_for, parse_json, parse_leniently
 from fanfold.formats.json_stream import BrokenJson, JsonStream, is_truncated
 from fanfold.runtime.ports import Records
 
@@ -40,9 +40,8 @@ def _sound_documents(source: ByteInput, stream: JsonStream, cursor: Any) -> Reco
     block = Records([], cursor=cursor)
 
     def decoder(text: bytes) -> Callable[[bytes], Any]:
-        fits = fits_floats(text)
-        block.specialised = source.specialised and source.specialised(fits)
-        return block.specialised.decode if block.specialised else typed_decoder(Any, fits_floats=fits)
+        block.specialised = specialiser.for_text(text) if (specialiser := source.specialiser) else None
+        return block.specialised.decode if block.specialised else decoder_for(text)
 
     block.bodies = stream.documents(decoder)
     return block

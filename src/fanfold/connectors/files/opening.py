@@ -23,7 +23,7 @@ from fanfold.runtime.clock import is_loop_running
 from fanfold.runtime.streaming import StreamedPaths
 
 if TYPE_CHECKING:
-    from fanfold.runtime.ports import Records, Specialised
+    from fanfold.runtime.ports import Records, Specialiser
 
 T = TypeVar("T")
 ByteChunks = Iterator[bytes]
@@ -122,8 +122,12 @@ class ByteInput(Struct, frozen=True):
     divider: Divider | None = None
     is_divided: bool = False
     """The divider takes the cursors, which are for this process and its workers, and no resume can start at."""
-    specialised: Callable[[bool], Specialised | None] | None = None
-    """As `Driver.specialised_for_lines`. It is set only if the blocks go straight to that driver."""
+    get_specialiser: Callable[[], Specialiser | None] | None = None
+    """As `Driver.specialiser`. It is set only if the blocks go straight to that driver."""
+
+    @property
+    def specialiser(self) -> Specialiser | None:
+        return self.get_specialiser() if self.get_specialiser else None
 
     def cursor(self, offset: int, line: int) -> tuple[int, int] | None:
         return None if self.size is None and not self.is_divided else (offset, line)

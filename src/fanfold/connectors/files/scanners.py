@@ -142,7 +142,8 @@ class Lines(_OfText, frozen=True):
             lines = _split(data := rest + chunk, self.delimiter)
             rest = lines.pop()
             if lines:
-                is_plain = self.convert is None and source.paths.parses and fits_floats(data)
+                search = specialiser.fits_floats if (specialiser := source.specialiser) else fits_floats
+                is_plain = self.convert is None and source.paths.parses and search(data)
                 for records in self._blocks(source, lines, offset, number, b"\r" in data):
                     records.fits_floats = is_plain
                     yield records
@@ -304,7 +305,7 @@ class InBatches(Scanner, frozen=True):
     def scan(self, source: ByteInput) -> Iterator[Records]:
         if self.size <= 1:
             return self.of.scan(source)
-        return _in_batches(self.of.scan(replace(source, divider=None, specialised=None)), self.size)
+        return _in_batches(self.of.scan(replace(source, divider=None, get_specialiser=None)), self.size)
 
 
 def _in_batches(blocks: Iterator[Records], size: int) -> Iterator[Records]:

@@ -347,7 +347,7 @@ class FileSource(Source):
             size, modified = self._size_and_time(path)
             charset = getattr(self._downloads.get(path), "charset", None)
             source = ByteInput(_name(path), reopen(offset), offset, line, feed.streamed_paths, charset=charset)
-            source = replace(source, specialised=getattr(feed, "specialised_for_lines", None))
+            source = replace(source, get_specialiser=getattr(feed, "specialiser", None))
             if size is not None:
                 source = replace(source, reopen=reopen, size=limit or size, note_share=note_share, divider=self.divider)
             metadata = self._metadata(path, modified) if self._metadata else {}

@@ -79,7 +79,7 @@ class _Children(Share):
         _, offset, line = order.start
         name, position = self._array.source.name, order.position
         reader = JsonStream(chunks_of(name, offset), offset, line, name)
-        reader.opening = self.cutter.opening
+        reader.opening, reader.decode_chunk = self.cutter.opening, self._array.decode_chunk
         for chunk in reader.later_chunks():
             if reader.peek() != b",":  # The parent runs the last chunk, and goes on from there.
                 break

@@ -47,7 +47,7 @@ class _Files(Share):
     def __init__(self, driver: Driver, setting: Setting, files: FileSource) -> None:
         super().__init__(driver, setting, FileCutter(files.files()))
         self._files, self.session = files, driver.session
-        self.specialised_for_lines = driver.specialised_for_lines
+        self.specialiser = driver.specialiser
         self._scanning = False
         self._said_by_scanners: set[str] = set()
         self._stretches: _Stretches | None = None
@@ -183,7 +183,7 @@ class _RangeFeed:
         driver.start_at(Progress(cursor_position=order.position))
         self._driver, self._relay, self._end = driver, relay, order.end
         self.session, self.streamed_paths = driver.session, driver.streamed_paths
-        self.specialised_for_lines = driver.specialised_for_lines
+        self.specialiser = driver.specialiser
 
     async def push(self, records: Records) -> None:
         mark = None if records.cursor is None else Mark(*records.cursor)
