@@ -1,5 +1,6 @@
 """The six headline workloads, in the unit P: the CPU time of `explode_plain.py` on W1's input."""
 
+import gzip
 import json
 import sys
 from collections import Counter
@@ -152,6 +153,34 @@ class Workloads:
         check = partial(self._wall_on_two_cores, expected=self._enriched[1])
         self._compare("W5 on two cores", _workers(job, ENRICH, check), self._plain.cpu, "P of wall time")
         self._heavy_map()
+        self._undivided_files()
+        self._call_and_mapping()
+
+    def _undivided_files(self) -> None:
+        packed = Job(self._bench, self._bench.folder / "orders.jsonl.gz")
+        packed.source.write_bytes(gzip.compress(self._job.source.read_bytes(), 6))
+        self._one_beside_two("W1 from one .gz", packed, EXPLODE)
+        self._one_beside_two("W5 from one .gz", packed, ENRICH)
+        table = Job(self._bench, self._bench.input(inputs.rows, 10 * self._orders, ".csv"))
+        self._one_beside_two("One CSV file to JSON lines", table, FLOWS / "rows.yaml")
+
+    def _call_and_mapping(self) -> None:
+        job = Job(self._bench, self._bench.input(inputs.orders, self._bench.scaled(_HEAVY)))
+        with network.nginx(self._bench.folder) as url:
+            self._one_beside_two("A call and a heavy mapping", job, FLOWS / "score.yaml", TARGET=url)
+
+    def _one_beside_two(self, name: str, job: Job, flow: Path, **variables: object) -> None:
+        def check(command: Command) -> Cost:
+            cost = job.checked(replace(command, cores=CORES[-2:]), expected)
+            return replace(cost, cpu=cost.wall)
+
+        alone = job.fanfold(flow, "--workers", 1, **variables)
+        _, expected = job.reference(alone)
+        runners: Runners = {
+            "fanfold, 1 worker": lambda: check(alone),
+            "fanfold, by default": lambda: check(job.fanfold(flow, **variables)),
+        }
+        self._compare(f"{name} on two cores", runners, self._plain.cpu, "P of wall time")
 
     def _heavy_map(self) -> None:
         job, flow = Job(self._bench, self._bench.input(inputs.orders, self._bench.scaled(_HEAVY))), FLOWS / "heavy.py"

@@ -113,7 +113,7 @@ def test_explain(tmp_path, dialect):
 
 def test_explain_says_whether_the_input_can_be_divided(tmp_path):
     fanfold("init", "pipeline", cwd=tmp_path)
-    assert fanfold("explain", "flow.yaml", cwd=tmp_path).stdout.endswith("divided among the cores\n")
+    assert "one, since its input is small" in fanfold("explain", "flow.yaml", cwd=tmp_path).stdout
     assert "one, since its input is a pipe" in fanfold("explain", "flow.yaml", "-i", "-", cwd=tmp_path).stdout
     (tmp_path / "orders.jsonl").unlink()
     assert fanfold("explain", "flow.yaml", cwd=tmp_path).stdout.endswith("divided among the cores\n")

@@ -12,16 +12,24 @@ _COUNTING = """
 import sys
 from fanfold.cli import main
 from fanfold.scaling.cores.ranges import Cutter, FileCutter
+from fanfold.scaling.cores.site_workers import SiteWorkers
 from fanfold.scaling.cores.streams import StreamCutter
 
 for cutter in Cutter, FileCutter, StreamCutter:
     cutter.learn = lambda *given, learn=cutter.learn: print("a range", file=sys.stderr) or learn(*given)
+
+async def ask(*given, ask=SiteWorkers.ask):
+    if answer := await ask(*given):
+        print("a range", file=sys.stderr)
+    return answer
+
+SiteWorkers.ask = ask
 main()
 """
 
 
 def outcome(command, workers, *files):
-    """All that a user can see of a run, and the number of ranges that workers finished."""
+    """All that a user can see of a run, and the number of ranges or steps that workers finished."""
     for file in files:
         file.unlink(missing_ok=True)
     arguments = [sys.executable, "-c", _COUNTING, *map(str, command), "--workers", str(workers)]

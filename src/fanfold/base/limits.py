@@ -24,6 +24,8 @@ WORKBOOK_BYTES = 2048 * MIB
 UNMEASURED_BYTES = 32 * MIB
 """What is larger is measured before it is held, so that a refusal costs little memory."""
 
+DIVIDED_BYTES = 512 * 1024
+"""Files that are smaller than this in all are divided among workers only on request."""
 BLOCK_BYTES = 64 * 1024
 """Input is read, decoded and written in blocks of this size, which is the fastest."""
 STREAMED_BYTES = 2 * MIB

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fanfold.base.sources import read_source
-from fanfold.cli.flow_options import config_option, loading_options, named_flow
+from fanfold.cli.flow_options import config_option, input_options, loading_options, named_flow
 from fanfold.cli.reveal import reveal_option
 from fanfold.jobs.request import Request
 
@@ -17,7 +17,7 @@ from fanfold.jobs.request import Request
 @config_option
 @click.option("--python", "form", flag_value="python", help="Print the Python that the flow is compiled to.")
 @click.option("--mermaid", "form", flag_value="mermaid", help="Print a Mermaid diagram of its steps.")
-@click.option("-i", "--input", metavar="PATH", multiple=True, help="Explain a run with this input.")
+@input_options
 @click.option("-o", "--output", metavar="PATH", help="Explain a run with this output.")
 @loading_options
 @reveal_option

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import click
 from msgspec.structs import replace
 
+from fanfold.base import limits
 from fanfold.base.descriptors import check_limit
 from fanfold.base.errors import Interrupted
 from fanfold.cli.report import print_log, print_summary
@@ -25,7 +26,6 @@ from fanfold.runtime.log import send_logs_to
 
 _OPEN_FILES = 10_240
 _MOST_WORKERS = 128
-_SMALL_INPUT_BYTES = 512 * 1024
 _BLOCKED_READ_SECONDS = 1.0
 
 
@@ -80,7 +80,8 @@ def _run(watcher: Watcher, prepare: Callable[[], Job], workers: int | None, brea
     if not breaker:  # A resume or a retry has the options that its run began with.
         job.session.options = replace(job.session.options, breaker=False)
     has_users_code = job.prepared.plan.dialect == PYTHON or "fanfold.plugins.plugin" in sys.modules
-    if workers != 1 and (workers or has_users_code or _input_bytes(job) >= _SMALL_INPUT_BYTES):
+    makes_calls = any(pipeline.program.needs_loop for pipeline in job.pipelines)
+    if workers != 1 and (workers or has_users_code or makes_calls or _input_bytes(job) >= limits.DIVIDED_BYTES):
         from fanfold.scaling import cores
 
         cores.spread(job, workers)

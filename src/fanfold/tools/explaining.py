@@ -25,7 +25,7 @@ from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call, Const
 from fanfold.plan.walk import walk
 from fanfold.runtime.program import Form
-from fanfold.scaling.cores import obstacle, spreads_functions
+from fanfold.scaling.cores.forecast import forecast
 from fanfold.tools.overwrites import overwrites
 from fanfold.tools.step_notes import note_on, notes_of
 
@@ -109,15 +109,9 @@ def _processes(request: Request) -> str:
     any_file = replace(request, input=request.flow, format="jsonl", data=None, output=request.output or "-")
     for asked, given in ((request, ""), (any_file, "with a file as --input: ")):
         try:
-            reason = obstacle(prepared := _prepared(asked))
+            return given + forecast(_prepared(asked), knows_input=asked is request)
         except (UsageError, FlowError) as error:
             refusal = str(error).partition("\n")[0]
-        else:
-            if reason and spreads_functions(prepared):
-                return f"{given}slow functions run on all the cores, and the rest in one process, since {reason}"
-            divided = "a large input is divided among the cores"
-            divided += ", as are the calls of slow functions" * spreads_functions(prepared)
-            return given + (f"one, since {reason}" if reason else divided)
     return f"not known until the flow can start: {refusal}"
 
 

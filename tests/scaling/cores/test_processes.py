@@ -90,7 +90,6 @@ def test_a_stalled_output_stalls_the_workers(space, started):
     ("step", "output", "reason"),
     [
         ("mapping: 'root.n = counter()'", "out.jsonl", "keeps state"),
-        ("sleep: {duration: 1ms}", "out.jsonl", "makes calls or waits"),
         ("noop: {}", "out.csv", "is a table"),
     ],
 )

@@ -18,6 +18,7 @@ from fanfold.base.traits import traits_of
 from fanfold.compiler.program import CompiledEntry
 from fanfold.compiler.suspension import Suspension
 from fanfold.connectors.files import FileSink, FileSource
+from fanfold.journal.state import PYTHON
 from fanfold.plan.flow import Plan
 from fanfold.plan.nodes import Call, Const, Node
 from fanfold.plan.walk import walk
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from fanfold.jobs.job import Job
     from fanfold.jobs.preparing import PreparedJob
 
-__all__ = ["calls_users_code", "obstacle", "spread", "spreads_functions"]
+__all__ = ["calls_users_code", "is_small", "obstacle", "spread", "spreads_functions", "spreads_steps"]
 
 _SMALL_INPUT_BYTES = 4 * limits.MIB
 """Its few blocks divide badly if each is slow, and take little time if not."""
@@ -43,7 +44,9 @@ def spread(job: Job, workers: int | None) -> None:
         return
     prepared = job.prepared
     reason = obstacle(prepared) or ("it runs on the caller's event loop" if job.needs_loop else None)
-    if spreads_functions(prepared) and (reason is not None or _is_small(prepared.sources[0])):
+    is_undivided = reason is not None or (calls_users_code(prepared.plan) and is_small(prepared.sources[0]))
+    has_steps = spreads_steps(prepared) and (workers or usable_cores() > 1)
+    if has_steps or (spreads_functions(prepared) and is_undivided):
         _spread_functions(job, workers or workers_by_default())
     elif reason is None and (workers or usable_cores() > 1):
         _spread_input(job, workers)
@@ -67,11 +70,12 @@ def _spread_functions(job: Job, workers: int) -> None:
     (pipeline,) = job.pipelines
     assert isinstance(pipeline.program, CompiledEntry)
     job.require_loop()
-    program = OffloadingProgram(pipeline.program, job.prepared.plan, job.session, workers)
+    steps_too = spreads_steps(job.prepared)
+    program = OffloadingProgram(pipeline.program, job.prepared.plan, job.session, workers, steps_too=steps_too)
     job.pipelines = [replace(pipeline, program=program)]
 
 
-def _is_small(source: Source) -> bool:
+def is_small(source: Source) -> bool:
     """A document that streams is divided by its bytes."""
     sizes = [os.path.getsize(path) for path in source.files()]
     return sum(sizes) < _SMALL_INPUT_BYTES and max(sizes, default=0) < limits.STREAMED_BYTES
@@ -82,6 +86,14 @@ def spreads_functions(prepared: PreparedJob) -> bool:
     if _obstacle_to_forking(prepared) or prepared.sources[0].wants_results:
         return False
     return isinstance(prepared.pipelines[0].program, CompiledEntry) and calls_users_code(prepared.plan)
+
+
+def spreads_steps(prepared: PreparedJob) -> bool:
+    """Whether workers can be given the slow steps between the calls of a run that has an end."""
+    if _obstacle_to_forking(prepared) or prepared.sources[0].wants_results or prepared.sources[0].endless:
+        return False
+    program = prepared.pipelines[0].program
+    return isinstance(program, CompiledEntry) and program.needs_loop and prepared.plan.dialect != PYTHON
 
 
 def calls_users_code(plan: Plan) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
 import os
 import pickle
 import signal
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from fanfold.base import limits
@@ -64,6 +66,14 @@ class Link:
 
     def unwrap(self, parcel: Parcel) -> bytes | memoryview:
         return self._memory[parcel] if isinstance(parcel, slice) else parcel
+
+    def close_other_files(self) -> None:
+        """In a worker. A connection or a pipe that its parent closes would otherwise stay open."""
+        gc.freeze()  # What is collected later must not close a number that has been given out again.
+        signal.set_wakeup_fd(-1)
+        kept = sorted([2, self._incoming.fileno(), self._outgoing.fileno(), os.sysconf("SC_OPEN_MAX")])
+        for low, high in pairwise(kept):
+            os.closerange(low + 1, high)
 
     def close(self) -> None:
         self._incoming.close()
