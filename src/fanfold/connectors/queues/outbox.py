@@ -11,7 +11,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from itertools import repeat
 
 from fanfold.base import limits
 from fanfold.base.errors import Abort, Interrupted, ItemError
@@ -87,7 +86,7 @@ class Outbox:
         if on_outage not in self._batchers:  # What must not wait cannot queue behind what does.
             self._batchers[on_outage] = RequestBatcher(partial(self._send, on_outage), _MOST_AT_ONCE)
         write = _Write(seconds)
-        write.outcomes = self._batchers[on_outage].submit(list(zip(messages, repeat(write))))
+        write.outcomes = self._batchers[on_outage].submit([(message, write) for message in messages])
         self._waiting += len(messages)
         write.outcomes.add_done_callback(partial(self._forget, len(messages)))
         return write.outcomes
@@ -135,7 +134,7 @@ class Outbox:
 
     async def _publish(self, batch: _Batch, indices: list[int], on_outage: OnOutage) -> None:
         answers: dict[int, ItemError | None] = {}
-        seconds = max({batch.entries[index][1].seconds for index in indices})
+        seconds = max(batch.entries[index][1].seconds for index in indices)
         try:
             async with self._link.using(seconds):
                 await self._client.publish([batch.entries[index][0] for index in indices], answers.__setitem__)
@@ -156,10 +155,7 @@ class Outbox:
         self, batch: _Batch, indices: list[int], answers: dict[int, ItemError | None], on_outage: OnOutage
     ) -> None:
         busy, unsent = None, len(batch.unsent)
-        if len(answers) == unsent and not any(answers.values()):
-            self._denied_in_a_row = 0
-            batch.unsent.clear()
-        for at, error in sorted(answers.items()) if batch.unsent else ():
+        for at, error in sorted(answers.items()):
             if error is None:
                 self._denied_in_a_row = 0
                 batch.end(indices[at], None)

@@ -81,10 +81,6 @@ class Worksheet:
 
 def _values(column: Sequence[Any]) -> Sequence[Any]:
     kinds = set(map(type, column))
-    if kinds == {float} and not any(map(float.is_integer, column)):
-        return column
-    if kinds == {float} and all(map(float.is_integer, column)) and max(map(abs, column)) < _LARGEST_WHOLE:
-        return list(map(float.__trunc__, column))
     if float in kinds:
         column = [int(c) if type(c) is float and c.is_integer() and abs(c) < _LARGEST_WHOLE else c for c in column]
     for kind in kinds.intersection(_AS_TEXT):
