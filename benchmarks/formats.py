@@ -3,16 +3,15 @@
     python benchmarks/formats.py [NAME...] [--scale X] [--runs N]
 
 Each side is a whole process that converts between the format and JSON lines, and their results must agree.
-The bare loop is run twice: with the standard library's JSON, as in the other benchmarks, and with msgspec's, which
-leaves little but the format's library. The exit code is 1 if fanfold costs over 1.5 times the CPU of the first, or if
-its memory grows with the input.
+The bare loop reads and writes JSON with msgspec, which leaves little but the format's library. The exit code is 1 if
+fanfold costs over 1.5 times its CPU, or if fanfold's memory grows with the input.
 """
 
 import argparse
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
@@ -78,17 +77,16 @@ def result(job: Job) -> outputs.Lines:
     return outputs.read(job.target if job.suffix == LINES else converted(job.bench, job.target, LINES))
 
 
-def compare(bench: Bench, conversion: Conversion) -> tuple[Cost, Cost, Cost, Cost]:
-    """Gives the costs of the two bare loops, of fanfold, and of fanfold at ten times the size."""
+def compare(bench: Bench, conversion: Conversion) -> tuple[Cost, Cost, Cost]:
+    """Gives the costs of the bare loop, of fanfold, and of fanfold at ten times the size."""
     flow, rows = bench.folder / "flow.yaml", bench.scaled(conversion.rows)
     flow.write_text("pipeline: {processors: [{mapping: root = this}]}")
     job = job_for(bench, conversion, rows)
-    loop = job.python("bare_formats.py")
-    bare, fastest, expected = job.cost(replace(loop, variables={"JSON": "standard"})), job.cost(loop), result(job)
+    bare, expected = job.cost(job.python("bare_formats.py")), result(job)
     ours = job.cost(job.redirected(flow, *conversion.options))
     outputs.check(result(job), expected)
     large = job_for(bench, conversion, rows, copies=10)
-    return bare, fastest, ours, measure(large.redirected(flow, *conversion.options))
+    return bare, ours, measure(large.redirected(flow, *conversion.options))
 
 
 def main() -> bool:
@@ -100,14 +98,13 @@ def main() -> bool:
     if unknown := set(asked.names).difference(CONVERSIONS):
         parser.error(f"unknown name {min(unknown)}")
     print(hardware(), end="\n\n")
-    ratios = "Times the bare loop", "Times the loop on msgspec"
-    table = Table("Conversion", "Rows", "CPU s", *ratios, "Peak MiB", "At ten times the rows")
+    table = Table("Conversion", "Rows", "CPU s", "Times the bare loop", "Peak MiB", "At ten times the rows")
 
     def row(name: str) -> None:
         conversion = CONVERSIONS[name]
         with tempfile.TemporaryDirectory() as folder:
-            bare, fastest, ours, large = compare(bench := Bench(Path(folder), asked.scale, asked.runs), conversion)
-        figures = ours.cpu, ours.cpu / bare.cpu, ours.cpu / fastest.cpu, ours.mib, large.mib
+            bare, ours, large = compare(bench := Bench(Path(folder), asked.scale, asked.runs), conversion)
+        figures = ours.cpu, ours.cpu / bare.cpu, ours.mib, large.mib
         table.row(name, f"{bench.scaled(conversion.rows):,}", *map(figure, figures))
         if asked.scale >= 1 and ours.cpu > MOST_CPU * bare.cpu:
             raise Failed(f"over {MOST_CPU} times the bare loop's CPU")

@@ -44,6 +44,8 @@ class Job:
     bench: Bench
     source: Path
     suffix: str = ".jsonl"
+    variables: tuple[tuple[str, object], ...] = ()
+    """Every program gets these too."""
 
     @property
     def target(self) -> Path:
@@ -97,4 +99,4 @@ class Job:
         return cost
 
     def _variables(self, **more: object) -> dict[str, object]:
-        return {"IN": self.source, "OUT": self.target, **more}
+        return {"IN": self.source, "OUT": self.target, **dict(self.variables), **more}

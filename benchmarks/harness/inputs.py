@@ -71,6 +71,12 @@ def tickets(rng: Random, count: int) -> Iterator[Record]:
         }
 
 
+def xml_orders(rng: Random, count: int) -> Iterator[Record]:
+    for order in orders(rng, count):
+        items = ("".join(f"<{key}>{value}</{key}>" for key, value in item.items()) for item in order["items"])
+        yield {"document": f'<order id="{order["order_id"]}"><item>{"</item><item>".join(items)}</item></order>'}
+
+
 def rows(rng: Random, count: int) -> Iterator[Record]:
     for number, item in enumerate(_items(rng, count)):
         who = {"order": f"order-{number:07d}", "name": rng.choice(_NAMES), "email": f"User{number}@Example.com"}

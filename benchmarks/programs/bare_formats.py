@@ -1,7 +1,4 @@
-"""Converts SOURCE to TARGET by their suffixes, with each format's library and no checks, a block of rows at a time.
-
-JSON is read and written by msgspec, or with JSON=standard in the environment by the standard library.
-"""
+"""Converts SOURCE to TARGET by their suffixes, with each format's library and no checks, a block of rows at a time."""
 
 import os
 import sys
@@ -22,19 +19,6 @@ def read_jsonl(path):
 def write_jsonl(path, blocks):
     with open(path, "wb") as file:
         file.writelines(map(msgspec.json.Encoder().encode_lines, blocks))
-
-
-if os.environ.get("JSON") == "standard":
-    import json
-
-    def read_jsonl(path):
-        with open(path, "rb") as file:
-            while block := list(map(json.loads, islice(file, 500))):
-                yield block
-
-    def write_jsonl(path, blocks):
-        with open(path, "w") as file:
-            file.writelines(json.dumps(row) + "\n" for row in chain.from_iterable(blocks))
 
 
 def read_parquet(path):

@@ -1,13 +1,15 @@
 """A flow through the library, with one `run` for each record or one `stream` of all: library.py HOW FLOW IN OUT."""
 
 import json
+import os
 import sys
 
 import fanfold
 
 
 def main(how: str, path: str, source: str, target: str) -> None:
-    with fanfold.load(path) as flow, open(source, encoding="utf-8") as lines, open(target, "wb") as out:
+    loaded = fanfold.load(path, actions=os.environ.get("PLUGIN", ()))
+    with loaded as flow, open(source, encoding="utf-8") as lines, open(target, "wb") as out:
         records = map(json.loads, lines)
         if how == "stream":
             messages = flow.stream(records)

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import math
+import os
 import re
 import sys
 from collections import defaultdict
@@ -230,6 +231,116 @@ def kafka(orders: Records) -> Iterator[Record]:
             for item in shipment["items"]:
                 if item["quantity"] >= 7:
                     yield item | {"order": order["id"]}
+
+
+def jq(reports: Records) -> Iterator[Record]:
+    for event in _parts(reports, "events"):
+        if event["type"] != "heartbeat":
+            yield {"id": event["id"], "domain": event["user"].split("@")[1], "slow": event["millis"] > 500}
+
+
+def jmespath(reports: Records) -> Iterator[Record]:
+    for event in _parts(reports, "events"):
+        flags = {"slow": event["millis"] > 500, "internal": event["user"].endswith(".org")}
+        yield {"id": event["id"], **flags, "tags": [event["type"], event["amount"]]}
+
+
+def schema(orders: Records) -> Iterator[Record]:
+    sku = re.compile("[A-Z]+-[0-9]+")
+    for item in _parts(orders, "items"):
+        has_quantity = isinstance(item["quantity"], int) and item["quantity"] >= 1
+        if len(item) == 3 and sku.fullmatch(item["sku"]) and has_quantity and isinstance(item["unit_price"], float):
+            yield item
+
+
+def expression(orders: Records) -> Iterator[Record]:
+    for item in _parts(orders, "items"):
+        yield {"family": item["sku"].split("-")[0], "total": item["quantity"] * item["unit_price"]}
+
+
+function = step = template = expression
+
+
+def grok(reports: Records) -> Iterator[Record]:
+    for event in _parts(reports, "events"):
+        hit = HIT.match(event["line"]).groupdict()
+        yield hit | {"status": int(hit["status"])}
+
+
+def xml(records: Records) -> Iterator[Record]:
+    from xml.etree.ElementTree import fromstring
+
+    for order in (fromstring(record["document"]) for record in records):
+        for item in order:
+            yield {"order": order.get("id"), "sku": item.findtext("sku"), "quantity": int(item.findtext("quantity"))}
+
+
+def parquet(orders: Records) -> Iterator[Record]:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile, write_table
+
+    for order in orders:
+        write_table(pa.Table.from_pylist(order["items"]), packed := pa.BufferOutputStream())
+        yield from ParquetFile(packed.getvalue()).read(use_threads=False).to_pylist()
+
+
+def chunks(reports: Records) -> Iterator[Record]:
+    for report in reports:
+        texts: list[str] = []
+        for piece in re.split("(\n)", "\n".join(event["line"] for event in report["events"])):
+            if texts and len(texts[-1]) + len(piece) <= 200:
+                texts[-1] += piece
+            else:
+                texts.append(piece)
+        yield from ({"index": index, "text": text.strip()} for index, text in enumerate(texts))
+
+
+def oauth2(orders: Records) -> Iterator[Record]:
+    from http.client import HTTPConnection
+
+    service = HTTPConnection(os.environ["TARGET"].removeprefix("http://"))
+    service.request("POST", "/token", "grant_type=client_credentials")
+    headers = {"Authorization": f"Bearer {json.load(service.getresponse())['access_token']}"}
+    for item in _parts(orders, "items"):
+        service.request("GET", f"/items/{item['quantity']}", headers=headers)
+        yield json.load(service.getresponse())
+
+
+def windows(reports: Records) -> Iterator[Record]:
+    days = defaultdict(list)
+    for event in _parts(reports, "events"):
+        days[math.ceil(datetime.fromisoformat(event["at"]).timestamp() / 86_400)].append(event["millis"])
+    for day, millis in sorted(days.items()):
+        until = datetime.fromtimestamp(day * 86_400, UTC)
+        yield {"until": f"{until:%Y-%m-%dT%H:%M:%SZ}", "events": len(millis), "millis": sum(millis)}
+
+
+def groups(orders: Records) -> Iterator[Record]:
+    waiting = defaultdict(list)
+    for order in orders:
+        for item in order["items"]:
+            waiting[key := order["order_id"]].append(item)
+            if len(waiting[key]) == len(order["items"]):
+                yield {"order": key, "units": sum(member["quantity"] for member in waiting.pop(key))}
+
+
+def python(orders: Records) -> Iterator[Record]:
+    for order in orders:
+        items = (item for item in order["items"] if item["quantity"] > 2)
+        lines = [{"line": f"{order['order_id']}:{item['sku']}", "quantity": item["quantity"]} for item in items]
+        yield {"order": order["order_id"], "lines": lines}
+
+
+def batches(reports: Records) -> Iterator[Record]:
+    seen = set()
+    for event in _parts(reports, "events"):
+        if event["id"] not in seen:
+            seen.add(event["id"])
+            yield {"id": event["id"], "slow": event["millis"] > 500}
+
+
+def _parts(records: Records, key: str) -> Iterator[Record]:
+    return (part for record in records for part in record[key])
 
 
 def main(name: str, source: str, target: str) -> None:
