@@ -54,7 +54,10 @@ def prepare(driver: str, folder: Path, rows: int) -> tuple[str, dict[str, list[o
         for n in range(rows):
             line = {"export_id": "e", "id": n, "sku": f"BK-{n % 997}", "category": "books", "total_cents": n * 7}
             print(json.dumps(line), file=file)
-    sides = {"loop": ["-c", LOOP.format(**CLIENTS[driver]), lines], "fanfold": ["-m", "fanfold", "run", flow, "-i", lines]}
+    sides = {
+        "loop": ["-c", LOOP.format(**CLIENTS[driver]), lines],
+        "fanfold": ["-m", "fanfold", "run", flow, "-i", lines],
+    }
     return insert["init_statement"], sides
 
 
