@@ -1,5 +1,6 @@
 """When workers are started, and how they end."""
 
+import gzip
 import os
 import signal
 import subprocess
@@ -26,9 +27,25 @@ def workers_of(process, count=2):
     return wait_until(lambda: len(found := children_of(process.pid)) == count and found)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+def as_table(space):
+    rows = "".join(f'{n},"{"a, b" if n % 9 else chr(10)}"\n' for n in range(1, 400_000))
+    command = space.prepare("pipeline: {processors: [mapping: 'root = [this, 100 / (this.n.number() % 997)]']}", [])
+    space.input.write_text(f"n,note\n{rows}")
+    return [*command, "--format", "csv"]
+
+
+def command_for(space, shape):
+    if shape == "table":
+        return as_table(space)
+    command = space.prepare(FLOW, orders(*SHAPES.get(shape, SHAPES["lines"])))
+    if shape == "compressed":
+        space.input.write_bytes(gzip.compress(space.input.read_bytes(), 1))
+    return command
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, "compressed", "table"])
 def test_a_run_is_stopped_and_resumed_with_any_number_of_workers(space, started, shape):
-    command = space.prepare(FLOW, orders(*SHAPES[shape]))
+    command = command_for(space, shape)
     fanfold(*command, "--workers", 1)
     expected, record = space.output.read_bytes(), on_record()
     space.output.unlink()

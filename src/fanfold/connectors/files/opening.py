@@ -182,8 +182,9 @@ class ByteInput(Struct, frozen=True):
                 raise Abort(f"{name}: {error} (after byte {size:,} of its content)") from None
 
         again = (lambda offset: _skip(transformed(reopen(0)), offset)) if reopen and not self.offset else None
-        chunks = transformed(self.chunks)
-        return ByteInput(name, chunks, paths=self.paths, reopen=again, charset=self.charset, divider=self.divider)
+        return replace(
+            self, chunks=transformed(self.chunks), offset=0, line=1, reopen=again, size=None, note_share=float
+        )
 
     def decompressed(self, algorithm: str | None = None) -> ByteInput:
         """Without an algorithm, gzip and zstd are known by their first bytes, and other bytes stay as they are."""
