@@ -146,6 +146,26 @@ def test_a_retry_puts_a_skipped_item_in_its_place(nested):
     assert (counts(fanfold.runs.show(summary.run)), lines(), called) == ((5, 0, 0, 0), [[1, 0, 2], [], [3]], [0])
 
 
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+@pytest.mark.parametrize("later", ["dedupe", "filtered batches", "failing batches", "both"])
+def test_the_steps_that_a_retry_runs_again_before_a_gather_count_once(on_error, later):
+    broken = []
+    flow = fanfold.read([list(range(8)), [10, 11]]).split().call(lambda n: 1 / 0 if broken and n == 3 else n)
+    if later in ("dedupe", "both"):
+        flow = flow.dedupe(lambda n: n // 2)
+    if later in ("filtered batches", "both"):
+        flow = flow.batch(2).filter(lambda ns: 0 not in ns)
+    if later == "failing batches":
+        flow = flow.batch(2).map(lambda ns: 1 / 0 if broken and 0 in ns else ns)
+    flow = flow.gather(on_error=on_error).write("out.jsonl")
+    clean = counts(flow.run()), sorted(lines())
+    broken.append(True)
+    summary = flow.run()
+    broken.clear()
+    assert min(counts(fanfold.runs.retry(summary.run, repeat_effects=True))) == 0
+    assert (counts(fanfold.runs.show(summary.run)), sorted(lines())) == clean
+
+
 def test_a_failed_batch_counts_for_its_items_and_is_retried_whole():
     broken = [True]
     flow = fanfold.read(range(5)).batch(2).call(lambda ns: 1 / 0 if broken and 2 in ns else ns).write("out.jsonl")

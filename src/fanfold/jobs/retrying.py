@@ -280,5 +280,7 @@ class RetryJob(RecordedJob):
         whole_run = replace(summary, status=self._status_before, reason=None)
         if state.complete or self._status_before == "finished_with_failures":
             whole_run = replace(whole_run, status="finished_with_failures" if state.committed.failed else "succeeded")
-        summary = replace(summary, answered=recorder.calls.answered)
+        # Items that had succeeded can be dropped now, as duplicates of a retried one. The run's counts show that.
+        counts = replace(summary.counts, succeeded=max(summary.counts.succeeded, 0))
+        summary = replace(summary, counts=counts, answered=recorder.calls.answered)
         return self._close(summary, whole_run)

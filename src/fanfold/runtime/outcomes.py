@@ -25,7 +25,7 @@ from fanfold.base.errors import ItemError
 from fanfold.formats.lazy_array import is_repeatable
 from fanfold.runtime.gather import ClosedSplit, Gather
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, index_path, key_of, leaves, leaves_in
+from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, child_key, index_path, key_of, leaves, leaves_in
 from fanfold.runtime.tally import Counts, Tally, cause_of
 
 
@@ -193,10 +193,27 @@ class Outcomes(Struct, kw_only=True, eq=False):
         if descendants.failed and self.keeps_splits:
             self.incomplete.add(key_of(item))
 
-    def regroup(self, count: int, descendants: Descendants) -> None:
-        """That many items are made of the results of a split, and will count in place of as many of those."""
+    def regroup(self, count: int, descendants: Descendants) -> tuple[int, int]:
+        """That many items are made of the results of a split, and will count in place of as many of those.
+
+        Gives how many had succeeded and were dropped before.
+        """
+        before = descendants.succeeded, descendants.dropped
         self.not_own += count
         descendants.add(-count, 0, 0)
+        return before
+
+    def end_regrouping(self, parent: Lineage, descendants: Descendants, before: dict[str, tuple[int, int]]) -> None:
+        """A retry runs again all that follows the first of these splits with a failure, so that will count again."""
+        for name, (succeeded, dropped) in before.items() if descendants.failed else ():
+            beneath = child_key(key_of(parent), name, None).removesuffix("None")
+            for error in reversed(self.failures):
+                if key_of(error.lineage).startswith(beneath):
+                    error.counted = (
+                        error.counted[0] + descendants.succeeded - succeeded,
+                        error.counted[1] + descendants.dropped - dropped,
+                    )
+                    return
 
     def replace(self, descendants: Descendants) -> None:
         """An item that was split has ended well."""

@@ -23,6 +23,7 @@ from fanfold.plan.nodes import (
     BLOCK,
     BODY,
     DESCENDANTS,
+    LINEAGE,
     Const,
     Expr,
     If,
@@ -34,6 +35,8 @@ from fanfold.plan.nodes import (
     Try,
 )
 from fanfold.runtime.block import BlockResult
+from fanfold.runtime.lineage import Lineage
+from fanfold.runtime.outcomes import Descendants
 
 
 class Stage(Struct):
@@ -47,18 +50,29 @@ class Stage(Struct):
 def lower_stages(stages: list[Stage], elements: Expr, on_error: OnError, divides: str) -> tuple[Steps, Expr]:
     """Gives the steps, and then the list that they have gathered."""
     policy, steps = Policy(None, "raise" if on_error == "fail" else "record"), list[Any]()
-    for stage in stages:
+    counts_after = [Slot(temporary("counts")) for _ in stages[1:]]
+    for at, stage in enumerate(stages):
         if steps:
             regrouped = Slot(temporary("elements"))
             count = call(BlockResult.regroup, Slot(BLOCK), call(len, regrouped), Slot(DESCENDANTS))
-            steps += [Set(regrouped.name, _in_batches(elements, stage.batch_size, on_error)), Set(None, count)]
+            steps.append(Set(regrouped.name, _in_batches(elements, stage.batch_size, on_error)))
+            steps.append(Set(counts_after[at - 1].name, count))
             elements = regrouped
         index, gathered = temporary("index"), temporary("gathered")
         inner = _keeping(stage, Slot(index), is_first=not steps) if on_error == "keep" else stage.steps
         split = Split(stage.name, elements, BODY, index, inner, Slot(BODY), gathered, policy, span=stage.span)
         steps.append(replace(split, divides=f"{divides} {stage.batch_size} {on_error == 'keep'}"))
         elements = attribute(Slot(gathered), "values")
+    if counts_after:
+        names = Const(tuple(stage.name for stage in stages[:-1]))
+        steps.append(Set(None, call(_end_stages, Slot(BLOCK), Slot(LINEAGE), Slot(DESCENDANTS), names, *counts_after)))
     return tuple(steps), elements
+
+
+def _end_stages(
+    block: BlockResult, parent: Lineage, descendants: Descendants, names: tuple[str, ...], *counts: tuple[int, int]
+) -> None:
+    block.end_regrouping(parent, descendants, dict(zip(names, counts, strict=True)))
 
 
 def _in_batches(results: Expr, size: int | None, on_error: OnError) -> Expr:
