@@ -143,6 +143,7 @@ class Epmd(Server):
 
 class AmqpServer(Server):
     scheme = "amqp"
+    ending = signal.SIGTERM  # A kill can lose a queue that was declared just before.
 
     @classmethod
     @contextmanager

@@ -247,7 +247,7 @@ def test_idle_connections_to_many_services_are_bounded(monkeypatch):
 
     monkeypatch.setattr(limiters, "MOST_OPEN_CALLS", 2)
     sockets = Sockets(OK)
-    with_caller(scenario, concurrency=1)
+    with_caller(scenario, concurrency=1, items_at_once=1)
     assert len(sockets.opened) == 12
 
 
