@@ -6,6 +6,7 @@ import pytest
 
 from fanfold.base.errors import ItemError
 from fanfold.base.exact_floats import ExactFloat
+from fanfold.formats.json import parse_json
 from fanfold.functions import schemas
 
 VALUES = [None, True, 0, 1, 1.0, 0.07, 2**70, ExactFloat("1.00000000000000000001"), "", "a\n", "٣", "😀", "a@b", b"a"]
@@ -55,3 +56,25 @@ def test_a_valid_value_is_not_copied_for_jsonschema(monkeypatch):
         validate({"a": "y@z"})
     monkeypatch.delattr(schemas, "compact_json")
     validate({"a": "x@z"})
+
+
+@pytest.mark.parametrize(
+    ("step", "multiples", "others"),
+    [
+        ("0.01", ["19.99", "0.07", "-4.35", "0", "3", "1e999999999", '"text"'], ["1.005", "1e-999999999"]),
+        ("0.1", ["0.3", "1" + "0" * 400], ["0.30000000000000004", "0.10000000000000000001"]),
+        ("2.5", ["7.5", "10", "1e2"], ["1", "0.25"]),
+        ("3", ["9.0", "0.0", "9007199254740993"], ["9007199254740992", "1e30", "0.3"]),
+    ],
+)
+@pytest.mark.parametrize("beside", ["", ', "patternProperties": {}'], ids=["both libraries", "jsonschema alone"])
+def test_a_multiple_is_judged_as_the_numbers_are_written(step, multiples, others, beside):
+    validate = schemas.schema_validator(
+        f'{{"$schema": "{DRAFTS["7"]}", "multipleOf": {step}, "items": {{"$ref": "#"}}{beside}}}'
+    )
+    for form in ("{}", "[{}]"):
+        for text in multiples:
+            validate(parse_json(form.format(text)))
+        for text in others:
+            with pytest.raises(ItemError, match=f"is not a multiple of {step}"):
+                validate(parse_json(form.format(text)))

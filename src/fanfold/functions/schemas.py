@@ -17,7 +17,7 @@ from fanfold.functions.regexes import compile_regex
 
 _DRAFT_4_BOUND = r'"exclusiveM(ini|axi)mum"\s*:\s*(true|false)'
 _JUDGED_IN_PYTHON = ("format", "multipleOf", "pattern", "uniqueItems")
-"""The two libraries could differ on these keywords, so both run jsonschema's check."""
+"""The two libraries could differ on these keywords, so both run the check in Python."""
 _ONLY_IN_PYTHON = r'"(patternProperties|dependencies|content(Encoding|MediaType)|unevaluated\w+|\$[a-z]+Ref)"'
 """They could differ on these too, which cannot be checked apart from the keywords beside them."""
 
@@ -36,11 +36,14 @@ def schema_validator(schema_text: str) -> Callable[[Any], None]:
     except SchemaError as error:
         raise ItemError(f"not a valid JSON Schema: {error.message}") from None
     keywords = {
+        "multipleOf": _check_multiple,
         "pattern": _check_pattern,
         "patternProperties": _check_pattern_properties,
         "additionalProperties": partial(_check_other_properties, dialect.VALIDATORS["additionalProperties"]),
     }
     linear = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+    if isinstance(schema, dict):  # Otherwise a reference to the root would bring back the library's own keywords.
+        schema.pop("$schema", None)
     validator = linear(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
     is_valid = None if re.search(_ONLY_IN_PYTHON, compact_json(schema).decode()) else _quick_test(dialect, validator)
 
@@ -75,6 +78,27 @@ def _quick_test(dialect: type, validator: Any) -> Callable[[Any], bool] | None:
         quick = getattr(jsonschema_rs, dialect.__name__)(validator.schema, keywords=keywords, offline=True)
         return quick.is_valid  # type: ignore[no-any-return]
     return None
+
+
+def _check_multiple(validator: Any, step: Any, value: Any, _: Any) -> Iterator[Exception]:
+    if validator.is_type(value, "number") and not _is_multiple(value, step):
+        from jsonschema import ValidationError
+
+        yield ValidationError(f"{value!r} is not a multiple of {step!r}")
+
+
+def _is_multiple(value: float, step: float) -> bool:
+    """Judges the numbers as they are written. The library divides floats, and so refuses 19.99 for a step of 0.01."""
+    from decimal import Decimal
+
+    (_, digits, exponent), (_, step_digits, step_exponent) = (Decimal(str(n)).as_tuple() for n in (value, step))
+    if isinstance(exponent, str) or isinstance(step_exponent, str):  # One of them is infinite or NaN.
+        return False
+    dividend, divisor = int(Decimal((0, digits, 0))), int(Decimal((0, step_digits, 0)))
+    shift = exponent - step_exponent  # It can be huge, so its power of ten is never computed in full.
+    if shift >= 0:
+        return dividend * pow(10, shift, divisor) % divisor == 0
+    return bool(dividend % (divisor * 10 ** min(-shift, len(digits))) == 0)
 
 
 def _check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[Exception]:
