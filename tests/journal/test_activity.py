@@ -1,6 +1,8 @@
 import pytest
 
 from fanfold.journal.activity import EXECUTIONS_KEPT, CallTimes, Execution, latest_executions
+from fanfold.journal.state import RunState
+from fanfold.runtime.tally import Counts
 
 
 @pytest.mark.parametrize("share", [0.01, 0.5, 0.95, 1])
@@ -21,3 +23,13 @@ def test_only_the_latest_executions_are_kept_and_each_once():
     running = [Execution("retry", started, "") for started in range(EXECUTIONS_KEPT + 5)]
     kept = latest_executions([*running, Execution("retry", 7, "", "succeeded")])
     assert [each.started for each in kept] == [*range(5, EXECUTIONS_KEPT + 5)] and kept[2].status == "succeeded"
+
+
+def test_an_execution_leaves_pending_the_successes_that_were_not_written():
+    state = RunState(
+        id="1", flow="flow.yaml", dialect="pipeline", version="", started=0, folder="", request={}, seed=""
+    )
+    state.counts, state.unwritten = Counts(succeeded=14, pending=127), 10
+    execution = state.begin_execution("run")
+    state.note_progress(execution)
+    assert execution.counts == Counts(succeeded=4, pending=137)

@@ -6,11 +6,10 @@ import time
 from typing import Any
 
 from msgspec import Struct, convert, field
-from msgspec.structs import replace
 
 from fanfold.journal.activity import CallTimes, Execution, ExecutionKind, Refusals, latest_executions
 from fanfold.runtime.recorder import Progress
-from fanfold.runtime.tally import Counts, Status
+from fanfold.runtime.tally import Counts, Status, as_stopped
 from fanfold.runtime.tokens import Tokens
 
 PYTHON = "python"
@@ -130,7 +129,8 @@ class RunState(Struct, kw_only=True):
         """Notes the time and the counts. A long run keeps its whole history of those, ever more coarsely."""
         self.updated = time.time()
         if execution is not None:
-            execution.seconds, execution.counts = self.updated - execution.started, replace(self.counts)
+            execution.seconds = self.updated - execution.started
+            execution.counts = as_stopped(self.counts, self.unwritten)
         samples, (now, _) = self.samples, (sample := self.sample_at(self.updated))
         spacing = max(self.seconds_worked(self.updated) / _MOST_SAMPLES, 0.25)
         if not samples or now - samples[-1][0] >= spacing or self.status != "running":

@@ -45,7 +45,7 @@ def describe_run(name: str) -> Answer:
             "refusals": _refusals(database, state),
             "conditions": _conditions(database, state) if is_running else Conditions(),
             "calls": [_calls(step, count, state.call_times.get(step)) for step, count in state.calls.items()],
-            "executions": [_execution(each, database.path, is_running) for each in state.executions],
+            "executions": [_execution(each, state.counts, database.path, is_running) for each in state.executions],
             "token_budget": state.request.get("options", {}).get("token_budget"),
             "is_on_temporal": temporal.KEY in state.extra,
             "resume": _way_to("resume", state) if run.resumable else None,
@@ -113,10 +113,10 @@ def _calls(step: str, count: int, times: CallTimes | None) -> Answer:
     return {"step": step, "count": count, "seconds": times.seconds, "waited": times.waited, **latencies}
 
 
-def _execution(execution: Execution, path: str, is_running: bool) -> Answer:
+def _execution(execution: Execution, counts: Counts, path: str, is_running: bool) -> Answer:
     """One that has recorded no end was killed, unless its lock is still held."""
     if execution.status != "running":
         return asdict(execution)
     if retry_lock(path).is_held() if execution.kind == "retry" else is_running:
-        return asdict(execution) | {"seconds": time.time() - execution.started}
+        return asdict(execution) | {"seconds": time.time() - execution.started, "counts": counts}
     return asdict(execution) | {"status": "interrupted"}
