@@ -141,6 +141,7 @@ pipeline:
     space.edit("10 / this.divisor", "2")
     assert space.retry().returncode == 0
     assert (space.results(), space.counts()) == ([2, 4, 2**71], (3, 0, 0, 0))
+    assert "has no failed items" in space.retry().stderr
 
 
 @pytest.mark.parametrize("dialect", ["pipeline", "tracecat"])

@@ -82,6 +82,8 @@ def retry(
         check_flow(database, state, plan, names, repeat_effects=options.repeat_effects)
         if state.retrying and not names:  # Its output may still have results to put in their places.
             names = [plan.entries[0].name]
+        if not names:
+            log("info", f"run {state.id} has no failed items that can be retried")
         units, compiler = {name: _Units(database, name) for name in names}, Compiler(plan)
         entries, shared = [entry for entry in plan.entries if entry.name in units], compiler.make_state()
         pipelines = [
