@@ -12,6 +12,7 @@ from fanfold.functions.jq_values import OPERATORS, WITH_ARGUMENT, WITHOUT_ARGUME
 from fanfold.functions.queries import compile_for_libjq, compile_jmespath, compile_jq
 
 SCALARS = [None, True, False, 0, 1, -1, 2, 7, -0.0, 0.5, 1.0, 2.5, -2.5, 0.1, 1e-7, 1e17, 2**53 + 1, 4 * 10**15]
+SCALARS += [1_798_901_546_861_007_717, -(2**63), 10**38]
 SCALARS += ["", "a", "b", "a,b", "É", "😀", "12", "1.50", "-0", "007", ExactFloat("0.10000000000000000001")]
 VALUES = [*SCALARS, [], {}, [1, 1.0, 0], [True], [1], ["b", "a", "É"], [[1], 2, None], {"b": 1, "a": {"b": 2}}]
 VALUES += [[{"a": 2, "b": "x"}, {"a": 1}, {"a": 2.0, "b": [3]}], [{"key": "k", "value": 1}], {"a": [1, 2], "b": "a"}]

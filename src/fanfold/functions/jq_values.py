@@ -76,8 +76,16 @@ def without(value: Any, path: tuple[str, ...]) -> Any:
     return {key: entry for key, entry in value.items() if key != path[0]}
 
 
+def _within_128_bits(whole: int) -> int:
+    if whole.bit_length() > 128:
+        raise Unsupported
+    return whole
+
+
 def _arithmetic(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def result(left: Any, right: Any) -> Any:
+        if compute is not operator.truediv and type(left) is type(right) is int and (whole := compute(left, right)):
+            return _within_128_bits(whole)
         try:
             number = compute(_number(left), _number(right))
         except ZeroDivisionError:
