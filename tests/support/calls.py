@@ -33,7 +33,7 @@ def outcomes(*requests, **options):
 
 
 def keyed(key):
-    return SimpleNamespace(idempotency_key=key, site=SimpleNamespace(on_outage="ignore"))
+    return SimpleNamespace(idempotency_key=key, waited=0.0, site=SimpleNamespace(on_outage="ignore"))
 
 
 def fetch(*arguments, key=None, **options):
