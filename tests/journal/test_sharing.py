@@ -52,7 +52,8 @@ def test_the_server_takes_in_what_was_fixed(space, serve, monkeypatch):
     assert space.retry().returncode == 0
     code, said = stopped(server)
     assert (code, space.counts(), sorted(space.results())) == (0, (5, 0, 1, 0), [0, 1, 2, 3, 12])
-    assert "5 succeeded + 0 failed + 1 dropped" in said and "2 failed in step" not in said
+    assert "5 succeeded + 0 failed + 1 dropped" in said
+    assert said.count("processors.1: two") <= 1  # The log tells of it when it happens, and the summary not again.
 
 
 def test_both_may_record_failures_at_once(space, serve):
