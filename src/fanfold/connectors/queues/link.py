@@ -89,7 +89,8 @@ class Link:
         finally:
             ended.cancel()  # What the client reports from now on is no news.
             with suppress(Exception):
-                await asyncio.wait_for(self._client.close(), _CLOSE_SECONDS)
+                async with asyncio.timeout(_CLOSE_SECONDS):  # Python 3.11's `wait_for` can swallow a cancellation.
+                    await self._client.close()
 
     @asynccontextmanager
     async def _guarded(self, seconds: float | None) -> AsyncIterator[None]:
