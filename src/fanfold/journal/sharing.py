@@ -40,23 +40,18 @@ class Totals(Struct, frozen=True):
 
 def with_retry(stored: RunState, retry: RunState, change: Totals, holders: list[str]) -> RunState:
     """Gives the run's row with what a retry has done since its last commit."""
-    change.add_to(stored)
-    stored.retries, stored.retrying = retry.retries, retry.retrying
-    retries = [each for each in retry.executions if each.kind == "retry"]
-    stored.executions = latest_executions([*stored.executions, *retries])
-    stored.needs_input |= retry.needs_input
-    stored.hidden_slots = sorted({*stored.hidden_slots, *retry.hidden_slots})
+    take_in_retry(stored, retry, change)
     stored.holders += [name for name in holders if name not in stored.holders]
     if stored.status == "finished_with_failures" and not stored.committed.failed:  # The service has stopped meanwhile.
         stored.status = "succeeded"
     return stored
 
 
-def take_in_retry(own: RunState, stored: RunState, change: Totals) -> None:
-    """Gives the service's own state what a retry has stored since the service's last commit."""
-    change.add_to(own)
-    own.retries, own.retrying = stored.retries, stored.retrying
-    retries = [each for each in stored.executions if each.kind == "retry"]
-    own.executions = latest_executions([*own.executions, *retries])
-    own.needs_input |= stored.needs_input
-    own.hidden_slots = sorted({*stored.hidden_slots, *own.hidden_slots})
+def take_in_retry(state: RunState, retried: RunState, change: Totals) -> None:
+    """Gives the stored row, or the service's own state, what a retry has done."""
+    change.add_to(state)
+    state.retries, state.retrying = retried.retries, retried.retrying
+    retries = [each for each in retried.executions if each.kind == "retry"]
+    state.executions = latest_executions([*state.executions, *retries])
+    state.needs_input |= retried.needs_input
+    state.hidden_slots = sorted({*state.hidden_slots, *retried.hidden_slots})
