@@ -15,7 +15,18 @@ from fanfold.runtime.chunks import chunks_of, multiples_of
 from fanfold.runtime.claims import Arrival, Claim, release_claims, resolve_claims
 from fanfold.runtime.effects import Call, EffectSite
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import INDEX, PARENT, SITE, Lineage, ancestry, child_key, index_path, key_of, start_of
+from fanfold.runtime.lineage import (
+    INDEX,
+    PARENT,
+    SITE,
+    Lineage,
+    ancestry,
+    child_key,
+    children_prefix,
+    index_path,
+    key_of,
+    start_of,
+)
 from fanfold.runtime.outcomes import Outcomes
 from fanfold.runtime.seeds import seeded
 from fanfold.runtime.session import Session
@@ -165,7 +176,7 @@ class BlockResult(Outcomes, eq=False):
         for level in reversed([*ancestry(item)]):
             key, split = child_key(above, level[SITE].name, level[INDEX]), child_key(above, level[SITE].name, None)
             if level[SITE].kind == "split" and split not in self.entered:
-                return split.removesuffix("None")
+                return children_prefix(above, level[SITE].name)
             if key not in self.entered and (above or not self.is_streamed):
                 return f"{key}/"
             above = key

@@ -66,6 +66,11 @@ def child_key(parent: str, step: str, index: int | None) -> str:
     return f"{parent}/{step}:{index}"
 
 
+def children_prefix(parent: str, step: str) -> str:
+    """What the keys of all the children that a step made of one item begin with."""
+    return f"{parent}/{step}:"
+
+
 def start_of(lineage: Lineage) -> Lineage:
     """The item itself if it travels in a batch, and otherwise its nearest ancestor that does."""
     return next(level for level in ancestry(lineage) if level[SITE].kind in STARTS)

@@ -25,7 +25,17 @@ from fanfold.base.errors import ItemError
 from fanfold.formats.lazy_array import is_repeatable
 from fanfold.runtime.gather import ClosedSplit, Gather
 from fanfold.runtime.items import Batch, Item
-from fanfold.runtime.lineage import ELEMENT, SITE, Lineage, ancestry, child_key, index_path, key_of, leaves, leaves_in
+from fanfold.runtime.lineage import (
+    ELEMENT,
+    SITE,
+    Lineage,
+    ancestry,
+    children_prefix,
+    index_path,
+    key_of,
+    leaves,
+    leaves_in,
+)
 from fanfold.runtime.tally import Counts, Tally, cause_of
 
 
@@ -206,7 +216,7 @@ class Outcomes(Struct, kw_only=True, eq=False):
     def end_regrouping(self, parent: Lineage, descendants: Descendants, before: dict[str, tuple[int, int]]) -> None:
         """A retry runs again all that follows the first of these splits with a failure, so that will count again."""
         for name, (succeeded, dropped) in before.items() if descendants.failed else ():
-            beneath = child_key(key_of(parent), name, None).removesuffix("None")
+            beneath = children_prefix(key_of(parent), name)
             for error in reversed(self.failures):
                 if key_of(error.lineage).startswith(beneath):
                     error.counted = (
